@@ -1,0 +1,1 @@
+"""Measuring a rig through the device contract alone."""

@@ -1,0 +1,1 @@
+"""What a device is, and the drivers for the real ones."""

@@ -1,0 +1,17 @@
+"""The errors a user can act on. Each message names the cause and the remedy."""
+
+
+class RisTestbedError(Exception):
+    """Base of every error that is not a bug. The command line prints these without a traceback."""
+
+
+class InputError(RisTestbedError, ValueError):
+    """A setting, argument or file is wrong. Trying again unchanged will not help."""
+
+
+class DeviceError(RisTestbedError, RuntimeError):
+    """A device or node failed, or did not answer in time. Trying again may help."""
+
+
+class MeasurementError(RisTestbedError, RuntimeError):
+    """The devices work but the signal does not support an answer: absent, clipped, or not through the panel."""

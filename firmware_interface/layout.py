@@ -1,0 +1,83 @@
+"""Where a panel's elements and the antennas are. Coordinates are (right, up, out) from the panel's centre."""
+
+from numbers import Integral
+
+import msgspec
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from firmware_interface.errors import InputError
+
+SPEED_OF_LIGHT_M_S = 299_792_458.0
+MAX_ELEMENTS = 65_536
+
+Pattern = NDArray[np.bool_]
+"""Element states, bool (rows, columns), as seen from the front: [0, 0] is top-left and True is ON."""
+
+Position = tuple[float, float, float]
+
+
+class PanelLayout(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A rectangular grid of elements. The default is the OpenSourceRIS panel."""
+
+    rows: int = 16
+    columns: int = 16
+    pitch_x_m: float = 0.020
+    pitch_y_m: float = 0.013
+
+    def __post_init__(self) -> None:
+        if not all(isinstance(n, Integral) and n >= 1 for n in self.shape) or self.size > MAX_ELEMENTS:
+            raise InputError(
+                f"a panel of {self.rows} rows and {self.columns} columns is not possible: "
+                f"use whole numbers from 1, with at most {MAX_ELEMENTS} elements"
+            )
+        if not (0 < self.pitch_x_m <= 1 and 0 < self.pitch_y_m <= 1):
+            raise InputError(
+                f"pitch_x_m = {self.pitch_x_m} and pitch_y_m = {self.pitch_y_m} must be above 0 and at most 1: "
+                "they are in metres"
+            )
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows, self.columns
+
+    @property
+    def size(self) -> int:
+        return self.rows * self.columns
+
+    def element_positions_m(self) -> NDArray[np.float64]:
+        """Element centres, (rows * columns, 3), in the order of `pattern.ravel()`."""
+        row, column = np.divmod(np.arange(self.size), self.columns)
+        right_m = (column - (self.columns - 1) / 2) * self.pitch_x_m
+        up_m = ((self.rows - 1) / 2 - row) * self.pitch_y_m
+        return np.column_stack([right_m, up_m, np.zeros(self.size)])
+
+    def plain_reflector(self) -> Pattern:
+        """The all-OFF pattern, against which gains are stated."""
+        return np.zeros(self.shape, bool)
+
+    def check_pattern(self, pattern: ArrayLike) -> Pattern:
+        """Return a bool copy of `pattern`, refusing another shape and values other than 0 and 1."""
+        states = np.asarray(pattern)
+        if states.shape != self.shape:
+            raise InputError(
+                f"the pattern has shape {states.shape}, but the panel needs (rows, columns) = {self.shape}"
+            )
+        if states.dtype != bool and not np.isin(states, (0, 1)).all():
+            raise InputError("a pattern holds only False and True, or 0 and 1; for ±1 states pass `states > 0`")
+        return states.astype(bool)
+
+
+class BenchGeometry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Antenna positions as a tape measure gives them: the rig file's `[bench]`, which algorithms may use."""
+
+    tx_m: Position
+    rx_m: Position
+
+    def __post_init__(self) -> None:
+        for key, position_m in (("tx_m", self.tx_m), ("rx_m", self.rx_m)):
+            if not (np.isfinite(position_m).all() and position_m[2] > 0):
+                raise InputError(
+                    f"{key} = {list(position_m)} is not in front of the panel: "
+                    "give [right, up, out] in metres, with out above 0"
+                )

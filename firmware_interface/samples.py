@@ -1,0 +1,54 @@
+"""IQ as it crosses the device contract: complex64, with I and Q each at full scale 1.0."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from firmware_interface.errors import InputError
+from firmware_interface.settings import RadioSettings
+
+IQ = NDArray[np.complex64]
+
+MIN_WAVEFORM_SAMPLES = 16
+MAX_WAVEFORM_SAMPLES = 1 << 22
+MAX_CAPTURE_SAMPLES = 1 << 24
+MIN_WAVEFORM_PEAK = 4 / 2048  # four codes of the 12-bit converter
+
+
+@dataclass(frozen=True)
+class Capture:
+    """Consecutive samples, all taken after the last change of pattern, gain or waveform."""
+
+    iq: IQ
+    clipped: bool
+    """The converter reached full scale, so levels read low."""
+    overflowed: bool
+    """Samples may be missing inside `iq`."""
+    settings: RadioSettings
+    time_s: float
+    """When the first sample was taken, on the rig's clock."""
+
+
+def check_waveform(iq: ArrayLike) -> IQ:
+    """Return a complex64 copy of `iq`, refusing what a converter would wrap, truncate to nothing or choke on."""
+    samples = np.asarray(iq)
+    if samples.ndim != 1 or samples.dtype.kind not in "fciu":
+        raise InputError(f"a waveform is a 1-D array of numbers, not {samples.dtype} of shape {samples.shape}")
+    if not MIN_WAVEFORM_SAMPLES <= samples.size <= MAX_WAVEFORM_SAMPLES:
+        raise InputError(
+            f"the waveform {f'has {samples.size} samples' if samples.size else 'is empty'}: "
+            f"give {MIN_WAVEFORM_SAMPLES} to {MAX_WAVEFORM_SAMPLES} samples"
+        )
+    waveform = samples.astype(np.complex64)
+    peak = float(np.abs(waveform.view(np.float32)).max())
+    if not np.isfinite(peak):
+        raise InputError(f"the waveform holds NaN or infinity, first at sample {np.argmin(np.isfinite(waveform))}")
+    if peak > 1 + 1e-6:
+        raise InputError(f"the waveform peaks at {peak:g}, over full scale: scale I and Q to within ±1.0")
+    if peak < MIN_WAVEFORM_PEAK:
+        raise InputError(
+            f"the waveform peaks at {peak:g}, so only LO leakage would be sent: scale it near 1.0 and set the "
+            "power with set_gain, or call stop() for silence"
+        )
+    return waveform

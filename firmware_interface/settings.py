@@ -1,0 +1,74 @@
+"""What a device reports about itself, and the limits a transmitter is held to."""
+
+from typing import Literal
+
+import msgspec
+
+from firmware_interface.errors import InputError
+
+Backend = Literal["simulated", "emulated", "hardware"]
+
+
+class Range(msgspec.Struct, frozen=True):
+    """Closed interval of a setting. A device rounds to `step`; 0 means any value."""
+
+    low: float
+    high: float
+    step: float = 0.0
+
+    def check(self, value: float, what: str, remedy: str = "") -> float:
+        """Return `value` as a float on the nearest step, or refuse it. `what` names the device, key and unit."""
+        if not self.low <= value <= self.high:
+            raise InputError(f"{what} = {value:g} is outside {self.low:g} to {self.high:g}. {remedy}".strip())
+        return self.nearest(value)
+
+    def nearest(self, value: float) -> float:
+        """The valid value closest to `value`."""
+        value = min(max(float(value), self.low), self.high)
+        if not self.step:
+            return value
+        steps = min(round((value - self.low) / self.step), int((self.high - self.low) / self.step + 1e-9))
+        return self.low + steps * self.step
+
+
+class DeviceInfo(msgspec.Struct, frozen=True):
+    """Identity, recorded with every run. `backend` is for labelling results, never for choosing behaviour."""
+
+    model: str
+    serial: str
+    backend: Backend
+
+
+class RadioSettings(msgspec.Struct, frozen=True):
+    """The values a radio accepted."""
+
+    frequency_hz: float
+    sample_rate_hz: float
+    gain_db: float
+
+
+class RadioRanges(msgspec.Struct, frozen=True):
+    """What a radio accepts now. The gain range depends on the band it is tuned to."""
+
+    frequency_hz: Range
+    sample_rate_hz: Range
+    gain_db: Range
+
+
+class TransmitLimits(msgspec.Struct, frozen=True):
+    """What the rig file allows on the air."""
+
+    max_gain_db: float = -10.0
+    allowed_band_hz: tuple[float, float] = (5.15e9, 5.875e9)
+
+    def check_band(self, frequency_hz: float, sample_rate_hz: float) -> None:
+        """Refuse a tuning at which any part of the sampled band lies outside the allowed one."""
+        low_hz, high_hz = self.allowed_band_hz
+        # Read-backs differ from the request by a few hertz, which must not push an edge tuning out.
+        reach_hz = sample_rate_hz / 2 - 100
+        if not (low_hz <= frequency_hz - reach_hz and frequency_hz + reach_hz <= high_hz):
+            raise InputError(
+                f"{frequency_hz / 1e6:g} MHz ± {sample_rate_hz / 2e6:g} MHz is outside allowed_band_hz "
+                f"({low_hz / 1e6:g} to {high_hz / 1e6:g} MHz). Tune inside it, or widen it in the rig file "
+                "if you may transmit there."
+            )

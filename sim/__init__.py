@@ -1,0 +1,1 @@
+"""Simulated devices, the air between them, and emulators of the real ones."""

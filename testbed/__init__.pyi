@@ -1,0 +1,11 @@
+from .contract import DeviceError as DeviceError
+from .contract import InputError as InputError
+from .contract import MeasurementError as MeasurementError
+from .contract import PanelLayout as PanelLayout
+from .contract import RisTestbedError as RisTestbedError
+from .models import load_model as load_model
+from .models import symbol_error_rate as symbol_error_rate
+from .models import train_model as train_model
+from .modem import Modem as Modem
+from .rig import open_rig as open_rig
+from .search import search_pattern as search_pattern

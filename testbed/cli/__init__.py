@@ -1,0 +1,1 @@
+"""The `ris-testbed` command."""

@@ -1,0 +1,30 @@
+"""Gathers the commands and turns errors into messages."""
+
+import importlib
+import pkgutil
+import sys
+
+import typer
+
+from firmware_interface.errors import InputError, RisTestbedError
+from testbed.cli import commands
+
+app = typer.Typer(
+    help="Wireless experiments on two ADALM-Pluto radios and a 1-bit RIS panel, or on their simulated twin. "
+    "Start with `ris-testbed demo`.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for module in pkgutil.iter_modules(commands.__path__):
+    app.add_typer(importlib.import_module(f"{commands.__name__}.{module.name}").app)
+
+
+def main() -> None:
+    """Exit status: 0 on success, 1 when a device, a measurement or the disk fails, 2 for bad input."""
+    try:
+        app(prog_name="ris-testbed")
+    except (RisTestbedError, OSError) as error:
+        print(f"error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

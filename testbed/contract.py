@@ -1,0 +1,6 @@
+"""The names of the device layer that users reach as `testbed.<name>`."""
+
+from firmware_interface.errors import DeviceError, InputError, MeasurementError, RisTestbedError
+from firmware_interface.layout import PanelLayout
+
+__all__ = ["DeviceError", "InputError", "MeasurementError", "PanelLayout", "RisTestbedError"]

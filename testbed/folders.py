@@ -1,0 +1,41 @@
+"""Output folders and files that never replace, or half-replace, a user's results."""
+
+import os
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+
+from firmware_interface.errors import InputError
+
+
+def check_unused(folder: str | Path) -> Path:
+    """Refuse a path that already holds anything. Call it before long work, so that the refusal comes first."""
+    folder = Path(folder)
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} already exists and is never overwritten: choose another --out, or move it away")
+    return folder
+
+
+def new_folder(folder: str | Path | None, kind: str, parent: str = "runs") -> Path:
+    """Create `folder`, which must be new or empty; by default `<parent>/<kind>-<date>-<time>`."""
+    if folder is not None:
+        check_unused(folder).mkdir(parents=True, exist_ok=True)
+        return Path(folder)
+    stem = f"{kind}-{datetime.now():%Y%m%d-%H%M%S}"
+    candidates = (Path(parent, stem if number == 1 else f"{stem}-{number}") for number in count(1))
+    unused = next(candidate for candidate in candidates if not candidate.exists())
+    unused.mkdir(parents=True)
+    return unused
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """After a crash or a full disk, `path` holds either its old content or all of the new."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""Figures and the self-contained pages that hold them."""

@@ -1,0 +1,43 @@
+"""One look for every figure: journal column widths, embedded fonts, colours that survive colour blindness."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import matplotlib.style
+from matplotlib.figure import Figure
+
+COLUMN_IN = 3.5
+PAGE_IN = 7.16
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7f7f7f", "#000000")
+MARKERS = "osD^vP<>"
+
+_STYLE = {
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.prop_cycle": matplotlib.cycler(color=COLOURS),
+    "axes.titlesize": 9,
+    "font.size": 8,
+    "grid.alpha": 0.3,
+    "legend.fontsize": 7,
+    "lines.linewidth": 1.2,
+    "lines.markersize": 4,
+    "pdf.fonttype": 42,  # journals refuse Type 3 fonts
+    "savefig.dpi": 300,
+}
+
+
+@contextmanager
+def paper_style() -> Iterator[None]:
+    """Draw inside this, or decorate a plotting function with `@paper_style()`."""
+    with matplotlib.style.context(_STYLE):
+        yield
+
+
+def new_figure(width_in: float = COLUMN_IN, height_in: float = 2.7) -> Figure:
+    """A figure that needs no display and is freed with its last reference."""
+    return Figure(figsize=(width_in, height_in), layout="constrained")
+
+
+def literal(text: object) -> str:
+    """A user's text as a label that matplotlib does not read as mathematics."""
+    return str(text).replace("$", r"\$")
