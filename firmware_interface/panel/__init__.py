@@ -1,0 +1,1 @@
+"""The drivers of serial RIS panels: OpenSourceRIS, described home-built ones, and plug-ins."""

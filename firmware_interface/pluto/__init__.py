@@ -1,0 +1,1 @@
+"""The ADALM-Pluto driver, on pyadi-iio."""

@@ -1,0 +1,32 @@
+"""A rig file's `{ device = "pluto", ... }`."""
+
+import re
+from typing import Annotated
+
+import msgspec
+
+from firmware_interface.errors import InputError
+
+# libiio scans for a radio when the part after the colon is empty, and takes whichever answers first.
+_EXPLICIT_URI = re.compile(r"(ip|usb|serial):[!-~]+|local:")
+
+
+class PlutoSettings(
+    msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True, tag_field="device", tag="pluto"
+):
+    """Where a Pluto is, and how to tell that it is the right one."""
+
+    uri: str
+    serial: str | None = None
+    """The radio's `hw_serial`. Another radio at `uri` is refused."""
+    both_ends: bool = False
+    """This one Pluto is meant to be both tx and rx."""
+    timeout_s: Annotated[float, msgspec.Meta(ge=0.1, le=60)] = 1.5
+    """How long the radio may take over one answer, beyond the time its samples need."""
+
+    def __post_init__(self) -> None:
+        if not _EXPLICIT_URI.fullmatch(self.uri):
+            raise InputError(
+                f'uri = "{self.uri}" does not name one radio: write it as "ip:192.168.3.1" or "usb:1.4.5". '
+                "`iio_info -s` lists the radios attached"
+            )
