@@ -1,0 +1,1 @@
+"""RIS codebooks, and learned selectors that choose a beam from one."""
