@@ -1,0 +1,2 @@
+from .link_model import LinkModel as LinkModel
+from .standard import load_model as load_model

@@ -1,0 +1,103 @@
+"""Deployed decoders: what a trained network is compiled to. They run without torch."""
+
+from dataclasses import dataclass
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from firmware_interface.errors import InputError
+from testbed.models.storage import Arrays
+
+_BLOCK = 256
+_DENSE_ROWS = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class DecisionTable:
+    """The message for each cell of a square grid over the I/Q plane. Its edge cells extend outwards for ever."""
+
+    cells: NDArray[np.uint8]
+    """(size, size), indexed by I then Q."""
+    span: float
+    """The grid covers -span to +span on both axes."""
+
+    def decide(self, rails: NDArray[np.float32], messages: NDArray[np.int32]) -> None:
+        """Fill `messages` (n,) from finite `rails` (n, 2)."""
+        size = len(self.cells)
+        _look_up(rails.reshape(-1), self.cells.reshape(-1), size, np.float32(size / (2 * self.span)), messages)
+
+    def fits(self, order: int, uses: int) -> bool:
+        square = self.cells.ndim == 2 and self.cells.shape[0] == self.cells.shape[1] > 0
+        return square and uses == 1 and self.cells.dtype == np.uint8 and self.cells.max() < order and self.span > 0
+
+    def arrays(self) -> Arrays:
+        return {"cells": self.cells, "span": np.array([self.span])}
+
+
+@dataclass(frozen=True, eq=False)
+class DenseDecoder:
+    """Affine layers with ReLU between them. The largest output names the message."""
+
+    layers: tuple[NDArray[np.float32], ...]
+    """Each is (outputs, inputs + 1), with the bias in the last column."""
+
+    def decide(self, rails: NDArray[np.float32], messages: NDArray[np.int32]) -> None:
+        """Fill `messages` (n,) from finite `rails` (n, 2 * uses)."""
+        for start in range(0, len(rails), _DENSE_ROWS):
+            rows = slice(start, start + _DENSE_ROWS)
+            values = rails[rows].T
+            for layer in self.layers[:-1]:
+                values = np.maximum(layer[:, :-1] @ values + layer[:, -1:], 0)
+            last = self.layers[-1]
+            with_ones = np.vstack([values, np.ones(values.shape[1], np.float32)])
+            _first_largest(last @ with_ones, messages[rows])
+
+    def fits(self, order: int, uses: int) -> bool:
+        if not all(layer.ndim == 2 and layer.dtype == np.float32 and np.isfinite(layer).all() for layer in self.layers):
+            return False
+        widths = [2 * uses, *(len(layer) for layer in self.layers)]
+        return bool(self.layers) and widths == [*(layer.shape[1] - 1 for layer in self.layers), order]
+
+    def arrays(self) -> Arrays:
+        return {f"layer{index}": layer for index, layer in enumerate(self.layers)}
+
+
+CompiledDecoder = DecisionTable | DenseDecoder
+
+
+def decoder_from_arrays(arrays: Arrays) -> CompiledDecoder:
+    if arrays.keys() == {"cells", "span"} and arrays["span"].shape == (1,):
+        return DecisionTable(arrays["cells"], float(arrays["span"][0]))
+    names = [f"layer{index}" for index in range(len(arrays))]
+    if arrays.keys() != set(names):
+        raise InputError("the model's compiled decoder is damaged: train it again")
+    return DenseDecoder(tuple(arrays[name] for name in names))
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True)
+def _look_up(
+    rails: NDArray[np.float32], cells: NDArray[np.uint8], size: int, scale: np.float32, messages: NDArray[np.int32]
+) -> None:
+    middle, last = np.float32(size / 2), np.float32(size - 1)
+    indices = np.empty(2 * _BLOCK, np.int32)
+    # Two passes over each block, because the first then runs in vector registers.
+    for start in range(0, len(messages), _BLOCK):
+        block, decided = rails[2 * start : 2 * (start + _BLOCK)], messages[start : start + _BLOCK]
+        for k in range(len(block)):
+            indices[k] = np.int32(min(max(block[k] * scale + middle, np.float32(0)), last))
+        for k in range(len(decided)):
+            decided[k] = cells[np.uint32(indices[2 * k] * size + indices[2 * k + 1])]
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True)
+def _first_largest(scores: NDArray[np.float32], messages: NDArray[np.int32]) -> None:
+    """`scores.argmax(axis=0)`, vectorised across symbols. Overwrites the first row."""
+    best = scores[0]
+    for k in range(len(messages)):
+        messages[k] = 0
+    for message in range(1, len(scores)):
+        row = scores[message]
+        for k in range(len(messages)):
+            messages[k] = np.int32(message) if row[k] > best[k] else messages[k]
+            best[k] = max(row[k], best[k])
