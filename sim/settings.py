@@ -1,0 +1,221 @@
+"""The rig file's `[sim]` table: the simulator's hidden truth. docs/simulator.md says where each default comes from."""
+
+from typing import Annotated, Any, Literal, Self, get_args
+
+import msgspec
+from msgspec import Meta
+from msgspec.structs import replace
+
+from firmware_interface.errors import InputError
+
+Index = Annotated[int, Meta(ge=0, le=65_535)]
+Coordinate = Annotated[float, Meta(ge=-1e4, le=1e4)]
+Point = tuple[Coordinate, Coordinate, Coordinate]
+Angle = Annotated[float, Meta(ge=-360, le=360)]
+Amplitude = Annotated[float, Meta(ge=-10, le=10)]
+Complex = tuple[Amplitude, Amplitude]
+"""Real and imaginary part, since TOML has no complex numbers."""
+Decibels = Annotated[float, Meta(ge=-200, le=200)]
+Loss = Annotated[float, Meta(ge=0, le=400)]
+Duration = Annotated[float, Meta(ge=0, le=10)]
+ClockError = Annotated[float, Meta(ge=-200, le=200)]
+Drift = Annotated[float, Meta(ge=-1000, le=1000)]
+GainImbalance = Annotated[float, Meta(ge=-6, le=6)]
+PhaseImbalance = Annotated[float, Meta(ge=-30, le=30)]
+Spread = Annotated[float, Meta(ge=0, le=6)]
+Distance = Annotated[float, Meta(ge=1, le=1e5)]
+
+Scenario = Literal["rma_los", "rma_nlos", "uma_los", "uma_nlos"]
+WiringFault = Literal["transposed", "flipped_left_right", "flipped_up_down", "reversed", "inverted"]
+Impairment = Literal[
+    "clock_offset",
+    "clock_drift",
+    "phase_noise",
+    "random_phase",
+    "iq_imbalance",
+    "dc_offset",
+    "lo_leakage",
+    "compression",
+    "gain_error",
+    "gain_drift",
+    "quantization",
+    "noise",
+    "element_scatter",
+    "stuck_cells",
+    "miswiring",
+    "resonance_shift",
+    "static_reflection",
+    "settling",
+    "scatterers",
+    "direct_path",
+]
+IMPAIRMENTS: tuple[Impairment, ...] = get_args(Impairment)
+
+
+class Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A TOML table that refuses keys it does not know."""
+
+
+class SimRadio(Table, frozen=True):
+    """The keys that `[sim.tx]` and `[sim.rx]` share."""
+
+    position_m: Point | None = None
+    antenna_gain_dbi: Annotated[float, Meta(ge=-20, le=40)] = 10.0
+    external_gain_db: Decibels = 0.0
+    clock_ppm: ClockError = 0.0
+    drift_ppm_per_hour: Drift = 0.0
+    phase_noise_deg: Annotated[float, Meta(ge=0, le=60)] = 0.6
+    phase_noise_bandwidth_hz: Annotated[float, Meta(ge=1, le=1e7)] = 100e3
+    linewidth_hz: Annotated[float, Meta(ge=0, le=1e5)] = 0.5
+    random_phase: bool = True
+    iq_gain_db: GainImbalance = 0.0
+    iq_phase_deg: PhaseImbalance = 0.0
+    gain_step_error_db: Spread = 0.05
+    gain_errors_db: tuple[tuple[Decibels, Decibels], ...] = ()
+    gain_drift_db: Spread = 0.05
+    gain_drift_period_s: Annotated[float, Meta(ge=0.1, le=1e6)] = 600.0
+    quantize: bool = True
+
+
+class SimTransmitter(SimRadio, frozen=True):
+    """`[sim.tx]`."""
+
+    clock_ppm: ClockError = 12.0
+    drift_ppm_per_hour: Drift = 0.2
+    iq_gain_db: GainImbalance = 0.04
+    iq_phase_deg: PhaseImbalance = 0.25
+    full_scale_dbm: Decibels = 3.0
+    lo_leakage: Complex = (0.0025, 0.002)
+    saturation_dbm: Decibels = 10.0
+    smoothness: Annotated[float, Meta(ge=0.5, le=20)] = 2.0
+
+
+class SimReceiver(SimRadio, frozen=True):
+    """`[sim.rx]`."""
+
+    clock_ppm: ClockError = -9.0
+    iq_gain_db: GainImbalance = -0.03
+    iq_phase_deg: PhaseImbalance = 0.3
+    full_scale_dbm: Decibels = -10.0
+    dc_offset: Complex = (0.0002, -0.00015)
+    noise: bool = True
+    noise_figure_db: Annotated[float, Meta(ge=0, le=100)] = 6.0
+    converter_noise_dbfs: Annotated[float, Meta(ge=-200, le=0)] = -68.0
+
+
+class SimPanel(Table, frozen=True):
+    """`[sim.panel]`. Rows and columns name physical elements, as seen from the front."""
+
+    reflection: Literal["opensourceris", "ideal"] = "opensourceris"
+    insertion_loss_db: Loss = 0.0
+    resonance_shift_hz: Annotated[float, Meta(ge=-5e9, le=5e9)] = 0.0
+    static_reflection: Complex = (0.0, 0.5)
+    element_scatter_db: Spread = 0.5
+    element_scatter_deg: Annotated[float, Meta(ge=0, le=180)] = 8.0
+    stuck: tuple[tuple[Index, Index], ...] = ()
+    stuck_on: tuple[tuple[Index, Index], ...] = ()
+    dead_columns: tuple[Index, ...] = ()
+    wiring: tuple[WiringFault, ...] = ()
+    rotation_deg: tuple[Angle, Angle, Angle] = (0.0, 0.0, 0.0)
+    far_field: bool = False
+    update_s: Duration = 6.35e-3
+    settling_s: Duration = 1e-4
+
+
+class SimRoom(Table, frozen=True):
+    """`[sim.room]`."""
+
+    obstruction_db: Loss = 20.0
+    scatterers: Annotated[int, Meta(ge=0, le=64)] = 8
+    scatterer_positions_m: Annotated[tuple[Point, ...], Meta(max_length=64)] = ()
+    scatterer_cross_section_m2: Annotated[float, Meta(ge=0, le=1e4)] = 1.0
+    size_m: Annotated[float, Meta(ge=2, le=1000)] = 6.0
+
+
+class ScenarioChange(Table, frozen=True):
+    """One entry of `channel.schedule`: from `start_s` on the rig's clock, the air is a link of `scenario`."""
+
+    start_s: Annotated[float, Meta(ge=0, le=1e9)]
+    scenario: Scenario
+    distance_m: Distance | None = None
+
+
+class SimChannel(Table, frozen=True):
+    """`[sim.channel]`: what replaces the room, if anything. A cable, a stated channel, or a TR 38.901 link."""
+
+    cable_loss_db: Loss | None = None
+    static_path: Complex | None = None
+    element_responses: tuple[Complex, ...] = ()
+    echoes: tuple[tuple[Annotated[float, Meta(ge=0, le=1e-4)], Amplitude, Amplitude], ...] = ()
+    scenario: Scenario | None = None
+    distance_m: Distance | None = None
+    schedule: tuple[ScenarioChange, ...] = ()
+    redraw: bool = False
+
+    def __post_init__(self) -> None:
+        if (self.cable_loss_db is not None) + self.is_stated + (self.scenario is not None) > 1:
+            raise InputError(
+                "the channel is one of a cable (cable_loss_db), a stated one (static_path, element_responses, "
+                "echoes) or a scenario: remove the keys of the others"
+            )
+        if self.scenario is None and (self.schedule or self.redraw or self.distance_m is not None):
+            raise InputError(
+                f"distance_m, schedule and redraw need a scenario to start from: one of {', '.join(get_args(Scenario))}"
+            )
+        starts_s = [change.start_s for change in self.schedule]
+        if starts_s != sorted(set(starts_s)):
+            raise InputError(f"the schedule's start_s values {starts_s} must rise from each entry to the next")
+
+    @property
+    def is_stated(self) -> bool:
+        return self.static_path is not None or bool(self.element_responses or self.echoes)
+
+
+def _both_radios(**values: object) -> dict[str, dict[str, Any]]:
+    return {"tx": values, "rx": values}
+
+
+_NEUTRAL_VALUES: dict[Impairment, dict[str, dict[str, Any]]] = {
+    "clock_offset": _both_radios(clock_ppm=0.0),
+    "clock_drift": _both_radios(drift_ppm_per_hour=0.0),
+    "phase_noise": _both_radios(phase_noise_deg=0.0, linewidth_hz=0.0),
+    "random_phase": _both_radios(random_phase=False),
+    "iq_imbalance": _both_radios(iq_gain_db=0.0, iq_phase_deg=0.0),
+    "dc_offset": {"rx": {"dc_offset": (0.0, 0.0)}},
+    "lo_leakage": {"tx": {"lo_leakage": (0.0, 0.0)}},
+    "compression": {"tx": {"saturation_dbm": 200.0}},
+    "gain_error": _both_radios(gain_step_error_db=0.0, gain_errors_db=()),
+    "gain_drift": _both_radios(gain_drift_db=0.0),
+    "quantization": _both_radios(quantize=False),
+    "noise": {"rx": {"noise": False}},
+    "element_scatter": {"panel": {"element_scatter_db": 0.0, "element_scatter_deg": 0.0}},
+    "stuck_cells": {"panel": {"stuck": (), "stuck_on": (), "dead_columns": ()}},
+    "miswiring": {"panel": {"wiring": ()}},
+    "resonance_shift": {"panel": {"resonance_shift_hz": 0.0}},
+    "static_reflection": {"panel": {"static_reflection": (0.0, 0.0)}},
+    "settling": {"panel": {"settling_s": 0.0}},
+    "scatterers": {"room": {"scatterers": 0, "scatterer_positions_m": ()}, "channel": {"echoes": ()}},
+    "direct_path": {"room": {"obstruction_db": 400.0}},
+}
+
+
+class SimSettings(Table, frozen=True):
+    """`[sim]`. The defaults are two Plutos and an OpenSourceRIS panel in a small room, with every impairment on."""
+
+    seed: Annotated[int, Meta(ge=0)] = 1
+    switched_off: tuple[Impairment, ...] = ()
+    tx: SimTransmitter = SimTransmitter()
+    rx: SimReceiver = SimReceiver()
+    panel: SimPanel = SimPanel()
+    room: SimRoom = SimRoom()
+    channel: SimChannel = SimChannel()
+
+    def without(self, *impairments: Impairment) -> Self:
+        """These settings with the keys behind `impairments`, and those in `switched_off`, at their ideal values."""
+        settings = replace(self, switched_off=())
+        for impairment in (*self.switched_off, *impairments):
+            if impairment not in IMPAIRMENTS:
+                raise InputError(f"there is no impairment {impairment!r}: choose from {', '.join(IMPAIRMENTS)}")
+            for table, values in _NEUTRAL_VALUES[impairment].items():
+                settings = replace(settings, **{table: replace(getattr(settings, table), **values)})
+        return settings
