@@ -69,6 +69,15 @@ class Radio(Device):
         self._set_sample_rate(self._check_sample_rate(sample_rate_hz))
         return self.settings().sample_rate_hz
 
+    def tune(self, frequency_hz: float, sample_rate_hz: float) -> None:
+        """Set both, in the order that keeps the step between them inside an allowed band."""
+        if sample_rate_hz < self.settings().sample_rate_hz:
+            self.set_sample_rate(sample_rate_hz)
+            self.set_frequency(frequency_hz)
+        else:
+            self.set_frequency(frequency_hz)
+            self.set_sample_rate(sample_rate_hz)
+
     def _check_frequency(self, frequency_hz: float) -> float:
         return self.ranges().frequency_hz.check(frequency_hz, f"{self.name}: frequency_hz")
 

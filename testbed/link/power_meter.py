@@ -1,0 +1,101 @@
+"""Received power for a panel pattern: the `measure` function of selectors, searches and beam patterns."""
+
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from calibration.power import ToneReading, fit_gain, read_tone, tone
+from firmware_interface.errors import DeviceError, MeasurementError
+from testbed.nodes.service import Service
+from testbed.rig import Rig
+
+# A focused panel can stand far above the patterns seen while the gain is chosen.
+HEADROOM_DB = 20.0
+CLIPPED_HEADROOM_DB = 10.0
+FINDING_PATTERNS = 4
+FINDING_SAMPLES = 16384
+CAPTURE_ATTEMPTS = 3
+
+
+class ToneReceiver(Service):
+    role = "rx"
+
+    def read(self, samples: int, near_hz: float | None) -> ToneReading:
+        for _ in range(CAPTURE_ATTEMPTS):
+            capture = self.rx.capture(samples)
+            if not capture.overflowed:
+                return read_tone(capture, near_hz)
+        raise DeviceError(f"{self.rx.name} keeps losing samples: lower sample_rate_hz, or free the host and its USB")
+
+    def fit_gain(self, headroom_db: float) -> float:
+        return fit_gain(self.rx, headroom_db)
+
+
+class PowerMeter:
+    """Sends a tone while its `with` block lasts. Call it with a pattern for the power received.
+
+    Powers are linear, relative to full scale at the receiver gain on entry. A reading that clips is taken again at a
+    lower gain and referred back, so none is ever returned clipped. The gain is restored on exit.
+    """
+
+    def __init__(self, rig: Rig, tx_gain_db: float | None = None, samples: int = 4096) -> None:
+        self._rig, self._samples = rig, samples
+        self._tx_gain_db = rig.settings.tx_gain_db if tx_gain_db is None else tx_gain_db
+        self._receiver = rig.service(ToneReceiver)
+        self._tone_hz: float | None = None
+        self.noise_power = 0.0
+        """What the last reading would have been without the tone."""
+
+    def __enter__(self) -> Self:
+        self._entry_gain_db = self._gain_db = self._rig.rx.settings().gain_db
+        self._rig.tx.set_gain(self._tx_gain_db)
+        self._rig.tx.transmit(tone())
+        try:
+            self._find_tone()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._rig.tx.stop()
+        if self._gain_db != self._entry_gain_db:
+            self._rig.rx.set_gain(self._entry_gain_db)
+
+    def __call__(self, pattern: ArrayLike) -> float:
+        self._rig.panel.set_pattern(pattern)
+        return self.read()
+
+    def read(self) -> float:
+        """The power with the panel as it is."""
+        while (reading := self._receiver.read(self._samples, self._tone_hz)).clipped:
+            self._lower_gain()
+        if reading.detected:
+            self._tone_hz = reading.frequency_hz
+        scale = 10 ** ((self._entry_gain_db - self._gain_db) / 10)
+        self.noise_power = reading.noise_power * scale
+        return reading.power * scale
+
+    def _lower_gain(self) -> None:
+        if self._gain_db <= self._rig.rx.ranges().gain_db.low:
+            raise MeasurementError("the receiver clips even at its lowest gain: lower tx_gain_db, or add an attenuator")
+        self._gain_db = self._rig.rx.set_gain(
+            self._rig.rx.ranges().gain_db.nearest(self._gain_db - CLIPPED_HEADROOM_DB)
+        )
+
+    def _find_tone(self) -> None:
+        """Learn where the clocks put the tone. The pattern on show may be a null, so try a few others."""
+        panel, rng = self._rig.panel, np.random.default_rng(0)
+        for attempt in range(1 + FINDING_PATTERNS):
+            if attempt:
+                panel.set_pattern(rng.random(panel.layout.shape) < 0.5)
+            self._gain_db = self._receiver.fit_gain(HEADROOM_DB)
+            reading = self._receiver.read(max(self._samples, FINDING_SAMPLES), None)
+            if reading.detected:
+                self._tone_hz = reading.frequency_hz
+                return
+        raise MeasurementError(
+            f"the receiver hears no tone at tx gain {self._tx_gain_db:g} dB: check the antennas and cables, or raise "
+            "tx_gain_db. `ris-testbed doctor` tests each part."
+        )

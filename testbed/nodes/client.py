@@ -1,0 +1,195 @@
+"""The coordinator's connection to one node. Every request has a deadline, and every error names the node."""
+
+import os
+import platform
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import msgspec
+import zmq
+from zmq.utils.monitor import recv_monitor_message
+
+from firmware_interface.errors import DeviceError, InputError, RisTestbedError
+from testbed.nodes import messages
+from testbed.nodes.keys import secure_coordinator
+from testbed.nodes.messages import NodeBusyError, NotJoinedError, Reply, Request, Role
+from testbed.nodes.service import Service, request_type, service_name
+
+REQUEST_DEADLINE_S = 60.0
+CONNECT_DEADLINE_S = 3.0
+
+S = TypeVar("S", bound=Service)
+
+_decode_reply = messages.decoder(Reply).decode
+_REFUSED = zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
+
+
+class NodeRejoinedError(DeviceError):
+    """The node is back and silent, but whatever it was doing was cut short."""
+
+
+class NodeClient:
+    """Holds the node from construction to `close`."""
+
+    def __init__(self, name: str, address: str, keys: Path | None = None, context: zmq.Context | None = None) -> None:
+        self.name = name
+        self.after_rejoin: list[Callable[[], None]] = []
+        """Called to restore the devices' settings on a node that had forgotten this coordinator."""
+        self._address, self._keys = address, keys
+        self._context = context or zmq.Context.instance()
+        self._coordinator = f"{platform.node()} (process {os.getpid()}, {uuid.uuid4().hex[:8]})"
+        self._lock = threading.RLock()
+        self._number = 0
+        self._closed = False
+        self.reachable = True
+        """False from a failure to reach the node until it next answers."""
+        self._connect()
+        try:
+            self.roles = self._join()
+        except BaseException:
+            self._disconnect()
+            raise
+
+    def service(self, service: type[S], role: Role, deadline_s: float = REQUEST_DEADLINE_S) -> S:
+        """An object whose methods run those of `service` in the node."""
+        return cast(S, _Proxy(self, service, role, deadline_s))
+
+    def ping(self) -> None:
+        """Raise unless the node has held this coordinator's state since the last request."""
+        self.call(None, messages.SESSION, "ping", {}, REQUEST_DEADLINE_S)
+
+    def call(self, role: Role | None, service: str, method: str, arguments: Any, deadline_s: float) -> msgspec.Raw:
+        with self._lock:
+            if self._closed:
+                raise DeviceError(f"{self.name} is closed: use it inside the `with open_rig(...)` block")
+            try:
+                return self._request(role, service, method, arguments, deadline_s)
+            except NotJoinedError:
+                self._join()
+                for restore in self.after_rejoin:
+                    restore()
+                raise NodeRejoinedError(
+                    f"{self.name} restarted or lost the connection. It has rejoined with its settings restored, "
+                    "but sends nothing and holds no model: repeat the measurement."
+                ) from None
+
+    def close(self) -> None:
+        """Let the node go. One that cannot be told notices the closed connection, and silences itself."""
+        with self._lock:
+            if self._closed:
+                return
+            self._closed = True
+            try:
+                if self.reachable:
+                    with suppress(DeviceError):
+                        self._request(None, messages.SESSION, "leave", {}, CONNECT_DEADLINE_S)
+            finally:
+                self._disconnect()
+
+    def _connect(self) -> None:
+        self._socket = messages.open_socket(self._context, zmq.DEALER)
+        self._socket.immediate = True  # never queue a request for a node that is not there yet
+        self._events = self._socket.get_monitor_socket(zmq.EVENT_DISCONNECTED | _REFUSED)
+        self._poller = zmq.Poller()
+        self._poller.register(self._socket, zmq.POLLIN)
+        self._poller.register(self._events, zmq.POLLIN)
+        try:
+            if self._keys is not None:
+                secure_coordinator(self._socket, self._keys)
+            self._socket.connect(self._address)
+        except (InputError, zmq.ZMQError) as error:
+            self._disconnect()
+            raise InputError(f"{self.name}: {error}") from None
+
+    def _disconnect(self) -> None:
+        self._socket.disable_monitor()
+        self._events.close(linger=0)
+        self._socket.close()
+
+    def _join(self) -> list[Role]:
+        # A coordinator that was just killed still holds the node for a moment.
+        give_up_s = time.monotonic() + CONNECT_DEADLINE_S
+        while True:
+            try:
+                roles = self._request(None, messages.SESSION, "join", {}, REQUEST_DEADLINE_S)
+                return msgspec.msgpack.decode(roles, type=list[Role])
+            except NodeBusyError:
+                if time.monotonic() > give_up_s:
+                    raise
+                time.sleep(0.1)
+
+    def _request(self, role: Role | None, service: str, method: str, arguments: Any, deadline_s: float) -> msgspec.Raw:
+        self._number += 1
+        encoded = msgspec.Raw(messages.encode(arguments))
+        request = Request(messages.VERSION, self._number, self._coordinator, role, service, method, encoded)
+        try:
+            reply = self._exchange(messages.encode(request), method, deadline_s)
+        except BaseException as error:
+            # Ctrl-C can leave half a message in the socket.
+            self.reachable = not isinstance(error, DeviceError)
+            self._disconnect()
+            self._connect()
+            raise
+        self.reachable = True
+        if reply.error is not None:
+            raise messages.ERRORS.get(reply.error, RisTestbedError)(f"{self.name}: {reply.message}")
+        return reply.result
+
+    def _exchange(self, request: bytes, method: str, deadline_s: float) -> Reply:
+        give_up_s = time.monotonic() + deadline_s
+        self._send(request)
+        while ready := dict(self._poller.poll(max(0, round(1000 * (give_up_s - time.monotonic()))))):
+            if self._socket not in ready:
+                self._send(request)  # the connection dropped; the node acts only once on a repeated number
+                continue
+            try:
+                reply = _decode_reply(b"".join(self._socket.recv_multipart()))
+            except msgspec.DecodeError:
+                raise DeviceError(f"{self.name} is not a ris-testbed node: check the address") from None
+            if reply.number in (self._number, 0):
+                return reply
+        raise DeviceError(f"{self.name} did not answer {method} within {deadline_s:g} s: check its device and its log")
+
+    def _send(self, request: bytes) -> None:
+        self._read_events()
+        self._socket.sndtimeo = round(1000 * CONNECT_DEADLINE_S)
+        try:
+            messages.send_in_parts(self._socket, request)
+        except zmq.Again:
+            if self._read_events() & _REFUSED:
+                raise DeviceError(
+                    f"{self.name} refused the connection. If it runs with --keys, `keys` in the rig file must name "
+                    "a coordinator folder made with them; if it runs without, leave `keys` out."
+                ) from None
+            raise DeviceError(
+                f"{self.name} does not answer: check that `ris-testbed node` runs there, and the address and firewall"
+            ) from None
+
+    def _read_events(self) -> int:
+        seen = 0
+        while self._events.get(zmq.EVENTS):
+            seen |= recv_monitor_message(self._events)["event"]
+        return seen
+
+
+class _Proxy:
+    def __init__(self, client: NodeClient, service: type[Service], role: Role, deadline_s: float) -> None:
+        self._client, self._service, self._role, self._deadline_s = client, service, role, deadline_s
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        if method.startswith("_") or not hasattr(self._service, method):
+            raise AttributeError(f"{self._service.__name__} has no request {method!r}")
+        request, name = request_type(self._service, method), service_name(self._service)
+
+        def call(*positional: Any, **named: Any) -> Any:
+            bound = request.signature.bind(*positional, **named)
+            bound.apply_defaults()
+            result = self._client.call(self._role, name, method, bound.arguments, self._deadline_s)
+            return request.result.decode(result)
+
+        return call

@@ -1,0 +1,91 @@
+"""Which coordinator holds a node, and what happens when it vanishes."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+import zmq
+from zmq.utils.monitor import recv_monitor_message
+
+from firmware_interface.errors import DeviceError
+from testbed.nodes.messages import NodeBusyError, NotJoinedError
+
+# With the heartbeat's 1.75 s, this keeps a lost coordinator's transmitter on for under 3 s.
+RECONNECT_GRACE_S = 0.6
+WATCH_INTERVAL_S = 0.05
+
+_log = logging.getLogger(__name__)
+
+
+class Lease:
+    """Held for as long as the holder's connection is up. Its own thread watches, so a long request cannot delay it.
+
+    A connection is known by its file descriptor; one inside the process is None, and cannot vanish.
+    """
+
+    def __init__(self, socket: zmq.Socket, silence: Callable[[], None]) -> None:
+        self._events = socket.get_monitor_socket(zmq.EVENT_ACCEPTED | zmq.EVENT_DISCONNECTED)
+        self._silence = silence
+        self._lock = threading.RLock()
+        self._connections: set[int | None] = {None}
+        self._holder: str | None = None
+        self._holder_connection: int | None = None
+        self._lost_at_s: float | None = None
+        self._may_be_on_air = False
+
+    def acquire(self, coordinator: str, connection: int | None) -> None:
+        with self._lock:
+            self._read_events()
+            if self._holder not in (None, coordinator):
+                raise NodeBusyError(f"it is held by {self._holder}: wait for that command to end, or stop it")
+            self._holder = coordinator
+            self._follow(connection)
+
+    def require(self, coordinator: str, connection: int | None) -> None:
+        with self._lock:
+            if coordinator != self._holder:
+                raise NotJoinedError("this coordinator does not hold it: join first")
+            if connection != self._holder_connection or self._lost_at_s is not None:
+                self._read_events()
+                self._follow(connection)
+
+    def is_held(self) -> bool:
+        return self._holder is not None
+
+    def release(self) -> None:
+        with self._lock:
+            self._holder = self._lost_at_s = None
+            self._may_be_on_air = True
+            self._silence()
+            self._may_be_on_air = False
+
+    def watch(self, stopping: threading.Event) -> None:
+        """Run until `stopping`, releasing the lease of a holder that does not reconnect."""
+        while not stopping.wait(WATCH_INTERVAL_S):
+            with self._lock:
+                self._read_events()
+                expired = self._lost_at_s is not None and time.monotonic() - self._lost_at_s > RECONNECT_GRACE_S
+                if expired or (self._may_be_on_air and self._holder is None):
+                    try:
+                        self.release()
+                    except DeviceError as error:
+                        _log.error("could not silence the transmitter, trying again: %s", error)
+                        stopping.wait(1)
+
+    def close(self) -> None:
+        self._events.close(linger=0)
+
+    def _follow(self, connection: int | None) -> None:
+        self._holder_connection = connection
+        self._lost_at_s = None if connection in self._connections else self._lost_at_s or time.monotonic()
+
+    def _read_events(self) -> None:
+        while self._events.poll(0):
+            event = recv_monitor_message(self._events)
+            if event["event"] == zmq.EVENT_ACCEPTED:
+                self._connections.add(int(event["value"]))
+                continue
+            self._connections.discard(int(event["value"]))
+            if self._holder is not None and event["value"] == self._holder_connection:
+                self._lost_at_s = self._lost_at_s or time.monotonic()

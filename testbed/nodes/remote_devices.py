@@ -1,0 +1,130 @@
+"""Devices behind a node, with the same contract as local ones."""
+
+from contextlib import suppress
+
+from firmware_interface.contract import Clock, Panel, Radio, Receiver, Transmitter
+from firmware_interface.layout import Pattern
+from firmware_interface.samples import IQ, Capture
+from firmware_interface.settings import DeviceInfo, RadioRanges, RadioSettings, TransmitLimits
+from testbed.nodes.client import NodeClient, NodeRejoinedError
+from testbed.nodes.device_services import DeviceService, PanelService, RadioService, ReceiverService, TransmitterService
+
+LONGEST_SLEEP_S = 1.0
+
+
+class _RemoteRadio(Radio):
+    """Remembers what was asked of the radio, to ask it again of a restarted node."""
+
+    def _attach(self, client: NodeClient, node: RadioService) -> None:
+        self._radio = node
+        self._ranges: RadioRanges | None = None
+        self._wanted: dict[str, float] = {}
+        client.after_rejoin.append(self._restore)
+
+    def info(self) -> DeviceInfo:
+        return self._radio.info()
+
+    def settings(self) -> RadioSettings:
+        return self._radio.settings()
+
+    def ranges(self) -> RadioRanges:
+        self._ranges = self._ranges or self._radio.ranges()
+        return self._ranges
+
+    def _set_gain(self, gain_db: float) -> None:
+        self._wanted["gain_db"] = self._radio.set_gain(gain_db)
+
+    def _set_frequency(self, frequency_hz: float) -> None:
+        self._ranges = None
+        self._radio.set_frequency(frequency_hz)
+        self._wanted["frequency_hz"] = frequency_hz
+
+    def _set_sample_rate(self, sample_rate_hz: float) -> None:
+        self._radio.set_sample_rate(sample_rate_hz)
+        self._wanted["sample_rate_hz"] = sample_rate_hz
+
+    def _restore(self) -> None:
+        self.tune(self._wanted["frequency_hz"], self._wanted["sample_rate_hz"])
+        if "gain_db" in self._wanted:
+            self.set_gain(self.ranges().gain_db.nearest(self._wanted["gain_db"]))
+
+    def _close(self) -> None:
+        """The rig closes the connection, which several roles may share."""
+
+
+class RemoteTransmitter(_RemoteRadio, Transmitter):
+    """Held to the limits of both rig files: the coordinator's and the node's."""
+
+    def __init__(self, client: NodeClient, limits: TransmitLimits) -> None:
+        self._client = client
+        self._node = client.service(TransmitterService, "tx")
+        max_gain_db = min(limits.max_gain_db, self._node.limits().max_gain_db)
+        Transmitter.__init__(self, f"tx on {client.name}", TransmitLimits(max_gain_db, limits.allowed_band_hz))
+        self._attach(client, self._node)
+
+    def _transmit(self, iq: IQ) -> None:
+        self._node.transmit(iq)
+
+    def _stop(self) -> None:
+        self._node.stop()
+
+    def close(self) -> None:
+        # A node that cannot be reached silences itself, and its failure has been reported already.
+        if self._client.reachable:
+            with suppress(NodeRejoinedError):
+                super().close()
+        self.closed = True
+
+
+class RemoteReceiver(_RemoteRadio, Receiver):
+    def __init__(self, client: NodeClient) -> None:
+        Receiver.__init__(self, f"rx on {client.name}")
+        self._node = client.service(ReceiverService, "rx")
+        self._attach(client, self._node)
+
+    def _capture(self, samples: int) -> Capture:
+        return self._node.capture(samples)
+
+
+class RemotePanel(Panel):
+    def __init__(self, client: NodeClient) -> None:
+        self._node = client.service(PanelService, "ris")
+        super().__init__(f"panel on {client.name}", self._node.layout())
+        self._wanted: Pattern | None = None
+        client.after_rejoin.append(self._restore)
+
+    def info(self) -> DeviceInfo:
+        return self._node.info()
+
+    def _set_pattern(self, pattern: Pattern) -> None:
+        self._node.set_pattern(pattern)
+        self._wanted = pattern
+
+    def _read_pattern(self) -> Pattern:
+        return self._node.read_pattern()
+
+    def _restore(self) -> None:
+        if self._wanted is not None:
+            self._node.set_pattern(self._wanted)
+
+    def _close(self) -> None:
+        """The rig closes the connection, which several roles may share."""
+
+
+class RemoteClock(Clock):
+    """The rx node's clock, on which captures are stamped."""
+
+    def __init__(self, client: NodeClient) -> None:
+        self._node = client.service(DeviceService, "rx")
+
+    def now_s(self) -> float:
+        return self._node.now_s()
+
+    def sleep(self, duration_s: float) -> None:
+        # In short requests, so that each keeps its deadline and the node stays free to be stopped.
+        while duration_s > 0:
+            self._node.sleep(min(duration_s, LONGEST_SLEEP_S))
+            duration_s -= LONGEST_SLEEP_S
+
+    def begin_point(self, seed: int, start_s: float) -> None:
+        self._node.begin_point(seed, start_s)

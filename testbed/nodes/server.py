@@ -1,0 +1,197 @@
+"""A node: answers one coordinator's requests on the devices of its roles."""
+
+import logging
+import threading
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self, cast
+
+import msgspec
+import zmq
+from zmq.auth.thread import ThreadAuthenticator
+
+from firmware_interface.contract import Clock, Device, Transmitter
+from firmware_interface.errors import InputError, RisTestbedError
+from testbed.nodes import messages
+from testbed.nodes.keys import is_loopback, secure_node
+from testbed.nodes.lease import Lease
+from testbed.nodes.messages import Reply, Request, Role
+from testbed.nodes.service import Service, find_service, request_type
+
+STOP_DEADLINE_S = 10.0
+
+_log = logging.getLogger(__name__)
+_decode_header = messages.decoder(messages.Header).decode
+_decode_request = messages.decoder(Request).decode
+
+
+class Node:
+    """Serves from its own thread until closed. It silences its transmitter, but the caller closes the devices.
+
+    With no `bind`, it is reachable only inside this process, through `context`.
+    """
+
+    def __init__(
+        self, devices: Mapping[Role, Device], clock: Clock, bind: str | None = None, keys: Path | None = None
+    ) -> None:
+        if bind is not None:
+            check_bind(bind, keys)
+        self._devices, self._clock = dict(devices), clock
+        self._services: dict[tuple[Role, str], Service] = {}
+        self._last_reply: tuple[str, int, bytes] | None = None
+        self._stopping = threading.Event()
+        self._authenticator: ThreadAuthenticator | None = None
+        self.context = zmq.Context()
+        self._socket = messages.open_socket(self.context, zmq.ROUTER)
+        self._lease = Lease(self._socket, self._silence)
+        self._own_address = f"inproc://node-{uuid.uuid4().hex}"
+        try:
+            self.address = self._bind(bind, keys)
+        except BaseException:
+            self._close_sockets()
+            raise
+        name = f"{'+'.join(devices)} node"
+        self._threads = [threading.Thread(target=self._serve, name=name, daemon=True)]
+        if bind is not None:
+            self._threads.append(threading.Thread(target=self._lease.watch, args=[self._stopping], daemon=True))
+        for thread in self._threads:
+            thread.start()
+
+    def _bind(self, address: str | None, keys: Path | None) -> str:
+        # Past this size ZeroMQ drops the connection unread; up to it, the sender gets a reply that says why.
+        self._socket.maxmsgsize = 4 * messages.MAX_REQUEST_BYTES
+        self._socket.rcvhwm = 8
+        if keys is not None:
+            admitted = secure_node(self._socket, keys)
+            self._authenticator = ThreadAuthenticator(self.context)
+            self._authenticator.start()
+            self._authenticator.configure_curve(location=str(admitted))
+        self._socket.bind(self._own_address)
+        if address is None:
+            return self._own_address
+        try:
+            self._socket.bind(address)
+        except zmq.ZMQError as error:
+            raise InputError(
+                f"cannot listen on {address}: {zmq.strerror(error.errno)}. Choose another --bind."
+            ) from None
+        return self._socket.getsockopt_string(zmq.LAST_ENDPOINT)
+
+    def close(self) -> None:
+        if self._stopping.is_set():
+            return
+        self._stopping.set()
+        try:
+            self._silence()
+        finally:
+            with self.context.socket(zmq.DEALER) as wake_up:
+                wake_up.connect(self._own_address)
+                wake_up.send(b"")
+                for thread in self._threads:
+                    thread.join(STOP_DEADLINE_S)
+            if not any(thread.is_alive() for thread in self._threads):
+                self._close_sockets()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _close_sockets(self) -> None:
+        if self._authenticator is not None:
+            self._authenticator.stop()
+        self._socket.disable_monitor()
+        self._lease.close()
+        self.context.destroy(linger=0)
+
+    def _silence(self) -> None:
+        if "tx" in self._devices:
+            cast(Transmitter, self._devices["tx"]).stop()
+
+    def _serve(self) -> None:
+        while not self._stopping.is_set():
+            route, *parts = self._socket.recv_multipart(copy=False)
+            if not self._stopping.is_set():
+                messages.send_in_parts(self._socket, self._answer(parts), [route.bytes])
+
+    def _answer(self, parts: list[zmq.Frame]) -> bytes:
+        number = 0
+        try:
+            if (size := sum(map(len, parts))) > messages.MAX_REQUEST_BYTES:
+                raise InputError(f"a request of {size} bytes is over the limit of {messages.MAX_REQUEST_BYTES}")
+            message = b"".join(part.buffer for part in parts)
+            header = _decode_header(message)
+            number = header.number
+            if header.version != messages.VERSION:
+                raise InputError(
+                    f"the request is of protocol version {header.version} and the node speaks {messages.VERSION}: "
+                    "install the same ris-testbed version on both hosts"
+                )
+            connection = None if self.address == self._own_address else cast(int, parts[0].get(zmq.SRCFD))
+            return self._answer_once(_decode_request(message), connection)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            return _error_reply(number, InputError(f"malformed request: {error}"))
+        except Exception as error:
+            return _error_reply(number, error)
+
+    def _answer_once(self, request: Request, connection: int | None) -> bytes:
+        if (request.service, request.method) == (messages.SESSION, "join"):
+            self._lease.acquire(request.coordinator, connection)
+            return _reply(request.number, self._join())
+        self._lease.require(request.coordinator, connection)
+        if self._last_reply is None or self._last_reply[:2] != (request.coordinator, request.number):
+            try:
+                reply = _reply(request.number, self._act(request))
+            except Exception as error:
+                reply = _error_reply(request.number, error)
+            self._last_reply = request.coordinator, request.number, reply
+            if not self._lease.is_held() or self._stopping.is_set():
+                self._silence()  # the request may have started the transmitter after the watch stopped it
+        return self._last_reply[2]
+
+    def _join(self) -> list[Role]:
+        """Give each coordinator the same start: no models, and a silent transmitter at its lowest gain."""
+        self._services.clear()
+        # A node inside the coordinator's process shares its devices with it, and leaves them as they are.
+        if "tx" in self._devices and self.address != self._own_address:
+            tx = cast(Transmitter, self._devices["tx"])
+            tx.stop()
+            tx.set_gain(tx.ranges().gain_db.low)
+        return list(self._devices)
+
+    def _act(self, request: Request) -> Any:
+        if request.service == messages.SESSION and request.method in ("leave", "ping"):
+            return self._lease.release() if request.method == "leave" else None
+        service = find_service(request.service)
+        role = getattr(service, "role", request.role)
+        if role not in self._devices:
+            raise InputError(f"it hosts {', '.join(self._devices)}, not {role}")
+        try:
+            arguments = request_type(service, request.method).arguments.decode(request.arguments)
+        except msgspec.DecodeError as error:
+            raise InputError(f"malformed arguments to {request.method}: {error}") from None
+        if (role, request.service) not in self._services:
+            self._services[role, request.service] = service(self._devices[role], self._clock)
+        return getattr(self._services[role, request.service], request.method)(**msgspec.structs.asdict(arguments))
+
+
+def check_bind(address: str, keys: Path | None) -> None:
+    if not is_loopback(address) and keys is None:
+        raise InputError(
+            f"{address} is not a loopback address such as 127.0.0.1, so anyone on the network could transmit. "
+            "Make keys with `ris-testbed keys FOLDER` and pass --keys FOLDER/node."
+        )
+
+
+def _reply(number: int, result: Any) -> bytes:
+    return messages.encode(Reply(messages.VERSION, number, msgspec.Raw(messages.encode(result))))
+
+
+def _error_reply(number: int, error: Exception) -> bytes:
+    if not isinstance(error, RisTestbedError):
+        _log.error("a request failed", exc_info=error)
+        error = RisTestbedError(f"{type(error).__name__}: {error}")
+    kind = next(name for name, kind in messages.ERRORS.items() if isinstance(error, kind))
+    return messages.encode(Reply(messages.VERSION, number, error=kind, message=str(error)))

@@ -1,0 +1,79 @@
+"""Work that runs next to a device. A service's public methods are its requests, typed by their annotations."""
+
+import importlib
+import inspect
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, ClassVar, cast, get_type_hints
+
+import msgspec
+
+from firmware_interface.contract import Clock, Device, Panel, Receiver, Transmitter
+from firmware_interface.errors import InputError
+from testbed.nodes.messages import Role, decoder
+
+_SERVICES: dict[str, type["Service"]] = {}
+
+
+class Service:
+    """A node makes one instance per coordinator, at its first request, and drops it when the coordinator leaves.
+
+    Arguments and results are msgspec types, dataclasses, bytes and numpy arrays.
+    """
+
+    role: ClassVar[Role]
+
+    def __init__(self, device: Device, clock: Clock) -> None:
+        self.device = device
+        self.clock = clock
+
+    def __init_subclass__(cls) -> None:
+        _SERVICES[service_name(cls)] = cls
+
+    @property
+    def tx(self) -> Transmitter:
+        return cast(Transmitter, self.device)
+
+    @property
+    def rx(self) -> Receiver:
+        return cast(Receiver, self.device)
+
+    @property
+    def panel(self) -> Panel:
+        return cast(Panel, self.device)
+
+
+def service_name(service: type[Service]) -> str:
+    return f"{service.__module__}:{service.__qualname__}"
+
+
+def find_service(name: str) -> type[Service]:
+    """A request can load this package's services, and no other code."""
+    module = name.partition(":")[0]
+    try:
+        if name not in _SERVICES and module.startswith("testbed."):
+            importlib.import_module(module)
+        return _SERVICES[name]
+    except (KeyError, ModuleNotFoundError):
+        raise InputError(
+            f"there is no service {name[:200]!r} here: install the same ris-testbed version on both hosts"
+        ) from None
+
+
+@dataclass(frozen=True)
+class RequestType:
+    signature: inspect.Signature
+    arguments: msgspec.msgpack.Decoder
+    result: msgspec.msgpack.Decoder
+
+
+@cache
+def request_type(service: type[Service], method: str) -> RequestType:
+    function = getattr(service, method, None)
+    if method.startswith("_") or not inspect.isfunction(function):
+        raise InputError(f"{service.__name__} has no request {method[:200]!r}")
+    hints = get_type_hints(function, include_extras=True)
+    parameters = list(inspect.signature(function).parameters.values())[1:]
+    fields: list[Any] = [(parameter.name, hints[parameter.name]) for parameter in parameters]
+    arguments = msgspec.defstruct(method, fields, forbid_unknown_fields=True)
+    return RequestType(inspect.Signature(parameters), decoder(arguments), decoder(hints["return"]))
