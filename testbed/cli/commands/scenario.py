@@ -1,0 +1,102 @@
+"""`ris-testbed scenario ...`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from testbed.cli.common import JsonOption, OutOption, SeedOption, print_result, show_progress
+
+app = typer.Typer(name="scenario", help="Tell propagation scenarios apart, from tables or live.", no_args_is_help=True)
+
+TableArgument = Annotated[Path, typer.Argument(metavar="TABLE", help="A CSV table with a header row.")]
+OutFileOption = Annotated[Path, typer.Option("--out", help="A new CSV file.")]
+
+
+@app.command()
+def generate(
+    out: OutFileOption = Path("scenarios.csv"),
+    links: Annotated[int, typer.Option("--links", "--rows", help="Shared equally among the four scenarios.")] = 2000,
+    frequency_hz: Annotated[float, typer.Option(help="The carrier, 0.5e9 to 6e9.")] = 3.5e9,
+    bandwidth_hz: Annotated[
+        float | None, typer.Option(help="Write the three features that one antenna sees over this band, e.g. 20e6.")
+    ] = None,
+    distance_m: Annotated[tuple[float, float], typer.Option(help="Nearest and furthest, within 35 to 500.")] = (
+        35,
+        500,
+    ),
+    seed: SeedOption = 0,
+    as_json: JsonOption = False,
+) -> None:
+    """Write a labelled table of 3GPP TR 38.901 links: RMa and UMa, LoS and NLoS."""
+    from testbed.scenario.generate import generate_table
+    from testbed.scenario.table_jobs import write_table
+
+    with show_progress() as progress:
+        table = generate_table(links, frequency_hz, seed, bandwidth_hz, distance_m, progress)
+        write_table(out, table)
+    print_result({"file": out, "rows": links, "columns": list(table)}, f"Wrote {links} links to {out}", as_json)
+
+
+@app.command()
+def features(
+    table: TableArgument,
+    out: OutFileOption,
+    sample_period_ns: Annotated[float, typer.Option(help="The time between two taps of a response.")],
+    as_json: JsonOption = False,
+) -> None:
+    """Compute delay spread, loss and K-factor from impulse responses in columns i0, i1, ... and q0, q1, ..."""
+    from testbed.scenario.table_jobs import describe_blanks, extract_features
+
+    summary = extract_features(table, out, sample_period_ns)
+    print_result(summary, f"Wrote {summary['rows']} rows to {out}{describe_blanks(summary)}", as_json)
+
+
+@app.command()
+def train(
+    table: TableArgument,
+    out: OutOption = None,
+    label: Annotated[str | None, typer.Option(help="The column of class names. [default: label]")] = None,
+    group: Annotated[
+        str | None,
+        typer.Option(help="A column whose values are held out whole, or none. [default: group, site or link]"),
+    ] = None,
+    features: Annotated[
+        str | None, typer.Option(help="Columns to learn from, with commas between. [default: found and listed]")
+    ] = None,
+    seed: SeedOption = 0,
+    as_json: JsonOption = False,
+) -> None:
+    """Train a classifier on a labelled table of features or impulse responses."""
+    from testbed.scenario.columns import parse_names
+    from testbed.scenario.table_jobs import describe_training, train_from_table
+
+    names = None if features is None else parse_names(features)
+    with show_progress() as progress:
+        summary = train_from_table(table, out, label, group, names, seed, progress)
+    print_result(summary, "\n".join([*describe_training(summary), f"Model and report: {summary['folder']}"]), as_json)
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A folder made by `scenario train`.")],
+    table: TableArgument,
+    out: OutFileOption = Path("predictions.csv"),
+    fuse: Annotated[str | None, typer.Option(help="Give rows with the same value in this column one answer.")] = None,
+    independent: Annotated[
+        bool, typer.Option("--independent", help="The fused rows are separate places, not repeats at one.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Classify each row of a table. The answers are in the column `predicted`."""
+    from testbed.scenario.classifier import load_classifier
+    from testbed.scenario.table_jobs import describe_blanks, predict_table
+
+    summary = predict_table(load_classifier(model), table, out, fuse, independent)
+    lines = [
+        f"Wrote {summary['rows']} rows to {out}{describe_blanks(summary)}",
+        ", ".join(f"{name} {count}" for name, count in summary["predicted"].items()),
+    ]
+    if summary["scored_rows"]:
+        lines.append(f"Accuracy {summary['accuracy']:.1%} on the {summary['scored_rows']} rows labelled with a class")
+    print_result(summary, "\n".join(lines), as_json)

@@ -1,0 +1,1 @@
+"""Tells propagation scenarios apart, from tables of features or live from the link."""
