@@ -19,6 +19,8 @@ Channels = NDArray[np.complex64]
 """Gain from the transmitter through each element to the receiver, (scenes, elements), in `pattern.ravel()` order."""
 
 MAX_CODEBOOK_STATES = 1 << 26
+FIT_TOLERANCE = 0.002
+"""Of carrier and pitch. It is 11 MHz at 5.53 GHz, which turns a beam by about 0.1°."""
 BENCH_REACH = (0.45, 0.15)
 BENCH_REACH_BEAMWIDTHS = (2.5, 1.0)
 PAPER_ELEMENTS = 32
@@ -47,6 +49,22 @@ class Codebook:
     def digest(self) -> str:
         """SHA-256 of the patterns, in order."""
         return hashlib.sha256(f"{self.patterns.shape}".encode() + np.packbits(self.patterns).tobytes()).hexdigest()
+
+    def check_fits(self, layout: PanelLayout, frequency_hz: float, what: str) -> None:
+        """Refuse another panel or carrier. `what` names the codebook, or the thing that holds it."""
+        own = self.layout
+        # The pitch along an axis with a single element means nothing.
+        pitch_errors = (
+            abs(layout.pitch_x_m / own.pitch_x_m - 1) * (layout.columns > 1),
+            abs(layout.pitch_y_m / own.pitch_y_m - 1) * (layout.rows > 1),
+        )
+        if layout.shape != own.shape or max(pitch_errors) > FIT_TOLERANCE:
+            raise InputError(f"{what} was made for another panel, {own}, not {layout}: make one for this panel")
+        if not abs(frequency_hz / self.frequency_hz - 1) <= FIT_TOLERANCE:
+            raise InputError(
+                f"{what} was made for another carrier, {self.frequency_hz / 1e6:g} MHz, "
+                f"not {frequency_hz / 1e6:g} MHz: make one for this carrier"
+            )
 
 
 def check_patterns(patterns: ArrayLike, layout: PanelLayout, what: str) -> Pattern:
