@@ -8,7 +8,7 @@ import scipy.fft
 from numpy.typing import NDArray
 
 from firmware_interface.contract import Receiver
-from firmware_interface.errors import InputError, MeasurementError
+from firmware_interface.errors import DeviceError, InputError, MeasurementError
 from firmware_interface.samples import IQ, Capture
 
 TONE_AMPLITUDE = 0.5
@@ -17,8 +17,9 @@ TONE_CYCLES_PER_SAMPLE = 1 / 8
 MIN_SAMPLES = 256
 LOBE_BINS = 2
 """Half the width of the Hann window's main lobe."""
-DETECTION_RATIO = 20.0
-"""Noise alone passes this in about one capture of 4,096 samples in ten million."""
+DETECTION_RATIO = 10.0
+"""The strongest peak of noise alone stays near half of this."""
+CAPTURE_ATTEMPTS = 3
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class ToneReading:
 
     @property
     def detected(self) -> bool:
-        return self.power > DETECTION_RATIO / 2 * self.noise_power
+        return self.power > DETECTION_RATIO * self.noise_power
 
 
 def tone(samples: int = 4096) -> IQ:
@@ -69,12 +70,20 @@ def read_tone(capture: Capture, near_hz: float | None = None) -> ToneReading:
         expected = round(near_hz / sample_rate_hz * samples)
         nearby = expected + np.arange(-4 * LOBE_BINS, 4 * LOBE_BINS + 1)
         peak = int(nearby[np.argmax(spectrum[nearby % samples])])
-        if spectrum[(peak + lobe) % samples].sum() < DETECTION_RATIO / 2 * noise_power:
+        if spectrum[(peak + lobe) % samples].sum() < DETECTION_RATIO * noise_power:
             peak = expected
     powers = spectrum[(peak + lobe) % samples].astype(float)
     centre = peak + (powers @ lobe / powers.sum() if powers.any() else 0.0)
     frequency_hz = ((centre / samples + 0.5) % 1 - 0.5) * sample_rate_hz
     return ToneReading(float(powers.sum()), float(noise_power), float(frequency_hz), capture.clipped)
+
+
+def gapless_capture(rx: Receiver, samples: int) -> Capture:
+    """Capture again when samples were dropped: that is the host's failure, and says nothing of the link."""
+    for _ in range(CAPTURE_ATTEMPTS):
+        if not (capture := rx.capture(samples)).overflowed:
+            return capture
+    raise DeviceError(f"{rx.name} keeps losing samples: lower sample_rate_hz, or free the host and its USB")
 
 
 def peak_dbfs(capture: Capture) -> float:

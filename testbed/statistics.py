@@ -21,10 +21,29 @@ class ErrorCount:
     @property
     def interval(self) -> tuple[float, float]:
         """Exact (Clopper-Pearson) 95% interval of the rate, for independent trials."""
-        tail, correct = (1 - CONFIDENCE) / 2, self.trials - self.errors
-        low = betaincinv(self.errors, correct + 1, tail) if self.errors else 0.0
-        high = betaincinv(self.errors + 1, correct, 1 - tail) if correct else 1.0
-        return float(low), float(high)
+        return rate_interval(self.errors, self.trials)
+
+
+def rate_interval(errors: float, trials: float) -> tuple[float, float]:
+    """Clopper-Pearson 95% interval. The counts may be fractional, as effective counts are."""
+    tail, correct = (1 - CONFIDENCE) / 2, trials - errors
+    low = betaincinv(errors, correct + 1, tail) if errors else 0.0
+    high = betaincinv(errors + 1, correct, 1 - tail) if correct else 1.0
+    return float(low), float(high)
+
+
+def clustering(errors: int, squared_errors: int, frames: int, trials: int) -> float:
+    """By what factor errors that bunch within frames inflate the variance of a count; at least 1.
+
+    `squared_errors` sums the squares of the frames' error counts. Dividing both errors and trials by the result gives
+    the effective counts of Korn and Graubard's interval: a lost frame then weighs as one event, not thousands.
+    """
+    if errors == 0:
+        return 1.0
+    if errors == trials or frames < 2:
+        return trials / frames
+    variance = (squared_errors - errors**2 / frames) * frames / (frames - 1)
+    return min(max(1.0, variance / (errors * (1 - errors / trials))), trials / frames)
 
 
 def qam_symbol_error_rate(esn0_db: ArrayLike, bits: int) -> NDArray[np.float64]:

@@ -5,8 +5,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calibration.power import ToneReading, fit_gain, read_tone, tone
-from firmware_interface.errors import DeviceError, MeasurementError
+from calibration.power import ToneReading, fit_gain, gapless_capture, read_tone, tone
+from firmware_interface.errors import MeasurementError
 from testbed.nodes.service import Service
 from testbed.rig import Rig
 
@@ -15,18 +15,13 @@ HEADROOM_DB = 20.0
 CLIPPED_HEADROOM_DB = 10.0
 FINDING_PATTERNS = 4
 FINDING_SAMPLES = 16384
-CAPTURE_ATTEMPTS = 3
 
 
 class ToneReceiver(Service):
     role = "rx"
 
     def read(self, samples: int, near_hz: float | None) -> ToneReading:
-        for _ in range(CAPTURE_ATTEMPTS):
-            capture = self.rx.capture(samples)
-            if not capture.overflowed:
-                return read_tone(capture, near_hz)
-        raise DeviceError(f"{self.rx.name} keeps losing samples: lower sample_rate_hz, or free the host and its USB")
+        return read_tone(gapless_capture(self.rx, samples), near_hz)
 
     def fit_gain(self, headroom_db: float) -> float:
         return fit_gain(self.rx, headroom_db)

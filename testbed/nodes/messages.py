@@ -97,7 +97,7 @@ def send_in_parts(socket: zmq.Socket, message: bytes, route: Sequence[bytes] = (
 
 
 def open_socket(context: zmq.Context, kind: int) -> zmq.Socket:
-    """A socket that notices a vanished peer. ZeroMQ beats in its own thread, so a busy process still counts as alive."""
+    """A socket that notices a vanished peer. ZeroMQ beats in its own thread, so a busy process stays alive."""
     socket = context.socket(kind)
     socket.linger = 0
     socket.heartbeat_ivl = HEARTBEAT_INTERVAL_MS

@@ -38,6 +38,7 @@ class Node:
         if bind is not None:
             check_bind(bind, keys)
         self._devices, self._clock = dict(devices), clock
+        self.roles = list(devices)
         self._services: dict[tuple[Role, str], Service] = {}
         self._last_reply: tuple[str, int, bytes] | None = None
         self._stopping = threading.Event()
@@ -159,7 +160,7 @@ class Node:
             tx = cast(Transmitter, self._devices["tx"])
             tx.stop()
             tx.set_gain(tx.ranges().gain_db.low)
-        return list(self._devices)
+        return self.roles
 
     def _act(self, request: Request) -> Any:
         if request.service == messages.SESSION and request.method in ("leave", "ping"):

@@ -1,0 +1,4 @@
+from .frame_link import FrameLink as FrameLink
+from .power_meter import PowerMeter as PowerMeter
+from .trains import Tally as Tally
+from .trains import Train as Train

@@ -1,0 +1,94 @@
+"""Error rates of a scheme or model across a rig."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from msgspec.structs import replace
+
+from firmware_interface.errors import MeasurementError
+from testbed.link.frame_services import FrameReceiver, FrameSender, Reception
+from testbed.link.trains import Tally, Train
+from testbed.models import LinkModel
+from testbed.modem import Modem
+from testbed.rig import Rig
+
+HEADROOM_DB = 6.0
+SHORT_TRAIN_FRAMES = 4
+TRUSTED_ESN0_DB = (8.0, 20.0)
+"""Where every frame is found and noise still outweighs the radios' distortion, so Es/N0 follows the gain."""
+LEVELLING_STEPS = 8
+BLIND_STEP_DB = 15.0
+
+
+class FrameLink:
+    """Deploys a model on the tx and rx nodes. The transmitter stops when the `with` block ends.
+
+    Gains, tuning and the panel are the caller's, set through the rig.
+    """
+
+    def __init__(self, rig: Rig, scheme: str | Path | LinkModel, payload_bytes: int = 1024, seed: int = 0) -> None:
+        self._rig, self._payload_bytes = rig, payload_bytes
+        self._rng = np.random.default_rng(seed)
+        self.modem = Modem(scheme, sample_rate_hz=rig.rx.settings().sample_rate_hz)
+        self._digest = self.modem.model.digest
+        self._sender, self._receiver = rig.service(FrameSender), rig.service(FrameReceiver)
+        for node in (self._sender, self._receiver):
+            if not node.holds(self._digest):
+                node.load(self.modem.model.to_bytes())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._rig.tx.stop()
+
+    def count(self, min_errors: int = 100, max_symbols: int = 1_000_000) -> Tally:
+        """Send frames until `min_errors` independent symbol errors are in, or `max_symbols` are sent."""
+        return sum((reception.tally for _, reception in self.receptions(min_errors, max_symbols)), Tally())
+
+    def receptions(
+        self, min_errors: int, max_symbols: int, with_captures: bool = False
+    ) -> Iterator[tuple[Train, Reception]]:
+        """`count`, a train at a time."""
+        frames_left = math.ceil(max_symbols / len(self.modem.messages(bytes(self._payload_bytes), 0)))
+        total = Tally()
+        while frames_left and total.independent_errors < min_errors:
+            train = self._send(frames_left)
+            reception = self._receiver.receive(self._digest, train, with_captures)
+            total, frames_left = total + reception.tally, frames_left - train.frames
+            yield train, reception
+
+    def avoid_clipping(self) -> float:
+        """Lower the receiver's gain if the signal needs it. Returns the gain in dB."""
+        self._send(1)
+        return self._receiver.fit_gain(HEADROOM_DB)
+
+    def aim_at(self, esn0_db: float) -> float:
+        """Set the transmit gain that gives `esn0_db`, or the nearest that the rig allows. Returns the gain in dB."""
+        tx, rx = self._rig.tx, self._rig.rx
+        gains_db = replace(tx.ranges().gain_db, high=tx.highest_gain_db())
+        gain_db, rx_gain_db = tx.settings().gain_db, rx.settings().gain_db
+        trusted_db = np.clip(esn0_db, *TRUSTED_ESN0_DB)
+        for _ in range(LEVELLING_STEPS):
+            self.avoid_clipping()
+            measured_db = self._receiver.receive(self._digest, self._send(SHORT_TRAIN_FRAMES), False).tally.esn0_db
+            rx.set_gain(rx_gain_db)
+            next_db = gains_db.nearest(gain_db + (BLIND_STEP_DB if np.isnan(measured_db) else trusted_db - measured_db))
+            if not np.isnan(measured_db) and abs(next_db - gain_db) < 2:
+                return tx.set_gain(gains_db.nearest(gain_db + esn0_db - measured_db))
+            if next_db == gain_db:
+                break
+            gain_db = tx.set_gain(next_db)
+        raise MeasurementError(
+            f"no steady Es/N0 up to tx gain {gain_db:g} dB: check the antennas and the pattern, or raise "
+            "max_tx_gain_db. `ris-testbed doctor` tests each part."
+        )
+
+    def _send(self, most_frames: int) -> Train:
+        train = Train.longest(self.modem, int(self._rng.integers(2**63)), self._payload_bytes)
+        train = replace(train, frames=min(train.frames, most_frames))
+        self._sender.send(self._digest, train)
+        return train

@@ -1,0 +1,31 @@
+"""Puts some of a rig's devices behind a node, for a coordinator in another process or on another host."""
+
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from firmware_interface.errors import InputError
+from testbed.nodes.messages import ROLES
+from testbed.nodes.server import Node, check_bind
+from testbed.rig.backends import open_devices
+from testbed.rig.settings import RigSettings, load_rig
+from testbed.rig.shutdown import closed_at_exit, uninterrupted
+
+
+@contextmanager
+def host_roles(
+    rig: str | Path | RigSettings, roles: Collection[str], bind: str, keys: Path | None = None
+) -> Iterator[Node]:
+    """Serve the devices of `roles` on `bind` while the `with` block lasts."""
+    hosted = [role for role in ROLES if role in roles]
+    if not hosted or set(roles) - set(ROLES):
+        raise InputError(f"--roles {','.join(roles)} is not valid: give one or more of {', '.join(ROLES)}")
+    check_bind(bind, keys)
+    stack = ExitStack()
+    try:
+        stack.enter_context(closed_at_exit(stack.close))
+        opened = open_devices(load_rig(rig), stack, hosted)
+        yield stack.enter_context(Node({role: opened.devices[role] for role in hosted}, opened.clock, bind, keys))
+    finally:
+        with uninterrupted():
+            stack.close()

@@ -1,0 +1,60 @@
+import ctypes.util
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+# Tests already run one per core.
+for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+    os.environ.setdefault(variable, "1")
+
+COMMAND = [sys.executable, "-m", "testbed"]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--rig", metavar="FILE", help="run the contract suite, and nothing else, on this rig")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--rig"):
+        items[:] = [item for item in items if item.path.parent.name == "contract"]
+
+
+@pytest.fixture(scope="session")
+def libiio():
+    if not ctypes.util.find_library("iio"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("libiio is not installed: see docs/bench.md")
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Runs `ris-testbed` in an empty folder, and checks its exit status."""
+
+    def run(*arguments, status=0):
+        done = subprocess.run([*COMMAND, *map(str, arguments)], cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == status, done.stderr
+        assert "Traceback" not in done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Starts `ris-testbed` in the background. With `ready`, waits for its JSON line and keeps that as `.ready`."""
+    processes = []
+
+    def run(*arguments, ready=True):
+        process = subprocess.Popen([*COMMAND, *map(str, arguments)], cwd=tmp_path, stdout=subprocess.PIPE, text=True)
+        processes.append(process)
+        if ready:
+            process.ready = json.loads(process.stdout.readline())
+        return process
+
+    yield run
+    for process in processes:
+        process.kill()
+        process.wait()
+        process.stdout.close()
