@@ -1,0 +1,188 @@
+"""The device contract on simulated air, with a virtual clock that each call advances as the real device would."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from numbers import Integral
+from typing import Any
+
+from firmware_interface import pluto_ranges
+from firmware_interface.contract import Clock, Devices, Panel, Radio, Receiver, Transmitter
+from firmware_interface.errors import InputError
+from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern
+from firmware_interface.samples import IQ, Capture
+from firmware_interface.settings import DeviceInfo, RadioRanges, RadioSettings, TransmitLimits
+from sim.air import Air
+from sim.radios import RadioState
+from sim.settings import SimSettings
+from sim.streams import random_stream
+
+USB_SAMPLES_PER_S = 5.3e6
+REQUEST_S = 1e-3  # one round trip to a radio; a capture starts between one and two of these after it is asked for
+RETUNE_S = 5e-3
+
+
+class VirtualClock(Clock):
+    """Starts at zero, and moves only when a device works or someone sleeps."""
+
+    def __init__(self, air: Air) -> None:
+        self.air = air
+        self._restart(0.0)
+
+    def now_s(self) -> float:
+        return self._now_s
+
+    def sleep(self, duration_s: float) -> None:
+        if not 0 <= duration_s < math.inf:
+            raise InputError(f"cannot sleep for {duration_s} s: give a finite time from 0")
+        with self.air.lock:
+            self._now_s += duration_s
+            self.air.forget_before(self._now_s)
+
+    def begin_point(self, seed: int, start_s: float) -> None:
+        if not (isinstance(seed, Integral) and seed >= 0 and 0 <= start_s < math.inf):
+            raise InputError(
+                f"a point needs a whole seed from 0 and a finite start_s from 0, not {seed!r} and {start_s}"
+            )
+        with self.air.lock:
+            self.air.begin_point(int(seed), float(start_s))
+            self._restart(float(start_s))
+
+    def _restart(self, start_s: float) -> None:
+        self._now_s = start_s
+        self.latency_rng = random_stream("latency", *self.air.point)
+
+    @contextmanager
+    def after(self, duration_s: float) -> Iterator[float]:
+        """Let `duration_s` pass, and hold the clock against other threads at the time then reached."""
+        with self.air.lock:
+            self.sleep(duration_s)
+            yield self._now_s
+
+
+class _SimulatedRadio(Radio):
+    _clock: VirtualClock
+
+    @abstractmethod
+    def _state(self) -> RadioState: ...
+
+    @abstractmethod
+    def _change(self, duration_s: float, **changes: Any) -> None: ...
+
+    def settings(self) -> RadioSettings:
+        state = self._state()
+        return RadioSettings(state.frequency_hz, state.sample_rate_hz, state.gain_db)
+
+    def _set_gain(self, gain_db: float) -> None:
+        self._change(REQUEST_S, gain_db=gain_db)
+
+    def _set_frequency(self, frequency_hz: float) -> None:
+        self._change(RETUNE_S, frequency_hz=frequency_hz)
+
+    def _set_sample_rate(self, sample_rate_hz: float) -> None:
+        self._change(RETUNE_S, sample_rate_hz=sample_rate_hz)
+
+    def _close(self) -> None:
+        """There is nothing to release."""
+
+
+class SimulatedTransmitter(_SimulatedRadio, Transmitter):
+    def __init__(self, clock: VirtualClock, limits: TransmitLimits) -> None:
+        super().__init__("tx (simulated)", limits)
+        self._clock = clock
+
+    def info(self) -> DeviceInfo:
+        return DeviceInfo("ADALM-Pluto", f"sim-tx-{self._clock.air.settings.seed}", "simulated")
+
+    def ranges(self) -> RadioRanges:
+        return RadioRanges(pluto_ranges.TX_FREQUENCY_HZ, pluto_ranges.SAMPLE_RATE_HZ, pluto_ranges.TX_GAIN_DB)
+
+    def _state(self) -> RadioState:
+        return self._clock.air.tx
+
+    def _change(self, duration_s: float, **changes: Any) -> None:
+        with self._clock.after(duration_s) as now_s:
+            self._clock.air.set_tx(now_s, **changes)
+
+    def _transmit(self, iq: IQ) -> None:
+        self._play(iq, REQUEST_S + iq.size / USB_SAMPLES_PER_S)
+
+    def _stop(self) -> None:
+        self._play(None, REQUEST_S)
+
+    def _play(self, iq: IQ | None, duration_s: float) -> None:
+        with self._clock.after(duration_s) as now_s:
+            self._clock.air.set_waveform(now_s, iq)
+            self._clock.air.set_tx(now_s, lo_on=iq is not None)
+
+
+class SimulatedReceiver(_SimulatedRadio, Receiver):
+    def __init__(self, clock: VirtualClock) -> None:
+        super().__init__("rx (simulated)")
+        self._clock = clock
+
+    def info(self) -> DeviceInfo:
+        return DeviceInfo("ADALM-Pluto", f"sim-rx-{self._clock.air.settings.seed}", "simulated")
+
+    def ranges(self) -> RadioRanges:
+        gains_db = pluto_ranges.rx_gain_db(self._state().frequency_hz)
+        return RadioRanges(pluto_ranges.RX_FREQUENCY_HZ, pluto_ranges.SAMPLE_RATE_HZ, gains_db)
+
+    def _state(self) -> RadioState:
+        return self._clock.air.rx
+
+    def _change(self, duration_s: float, **changes: Any) -> None:
+        with self._clock.after(duration_s) as now_s:
+            self._clock.air.set_rx(now_s, **changes)
+
+    def _set_frequency(self, frequency_hz: float) -> None:
+        gain_db = pluto_ranges.rx_gain_db(frequency_hz).nearest(self._state().gain_db)
+        self._change(RETUNE_S, frequency_hz=frequency_hz, gain_db=gain_db)
+
+    def _capture(self, samples: int) -> Capture:
+        with self._clock.air.lock:
+            self._clock.sleep(REQUEST_S * (1 + self._clock.latency_rng.random()))
+            settings, start_s = self.settings(), self._clock.now_s()
+            iq, clipped = self._clock.air.render(start_s, samples)
+            self._clock.sleep(samples / min(settings.sample_rate_hz, USB_SAMPLES_PER_S))
+        return Capture(iq, clipped, overflowed=False, settings=settings, time_s=start_s)
+
+
+class SimulatedPanel(Panel):
+    def __init__(self, clock: VirtualClock) -> None:
+        super().__init__("panel (simulated)", clock.air.scene.layout)
+        self._clock = clock
+
+    def info(self) -> DeviceInfo:
+        settings = self._clock.air.settings
+        return DeviceInfo(settings.panel.reflection, f"sim-panel-{settings.seed}", "simulated")
+
+    def _set_pattern(self, pattern: Pattern) -> None:
+        air = self._clock.air
+        with self._clock.after(air.settings.panel.update_s) as now_s:
+            air.set_pattern(now_s, pattern)
+            self._clock.sleep(air.settings.panel.settling_s)
+
+    def _read_pattern(self) -> Pattern:
+        with self._clock.after(self._clock.air.settings.panel.update_s):
+            return self._clock.air.pattern.copy()
+
+    def _close(self) -> None:
+        """There is nothing to release."""
+
+
+def open_devices(
+    settings: SimSettings,
+    layout: PanelLayout,
+    bench: BenchGeometry | None,
+    limits: TransmitLimits,
+    frequency_hz: float,
+    sample_rate_hz: float,
+) -> Devices:
+    """A silent transmitter, a receiver and a panel that share one air and one clock."""
+    frequency_hz = pluto_ranges.RX_FREQUENCY_HZ.check(frequency_hz, "frequency_hz")
+    sample_rate_hz = pluto_ranges.SAMPLE_RATE_HZ.check(sample_rate_hz, "sample_rate_hz")
+    limits.check_band(frequency_hz, sample_rate_hz)
+    clock = VirtualClock(Air(settings, layout, bench, frequency_hz, sample_rate_hz))
+    return Devices(SimulatedTransmitter(clock, limits), SimulatedReceiver(clock), SimulatedPanel(clock), clock)

@@ -1,0 +1,126 @@
+"""The radios' levels and fixed faults. Amplitudes are in root milliwatts, or relative to a converter's full scale."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from firmware_interface.samples import IQ
+from sim.resampling import design_filter
+from sim.settings import SimRadio, SimReceiver, SimTransmitter
+from sim.streams import random_stream
+
+CRYSTAL_HZ = 40e6
+CODES = 2048  # of a 12-bit converter, on each side of zero
+THERMAL_NOISE_MW_PER_HZ = 1.380649e-23 * 290 * 1e3
+NEGLIGIBLE_COMPRESSION = 1e-5  # of the amplitude: distortion 100 dB down
+GAIN_STEPS_DB = np.arange(-90, 80, 0.25)
+
+
+@dataclass(frozen=True)
+class RadioState:
+    """What a radio has been told."""
+
+    frequency_hz: float
+    sample_rate_hz: float
+    gain_db: float
+    lo_on: bool = True
+    xo_correction_hz: float = CRYSTAL_HZ
+    """The frequency that the radio believes its crystal has."""
+
+
+class Frontend:
+    """What the two directions have in common."""
+
+    def __init__(self, settings: SimRadio, name: str, seed: int) -> None:
+        self._radio = settings
+        draws = random_stream(f"{name} gain steps", seed).standard_normal(GAIN_STEPS_DB.size)
+        self._gain_errors_db = settings.gain_step_error_db * draws
+        if settings.gain_errors_db:
+            self._gain_errors_db += np.interp(GAIN_STEPS_DB, *zip(*sorted(settings.gain_errors_db), strict=True))
+        scale, skew = 10 ** (settings.iq_gain_db / 40), math.radians(settings.iq_phase_deg) / 2
+        self.iq_matrix = np.array(
+            [[scale * math.cos(skew), scale * math.sin(skew)], [math.sin(skew) / scale, math.cos(skew) / scale]]
+        )
+
+    def true_gain_db(self, gain_db: float) -> float:
+        """The gain that a setting really gives, before drift."""
+        return gain_db + float(np.interp(gain_db, GAIN_STEPS_DB, self._gain_errors_db))
+
+    def gain_drift_db(self, time_s: float) -> float:
+        return self._radio.gain_drift_db * math.sin(2 * math.pi * time_s / self._radio.gain_drift_period_s)
+
+    def clock_ratio(self, state: RadioState, time_s: float) -> float:
+        """True over intended frequency, for the LO and the sample clock alike."""
+        error_ppm = self._radio.clock_ppm + self._radio.drift_ppm_per_hour * time_s / 3600
+        return (1 + 1e-6 * error_ppm) * CRYSTAL_HZ / state.xo_correction_hz
+
+    def iq_terms(self) -> tuple[complex, complex]:
+        """The IQ imbalance as (a, b) in `a * x + b * conj(x)`."""
+        (ii, iq), (qi, qq) = self.iq_matrix
+        return complex(ii + qq, qi - iq) / 2, complex(ii - qq, qi + iq) / 2
+
+
+class TransmitFrontend(Frontend):
+    def __init__(self, settings: SimTransmitter, seed: int) -> None:
+        super().__init__(settings, "tx", seed)
+        self.settings = settings
+
+    def amplitude(self, gain_db: float, time_s: float) -> float:
+        """At the antenna's port, for a full-scale tone that is not compressed."""
+        level_dbm = self.settings.full_scale_dbm + self.true_gain_db(gain_db) + self.settings.external_gain_db
+        return 10 ** ((level_dbm + self.gain_drift_db(time_s)) / 20)
+
+    def modulate(self, waveform: IQ) -> IQ:
+        """The waveform after the converter and the mixer, relative to full scale."""
+        if self.settings.quantize:
+            codes = np.clip(np.rint(waveform.view(np.float32) * CODES), -CODES, CODES - 1)
+            waveform = (codes / CODES).view(np.complex64)
+        wanted, image = self.iq_terms()
+        return wanted * waveform + image * waveform.conj() + complex(*self.settings.lo_leakage)
+
+    def compress(self, waveform: IQ, gain_db: float) -> IQ:
+        """One period through Rapp's amplifier, still relative to the linear full scale.
+
+        The amplifier acts between the samples too, so the distortion is found at twice the rate and then limited to
+        the band. At the sample rate alone, the spectrum's regrowth would fold back onto the signal.
+        """
+        drive_db = self.settings.full_scale_dbm + self.true_gain_db(gain_db) - self.settings.saturation_dbm
+        drive = 10 ** (drive_db / 10)
+        peak = np.abs(waveform).max(keepdims=True)
+        if abs(self._gain_change(peak, drive)[0]) < NEGLIGIBLE_COMPRESSION:
+            return waveform
+        interpolator = design_filter(np.zeros(1), np.ones(1, complex), (-0.5, 0.5))
+        between, from_between = np.empty_like(waveform), np.empty_like(waveform)
+        interpolator.read(waveform, 0.5, 1.0, between)
+        interpolator.read(between * self._gain_change(np.abs(between), drive), -0.5, 1.0, from_between)
+        return waveform + (waveform * self._gain_change(np.abs(waveform), drive) + from_between) / 2
+
+    def _gain_change(self, magnitude: NDArray[np.float32], drive: float) -> NDArray[np.float32]:
+        """Rapp's amplitude gain less one, in logarithms because a sharp knee overflows the plain form."""
+        order = 2 * self.settings.smoothness
+        excess = order * (np.log(np.maximum(magnitude, 1e-20)) + math.log(drive) / 2)
+        return np.exp(-(np.maximum(excess, 0) + np.log(1 + np.exp(-np.minimum(np.abs(excess), 40)))) / order) - 1
+
+
+class ReceiveFrontend(Frontend):
+    def __init__(self, settings: SimReceiver, seed: int) -> None:
+        super().__init__(settings, "rx", seed)
+        self.settings = settings
+
+    def amplitude(self, gain_db: float, time_s: float) -> float:
+        """The converter's reading for one root milliwatt at the antenna's port."""
+        gain_db = self.true_gain_db(gain_db) + self.gain_drift_db(time_s) + self.settings.external_gain_db
+        return 10 ** ((gain_db - self.settings.full_scale_dbm) / 20)
+
+    def noise_power(self, state: RadioState, time_s: float) -> float:
+        """At the converter's input, relative to full scale. Its fixed part worsens the noise figure at low gain."""
+        if not self.settings.noise:
+            return 0.0
+        external = 10 ** (self.settings.external_gain_db / 10)
+        # An amplifier raises the antenna's thermal noise. An attenuator replaces what it absorbs with its own.
+        noise_factor = (max(external, 1) + 10 ** (self.settings.noise_figure_db / 10) - 1) / external
+        at_antenna_mw = THERMAL_NOISE_MW_PER_HZ * state.sample_rate_hz * noise_factor
+        converter = 10 ** (self.settings.converter_noise_dbfs / 10)
+        return at_antenna_mw * self.amplitude(state.gain_db, time_s) ** 2 + converter
