@@ -1,0 +1,121 @@
+"""Carrier phase over a whole frame: first from the known symbols, then from soft decisions on the payload."""
+
+import math
+
+import numpy as np
+
+from firmware_interface.samples import IQ
+from testbed.modem.framing import GROUP_PAYLOAD, GROUP_SYMBOLS, PREFIX_SYMBOLS
+from testbed.modem.kernels import TINY, TURN, Reals, Singles, angle_turns, inner, kernel, phasor, power
+from testbed.modem.smoothing import MEASURED, SMOOTHED, TIME, TRACK_ROWS, VARIANCE, filter_angle, smooth_angle
+
+PHASE_BLOCK = 8  # symbols that share one phase measurement
+RATE_VARIANCE = 2e-4**2  # of the offset that the preamble leaves, in turns a symbol
+RATE_WANDER = 1e-17
+MIN_NOISE = 1e-7
+# Turns² a symbol. At 2 Msymbol/s the search covers linewidths from 0.1 Hz to 2 kHz.
+_LEAST_WANDER = 1e-8
+_WANDER_FACTOR = 4.0
+_WANDER_STEPS = 8
+
+
+@kernel
+def follow_pilots(filtered: IQ, cover: IQ) -> tuple[Singles, float]:
+    """Each symbol's phase from preamble, header and pilots alone, and the phase wander that explains them best."""
+    blocks = PREFIX_SYMBOLS // PHASE_BLOCK
+    track = np.empty((TRACK_ROWS, blocks + (len(cover) - PREFIX_SYMBOLS) // GROUP_SYMBOLS), np.float64)
+    signal = noise = 0.0
+    for knot in range(track.shape[1]):
+        first, count = knot * PHASE_BLOCK, PHASE_BLOCK
+        if knot >= blocks:
+            first, count = PREFIX_SYMBOLS + (knot - blocks) * GROUP_SYMBOLS + GROUP_PAYLOAD, 1
+        total, energy = np.complex64(0), 0.0
+        for index in range(first, first + count):
+            total += filtered[index] * cover[index].conjugate()
+            energy += power(filtered[index])
+        if knot < blocks:
+            signal += power(total) / (PHASE_BLOCK**2 * blocks)
+            noise += (energy - power(total) / PHASE_BLOCK) / (PREFIX_SYMBOLS - blocks)
+        track[TIME, knot], track[MEASURED, knot] = first + (count - 1) / 2, angle_turns(complex(total))
+        track[VARIANCE, knot] = 1 / (math.sqrt(power(total)) + 1e-9)
+    for knot in range(track.shape[1]):
+        track[VARIANCE, knot] *= max(noise, MIN_NOISE) / (2 * TURN**2 * math.sqrt(signal + TINY))
+    wander, least_cost = _LEAST_WANDER, 1e300
+    for step in range(_WANDER_STEPS):
+        tried = _LEAST_WANDER * math.exp(step * math.log(_WANDER_FACTOR))
+        cost = filter_angle(track, tried, RATE_VARIANCE, RATE_WANDER)
+        if cost < least_cost:
+            wander, least_cost = tried, cost
+        elif cost > least_cost + 4:
+            break
+    filter_angle(track, wander, RATE_VARIANCE, RATE_WANDER)
+    smooth_angle(track)
+    phases = np.empty(len(cover), np.float32)
+    interpolate(track, phases)
+    return phases, wander
+
+
+@inner
+def interpolate(track: Reals, phases: Singles) -> None:
+    """Fill `phases` with straight lines through the track's smoothed angles."""
+    first, last = 0, track.shape[1] - 2
+    for knot in range(last + 1):
+        time, angle = track[TIME, knot], track[SMOOTHED, knot]
+        slope = (track[SMOOTHED, knot + 1] - angle) / (track[TIME, knot + 1] - time)
+        stop = len(phases) if knot == last else int(track[TIME, knot + 1]) + 1
+        base = np.float32(angle + slope * (first - time))
+        for index in range(stop - first):
+            phases[np.uint64(first + index)] = base + np.float32(slope) * np.float32(np.int32(index))
+        first = stop
+
+
+@kernel
+def uncover(filtered: IQ, cover: IQ, phases: Singles, values: IQ) -> float:
+    """Fill `values` with the symbols less cover and phase, scaled so that the known ones average 1.
+
+    Returns the noise-to-signal ratio. Only known symbols set gain and noise, so wrong decisions cannot bias either.
+    """
+    for index in range(len(cover)):
+        values[index] = filtered[index] * (cover[index] * phasor(phases[index])).conjugate()
+    total, known = 0j, PREFIX_SYMBOLS + (len(cover) - PREFIX_SYMBOLS) // GROUP_SYMBOLS
+    for index in range(PREFIX_SYMBOLS):
+        total += values[index]
+    for index in range(PREFIX_SYMBOLS + GROUP_PAYLOAD, len(cover), GROUP_SYMBOLS):
+        total += values[index]
+    gain = np.float32(known / max(total.real, 1e-9))
+    for index in range(len(cover)):
+        values[index] *= gain
+    # Fitting the phase absorbs some of the noise across a symbol, but none along it and none from one to the next.
+    along = across = 0.0
+    for index in range(PREFIX_SYMBOLS):
+        along += (values[index].real - 1) ** 2
+    for index in range(PREFIX_SYMBOLS + GROUP_PAYLOAD, len(cover), GROUP_SYMBOLS):
+        along += (values[index].real - 1) ** 2
+    for index in range(PREFIX_SYMBOLS - 1):
+        across += (values[index + 1].imag - values[index].imag) ** 2
+    return max(2 * (along + across / 3) / (known - 1 + (PREFIX_SYMBOLS - 1) * 2 / 3), MIN_NOISE)
+
+
+@kernel
+def follow_decisions(values: IQ, expected: IQ, noise: float, wander: float, phases: Singles) -> float:
+    """Move `phases` so that `values` line up with `expected`. Returns the mean square move, in radians²."""
+    track = np.empty((TRACK_ROWS, len(values) // PHASE_BLOCK), np.float64)
+    for knot in range(track.shape[1]):
+        error = weight = phase = np.float32(0)
+        for member in range(PHASE_BLOCK):
+            index = knot * PHASE_BLOCK + member
+            error += (values[index] * expected[index].conjugate()).imag
+            weight += power(expected[index])
+            phase += phases[index]
+        inverse = 1 / (weight + 1e-6)
+        track[TIME, knot] = knot * PHASE_BLOCK + (PHASE_BLOCK - 1) / 2
+        track[MEASURED, knot] = phase / PHASE_BLOCK + error * inverse / TURN
+        track[VARIANCE, knot] = noise * inverse / (2 * TURN**2)
+    filter_angle(track, wander, RATE_VARIANCE, RATE_WANDER)
+    smooth_angle(track)
+    moved = 0.0
+    for knot in range(track.shape[1]):
+        middle = knot * PHASE_BLOCK + PHASE_BLOCK // 2
+        moved += (track[SMOOTHED, knot] - (phases[middle - 1] + phases[middle]) / 2) ** 2
+    interpolate(track, phases)
+    return moved * TURN**2 / track.shape[1]

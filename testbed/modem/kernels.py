@@ -1,0 +1,52 @@
+"""What the receiver's compiled loops share.
+
+The loops index only with loop counters, into slices taken beforehand, since numba's test for a negative index
+stops vectorisation. They avoid array expressions, which take seconds to compile. Phases are in turns.
+"""
+
+import math
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+Reals = NDArray[np.float64]
+Singles = NDArray[np.float32]
+
+kernel = numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy", no_cfunc_wrapper=True)
+# For loops that only other kernels call: without a Python entry point they compile faster.
+inner = numba.njit(fastmath=True, error_model="numpy", no_cfunc_wrapper=True, no_cpython_wrapper=True)
+
+TURN = 2 * math.pi
+TINY = 1e-30
+
+
+@inner
+def power(value: np.complex64) -> np.float32:
+    return value.real * value.real + value.imag * value.imag
+
+
+@inner
+def angle_turns(value: complex) -> float:
+    return math.atan2(value.imag, value.real) / TURN
+
+
+@inner
+def phasor(turns: np.float32) -> np.complex64:
+    """exp(2πj turns) to 1e-5, by polynomials that vectorise."""
+    half = (turns - np.rint(turns)) * np.float32(math.pi)
+    square = half * half
+    sine = half * (np.float32(0.9999966) + square * (
+        np.float32(-0.16664824) + square * (np.float32(0.00830629) - square * np.float32(0.00018363))))  # fmt: skip
+    cosine = np.float32(0.9999933) + square * (
+        np.float32(-0.4999125) + square * (np.float32(0.0414877) - square * np.float32(0.0012712)))  # fmt: skip
+    return np.complex64(complex(cosine * cosine - sine * sine, np.float32(2) * sine * cosine))
+
+
+@inner
+def correlate(first: NDArray[np.complex64], second: NDArray[np.complex64]) -> np.complex64:
+    """Sum of first * conj(second), over the length of `second`."""
+    total = np.complex64(0)
+    for index in range(len(second)):
+        total += first[index] * second[index].conjugate()
+    return total

@@ -1,0 +1,163 @@
+"""The modem that users see: bytes to a burst, and a capture to frames."""
+
+import math
+from dataclasses import dataclass, field
+from numbers import Integral, Real
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from firmware_interface.errors import InputError
+from firmware_interface.samples import IQ, MAX_WAVEFORM_SAMPLES
+from testbed.models import LinkModel, load_model
+from testbed.modem import framing, pulse
+from testbed.modem.receiver import find_bursts, receive
+
+RMS_LEVEL = 0.25
+MAX_SAMPLES_PER_SYMBOL = 16
+_SILENCE = 1e-30
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """A burst whose header was read. Its payload may be damaged: see `crc_ok`."""
+
+    payload: bytes = field(repr=False)
+    crc_ok: bool
+    snr_db: float
+    """Es/N0 after the equaliser, measured on the known symbols."""
+    cfo_hz: float
+    """How far the received carrier lies above the receiver's tuning."""
+    sequence: int
+    start_sample: int
+    """Where the first sample of `modulate`'s burst fell in the capture. Negative if its leading tail was cut."""
+    messages: NDArray[np.int32] = field(repr=False)
+    """(n,): the model's decisions, to compare with `Modem.messages`."""
+    symbols: IQ = field(repr=False)
+    """(n, uses): what the model decided on, scaled as its points."""
+
+
+class Modem:
+    """Carries bytes between free-running radios on any link model. It keeps no state, so threads may share it."""
+
+    def __init__(
+        self, scheme: str | Path | LinkModel, sample_rate_hz: float = 4e6, samples_per_symbol: int = 2
+    ) -> None:
+        """`scheme` is a name such as "qpsk", a model folder, or a model."""
+        if not (isinstance(sample_rate_hz, Real) and 0 < sample_rate_hz < math.inf):
+            raise InputError(f"sample_rate_hz must be a positive number, such as 4e6, not {sample_rate_hz!r}")
+        self.sample_rate_hz = float(sample_rate_hz)
+        self.samples_per_symbol = _whole("samples_per_symbol", samples_per_symbol, 2, MAX_SAMPLES_PER_SYMBOL)
+        self.model = load_model(scheme)
+        self._points = self.model.points.copy()
+        worst_peak = float(np.abs(self._points.view(np.float32)).max()) * pulse.peak_gain(self.samples_per_symbol)
+        self.rms_level = min(RMS_LEVEL, 1 / worst_peak)
+        """Of every burst: RMS_LEVEL, or less for a model so peaky that some payload would then pass full scale."""
+
+    @property
+    def max_payload_bytes(self) -> int:
+        """What the header can state, or less where the burst would outgrow a transmitter's buffer."""
+        body = MAX_WAVEFORM_SAMPLES // self.samples_per_symbol - pulse.SPAN_SYMBOLS - framing.PREFIX_SYMBOLS
+        messages = body // framing.GROUP_SYMBOLS * framing.GROUP_PAYLOAD // self.model.uses
+        return min(framing.MAX_PAYLOAD_BYTES, messages * self.model.bits // 8 - framing.CRC_BYTES)
+
+    def burst_samples(self, payload_bytes: int) -> int:
+        """The length of the burst that carries this many bytes."""
+        messages = framing.message_count(self._check_length(payload_bytes), self.model.bits)
+        return (framing.frame_symbols(messages * self.model.uses) + pulse.SPAN_SYMBOLS) * self.samples_per_symbol
+
+    def messages(self, payload: bytes, sequence: int = 0) -> NDArray[np.int32]:
+        """(n,): the messages on the air, which are the payload and its CRC, scrambled by `sequence`."""
+        if not isinstance(payload, bytes | bytearray | memoryview):
+            raise InputError(f"the payload must be bytes, not {type(payload).__name__}: use .encode() or .tobytes()")
+        payload = bytes(payload)
+        self._check_length(len(payload))
+        return framing.to_messages(payload, _whole("sequence", sequence, 0, framing.MAX_SEQUENCE), self.model.bits)
+
+    def modulate(self, payload: bytes, sequence: int = 0, perturbation: ArrayLike | None = None) -> IQ:
+        """One burst at `rms_level`, with I and Q within full scale. Bursts may follow each other without a gap.
+
+        `perturbation`, complex (n, uses), is added to the symbols of `messages(payload, sequence)`. A burst that it
+        would push past full scale is scaled down as a whole.
+        """
+        symbols = self.model.encode(self.messages(payload, sequence))
+        if perturbation is not None:
+            symbols = symbols + _check_perturbation(perturbation, symbols.shape)
+        values = framing.frame_values(symbols.ravel())
+        words = framing.header_words(int(sequence), len(bytes(payload)), self.model.bits, self.model.uses)
+        burst = pulse.shape(values * framing.frame_cover(len(values), words), self.samples_per_symbol)
+        burst /= np.float32(max(1 / self.rms_level, _peak(burst) * (1 + 1e-6)))
+        return burst
+
+    def demodulate(self, iq: ArrayLike) -> list[Frame]:
+        """Every whole burst in `iq`, complex (samples,) on any scale, that was sent with a model of this size."""
+        samples, peak = _check_capture(iq)
+        if peak < _SILENCE:
+            return []
+        bits, uses, sps = self.model.bits, self.model.uses, self.samples_per_symbol
+        frames = []
+        for lock in find_bursts(samples, peak, sps):
+            if not (header := framing.parse_header(lock.words, bits, uses)):
+                continue
+            sequence, payload_bytes = header
+            if not (reception := receive(samples, lock, framing.message_count(payload_bytes, bits), self._points, sps)):
+                continue
+            messages = self.model.decode(reception.symbols)
+            payload, crc_ok = framing.from_messages(messages, sequence, payload_bytes, bits)
+            frames.append(
+                Frame(
+                    payload=payload,
+                    crc_ok=crc_ok,
+                    snr_db=-10 * math.log10(reception.noise),
+                    cfo_hz=reception.offset * self.sample_rate_hz / sps,
+                    sequence=sequence,
+                    start_sample=lock.start + round((lock.delay - pulse.TAIL_SYMBOLS) * sps),
+                    messages=messages,
+                    symbols=reception.symbols,
+                )
+            )
+        return frames
+
+    def _check_length(self, payload_bytes: int) -> int:
+        return _whole("the payload's length in bytes", payload_bytes, 0, self.max_payload_bytes)
+
+
+def _whole(name: str, value: int, least: int, most: int) -> int:
+    if not (isinstance(value, Integral) and least <= value <= most):
+        raise InputError(f"{name} must be a whole number from {least} to {most}, not {value!r}")
+    return int(value)
+
+
+def _peak(iq: IQ) -> float:
+    """The largest I or Q, or NaN if there is one."""
+    rails = iq.view(np.float32)
+    return float(max(rails.max(), -rails.min()))
+
+
+def _check_perturbation(perturbation: ArrayLike, shape: tuple[int, ...]) -> IQ:
+    values = np.asarray(perturbation)
+    if values.shape != shape or values.dtype.kind not in "fc":
+        raise InputError(
+            f"the perturbation must be complex with a row for each of this payload's messages, shape {shape}, "
+            f"not {values.dtype} of shape {values.shape}"
+        )
+    if not np.abs(values).max() < 100:
+        raise InputError("the perturbation holds NaN or huge values: it is added to symbols of unit power")
+    return values.astype(np.complex64)
+
+
+def _check_capture(iq: ArrayLike) -> tuple[IQ, float]:
+    samples = np.asarray(iq)
+    if samples.ndim != 1 or samples.dtype.kind not in "fc":
+        raise InputError(
+            f"a capture is a 1-D complex array (I + 1j * Q, or a Capture's .iq), not {samples.dtype} "
+            f"of shape {samples.shape}"
+        )
+    if not samples.size:
+        raise InputError("the capture is empty: capture at least twice burst_samples() to hold a whole burst")
+    samples = np.require(samples, np.complex64, "CAW")  # one array type, so that the kernels compile once
+    peak = _peak(samples)
+    if not math.isfinite(peak):
+        raise InputError(f"the capture holds NaN or infinity, first at sample {np.argmin(np.isfinite(samples))}")
+    return samples, peak
