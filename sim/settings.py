@@ -128,7 +128,7 @@ class SimRoom(Table, frozen=True):
     obstruction_db: Loss = 20.0
     scatterers: Annotated[int, Meta(ge=0, le=64)] = 8
     scatterer_positions_m: Annotated[tuple[Point, ...], Meta(max_length=64)] = ()
-    scatterer_cross_section_m2: Annotated[float, Meta(ge=0, le=1e4)] = 1.0
+    scatterer_cross_section_m2: Annotated[float, Meta(ge=0, le=1e4)] = 0.1
     size_m: Annotated[float, Meta(ge=2, le=1000)] = 6.0
 
 
