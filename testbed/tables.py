@@ -169,6 +169,8 @@ def _parse(path: Path, lines: Iterator[str]) -> Table:
 
     blocks, row_numbers, next_row = [], [], header_row + 1
     while block := list(islice(rows, _BLOCK_CELLS // len(names) + 1)):
+        if rows.line_num >= next_row + len(block):  # some cell spans lines
+            _check_quotes(path, block, next_row, separator, len(names))
         if set(map(len, block)) != {len(names)}:
             block = [_fit_row(path, row, len(names), number) for number, row in enumerate(block, next_row)]
         cells = np.strings.strip(np.array(block, np.dtypes.StringDType()))
@@ -183,7 +185,7 @@ def _parse(path: Path, lines: Iterator[str]) -> Table:
     return Table(path, names, columns, np.concatenate(row_numbers), header_row, decimal_mark)
 
 
-def _rows(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
+def _rows(lines: Iterable[str], separator: str) -> Any:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
@@ -207,6 +209,14 @@ def _find_header(path: Path, rows: list[list[str]]) -> int:
     if not any(headings.values()):
         raise InputError(f"{path} has no header: put a row of column names above row {first_data + 1}")
     return max(reversed(headings), key=lambda index: min(headings[index], width))
+
+
+def _check_quotes(path: Path, rows: list[list[str]], first_number: int, separator: str, width: int) -> None:
+    """A stray quote would swallow the rows after it into one cell."""
+    for number, row in enumerate(rows, first_number):
+        later_lines = (line.split(separator) for cell in row for line in cell.splitlines()[1:])
+        if any(len(cells) >= width and _count_numbers(map(str.strip, cells)) for cells in later_lines):
+            raise InputError(f"{path}, row {number} has an unclosed quote, which takes in the next rows: remove it")
 
 
 def _fit_row(path: Path, row: list[str], width: int, number: int) -> list[str]:

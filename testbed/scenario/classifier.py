@@ -101,9 +101,13 @@ class Predictions:
         return np.exp(self.log_probabilities)
 
     @property
+    def choices(self) -> NDArray[np.int64]:
+        """Indices of `classes`, and one past the last for "unknown"."""
+        return np.where(self.known, self.log_probabilities.argmax(axis=1), len(self.classes))
+
+    @property
     def labels(self) -> NDArray[np.object_]:
-        choices = np.where(self.known, self.log_probabilities.argmax(axis=1), -1)
-        return np.array([*self.classes, UNKNOWN], object)[choices]
+        return np.array([*self.classes, UNKNOWN], object)[self.choices]
 
     def __getitem__(self, row: int) -> Prediction:
         probabilities = np.exp(self.log_probabilities[row])

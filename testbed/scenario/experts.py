@@ -17,7 +17,8 @@ def fit_scaling(values: Array, classes: Array) -> Scaling:
     for feature in values.T:
         knee = _LINEAR_KNEE * (np.abs(feature).max() or 1.0)
         if feature.min() >= 0 and feature.max() > 0:
-            log_knee = np.quantile(feature[feature > 0], 0.01) / 4
+            # A low knee sets values in a wrong unit far apart, but would do the same to a table's own zeros.
+            log_knee = np.quantile(feature[feature > 0], 0.01) / (1000 if feature.all() else 4)
             if _gaussian_fit(feature, classes, log_knee) > _gaussian_fit(feature, classes, knee) + 0.02:
                 knee = log_knee
         knees.append(knee)

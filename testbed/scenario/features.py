@@ -80,7 +80,7 @@ def frequency_response(delays_s: Floats, gains: NDArray[Any], bandwidth_hz: floa
     """Paths (..., taps) at the sounding's tones, (..., TONES)."""
     # Tone 16a + b is a product of two phasors, so a matrix product replaces most of the exponentials.
     turn = (-2 * np.pi * bandwidth_hz / TONES * delays_s)[..., None]
-    coarse, fine = _phasors(turn * TONE_INDICES[::16]), _phasors(turn * np.arange(16))
+    coarse, fine = phasors(turn * TONE_INDICES[::16]), phasors(turn * np.arange(16))
     products = np.swapaxes(coarse * gains[..., None].astype(np.complex64), -1, -2) @ fine
     return products.reshape(*gains.shape[:-1], TONES)
 
@@ -101,7 +101,7 @@ def strongest_delay(tones: NDArray[Any], pooled_axis: int | None = None) -> Floa
 
 def advance(tones: NDArray[Any], taps: NDArray[Any]) -> NDArray[Any]:
     """`tones` (..., TONES) with the impulse response moved earlier by `taps` (...)."""
-    return tones * _phasors(2 * np.pi / TONES * taps[..., None] * TONE_INDICES)
+    return tones * phasors(2 * np.pi / TONES * taps[..., None] * TONE_INDICES)
 
 
 def delay_profile(aligned_tones: NDArray[Any]) -> Floats:
@@ -124,6 +124,7 @@ def _strong_taps(powers: NDArray[Any]) -> Floats:
     return powers * (powers >= powers.max(axis=-1, keepdims=True) * 10 ** (-TAP_WINDOW_DB / 10))
 
 
-def _phasors(radians: Floats) -> NDArray[np.complex64]:
+def phasors(radians: Floats) -> NDArray[np.complex64]:
+    """exp(j radians) in single precision, which is ten times as fast."""
     single = radians.astype(np.float32)
     return np.stack([np.cos(single), np.sin(single)], axis=-1).view(np.complex64)[..., 0]

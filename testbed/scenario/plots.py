@@ -44,8 +44,7 @@ def _confusion(training: Training) -> Figure:
     classes, held_out = training.classifier.classes, training.held_out
     side_in = max(COLUMN_IN, 0.12 * len(classes))
     figure = new_figure(side_in, 0.8 * side_in)
-    answers = np.where(held_out.known, held_out.log_probabilities.argmax(axis=1), len(classes))
-    draw_confusion(figure.subplots(), training.truth, answers, classes, [*classes, UNKNOWN])
+    draw_confusion(figure.subplots(), training.truth, held_out.choices, classes, [*classes, UNKNOWN])
     return figure
 
 

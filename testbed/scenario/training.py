@@ -49,8 +49,7 @@ class Training:
     @property
     def accuracy(self) -> float:
         """Cross-validated. "unknown" counts as wrong."""
-        right = self.held_out.known & (self.held_out.log_probabilities.argmax(axis=1) == self.truth)
-        return float(np.average(right, weights=self.row_weights))
+        return float(np.average(self.held_out.choices == self.truth, weights=self.row_weights))
 
 
 def train_classifier(

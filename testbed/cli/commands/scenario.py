@@ -1,11 +1,12 @@
 """`ris-testbed scenario ...`"""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from testbed.cli.common import JsonOption, OutOption, SeedOption, print_result, show_progress
+from testbed.cli.common import JsonOption, OutOption, RigOption, SeedOption, print_result, show_progress
 
 app = typer.Typer(name="scenario", help="Tell propagation scenarios apart, from tables or live.", no_args_is_help=True)
 
@@ -100,3 +101,34 @@ def predict(
     if summary["scored_rows"]:
         lines.append(f"Accuracy {summary['accuracy']:.1%} on the {summary['scored_rows']} rows labelled with a class")
     print_result(summary, "\n".join(lines), as_json)
+
+
+@app.command()
+def sound(
+    rig: RigOption = "sim",
+    model: Annotated[Path | None, typer.Option(help="A folder made by `scenario train`. [default: built in]")] = None,
+    snapshots: Annotated[int, typer.Option(help="How many to take.")] = 10,
+    interval_s: Annotated[float, typer.Option(help="From one snapshot to the next.")] = 0.1,
+    window: Annotated[int, typer.Option(help="How many recent snapshots the answer is fused from.")] = 5,
+    bandwidth_hz: Annotated[
+        float | None, typer.Option(help="The radios run at 1.5 times this. [default: the model's, or 20e6]")
+    ] = None,
+    label: Annotated[str | None, typer.Option(help="The true class, kept with each snapshot.")] = None,
+    record: Annotated[Path | None, typer.Option(help="A CSV table to add the labelled snapshots to.")] = None,
+    out: OutOption = None,
+    seed: SeedOption = 0,
+    as_json: JsonOption = False,
+) -> None:
+    """Sound the rig's channel, classify it in the rx node, and follow it as it changes."""
+    from testbed.rig import open_rig
+    from testbed.scenario.classifier import Prediction
+    from testbed.scenario.sound_run import describe_sounding, sound_rig
+
+    def announce(time_s: float, fused: Prediction) -> None:
+        print(f"{time_s:8.2f} s  {fused.label}", file=sys.stderr, flush=True)
+
+    with open_rig(rig) as opened, show_progress() as progress:
+        summary = sound_rig(
+            opened, model, snapshots, interval_s, window, bandwidth_hz, label, record, out, seed, progress, announce
+        )
+    print_result(summary, "\n".join([*describe_sounding(summary), f"Results: {summary['folder']}"]), as_json)

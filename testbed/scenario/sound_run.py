@@ -1,0 +1,151 @@
+"""`scenario sound`: a series of snapshots, kept in a run folder and, with a label, in a table to train on."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from hashlib import sha256
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from firmware_interface.errors import InputError
+from testbed.folders import check_unused, new_folder, write_atomically
+from testbed.progress import Progress, no_progress
+from testbed.rig import Rig
+from testbed.scenario.classifier import UNKNOWN, Prediction
+from testbed.scenario.live import Model, Sounder
+from testbed.scenario.node import Snapshot
+from testbed.scenario.sound_report import write_sound_report
+from testbed.tables import csv_text
+
+MAX_SNAPSHOTS = 1_000_000
+MAX_INTERVAL_S = 86_400
+
+Row = dict[str, Any]
+
+
+def sound_rig(
+    rig: Rig,
+    model: Model = None,
+    snapshots: int = 10,
+    interval_s: float = 0.1,
+    window: int = 5,
+    bandwidth_hz: float | None = None,
+    label: str | None = None,
+    record: Path | None = None,
+    out: Path | None = None,
+    seed: int = 0,
+    progress: Progress = no_progress,
+    on_change: Callable[[float, Prediction], None] = lambda time_s, fused: None,
+) -> dict[str, Any]:
+    """Sound every `interval_s`. Each snapshot reaches the disk at once, so an interrupted run keeps what it took."""
+    if not (1 <= snapshots <= MAX_SNAPSHOTS and 0 <= interval_s <= MAX_INTERVAL_S):
+        raise InputError(
+            f"cannot take {snapshots} snapshots {interval_s:g} s apart: "
+            f"give 1 to {MAX_SNAPSHOTS}, and 0 to {MAX_INTERVAL_S} s"
+        )
+    if (record is not None or label is not None) and (label or "").strip().casefold() in ("", UNKNOWN):
+        raise InputError(f'recording needs a class name other than "{UNKNOWN}": give one with --label')
+    if out is not None:
+        check_unused(out)
+    progress("Preparing the model", 0, 1)
+    sounder = Sounder(rig, model, bandwidth_hz, window)
+    progress("Preparing the model", 1, 1)
+    recorded = [*sounder.features, "snr_db", "label", "site"]
+    if record is not None:
+        _check_record(record, recorded)
+    # One run is one site, so that training never has its near copies on both sides of a split.
+    labelled = {} if label is None else {"label": label.strip(), "site": f"site {datetime.now().isoformat()}"}
+
+    rows: list[Row] = []
+    changes: list[Row] = []
+    with sounder:
+        folder = new_folder(out, "sound")
+        settings = {"snapshots": snapshots, "interval_s": interval_s, "window": window, "seed": seed}
+        _write_settings(folder, rig, sounder, settings)
+        started_s = rig.clock.now_s()
+        for index in range(snapshots):
+            due_s = started_s + index * interval_s
+            rig.clock.sleep(max(due_s - rig.clock.now_s(), 0))
+            rig.begin_point(seed * MAX_SNAPSHOTS + index, rig.clock.now_s())
+            snapshot, fused = sounder.snapshot(), sounder.fused()
+            rows.append(_row(index, snapshot.time_s - started_s, snapshot, fused) | labelled)
+            _append(folder / "results.csv", rows[-1])
+            if record is not None:
+                _append(record, {name: rows[-1][name] for name in recorded})
+            if not changes or changes[-1]["scenario"] != fused.label:
+                changes.append({"time_s": rows[-1]["time_s"], "scenario": fused.label})
+                on_change(rows[-1]["time_s"], fused)
+            progress("Sounding", index + 1, snapshots)
+
+    summary = {
+        "folder": folder,
+        "backend": rig.backend,
+        "snapshots": snapshots,
+        "bandwidth_hz": sounder.bandwidth_hz,
+        "predicted": fused.label,
+        "probabilities": fused.probabilities,
+        "counts": dict(Counter(row["predicted"] for row in rows)),
+        "changes": changes,
+        "features": {name: float(np.median([row[name] for row in rows])) for name in sounder.features},
+        "snr_db": float(np.median([row["snr_db"] for row in rows])),
+        "notes": sounder.notes,
+    }
+    write_sound_report(folder, describe_sounding(summary), rows, snapshot, sounder.bandwidth_hz)
+    return summary
+
+
+def describe_sounding(summary: Mapping[str, Any]) -> list[str]:
+    """The summary of `sound_rig`, in sentences."""
+    answer = summary["predicted"]
+    probability = "" if answer == UNKNOWN else f" (probability {summary['probabilities'][answer]:.2f})"
+    medians = {**summary["features"], "snr_db": summary["snr_db"]}
+    return [
+        f"The channel is {answer}{probability}. Devices: {summary['backend']}.",
+        f"Snapshots over {summary['bandwidth_hz'] / 1e6:.4g} MHz: "
+        + ", ".join(f"{name} {count}" for name, count in summary["counts"].items())
+        + ".",
+        "Medians: " + ", ".join(f"{name} {value:.1f}" for name, value in medians.items()) + ".",
+        *summary["notes"],
+    ]
+
+
+def _row(index: int, time_s: float, snapshot: Snapshot, fused: Prediction) -> Row:
+    link = {name: getattr(snapshot, name) for name in ("snr_db", "cfo_hz", "clock_offset_ppm", "rx_gain_db")}
+    probabilities = {f"p_{name}": value for name, value in snapshot.probabilities.items()}
+    numbers = {"time_s": time_s, **snapshot.features, **link, **probabilities}
+    rounded = {name: round(value, 6) for name, value in numbers.items()}
+    return {"snapshot": index, "predicted": snapshot.label, "fused": fused.label, **rounded}
+
+
+def _check_record(path: Path, columns: Sequence[str]) -> None:
+    """Rows are added only under the very header that they would have started."""
+    content = path.read_bytes().decode("utf-8-sig", "replace") if path.exists() else ""
+    if content and content.splitlines()[0] != ",".join(columns):
+        raise InputError(
+            f"{path} does not start with this rig's header, {','.join(columns)}: record to another file, or sound "
+            "with the bandwidth and the level reference that it was made with"
+        )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a") as file:  # also finds a read-only file before anything is sent
+        file.write("\n" if content and not content.endswith("\n") else "")
+
+
+def _append(path: Path, row: Row) -> None:
+    with path.open("ab") as file:
+        file.write(csv_text([row.values()] if file.tell() else [row.keys(), row.values()]).encode())
+
+
+def _write_settings(folder: Path, rig: Rig, sounder: Sounder, settings: Row) -> None:
+    record = {
+        "version": 1,
+        "ris_testbed": version("ris-testbed"),
+        **settings,
+        "bandwidth_hz": sounder.bandwidth_hz,
+        "model_sha256": sha256(sounder.classifier.to_bytes()).hexdigest(),
+        "rig": rig.describe(),
+    }
+    write_atomically(folder / "settings.json", msgspec.json.format(msgspec.json.encode(record)))
