@@ -1,0 +1,62 @@
+"""Waves across a panel: plane waves on a grid, and the curved front of an antenna in the near field."""
+
+import numpy as np
+from scipy import fft
+
+from calibration.channel_fit.optimum import Complex, Real
+from firmware_interface.errors import InputError
+from firmware_interface.layout import SPEED_OF_LIGHT_M_S, PanelLayout
+
+# Powers of (right, up) in a wavefront's phase: the constant, tilt, focus and astigmatism, then coma.
+_POWERS = np.array([(0, 0), (1, 0), (0, 1), (2, 0), (0, 2), (1, 1), (3, 0), (2, 1), (1, 2), (0, 3)])
+
+
+class Aperture:
+    """A layout at a carrier. A path's `tilt` is the sum of both antennas' direction cosines, (right, up)."""
+
+    def __init__(self, layout: PanelLayout, frequency_hz: float) -> None:
+        if not 1e7 <= frequency_hz <= 1e12:
+            raise InputError(f"frequency_hz = {frequency_hz:g} is outside 1e7 to 1e12: give the carrier in hertz")
+        self.layout = layout
+        self.wavelength_m = SPEED_OF_LIGHT_M_S / frequency_hz
+        self.right_m, self.up_m, _ = layout.element_positions_m().T
+        self.width_m = max(layout.columns * layout.pitch_x_m, layout.rows * layout.pitch_y_m)
+        powers = _POWERS[(_POWERS < (layout.columns, layout.rows)).all(axis=1)]
+        monomials = (self.right_m[:, None] / self.width_m) ** powers[:, 0] * (
+            self.up_m[:, None] / self.width_m
+        ) ** powers[:, 1]
+        self.shapes: Real = np.linalg.qr(monomials)[0].T
+        """Orthonormal polynomials over the elements, (shapes, elements). The first is constant."""
+        self.shape_degrees = powers.sum(axis=1)
+
+    def grid_shape(self, oversampling: int) -> tuple[int, int]:
+        rows, columns = (1 if count == 1 else count * oversampling for count in self.layout.shape)
+        return rows, columns
+
+    def tilts(self, oversampling: int) -> tuple[Real, Real]:
+        """The (right, up) tilt of each plane wave of the grid, of all its aliases the one nearest zero."""
+        rows, columns = self.grid_shape(oversampling)
+        right = -fft.fftfreq(columns, self.layout.pitch_x_m / self.wavelength_m)
+        up = fft.fftfreq(rows, self.layout.pitch_y_m / self.wavelength_m)
+        return np.tile(right, rows), np.repeat(up, columns)
+
+    def respond(self, rows: Complex, oversampling: int) -> Complex:
+        """`rows @ wave` for each plane wave of the grid: (n, elements) -> (n, waves)."""
+        grid_rows, grid_columns = self.grid_shape(oversampling)
+        across = fft.fft(rows.reshape(-1, *self.layout.shape), grid_columns, axis=2)
+        return fft.fft(across, grid_rows, axis=1, overwrite_x=True).reshape(len(rows), -1)
+
+    def superpose(self, amounts: Complex, oversampling: int) -> Complex:
+        """The sum of the grid's conjugated plane waves, which is the adjoint of `respond`."""
+        rows, columns = self.layout.shape
+        down = fft.ifft(amounts.reshape(-1, *self.grid_shape(oversampling)), axis=1, norm="forward")[:, :rows]
+        return fft.ifft(down, axis=2, norm="forward")[:, :, :columns].reshape(len(amounts), -1)
+
+    def plane_phase(self, tilt_right: Real, tilt_up: Real) -> Real:
+        """Phase in radians of plane waves, (n, elements), from the top-left element as in `respond`."""
+        path_m = np.outer(tilt_right, self.right_m - self.right_m[0]) + np.outer(tilt_up, self.up_m - self.up_m[0])
+        return 2 * np.pi / self.wavelength_m * path_m
+
+    def focus_phase(self, curvature_per_m: Real) -> Real:
+        """Phase in radians, (n, elements), that antennas with this sum of 1 / distance add."""
+        return -np.pi / self.wavelength_m * np.outer(curvature_per_m, self.right_m**2 + self.up_m**2)

@@ -1,0 +1,60 @@
+"""A panel's channel from power readings alone."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from threadpoolctl import threadpool_limits
+
+from calibration.channel_fit.aperture import Aperture
+from calibration.channel_fit.channel import ChannelFit
+from calibration.channel_fit.main_path import PathFinder
+from calibration.channel_fit.posterior import Posterior
+from firmware_interface.errors import InputError, MeasurementError
+from firmware_interface.layout import PanelLayout
+
+MIN_READINGS = 4
+MAX_ELEMENTS = 4096
+MAX_STATES = 1 << 22
+"""Readings times elements."""
+PATH_READINGS = 128
+MAX_STEPS = 60
+
+
+def check_size(readings: int, layout: PanelLayout) -> None:
+    if layout.size > MAX_ELEMENTS or readings * layout.size > MAX_STATES:
+        raise InputError(
+            f"the channel fit takes at most {MAX_ELEMENTS} elements, and {MAX_STATES} readings times elements, not "
+            f"{readings} readings of {layout.size}: take fewer readings, or treat blocks of elements as one"
+        )
+
+
+def fit_channel(patterns: ArrayLike, powers: ArrayLike, layout: PanelLayout, frequency_hz: float) -> ChannelFit:
+    """Fit `powers` (readings,), linear and in any unit, to `patterns` (readings, rows, columns), in the order read.
+
+    Some tens of random patterns give the main path. Eight per element give each element's own response.
+    """
+    powers = np.asarray(powers, float)
+    stack = np.asarray(patterns)
+    if powers.ndim != 1 or stack.shape[:1] != powers.shape or len(powers) < MIN_READINGS:
+        raise InputError(
+            f"give one power for each pattern, and at least {MIN_READINGS}: "
+            f"the patterns have shape {stack.shape} and the powers {powers.shape}"
+        )
+    check_size(len(powers), layout)
+    if not (usable := np.isfinite(powers) & (powers >= 0)).all():
+        raise InputError(
+            f"power {np.argmin(usable)} is {powers[np.argmin(usable)]}: leave out failed readings, "
+            "and convert decibels with 10 ** (x / 10)"
+        )
+    if np.ptp(powers) == 0:
+        raise MeasurementError("every pattern gave the same power: check that the panel is on, and in the path")
+    signs = np.array([2.0 * layout.check_pattern(pattern).ravel() - 1 for pattern in stack])
+    amplitudes = np.sqrt(powers / powers.mean())
+    aperture = Aperture(layout, frequency_hz)
+    with threadpool_limits(1):
+        posterior = Posterior(aperture, PathFinder(aperture).rank(signs[:PATH_READINGS], amplitudes[:PATH_READINGS]))
+        for _ in range(MAX_STEPS // 2):
+            before = posterior.weights
+            posterior.refine(signs, amplitudes, steps=2)
+            if np.sum(np.abs(posterior.weights - before) ** 2) < 0.002 * posterior.weight_variances().sum():
+                break
+        return posterior.channel(powers.mean())

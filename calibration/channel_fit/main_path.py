@@ -1,0 +1,151 @@
+"""Finds the strongest path from few readings, by trying every direction and focus against them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from calibration.channel_fit.aperture import Aperture
+from calibration.channel_fit.channel import ChannelFit
+from calibration.channel_fit.optimum import Complex, Real
+
+SHORTLIST = 192
+FOCUS_STEP_RAD = 1.6  # at the panel's corner, between neighbouring trial curvatures
+MAX_FOCUSES = 20
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """Single-path explanations of the readings, the most probable first."""
+
+    phase: Real
+    """Of each path across the panel, (candidates, elements)."""
+    envelope: Complex
+    """What multiplies every path, (elements,)."""
+    static: Real
+    amplitude: Complex
+    misfit: Real
+    """Variance of the amplitude readings that each leaves unexplained."""
+    probability: Real
+
+    def waves(self) -> Complex:
+        return self.envelope * _unit_phasors(self.phase)
+
+    def agreement(self) -> float:
+        """Probability that the path is the first candidate's, or its mirror image, to within a beam width."""
+        waves = _unit_phasors(self.phase)
+        overlap = np.maximum(np.abs(waves @ waves[0].conj()), np.abs(waves @ waves[0])) / waves.shape[1]
+        return float(self.probability[overlap > 0.5].sum())
+
+
+class PathFinder:
+    """Ranks paths against readings. With an `earlier` fit it looks for that channel, moved a little."""
+
+    def __init__(self, aperture: Aperture, earlier: ChannelFit | None = None) -> None:
+        self._aperture = aperture
+        self._oversampling = 3 if aperture.layout.size <= 512 else 2
+        self._tilts = right, up = aperture.tilts(self._oversampling)
+        if earlier is None:
+            corner_rad = np.abs(aperture.focus_phase(np.ones(1))).max() + 1e-9
+            highest_per_m = 1.2 / aperture.width_m
+            count = int(np.clip(np.ceil(highest_per_m * corner_rad / FOCUS_STEP_RAD), 1, MAX_FOCUSES))
+            fractions = (np.arange(count) + 0.35) / count
+            self._focus = aperture.focus_phase(fractions * highest_per_m)
+            self._envelope = np.ones(aperture.layout.size, complex)
+            # Antennas tend to stand at about the panel's height, and further away than it is wide.
+            prior = np.outer(np.exp(-4 * fractions), 0.03 + np.exp(-0.5 * (up / 0.45) ** 2))
+        else:
+            self._oversampling = 4
+            self._tilts = right, up = aperture.tilts(self._oversampling)
+            self._focus = earlier.main_phase.reshape(1, -1)
+            envelope = (earlier.weights * np.exp(-1j * earlier.main_phase)).ravel()
+            self._envelope = envelope / np.sqrt(np.mean(np.abs(envelope) ** 2))
+            prior = (1 + (right / 0.15) ** 2 + (up / 0.1) ** 2)[None] ** -2.0
+        self._prior = prior.ravel() / prior.sum()
+        self._fronts = (self._envelope * np.exp(1j * self._focus)).astype(np.complex64)
+        self._responses = np.empty((0, self._prior.size), np.complex64)
+
+    def draw_waves(self, count: int, rng: np.random.Generator) -> Complex:
+        """Paths that are plausible before any reading, (count, elements)."""
+        return self._envelope * _unit_phasors(self._phase(rng.choice(self._prior.size, count, p=self._prior)))
+
+    def rank(self, signs: Real, amplitudes: Real) -> Candidates:
+        """`signs` is (readings, elements), and must begin with the rows of the previous call."""
+        fresh = signs[len(self._responses) :, None].astype(np.float32) * self._fronts
+        if len(fresh):
+            responses = self._aperture.respond(fresh.reshape(-1, signs.shape[1]), self._oversampling)
+            self._responses = np.vstack([self._responses, responses.reshape(len(fresh), -1) / signs.shape[1] ** 0.5])
+        freedom = max(len(amplitudes) - 3, 1) / 2
+        terms, unexplained = _regress_powers(self._responses, amplitudes**2)
+        kept = np.argsort(freedom * np.log(unexplained) - np.log(self._prior))[:SHORTLIST]
+        static, amplitude, misfit = _fit_amplitudes(
+            self._responses[:, kept].astype(complex), amplitudes, terms[:, kept]
+        )
+        score = np.log(self._prior[kept]) - freedom * np.log(misfit)
+        order = np.argsort(-score)
+        probability = np.exp(score[order] - score.max())
+        return Candidates(
+            self._phase(kept[order]),
+            self._envelope,
+            static[order],
+            amplitude[order] / signs.shape[1] ** 0.5,
+            misfit[order],
+            probability / probability.sum(),
+        )
+
+    def _phase(self, indices: np.ndarray) -> Real:
+        focus, wave = np.divmod(indices, self._tilts[0].size)
+        return self._focus[focus] + self._aperture.plane_phase(self._tilts[0][wave], self._tilts[1][wave])
+
+
+def _unit_phasors(phase: Real) -> Complex:
+    single = phase.astype(np.float32)  # ten times faster than a complex exponential
+    return np.cos(single) + 1j * np.sin(single)
+
+
+def _regress_powers(responses: np.ndarray, powers: Real) -> tuple[Real, Real]:
+    """Power is linear in (1, Re f, Im f, |f|²) of a path's response f. Returns those 4 terms and the residual."""
+    weights = 1 / (powers + powers.mean())
+    weights = (weights / weights.sum()).astype(np.float32)
+    columns = [responses.real.copy(), responses.imag.copy()]
+    columns.append(columns[0] ** 2 + columns[1] ** 2)
+    means = np.array([weights @ column for column in columns])
+    centred = (powers - weights @ powers).astype(np.float32)
+    for column, mean in zip(columns, means, strict=True):
+        column -= mean
+    gram = {(i, j): weights @ (columns[i] * columns[j]) for i in range(3) for j in range(i, 3)}
+    moments = np.array([(weights * centred) @ column for column in columns], float)
+    slopes = _solve_3x3(gram, moments, ridge=1e-3)
+    total = weights @ centred**2 + 1e-12
+    unexplained = np.maximum(total - (slopes * moments).sum(axis=0), 1e-3 * total)
+    return np.vstack([weights @ powers - (slopes * means).sum(axis=0), slopes]), unexplained
+
+
+def _fit_amplitudes(responses: Complex, amplitudes: Real, terms: Real) -> tuple[Real, Complex, Real]:
+    """Gauss-Newton on `abs(static + amplitude * f)` for every path at once, from the power regression."""
+    mean_power = np.mean(amplitudes**2)
+    static = np.sqrt(np.maximum(terms[0], 0.02 * mean_power))
+    cross = (terms[1] - 1j * terms[2]) / (2 * static)
+    size = np.where(terms[0] > terms[3].clip(0) + np.abs(cross) ** 2, np.abs(cross), np.sqrt(np.abs(terms[3])))
+    amplitude = size * np.exp(1j * np.angle(cross))
+    for _ in range(5):
+        field = static + amplitude * responses
+        turn = field.conj() / (np.abs(field) + 1e-12)
+        turned = turn * responses
+        slopes = turn.real, turned.real, -turned.imag
+        gram = {(i, j): (slopes[i] * slopes[j]).mean(axis=0) for i in range(3) for j in range(i, 3)}
+        residual = amplitudes[:, None] - np.abs(field)
+        step = _solve_3x3(gram, np.array([(slope * residual).mean(axis=0) for slope in slopes]), ridge=0.02)
+        static, amplitude = static + step[0], amplitude + step[1] + 1j * step[2]
+    residual = amplitudes[:, None] - np.abs(static + amplitude * responses)
+    return static, amplitude, (residual**2).sum(axis=0) / max(len(amplitudes) - 3, 1) + 1e-3 * amplitudes.var() + 1e-12
+
+
+def _solve_3x3(gram: dict[tuple[int, int], Real], right: Real, ridge: float) -> Real:
+    """Many symmetric systems by elimination, which is far quicker than one LAPACK call for each."""
+    a, d, f = (gram[i, i].astype(float) + ridge for i in range(3))
+    b, c, e = gram[0, 1], gram[0, 2], gram[1, 2]
+    d, e, f = d - b * b / a, e - b * c / a, f - c * c / a
+    second, third = right[1] - b / a * right[0], right[2] - c / a * right[0]
+    z = (third - e / d * second) / np.maximum(f - e * e / d, ridge)
+    y = (second - e * z) / d
+    return np.array([(right[0] - b * y - c * z) / a, y, z])

@@ -1,0 +1,139 @@
+"""What a channel is expected to look like, with sizes that are learned from the readings.
+
+The unknowns are one complex vector: the static path, the terms of the gain drift, then a weight per element. The
+weights are the main path, smoothly deformed, plus scattered plane waves, plus a term of each element's own.
+"""
+
+import numpy as np
+
+from calibration.channel_fit.aperture import Aperture
+from calibration.channel_fit.optimum import Complex, Real
+
+
+DRIFT_TERMS = 4
+WEIGHTS = slice(1 + DRIFT_TERMS, None)
+DRIFT = slice(1, 1 + DRIFT_TERMS)
+OVERSAMPLING = 2
+
+_SHAPE_SHARE_BY_DEGREE = np.array([1.0, 0.02, 0.01, 0.001])
+_DRIFT_SHARES = 1.0 / np.arange(1, DRIFT_TERMS + 1) ** 2
+# A wave's power over the average in its direction: most waves are absent, and a few are strong.
+_WAVE_SIZES = np.array([0.3, 10.0, 60.0, 400.0])[:, None]
+_WAVE_ODDS = np.array([1.0, 0.03, 0.005, 0.0003])[:, None]
+
+
+def relearn(
+    variance: Real | float, seen: Real | float, expected: Real | float, guess: Real | float, trust: float
+) -> Real:
+    """One fixed-point step of evidence maximisation for a variance, which `trust` readings' worth pull to `guess`.
+
+    `seen` and `expected` are the energy that the fit puts in this term, and its mean under the model, per unit variance.
+    """
+    pull = trust * np.sqrt(guess / variance)
+    return variance * np.clip((variance * seen + pull) / (variance * expected + trust), 0.3, 3.0)
+
+
+class ChannelPrior:
+    """A zero-mean circular Gaussian. Variances are in units of the power that a random pattern reflects."""
+
+    def __init__(
+        self, aperture: Aperture, phase: Real, envelope: Complex, static: float, main: float, unexplained: float
+    ) -> None:
+        self.aperture = aperture
+        self.phase, self.envelope = phase, envelope
+        self.static, self.main = static, main
+        self.drift = self._drift_guess = 0.01**2
+        self.own = self._own_guess = 0.15 * unexplained
+        self.scattered = self._scattered_guess = 0.8 * unexplained
+        _, up = aperture.tilts(OVERSAMPLING)
+        self._grid = aperture.grid_shape(OVERSAMPLING)
+        heights = 0.03 + np.exp(-0.5 * (up[:: self._grid[1]] / 0.35) ** 2)
+        self._heights = self._heights_guess = heights / heights.sum() / self._grid[1]
+        self._sizes = np.ones(up.size)
+        self._refresh()
+
+    def times(self, rows: Complex) -> Complex:
+        """`rows @ covariance`, for rows of shape (n, unknowns)."""
+        weights = rows[:, WEIGHTS]
+        waves = self.aperture.respond(weights * self._front, OVERSAMPLING)
+        waves *= self._spectrum
+        product = np.empty_like(rows)
+        product[:, 0] = self.static * rows[:, 0]
+        product[:, DRIFT] = self.drift * _DRIFT_SHARES * rows[:, DRIFT]
+        product[:, WEIGHTS] = (
+            self.aperture.superpose(waves, OVERSAMPLING) * self._front.conj()
+            + (weights @ self._main_shapes.T) @ self._main_shapes.conj()
+            + self.own / weights.shape[1] * weights
+        )
+        return product
+
+    def weight_variances(self) -> Real:
+        return self._spectrum.sum() + _energy(self._main_shapes).sum(axis=0) + self.own / self.phase.size
+
+    def draw(self, count: int, rng: np.random.Generator) -> Complex:
+        """(count, unknowns)"""
+
+        def normal(size: int) -> Complex:
+            return rng.standard_normal((count, 2 * size)).view(complex) / np.sqrt(2)
+
+        size = self.phase.size
+        waves = self.aperture.superpose(normal(self._spectrum.size) * np.sqrt(self._spectrum), OVERSAMPLING)
+        weights = (
+            waves.conj() * self._front
+            + normal(len(self._main_shapes)) @ self._main_shapes
+            + np.sqrt(self.own / size) * normal(size)
+        )
+        return np.hstack([np.sqrt([self.static, *self.drift * _DRIFT_SHARES]) * normal(1 + DRIFT_TERMS), weights])
+
+    def learn(self, rows: Complex, innovations: Real, weights: Complex) -> None:
+        """Move towards higher evidence, given whitened observations and the fitted element `weights`."""
+        size = self.phase.size
+        scores = innovations @ rows
+        seen, expected = _energy(scores) / 2, _energy(rows).sum(axis=0) / 2
+        self.drift = float(
+            relearn(self.drift, seen[DRIFT] @ _DRIFT_SHARES, expected[DRIFT] @ _DRIFT_SHARES, self._drift_guess, 0.5)
+        )
+        self.own = float(relearn(self.own, seen[WEIGHTS].mean(), expected[WEIGHTS].mean(), self._own_guess, 2))
+        waves = self.aperture.respond(rows[:, WEIGHTS] * self._front, OVERSAMPLING)
+        self._learn_spectrum(_energy(innovations @ waves) / 2, _energy(waves).sum(axis=0) / 2)
+        self._follow_main_path(weights)
+        self._refresh()
+
+    def _learn_spectrum(self, seen: Real, expected: Real) -> None:
+        # What the readings say of each wave with its own term taken out of the model. It has two real parts.
+        left_out = 1 / np.maximum(1 - self._spectrum * expected / 2, 0.02)
+        precision, evidence = expected / 2 * left_out, seen / 2 * left_out**2
+        trials = _WAVE_SIZES * self._spectrum / self._sizes
+        log_odds = evidence * trials / (1 + precision * trials) - np.log1p(precision * trials)
+        odds = _WAVE_ODDS * np.exp(log_odds - log_odds.max(axis=0))
+        sizes = (odds * _WAVE_SIZES).sum(axis=0) / odds.sum(axis=0)
+
+        shares = self._spectrum / self.scattered
+        by_height = [(shares * energy).reshape(self._grid).sum(axis=1) for energy in (seen, expected)]
+        scattered = float(relearn(self.scattered, by_height[0].sum(), by_height[1].sum(), self._scattered_guess, 2))
+        seen_here, expected_here = (self.scattered * _smooth(energy) / self._heights for energy in by_height)
+        heights = relearn(self._heights, seen_here, expected_here, self._heights_guess, 1)
+        self._heights = heights / heights.sum() / self._grid[1]
+        self.scattered = scattered
+        self._sizes = np.sqrt(self._sizes * sizes)  # neighbouring waves overlap, so a full step would oscillate
+
+    def _follow_main_path(self, weights: Complex) -> None:
+        """Take the smooth part of the fitted phase error into the main path's front."""
+        amounts = self.aperture.shapes @ (weights * (self.envelope * self._front).conj())
+        turns = (amounts[1:] * amounts[0].conj()).imag / (np.sum(_energy(amounts)) + 1e-300)
+        self.phase = self.phase + turns @ self.aperture.shapes[1:] / self.aperture.shapes[0, 0]
+        self.main = max(float(np.sum(_energy(amounts))), 0.5 * self.main)
+
+    def _refresh(self) -> None:
+        self._front = np.exp(1j * self.phase)
+        spread = np.sqrt(self.main * _SHAPE_SHARE_BY_DEGREE[self.aperture.shape_degrees])
+        self._main_shapes = spread[:, None] * self.aperture.shapes * (self.envelope * self._front)
+        self._spectrum = self.scattered / self.phase.size * np.repeat(self._heights, self._grid[1]) * self._sizes
+
+
+def _energy(values: Complex) -> Real:
+    return values.real**2 + values.imag**2
+
+
+def _smooth(values: Real) -> Real:
+    return values + (np.roll(values, 1) + np.roll(values, -1)) / 2

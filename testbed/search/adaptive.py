@@ -1,0 +1,115 @@
+"""The default method: find the main path, then probe where the fitted channel leaves the best pattern in doubt."""
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from calibration.channel_fit import ChannelFit, strongest_signs, weakest_signs
+from calibration.channel_fit.aperture import Aperture
+from calibration.channel_fit.main_path import Candidates, PathFinder
+from calibration.channel_fit.optimum import Complex, Real
+from calibration.channel_fit.posterior import Posterior
+from calibration.channel_fit.prior import WEIGHTS
+from firmware_interface.layout import Pattern
+from testbed.search.problem import Problem
+from testbed.search.readings import Meter
+
+FIRST_READINGS = 12
+FIRST_READINGS_AFTER_A_MOVE = 6
+MAX_PATH_READINGS = 96
+SURE = 0.9
+BOLDNESS = 2.0
+"""Probes are the optima of channels drawn this many times further from the fit than its doubt warrants."""
+
+
+class AdaptiveSearch:
+    def __init__(self, problem: Problem, meter: Meter) -> None:
+        self._problem, self._meter, self._rng = problem, meter, problem.rng
+        self._aperture = Aperture(problem.layout, problem.frequency_hz)
+        self._signs = np.empty((0, problem.layout.size))
+        self._powers = np.empty(0)
+        self._unit_power = 0.0
+
+    def run(self) -> tuple[Pattern, ChannelFit | None]:
+        """The pattern and the channel. There is no channel if the readings never differed."""
+        with threadpool_limits(1):
+            readings = self._meter.left
+            candidates = self._find_main_path(min(int(0.6 * readings), MAX_PATH_READINGS))
+            if candidates is None:
+                return self._problem.layout.plain_reflector(), None
+            posterior = Posterior(self._aperture, candidates)
+            posterior.refine(self._signs, self._amplitudes, steps=4)
+            if self._problem.minimise:
+                self._climb(posterior, leave=2 * readings // 3)
+                pattern = self._descend(posterior)
+            else:
+                self._climb(posterior, leave=0)
+                posterior.refine(self._signs, self._amplitudes, steps=2)
+                pattern = self._strongest(posterior.mean)
+            return pattern, posterior.channel(self._unit_power)
+
+    @property
+    def _amplitudes(self) -> Real:
+        return np.sqrt(self._powers / self._unit_power)
+
+    def _read(self, patterns: list[Pattern]) -> None:
+        patterns = patterns[: self._meter.left]
+        powers = np.array([self._meter.read(pattern) for pattern in patterns])
+        signs = 2.0 * np.reshape(patterns, (len(patterns), self._problem.layout.size)) - 1
+        self._signs = np.vstack([self._signs, signs[np.isfinite(powers)]])
+        self._powers = np.append(self._powers, powers[np.isfinite(powers)])
+
+    def _find_main_path(self, most_readings: int) -> Candidates | None:
+        """Each probe serves all paths that are still plausible: at first it is random, and in the end one beam."""
+        finder = PathFinder(self._aperture, self._problem.start_channel)
+        first = FIRST_READINGS if self._problem.start_channel is None else FIRST_READINGS_AFTER_A_MOVE
+        while len(self._powers) < 2 or np.ptp(self._powers) == 0:
+            if not self._meter.left:
+                return None
+            waves = (finder.draw_waves(32, self._rng) for _ in range(min(first, max(most_readings, 4))))
+            self._read([self._blend(some, np.ones(32)) for some in waves])
+        self._unit_power = float(self._powers.mean())
+        rounds_sure = 0
+        while True:
+            candidates = finder.rank(self._signs, self._amplitudes)
+            rounds_sure = rounds_sure + 1 if candidates.agreement() > SURE else 0
+            if rounds_sure == 2 or len(self._meter.readings) >= most_readings:
+                return candidates
+            waves, shares = candidates.waves(), candidates.probability**0.5
+            self._read([self._blend(waves, shares) for _ in range(max(2, len(self._powers) // 10))])
+
+    def _blend(self, waves: Complex, shares: Real) -> Pattern:
+        amounts = self._rng.standard_normal(2 * len(shares)).view(complex) * np.sqrt(shares)
+        return self._problem.pattern(self._problem.pool((amounts @ waves).real))
+
+    def _climb(self, posterior: Posterior, leave: int) -> None:
+        while self._meter.left > leave:
+            count = min(self._batch_size(), self._meter.left - leave)
+            draws = posterior.mean + BOLDNESS * posterior.deviations(count, self._rng)
+            self._read([self._strongest(draw) for draw in draws])
+            posterior.refine(self._signs, self._amplitudes, steps=2)
+
+    def _descend(self, posterior: Posterior) -> Pattern:
+        """Step from the lowest reading towards the nulls of plausible channels, then read the best few again."""
+        problem, leave = self._problem, self._meter.left // 8
+        while self._meter.left > leave:
+            lowest = problem.signs(self._signs[self._powers.argmin()] > 0)
+            count = min(self._batch_size(), self._meter.left - leave)
+            draws = posterior.mean + posterior.deviations(count, self._rng)
+            self._read([problem.pattern(weakest_signs(x[0], problem.pool(x[WEIGHTS]), lowest)) for x in draws])
+            posterior.refine(self._signs, self._amplitudes, steps=2)
+        # The lowest of many noisy readings is partly luck, so halve the field of finalists on fresh ones.
+        finalists = {self._signs[index].tobytes(): index for index in np.argsort(self._powers)[: max(1, leave // 2)]}
+        seen = {index: [self._powers[index]] for index in finalists.values()}
+        ranking = list(seen)
+        while self._meter.left and len(ranking) > 1:
+            for index in ranking[: self._meter.left]:
+                seen[index].append(self._meter.read(self._signs[index].reshape(problem.layout.shape) > 0))
+            ranking = sorted(ranking, key=lambda index: float(np.nanmean(seen[index])))[: (len(ranking) + 1) // 2]
+        return self._signs[ranking[0]].reshape(problem.layout.shape) > 0
+
+    def _batch_size(self) -> int:
+        """Batches grow with the readings, which keeps the total time in step with the last fit's."""
+        return max(3, len(self._powers) // (12 if len(self._powers) < 256 else 5))
+
+    def _strongest(self, unknowns: Complex) -> Pattern:
+        return self._problem.pattern(strongest_signs(unknowns[0], self._problem.pool(unknowns[WEIGHTS])))

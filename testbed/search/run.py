@@ -1,0 +1,178 @@
+"""Runs one search: checks the request, runs the method, verifies its pattern, and keeps what was read."""
+
+import math
+import warnings
+from collections.abc import Callable
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from calibration.channel_fit import ChannelFit, fit_channel
+from calibration.channel_fit.fit import MIN_READINGS, check_size
+from firmware_interface.errors import InputError
+from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern
+from testbed.beams.codebooks import wavelength_m
+from testbed.folders import new_folder
+from testbed.progress import Progress, no_progress
+from testbed.search import baselines, verdict
+from testbed.search.adaptive import AdaptiveSearch
+from testbed.search.problem import Group, Problem, block_shape
+from testbed.search.readings import Measure, Meter, Reading
+from testbed.search.result import (
+    SearchResult,
+    SearchSettings,
+    append_reading,
+    best_pattern_read,
+    load_search,
+    write_summary,
+)
+
+DEFAULT_METHOD = "channel-fit"
+_BASELINES: dict[str, Callable[[Problem, Meter], Pattern]] = {
+    "far-field": baselines.far_field_sweep,
+    "near-field": baselines.near_field_sweep,
+    "greedy": baselines.element_greedy,
+    "row-column": baselines.row_column_greedy,
+    "sample-mean": baselines.conditional_sample_mean,
+    "random": baselines.best_of_random,
+}
+METHODS = (DEFAULT_METHOD, *_BASELINES)
+MIN_BUDGET = 10
+MAX_BUDGET = 100_000
+MAX_STATES = 1 << 27
+
+
+def search_pattern(
+    measure: Measure,
+    layout: PanelLayout,
+    frequency_hz: float,
+    *,
+    budget: int = 64,
+    seed: int = 0,
+    method: str = DEFAULT_METHOD,
+    minimise: bool = False,
+    group: Group = "element",
+    start: SearchResult | str | Path | None = None,
+    bench: BenchGeometry | None = None,
+    clip_power: float = math.inf,
+    out: str | Path | None = None,
+    progress: Progress = no_progress,
+    rig_record: dict[str, Any] | None = None,
+) -> SearchResult:
+    """Find the pattern with the most received power, or with `minimise` the least.
+
+    Args:
+        measure: shows a pattern, bool (rows, columns), and returns linear power in any unit.
+        budget: the most calls of `measure`, those that verify the gain included.
+        method: one of `METHODS`.
+        group: what switches as one: "element", "column", "row", or a block as (rows, columns).
+        start: an earlier result or its folder, to follow a receiver that has moved.
+        bench: antenna positions. Only the "near-field" codebook uses them.
+        clip_power: readings at or above it are rejected as clipped.
+        out: a new folder, which receives each reading as it is taken, and then the result.
+        rig_record: a description of the equipment, stored with the result.
+
+    Raises:
+        MeasurementError: the readings are unusable, or the panel has no effect. This and any other exception that
+            stops the search, KeyboardInterrupt too, carries the readings and the best pattern as `.search_result`.
+    """
+    settings = check_request(layout, frequency_hz, budget, seed, method, minimise, group, start is not None, bench)
+    if not callable(measure):
+        raise InputError(f"measure must be a function from a pattern to a power, not {measure!r:.60}")
+    if not clip_power > 0:
+        raise InputError(f"clip_power = {clip_power} must be above 0: it is a linear power, in the unit of `measure`")
+    problem = _pose(settings, None if start is None else check_start(start, layout))
+    folder = None if out is None else new_folder(out, "search")
+
+    def record(reading: Reading) -> None:
+        if folder:
+            append_reading(folder, len(meter.readings), reading)
+        progress("Searching", len(meter.readings), budget)
+
+    def outcome(pattern: Pattern, **found: Any) -> SearchResult:
+        result = SearchResult(settings, pattern, tuple(meter.readings), rig=rig_record, **found)
+        if folder:
+            write_summary(folder, result)
+        return result
+
+    meter = Meter(measure, budget, 2 * verdict.verification_pairs(budget), clip_power, record)
+    outcome(layout.plain_reflector(), stopped="it was killed, or is still running")
+    try:
+        pattern, channel = _search(problem, meter, method)
+    except BaseException as error:
+        reason = "it was interrupted" if not isinstance(error, Exception) else str(error) or repr(error)
+        kept = outcome(best_pattern_read(tuple(meter.readings), settings), stopped=reason)
+        error.search_result = kept  # type: ignore[attr-defined]
+        place = folder or "this exception's .search_result"
+        error.add_note(f"The {len(kept.readings)} readings taken, and the best pattern among them, are in {place}")
+        raise
+    result = outcome(pattern, gain=verdict.measure_gain(meter.readings), channel=channel)
+    if result.rejected:
+        warnings.warn(f"some readings were left out of the search: {result.summary()}", RuntimeWarning, stacklevel=2)
+    return result
+
+
+def _search(problem: Problem, meter: Meter, method: str) -> tuple[Pattern, ChannelFit | None]:
+    if method == DEFAULT_METHOD:
+        pattern, channel = AdaptiveSearch(problem, meter).run()
+    else:
+        pattern, channel = _BASELINES[method](problem, meter), None
+    verdict.verify(meter, pattern)
+    verdict.check_not_saturated(meter.readings)
+    verdict.check_panel_has_effect(meter.readings, thorough=method == DEFAULT_METHOD)
+    return pattern, channel
+
+
+def check_request(
+    layout: PanelLayout,
+    frequency_hz: float,
+    budget: int,
+    seed: int,
+    method: str,
+    minimise: bool,
+    group: Group,
+    warm_start: bool,
+    bench: BenchGeometry | None,
+) -> SearchSettings:
+    if not isinstance(layout, PanelLayout):
+        raise InputError(f"layout must be a PanelLayout, such as rig.panel.layout, not {layout!r:.60}")
+    wavelength_m(frequency_hz)
+    if method not in METHODS:
+        raise InputError(f"method = {method!r} is not one of {', '.join(METHODS)}")
+    most = min(MAX_BUDGET, MAX_STATES // layout.size)
+    if not (isinstance(budget, Integral) and MIN_BUDGET <= budget <= most):
+        raise InputError(f"budget = {budget!r} must be a whole number of readings from {MIN_BUDGET} to {most}")
+    if not (isinstance(seed, Integral) and 0 <= seed < 2**64):
+        raise InputError(f"seed = {seed!r} must be a whole number from 0 to 2**64 - 1")
+    if method == DEFAULT_METHOD:
+        check_size(budget, layout)
+    plain_layout = PanelLayout(int(layout.rows), int(layout.columns), float(layout.pitch_x_m), float(layout.pitch_y_m))
+    block = block_shape(group, layout)
+    return SearchSettings(
+        plain_layout, float(frequency_hz), method, int(budget), int(seed), bool(minimise), block, warm_start, bench
+    )
+
+
+def check_start(start: SearchResult | str | Path, layout: PanelLayout) -> SearchResult:
+    if not isinstance(start, SearchResult | str | Path):
+        raise InputError(f"start must be an earlier search's result or its folder, not {type(start).__name__}")
+    earlier = start if isinstance(start, SearchResult) else load_search(start)
+    if earlier.settings.layout != layout:
+        raise InputError(f"start is from {earlier.settings.layout}, but this panel is {layout}: search without it")
+    return earlier
+
+
+def _pose(settings: SearchSettings, earlier: SearchResult | None) -> Problem:
+    channel = None if earlier is None else earlier.channel
+    if earlier is not None and channel is None and settings.method == DEFAULT_METHOD:
+        usable = [reading for reading in earlier.readings if not reading.fault][-512:]
+        powers = [reading.power for reading in usable]
+        if len(set(powers)) >= MIN_READINGS:
+            patterns = [reading.pattern for reading in usable]
+            channel = fit_channel(patterns, powers, settings.layout, earlier.settings.frequency_hz)
+    rng, pattern = np.random.default_rng(settings.seed), None if earlier is None else earlier.pattern
+    return Problem(
+        settings.layout, settings.frequency_hz, settings.minimise, settings.block, rng, settings.bench, pattern, channel
+    )

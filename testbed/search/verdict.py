@@ -1,0 +1,102 @@
+"""What the readings support: the gain with its interval, or the reason why there is none."""
+
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from firmware_interface.errors import MeasurementError
+from firmware_interface.layout import Pattern
+from testbed.search.readings import Meter, Reading, Stage, rejection_error
+from testbed.statistics import CONFIDENCE
+
+DB_PER_NEPER = 10 / np.log(10)
+FALSE_EFFECT_CHANCE = 2e-4
+STEADY_SPREAD = 0.1  # about 0.4 dB
+LOWEST_RATIO = 1e-30
+
+
+class Gain(msgspec.Struct, frozen=True):
+    """Mean received power with the pattern found, over that with the plain reflector. Noise is part of both."""
+
+    db: float
+    uncertainty_db: float
+    """Half the width of the 95% interval."""
+
+    def __str__(self) -> str:
+        return f"{self.db:+.2f} ± {self.uncertainty_db:.2f} dB"
+
+
+def verification_pairs(budget: int) -> int:
+    return 2 if budget < 20 else int(np.clip(budget // 32, 3, 8))
+
+
+def verify(meter: Meter, found: Pattern) -> None:
+    """Spend the reserved readings in the order found, plain, plain, found, ..., so that a steady drift cancels."""
+    patterns: dict[Stage, Pattern] = {"found": found, "plain": np.zeros_like(found)}
+    order: tuple[Stage, ...] = ("found", "plain", "plain", "found")
+    count, meter.reserved = meter.reserved, 0
+    for index in range(count):
+        meter.read(patterns[order[index % 4]], order[index % 4])
+    if min(len(_powers(meter.readings, stage)) for stage in patterns) < 2:
+        raise rejection_error(meter.readings, next(reading for reading in reversed(meter.readings) if reading.fault))
+
+
+def measure_gain(readings: Sequence[Reading]) -> Gain:
+    found, plain = _powers(readings, "found"), _powers(readings, "plain")
+    means = np.maximum([found.mean(), plain.mean()], LOWEST_RATIO)
+    variance = sum(np.var(side / mean, ddof=1) / len(side) for side, mean in zip((found, plain), means, strict=True))
+    # The weaker side has nearly all of the noise, so only its degrees of freedom count.
+    width = special.stdtrit(min(len(found), len(plain)) - 1, (1 + CONFIDENCE) / 2) * np.sqrt(variance)
+    # An instrument that rounds can repeat itself exactly, and still be off by half a step on each side.
+    steps = np.diff(np.log(np.unique(np.maximum(_powers(readings), LOWEST_RATIO))))
+    rounding = steps.min() if len(steps) > 2 else 0.0
+    return Gain(float(DB_PER_NEPER * np.log(means[0] / means[1])), float(DB_PER_NEPER * np.hypot(width, rounding)))
+
+
+def check_not_saturated(readings: Sequence[Reading]) -> None:
+    """Refuse readings that pile up at exactly one ceiling, from an instrument that is otherwise noisy and fine."""
+    usable, powers = [reading for reading in readings if not reading.fault], _powers(readings)
+    at_top = {reading.pattern.tobytes() for reading, power in zip(usable, powers, strict=True) if power == powers.max()}
+    below = powers[powers < powers.max()]
+    noisy = any(np.ptp(_powers(readings, stage)) > 0 for stage in ("found", "plain"))
+    if len(at_top) >= 3 and noisy and len(np.unique(below)) > 0.9 * len(below):
+        raise MeasurementError(
+            f"the readings are clipped: {len(at_top)} different patterns gave exactly the highest power, "
+            f"{max(reading.power for reading in usable):g}. Lower the transmit power or the receiver's gain."
+        )
+
+
+def check_panel_has_effect(readings: Sequence[Reading], thorough: bool) -> None:
+    """Refuse a search in which no pattern stood out of the noise.
+
+    A method that is not `thorough` can miss a working panel in noise, so it is refused only if the power is steady.
+    """
+    searched, found, plain = (np.sqrt(_powers(readings, stage)) for stage in ("search", "found", "plain"))
+    amplitudes = np.sqrt(_powers(readings))
+    # Differences between neighbours ignore drift. With no effect, they are noise alone.
+    between = np.mean(np.diff(amplitudes) ** 2) / 2
+    freedom = len(found) + len(plain) - 2
+    repeat = (len(found) * found.var() + len(plain) * plain.var()) / freedom
+    varies = between > 1e-20 + repeat * special.fdtri(len(amplitudes) / 2, freedom, 1 - FALSE_EFFECT_CHANCE)
+
+    noise = (np.sum(np.diff(searched) ** 2) / 2 + freedom * repeat) / (max(len(searched) - 1, 0) + freedom)
+    limit = special.stdtrit(len(searched) * 2 / 3 + freedom, 1 - FALSE_EFFECT_CHANCE)
+    differs = (found.mean() - plain.mean()) ** 2 > 1e-20 + limit**2 * noise * (1 / len(found) + 1 / len(plain))
+    spread = 2 * np.sqrt(between) / max(amplitudes.mean(), LOWEST_RATIO)
+    if not (varies or differs) and (thorough or spread < STEADY_SPREAD):
+        raise MeasurementError(
+            f"the panel has no effect on this link that stands out of the noise: {len(amplitudes)} readings differ by "
+            f"about {DB_PER_NEPER * spread:.2g} dB, no more than repeats of one pattern explain. Check that the panel "
+            "is powered, that both antennas face it, and that the carrier is in its band. If the signal is weak, raise "
+            "the transmit power or the budget."
+        )
+
+
+def _powers(readings: Sequence[Reading], stage: Stage | None = None) -> NDArray[np.float64]:
+    """Usable powers, relative to the highest of any stage."""
+    usable = [reading for reading in readings if not reading.fault]
+    highest = max(reading.power for reading in usable) or 1.0
+    return np.array([reading.power / highest for reading in usable if stage in (None, reading.stage)])
