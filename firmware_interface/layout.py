@@ -1,5 +1,6 @@
 """Where a panel's elements and the antennas are. Coordinates are (right, up, out) from the panel's centre."""
 
+import re
 from numbers import Integral
 
 import msgspec
@@ -66,6 +67,19 @@ class PanelLayout(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         if states.dtype != bool and not np.isin(states, (0, 1)).all():
             raise InputError("a pattern holds only False and True, or 0 and 1; for ±1 states pass `states > 0`")
         return states.astype(bool)
+
+    def pattern_from_hex(self, text: str) -> Pattern:
+        """The inverse of `pattern_to_hex`."""
+        digits = -(-self.size // 4)
+        if not re.fullmatch(f"0x[0-9a-f]{{{digits}}}", text, re.IGNORECASE):
+            raise InputError(f"{text[:20]}... is not a pattern for this panel: give 0x and {digits} hex digits")
+        packed = np.frombuffer(bytes.fromhex(text[2:] + "0" * (digits % 2)), np.uint8)
+        return np.unpackbits(packed, count=self.size).astype(bool).reshape(self.shape)
+
+
+def pattern_to_hex(pattern: Pattern) -> str:
+    """Row after row, the top-left element as the most significant bit: the OpenSourceRIS panel's own notation."""
+    return "0x" + np.packbits(pattern).tobytes().hex()[: -(-pattern.size // 4)].upper()
 
 
 class BenchGeometry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

@@ -3,9 +3,16 @@ from .contract import InputError as InputError
 from .contract import MeasurementError as MeasurementError
 from .contract import PanelLayout as PanelLayout
 from .contract import RisTestbedError as RisTestbedError
+from .experiments.report import overlay_runs as overlay_runs
+from .experiments.results import load_run as load_run
+from .experiments.runner import run_experiment as run_experiment
+from .link import FrameLink as FrameLink
+from .link import PowerMeter as PowerMeter
 from .models import load_model as load_model
 from .models import symbol_error_rate as symbol_error_rate
 from .models import train_model as train_model
 from .modem import Modem as Modem
+from .recordings.receiver import ReplayReceiver as ReplayReceiver
+from .recordings.replay import replay as replay
 from .rig import open_rig as open_rig
 from .search import search_pattern as search_pattern

@@ -1,9 +1,12 @@
 """Output folders and files that never replace, or half-replace, a user's results."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from itertools import count
 from pathlib import Path
+from typing import BinaryIO
 
 from firmware_interface.errors import InputError
 
@@ -29,11 +32,17 @@ def new_folder(folder: str | Path | None, kind: str, parent: str = "runs") -> Pa
 
 
 def write_atomically(path: Path, content: bytes) -> None:
+    with open_atomically(path) as file:
+        file.write(content)
+
+
+@contextmanager
+def open_atomically(path: Path) -> Iterator[BinaryIO]:
     """After a crash or a full disk, `path` holds either its old content or all of the new."""
     partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("wb") as file:
-            file.write(content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)

@@ -42,6 +42,17 @@ def convert(table: dict[str, Any], kind: type[T], source: str) -> T:
         raise InputError(f"{source}: {walk.explain(error)}") from None
 
 
+def to_table(settings: msgspec.Struct) -> dict[str, Any]:
+    """The inverse of `convert`. TOML has no None, so such keys are left out."""
+    return _without_none(msgspec.to_builtins(settings))
+
+
+def _without_none(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_none(item) for key, item in value.items() if item is not None}
+    return [_without_none(item) for item in value] if isinstance(value, list | tuple) else value
+
+
 class _Walk:
     """One pass over a table beside its type, which fixes letter case and notes what stands at each key."""
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import betaincinv, erfc
+from scipy.special import betaincinv, erfc, stdtrit
 
 CONFIDENCE = 0.95
 
@@ -44,6 +44,16 @@ def clustering(errors: int, squared_errors: int, frames: int, trials: int) -> fl
         return trials / frames
     variance = (squared_errors - errors**2 / frames) * frames / (frames - 1)
     return min(max(1.0, variance / (errors * (1 - errors / trials))), trials / frames)
+
+
+def mean_with_margin(values: ArrayLike) -> tuple[float, float]:
+    """The mean, and half its 95% Student interval, which is NaN for a single value."""
+    values = np.asarray(values, float)
+    if values.size < 2:
+        return float(values.mean()), np.nan
+    return float(values.mean()), float(
+        stdtrit(values.size - 1, (1 + CONFIDENCE) / 2) * values.std(ddof=1) / values.size**0.5
+    )
 
 
 def qam_symbol_error_rate(esn0_db: ArrayLike, bits: int) -> NDArray[np.float64]:

@@ -88,7 +88,7 @@ class FrameLink:
         )
 
     def _send(self, most_frames: int) -> Train:
-        train = Train.longest(self.modem, int(self._rng.integers(2**63)), self._payload_bytes)
+        train = Train.longest(self.modem, int(self._rng.integers(2**53)), self._payload_bytes)
         train = replace(train, frames=min(train.frames, most_frames))
         self._sender.send(self._digest, train)
         return train

@@ -15,6 +15,17 @@ from testbed.nodes.service import Service
 
 MAX_MODELS = 32
 SHOWN_SYMBOLS = 1000
+SHOWN_SAMPLES = 16384
+
+
+@dataclass(frozen=True)
+class FrameMark:
+    """Where a counted frame lies in the capture."""
+
+    sequence: int
+    start_sample: int
+    snr_db: float
+    crc_ok: bool
 
 
 @dataclass(frozen=True)
@@ -22,6 +33,9 @@ class Reception:
     tally: Tally
     symbols: IQ
     """Some equalised symbols, (n, uses), for showing."""
+    snippet: IQ
+    """The start of the capture, for showing."""
+    frames: list[FrameMark]
     capture: Capture | None
     """Only on request, since it is large."""
 
@@ -68,9 +82,14 @@ class FrameReceiver(ModemService):
     def receive(self, digest: str, train: Train, with_capture: bool) -> Reception:
         modem = self._modem(digest, self.rx)
         capture, frames = self._hear(modem, train)
-        nothing = np.empty((0, modem.model.uses), np.complex64)
-        symbols = next((frame.symbols[:SHOWN_SYMBOLS] for frame in frames if frame is not None), nothing)
-        return Reception(train.tally(modem, frames, capture.clipped), symbols, capture if with_capture else None)
+        found = [frame for frame in frames if frame is not None]
+        return Reception(
+            train.tally(modem, frames, capture.clipped),
+            found[0].symbols[:SHOWN_SYMBOLS] if found else np.empty((0, modem.model.uses), np.complex64),
+            capture.iq[:SHOWN_SAMPLES],
+            [FrameMark(frame.sequence, frame.start_sample, frame.snr_db, frame.crc_ok) for frame in found],
+            capture if with_capture else None,
+        )
 
     def _hear(self, modem: Modem, train: Train) -> tuple[Capture, list[Frame | None]]:
         capture = gapless_capture(self.rx, train.capture_samples(modem))

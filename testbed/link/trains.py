@@ -74,6 +74,18 @@ class Tally(msgspec.Struct, frozen=True):
         factor = clustering(self.bit_errors, self.squared_bit_errors, self.frames_sent, self.bits)
         return rate_interval(self.bit_errors / factor, self.bits / factor)
 
+    def as_row(self) -> dict[str, float]:
+        """The columns of a results table."""
+        rates = (self.ser, *self.ser_interval, self.ber, *self.ber_interval)
+        names = ("ser", "ser_low", "ser_high", "ber", "ber_low", "ber_high")
+        counts = ("symbols", "symbol_errors", "bits", "bit_errors", "frames_sent", "frames_lost", "frames_bad_crc")
+        return {
+            "esn0_db": round(float(self.esn0_db), 3),
+            **{name: float(f"{rate:.6g}") for name, rate in zip(names, rates, strict=True)},
+            **{name: getattr(self, name) for name in (*counts, "clipped_captures")},
+            "cfo_hz": round(self.cfo_hz, 1),
+        }
+
     @property
     def _symbol_clustering(self) -> float:
         return clustering(self.symbol_errors, self.squared_symbol_errors, self.frames_sent, self.symbols)

@@ -59,6 +59,11 @@ def _open_simulated(settings: RigSettings, panel: SimulatedPanel, stack: ExitSta
 
 
 def _open_drivers(settings: RigSettings, roles: Collection[Role], stack: ExitStack, opened: OpenDevices) -> None:
+    # The panel first: its port is exclusive, so a second program is refused before it retunes the radios.
+    if "ris" in roles and isinstance(settings.panel, SerialPanelSettings):
+        from firmware_interface.panel.driver import open_panel
+
+        opened.devices["ris"] = stack.enter_context(open_panel(settings.panel))
     tx = settings.tx if "tx" in roles and isinstance(settings.tx, PlutoSettings) else None
     rx = settings.rx if "rx" in roles and isinstance(settings.rx, PlutoSettings) else None
     if tx or rx:
@@ -68,10 +73,6 @@ def _open_drivers(settings: RigSettings, roles: Collection[Role], stack: ExitSta
         for role, radio in zip(ROLES, radios, strict=False):
             if radio is not None:
                 opened.devices[role] = stack.enter_context(radio)
-    if "ris" in roles and isinstance(settings.panel, SerialPanelSettings):
-        from firmware_interface.panel.driver import open_panel
-
-        opened.devices["ris"] = stack.enter_context(open_panel(settings.panel))
 
 
 def _open_remote(settings: RigSettings, roles: Collection[Role], stack: ExitStack, opened: OpenDevices) -> None:

@@ -16,7 +16,7 @@ from firmware_interface.pluto.settings import PlutoSettings
 from firmware_interface.settings import TransmitLimits
 from sim.settings import SimSettings
 from testbed.nodes.keys import is_loopback
-from testbed.settings_files import convert, read_toml
+from testbed.settings_files import convert, read_toml, to_table
 
 BUILT_IN_FOLDER = Path(__file__).with_name("builtin")
 PANEL_BAND_HZ = TransmitLimits().allowed_band_hz
@@ -126,7 +126,7 @@ class RigSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_on
 
     def to_table(self) -> dict[str, Any]:
         """Every key that has a value, as plain data for TOML or JSON. Only a simulated air has `sim`."""
-        table = _without_none(msgspec.to_builtins(self))
+        table = to_table(self)
         return table if self.is_simulated or self.is_emulated else {key: table[key] for key in table if key != "sim"}
 
     def with_keys(self, values: Mapping[str, Any], source: str = "rig") -> Self:
@@ -145,12 +145,6 @@ class RigSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_on
 
 def _kind(device: RadioChoice | PanelChoice) -> str:
     return str(device.__struct_config__.tag)
-
-
-def _without_none(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_none(item) for key, item in value.items() if item is not None}
-    return [_without_none(item) for item in value] if isinstance(value, list | tuple) else value
 
 
 def load_rig(rig: str | Path | RigSettings, folder: Path = Path()) -> RigSettings:

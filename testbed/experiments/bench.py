@@ -1,0 +1,170 @@
+"""Measures points on one open rig, and reopens it after a device fault."""
+
+import logging
+import threading
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from firmware_interface.errors import DeviceError, InputError, MeasurementError
+from firmware_interface.layout import pattern_to_hex
+from firmware_interface.samples import IQ
+from testbed.beams.selector import ProbeSelector
+from testbed.experiments.choosing import choice_key, choose, fixed_pattern, is_measured
+from testbed.experiments.job import Job
+from testbed.experiments.measurements import Measurement, Row
+from testbed.experiments.plan import Plan, Point
+from testbed.experiments.record import Choice
+from testbed.rig import Rig, open_rig
+
+FIRST_RETRY_WAIT_S = 1.0
+LONGEST_RETRY_WAIT_S = 60.0
+
+T = TypeVar("T")
+_log = logging.getLogger(__name__)
+
+
+@dataclass
+class Outcome:
+    number: int
+    row: Row | None = None
+    """None if the point failed."""
+    choice: Choice | None = None
+    symbols: IQ | None = None
+    faults: list[str] = field(default_factory=list)
+    """One per failed attempt."""
+    device_failed: bool = False
+
+
+class Bench:
+    """Sets everything that a point depends on at its start, so points can run in any order and in any process."""
+
+    def __init__(self, job: Job, folder: Path | None = None, show: Callable[..., None] = lambda **_: None) -> None:
+        self.job, self.folder, self._show_live = job, folder, show
+        self.cancelled = threading.Event()
+        self._rig: Rig | None = None
+        self._rig_keys: dict[str, Any] = {}
+        self._devices: Any = None
+        self._last_choice: Choice | None = None
+
+    def check(self, plan: Plan) -> dict[str, Any]:
+        """Open the rig, refuse patterns that do not fit its panel, and return the rig's description."""
+        rig = self._open(plan[0].rig_keys)
+        for label in (*plan.axes["pattern"], *self.job.experiment.compare):
+            try:
+                if isinstance(selector := self.job.inputs.get(label), ProbeSelector):
+                    for frequency_hz in plan.axes["frequency_hz"]:
+                        selector.check_fits(rig.panel.layout, frequency_hz)
+                elif not is_measured(self.job, label):
+                    fixed_pattern(self.job, label, rig, plan[0])
+            except InputError as error:
+                raise InputError(f"pattern {label[:40]}: {error}") from None
+        return rig.describe() | {"settings": self.job.rig.to_table()}
+
+    def compare(self, label: str, point: Point) -> Choice:
+        """What the pattern `label` gains under the conditions of `point`."""
+        return self._retrying(lambda: self._choose(label, point), [])
+
+    def measure(self, point: Point, choice: Choice | None) -> Outcome:
+        """`choice` is the pattern that the run has already chosen for the point's conditions, if any."""
+        outcome = Outcome(point.number, choice=choice)
+        try:
+            self._retrying(lambda: self._attempt(point, outcome), outcome.faults)
+        except DeviceError:
+            outcome.device_failed = True
+        except MeasurementError as error:
+            outcome.faults.append(str(error))
+        return outcome
+
+    def close(self) -> None:
+        rig, self._rig = self._rig, None
+        if rig is not None:
+            rig.close()
+
+    def _retrying(self, work: Callable[[], T], faults: list[str]) -> T:
+        while True:
+            try:
+                return work()
+            except DeviceError as error:
+                faults.append(str(error))
+                self._show(fault=str(error))
+                with suppress(DeviceError):
+                    self.close()
+                if len(faults) > self.job.experiment.retries:
+                    raise
+                wait_s = min(FIRST_RETRY_WAIT_S * 2 ** (len(faults) - 1), LONGEST_RETRY_WAIT_S)
+                _log.warning("%s (trying again in %g s)", error, wait_s)
+                self.cancelled.wait(wait_s)
+
+    def _attempt(self, point: Point, outcome: Outcome) -> None:
+        label = point.values["pattern"]
+        if outcome.choice is None and is_measured(self.job, label):
+            outcome.choice = self._choose(label, point)
+        rig = self._tune(point)
+        if outcome.choice is None:
+            pattern = fixed_pattern(self.job, label, rig, point)
+        else:
+            pattern = rig.panel.layout.pattern_from_hex(outcome.choice.pattern_hex)
+        rig.panel.set_pattern(pattern)
+        rig.tx.set_gain(point.values.get("tx_gain_db", rig.settings.tx_gain_db))
+        if "rx_gain_db" in point.values:
+            rig.rx.set_gain(point.values["rx_gain_db"])
+        rig.begin_point(point.seed, point.number * self.job.experiment.simulated_point_s)
+        self._show(pattern=pattern, point={key: str(value) for key, value in point.values.items()}, fault="")
+        measurement = Measurement(self.job, rig, point, self.folder, self._show)
+        measured = measurement.take()
+        # A panel that rebooted, or a node that restarted, says so only when next asked.
+        if (rig.panel.read_pattern() != pattern).any():
+            raise DeviceError(f"{rig.panel.name} lost its pattern during the point: check its power supply")
+        rig.check_nodes()
+        stated = {key: _cell(value) for key, value in point.values.items()}
+        outcome.symbols = measurement.symbols
+        outcome.row = {"point": point.number, **stated, **measured, "pattern_hex": pattern_to_hex(pattern)}
+        outcome.row |= {"reference": int(point.is_reference), "finished_at": timestamp()}
+
+    def _choose(self, label: str, point: Point) -> Choice:
+        if self._last_choice is None or self._last_choice.key != choice_key(label, point):
+            rig = self._tune(point)
+            choice = choose(self.job, label, rig, point)
+            rig.check_nodes()
+            self._last_choice = choice
+        return self._last_choice
+
+    def _tune(self, point: Point) -> Rig:
+        rig, frequency_hz = self._open(point.rig_keys), point.values["frequency_hz"]
+        if frequency_hz != self._frequency_hz:  # retuning a real radio recalibrates it
+            rig.set_frequency(frequency_hz)
+            self._frequency_hz = frequency_hz
+        rig.rx.set_gain(rig.rx.ranges().gain_db.nearest(rig.settings.rx_gain_db))
+        return rig
+
+    def _open(self, rig_keys: dict[str, Any]) -> Rig:
+        if self._rig is None or rig_keys != self._rig_keys:
+            self.close()
+            self._rig = open_rig(self.job.rig.with_keys(rig_keys) if rig_keys else self.job.rig)
+            self._rig_keys, self._frequency_hz = rig_keys, self.job.rig.frequency_hz
+            devices = self._rig.describe()["devices"]
+            if self._devices not in (None, devices):
+                self.close()
+                raise DeviceError(f"the rig came back with other devices: {devices} in place of {self._devices}")
+            self._devices = devices
+        return self._rig
+
+    def _show(self, **fields: Any) -> None:
+        if self.cancelled.is_set():
+            raise CancelledError
+        self._show_live(**fields)
+
+
+def timestamp() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
+def _cell(value: Any) -> Any:
+    return msgspec.json.encode(value).decode() if isinstance(value, list | dict) else value

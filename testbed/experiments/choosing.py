@@ -1,0 +1,81 @@
+"""Patterns that the rig is asked for, by a search or a selector, and what they gain."""
+
+import hashlib
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+
+from firmware_interface.layout import Pattern, pattern_to_hex
+from testbed.beams.node import choose_beam
+from testbed.beams.selector import ProbeSelector
+from testbed.experiments.job import Job
+from testbed.experiments.patterns import built_in_pattern
+from testbed.experiments.plan import Point, derived_seed
+from testbed.experiments.record import Choice, Gain
+from testbed.link import PowerMeter
+from testbed.rig import Rig
+from testbed.statistics import mean_with_margin
+
+GAIN_ROUNDS = 8
+RANDOM_PATTERNS_PER_ROUND = 8
+
+
+def is_measured(job: Job, label: str) -> bool:
+    return isinstance(job.inputs.get(label), ProbeSelector) or label.partition(":")[0] == "search"
+
+
+def choice_key(label: str, point: Point) -> str:
+    return hashlib.sha256(msgspec.json.encode([label, _conditions(point)])).hexdigest()[:16]
+
+
+def fixed_pattern(job: Job, label: str, rig: Rig, point: Point) -> Pattern:
+    layout, stated = rig.panel.layout, job.inputs.get(label)
+    if isinstance(stated, np.ndarray):
+        return layout.check_pattern(stated)
+    return built_in_pattern(label, layout, rig.settings, point.values["frequency_hz"], job.experiment.seed)
+
+
+def choose(job: Job, label: str, rig: Rig, point: Point) -> Choice:
+    """On a rig tuned for `point`. The result does not depend on which of its points asks first."""
+    key, layout = choice_key(label, point), rig.panel.layout
+    seed = derived_seed(job.experiment.seed, key)
+    rig.panel.set_pattern(layout.plain_reflector())
+    rig.begin_point(seed, 0.0)
+    with PowerMeter(rig) as meter:
+        if isinstance(selector := job.inputs.get(label), ProbeSelector):
+            pattern, readings = choose_beam(rig, selector, meter).pattern, len(selector.probes)
+        elif is_measured(job, label):
+            pattern, readings = _search(job, label, rig, meter, seed), job.experiment.search_budget
+        else:
+            pattern, readings = fixed_pattern(job, label, rig, point), 0
+        # Every pattern meets the same random ones, so that their gains compare.
+        rng = np.random.default_rng(derived_seed(job.experiment.seed, "baseline"))
+        chosen, plain, random = [], [], []
+        for _ in range(GAIN_ROUNDS):  # interleaved, so that drift cancels
+            chosen.append(meter(pattern))
+            plain.append(meter(layout.plain_reflector()))
+            random += [meter(rng.random(layout.shape) < 0.5) for _ in range(RANDOM_PATTERNS_PER_ROUND)]
+    return Choice(
+        key, label, _conditions(point), pattern_to_hex(pattern), readings, _gain(chosen, plain), _gain(chosen, random)
+    )
+
+
+def _search(job: Job, label: str, rig: Rig, meter: PowerMeter, seed: int) -> Pattern:
+    from testbed.search import DEFAULT_METHOD, search_pattern
+
+    method = label.partition(":")[2] or DEFAULT_METHOD
+    frequency_hz, budget = rig.rx.settings().frequency_hz, job.experiment.search_budget
+    return search_pattern(
+        meter, rig.panel.layout, frequency_hz=frequency_hz, budget=budget, seed=seed, method=method
+    ).pattern
+
+
+def _conditions(point: Point) -> dict[str, object]:
+    return {**point.rig_keys, "frequency_hz": point.values["frequency_hz"]}
+
+
+def _gain(powers: Sequence[float], baseline: Sequence[float]) -> Gain:
+    (power, margin), (base, base_margin) = mean_with_margin(powers), mean_with_margin(baseline)
+    margin_db = 10 / np.log(10) * np.hypot(margin / power, base_margin / base)
+    return Gain(float(10 * np.log10(power / base)), float(margin_db))

@@ -1,0 +1,107 @@
+"""How long an experiment will take and how much it will write, without touching its devices."""
+
+import math
+import time
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from testbed.experiments.bench import Bench
+from testbed.experiments.choosing import GAIN_ROUNDS, RANDOM_PATTERNS_PER_ROUND, is_measured
+from testbed.experiments.job import Job, load_job
+from testbed.experiments.plan import Plan, Point
+from testbed.experiments.runner import worker_count
+from testbed.link import Train
+from testbed.modem import Modem
+from testbed.rig import RigSettings
+
+SAMPLED_POINTS = 12
+ROW_BYTES = 320
+FOLDER_BYTES = 1_500_000
+START_AND_REPORT_S = 3.0
+# Of a bench, from the data sheets: USB carries about 5 MS/s, and a USB serial port answers within 22 ms.
+USB_SAMPLES_PER_S = 5e6
+READING_S = 0.025
+POINT_S = 0.1
+
+
+@dataclass(frozen=True)
+class Estimate:
+    points: int
+    seconds: tuple[float, float]
+    """Least and most: a point ends when it has its errors, which depends on the link."""
+    disk_bytes: tuple[int, int]
+
+
+def estimate_experiment(
+    experiment: str | Path | Mapping[str, Any],
+    *,
+    rig: str | Path | RigSettings | None = None,
+    seed: int | None = None,
+    workers: int | None = None,
+) -> Estimate:
+    """A simulated rig is timed on one train of a few points. Any other is estimated from air time."""
+    job, plan = load_job(experiment, rig, seed)
+    workers = min(worker_count(job, workers, None), len(plan))
+    numbers = np.random.default_rng(0).permutation(len(plan))[: 2 * SAMPLED_POINTS]
+    points = [
+        plan[int(number)] for number in (numbers if len(plan) <= 2 * SAMPLED_POINTS else numbers[:SAMPLED_POINTS])
+    ]
+    costs = _timed(job, points) if job.rig.is_simulated else [_calculated(job, point) for point in points]
+    seconds, samples = np.mean(costs, axis=0) * len(plan)
+    seconds = START_AND_REPORT_S + (seconds + _choosing_s(job, plan)) / workers
+    disk_bytes = FOLDER_BYTES + ROW_BYTES * len(plan) + 8 * samples * job.experiment.record
+    return Estimate(len(plan), (float(seconds[0]), float(seconds[1])), (int(disk_bytes[0]), int(disk_bytes[1])))
+
+
+def _trains(job: Job, point: Point) -> tuple[int, int, float]:
+    """Samples and symbols in the point's first train, and how many such trains its budget holds."""
+    modem, experiment = Modem(job.model(point.values["scheme"]), job.rig.sample_rate_hz), job.experiment
+    frame_symbols = len(modem.messages(bytes(experiment.payload_bytes)))
+    budget_frames = math.ceil(experiment.stop.symbols / frame_symbols)
+    train = Train.longest(modem, 0, experiment.payload_bytes)
+    train = msgspec.structs.replace(train, frames=min(train.frames, budget_frames))
+    return train.capture_samples(modem), train.frames * frame_symbols, budget_frames / train.frames
+
+
+def _calculated(job: Job, point: Point) -> np.ndarray:
+    """[[least, most seconds], [least, most samples]]"""
+    if job.experiment.measure != "errors":
+        return np.array([[POINT_S + READING_S * job.experiment.stop.readings] * 2, [0, 0]])
+    samples, _, most_trains = _trains(job, point)
+    total = samples * np.array([1, most_trains])
+    return np.array([POINT_S + total * (2 / USB_SAMPLES_PER_S + 1 / job.rig.sample_rate_hz), total])
+
+
+def _timed(job: Job, points: list[Point]) -> list[np.ndarray]:
+    """As `_calculated`. The first train's error count says how many more a point needs."""
+    stop, costs = job.experiment.stop, []
+    for point in points:
+        samples, symbols, most_trains = _trains(job, point) if "scheme" in point.values else (0, 1, 1)
+        brief = msgspec.structs.replace(job.experiment, stop=msgspec.structs.replace(stop, symbols=symbols))
+        with closing(Bench(replace(job, experiment=brief))) as bench:
+            choice = None
+            if is_measured(job, point.values["pattern"]):
+                choice = bench.compare(point.values["pattern"], point)
+            bench.measure(point, choice)  # opens the rig and loads the kernels, which a run does once
+            started_s = time.perf_counter()
+            row = bench.measure(point, choice).row or {}
+            train_s = time.perf_counter() - started_s
+        errors = symbols * np.array([row.get("ser_high", 1.0), row.get("ser_low", 1.0)])
+        trains = np.minimum(np.ceil(stop.errors / np.maximum(errors, 1e-9)), most_trains)
+        if row.get("frames_lost"):
+            trains[1] = most_trains
+        costs.append(np.array([trains * train_s * (0.6, 1.2), trains * samples]))
+    return costs
+
+
+def _choosing_s(job: Job, plan: Plan) -> float:
+    conditions = math.prod(len(values) for key, values in plan.axes.items() if "." in key or key == "frequency_hz")
+    choices = conditions * sum(is_measured(job, label) for label in plan.axes["pattern"]) + len(job.experiment.compare)
+    readings = job.experiment.search_budget + GAIN_ROUNDS * (2 + RANDOM_PATTERNS_PER_ROUND)
+    return choices * readings * (READING_S / 8 if job.rig.is_simulated else READING_S)

@@ -1,0 +1,170 @@
+"""An experiment with all that it names loaded and checked: everything a worker needs."""
+
+import re
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from firmware_interface import pluto_ranges
+from firmware_interface.errors import InputError
+from firmware_interface.layout import Pattern, pattern_to_hex
+from testbed.beams.selector import ProbeSelector
+from testbed.experiments import patterns
+from testbed.experiments.plan import Plan, as_list
+from testbed.experiments.settings import Experiment
+from testbed.models import LinkModel, load_model
+from testbed.models.standard import STANDARD_BITS
+from testbed.models.storage import DESCRIPTION_FILE
+from testbed.rig import RigSettings, load_rig
+from testbed.settings_files import convert, read_toml
+
+Input = LinkModel | ProbeSelector | Pattern
+
+
+@dataclass(frozen=True)
+class Job:
+    experiment: Experiment
+    """Its schemes and patterns are labels: built-in names, or keys of `inputs`."""
+    rig: RigSettings
+    inputs: dict[str, Input]
+    identity: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def model(self, scheme: str) -> LinkModel:
+        model = self.inputs.get(scheme)
+        return model if isinstance(model, LinkModel) else load_model(scheme)
+
+    def digests(self) -> dict[str, str]:
+        return {
+            label: pattern_to_hex(item) if isinstance(item, np.ndarray) else item.digest
+            for label, item in self.inputs.items()
+        }
+
+
+def load_job(
+    experiment: str | Path | Mapping[str, Any], rig: str | Path | RigSettings | None = None, seed: int | None = None
+) -> tuple[Job, Plan]:
+    """`rig` and `seed` replace the experiment's own. Paths in a file are relative to that file."""
+    if isinstance(experiment, Mapping):
+        table, source, folder = dict(experiment), "experiment", Path()
+    else:
+        table, source, folder = read_toml(Path(experiment)), str(experiment), Path(experiment).parent
+    inputs = _Inputs(folder, source)
+    table = inputs.take_objects(table) | ({} if seed is None else {"seed": seed})
+    settings = inputs.take_files(convert(table, Experiment, source))
+    rig_settings = load_rig(settings.rig, folder) if rig is None else load_rig(rig)
+    plan = Plan(settings, rig_settings, source)
+    try:
+        _check_axes(plan, rig_settings)
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
+    return Job(settings, rig_settings, inputs.by_label), plan
+
+
+class _Inputs:
+    """Replaces each model, selector and pattern that an experiment brings by a label fit for a table and a file."""
+
+    def __init__(self, folder: Path, source: str) -> None:
+        self._folder, self._source = folder, source
+        self.by_label: dict[str, Input] = {}
+
+    def take_objects(self, value: Any, key: str = "") -> Any:
+        """Turn what Python can put in an experiment into what TOML can."""
+        if isinstance(value, Mapping):
+            table: dict[str, Any] = {}
+            for name, item in value.items():
+                # A quoted "sim.rx.position_m" means what the bare dotted key does.
+                parent, dot, rest = str(name).partition(".")
+                plain = {rest: item} if dot else item
+                plain = self.take_objects(plain, parent.lower())
+                table[parent] = _merged(table.get(parent), plain)
+            return table
+        if isinstance(value, LinkModel):
+            return self._add(value.name, value)
+        if isinstance(value, ProbeSelector):
+            return self._add("selector", value)
+        if isinstance(value, np.ndarray) and value.ndim == 2 and key in ("pattern", "compare"):
+            if not np.isin(value, (0, 1)).all():
+                raise InputError(f"{self._source}: a pattern holds only False and True, or 0 and 1")
+            return self._add("pattern", value.astype(bool))
+        if isinstance(value, np.generic):
+            return value.item()
+        if isinstance(value, list | tuple | range | np.ndarray):
+            return [self.take_objects(item, key) for item in value]
+        return str(value) if isinstance(value, Path) else value
+
+    def take_files(self, experiment: Experiment) -> Experiment:
+        grid = experiment.grid
+        schemes = None if grid.scheme is None else tuple(map(self._scheme, as_list(grid.scheme)))
+        grid = msgspec.structs.replace(grid, scheme=schemes, pattern=tuple(map(self._pattern, as_list(grid.pattern))))
+        return msgspec.structs.replace(experiment, grid=grid, compare=tuple(map(self._pattern, experiment.compare)))
+
+    def _scheme(self, name: str) -> str:
+        if isinstance(self.by_label.get(name), LinkModel):
+            return name
+        if name.lower() in STANDARD_BITS:
+            return name.lower()
+        path = self._path("scheme", name, f"{', '.join(STANDARD_BITS)}, or a model folder")
+        return self._add(path.name, load_model(path))
+
+    def _pattern(self, name: str) -> str:
+        from testbed.search import METHODS, load_search
+
+        if name in self.by_label:
+            return name
+        if patterns.BUILT_IN.fullmatch(name):
+            kind, _, method = name.lower().partition(":")
+            if kind == "search" and method and method not in METHODS:
+                raise InputError(f"{self._source}: there is no search method {method!r}: use {', '.join(METHODS)}")
+            return name.lower()
+        valid = f"{patterns.BUILT_IN_NAMES}, a file of 0 and 1, or the folder of a search or a selector"
+        path = self._path("pattern", name, valid)
+        if path.is_file():
+            return self._add(path.stem, patterns.read_pattern_file(path))
+        is_selector = (path / DESCRIPTION_FILE).exists()
+        return self._add(path.name, ProbeSelector.load(path) if is_selector else load_search(path).pattern)
+
+    def _path(self, key: str, name: str, valid: str) -> Path:
+        path = (self._folder / Path(name).expanduser()).resolve()
+        if not path.exists():
+            raise InputError(f"{self._source}: {key} = {name!r} is not valid, and {path} does not exist: use {valid}")
+        return path
+
+    def _add(self, name: str, item: Input) -> str:
+        stem = label = re.sub(r"[^\w.+=-]+", "-", name).strip(".") or "input"
+        for number in range(2, len(self.by_label) + 4):
+            taken = label.lower() in (*map(str.lower, self.by_label), *STANDARD_BITS)
+            if not taken and not patterns.BUILT_IN.fullmatch(label):
+                break
+            label = f"{stem}-{number}"
+        self.by_label[label] = item
+        return label
+
+
+def _merged(first: Any, second: Any) -> Any:
+    if not (isinstance(first, dict) and isinstance(second, dict)):
+        return second
+    return first | {key: _merged(first.get(key), value) for key, value in second.items()}
+
+
+def _check_axes(plan: Plan, rig: RigSettings) -> None:
+    """Refuse now what the rig would refuse in the middle of the night."""
+    first = plan[0].rig_keys
+    if first and not (rig.is_simulated or rig.is_emulated):
+        raise InputError(f"grid.{next(iter(first))} needs a simulated or emulated rig: this one cannot be moved")
+    for key in first:
+        for value in plan.axes[key]:
+            rig.with_keys(first | {key: value}, "grid (each key takes a list of its values)")
+    for frequency_hz in plan.axes["frequency_hz"]:
+        rig.limits.check_band(frequency_hz, rig.sample_rate_hz)
+        pluto_ranges.RX_FREQUENCY_HZ.check(frequency_hz, "grid.frequency_hz")
+    for gains_db in set(map(pluto_ranges.rx_gain_db, plan.axes["frequency_hz"])):
+        for gain_db in plan.axes.get("rx_gain_db", ()):
+            gains_db.check(gain_db, "grid.rx_gain_db")
+    allowed_db = msgspec.structs.replace(pluto_ranges.TX_GAIN_DB, high=rig.max_tx_gain_db)
+    for gain_db in plan.axes.get("tx_gain_db", ()):
+        allowed_db.check(gain_db, "grid.tx_gain_db", "The upper end is the rig's max_tx_gain_db.")

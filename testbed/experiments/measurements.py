@@ -1,0 +1,84 @@
+"""What a point measures, on a rig already set for it. Each returns the columns it adds to the point's row."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from firmware_interface.samples import IQ
+from testbed.experiments.job import Job
+from testbed.experiments.plan import Point
+from testbed.link import FrameLink, PowerMeter, Tally
+from testbed.rig import Rig
+from testbed.statistics import mean_with_margin
+
+Row = dict[str, Any]
+
+
+@dataclass
+class Measurement:
+    job: Job
+    rig: Rig
+    point: Point
+    folder: Path | None
+    """The run folder, for recordings."""
+    show: Callable[..., None]
+    """Takes fields of the live view. It raises once the run is cancelled."""
+    symbols: IQ = field(default_factory=lambda: np.empty(0, np.complex64))
+    """Some received symbols, for the report."""
+
+    def take(self) -> Row:
+        return {"errors": self._errors, "power": self._power, "scenario": self._scenario}[self.job.experiment.measure]()
+
+    def _errors(self) -> Row:
+        experiment, values = self.job.experiment, self.point.values
+        with ExitStack() as stack:
+            model = self.job.model(values["scheme"])
+            link = stack.enter_context(FrameLink(self.rig, model, experiment.payload_bytes, self.point.seed))
+            if "target_esn0_db" in values:
+                link.aim_at(values["target_esn0_db"])
+            if "rx_gain_db" not in values:
+                link.avoid_clipping()
+            recorder = None
+            if experiment.record and self.folder is not None:
+                from testbed.recordings.writing import record_point
+
+                path = self.folder / "recordings" / f"point-{self.point.number:06d}"
+                recorder = stack.enter_context(record_point(path, self.rig, link.modem, values["scheme"]))
+            total = Tally()
+            for train, reception in link.receptions(experiment.stop.errors, experiment.stop.symbols, bool(recorder)):
+                total, self.symbols = total + reception.tally, reception.symbols
+                if recorder:
+                    recorder.add(train, reception)
+                self.show(iq=reception.snippet, symbols=self.symbols, esn0_db=reception.tally.esn0_db, ser=total.ser)
+        return self._gains() | total.as_row()
+
+    def _power(self) -> Row:
+        gains, pattern = self._gains(), self.rig.panel.read_pattern()
+        with PowerMeter(self.rig, gains["tx_gain_db"]) as meter:
+            self.rig.panel.set_pattern(pattern)  # looking for the tone may have changed it
+            powers = []
+            for _ in range(self.job.experiment.stop.readings):
+                powers.append(meter.read())
+                self.show(power_dbfs=_decibels(powers[-1]))
+        power, margin = mean_with_margin(powers)
+        return gains | {
+            "power_dbfs": _decibels(power),
+            "power_low_dbfs": _decibels(power - margin),
+            "power_high_dbfs": _decibels(power + margin),
+            "noise_dbfs": _decibels(meter.noise_power),
+            "readings": len(powers),
+        }
+
+    def _scenario(self) -> Row:
+        raise NotImplementedError
+
+    def _gains(self) -> Row:
+        return {"tx_gain_db": self.rig.tx.settings().gain_db, "rx_gain_db": self.rig.rx.settings().gain_db}
+
+
+def _decibels(power: float) -> float:
+    return round(float(10 * np.log10(power)), 3) if power > 0 else np.nan

@@ -1,0 +1,52 @@
+"""The patterns an experiment can name that need no measurement: built-in ones, and users' files."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from firmware_interface.errors import InputError
+from firmware_interface.layout import MAX_ELEMENTS, PanelLayout, Pattern
+from testbed.beams.codebooks import near_field_codebook
+from testbed.experiments.plan import derived_seed
+from testbed.rig import RigSettings
+
+BUILT_IN = re.compile(r"plain|all-on|bench|random(:\d+)?|stripes:[1-9]\d*|0x[0-9a-f]+|search(:.+)?", re.IGNORECASE)
+BUILT_IN_NAMES = "plain, all-on, bench, random, random:N, stripes:N, 0x and hex digits, search, search:METHOD"
+
+
+def built_in_pattern(name: str, layout: PanelLayout, rig: RigSettings, frequency_hz: float, seed: int) -> Pattern:
+    kind, _, number = name.partition(":")
+    match kind:
+        case "plain":
+            return layout.plain_reflector()
+        case "all-on":
+            return ~layout.plain_reflector()
+        case "random":
+            return np.random.default_rng(derived_seed(seed, "random", int(number or 0))).random(layout.shape) < 0.5
+        case "stripes":
+            return np.tile(np.arange(layout.columns) % int(number) < int(number) / 2, (layout.rows, 1))
+        case "bench":
+            if rig.bench is None:
+                raise InputError('pattern "bench" focuses on the rig file\'s [bench] positions: give tx_m and rx_m')
+            return near_field_codebook(layout, frequency_hz, rig.bench, reach=(0, 0))[0]
+    return layout.pattern_from_hex(name)
+
+
+def read_pattern_file(path: Path) -> Pattern:
+    """A `.npy` array, or text with one row of 0 and 1 per line, whatever separates them. Lines of words are titles."""
+    if path.stat().st_size > 32 * MAX_ELEMENTS:
+        raise InputError(f"{path} is too large to be a pattern of at most {MAX_ELEMENTS} elements")
+    try:
+        states = np.load(path) if path.suffix.lower() == ".npy" else np.array(_text_rows(path), float)
+    except (ValueError, EOFError):
+        states = np.empty(0)
+    if states.ndim != 2 or not np.isin(states, (0, 1)).all():
+        raise InputError(f"{path} is not a pattern: it needs equally long rows of 0 and 1, as seen from the front")
+    return states.astype(bool)
+
+
+def _text_rows(path: Path) -> list[list[str]]:
+    text = path.read_text(encoding="utf-8-sig").lower().replace("true", "1").replace("false", "0")
+    rows = [re.findall(r"[^\s,;|\"]+", line) for line in text.splitlines() if not re.search(r"[a-df-z#]", line)]
+    return [list(row[0]) if len(row) == 1 and row[0].isdigit() else row for row in rows if row]

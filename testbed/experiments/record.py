@@ -1,0 +1,106 @@
+"""`run.json`: the proof of which settings, models, devices and versions made a run."""
+
+import importlib.metadata
+import platform
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from firmware_interface.errors import InputError
+
+RECORD_FILE = "run.json"
+RESULTS_FILE = "results.csv"
+FAULTS_FILE = "faults.csv"
+VERSION = 1
+
+_PACKAGES = ("ris-testbed", "numpy", "scipy", "numba", "torch", "pyzmq", "pyadi-iio")
+# How a device is reached changes when it is plugged in again; which device it is does not.
+_ADDRESS_KEYS = ("uri", "port", "node", "keys", "timeout_s")
+
+
+class Gain(msgspec.Struct):
+    db: float
+    margin_db: float
+    """Half the 95% interval."""
+
+
+class Choice(msgspec.Struct):
+    """Made once per scene and carrier and kept in the run folder, so a resumed run goes on with the same pattern."""
+
+    key: str
+    label: str
+    conditions: dict[str, object]
+    pattern_hex: str
+    readings: int
+    """Spent on choosing; the gains come from fresh ones."""
+    over_plain: Gain
+    over_random: Gain
+
+
+class Start(msgspec.Struct):
+    """The run's first start, or a resumption."""
+
+    at: str
+    versions: dict[str, str]
+
+
+class RunRecord(msgspec.Struct, kw_only=True):
+    kind: str = "run"
+    version: int = VERSION
+    experiment: dict[str, Any]
+    axes: dict[str, list[Any]]
+    points: int
+    input_digests: dict[str, str]
+    rig: dict[str, Any]
+    """`Rig.describe`."""
+    starts: list[Start] = []
+
+    @classmethod
+    def read(cls, folder: Path) -> "RunRecord":
+        path = folder / RECORD_FILE
+        if not path.is_file():
+            raise InputError(f"{folder} is not a run folder: it has no {RECORD_FILE}")
+        try:
+            table = msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=dict[str, Any])
+            if table.get("kind") != "run":
+                raise InputError(f"{folder} is not the folder of an experiment: its {RECORD_FILE} is of another kind")
+            if table.get("version") != VERSION:
+                raise InputError(f"{path} has format version {table.get('version')}: upgrade ris-testbed to read it")
+            return msgspec.convert(table, cls)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise InputError(f"{path} is damaged ({error}): restore it from a copy") from None
+
+    def differences(self, other: "RunRecord") -> list[str]:
+        """What would make `other`'s rows not belong with this run's. Parts that either lacks are not compared."""
+        mine, theirs = (dict(flattened(record._identity())) for record in (self, other))
+        parts = {key.partition(".")[0] for key in theirs} | {"input_digests"}
+        return [
+            f"{key} was {str(mine.get(key, 'not set'))[:60]} and is now {str(theirs.get(key, 'not set'))[:60]}"
+            for key in mine | theirs
+            if key.partition(".")[0] in parts and mine.get(key) != theirs.get(key) and not _is_address(key)
+        ]
+
+    def _identity(self) -> Any:
+        experiment = {key: value for key, value in self.experiment.items() if key not in ("title", "rig", "retries")}
+        identity = {"experiment": experiment, "input_digests": self.input_digests, **self.rig}
+        return msgspec.json.decode(msgspec.json.encode(identity))
+
+
+def _is_address(key: str) -> bool:
+    return key.startswith("settings.") and key.rpartition(".")[2] in _ADDRESS_KEYS
+
+
+def flattened(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Nested tables as (dotted key, value)."""
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from flattened(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def versions() -> dict[str, str]:
+    packages = {name: importlib.metadata.version(name) for name in _PACKAGES}
+    return packages | {"python": platform.python_version(), "system": f"{platform.system()} {platform.machine()}"}

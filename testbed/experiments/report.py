@@ -1,0 +1,188 @@
+"""A run's report, built from its folder alone."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from firmware_interface.errors import InputError
+from testbed.experiments import plots
+from testbed.experiments.record import flattened
+from testbed.experiments.results import Run, load_run
+from testbed.experiments.summary import loss_against_theory_db, summarise
+from testbed.folders import new_folder, write_atomically
+from testbed.reports.page import Plot, Section, Table, write_report
+from testbed.reports.style import paper_style
+from testbed.tables import csv_text
+
+MAX_RUNS = 8
+MAX_TABLE_ROWS = 200
+MAX_PANELS = 6
+LEVELS = {"errors": "esn0_db", "power": "power_dbfs", "scenario": None}
+SHOWN_COLUMNS = {
+    "errors": (
+        "tx_gain_db",
+        "esn0_db",
+        "ser",
+        "ser_low",
+        "ser_high",
+        "ber",
+        "symbols",
+        "symbol_errors",
+        "frames_sent",
+        "frames_lost",
+    ),
+    "power": ("tx_gain_db", "power_dbfs", "power_low_dbfs", "power_high_dbfs", "noise_dbfs"),
+    "scenario": ("predicted", "probability"),
+}
+
+
+def overlay_runs(folders: Sequence[str | Path], out: str | Path | None = None) -> Path:
+    """Write one report, into a new folder, with several runs on the same axes. Returns the page's path."""
+    runs = [load_run(folder) for folder in folders]
+    if not 1 <= len(runs) <= MAX_RUNS:
+        raise InputError(f"a report holds 1 to {MAX_RUNS} runs, not {len(runs)}")
+    if len({run.measure for run in runs}) > 1:
+        kinds = ", ".join(f"{run.folder} measures {run.measure}" for run in runs)
+        raise InputError(f"these runs cannot share axes: {kinds}")
+    return write_run_report(runs, new_folder(out, "report"))
+
+
+def figures_of(runs: Sequence[Run]) -> dict[str, Figure]:
+    blocks = (block for section in _sections(runs) for block in section.blocks)
+    return {block.name: block.figure for block in blocks if isinstance(block, Plot)}
+
+
+def write_run_report(runs: Sequence[Run], folder: Path) -> Path:
+    title = " and ".join(dict.fromkeys(run.record.experiment["title"] or run.folder.resolve().name for run in runs))
+    summary = " ".join(f"{plots.run_label(run, runs)}: {summarise(run)}".removeprefix(": ") for run in runs)
+    setup = _setup_table(runs, lambda key: True)
+    write_atomically(folder / "setup.csv", csv_text([setup.header, *setup.rows]).encode())
+    return write_report(folder, title, summary, _sections(runs))
+
+
+@paper_style()
+def _sections(runs: Sequence[Run]) -> list[Section]:
+    measured = [run for run in runs if len(run.results)]
+    brief = _setup_table(runs, lambda key: not key.startswith(("rig.sim.", "experiment.grid.")))
+    sections = [
+        Section("Results", list(_result_plots(measured)) if measured else ["No point has finished."]),
+        Section("Panel", [block for run in measured for block in _panel_blocks(run, runs)]),
+        Section("Constellations", [block for run in measured for block in _constellation_blocks(run, runs)]),
+        Section("Points", [_points_table(run, runs) for run in measured]),
+        Section("Faults", [_faults_table(run, runs) for run in runs if len(run.faults)]),
+        Section("Set-up", ["setup.csv has this table in full, with the grid and the simulator's settings.", brief]),
+    ]
+    return [section for section in sections if section.blocks]
+
+
+def _result_plots(runs: Sequence[Run]) -> Iterator[Plot]:
+    measure, level = runs[0].measure, LEVELS[runs[0].measure]
+    if measure == "errors":
+        marks = (
+            "Bars are 95% intervals. A hollow triangle is the upper bound of a point without errors. "
+            "A cross marks lost frames, whose symbols count as wrong."
+        )
+        yield Plot("ser", plots.error_rate_figure(runs, "ser"), f"Symbol error rate. {marks}")
+        yield Plot("ber", plots.error_rate_figure(runs, "ber"), "Bit error rate, marked likewise.")
+    if level is None:
+        yield Plot("scenario", plots.scenario_figure(runs), "The classifier's answer at each point.")
+        return
+    if plots.main_axis(runs[0]) != "target_esn0_db":
+        caption = "Received power, with 95% intervals." if measure == "power" else "Es/N0 of the frames found."
+        yield Plot("level", plots.level_figure(runs, level), caption)
+    if referenced := [run for run in runs if run.results.reference.sum() > 1]:
+        caption = "The same point, repeated through the run. Any trend is drift."
+        yield Plot("reference", plots.reference_figure(referenced, level), caption)
+
+
+def _panel_blocks(run: Run, runs: Sequence[Run]) -> Iterator[Plot | Table]:
+    suffix, label = _suffix(run, runs), plots.run_label(run, runs)
+    if 0 < len(run.choices) <= MAX_PANELS and len({str(choice.conditions) for choice in run.choices}) == 1:
+        caption = f"What each pattern gains, from fresh readings, with 95% intervals. {label}"
+        yield Plot(f"gains{suffix}", plots.gain_figure(run.choices), caption)
+    used = run.results.drop_duplicates("pattern")
+    shown = dict(zip(used.pattern, used.pattern_hex, strict=True))
+    for choice in run.choices:
+        shown.setdefault(choice.label, choice.pattern_hex)
+    figure = plots.patterns_figure(run, dict(list(shown.items())[:MAX_PANELS]))
+    yield Plot(f"patterns{suffix}", figure, f"Patterns as first used, seen from the front; blue is ON. {label}")
+    if run.choices:
+        rows = [
+            (
+                choice.label,
+                ", ".join(f"{key} = {_text(value)}" for key, value in choice.conditions.items()),
+                choice.readings,
+                *(f"{gain.db:.1f} ± {gain.margin_db:.1f}" for gain in (choice.over_plain, choice.over_random)),
+            )
+            for choice in run.choices[:MAX_TABLE_ROWS]
+        ]
+        header = ("Pattern", "For", "Readings", "Over a plain reflector (dB)", "Over a random pattern (dB)")
+        yield Table(header, rows, f"A plain reflector is all OFF; random patterns are averaged in power. {label}")
+
+
+def _constellation_blocks(run: Run, runs: Sequence[Run]) -> Iterator[Plot]:
+    if schemes := run.record.axes.get("scheme", [])[:MAX_PANELS]:
+        caption = f"Points, the deployed decoder's decision regions, and received symbols. {plots.run_label(run, runs)}"
+        yield Plot(f"constellations{_suffix(run, runs)}", plots.constellations_figure(run, schemes), caption)
+
+
+def _points_table(run: Run, runs: Sequence[Run]) -> Table:
+    rows = run.results.head(MAX_TABLE_ROWS)
+    flags = [key for key in ("reference", "clipped_captures") if key in rows and rows[key].any()]
+    table = rows[list(dict.fromkeys(["point", *plots.swept_axes(run), *SHOWN_COLUMNS[run.measure], *flags]))]
+    if run.measure == "errors":
+        table = table.assign(loss_db=loss_against_theory_db(run).round(2))
+    caption = f"{len(rows)} of the {len(run.results)} rows of results.csv. {plots.run_label(run, runs)}"
+    note = " loss_db is the distance from the theory of QAM of that size, where 100 errors tell it." * (
+        "loss_db" in table
+    )
+    return _frame_table(table, caption + note)
+
+
+def _faults_table(run: Run, runs: Sequence[Run]) -> Table:
+    caption = f"{len(run.faults)} failed attempts, all in faults.csv. {plots.run_label(run, runs)}"
+    return _frame_table(run.faults.tail(MAX_TABLE_ROWS), caption)
+
+
+def _frame_table(frame: pd.DataFrame, caption: str) -> Table:
+    return Table(list(frame.columns), [[_text(cell) for cell in row] for row in frame.itertuples(index=False)], caption)
+
+
+def _setup_table(runs: Sequence[Run], is_shown: Callable[[str], bool]) -> Table:
+    setups = [dict(flattened(_setup(run))) for run in runs]
+    keys = [key for key in dict.fromkeys(key for setup in setups for key in setup) if is_shown(key)]
+    rows = [[key, *(str(setup.get(key, "")) for setup in setups)] for key in keys]
+    return Table(["Setting", *(plots.run_label(run, runs) or "Value" for run in runs)], rows)
+
+
+def _setup(run: Run) -> dict[str, Any]:
+    record, rig = run.record, dict(run.record.rig)
+    starts = {
+        ("started" if not number else f"resumed {number}"): start.at for number, start in enumerate(record.starts)
+    }
+    packages = dict.fromkeys(name for start in record.starts for name in start.versions)
+    versions = {
+        name: ", then ".join(dict.fromkeys(s.versions.get(name, "none") for s in record.starts)) for name in packages
+    }
+    settings = rig.pop("settings")
+    return {
+        **rig,
+        "rig": settings,
+        "experiment": record.experiment,
+        "digests": record.input_digests,
+        "versions": versions,
+        **starts,
+    }
+
+
+def _suffix(run: Run, runs: Sequence[Run]) -> str:
+    return f"-{[id(other) for other in runs].index(id(run)) + 1}" if len(runs) > 1 else ""
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, float):
+        return "" if value != value else f"{value:.3e}" if 0 < abs(value) < 0.01 else f"{value:.6g}"
+    return str(value)

@@ -1,0 +1,34 @@
+"""The `ris` extension of SigMF: the fields that this package adds to a recording."""
+
+import msgspec
+
+from testbed.link.trains import Train
+
+NAME = "ris"
+VERSION = "1.0.0"
+
+
+class _Fields(msgspec.Struct, rename=lambda name: f"{NAME}:{name}"):
+    pass
+
+
+class GlobalFields(_Fields):
+    scheme: str | None = None
+    model_digest: str | None = None
+    bits: int | None = None
+    uses: int | None = None
+
+
+class CaptureFields(_Fields):
+    tx_gain_db: float | None = None
+    rx_gain_db: float = 0.0
+    pattern_hex: str | None = None
+    time_s: float = 0.0
+    clipped: bool = False
+    train: Train | None = None
+
+
+class FrameFields(_Fields):
+    sequence: int
+    snr_db: float
+    crc_ok: bool
