@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from firmware_interface.samples import IQ
 from testbed.modem.framing import HEADER_WORDS, PREAMBLE_SYMBOLS, PREFIX_SYMBOLS, WORD_SYMBOLS
-from testbed.modem.kernels import TINY, angle_turns, correlate, inner, kernel, phasor, power
+from testbed.modem.kernels import TINY, angle_turns, average, correlate, inner, kernel, phasor, power, rotate
 from testbed.modem.timing import PAD_SYMBOLS
 
 MIN_COHERENCE = 0.12  # the preamble's share of the power: 0.5 at 0 dB, and about 0.02 in noise
@@ -21,10 +21,8 @@ _SEARCH_STEPS = 40  # each way: five times the detector's error at 3 dB
 def level_and_offset(iq: IQ, start: int, offset: float, scale: float, sps: int) -> tuple[float, float]:
     """The scale that gives the preamble unit power, and `offset` with its whole turns a symbol restored."""
     samples = np.empty(PREAMBLE_SYMBOLS * sps, np.complex64)
-    source, mean = iq[start:], np.complex64(0)
-    for index in range(len(samples)):
-        mean += source[index]
-    mean *= np.float32(1 / len(samples))
+    source = iq[start : start + len(samples)]
+    mean = average(source)
     for index in range(len(samples)):
         samples[index] = (source[index] - mean) * np.float32(scale)
     centroid = sps * angle_turns(complex(correlate(samples[1:], samples[:-1])))
@@ -45,9 +43,7 @@ def _residual_offset(values: IQ) -> float:
     """The frequency, in turns a symbol, of the strongest line in the uncovered preamble."""
     sums = np.empty(_SUMS, np.complex64)
     for index in range(_SUMS):
-        sums[index] = 0
-        for member in range(_SUMMED):
-            sums[index] += values[index * _SUMMED + member]
+        sums[index] = average(values[index * _SUMMED : (index + 1) * _SUMMED])
     offset = peak = 0.0
     for step in range(-_SEARCH_STEPS, _SEARCH_STEPS + 1):
         strength = _strength_at(sums, step * _SEARCH_STEP)
@@ -64,17 +60,12 @@ def read_header(filtered: IQ, cover: IQ, code: IQ, words: NDArray[np.int64]) -> 
     for index in range(PREFIX_SYMBOLS):
         values[index] = received[index] * cover[index].conjugate()
     offset = _residual_offset(values)
-    for index in range(PREFIX_SYMBOLS):
-        values[index] *= phasor(np.float32(-offset) * np.float32(np.int32(index)))
-    total = reference = np.complex64(0)
-    memory = np.float32(0.7)  # the phase reference forgets, word by word, to follow phase noise
+    rotate(values, 0.0, -offset)
+    reference, memory = np.complex64(0), np.float32(0.7)  # it forgets, word by word, to follow phase noise
     for first in range(0, PREAMBLE_SYMBOLS, WORD_SYMBOLS):
-        part = np.complex64(0)
-        for index in range(first, first + WORD_SYMBOLS):
-            part += values[index]
-        total, reference = total + part, memory * reference + part
+        reference = memory * reference + np.float32(WORD_SYMBOLS) * average(values[first : first + WORD_SYMBOLS])
     preamble = values[:PREAMBLE_SYMBOLS]
-    coherence = power(total) / (PREAMBLE_SYMBOLS * correlate(preamble, preamble).real + TINY)
+    coherence = PREAMBLE_SYMBOLS * power(average(preamble)) / (correlate(preamble, preamble).real + TINY)
     half = len(code) // 2
     for word in range(HEADER_WORDS):
         received, best, part = values[PREAMBLE_SYMBOLS + word * WORD_SYMBOLS :], -1.0, np.complex64(0)

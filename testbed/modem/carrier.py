@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from firmware_interface.samples import IQ
-from testbed.modem.framing import GROUP_PAYLOAD, GROUP_SYMBOLS, PREFIX_SYMBOLS
-from testbed.modem.kernels import TINY, TURN, Reals, Singles, angle_turns, inner, kernel, phasor, power
+from testbed.modem.framing import FIRST_PILOT, GROUP_SYMBOLS, PREFIX_SYMBOLS, gather_known, known_count
+from testbed.modem.kernels import TINY, TURN, Reals, Singles, angle_turns, average, inner, kernel, phasor, power
 from testbed.modem.smoothing import MEASURED, SMOOTHED, TIME, TRACK_ROWS, VARIANCE, filter_angle, smooth_angle
 
 PHASE_BLOCK = 8  # symbols that share one phase measurement
@@ -23,12 +23,12 @@ _WANDER_STEPS = 8
 def follow_pilots(filtered: IQ, cover: IQ) -> tuple[Singles, float]:
     """Each symbol's phase from preamble, header and pilots alone, and the phase wander that explains them best."""
     blocks = PREFIX_SYMBOLS // PHASE_BLOCK
-    track = np.empty((TRACK_ROWS, blocks + (len(cover) - PREFIX_SYMBOLS) // GROUP_SYMBOLS), np.float64)
+    track = np.empty((TRACK_ROWS, blocks + known_count(len(cover)) - PREFIX_SYMBOLS), np.float64)
     signal = noise = 0.0
     for knot in range(track.shape[1]):
         first, count = knot * PHASE_BLOCK, PHASE_BLOCK
         if knot >= blocks:
-            first, count = PREFIX_SYMBOLS + (knot - blocks) * GROUP_SYMBOLS + GROUP_PAYLOAD, 1
+            first, count = FIRST_PILOT + (knot - blocks) * GROUP_SYMBOLS, 1
         total, energy = np.complex64(0), 0.0
         for index in range(first, first + count):
             total += filtered[index] * cover[index].conjugate()
@@ -77,45 +77,52 @@ def uncover(filtered: IQ, cover: IQ, phases: Singles, values: IQ) -> float:
     """
     for index in range(len(cover)):
         values[index] = filtered[index] * (cover[index] * phasor(phases[index])).conjugate()
-    total, known = 0j, PREFIX_SYMBOLS + (len(cover) - PREFIX_SYMBOLS) // GROUP_SYMBOLS
-    for index in range(PREFIX_SYMBOLS):
-        total += values[index]
-    for index in range(PREFIX_SYMBOLS + GROUP_PAYLOAD, len(cover), GROUP_SYMBOLS):
-        total += values[index]
-    gain = np.float32(known / max(total.real, 1e-9))
-    for index in range(len(cover)):
-        values[index] *= gain
+    known = np.empty(known_count(len(cover)), np.complex64)
+    gather_known(values, known)
+    gain = np.float32(1 / max(average(known).real, 1e-9))
+    rails = values.view(np.float32)
+    for index in range(len(rails)):
+        rails[index] *= gain
     # Fitting the phase absorbs some of the noise across a symbol, but none along it and none from one to the next.
-    along = across = 0.0
-    for index in range(PREFIX_SYMBOLS):
-        along += (values[index].real - 1) ** 2
-    for index in range(PREFIX_SYMBOLS + GROUP_PAYLOAD, len(cover), GROUP_SYMBOLS):
-        along += (values[index].real - 1) ** 2
+    along = across = np.float32(0)
+    for index in range(len(known)):
+        error = gain * known[index].real - np.float32(1)
+        along += error * error
     for index in range(PREFIX_SYMBOLS - 1):
-        across += (values[index + 1].imag - values[index].imag) ** 2
-    return max(2 * (along + across / 3) / (known - 1 + (PREFIX_SYMBOLS - 1) * 2 / 3), MIN_NOISE)
+        error = gain * (known[index + 1].imag - known[index].imag)
+        across += error * error
+    return max(2 * (along + across / 3) / (len(known) - 1 + (PREFIX_SYMBOLS - 1) * 2 / 3), MIN_NOISE)
 
 
 @kernel
 def follow_decisions(values: IQ, expected: IQ, noise: float, wander: float, phases: Singles) -> float:
-    """Move `phases` so that `values` line up with `expected`. Returns the mean square move, in radians²."""
+    """Move `phases` so that `values` line up with the soft decisions `expected`.
+
+    Returns the phase error that another pass could still remove, as a share of the noise.
+    """
     track = np.empty((TRACK_ROWS, len(values) // PHASE_BLOCK), np.float64)
+    before, residual = np.empty(track.shape[1], np.float64), np.float32(0)
+    for index in range(len(values)):
+        residual += power(values[index] - expected[index])
+    # Distortion or a perturbation makes the payload noisier than the pilots.
+    variance = max(noise, residual / len(values)) / (2 * TURN * TURN)
     for knot in range(track.shape[1]):
-        error = weight = phase = np.float32(0)
+        error = weight = np.float32(0)
         for member in range(PHASE_BLOCK):
             index = knot * PHASE_BLOCK + member
             error += (values[index] * expected[index].conjugate()).imag
             weight += power(expected[index])
-            phase += phases[index]
-        inverse = 1 / (weight + 1e-6)
-        track[TIME, knot] = knot * PHASE_BLOCK + (PHASE_BLOCK - 1) / 2
-        track[MEASURED, knot] = phase / PHASE_BLOCK + error * inverse / TURN
-        track[VARIANCE, knot] = noise * inverse / (2 * TURN**2)
+        middle, inverse = knot * PHASE_BLOCK + PHASE_BLOCK // 2, 1 / (weight + 1e-6)
+        before[knot] = (phases[middle - 1] + phases[middle]) / 2
+        track[TIME, knot], track[MEASURED, knot] = middle - 0.5, before[knot] + error * inverse / TURN
+        track[VARIANCE, knot] = variance * inverse
     filter_angle(track, wander, RATE_VARIANCE, RATE_WANDER)
     smooth_angle(track)
+    interpolate(track, phases)
     moved = 0.0
     for knot in range(track.shape[1]):
-        middle = knot * PHASE_BLOCK + PHASE_BLOCK // 2
-        moved += (track[SMOOTHED, knot] - (phases[middle - 1] + phases[middle]) / 2) ** 2
-    interpolate(track, phases)
-    return moved * TURN**2 / track.shape[1]
+        move = TURN * (track[SMOOTHED, knot] - before[knot])
+        moved += move * move / track.shape[1]
+    # Soft decisions follow the share of an error that they cannot resolve, and each pass leaves that share.
+    unresolved = min(abs(1 - residual / (len(values) * noise)), 1.0)
+    return moved * unresolved * unresolved / noise

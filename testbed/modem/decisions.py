@@ -1,87 +1,61 @@
-"""Soft decisions for any constellation, and the payload's place among the pilots."""
+"""Soft decisions for any constellation: the mean of what was sent, given what was received in white noise."""
+
+import math
 
 import numpy as np
 
 from firmware_interface.samples import IQ
-from testbed.modem.framing import GROUP_PAYLOAD, GROUP_SYMBOLS, PREFIX_SYMBOLS
-from testbed.modem.kernels import Singles, inner, kernel
+from testbed.modem.kernels import Singles, kernel
 
-_TILE = 128  # messages decided together, so that the loops run across them
-
-
-@kernel
-def take_payload(values: IQ, payload: IQ) -> None:
-    """Copy a frame's payload symbols into the flat `payload`."""
-    for first in range(0, len(payload), GROUP_PAYLOAD):
-        target = payload[first : first + GROUP_PAYLOAD]
-        source = values[PREFIX_SYMBOLS + first // GROUP_PAYLOAD * GROUP_SYMBOLS :]
-        for index in range(len(target)):
-            target[index] = source[index]
+_TABLE_CELLS = 128
+_TABLE_ESN0_DB = (-3, 30)
+_SCORES_AT_ONCE = 1 << 16  # stays in cache
+_LEAST_LOG_WEIGHT = -30.0  # keeps clear of slow subnormal numbers
 
 
-@inner
-def _posterior_mean(received: Singles, points: Singles, noise: float, weights: Singles, mean: Singles) -> None:
-    """`received` and `mean` are (rails, _TILE); `weights` is scratch with a row a point and two more."""
-    nearest, total = weights[len(points)], weights[len(points) + 1]
-    for index in range(len(total)):
-        nearest[index], total[index] = 1e30, 0
-    for point in range(len(points)):
-        for rail in range(0, len(received), 2):
-            real, imag, kept = points[point, rail], points[point, rail + 1], rail > 0
-            for index in range(len(total)):
-                distance = (received[rail, index] - real) ** 2 + (received[rail + 1, index] - imag) ** 2
-                weights[point, index] = distance + (weights[point, index] if kept else np.float32(0))
-        for index in range(len(total)):
-            nearest[index] = min(nearest[index], weights[point, index])
-    scale = np.float32(1 / (16 * noise))
-    for point in range(len(points)):
-        for index in range(len(total)):
-            # (1 - x/16)**16 is near enough to exp(-x). The floor keeps it clear of slow subnormal numbers.
-            weight = max(np.float32(1) - (weights[point, index] - nearest[index]) * scale, np.float32(0.1))
-            for _ in range(4):
-                weight *= weight
-            weights[point, index] = weight
-            total[index] += weight
-    for rail in range(len(received)):
-        for index in range(len(total)):
-            mean[rail, index] = 0
-        for point in range(len(points)):
-            coordinate = points[point, rail]
-            for index in range(len(total)):
-                mean[rail, index] += coordinate * weights[point, index]
-        for index in range(len(total)):
-            mean[rail, index] /= total[index]
+class SoftDecider:
+    """One-use models look their answer up in a table, made when each whole dB of SNR is first met."""
+
+    def __init__(self, points: IQ) -> None:
+        self.uses = points.shape[1]
+        self._points = points.view(np.float32)
+        self._energies = np.sum(self._points**2, axis=1, keepdims=True)
+        self._points_and_one = np.vstack([self._points.T, np.ones(len(points), np.float32)])
+        self._span = float(np.abs(self._points).max()) + 0.5
+        self._tables: dict[int, IQ] = {}
+
+    def decide(self, received: IQ, noise: float, means: IQ) -> None:
+        """Fill `means` from `received`, both flat and a whole number of messages long."""
+        if self.uses > 1:
+            self._compute(received, noise, means)
+            return
+        esn0_db = min(max(round(-10 * math.log10(noise)), _TABLE_ESN0_DB[0]), _TABLE_ESN0_DB[1])
+        if esn0_db not in self._tables:
+            centres = (2 * np.arange(_TABLE_CELLS) + 1 - _TABLE_CELLS) * self._span / _TABLE_CELLS
+            table = (centres[:, None] + 1j * centres).astype(np.complex64).ravel()
+            self._compute(table, 10 ** (-esn0_db / 10), table)
+            self._tables[esn0_db] = table
+        _look_up(received.view(np.float32), self._tables[esn0_db], self._span, means)
+
+    def _compute(self, received: IQ, noise: float, means: IQ) -> None:
+        source, target = (array.view(np.float32).reshape(-1, 2 * self.uses) for array in (received, means))
+        slopes, biases = self._points * (2 / noise), self._energies / noise
+        step = _SCORES_AT_ONCE // len(self._points)
+        for first in range(0, len(source), step):
+            scores = slopes @ source[first : first + step].T
+            scores -= biases
+            scores -= scores.max(axis=0)
+            np.exp(np.maximum(scores, _LEAST_LOG_WEIGHT, out=scores), out=scores)
+            sums = self._points_and_one @ scores
+            target[first : first + step] = (sums[:-1] / sums[-1]).T
 
 
 @kernel
-def expect_frame(payload: Singles, points: Singles, noise: float, expected: IQ) -> float:
-    """Write the payload's posterior means into their places in `expected`. Returns their mean square error.
-
-    `payload` (messages, rails) and `points` (2**bits, rails) hold I and Q side by side.
-    """
-    messages, rails = payload.shape
-    received, mean = np.empty((rails, _TILE), np.float32), np.empty((rails, _TILE), np.float32)
-    weights = np.empty((len(points) + 2, _TILE), np.float32)
-    soft, error = np.empty((messages, rails), np.float32), 0.0
-    for first in range(0, messages, _TILE):
-        source, target = payload[first : first + _TILE], soft[first : first + _TILE]
-        for rail in range(rails):
-            for index in range(len(source)):
-                received[rail, index] = source[index, rail]
-            for index in range(len(source), _TILE):
-                received[rail, index] = 0
-        _posterior_mean(received, points, noise, weights, mean)
-        for rail in range(rails):
-            partial = np.float32(0)
-            for index in range(len(source)):
-                partial += (received[rail, index] - mean[rail, index]) ** 2
-            for index in range(len(source)):
-                target[index, rail] = mean[rail, index]
-            error += partial
-    flat = soft.reshape(messages * rails).view(np.complex64)
-    for first in range(0, len(flat), GROUP_PAYLOAD):
-        group = flat[first : first + GROUP_PAYLOAD]
-        places = expected[PREFIX_SYMBOLS + first // GROUP_PAYLOAD * GROUP_SYMBOLS :]
-        for index in range(len(group)):
-            places[index] = group[index]
-    return error / len(flat)
+def _look_up(rails: Singles, table: IQ, span: float, means: IQ) -> None:
+    cells = np.empty(len(rails), np.int32)
+    scale, middle = np.float32(_TABLE_CELLS / (2 * span)), np.float32(_TABLE_CELLS / 2)
+    for index in range(len(rails)):
+        cells[index] = min(max(rails[index] * scale + middle, np.float32(0)), np.float32(_TABLE_CELLS - 1))
+    for index in range(len(means)):
+        # The remainder costs nothing, and keeps even a NaN's cell inside the table.
+        means[index] = table[np.uint64((cells[2 * index] * _TABLE_CELLS + cells[2 * index + 1]) % _TABLE_CELLS**2)]

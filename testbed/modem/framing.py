@@ -9,12 +9,13 @@ import binascii
 import hashlib
 import zlib
 from functools import cache, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from firmware_interface.samples import IQ
-from testbed.modem.kernels import kernel
+from testbed.modem.kernels import inner, kernel
 
 FORMAT_VERSION = 1
 
@@ -31,13 +32,19 @@ PREFIX_SYMBOLS = PREAMBLE_SYMBOLS + HEADER_WORDS * WORD_SYMBOLS
 
 GROUP_SYMBOLS = 32
 GROUP_PAYLOAD = GROUP_SYMBOLS - 1
+FIRST_PILOT = PREFIX_SYMBOLS + GROUP_PAYLOAD
 
 MAX_SEQUENCE = (1 << 28) - 1
 MAX_PAYLOAD_BYTES = (1 << 16) - 1
 CRC_BYTES = 4
 
 _QUARTER_TURNS = np.array([1, 1j, -1, -1j], np.complex64)
-_WORD_SHIFTS = range(WORD_BITS * (HEADER_WORDS - 1), -1, -WORD_BITS)
+_WORD_SHIFTS = WORD_BITS * np.arange(HEADER_WORDS, dtype=np.int64)[::-1]
+
+
+class Header(NamedTuple):
+    sequence: int
+    payload_bytes: int
 
 
 def _pseudo_random_bytes(key: str, count: int) -> NDArray[np.uint8]:
@@ -73,7 +80,7 @@ def word_code() -> IQ:
 def frame_cover(symbols: int, words: NDArray[np.int64]) -> IQ:
     """The cover of a frame of `symbols` symbols whose header is `words`."""
     cover = blank_cover(symbols).copy()
-    cover[PREAMBLE_SYMBOLS:PREFIX_SYMBOLS] *= word_code()[words].ravel()
+    cover[PREAMBLE_SYMBOLS:PREFIX_SYMBOLS] *= word_code().take(words, axis=0).ravel()
     return cover
 
 
@@ -82,18 +89,17 @@ def _header_crc(fields: int, bits: int, uses: int) -> int:
     return binascii.crc_hqx(bytes((FORMAT_VERSION, bits, uses)) + fields.to_bytes(6), 0xFFFF)
 
 
-def header_words(sequence: int, payload_bytes: int, bits: int, uses: int) -> NDArray[np.int64]:
+def header_words(header: Header, bits: int, uses: int) -> NDArray[np.int64]:
     """28 bits of sequence number, 16 of length and 16 of CRC, as ten words."""
-    fields = sequence << 16 | payload_bytes
-    header = fields << 16 | _header_crc(fields, bits, uses)
-    return np.array([header >> shift & (1 << WORD_BITS) - 1 for shift in _WORD_SHIFTS])
+    fields = header.sequence << 16 | header.payload_bytes
+    checked = fields << 16 | _header_crc(fields, bits, uses)
+    return checked >> _WORD_SHIFTS & (1 << WORD_BITS) - 1
 
 
-def parse_header(words: NDArray[np.int64], bits: int, uses: int) -> tuple[int, int] | None:
-    """(sequence, payload bytes), or None if the CRC fails."""
-    header = sum(word << shift for word, shift in zip(words.tolist(), _WORD_SHIFTS, strict=True))
-    fields, crc = divmod(header, 1 << 16)
-    return divmod(fields, 1 << 16) if crc == _header_crc(fields, bits, uses) else None
+def parse_header(words: NDArray[np.int64], bits: int, uses: int) -> Header | None:
+    """None if the CRC fails."""
+    fields, crc = divmod(sum((words << _WORD_SHIFTS).tolist()), 1 << 16)
+    return Header(*divmod(fields, 1 << 16)) if crc == _header_crc(fields, bits, uses) else None
 
 
 def message_count(payload_bytes: int, bits: int) -> int:
@@ -104,11 +110,24 @@ def frame_symbols(payload_symbols: int) -> int:
     return PREFIX_SYMBOLS + GROUP_SYMBOLS * -(-payload_symbols // GROUP_PAYLOAD)
 
 
-def frame_values(payload_symbols: IQ) -> IQ:
-    """A frame before its cover: flat `payload_symbols` in their places, and ones everywhere else."""
-    values = np.ones(frame_symbols(len(payload_symbols)), np.complex64)
-    values[PREFIX_SYMBOLS:].reshape(-1, GROUP_SYMBOLS)[:, :-1].flat[: len(payload_symbols)] = payload_symbols
-    return values
+@inner
+def known_count(symbols: int) -> int:
+    """How many of a frame's symbols are preamble, header or pilot."""
+    return PREFIX_SYMBOLS + (symbols - PREFIX_SYMBOLS) // GROUP_SYMBOLS
+
+
+@inner
+def gather_known(frame: IQ, known: IQ) -> None:
+    """Copy preamble, header and pilots out of `frame`."""
+    for index in range(PREFIX_SYMBOLS):
+        known[index] = frame[index]
+    for pilot in range(len(known) - PREFIX_SYMBOLS):
+        known[PREFIX_SYMBOLS + pilot] = frame[FIRST_PILOT + pilot * GROUP_SYMBOLS]
+
+
+def payload_slots(frame: IQ) -> IQ:
+    """(groups, GROUP_PAYLOAD): a view of where the payload lies in `frame`. The last group is filled up with ones."""
+    return frame[PREFIX_SYMBOLS:].reshape(-1, GROUP_SYMBOLS)[:, :GROUP_PAYLOAD]
 
 
 def _scramble(content: NDArray[np.uint8], sequence: int) -> NDArray[np.uint8]:
@@ -127,8 +146,9 @@ def to_messages(payload: bytes, sequence: int, bits: int) -> NDArray[np.int32]:
     return stream.reshape(count, bits) @ (1 << np.arange(bits, dtype=np.int32)[::-1])
 
 
-def from_messages(messages: NDArray[np.int32], sequence: int, payload_bytes: int, bits: int) -> tuple[bytes, bool]:
+def from_messages(messages: NDArray[np.int32], header: Header, bits: int) -> tuple[bytes, bool]:
     """The payload, and whether its CRC holds."""
+    sequence, payload_bytes = header
     scrambled = np.empty(payload_bytes + CRC_BYTES, np.uint8)
     _pack_bits(messages, bits, scrambled)
     content = _scramble(scrambled, sequence).tobytes()

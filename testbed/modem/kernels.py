@@ -50,3 +50,25 @@ def correlate(first: NDArray[np.complex64], second: NDArray[np.complex64]) -> np
     for index in range(len(second)):
         total += first[index] * second[index].conjugate()
     return total
+
+
+@inner
+def average(values: NDArray[np.complex64]) -> np.complex64:
+    total = np.complex64(0)
+    for index in range(len(values)):
+        total += values[index]
+    return total * np.float32(1 / len(values))
+
+
+@inner
+def rotate(values: NDArray[np.complex64], first: float, step: float) -> None:
+    """Multiply values[n] by phasor(first + n * step). Single precision holds for a few hundred turns."""
+    base, single_step = np.float32(first - np.rint(first)), np.float32(step)
+    for index in range(len(values)):
+        values[index] *= phasor(base + single_step * np.float32(np.int32(index)))
+
+
+@inner
+def add_scaled(target: NDArray[np.complex64], weight: np.complex64, source: NDArray[np.complex64]) -> None:
+    for index in range(len(target)):
+        target[index] += weight * source[index]

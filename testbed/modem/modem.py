@@ -12,7 +12,8 @@ from firmware_interface.errors import InputError
 from firmware_interface.samples import IQ, MAX_WAVEFORM_SAMPLES
 from testbed.models import LinkModel, load_model
 from testbed.modem import framing, pulse
-from testbed.modem.receiver import find_bursts, receive
+from testbed.modem.decisions import SoftDecider
+from testbed.modem.receiver import Reception, find_bursts, receive
 
 RMS_LEVEL = 0.25
 MAX_SAMPLES_PER_SYMBOL = 16
@@ -39,7 +40,7 @@ class Frame:
 
 
 class Modem:
-    """Carries bytes between free-running radios on any link model. It keeps no state, so threads may share it."""
+    """Carries bytes between free-running radios on any link model. Threads may share it."""
 
     def __init__(
         self, scheme: str | Path | LinkModel, sample_rate_hz: float = 4e6, samples_per_symbol: int = 2
@@ -50,8 +51,8 @@ class Modem:
         self.sample_rate_hz = float(sample_rate_hz)
         self.samples_per_symbol = _whole("samples_per_symbol", samples_per_symbol, 2, MAX_SAMPLES_PER_SYMBOL)
         self.model = load_model(scheme)
-        self._points = self.model.points.copy()
-        worst_peak = float(np.abs(self._points.view(np.float32)).max()) * pulse.peak_gain(self.samples_per_symbol)
+        self._decider = SoftDecider(self.model.points)
+        worst_peak = float(np.abs(self.model.points.view(np.float32)).max()) * pulse.peak_gain(self.samples_per_symbol)
         self.rms_level = min(RMS_LEVEL, 1 / worst_peak)
         """Of every burst: RMS_LEVEL, or less for a model so peaky that some payload would then pass full scale."""
 
@@ -84,8 +85,11 @@ class Modem:
         symbols = self.model.encode(self.messages(payload, sequence))
         if perturbation is not None:
             symbols = symbols + _check_perturbation(perturbation, symbols.shape)
-        values = framing.frame_values(symbols.ravel())
-        words = framing.header_words(int(sequence), len(bytes(payload)), self.model.bits, self.model.uses)
+        values = np.ones(framing.frame_symbols(symbols.size), np.complex64)
+        framing.payload_slots(values).flat[: symbols.size] = symbols.ravel()
+        words = framing.header_words(
+            framing.Header(int(sequence), len(bytes(payload))), self.model.bits, self.model.uses
+        )
         burst = pulse.shape(values * framing.frame_cover(len(values), words), self.samples_per_symbol)
         burst /= np.float32(max(1 / self.rms_level, _peak(burst) * (1 + 1e-6)))
         return burst
@@ -95,29 +99,30 @@ class Modem:
         samples, peak = _check_capture(iq)
         if peak < _SILENCE:
             return []
-        bits, uses, sps = self.model.bits, self.model.uses, self.samples_per_symbol
-        frames = []
-        for lock in find_bursts(samples, peak, sps):
-            if not (header := framing.parse_header(lock.words, bits, uses)):
-                continue
-            sequence, payload_bytes = header
-            if not (reception := receive(samples, lock, framing.message_count(payload_bytes, bits), self._points, sps)):
-                continue
-            messages = self.model.decode(reception.symbols)
-            payload, crc_ok = framing.from_messages(messages, sequence, payload_bytes, bits)
-            frames.append(
-                Frame(
-                    payload=payload,
-                    crc_ok=crc_ok,
-                    snr_db=-10 * math.log10(reception.noise),
-                    cfo_hz=reception.offset * self.sample_rate_hz / sps,
-                    sequence=sequence,
-                    start_sample=lock.start + round((lock.delay - pulse.TAIL_SYMBOLS) * sps),
-                    messages=messages,
-                    symbols=reception.symbols,
-                )
-            )
-        return frames
+        bits, sps = self.model.bits, self.samples_per_symbol
+        # Step by step over all bursts, since short frames run faster while each step's code stays in cache.
+        locks = list(find_bursts(samples, peak, sps))
+        headers = [(lock, framing.parse_header(lock.words, bits, self.model.uses)) for lock in locks]
+        receptions = [
+            (header, receive(samples, lock, framing.message_count(header.payload_bytes, bits), self._decider, sps))
+            for lock, header in headers
+            if header
+        ]
+        return [self._decode(header, reception) for header, reception in receptions if reception]
+
+    def _decode(self, header: framing.Header, reception: Reception) -> Frame:
+        messages = self.model.decode(reception.symbols)
+        payload, crc_ok = framing.from_messages(messages, header, self.model.bits)
+        return Frame(
+            payload=payload,
+            crc_ok=crc_ok,
+            snr_db=-10 * math.log10(reception.noise),
+            cfo_hz=reception.offset * self.sample_rate_hz / self.samples_per_symbol,
+            sequence=header.sequence,
+            start_sample=reception.start_sample,
+            messages=messages,
+            symbols=reception.symbols,
+        )
 
     def _check_length(self, payload_bytes: int) -> int:
         return _whole("the payload's length in bytes", payload_bytes, 0, self.max_payload_bytes)

@@ -10,13 +10,15 @@ from firmware_interface.samples import IQ
 from testbed.modem import framing
 from testbed.modem.acquisition import MIN_COHERENCE, level_and_offset, read_header
 from testbed.modem.carrier import follow_decisions, follow_pilots, uncover
-from testbed.modem.decisions import expect_frame, take_payload
+from testbed.modem.decisions import SoftDecider
 from testbed.modem.detection import find_preambles
 from testbed.modem.equaliser import equalise
 from testbed.modem.framing import PREFIX_SYMBOLS
-from testbed.modem.pulse import matched_taps
-from testbed.modem.timing import PAD_SYMBOLS, mix_down, sample_symbols
+from testbed.modem.kernels import Singles
+from testbed.modem.pulse import TAIL_SYMBOLS, matched_taps
+from testbed.modem.timing import MAX_CLOCK_ERROR, PAD_SYMBOLS, mix_down, sample_symbols
 
+_REFIT = 0.5  # distortion above this share of the noise has disturbed the phases that the equaliser was fitted with
 _MAX_DECISION_PASSES = 4
 _SETTLED = 0.004  # the phase error left, as a share of the noise, at which another pass is not worth its time
 
@@ -45,50 +47,62 @@ class Reception(NamedTuple):
     """The noise-to-signal ratio."""
     offset: float
     """The mean carrier offset over the frame, in turns a symbol."""
+    start_sample: int
+    """Of the burst's leading tail."""
 
 
 def find_bursts(iq: IQ, peak: float, sps: int) -> Iterator[Lock]:
     """Lock to every preamble in `iq`, in order. `peak` is the largest I or Q."""
     taps, cover, code = matched_taps(sps), framing.blank_cover(PREFIX_SYMBOLS), framing.word_code()
-    starts, offsets = find_preambles(iq, 1 / peak, sps)
-    for start, rough_offset in zip(starts.tolist(), offsets.tolist(), strict=True):
+    for position, rough_offset in find_preambles(iq, 1 / peak, sps).tolist():
+        start = int(position)
         scale, offset = level_and_offset(iq, start, rough_offset, 1 / peak, sps)
         planes = mix_down(iq, start, PREFIX_SYMBOLS, offset, scale, sps)
         filtered, delays = sample_symbols(planes, taps, PREFIX_SYMBOLS, 0.0, 0.3)
         words = np.zeros(framing.HEADER_WORDS, np.int64)
         coherence, offset_left = read_header(filtered, cover, code, words)
         if coherence > MIN_COHERENCE:
-            yield Lock(start, delays[0], offset + offset_left, scale, max(1 / coherence - 1, 0.0), words)
+            yield Lock(start, float(delays[0]), offset + offset_left, scale, max(1 / coherence - 1, 0.0), words)
 
 
-def receive(iq: IQ, lock: Lock, messages: int, points: IQ, sps: int) -> Reception | None:
-    """Recover the `messages` rows of payload symbols after `lock`, or None if the capture ends before they do."""
-    symbols = np.empty((messages, points.shape[1]), np.complex64)
-    count = framing.frame_symbols(symbols.size)
+def receive(iq: IQ, lock: Lock, messages: int, decider: SoftDecider, sps: int) -> Reception | None:
+    """Recover the symbols of the `messages` messages after `lock`, or None if the capture ends before they do."""
+    count, available = framing.frame_symbols(messages * decider.uses), (len(iq) - lock.start) / sps
+    if count * (1 - MAX_CLOCK_ERROR) - 1 > available:
+        return None
     planes = mix_down(iq, lock.start, count, lock.offset, lock.scale, sps)
     filtered, delays = sample_symbols(planes, matched_taps(sps), count, lock.delay, lock.noise)
-    if lock.start + (count + delays[-1]) * sps > len(iq):
+    if count + delays[-1] > available:
         return None
 
     cover = framing.frame_cover(count, lock.words)
     phases, wander = follow_pilots(filtered[PAD_SYMBOLS:], cover)
-    equalised, fitted = equalise(filtered, cover, phases, lock.offset, delays)
-    if fitted:  # what the equaliser removed had disturbed the phases it was fitted with
+    equalised, fitted, removed = equalise(filtered, cover, phases, lock.offset, delays)
+    if removed > _REFIT:
         phases, wander = follow_pilots(equalised, cover)
-        equalised, fitted = equalise(filtered, cover, phases, lock.offset, delays)
+        equalised, fitted, _ = equalise(filtered, cover, phases, lock.offset, delays)
+    symbols, noise = _settle_phases(equalised, cover, phases, wander, messages * decider.uses, decider)
 
-    values, expected = np.empty(count, np.complex64), np.ones(count, np.complex64)
-    noise = uncover(equalised, cover, phases, values)
-    take_payload(values, symbols.ravel())
-    for _ in range(_MAX_DECISION_PASSES):
-        error = expect_frame(symbols.view(np.float32), points.view(np.float32), noise, expected)
-        moved = follow_decisions(values, expected, max(noise, error), wander, phases)
-        noise = uncover(equalised, cover, phases, values)
-        take_payload(values, symbols.ravel())
-        # Soft decisions follow the share of the noise that they cannot resolve, and each pass leaves that share.
-        if moved * (1 - error / noise) ** 2 < _SETTLED * noise:
-            break
-
-    known = PREFIX_SYMBOLS + (count - PREFIX_SYMBOLS) // framing.GROUP_SYMBOLS
+    # The fit takes this share of the noise off the known symbols, and adds as much to the payload.
+    noise *= (1 + fitted) / (1 - fitted)
     offset = lock.offset + float(phases[-1] - phases[0]) / (count - 1)
-    return Reception(symbols, noise * known / (known - fitted), offset)
+    start_sample = lock.start + round((lock.delay - TAIL_SYMBOLS) * sps)
+    return Reception(symbols.reshape(messages, decider.uses), noise, offset, start_sample)
+
+
+def _settle_phases(
+    equalised: IQ, cover: IQ, phases: Singles, wander: float, size: int, decider: SoftDecider
+) -> tuple[IQ, float]:
+    """Refine `phases` by expectation-maximisation. Returns the `size` payload symbols and the noise."""
+    values, expected = np.empty(len(cover), np.complex64), np.ones(len(cover), np.complex64)
+    slots = framing.payload_slots(values)
+    means = np.ones(slots.shape, np.complex64)
+    noise = uncover(equalised, cover, phases, values)
+    for _ in range(_MAX_DECISION_PASSES):
+        decider.decide(slots.ravel()[:size], noise, means.ravel()[:size])
+        framing.payload_slots(expected)[:] = means
+        left = follow_decisions(values, expected, noise, wander, phases)
+        noise = uncover(equalised, cover, phases, values)
+        if left < _SETTLED:
+            break
+    return slots.flatten()[:size], noise

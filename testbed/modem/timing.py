@@ -9,8 +9,20 @@ import math
 import numpy as np
 
 from firmware_interface.samples import IQ
-from testbed.modem.kernels import TINY, TURN, Reals, Singles, angle_turns, correlate, inner, kernel, phasor
-from testbed.modem.pulse import DELAY_STEPS, SPAN_SYMBOLS, TAIL_SYMBOLS
+from testbed.modem.kernels import (
+    TINY,
+    TURN,
+    Reals,
+    Singles,
+    angle_turns,
+    average,
+    correlate,
+    inner,
+    kernel,
+    phasor,
+    rotate,
+)
+from testbed.modem.pulse import DELAY_STEPS, TAIL_SYMBOLS
 from testbed.modem.smoothing import MEASURED, SMOOTHED, TIME, TRACK_ROWS, VARIANCE, filter_angle, smooth_angle
 
 MAX_CLOCK_ERROR = 200e-6
@@ -20,7 +32,10 @@ _TYPICAL_CLOCK_ERROR = 40e-6
 _CLOCK_WANDER = 1e-19
 _RIPPLE_BLOCK = 128
 _RIPPLE_PHASES = 3  # the fewest samples a symbol on which the ripple does not alias
+_RIPPLE_REACH = 4
+_TAPS_AT_ONCE = 8  # as many as stay in registers
 _MIX_BLOCK = 256
+_MEAN_BLOCK = 4096  # longer sums lose precision
 
 
 @kernel
@@ -28,42 +43,45 @@ def mix_down(iq: IQ, start: int, symbols: int, offset: float, scale: float, sps:
     """(sps, symbols + 2 * margin): each sample phase of a frame, less its mean, turned back by `offset` a symbol."""
     margin = PAD_SYMBOLS + TAIL_SYMBOLS + 2 + int(symbols * MAX_CLOCK_ERROR)
     planes = np.empty((sps, symbols + 2 * margin), np.complex64)
-    frame, total = iq[start : start + symbols * sps], 0j
-    for block in range(0, len(frame), _MIX_BLOCK):
-        part, partial = frame[block : block + _MIX_BLOCK], np.complex64(0)
-        for index in range(len(part)):
-            partial += part[index]
-        total += partial
-    mean = np.complex64(total / len(frame))
-    for phase in range(sps):
-        plane, first = planes[phase], start - margin * sps + phase
-        for index in range(len(plane)):
-            source = np.uint64(first + index * sps)  # an index before the capture wraps to a huge one
-            plane[index] = iq[source] if source < np.uint64(len(iq)) else mean
-        for block in range(0, len(plane), _MIX_BLOCK):
-            part = plane[block : block + _MIX_BLOCK]
-            turns = -offset * (block - margin + phase / sps)
-            base, step = np.float32(turns - np.rint(turns)), np.float32(-offset)
+    frame, mean = iq[start : start + symbols * sps], 0j
+    for block in range(0, len(frame), _MEAN_BLOCK):
+        part = frame[block : block + _MEAN_BLOCK]
+        mean += average(part) * (len(part) / len(frame))
+    dc, ramp = np.complex64(mean), np.empty(_MIX_BLOCK, np.complex64)
+    for index in range(len(ramp)):
+        ramp[index] = scale
+    rotate(ramp, 0.0, -offset)
+    for block in range(0, planes.shape[1], _MIX_BLOCK):
+        for phase in range(sps):
+            part, first = planes[phase][block : block + _MIX_BLOCK], start + (block - margin) * sps + phase
             for index in range(len(part)):
-                turned = phasor(base + step * np.float32(np.int32(index)))
-                part[index] = (part[index] - mean) * np.float32(scale) * turned
+                source = np.uint64(first + index * sps)  # an index before the capture wraps to a huge one
+                part[index] = iq[source] if source < np.uint64(len(iq)) else dc
+            turns = -offset * (block - margin + phase / sps)
+            turned = phasor(np.float32(turns - np.rint(turns)))
+            for index in range(len(part)):
+                part[index] = (part[index] - dc) * ramp[index] * turned
     return planes
 
 
 @inner
-def _filter_at(planes: Singles, taps: Singles, position: float, filtered: Singles) -> None:
-    """Matched filter outputs, as interleaved I and Q, a symbol apart from `position` in the planes."""
+def _filter_at(planes: Singles, taps: Singles, position: float, reach: int, filtered: Singles) -> None:
+    """Matched filter outputs, as interleaved I and Q, a symbol apart from `position` in the planes.
+
+    The pulse is cut `reach` symbols from its centre.
+    """
     whole = int(position)
     delay = int((position - whole) * DELAY_STEPS + 0.5)
     for index in range(len(filtered)):
         filtered[index] = 0
     for phase in range(len(planes)):
-        source, weights = planes[phase, 2 * (whole - TAIL_SYMBOLS + 1) :], taps[delay, phase]
-        for index in range(len(filtered)):
-            total = filtered[index]
-            for tap in range(SPAN_SYMBOLS):
-                total += weights[tap] * source[index + 2 * tap]
-            filtered[index] = total
+        for first in range(-reach, reach, _TAPS_AT_ONCE):
+            source, weights = planes[phase, 2 * (whole + first + 1) :], taps[delay, phase, TAIL_SYMBOLS + first :]
+            for index in range(len(filtered)):
+                total = filtered[index]
+                for tap in range(_TAPS_AT_ONCE):
+                    total += weights[tap] * source[index + 2 * tap]
+                filtered[index] = total
 
 
 @inner
@@ -78,10 +96,10 @@ def _measure_delay(planes: Singles, taps: Singles, origin: float, symbols: int, 
         filtered, ripple = buffer[: stop - first], 0j
         for phase in range(_RIPPLE_PHASES):
             position = origin - PAD_SYMBOLS // 2 + first + phase / _RIPPLE_PHASES
-            _filter_at(planes, taps, position, filtered.view(np.float32))
+            _filter_at(planes, taps, position, np.int64(_RIPPLE_REACH), filtered.view(np.float32))
             angle = TURN * phase / _RIPPLE_PHASES
             ripple += correlate(filtered, filtered).real * complex(math.cos(angle), math.sin(angle))
-        size = math.sqrt(ripple.real**2 + ripple.imag**2) + TINY
+        size = math.hypot(ripple.real, ripple.imag) + TINY
         track[TIME, block] = (first + stop - PAD_SYMBOLS) / 2
         track[MEASURED, block], track[VARIANCE, block] = angle_turns(ripple), 1 / size
         mean_size += size / blocks
@@ -114,5 +132,5 @@ def sample_symbols(planes: IQ, taps: Singles, symbols: int, delay: float, noise:
         slope = (smoothed[knot + 1] - smoothed[knot]) / (times[knot + 1] - times[knot])
         delays[block] = min(max(delay + smoothed[knot] + slope * (centre - times[knot]), -limit), limit)
         target = filtered[block * CLOCK_BLOCK : (block + 1) * CLOCK_BLOCK]
-        _filter_at(rails, taps, margin + first + delays[block], target.view(np.float32))
+        _filter_at(rails, taps, margin + first + delays[block], np.int64(TAIL_SYMBOLS), target.view(np.float32))
     return filtered, delays
