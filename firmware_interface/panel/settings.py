@@ -78,16 +78,6 @@ class PanelDescription(msgspec.Struct, frozen=True, forbid_unknown_fields=True, 
         return PanelLayout(self.rows, self.columns, self.pitch_x_m, self.pitch_y_m)
 
 
-OPENSOURCERIS = PanelDescription(
-    **msgspec.structs.asdict(PanelLayout()),
-    prefix="!0x",
-    ok_reply="#OK\n",
-    resync="\r",
-    read_command="?Pattern\n",
-    read_prefix="#0X",
-)
-
-
 class SerialPanelSettings(
     msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True, tag_field="device", tag="serial"
 ):
@@ -97,6 +87,8 @@ class SerialPanelSettings(
     """A serial port, or a pyserial URL such as "socket://host:port"."""
     model: str | PanelDescription = "opensourceris"
     """"opensourceris", a description, or a plug-in class as "module:Class" or "file.py:Class"."""
+    grid: PanelLayout | None = None
+    """For OpenSourceRIS firmware that drives another grid than 16 x 16."""
     timeout_s: Annotated[float, msgspec.Meta(ge=0.01, le=60)] = 0.5
     """How long the controller may take to answer, beyond the time the bytes need."""
 
@@ -106,6 +98,8 @@ class SerialPanelSettings(
                 f'model = "{self.model}" is not known: use "opensourceris", a table that describes the panel, '
                 'or a plug-in class such as "my_panel.py:MyPanel" (see docs/drivers.md)'
             )
+        if self.grid and not self.is_opensourceris:
+            raise InputError('grid applies only to model = "opensourceris": any other model states its own size')
 
     @property
     def is_opensourceris(self) -> bool:
@@ -115,4 +109,4 @@ class SerialPanelSettings(
     def layout(self) -> PanelLayout:
         if isinstance(self.model, PanelDescription):
             return self.model.layout
-        return OPENSOURCERIS.layout if self.is_opensourceris else load_plugin(self.model).layout
+        return (self.grid or PanelLayout()) if self.is_opensourceris else load_plugin(self.model).layout

@@ -1,0 +1,179 @@
+"""A panel that takes one frame per pattern over a serial line."""
+
+import logging
+import re
+import threading
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from firmware_interface.contract import Panel
+from firmware_interface.errors import DeviceError
+from firmware_interface.layout import Pattern
+from firmware_interface.panel.line import Line
+from firmware_interface.panel.payload import PayloadFormat
+from firmware_interface.panel.settings import PanelDescription, SerialPanelSettings
+from firmware_interface.settings import DeviceInfo
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+ATTEMPTS = 4
+QUIET_S = 0.03
+"""Longer than a USB bridge holds a reply back."""
+
+
+class ReplyError(Exception):
+    """The controller's answer was missing or wrong."""
+
+
+class DescribedPanel(Panel):
+    """Keeps one command in flight. After any doubt it resynchronises, so no reply is taken for a later one's."""
+
+    restart_banner: bytes | None = None
+
+    def __init__(self, settings: SerialPanelSettings, description: PanelDescription) -> None:
+        super().__init__(f"panel ({settings.port})", description.layout)
+        self._settings = settings
+        self._description = description
+        self._payload = PayloadFormat(description)
+        self._lock = threading.RLock()
+        self._line: Line | None = None
+        self._in_step = False
+        self._restarted = False
+        self._shown: Pattern | None = None
+        replies = [_bytes(reply) for reply in (description.ok_reply, description.error_reply) if reply]
+        self._acknowledgement = re.compile(b"|".join(map(re.escape, sorted(replies, key=len, reverse=True))))
+        self._read_reply = re.compile(
+            re.escape(_bytes(description.read_prefix))
+            + b"(%b)" % self._payload.expression()
+            + re.escape(_bytes(description.terminator))
+        )
+        try:
+            self._info = self._identify()
+        except BaseException:
+            self.close()
+            raise
+
+    def info(self) -> DeviceInfo:
+        return self._info
+
+    def _identify(self) -> DeviceInfo:
+        if self._description.read_command:
+            self._read_pattern()
+        else:
+            self._set_pattern(self.layout.plain_reflector())  # the only way to know what it shows
+        return DeviceInfo(f"home-built {self.layout.rows} x {self.layout.columns} panel", "", "hardware")
+
+    def _set_pattern(self, pattern: Pattern) -> None:
+        with self._lock:
+            was_showing, self._shown = self._shown, None
+            self._exchange(lambda line: self._show(line, pattern))
+            self._shown = pattern
+            self._report_restart(was_showing)
+
+    def _read_pattern(self) -> Pattern:
+        with self._lock:
+            if not self._description.read_command:
+                if self._shown is None:
+                    raise DeviceError(f"{self.name}: the last pattern was not accepted, and it cannot be asked")
+                return self._shown.copy()
+            pattern = self._exchange(self._ask_pattern)
+            self._report_restart(self._shown)
+            return pattern
+
+    def _report_restart(self, was_showing: Pattern | None) -> None:
+        """A restart blanks the elements at an unknown time. Put them back, and disown the readings since."""
+        restarted, self._restarted = self._restarted, False
+        if restarted and was_showing is not None:
+            if (pattern := self._shown) is not None and not self.closed:
+                self._exchange(lambda line: self._show(line, pattern))
+            raise DeviceError(
+                f"{self.name} restarted or was unplugged, so readings since the last pattern may be of a blank panel. "
+                "Repeat them. If it recurs, check the cable and the supply."
+            )
+
+    def _exchange(self, command: Callable[[Line], T]) -> T:
+        """Run `command`, which must be safe to repeat."""
+        with self._lock:
+            for attempt in range(1, ATTEMPTS + 1):
+                self._require_open()
+                line = self._line or self._open_line()
+                try:
+                    # Cleared first, so that Ctrl-C in mid-command also leads to a resynchronisation.
+                    in_step, self._in_step = self._in_step, False
+                    if not in_step:
+                        self._resynchronise(line)
+                    result = command(line)
+                    if attempt > 1 and not self._description.read_command:
+                        line.drain(self._settings.timeout_s)  # that reply may have been the earlier attempt's
+                    self._in_step = True
+                    return result
+                except ReplyError as error:
+                    cause = f"{error} (heard {bytes(line.heard[-80:])!r})" if line.heard else str(error)
+                except OSError as error:
+                    cause = f"the port failed: {error}"
+                    line.close()
+                    self._line, self._restarted = None, True
+                finally:
+                    self._note_restart(line)
+                log.warning("%s: %s, attempt %d of %d", self.name, cause, attempt, ATTEMPTS)
+            raise DeviceError(
+                f"{self.name}: {cause}, {ATTEMPTS} times running. Check that it has power, that port is the panel's, "
+                "and that model in the rig file matches its firmware."
+            )
+
+    def _note_restart(self, line: Line) -> None:
+        banner = self.restart_banner
+        if banner and banner in line.heard:
+            self._restarted = True
+        line.heard.clear()
+
+    def _open_line(self) -> Line:
+        self._line = Line(self.name, self._settings.port, self._description, self._settings.timeout_s)
+        time.sleep(self._description.startup_s)
+        return self._line
+
+    def _resynchronise(self, line: Line) -> None:
+        line.send(_bytes(self._description.resync))
+        line.drain(QUIET_S)
+        if self._description.read_command:
+            self._ask_pattern(line)  # replies keep their order, so none is still due after this one
+
+    def _show(self, line: Line, pattern: Pattern) -> None:
+        description = self._description
+        frame = _bytes(description.prefix) + self._payload.encode(pattern) + _bytes(description.terminator)
+        if description.delay_s is not None:
+            line.drain(0.0)
+            line.send(frame)
+            time.sleep(len(frame) * line.byte_s + description.delay_s)
+        elif not (reply := line.ask(frame, self._acknowledgement)):
+            raise ReplyError("the pattern was not acknowledged")
+        elif reply[0].decode("latin-1") != description.ok_reply:
+            raise ReplyError("the pattern was refused")
+        if description.settle_s:
+            time.sleep(description.settle_s)
+
+    def _ask_pattern(self, line: Line) -> Pattern:
+        reply_s = len(self._payload.encode(self.layout.plain_reflector())) * line.byte_s
+        if not (reply := line.ask(_bytes(self._description.read_command or ""), self._read_reply, reply_s)):
+            raise ReplyError("it did not report its pattern")
+        return self._payload.decode(reply[1])
+
+    def _close(self) -> None:
+        with self._lock:
+            if line := self._line:
+                self._line = None
+                try:
+                    line.drain(0.0)
+                    self._note_restart(line)
+                except OSError:
+                    self._restarted = True
+                finally:
+                    line.close()
+                self._report_restart(self._shown)
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode("latin-1")

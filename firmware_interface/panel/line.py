@@ -1,0 +1,93 @@
+"""A serial port, held exclusively and logged."""
+
+import errno
+import logging
+import re
+import time
+from contextlib import suppress
+
+import serial
+
+from firmware_interface.errors import DeviceError, InputError
+from firmware_interface.panel.settings import PanelDescription
+
+log = logging.getLogger(__name__)
+
+_PARITIES = {"none": serial.PARITY_NONE, "even": serial.PARITY_EVEN, "odd": serial.PARITY_ODD}
+_POLL_S = 0.01
+_MAX_READ_BYTES = 1 << 16
+_REMEDIES = {
+    errno.ENOENT: "Check the cable; `python -m serial.tools.list_ports -v` lists the ports",
+    errno.EACCES: "Join the group that owns it (`sudo usermod -aG dialout $USER`) and log in again",
+    **dict.fromkeys((errno.EAGAIN, errno.EBUSY), "Another program has it open: stop that run, node or terminal"),
+}
+
+
+class Line:
+    """Once open, its methods raise OSError when the port goes away."""
+
+    def __init__(self, name: str, port: str, description: PanelDescription, timeout_s: float) -> None:
+        self._name = name
+        self._timeout_s = timeout_s
+        self.byte_s = (9 + description.stop_bits + (description.parity != "none")) / description.baud
+        self.heard = bytearray()
+        """All that has arrived since its owner last cleared it."""
+        try:
+            # pyserial asserts RTS on opening, without which OpenSourceRIS loses its replies.
+            self._port = serial.serial_for_url(
+                port,
+                baudrate=description.baud,
+                parity=_PARITIES[description.parity],
+                stopbits=description.stop_bits,
+                rtscts=description.rtscts,
+                exclusive=True,
+                timeout=_POLL_S,
+                # A frame takes at most four bytes an element, with room for its prefix.
+                write_timeout=timeout_s + (4 * description.layout.size + 256) * self.byte_s,
+            )
+        except ValueError as error:
+            raise InputError(f"{name}: {error}. Check port and baud in the rig file.") from error
+        except OSError as error:
+            remedy = _REMEDIES.get(error.errno or 0, "Check the cable, and port in the rig file")
+            raise DeviceError(f"{name} does not open: {error.strerror or error}. {remedy}.") from error
+        # An FTDI bridge otherwise holds each reply for 16 ms. Other ports and systems lack the setting.
+        with suppress(AttributeError, NotImplementedError, ValueError):
+            self._port.set_low_latency_mode(True)
+
+    def send(self, frame: bytes) -> None:
+        log.debug("%s: sent %r", self._name, frame)
+        self._port.write(frame)
+
+    def ask(self, frame: bytes, reply: re.Pattern[bytes], extra_s: float = 0.0) -> re.Match[bytes] | None:
+        """Send `frame` and wait for `reply` among the bytes that follow. None means that it never came."""
+        self.drain(0.0)
+        start = len(self.heard)
+        self.send(frame)
+        deadline_s = time.monotonic() + len(frame) * self.byte_s + extra_s + self._timeout_s
+        while True:
+            # Look once more after the deadline, in case it was this process that was held up.
+            expired = time.monotonic() > deadline_s
+            self._receive()
+            if (found := reply.search(bytes(self.heard), start)) or expired:
+                return found
+
+    def drain(self, quiet_s: float) -> None:
+        """Take in what is waiting, and what comes until the line has been quiet for `quiet_s`."""
+        quiet_at_s = time.monotonic() + quiet_s
+        give_up_s = quiet_at_s + self._timeout_s
+        while (self._port.in_waiting or time.monotonic() < quiet_at_s) and time.monotonic() < give_up_s:
+            if self._receive():
+                quiet_at_s = time.monotonic() + quiet_s
+
+    def close(self) -> None:
+        self._port.close()
+
+    def _receive(self) -> bytes:
+        received = self._port.read(1)
+        with suppress(OSError):  # keep what has come; the next call meets the error again
+            while received and len(received) < _MAX_READ_BYTES and (waiting := self._port.in_waiting):
+                received += self._port.read(waiting)
+        if received:
+            log.debug("%s: received %r", self._name, received)
+            self.heard += received
+        return received

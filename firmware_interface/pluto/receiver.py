@@ -1,0 +1,169 @@
+"""The receive side of a Pluto."""
+
+import logging
+import time
+from contextlib import suppress
+
+import numpy as np
+
+from firmware_interface.contract import Receiver
+from firmware_interface.errors import DeviceError
+from firmware_interface.pluto.link import CALIBRATION_S, Link
+from firmware_interface.pluto.session import Session
+from firmware_interface.pluto.transmitter import PlutoTransmitter, silence
+from firmware_interface.pluto.tuning import SampleClock, Tuning
+from firmware_interface.samples import MAX_CAPTURE_SAMPLES, Capture
+from firmware_interface.settings import DeviceInfo, RadioRanges, RadioSettings
+
+log = logging.getLogger(__name__)
+
+USB_SAMPLES_PER_S = 5e6
+"""What USB 2.0 is sure to carry. Above it, a capture is one block."""
+MAX_QUEUED_BLOCKS = 32
+MAX_STREAM_BLOCK_SAMPLES = 1 << 17
+_MIN_STREAM_SAMPLES = 20_000
+_STREAM_BLOCKS = 8
+_SETTLING_SAMPLES = 128  # longer than the delay of both radios' filters
+_SLOWEST_SAMPLES_PER_S = 1e6
+_OPENING_GAIN_DB = 30.0
+
+
+class PlutoReceiver(Receiver):
+    """Never reads a block that was queued before the call, which is how scripts come to see the previous pattern.
+
+    A short capture is a buffer of one block: the radio refills that only when asked. A long one opens a new
+    queue, so that blocks cross USB while later ones fill.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        link: Link,
+        clock: SampleClock,
+        frequency_hz: float,
+        both_ends: bool,
+        source: PlutoTransmitter | None,
+    ) -> None:
+        super().__init__(name)
+        self._link = link
+        self._tuning = Tuning("rx", clock, frequency_hz, _OPENING_GAIN_DB)
+        self._both_ends = both_ends
+        self._source = source
+        self._usb_keeps_up = True
+        if not both_ends:
+            link.run(silence)
+        link.run(self._tuning.read_ranges)
+        self._check_sample_rate(clock.rate_hz)
+        self._check_frequency(frequency_hz)
+        link.run(self._restore, CALIBRATION_S)
+        link.restorers.append(self._restore)
+
+    def info(self) -> DeviceInfo:
+        return self._link.info
+
+    def settings(self) -> RadioSettings:
+        return self._tuning.settings()
+
+    def ranges(self) -> RadioRanges:
+        return self._tuning.ranges
+
+    @property
+    def _own_transmitter(self) -> PlutoTransmitter | None:
+        """The open transmitter on this same radio, which then owns the sample rate."""
+        source = self._source
+        return source if source and source.link is self._link and not source.closed else None
+
+    def _restore(self, session: Session) -> None:
+        if not self._both_ends:
+            silence(session)  # an idle transmitter leaks into its own receiver
+        session.set("loopback", 0)
+        session.set("gain_control_mode_chan0", "manual")
+        session.write("voltage0", False, "rf_dc_offset_tracking_en", 1)
+        session.write("voltage0", False, "bb_dc_offset_tracking_en", 1)
+        # With both LOs on one crystal, the tracker mistakes a real-valued signal for an imbalance.
+        session.write("voltage0", False, "quadrature_tracking_en", int(not self._both_ends))
+        if not self._own_transmitter:
+            self._tuning.clock.apply(session, self._tuning.clock.rate_hz)
+        self._tune(session, self._tuning.frequency_hz)
+
+    def _tune(self, session: Session, frequency_hz: float) -> None:
+        self._tuning.apply_frequency(session, frequency_hz)
+        self._tuning.apply_gain(session, self._tuning.gain_db)
+        self._read(session, 4096)  # the first capture after a calibration can hold its test signals
+
+    def _set_gain(self, gain_db: float) -> None:
+        self._link.run(lambda session: self._tuning.apply_gain(session, gain_db))
+
+    def _check_frequency(self, frequency_hz: float) -> float:
+        self._tuning.refuse_if_locked(self.name, frequency_hz)
+        return super()._check_frequency(frequency_hz)
+
+    def _set_frequency(self, frequency_hz: float) -> None:
+        self._link.run(lambda session: self._tune(session, frequency_hz), CALIBRATION_S)
+
+    def _set_sample_rate(self, sample_rate_hz: float) -> None:
+        if transmitter := self._own_transmitter:
+            transmitter.set_sample_rate(sample_rate_hz)
+        else:
+            self._link.run(lambda session: self._tuning.clock.apply(session, sample_rate_hz), CALIBRATION_S)
+        self._link.run(lambda session: self._read(session, 4096))
+        self._usb_keeps_up = True
+
+    def _capture(self, samples: int) -> Capture:
+        duration_s = samples / self._tuning.clock.rate_hz + samples / _SLOWEST_SAMPLES_PER_S
+        source = self._source
+        for _ in range(3):
+            connections = source and source.link.connections
+            capture = self._link.run(lambda session: self._read(session, samples), duration_s)
+            if source is None or source.closed:
+                return capture
+            # A transmitter that lost its connection fell silent, and the capture would pass for a weak link.
+            source.confirm_on_air()
+            if source.link.connections == connections:
+                return capture
+        assert source
+        raise DeviceError(f"{source.name} keeps losing its connection during captures. Check its cable and power.")
+
+    def _read(self, session: Session, samples: int) -> Capture:
+        self._require_open()
+        settings = self._tuning.settings()
+        skipped = min(_SETTLING_SAMPLES, MAX_CAPTURE_SAMPLES - samples)
+        block_samples, blocks = self._plan(samples + skipped)
+        if blocks > 1 or session.block_samples != block_samples:
+            session.start_receiving(
+                block_samples, min(blocks, MAX_QUEUED_BLOCKS), block_samples / settings.sample_rate_hz
+            )
+        started_s = time.monotonic()
+        # Blocks that were all queued from the start follow one another whatever USB does.
+        may_overflow = blocks > MAX_QUEUED_BLOCKS
+        if may_overflow:
+            session.take_overflow()  # idle time sets the flag too
+
+        parts = np.empty((blocks, 2 * block_samples), np.float32)
+        for part in parts:
+            np.multiply(np.frombuffer(session.next_block(), "<i2"), np.float32(1 / 2048), out=part)
+        overflowed = may_overflow and session.take_overflow()
+        if overflowed:
+            log.warning("%s: USB did not keep up and samples were lost; captures now use one block", self.name)
+            self._usb_keeps_up = False
+
+        kept = parts.ravel()[2 * skipped : 2 * (skipped + samples)]
+        clipped = bool(kept.max() >= 2047 / 2048 or kept.min() <= -1)
+        time_s = started_s + skipped / settings.sample_rate_hz
+        return Capture(kept.view(np.complex64), clipped, overflowed, settings, time_s)
+
+    def _plan(self, samples: int) -> tuple[int, int]:
+        """Samples per block, which the DMA needs even, and the number of blocks."""
+        streams = self._usb_keeps_up and self._tuning.clock.rate_hz <= USB_SAMPLES_PER_S
+        blocks = 1
+        if streams and samples >= _MIN_STREAM_SAMPLES:
+            blocks = max(_STREAM_BLOCKS, -(-samples // MAX_STREAM_BLOCK_SAMPLES))
+        return 2 * -(-samples // (2 * blocks)), blocks
+
+    def _close(self) -> None:
+        self._link.make_way()
+        with self._link.lock:
+            if self._link.connected:
+                with suppress(DeviceError):  # a radio that has gone needs no tidying
+                    self._link.run(Session.stop_receiving)
+            self._link.release(self._restore)

@@ -1,0 +1,180 @@
+"""One libiio connection to a Pluto. Nothing here survives an error: `Link` then opens a new one."""
+
+import errno
+import logging
+import re
+from typing import Any, Literal
+
+from firmware_interface.errors import DeviceError
+from firmware_interface.pluto.library import load_libiio
+from firmware_interface.settings import DeviceInfo, Range
+
+log = logging.getLogger(__name__)
+
+Direction = Literal["tx", "rx"]
+
+BYTES_PER_SAMPLE = 4
+DEFAULT_KERNEL_BLOCKS = 4
+_CONVERTERS = {"tx": "cf-ad9361-dds-core-lpc", "rx": "cf-ad9361-lpc"}
+_STATUS_REGISTER = 0x80000088
+_OVERFLOW_BIT = 1 << 2
+
+
+class Session:
+    """Logged access to one radio. Only `cancel` and `interrupt_read` may be called from a second thread."""
+
+    def __init__(self, name: str, timeout_s: float) -> None:
+        self._name = name
+        self._timeout_s = timeout_s
+        self._cancelled = False
+        self._interrupted = False
+        self._radio: Any = None
+        self._attributes: dict[tuple[str, bool], Any] = {}
+        self._buffers: dict[Direction, Any] = {}
+        self.block_samples = 0
+        """Size of the one-block receive buffer that is kept open between captures, or 0."""
+
+    def connect(self, uri: str) -> DeviceInfo:
+        self._trace("connect")
+        self._iio, adi = load_libiio()
+        # Given a URI, pyadi-iio would turn every cause into "No device found".
+        context = self._iio.Context(uri)
+        context.set_timeout(round(self._timeout_s * 1000))
+        if not all(context.find_device(name) for name in ("ad9361-phy", *_CONVERTERS.values())):
+            raise OSError(errno.ENOTTY, f"it is an IIO device, but not a Pluto ({context.description})")
+        self._radio = adi.Pluto(context)
+        facts = context.attrs
+        self._trace("is %s", facts)
+        model = facts.get("hw_model", "ADALM-Pluto")
+        return DeviceInfo(
+            model=f"{model}, firmware {facts.get('fw_version', 'unknown')}",
+            serial=facts.get("hw_serial", "").strip(),
+            backend="emulated" if "emulated" in model.lower() else "hardware",
+        )
+
+    def get(self, name: str) -> Any:
+        """Read a property of `adi.Pluto`."""
+        value = getattr(self._radio, name)
+        self._trace("%s is %s", name, value)
+        return value
+
+    def set(self, name: str, value: Any) -> None:
+        """Write a property of `adi.Pluto`, which itself would accept a misspelt one."""
+        self._trace("%s = %s", name, value)
+        getattr(type(self._radio), name).fset(self._radio, value)
+
+    def set_checked(self, name: str, value: float, tolerance: float) -> float:
+        """Write a number and return what the radio made of it."""
+        self.set(name, value)
+        accepted = self.get(name)
+        if not (isinstance(accepted, int | float) and abs(accepted - value) <= tolerance):
+            raise OSError(errno.EPROTO, f"{name} reads back as {accepted}, not {value}")
+        return float(accepted)
+
+    def read(self, channel: str, output: bool, attribute: str) -> str:
+        """Read an attribute of the transceiver that pyadi-iio has no property for."""
+        value = self._channel_attributes(channel, output)[attribute].value
+        self._trace("%s %s is %s", channel, attribute, value)
+        return value
+
+    def write(self, channel: str, output: bool, attribute: str, value: int) -> None:
+        self._trace("%s %s = %s", channel, attribute, value)
+        self._channel_attributes(channel, output)[attribute].value = str(value)
+        if (accepted := self.read(channel, output, attribute)) != str(value):
+            raise OSError(errno.EPROTO, f"{attribute} reads back as {accepted}, not {value}")
+
+    def read_range(self, channel: str, output: bool, attribute: str) -> Range:
+        text = self.read(channel, output, f"{attribute}_available")
+        if not (found := re.fullmatch(r"\[(\S+) (\S+) (\S+)]", text.strip())):
+            raise OSError(errno.EPROTO, f"the range of {attribute} reads {text!r}")
+        low, step, high = map(float, found.groups())
+        return Range(low, high, step)
+
+    def play(self, interleaved: bytearray) -> None:
+        """Repeat int16 I, Q pairs from a cyclic buffer, in place of any earlier one."""
+        self.close_buffer("tx")
+        self._open_buffer("tx", len(interleaved) // BYTES_PER_SAMPLE)
+        self._buffers["tx"].write(interleaved)
+        self._buffers["tx"].push()
+
+    def start_receiving(self, block_samples: int, blocks: int, block_s: float) -> None:
+        """Queue `blocks` blocks in the radio. They start to fill at once."""
+        self.close_buffer("rx")
+        # The radio is told half of this, and must not give up while a block fills.
+        self._radio.ctx.set_timeout(round((self._timeout_s + 2 * block_s) * 1000))
+        self._converter("rx").set_kernel_buffers_count(blocks)
+        self._open_buffer("rx", block_samples)
+        self.block_samples = block_samples if blocks == 1 else 0
+
+    def next_block(self) -> bytearray:
+        """The oldest queued block, as int16 I, Q pairs."""
+        try:
+            self._buffers["rx"].refill()
+        except OSError:
+            if not self._interrupted:
+                raise
+            self.close_buffer("rx")
+            raise DeviceError(f"{self._name} was closed during a capture") from None
+        block = self._buffers["rx"].read()
+        self._trace("received %d bytes", len(block))
+        if len(block) != len(self._buffers["rx"]):
+            raise OSError(errno.EPROTO, f"it sent {len(block)} of {len(self._buffers['rx'])} bytes")
+        return block
+
+    def stop_receiving(self) -> None:
+        """The block count outlives the connection, so put back the one that other programs expect."""
+        self.close_buffer("rx")
+        self._converter("rx").set_kernel_buffers_count(DEFAULT_KERNEL_BLOCKS)
+
+    def take_overflow(self) -> bool:
+        """Whether the radio has dropped samples since the last call."""
+        status = self._converter("rx").reg_read(_STATUS_REGISTER)
+        self._trace("status register is %#x", status)
+        self._converter("rx").reg_write(_STATUS_REGISTER, status)
+        return bool(status & _OVERFLOW_BIT)
+
+    def close_buffer(self, direction: Direction) -> None:
+        if direction == "rx":
+            self.block_samples, self._interrupted = 0, False
+        if self._buffers.pop(direction, None) is not None:
+            self._trace("closed the %s buffer", direction)
+
+    def interrupt_read(self) -> None:
+        """Make a `next_block` in flight fail at once. The connection stays good."""
+        if (buffer := self._buffers.get("rx")) is not None:
+            self.block_samples, self._interrupted = 0, True
+            buffer.cancel()
+
+    def cancel(self) -> None:
+        """Wake a blocked read and refuse whatever follows, so that a call given up on cannot act later."""
+        self._cancelled = True
+        for buffer in list(self._buffers.values()):
+            buffer.cancel()
+
+    def close(self) -> None:
+        # The bindings free a buffer or a context only with its last reference.
+        self.cancel()
+        self._buffers.clear()
+        self._attributes.clear()
+        self._radio = None
+
+    def _open_buffer(self, direction: Direction, samples: int) -> None:
+        self._trace("open the %s buffer, %d samples", direction, samples)
+        converter = self._converter(direction)
+        for channel in ("voltage0", "voltage1"):
+            converter.find_channel(channel, direction == "tx").enabled = True
+        self._buffers[direction] = self._iio.Buffer(converter, samples, cyclic=direction == "tx")
+
+    def _converter(self, direction: Direction) -> Any:
+        return self._radio._txdac if direction == "tx" else self._radio._rxadc
+
+    def _channel_attributes(self, channel: str, output: bool) -> Any:
+        if (channel, output) not in self._attributes:
+            self._attributes[channel, output] = self._radio._ctrl.find_channel(channel, output).attrs
+        return self._attributes[channel, output]
+
+    def _trace(self, message: str, *values: object) -> None:
+        """Every exchange passes through here, which makes it the place to stop a cancelled session."""
+        if self._cancelled:
+            raise OSError(errno.ECANCELED, "the call was cancelled")
+        log.debug(f"%s: {message}", self._name, *values)

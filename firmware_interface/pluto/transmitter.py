@@ -1,0 +1,162 @@
+"""The transmit side of a Pluto."""
+
+import logging
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+
+from firmware_interface.contract import Transmitter
+from firmware_interface.errors import DeviceError, RisTestbedError
+from firmware_interface.pluto.link import CALIBRATION_S, Link
+from firmware_interface.pluto.session import Session
+from firmware_interface.pluto.tuning import LO_CHANNELS, SampleClock, Tuning
+from firmware_interface.pluto_ranges import TX_GAIN_DB
+from firmware_interface.samples import IQ
+from firmware_interface.settings import DeviceInfo, RadioRanges, RadioSettings, TransmitLimits
+
+log = logging.getLogger(__name__)
+
+HEARTBEAT_S = 0.5
+_MIN_BUFFER_SAMPLES = 1024
+_SLOWEST_BYTES_PER_S = 4e6
+_TONE_GENERATORS = 4
+_LO_POWERDOWN = (LO_CHANNELS["tx"], True, "powerdown")
+
+
+def silence(session: Session) -> None:
+    """Switch off all four sources of emission: gain, waveform, LO and tone generators."""
+    _mute(session)
+    session.close_buffer("tx")
+    session.write(*_LO_POWERDOWN, 1)
+    session.set("dds_scales", [0] * _TONE_GENERATORS)
+    session.set("dds_enabled", [False] * _TONE_GENERATORS)
+
+
+def _mute(session: Session) -> None:
+    session.set_checked("tx_hardwaregain_chan0", TX_GAIN_DB.low, 0.01)
+
+
+def dac_bytes(iq: IQ) -> bytearray:
+    """Round to the converter's 12 bits, which are the top of 16, and repeat to a length that its DMA accepts."""
+    codes = np.clip(np.rint(iq.view(np.float32) * 2048), -2048, 2047).astype("<i2") * np.int16(16)
+    repeats = -(-_MIN_BUFFER_SAMPLES // iq.size)
+    return bytearray(codes.tobytes()) * (repeats + repeats * iq.size % 2)
+
+
+class PlutoTransmitter(Transmitter):
+    """A lost connection stops the waveform, so a heartbeat looks for one and puts the waveform back."""
+
+    def __init__(self, name: str, link: Link, limits: TransmitLimits, clock: SampleClock, frequency_hz: float) -> None:
+        super().__init__(name, limits)
+        self.link = link
+        self._tuning = Tuning("tx", clock, frequency_hz, TX_GAIN_DB.low)
+        self._waveform: bytearray | None = None
+        self._closing = threading.Event()
+        link.run(silence)
+        link.run(self._tuning.read_ranges)
+        self._check_sample_rate(clock.rate_hz)
+        self._check_frequency(frequency_hz)
+        link.run(self._restore, CALIBRATION_S)
+        link.restorers.append(self._restore)
+        threading.Thread(target=self._beat, name=f"{name} heartbeat", daemon=True).start()
+
+    def info(self) -> DeviceInfo:
+        return self.link.info
+
+    def settings(self) -> RadioSettings:
+        return self._tuning.settings()
+
+    def ranges(self) -> RadioRanges:
+        return self._tuning.ranges
+
+    def confirm_on_air(self) -> None:
+        """Return once the waveform, if there is one, is known to be playing. `link.connections` counts any gap."""
+        with self.link.lock:
+            if self._waveform is not None and self.link.run(lambda session: session.read(*_LO_POWERDOWN)) != "0":
+                log.warning("%s was switched off by another program, and stays off until the next transmit", self.name)
+                self._stop()
+
+    def _beat(self) -> None:
+        while not self._closing.wait(HEARTBEAT_S):
+            # There is nobody to tell here. The next call meets the same fault and raises it.
+            with suppress(RisTestbedError):
+                self.confirm_on_air()
+
+    def _restore(self, session: Session) -> None:
+        silence(session)
+        if self._closing.is_set():
+            return
+        session.set("loopback", 0)
+        self._tuning.clock.apply(session, self._tuning.clock.rate_hz)
+        self._tuning.apply_frequency(session, self._tuning.frequency_hz)
+        if self._waveform is not None:
+            self._play(session, self._waveform)
+
+    def _play(self, session: Session, waveform: bytearray) -> None:
+        _mute(session)
+        session.play(waveform)
+        session.write(*_LO_POWERDOWN, 0)
+        self._tuning.apply_gain(session, self._tuning.gain_db)
+
+    def _transmit(self, iq: IQ) -> None:
+        waveform = dac_bytes(iq)
+        with self.link.lock:
+            self._require_open()  # another thread may have closed it meanwhile
+            self._waveform = None
+            try:
+                self.link.run(lambda session: self._play(session, waveform), len(waveform) / _SLOWEST_BYTES_PER_S)
+            except BaseException:
+                if self.link.connected:  # Ctrl-C: the call is still going, and would end on the air
+                    self._stop()
+                raise
+            self._waveform = waveform
+
+    def _stop(self) -> None:
+        with self.link.lock:
+            self._waveform = None
+            try:
+                self.link.run(silence)
+            except RisTestbedError as error:
+                raise DeviceError(
+                    f"{error} It may still be transmitting: unplug it, or run `ris-testbed silence` once it answers."
+                ) from error
+
+    def _set_gain(self, gain_db: float) -> None:
+        self.link.run(lambda session: self._tuning.apply_gain(session, gain_db))
+
+    def _check_frequency(self, frequency_hz: float) -> float:
+        self._tuning.refuse_if_locked(self.name, frequency_hz)
+        return super()._check_frequency(frequency_hz)
+
+    def _set_frequency(self, frequency_hz: float) -> None:
+        self._while_muted(lambda session: self._tuning.apply_frequency(session, frequency_hz))
+
+    def _set_sample_rate(self, sample_rate_hz: float) -> None:
+        self._while_muted(lambda session: self._tuning.clock.apply(session, sample_rate_hz))
+
+    def _while_muted(self, change: Callable[[Session], None]) -> None:
+        """Retuning powers the LO for a calibration, and passes through other rates."""
+
+        def muted_change(session: Session) -> None:
+            _mute(session)
+            change(session)
+            if self._waveform is not None:
+                self._tuning.apply_gain(session, self._tuning.gain_db)
+
+        self.link.run(muted_change, CALIBRATION_S)
+
+    def close(self) -> None:
+        if not self._closing.is_set():
+            self._closing.set()
+            self.link.make_way()
+        super().close()
+
+    def _close(self) -> None:
+        with self.link.lock:
+            try:
+                if self._waveform is not None:  # a transmit slipped in after close had stopped the last one
+                    self._stop()
+            finally:
+                self.link.release(self._restore)

@@ -1,0 +1,73 @@
+"""Frequency, gain and sample rate of one Pluto, kept as last read back so that a new connection can restore them."""
+
+from dataclasses import dataclass
+
+from firmware_interface import pluto_ranges
+from firmware_interface.errors import InputError
+from firmware_interface.pluto.session import Direction, Session
+from firmware_interface.settings import RadioRanges, RadioSettings
+
+LO_CHANNELS = {"rx": "altvoltage0", "tx": "altvoltage1"}
+UNLOCK_STEPS = (
+    "A stock Pluto stops at 3.8 GHz. To unlock it, log in (`ssh root@ADDRESS`, password `analog`), run "
+    "`fw_setenv attr_name compatible`, `fw_setenv attr_val ad9364` and `fw_setenv compatible ad9364`, then `reboot`. "
+    "If that changes nothing, check with `fw_printenv` that the values were kept, and reflash the firmware if not."
+)
+_READ_BACK_HZ = 20  # the synthesisers step by about 5 Hz
+_MIN_BANDWIDTH_HZ = 200_000
+_MAX_BANDWIDTH_HZ = {"rx": 56_000_000, "tx": 40_000_000}
+
+
+@dataclass
+class SampleClock:
+    """A Pluto has one sample rate for both directions."""
+
+    rate_hz: float
+    directions: tuple[Direction, ...]
+
+    def apply(self, session: Session, rate_hz: float) -> None:
+        self.rate_hz = session.set_checked("sample_rate", round(rate_hz), _READ_BACK_HZ)
+        for direction in self.directions:
+            # An earlier program may have left the FPGA's own rate change by 8 in the path.
+            session.set("tx_int8_filter_en" if direction == "tx" else "rx_dec8_filter_en", False)
+            bandwidth_hz = min(max(round(rate_hz), _MIN_BANDWIDTH_HZ), _MAX_BANDWIDTH_HZ[direction])
+            session.set(f"{direction}_rf_bandwidth", bandwidth_hz)
+
+
+class Tuning:
+    """One direction's settings. `ranges` exists once `read_ranges` has run."""
+
+    def __init__(self, direction: Direction, clock: SampleClock, frequency_hz: float, gain_db: float) -> None:
+        self.direction = direction
+        self.clock = clock
+        self.frequency_hz = frequency_hz
+        self.gain_db = gain_db
+        self.ranges: RadioRanges
+
+    def settings(self) -> RadioSettings:
+        return RadioSettings(self.frequency_hz, self.clock.rate_hz, self.gain_db)
+
+    def read_ranges(self, session: Session) -> None:
+        self.ranges = RadioRanges(
+            frequency_hz=session.read_range(LO_CHANNELS[self.direction], True, "frequency"),
+            # The radio lists only the rates its present filter allows, and pyadi-iio swaps filters as needed.
+            sample_rate_hz=pluto_ranges.SAMPLE_RATE_HZ,
+            gain_db=session.read_range("voltage0", self.direction == "tx", "hardwaregain"),
+        )
+
+    def refuse_if_locked(self, name: str, frequency_hz: float) -> None:
+        """Explain a frequency that this radio would reach if it were unlocked."""
+        offered, unlocked = self.ranges.frequency_hz, pluto_ranges.RX_FREQUENCY_HZ
+        if unlocked.low <= frequency_hz <= unlocked.high and not offered.low <= frequency_hz <= offered.high:
+            raise InputError(
+                f"{name} tunes from {offered.low / 1e6:g} to {offered.high / 1e6:g} MHz, "
+                f"not to {frequency_hz / 1e6:g} MHz. {UNLOCK_STEPS}"
+            )
+
+    def apply_frequency(self, session: Session, frequency_hz: float) -> None:
+        self.frequency_hz = session.set_checked(f"{self.direction}_lo", round(frequency_hz), _READ_BACK_HZ)
+        self.read_ranges(session)
+
+    def apply_gain(self, session: Session, gain_db: float) -> None:
+        gain_db = self.ranges.gain_db.nearest(gain_db)
+        self.gain_db = session.set_checked(f"{self.direction}_hardwaregain_chan0", gain_db, 0.01)

@@ -1,0 +1,72 @@
+"""Puts the panel firmware behind a pseudo-terminal, at the pace of its serial line."""
+
+import os
+import select
+import termios
+import threading
+import time
+import tty
+from contextlib import suppress
+
+from sim.emulators.panel_firmware import BYTE_S, PanelFirmware
+
+_GARBLED = 0xFF
+
+
+class PanelPort:
+    """Serves `firmware` at `path` until `close`."""
+
+    def __init__(self, firmware: PanelFirmware) -> None:
+        self.firmware = firmware
+        self.faults = firmware.faults
+        # Holding the client's end open too keeps the terminal alive between clients.
+        self._device, self._client = os.openpty()
+        self._woken, self._wake = os.pipe()
+        tty.setraw(self._client)
+        modes = termios.tcgetattr(self._client)
+        modes[tty.ISPEED] = modes[tty.OSPEED] = termios.B115200
+        termios.tcsetattr(self._client, termios.TCSANOW, modes)
+        os.set_blocking(self._device, False)
+        self.path = os.ttyname(self._client)
+        self._lock = threading.Lock()
+        self._closed = False
+        self._line_free_s = 0.0
+        self._thread = threading.Thread(target=self._serve, name="emulated panel", daemon=True)
+        self._thread.start()
+
+    def reboot(self) -> None:
+        """Dip the supply: every element goes OFF, and the banner follows."""
+        with self._lock:
+            self.firmware.reboot(time.monotonic())
+            self.firmware.advance(time.monotonic())
+        os.write(self._wake, b".")
+
+    def close(self) -> None:
+        """Pull the plug. Safe to repeat."""
+        if not self._closed:
+            self._closed = True
+            os.write(self._wake, b".")
+            self._thread.join()
+            for descriptor in (self._device, self._client, self._woken, self._wake):
+                os.close(descriptor)
+
+    def _serve(self) -> None:
+        while not self._closed:
+            due_s = self.firmware.next_due_s
+            wait_s = None if due_s is None else max(due_s - time.monotonic(), 0.0)
+            ready, _, _ = select.select([self._device, self._woken], [], [], wait_s)
+            if self._woken in ready:
+                os.read(self._woken, 64)
+            with self._lock:
+                if self._device in ready:
+                    self._deliver(os.read(self._device, 4096))
+                if reply := self.firmware.advance(time.monotonic()):
+                    with suppress(BlockingIOError):  # nobody is reading, and the bridge's buffer is full
+                        os.write(self._device, reply)
+
+    def _deliver(self, received: bytes) -> None:
+        start_s = max(time.monotonic(), self._line_free_s)
+        right_speed = termios.tcgetattr(self._client)[tty.OSPEED] == termios.B115200
+        for count, byte in enumerate(received, 1):
+            self.firmware.receive(byte if right_speed else _GARBLED, start_s + count * BYTE_S)
+        self._line_free_s = start_s + len(received) * BYTE_S

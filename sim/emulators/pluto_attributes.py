@@ -1,0 +1,148 @@
+"""A Pluto's three IIO devices, with each attribute wired to the emulator's state."""
+
+import errno
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from firmware_interface.settings import Range
+from sim.emulators.iio_tree import Attribute, Channel, Device, refusal
+from sim.emulators.transceiver import CRYSTAL_RANGE_HZ, Chain, ToneGenerator, Transceiver, within
+
+if TYPE_CHECKING:
+    from sim.emulators.pluto import EmulatedPluto
+
+RECEIVE_DEVICE = "cf-ad9361-lpc"
+TRANSMIT_DEVICE = "cf-ad9361-dds-core-lpc"
+_GAIN_MODES = ("manual", "fast_attack", "slow_attack", "hybrid")
+_TONE_NAMES = ("TX1_I_F1", "TX1_I_F2", "TX1_Q_F1", "TX1_Q_F2")
+
+
+def build_devices(pluto: "EmulatedPluto") -> list[Device]:
+    chip = pluto.chip
+    fir = Attribute(lambda: chip.fir_enabled, lambda text: chip.enable_fir(_whole(text)))
+    phy = Device(
+        "iio:device0",
+        "ad9361-phy",
+        [
+            _oscillator("altvoltage0", "RX_LO", chip, chip.rx),
+            _oscillator("altvoltage1", "TX_LO", chip, chip.tx),
+            Channel("voltage0", False, _signal_path(chip, chip.rx) | _receiver_only(pluto)),
+            Channel("voltage0", True, _signal_path(chip, chip.tx)),
+            Channel("out", False, {"voltage_filter_fir_en": fir}),
+            Channel("temp0", False, {"input": Attribute(lambda: 36_000)}),
+        ],
+        {
+            "filter_fir_config": Attribute(
+                lambda: "FIR Rx: {0},{1} Tx: {0},{1}".format(chip.fir_taps, chip.fir_factor), chip.load_fir
+            ),
+            "tx_path_rates": Attribute(chip.path_rates),
+            "xo_correction": _field(chip, "xo_correction_hz", _whole_within(CRYSTAL_RANGE_HZ)),
+            "xo_correction_available": _range(lambda: CRYSTAL_RANGE_HZ),
+            "calib_mode": _stored(chip, "calib_mode", "auto"),
+            "ensm_mode": _stored(chip, "ensm_mode", "fdd"),
+        },
+        {"loopback": _field(chip, "loopback", _whole_within(Range(0, 2, 1)))},
+    )
+    tones = [
+        Channel(f"altvoltage{number}", True, _tone(chip, tone), _TONE_NAMES[number])
+        for number, tone in enumerate(chip.tones)
+    ]
+    # The gaps in the numbering are the real radio's, and trip a script that does not look devices up by name.
+    dac = Device("iio:device2", TRANSMIT_DEVICE, _converter(chip, chip.tx, "le:S16/16>>0") + tones)
+    adc = Device("iio:device3", RECEIVE_DEVICE, _converter(chip, chip.rx, "le:S12/16>>0"))
+    dac.debug_attributes["direct_reg_access"] = pluto.status["tx"].attribute()
+    adc.debug_attributes["direct_reg_access"] = pluto.status["rx"].attribute()
+    return [phy, dac, adc]
+
+
+def _oscillator(channel_id: str, name: str, chip: Transceiver, chain: Chain) -> Channel:
+    attributes = {
+        "frequency": Attribute(lambda: chain.frequency_hz, lambda text: chip.set_frequency(chain, _whole(text))),
+        "frequency_available": _range(lambda: chip.frequency_range(chain)),
+        "powerdown": _field(chain, "powerdown", _flag),
+    }
+    return Channel(channel_id, True, attributes, name)
+
+
+def _signal_path(chip: Transceiver, chain: Chain) -> dict[str, Attribute]:
+    def set_gain(text: str) -> None:
+        chip.set_gain(chain, _decimal(text.removesuffix("dB").strip()))
+
+    return {
+        "sampling_frequency": Attribute(lambda: chip.rate_hz, lambda text: chip.set_rate(int(_decimal(text)))),
+        "sampling_frequency_available": _range(chip.rate_range),
+        "rf_bandwidth": Attribute(lambda: chain.bandwidth_hz, lambda text: chip.set_bandwidth(chain, _whole(text))),
+        "rf_bandwidth_available": _range(lambda: chip.bandwidth_range(chain)),
+        "hardwaregain": Attribute(lambda: f"{chain.gain_db:.6f} dB", set_gain),
+        "hardwaregain_available": _range(lambda: chip.gain_range(chain), decimals=6 if chain is chip.tx else 0),
+        "rf_port_select": _stored(chip, f"port {chain is chip.tx}", "A" if chain is chip.tx else "A_BALANCED"),
+    }
+
+
+def _receiver_only(pluto: "EmulatedPluto") -> dict[str, Attribute]:
+    trackers = (f"{name}_tracking_en" for name in ("quadrature", "rf_dc_offset", "bb_dc_offset"))
+    return {
+        "gain_control_mode": _field(pluto.chip, "gain_control_mode", _gain_mode),
+        "gain_control_mode_available": Attribute(lambda: " ".join(_GAIN_MODES)),
+        "rssi": Attribute(lambda: f"{pluto.rssi_db():.2f} dB"),
+        **{name: _stored(pluto.chip, name, "1") for name in trackers},
+    }
+
+
+def _converter(chip: Transceiver, chain: Chain, sample_format: str) -> list[Channel]:
+    attributes = {
+        "sampling_frequency": Attribute(
+            lambda: chip.rate_hz // chain.fpga_factor, lambda text: chip.set_converter_rate(chain, _whole(text))
+        ),
+        "sampling_frequency_available": Attribute(lambda: f"{chip.rate_hz} {chip.rate_hz // 8}"),
+    }
+    return [Channel(f"voltage{n}", chain is chip.tx, attributes, sample_format=sample_format) for n in range(2)]
+
+
+def _tone(chip: Transceiver, tone: ToneGenerator) -> dict[str, Attribute]:
+    return {
+        "raw": _field(chip, "tones_enabled", _flag),
+        "scale": _field(tone, "scale", lambda text: within(Range(-1, 1), _decimal(text)), "{:.6f}"),
+        "frequency": _field(tone, "frequency_hz", lambda text: int(within(Range(0, chip.rate_hz / 2), _decimal(text)))),
+        "phase": _field(tone, "phase_millidegrees", lambda text: int(within(Range(0, 360_000), _decimal(text)))),
+    }
+
+
+def _field(owner: object, name: str, parse: Callable[[str], Any], form: str = "{}") -> Attribute:
+    return Attribute(lambda: form.format(getattr(owner, name)), lambda text: setattr(owner, name, parse(text)))
+
+
+def _stored(chip: Transceiver, key: str, default: str) -> Attribute:
+    return Attribute(lambda: chip.other.get(key, default), lambda text: chip.other.update({key: text}))
+
+
+def _range(current: Callable[[], Range], decimals: int = 0) -> Attribute:
+    return Attribute(lambda: "[{0.low:.{1}f} {0.step:.{1}f} {0.high:.{1}f}]".format(current(), decimals))
+
+
+def _whole(text: str) -> int:
+    if not re.fullmatch(r"\d+", text):
+        raise refusal(errno.EINVAL)
+    return int(text)
+
+
+def _whole_within(limits: Range) -> Callable[[str], int]:
+    return lambda text: int(within(limits, _whole(text)))
+
+
+def _flag(text: str) -> int:
+    return int(_whole(text) != 0)
+
+
+def _decimal(text: str) -> float:
+    """The kernel reads no exponents."""
+    if not re.fullmatch(r"[-+]?\d+(\.\d*)?", text):
+        raise refusal(errno.EINVAL)
+    return float(text)
+
+
+def _gain_mode(text: str) -> str:
+    if text not in _GAIN_MODES:
+        raise refusal(errno.EINVAL)
+    return text

@@ -1,0 +1,52 @@
+"""Puts a rig's simulated bench behind the real drivers."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from msgspec.structs import replace
+
+from firmware_interface.errors import InputError
+from firmware_interface.layout import PanelLayout
+from firmware_interface.panel.settings import SerialPanelSettings
+from firmware_interface.pluto.library import load_libiio
+from firmware_interface.pluto.settings import PlutoSettings
+from sim.emulators.process import Addresses, BenchSpec, bench_process
+from testbed.rig.settings import RigSettings, SimulatedPanel
+
+FIRST_LIBIIO_WITH_PORTS = (0, 24)
+
+
+def bench_spec(settings: RigSettings, stock: bool = False, standard_port: bool = False) -> BenchSpec:
+    """What the emulators need of a simulated or emulated rig."""
+    if not isinstance(settings.panel, SimulatedPanel):
+        raise InputError(
+            'only a rig whose devices are "sim" or "emulated" can be emulated: its [sim] table is the bench'
+        )
+    return BenchSpec(
+        sim=settings.sim,
+        layout=settings.panel.layout,
+        bench=settings.bench,
+        frequency_hz=settings.frequency_hz,
+        sample_rate_hz=settings.sample_rate_hz,
+        stock=stock,
+        standard_port=standard_port,
+    )
+
+
+def with_drivers(settings: RigSettings, addresses: Addresses) -> RigSettings:
+    """`settings` with the real drivers, pointed at the emulators of its own bench."""
+    layout = bench_spec(settings).layout
+    return replace(
+        settings,
+        tx=PlutoSettings(uri=addresses.tx_uri),
+        rx=PlutoSettings(uri=addresses.rx_uri),
+        panel=SerialPanelSettings(port=addresses.panel_port, grid=None if layout == PanelLayout() else layout),
+    )
+
+
+@contextmanager
+def start_emulators(settings: RigSettings) -> Iterator[RigSettings]:
+    """Serve the rig's bench from a child process, and give the settings that reach it."""
+    iio, _ = load_libiio()
+    with bench_process(bench_spec(settings, standard_port=iio.version[:2] < FIRST_LIBIIO_WITH_PORTS)) as addresses:
+        yield with_drivers(settings, addresses)
