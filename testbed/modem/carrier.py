@@ -13,7 +13,7 @@ PHASE_BLOCK = 8  # symbols that share one phase measurement
 RATE_VARIANCE = 2e-4**2  # of the offset that the preamble leaves, in turns a symbol
 RATE_WANDER = 1e-17
 MIN_NOISE = 1e-7
-# Turns² a symbol. At 2 Msymbol/s the search covers linewidths from 0.1 Hz to 2 kHz.
+# Turns² a symbol. At 2 Msymbol/s these are linewidths from 0.1 Hz to 2 kHz.
 _LEAST_WANDER = 1e-8
 _WANDER_FACTOR = 4.0
 _WANDER_STEPS = 8
@@ -38,7 +38,7 @@ def follow_pilots(filtered: IQ, cover: IQ) -> tuple[Singles, float]:
             noise += (energy - power(total) / PHASE_BLOCK) / (PREFIX_SYMBOLS - blocks)
         track[TIME, knot], track[MEASURED, knot] = first + (count - 1) / 2, angle_turns(complex(total))
         track[VARIANCE, knot] = 1 / (math.sqrt(power(total)) + 1e-9)
-    for knot in range(track.shape[1]):
+    for knot in range(track.shape[1]):  # a sum that noise has made small says little about the phase
         track[VARIANCE, knot] *= max(noise, MIN_NOISE) / (2 * TURN**2 * math.sqrt(signal + TINY))
     wander, least_cost = _LEAST_WANDER, 1e300
     for step in range(_WANDER_STEPS):
@@ -79,7 +79,7 @@ def uncover(filtered: IQ, cover: IQ, phases: Singles, values: IQ) -> float:
         values[index] = filtered[index] * (cover[index] * phasor(phases[index])).conjugate()
     known = np.empty(known_count(len(cover)), np.complex64)
     gather_known(values, known)
-    gain = np.float32(1 / max(average(known).real, 1e-9))
+    gain = np.float32(1 / max(average(known).real, 1e-3))
     rails = values.view(np.float32)
     for index in range(len(rails)):
         rails[index] *= gain
@@ -91,7 +91,7 @@ def uncover(filtered: IQ, cover: IQ, phases: Singles, values: IQ) -> float:
     for index in range(PREFIX_SYMBOLS - 1):
         error = gain * (known[index + 1].imag - known[index].imag)
         across += error * error
-    return max(2 * (along + across / 3) / (len(known) - 1 + (PREFIX_SYMBOLS - 1) * 2 / 3), MIN_NOISE)
+    return max(2 * float(along + across / 3) / (len(known) - 1 + (PREFIX_SYMBOLS - 1) * 2 / 3), MIN_NOISE)
 
 
 @kernel
@@ -105,7 +105,7 @@ def follow_decisions(values: IQ, expected: IQ, noise: float, wander: float, phas
     for index in range(len(values)):
         residual += power(values[index] - expected[index])
     # Distortion or a perturbation makes the payload noisier than the pilots.
-    variance = max(noise, residual / len(values)) / (2 * TURN * TURN)
+    variance = max(noise, float(residual) / len(values)) / (2 * TURN * TURN)
     for knot in range(track.shape[1]):
         error = weight = np.float32(0)
         for member in range(PHASE_BLOCK):
@@ -124,5 +124,5 @@ def follow_decisions(values: IQ, expected: IQ, noise: float, wander: float, phas
         move = TURN * (track[SMOOTHED, knot] - before[knot])
         moved += move * move / track.shape[1]
     # Soft decisions follow the share of an error that they cannot resolve, and each pass leaves that share.
-    unresolved = min(abs(1 - residual / (len(values) * noise)), 1.0)
+    unresolved = min(abs(1 - float(residual) / (len(values) * noise)), 1.0)
     return moved * unresolved * unresolved / noise

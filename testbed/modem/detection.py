@@ -82,7 +82,7 @@ def find_preambles(iq: IQ, scale: float, sps: int) -> Reals:
     candidates = np.empty((len(iq) // reach + 1, 2), np.float64)
     waves = np.empty((2, chunk + reach + 2 * sps), np.complex64)
     rails = np.empty((3, 2 * waves.shape[1]), np.int16)
-    found = best = 0
+    found, best = 0, np.int32(0)
     for first in range(0, len(iq) - reach, chunk):
         count = min(chunk, len(iq) - reach - first)
         samples, sums = waves[0][: count + reach + 2 * sps], rails[2][: 2 * (count + reach)]

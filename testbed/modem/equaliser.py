@@ -1,4 +1,4 @@
-"""A sparse least-squares equaliser that also cancels the receiver's DC and the transmitter's LO leakage.
+"""A sparse least-squares equaliser that also cancels DC, LO leakage and both radios' IQ images.
 
 It is fitted to the known symbols only. A term stays only if it explains clearly more than noise would, so that a
 flat channel pays nothing for taps it does not need.
@@ -13,7 +13,9 @@ from testbed.modem.timing import CLOCK_BLOCK, PAD_SYMBOLS
 
 REACH = 7  # taps on each side of the centre
 _TAPS = 2 * REACH + 1
-_LEAKAGE, _DC, _TERMS = _TAPS, _TAPS + 1, _TAPS + 2
+_LEAKAGE, _DC = _TAPS, _TAPS + 1
+_FAULTS = 4
+_TERMS = _TAPS + _FAULTS
 _ENTRY = 6.0  # a term that is only noise explains this many times the mean square error once in 400 frames
 _ENTRY_AMONG_OTHERS = 2.0  # once there are clear echoes, small taps are likely to be real too
 _MAX_SWEEPS = 40
@@ -22,20 +24,28 @@ _OVERLAP_REMOVED = 0.999  # not all, so that rounding errors are never all that 
 
 
 @inner
-def _tones(phases: Singles, offset: float, delays: Reals) -> IQ:
-    """(2, symbols): the leakage, which follows the carrier, and the DC as mixer and symbol clock leave it."""
-    tones = np.empty((2, len(phases)), np.complex64)
+def _faults(filtered: IQ, phases: Singles, offset: float, delays: Reals) -> IQ:
+    """(4, symbols): what the radios add, each up to a factor. Leakage, DC, transmitter's image, receiver's image.
+
+    The transmitter's faults follow the carrier. The receiver's stand still until the mixer turns them.
+    """
+    faults, received = np.empty((_FAULTS, len(phases)), np.complex64), filtered[PAD_SYMBOLS:]
+    leakage, dc = faults[0], faults[1]
     for index in range(len(phases)):
-        tones[0, index], tones[1, index] = phasor(phases[index]), 1
+        leakage[index], dc[index] = phasor(phases[index]), 1
     for block in range(len(delays)):
         first = max(block * CLOCK_BLOCK - PAD_SYMBOLS, 0)
-        rotate(tones[1][first : (block + 1) * CLOCK_BLOCK - PAD_SYMBOLS], -offset * (first + delays[block]), -offset)
-    return tones
+        rotate(dc[first : (block + 1) * CLOCK_BLOCK - PAD_SYMBOLS], -offset * (first + delays[block]), -offset)
+    for radio in range(2):
+        tone, image = faults[radio], faults[2 + radio]
+        for index in range(len(phases)):
+            image[index] = received[index].conjugate() * tone[index] * tone[index]
+    return faults
 
 
 @inner
-def _source(term: int, filtered: IQ, tones: IQ) -> IQ:
-    return filtered[PAD_SYMBOLS - REACH + term :] if term < _TAPS else tones[term - _TAPS]
+def _source(term: int, filtered: IQ, faults: IQ) -> IQ:
+    return filtered[PAD_SYMBOLS - REACH + term :] if term < _TAPS else faults[term - _TAPS]
 
 
 @inner
@@ -80,10 +90,10 @@ def equalise(filtered: IQ, cover: IQ, phases: Singles, offset: float, delays: Re
 
     Also returns the terms fitted besides the gain, per known symbol, and the distortion they removed over the noise.
     """
-    tones, known = _tones(phases, offset, delays), known_count(len(cover))
+    faults, known = _faults(filtered, phases, offset, delays), known_count(len(cover))
     terms, wanted = np.empty((_TERMS, known), np.complex64), np.empty(known, np.complex64)
     for term in range(_TERMS):
-        gather_known(_source(term, filtered, tones), terms[term])
+        gather_known(_source(term, filtered, faults), terms[term])
     gather_known(cover, wanted)
     for index in range(known):
         wanted[index] *= terms[_LEAKAGE, index]
@@ -99,5 +109,5 @@ def equalise(filtered: IQ, cover: IQ, phases: Singles, offset: float, delays: Re
         equalised[index] = 0
     for term in range(_TERMS):
         if power(weights[term]) > 0:
-            add_scaled(equalised, weights[term], _source(term, filtered, tones))
+            add_scaled(equalised, weights[term], _source(term, filtered, faults))
     return equalised, (kept - 1) / known, removed

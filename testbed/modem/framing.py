@@ -71,7 +71,7 @@ def blank_cover(symbols: int) -> IQ:
 @cache
 def word_code() -> IQ:
     """(64, 16): the Reed-Muller (32, 6) code on QPSK. Word 32 + n is the negative of word n."""
-    rows = np.ones((1, 1))
+    rows: NDArray[np.floating] = np.ones((1, 1))
     while len(rows) < 2 * WORD_SYMBOLS:
         rows = np.kron([[1, 1], [1, -1]], rows)
     return (np.vstack([rows, -rows]) / np.sqrt(2)).astype(np.float32).view(np.complex64)

@@ -5,6 +5,9 @@ stops vectorisation. They avoid array expressions, which take seconds to compile
 """
 
 import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import numba
 import numpy as np
@@ -13,9 +16,21 @@ from numpy.typing import NDArray
 Reals = NDArray[np.float64]
 Singles = NDArray[np.float32]
 
-kernel = numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy", no_cfunc_wrapper=True)
-# For loops that only other kernels call: without a Python entry point they compile faster.
-inner = numba.njit(fastmath=True, error_model="numpy", no_cfunc_wrapper=True, no_cpython_wrapper=True)
+_OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+# For loops that only compiled code calls. They compile faster without an entry point, but Python must not call them.
+inner = numba.njit(**(_OPTIONS | {"no_cpython_wrapper": True}))
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a loop that Python calls, and cache it on disk until any file of the modem changes.
+
+    numba itself watches only the function's own file, and would keep stale copies of helpers and constants.
+    """
+    changed_ns = max(path.stat().st_mtime_ns for path in Path(__file__).parent.glob("*.py"))
+    function.__qualname__ += f"_{changed_ns:x}"
+    return numba.njit(function, cache=True, nogil=True, **_OPTIONS)
+
 
 TURN = 2 * math.pi
 TINY = 1e-30

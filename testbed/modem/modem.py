@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, field
-from numbers import Integral, Real
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +16,7 @@ from testbed.modem.receiver import Reception, find_bursts, receive
 
 RMS_LEVEL = 0.25
 MAX_SAMPLES_PER_SYMBOL = 16
-_SILENCE = 1e-30
+_SILENCE, _HUGE = 1e-25, 1e25  # beyond these, single precision would overflow
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,14 +45,14 @@ class Modem:
         self, scheme: str | Path | LinkModel, sample_rate_hz: float = 4e6, samples_per_symbol: int = 2
     ) -> None:
         """`scheme` is a name such as "qpsk", a model folder, or a model."""
-        if not (isinstance(sample_rate_hz, Real) and 0 < sample_rate_hz < math.inf):
+        if not (isinstance(sample_rate_hz, int | float | np.integer | np.floating) and 0 < sample_rate_hz < math.inf):
             raise InputError(f"sample_rate_hz must be a positive number, such as 4e6, not {sample_rate_hz!r}")
-        self.sample_rate_hz = float(sample_rate_hz)
-        self.samples_per_symbol = _whole("samples_per_symbol", samples_per_symbol, 2, MAX_SAMPLES_PER_SYMBOL)
-        self.model = load_model(scheme)
-        self._decider = SoftDecider(self.model.points)
+        self.sample_rate_hz: float = float(sample_rate_hz)
+        self.samples_per_symbol: int = _whole("samples_per_symbol", samples_per_symbol, 2, MAX_SAMPLES_PER_SYMBOL)
+        self.model: LinkModel = load_model(scheme)
+        self._decider: SoftDecider = SoftDecider(self.model.points)
         worst_peak = float(np.abs(self.model.points.view(np.float32)).max()) * pulse.peak_gain(self.samples_per_symbol)
-        self.rms_level = min(RMS_LEVEL, 1 / worst_peak)
+        self.rms_level: float = min(RMS_LEVEL, 1 / worst_peak)
         """Of every burst: RMS_LEVEL, or less for a model so peaky that some payload would then pass full scale."""
 
     @property
@@ -129,7 +128,7 @@ class Modem:
 
 
 def _whole(name: str, value: int, least: int, most: int) -> int:
-    if not (isinstance(value, Integral) and least <= value <= most):
+    if not (isinstance(value, int | np.integer) and least <= value <= most):
         raise InputError(f"{name} must be a whole number from {least} to {most}, not {value!r}")
     return int(value)
 
@@ -161,8 +160,9 @@ def _check_capture(iq: ArrayLike) -> tuple[IQ, float]:
         )
     if not samples.size:
         raise InputError("the capture is empty: capture at least twice burst_samples() to hold a whole burst")
-    samples = np.require(samples, np.complex64, "CAW")  # one array type, so that the kernels compile once
+    samples = np.require(samples, np.complex64, ["C", "A", "W"])  # one array type, so that the kernels compile once
     peak = _peak(samples)
-    if not math.isfinite(peak):
-        raise InputError(f"the capture holds NaN or infinity, first at sample {np.argmin(np.isfinite(samples))}")
+    if not peak < _HUGE:
+        first = np.argmin(np.abs(samples.view(np.float32)) < _HUGE) // 2
+        raise InputError(f"the capture holds NaN, infinity or values over {_HUGE:g}, first at sample {first}")
     return samples, peak

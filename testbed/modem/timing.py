@@ -103,6 +103,7 @@ def _measure_delay(planes: Singles, taps: Singles, origin: float, symbols: int, 
         track[TIME, block] = (first + stop - PAD_SYMBOLS) / 2
         track[MEASURED, block], track[VARIANCE, block] = angle_turns(ripple), 1 / size
         mean_size += size / blocks
+    # Self-noise, signal times noise, and noise times noise. It only weighs the blocks against the likely clock error.
     variance = (0.01 + 0.4 * noise + 0.6 * noise * noise) / _RIPPLE_BLOCK
     for block in range(blocks):
         track[VARIANCE, block] *= variance * mean_size
