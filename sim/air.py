@@ -25,7 +25,7 @@ from sim.settings import SimRadio, SimSettings
 from sim.streams import random_stream
 from sim.timeline import Timeline
 
-CHUNK = 1 << 15  # samples over which drift is taken as linear
+CHUNK = 1 << 15  # samples over which drift is taken as constant
 SETTLING_STEPS = 4
 OPENING_RX_GAIN_DB = 40.0
 
@@ -117,20 +117,25 @@ class Air:
     def _lock_phase(self, radio: SimRadio) -> float:
         return self._lo_rng.random() * radio.random_phase
 
-    def set_tx(self, time_s: float, **changes: Any) -> None:
-        """Change fields of the transmitter's `RadioState`. Any but the gain gives its LO a new phase."""
-        with self.lock:
-            self._change(self._tx, self.settings.tx, time_s, changes)
+    def set_tx(self, time_s: float, relock: bool = False, **changes: Any) -> None:
+        """Change fields of the transmitter's `RadioState`.
 
-    def set_rx(self, time_s: float, **changes: Any) -> None:
+        Its LO takes a new phase if anything but the gain differs, or if `relock` is set.
+        """
         with self.lock:
-            self._change(self._rx, self.settings.rx, time_s, changes)
+            self._change(self._tx, self.settings.tx, time_s, relock, changes)
 
-    def _change(self, history: Timeline[_Tuned], radio: SimRadio, time_s: float, changes: dict[str, Any]) -> None:
+    def set_rx(self, time_s: float, relock: bool = False, **changes: Any) -> None:
+        with self.lock:
+            self._change(self._rx, self.settings.rx, time_s, relock, changes)
+
+    def _change(
+        self, history: Timeline[_Tuned], radio: SimRadio, time_s: float, relock: bool, changes: dict[str, Any]
+    ) -> None:
         old = history.at(time_s)[0]
         state = replace(old.state, **changes)
-        relocks = replace(state, gain_db=old.state.gain_db) != old.state
-        history.set(time_s, _Tuned(state, self._lock_phase(radio) if relocks else old.lo_turns))
+        relock |= replace(state, gain_db=old.state.gain_db) != old.state
+        history.set(time_s, _Tuned(state, self._lock_phase(radio) if relock else old.lo_turns))
 
     def set_waveform(self, time_s: float, iq: ArrayLike | None) -> None:
         """Repeat `iq` from `time_s` on. With None, a powered LO still leaks."""
@@ -159,9 +164,11 @@ class Air:
             for history in (self._tx, self._rx, self._waveforms, self._elements):
                 history.forget_before(time_s)
 
-    def clock_offset(self, tx: RadioState, rx: RadioState, time_s: float) -> float:
-        """By what fraction the transmitter's clock runs faster than the receiver's."""
-        return self.tx_frontend.clock_ratio(tx, time_s) / self.rx_frontend.clock_ratio(rx, time_s) - 1
+    def clock_offset(self, tx: RadioState, rx: RadioState, start_s: float, end_s: float) -> float:
+        """The fraction by which the transmitter's clock outruns the receiver's, averaged over the interval."""
+        rx_error = self.rx_frontend.clock_error(rx)
+        drift = self.tx_frontend.clock_drift(start_s, end_s) - self.rx_frontend.clock_drift(start_s, end_s)
+        return (self.tx_frontend.clock_error(tx) - rx_error + drift) / (1 + rx_error)
 
     def render(self, start_s: float, samples: int) -> tuple[IQ, bool]:
         """What the receiver's converter gives from `start_s` on, and whether it clipped.
@@ -187,32 +194,26 @@ class Air:
         elements, _, elements_until_s = self._elements.at(start_s)
         until_s = min(tx_until_s, rx_until_s, waveform_until_s, elements_until_s, self.scene.next_change_s(start_s))
         out = out[: max(math.ceil(min((until_s - start_s) * rate_hz, out.size)), 1)]
-        end_s = start_s + out.size / rate_hz
         tx, rx = tuned_tx.state, tuned_rx.state
 
-        def gained_s(since_s: float, time_s: float) -> float:
-            """How far the transmitter's clock has run ahead. The drift is linear, so the midpoint rule is exact."""
-            return (time_s - since_s) * self.clock_offset(tx, rx, (since_s + time_s) / 2)
-
-        def carrier_turns(time_s: float) -> float:
-            detuned = (tx.frequency_hz - rx.frequency_hz) * (time_s - self._origin_s)
-            return tuned_tx.lo_turns - tuned_rx.lo_turns + detuned + tx.frequency_hz * gained_s(self._origin_s, time_s)
-
-        offset_hz = tx.frequency_hz * (1 + self.clock_offset(tx, rx, start_s)) - rx.frequency_hz
+        fast = self.clock_offset(tx, rx, start_s, start_s + out.size / rate_hz)
+        offset_hz = tx.frequency_hz - rx.frequency_hz + tx.frequency_hz * fast
         band = _shared_band(tx.sample_rate_hz, rate_hz, offset_hz)
         if tx.lo_on and rx.lo_on and band:
             routes = self.scene.routes(tx.frequency_hz, start_s)
-            first, last = (
-                (time_s - sent_s + gained_s(sent_s, time_s)) * tx.sample_rate_hz for time_s in (start_s, end_s)
-            )
             path_filter = self._filter(routes, elements, band, tx.sample_rate_hz, rate_hz)
-            path_filter.read(self._emission(waveform, tx.gain_db), first, (last - first) / out.size, out)
+            position = (start_s - sent_s) * tx.sample_rate_hz * (1 + self.clock_offset(tx, rx, sent_s, start_s))
+            step = tx.sample_rate_hz * (1 + fast) / rate_hz
+            path_filter.read(self._emission(waveform, tx.gain_db), position, step, out)
         else:
             out[:] = 0
+
+        fast_so_far = self.clock_offset(tx, rx, self._origin_s, start_s)
+        turns = (tx.frequency_hz - rx.frequency_hz + tx.frequency_hz * fast_so_far) * (start_s - self._origin_s)
+        turns += tuned_tx.lo_turns - tuned_rx.lo_turns
         amplitude = self.tx_frontend.amplitude(tx.gain_db, start_s) * self.rx_frontend.amplitude(rx.gain_db, start_s)
-        turns = carrier_turns(start_s), carrier_turns(end_s)
         noise_power = self.rx_frontend.noise_power(rx, start_s)
-        return out.size, self._downconverter.convert(out, rate_hz, turns, amplitude, noise_power)
+        return out.size, self._downconverter.convert(out, rate_hz, turns, offset_hz, amplitude, noise_power)
 
     def _compress(self, waveform: _Waveform, gain_db: float) -> IQ:
         return self.tx_frontend.compress(waveform.iq, gain_db)

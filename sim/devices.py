@@ -74,14 +74,18 @@ class _SimulatedRadio(Radio):
         state = self._state()
         return RadioSettings(state.frequency_hz, state.sample_rate_hz, state.gain_db)
 
+    def _retune(self, **changes: Any) -> None:
+        # Relocking even on the same values hides from a point how the one before it left the radio.
+        self._change(RETUNE_S, relock=True, **changes)
+
     def _set_gain(self, gain_db: float) -> None:
         self._change(REQUEST_S, gain_db=gain_db)
 
     def _set_frequency(self, frequency_hz: float) -> None:
-        self._change(RETUNE_S, frequency_hz=frequency_hz)
+        self._retune(frequency_hz=frequency_hz)
 
     def _set_sample_rate(self, sample_rate_hz: float) -> None:
-        self._change(RETUNE_S, sample_rate_hz=sample_rate_hz)
+        self._retune(sample_rate_hz=sample_rate_hz)
 
     def _close(self) -> None:
         """There is nothing to release."""
@@ -114,7 +118,7 @@ class SimulatedTransmitter(_SimulatedRadio, Transmitter):
     def _play(self, iq: IQ | None, duration_s: float) -> None:
         with self._clock.after(duration_s) as now_s:
             self._clock.air.set_waveform(now_s, iq)
-            self._clock.air.set_tx(now_s, lo_on=iq is not None)
+            self._clock.air.set_tx(now_s, relock=True, lo_on=iq is not None)
 
 
 class SimulatedReceiver(_SimulatedRadio, Receiver):
@@ -138,7 +142,7 @@ class SimulatedReceiver(_SimulatedRadio, Receiver):
 
     def _set_frequency(self, frequency_hz: float) -> None:
         gain_db = pluto_ranges.rx_gain_db(frequency_hz).nearest(self._state().gain_db)
-        self._change(RETUNE_S, frequency_hz=frequency_hz, gain_db=gain_db)
+        self._retune(frequency_hz=frequency_hz, gain_db=gain_db)
 
     def _capture(self, samples: int) -> Capture:
         with self._clock.air.lock:

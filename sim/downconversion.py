@@ -19,42 +19,47 @@ f32 = np.float32
 
 
 class Downconverter:
-    """Holds the noise of one point. Each LO has a stationary jitter with one pole, and a random walk; phases in turns."""
+    """Holds the noise of one point.
+
+    Only the difference of the two LOs' phases can be seen, so their noise is drawn as one: a stationary jitter with
+    a single pole, and a random walk. Phases are in turns.
+    """
 
     def __init__(self, tx: SimRadio, rx: ReceiveFrontend, point: tuple[int, ...], start_s: float) -> None:
         self._rx = rx
         radios = (tx, rx.settings)
-        self._jitter_rms = np.array([radio.phase_noise_deg / 360 for radio in radios])
-        self._jitter_rate = np.array([2 * math.pi * radio.phase_noise_bandwidth_hz for radio in radios])
+        variances = [(radio.phase_noise_deg / 360) ** 2 for radio in radios]
+        self._jitter_rms = math.sqrt(sum(variances))
+        # Weighting the corners by variance keeps the sum's spectrum right above both of them.
+        corners_hz = [radio.phase_noise_bandwidth_hz for radio in radios]
+        self._jitter_rate = 2 * math.pi * np.average(corners_hz, weights=variances if self._jitter_rms else None)
         self._walk_variance_per_s = sum(radio.linewidth_hz for radio in radios) / (2 * math.pi)
         self._rng = random_stream("receiver noise", *point)
         self._keys = np.array([noise_key(self._rng) for _ in range(3)])
-        self._phases = np.append(self._jitter_rms * self._rng.standard_normal(2), 0.0)
+        self._phases = np.array([self._jitter_rms * self._rng.standard_normal(), 0.0])
         self._time_s = start_s
         self._samples_drawn = 0
 
     def skip_to(self, time_s: float) -> None:
         """Let the oscillators run unobserved. Both processes have exact steps of any length."""
-        decay, spread = self._step(abs(time_s - self._time_s))
-        self._phases = decay * self._phases + spread * self._rng.standard_normal(3)
+        decay, jitter_step, walk_step = self._step(abs(time_s - self._time_s))
+        self._phases = self._phases * (decay, 1) + self._rng.standard_normal(2) * (jitter_step, walk_step)
         self._time_s = time_s
 
-    def _step(self, duration_s: float) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """How much of each phase remains after `duration_s`, and the rms of what is new."""
-        decay = np.exp(-self._jitter_rate * duration_s)
-        spread = self._jitter_rms * np.sqrt(1 - decay**2)
-        return np.array([*decay, 1.0]), np.array([*spread, math.sqrt(self._walk_variance_per_s * duration_s)])
+    def _step(self, duration_s: float) -> tuple[float, float, float]:
+        """How much of the jitter remains after `duration_s`, and the rms of what is new in it and in the walk."""
+        decay = math.exp(-self._jitter_rate * duration_s)
+        return decay, self._jitter_rms * math.sqrt(1 - decay**2), math.sqrt(self._walk_variance_per_s * duration_s)
 
     def convert(
-        self, iq: IQ, sample_rate_hz: float, carrier_turns: tuple[float, float], amplitude: float, noise_power: float
+        self, iq: IQ, sample_rate_hz: float, start_turns: float, offset_hz: float, amplitude: float, noise_power: float
     ) -> bool:
-        """Convert `iq` in place, and say whether it clipped. `carrier_turns` is the phase at its start and its end."""
-        start, end = carrier_turns
+        """Convert `iq` in place, and say whether it clipped. `start_turns` and `offset_hz` are the carrier's."""
         settings = self._rx.settings
         clipped = _convert(
             iq.view(f32),
-            start % 1,
-            (end - start) / iq.size,
+            start_turns % 1,
+            offset_hz / sample_rate_hz,
             self._phases,
             *self._step(1 / sample_rate_hz),
             self._keys,
@@ -64,7 +69,7 @@ class Downconverter:
             np.array([*self._rx.iq_matrix.ravel(), *settings.dc_offset], f32),
             settings.quantize,
         )
-        self._samples_drawn += iq.size + BLOCK  # the walk's last step may reach past the end
+        self._samples_drawn += iq.size + BLOCK  # the last block draws past the end
         self._time_s += iq.size / sample_rate_hz
         return bool(clipped)
 
@@ -75,8 +80,9 @@ def _convert(
     start_turns: float,
     turns_per_sample: float,
     phases: NDArray[np.float64],
-    decay: NDArray[np.float64],
-    spread: NDArray[np.float64],
+    decay: float,
+    jitter_step: float,
+    walk_step: float,
     keys: NDArray[np.uint64],
     first: int,
     amplitude: np.float32,
@@ -85,9 +91,7 @@ def _convert(
     quantize: bool,
 ) -> int:
     noise, steps, turns = np.empty(2 * BLOCK, f32), np.empty(BLOCK // WALK_STRIDE, f32), np.empty(BLOCK, f32)
-    tx_jitter, rx_jitter, walk = phases[0], phases[1], phases[2]
-    tx_decay, rx_decay, tx_spread, rx_spread = decay[0], decay[1], spread[0], spread[1]
-    walk_slope = spread[2] / math.sqrt(WALK_STRIDE)
+    jitter, walk, walk_slope = phases[0], phases[1], walk_step / math.sqrt(WALK_STRIDE)
     ii, iq_cross, qi_cross, qq, dc_i, dc_q = mixer[0], mixer[1], mixer[2], mixer[3], mixer[4], mixer[5]
     top = f32((CODES - 1) / CODES)
     clipped = 0
@@ -95,12 +99,11 @@ def _convert(
         block = iq[2 * done : 2 * (done + BLOCK)]
         count = block.size // 2
 
-        fill_noise(noise[: block.size], keys[0], first + done, f32(math.sqrt(2)))
+        fill_noise(turns, keys[0], first + done, f32(math.sqrt(2)))
         fill_noise(steps, keys[1], first + done, f32(math.sqrt(2)))
         for n in range(count):
-            turns[n] = tx_jitter - rx_jitter + walk
-            tx_jitter = tx_decay * tx_jitter + tx_spread * noise[2 * n]
-            rx_jitter = rx_decay * rx_jitter + rx_spread * noise[2 * n + 1]
+            draw, turns[n] = turns[n], jitter + walk
+            jitter = decay * jitter + jitter_step * draw
             walk += walk_slope * steps[n // WALK_STRIDE]
         walk -= np.rint(walk)
 
@@ -117,5 +120,5 @@ def _convert(
             value = np.rint(noise[n] * f32(CODES)) * f32(1 / CODES) if quantize else noise[n]
             clipped |= (value >= top) | (value <= f32(-1))
             block[n] = min(max(value, f32(-1)), top)
-    phases[0], phases[1], phases[2] = tx_jitter, rx_jitter, walk
+    phases[0], phases[1] = jitter, walk
     return clipped

@@ -54,22 +54,20 @@ def box_muller(bits: np.uint64) -> tuple[np.float32, np.float32]:
     return radius * cosine, radius * sine
 
 
-@numba.njit(
-    "void(float32[::1], uint64, int64, float32)", cache=True, nogil=True, fastmath=FAST_MATH, error_model="numpy"
-)
-def fill_noise(out: NDArray[np.float32], key: np.uint64, first: int, rms: float) -> None:
+@numba.njit(cache=True, nogil=True, fastmath=FAST_MATH, error_model="numpy")
+def fill_noise(out: NDArray[np.float32], key: np.uint64, first: int, rms: float | np.float32) -> None:
     """Fill `out` with interleaved I and Q of samples `first`, `first + 1`, ... of stream `key`.
 
     Each complex sample has power `rms**2`, so each float has half of that as its variance. `out` has even length,
     and `key` comes from `noise_key`. Callable from numba loops; blocks of a few thousand stay in the cache.
     """
     for n in range(out.size // 2):
-        bits = key + u64(first + n) * u64(0x9E3779B97F4A7C15)
+        bits = u64(key) + u64(first + n) * u64(0x9E3779B97F4A7C15)
         bits = (bits ^ (bits >> u64(30))) * u64(0xBF58476D1CE4E5B9)
         bits = (bits ^ (bits >> u64(27))) * u64(0x94D049BB133111EB)
         in_phase, quadrature = box_muller(bits ^ (bits >> u64(31)))
-        out[2 * n] = rms * in_phase
-        out[2 * n + 1] = rms * quadrature
+        out[2 * n] = f32(rms) * in_phase
+        out[2 * n + 1] = f32(rms) * quadrature
 
 
 def noise_key(rng: np.random.Generator) -> np.uint64:
@@ -80,5 +78,5 @@ def noise_key(rng: np.random.Generator) -> np.uint64:
 def complex_noise(rng: np.random.Generator, samples: int, power: float = 1.0) -> IQ:
     """White circular Gaussian noise, complex64 (samples,), with mean |n|**2 = `power`."""
     noise = np.empty(samples, np.complex64)
-    fill_noise(noise.view(f32), noise_key(rng), 0, power**0.5)
+    fill_noise(noise.view(f32), noise_key(rng), 0, f32(power**0.5))
     return noise

@@ -12,6 +12,7 @@ from sim.settings import SimRadio, SimReceiver, SimTransmitter
 from sim.streams import random_stream
 
 CRYSTAL_HZ = 40e6
+DAY_S = 86_400
 CODES = 2048  # of a 12-bit converter, on each side of zero
 THERMAL_NOISE_MW_PER_HZ = 1.380649e-23 * 290 * 1e3
 NEGLIGIBLE_COMPRESSION = 1e-5  # of the amplitude: distortion 100 dB down
@@ -38,7 +39,8 @@ class Frontend:
         draws = random_stream(f"{name} gain steps", seed).standard_normal(GAIN_STEPS_DB.size)
         self._gain_errors_db = settings.gain_step_error_db * draws
         if settings.gain_errors_db:
-            self._gain_errors_db += np.interp(GAIN_STEPS_DB, *zip(*sorted(settings.gain_errors_db), strict=True))
+            gains_db, errors_db = np.transpose(sorted(settings.gain_errors_db))
+            self._gain_errors_db += np.interp(GAIN_STEPS_DB, gains_db, errors_db)
         scale, skew = 10 ** (settings.iq_gain_db / 40), math.radians(settings.iq_phase_deg) / 2
         self.iq_matrix = np.array(
             [[scale * math.cos(skew), scale * math.sin(skew)], [math.sin(skew) / scale, math.cos(skew) / scale]]
@@ -51,10 +53,20 @@ class Frontend:
     def gain_drift_db(self, time_s: float) -> float:
         return self._radio.gain_drift_db * math.sin(2 * math.pi * time_s / self._radio.gain_drift_period_s)
 
-    def clock_ratio(self, state: RadioState, time_s: float) -> float:
-        """True over intended frequency, for the LO and the sample clock alike."""
-        error_ppm = self._radio.clock_ppm + self._radio.drift_ppm_per_hour * time_s / 3600
-        return (1 + 1e-6 * error_ppm) * CRYSTAL_HZ / state.xo_correction_hz
+    def clock_error(self, state: RadioState) -> float:
+        """The fraction by which the LO and the sample clock run fast, before drift."""
+        # Kept apart from 1, since the rounding of a ratio would grow to a whole turn of carrier in a few days.
+        return (
+            CRYSTAL_HZ * 1e-6 * self._radio.clock_ppm + (CRYSTAL_HZ - state.xo_correction_hz)
+        ) / state.xo_correction_hz
+
+    def clock_drift(self, start_s: float, end_s: float) -> float:
+        """What drift adds to `clock_error`, averaged over the interval. It follows the day's temperature."""
+        peak = 1e-6 * self._radio.drift_ppm_per_hour / 3600 * DAY_S / (2 * math.pi)
+        half_turn = math.pi * (end_s - start_s) / DAY_S
+        return (
+            peak * math.sin(math.pi * (start_s + end_s) / DAY_S) * (math.sin(half_turn) / half_turn if half_turn else 1)
+        )
 
     def iq_terms(self) -> tuple[complex, complex]:
         """The IQ imbalance as (a, b) in `a * x + b * conj(x)`."""
@@ -95,11 +107,12 @@ class TransmitFrontend(Frontend):
         between, from_between = np.empty_like(waveform), np.empty_like(waveform)
         interpolator.read(waveform, 0.5, 1.0, between)
         interpolator.read(between * self._gain_change(np.abs(between), drive), -0.5, 1.0, from_between)
-        return waveform + (waveform * self._gain_change(np.abs(waveform), drive) + from_between) / 2
+        distortion = (waveform * self._gain_change(np.abs(waveform), drive) + from_between) / 2
+        return np.add(waveform, distortion, dtype=np.complex64)
 
     def _gain_change(self, magnitude: NDArray[np.float32], drive: float) -> NDArray[np.float32]:
         """Rapp's amplitude gain less one, in logarithms because a sharp knee overflows the plain form."""
-        order = 2 * self.settings.smoothness
+        order = 2 * float(self.settings.smoothness)
         excess = order * (np.log(np.maximum(magnitude, 1e-20)) + math.log(drive) / 2)
         return np.exp(-(np.maximum(excess, 0) + np.log(1 + np.exp(-np.minimum(np.abs(excess), 40)))) / order) - 1
 

@@ -13,25 +13,32 @@ from firmware_interface.samples import IQ
 HALF_WIDTH = 15  # samples of the slower radio; with KAISER_BETA, flat to 0.43 of its rate and 68 dB down from 0.57
 KAISER_BETA = 6.5
 PHASES = 64  # rows of the table a sample, interpolated linearly
-TIMING_STEPS = 2048  # a row is reused within this fraction of a sample, which costs less than -70 dB
-TAP_MULTIPLE = 16  # what the vectorised dot product takes in one pass
+TIMING_SLIP = 1 / 512  # of a sample, that may build up while taps are reused: 65 dB below a burst at 2 samples a symbol
+LONGEST_RUN = 512
+VECTOR = 8  # floats that the processor takes at once; runs and filters are multiples of it
+TAPS_A_PASS = 4
+
+Floats = NDArray[np.float32]
+f32, u64 = np.float32, np.uint64
 
 
 @dataclass(frozen=True, eq=False)
 class PathFilter:
     """The sum of the paths' band-limited impulses. Time is counted in samples of the waveform."""
 
-    table: NDArray[np.complex64]
-    """(PHASES + 1, taps): the taps, oldest sample first, at each fraction of a sample."""
+    table: Floats
+    """(PHASES + 1, 2 * taps): at each fraction of a sample, real then imaginary parts, oldest sample first."""
     lead: int
     """The newest sample used lies this far after the instant that is read."""
 
     def read(self, waveform: IQ, position: float, step: float, out: IQ) -> None:
         """Fill `out` with the filtered, endlessly repeating `waveform` at `position`, `position + step`, ..."""
-        taps = self.table.shape[1]
-        whole = math.floor(position)
-        source = _cyclic_slice(waveform, whole + self.lead - taps + 1, int(out.size * step) + taps + 2)
-        _filter(source.view(np.float32), self.table.view(np.float32), position - whole, step, out.view(np.float32))
+        taps = self.table.shape[1] // 2
+        whole = math.floor(position) - 1  # a sample in hand, since a run's middle may slip back from `position`
+        real, imag = np.empty((2, int(out.size * step) + taps + 4), f32)
+        _unroll(waveform.view(f32), (whole + self.lead - taps + 1) % waveform.size, real, imag)
+        run = int(TIMING_SLIP / max(abs(step - 1), TIMING_SLIP / LONGEST_RUN)) // VECTOR * VECTOR
+        _filter(real, imag, self.table, position - whole, step, max(run, 1), out.view(f32))
 
 
 def design_filter(
@@ -46,13 +53,13 @@ def design_filter(
     weights = np.zeros(int(cells.max()) + 2, np.complex64)
     np.add.at(weights, cells.astype(int), gains * (1 - share))
     np.add.at(weights, cells.astype(int) + 1, gains * share)
-    taps = TAP_MULTIPLE * math.ceil((pulse.size + weights.size) / (PHASES * TAP_MULTIPLE))
+    taps = VECTOR * math.ceil((pulse.size + weights.size) / (PHASES * VECTOR))
     response = np.zeros((taps + 1) * PHASES, np.complex64)
     for cell in np.flatnonzero(weights):
         response[cell : cell + pulse.size] += weights[cell] * pulse
     by_sample = response.reshape(taps + 1, PHASES)
-    table = np.vstack([by_sample[:-1].T, by_sample[1:, 0]])
-    return PathFilter(np.ascontiguousarray(table[:, ::-1]), half_width - earliest)
+    table = np.vstack([by_sample[:-1].T, by_sample[1:, 0]])[:, ::-1]
+    return PathFilter(np.ascontiguousarray(np.hstack([table.real, table.imag])), half_width - earliest)
 
 
 @lru_cache(maxsize=8)
@@ -62,41 +69,52 @@ def _pulse(low: float, high: float, half_width: int) -> NDArray[np.complex64]:
     return (ideal * np.kaiser(time.size, KAISER_BETA)).astype(np.complex64)
 
 
-def _cyclic_slice(waveform: IQ, start: int, count: int) -> IQ:
-    start %= waveform.size
-    head = waveform[start : start + count]
-    if head.size == count:
-        return head
-    periods, rest = divmod(count - head.size, waveform.size)
-    return np.concatenate([head, np.tile(waveform, periods), waveform[:rest]])
+@numba.njit(cache=True, nogil=True, error_model="numpy")
+def _unroll(waveform: Floats, start: int, real: Floats, imag: Floats) -> None:
+    """Copy the repeating, interleaved `waveform` from sample `start` on into separate parts."""
+    done = 0
+    while done < real.size:
+        piece, real_piece, imag_piece = waveform[2 * start :], real[done:], imag[done:]
+        count = min(piece.size // 2, real_piece.size)
+        for n in range(count):
+            real_piece[n], imag_piece[n] = piece[2 * n], piece[2 * n + 1]
+        done, start = done + count, 0
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
-def _filter(
-    source: NDArray[np.float32], table: NDArray[np.float32], position: float, step: float, out: NDArray[np.float32]
-) -> None:
-    """All arrays hold interleaved I and Q, so that each output part is one real dot product."""
-    width = np.uint64(table.shape[1])
-    for_real, for_imag = np.empty(table.shape[1], np.float32), np.empty(table.shape[1], np.float32)
-    loaded = -1
-    for n in range(out.size // 2):
-        ticks = int((position + n * step) * TIMING_STEPS)
-        tick = ticks & (TIMING_STEPS - 1)
-        if tick != loaded:
-            loaded = tick
-            phase = (tick + 0.5) * (PHASES / TIMING_STEPS)
-            row = np.uint64(phase)
-            share = np.float32(phase - row)
-            below, above = table[row], table[row + np.uint64(1)]
-            for k in range(below.size // 2):
-                real = below[2 * k] + share * (above[2 * k] - below[2 * k])
-                imag = below[2 * k + 1] + share * (above[2 * k + 1] - below[2 * k + 1])
-                for_real[2 * k], for_real[2 * k + 1] = real, -imag
-                for_imag[2 * k], for_imag[2 * k + 1] = imag, real
-        # Unsigned indices spare numba its test for negative ones, which would stop the loop from vectorising.
-        first = np.uint64(2 * (ticks // TIMING_STEPS))
-        real = imag = np.float32(0)
-        for j in range(width):
-            real += source[first + j] * for_real[j]
-            imag += source[first + j] * for_imag[j]
-        out[2 * n], out[2 * n + 1] = real, imag
+def _filter(real: Floats, imag: Floats, table: Floats, position: float, step: float, run: int, out: Floats) -> None:
+    """Each `run` of outputs shares the taps that are right for its middle. `out` is interleaved."""
+    taps = table.shape[1] // 2
+    row, sum_real, sum_imag = np.empty(2 * taps, f32), np.empty(run, f32), np.empty(run, f32)
+    # Unsigned indices spare numba its test for negative ones, which would stop the loops from vectorising.
+    one, two, three, to_imag = u64(1), u64(2), u64(3), u64(taps)
+    for done in range(0, out.size // 2, run):
+        count = u64(min(run, out.size // 2 - done))
+        instant = position + done * step + (count - 1) / 2 * (step - 1)
+        first = u64(instant)
+        phase = (instant - first) * PHASES
+        below, share = u64(phase), f32(phase - u64(phase))
+        for k in range(two * to_imag):
+            row[k] = table[below, k] + share * (table[below + one, k] - table[below, k])
+        if run == 1:
+            dot_real = dot_imag = f32(0)
+            for k in range(to_imag):
+                dot_real += row[k] * real[first + k] - row[to_imag + k] * imag[first + k]
+                dot_imag += row[k] * imag[first + k] + row[to_imag + k] * real[first + k]
+            out[2 * done], out[2 * done + 1] = dot_real, dot_imag
+            continue
+        for n in range(count):
+            sum_real[n] = sum_imag[n] = 0
+        # Four taps a pass keep the multipliers busy, where one would wait for memory.
+        for k in range(0, taps, TAPS_A_PASS):
+            a0, a1, a2, a3 = row[k], row[k + 1], row[k + 2], row[k + 3]
+            b0, b1, b2, b3 = row[taps + k], row[taps + k + 1], row[taps + k + 2], row[taps + k + 3]
+            for n in range(count):
+                at = first + u64(k) + n
+                r0, r1, r2, r3 = real[at], real[at + one], real[at + two], real[at + three]
+                i0, i1, i2, i3 = imag[at], imag[at + one], imag[at + two], imag[at + three]
+                sum_real[n] += a0 * r0 - b0 * i0 + a1 * r1 - b1 * i1 + a2 * r2 - b2 * i2 + a3 * r3 - b3 * i3
+                sum_imag[n] += b0 * r0 + a0 * i0 + b1 * r1 + a1 * i1 + b2 * r2 + a2 * i2 + b3 * r3 + a3 * i3
+        for n in range(count):
+            at = two * (u64(done) + n)
+            out[at], out[at + one] = sum_real[n], sum_imag[n]

@@ -120,7 +120,7 @@ class Room:
     def _on_elements(self, source_m: Points, elements_m: Points, wavelength_m: float) -> NDArray[np.complex128]:
         """An isotropic source's field on each element, reduced by the element's slant. Zero from behind."""
         if self._settings.panel.far_field:
-            lengths_m = np.maximum(np.linalg.norm(source_m, keepdims=True), wavelength_m)
+            lengths_m = np.maximum(np.linalg.norm(source_m[None], axis=1), wavelength_m)
             tilt = np.exp(2j * np.pi * (elements_m * source_m).sum(axis=1) / (lengths_m * wavelength_m))
         else:
             lengths_m, tilt = np.linalg.norm(elements_m - source_m, axis=1), np.ones(1)

@@ -67,7 +67,8 @@ class Truth:
 
     def clock_offset_ppm(self) -> float:
         """Transmitter minus receiver."""
-        return 1e6 * self.air.clock_offset(self.air.tx, self.air.rx, self._clock.now_s())
+        now_s = self._clock.now_s()
+        return 1e6 * self.air.clock_offset(self.air.tx, self.air.rx, now_s, now_s)
 
     def scenario(self) -> str | None:
         return self.scene.scenario_at(self._clock.now_s())
