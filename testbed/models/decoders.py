@@ -31,6 +31,12 @@ class DecisionTable:
         square = self.cells.ndim == 2 and self.cells.shape[0] == self.cells.shape[1] > 0
         return square and uses == 1 and self.cells.dtype == np.uint8 and self.cells.max() < order and self.span > 0
 
+    def relabelled(self, labels: NDArray[np.int64]) -> "DecisionTable":
+        return DecisionTable(labels.astype(np.uint8)[self.cells], self.span)
+
+    def describe(self) -> str:
+        return f"decision table, {len(self.cells)} x {len(self.cells)}"
+
     def arrays(self) -> Arrays:
         return {"cells": self.cells, "span": np.array([self.span])}
 
@@ -58,6 +64,12 @@ class DenseDecoder:
             return False
         widths = [2 * uses, *(len(layer) for layer in self.layers)]
         return bool(self.layers) and widths == [*(layer.shape[1] - 1 for layer in self.layers), order]
+
+    def relabelled(self, labels: NDArray[np.int64]) -> "DenseDecoder":
+        return DenseDecoder((*self.layers[:-1], self.layers[-1][np.argsort(labels)]))
+
+    def describe(self) -> str:
+        return f"dense layers of {', '.join(str(len(layer)) for layer in self.layers)}"
 
     def arrays(self) -> Arrays:
         return {f"layer{index}": layer for index, layer in enumerate(self.layers)}
