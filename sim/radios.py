@@ -108,7 +108,7 @@ class TransmitFrontend(Frontend):
         interpolator.read(waveform, 0.5, 1.0, between)
         interpolator.read(between * self._gain_change(np.abs(between), drive), -0.5, 1.0, from_between)
         distortion = (waveform * self._gain_change(np.abs(waveform), drive) + from_between) / 2
-        return np.add(waveform, distortion, dtype=np.complex64)
+        return (waveform + distortion).astype(np.complex64, copy=False)
 
     def _gain_change(self, magnitude: NDArray[np.float32], drive: float) -> NDArray[np.float32]:
         """Rapp's amplitude gain less one, in logarithms because a sharp knee overflows the plain form."""

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firmware_interface.samples import IQ
+from sim.noise import FAST_MATH
 
 HALF_WIDTH = 15  # samples of the slower radio; with KAISER_BETA, flat to 0.43 of its rate and 68 dB down from 0.57
 KAISER_BETA = 6.5
@@ -82,26 +83,33 @@ def _unroll(waveform: Floats, start: int, real: Floats, imag: Floats) -> None:
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+def _dot(row: Floats, real: Floats, imag: Floats, first: np.uint64) -> tuple[np.float32, np.float32]:
+    """One output. Apart from `_filter` because only this sum may be reordered: it runs the same way every time."""
+    taps = u64(row.size // 2)
+    dot_real = dot_imag = f32(0)
+    for k in range(taps):
+        dot_real += row[k] * real[first + k] - row[taps + k] * imag[first + k]
+        dot_imag += row[k] * imag[first + k] + row[taps + k] * real[first + k]
+    return dot_real, dot_imag
+
+
+@numba.njit(cache=True, nogil=True, fastmath=FAST_MATH, error_model="numpy")
 def _filter(real: Floats, imag: Floats, table: Floats, position: float, step: float, run: int, out: Floats) -> None:
     """Each `run` of outputs shares the taps that are right for its middle. `out` is interleaved."""
     taps = table.shape[1] // 2
     row, sum_real, sum_imag = np.empty(2 * taps, f32), np.empty(run, f32), np.empty(run, f32)
     # Unsigned indices spare numba its test for negative ones, which would stop the loops from vectorising.
-    one, two, three, to_imag = u64(1), u64(2), u64(3), u64(taps)
+    one, two, three = u64(1), u64(2), u64(3)
     for done in range(0, out.size // 2, run):
         count = u64(min(run, out.size // 2 - done))
         instant = position + done * step + (count - 1) / 2 * (step - 1)
         first = u64(instant)
         phase = (instant - first) * PHASES
         below, share = u64(phase), f32(phase - u64(phase))
-        for k in range(two * to_imag):
+        for k in range(u64(row.size)):
             row[k] = table[below, k] + share * (table[below + one, k] - table[below, k])
         if run == 1:
-            dot_real = dot_imag = f32(0)
-            for k in range(to_imag):
-                dot_real += row[k] * real[first + k] - row[to_imag + k] * imag[first + k]
-                dot_imag += row[k] * imag[first + k] + row[to_imag + k] * real[first + k]
-            out[2 * done], out[2 * done + 1] = dot_real, dot_imag
+            out[2 * done], out[2 * done + 1] = _dot(row, real, imag, first)
             continue
         for n in range(count):
             sum_real[n] = sum_imag[n] = 0
