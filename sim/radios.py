@@ -90,7 +90,8 @@ class TransmitFrontend(Frontend):
             codes = np.clip(np.rint(waveform.view(np.float32) * CODES), -CODES, CODES - 1)
             waveform = (codes / CODES).view(np.complex64)
         wanted, image = self.iq_terms()
-        return wanted * waveform + image * waveform.conj() + complex(*self.settings.lo_leakage)
+        mixed = wanted * waveform + image * waveform.conj() + complex(*self.settings.lo_leakage)
+        return mixed.astype(np.complex64, copy=False)
 
     def compress(self, waveform: IQ, gain_db: float) -> IQ:
         """One period through Rapp's amplifier, still relative to the linear full scale.
