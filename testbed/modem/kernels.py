@@ -1,7 +1,8 @@
 """What the receiver's compiled loops share.
 
 The loops index only with loop counters, into slices taken beforehand, since numba's test for a negative index
-stops vectorisation. They avoid array expressions, which take seconds to compile. Phases are in turns.
+stops vectorisation. They avoid array expressions, which take seconds to compile. A constant argument is
+wrapped in np.int64, or numba would compile the callee once for each value. Phases are in turns.
 """
 
 import math
@@ -16,10 +17,16 @@ from numpy.typing import NDArray
 Reals = NDArray[np.float64]
 Singles = NDArray[np.float32]
 
-_OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+TURN = 2 * math.pi
+TINY = 1e-30
 
-# For loops that only compiled code calls. They compile faster without an entry point, but Python must not call them.
-inner = numba.njit(**(_OPTIONS | {"no_cpython_wrapper": True}))
+_OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_INNER_OPTIONS: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
+
+
+def inner(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a loop that only compiled code may call. Without an entry point for Python it compiles faster."""
+    return numba.njit(function, **_INNER_OPTIONS)
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -30,10 +37,6 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     changed_ns = max(path.stat().st_mtime_ns for path in Path(__file__).parent.glob("*.py"))
     function.__qualname__ += f"_{changed_ns:x}"
     return numba.njit(function, cache=True, nogil=True, **_OPTIONS)
-
-
-TURN = 2 * math.pi
-TINY = 1e-30
 
 
 @inner
