@@ -94,7 +94,7 @@ class NodeClient:
     def _connect(self) -> None:
         self._socket = messages.open_socket(self._context, zmq.DEALER)
         self._socket.immediate = True  # never queue a request for a node that is not there yet
-        self._events = self._socket.get_monitor_socket(zmq.EVENT_DISCONNECTED | _REFUSED)
+        self._events = messages.watch_connections(self._socket, zmq.EVENT_DISCONNECTED | _REFUSED)
         self._poller = zmq.Poller()
         self._poller.register(self._socket, zmq.POLLIN)
         self._poller.register(self._events, zmq.POLLIN)
@@ -172,7 +172,7 @@ class NodeClient:
 
     def _read_events(self) -> int:
         seen = 0
-        while self._events.get(zmq.EVENTS):
+        while self._events.get(zmq.EVENTS) & zmq.POLLIN:  # type: ignore[operator]
             seen |= recv_monitor_message(self._events)["event"]
         return seen
 

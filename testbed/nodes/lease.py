@@ -9,7 +9,7 @@ import zmq
 from zmq.utils.monitor import recv_monitor_message
 
 from firmware_interface.errors import DeviceError
-from testbed.nodes.messages import NodeBusyError, NotJoinedError
+from testbed.nodes.messages import NodeBusyError, NotJoinedError, watch_connections
 
 # With the heartbeat's 1.75 s, this keeps a lost coordinator's transmitter on for under 3 s.
 RECONNECT_GRACE_S = 0.6
@@ -25,7 +25,7 @@ class Lease:
     """
 
     def __init__(self, socket: zmq.Socket, silence: Callable[[], None]) -> None:
-        self._events = socket.get_monitor_socket(zmq.EVENT_ACCEPTED | zmq.EVENT_DISCONNECTED)
+        self._events = watch_connections(socket, zmq.EVENT_ACCEPTED | zmq.EVENT_DISCONNECTED)
         self._silence = silence
         self._lock = threading.RLock()
         self._connections: set[int | None] = {None}

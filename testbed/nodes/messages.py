@@ -1,5 +1,6 @@
 """What crosses the wire: versioned MessagePack, with arrays as typed binary. Nothing is unpickled."""
 
+import uuid
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -103,3 +104,8 @@ def open_socket(context: zmq.Context, kind: int) -> zmq.Socket:
     socket.heartbeat_ivl = HEARTBEAT_INTERVAL_MS
     socket.heartbeat_timeout = HEARTBEAT_TIMEOUT_MS
     return socket
+
+
+def watch_connections(socket: zmq.Socket, events: int) -> zmq.Socket:
+    # pyzmq's default address comes from a file descriptor, and can clash with that of a socket still closing.
+    return socket.get_monitor_socket(events, f"inproc://events-{uuid.uuid4().hex}")
