@@ -52,12 +52,10 @@ class DenseDecoder:
         """Fill `messages` (n,) from finite `rails` (n, 2 * uses)."""
         for start in range(0, len(rails), _DENSE_ROWS):
             rows = slice(start, start + _DENSE_ROWS)
-            values = rails[rows].T
+            values = rails[rows]
             for layer in self.layers[:-1]:
-                values = np.maximum(layer[:, :-1] @ values + layer[:, -1:], 0)
-            last = self.layers[-1]
-            with_ones = np.vstack([values, np.ones(values.shape[1], np.float32)])
-            _first_largest(last @ with_ones, messages[rows])
+                values = np.maximum(values @ layer[:, :-1].T + layer[:, -1], 0)
+            _largest_output(values, self.layers[-1], messages[rows])
 
     def fits(self, order: int, uses: int) -> bool:
         if not all(layer.ndim == 2 and layer.dtype == np.float32 and np.isfinite(layer).all() for layer in self.layers):
@@ -76,6 +74,12 @@ class DenseDecoder:
 
 
 CompiledDecoder = DecisionTable | DenseDecoder
+
+
+def nearest_point_decoder(points: NDArray[np.complex64]) -> DenseDecoder:
+    """The best decoder in white noise for `points` (order, uses)."""
+    rails = np.ascontiguousarray(points, np.complex64).view(np.float32)
+    return DenseDecoder((np.column_stack([rails, -np.sum(rails**2, axis=1) / 2]),))
 
 
 def decoder_from_arrays(arrays: Arrays) -> CompiledDecoder:
@@ -103,13 +107,35 @@ def _look_up(
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)
-def _first_largest(scores: NDArray[np.float32], messages: NDArray[np.int32]) -> None:
-    """`scores.argmax(axis=0)`, vectorised across symbols. Overwrites the first row."""
-    best = scores[0]
-    for k in range(len(messages)):
-        messages[k] = 0
-    for message in range(1, len(scores)):
-        row = scores[message]
-        for k in range(len(messages)):
-            messages[k] = np.int32(message) if row[k] > best[k] else messages[k]
-            best[k] = max(row[k], best[k])
+def _largest_output(inputs: NDArray[np.float32], layer: NDArray[np.float32], messages: NDArray[np.int32]) -> None:
+    """The argmax of an affine layer, vectorised across symbols, without ever storing the outputs."""
+    width = inputs.shape[1]
+    columns = np.zeros((width + 3, _BLOCK), np.float32)
+    weights = np.zeros(width + 3, np.float32)
+    scores, best = np.empty(_BLOCK, np.float32), np.empty(_BLOCK, np.float32)
+    winners = np.empty(_BLOCK, np.int32)
+    for start in range(0, len(messages), _BLOCK):
+        count = min(_BLOCK, len(messages) - start)
+        for k in range(count):
+            for rail in range(width):
+                columns[rail, k] = inputs[start + k, rail]
+        for k in range(_BLOCK):
+            best[k], winners[k] = -3e38, 0
+        for message in range(len(layer)):
+            for rail in range(width):
+                weights[rail] = layer[message, rail]
+            bias = layer[message, width]
+            for k in range(_BLOCK):
+                scores[k] = bias
+            for rail in range(0, width, 4):
+                a, b, c, d = weights[rail], weights[rail + 1], weights[rail + 2], weights[rail + 3]
+                for k in range(_BLOCK):
+                    scores[k] += (a * columns[rail, k] + b * columns[rail + 1, k]) + (
+                        c * columns[rail + 2, k] + d * columns[rail + 3, k]
+                    )
+            for k in range(_BLOCK):
+                winner, score, leader = winners[k], scores[k], best[k]
+                winners[k] = np.int32(message) if score > leader else winner
+                best[k] = score if score > leader else leader
+        for k in range(count):
+            messages[start + k] = winners[k]

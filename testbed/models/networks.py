@@ -4,6 +4,7 @@ An encoder maps messages, int64 (n,), to floats (n, 2 * uses): I and Q of each u
 A decoder maps rails to logits (n, 2**bits).
 """
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -33,14 +34,12 @@ class PointDecoder(nn.Module):
     `sigma` is the noise per rail at which the logits start out as log-likelihoods.
     """
 
-    precision: Tensor
-
     def __init__(self, centres: Tensor, sigma: float, hidden: int = 0) -> None:
         super().__init__()
         order, width = centres.shape
         self.centres = nn.Parameter(centres.detach().clone())
         self.bias = nn.Parameter(torch.zeros(order))
-        self.register_buffer("precision", torch.tensor(sigma**-2))
+        self.log_sigma = nn.Parameter(torch.tensor(math.log(sigma)))
         # Each hidden unit starts as a fold through one of the centres, where the received symbols are.
         directions = nn.functional.normalize(torch.randn(hidden, width), dim=1)
         anchors = centres.detach().cpu()[torch.randint(order, (hidden,))]
@@ -62,8 +61,9 @@ class PointDecoder(nn.Module):
         return [torch.cat([-identity, identity, self.folds]), torch.column_stack([-weight[:, :width], weight, bias])]
 
     def _output_layer(self) -> tuple[Tensor, Tensor]:
-        weight = torch.cat([self.centres * self.precision, self.bends * self.precision.sqrt()], 1)
-        return weight, self.bias - self.centres.square().sum(1) * self.precision / 2
+        sigma = self.log_sigma.exp()
+        weight = torch.cat([self.centres / sigma**2, self.bends / sigma], 1)
+        return weight, self.bias / sigma - self.centres.square().sum(1) / (2 * sigma**2)
 
 
 def unit_power(rails: Tensor) -> Tensor:
