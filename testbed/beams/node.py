@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,10 +11,9 @@ from firmware_interface.errors import InputError
 from firmware_interface.layout import Pattern
 from testbed.beams.codebooks import spherical_waves
 from testbed.beams.selector import ChannelSelector, ProbeSelector, Selector
+from testbed.link import PowerMeter
 from testbed.nodes.service import Service
-
-if TYPE_CHECKING:
-    from testbed.rig import Rig
+from testbed.rig import Rig
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ class BeamService(Service):
         return index
 
 
-def choose_beam(rig: "Rig", selector: ProbeSelector, measure: Callable[[Pattern], float]) -> BeamChoice:
+def choose_beam(rig: Rig, selector: ProbeSelector, measure: Callable[[Pattern], float]) -> BeamChoice:
     """Measure each probe with `measure`, such as a `PowerMeter`, and leave the chosen beam on the panel."""
     _check_deployable(rig, selector, ProbeSelector)
     powers = np.array([measure(probe) for probe in selector.probes], float)
@@ -52,7 +51,7 @@ def choose_beam(rig: "Rig", selector: ProbeSelector, measure: Callable[[Pattern]
 
 
 def choose_beam_from_channel(
-    rig: "Rig", selector: ChannelSelector, channel: ArrayLike | None = None, static: complex = 0
+    rig: Rig, selector: ChannelSelector, channel: ArrayLike | None = None, static: complex = 0
 ) -> BeamChoice:
     """Leave on the panel the beam chosen for `channel`: by default the line of sight between the `[bench]` positions.
 
@@ -70,7 +69,19 @@ def choose_beam_from_channel(
     return BeamChoice(index, selector.codebook[index], np.empty(0))
 
 
-def _check_deployable(rig: "Rig", selector: Selector, kind: type[Selector]) -> None:
+def deploy_selector(rig: Rig, selector: Selector) -> tuple[BeamChoice, float]:
+    """Let either kind of selector set the panel. Also returns its measured gain over a plain reflector, in dB."""
+    _check_deployable(rig, selector, Selector)
+    with PowerMeter(rig) as measure:
+        plain = max(measure(rig.panel.layout.plain_reflector()), measure.noise_power)
+        if isinstance(selector, ProbeSelector):
+            choice = choose_beam(rig, selector, measure)
+        else:
+            choice = choose_beam_from_channel(rig, cast(ChannelSelector, selector))
+        return choice, float(10 * np.log10(max(measure.read(), measure.noise_power) / plain))
+
+
+def _check_deployable(rig: Rig, selector: Selector, kind: type[Selector]) -> None:
     if not isinstance(selector, kind):
         raise InputError(
             f"this selector chooses from {selector.observes}, and one using {kind.observes} is needed here"

@@ -38,6 +38,7 @@ class _Recorder(TorchFunctionMode):
         self.steps: list[Step] = []
         self.constants: Arrays = {}
         self._names = {features: INPUT}
+        self._constant_names: dict[torch.Tensor, str] = {}
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -67,7 +68,7 @@ class _Recorder(TorchFunctionMode):
         if isinstance(argument, torch.Tensor):
             if argument in self._names:
                 return {"value": self._names[argument]}
-            name = f"constant{len(self.constants)}"
+            name = self._constant_names.setdefault(argument, f"constant{len(self.constants)}")
             self.constants[name] = argument.detach().numpy().copy()
             return {"value": name}
         if not isinstance(argument, int | float | str | None):

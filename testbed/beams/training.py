@@ -117,7 +117,9 @@ class _ProbeDesign:
     The sign passes gradients straight through. While learning, a large panel is stood in for by some of its elements.
     """
 
-    def __init__(self, codebook: Codebook, channels: NDArray[np.complex64], probes: int, rng: np.random.Generator):
+    def __init__(
+        self, codebook: Codebook, channels: NDArray[np.complex64], probes: int, rng: np.random.Generator
+    ) -> None:
         self.mixtures = torch.randn(probes, len(codebook), requires_grad=True)
         self._codebook, self._channels, self._beams = codebook, channels, signs(codebook.patterns)
         self._steered = _steered_elements(codebook)

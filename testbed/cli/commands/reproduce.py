@@ -1,0 +1,36 @@
+"""`ris-testbed reproduce`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from testbed.cli.common import JsonOption, OutOption, SeedOption, print_result, show_progress
+
+app = typer.Typer(name="reproduce", help="A paper's tables and figures beside ours.", no_args_is_help=True)
+
+
+@app.command()
+def autoencoder(seed: SeedOption = 0, out: OutOption = None, as_json: JsonOption = False) -> None:
+    """Train the autoencoder paper's encoder, RIS selector and decoder, and count their errors."""
+    from testbed.reproduce.autoencoder import reproduce_autoencoder
+
+    with show_progress() as progress:
+        result = reproduce_autoencoder(out, seed, progress)
+    print_result(result, result["summary"], as_json)
+
+
+@app.command()
+def scenario(
+    train: Annotated[Path | None, typer.Option(help="A table to train on, in place of generated links.")] = None,
+    test: Annotated[Path | None, typer.Option(help="A table to test on, in place of generated links.")] = None,
+    seed: SeedOption = 0,
+    out: OutOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Train the scenario paper's classifiers, and score them."""
+    from testbed.reproduce.scenario import reproduce_scenario
+
+    with show_progress() as progress:
+        result = reproduce_scenario(out, seed, progress, train, test)
+    print_result(result, result["summary"], as_json)
