@@ -2,6 +2,7 @@
 
 import errno
 import logging
+import os
 import re
 import time
 from contextlib import suppress
@@ -19,8 +20,11 @@ _MAX_READ_BYTES = 1 << 16
 _REMEDIES = {
     errno.ENOENT: "Check the cable; `python -m serial.tools.list_ports -v` lists the ports",
     errno.EACCES: "Join the group that owns it (`sudo usermod -aG dialout $USER`) and log in again",
-    **dict.fromkeys((errno.EAGAIN, errno.EBUSY), "Another program has it open: stop that run, node or terminal"),
 }
+
+
+class PortBusyError(DeviceError):
+    """Another program holds the port."""
 
 
 class Line:
@@ -48,8 +52,11 @@ class Line:
         except ValueError as error:
             raise InputError(f"{name}: {error}. Check port and baud in the rig file.") from error
         except OSError as error:
+            if error.errno in (errno.EAGAIN, errno.EBUSY):
+                raise PortBusyError(f"{name} is in use. Another program has it open: stop that run or node.") from error
             remedy = _REMEDIES.get(error.errno or 0, "Check the cable, and port in the rig file")
-            raise DeviceError(f"{name} does not open: {error.strerror or error}. {remedy}.") from error
+            cause = os.strerror(error.errno) if error.errno else error
+            raise DeviceError(f"{name} does not open: {cause}. {remedy}.") from error
         # An FTDI bridge otherwise holds each reply for 16 ms. Other ports and systems lack the setting.
         with suppress(AttributeError, NotImplementedError, ValueError):
             self._port.set_low_latency_mode(True)

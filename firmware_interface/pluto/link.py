@@ -4,7 +4,6 @@ import errno
 import logging
 import queue
 import threading
-import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
@@ -52,12 +51,11 @@ class _Worker:
         self._jobs.put(None)
 
     def _serve(self) -> None:
+        # Holding the last job also keeps a session that nobody closed away from the garbage collector.
         for job, outcome in iter(self._jobs.get, None):
             try:
                 outcome.set_result(job())
             except Exception as error:
-                # The frames hold libiio objects, which would keep their sockets and the radio's buffer open.
-                traceback.clear_frames(error.__traceback__)
                 outcome.set_exception(error)
 
 
@@ -100,6 +98,8 @@ class Link:
             except OSError as error:
                 remedy = _REMEDIES.get(error.errno or 0, _CHECK_CONNECTION)
                 raise DeviceError(f"{self.name}: {_cause(error)}. {remedy}.") from error
+            except KeyError as error:
+                raise DeviceError(f"{self.name} has no setting {error}: update its firmware.") from error
 
     def make_way(self) -> None:
         """End a capture in flight, so that closing, and with it silence, does not wait for its samples."""
@@ -156,6 +156,9 @@ class Link:
         outcome = self._worker.submit(partial(operation, session))
         try:
             return outcome.result(limit_s)
+        except (KeyboardInterrupt, SystemExit):
+            session.interrupt_read()  # nobody wants those samples now, and silence must not queue behind them
+            raise
         except OSError:
             self._session = None
             session.cancel()

@@ -9,7 +9,7 @@ from firmware_interface.pluto.receiver import PlutoReceiver
 from firmware_interface.pluto.settings import PlutoSettings
 from firmware_interface.pluto.transmitter import PlutoTransmitter, silence
 from firmware_interface.pluto.tuning import SampleClock
-from firmware_interface.settings import DeviceInfo, TransmitLimits
+from firmware_interface.settings import TransmitLimits
 
 
 def open_radios(
@@ -23,8 +23,8 @@ def open_radios(
     both_ends = any(end.both_ends for end in (tx, rx) if end)
     transmitter = receiver = None
     with ExitStack() as on_failure:
-        tx_link = tx and _connect("tx", tx, on_failure)
-        rx_link = rx and _connect_receiver(rx, tx, tx_link, both_ends, on_failure)
+        tx_link = _connect("tx", tx, on_failure) if tx else None
+        rx_link = _connect_receiver(rx, tx, tx_link, both_ends, on_failure) if rx else None
         shared_clock = SampleClock(sample_rate_hz, ("tx", "rx")) if tx_link is rx_link else None
         if tx_link:
             clock = shared_clock or SampleClock(sample_rate_hz, ("tx",))
@@ -37,12 +37,10 @@ def open_radios(
     return transmitter, receiver
 
 
-def silence_radio(role: str, settings: PlutoSettings) -> DeviceInfo:
+def silence_radio(role: str, settings: PlutoSettings) -> None:
     """Switch a radio's transmit side off, whatever state it is in, and change nothing else."""
     with ExitStack() as stack:
-        link = _connect(role, settings, stack)
-        link.run(silence)
-        return link.info
+        _connect(role, settings, stack).run(silence)
 
 
 def _connect(role: str, settings: PlutoSettings, stack: ExitStack) -> Link:

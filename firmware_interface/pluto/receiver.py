@@ -74,7 +74,7 @@ class PlutoReceiver(Receiver):
         return source if source and source.link is self._link and not source.closed else None
 
     def _restore(self, session: Session) -> None:
-        if not self._both_ends:
+        if not self._both_ends or (self._source and self._source.closed):
             silence(session)  # an idle transmitter leaks into its own receiver
         session.set("loopback", 0)
         session.set("gain_control_mode_chan0", "manual")

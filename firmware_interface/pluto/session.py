@@ -3,6 +3,7 @@
 import errno
 import logging
 import re
+import threading
 from typing import Any, Literal
 
 from firmware_interface.errors import DeviceError
@@ -20,6 +21,12 @@ _STATUS_REGISTER = 0x80000088
 _OVERFLOW_BIT = 1 << 2
 
 
+def _free(wrapper: Any, handle: str) -> None:
+    """The bindings leave this to the garbage collector, which may free a context before its buffer, and crash."""
+    wrapper.__del__()
+    setattr(wrapper, handle, None)
+
+
 class Session:
     """Logged access to one radio. Only `cancel` and `interrupt_read` may be called from a second thread."""
 
@@ -28,9 +35,11 @@ class Session:
         self._timeout_s = timeout_s
         self._cancelled = False
         self._interrupted = False
+        self._context: Any = None
         self._radio: Any = None
         self._attributes: dict[tuple[str, bool], Any] = {}
         self._buffers: dict[Direction, Any] = {}
+        self._buffers_lock = threading.RLock()
         self.block_samples = 0
         """Size of the one-block receive buffer that is kept open between captures, or 0."""
 
@@ -38,7 +47,7 @@ class Session:
         self._trace("connect")
         self._iio, adi = load_libiio()
         # Given a URI, pyadi-iio would turn every cause into "No device found".
-        context = self._iio.Context(uri)
+        context = self._context = self._iio.Context(uri)
         context.set_timeout(round(self._timeout_s * 1000))
         if not all(context.find_device(name) for name in ("ad9361-phy", *_CONVERTERS.values())):
             raise OSError(errno.ENOTTY, f"it is an IIO device, but not a Pluto ({context.description})")
@@ -90,6 +99,14 @@ class Session:
         low, step, high = map(float, found.groups())
         return Range(low, high, step)
 
+    def bypass_fpga_filter(self, direction: Direction) -> None:
+        """An earlier program may have left the FPGA changing the rate by 8. Some clones have no such filter."""
+        if (
+            "sampling_frequency_available"
+            in self._converter(direction).find_channel("voltage0", direction == "tx").attrs
+        ):
+            self.set("tx_int8_filter_en" if direction == "tx" else "rx_dec8_filter_en", False)
+
     def play(self, interleaved: bytearray) -> None:
         """Repeat int16 I, Q pairs from a cyclic buffer, in place of any earlier one."""
         self.close_buffer("tx")
@@ -101,7 +118,7 @@ class Session:
         """Queue `blocks` blocks in the radio. They start to fill at once."""
         self.close_buffer("rx")
         # The radio is told half of this, and must not give up while a block fills.
-        self._radio.ctx.set_timeout(round((self._timeout_s + 2 * block_s) * 1000))
+        self._context.set_timeout(round((self._timeout_s + 2 * block_s) * 1000))
         self._converter("rx").set_kernel_buffers_count(blocks)
         self._open_buffer("rx", block_samples)
         self.block_samples = block_samples if blocks == 1 else 0
@@ -134,36 +151,47 @@ class Session:
         return bool(status & _OVERFLOW_BIT)
 
     def close_buffer(self, direction: Direction) -> None:
-        if direction == "rx":
-            self.block_samples, self._interrupted = 0, False
-        if self._buffers.pop(direction, None) is not None:
-            self._trace("closed the %s buffer", direction)
+        with self._buffers_lock:
+            buffer = self._buffers.pop(direction, None)
+            if direction == "rx":
+                self.block_samples, self._interrupted = 0, False
+        if buffer is not None:
+            _free(buffer, "_buffer")
+            log.debug("%s: closed the %s buffer", self._name, direction)
 
     def interrupt_read(self) -> None:
         """Make a `next_block` in flight fail at once. The connection stays good."""
-        if (buffer := self._buffers.get("rx")) is not None:
-            self.block_samples, self._interrupted = 0, True
-            buffer.cancel()
+        with self._buffers_lock:
+            if "rx" in self._buffers:
+                self.block_samples, self._interrupted = 0, True
+                self._buffers["rx"].cancel()
 
     def cancel(self) -> None:
         """Wake a blocked read and refuse whatever follows, so that a call given up on cannot act later."""
-        self._cancelled = True
-        for buffer in list(self._buffers.values()):
-            buffer.cancel()
+        with self._buffers_lock:
+            self._cancelled = True
+            for buffer in self._buffers.values():
+                buffer.cancel()
 
     def close(self) -> None:
-        # The bindings free a buffer or a context only with its last reference.
+        """Safe to repeat."""
         self.cancel()
-        self._buffers.clear()
+        self.close_buffer("tx")
+        self.close_buffer("rx")
         self._attributes.clear()
-        self._radio = None
+        if self._context is not None:
+            _free(self._context, "_context")
+        self._radio = self._context = None
 
     def _open_buffer(self, direction: Direction, samples: int) -> None:
         self._trace("open the %s buffer, %d samples", direction, samples)
         converter = self._converter(direction)
         for channel in ("voltage0", "voltage1"):
             converter.find_channel(channel, direction == "tx").enabled = True
-        self._buffers[direction] = self._iio.Buffer(converter, samples, cyclic=direction == "tx")
+        buffer = self._iio.Buffer(converter, samples, cyclic=direction == "tx")
+        with self._buffers_lock:
+            self._buffers[direction] = buffer
+        self._trace("opened")
 
     def _converter(self, direction: Direction) -> Any:
         return self._radio._txdac if direction == "tx" else self._radio._rxadc

@@ -46,7 +46,7 @@ def dac_bytes(iq: IQ) -> bytearray:
 
 
 class PlutoTransmitter(Transmitter):
-    """A lost connection stops the waveform, so a heartbeat looks for one and puts the waveform back."""
+    """A lost connection stops the waveform, and a reboot ends silence. A heartbeat notices, and puts either back."""
 
     def __init__(self, name: str, link: Link, limits: TransmitLimits, clock: SampleClock, frequency_hz: float) -> None:
         super().__init__(name, limits)
@@ -73,8 +73,12 @@ class PlutoTransmitter(Transmitter):
 
     def confirm_on_air(self) -> None:
         """Return once the waveform, if there is one, is known to be playing. `link.connections` counts any gap."""
+        if self._waveform is not None:
+            self._check_in()
+
+    def _check_in(self) -> None:
         with self.link.lock:
-            if self._waveform is not None and self.link.run(lambda session: session.read(*_LO_POWERDOWN)) != "0":
+            if self.link.run(lambda session: session.read(*_LO_POWERDOWN)) != "0" and self._waveform is not None:
                 log.warning("%s was switched off by another program, and stays off until the next transmit", self.name)
                 self._stop()
 
@@ -82,7 +86,7 @@ class PlutoTransmitter(Transmitter):
         while not self._closing.wait(HEARTBEAT_S):
             # There is nobody to tell here. The next call meets the same fault and raises it.
             with suppress(RisTestbedError):
-                self.confirm_on_air()
+                self._check_in()
 
     def _restore(self, session: Session) -> None:
         silence(session)

@@ -28,8 +28,7 @@ class SampleClock:
     def apply(self, session: Session, rate_hz: float) -> None:
         self.rate_hz = session.set_checked("sample_rate", round(rate_hz), _READ_BACK_HZ)
         for direction in self.directions:
-            # An earlier program may have left the FPGA's own rate change by 8 in the path.
-            session.set("tx_int8_filter_en" if direction == "tx" else "rx_dec8_filter_en", False)
+            session.bypass_fpga_filter(direction)
             bandwidth_hz = min(max(round(rate_hz), _MIN_BANDWIDTH_HZ), _MAX_BANDWIDTH_HZ[direction])
             session.set(f"{direction}_rf_bandwidth", bandwidth_hz)
 

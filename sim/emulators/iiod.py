@@ -4,7 +4,6 @@ import errno
 import socket
 import socketserver
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 

@@ -57,7 +57,7 @@ class EmulatedPluto:
         self.serial = serial
         self.unlocked = unlocked
         self.boot()
-        air.watchers.append(self._run_agc)
+        air.watchers.append(self._follow_air)
 
     def boot(self) -> None:
         """Start afresh, with the present `serial` and `unlocked`."""
@@ -121,6 +121,7 @@ class EmulatedPluto:
         with self.changing():
             blocks = min(self.block_counts[device.name], _MEMORY_SAMPLES // samples)
             if device.name == RECEIVE_DEVICE:
+                self._settle_agc()
                 self.receiving.append(ReceiveQueue(self, samples, blocks, mask))
                 return self.receiving[-1]
             if self.sending:
@@ -157,6 +158,7 @@ class EmulatedPluto:
 
     def rssi_db(self) -> float:
         """Larger for a weaker signal."""
+        self._settle_agc()
         return self.chip.rx.gain_db - self._level_dbfs()
 
     def _await_transmit_buffer(self) -> None:
@@ -191,10 +193,14 @@ class EmulatedPluto:
         iq = self.air.hear(self.number, time.monotonic() + 1e-3, 4096)  # once the panel has settled
         return float(10 * np.log10(np.mean(np.abs(iq) ** 2) + 1e-12))
 
-    def _run_agc(self) -> None:
-        """The level changes only with the air, so following each change does the work of a running loop."""
+    def _follow_air(self) -> None:
+        """The level changes only with the air, so following each change does the work of a running AGC loop."""
+        if self.receiving:
+            self._settle_agc()
+
+    def _settle_agc(self) -> None:
         chip = self.chip
-        for _ in range(8 if self.receiving and chip.gain_control_mode != "manual" else 0):
+        for _ in range(0 if chip.gain_control_mode == "manual" else 8):
             gain_db = chip.gain_range(chip.rx).nearest(chip.rx.gain_db + _AGC_TARGET_DBFS - self._level_dbfs())
             if gain_db == chip.rx.gain_db:
                 return

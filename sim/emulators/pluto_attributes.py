@@ -33,9 +33,7 @@ def build_devices(pluto: "EmulatedPluto") -> list[Device]:
             Channel("temp0", False, {"input": Attribute(lambda: 36_000)}),
         ],
         {
-            "filter_fir_config": Attribute(
-                lambda: "FIR Rx: {0},{1} Tx: {0},{1}".format(chip.fir_taps, chip.fir_factor), chip.load_fir
-            ),
+            "filter_fir_config": Attribute(chip.fir_summary, chip.load_fir),
             "tx_path_rates": Attribute(chip.path_rates),
             "xo_correction": _field(chip, "xo_correction_hz", _whole_within(CRYSTAL_RANGE_HZ)),
             "xo_correction_available": _range(lambda: CRYSTAL_RANGE_HZ),

@@ -110,6 +110,9 @@ class Transceiver:
             raise refusal(errno.EINVAL)
         self.fir_factor, self.fir_taps = factors[0], sum(not words[0].isalpha() for words in lines)
 
+    def fir_summary(self) -> str:
+        return f"FIR Rx: {self.fir_taps},{self.fir_factor} Tx: {self.fir_taps},{self.fir_factor}"
+
     def enable_fir(self, enabled: int) -> None:
         if (enabled and not self.fir_taps) or (not enabled and self.rate_hz < _LOWEST_UNFILTERED_RATE_HZ):
             raise refusal(errno.EINVAL)

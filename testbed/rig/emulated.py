@@ -1,8 +1,11 @@
 """Puts a rig's simulated bench behind the real drivers."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
+import tomli_w
 from msgspec.structs import replace
 
 from firmware_interface.errors import InputError
@@ -10,8 +13,10 @@ from firmware_interface.layout import PanelLayout
 from firmware_interface.panel.settings import SerialPanelSettings
 from firmware_interface.pluto.library import load_libiio
 from firmware_interface.pluto.settings import PlutoSettings
-from sim.emulators.process import Addresses, BenchSpec, bench_process
+from sim.emulators.process import Addresses, BenchSpec, bench_process, require_terminals
+from testbed.folders import check_unused, new_folder, write_atomically
 from testbed.rig.settings import RigSettings, SimulatedPanel
+from testbed.rig.shutdown import exit_on_fatal_signals
 
 FIRST_LIBIIO_WITH_PORTS = (0, 24)
 
@@ -50,3 +55,21 @@ def start_emulators(settings: RigSettings) -> Iterator[RigSettings]:
     iio, _ = load_libiio()
     with bench_process(bench_spec(settings, standard_port=iio.version[:2] < FIRST_LIBIIO_WITH_PORTS)) as addresses:
         yield with_drivers(settings, addresses)
+
+
+@contextmanager
+def serve_emulators(
+    settings: RigSettings, folder: Path | None = None, stock: bool = False, standard_port: bool = False
+) -> Iterator[tuple[Addresses, Path]]:
+    """Serve the rig's bench to other programs from this process, and write a rig file that reaches it."""
+    require_terminals()
+    from sim.emulators.bench import EmulatedBench
+
+    spec = bench_spec(settings, stock, standard_port)
+    exit_on_fatal_signals()
+    with ExitStack() as stack:
+        folder = check_unused(folder or stack.enter_context(TemporaryDirectory(prefix="ris-testbed-")))
+        addresses = stack.enter_context(EmulatedBench(spec)).addresses
+        rig_file = new_folder(folder, "emulate").absolute() / "rig.toml"
+        write_atomically(rig_file, tomli_w.dumps(with_drivers(settings, addresses).to_table()).encode())
+        yield addresses, rig_file

@@ -1,0 +1,30 @@
+from contextlib import ExitStack
+
+import pytest
+
+from firmware_interface.pluto.radios import open_radios
+from firmware_interface.pluto.settings import PlutoSettings
+from firmware_interface.settings import TransmitLimits
+from sim.emulators.bench import EmulatedBench
+
+
+@pytest.fixture
+def bench(libiio):
+    with EmulatedBench() as bench:
+        yield bench
+
+
+@pytest.fixture
+def radios(bench):
+    """Opens the bench's Plutos. `tx` and `rx` change keys of their settings, or with None leave an end out."""
+    with ExitStack() as stack:
+
+        def open_ends(tx=(), rx=(), frequency_hz=5.53e9, sample_rate_hz=4e6, limits=None, **keys):
+            ends = [
+                None if own is None else PlutoSettings(**{"uri": server.uri} | keys | dict(own))
+                for server, own in ((bench.tx, tx), (bench.rx, rx))
+            ]
+            opened = open_radios(*ends, limits or TransmitLimits(), frequency_hz, sample_rate_hz)
+            return [end and stack.enter_context(end) for end in opened]
+
+        yield open_ends
