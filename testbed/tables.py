@@ -18,10 +18,11 @@ from numpy.typing import ArrayLike, NDArray
 from firmware_interface.errors import InputError
 
 MAX_TABLE_BYTES = 1 << 30
+MAX_TABLE_CELLS = 100_000_000
 
 _SEPARATORS = ";\t,| "
 _SAMPLE_ROWS = 200
-_BLOCK_CELLS = 20_000
+_BLOCK_CELLS = 50_000
 _NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,]*([eE][-+−]?\d+)?")
 _COULD_BE_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}([.,]\d{3})+")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -39,8 +40,8 @@ class Table:
     path: Path
     names: list[str]
     """Each column's `column_name`; empty where it has no heading."""
-    cells: list[NDArray[Any]]
-    """One array of strings per column."""
+    blocks: list[NDArray[Any]]
+    """Strings, (some rows, columns) each. Joining them would double the memory."""
     row_numbers: NDArray[np.int64]
     """Where each data row is in the file, as a spreadsheet counts from 1."""
     header_row: int
@@ -90,7 +91,8 @@ class Table:
         if name not in self.names:
             found = ", ".join(self.names[:20]) + ", ..." * (len(self.names) > 20)
             raise InputError(f"{self.path} has no column {name}: its header, row {self.header_row}, has {found}")
-        return self.cells[self.names.index(name)]
+        index = self.names.index(name)
+        return np.concatenate([block[:, index] for block in self.blocks])
 
     def _refuse_any(self, bad: NDArray[np.bool_], name: str, fault: str) -> None:
         if bad.any():
@@ -178,11 +180,12 @@ def _parse(path: Path, lines: Iterator[str]) -> Table:
         blocks.append(cells if filled.all() else cells[filled])
         row_numbers.append(next_row + np.flatnonzero(filled))
         next_row += len(block)
+        if (next_row - header_row - 1) * len(names) > MAX_TABLE_CELLS:
+            raise InputError(f"{path} has over {MAX_TABLE_CELLS} cells, the limit for a table: split it")
     if not any(map(len, blocks)):
         raise InputError(f"{path} has a header in row {header_row} but no data rows under it")
     decimal_mark = _find_decimal_mark(chain.from_iterable(samples[separator][header_row:]), separator)
-    columns = list(np.concatenate(blocks).T)
-    return Table(path, names, columns, np.concatenate(row_numbers), header_row, decimal_mark)
+    return Table(path, names, blocks, np.concatenate(row_numbers), header_row, decimal_mark)
 
 
 def _rows(lines: Iterable[str], separator: str) -> Any:
@@ -244,7 +247,7 @@ def _parse_number(cell: str, decimal_mark: str) -> float:
     text = unicodedata.normalize("NFKC", cell).replace("−", "-")
     if decimal_mark == ",":
         text = text.translate(str.maketrans(",.", ".,"))
-    if re.fullmatch(r"[-+]?[1-9]\d{0,2}([, ']\d{3})+\.\d*", text):
+    if re.fullmatch(r"[-+]?[1-9]\d{0,2}(([, ']\d{3})+\.\d*|([ ']\d{3})+)", text):
         text = re.sub("[, ']", "", text)
     try:
         return float(text)

@@ -26,11 +26,12 @@ from testbed.reproduce.scenario_pipeline import (
     run_pipeline,
     select_features,
 )
+from testbed.scenario.columns import label_key
 from testbed.scenario.features import PATH_FEATURES
 from testbed.scenario.generate import generate_table
 from testbed.scenario.table_jobs import write_table
 from testbed.scenario.training import train_classifier
-from testbed.tables import column_name, read_table
+from testbed.tables import read_table
 
 CLASSES = list(SCENARIOS)
 GENERATED_ROWS = 2000
@@ -126,7 +127,7 @@ def _rows(path: Path | None, use: str, seed: int) -> Rows:
     table = read_table(path)
     if len(table) > MAX_ROWS[use]:
         raise InputError(f"{path} has {len(table)} rows, and the paper's pipeline takes {MAX_ROWS[use]}: use fewer")
-    labels = [column_name(label) for label in table.texts("label")]
+    labels = [label_key(label) for label in table.texts("label")]
     for row, label in zip(table.row_numbers, labels, strict=True):
         if label not in CLASSES:
             raise InputError(

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from hashlib import sha256
 from pathlib import Path
 from typing import Any, Self
 
@@ -174,6 +175,11 @@ class Classifier(msgspec.Struct, frozen=True):
 
     def to_bytes(self) -> bytes:
         return msgspec.json.encode(self, enc_hook=np.ndarray.tolist)
+
+    @property
+    def digest(self) -> str:
+        """SHA-256 of the stored form, for a run's record."""
+        return sha256(self.to_bytes()).hexdigest()
 
     @classmethod
     def from_bytes(cls, content: bytes, source: object = "the model") -> Self:

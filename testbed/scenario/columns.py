@@ -1,6 +1,7 @@
 """Decides which of a table's columns are the label, the groups and the features, and reads them."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
@@ -28,11 +29,17 @@ def first_present(table: Table, names: Sequence[str]) -> str | None:
     return next((name for name in names if name in table.names), None)
 
 
+def label_key(label: str) -> str:
+    """The same for "RMa LoS", "rma-los." and "rma_los"."""
+    return re.sub(r"(?<=\w)[\s_-]+(?=\w)", "_", unicodedata.normalize("NFKC", label).casefold()).rstrip(".")
+
+
 def read_labels(table: Table, name: str) -> list[str]:
-    """Spellings that differ only in letter case are one class, under the commonest of them."""
+    """A column of class or group names. Spellings with one `label_key` become the commonest of them."""
     labels = table.texts(name)
-    spelling = {label.casefold(): label for label, _ in reversed(Counter(labels).most_common())}
-    return [spelling[label.casefold()] for label in labels]
+    commonest: dict[str, str] = {}
+    spelling = {label: commonest.setdefault(label_key(label), label) for label, _ in Counter(labels).most_common()}
+    return [spelling[label] for label in labels]
 
 
 def tap_columns(table: Table) -> list[str]:

@@ -26,13 +26,22 @@ class Sounder:
     """Sends the sounding while its `with` block lasts, then goes silent and puts the rate and gains back.
 
     `model` is a classifier or its folder; by default the built-in one. `bandwidth_hz` is by default the model's, or
-    20 MHz. The radios run at 1.5 times that, so `current_bandwidth_hz(rig)` avoids retuning them.
+    20 MHz. The radios run at 1.5 times that, so `current_bandwidth_hz(rig)` avoids retuning them. `tx_gain_db` is by
+    default the rig file's. The receiver keeps its gain unless it clips, or the signal is lost in the converter's noise.
     """
 
-    def __init__(self, rig: Rig, model: Model = None, bandwidth_hz: float | None = None, window: int = 5) -> None:
+    def __init__(
+        self,
+        rig: Rig,
+        model: Model = None,
+        bandwidth_hz: float | None = None,
+        window: int = 5,
+        tx_gain_db: float | None = None,
+    ) -> None:
         if window < 1:
             raise InputError(f"cannot fuse a window of {window} snapshots: give 1 or more")
         self._rig = rig
+        self._tx_gain_db = rig.settings.tx_gain_db if tx_gain_db is None else tx_gain_db
         self._recent: deque[Snapshot] = deque(maxlen=window)
         classifier = load_classifier(model) if isinstance(model, str | Path) else model
         if bandwidth_hz is None:
@@ -63,7 +72,7 @@ class Sounder:
             if sounded_names(current_bandwidth_hz(rig)) != sounded_names(self.bandwidth_hz):
                 self._retune(undo)
             undo.callback(rig.tx.stop)
-            rig.tx.set_gain(rig.settings.tx_gain_db)
+            rig.tx.set_gain(self._tx_gain_db)
             rig.tx.transmit(sounding_waveform())
             self._undo = undo.pop_all()
         return self

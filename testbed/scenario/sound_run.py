@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
-from hashlib import sha256
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -145,7 +144,7 @@ def _write_settings(folder: Path, rig: Rig, sounder: Sounder, settings: Row) -> 
         "ris_testbed": version("ris-testbed"),
         **settings,
         "bandwidth_hz": sounder.bandwidth_hz,
-        "model_sha256": sha256(sounder.classifier.to_bytes()).hexdigest(),
+        "model_sha256": sounder.classifier.digest,
         "rig": rig.describe(),
     }
     write_atomically(folder / "settings.json", msgspec.json.format(msgspec.json.encode(record)))

@@ -110,7 +110,7 @@ def predict_table(
     predictions = classifier.predict_rows(columns.read_features(table, classifier.features))
     result: dict[str, Any] = {"input_row": table.row_numbers}
     if fuse is not None:
-        result["fused_group"] = table.texts(fuse)
+        result["fused_group"] = columns.read_labels(table, fuse)
         predictions = classifier.fuse(predictions, np.array(result["fused_group"], object), independent)
     label = columns.first_present(table, columns.LABEL_COLUMNS)
     truth = table.texts(label, allow_empty=True) if label else []
@@ -121,10 +121,11 @@ def predict_table(
     result |= {"predicted": predicted, "probability": np.where(predictions.known, probabilities.max(axis=1), np.nan)}
     result |= {f"p_{name}": probabilities[:, index] for index, name in enumerate(classifier.classes)}
     write_table(out, result)
-    classes = {name.casefold() for name in classifier.classes}
-    pairs = Counter(zip(truth, predicted, strict=False))
-    scored = sum(count for (true, _), count in pairs.items() if true.casefold() in classes)
-    right = sum(count for (true, said), count in pairs.items() if true.casefold() in classes & {said.casefold()})
+    classes = {columns.label_key(name): name for name in classifier.classes}
+    scored = right = 0
+    for (true, said), count in Counter(zip(truth, predicted, strict=False)).items():
+        scored += count * (columns.label_key(true) in classes)
+        right += count * (classes.get(columns.label_key(true)) == said)
     counts = dict(sorted(Counter(predicted).items()))
     return summary | {"predicted": counts, "scored_rows": scored, "accuracy": right / scored if scored else None}
 
@@ -153,7 +154,7 @@ def _read_groups(table: Table, group: str | None, labels: list[str]) -> tuple[st
     name = column_name(group) if group else columns.first_present(table, columns.GROUP_COLUMNS)
     if name is None or name == "none":
         return None, None, "by row"
-    groups = table.texts(name)
+    groups = columns.read_labels(table, name)
     groups_per_class = Counter(label for label, _ in set(zip(labels, groups, strict=True)))
     if group is None and min(groups_per_class.values()) < 2:
         return None, None, f"by row, which flatters it, because a class has only one {name}"

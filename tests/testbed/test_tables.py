@@ -34,6 +34,7 @@ SAVED_FORMS = {
     "decimal commas and tabs": GERMAN.replace(";", "\t"),
     "quoted decimal commas": re.sub(r"[^;\n]+", r'"\g<0>"', GERMAN).replace(";", ","),
     "thousands": GERMAN.replace("1275", "1.275"),
+    "thousands with spaces": GERMAN.replace("1275", "1\u00a0275"),
     "spaces": "# " + CLEAN.replace(",", ", "),
     "only spaces": CLEAN.replace(",", " "),
     "headings": CLEAN.replace("ds_ns,kf_db,label", "DS (ns),KF dB ,Label"),
@@ -89,13 +90,14 @@ def test_faults_are_named_with_their_place(read, content, message):
 
 
 def test_rows_keep_their_numbers_across_blocks_and_blanks(read):
-    table = read("a,b\n" + "1,x\n\n" * 12_000)
-    assert table.row_numbers.tolist() == list(range(2, 24_002, 2))
-    assert table.blank_rows == 11_999
+    table = read("a,b\n" + "1,x\n\n" * 15_000)
+    assert table.row_numbers.tolist() == list(range(2, 30_002, 2))
+    assert table.blank_rows == 14_999
 
 
-def test_a_table_over_the_limit_is_refused(read, monkeypatch):
-    monkeypatch.setattr(tables, "MAX_TABLE_BYTES", 10)
+@pytest.mark.parametrize("limit", ["MAX_TABLE_BYTES", "MAX_TABLE_CELLS"])
+def test_a_table_over_the_limit_is_refused(read, monkeypatch, limit):
+    monkeypatch.setattr(tables, limit, 8)
     with pytest.raises(InputError, match="the limit for a table"):
         read(CLEAN)
 

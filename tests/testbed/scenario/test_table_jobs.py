@@ -80,7 +80,7 @@ def test_columns_that_give_the_answer_away_are_not_features(tmp_path):
         "rssi": rng.integers(-90, -40, 40),
         "label": np.take(["Office", "hall"], rooms),
     }
-    table["label"][0] = "OFFICE"
+    table["label"][:2] = "OFFICE", "ｏffice"
     write_table(tmp_path / "rooms.csv", table)
     table = read_table(tmp_path / "rooms.csv")
     labels = read_labels(table, "label")

@@ -1,0 +1,124 @@
+"""Sounding through the nodes, on simulated and emulated rigs."""
+
+import json
+
+import numpy as np
+import pytest
+from msgspec.structs import replace
+from typer.testing import CliRunner
+
+from firmware_interface.errors import InputError, MeasurementError
+from sim.truth import hidden_truth
+from testbed.cli.commands.scenario import app
+from testbed.rig import RigSettings, load_rig, open_rig
+from testbed.scenario.builtin import builtin_classifier
+from testbed.scenario.features import PATH_FEATURES, frequency_response, sounded_features
+from testbed.scenario.live import Sounder, sound_once
+from testbed.scenario.sound_run import sound_rig
+from testbed.tables import read_table
+
+REFERENCE_DB = 33.0
+"""Of the simulated radios and antennas: 3 dBm full scale out, -10 dBm in, and 10 dBi each."""
+
+
+def outdoors(scenario, external_gain_db=35, **keys):
+    return RigSettings().with_keys(
+        {"level_reference_db": REFERENCE_DB + external_gain_db, "sim.tx.external_gain_db": external_gain_db}
+        | {"sim.channel.scenario": scenario}
+        | keys
+    )
+
+
+@pytest.mark.parametrize(("scenario", "seed"), [("rma_los", 1), ("rma_nlos", 2), ("uma_los", 3), ("uma_nlos", 4)])
+def test_the_radios_measure_the_airs_features(scenario, seed):
+    with open_rig(outdoors(scenario, **{"sim.seed": seed, "sim.tx.clock_ppm": 25, "sim.rx.clock_ppm": -25})) as rig:
+        snapshot = sound_once(rig)
+        delays_s, gains = hidden_truth(rig).paths()
+    expected = sounded_features(frequency_response(delays_s, gains / 10, 20e6), 20e6)
+    assert snapshot.features["ds20_ns"] == pytest.approx(expected["ds20_ns"], rel=0.05)
+    assert snapshot.features["pl20_db"] == pytest.approx(expected["pl20_db"], abs=0.4)
+    assert snapshot.features["kf20_db"] == pytest.approx(expected["kf20_db"], abs=0.3)
+    assert (snapshot.clock_offset_ppm, snapshot.cfo_hz / 5530) == pytest.approx((50, 50), abs=1)
+    assert np.argmax(abs(snapshot.impulse_response)) == 128
+    assert sum(snapshot.probabilities.values()) == pytest.approx(1)
+
+
+def test_a_change_of_gain_does_not_change_the_answer():
+    snapshots = []
+    for external_gain_db, tx_gain_db, rx_gain_db in [(35, -20, 40), (35, -10, 62), (35, -40, -10), (0, -20, 20)]:
+        settings = outdoors("uma_los", external_gain_db, tx_gain_db=tx_gain_db, rx_gain_db=rx_gain_db)
+        with open_rig(settings) as rig:
+            snapshots.append(sound_once(rig))
+    assert np.ptp([snapshot.snr_db for snapshot in snapshots]) > 20
+    for snapshot in snapshots[1:]:
+        assert snapshot.label == snapshots[0].label
+        assert snapshot.probabilities == pytest.approx(snapshots[0].probabilities, abs=0.04)
+
+
+@pytest.mark.parametrize("has_bench", [True, False])
+def test_an_indoor_bench_is_never_rural(has_bench):
+    settings = load_rig("sim") if has_bench else replace(load_rig("sim"), bench=None)
+    for seed in range(3):
+        with open_rig(settings.with_keys({"sim.seed": seed})) as rig:
+            snapshot = sound_once(rig)
+        assert snapshot.label in ("los", "nlos") and set(snapshot.features) == {"ds20_ns", "kf20_db"}
+        near = {"sim.seed": seed, "level_reference_db": REFERENCE_DB, "sim.room.obstruction_db": 20 * has_bench}
+        with open_rig(settings.with_keys(near)) as rig:
+            assert sound_once(rig).label == "unknown"
+
+
+def test_the_rig_is_left_silent_and_as_it_was_even_when_nothing_is_heard():
+    with open_rig(outdoors("uma_nlos", -60)) as rig:
+        before = rig.tx.settings(), rig.rx.settings()
+        with pytest.raises(MeasurementError, match="too weakly"):
+            sound_once(rig)
+        assert (rig.tx.settings(), rig.rx.settings()) == before
+        assert not hidden_truth(rig).air.tx.lo_on
+
+
+def test_a_model_that_needs_what_the_rig_cannot_measure_is_refused():
+    with_path_loss = builtin_classifier(20e6, 5.53e9)
+    with open_rig("sim") as rig:
+        with pytest.raises(InputError, match="no level_reference_db"):
+            Sounder(rig, with_path_loss)
+        with pytest.raises(InputError, match=r"uses ds_ns, pl_db, kf_db, esa_deg.*one antenna"):
+            Sounder(rig, replace(with_path_loss, features=list(PATH_FEATURES)))
+
+
+def test_a_run_follows_a_change_of_scenario(tmp_path):
+    schedule = [{"start_s": 1.0, "scenario": "uma_nlos", "distance_m": 300}]
+    settings = outdoors("rma_los", 45, **{"sim.channel.schedule": schedule, "sim.channel.redraw": True})
+    with open_rig(settings) as rig:
+        summary = sound_rig(rig, snapshots=20, out=tmp_path)
+    fused = read_table(tmp_path / "results.csv").texts("fused")
+    assert len(fused) == 20 and all(label.endswith("_los") for label in fused[4:9])
+    assert set(fused[15:]) == {"uma_nlos"} == {summary["predicted"]}
+    assert 0.9 < summary["changes"][-1]["time_s"] < 1.5
+
+
+def test_own_rooms_are_recorded_learnt_and_recognised(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("testbed.scenario.sound_run.write_sound_report", lambda *_: None)  # drawn in the test above
+
+    def run(*arguments):
+        result = CliRunner().invoke(app, [*arguments, "--json"], catch_exceptions=False)
+        return json.loads(result.stdout)
+
+    for room, echo in {"office": 1e-5, "hall": 1e-4}.items():
+        (tmp_path / room).write_text(f"sim.channel = {{static_path = [2e-4, 0], echoes = [[2e-7, {echo}, 0]]}}")
+        run("sound", "--rig", room, "--label", room, "--record", "rooms.csv")
+    trained = run("train", "rooms.csv", "--out", "model")
+    assert (trained["rows"], trained["features"]) == (20, ["ds20_ns", "kf20_db"])
+    assert "only one site" in trained["split"]
+    assert run("sound", "--rig", "hall", "--model", "model", "--seed", "1")["predicted"] == "hall"
+
+    (tmp_path / "other.csv").write_text("a,b\n1,2\n")
+    with pytest.raises(InputError, match="does not start with this rig's header"):
+        run("sound", "--label", "hall", "--record", "other.csv")
+    assert (tmp_path / "other.csv").read_text() == "a,b\n1,2\n"
+
+
+def test_the_real_drivers_see_the_same_channel():
+    with open_rig("sim") as simulated, open_rig("emulated") as emulated:
+        assert sound_once(emulated).features == pytest.approx(sound_once(simulated).features, abs=0.5)
+        assert emulated.rx.settings().sample_rate_hz == pytest.approx(4e6, abs=5)
