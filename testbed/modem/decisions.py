@@ -10,7 +10,6 @@ from testbed.modem.kernels import Singles, kernel
 _TABLE_CELLS = 128
 _TABLE_ESN0_DB = (-3, 30)
 _SCORES_AT_ONCE = 1 << 16  # stays in cache
-_LEAST_LOG_WEIGHT = -30.0  # keeps clear of slow subnormal numbers
 
 
 class SoftDecider:
@@ -19,7 +18,7 @@ class SoftDecider:
     def __init__(self, points: IQ) -> None:
         self.uses = points.shape[1]
         self._points = points.view(np.float32)
-        self._energies = np.sum(self._points**2, axis=1, keepdims=True)
+        self._energies = np.sum(self._points**2, axis=1)
         self._points_and_one = np.vstack([self._points.T, np.ones(len(points), np.float32)])
         self._span = float(np.abs(self._points).max()) + 0.5
         self._tables: dict[int, IQ] = {}
@@ -43,11 +42,29 @@ class SoftDecider:
         step = _SCORES_AT_ONCE // len(self._points)
         for first in range(0, len(source), step):
             scores = slopes @ source[first : first + step].T
-            scores -= biases
-            scores -= scores.max(axis=0)
-            np.exp(np.maximum(scores, _LEAST_LOG_WEIGHT, out=scores), out=scores)
+            _to_weights(scores, biases)
             sums = self._points_and_one @ scores
             target[first : first + step] = (sums[:-1] / sums[-1]).T
+
+
+@kernel
+def _to_weights(scores: Singles, biases: Singles) -> None:
+    """Turn each column of `scores - biases` (points, messages) from log-likelihoods to weights, the largest 1."""
+    best = np.empty(scores.shape[1], np.float32)
+    for index in range(len(best)):
+        best[index] = scores[0, index] - biases[0]
+    for point in range(len(scores)):
+        bias = biases[point]
+        for index in range(len(best)):
+            best[index] = max(best[index], scores[point, index] - bias)
+    for point in range(len(scores)):
+        bias = biases[point]
+        for index in range(len(best)):
+            # (1 + x/32)**32 is near enough to exp(x). The floor keeps it clear of slow subnormal numbers.
+            weight = max(np.float32(1) + (scores[point, index] - bias - best[index]) / np.float32(32), np.float32(0.4))
+            for _ in range(5):
+                weight *= weight
+            scores[point, index] = weight
 
 
 @kernel
