@@ -14,7 +14,7 @@ from sim.surface import Surface
 
 Points = NDArray[np.float64]
 
-FALLBACK_BENCH = BenchGeometry(tx_m=(-1.0, 0.0, 1.7), rx_m=(1.2, 0.0, 2.0))
+FALLBACK_BENCH = BenchGeometry(tx_m=(-1.0, 0.0, 1.7), rx_m=(0.2, 0.0, 2.0))
 BACK_LOBE = 0.01  # of the peak power gain
 ROOM_HEIGHT_M = 2.5
 NEAREST_SCATTERER_M = 0.5

@@ -1,5 +1,6 @@
 """An experiment with all that it names loaded and checked: everything a worker needs."""
 
+import hashlib
 import re
 import uuid
 from collections.abc import Mapping
@@ -21,9 +22,10 @@ from testbed.models import LinkModel, load_model
 from testbed.models.standard import STANDARD_BITS
 from testbed.models.storage import DESCRIPTION_FILE
 from testbed.rig import RigSettings, load_rig
+from testbed.scenario.classifier import Classifier, load_classifier
 from testbed.settings_files import convert, read_toml
 
-Input = LinkModel | ProbeSelector | Pattern
+Input = LinkModel | ProbeSelector | Classifier | Pattern
 
 
 @dataclass(frozen=True)
@@ -39,10 +41,13 @@ class Job:
         return model if isinstance(model, LinkModel) else load_model(scheme)
 
     def digests(self) -> dict[str, str]:
-        return {
-            label: pattern_to_hex(item) if isinstance(item, np.ndarray) else item.digest
-            for label, item in self.inputs.items()
-        }
+        return {label: _digest(item) for label, item in self.inputs.items()}
+
+
+def _digest(item: Input) -> str:
+    if isinstance(item, np.ndarray):
+        return pattern_to_hex(item)
+    return hashlib.sha256(item.to_bytes()).hexdigest() if isinstance(item, Classifier) else item.digest
 
 
 def load_job(
@@ -87,6 +92,8 @@ class _Inputs:
             return self._add(value.name, value)
         if isinstance(value, ProbeSelector):
             return self._add("selector", value)
+        if isinstance(value, Classifier):
+            return self._add("classifier", value)
         if isinstance(value, np.ndarray) and value.ndim == 2 and key in ("pattern", "compare"):
             if not np.isin(value, (0, 1)).all():
                 raise InputError(f"{self._source}: a pattern holds only False and True, or 0 and 1")
@@ -101,7 +108,11 @@ class _Inputs:
         grid = experiment.grid
         schemes = None if grid.scheme is None else tuple(map(self._scheme, as_list(grid.scheme)))
         grid = msgspec.structs.replace(grid, scheme=schemes, pattern=tuple(map(self._pattern, as_list(grid.pattern))))
-        return msgspec.structs.replace(experiment, grid=grid, compare=tuple(map(self._pattern, experiment.compare)))
+        compare, classifier = tuple(map(self._pattern, experiment.compare)), experiment.scenario_model
+        if classifier is not None and classifier not in self.by_label:
+            path = self._path("scenario_model", classifier, "a folder from `scenario train`")
+            classifier = self._add(path.name, load_classifier(path))
+        return msgspec.structs.replace(experiment, grid=grid, compare=compare, scenario_model=classifier)
 
     def _scheme(self, name: str) -> str:
         if isinstance(self.by_label.get(name), LinkModel):

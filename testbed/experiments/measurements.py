@@ -13,6 +13,7 @@ from testbed.experiments.job import Job
 from testbed.experiments.plan import Point
 from testbed.link import FrameLink, PowerMeter, Tally
 from testbed.rig import Rig
+from testbed.scenario.classifier import Classifier
 from testbed.statistics import mean_with_margin
 
 Row = dict[str, Any]
@@ -74,7 +75,22 @@ class Measurement:
         }
 
     def _scenario(self) -> Row:
-        raise NotImplementedError
+        from testbed.scenario.live import Sounder
+
+        gains, model = self._gains(), self.job.inputs.get(self.job.experiment.scenario_model or "")
+        readings = self.job.experiment.stop.readings
+        with Sounder(self.rig, model if isinstance(model, Classifier) else None, window=readings) as sounder:
+            self.rig.tx.set_gain(gains["tx_gain_db"])
+            snapshots = []
+            for _ in range(readings):
+                snapshots.append(sounder.snapshot())
+                self.show(scenario=snapshots[-1].probabilities)
+            gains, answer = self._gains(), sounder.fused()
+        features = {
+            name: round(float(np.median([s.features[name] for s in snapshots])), 3) for name in sounder.features
+        }
+        probabilities = {f"p_{name}": round(value, 6) for name, value in answer.probabilities.items()}
+        return gains | {"predicted": answer.label, **probabilities, **features, "readings": len(snapshots)}
 
     def _gains(self) -> Row:
         return {"tx_gain_db": self.rig.tx.settings().gain_db, "rx_gain_db": self.rig.rx.settings().gain_db}

@@ -20,6 +20,7 @@ from testbed.statistics import qam_symbol_error_rate
 
 MAX_LEGEND_ENTRIES = 12
 MAX_SERIES = 48
+THEORY_COLOURS = ("#cfcfcf", "#e8d9b5", "#c5e0d5", "#dccbe6", "#c6d8ec")
 LEVEL_AXES = ("tx_gain_db", "target_esn0_db", "rx_gain_db")
 AXIS_LABELS = {
     "tx_gain_db": "Transmit gain (dB)",
@@ -59,8 +60,16 @@ def error_rate_figure(runs: Sequence[Run], rate: str) -> Figure:
         counted, clean = rows[rows[rate] > 0], rows[rows[rate] == 0]
         spread = np.maximum([counted[rate] - counted[f"{rate}_low"], counted[f"{rate}_high"] - counted[rate]], 0)
         joined = {"linestyle": "-" if along in LEVEL_AXES else "none", "linewidth": 0.7}
-        axes.errorbar(counted.esn0_db, counted[rate], spread, capsize=2, label=series.label, **joined, **series.style)
-        axes.plot(clean.esn0_db, clean[f"{rate}_high"], "v", color=series.style["color"], markerfacecolor="white")
+        style = series.style | joined | {"markerfacecolor": "none", "markeredgewidth": 0.9, "capsize": 2}
+        axes.errorbar(counted.esn0_db, counted[rate], spread, label=series.label, **style)
+        axes.plot(
+            clean.esn0_db,
+            clean[f"{rate}_high"],
+            linestyle="none",
+            marker=r"$\downarrow$",
+            markersize=8,
+            color=series.style["color"],
+        )
         lossy = rows[rows.frames_lost > 0]
         axes.plot(lossy.esn0_db, lossy[rate], "x", color="black", markersize=7, markeredgewidth=0.8)
     if rate == "ser":
@@ -195,10 +204,10 @@ def _draw_theory(axes: Axes, runs: Sequence[Run]) -> None:
     sizes = {qam_bits(run, scheme) for run in runs for scheme in run.record.axes["scheme"]}
     limits = {"xlim": axes.get_xlim(), "ylim": (axes.get_ylim()[0], 1)}
     esn0_db = np.linspace(*limits["xlim"], 200)
-    for bits, dashes in zip(sorted(filter(None, sizes)), ("--", ":", "-.", (0, (6, 2)), (0, (1, 3))), strict=False):
+    for bits, colour in zip(sorted(filter(None, sizes)), THEORY_COLOURS, strict=False):
         name = {1: "BPSK", 2: "QPSK"}.get(bits, f"{2**bits}-QAM")
         rates = qam_symbol_error_rate(esn0_db, bits)
-        axes.plot(esn0_db, rates, color="0.25", linestyle=dashes, linewidth=0.9, label=f"{name} theory", zorder=1)
+        axes.plot(esn0_db, rates, color=colour, linewidth=3.5, label=f"{name} theory", zorder=1)
     axes.set(**limits)
 
 

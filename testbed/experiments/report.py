@@ -35,7 +35,7 @@ SHOWN_COLUMNS = {
         "frames_lost",
     ),
     "power": ("tx_gain_db", "power_dbfs", "power_low_dbfs", "power_high_dbfs", "noise_dbfs"),
-    "scenario": ("predicted", "probability"),
+    "scenario": ("predicted", "readings"),
 }
 
 
@@ -82,7 +82,7 @@ def _result_plots(runs: Sequence[Run]) -> Iterator[Plot]:
     measure, level = runs[0].measure, LEVELS[runs[0].measure]
     if measure == "errors":
         marks = (
-            "Bars are 95% intervals. A hollow triangle is the upper bound of a point without errors. "
+            "Bars are 95% intervals. An arrow is the upper bound of a point without errors. "
             "A cross marks lost frames, whose symbols count as wrong."
         )
         yield Plot("ser", plots.error_rate_figure(runs, "ser"), f"Symbol error rate. {marks}")
@@ -115,7 +115,7 @@ def _panel_blocks(run: Run, runs: Sequence[Run]) -> Iterator[Plot | Table]:
                 choice.label,
                 ", ".join(f"{key} = {_text(value)}" for key, value in choice.conditions.items()),
                 choice.readings,
-                *(f"{gain.db:.1f} ± {gain.margin_db:.1f}" for gain in (choice.over_plain, choice.over_random)),
+                *(f"{gain.db:.2f} ± {gain.margin_db:.2f}" for gain in (choice.over_plain, choice.over_random)),
             )
             for choice in run.choices[:MAX_TABLE_ROWS]
         ]

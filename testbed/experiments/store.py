@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 import tomli_w
 
-from firmware_interface.errors import InputError
+from firmware_interface.errors import DeviceError, InputError
 from testbed.experiments.bench import Outcome, timestamp
 from testbed.experiments.job import Job
 from testbed.experiments.measurements import Row
@@ -65,8 +65,10 @@ class RunStore:
             raise
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._lock.release()
+        if isinstance(error, OSError | DeviceError) and (self.folder / RECORD_FILE).exists():
+            error.add_note(f"The finished points are safe in {self.folder}, and the same command resumes the run.")
 
     @property
     def finished_points(self) -> int:
@@ -182,7 +184,8 @@ class RunStore:
             elif not path.exists():
                 partial = path.with_name(f".{label}.partial")
                 shutil.rmtree(partial, ignore_errors=True)
-                item.save(partial).rename(path)
+                item.save(partial)
+                partial.rename(path)
         experiment = _with_paths(self._record.experiment, names) | {"rig": "rig.toml"}
         write_atomically(self.folder / "experiment.toml", tomli_w.dumps(experiment).encode())
         write_atomically(self.folder / "rig.toml", tomli_w.dumps(self._job.rig.to_table()).encode())
@@ -192,6 +195,8 @@ def _with_paths(experiment: dict[str, Any], paths: dict[str, str]) -> dict[str, 
     def renamed(table: dict[str, Any], keys: Iterable[str]) -> dict[str, Any]:
         return table | {key: [paths.get(label, label) for label in table[key]] for key in keys if key in table}
 
+    if "scenario_model" in experiment:
+        experiment = experiment | {"scenario_model": paths[experiment["scenario_model"]]}
     return renamed(experiment, ["compare"]) | {"grid": renamed(experiment["grid"], ["scheme", "pattern"])}
 
 

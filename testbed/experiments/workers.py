@@ -75,14 +75,14 @@ def on_cluster(job: Job, tasks: Iterator[Task], address: str) -> Iterator[Outcom
                 try:
                     yield future.result()
                 except (distributed.KilledWorker, distributed.CancelledError) as error:
-                    raise DeviceError(f"the cluster at {address} failed ({error}): run again to resume") from None
+                    raise DeviceError(f"the cluster at {address} failed ({error})") from None
 
 
 def _result(future: Future) -> Outcome | None:
     try:
         return future.result()
     except loky.BrokenProcessPool:
-        raise DeviceError("a worker process died, perhaps for lack of memory: run again to resume") from None
+        raise DeviceError("a worker process died, perhaps for lack of memory") from None
 
 
 def _nothing() -> None:

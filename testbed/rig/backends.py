@@ -66,6 +66,9 @@ def _open_drivers(settings: RigSettings, roles: Collection[Role], stack: ExitSta
         opened.devices["ris"] = stack.enter_context(open_panel(settings.panel))
     tx = settings.tx if "tx" in roles and isinstance(settings.tx, PlutoSettings) else None
     rx = settings.rx if "rx" in roles and isinstance(settings.rx, PlutoSettings) else None
+    # A node that hosts only the receiver must know that the transmitter is the same radio, or it would silence it.
+    if len({radio.both_ends for radio in (settings.tx, settings.rx) if isinstance(radio, PlutoSettings)}) > 1:
+        raise InputError("both_ends is set for one of tx and rx: set it for both, or for neither")
     if tx or rx:
         from firmware_interface.pluto.radios import open_radios
 

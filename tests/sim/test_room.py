@@ -156,6 +156,6 @@ def test_positions_come_from_the_sim_table_then_the_bench_then_the_fallback():
         )
 
     bench = BenchGeometry((0, 0, 1), (0, 3, 4))
-    assert first_delay_m(None) == pytest.approx(np.hypot(1, 1.7) + np.hypot(1.2, 2))
+    assert first_delay_m(None) == pytest.approx(np.hypot(1, 1.7) + np.hypot(0.2, 2))
     assert first_delay_m(bench) == pytest.approx(6)
     assert first_delay_m(bench, tx={"position_m": [0, 0, 2]}) == pytest.approx(7)

@@ -1,0 +1,158 @@
+"""Nothing finished is lost, and a broken or parallel run ends with the counts of an unbroken one."""
+
+import json
+import os
+import resource
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+import tomli_w
+
+from testbed import DeviceError, InputError, load_run, run_experiment
+from testbed.experiments.bench import Bench, Outcome
+from testbed.experiments.job import load_job
+from testbed.experiments.store import RunStore
+from testbed.rig import load_rig
+from testbed.rig.hosting import host_roles
+
+pytestmark = pytest.mark.xdist_group("resuming")
+
+EXPERIMENT = {
+    "order": "random",
+    "reference_every": 9,
+    "search_budget": 24,
+    "grid": {"sim": {"seed": [1, 2]}, "pattern": ["search", "plain"], "esn0_db": [5, 7, 9], "repeats": 4},
+    "stop": {"symbols": 100_000},
+}
+
+
+def counts(folder):
+    return load_run(folder).results.drop(columns="finished_at").to_dict()
+
+
+def rows_written(folder):
+    path = folder / "results.csv"
+    return path.read_bytes().count(b"\n") - 1 if path.exists() else 0
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    return run_experiment(EXPERIMENT, tmp_path_factory.mktemp("unbroken"), workers=1, report=False).folder
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "sweep.toml").write_text(tomli_w.dumps(EXPERIMENT))
+    return tmp_path / "runs" / "sweep"
+
+
+def test_the_same_command_resumes_after_kills_and_refuses_a_second_writer(unbroken, folder, start, cli):
+    kept = b""
+    for stop_after, how in [(3, signal.SIGKILL), (20, signal.SIGINT), (40, signal.SIGKILL)]:
+        process = start("run", "sweep.toml", "--workers", 2, ready=False)
+        while rows_written(folder) < stop_after:
+            assert process.poll() is None
+            time.sleep(0.005)
+        process.send_signal(signal.SIGSTOP)
+        with pytest.raises(InputError, match="another process is writing"):
+            run_experiment(EXPERIMENT, folder)
+        process.send_signal(how)
+        process.send_signal(signal.SIGCONT)
+        process.communicate()  # ends only when the workers, which share the pipe, are gone too
+        assert (folder / "results.csv").read_bytes().startswith(kept)
+        kept = (folder / "results.csv").read_bytes()
+    with (folder / "results.csv").open("ab") as file:
+        file.write(b"54,2,55300")  # as a power cut leaves it
+    assert json.loads(cli("run", "sweep.toml", "--json").stdout)["missing_points"] == 0
+    assert (folder / "results.csv").read_bytes().startswith(kept)
+    assert counts(folder) == counts(unbroken)
+
+
+def test_a_full_disk_loses_nothing(unbroken, folder):
+    """A file size limit fails a write part-way, as a full disk does."""
+
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (limit_bytes, limit_bytes))
+
+    limit_bytes = (unbroken / "results.csv").stat().st_size * 9 // 10
+    command = [sys.executable, "-m", "testbed", "run", "sweep.toml", "--workers", "1"]
+    with RunStore(folder, *load_job(EXPERIMENT)):
+        (folder / "constellations").mkdir()
+        (folder / "constellations/qpsk.json").write_text('{"esn0_db": 99, "i": [], "q": []}')  # itself over the limit
+        (folder / "run.json").write_bytes((unbroken / "run.json").read_bytes())
+    failed = subprocess.run(command, cwd=folder.parents[1], preexec_fn=limit_files, capture_output=True, text=True)
+    assert failed.returncode == 1 and "File too large" in failed.stderr and "resumes" in failed.stderr
+    assert 40 < rows_written(folder) < 55 and (folder / "results.csv").read_bytes().endswith(b"\n")
+    run_experiment(EXPERIMENT, folder, workers=1, report=False)
+    assert counts(folder) == counts(unbroken)
+
+
+def test_a_point_that_ends_before_its_turn_is_safe_too(unbroken, folder):
+    job, plan = load_job(EXPERIMENT)
+    bench = Bench(job)
+    with RunStore(folder, job, plan) as store:
+        store.begin(bench.check(plan))
+        store.add(early := bench.measure(plan[5], None))
+        store.add(Outcome(0, faults=["unplugged"]))
+    bench.close()
+    run = run_experiment(EXPERIMENT, folder, workers=1, report=False)
+    assert run.results.finished_at[5] == early.row["finished_at"]
+    assert list(run.faults.fault) == ["unplugged"]
+    assert counts(folder) == counts(unbroken)
+
+
+def test_a_changed_experiment_or_a_strangers_folder_is_refused_untouched(unbroken, tmp_path):
+    before = {path: path.read_bytes() for path in unbroken.glob("[!.]*.*")}
+    changes = {
+        r"experiment\.stop\.errors was 100 and is now 200": ({"stop": {"errors": 200, "symbols": 100_000}}, None),
+        r"experiment\.seed was 0": ({"seed": 1}, None),
+        r"settings\.sim\.tx\.clock_ppm was 12": ({}, load_rig("sim").with_keys({"sim.tx.clock_ppm": 1})),
+    }
+    for message, (change, rig) in changes.items():
+        with pytest.raises(InputError, match=message):
+            run_experiment(EXPERIMENT | change, unbroken, rig=rig)
+    run_experiment(EXPERIMENT | {"title": "renamed"}, unbroken, report=False)
+    assert before == {path: path.read_bytes() for path in before}
+    (tmp_path / "thesis.tex").touch()
+    with pytest.raises(InputError, match="is not a run"):
+        run_experiment(EXPERIMENT, tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["thesis.tex"]
+
+
+def test_a_node_that_stays_dead_is_recorded_and_the_run_resumes_at_its_new_address(tmp_path, monkeypatch):
+    monkeypatch.setattr("testbed.nodes.client.CONNECT_DEADLINE_S", 0.3)
+    experiment = {"measure": "power", "retries": 0, "grid": {"repeats": 8}}
+
+    def run(node, **options):
+        rig = load_rig("sim").with_keys({key: {"node": node.address} for key in ("tx", "rx", "panel")})
+        return run_experiment(experiment, tmp_path / "run", rig=rig, report=False, **options)
+
+    with (
+        host_roles("sim", ["tx", "rx", "ris"], "tcp://127.0.0.1:0") as node,
+        pytest.raises(DeviceError, match="resumes"),
+    ):
+        run(node, progress=lambda task, done, total: done == 2 and node.close())
+    assert list(load_run(tmp_path / "run").faults.point) == [2, 3, 4]
+    with host_roles("sim", ["tx", "rx", "ris"], "tcp://127.0.0.1:0") as node:
+        run(node)
+    assert counts(tmp_path / "run") == counts(
+        run_experiment(experiment, tmp_path / "local", workers=1, report=False).folder
+    )
+
+
+def test_a_cluster_that_loses_a_worker_gives_the_same_counts(unbroken, folder):
+    from distributed import LocalCluster
+
+    settings = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(**settings, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}) as cluster:
+        victim = cluster.workers[0].pid
+
+        def kill_a_worker(task, done, total):
+            if (task, done) == ("Measuring points", 10):
+                os.kill(victim, signal.SIGKILL)
+
+        run_experiment(EXPERIMENT, folder, cluster=cluster.scheduler_address, report=False, progress=kill_a_worker)
+    assert counts(folder) == counts(unbroken)

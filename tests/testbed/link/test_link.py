@@ -1,0 +1,105 @@
+import numpy as np
+import pytest
+from scipy.stats import binomtest
+
+from calibration.power import TONE_AMPLITUDE
+from sim.truth import hidden_truth
+from testbed import FrameLink, MeasurementError, Modem, PowerMeter, open_rig
+from testbed.link import Tally, Train
+from testbed.rig import load_rig
+from testbed.statistics import ErrorCount, clustering, qam_symbol_error_rate, rate_interval
+
+
+def open_with(**keys):
+    return open_rig(load_rig("sim").with_keys({key.replace("__", "."): value for key, value in keys.items()}))
+
+
+def repeated(waveform, start, samples):
+    return waveform[(start + np.arange(samples)) % len(waveform)]
+
+
+@pytest.mark.parametrize(
+    ("scheme", "bits", "esn0_db"), [("bpsk", 1, 5), ("qpsk", 2, 8), ("16qam", 4, 15), ("64qam", 6, 20)]
+)
+def test_counted_errors_match_theory_and_esn0_matches_the_truth(scheme, bits, esn0_db):
+    with open_rig() as rig, FrameLink(rig, scheme) as link:
+        rig.tx.set_gain(-20)
+        link.aim_at(esn0_db)
+        tally = link.count(min_errors=3000)
+        true_db = hidden_truth(rig).esn0_db(link.modem.rms_level**2)
+    assert tally.frames_lost == 0
+    assert tally.esn0_db == pytest.approx(esn0_db, abs=0.6)
+    assert tally.esn0_db == pytest.approx(true_db, abs=0.3)
+    assert (
+        qam_symbol_error_rate(tally.esn0_db + 0.15, bits) < tally.ser < qam_symbol_error_rate(tally.esn0_db - 0.3, bits)
+    )
+
+
+def test_every_frame_is_counted_once_wherever_the_capture_starts():
+    modem, train = Modem("qpsk"), Train(seed=5, frames=3, payload_bytes=40)
+    waveform, slot = train.waveform(modem), train.slot_samples(modem)
+    for start in [*range(-80, 81, 8), *range(0, len(waveform), slot // 7)]:
+        frames = train.collect(modem, modem.demodulate(repeated(waveform, start, train.capture_samples(modem))))
+        assert [frame.payload for frame in frames] == train.payloads()
+
+
+def test_a_frame_lost_in_its_pass_is_lost_even_if_its_repeat_is_heard():
+    modem, train = Modem("qpsk"), Train(seed=5, frames=3, payload_bytes=40)
+    slot = train.slot_samples(modem)
+    iq = repeated(train.waveform(modem), -100, train.capture_samples(modem))
+    iq[:slot] = 0
+    found = modem.demodulate(iq)
+    assert len(found) == 3
+    tally = train.tally(modem, train.collect(modem, found))
+    assert (tally.frames_lost, tally.symbol_errors * 3, tally.bit_errors * 3) == (1, tally.symbols, tally.bits)
+
+
+def test_another_trains_frames_do_not_count():
+    modem, stale, train = Modem("qpsk"), Train(1, 2, 40), Train(2, 2, 40)
+    assert train.collect(modem, modem.demodulate(stale.waveform(modem))) == [None, None]
+
+
+def test_a_dead_link_loses_every_frame_and_says_so():
+    with open_with(sim__channel__cable_loss_db=200) as rig, FrameLink(rig, "qpsk") as link:
+        tally = link.count(min_errors=10, max_symbols=40_000)
+        assert (tally.frames_lost, tally.ser) == (tally.frames_sent, 1) and np.isnan(tally.esn0_db)
+        assert tally.ser_interval[0] < 0.8
+        with pytest.raises(MeasurementError, match="no steady Es/N0"):
+            link.aim_at(10)
+        with pytest.raises(MeasurementError, match="hears no tone"), PowerMeter(rig):
+            pass
+
+
+@pytest.mark.parametrize("lost_share", [0, 0.03])
+def test_intervals_cover_the_true_rate_when_errors_come_in_lost_frames(lost_share):
+    rng, frames, size, rate = np.random.default_rng(0), 200, 4000, 1e-3
+    true_rate, covered = lost_share + (1 - lost_share) * rate, 0
+    for _ in range(400):
+        errors = np.where(rng.random(frames) < lost_share, size, rng.binomial(size, rate, frames))
+        tally = Tally(frames, symbols=frames * size, symbol_errors=errors.sum(), squared_symbol_errors=errors @ errors)
+        covered += tally.ser_interval[0] <= true_rate <= tally.ser_interval[1]
+    assert 0.93 <= covered / 400 <= 0.995
+
+
+def test_the_interval_is_clopper_pearsons():
+    for errors, trials in [(0, 50), (7, 1000), (50, 50)]:
+        assert ErrorCount(errors, trials).interval == pytest.approx(tuple(binomtest(errors, trials).proportion_ci()))
+    assert rate_interval(0, 10**6)[1] == pytest.approx(3.689e-6, rel=1e-3)
+    assert clustering(errors=4000, squared_errors=4000**2, frames=100, trials=400_000) == 4000
+
+
+@pytest.mark.parametrize("tx_gain_db", [-45, -20, -10])
+def test_power_readings_follow_the_true_channel_at_any_level(tx_gain_db):
+    """At the strongest, the receiver clips on entry, and again on the best pattern."""
+    rng = np.random.default_rng(0)
+    keys = {"sim__tx__clock_ppm": 25, "sim__rx__clock_ppm": -25, "rx_gain_db": 62, "sim__switched_off": ["gain_error"]}
+    with open_with(**keys) as rig:
+        truth = hidden_truth(rig)
+        static, weights = truth.linear_model()
+        patterns = [(weights / static).real.reshape(16, 16) > 0, *(rng.random((6, 16, 16)) < 0.5)]
+        with PowerMeter(rig, tx_gain_db) as meter:
+            powers = np.array([meter(pattern) for pattern in patterns])
+            noise = meter.noise_power
+        assert rig.rx.settings().gain_db == 62
+        expected = np.array([TONE_AMPLITUDE**2 * truth.power_gain(pattern) for pattern in patterns])
+    assert np.all(abs(powers - expected) < 0.05 * expected + 5 * np.sqrt(expected * noise) + 3 * noise)

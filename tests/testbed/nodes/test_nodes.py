@@ -1,0 +1,227 @@
+"""Nodes on real sockets, with the node in this process so that its devices can be watched."""
+
+import socket
+import threading
+import time
+
+import msgspec
+import numpy as np
+import pytest
+import zmq
+
+from calibration.power import read_tone, tone
+from testbed import DeviceError, InputError, RisTestbedError, open_rig
+from testbed.nodes import client as client_module
+from testbed.nodes import messages
+from testbed.nodes.client import NodeClient
+from testbed.nodes.device_services import ReceiverService, TransmitterService
+from testbed.nodes.keys import make_keys
+from testbed.nodes.server import Node
+from testbed.nodes.service import Service, service_name
+
+ANY_PORT = "tcp://127.0.0.1:0"
+
+
+class Counter(Service):
+    role = "rx"
+    count = 0
+
+    def add(self, wait_s: float = 0.0) -> int:
+        time.sleep(wait_s)
+        self.count += 1
+        return self.count
+
+    def echo(self, values: np.ndarray, gain: complex) -> tuple[np.ndarray, complex]:
+        return values, gain
+
+    def fail(self) -> None:
+        raise KeyError("a bug")
+
+
+@pytest.fixture(autouse=True)
+def short_connect_deadline(monkeypatch):
+    monkeypatch.setattr(client_module, "CONNECT_DEADLINE_S", 1.0)
+
+
+@pytest.fixture
+def rig():
+    with open_rig("sim") as rig:
+        yield rig
+
+
+def serve(rig, bind=ANY_PORT, keys=None):
+    return Node({"tx": rig.tx, "rx": rig.rx, "ris": rig.panel}, rig.clock, bind, keys)
+
+
+@pytest.fixture
+def node(rig):
+    with serve(rig) as node:
+        yield node
+
+
+@pytest.fixture
+def client(node):
+    client = NodeClient("the node", node.address)
+    yield client
+    client.close()
+
+
+@pytest.fixture
+def raw(node):
+    """Sends any bytes, and returns the decoded reply."""
+    with zmq.Context.instance().socket(zmq.DEALER) as dealer:
+        dealer.rcvtimeo, dealer.linger = 20_000, 0
+        dealer.connect(node.address)
+
+        def exchange(message):
+            dealer.send(message)
+            return msgspec.msgpack.decode(b"".join(dealer.recv_multipart()))
+
+        yield exchange
+
+
+def request(number, service, method, arguments=None, **changes):
+    fields = {"version": 1, "number": number, "coordinator": "raw", "role": None, "service": service, "method": method}
+    return msgspec.msgpack.encode(fields | {"arguments": arguments or {}} | changes)
+
+
+def on_air(rig):
+    return read_tone(rig.rx.capture(4096)).detected
+
+
+@pytest.mark.parametrize("shape", [(0,), (), (3, 5), (300_000,)])
+@pytest.mark.parametrize("dtype", [bool, np.int32, np.complex64, ">f8"])
+def test_arrays_cross_unchanged(client, shape, dtype):
+    values = np.asarray(np.random.default_rng(0).integers(2, size=shape)).astype(dtype).T
+    echoed, gain = client.service(Counter, "rx").echo(values, 1 - 2j)
+    assert (echoed.dtype, echoed.shape, gain) == (values.dtype, values.shape, 1 - 2j)
+    assert np.array_equal(echoed, values)
+
+
+def test_errors_keep_their_kind_and_name_the_node(client):
+    with pytest.raises(InputError, match=r"the node: .*max_tx_gain_db"):
+        client.service(TransmitterService, "tx").set_gain(0)
+    with pytest.raises(RisTestbedError, match=r"the node: KeyError"):
+        client.service(Counter, "rx").fail()
+    assert client.service(Counter, "rx").add() == 1
+
+
+def test_a_late_reply_is_an_error_and_is_not_taken_for_the_next(rig):
+    with pytest.raises(DeviceError, match=r"rx node did not answer add within 0.05 s"):
+        rig.service(Counter, deadline_s=0.05).add(0.4)
+    assert rig.service(Counter).add() == 2
+
+
+def test_no_node_is_an_error_that_names_it():
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"
+        with pytest.raises(DeviceError, match=f"tx node {address} does not answer"):
+            NodeClient(f"tx node {address}", address)
+
+
+def test_a_repeated_request_acts_once(raw):
+    raw(request(1, "session", "join"))
+    add = [request(number, service_name(Counter), "add", {"wait_s": 0}) for number in (2, 2, 3)]
+    assert [raw(message)["result"] for message in add] == [1, 1, 2]
+
+
+def test_a_request_survives_a_dropped_connection_and_acts_once(node):
+    host, port = node.address.removeprefix("tcp://").split(":")
+    listener, links = socket.create_server(("127.0.0.1", 0)), []
+
+    def copy(source, sink):
+        try:
+            while data := source.recv(65536):
+                sink.sendall(data)
+        except OSError:
+            pass
+
+    def relay():
+        for _ in range(2):
+            near, far = listener.accept()[0], socket.create_connection((host, int(port)))
+            links.extend([near, far])
+            for ends in ((near, far), (far, near)):
+                threading.Thread(target=copy, args=ends, daemon=True).start()
+
+    threading.Thread(target=relay, daemon=True).start()
+    client = NodeClient("the node", f"tcp://127.0.0.1:{listener.getsockname()[1]}")
+    threading.Timer(0.1, lambda: [link.shutdown(socket.SHUT_RDWR) for link in links[:2]]).start()
+    counter = client.service(Counter, "rx")
+    assert [counter.add(0.3), counter.add()] == [1, 2]
+    assert len(links) == 4
+    client.close()
+    for opened in (listener, *links):
+        opened.close()
+
+
+def test_bad_messages_get_an_error_and_the_node_lives_on(raw):
+    raw(request(1, "session", "join"))
+    capture = service_name(ReceiverService)
+    causes = {
+        "malformed": [
+            b"",
+            b"\xc1",
+            b"\x91" * 100_000,
+            request(2, 5, "x"),
+            request(3, capture, "capture", {"samples": "a"}),
+        ],
+        "version 2": [request(4, None, "info", version=2)],
+        "over the limit": [bytes(messages.MAX_REQUEST_BYTES + 1)],
+        "no service": [request(5, "os:system", "x"), request(6, "testbed.nothing:X", "x")],
+        "no request": [request(7, capture, "__init__"), request(8, capture, "rx")],
+        "numbers only": [request(9, service_name(TransmitterService), "transmit", {"iq": ["O", [1], bytes(8)]})],
+    }
+    for cause, bad in causes.items():
+        for message in bad:
+            assert cause in raw(message)["message"]
+    assert raw(request(10, capture, "capture", {"samples": 4}))["error"] is None
+
+
+def test_damaged_requests_never_stop_the_node(raw):
+    rng, valid = np.random.default_rng(0), request(1, service_name(ReceiverService), "set_gain", {"gain_db": 30.0})
+    raw(request(0, "session", "join"))
+    for _ in range(500):
+        damaged = np.frombuffer(valid, np.uint8).copy()
+        damaged[rng.integers(len(valid), size=rng.integers(1, 4))] = rng.integers(256)
+        assert raw(damaged[: rng.integers(len(valid) // 2, 2 * len(valid))].tobytes())["error"] != "RisTestbedError"
+    assert raw(request(10**6, service_name(ReceiverService), "set_gain", {"gain_db": 31.0}))["result"] == 31
+
+
+def test_one_coordinator_at_a_time_and_each_starts_quiet(rig, node, client, raw):
+    transmitter = client.service(TransmitterService, "tx")
+    transmitter.set_gain(-20)
+    transmitter.transmit(tone())
+    with pytest.raises(DeviceError, match=r"second: it is held by .*process"):
+        NodeClient("second", node.address)
+    assert "does not hold it" in raw(request(1, service_name(TransmitterService), "stop"))["message"]
+    assert on_air(rig)
+    client.close()
+    assert not on_air(rig)
+    second = NodeClient("second", node.address)
+    assert second.service(TransmitterService, "tx").settings().gain_db == -89.75
+    second.close()
+
+
+def test_other_addresses_need_keys(rig):
+    # Refused before any socket is made.
+    for address in ("tcp://*:5560", "tcp://0.0.0.0:5560", "tcp://example.invalid:5560"):
+        with pytest.raises(InputError, match="ris-testbed keys"):
+            serve(rig, address)
+
+
+def test_keys_admit_known_coordinators_only(rig, tmp_path):
+    node_keys, known = make_keys(tmp_path / "ours")
+    _, also_known = make_keys(tmp_path / "ours", "laptop")
+    _, stranger = make_keys(tmp_path / "theirs")
+    (stranger / "node.key").write_bytes((known / "node.key").read_bytes())
+    assert (known / "coordinator.key_secret").stat().st_mode & 0o077 == 0
+    with pytest.raises(InputError, match="never overwritten"):
+        make_keys(tmp_path / "ours")
+    with serve(rig, keys=node_keys) as node:
+        for keys in (None, stranger):
+            with pytest.raises(DeviceError, match="refused the connection"):
+                NodeClient("the node", node.address, keys)
+        for keys in (known, also_known):
+            client = NodeClient("the node", node.address, keys)
+            assert client.service(Counter, "rx").add() == 1
+            client.close()
