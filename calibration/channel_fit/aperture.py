@@ -21,7 +21,7 @@ class Aperture:
         self.wavelength_m = SPEED_OF_LIGHT_M_S / frequency_hz
         self.right_m, self.up_m, _ = layout.element_positions_m().T
         self.width_m = max(layout.columns * layout.pitch_x_m, layout.rows * layout.pitch_y_m)
-        powers = _POWERS[(_POWERS < (layout.columns, layout.rows)).all(axis=1)]
+        powers = _POWERS[((layout.columns, layout.rows) > _POWERS).all(axis=1)]
         monomials = (self.right_m[:, None] / self.width_m) ** powers[:, 0] * (
             self.up_m[:, None] / self.width_m
         ) ** powers[:, 1]

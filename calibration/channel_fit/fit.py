@@ -15,7 +15,6 @@ MIN_READINGS = 4
 MAX_ELEMENTS = 4096
 MAX_STATES = 1 << 22
 """Readings times elements."""
-PATH_READINGS = 128
 MAX_STEPS = 60
 
 
@@ -51,7 +50,8 @@ def fit_channel(patterns: ArrayLike, powers: ArrayLike, layout: PanelLayout, fre
     amplitudes = np.sqrt(powers / powers.mean())
     aperture = Aperture(layout, frequency_hz)
     with threadpool_limits(1):
-        posterior = Posterior(aperture, PathFinder(aperture).rank(signs[:PATH_READINGS], amplitudes[:PATH_READINGS]))
+        candidates = PathFinder(aperture).rank(signs, amplitudes)
+        posterior = Posterior(aperture, candidates, signs, amplitudes)
         for _ in range(MAX_STEPS // 2):
             before = posterior.weights
             posterior.refine(signs, amplitudes, steps=2)

@@ -10,7 +10,8 @@ from calibration.channel_fit.optimum import Complex, Real
 
 SHORTLIST = 192
 FOCUS_STEP_RAD = 1.6  # at the panel's corner, between neighbouring trial curvatures
-MAX_FOCUSES = 20
+MAX_PATHS = 1 << 17
+MAX_RESPONSES = 1 << 24  # paths times readings, which bounds the memory
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class PathFinder:
         if earlier is None:
             corner_rad = np.abs(aperture.focus_phase(np.ones(1))).max() + 1e-9
             highest_per_m = 1.2 / aperture.width_m
-            count = int(np.clip(np.ceil(highest_per_m * corner_rad / FOCUS_STEP_RAD), 1, MAX_FOCUSES))
+            count = int(np.clip(np.ceil(highest_per_m * corner_rad / FOCUS_STEP_RAD), 1, MAX_PATHS // up.size))
             fractions = (np.arange(count) + 0.35) / count
             self._focus = aperture.focus_phase(fractions * highest_per_m)
             self._envelope = np.ones(aperture.layout.size, complex)
@@ -62,6 +63,8 @@ class PathFinder:
             prior = (1 + (right / 0.15) ** 2 + (up / 0.1) ** 2)[None] ** -2.0
         self._prior = prior.ravel() / prior.sum()
         self._fronts = (self._envelope * np.exp(1j * self._focus)).astype(np.complex64)
+        self.capacity = min(384, MAX_RESPONSES // self._prior.size)
+        """The most readings that `rank` uses."""
         self._responses = np.empty((0, self._prior.size), np.complex64)
 
     def draw_waves(self, count: int, rng: np.random.Generator) -> Complex:
@@ -70,6 +73,7 @@ class PathFinder:
 
     def rank(self, signs: Real, amplitudes: Real) -> Candidates:
         """`signs` is (readings, elements), and must begin with the rows of the previous call."""
+        signs, amplitudes = signs[: self.capacity], amplitudes[: self.capacity]
         fresh = signs[len(self._responses) :, None].astype(np.float32) * self._fronts
         if len(fresh):
             responses = self._aperture.respond(fresh.reshape(-1, signs.shape[1]), self._oversampling)

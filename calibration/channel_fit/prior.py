@@ -9,7 +9,6 @@ import numpy as np
 from calibration.channel_fit.aperture import Aperture
 from calibration.channel_fit.optimum import Complex, Real
 
-
 DRIFT_TERMS = 4
 WEIGHTS = slice(1 + DRIFT_TERMS, None)
 DRIFT = slice(1, 1 + DRIFT_TERMS)
@@ -18,8 +17,8 @@ OVERSAMPLING = 2
 _SHAPE_SHARE_BY_DEGREE = np.array([1.0, 0.02, 0.01, 0.001])
 _DRIFT_SHARES = 1.0 / np.arange(1, DRIFT_TERMS + 1) ** 2
 # A wave's power over the average in its direction: most waves are absent, and a few are strong.
-_WAVE_SIZES = np.array([0.3, 10.0, 60.0, 400.0])[:, None]
-_WAVE_ODDS = np.array([1.0, 0.03, 0.005, 0.0003])[:, None]
+_WAVE_SIZES = np.array([0.15, 5.0, 60.0, 400.0])[:, None]
+_WAVE_ODDS = np.array([1.0, 0.08, 0.006, 0.0004])[:, None]
 
 
 def relearn(
@@ -27,7 +26,7 @@ def relearn(
 ) -> Real:
     """One fixed-point step of evidence maximisation for a variance, which `trust` readings' worth pull to `guess`.
 
-    `seen` and `expected` are the energy that the fit puts in this term, and its mean under the model, per unit variance.
+    `seen` and `expected` are the fit's energy in this term, and its mean under the model, per unit variance.
     """
     pull = trust * np.sqrt(guess / variance)
     return variance * np.clip((variance * seen + pull) / (variance * expected + trust), 0.3, 3.0)
@@ -42,12 +41,12 @@ class ChannelPrior:
         self.aperture = aperture
         self.phase, self.envelope = phase, envelope
         self.static, self.main = static, main
-        self.drift = self._drift_guess = 0.01**2
+        self.drift = self._drift_guess = 0.003**2
         self.own = self._own_guess = 0.15 * unexplained
         self.scattered = self._scattered_guess = 0.8 * unexplained
         _, up = aperture.tilts(OVERSAMPLING)
         self._grid = aperture.grid_shape(OVERSAMPLING)
-        heights = 0.03 + np.exp(-0.5 * (up[:: self._grid[1]] / 0.35) ** 2)
+        heights = 0.03 + np.exp(-0.5 * (up[:: self._grid[1]] / 0.4) ** 2)
         self._heights = self._heights_guess = heights / heights.sum() / self._grid[1]
         self._sizes = np.ones(up.size)
         self._refresh()
@@ -87,11 +86,10 @@ class ChannelPrior:
 
     def learn(self, rows: Complex, innovations: Real, weights: Complex) -> None:
         """Move towards higher evidence, given whitened observations and the fitted element `weights`."""
-        size = self.phase.size
         scores = innovations @ rows
         seen, expected = _energy(scores) / 2, _energy(rows).sum(axis=0) / 2
         self.drift = float(
-            relearn(self.drift, seen[DRIFT] @ _DRIFT_SHARES, expected[DRIFT] @ _DRIFT_SHARES, self._drift_guess, 0.5)
+            relearn(self.drift, seen[DRIFT] @ _DRIFT_SHARES, expected[DRIFT] @ _DRIFT_SHARES, self._drift_guess, 3)
         )
         self.own = float(relearn(self.own, seen[WEIGHTS].mean(), expected[WEIGHTS].mean(), self._own_guess, 2))
         waves = self.aperture.respond(rows[:, WEIGHTS] * self._front, OVERSAMPLING)

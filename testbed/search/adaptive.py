@@ -15,16 +15,18 @@ from testbed.search.readings import Meter
 
 FIRST_READINGS = 12
 FIRST_READINGS_AFTER_A_MOVE = 6
-MAX_PATH_READINGS = 96
+PATH_READINGS_PER_DOUBLING = 6
+"""Of the elements. A main path that these have not found does not stand out, and the full fit does better."""
 SURE = 0.9
-BOLDNESS = 2.0
-"""Probes are the optima of channels drawn this many times further from the fit than its doubt warrants."""
+MISSED_PATH = 0.3
+BURST_SIGMAS = 4.0
 
 
 class AdaptiveSearch:
     def __init__(self, problem: Problem, meter: Meter) -> None:
         self._problem, self._meter, self._rng = problem, meter, problem.rng
         self._aperture = Aperture(problem.layout, problem.frequency_hz)
+        self._finder = PathFinder(self._aperture, problem.start_channel)
         self._signs = np.empty((0, problem.layout.size))
         self._powers = np.empty(0)
         self._unit_power = 0.0
@@ -33,16 +35,14 @@ class AdaptiveSearch:
         """The pattern and the channel. There is no channel if the readings never differed."""
         with threadpool_limits(1):
             readings = self._meter.left
-            candidates = self._find_main_path(min(int(0.6 * readings), MAX_PATH_READINGS))
+            most = PATH_READINGS_PER_DOUBLING * np.log2(2 + self._problem.layout.size)
+            candidates = self._find_main_path(int(min(0.6 * readings, most)))
             if candidates is None:
                 return self._problem.layout.plain_reflector(), None
-            posterior = Posterior(self._aperture, candidates)
-            posterior.refine(self._signs, self._amplitudes, steps=4)
+            posterior = self._climb(self._fit(candidates), leave=2 * readings // 3 if self._problem.minimise else 0)
             if self._problem.minimise:
-                self._climb(posterior, leave=2 * readings // 3)
                 pattern = self._descend(posterior)
             else:
-                self._climb(posterior, leave=0)
                 posterior.refine(self._signs, self._amplitudes, steps=2)
                 pattern = self._strongest(posterior.mean)
             return pattern, posterior.channel(self._unit_power)
@@ -60,33 +60,62 @@ class AdaptiveSearch:
 
     def _find_main_path(self, most_readings: int) -> Candidates | None:
         """Each probe serves all paths that are still plausible: at first it is random, and in the end one beam."""
-        finder = PathFinder(self._aperture, self._problem.start_channel)
         first = FIRST_READINGS if self._problem.start_channel is None else FIRST_READINGS_AFTER_A_MOVE
         while len(self._powers) < 2 or np.ptp(self._powers) == 0:
             if not self._meter.left:
                 return None
-            waves = (finder.draw_waves(32, self._rng) for _ in range(min(first, max(most_readings, 4))))
-            self._read([self._blend(some, np.ones(32)) for some in waves])
+            count = min(first, max(most_readings, 4))
+            self._read([self._blend(self._finder.draw_waves(32, self._rng), np.ones(32)) for _ in range(count)])
         self._unit_power = float(self._powers.mean())
-        rounds_sure = 0
+        rounds_sure = ranked = 0
         while True:
-            candidates = finder.rank(self._signs, self._amplitudes)
+            self._drop_burst(ranked)
+            ranked = len(self._powers)
+            candidates = self._finder.rank(self._signs, self._amplitudes)
             rounds_sure = rounds_sure + 1 if candidates.agreement() > SURE else 0
             if rounds_sure == 2 or len(self._meter.readings) >= most_readings:
                 return candidates
             waves, shares = candidates.waves(), candidates.probability**0.5
             self._read([self._blend(waves, shares) for _ in range(max(2, len(self._powers) // 10))])
 
+    def _drop_burst(self, first: int) -> None:
+        """Interference can pass for a beam. Read a lone peak from reading `first` on again, and keep the lower."""
+        amplitudes, top = self._amplitudes, int(self._powers.argmax())
+        usual = np.median(amplitudes)
+        threshold = usual + BURST_SIGMAS * 1.48 * np.median(np.abs(amplitudes - usual))
+        alike = np.abs(self._signs @ self._signs[top]) > 0.4 * self._signs.shape[1]
+        supported = np.sum(alike & (amplitudes > (usual + amplitudes[top]) / 2)) > 1
+        if top >= first and amplitudes[top] > threshold and not supported and self._meter.left:
+            again = self._meter.read(self._signs[top].reshape(self._problem.layout.shape) > 0)
+            self._powers[top] = np.fmin(self._powers[top], again)
+
     def _blend(self, waves: Complex, shares: Real) -> Pattern:
         amounts = self._rng.standard_normal(2 * len(shares)).view(complex) * np.sqrt(shares)
         return self._problem.pattern(self._problem.pool((amounts @ waves).real))
 
-    def _climb(self, posterior: Posterior, leave: int) -> None:
+    def _fit(self, candidates: Candidates) -> Posterior:
+        posterior = Posterior(self._aperture, candidates, self._signs, self._amplitudes)
+        posterior.refine(self._signs, self._amplitudes, steps=4)
+        return posterior
+
+    def _climb(self, posterior: Posterior, leave: int) -> Posterior:
+        """Thompson sampling: each probe is the optimum of one channel that the readings allow."""
+        review_at = 1.4 * len(self._powers)
         while self._meter.left > leave:
             count = min(self._batch_size(), self._meter.left - leave)
-            draws = posterior.mean + BOLDNESS * posterior.deviations(count, self._rng)
-            self._read([self._strongest(draw) for draw in draws])
-            posterior.refine(self._signs, self._amplitudes, steps=2)
+            self._read([self._strongest(draw) for draw in posterior.draw(count, self._rng)])
+            posterior.refine(self._signs, self._amplitudes, steps=3)
+            if review_at <= len(self._powers) <= self._finder.capacity:
+                review_at = 1.4 * len(self._powers)
+                posterior = self._review(posterior)
+        return posterior
+
+    def _review(self, posterior: Posterior) -> Posterior:
+        """Start again if the readings now point to a path that the fit has missed."""
+        candidates = self._finder.rank(self._signs, self._amplitudes)
+        wave, weights = candidates.waves()[0], posterior.weights
+        share = max(abs(wave @ weights), abs(wave.conj() @ weights)) / np.linalg.norm(wave) / np.linalg.norm(weights)
+        return self._fit(candidates) if candidates.agreement() > SURE and share < MISSED_PATH else posterior
 
     def _descend(self, posterior: Posterior) -> Pattern:
         """Step from the lowest reading towards the nulls of plausible channels, then read the best few again."""
@@ -94,7 +123,7 @@ class AdaptiveSearch:
         while self._meter.left > leave:
             lowest = problem.signs(self._signs[self._powers.argmin()] > 0)
             count = min(self._batch_size(), self._meter.left - leave)
-            draws = posterior.mean + posterior.deviations(count, self._rng)
+            draws = posterior.draw(count, self._rng)
             self._read([problem.pattern(weakest_signs(x[0], problem.pool(x[WEIGHTS]), lowest)) for x in draws])
             posterior.refine(self._signs, self._amplitudes, steps=2)
         # The lowest of many noisy readings is partly luck, so halve the field of finalists on fresh ones.

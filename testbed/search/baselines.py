@@ -98,7 +98,7 @@ def near_field_sweep(problem: Problem, meter: Meter) -> Pattern:
     focuses = [BenchGeometry((0, 0, n * width_m), (0, 0, n * width_m)) for n in FOCUS_DISTANCES_IN_WIDTHS]
     # A plane-wave beam also serves the opposite slope, but a focused one does not.
     trials = [(side * slope, focus) for focus in focuses for side in (1, -1)]
-    _refine(problem, best, *max(trials, key=lambda trial: best.offer(_beams(problem, *trial, phases=2))))
+    _refine(problem, best, *max(trials, key=lambda trial: best.offer(_beams(problem, trial[0], trial[1], phases=2))))
     return best.pattern
 
 

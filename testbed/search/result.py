@@ -11,7 +11,7 @@ import numpy as np
 
 from calibration.channel_fit import ChannelFit
 from firmware_interface.errors import InputError, MeasurementError
-from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern
+from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern, pattern_to_hex
 from testbed.folders import new_folder, write_atomically
 from testbed.search.readings import Fault, Reading, Stage
 from testbed.search.verdict import Gain
@@ -73,6 +73,18 @@ class SearchResult:
             return f"The search stopped after {taken}, and states no gain: {self.stopped}"
         return f"{self.gain} over a plain reflector (95% interval), by {self.settings.method} in {taken}."
 
+    def record(self) -> dict[str, Any]:
+        """The outcome as one row of plain values."""
+        return {
+            "method": self.settings.method,
+            "budget": self.settings.budget,
+            "readings": len(self.readings),
+            "rejected": len(self.rejected),
+            "gain_db": self.gain and self.gain.db,
+            "gain_uncertainty_db": self.gain and self.gain.uncertainty_db,
+            "pattern": pattern_to_hex(self.pattern),
+        }
+
     def save(self, folder: str | Path) -> Path:
         """Write a new folder that `load_search` reads."""
         folder = new_folder(folder, "search")
@@ -122,9 +134,8 @@ def best_pattern_read(readings: tuple[Reading, ...], settings: SearchSettings) -
 
 
 def append_reading(folder: Path, number: int, reading: Reading) -> None:
-    pattern = "0x" + np.packbits(reading.pattern).tobytes().hex().upper()
     with (folder / READINGS_FILE).open("a", newline="") as file:
-        row = (number, reading.stage, repr(reading.power), reading.fault, pattern)
+        row = (number, reading.stage, repr(reading.power), reading.fault, pattern_to_hex(reading.pattern))
         csv.writer(file, lineterminator="\n").writerows([_COLUMNS, row] if number == 1 else [row])
 
 
@@ -177,14 +188,12 @@ def _read_readings(path: Path, layout: PanelLayout) -> tuple[Reading, ...]:
         return ()
     text = path.read_text("utf-8-sig")
     rows = [row for row in csv.reader(text.splitlines(), delimiter=";" if ";" in text[:80] else ",") if any(row)]
-    digits = 2 + 2 * -(-layout.size // 8)
-    if rows and not text.endswith("\n") and len(rows[-1][-1]) != digits:
+    if rows and not text.endswith("\n") and len(rows[-1][-1]) != len(pattern_to_hex(layout.plain_reflector())):
         rows.pop()  # cut short by a crash
     readings = []
     for number, row in enumerate(rows[1:], 1):
-        if len(row) != 5 or row[1] not in get_args(Stage) or row[3] not in get_args(Fault) or len(row[4]) != digits:
+        if len(row) != 5 or row[1] not in get_args(Stage) or row[3] not in get_args(Fault):
             raise ValueError(f"reading {number} of {path.name} does not have the columns {', '.join(_COLUMNS)}")
-        bits = np.unpackbits(np.frombuffer(bytes.fromhex(row[4][2:]), np.uint8), count=layout.size)
         power = float(row[2].replace(",", "."))
-        readings.append(Reading(bits.reshape(layout.shape) > 0, power, cast(Stage, row[1]), cast(Fault, row[3])))
+        readings.append(Reading(layout.pattern_from_hex(row[4]), power, cast(Stage, row[1]), cast(Fault, row[3])))
     return tuple(readings)

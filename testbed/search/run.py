@@ -14,7 +14,7 @@ from calibration.channel_fit.fit import MIN_READINGS, check_size
 from firmware_interface.errors import InputError
 from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern
 from testbed.beams.codebooks import wavelength_m
-from testbed.folders import new_folder
+from testbed.folders import check_unused, new_folder
 from testbed.progress import Progress, no_progress
 from testbed.search import baselines, verdict
 from testbed.search.adaptive import AdaptiveSearch
@@ -39,6 +39,7 @@ _BASELINES: dict[str, Callable[[Problem, Meter], Pattern]] = {
     "random": baselines.best_of_random,
 }
 METHODS = (DEFAULT_METHOD, *_BASELINES)
+DEFAULT_BUDGET = 64
 MIN_BUDGET = 10
 MAX_BUDGET = 100_000
 MAX_STATES = 1 << 27
@@ -49,7 +50,7 @@ def search_pattern(
     layout: PanelLayout,
     frequency_hz: float,
     *,
-    budget: int = 64,
+    budget: int = DEFAULT_BUDGET,
     seed: int = 0,
     method: str = DEFAULT_METHOD,
     minimise: bool = False,
@@ -78,12 +79,22 @@ def search_pattern(
         MeasurementError: the readings are unusable, or the panel has no effect. This and any other exception that
             stops the search, KeyboardInterrupt too, carries the readings and the best pattern as `.search_result`.
     """
-    settings = check_request(layout, frequency_hz, budget, seed, method, minimise, group, start is not None, bench)
+    settings, earlier = check_request(
+        layout,
+        frequency_hz,
+        budget=budget,
+        seed=seed,
+        method=method,
+        minimise=minimise,
+        group=group,
+        start=start,
+        bench=bench,
+    )
     if not callable(measure):
         raise InputError(f"measure must be a function from a pattern to a power, not {measure!r:.60}")
     if not clip_power > 0:
         raise InputError(f"clip_power = {clip_power} must be above 0: it is a linear power, in the unit of `measure`")
-    problem = _pose(settings, None if start is None else check_start(start, layout))
+    problem = _pose(settings, earlier)
     folder = None if out is None else new_folder(out, "search")
 
     def record(reading: Reading) -> None:
@@ -92,23 +103,26 @@ def search_pattern(
         progress("Searching", len(meter.readings), budget)
 
     def outcome(pattern: Pattern, **found: Any) -> SearchResult:
-        result = SearchResult(settings, pattern, tuple(meter.readings), rig=rig_record, **found)
+        return SearchResult(settings, pattern, tuple(meter.readings), rig=rig_record, **found)
+
+    def save(result: SearchResult) -> None:
         if folder:
             write_summary(folder, result)
-        return result
 
-    meter = Meter(measure, budget, 2 * verdict.verification_pairs(budget), clip_power, record)
-    outcome(layout.plain_reflector(), stopped="it was killed, or is still running")
+    meter = Meter(measure, settings.budget, 2 * verdict.verification_pairs(budget), clip_power, record)
+    save(outcome(layout.plain_reflector(), stopped="it was killed, or is still running"))
     try:
         pattern, channel = _search(problem, meter, method)
     except BaseException as error:
-        reason = "it was interrupted" if not isinstance(error, Exception) else str(error) or repr(error)
+        reason = (str(error) or repr(error)) if isinstance(error, Exception) else "it was interrupted"
         kept = outcome(best_pattern_read(tuple(meter.readings), settings), stopped=reason)
         error.search_result = kept  # type: ignore[attr-defined]
         place = folder or "this exception's .search_result"
         error.add_note(f"The {len(kept.readings)} readings taken, and the best pattern among them, are in {place}")
+        save(kept)
         raise
     result = outcome(pattern, gain=verdict.measure_gain(meter.readings), channel=channel)
+    save(result)
     if result.rejected:
         warnings.warn(f"some readings were left out of the search: {result.summary()}", RuntimeWarning, stacklevel=2)
     return result
@@ -128,14 +142,18 @@ def _search(problem: Problem, meter: Meter, method: str) -> tuple[Pattern, Chann
 def check_request(
     layout: PanelLayout,
     frequency_hz: float,
-    budget: int,
-    seed: int,
-    method: str,
-    minimise: bool,
-    group: Group,
-    warm_start: bool,
-    bench: BenchGeometry | None,
-) -> SearchSettings:
+    *,
+    budget: int = DEFAULT_BUDGET,
+    seed: int = 0,
+    method: str = DEFAULT_METHOD,
+    minimise: bool = False,
+    group: Group = "element",
+    start: SearchResult | str | Path | None = None,
+    bench: BenchGeometry | None = None,
+    out: str | Path | None = None,
+    **_: object,
+) -> tuple[SearchSettings, SearchResult | None]:
+    """Refuse bad arguments of `search_pattern` without taking a reading. Returns the settings and the loaded start."""
     if not isinstance(layout, PanelLayout):
         raise InputError(f"layout must be a PanelLayout, such as rig.panel.layout, not {layout!r:.60}")
     wavelength_m(frequency_hz)
@@ -148,14 +166,18 @@ def check_request(
         raise InputError(f"seed = {seed!r} must be a whole number from 0 to 2**64 - 1")
     if method == DEFAULT_METHOD:
         check_size(budget, layout)
+    if out is not None:
+        check_unused(out)
+    earlier = None if start is None else _load_start(start, layout)
     plain_layout = PanelLayout(int(layout.rows), int(layout.columns), float(layout.pitch_x_m), float(layout.pitch_y_m))
     block = block_shape(group, layout)
-    return SearchSettings(
-        plain_layout, float(frequency_hz), method, int(budget), int(seed), bool(minimise), block, warm_start, bench
+    settings = SearchSettings(
+        plain_layout, float(frequency_hz), method, int(budget), int(seed), bool(minimise), block, bool(earlier), bench
     )
+    return settings, earlier
 
 
-def check_start(start: SearchResult | str | Path, layout: PanelLayout) -> SearchResult:
+def _load_start(start: SearchResult | str | Path, layout: PanelLayout) -> SearchResult:
     if not isinstance(start, SearchResult | str | Path):
         raise InputError(f"start must be an earlier search's result or its folder, not {type(start).__name__}")
     earlier = start if isinstance(start, SearchResult) else load_search(start)

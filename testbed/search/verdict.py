@@ -15,7 +15,13 @@ from testbed.statistics import CONFIDENCE
 DB_PER_NEPER = 10 / np.log(10)
 FALSE_EFFECT_CHANCE = 2e-4
 STEADY_SPREAD = 0.1  # about 0.4 dB
+MOST_DRIFT = 0.4  # of an amplitude: about 3 dB
+ROUNDING_VARIANCE = 1e-20
 LOWEST_RATIO = 1e-30
+
+
+class NoEffectError(MeasurementError):
+    """No pattern changed the received power by more than noise."""
 
 
 class Gain(msgspec.Struct, frozen=True):
@@ -72,26 +78,33 @@ def check_not_saturated(readings: Sequence[Reading]) -> None:
 def check_panel_has_effect(readings: Sequence[Reading], thorough: bool) -> None:
     """Refuse a search in which no pattern stood out of the noise.
 
-    A method that is not `thorough` can miss a working panel in noise, so it is refused only if the power is steady.
+    A method that is not `thorough` can miss a working panel, so it is refused only if the power was plainly steady.
     """
     searched, found, plain = (np.sqrt(_powers(readings, stage)) for stage in ("search", "found", "plain"))
     amplitudes = np.sqrt(_powers(readings))
-    # Differences between neighbours ignore drift. With no effect, they are noise alone.
+    sureness = 1 - (FALSE_EFFECT_CHANCE if thorough else 0.02)
+    # Differences between neighbours ignore drift. With no effect they are noise alone, as those between repeats are.
     between = np.mean(np.diff(amplitudes) ** 2) / 2
     freedom = len(found) + len(plain) - 2
     repeat = (len(found) * found.var() + len(plain) * plain.var()) / freedom
-    varies = between > 1e-20 + repeat * special.fdtri(len(amplitudes) / 2, freedom, 1 - FALSE_EFFECT_CHANCE)
+    varies = between > ROUNDING_VARIANCE + repeat * special.fdtri(len(amplitudes) / 2, freedom, sureness)
 
-    noise = (np.sum(np.diff(searched) ** 2) / 2 + freedom * repeat) / (max(len(searched) - 1, 0) + freedom)
-    limit = special.stdtrit(len(searched) * 2 / 3 + freedom, 1 - FALSE_EFFECT_CHANCE)
-    differs = (found.mean() - plain.mean()) ** 2 > 1e-20 + limit**2 * noise * (1 / len(found) + 1 / len(plain))
+    noise = (np.sum(np.diff(searched) ** 2) / 2 + freedom * repeat) / (len(searched[1:]) + freedom)
+    limit = special.stdtrit(len(searched) * 2 / 3 + freedom, sureness) ** 2 * noise + ROUNDING_VARIANCE
+
+    def differs(other: NDArray[np.float64]) -> bool:
+        return bool((found.mean() - other.mean()) ** 2 > limit * (1 / len(found) + 1 / len(other)))
+
+    # Where the plain reflector is itself the best pattern, the effect shows against the first readings instead.
+    first = amplitudes[:8]
+    progressed = differs(first) and abs(found.mean() - first.mean()) > MOST_DRIFT * first.mean()
     spread = 2 * np.sqrt(between) / max(amplitudes.mean(), LOWEST_RATIO)
-    if not (varies or differs) and (thorough or spread < STEADY_SPREAD):
-        raise MeasurementError(
+    if not (varies or differs(plain) or progressed) and (thorough or spread < STEADY_SPREAD):
+        raise NoEffectError(
             f"the panel has no effect on this link that stands out of the noise: {len(amplitudes)} readings differ by "
             f"about {DB_PER_NEPER * spread:.2g} dB, no more than repeats of one pattern explain. Check that the panel "
-            "is powered, that both antennas face it, and that the carrier is in its band. If the signal is weak, raise "
-            "the transmit power or the budget."
+            "is powered, that both antennas face it, and that the carrier is in its band. For a weak effect, raise the "
+            f"transmit power or {'the budget' if thorough else 'use the default method'}."
         )
 
 

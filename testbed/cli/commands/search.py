@@ -1,0 +1,59 @@
+"""`ris-testbed search`"""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from testbed.cli.common import JsonOption, OutOption, RigOption, SeedOption, print_result, show_progress
+
+app = typer.Typer()
+
+METHOD_HELP = "channel-fit (default), far-field, near-field, greedy, row-column, sample-mean or random."
+
+
+@app.command()
+def search(
+    rig: RigOption = "sim",
+    budget: Annotated[
+        int | None, typer.Option(help="Power readings, verification included. [default: 64; 256 with --compare]")
+    ] = None,
+    method: Annotated[str | None, typer.Option(help=METHOD_HELP)] = None,
+    minimise: Annotated[bool, typer.Option("--minimise", "--minimize", help="Put a null on the receiver.")] = False,
+    group: Annotated[str, typer.Option(help="What switches as one: element, column, row, or 2x4 blocks.")] = "element",
+    start: Annotated[Path | None, typer.Option(help="An earlier search's folder, to follow a moved receiver.")] = None,
+    compare: Annotated[bool, typer.Option("--compare", help="Plot gain against readings for every method.")] = False,
+    seed: SeedOption = 0,
+    out: OutOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Find the panel's best pattern from a few power readings, and leave it on the panel."""
+    from firmware_interface.errors import InputError
+    from testbed.folders import new_folder
+    from testbed.rig import open_rig
+    from testbed.search import on_rig
+
+    if compare and method:
+        raise InputError("--compare runs every method: leave --method out")
+    folder = new_folder(out, "search")
+    given = {"budget": budget, "method": method, "start": start}
+    options: dict[str, Any] = {"minimise": minimise, "group": group, "seed": seed, "out": folder}
+    options |= {key: value for key, value in given.items() if value is not None}
+    try:
+        with open_rig(rig) as devices, show_progress() as progress:
+            backend = devices.backend
+            found = (on_rig.compare_on_rig if compare else on_rig.search_rig)(devices, progress=progress, **options)
+    except KeyboardInterrupt as interrupt:
+        print("Interrupted.", *getattr(interrupt, "__notes__", ()), file=sys.stderr)
+        raise
+    finally:
+        if any(folder.iterdir()):
+            from testbed.search.report import write_search_report
+
+            write_search_report(folder)
+        else:
+            folder.rmdir()
+    report = folder / "report.html"
+    record = {**found.record(), "backend": backend, "folder": folder, "report": report}
+    print_result(record, f"{found.summary()}\nDevices: {backend}. Report: {report}", as_json)
