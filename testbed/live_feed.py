@@ -1,25 +1,56 @@
 """What a running command shows to `ris-testbed monitor`, over PUB/SUB on loopback. Nothing scored travels here."""
 
+import secrets
 import threading
+import time
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import msgspec
 import numpy as np
 import zmq
 
+from firmware_interface.errors import InputError
 from testbed.folders import write_atomically
 from testbed.nodes.messages import encode
 
+if TYPE_CHECKING:
+    from testbed.link.frame_services import Reception
+    from testbed.link.trains import Tally
+    from testbed.models import LinkModel
+
 ADDRESS_FILE = ".live"
 INTERVAL_S = 0.05
+HEARTBEAT_S = 0.25
 VERSION = 1
 
 
-class Snapshot(msgspec.Struct):
-    """The latest of everything. A field stays at its default until it has been measured."""
+class Reading(msgspec.Struct, frozen=True):
+    """One look at the link. What it did not measure stays at its default."""
 
-    version: int = VERSION
+    time_s: float
+    """`time.monotonic`, which the processes of one host share."""
+    iq: np.ndarray | None = None
+    symbols: np.ndarray | None = None
+    ideal_symbols: np.ndarray | None = None
+    esn0_db: float | None = None
+    """NaN if no frame was found."""
+    ser: float | None = None
+    symbols_sent: int = 0
+    frames_sent: int = 0
+    frames_lost: int = 0
+    clipped: bool = False
+    power_dbfs: float | None = None
+    """The level, where it is not simply that of `iq`."""
+    scenario: dict[str, float] = {}
+    """Probability by class."""
+    scenario_label: str = ""
+    """The answer, which may be "unknown"."""
+
+
+class Snapshot(msgspec.Struct, frozen=True):
+    """The latest of everything."""
+
     title: str = ""
     rig: dict[str, Any] = {}
     """`Rig.describe`."""
@@ -28,34 +59,73 @@ class Snapshot(msgspec.Struct):
     points_done: int = 0
     points: int = 0
     fault: str = ""
-    """The device fault being retried. It names its node."""
+    """The device fault being retried. It starts with the name of its device or node."""
+    scenario_note: str = ""
     pattern: np.ndarray | None = None
-    readings: int = 0
-    """Rises whenever the fields below are renewed."""
-    iq: np.ndarray | None = None
-    symbols: np.ndarray | None = None
-    esn0_db: float | None = None
-    ser: float | None = None
-    power_dbfs: float | None = None
-    scenario: dict[str, float] = {}
-    """Probability by class."""
+    reading: Reading | None = None
+
+    def updated(self, **fields: Any) -> Self:
+        """Fields of `Reading` make a new one together, so that old and new values never mix."""
+        measured = {name: fields.pop(name) for name in Reading.__struct_fields__ if name in fields}
+        if measured:
+            fields["reading"] = Reading(time.monotonic(), **measured)
+        return msgspec.structs.replace(self, **fields)
+
+
+def reception_fields(reception: "Reception", total: "Tally", model: "LinkModel") -> dict[str, Any]:
+    """What to `show` of a train of frames. The error counts are those of `total`."""
+    return {
+        "iq": reception.snippet,
+        "symbols": reception.symbols,
+        "ideal_symbols": model.points,
+        "esn0_db": reception.tally.esn0_db,
+        "clipped": bool(reception.tally.clipped_captures),
+        "ser": total.ser,
+        "symbols_sent": total.symbols,
+        "frames_sent": total.frames_sent,
+        "frames_lost": total.frames_lost,
+    }
+
+
+class Address(msgspec.Struct, frozen=True):
+    """The address file. It names no host, so a folder from elsewhere cannot send a viewer off loopback."""
+
+    version: int
+    port: Annotated[int, msgspec.Meta(ge=1, le=65535)] = 1
+    topic: str = ""
+    """Starts each message. A killed run leaves its file behind, and another run may get its port."""
+
+    @classmethod
+    def read(cls, folder: Path) -> Self | None:
+        path = folder / ADDRESS_FILE
+        try:
+            address = msgspec.json.decode(path.read_bytes(), type=cls)
+        except FileNotFoundError:
+            return None
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            raise InputError(f"{path} is damaged: it is written afresh when the run next starts") from None
+        if address.version != VERSION:
+            raise InputError(f"{path} has format version {address.version}: use the ris-testbed that the run uses")
+        return address
 
 
 class LiveFeed:
-    """`show` only notes values. A thread sends them, and drops what a slow viewer has not taken."""
+    """`show` only notes values. A thread sends them while anyone watches, and drops what a viewer has not taken."""
 
     def __init__(self, folder: Path) -> None:
         self._address_file = folder / ADDRESS_FILE
+        self._topic = secrets.token_hex(8)
         self._snapshot = Snapshot()
+        self._lock = threading.Lock()
         self._closing = threading.Event()
-        self._sender = threading.Thread(target=self._send, daemon=True)
+        self._sender = threading.Thread(target=self._send, name="live feed", daemon=True)
 
     def __enter__(self) -> Self:
         self._socket = zmq.Context.instance().socket(zmq.XPUB)
         self._socket.sndhwm, self._socket.linger = 2, 0
         try:
-            port = self._socket.bind_to_random_port("tcp://127.0.0.1")
-            write_atomically(self._address_file, f"tcp://127.0.0.1:{port}".encode())
+            address = Address(VERSION, bind_loopback(self._socket, 0), self._topic)
+            write_atomically(self._address_file, msgspec.json.encode(address))
         except BaseException:
             self._socket.close()
             raise
@@ -69,15 +139,25 @@ class LiveFeed:
         self._address_file.unlink(missing_ok=True)
 
     def show(self, **fields: Any) -> None:
-        for name, value in fields.items():
-            setattr(self._snapshot, name, value)
-        self._snapshot.readings += not fields.keys().isdisjoint(("iq", "power_dbfs", "scenario"))
+        """Takes fields of `Snapshot` and of `Reading`, from any thread. Arrays must not change afterwards."""
+        with self._lock:
+            self._snapshot = self._snapshot.updated(**fields)
 
     def _send(self) -> None:
+        topic, sent, sent_s = self._topic.encode(), None, 0.0
         watched = closing = False
         while not closing:
             closing = self._closing.wait(INTERVAL_S)
             while self._socket.poll(0):
-                watched = self._socket.recv()[:1] == b"\x01"  # XPUB reports the first viewer in and the last out
-            if watched:
-                self._socket.send(encode(self._snapshot))
+                # XPUB reports the first viewer in and the last one out.
+                if (event := self._socket.recv())[1:] == topic:
+                    watched = event[0] == 1
+            if watched and (sent is not self._snapshot or time.monotonic() - sent_s > HEARTBEAT_S):
+                sent, sent_s = self._snapshot, time.monotonic()
+                self._socket.send(topic + encode(sent))
+
+
+def bind_loopback(socket: zmq.Socket, port: int) -> int:
+    """Port 0 picks a free one. Returns the port."""
+    socket.bind(f"tcp://127.0.0.1:{port}")
+    return int(socket.getsockopt_string(zmq.LAST_ENDPOINT).rpartition(":")[2])

@@ -1,0 +1,1 @@
+"""The live view. `following` or `aiming` fills a `view.View`, which `server` shows as a page."""

@@ -1,0 +1,195 @@
+"""Keeps frames on the air of an idle rig and reads their level, for someone turning an antenna."""
+
+import logging
+import sys
+import threading
+import time
+from collections import deque
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from firmware_interface.errors import DeviceError, InputError, MeasurementError
+from firmware_interface.layout import Pattern
+from testbed.doctor.silence import silence_rig
+from testbed.experiments.choosing import choose, fixed_pattern, is_measured
+from testbed.experiments.job import load_job
+from testbed.link import FrameLink, Tally
+from testbed.live_feed import INTERVAL_S, Snapshot, reception_fields
+from testbed.monitor.view import Status, View, blamed_roles, power_dbfs
+from testbed.rig import Rig, RigSettings, load_rig, open_rig
+from testbed.rig.shutdown import uninterrupted
+
+if TYPE_CHECKING:
+    from testbed.scenario.live import Sounder
+
+FRAME_SYMBOLS = 1024
+FRAMES_PER_READING = 4
+COUNTED_READINGS = 20
+GAIN_STEP_DB = 10.0
+RAISE_GAIN_BELOW_DBFS = -32.0
+CHECK_INTERVAL_S = 1.0
+RETRY_WAIT_S = 1.0
+
+_log = logging.getLogger(__name__)
+
+
+class Aimer:
+    """Holds the rig while its `with` block lasts, and transmits during `run`.
+
+    `scheme` and `pattern` are as in an experiment file. A stated `rx_gain_db` is held. Otherwise the gain steps down
+    from the rig file's when the receiver clips, and levels are referred back. `scenario` is True, or a classifier's
+    folder, to sound the channel once a second.
+    """
+
+    def __init__(
+        self,
+        rig: str | Path | RigSettings = "sim",
+        *,
+        scheme: str = "qpsk",
+        pattern: str = "plain",
+        tx_gain_db: float | None = None,
+        rx_gain_db: float | None = None,
+        scenario: bool | Path = False,
+        seed: int = 0,
+    ) -> None:
+        # As keys of the rig, so that searches and soundings keep to them too.
+        gains = {"tx_gain_db": tx_gain_db, "rx_gain_db": rx_gain_db}
+        settings = load_rig(rig).with_keys({key: gain for key, gain in gains.items() if gain is not None}, "monitor")
+        try:
+            self._job, plan = load_job({"grid": {"scheme": scheme, "pattern": pattern}}, settings, seed)
+        except InputError as error:
+            raise InputError(str(error).removeprefix("experiment: ")) from None
+        self._point, self._holds_gain, self._scenario = plan[0], rx_gain_db is not None, scenario
+        self._rig: Rig | None = None
+        self._pattern: Pattern | None = None
+        self._sounder: Sounder | None = None
+        self._may_be_on_air = False
+        self._snapshot = Snapshot(title="Aiming")
+
+    def __enter__(self) -> Self:
+        try:
+            self._open()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with uninterrupted():
+            self._close()
+            for end in silence_rig(self._job.rig) if self._may_be_on_air else ():
+                if not end.silent and "tx" in blamed_roles(end.radio):
+                    raise DeviceError(f"the transmitter cannot be confirmed silent, so unplug it. {end.error}")
+
+    def run(self, view: View, stop: threading.Event) -> None:
+        """Until `stop`. After a device fault the rig is closed, and opened again for as long as that takes."""
+        view.update(self._snapshot, Status("waiting", "Starting the link"))
+        while not stop.is_set():
+            try:
+                self._measure(self._rig or self._open(), view, stop)
+            except DeviceError as error:
+                if str(error) != self._snapshot.fault:
+                    _log.warning("%s (trying again)", error)
+                self._may_be_on_air |= self._rig is not None and "tx" in blamed_roles(str(error))
+                self._show(view, fault=str(error))
+                self._close()
+                stop.wait(RETRY_WAIT_S)
+
+    def _open(self) -> Rig:
+        self._rig = rig = open_rig(self._job.rig)
+        self._may_be_on_air = False
+        if self._pattern is None:
+            self._pattern = self._choose_pattern(rig)
+        rig.panel.set_pattern(self._pattern)
+        model = self._job.model(self._point.values["scheme"])
+        self._link = FrameLink(rig, model, FRAME_SYMBOLS * model.bits // 8, self._point.seed)
+        if self._scenario:
+            from testbed.scenario.live import Sounder, current_bandwidth_hz
+
+            classifier = None if self._scenario is True else self._scenario
+            # A user's classifier states its own bandwidth.
+            self._sounder = Sounder(rig, classifier, None if classifier else current_bandwidth_hz(rig))
+        self._level_gain_db = self._rx_gain_db = rig.rx.set_gain(rig.settings.rx_gain_db)
+        tuning = rig.rx.settings()
+        self._conditions = {
+            "scheme": self._point.values["scheme"],
+            "pattern": self._point.values["pattern"],
+            "frequency_hz": str(tuning.frequency_hz),
+            "tx_gain_db": f"{rig.tx.set_gain(rig.settings.tx_gain_db):g}",
+        }
+        self._snapshot = self._snapshot.updated(
+            rig=rig.describe(), sample_rate_hz=tuning.sample_rate_hz, pattern=self._pattern, point=self._conditions
+        )
+        return rig
+
+    def _close(self) -> None:
+        rig, self._rig = self._rig, None
+        try:
+            if rig is not None:
+                rig.close()
+        except DeviceError as error:
+            _log.warning("%s", error)
+            self._may_be_on_air = True
+
+    def _choose_pattern(self, rig: Rig) -> Pattern:
+        label = self._point.values["pattern"]
+        if is_measured(self._job, label):
+            return rig.panel.layout.pattern_from_hex(choose(self._job, label, rig, self._point).pattern_hex)
+        return fixed_pattern(self._job, label, rig, self._point)
+
+    def _measure(self, rig: Rig, view: View, stop: threading.Event) -> None:
+        recent: deque[Tally] = deque(maxlen=COUNTED_READINGS)
+        scenario: dict[str, Any] = {}
+        check_s, clock_lead_s = 0.0, rig.clock.now_s() - time.monotonic()
+        while not stop.is_set():
+            started_s = time.monotonic()
+            if started_s > check_s:
+                self._check_devices(rig)
+                scenario = self._sound()
+                # A simulated rig's clock moves only when used. It must keep up for drift and schedules to show.
+                rig.clock.sleep(max(0.0, time.monotonic() + clock_lead_s - rig.clock.now_s()))
+                check_s = time.monotonic() + CHECK_INTERVAL_S
+            _, reception = next(self._link.receptions(sys.maxsize, FRAMES_PER_READING * FRAME_SYMBOLS))
+            recent.append(reception.tally)
+            heard_dbfs = power_dbfs(reception.snippet)
+            self._show(
+                view,
+                **reception_fields(reception, sum(recent, Tally()), self._link.modem.model),
+                **scenario,
+                power_dbfs=heard_dbfs + self._level_gain_db - self._rx_gain_db,
+                point=self._conditions | self._gain_conditions(),
+                fault="",
+            )
+            if not self._holds_gain:
+                self._step_gain(rig, heard_dbfs, bool(reception.tally.clipped_captures))
+            stop.wait(started_s + INTERVAL_S - time.monotonic())
+
+    def _check_devices(self, rig: Rig) -> None:
+        """The panel is otherwise never spoken to, so its death would go unseen."""
+        if (rig.panel.read_pattern() != self._pattern).any():
+            raise DeviceError(f"{rig.panel.name} lost its pattern: check its power supply")
+
+    def _sound(self) -> dict[str, Any]:
+        if self._sounder is None:
+            return {}
+        try:
+            with self._sounder as sounder:
+                sounder.snapshot()
+        except MeasurementError as error:
+            return {"scenario_note": str(error)}
+        answer = sounder.fused()
+        note = " ".join(sounder.notes)
+        return {"scenario": answer.probabilities, "scenario_label": answer.label, "scenario_note": note}
+
+    def _gain_conditions(self) -> dict[str, str]:
+        lowered = f" (level referred to {self._level_gain_db:g})" * (self._rx_gain_db != self._level_gain_db)
+        return {"rx_gain_db": f"{self._rx_gain_db:g}{lowered}"}
+
+    def _step_gain(self, rig: Rig, heard_dbfs: float, clipped: bool) -> None:
+        step_db = -GAIN_STEP_DB if clipped else GAIN_STEP_DB if heard_dbfs < RAISE_GAIN_BELOW_DBFS else 0.0
+        if (gain_db := min(self._rx_gain_db + step_db, self._level_gain_db)) != self._rx_gain_db:
+            self._rx_gain_db = rig.rx.set_gain(rig.rx.ranges().gain_db.nearest(gain_db))
+
+    def _show(self, view: View, **fields: Any) -> None:
+        self._snapshot = self._snapshot.updated(**fields)
+        view.update(self._snapshot)

@@ -1,0 +1,88 @@
+"""Follows whichever run writes a folder, through its start, end, death and resumption."""
+
+import threading
+import time
+from pathlib import Path
+
+import msgspec
+import zmq
+
+from firmware_interface.errors import InputError
+from testbed.experiments.record import RECORD_FILE, RESULTS_FILE, RunRecord
+from testbed.live_feed import Address, Snapshot
+from testbed.monitor.view import STALE_S, Status, View
+from testbed.nodes.messages import decoder
+
+LOOK_INTERVAL_S = 0.1
+RETRY_WAIT_S = 1.0
+
+_decode = decoder(Snapshot).decode
+
+
+class Follower:
+    """Only reads: the folder, and the feed that the folder names. The folder need not exist yet."""
+
+    def __init__(self, folder: str | Path) -> None:
+        self._folder = Path(folder).expanduser().absolute()
+        if any(path.is_file() for path in (self._folder, *self._folder.parents)):
+            raise InputError(
+                f"{folder} is not a folder: give the run's folder (by default runs/<experiment's name>), "
+                "or a rig file after --rig"
+            )
+        self._snapshot = Snapshot()
+        self._counted: tuple[tuple[int, int], int] = ((0, 0), 0)
+
+    def run(self, view: View, stop: threading.Event) -> None:
+        while not stop.is_set():
+            try:
+                if (address := Address.read(self._folder)) is None:
+                    self._show_folder(view, "Stopped", "The same command resumes it.")
+                    stop.wait(LOOK_INTERVAL_S)
+                else:
+                    self._listen(address, view, stop)
+            except (InputError, OSError) as error:
+                view.update(Snapshot(), Status("fault", str(error)))
+                stop.wait(RETRY_WAIT_S)
+
+    def _listen(self, address: Address, view: View, stop: threading.Event) -> None:
+        """Until the folder names another feed, or none."""
+        topic, heard_s = address.topic.encode(), time.monotonic()
+        self._snapshot = Snapshot()
+        with zmq.Context.instance().socket(zmq.SUB) as socket:
+            socket.rcvhwm, socket.linger = 2, 0
+            socket.subscribe(topic)
+            socket.connect(f"tcp://127.0.0.1:{address.port}")
+            while not stop.is_set() and Address.read(self._folder) == address:
+                if socket.poll(round(1000 * LOOK_INTERVAL_S)):
+                    try:
+                        self._snapshot, heard_s = _decode(socket.recv()[len(topic) :]), time.monotonic()
+                    except msgspec.DecodeError as error:
+                        raise InputError(f"the run's feed is unreadable ({error}): use the run's ris-testbed") from None
+                    view.update(self._snapshot)
+                elif time.monotonic() - heard_s > STALE_S:
+                    self._show_folder(view, "Silent", "The run was killed, is paused, or is on another host.")
+
+    def _show_folder(self, view: View, state: str, advice: str) -> None:
+        """With no feed, the folder says how far the run got."""
+        if not (self._folder / RECORD_FILE).exists():
+            text = "The command has ended" if self._snapshot.reading else f"Waiting for a run in {self._folder}"
+            view.update(self._snapshot, Status("waiting", text))
+            return
+        record, done = RunRecord.read(self._folder), self._finished_points()
+        title = record.experiment.get("title", "")
+        snapshot = self._snapshot.updated(title=title, rig=record.rig, points=record.points, points_done=done, fault="")
+        if done >= record.points:
+            view.update(snapshot, Status("ended", "Finished"))
+        else:
+            view.update(snapshot, Status("stale", f"{state} at {done:,} of {record.points:,} points. {advice}"))
+
+    def _finished_points(self) -> int:
+        path = self._folder / RESULTS_FILE
+        waiting = sum(1 for _ in self._folder.glob(".waiting/*.json"))
+        if not path.exists():
+            return waiting
+        stamp = (stat := path.stat()).st_size, stat.st_mtime_ns
+        if stamp != self._counted[0]:
+            with path.open("rb") as file:
+                self._counted = stamp, max(0, sum(line.endswith(b"\n") for line in file) - 1)
+        return self._counted[1] + waiting
