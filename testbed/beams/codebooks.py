@@ -78,8 +78,8 @@ def check_patterns(patterns: ArrayLike, layout: PanelLayout, what: str) -> Patte
 
 
 def signs(patterns: Pattern) -> NDArray[np.float32]:
-    """Ideal reflection of each element, +1 for OFF and -1 for ON: (count, elements)."""
-    return 1 - 2 * patterns.reshape(len(patterns), -1).astype(np.float32)
+    """Ideal reflection of each element, +1 for ON and -1 for OFF: (count, elements)."""
+    return 2 * patterns.reshape(len(patterns), -1).astype(np.float32) - 1
 
 
 def wavelength_m(frequency_hz: float) -> float:
@@ -121,7 +121,7 @@ def one_bit_beams(channels: Channels, layout: PanelLayout, phases: int = 1) -> P
     beam must then add to it, and a beam and its complement (2 phases) differ.
     """
     rotations = phasors(np.arange(phases) / phases)
-    return np.stack([(channels * rotation).real < 0 for rotation in rotations], axis=1).reshape(-1, *layout.shape)
+    return np.stack([(channels * rotation).real > 0 for rotation in rotations], axis=1).reshape(-1, *layout.shape)
 
 
 def slope_grid(layout: PanelLayout, frequency_hz: float, reach: ArrayLike, step: float = 0.5) -> Floats:

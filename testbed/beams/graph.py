@@ -38,6 +38,10 @@ def _reshape(x: Array, *shape: Any) -> Array:
     return x.reshape(*shape)
 
 
+def _flatten(x: Array, start_dim: int = 0, end_dim: int = -1) -> Array:
+    return x.reshape(*x.shape[:start_dim], -1, *x.shape[end_dim:][1:])
+
+
 def _reduction(reduce: Callable[..., Array]) -> Callable[..., Array]:
     return lambda x, dim=None, keepdim=False: reduce(x, axis=dim, keepdims=keepdim)
 
@@ -59,6 +63,9 @@ OPERATIONS: dict[str, Callable[..., Array]] = {
     "getitem": lambda x, index: x[index],
     "reshape": _reshape,
     "view": _reshape,
+    "flatten": _flatten,
+    "unsqueeze": lambda x, dim: np.expand_dims(x, dim),
+    "squeeze": lambda x, dim: x.squeeze(dim),
     "sum": _reduction(np.sum),
     "mean": _reduction(np.mean),
     "amax": _reduction(np.max),
@@ -67,13 +74,14 @@ OPERATIONS: dict[str, Callable[..., Array]] = {
     "rsub": lambda x, other: other - x,
     "mul": np.multiply,
     "div": np.divide,
+    "rdiv": lambda x, other: other / x,
     "pow": np.power,
     "neg": np.negative,
 } | {name: getattr(np, name) for name in ("abs", "cos", "exp", "log", "matmul", "sin", "sqrt", "square", "tanh")}
 
 
 class Step(msgspec.Struct, frozen=True):
-    """One operation. In its arguments, {"value": name} is an array and {"slice": [start, stop, step]} a slice."""
+    """One operation. In its arguments, {"value": name} is an array, and {"slice": [start, stop, step]} and "..." index."""
 
     result: str
     operation: str
@@ -95,7 +103,9 @@ class Graph:
         def resolve(argument: Any) -> Any:
             if isinstance(argument, dict):
                 return values[argument["value"]] if "value" in argument else slice(*argument["slice"])
-            return tuple(map(resolve, argument)) if isinstance(argument, list) else argument
+            if isinstance(argument, list):
+                return tuple(map(resolve, argument))
+            return ... if argument == "..." else argument
 
         result = values[INPUT]
         for step in self.steps:

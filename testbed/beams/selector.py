@@ -166,7 +166,7 @@ class ChannelSelector(Selector):
     """Which elements' gains the network reads, as indices into `pattern.ravel()`."""
 
     def choose(self, channel: ArrayLike, static: complex = 0) -> int:
-        """The codebook index if the receiver gets `static + sum(channel * states)`, with OFF = +1 and ON = -1.
+        """The codebook index if the receiver gets `static + sum(channel * states)`, with ON = +1 and OFF = -1.
 
         `channel` is complex, (rows, columns) or flat, in any unit that `static` shares.
         """

@@ -19,7 +19,8 @@ def trace(network: torch.nn.Module, examples: torch.Tensor) -> Graph:
     with torch.no_grad():
         with _Recorder(first) as recorder:
             network(first)
-        expected = network(examples.clone()).numpy()
+        # In reverse, so that a network that reads values out of its first row does not agree by chance.
+        expected = network(examples.flip(0)).flip(0).numpy()
     graph = Graph(recorder.steps, recorder.constants)
     scores = np.stack([graph(features) for features in examples.numpy()])
     if scores.shape != expected.shape or not np.allclose(scores, expected, atol=1e-3 * abs(expected).max()):
@@ -63,6 +64,8 @@ class _Recorder(TorchFunctionMode):
     def _describe(self, argument: Any) -> Any:
         if isinstance(argument, list | tuple):
             return [self._describe(item) for item in argument]
+        if argument is ...:
+            return "..."
         if isinstance(argument, slice):
             return {"slice": [argument.start, argument.stop, argument.step]}
         if isinstance(argument, torch.Tensor):

@@ -23,13 +23,13 @@ from testbed.beams.tracing import trace
 from testbed.models.networks import one_thread, seeded
 from testbed.progress import Progress, no_progress
 
-DEFAULT_STEPS = 1000
+DEFAULT_STEPS = 800
 MAX_PROBES = 256
 MAX_BEAMS = 4096
 MAX_READ_ELEMENTS = 512
 BATCH = 256
 LEARNING_RATE = 8e-3
-PROBE_LEARNING_RATE = 0.1
+PROBE_LEARNING_RATE = 0.05
 PROBE_SHARE = 0.6
 """Probes learn for this share of the steps. The network then settles on their final form."""
 
@@ -145,7 +145,7 @@ class _ProbeDesign:
     def patterns(self) -> Pattern:
         states = np.repeat(self._beams[:1], len(self.mixtures), axis=0)
         states[:, self._steered] = self.mixtures.detach().numpy() @ self._beams[:, self._steered]
-        return (states < 0).reshape(-1, *self._codebook.layout.shape)
+        return (states > 0).reshape(-1, *self._codebook.layout.shape)
 
 
 @contextmanager

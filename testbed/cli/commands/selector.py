@@ -16,7 +16,7 @@ def selector(
     probes: Annotated[
         int | None, typer.Option(help="Patterns measured for one choice: by default 16, or 48 without [bench].")
     ] = None,
-    steps: Annotated[int, typer.Option(help="Training steps. More help most when probes are few.")] = 1000,
+    steps: Annotated[int, typer.Option(help="Training steps. More help most when probes are few.")] = 800,
     seed: SeedOption = 0,
     out: OutOption = None,
     as_json: JsonOption = False,

@@ -31,7 +31,7 @@ def test_a_near_field_beam_loses_only_the_one_bit_loss_where_far_field_beams_los
     layout, bench = PanelLayout(), BenchGeometry((-0.4, 0.1, 0.6), (0.1, -0.1, 0.7))
     channel = line_of_sight(layout, bench.tx_m, bench.rx_m)
     near = levels_db(near_field_codebook(layout, FREQUENCY_HZ, bench), channel)
-    assert near[:4] == pytest.approx(ONE_BIT_LOSS_DB, abs=0.4)
+    assert near[:4].mean() == pytest.approx(ONE_BIT_LOSS_DB, abs=0.2)
     assert levels_db(far_field_codebook(layout, FREQUENCY_HZ), channel).max() < ONE_BIT_LOSS_DB - 3
 
 

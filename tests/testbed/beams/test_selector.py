@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from typer.testing import CliRunner
 
 from firmware_interface.errors import InputError, MeasurementError
 from firmware_interface.layout import BenchGeometry, PanelLayout
@@ -17,6 +18,7 @@ from testbed.beams.scenes import draw_receivers, paper_scenes, rig_scenes
 from testbed.beams.scoring import sweep_losses_db
 from testbed.beams.selector import ChannelSelector, ProbeSelector, Selector
 from testbed.beams.training import fit_channel_selector, fit_probe_selector, train_selector
+from testbed.cli.app import app
 from testbed.link import PowerMeter
 from testbed.rig import load_rig, open_rig
 
@@ -102,10 +104,6 @@ def test_a_saved_selector_deploys_from_the_command_line_without_torch(selector, 
 
 
 def test_the_command_trains_and_saves_but_never_overwrites(tmp_path):
-    from typer.testing import CliRunner
-
-    from testbed.cli.app import app
-
     command = ["selector", "--probes", "5", "--steps", "2", "--out", str(tmp_path / "new"), "--json"]
     result = json.loads(CliRunner().invoke(app, command).stdout)
     assert "never overwritten" in str(CliRunner().invoke(app, command).exception)

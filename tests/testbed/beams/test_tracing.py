@@ -22,7 +22,9 @@ def arithmetic(x):
     y = (1 - x) * 2 + x / 3 - (-x).abs() ** 1.5 + x.square().add(1).sqrt().log() + 1 / (2 + x.sin() * x.cos())
     y += x.exp().amax(1, keepdim=True) - x.mean(dim=-1, keepdim=True)
     pairs = y.view(len(y), -1, 2).sum(2).reshape((len(y), 3))
-    return torch.cat([pairs @ torch.arange(6.0).view(3, 2), y[..., 1::2], y[:, None, 0]], dim=1)
+    return torch.cat(
+        [pairs @ torch.arange(6.0).view(3, 2), y[..., 1::2], y[:, None, 0], y.unsqueeze(2).squeeze(2)], dim=1
+    )
 
 
 def test_every_operation_matches_torch_after_a_trip_through_json():

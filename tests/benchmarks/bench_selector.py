@@ -1,0 +1,157 @@
+"""The figures of docs/selectors.md. Usage: bench_selector.py [geometry] [bench] [sizes] [paper]; by default all."""
+
+import sys
+import tempfile
+import time
+
+import numpy as np
+
+from firmware_interface.layout import PanelLayout
+from sim.truth import hidden_truth
+from testbed.beams.codebooks import paper_channels, signs
+from testbed.beams.node import choose_beam, choose_beam_from_channel, deploy_selector
+from testbed.beams.scenes import draw_receivers, paper_scenes, rig_scenes
+from testbed.beams.selector import Selector
+from testbed.beams.training import fit_channel_selector, fit_probe_selector, train_selector
+from testbed.link import FrameLink, PowerMeter
+from testbed.reproduce.autoencoder import reproduce_autoencoder
+from testbed.rig import load_rig, open_rig
+from testbed.statistics import qam_symbol_error_rate
+
+SIM = load_rig("sim")
+RIG_FACTS = SIM.panel.layout, SIM.frequency_hz, SIM.bench
+
+
+def timed(work, *arguments, **options):
+    start_s = time.process_time()
+    return work(*arguments, **options), time.process_time() - start_s
+
+
+def decibels(ratio):
+    return 10 * np.log10(ratio)
+
+
+def score(losses_db):
+    losses_db = np.asarray(losses_db)
+    return f"within 1 dB at {np.mean(losses_db <= 1):.1%} of {len(losses_db)}, mean loss {losses_db.mean():.2f} dB"
+
+
+def geometry(angles=20_000):
+    """The paper's panel and codebook, at angles that training never drew."""
+    rng = np.random.default_rng(100)
+    channels = paper_channels(rng.uniform(100, 160, angles))
+    sweep = abs(channels @ signs(paper_scenes().codebook.patterns).T) ** 2
+
+    def report(name, chosen, seconds):
+        print(
+            f"{name}: {score(decibels(sweep.max(axis=1) / sweep[np.arange(angles), chosen]))}; trained in {seconds:.0f} s"
+        )
+
+    for seed in range(3):
+        for meaning, snr_db, steps in (("mean probe", (27, 33), 800), ("best beam", (20, 20), 8000)):
+            selector, seconds = timed(fit_probe_selector, paper_scenes(snr_db=snr_db), 8, steps=steps, seed=seed)
+            readings = channels @ signs(selector.probes).T
+            level = np.mean(abs(readings) ** 2) if meaning == "mean probe" else sweep.max(axis=1, keepdims=True)
+            noise = rng.normal(size=(angles, 8, 2)) @ [1, 1j] * np.sqrt(level / 100 / 2)
+            chosen = list(map(selector.choose, abs(readings + noise) ** 2))
+            report(f"seed {seed}, 8 probes, 20 dB for the {meaning}", chosen, seconds)
+    selector, seconds = timed(fit_channel_selector, paper_scenes())
+    report("channel knowledge", list(map(selector.choose, channels)), seconds)
+
+
+def rooms(count, moved, settings=SIM):
+    """Simulated rigs, each in a room of its own, whose antennas are not quite where the rig file says."""
+    rng = np.random.default_rng(200)
+    layout, frequency_hz, bench = settings.panel.layout, settings.frequency_hz, settings.bench
+    for seed in range(count):
+        rx_m = draw_receivers(rng, 1, layout, frequency_hz, bench)[0] if moved else rng.normal(bench.rx_m, 0.02)
+        positions = {"sim.tx.position_m": rng.normal(bench.tx_m, 0.02).tolist(), "sim.rx.position_m": rx_m.tolist()}
+        with open_rig(settings.with_keys({"sim.seed": seed} | positions)) as rig:
+            yield rig
+
+
+def by_probes(rig, selector):
+    with PowerMeter(rig) as measure:
+        return choose_beam(rig, selector, measure)
+
+
+def by_probes_at_20_db(rig, selector):
+    """Lowers the transmit gain until the mean probe stands 20 dB above a reading's noise."""
+    with PowerMeter(rig) as measure:
+        powers, noises = np.transpose([(measure(probe), measure.noise_power) for probe in selector.probes])
+        gain_db = rig.tx.settings().gain_db + 20 - decibels(powers.mean() / noises.mean())
+        rig.tx.set_gain(rig.tx.ranges().gain_db.nearest(gain_db))
+        return choose_beam(rig, selector, measure)
+
+
+def by_channel(rig, selector):
+    static, channel = hidden_truth(rig).linear_model()
+    return choose_beam_from_channel(rig, selector, channel, static)
+
+
+def against_the_simulator(name, selector, choose, rigs):
+    """The hidden truth only scores the choice, except that it is the channel selector's knowledge."""
+    losses_db, over_plain_db, over_random_db = [], [], []
+    for rig in rigs:
+        index = choose(rig, selector).index
+        static, channel = hidden_truth(rig).linear_model()
+        channel = channel.ravel()
+        sweep = abs(static + signs(selector.codebook.patterns) @ channel) ** 2
+        losses_db.append(decibels(sweep.max() / sweep[index]))
+        over_plain_db.append(decibels(sweep[index] / abs(static - channel.sum()) ** 2))
+        over_random_db.append(decibels(sweep[index] / (abs(static) ** 2 + np.sum(abs(channel) ** 2))))
+    print(
+        f"{name}: {score(losses_db)}; median (least) gain {np.median(over_plain_db):.1f} ({min(over_plain_db):.1f}) dB "
+        f"over plain, {np.median(over_random_db):.1f} ({min(over_random_db):.1f}) dB over random"
+    )
+
+
+def bench(count=300):
+    """The default bench: waveforms through the simulator, the power meter and the nodes."""
+    default, seconds = timed(train_selector, *RIG_FACTS)
+    print(f"{len(default.codebook)} beams; the default selector trains in {seconds:.1f} s")
+    against_the_simulator("16 probes, receiver in place", default, by_probes, rooms(count // 3, moved=False))
+    eight = train_selector(*RIG_FACTS, probes=8, steps=4000)
+    for name, selector in (("16 probes", default), ("8 probes", eight)):
+        against_the_simulator(f"{name}, moved", selector, by_probes, rooms(count, moved=True))
+        against_the_simulator(f"{name}, moved, 20 dB", selector, by_probes_at_20_db, rooms(count, moved=True))
+    blind, seconds = timed(train_selector, *RIG_FACTS[:2], None)
+    name = f"no [bench], 48 probes, {len(blind.codebook)} beams, trained in {seconds:.1f} s"
+    against_the_simulator(name, blind, by_probes, rooms(count // 3, moved=True))
+    knowing = fit_channel_selector(rig_scenes(*RIG_FACTS))
+    against_the_simulator("channel knowledge, moved", knowing, by_channel, rooms(count, moved=True))
+    _, seconds = timed(lambda: [default.choose(np.arange(16)) for _ in range(1000)])
+    print(f"one choice takes {seconds * 1000:.0f} µs")
+
+
+def sizes():
+    for side, has_bench in ((8, True), (32, True), (64, True), (64, False), (256, True)):
+        settings = SIM.with_keys({"panel.rows": side, "panel.columns": side})
+        layout, known = PanelLayout(side, side), SIM.bench if has_bench else None
+        selector, seconds = timed(train_selector, layout, SIM.frequency_hz, known)
+        name = f"{side} x {side}{'' if has_bench else ', no [bench]'}, trained in {seconds:.0f} s"
+        against_the_simulator(name, selector, by_probes, rooms(30 if side < 256 else 5, True, settings))
+
+
+def paper(seeds=3):
+    """The paper at its own sizes, then its networks on the nodes of the paper's rig."""
+    for seed in range(seeds):
+        with tempfile.TemporaryDirectory() as folder, open_rig("paper") as rig:
+            result, seconds = timed(reproduce_autoencoder, folder, seed)
+            choice, _ = deploy_selector(rig, Selector.load(f"{folder}/selector"))
+            with FrameLink(rig, f"{folder}/link") as link:
+                link.aim_at(8)
+                tally = link.count(min_errors=5000)
+        print(
+            f"seed {seed}: codeword {result['codeword']}, {result['loss_against_qpsk_db']:.3f} dB from QPSK, "
+            f"{seconds:.0f} s. On the nodes: codeword {choice.index}, SER {tally.ser:.4f} at {tally.esn0_db:.2f} dB "
+            f"(theory {qam_symbol_error_rate(tally.esn0_db, 2):.4f}), {tally.frames_lost} frames lost"
+        )
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (geometry, bench, sizes, paper)}
+    fit_probe_selector(paper_scenes(), 2, steps=1)  # torch's imports are not training time
+    for name in sys.argv[1:] or parts:
+        print(f"== {name} (times are CPU seconds)")
+        parts[name]()
