@@ -121,8 +121,7 @@ class LiveFeed:
         self._sender = threading.Thread(target=self._send, name="live feed", daemon=True)
 
     def __enter__(self) -> Self:
-        self._socket = zmq.Context.instance().socket(zmq.XPUB)
-        self._socket.sndhwm, self._socket.linger = 2, 0
+        self._socket = dropping_socket(zmq.XPUB)
         try:
             address = Address(VERSION, bind_loopback(self._socket, 0), self._topic)
             write_atomically(self._address_file, msgspec.json.encode(address))
@@ -155,6 +154,13 @@ class LiveFeed:
             if watched and (sent is not self._snapshot or time.monotonic() - sent_s > HEARTBEAT_S):
                 sent, sent_s = self._snapshot, time.monotonic()
                 self._socket.send(topic + encode(sent))
+
+
+def dropping_socket(kind: int, queued_messages: int = 2) -> zmq.Socket:
+    """A PUB or SUB socket that holds little, and never delays closing."""
+    socket: zmq.Socket = zmq.Context.instance().socket(kind)
+    socket.hwm, socket.linger = queued_messages, 0
+    return socket
 
 
 def bind_loopback(socket: zmq.Socket, port: int) -> int:

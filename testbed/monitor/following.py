@@ -9,7 +9,7 @@ import zmq
 
 from firmware_interface.errors import InputError
 from testbed.experiments.record import RECORD_FILE, RESULTS_FILE, RunRecord
-from testbed.live_feed import Address, Snapshot
+from testbed.live_feed import Address, Snapshot, dropping_socket
 from testbed.monitor.view import STALE_S, Status, View
 from testbed.nodes.messages import decoder
 
@@ -48,8 +48,7 @@ class Follower:
         """Until the folder names another feed, or none."""
         topic, heard_s = address.topic.encode(), time.monotonic()
         self._snapshot = Snapshot()
-        with zmq.Context.instance().socket(zmq.SUB) as socket:
-            socket.rcvhwm, socket.linger = 2, 0
+        with dropping_socket(zmq.SUB) as socket:
             socket.subscribe(topic)
             socket.connect(f"tcp://127.0.0.1:{address.port}")
             while not stop.is_set() and Address.read(self._folder) == address:

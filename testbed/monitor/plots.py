@@ -60,7 +60,7 @@ def plot_items() -> dict[str, Any]:
         "snr": _line("snr", GREEN, "seconds"),
         "errors": _line("errors", PINK, "seconds"),
     }
-    labels = {0: "1", -2: "1e-2", -4: "1e-4", -6: "1e-6", NO_ERRORS: "0"}
+    labels: dict[Any, Any] = {0: "1", -2: "1e-2", -4: "1e-4", -6: "1e-6", NO_ERRORS: "0"}
     plots["errors"].yaxis.ticker, plots["errors"].yaxis.major_label_overrides = list(labels), labels
     return {name: json_item(plot, theme=Theme(json={"attrs": _LOOK})) for name, plot in plots.items()}
 

@@ -8,7 +8,7 @@ import zmq
 
 from firmware_interface.errors import InputError
 from firmware_interface.samples import IQ
-from testbed.live_feed import bind_loopback
+from testbed.live_feed import bind_loopback, dropping_socket
 
 QUEUED_CAPTURES = 16
 
@@ -18,12 +18,11 @@ Tap = Callable[[IQ], None]
 @contextmanager
 def open_tap(port: int) -> Iterator[tuple[str, Tap]]:
     """Gives the address, and a function that publishes one capture as one frame of complex64 and never waits."""
-    with zmq.Context.instance().socket(zmq.PUB) as socket:
-        socket.sndhwm, socket.linger = QUEUED_CAPTURES, 0
+    with dropping_socket(zmq.PUB, QUEUED_CAPTURES) as socket:
         try:
             port = bind_loopback(socket, port)
         except zmq.ZMQError as error:
             raise InputError(
-                f"cannot listen on port {port}: {zmq.strerror(error.errno)}. Choose another --iq-tap."
+                f"cannot listen on port {port}: {zmq.strerror(error.errno or 0)}. Choose another --iq-tap."
             ) from None
         yield f"tcp://127.0.0.1:{port}", lambda iq: socket.send(iq.astype(np.complex64).tobytes())
