@@ -1,0 +1,185 @@
+"""A profile's corrections, as devices that wrap the measured ones and keep the same contract."""
+
+import logging
+from typing import Annotated, TypeVar, cast
+
+import msgspec
+import numpy as np
+from msgspec import Meta
+from msgspec.structs import replace
+
+from calibration.wiring_faults import Wiring, command_of_element
+from firmware_interface.contract import Device, Panel, Radio, Receiver, Transmitter
+from firmware_interface.layout import Pattern
+from firmware_interface.samples import IQ, Capture
+from firmware_interface.settings import DeviceInfo, RadioRanges, RadioSettings
+
+REACH_HZ = 25e6
+"""How far from the measured carrier a mixer's faults and the absolute level are taken to hold."""
+
+_Part = Annotated[float, Meta(ge=-0.5, le=0.5)]
+Pair = tuple[_Part, _Part]
+"""Real and imaginary part."""
+
+D = TypeVar("D", bound=Device)
+_log = logging.getLogger(__name__)
+
+
+class Corrections(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """What to undo. The images, leakage and DC are defined in `calibration.iq`, and were measured at `frequency_hz`."""
+
+    frequency_hz: float
+    clock_offset_ppm: Annotated[float, Meta(ge=-1000, le=1000)] = 0.0
+    tx_image: Pair = (0.0, 0.0)
+    tx_leakage: Pair = (0.0, 0.0)
+    rx_image: Pair = (0.0, 0.0)
+    rx_dc: Pair = (0.0, 0.0)
+    wiring: Wiring = "straight"
+
+    def hold_at(self, frequency_hz: float) -> bool:
+        return abs(frequency_hz - self.frequency_hz) <= REACH_HZ
+
+
+def predistort(iq: IQ, image: complex, leakage: complex) -> IQ:
+    """What to send so that `iq` leaves the mixer. It is scaled down if, and only as far as, full scale demands."""
+    waveform = ((iq - image * iq.conj()) / (1 - abs(image) ** 2)).astype(np.complex64)
+    rails = ((waveform.real, leakage.real), (waveform.imag, leakage.imag))
+    excess = max(max(rail.max() / (1 + shift), -rail.min() / (1 - shift)) for rail, shift in rails)
+    return waveform / np.float32(max(excess, 1)) - np.complex64(leakage)
+
+
+def undistort(iq: IQ, image: complex, dc: complex) -> IQ:
+    """What reached the receiver's mixer, given what its converter read."""
+    centred = (iq - np.complex64(dc)) * np.float32(1 / (1 - abs(image) ** 2))
+    return centred - np.complex64(image) * centred.conj()
+
+
+class _CorrectedRadio(Radio):
+    _radio: Radio
+    _corrections: Corrections
+    _warned = False
+
+    def info(self) -> DeviceInfo:
+        return self._radio.info()
+
+    def settings(self) -> RadioSettings:
+        return self._radio.settings()
+
+    def ranges(self) -> RadioRanges:
+        return self._radio.ranges()
+
+    def _set_gain(self, gain_db: float) -> None:
+        self._radio.set_gain(gain_db)
+
+    def _set_sample_rate(self, sample_rate_hz: float) -> None:
+        self._radio.set_sample_rate(sample_rate_hz)
+
+    def _close(self) -> None:
+        self._radio.close()
+
+    def _applies(self, frequency_hz: float, *terms: Pair) -> bool:
+        """Whether there is anything to undo at this carrier. The first time it is too far away, say so."""
+        if not any(map(any, terms)):
+            return False
+        if not (holds := self._corrections.hold_at(frequency_hz)) and not self._warned:
+            self._warned = True
+            _log.warning(
+                "%s: the profile is for %g MHz, so IQ imbalance, leakage and DC stay uncorrected at %g MHz",
+                *(self.name, self._corrections.frequency_hz / 1e6, frequency_hz / 1e6),
+            )
+        return holds
+
+
+class CorrectedTransmitter(_CorrectedRadio, Transmitter):
+    """Cancels the image and the LO leakage. It is tuned exactly as asked."""
+
+    _radio: Transmitter
+
+    def __init__(self, tx: Transmitter, corrections: Corrections) -> None:
+        Transmitter.__init__(self, tx.name, tx.limits)
+        self._radio, self._corrections = tx, corrections
+        self._playing: IQ | None = None
+
+    def _set_frequency(self, frequency_hz: float) -> None:
+        held = self._corrections.hold_at(self.settings().frequency_hz)
+        holds = self._corrections.hold_at(self._radio.set_frequency(frequency_hz))
+        if self._playing is not None and held != holds:
+            self._transmit(self._playing)
+
+    def _transmit(self, iq: IQ) -> None:
+        self._playing = None
+        image, leakage = self._corrections.tx_image, self._corrections.tx_leakage
+        applies = self._applies(self.settings().frequency_hz, image, leakage)
+        self._radio.transmit(predistort(iq, complex(*image), complex(*leakage)) if applies else iq)
+        self._playing = iq
+
+    def _stop(self) -> None:
+        self._playing = None
+        self._radio.stop()
+
+
+class CorrectedReceiver(_CorrectedRadio, Receiver):
+    """Removes the image and DC, and tunes to where the transmitter's crystal really puts the carrier asked for.
+
+    The receiver takes the whole clock correction, because it may tune anywhere and a transmitter may not.
+    """
+
+    _radio: Receiver
+
+    def __init__(self, rx: Receiver, corrections: Corrections) -> None:
+        Receiver.__init__(self, rx.name)
+        self._radio, self._corrections = rx, corrections
+        self._trim_hz = 0.0
+        if corrections.clock_offset_ppm:
+            self._set_frequency(rx.settings().frequency_hz)
+
+    def settings(self) -> RadioSettings:
+        return self._as_asked(self._radio.settings())
+
+    def _as_asked(self, settings: RadioSettings) -> RadioSettings:
+        return replace(settings, frequency_hz=settings.frequency_hz - self._trim_hz)
+
+    def _set_frequency(self, frequency_hz: float) -> None:
+        trimmed_hz = self.ranges().frequency_hz.nearest(frequency_hz * (1 + 1e-6 * self._corrections.clock_offset_ppm))
+        self._radio.set_frequency(trimmed_hz)
+        self._trim_hz = trimmed_hz - frequency_hz
+
+    def _capture(self, samples: int) -> Capture:
+        capture = self._radio.capture(samples)
+        iq, settings = capture.iq, self._as_asked(capture.settings)
+        image, dc = self._corrections.rx_image, self._corrections.rx_dc
+        if self._applies(settings.frequency_hz, image, dc):
+            iq = undistort(iq, complex(*image), complex(*dc))
+        return Capture(iq, capture.clipped, capture.overflowed, settings, capture.time_s)
+
+
+class CorrectedPanel(Panel):
+    """Reorders each pattern, so that a miswired panel shows it as drawn."""
+
+    def __init__(self, panel: Panel, corrections: Corrections) -> None:
+        super().__init__(panel.name, panel.layout)
+        self._panel = panel
+        self._commands = command_of_element(panel.layout, corrections.wiring)
+
+    def info(self) -> DeviceInfo:
+        return self._panel.info()
+
+    def _set_pattern(self, pattern: Pattern) -> None:
+        sent = np.empty(pattern.size, bool)
+        sent[self._commands] = pattern
+        self._panel.set_pattern(sent.reshape(pattern.shape))
+
+    def _read_pattern(self) -> Pattern:
+        return self._panel.read_pattern().ravel()[self._commands]
+
+    def _close(self) -> None:
+        self._panel.close()
+
+
+def corrected(device: D, corrections: Corrections) -> D:
+    """`device` with the corrections that concern it. Closing the result closes `device`."""
+    if isinstance(device, Transmitter):
+        return cast(D, CorrectedTransmitter(device, corrections))
+    if isinstance(device, Receiver):
+        return cast(D, CorrectedReceiver(device, corrections))
+    return cast(D, CorrectedPanel(cast(Panel, device), corrections))

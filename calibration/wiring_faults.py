@@ -1,0 +1,27 @@
+"""The eight ways in which a grid's rows and columns can be connected."""
+
+from typing import Literal, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from firmware_interface.layout import PanelLayout
+
+Wiring = Literal[
+    "straight",
+    "flipped_left_right",
+    "flipped_up_down",
+    "reversed",
+    "transposed",
+    "transposed+flipped_left_right",
+    "transposed+flipped_up_down",
+    "transposed+reversed",
+]
+WIRINGS: tuple[Wiring, ...] = get_args(Wiring)
+
+
+def command_of_element(layout: PanelLayout, wiring: Wiring) -> NDArray[np.int64]:
+    """The place in a flattened pattern that each physical element obeys, (rows, columns)."""
+    faults = wiring.split("+")
+    commands = np.arange(layout.size).reshape(layout.shape, order="F" if "transposed" in faults else "C")
+    return np.flip(commands, {"flipped_left_right": 1, "flipped_up_down": 0, "reversed": (0, 1)}.get(faults[-1], ()))
