@@ -21,6 +21,8 @@ Channels = NDArray[np.complex64]
 MAX_CODEBOOK_STATES = 1 << 26
 FIT_TOLERANCE = 0.002
 """Of carrier and pitch. It is 11 MHz at 5.53 GHz, which turns a beam by about 0.1°."""
+LEAST_SERVED_GAIN = 1 / np.pi
+"""Per element: 6 dB below a well-aimed one-bit beam."""
 BENCH_REACH = (0.45, 0.15)
 BENCH_REACH_BEAMWIDTHS = (2.5, 1.0)
 PAPER_ELEMENTS = 32
@@ -34,6 +36,8 @@ class Codebook:
     layout: PanelLayout
     frequency_hz: float
     patterns: Pattern
+    bench: BenchGeometry | None = None
+    """The positions that the beams are aimed around, if any."""
 
     def __post_init__(self) -> None:
         wavelength_m(self.frequency_hz)
@@ -64,6 +68,17 @@ class Codebook:
             raise InputError(
                 f"{what} was made for another carrier, {self.frequency_hz / 1e6:g} MHz, "
                 f"not {frequency_hz / 1e6:g} MHz: make one for this carrier"
+            )
+
+    def check_serves(self, bench: BenchGeometry | None, what: str) -> None:
+        """Refuse antennas that have moved so far from those it was aimed at that no beam joins them."""
+        if self.bench is None or bench is None:
+            return
+        channel = spherical_waves(self.layout.element_positions_m(), self.frequency_hz, bench.tx_m, bench.rx_m)[0]
+        if abs(signs(self.patterns) @ channel).max() < LEAST_SERVED_GAIN * self.layout.size:
+            raise InputError(
+                f"{what} was made for another bench, {self.bench}, and its codebook has no beam for {bench}: "
+                "make one for this [bench]"
             )
 
 
@@ -126,7 +141,8 @@ def one_bit_beams(channels: Channels, layout: PanelLayout, phases: int = 1) -> P
 
 def slope_grid(layout: PanelLayout, frequency_hz: float, reach: ArrayLike, step: float = 0.5) -> Floats:
     """Slopes (count, 2) about zero, `step` beamwidths apart, covering ±`reach` (u, v) short of grating repeats."""
-    if not (step > 0 and np.shape(reach) == (2,) and np.min(reach) >= 0):
+    reach = np.asarray(reach, float)
+    if not (step > 0 and reach.shape == (2,) and reach.min() >= 0):
         raise InputError(f"step = {step} must be above 0, and reach = {reach} two slopes of 0 or more")
     spacing = step * beamwidths(layout, frequency_hz)
     each_side = np.minimum(np.rint(reach / spacing), (np.array([layout.columns, layout.rows]) - 1) / 2 // step)
@@ -185,7 +201,7 @@ def steered_codebook(
     # Off the axes by a little, so that rounding error never decides an element's state.
     patterns = one_bit_beams(channels * np.complex64(np.exp(0.01j)), layout, phases)
     distinct = {pattern.tobytes(): pattern for pattern in patterns}
-    return Codebook(layout, frequency_hz, np.stack(list(distinct.values())))
+    return Codebook(layout, frequency_hz, np.stack(list(distinct.values())), focus)
 
 
 def paper_layout(frequency_hz: float = 5.53e9) -> PanelLayout:

@@ -81,7 +81,7 @@ OPERATIONS: dict[str, Callable[..., Array]] = {
 
 
 class Step(msgspec.Struct, frozen=True):
-    """One operation. In its arguments, {"value": name} is an array, and {"slice": [start, stop, step]} and "..." index."""
+    """One operation. An argument {"value": name} is an array; {"slice": [start, stop, step]} and "..." index."""
 
     result: str
     operation: str

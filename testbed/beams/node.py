@@ -71,7 +71,7 @@ def choose_beam_from_channel(
 
 def deploy_selector(rig: Rig, selector: Selector) -> tuple[BeamChoice, float]:
     """Let either kind of selector set the panel. Also returns its measured gain over a plain reflector, in dB."""
-    _check_deployable(rig, selector, Selector)
+    _check_deployable(rig, selector, type(selector))
     with PowerMeter(rig) as measure:
         plain = max(measure(rig.panel.layout.plain_reflector()), measure.noise_power)
         if isinstance(selector, ProbeSelector):
@@ -87,3 +87,4 @@ def _check_deployable(rig: Rig, selector: Selector, kind: type[Selector]) -> Non
             f"this selector chooses from {selector.observes}, and one using {kind.observes} is needed here"
         )
     selector.check_fits(rig.panel.layout, rig.tx.settings().frequency_hz)
+    selector.codebook.check_serves(rig.settings.bench, "the selector")

@@ -14,7 +14,7 @@ TAPE_ERROR_M = 0.03
 DISTANCE_SPREAD = 0.3
 ECHO_DB = (-35.0, -12.0)
 OPEN_REACH = (1.4, 0.3)
-OPEN_DISTANCE_M = (1.0, 8.0)
+OPEN_NEAREST_M, OPEN_FARTHEST_M = 1.0, 8.0
 MAX_OPEN_DIRECTIONS = 100
 
 
@@ -118,7 +118,7 @@ def _open_scenes(layout: PanelLayout, frequency_hz: float) -> Scenes:
     def draw_channels(rng: np.random.Generator, count: int) -> Channels:
         directions = rng.uniform(-0.5, 0.5, (2, count, 2)) * OPEN_REACH
         out = np.sqrt(1 - (directions**2).sum(axis=2, keepdims=True))
-        distances_m = np.exp(rng.uniform(*np.log(OPEN_DISTANCE_M), (2, count, 1)))
+        distances_m = np.exp(rng.uniform(np.log(OPEN_NEAREST_M), np.log(OPEN_FARTHEST_M), (2, count, 1)))
         antennas_m = np.concatenate([directions, out], axis=2) * distances_m
         return spherical_waves(elements_m, frequency_hz, *antennas_m) + _echoes(rng, count, elements_m, frequency_hz)
 

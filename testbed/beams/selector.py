@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from firmware_interface.errors import InputError, MeasurementError
-from firmware_interface.layout import PanelLayout, Pattern
+from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern
 from testbed.beams.codebooks import Channels, Codebook, check_patterns
 from testbed.beams.graph import Graph, Step
 from testbed.models.storage import Arrays, ModelFormat, digest_of, under_prefix, with_prefix
@@ -24,6 +24,7 @@ class _Description(msgspec.Struct):
     observes: str
     layout: PanelLayout
     frequency_hz: float
+    bench: BenchGeometry | None
     steps: list[Step]
     record: dict[str, Any]
 
@@ -106,8 +107,10 @@ class Selector(ABC):
         """The subclass's own field."""
 
     def _description(self) -> _Description:
-        codebook = self.codebook
-        return _Description(self.observes, codebook.layout, codebook.frequency_hz, self.network.steps, self.record)
+        beams = self.codebook
+        return _Description(
+            self.observes, beams.layout, beams.frequency_hz, beams.bench, self.network.steps, self.record
+        )
 
     def _arrays(self) -> Arrays:
         own = {"codebook": self.codebook.patterns, "observed": self._observed()}
@@ -120,7 +123,7 @@ class Selector(ABC):
             raise InputError(f"{source} is damaged: it is not a complete selector. Copy it again, or train it again")
         if not issubclass(kind, cls):
             raise InputError(f"{source} chooses from {kind.observes}, and one using {cls.observes} is needed here")
-        codebook = Codebook(description.layout, description.frequency_hz, arrays["codebook"])
+        codebook = Codebook(description.layout, description.frequency_hz, arrays["codebook"], description.bench)
         network = Graph(description.steps, under_prefix("network", arrays))
         return kind(codebook, network, arrays["observed"], record=description.record)
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from itertools import pairwise
 from numbers import Integral
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -20,6 +20,7 @@ from testbed.beams.scenes import Scenes, responses, rig_scenes
 from testbed.beams.scoring import sweep_losses_db
 from testbed.beams.selector import ChannelSelector, ProbeSelector, channel_features, power_features
 from testbed.beams.tracing import trace
+from testbed.models import TrainingDiverged
 from testbed.models.networks import one_thread, seeded
 from testbed.progress import Progress, no_progress
 
@@ -170,7 +171,10 @@ def _fit(
         raise InputError(f"the selector's network must give a logit for each beam, {tuple(powers.shape)}, not {shape}")
     trace(network, features[:4].detach())  # so that a network that cannot be deployed is refused now
     network.train()
-    groups = [{"params": list(network.parameters())}, {"params": probe_parameters, "lr": PROBE_LEARNING_RATE}]
+    groups: list[dict[str, Any]] = [
+        {"params": list(network.parameters())},
+        {"params": probe_parameters, "lr": PROBE_LEARNING_RATE},
+    ]
     optimiser = torch.optim.Adam(groups, betas=(0.9, 0.98), fused=True)
     for step in range(steps):
         done = step / steps
@@ -178,7 +182,9 @@ def _fit(
         features, powers = draw_batch(done)
         loss = _loss(network(features), powers, done)
         if not loss.isfinite():
-            raise InputError(f"training the selector diverged at step {step + 1}: check its network and its scenes")
+            raise TrainingDiverged(
+                f"training the selector diverged at step {step + 1}: check its network and its scenes"
+            )
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()

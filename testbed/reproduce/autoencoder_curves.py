@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import erfcinv
 
 from testbed.beams.codebooks import Floats
 from testbed.models import LinkModel, load_model, symbol_error_rate
@@ -24,13 +25,14 @@ class Curve:
     counts: list[ErrorCount]
 
     def snr_needed_db(self, ser: float) -> float:
-        """Where the curve first falls to `ser`, interpolated in the logarithm. NaN if it never does."""
+        """Where the curve first falls to `ser`, or NaN. It is interpolated on a scale where QPSK's is straight."""
         rates = np.array([count.rate for count in self.counts])
         below = int(np.argmax(rates <= ser))
         if below == 0 or rates[below] == 0:
             return float("nan")
-        pair = [below, below - 1]
-        return float(np.interp(np.log(ser), np.log(rates[pair]), np.take(self.snr_db, pair)))
+        pair = [below - 1, below]
+        target, *ends = np.log(erfcinv([ser, *rates[pair]]))
+        return float(np.interp(target, ends, np.take(self.snr_db, pair)))
 
 
 @dataclass(frozen=True)
@@ -51,15 +53,15 @@ def count_curves(
 ) -> Curves:
     """`beam_levels_db` holds each codeword's power relative to the best one's. Each curve has its own noise."""
     rng, qpsk, ranked_db = np.random.default_rng(seed), load_model("qpsk"), np.sort(beam_levels_db)[::-1]
-    plan = [
+    plan: list[tuple[str, LinkModel, list[float], float, float]] = [
         ("learned", model, [beam_levels_db[codeword]], 0.5, lowest_ser),
         ("qpsk best beam", qpsk, [0], 0.5, lowest_ser),
         *((f"qpsk direct {loss_db} dB", qpsk, [-loss_db], 0.5, lowest_ser) for loss_db in OBSTRUCTIONS_DB),
-        *((f"learned top {k}", model, ranked_db[:k], 1, min(100 * lowest_ser, 5e-3)) for k in TOP_K),
+        *((f"learned top {k}", model, list(ranked_db[:k]), 1, min(100 * lowest_ser, 5e-3)) for k in TOP_K),
     ]
     curves = []
     for scheme, link, levels_db, step_db, last_ser in plan:
-        curves.append(_count_curve(scheme, link, list(levels_db), step_db, last_ser, rng))
+        curves.append(_count_curve(scheme, link, levels_db, step_db, last_ser, rng))
         progress("Counting errors", len(curves), len(plan))
     learned, best_beam_qpsk, *rest = curves
     direct, top = rest[: len(OBSTRUCTIONS_DB)], rest[len(OBSTRUCTIONS_DB) :]

@@ -130,7 +130,7 @@ def train_paper_system(
         rates = {system.encoder: 4e-4, system.selector: 1e-3, system.decoder: 0.5 / max(widths.decoder)}
         groups = [{"params": network.parameters(), "lr": rate} for network, rate in rates.items()]
         optimiser = torch.optim.Adam(groups, betas=(0.9, 0.99), fused=True)
-        shapes = [partial(_rate_factor, warm_up, steps) for warm_up in (EXPLORING_SHARE * steps, 5, 5)]
+        shapes: list[Any] = [partial(_rate_factor, warm_up, steps) for warm_up in (EXPLORING_SHARE * steps, 5, 5)]
         schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, shapes)
         history = []
         for step in range(steps):

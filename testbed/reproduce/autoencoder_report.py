@@ -21,6 +21,7 @@ PAPER_GAINS_DB = {1e-1: (2, 4, 10), 1e-2: (6, 8, 13), 1e-3: (8, 10, 16), 1e-4: (
 """The paper's Table IV, by SER and then by obstruction loss. It is only ever printed beside ours."""
 
 Rows = Sequence[Mapping[str, Any]]
+Blocks = list[str | Table | Plot]
 
 
 def gain_table_text(rows: Rows) -> str:
@@ -46,7 +47,7 @@ def write_autoencoder_report(
 ) -> Path:
     """`history` is the selector's softmax at each training step, (steps, codewords)."""
     needed = result["top_k_snr_db_at_ser_1e-2"]
-    links = [
+    links: Blocks = [
         "Everything here is simulated, in white noise. SNR is Es/N0 at the receiver with the best beam, so the "
         f"panel's {INSERTION_LOSS_DB:g} dB insertion loss is already in it. The paper gives no distances: we take the "
         "unobstructed direct path to be as strong as that beam, and subtract the obstruction loss.",
@@ -56,13 +57,13 @@ def write_autoencoder_report(
         "The direct link has no panel, so the gain over it is the panel's, and says nothing about learning. QPSK on "
         "the best beam is the fair baseline: with four points, learning can match it but has nothing more to gain.",
     ]
-    beams = [
+    beams: Blocks = [
         "The beam is picked evenly from the K strongest. The receiver knows its gain and phase, as a modem does.",
         Plot("top_k", _top_k_figure(curves), "The paper's Figure 6, with QPSK on the best beam."),
         Table(["K", *needed], [["SNR for SER 1e-2 (dB)", *(f"{snr_db:.2f}" for snr_db in needed.values())]]),
     ]
     hidden = {name: " → ".join(map(str, sizes)) for name, sizes in vars(result["widths"]).items()}
-    training = [
+    training: Blocks = [
         f"Encoder 1 → {hidden['encoder']} → 2, selector 66 → {hidden['selector']} → 32 and decoder 2 → "
         f"{hidden['decoder']} → 4 trained together for {result['steps']} steps of Adam at {TRAINING_SNR_DB:g} dB, "
         f"with seed {result['seed']}. The loss is the decoder's cross-entropy, expected under the selector's softmax. "

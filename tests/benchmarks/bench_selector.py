@@ -43,9 +43,8 @@ def geometry(angles=20_000):
     sweep = abs(channels @ signs(paper_scenes().codebook.patterns).T) ** 2
 
     def report(name, chosen, seconds):
-        print(
-            f"{name}: {score(decibels(sweep.max(axis=1) / sweep[np.arange(angles), chosen]))}; trained in {seconds:.0f} s"
-        )
+        losses_db = decibels(sweep.max(axis=1) / sweep[np.arange(angles), chosen])
+        print(f"{name}: {score(losses_db)}; trained in {seconds:.0f} s")
 
     for seed in range(3):
         for meaning, snr_db, steps in (("mean probe", (27, 33), 800), ("best beam", (20, 20), 8000)):

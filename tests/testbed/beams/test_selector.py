@@ -20,6 +20,7 @@ from testbed.beams.selector import ChannelSelector, ProbeSelector, Selector
 from testbed.beams.training import fit_channel_selector, fit_probe_selector, train_selector
 from testbed.cli.app import app
 from testbed.link import PowerMeter
+from testbed.models import TrainingDiverged
 from testbed.rig import load_rig, open_rig
 
 pytestmark = pytest.mark.xdist_group("selector")
@@ -135,6 +136,17 @@ def test_another_panel_carrier_codebook_or_kind_is_refused_by_name(selector, cha
             choose_beam(rig, selector, measure=pytest.fail)
 
 
+def test_a_bench_that_the_codebook_does_not_reach_is_refused_by_name(selector):
+    saved = Selector.from_bytes(selector.to_bytes())
+    for rx_m in draw_receivers(np.random.default_rng(0), 100, LAYOUT, FREQUENCY_HZ, BENCH):
+        saved.codebook.check_serves(BenchGeometry(BENCH.tx_m, tuple(rx_m)), "the selector")
+    with (
+        open_rig(SIM.with_keys({"bench.rx_m": [0.2, 1.5, 2]})) as rig,
+        pytest.raises(InputError, match="another bench"),
+    ):
+        choose_beam(rig, saved, measure=pytest.fail)
+
+
 def test_damage_and_bad_readings_are_refused_by_name(selector, channel_selector):
     with pytest.raises(InputError, match="damaged"):
         Selector.from_bytes(selector.to_bytes()[:-1])
@@ -157,7 +169,7 @@ def test_training_that_cannot_work_stops_and_says_so():
         def forward(self, x):
             return super().forward(x) * (float("inf") if self.training else 1)
 
-    with pytest.raises(InputError, match="diverged at step 1"):
+    with pytest.raises(TrainingDiverged, match="diverged at step 1"):
         fit_probe_selector(paper_scenes(), 4, network=Diverging)
     with pytest.raises(InputError, match="a logit for each beam"):
         fit_probe_selector(paper_scenes(), 4, network=lambda inputs, beams: nn.Linear(inputs, 3))

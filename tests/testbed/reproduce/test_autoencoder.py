@@ -81,7 +81,8 @@ def test_the_saved_networks_run_on_the_nodes_of_the_paper_rig(result):
     assert qam_symbol_error_rate(tally.esn0_db + 0.3, 2) < tally.ser < qam_symbol_error_rate(tally.esn0_db - 0.4, 2)
 
 
-def test_a_rate_that_a_curve_never_crosses_has_no_snr():
-    curve = Curve("test", [0.0, 1.0], [ErrorCount(100, 1000), ErrorCount(1, 1000)])
-    assert curve.snr_needed_db(0.01) == pytest.approx(0.5)
+def test_a_curve_is_interpolated_exactly_and_never_extrapolated():
+    snr_db = [7.0, 10.0]
+    curve = Curve("qpsk", snr_db, [ErrorCount(round(ser * 1e9), 10**9) for ser in qam_symbol_error_rate(snr_db, 2)])
+    assert curve.snr_needed_db(0.01) == pytest.approx(8.215, abs=0.01)
     assert np.isnan([curve.snr_needed_db(0.5), curve.snr_needed_db(1e-4)]).all()
