@@ -24,11 +24,11 @@ class Range(msgspec.Struct, frozen=True):
 
     def nearest(self, value: float) -> float:
         """The valid value closest to `value`."""
-        value = min(max(float(value), self.low), self.high)
+        value = float(min(max(value, self.low), self.high))
         if not self.step:
             return value
         steps = min(round((value - self.low) / self.step), int((self.high - self.low) / self.step + 1e-9))
-        return self.low + steps * self.step
+        return float(self.low + steps * self.step)
 
 
 class DeviceInfo(msgspec.Struct, frozen=True):

@@ -90,7 +90,9 @@ class Bench:
     def _retrying(self, work: Callable[[], T], faults: list[str]) -> T:
         while True:
             try:
-                return work()
+                result = work()
+                self._show_live(fault="")
+                return result
             except DeviceError as error:
                 faults.append(str(error))
                 self._show(fault=str(error))
@@ -150,7 +152,7 @@ class Bench:
             self._rig = open_rig(self.job.rig.with_keys(rig_keys) if rig_keys else self.job.rig)
             self._rig_keys, self._frequency_hz = rig_keys, self.job.rig.frequency_hz
             devices = self._rig.describe()["devices"]
-            if self._devices not in (None, devices):
+            if not rig_keys and self._devices not in (None, devices):  # another scene may have other serial numbers
                 self.close()
                 raise DeviceError(f"the rig came back with other devices: {devices} in place of {self._devices}")
             self._devices = devices

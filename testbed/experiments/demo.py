@@ -6,6 +6,7 @@ from pathlib import Path
 from testbed.beams.training import train_selector
 from testbed.experiments.results import Run
 from testbed.experiments.runner import run_experiment
+from testbed.experiments.warm_up import compiling_in_background
 from testbed.folders import check_unused, new_folder
 from testbed.models import train_model
 from testbed.progress import Progress, no_progress
@@ -23,8 +24,11 @@ def run_demo(
         check_unused(out)
     with open_rig(rig) as opened:  # a rig that does not open says so before any training
         settings, layout = opened.settings, opened.panel.layout
-    model = train_model(bits=2, uses=1, seed=seed, progress=progress)
-    selector = train_selector(layout, settings.frequency_hz, settings.bench, seed=seed, progress=progress)
+    with compiling_in_background():
+        model = train_model(bits=2, uses=1, seed=seed, progress=progress)
+        selector = train_selector(layout, settings.frequency_hz, settings.bench, seed=seed, progress=progress)
+        progress("Compiling the modem (first run only)", 0, 1)
+    progress("Compiling the modem (first run only)", 1, 1)
     experiment = {
         "title": "A learned link through the RIS",
         "seed": seed,

@@ -12,6 +12,7 @@ from firmware_interface.samples import IQ
 from testbed.experiments.job import Job
 from testbed.experiments.plan import Point
 from testbed.link import FrameLink, PowerMeter, Tally
+from testbed.live_feed import reception_fields
 from testbed.rig import Rig
 from testbed.scenario.classifier import Classifier
 from testbed.statistics import mean_with_margin
@@ -54,7 +55,7 @@ class Measurement:
                 total, self.symbols = total + reception.tally, reception.symbols
                 if recorder:
                     recorder.add(train, reception)
-                self.show(iq=reception.snippet, symbols=self.symbols, esn0_db=reception.tally.esn0_db, ser=total.ser)
+                self.show(**reception_fields(reception, total, model))
         return self._gains() | total.as_row()
 
     def _power(self) -> Row:
@@ -83,8 +84,8 @@ class Measurement:
             self.rig.tx.set_gain(gains["tx_gain_db"])
             snapshots = []
             for _ in range(readings):
-                snapshots.append(sounder.snapshot())
-                self.show(scenario=snapshots[-1].probabilities)
+                snapshots.append(last := sounder.snapshot())
+                self.show(scenario=last.probabilities, scenario_label=last.label, scenario_note=" ".join(sounder.notes))
             gains, answer = self._gains(), sounder.fused()
         features = {
             name: round(float(np.median([s.features[name] for s in snapshots])), 3) for name in sounder.features

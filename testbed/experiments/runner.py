@@ -75,6 +75,7 @@ def _measure_rest(
         description = bench.check(plan)
         store.begin(description)
         feed.show(rig=description, sample_rate_hz=job.rig.sample_rate_hz, title=job.experiment.title)
+        feed.show(points_done=store.finished_points, points=len(plan))
         _choose_first(bench, plan, store, progress)
         tasks = _tasks(job, plan, store)
         done, failed_in_a_row = store.finished_points, 0
@@ -86,7 +87,6 @@ def _measure_rest(
         else:
             outcomes = (bench.measure(*task) for task in tasks)
         progress("Measuring points", done, len(plan))
-        feed.show(points_done=done, points=len(plan))
         with closing(outcomes):  # type: ignore[type-var]
             for outcome in outcomes:
                 store.add(outcome)

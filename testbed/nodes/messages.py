@@ -21,7 +21,7 @@ Role = Literal["tx", "rx", "ris"]
 ROLES: tuple[Role, ...] = ("tx", "rx", "ris")
 
 SESSION = "session"
-"""The service that every node has, with the methods "join", "leave" and "ping"."""
+"""The service that every node has, with the methods "join", "leave", "ping" and "correct"."""
 
 
 class NodeBusyError(DeviceError):

@@ -11,6 +11,7 @@ import msgspec
 import zmq
 from zmq.auth.thread import ThreadAuthenticator
 
+from calibration.corrections import Corrections, corrected
 from firmware_interface.contract import Clock, Device, Transmitter
 from firmware_interface.errors import InputError, RisTestbedError
 from testbed.nodes import messages
@@ -37,7 +38,7 @@ class Node:
     ) -> None:
         if bind is not None:
             check_bind(bind, keys)
-        self._devices, self._clock = dict(devices), clock
+        self._uncorrected, self._devices, self._clock = dict(devices), dict(devices), clock
         self.roles = list(devices)
         self._services: dict[tuple[Role, str], Service] = {}
         self._last_reply: tuple[str, int, bytes] | None = None
@@ -153,8 +154,9 @@ class Node:
         return self._last_reply[2]
 
     def _join(self) -> list[Role]:
-        """Give each coordinator the same start: no models, and a silent transmitter at its lowest gain."""
+        """Give each coordinator the same start: no models, no corrections, and a quiet transmitter."""
         self._services.clear()
+        self._devices = dict(self._uncorrected)
         # A node inside the coordinator's process shares its devices with it, and leaves them as they are.
         if "tx" in self._devices and self.address != self._own_address:
             tx = cast(Transmitter, self._devices["tx"])
@@ -162,9 +164,18 @@ class Node:
             tx.set_gain(tx.ranges().gain_db.low)
         return self.roles
 
+    def _correct(self, role: Role | None, corrections: Corrections) -> None:
+        """Put the coordinator's profile between a device and every service, until the next join."""
+        if role not in self._devices or self._devices[role] is not self._uncorrected[role]:
+            raise InputError(f"it has no uncorrected {role} to correct")
+        self._devices[role] = corrected(self._devices[role], corrections)
+        self._services.clear()
+
     def _act(self, request: Request) -> Any:
         if request.service == messages.SESSION and request.method in ("leave", "ping"):
             return self._lease.release() if request.method == "leave" else None
+        if (request.service, request.method) == (messages.SESSION, "correct"):
+            return self._correct(request.role, messages.decoder(Corrections).decode(request.arguments))
         service = find_service(request.service)
         role = getattr(service, "role", request.role)
         if role not in self._devices:
