@@ -24,6 +24,8 @@ def open_radios(
     transmitter = receiver = None
     with ExitStack() as on_failure:
         tx_link = _connect("tx", tx, on_failure) if tx else None
+        if tx_link:
+            tx_link.run(silence)  # first, in case an earlier program left it on and something below fails
         rx_link = _connect_receiver(rx, tx, tx_link, both_ends, on_failure) if rx else None
         shared_clock = SampleClock(sample_rate_hz, ("tx", "rx")) if tx_link is rx_link else None
         if tx_link:

@@ -1,6 +1,7 @@
 """The receive side of a Pluto."""
 
 import logging
+import math
 import time
 from contextlib import suppress
 
@@ -9,9 +10,9 @@ import numpy as np
 from firmware_interface.contract import Receiver
 from firmware_interface.errors import DeviceError
 from firmware_interface.pluto.link import CALIBRATION_S, Link
-from firmware_interface.pluto.session import Session
+from firmware_interface.pluto.session import SLOWEST_SAMPLES_PER_S, Session
 from firmware_interface.pluto.transmitter import PlutoTransmitter, silence
-from firmware_interface.pluto.tuning import SampleClock, Tuning
+from firmware_interface.pluto.tuning import LO_CHANNELS, SampleClock, Tuning
 from firmware_interface.samples import MAX_CAPTURE_SAMPLES, Capture
 from firmware_interface.settings import DeviceInfo, RadioRanges, RadioSettings
 
@@ -21,10 +22,9 @@ USB_SAMPLES_PER_S = 5e6
 """What USB 2.0 is sure to carry. Above it, a capture is one block."""
 MAX_QUEUED_BLOCKS = 32
 MAX_STREAM_BLOCK_SAMPLES = 1 << 17
-_MIN_STREAM_SAMPLES = 20_000
+_MIN_STREAM_BLOCK_SAMPLES = 4096
 _STREAM_BLOCKS = 8
 _SETTLING_SAMPLES = 128  # longer than the delay of both radios' filters
-_SLOWEST_SAMPLES_PER_S = 1e6
 _OPENING_GAIN_DB = 30.0
 
 
@@ -50,6 +50,7 @@ class PlutoReceiver(Receiver):
         self._both_ends = both_ends
         self._source = source
         self._usb_keeps_up = True
+        self._opening_s = math.inf
         if not both_ends:
             link.run(silence)
         link.run(self._tuning.read_ranges)
@@ -77,6 +78,7 @@ class PlutoReceiver(Receiver):
         if not self._both_ends or (self._source and self._source.closed):
             silence(session)  # an idle transmitter leaks into its own receiver
         session.set("loopback", 0)
+        session.write(LO_CHANNELS["rx"], True, "powerdown", 0)
         session.set("gain_control_mode_chan0", "manual")
         session.write("voltage0", False, "rf_dc_offset_tracking_en", 1)
         session.write("voltage0", False, "bb_dc_offset_tracking_en", 1)
@@ -110,7 +112,7 @@ class PlutoReceiver(Receiver):
         self._usb_keeps_up = True
 
     def _capture(self, samples: int) -> Capture:
-        duration_s = samples / self._tuning.clock.rate_hz + samples / _SLOWEST_SAMPLES_PER_S
+        duration_s = samples / self._tuning.clock.rate_hz + samples / SLOWEST_SAMPLES_PER_S
         source = self._source
         for _ in range(3):
             connections = source and source.link.connections
@@ -125,14 +127,15 @@ class PlutoReceiver(Receiver):
         raise DeviceError(f"{source.name} keeps losing its connection during captures. Check its cable and power.")
 
     def _read(self, session: Session, samples: int) -> Capture:
-        self._require_open()
         settings = self._tuning.settings()
         skipped = min(_SETTLING_SAMPLES, MAX_CAPTURE_SAMPLES - samples)
         block_samples, blocks = self._plan(samples + skipped)
         if blocks > 1 or session.block_samples != block_samples:
+            asked_s = time.monotonic()
             session.start_receiving(
                 block_samples, min(blocks, MAX_QUEUED_BLOCKS), block_samples / settings.sample_rate_hz
             )
+            self._opening_s = min(self._opening_s, time.monotonic() - asked_s)
         started_s = time.monotonic()
         # Blocks that were all queued from the start follow one another whatever USB does.
         may_overflow = blocks > MAX_QUEUED_BLOCKS
@@ -141,6 +144,7 @@ class PlutoReceiver(Receiver):
 
         parts = np.empty((blocks, 2 * block_samples), np.float32)
         for part in parts:
+            self._require_open()
             np.multiply(np.frombuffer(session.next_block(), "<i2"), np.float32(1 / 2048), out=part)
         overflowed = may_overflow and session.take_overflow()
         if overflowed:
@@ -154,10 +158,12 @@ class PlutoReceiver(Receiver):
 
     def _plan(self, samples: int) -> tuple[int, int]:
         """Samples per block, which the DMA needs even, and the number of blocks."""
-        streams = self._usb_keeps_up and self._tuning.clock.rate_hz <= USB_SAMPLES_PER_S
-        blocks = 1
-        if streams and samples >= _MIN_STREAM_SAMPLES:
-            blocks = max(_STREAM_BLOCKS, -(-samples // MAX_STREAM_BLOCK_SAMPLES))
+        blocks = max(min(_STREAM_BLOCKS, samples // _MIN_STREAM_BLOCK_SAMPLES), -(-samples // MAX_STREAM_BLOCK_SAMPLES))
+        # A stream hides the transfer of all blocks but the last, at the price of opening a buffer each time.
+        saved_s = samples * (1 - 1 / blocks) / USB_SAMPLES_PER_S
+        pays = samples > MAX_STREAM_BLOCK_SAMPLES or saved_s > 2 * self._opening_s
+        if not (pays and self._usb_keeps_up and self._tuning.clock.rate_hz <= USB_SAMPLES_PER_S):
+            blocks = 1
         return 2 * -(-samples // (2 * blocks)), blocks
 
     def _close(self) -> None:

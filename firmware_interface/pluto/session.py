@@ -2,6 +2,7 @@
 
 import errno
 import logging
+import math
 import re
 import threading
 from typing import Any, Literal
@@ -16,9 +17,15 @@ Direction = Literal["tx", "rx"]
 
 BYTES_PER_SAMPLE = 4
 DEFAULT_KERNEL_BLOCKS = 4
+SLOWEST_SAMPLES_PER_S = 1e6
 _CONVERTERS = {"tx": "cf-ad9361-dds-core-lpc", "rx": "cf-ad9361-lpc"}
 _STATUS_REGISTER = 0x80000088
 _OVERFLOW_BIT = 1 << 2
+
+
+def upload_s(interleaved: bytearray) -> float:
+    """The longest that a waveform may take to reach the radio."""
+    return len(interleaved) / BYTES_PER_SAMPLE / SLOWEST_SAMPLES_PER_S
 
 
 def _free(wrapper: Any, handle: str) -> None:
@@ -33,6 +40,7 @@ class Session:
     def __init__(self, name: str, timeout_s: float) -> None:
         self._name = name
         self._timeout_s = timeout_s
+        self._told_timeout_s = 0.0
         self._cancelled = False
         self._interrupted = False
         self._context: Any = None
@@ -48,10 +56,13 @@ class Session:
         self._iio, adi = load_libiio()
         # Given a URI, pyadi-iio would turn every cause into "No device found".
         context = self._context = self._iio.Context(uri)
-        context.set_timeout(round(self._timeout_s * 1000))
+        self._set_timeout(self._timeout_s)
         if not all(context.find_device(name) for name in ("ad9361-phy", *_CONVERTERS.values())):
             raise OSError(errno.ENOTTY, f"it is an IIO device, but not a Pluto ({context.description})")
         self._radio = adi.Pluto(context)
+        for channel in ("voltage0", "voltage1"):
+            self._converter("rx").find_channel(channel).enabled = True
+            self._converter("tx").find_channel(channel, True).enabled = True
         facts = context.attrs
         self._trace("is %s", facts)
         model = facts.get("hw_model", "ADALM-Pluto")
@@ -110,6 +121,7 @@ class Session:
     def play(self, interleaved: bytearray) -> None:
         """Repeat int16 I, Q pairs from a cyclic buffer, in place of any earlier one."""
         self.close_buffer("tx")
+        self._set_timeout(self._timeout_s + round(upload_s(interleaved), 1))
         self._open_buffer("tx", len(interleaved) // BYTES_PER_SAMPLE)
         self._buffers["tx"].write(interleaved)
         self._buffers["tx"].push()
@@ -118,7 +130,7 @@ class Session:
         """Queue `blocks` blocks in the radio. They start to fill at once."""
         self.close_buffer("rx")
         # The radio is told half of this, and must not give up while a block fills.
-        self._context.set_timeout(round((self._timeout_s + 2 * block_s) * 1000))
+        self._set_timeout(self._timeout_s + math.ceil(20 * block_s) / 10)
         self._converter("rx").set_kernel_buffers_count(blocks)
         self._open_buffer("rx", block_samples)
         self.block_samples = block_samples if blocks == 1 else 0
@@ -183,12 +195,14 @@ class Session:
             _free(self._context, "_context")
         self._radio = self._context = None
 
+    def _set_timeout(self, timeout_s: float) -> None:
+        if timeout_s != self._told_timeout_s:
+            self._context.set_timeout(round(timeout_s * 1000))
+            self._told_timeout_s = timeout_s
+
     def _open_buffer(self, direction: Direction, samples: int) -> None:
         self._trace("open the %s buffer, %d samples", direction, samples)
-        converter = self._converter(direction)
-        for channel in ("voltage0", "voltage1"):
-            converter.find_channel(channel, direction == "tx").enabled = True
-        buffer = self._iio.Buffer(converter, samples, cyclic=direction == "tx")
+        buffer = self._iio.Buffer(self._converter(direction), samples, cyclic=direction == "tx")
         with self._buffers_lock:
             self._buffers[direction] = buffer
         self._trace("opened")

@@ -10,7 +10,7 @@ import numpy as np
 from firmware_interface.contract import Transmitter
 from firmware_interface.errors import DeviceError, RisTestbedError
 from firmware_interface.pluto.link import CALIBRATION_S, Link
-from firmware_interface.pluto.session import Session
+from firmware_interface.pluto.session import Session, upload_s
 from firmware_interface.pluto.tuning import LO_CHANNELS, SampleClock, Tuning
 from firmware_interface.pluto_ranges import TX_GAIN_DB
 from firmware_interface.samples import IQ
@@ -20,7 +20,6 @@ log = logging.getLogger(__name__)
 
 HEARTBEAT_S = 0.5
 _MIN_BUFFER_SAMPLES = 1024
-_SLOWEST_BYTES_PER_S = 4e6
 _TONE_GENERATORS = 4
 _LO_POWERDOWN = (LO_CHANNELS["tx"], True, "powerdown")
 
@@ -54,7 +53,6 @@ class PlutoTransmitter(Transmitter):
         self._tuning = Tuning("tx", clock, frequency_hz, TX_GAIN_DB.low)
         self._waveform: bytearray | None = None
         self._closing = threading.Event()
-        link.run(silence)
         link.run(self._tuning.read_ranges)
         self._check_sample_rate(clock.rate_hz)
         self._check_frequency(frequency_hz)
@@ -110,7 +108,7 @@ class PlutoTransmitter(Transmitter):
             self._require_open()  # another thread may have closed it meanwhile
             self._waveform = None
             try:
-                self.link.run(lambda session: self._play(session, waveform), len(waveform) / _SLOWEST_BYTES_PER_S)
+                self.link.run(lambda session: self._play(session, waveform), upload_s(waveform))
             except BaseException:
                 if self.link.connected:  # Ctrl-C: the call is still going, and would end on the air
                     self._stop()

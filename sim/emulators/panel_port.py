@@ -8,6 +8,7 @@ import time
 import tty
 from contextlib import suppress
 
+from sim.emulators.pacing import WAKING_S, wait_until
 from sim.emulators.panel_firmware import BYTE_S, PanelFirmware
 
 _GARBLED = 0xFF
@@ -53,8 +54,10 @@ class PanelPort:
     def _serve(self) -> None:
         while not self._closed:
             due_s = self.firmware.next_due_s
-            wait_s = None if due_s is None else max(due_s - time.monotonic(), 0.0)
+            wait_s = None if due_s is None else max(due_s - time.monotonic() - WAKING_S, 0.0)
             ready, _, _ = select.select([self._device, self._woken], [], [], wait_s)
+            if due_s is not None and not ready:
+                wait_until(due_s)
             if self._woken in ready:
                 os.read(self._woken, 64)
             with self._lock:

@@ -10,6 +10,7 @@ import numpy as np
 
 from firmware_interface.samples import IQ
 from sim.emulators.iio_tree import refusal
+from sim.emulators.pacing import wait_until
 
 if TYPE_CHECKING:
     from sim.emulators.pluto import EmulatedPluto
@@ -17,11 +18,6 @@ if TYPE_CHECKING:
 USB_BYTES_PER_S = 26.1 * 2**20
 _PIECE_SAMPLES = 1 << 16
 _I_AND_Q = 0b11
-
-
-def _sleep_until(time_s: float) -> None:
-    if (wait_s := time_s - time.monotonic()) > 0:
-        time.sleep(wait_s)
 
 
 class _Queue:
@@ -51,7 +47,7 @@ class _Queue:
         if 0 < self._pluto.timeout_s < ready_s - time.monotonic():
             time.sleep(self._pluto.timeout_s)
             raise refusal(errno.ETIMEDOUT)
-        _sleep_until(ready_s)
+        wait_until(ready_s)
 
 
 class ReceiveQueue(_Queue):
@@ -76,7 +72,7 @@ class ReceiveQueue(_Queue):
             codes = self._pluto.digitise(start_s + first * sample_s, min(_PIECE_SAMPLES, samples - first))
             piece = (codes if self.mask == _I_AND_Q else codes[self.mask - 1 :: 2]).tobytes()
             sent_s += len(piece) / USB_BYTES_PER_S
-            _sleep_until(sent_s)
+            wait_until(sent_s)
             yield piece
 
 

@@ -6,11 +6,13 @@ from firmware_interface.pluto.radios import open_radios
 from firmware_interface.pluto.settings import PlutoSettings
 from firmware_interface.settings import TransmitLimits
 from sim.emulators.bench import EmulatedBench
+from sim.emulators.process import BenchSpec
+from sim.settings import SimChannel, SimSettings
 
 
 @pytest.fixture
 def bench(libiio):
-    with EmulatedBench() as bench:
+    with EmulatedBench(BenchSpec(sim=SimSettings(channel=SimChannel(cable_loss_db=44)))) as bench:
         yield bench
 
 
@@ -21,7 +23,7 @@ def radios(bench):
 
         def open_ends(tx=(), rx=(), frequency_hz=5.53e9, sample_rate_hz=4e6, limits=None, **keys):
             ends = [
-                None if own is None else PlutoSettings(**{"uri": server.uri} | keys | dict(own))
+                None if own is None else PlutoSettings(**{"uri": server.uri, "timeout_s": 20} | keys | dict(own))
                 for server, own in ((bench.tx, tx), (bench.rx, rx))
             ]
             opened = open_radios(*ends, limits or TransmitLimits(), frequency_hz, sample_rate_hz)

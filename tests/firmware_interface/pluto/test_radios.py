@@ -70,7 +70,7 @@ def test_what_an_earlier_script_left_behind_is_undone(bench, radios):
     for pluto in (bench.tx.pluto, bench.rx.pluto):
         with pluto.changing():
             pluto.chip.loopback, pluto.chip.tx.fpga_factor, pluto.chip.rx.fpga_factor = 1, 8, 8
-            pluto.chip.tones[0].scale = 0.9
+            pluto.chip.tones[0].scale, pluto.chip.rx.powerdown = 0.9, 1
     tx, rx = radios()
     assert bench.tx.pluto.is_silent
     assert bench.rx.pluto.is_silent
@@ -128,7 +128,7 @@ def test_a_stream_that_loses_samples_says_so_and_the_next_loses_none(radios, mon
     send_tone(tx)
     monkeypatch.setattr(receiver, "MAX_QUEUED_BLOCKS", 2)
     monkeypatch.setattr(pluto_buffers, "USB_BYTES_PER_S", 8e6)
-    broken, whole = rx.capture(100_000), rx.capture(100_000)
+    broken, whole = rx.capture(140_000), rx.capture(140_000)
     assert (broken.overflowed, whole.overflowed) == (True, False)
     assert largest_phase_jump(whole.iq) < 0.2 < largest_phase_jump(broken.iq)
 

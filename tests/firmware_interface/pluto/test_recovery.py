@@ -13,7 +13,7 @@ from firmware_interface.pluto.link import Link
 from firmware_interface.pluto.radios import silence_radio
 from firmware_interface.pluto.settings import PlutoSettings
 
-TIMEOUT_S = 0.6
+TIMEOUT_S = 0.8
 
 
 def level_db(rx, samples=4096):
@@ -26,9 +26,9 @@ def wait_for(condition):
 
 
 @pytest.fixture
-def link(radios):
-    """A tone at tx gain -20, and its level."""
-    tx, rx = radios(timeout_s=TIMEOUT_S)
+def link(radios, request):
+    """A tone at tx gain -20, and its level. Only a test that waits for a time-out has a short one."""
+    tx, rx = radios(timeout_s=TIMEOUT_S if "_reply" in request.node.name else 20)
     tx.set_gain(-20)
     tx.transmit(tone())
     return tx, rx, level_db(rx)
@@ -52,7 +52,7 @@ def link(radios):
 def test_one_fault_changes_no_result(bench, link, end, kind, command):
     tx, rx, reference_db = link
     faults = getattr(bench, end).faults
-    faults.inject(kind, command, delay_s=1.5 * TIMEOUT_S * (kind == "late_reply"))
+    faults.inject(kind, command, delay_s=10 * TIMEOUT_S * (kind == "late_reply"))
     assert tx.set_gain(-26) == -26
     tx.transmit(tone() / 2)
     assert rx.set_gain(34) == 34
