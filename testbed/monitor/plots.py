@@ -127,17 +127,19 @@ def _source(name: str) -> ColumnDataSource:
 def _line(name: str, colour: str, x_label: str) -> figure:
     plot = _plot(name)
     plot.xaxis.axis_label = x_label
-    plot.line(source=_source(name), color=colour, line_width=1.5, line_join="bevel")
+    plot.line(source=_source(name), color=colour, line_width=1)  # wider lines are far slower to draw
     return plot
 
 
 def _constellation() -> figure:
-    plot = _plot("constellation")
-    plot.frame_width = plot.frame_height = 176
+    plot = _plot("constellation", x_axis_location=None, y_axis_location=None)
+    plot.frame_width = plot.frame_height = 196
+    plot.min_border_left = plot.min_border_right = 5
     plot.scatter(source=_source("constellation"), marker="square", size=2.5, color=AMBER, alpha=0.7, line_color=None)
     plot.scatter(source=_source("ideal"), marker="cross", size=7, color="white")
     return plot
 
 
-def _plot(name: str) -> figure:
-    return figure(x_range=Range1d(name=f"{name} x"), y_range=Range1d(name=f"{name} y"), tools="", toolbar_location=None)
+def _plot(name: str, **options: Any) -> figure:
+    x_range, y_range = Range1d(name=f"{name} x"), Range1d(name=f"{name} y")
+    return figure(x_range=x_range, y_range=y_range, title=None, tools="", toolbar_location=None, **options)

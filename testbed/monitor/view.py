@@ -16,6 +16,8 @@ from testbed.live_feed import Reading, Snapshot
 from testbed.monitor.tap import Tap
 
 HISTORY_S = 60.0
+HISTORY_STEP_S = 1 / 3
+"""The history moves in steps of about two pixels, which spares the browser most of its drawing."""
 MAX_HISTORY = 2400
 STALE_S = 2.0
 FLOOR_DBFS = -200.0
@@ -40,7 +42,7 @@ class Moment:
     is_fresh: bool
     """False while the reading on show is old."""
     history: NDArray[np.float64]
-    """(readings, 4): seconds from now, level in dBFS, Es/N0 in dB and symbol error rate; NaN where not measured."""
+    """(readings, 4): seconds from the last step, level in dBFS, Es/N0 in dB and symbol error rate; NaN where not measured."""
     peak_dbfs: float
     """The highest trusted level of the history, or NaN."""
 
@@ -75,7 +77,7 @@ class View:
         with self._lock:
             snapshot, pause, rows = self._snapshot, self._pause, np.array(self._history, float).reshape(-1, 5)
         now_s, reading = time.monotonic(), snapshot.reading
-        rows[:, 0] -= now_s
+        rows[:, 0] -= now_s // HISTORY_STEP_S * HISTORY_STEP_S
         rows = rows[rows[:, 0] > -HISTORY_S]
         status = pause or _status(snapshot, now_s)
         return Moment(
@@ -83,7 +85,7 @@ class View:
             status,
             is_running=pause is None,
             is_fresh=reading is not None and status.kind in ("live", "warning"),
-            history=rows[:, :4],
+            history=rows[rows[:, 0] <= 0, :4],
             peak_dbfs=float(np.fmax.reduce(rows[rows[:, 4] == 1, 1], initial=np.nan)),
         )
 

@@ -97,7 +97,7 @@ def memory(folder, minutes=4):
                 f"minute {minute}: page heap {devtools.send('Runtime.getHeapUsage')['usedSize'] / 1e6:.1f} MB, "
                 f"{devtools.send('Memory.getDOMCounters')['nodes']} DOM nodes, "
                 f"renderer {max(child.memory_info().rss for child in renderers) / 1e6:.0f} MB, "
-                f"monitor {psutil.Process(process.pid).memory_info().rss / 1e6:.1f} MB, {per_second:.1f} updates a second"
+                f"monitor {psutil.Process(process.pid).memory_info().rss / 1e6:.1f} MB, {per_second:.1f} updates/s"
             )
 
 

@@ -1,5 +1,5 @@
 // Fetches each state from the monitor and puts its parts in their places. What is shown is decided in Python.
-const INTERVAL_MS = 70;
+const INTERVAL_MS = 75;
 const DEADLINE_MS = 2000;
 
 async function get(path) {

@@ -95,11 +95,11 @@ def test_a_node_that_dies_is_shown_and_taken_back(bench, watching, monkeypatch):
 
 
 def test_leaving_with_the_transmitter_out_of_reach_says_so(bench, watching):
-    with pytest.raises(DeviceError, match="cannot be confirmed silent"):
-        with Aimer(bench.settings) as aimer, watching(aimer) as until:
-            until(is_live)
-            bench.tx.close()
-            until(lambda now: failed(now) == {"tx"})
+    unconfirmed = pytest.raises(DeviceError, match="cannot be confirmed silent")
+    with unconfirmed, Aimer(bench.settings) as aimer, watching(aimer) as until:
+        until(is_live)
+        bench.tx.close()
+        until(lambda now: failed(now) == {"tx"})
 
 
 def test_the_command_transmits_until_ctrl_c(bench, start, tmp_path):

@@ -11,10 +11,10 @@ from testbed.monitor.panels import node_health, panel_html
 from testbed.monitor.plots import NO_ERRORS, SPECTRUM_BINS, plot_data
 from testbed.monitor.server import page_state
 from testbed.monitor.tap import open_tap
-from testbed.monitor.view import HISTORY_S, MAX_HISTORY, View, blamed_roles
+from testbed.monitor.view import HISTORY_S, HISTORY_STEP_S, MAX_HISTORY, View, blamed_roles
 
 
-def show(view, age_s=0.0, **fields):
+def show(view, age_s=HISTORY_STEP_S, **fields):
     view.update(Snapshot(sample_rate_hz=4e6, reading=Reading(time.monotonic() - age_s, **fields)))
     return view.now()
 
@@ -46,7 +46,7 @@ def test_an_old_reading_is_stale_however_lately_it_arrived(view):
 
 
 def test_history_is_bounded_and_counts_a_reading_once(view):
-    snapshot = Snapshot().updated(power_dbfs=-30.0)
+    snapshot = Snapshot(reading=Reading(time.monotonic() - 1, power_dbfs=-30.0))
     for _ in range(3):
         view.update(snapshot)
     assert len(view.now().history) == 1
