@@ -50,6 +50,7 @@ class Bench:
         self.cancelled = threading.Event()
         self._rig: Rig | None = None
         self._rig_keys: dict[str, Any] = {}
+        self._frequency_hz = job.rig.frequency_hz
         self._devices: Any = None
         self._last_choice: Choice | None = None
 

@@ -60,7 +60,9 @@ def error_rate_figure(runs: Sequence[Run], rate: str) -> Figure:
         counted, clean = rows[rows[rate] > 0], rows[rows[rate] == 0]
         spread = np.maximum([counted[rate] - counted[f"{rate}_low"], counted[f"{rate}_high"] - counted[rate]], 0)
         joined = {"linestyle": "-" if along in LEVEL_AXES else "none", "linewidth": 0.7}
-        style = series.style | joined | {"markerfacecolor": "none", "markeredgewidth": 0.9, "capsize": 2}
+        style: dict[str, Any] = (
+            series.style | joined | {"markerfacecolor": "none", "markeredgewidth": 0.9, "capsize": 2}
+        )
         axes.errorbar(counted.esn0_db, counted[rate], spread, label=series.label, **style)
         axes.plot(
             clean.esn0_db,
@@ -89,8 +91,8 @@ def level_figure(runs: Sequence[Run], level: str) -> Figure:
             continue
         rows = series.rows.assign(x=series.rows[along].map(places) if places else series.rows[along])
         rows = rows if named else rows.sort_values("x")
-        style = series.style | {"markersize": 4 if len(rows) < 40 else 1.5, "linestyle": "none" if named else "-"}
-        axes.plot(rows.x, rows[level], label=series.label, **style)
+        size, line = 4 if len(rows) < 40 else 1.5, "none" if named else "-"
+        axes.plot(rows.x, rows[level], label=series.label, markersize=size, linestyle=line, **series.style)
         if level == "power_dbfs":
             low = rows.power_low_dbfs.fillna(rows.noise_dbfs.clip(upper=rows.power_dbfs))
             axes.vlines(rows.x, low, rows.power_high_dbfs, color=series.style["color"], linewidth=0.6)

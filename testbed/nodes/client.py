@@ -172,7 +172,7 @@ class NodeClient:
 
     def _read_events(self) -> int:
         seen = 0
-        while self._events.get(zmq.EVENTS) & zmq.POLLIN:  # type: ignore[operator]
+        while self._events.poll(0):
             seen |= recv_monitor_message(self._events)["event"]
         return seen
 

@@ -75,9 +75,7 @@ class Node:
         try:
             self._socket.bind(address)
         except zmq.ZMQError as error:
-            raise InputError(
-                f"cannot listen on {address}: {zmq.strerror(error.errno)}. Choose another --bind."
-            ) from None
+            raise InputError(f"cannot listen on {address}: {error}. Choose another --bind.") from None
         return self._socket.getsockopt_string(zmq.LAST_ENDPOINT)
 
     def close(self) -> None:

@@ -68,7 +68,7 @@ class RequestType:
 
 
 @cache
-def request_type(service: type[Service], method: str) -> RequestType:
+def request_type(service: type, method: str) -> RequestType:
     function = getattr(service, method, None)
     if method.startswith("_") or not inspect.isfunction(function):
         raise InputError(f"{service.__name__} has no request {method[:200]!r}")

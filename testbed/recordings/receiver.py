@@ -3,6 +3,7 @@
 import tarfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 
 import msgspec
 import numpy as np
@@ -12,7 +13,7 @@ from sigmf.error import SigMFError
 from firmware_interface.contract import Receiver
 from firmware_interface.errors import InputError
 from firmware_interface.samples import Capture
-from firmware_interface.settings import DeviceInfo, RadioRanges, RadioSettings, Range
+from firmware_interface.settings import Backend, DeviceInfo, RadioRanges, RadioSettings, Range
 from testbed.recordings import extension
 
 RAW_DATATYPES = {
@@ -61,8 +62,7 @@ class ReplayReceiver(Receiver):
 
     def info(self) -> DeviceInfo:
         hardware = self._file.get_global_field("core:hw", "")
-        backends: tuple = ("simulated", "emulated")
-        backend = next((name for name in backends if f"({name})" in hardware), "hardware")
+        backend: Backend = next((name for name in get_args(Backend) if f"({name})" in hardware), "hardware")
         return DeviceInfo(f"recording of {hardware or 'an unnamed receiver'}", "", backend)
 
     def settings(self) -> RadioSettings:
@@ -84,7 +84,7 @@ class ReplayReceiver(Receiver):
         return Capture(iq, segment.fields.clipped, self.position > segment.stop, settings, time_s)
 
     def _segment(self) -> Segment:
-        index = np.searchsorted(self._starts, self.position, "right") - 1
+        index = int(np.searchsorted(self._starts, self.position, "right")) - 1
         return self.segments[max(index, 0)]
 
     def _read_segments(self) -> list[Segment]:

@@ -52,7 +52,7 @@ def _open_simulated(settings: RigSettings, panel: SimulatedPanel, stack: ExitSta
 
     tuning = settings.frequency_hz, settings.sample_rate_hz
     simulated = sim.devices.open_devices(settings.sim, panel.layout, settings.bench, settings.limits, *tuning)
-    opened.devices.update(tx=simulated.tx, rx=simulated.rx, ris=simulated.panel)
+    opened.devices = {"tx": simulated.tx, "rx": simulated.rx, "ris": simulated.panel}
     opened.clock = simulated.clock
     for device in opened.devices.values():
         stack.enter_context(device)

@@ -53,9 +53,7 @@ def counts(folder):
 
 def demo():
     cache = {"NUMBA_CACHE_DIR": str(Path("numba").resolve())}
-    print(
-        f"demo: first run {timed('demo', '--out', 'cold', **cache):.0f} s, then {timed('demo', '--out', 'sim', **cache):.0f} s"
-    )
+    print("demo, first run and second:", *(f"{timed('demo', '--out', out, **cache):.0f} s" for out in ("cold", "sim")))
     print(f"demo on emulated devices: {timed('demo', '--rig', 'emulated', '--out', 'emulated'):.0f} s")
     losses = {name: loss_against_theory_db(testbed.load_run(name)) for name in ("sim", "emulated")}
     for name, loss_db in losses.items():
@@ -86,7 +84,8 @@ def memory():
     measured = time.perf_counter()
     run.write_report()
     print(
-        f"10,000 points in {measured - started:.0f} s, report in {time.perf_counter() - measured:.1f} s; MB at point: {sizes_mb}"
+        f"10,000 points in {measured - started:.0f} s, report in {time.perf_counter() - measured:.1f} s",
+        f"\n  MB at point: {sizes_mb}",
     )
 
 
@@ -155,7 +154,8 @@ def overhead():
         rounds = [(direct_s(local), sweep_s(local), remote()) for _ in range(6)][1:]
         direct, threads, processes = (statistics.median(times) for times in zip(*rounds, strict=True))
         print(
-            f"{name}: {direct:.2f} s without nodes, threads {threads / direct - 1:+.1%}, processes {processes / direct - 1:+.1%}"
+            f"{name}: {direct:.2f} s without nodes,",
+            f"threads {threads / direct - 1:+.1%}, processes {processes / direct - 1:+.1%}",
         )
 
     with serving("node", "--bind", "tcp://127.0.0.1:0") as node:
