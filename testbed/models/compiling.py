@@ -12,7 +12,15 @@ from firmware_interface.errors import InputError
 from testbed.models.decoders import CompiledDecoder, DecisionTable, DenseDecoder
 from testbed.models.labels import choose_labels
 from testbed.models.link_model import LinkModel, check_size
-from testbed.models.networks import PointDecoder, as_symbols, check_networks, constellation, seeded, state_arrays
+from testbed.models.networks import (
+    PointDecoder,
+    as_symbols,
+    check_networks,
+    constellation,
+    seeded,
+    state_arrays,
+    typical_spacing,
+)
 from testbed.models.rare_errors import longest_noise, noise_weights, spread_noise
 from testbed.models.storage import with_prefix
 
@@ -65,8 +73,7 @@ class _Trial:
 
     def __init__(self, rails: Tensor, network: nn.Module, channel: Channel | None) -> None:
         self.rails, self.network, self._channel = rails, network, channel
-        distances = torch.cdist(rails, rails).fill_diagonal_(np.inf)
-        self.spacing = max(distances.min(1).values.median().item(), 1e-3)
+        self.spacing = typical_spacing(rails)
         self.is_small = sum(parameter.numel() for parameter in network.parameters()) < _SMALL_NETWORK_WEIGHTS
         self._sigmas = self.spacing * np.geomspace(0.04, 0.45, 48)
         self._sent, self._received, lengths = self.draw(80_000 if self.is_small else 40_000)

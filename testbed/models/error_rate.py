@@ -1,5 +1,6 @@
 """Monte Carlo error rates of a deployed model in white noise."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +17,8 @@ from testbed.statistics import ErrorCount
 MAX_SYMBOLS = 10**12
 _USES_PER_BLOCK = 2**15
 _LOWEST_ESN0_DB, _HIGHEST_ESN0_DB = -50, 100
+
+Distortion = Callable[[NDArray[np.complex64], np.random.Generator], NDArray[np.complex64]]
 
 
 @dataclass(frozen=True)
@@ -47,11 +50,13 @@ def symbol_error_rate(
     seed: int = 0,
     *,
     stop_at_errors: int | None = None,
+    distort: Distortion | None = None,
 ) -> SymbolErrors:
     """Send `symbols` messages, each equally often, through white noise and the compiled decoder.
 
     `esn0_db` is per complex use, and a symbol is one message however many uses it takes. With `stop_at_errors`, the
     run ends early, at the end of the block in which that count is reached.
+    `distort`, such as `Impairments(...).distort`, changes each block of symbols (n, uses) ahead of the noise.
     """
     model = load_model(model)
     check_esn0_db(esn0_db)
@@ -62,13 +67,16 @@ def symbol_error_rate(
         raise InputError(f"stop_at_errors must be 1 or more, not {stop_at_errors!r}")
     rng = np.random.default_rng(seed)
     order = len(model.points)
-    # The channel has no memory, so every block can carry the same messages in fresh noise.
+    # White noise has no memory, so every block can carry the same messages in fresh noise.
     sent = rng.permutation(_USES_PER_BLOCK // model.uses // order * order).astype(np.int32) % order
     clean = model.encode(sent).view(np.float32)
     received, decided, key = np.empty_like(clean), np.empty_like(sent), noise_key(rng)
     trials = errors = bit_errors = 0
     while trials < symbols and (stop_at_errors is None or errors < stop_at_errors):
         count = min(len(sent), int(symbols) - trials)
+        if distort is not None:
+            rng.shuffle(sent)
+            clean = np.ascontiguousarray(distort(model.encode(sent), rng), np.complex64).view(np.float32)
         block = received[:count]
         fill_noise(block.reshape(-1), key, trials * model.uses, 10 ** (-esn0_db / 20))
         block += clean[:count]

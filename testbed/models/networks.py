@@ -76,6 +76,12 @@ def constellation(encoder: nn.Module, bits: int, device: torch.device) -> Tensor
     return unit_power(encoder(torch.arange(2**bits, device=device)))
 
 
+def typical_spacing(rails: Tensor) -> float:
+    """The median distance from a point to its nearest neighbour."""
+    distances = torch.cdist(rails, rails).fill_diagonal_(math.inf)
+    return max(distances.amin(1).median().item(), 1e-3)
+
+
 def cross_entropies(logits: Tensor, messages: Tensor) -> Tensor:
     """The loss of each symbol, (n,), in nats."""
     # Rivals this far behind add nothing but denormal numbers, which slow the CPU down many times over.

@@ -1,0 +1,44 @@
+"""The transmit gain at which a link errs least: above it distortion wins, and below it noise."""
+
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from testbed.link import FrameLink
+from testbed.rig import Rig
+
+
+class Drive:
+    """Sets the transmit gain, and with it the highest receive gain, up to the rig file's, that does not clip."""
+
+    def __init__(self, rig: Rig, probe: FrameLink, fixed_db: float | None) -> None:
+        """`probe` sends the bursts that clipping is judged on. With `fixed_db`, no other gain is ever tried."""
+        self._rig, self._probe, self._is_fixed = rig, probe, fixed_db is not None
+        self._allowed_db = replace(rig.tx.ranges().gain_db, high=rig.tx.highest_gain_db())
+        self._rx_gains_db: dict[float, float] = {}
+        self.gain_db = self.set(rig.settings.tx_gain_db if fixed_db is None else fixed_db)
+
+    def set(self, gain_db: float) -> float:
+        self.gain_db = self._rig.tx.set_gain(gain_db)
+        self._rig.rx.set_gain(self._rx_gains_db.get(self.gain_db, self._rig.settings.rx_gain_db))
+        if self.gain_db not in self._rx_gains_db:
+            self._rx_gains_db[self.gain_db] = self._probe.avoid_clipping()
+        return self.gain_db
+
+    def tune(self, error_rate: Callable[[], float], steps_db: Sequence[float]) -> dict[float, float]:
+        """Walk downhill from the present gain, in each step size in turn, and stay at the best gain.
+
+        Returns the error rate at every gain tried.
+        """
+        best_db, rates = self.gain_db, {self.gain_db: error_rate()}
+        for step_db in () if self._is_fixed else [sign * size for size in steps_db for sign in (1, -1)]:
+            while rates[best_db] > 0 and (next_db := self._allowed_db.nearest(best_db + step_db)) != best_db:
+                if next_db not in rates:
+                    self.set(next_db)
+                    rates[next_db] = error_rate()
+                still_unheard = rates[best_db] == 1 and step_db > 0
+                if rates[next_db] >= rates[best_db] and not still_unheard:
+                    break
+                best_db = next_db
+        self.set(best_db)
+        return dict(sorted(rates.items()))
