@@ -22,13 +22,21 @@ class Rig(Devices):
 
     def __init__(self, settings: RigSettings) -> None:
         self.settings = settings
-        """As in the rig file: retuning does not change them."""
+        """As in the rig file, or for `level_reference_db` its profile: retuning does not change them."""
+        self._profile = None
+        if settings.profile is not None:
+            from testbed.rig.profile import RigProfile  # it brings in scipy, which other rigs open without
+
+            self._profile = RigProfile(settings.profile, settings.frequency_hz)
+            if settings.level_reference_db is None:
+                self.settings = msgspec.structs.replace(settings, level_reference_db=self._profile.level_reference_db())
         with ExitStack() as stack:
             stack.enter_context(closed_at_exit(self.close))
             self._stack = stack
             opened = open_devices(settings, stack)
+            self._devices = self._profile.apply(opened, stack) if self._profile else opened.devices
             self._stack = stack.pop_all()
-        self._devices, self._clients = opened.devices, opened.clients
+        self._clients = opened.clients
         tx, rx, panel = (self._devices[role] for role in ("tx", "rx", "ris"))
         super().__init__(cast(Transmitter, tx), cast(Receiver, rx), cast(Panel, panel), opened.clock)
 
@@ -76,6 +84,7 @@ class Rig(Devices):
             "devices": {key: msgspec.to_builtins(device.info()) for key, device in devices.items()},
             "layout": msgspec.to_builtins(self.panel.layout),
             "settings": self.settings.to_table(),
+            "profile": self._profile and self._profile.describe(),
         }
 
     def close(self) -> None:

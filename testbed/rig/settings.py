@@ -73,6 +73,8 @@ class RigSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_on
     stated_tx_gain_db: TxGain | None = msgspec.field(default=None, name="tx_gain_db")
     rx_gain_db: RxGain = 40.0
     level_reference_db: Annotated[float, Meta(ge=-300, le=300)] | None = None
+    profile: str | None = None
+    """A file from `ris-testbed calibrate`, whose corrections the rig applies."""
     tx: RadioChoice = SimulatedRadio()
     rx: RadioChoice = SimulatedRadio()
     panel: PanelChoice = SimulatedPanel()

@@ -1,0 +1,130 @@
+"""How strongly the panel switches at each carrier, and so which carrier to use."""
+
+import math
+
+import numpy as np
+from scipy.optimize import least_squares
+
+from calibration.channel_fit import strongest_signs
+from calibration.channel_fit.aperture import Aperture
+from calibration.element_fit import Complex, Real
+from calibration.elements import ElementResponses, focusing_patterns
+from calibration.estimates import Curve, Estimate, Record, Steps, decibels, no_steps, rounded, student_95
+from calibration.panel_effect import read_amplitudes
+from calibration.probe import probing
+from calibration.wiring_faults import Wiring, command_of_element
+from firmware_interface.contract import Devices
+from firmware_interface.errors import MeasurementError
+
+STEP, REACH = 0.008, 0.07
+"""As shares of the present carrier."""
+READINGS = 24
+SPREAD_RAD = 0.6
+MOST_MARGIN_DB = 1.0
+NOT_WORTH_MOVING_DB = 0.15
+
+
+class Contrast(Record, frozen=True):
+    switched_db: Curve
+    """The power of the field that the panel controls, against the carrier in Hz, relative to the present carrier."""
+    strongest_db: tuple[float, ...]
+    """At the same carriers, the power of the best pattern, to which the room adds, relative likewise."""
+    carrier_hz: float
+    """The one to use."""
+
+
+def measure_contrast(
+    devices: Devices,
+    responses: ElementResponses,
+    wiring: Wiring = "straight",
+    seed: int = 0,
+    progress: Steps = no_steps,
+) -> Contrast:
+    """Step the carrier across the allowed band, within 7% of the present one, at which `responses` were measured.
+
+    At each carrier, beams of many phases are played against the static path. Their shape is known but for a tilt, which
+    grows from step to step, so a few readings give their strength. It includes the radios' and antennas' own response.
+    """
+    layout, rng = devices.panel.layout, np.random.default_rng(seed)
+    present_hz = devices.tx.settings().frequency_hz
+    aperture = Aperture(layout, present_hz)
+    by_command = np.argsort(command_of_element(layout, wiring), axis=None)
+    ramps = math.sqrt(layout.size) * aperture.shapes[aperture.shape_degrees == 1][:, by_command]
+    weights = responses.weights.ravel() / np.abs(responses.weights).sum()
+    sides = _carriers_hz(devices)
+    switched_db: dict[float, Estimate] = {}
+    strongest_db: dict[float, float] = {}
+    with probing(devices) as probe:
+        probe.show(responses.best_pattern())
+        probe.level(-20.0)
+        for side, carriers_hz in enumerate(sides):
+            tilt = np.zeros(len(ramps))
+            for step, carrier_hz in enumerate(carriers_hz):
+                progress(side * len(sides[0]) + step, sum(map(len, sides)))
+                probe.retune(carrier_hz)
+                # Aiming some beams askew shows the tilt, and tells the panel's field from a static one as strong.
+                aims = weights * np.exp(1j * (tilt + SPREAD_RAD * rng.standard_normal((READINGS, len(ramps)))) @ ramps)
+                phases = 2 * np.pi * rng.permutation(READINGS) / READINGS
+                patterns = focusing_patterns(aims.reshape(-1, *layout.shape), phases)
+                signed = (2.0 * patterns.reshape(READINGS, -1) - 1) * weights
+                static, strength, fitted_tilt, margin_db = _fit(signed, ramps, tilt, read_amplitudes(probe, patterns))
+                if margin_db <= MOST_MARGIN_DB:
+                    tilt, fitted = fitted_tilt, strength * weights * np.exp(1j * fitted_tilt @ ramps)
+                    switched_db[carrier_hz] = Estimate(float(decibels(abs(strength) ** 2)), margin_db)
+                    strongest_db[carrier_hz] = float(
+                        decibels(abs(static + strongest_signs(static, fitted) @ fitted) ** 2)
+                    )
+    progress(sum(map(len, sides)), sum(map(len, sides)))
+    if present_hz not in switched_db:
+        raise MeasurementError(
+            "the panel no longer responds as it did when its elements were measured: calibrate again"
+        )
+    best_hz = max(switched_db, key=lambda carrier_hz: switched_db[carrier_hz].value)
+    here = switched_db[present_hz]
+    relative = {
+        hz: Estimate(db.value - here.value, math.hypot(db.margin, here.margin)) for hz, db in switched_db.items()
+    }
+    return Contrast(
+        Curve.through(relative | {present_hz: Estimate(0.0, 0.0)}),
+        rounded([strongest_db[carrier_hz] - strongest_db[present_hz] for carrier_hz in sorted(strongest_db)]),
+        float(round(best_hz if relative[best_hz].value > NOT_WORTH_MOVING_DB else present_hz, -2)),
+    )
+
+
+def _carriers_hz(devices: Devices) -> tuple[list[float], list[float]]:
+    """From the present carrier upwards, and from below it downwards. The others are whole megahertz."""
+    tuned = devices.tx.settings()
+    low_hz, high_hz = devices.tx.limits.allowed_band_hz
+    tunable = [radio.ranges().frequency_hz for radio in (devices.tx, devices.rx)]
+    edge_hz = tuned.sample_rate_hz / 2
+    low_hz = 1e6 * math.ceil(max(low_hz + edge_hz, *(reach.low + edge_hz for reach in tunable)) / 1e6)
+    high_hz = 1e6 * math.floor(min(high_hz - edge_hz, *(reach.high - edge_hz for reach in tunable)) / 1e6)
+    shares = np.arange(STEP, REACH + STEP / 2, STEP)
+    above = np.unique(np.minimum(np.round(tuned.frequency_hz * (1 + shares), -6), high_hz))
+    below = np.unique(np.maximum(np.round(tuned.frequency_hz * (1 - shares), -6), low_hz))[::-1]
+    return (
+        [tuned.frequency_hz, *above[above > tuned.frequency_hz + 1e3].tolist()],
+        below[below < tuned.frequency_hz - 1e3].tolist(),
+    )
+
+
+def _fit(signed: Complex, ramps: Real, tilt: Real, amplitudes: Real) -> tuple[float, complex, Real, float]:
+    """Fit `abs(static + strength * signed @ exp(1j * tilt @ ramps))`. Also gives the strength's margin in dB."""
+    unit = np.sqrt(np.mean(amplitudes**2)) + 1e-30
+    amplitudes = amplitudes / unit
+
+    def misfit(values: Real) -> Real:
+        beams = signed @ np.exp(1j * values[3:] @ ramps)
+        return np.abs(values[0] + values[1] * np.exp(1j * values[2]) * beams) - amplitudes
+
+    # With the tilt held, the power is linear in four unknowns. They give a start for a strong and a weak static path.
+    beams = signed @ np.exp(1j * tilt @ ramps)
+    columns = np.column_stack([np.ones(len(beams)), np.abs(beams) ** 2, 2 * beams.real, -2 * beams.imag])
+    constant, square, *cross = np.linalg.lstsq(columns, amplitudes**2)[0]
+    product, static, strength = complex(*cross), math.sqrt(max(constant, 0.01)), math.sqrt(max(square, 0.01))
+    starts = (static, abs(product) / static), (abs(product) / strength, strength)
+    fit = min((least_squares(misfit, [*start, np.angle(product), *tilt]) for start in starts), key=lambda fit: fit.cost)
+    freedom = len(amplitudes) - len(fit.x)
+    error = math.sqrt(np.linalg.pinv(fit.jac.T @ fit.jac)[1, 1] * 2 * fit.cost / freedom) / (abs(fit.x[1]) + 1e-30)
+    margin_db = 20 / math.log(10) * student_95(freedom) * error
+    return unit * float(fit.x[0]), unit * complex(fit.x[1] * np.exp(1j * fit.x[2])), fit.x[3:], margin_db

@@ -1,0 +1,75 @@
+"""Each element's weight by least squares alone.
+
+`channel_fit` draws every element towards its neighbours. That finds a beam in few readings and gives the start here,
+but would hide a dead cell.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import linalg
+from scipy.optimize import nnls
+
+Real = NDArray[np.float64]
+Complex = NDArray[np.complex128]
+
+DRIFT_TERMS = 3
+MAX_STEPS = 25
+OUTLIER_SIGMAS = 4.0
+
+
+@dataclass(frozen=True)
+class ElementFit:
+    terms: Complex
+    """The static path, which is real, then each element's weight."""
+    errors: Real
+    """The rms error of each term."""
+    unseen_residuals: Real
+    """What each reading differs by from a fit to the others, (readings,)."""
+
+
+def fit_elements(signs: Real, amplitudes: Real, start: Complex) -> ElementFit:
+    """Fit `amplitudes = abs(terms[0] + signs @ terms[1:])` under a slowly drifting gain, by Gauss-Newton.
+
+    `signs` is (readings, elements) of ±1 in the order read, with well over two readings an element.
+    """
+    unit = np.sqrt(np.mean(amplitudes**2))
+    amplitudes, terms, drift = amplitudes / unit, start / unit, np.zeros(DRIFT_TERMS)
+    design = np.column_stack([np.ones(len(signs)), signs])
+    shapes = np.polynomial.legendre.legvander(np.linspace(-1, 1, len(signs)), DRIFT_TERMS)[:, 1:]
+    count, freedom = len(terms), len(signs) - 2 * len(terms) - DRIFT_TERMS + 1
+    for step in range(MAX_STEPS):
+        field = design @ terms.real + 1j * (design @ terms.imag)
+        length, direction, gain = np.abs(field), np.exp(1j * np.angle(field)), 1 + shapes @ drift
+        residuals = amplitudes - gain * length
+        scales = _reading_scales(residuals, length) if step else np.ones(len(signs))
+        rows = np.hstack([direction.real[:, None] * design, direction.imag[:, None] * design, length[:, None] * shapes])
+        rows *= scales[:, None]
+        normal = rows.T @ rows
+        # Turning every term by one angle changes no reading, so that direction is pinned.
+        turn = np.concatenate([-terms.imag, terms.real, np.zeros(DRIFT_TERMS)]) / np.linalg.norm(terms)
+        normal += np.mean(np.diag(normal)) * (np.outer(turn, turn) + 1e-8 * np.eye(len(turn)))
+        factor = linalg.cholesky(normal, lower=True, check_finite=False)
+        pull = rows.T @ (scales * residuals)
+        change = linalg.cho_solve((factor, True), pull, check_finite=False)
+        terms, drift = terms + change[:count] + 1j * change[count : 2 * count], drift + change[2 * count :]
+        variance = float(np.sum((scales * residuals) ** 2)) / freedom
+        if step and change @ pull < 0.02 * count * variance:
+            break
+    whitener = linalg.solve_triangular(factor, np.eye(len(factor)), lower=True, check_finite=False)
+    variances = variance * (whitener**2).sum(axis=0)
+    leverage = np.minimum(((rows @ whitener.T) ** 2).sum(axis=1), 0.99)
+    errors = np.sqrt(variances[:count] + variances[count : 2 * count])
+    return ElementFit(unit * terms * np.exp(-1j * np.angle(terms[0])), unit * errors, unit * residuals / (1 - leverage))
+
+
+def _reading_scales(residuals: Real, length: Real) -> Real:
+    """One over each reading's error: noise, a jitter that grows with the level, and more for an outlier."""
+    kinds = np.column_stack([np.ones(len(length)), length**2])
+    squares = residuals**2 + 1e-14
+    variances = np.full(len(length), 2.2 * np.median(squares))
+    for _ in range(3):
+        limited = np.minimum(squares, OUTLIER_SIGMAS**2 * variances)
+        variances = kinds @ nnls(kinds / variances[:, None], limited / variances)[0] + 0.05 * np.median(squares)
+    return 1 / np.sqrt(np.maximum(variances, squares / OUTLIER_SIGMAS**2))

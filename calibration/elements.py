@@ -1,0 +1,177 @@
+"""Each element's response, from power readings, and which elements have none."""
+
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.ndimage import percentile_filter
+from threadpoolctl import threadpool_limits
+
+from calibration.channel_fit import fit_channel, strongest_signs
+from calibration.element_fit import Complex, ElementFit, Real, fit_elements
+from calibration.estimates import CIRCLE_95, Record, Steps, no_steps
+from calibration.panel_effect import PanelEffect, leave_room_for_beams, measure_panel_effect, read_amplitudes
+from calibration.probe import PERIOD, Probe, probing
+from firmware_interface.contract import Devices
+from firmware_interface.errors import InputError, MeasurementError
+from firmware_interface.layout import PanelLayout, Pattern
+
+MAX_ELEMENTS = 1024
+ROUNDS = (5, 8, 12)
+"""Readings per element after which the fit is tried."""
+FIRST_FIT_READINGS = 192
+LONGEST_READING = 8 * PERIOD
+WANTED_RATIO = 200.0
+"""Of the variance between patterns to that between repeats, at which the first round is enough."""
+WANTED_ERROR, DECISIVE_ERROR, DEAD_SHARE = 0.1, 0.16, 0.15
+"""As shares of the response of an element's neighbours."""
+LEAST_R_SQUARED = 0.5
+
+
+class ElementResponses(Record, frozen=True):
+    """The tone's amplitude is `abs(static + sum(weights * s))`, with s = +1 for ON and -1 for OFF.
+
+    Arrays are (rows, columns) in the order of commands. Amplitudes are of full scale, for a tone at `sent_dbfs` and
+    at the two gains given. Powers cannot show a phase common to all terms, nor tell the weights from their conjugates.
+    """
+
+    static: float
+    real: tuple[tuple[float, ...], ...]
+    imag: tuple[tuple[float, ...], ...]
+    margins: tuple[tuple[float, ...], ...]
+    r_squared: float
+    """Of the power of random patterns, each predicted by a fit to the other readings."""
+    readings: int
+    sent_dbfs: float
+    tx_gain_db: float
+    rx_gain_db: float
+
+    def __post_init__(self) -> None:
+        if np.array([self.real, self.imag, self.margins]).ndim != 3:
+            raise ValueError("real, imag and margins must each hold one value an element")
+
+    @classmethod
+    def of(cls, fit: ElementFit, layout: PanelLayout, r_squared: float, probe: Probe) -> Self:
+        parts = np.reshape([fit.terms[1:].real, fit.terms[1:].imag, CIRCLE_95 * fit.errors[1:]], (3, *layout.shape))
+        real, imag, margins = (tuple(tuple(float(f"{x:.5g}") for x in row) for row in part) for part in parts)
+        gains_db = probe.tx.settings().gain_db, probe.rx.settings().gain_db
+        readings = len(fit.unseen_residuals)
+        return cls(float(fit.terms[0].real), real, imag, margins, r_squared, readings, probe.sent_dbfs, *gains_db)
+
+    @property
+    def weights(self) -> Complex:
+        return np.array(self.real) + 1j * np.array(self.imag)
+
+    def power(self, patterns: ArrayLike) -> Real:
+        """Predicted for patterns of shape (..., rows, columns)."""
+        return np.abs(self.static + np.tensordot(2.0 * np.asarray(patterns) - 1, self.weights, 2)) ** 2
+
+    def best_pattern(self) -> Pattern:
+        return strongest_signs(self.static, self.weights.ravel()).reshape(self.weights.shape) > 0
+
+    def dead(self) -> Pattern:
+        """Elements that do not switch. Power cannot tell one stuck ON from one stuck OFF."""
+        return self._silent() & (self.error_shares() < DECISIVE_ERROR)
+
+    def undecided(self) -> Pattern:
+        """Elements that show no response, in readings too noisy to be sure that there is none."""
+        return self._silent() & ~self.dead()
+
+    def error_shares(self) -> Real:
+        """Each weight's rms error, as a share of what its neighbours' responses are."""
+        return np.array(self.margins) / CIRCLE_95 / self._expected()
+
+    def _silent(self) -> Pattern:
+        return np.abs(self.weights) / self._expected() < np.maximum(DEAD_SHARE, 2.5 * self.error_shares())
+
+    def _expected(self) -> Real:
+        """Local, since a near antenna lights the panel unevenly, but with a floor, since whole blocks can die."""
+        sizes = np.abs(self.weights)
+        return np.maximum(percentile_filter(sizes, 70, size=5, mode="mirror"), 0.5 * np.quantile(sizes, 0.9)) + 1e-30
+
+
+def check_panel_size(layout: PanelLayout) -> None:
+    if layout.size > MAX_ELEMENTS:
+        raise InputError(
+            f"elements are measured one by one on panels of up to {MAX_ELEMENTS}, and this has {layout.size}: "
+            "calibrate with `--skip elements`"
+        )
+
+
+def focusing_patterns(weights: Complex, phases: Real) -> Pattern:
+    """For each of `phases`, the pattern whose elements add up in that direction. `weights` may have one set each."""
+    return (weights * np.exp(-1j * phases)[:, None, None]).real > 0
+
+
+def measure_elements(devices: Devices, seed: int = 0, progress: Steps = no_steps) -> ElementResponses:
+    """Read five patterns an element, or up to twelve if that is too few to tell a dead one from a live one."""
+    layout, rng = devices.panel.layout, np.random.default_rng(seed)
+    check_panel_size(layout)
+    totals = [per_element * max(layout.size, 32) for per_element in ROUNDS]
+    progress(0, totals[0])
+    with probing(devices) as probe, threadpool_limits(1):
+        leave_room_for_beams(probe, rng)
+        samples = _reading_length(probe, rng)
+        patterns, amplitudes = np.empty((0, *layout.shape), bool), np.empty(0)
+
+        def read(more: Pattern, total: int) -> None:
+            nonlocal patterns, amplitudes
+            for batch in np.array_split(more, -(-len(more) // 32)):
+                amplitudes = np.append(amplitudes, read_amplitudes(probe, batch, samples))
+                progress(len(amplitudes), total)
+            patterns = np.concatenate([patterns, more])
+
+        read(rng.random((random := min(FIRST_FIT_READINGS, totals[0] // 2), *layout.shape)) < 0.5, totals[0])
+        for total in totals:
+            # A later round starts afresh from more readings, in case it was the start that misled the last.
+            first = slice(min(len(amplitudes), 4 * FIRST_FIT_READINGS))
+            start = fit_channel(patterns[first], amplitudes[first] ** 2, layout, probe.tx.settings().frequency_hz)
+            read(_partly_focused(start.weights, total - len(amplitudes), rng), total)
+            signs = 2.0 * patterns.reshape(total, -1) - 1
+            fit = fit_elements(signs, amplitudes, np.append(start.static, start.weights))
+            responses = ElementResponses.of(fit, layout, _r_squared(amplitudes[:random], fit), probe)
+            if np.quantile(responses.error_shares(), 0.95) < WANTED_ERROR:
+                break
+    if responses.r_squared < LEAST_R_SQUARED or np.median(responses.error_shares()) > 0.5:
+        raise MeasurementError(
+            "the power does not follow the patterns closely enough to tell the elements apart: keep people and "
+            "things still, block the direct path, and bring the antennas nearer to the panel"
+        )
+    return responses
+
+
+def _reading_length(probe: Probe, rng: np.random.Generator) -> int:
+    """The samples that a reading needs. Raises if the panel does nothing."""
+    short = measure_panel_effect(probe, rng)
+    if short.ratio >= WANTED_RATIO:
+        return PERIOD
+    long = measure_panel_effect(probe, rng, LONGEST_READING)
+    _require_panel(long)
+    if long.between_repeats > short.between_repeats / 2:
+        return PERIOD  # it is not noise that the readings differ by
+    return min(PERIOD * int(np.ceil(WANTED_RATIO / short.ratio)), LONGEST_READING)
+
+
+def _require_panel(effect: PanelEffect) -> None:
+    if not effect.is_clear:
+        raise MeasurementError(
+            "the panel is not in the path: the tone arrives, but patterns change its power no more than repeats do. "
+            "Check the panel's power supply, aim both antennas at it and block the direct path. To measure the "
+            "radios alone, calibrate with `--only radios`."
+        )
+
+
+def _partly_focused(weights: Complex, count: int, rng: np.random.Generator) -> Pattern:
+    """Random patterns in which some elements join a beam of random phase.
+
+    A reading sees only the part of each weight that lies along the total field. Beams turn that field, which a strong
+    static path would otherwise hold still.
+    """
+    beams = focusing_patterns(weights, rng.uniform(0, 2 * np.pi, count))
+    joined = rng.random(beams.shape) < rng.uniform(0, 0.7, (count, 1, 1))
+    return np.where(joined, beams, rng.random(beams.shape) < 0.5)
+
+
+def _r_squared(amplitudes: NDArray[np.float64], fit: ElementFit) -> float:
+    predicted = amplitudes - fit.unseen_residuals[: len(amplitudes)]
+    return round(float(1 - np.mean((predicted**2 - amplitudes**2) ** 2) / np.var(amplitudes**2)), 5)

@@ -1,0 +1,156 @@
+"""DC, LO leakage, and the IQ imbalance of each radio apart from the other's.
+
+An imbalance turns `x` into `a * x + b * conj(x)`. The transmitter's image is b / a, and its leakage the constant that,
+taken off the waveform, cancels the carrier. The receiver's image is b / conj(a), and its DC is relative to full scale.
+"""
+
+import cmath
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.ndimage import convolve1d
+
+from calibration.corrections import predistort, undistort
+from calibration.estimates import CIRCLE_95, Phasor, Record, decibels, rounded
+from calibration.power import LOBE_BINS
+from calibration.probe import PERIOD, TONE_DBFS, Probe, averaged_spectrum, probing, tone_waveform, unclipped_capture
+from firmware_interface.contract import Devices
+from firmware_interface.errors import MeasurementError
+from firmware_interface.samples import IQ
+
+SAMPLES = 16 * PERIOD
+MOST_SAMPLES = 128 * PERIOD
+WANTED_MARGIN = 3e-4  # -70 dBc
+LARGEST_FAULT = 0.4
+PROBING_RADII = (0.1, 0.04)
+SHOWN_BINS = 512
+_DIRECTIONS = np.array([0, 1, 1j, -1, -1j])
+
+
+class Spectrum(Record, frozen=True):
+    """A tone as received, in dBc. Each line's figure includes the noise under it, so it is an upper bound."""
+
+    tx_image_dbc: float
+    rx_image_dbc: float
+    leakage_dbc: float
+    dc_dbc: float
+    levels_dbc: tuple[float, ...]
+    """The highest bin in each of equal parts of the band, from its lower edge."""
+
+
+class IqFaults(Record, frozen=True):
+    tx_image: Phasor
+    tx_leakage: Phasor
+    rx_image: Phasor
+    rx_dc: Phasor
+    before: Spectrum
+    after: Spectrum
+    """A fresh capture, with all four corrected."""
+    carrier_hz: float
+    tone_hz: float
+    """Where the transmitter's carrier and the tone lie in both spectra."""
+
+
+def measure_iq(devices: Devices) -> IqFaults:
+    """With the receiver tuned off the carrier, the two images, the leakage and DC fall on four different lines."""
+    found_gain_db = devices.rx.settings().gain_db
+    with probing(devices) as probe:
+        samples = SAMPLES
+        if (margin := _rx_image(probe, samples).margin) > WANTED_MARGIN:
+            samples = min(PERIOD * math.ceil(16 * (margin / WANTED_MARGIN) ** 2), MOST_SAMPLES)
+        rx_image = _rx_image(probe, samples)
+        tx_image = tx_leakage = Phasor(0.0, 0.0, 0.0)
+        for radius in PROBING_RADII:
+            # The first round only has to bring the second near, where the lines are linear in the correction.
+            round_samples = samples if radius == PROBING_RADII[-1] else SAMPLES
+            tx_image, tx_leakage = _null_lines(probe, tx_image.value, tx_leakage.value, radius, round_samples)
+            _refuse_gross("transmitter", tx_image, tx_leakage)
+        probe.send()
+        before = probe.capture(4 * SAMPLES).iq
+        probe.tx.transmit(predistort(tone_waveform(TONE_DBFS), tx_image.value, tx_leakage.value))
+        after = probe.capture(4 * SAMPLES).iq
+        probe.tx.stop()
+        # DC may change with the gain, so it is read at the one in use.
+        probe.rx.set_gain(found_gain_db)
+        probe.level(only_down=True)
+        rx_dc = _mean_phasor(unclipped_capture(probe.rx, 4 * SAMPLES).iq.reshape(64, -1).mean(axis=1, dtype=complex))
+        _refuse_gross("receiver", rx_image, rx_dc)
+        spectra = _spectrum(probe, before), _spectrum(probe, undistort(after, rx_image.value, rx_dc.value))
+    return IqFaults(tx_image, tx_leakage, rx_image, rx_dc, *spectra, probe.tone_hz - probe.spacing_hz, probe.tone_hz)
+
+
+def gain_and_phase(image: complex, transmitter: bool) -> tuple[float, float]:
+    """The gain of I over Q in dB, and the quadrature error in degrees, that give this image."""
+    # With z = half the log gain ratio + j half the error, a is cosh(conj(z)) and b is sinh(z).
+    z = cmath.atanh(image)
+    for _ in range(20 * transmitter):
+        z = cmath.asinh(image * cmath.cosh(z.conjugate()))
+    return 40 / math.log(10) * z.real, 2 * math.degrees(z.imag)
+
+
+def _refuse_gross(radio: str, *faults: Phasor) -> None:
+    if max(abs(fault.value) for fault in faults) > LARGEST_FAULT:
+        raise MeasurementError(
+            f"the {radio}'s image or carrier is nearly as strong as the signal, which is a broken radio and not an "
+            "imbalance: power it off and on, and run `ris-testbed doctor`"
+        )
+
+
+def _lines(probe: Probe, iq: IQ, frequencies_hz: list[float]) -> NDArray[np.complex64]:
+    """Complex amplitudes, (frequencies, blocks). Each block counts time from its own start."""
+    turns = np.outer(frequencies_hz, np.arange(PERIOD)) / probe.rate_hz
+    return (np.hanning(PERIOD) * np.exp(-2j * np.pi * turns)).astype(np.complex64) @ iq.reshape(-1, PERIOD).T
+
+
+def _mean_phasor(samples: NDArray[np.complexfloating]) -> Phasor:
+    return Phasor.of(complex(samples.mean()), CIRCLE_95 * samples.std(ddof=1) / math.sqrt(samples.size - 2))
+
+
+def _rx_image(probe: Probe, samples: int) -> Phasor:
+    """The image is the tone's own conjugate, so their product holds still whatever the LOs' phases do."""
+    tone, image = _lines(probe, probe.capture(samples).iq, [probe.tone_hz, -probe.tone_hz])
+    return _mean_phasor(tone * image / np.mean(np.abs(tone) ** 2))
+
+
+def _null_lines(probe: Probe, image: complex, leakage: complex, radius: float, samples: int) -> tuple[Phasor, Phasor]:
+    """Send corrections around (`image`, `leakage`), and find where each line's power is least.
+
+    Powers need no phase reference, and a channel that is not flat cannot move the minimum.
+    """
+    powers = []
+    for step in radius * _DIRECTIONS:
+        probe.tx.transmit(predistort(tone_waveform(TONE_DBFS), image + step, leakage + step / 2))
+        probe.powers(PERIOD, PERIOD)  # follows a drifting tone
+        lines_hz = [probe.tone_hz - spacings * probe.spacing_hz for spacings in (0, 2, 1)]
+        tone, *others = np.abs(_lines(probe, probe.capture(samples).iq, lines_hz)).astype(float) ** 2
+        powers.append(np.array(others) / tone.mean())
+    at_image, at_carrier = np.transpose(powers, (1, 0, 2))
+    return _lowest(at_image, image, radius), _lowest(at_carrier, leakage, radius / 2)
+
+
+def _lowest(powers: NDArray[np.float64], centre: complex, radius: float) -> Phasor:
+    """The vertex of a paraboloid through `powers`, (directions, blocks)."""
+    means, variances = powers.mean(axis=1), powers.var(axis=1, ddof=1) / powers.shape[1]
+    curvature = means[1:].mean() - means[0]
+    if curvature <= 3 * math.sqrt(variances[0] + variances[1:].mean() / 4):
+        raise MeasurementError(
+            "the transmitter's image and leakage cannot be told from noise: shorten the path, or raise max_tx_gain_db"
+        )
+    vertex = -(_DIRECTIONS @ means) / (4 * curvature)
+    variance = (variances[1:].sum() / 16 + abs(vertex) ** 2 * (variances[0] + variances[1:].mean() / 4)) / curvature**2
+    # The 12-bit converter's rounding errors have a part on each line, which differs from one correction to the next.
+    return Phasor.of(centre + radius * vertex, CIRCLE_95 * math.sqrt(radius**2 * variance + 1e-5**2))
+
+
+def _spectrum(probe: Probe, iq: IQ) -> Spectrum:
+    # Summing each bin with its neighbours makes a line's height the same wherever it falls among them.
+    spectrum = convolve1d(averaged_spectrum(iq, SAMPLES), np.ones(2 * LOBE_BINS + 1), mode="wrap")
+
+    def power(frequency_hz: float) -> float:
+        return float(spectrum[round(frequency_hz / probe.rate_hz * SAMPLES) + np.arange(-8, 9)].max())
+
+    lines_hz = (probe.tone_hz - 2 * probe.spacing_hz, -probe.tone_hz, probe.tone_hz - probe.spacing_hz, 0)
+    tx_image, rx_image, leakage, dc = rounded(decibels([power(hz) / power(probe.tone_hz) for hz in lines_hz]), 1)
+    shown = np.fft.fftshift(spectrum).reshape(SHOWN_BINS, -1).max(axis=1) / power(probe.tone_hz)
+    return Spectrum(tx_image, rx_image, leakage, dc, rounded(decibels(shown), 1))

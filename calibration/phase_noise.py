@@ -1,0 +1,119 @@
+"""The phase noise of both LOs together. Two radios can only be compared with each other."""
+
+import math
+
+import numpy as np
+import scipy.fft
+from numpy.typing import NDArray
+from scipy.ndimage import maximum_filter1d
+from scipy.optimize import least_squares
+
+from calibration.estimates import NORMAL_95, Curve, Estimate, Record, decibels, student_95
+from calibration.probe import Probe, probing
+from firmware_interface.contract import Devices
+
+SAMPLES = 1 << 16
+CAPTURES = 16
+BLOCK = 128
+FIRST_BIN = 4
+"""Below it, taking out the frequency offset has taken out noise as well."""
+BANDS = 36
+
+Real = NDArray[np.float64]
+
+
+class PhaseNoise(Record, frozen=True):
+    """A stationary jitter with one corner frequency, on a random walk."""
+
+    jitter_deg: Estimate
+    """Rms."""
+    corner_hz: Estimate
+    linewidth_hz: Estimate
+    """The walk's variance grows by 2π times this a second."""
+    spectrum_dbc_hz: Curve
+    """L(f) against the offset in Hz, with the receiver's noise still in it."""
+    floor_dbc_hz: float
+    """What the receiver's noise adds."""
+
+    def fitted_dbc_hz(self, offsets_hz: Real, rate_hz: float) -> Real:
+        """L(f) of the three figures, without the floor."""
+        jitter, walk = _shapes(offsets_hz, self.corner_hz.value, rate_hz)
+        return decibels(math.radians(self.jitter_deg.value) ** 2 * jitter + self.linewidth_hz.value * walk)
+
+
+def measure_phase_noise(devices: Devices) -> PhaseNoise:
+    """Fit the spectrum of a tone's phase. Its amplitude shows how much of that is only the receiver's noise."""
+    with probing(devices) as probe:
+        phase, amplitude = np.transpose([_spectra(probe) for _ in range(CAPTURES)], (1, 0, 2))
+    offsets_hz = np.arange(phase.shape[1]) * probe.rate_hz / SAMPLES
+    # A spur, an image or DC is a line on one side of the tone, so it stands as high in the amplitude as in the phase.
+    spurs = (amplitude.mean(axis=0) > 3 * np.median(amplitude.mean(axis=0))) & (amplitude.sum(0) > phase.sum(0) / 4)
+    kept = ~maximum_filter1d(spurs, 5)
+    edges = np.unique(np.geomspace(FIRST_BIN, len(kept), BANDS + 1).astype(int))
+    bands = np.array([kept & (np.digitize(np.arange(len(kept)), edges) == band) for band in range(1, len(edges))])
+    counts = bands.sum(axis=1)
+    averaging, counts = bands[counts > 0] / counts[counts > 0, None], counts[counts > 0]
+    centres_hz, levels = averaging @ offsets_hz, phase @ averaging.T
+    floors = amplitude[:, kept & (offsets_hz > offsets_hz[-1] / 8)].mean(axis=1)
+
+    def fit(captures: NDArray[np.bool_]) -> Real:
+        return _fit(centres_hz, levels[captures].mean(axis=0), floors[captures].mean(), counts, probe.rate_hz)
+
+    # The jackknife's margins do not rest on the spectrum having the fitted shape.
+    left_out = np.array([fit(captures) for captures in ~np.eye(CAPTURES, dtype=bool)])
+    margins = student_95(CAPTURES - 1) * math.sqrt(CAPTURES - 1) * left_out.std(axis=0)
+    variance, corner_hz, linewidth_hz = fit(np.ones(CAPTURES, bool))
+    jitter_deg, lowest_deg, highest_deg = np.degrees(
+        np.sqrt(np.maximum(variance + margins[0] * np.array([0, -1, 1]), 0))
+    )
+    spreads_db = NORMAL_95 * 10 / math.log(10) * np.sqrt(2 / (counts * CAPTURES))
+    points = zip(centres_hz, decibels(levels.mean(axis=0)), spreads_db, strict=True)
+    return PhaseNoise(
+        Estimate(float(jitter_deg), float(max(jitter_deg - lowest_deg, highest_deg - jitter_deg))),
+        Estimate(float(corner_hz), float(margins[1])),
+        Estimate(float(linewidth_hz), float(margins[2])),
+        Curve.through({offset_hz: Estimate(level, spread) for offset_hz, level, spread in points}),
+        float(decibels(floors.mean())),
+    )
+
+
+def _spectra(probe: Probe) -> Real:
+    """Two-sided densities of the phase and the relative amplitude, (2, bins), up to a quarter of the sample rate."""
+    index = np.arange(SAMPLES)
+    tone = probe.capture(SAMPLES).iq * np.exp(-2j * np.pi * probe.tone_hz / probe.rate_hz * index)
+    # Noise enters linearly about a slow phase, whereas the angle of a noisy sample would slip cycles.
+    slow = np.unwrap(np.angle(tone.reshape(-1, BLOCK).mean(axis=1)))
+    centres = index[::BLOCK] + (BLOCK - 1) / 2
+    trend = np.polyfit(centres, slow, 1)
+    probe.tone_hz += float(trend[0]) / (2 * np.pi) * probe.rate_hz
+    wander = np.interp(index, centres, slow - np.polyval(trend, centres))
+    tone *= np.exp(-1j * (wander + np.polyval(trend, index)))
+    tone /= tone.real.mean()
+    window = np.hanning(SAMPLES)
+    spectra = scipy.fft.rfft(window * np.array([wander + tone.imag, tone.real - 1]))[:, : SAMPLES // 4]
+    return np.abs(spectra) ** 2 / (probe.rate_hz * (window @ window))
+
+
+def _shapes(offsets_hz: Real, corner_hz: float, rate_hz: float) -> Real:
+    """The densities of a sampled jitter of 1 rad rms, and of a walk of 1 Hz linewidth."""
+    decay = math.exp(-2 * math.pi * corner_hz / rate_hz)
+    jitter = (1 - decay**2) / (1 + decay**2 - 2 * decay * np.cos(2 * np.pi * offsets_hz / rate_hz)) / rate_hz
+    return np.array([jitter, 1 / (2 * np.pi * offsets_hz**2)])
+
+
+def _fit(offsets_hz: Real, levels: Real, floor: float, counts: NDArray[np.int64], rate_hz: float) -> Real:
+    """The jitter's variance in rad², its corner in Hz, and the linewidth in Hz."""
+    # Beyond some hundreds of bins a band's mean is better known than the shape is.
+    weights = np.sqrt(np.minimum(counts, 400))
+    units = (
+        np.array([levels[-len(levels) // 3 :].mean() * rate_hz, np.median(levels[:8] * offsets_hz[:8] ** 2)]) + 1e-30
+    )
+
+    def misfit(values: Real) -> Real:
+        model = (units * values[:2]) @ _shapes(offsets_hz, math.exp(values[2]), rate_hz) + floor + 1e-30
+        return weights * np.log((levels + 1e-30) / model)
+
+    corners = math.log(rate_hz / 2000), math.log(rate_hz / 40), math.log(rate_hz / 4)
+    bounds = [0, 0, corners[0]], [np.inf, np.inf, corners[2]]
+    values = least_squares(misfit, [0.1, 1, corners[1]], bounds=bounds, x_scale="jac", xtol=1e-5).x
+    return np.array([units[0] * values[0], math.exp(values[2]), units[1] * values[1]])

@@ -1,0 +1,141 @@
+"""A profile: what was measured on which devices, at which carrier and when. It is stored as versioned JSON."""
+
+import hashlib
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
+
+from calibration.clock import ClockDrift
+from calibration.compression import Compression
+from calibration.contrast import Contrast
+from calibration.corrections import Corrections
+from calibration.elements import ElementResponses
+from calibration.estimates import Curve, Estimate, Record
+from calibration.gains import GainAdvice, GainErrors
+from calibration.iq import IqFaults
+from calibration.level import Level
+from calibration.phase_noise import PhaseNoise
+from calibration.wiring import WiringCheck
+from calibration.wiring_faults import Wiring, command_of_element
+from firmware_interface.contract import Devices
+from firmware_interface.errors import InputError
+from firmware_interface.layout import BenchGeometry, PanelLayout
+from firmware_interface.settings import DeviceInfo
+
+KIND = "calibration profile"
+VERSION = 1
+MAX_FILE_BYTES = 4 << 20
+
+
+class Identity(Record, frozen=True):
+    tx: DeviceInfo
+    rx: DeviceInfo
+    panel: DeviceInfo
+    layout: PanelLayout
+
+    @classmethod
+    def of(cls, devices: Devices) -> "Identity":
+        return cls(devices.tx.info(), devices.rx.info(), devices.panel.info(), devices.panel.layout)
+
+    def differences(self, other: "Identity") -> list[str]:
+        """Models do not count, since unlocking a radio renames its chip."""
+        serials = {role: (getattr(self, role).serial, getattr(other, role).serial) for role in ("tx", "rx", "panel")}
+        found = [f'{role} "{mine}", not "{theirs}"' for role, (mine, theirs) in serials.items() if mine != theirs]
+        if self.layout.shape != other.layout.shape:
+            found.append(f"a panel of {self.layout.shape} elements, not {other.layout.shape}")
+        return found
+
+
+class Setup(Record, frozen=True):
+    """What the rig file stated, which the twin repeats."""
+
+    frequency_hz: float
+    sample_rate_hz: float
+    tx_gain_db: float
+    rx_gain_db: float
+    max_tx_gain_db: float
+    level_reference_db: float | None
+    bench: BenchGeometry | None
+
+
+class Gains(Record, frozen=True):
+    noise_dbfs: Curve
+    compression: Compression
+    errors: GainErrors
+    advice: GainAdvice
+
+
+class Profile(Record, frozen=True, kw_only=True):
+    """Each routine's result is under its name, and is None if it never ran."""
+
+    kind: Literal["calibration profile"] = "calibration profile"
+    version: int = VERSION
+    devices: Identity
+    setup: Setup
+    measured_at: dict[str, datetime]
+    clock: Estimate | None = None
+    """The transmitter's clock error minus the receiver's, in ppm."""
+    drift: ClockDrift | None = None
+    gains: Gains | None = None
+    iq: IqFaults | None = None
+    phase_noise: PhaseNoise | None = None
+    level: Level | None = None
+    speed: Estimate | None = None
+    """Patterns a second."""
+    elements: ElementResponses | None = None
+    wiring: WiringCheck | None = None
+    contrast: Contrast | None = None
+
+    def __post_init__(self) -> None:
+        if self.elements and self.elements.weights.shape != self.devices.layout.shape:
+            raise ValueError("the elements do not match the panel's layout")
+
+    @property
+    def known_wiring(self) -> Wiring:
+        """Straight unless it was found to be one other."""
+        return (self.wiring and self.wiring.decided) or "straight"
+
+    def from_front(self, by_command: np.ndarray) -> np.ndarray:
+        """An array of the elements, reordered from the order of commands to that of `known_wiring`."""
+        return by_command.ravel()[command_of_element(self.devices.layout, self.known_wiring)]
+
+    def corrections(self) -> Corrections:
+        faults = ("tx_image", "tx_leakage", "rx_image", "rx_dc") if self.iq else ()
+        table = {name: getattr(self.iq, name).pair for name in faults}
+        table |= {"clock_offset_ppm": self.clock.value if self.clock else 0.0, "wiring": self.known_wiring}
+        return msgspec.convert(table | {"frequency_hz": self.setup.frequency_hz}, Corrections)
+
+    def to_json(self) -> bytes:
+        return msgspec.json.format(msgspec.json.encode(self), indent=1) + b"\n"
+
+    @property
+    def digest(self) -> str:
+        """The SHA-256 of `to_json`, and so of the file as `calibrate` wrote it."""
+        return hashlib.sha256(self.to_json()).hexdigest()
+
+
+def load_profile(path: str | Path) -> Profile:
+    path = Path(path)
+    if not path.is_file():
+        raise InputError(f"there is no profile {path}: make one with `ris-testbed calibrate`")
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise InputError(f"{path} is over {MAX_FILE_BYTES >> 20} MB, so it is not a calibration profile")
+    try:
+        table = msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=dict[str, Any])
+        if table.get("kind") != KIND:
+            raise InputError(f"{path} is not a calibration profile: name the profile.json that `calibrate` wrote")
+        if table.get("version") != VERSION:
+            raise InputError(
+                f"{path} has profile version {table.get('version')}, and this ris-testbed reads {VERSION}: upgrade it"
+            )
+        profile = msgspec.convert(table, Profile)
+        profile.corrections()  # refuses values that no radio has
+    except (msgspec.DecodeError, msgspec.ValidationError, UnicodeDecodeError) as error:
+        raise InputError(
+            f"{path} is damaged or not a profile ({error}): restore it from its calibration's folder, or move it away "
+            "and calibrate again"
+        ) from None
+    return profile

@@ -1,0 +1,1 @@
+"""Calibrates a whole rig, reports on it, and builds its simulated twin. The routines are in `calibration`."""

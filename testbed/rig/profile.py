@@ -1,0 +1,71 @@
+"""The profile that a rig file names: checked against the open devices, then put in front of each."""
+
+import logging
+from contextlib import ExitStack
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from typing import Any, cast
+
+import msgspec
+
+from calibration.corrections import Corrections, corrected
+from calibration.profile import Identity, Profile, load_profile
+from firmware_interface.contract import Device, Panel
+from firmware_interface.errors import InputError
+from testbed.nodes.client import REQUEST_DEADLINE_S, NodeClient
+from testbed.nodes.messages import ROLES, SESSION, Role
+from testbed.rig.backends import OpenDevices
+
+STALE_AFTER = timedelta(days=30)
+
+_log = logging.getLogger(__name__)
+
+
+class RigProfile:
+    """Read before any device opens, so that a bad file is refused first."""
+
+    def __init__(self, path: str, frequency_hz: float) -> None:
+        self._path, self._frequency_hz = path, frequency_hz
+        self.profile: Profile = load_profile(path)
+        self._corrections: Corrections = self.profile.corrections()
+
+    def apply(self, opened: OpenDevices, stack: ExitStack) -> dict[Role, Device]:
+        """The devices to use from now on. Each is corrected in the process that holds it, where its services run."""
+        tx, rx, panel = (opened.devices[role] for role in ROLES)
+        self._check(Identity(tx.info(), rx.info(), panel.info(), cast(Panel, panel).layout))
+        devices = dict(opened.devices)
+        for role in reversed(ROLES):  # so that the transmitter closes first
+            if client := opened.clients.get(role):
+                correct = partial(self._correct_in_node, client, role)
+                correct()
+                client.after_rejoin.append(correct)
+            else:
+                devices[role] = stack.enter_context(corrected(devices[role], self._corrections))
+        return devices
+
+    def level_reference_db(self) -> float | None:
+        """The profile's, if it was measured near the rig's carrier."""
+        if self.profile.level is None:
+            return None
+        if not self._corrections.hold_at(self._frequency_hz):
+            _log.warning(
+                "%s: its level is for %g MHz, so it is not used", self._path, self._corrections.frequency_hz / 1e6
+            )
+            return None
+        return self.profile.level.reference_db
+
+    def describe(self) -> dict[str, Any]:
+        return {"sha256": self.profile.digest, "content": msgspec.json.decode(self.profile.to_json())}
+
+    def _check(self, identity: Identity) -> None:
+        if differences := self.profile.devices.differences(identity):
+            raise InputError(
+                f"{self._path} is a profile for other devices: {'; '.join(differences)}. Run `ris-testbed calibrate` "
+                "on this rig, or take `profile` out of the rig file."
+            )
+        oldest = min(self.profile.measured_at.values(), default=datetime.now(UTC)).astimezone(UTC)
+        if datetime.now(UTC) - oldest > STALE_AFTER:
+            _log.warning("%s holds measurements from %s: crystals age, so calibrate again", self._path, oldest.date())
+
+    def _correct_in_node(self, client: NodeClient, role: Role) -> None:
+        client.call(role, SESSION, "correct", self._corrections, REQUEST_DEADLINE_S)
