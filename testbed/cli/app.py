@@ -5,11 +5,20 @@ import pkgutil
 import sys
 
 import typer
+import typer.core
 
 from firmware_interface.errors import InputError, RisTestbedError
 from testbed.cli import commands
 
+
+class _Alphabetical(typer.core.TyperGroup):
+    def list_commands(self, ctx: object) -> list[str]:
+        return sorted(self.commands)
+
+
 app = typer.Typer(
+    cls=_Alphabetical,
+    context_settings={"max_content_width": 120, "help_option_names": ["--help", "-h"]},
     help="Wireless experiments on two ADALM-Pluto radios and a 1-bit RIS panel, or on their simulated twin. "
     "Start with `ris-testbed demo`.",
     no_args_is_help=True,

@@ -10,8 +10,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
-import msgspec
-
 from firmware_interface.errors import DeviceError, InputError, MeasurementError
 from firmware_interface.layout import pattern_to_hex
 from firmware_interface.samples import IQ
@@ -20,7 +18,7 @@ from testbed.experiments.choosing import choice_key, choose, fixed_pattern, is_m
 from testbed.experiments.job import Job
 from testbed.experiments.measurements import Measurement, Row
 from testbed.experiments.plan import Plan, Point
-from testbed.experiments.record import Choice
+from testbed.experiments.record import Choice, as_cell
 from testbed.rig import Rig, open_rig
 
 FIRST_RETRY_WAIT_S = 1.0
@@ -126,7 +124,7 @@ class Bench:
         if (rig.panel.read_pattern() != pattern).any():
             raise DeviceError(f"{rig.panel.name} lost its pattern during the point: check its power supply")
         rig.check_nodes()
-        stated = {key: _cell(value) for key, value in point.values.items()}
+        stated = {key: as_cell(value) for key, value in point.values.items()}
         outcome.symbols = measurement.symbols
         outcome.row = {"point": point.number, **stated, **measured, "pattern_hex": pattern_to_hex(pattern)}
         outcome.row |= {"reference": int(point.is_reference), "finished_at": timestamp()}
@@ -167,7 +165,3 @@ class Bench:
 
 def timestamp() -> str:
     return datetime.now(UTC).isoformat(timespec="milliseconds")
-
-
-def _cell(value: Any) -> Any:
-    return msgspec.json.encode(value).decode() if isinstance(value, list | dict) else value

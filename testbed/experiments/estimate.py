@@ -20,7 +20,8 @@ from testbed.link import Train
 from testbed.modem import Modem
 from testbed.rig import RigSettings
 
-SAMPLED_POINTS = 12
+SAMPLED_POINTS = 32
+TIMING_SPREAD = (0.8, 1.25)
 ROW_BYTES = 320
 FOLDER_BYTES = 1_500_000
 START_AND_REPORT_S = 3.0
@@ -45,14 +46,12 @@ def estimate_experiment(
     seed: int | None = None,
     workers: int | None = None,
 ) -> Estimate:
-    """A simulated rig is timed on one train of a few points. Any other is estimated from air time."""
+    """A simulated rig is timed on the start of a few points. Any other is estimated from air time."""
     job, plan = load_job(experiment, rig, seed)
     workers = min(worker_count(job, workers, None), len(plan))
-    numbers = np.random.default_rng(0).permutation(len(plan))[: 2 * SAMPLED_POINTS]
-    points = [
-        plan[int(number)] for number in (numbers if len(plan) <= 2 * SAMPLED_POINTS else numbers[:SAMPLED_POINTS])
-    ]
-    costs = _timed(job, points) if job.rig.is_simulated else [_calculated(job, point) for point in points]
+    points = [plan[int(number)] for number in np.sort(np.random.default_rng(0).permutation(len(plan))[:SAMPLED_POINTS])]
+    with closing(Bench(job)) as bench:
+        costs = [_timed(job, bench, point) if job.rig.is_simulated else _calculated(job, point) for point in points]
     seconds, samples = np.mean(costs, axis=0) * len(plan)
     seconds = START_AND_REPORT_S + (seconds + _choosing_s(job, plan)) / workers
     disk_bytes = FOLDER_BYTES + ROW_BYTES * len(plan) + 8 * samples * job.experiment.record
@@ -78,26 +77,23 @@ def _calculated(job: Job, point: Point) -> np.ndarray:
     return np.array([POINT_S + total * (2 / USB_SAMPLES_PER_S + 1 / job.rig.sample_rate_hz), total])
 
 
-def _timed(job: Job, points: list[Point]) -> list[np.ndarray]:
-    """As `_calculated`. The first train's error count says how many more a point needs."""
-    stop, costs = job.experiment.stop, []
-    for point in points:
-        samples, symbols, most_trains = _trains(job, point) if "scheme" in point.values else (0, 1, 1)
-        brief = msgspec.structs.replace(job.experiment, stop=msgspec.structs.replace(stop, symbols=symbols))
-        with closing(Bench(replace(job, experiment=brief))) as bench:
-            choice = None
-            if is_measured(job, point.values["pattern"]):
-                choice = bench.compare(point.values["pattern"], point)
-            bench.measure(point, choice)  # opens the rig and loads the kernels, which a run does once
-            started_s = time.perf_counter()
-            row = bench.measure(point, choice).row or {}
-            train_s = time.perf_counter() - started_s
-        errors = symbols * np.array([row.get("ser_high", 1.0), row.get("ser_low", 1.0)])
-        trains = np.minimum(np.ceil(stop.errors / np.maximum(errors, 1e-9)), most_trains)
-        if row.get("frames_lost"):
-            trains[1] = most_trains
-        costs.append(np.array([trains * train_s * (0.6, 1.2), trains * samples]))
-    return costs
+def _timed(job: Job, bench: Bench, point: Point) -> np.ndarray:
+    """As `_calculated`. One train and then three tell a point's fixed cost, a train's, and how many it needs."""
+    stop = job.experiment.stop
+    samples, symbols, most_trains = _trains(job, point) if "scheme" in point.values else (0, 1, 1)
+    seconds = []
+    for trains in (1, 1, 3):  # the first chooses the pattern and loads the kernels, which a run does once
+        brief = msgspec.structs.replace(stop, symbols=trains * symbols, errors=10**12)
+        bench.job = replace(job, experiment=msgspec.structs.replace(job.experiment, stop=brief))
+        started_s = time.perf_counter()
+        row = bench.measure(point, None).row or {}
+        seconds.append(time.perf_counter() - started_s)
+    errors = symbols * np.array([row.get("ser_high", 1.0), row.get("ser_low", 1.0)])
+    needed = np.minimum(np.ceil(stop.errors / np.maximum(errors, 1e-9)), most_trains)
+    if row.get("frames_lost"):
+        needed[1] = most_trains
+    train_s = np.clip((seconds[2] - seconds[1]) / 2, seconds[1] / 10, seconds[1])
+    return np.array([(seconds[1] + (needed - 1) * train_s) * TIMING_SPREAD, needed * samples])
 
 
 def _choosing_s(job: Job, plan: Plan) -> float:

@@ -1,6 +1,5 @@
 """The figures of one run, or of several overlaid."""
 
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from testbed.experiments.record import Choice
+from testbed.experiments.record import Choice, as_cell
 from testbed.experiments.results import Run
 from testbed.experiments.summary import qam_bits
 from testbed.models.plots import draw_constellation
@@ -74,6 +73,7 @@ def error_rate_figure(runs: Sequence[Run], rate: str) -> Figure:
         )
         lossy = rows[rows.frames_lost > 0]
         axes.plot(lossy.esn0_db, lossy[rate], "x", color="black", markersize=7, markeredgewidth=0.8)
+    axes.locator_params("x", steps=[1, 2, 5, 10])
     if rate == "ser":
         _draw_theory(axes, runs)
     _legend(axes)
@@ -97,6 +97,8 @@ def level_figure(runs: Sequence[Run], level: str) -> Figure:
             low = rows.power_low_dbfs.fillna(rows.noise_dbfs.clip(upper=rows.power_dbfs))
             axes.vlines(rows.x, low, rows.power_high_dbfs, color=series.style["color"], linewidth=0.6)
     axes.set_xlabel(label)
+    if not named:
+        axes.locator_params("x", nbins=7, steps=[1, 2, 5, 10])
     _legend(axes)
     return figure
 
@@ -167,7 +169,9 @@ def _series(runs: Sequence[Run], along: str | None) -> Iterator[Series]:
         keys = [key for key in run.record.axes if key == "scheme" or key in swept_axes(run)]
         keys = [key for key in keys if key not in (along, "repeat")]
         rows = run.results[run.results.reference == 0]
-        for values, group in rows.groupby(keys, sort=False) if keys else [((), rows)]:
+        order = {key: {as_cell(value): index for index, value in enumerate(run.record.axes[key])} for key in keys}
+        in_grid_order = rows.sort_values(keys, key=lambda column, order=order: column.map(order[column.name]))
+        for values, group in in_grid_order.groupby(keys, sort=False) if keys else [((), rows)]:
             names = [_name(key, value) for key, value in zip(keys, values, strict=True)]
             groups.append((", ".join(filter(None, [*names, run_label(run, runs)])), group))
     if len(groups) > MAX_SERIES:
@@ -192,7 +196,7 @@ def _places(key: str, values: list[Any]) -> tuple[str, dict[Any, Any]]:
         return "Carrier (GHz)", {value: value / 1e9 for value in values}
     if all(isinstance(value, int | float) for value in values):
         return AXIS_LABELS.get(key, literal(key)), {}
-    cells = [value if isinstance(value, str) else json.dumps(value, separators=(",", ":")) for value in values]
+    cells = [as_cell(value) for value in values]
     if key.endswith("_m") and all(np.shape(value) == (3,) for value in values):
         right_m, up_m, out_m = np.transpose(values)
         azimuths_deg = np.degrees(np.arctan2(right_m, out_m))

@@ -104,3 +104,8 @@ def flattened(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, An
 def versions() -> dict[str, str]:
     packages = {name: importlib.metadata.version(name) for name in _PACKAGES}
     return packages | {"python": platform.python_version(), "system": f"{platform.system()} {platform.machine()}"}
+
+
+def as_cell(value: Any) -> Any:
+    """An axis value as `results.csv` holds it."""
+    return msgspec.json.encode(value).decode() if isinstance(value, list | dict) else value

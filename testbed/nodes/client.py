@@ -184,7 +184,8 @@ class _Proxy:
     def __getattr__(self, method: str) -> Callable[..., Any]:
         if method.startswith("_") or not hasattr(self._service, method):
             raise AttributeError(f"{self._service.__name__} has no request {method!r}")
-        request, name = request_type(self._service, method), service_name(self._service)
+        name = service_name(self._service)
+        request = request_type(name, method)
 
         def call(*positional: Any, **named: Any) -> Any:
             bound = request.signature.bind(*positional, **named)

@@ -59,11 +59,11 @@ def _load(folder: Path, name: str) -> tuple[bytes, bytes | None]:
 
 def secure_node(socket: zmq.Socket, folder: Path) -> Path:
     """Returns the folder of the public keys to admit."""
-    socket.curve_publickey, socket.curve_secretkey = _load(folder, "node.key_secret")  # type: ignore[assignment]
+    socket.curve_publickey, socket.curve_secretkey = _load(folder, "node.key_secret")
     socket.curve_server = True
     return folder / "coordinators"
 
 
 def secure_coordinator(socket: zmq.Socket, folder: Path) -> None:
-    socket.curve_publickey, socket.curve_secretkey = _load(folder, "coordinator.key_secret")  # type: ignore[assignment]
+    socket.curve_publickey, socket.curve_secretkey = _load(folder, "coordinator.key_secret")
     socket.curve_serverkey = _load(folder, "node.key")[0]

@@ -179,7 +179,7 @@ class Node:
         if role not in self._devices:
             raise InputError(f"it hosts {', '.join(self._devices)}, not {role}")
         try:
-            arguments = request_type(service, request.method).arguments.decode(request.arguments)
+            arguments = request_type(request.service, request.method).arguments.decode(request.arguments)
         except msgspec.DecodeError as error:
             raise InputError(f"malformed arguments to {request.method}: {error}") from None
         if (role, request.service) not in self._services:

@@ -29,6 +29,7 @@ class Service:
 
     def __init_subclass__(cls) -> None:
         _SERVICES[service_name(cls)] = cls
+        request_type.cache_clear()  # a notebook may define a service again
 
     @property
     def tx(self) -> Transmitter:
@@ -68,7 +69,8 @@ class RequestType:
 
 
 @cache
-def request_type(service: type, method: str) -> RequestType:
+def request_type(name: str, method: str) -> RequestType:
+    service = find_service(name)
     function = getattr(service, method, None)
     if method.startswith("_") or not inspect.isfunction(function):
         raise InputError(f"{service.__name__} has no request {method[:200]!r}")

@@ -14,7 +14,7 @@ MARKERS = "osD^vP<>"
 _STYLE = {
     "axes.grid": True,
     "axes.axisbelow": True,
-    "axes.prop_cycle": matplotlib.cycler(color=COLOURS),
+    "axes.prop_cycle": f"cycler(color={list(COLOURS)})",
     "axes.titlesize": 9,
     "font.size": 8,
     "grid.alpha": 0.3,
