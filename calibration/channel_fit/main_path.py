@@ -60,7 +60,7 @@ class PathFinder:
             self._focus = earlier.main_phase.reshape(1, -1)
             envelope = (earlier.weights * np.exp(-1j * earlier.main_phase)).ravel()
             self._envelope = envelope / np.sqrt(np.mean(np.abs(envelope) ** 2))
-            prior = (1 + (right / 0.15) ** 2 + (up / 0.1) ** 2)[None] ** -2.0
+            prior = (1 + (right / 0.15) ** 2 + (up / 0.1) ** 2)[None] ** -2.5
         self._prior = prior.ravel() / prior.sum()
         self._fronts = (self._envelope * np.exp(1j * self._focus)).astype(np.complex64)
         self.capacity = min(384, MAX_RESPONSES // self._prior.size)

@@ -13,12 +13,14 @@ from firmware_interface.layout import Pattern
 from testbed.search.problem import Problem
 from testbed.search.readings import Meter
 
-FIRST_READINGS = 12
-FIRST_READINGS_AFTER_A_MOVE = 6
+FIRST_PROBES = (12, 32)
+"""How many, and how many plausible paths each one blends."""
+FIRST_PROBES_AFTER_A_MOVE = (8, 1)
 PATH_READINGS_PER_DOUBLING = 6
 """Of the elements. A main path that these have not found does not stand out, and the full fit does better."""
 SURE = 0.9
 MISSED_PATH = 0.3
+CLEARLY_HIGHER = 1.25
 BURST_SIGMAS = 4.0
 
 
@@ -36,15 +38,15 @@ class AdaptiveSearch:
         with threadpool_limits(1):
             readings = self._meter.left
             most = PATH_READINGS_PER_DOUBLING * np.log2(2 + self._problem.layout.size)
-            candidates = self._find_main_path(int(min(0.6 * readings, most)))
+            candidates = self._find_main_path(int(min((0.5 if self._problem.minimise else 0.9) * readings, most)))
             if candidates is None:
                 return self._problem.layout.plain_reflector(), None
-            posterior = self._climb(self._fit(candidates), leave=2 * readings // 3 if self._problem.minimise else 0)
             if self._problem.minimise:
+                posterior = self._climb(self._fit(candidates), leave=2 * readings // 3)
                 pattern = self._descend(posterior)
             else:
-                posterior.refine(self._signs, self._amplitudes, steps=2)
-                pattern = self._strongest(posterior.mean)
+                posterior = self._climb(self._fit(candidates), leave=2)
+                pattern = self._settle(posterior)
             return pattern, posterior.channel(self._unit_power)
 
     @property
@@ -60,12 +62,12 @@ class AdaptiveSearch:
 
     def _find_main_path(self, most_readings: int) -> Candidates | None:
         """Each probe serves all paths that are still plausible: at first it is random, and in the end one beam."""
-        first = FIRST_READINGS if self._problem.start_channel is None else FIRST_READINGS_AFTER_A_MOVE
+        first, paths = FIRST_PROBES if self._problem.start_channel is None else FIRST_PROBES_AFTER_A_MOVE
         while len(self._powers) < 2 or np.ptp(self._powers) == 0:
             if not self._meter.left:
                 return None
             count = min(first, max(most_readings, 4))
-            self._read([self._blend(self._finder.draw_waves(32, self._rng), np.ones(32)) for _ in range(count)])
+            self._read([self._blend(self._finder.draw_waves(paths, self._rng), np.ones(paths)) for _ in range(count)])
         self._unit_power = float(self._powers.mean())
         rounds_sure = ranked = 0
         while True:
@@ -86,7 +88,7 @@ class AdaptiveSearch:
         alike = np.abs(self._signs @ self._signs[top]) > 0.4 * self._signs.shape[1]
         supported = np.sum(alike & (amplitudes > (usual + amplitudes[top]) / 2)) > 1
         if top >= first and amplitudes[top] > threshold and not supported and self._meter.left:
-            again = self._meter.read(self._signs[top].reshape(self._problem.layout.shape) > 0)
+            again = self._meter.read(self._pattern_read(top))
             self._powers[top] = np.fmin(self._powers[top], again)
 
     def _blend(self, waves: Complex, shares: Real) -> Pattern:
@@ -103,12 +105,26 @@ class AdaptiveSearch:
         review_at = 1.4 * len(self._powers)
         while self._meter.left > leave:
             count = min(self._batch_size(), self._meter.left - leave)
-            self._read([self._strongest(draw) for draw in posterior.draw(count, self._rng)])
+            self._read(self._new_probes(posterior.draw(count, self._rng)))
             posterior.refine(self._signs, self._amplitudes, steps=3)
             if review_at <= len(self._powers) <= self._finder.capacity:
                 review_at = 1.4 * len(self._powers)
                 posterior = self._review(posterior)
         return posterior
+
+    def _new_probes(self, draws: Complex) -> list[Pattern]:
+        """Once the draws only repeat patterns, readings are better spent on other phases, which may be higher still."""
+        known = {(signs > 0).tobytes() for signs in self._signs}
+        probes = []
+        for draw in draws:
+            probe = self._strongest(draw)
+            if probe.tobytes() in known:
+                probe = self._blend(draw[None, WEIGHTS], np.ones(1))
+            if probe.tobytes() in known:
+                probe = self._problem.random_pattern()
+            known.add(probe.tobytes())
+            probes.append(probe)
+        return probes
 
     def _review(self, posterior: Posterior) -> Posterior:
         """Start again if the readings now point to a path that the fit has missed."""
@@ -116,6 +132,14 @@ class AdaptiveSearch:
         wave, weights = candidates.waves()[0], posterior.weights
         share = max(abs(wave @ weights), abs(wave.conj() @ weights)) / np.linalg.norm(wave) / np.linalg.norm(weights)
         return self._fit(candidates) if candidates.agreement() > SURE and share < MISSED_PATH else posterior
+
+    def _settle(self, posterior: Posterior) -> Pattern:
+        """The fit's optimum, unless the last two readings show that a pattern read earlier clearly beats it."""
+        before, highest = len(self._powers), self._pattern_read(self._powers.argmax())
+        self._read([self._strongest(posterior.mean), highest])
+        posterior.refine(self._signs, self._amplitudes, steps=4)
+        last = self._powers[before:]
+        return highest if len(last) == 2 and last[1] > CLEARLY_HIGHER * last[0] else self._strongest(posterior.mean)
 
     def _descend(self, posterior: Posterior) -> Pattern:
         """Step from the lowest reading towards the nulls of plausible channels, then read the best few again."""
@@ -132,13 +156,16 @@ class AdaptiveSearch:
         ranking = list(seen)
         while self._meter.left and len(ranking) > 1:
             for index in ranking[: self._meter.left]:
-                seen[index].append(self._meter.read(self._signs[index].reshape(problem.layout.shape) > 0))
+                seen[index].append(self._meter.read(self._pattern_read(index)))
             ranking = sorted(ranking, key=lambda index: float(np.nanmean(seen[index])))[: (len(ranking) + 1) // 2]
-        return self._signs[ranking[0]].reshape(problem.layout.shape) > 0
+        return self._pattern_read(ranking[0])
 
     def _batch_size(self) -> int:
         """Batches grow with the readings, which keeps the total time in step with the last fit's."""
         return max(3, len(self._powers) // (12 if len(self._powers) < 256 else 5))
+
+    def _pattern_read(self, index: int | np.intp) -> Pattern:
+        return self._signs[index].reshape(self._problem.layout.shape) > 0
 
     def _strongest(self, unknowns: Complex) -> Pattern:
         return self._problem.pattern(strongest_signs(unknowns[0], self._problem.pool(unknowns[WEIGHTS])))

@@ -14,8 +14,9 @@ from testbed.search.readings import Meter
 SWEEP_SHARE = 0.6
 # (reach, step) of a first sweep, from the finest to the coarsest: the first that the budget covers is used.
 SWEEPS = (((2, 2), 0.5), ((2, 0.7), 0.5), ((2, 0.7), 0.7), ((2, 0.5), 1.0), ((2, 0.3), 1.0))
-FOCUS_DISTANCES_IN_WIDTHS = (12.0, 6.0, 4.0, 2.5)
+FOCUS_DISTANCES_IN_WIDTHS = (12.0, 6.0, 3.5, 2.2)
 PHASES = 4
+STEPS = (0.5, 0.25, 0.125)  # in beamwidths
 
 
 class _Best:
@@ -83,7 +84,7 @@ def _greedy(problem: Problem, meter: Meter, moves: Iterable[tuple]) -> Pattern:
 def far_field_sweep(problem: Problem, meter: Meter) -> Pattern:
     """Sweep plane-wave beams, then the winner's phases and its finer neighbours."""
     best = _Best(problem, meter)
-    _refine(problem, best, _coarse_sweep(problem, meter, best), None)
+    _refine(problem, best, _coarse_sweep(problem, meter, best), None, STEPS)
     return best.pattern
 
 
@@ -98,7 +99,10 @@ def near_field_sweep(problem: Problem, meter: Meter) -> Pattern:
     focuses = [BenchGeometry((0, 0, n * width_m), (0, 0, n * width_m)) for n in FOCUS_DISTANCES_IN_WIDTHS]
     # A plane-wave beam also serves the opposite slope, but a focused one does not.
     trials = [(side * slope, focus) for focus in focuses for side in (1, -1)]
-    _refine(problem, best, *max(trials, key=lambda trial: best.offer(_beams(problem, trial[0], trial[1], phases=2))))
+    for steps in (STEPS[:1], STEPS):
+        slope, focus = max(trials, key=lambda trial: best.offer(_beams(problem, trial[0], trial[1], phases=2)))
+        slope = _refine(problem, best, slope, focus, steps)
+        trials = [(slope, focus) for focus in focuses]
     return best.pattern
 
 
@@ -114,12 +118,16 @@ def _coarse_sweep(problem: Problem, meter: Meter, best: _Best) -> NDArray[np.flo
     return max(nearest_first[:share], key=lambda slope: best.offer(_beams(problem, slope, None, phases=1)))
 
 
-def _refine(problem: Problem, best: _Best, slope: NDArray[np.float64], focus: BenchGeometry | None) -> None:
+def _refine(
+    problem: Problem, best: _Best, slope: NDArray[np.float64], focus: BenchGeometry | None, steps: tuple[float, ...]
+) -> NDArray[np.float64]:
+    """Move to the best neighbouring slope at each step, and return the last."""
     beamwidths = codebooks.beamwidths(problem.layout, problem.frequency_hz)
-    for step in (0.5, 0.25, 0.125):
+    for step in steps:
         around = [slope + step * beamwidths * move for move in ((0, 0), (1, 0), (-1, 0), (0, 1), (0, -1))]
         slope = max(around, key=lambda trial: best.offer(_beams(problem, trial, focus, PHASES)))
-    best.offer(_beams(problem, slope, focus, 4 * PHASES))
+    best.offer(_beams(problem, slope, focus, len(steps) * PHASES))
+    return slope
 
 
 def _beams(problem: Problem, slope: NDArray[np.float64], focus: BenchGeometry | None, phases: int) -> Iterator[Pattern]:

@@ -41,6 +41,7 @@ _BASELINES: dict[str, Callable[[Problem, Meter], Pattern]] = {
 METHODS = (DEFAULT_METHOD, *_BASELINES)
 DEFAULT_BUDGET = 64
 MIN_BUDGET = 10
+THOROUGH_BUDGET = 48
 MAX_BUDGET = 100_000
 MAX_STATES = 1 << 27
 
@@ -135,7 +136,8 @@ def _search(problem: Problem, meter: Meter, method: str) -> tuple[Pattern, Chann
         pattern, channel = _BASELINES[method](problem, meter), None
     verdict.verify(meter, pattern)
     verdict.check_not_saturated(meter.readings)
-    verdict.check_panel_has_effect(meter.readings, thorough=method == DEFAULT_METHOD)
+    thorough = method == DEFAULT_METHOD and meter.budget >= THOROUGH_BUDGET and problem.block == (1, 1)
+    verdict.check_panel_has_effect(meter.readings, thorough)
     return pattern, channel
 
 

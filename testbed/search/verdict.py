@@ -16,7 +16,7 @@ DB_PER_NEPER = 10 / np.log(10)
 FALSE_EFFECT_CHANCE = 2e-4
 STEADY_SPREAD = 0.1  # about 0.4 dB
 MOST_DRIFT = 0.4  # of an amplitude: about 3 dB
-ROUNDING_VARIANCE = 1e-20
+COARSEST_STEP = 1.01 / DB_PER_NEPER
 LOWEST_RATIO = 1e-30
 
 
@@ -53,12 +53,11 @@ def verify(meter: Meter, found: Pattern) -> None:
 def measure_gain(readings: Sequence[Reading]) -> Gain:
     found, plain = _powers(readings, "found"), _powers(readings, "plain")
     means = np.maximum([found.mean(), plain.mean()], LOWEST_RATIO)
-    variance = sum(np.var(side / mean, ddof=1) / len(side) for side, mean in zip((found, plain), means, strict=True))
+    variance = _variance_of_log_mean(found / means[0]) + _variance_of_log_mean(plain / means[1])
     # The weaker side has nearly all of the noise, so only its degrees of freedom count.
     width = special.stdtrit(min(len(found), len(plain)) - 1, (1 + CONFIDENCE) / 2) * np.sqrt(variance)
     # An instrument that rounds can repeat itself exactly, and still be off by half a step on each side.
-    steps = np.diff(np.log(np.unique(np.maximum(_powers(readings), LOWEST_RATIO))))
-    rounding = steps.min() if len(steps) > 2 else 0.0
+    rounding = _resolution(readings)
     return Gain(float(DB_PER_NEPER * np.log(means[0] / means[1])), float(DB_PER_NEPER * np.hypot(width, rounding)))
 
 
@@ -78,19 +77,20 @@ def check_not_saturated(readings: Sequence[Reading]) -> None:
 def check_panel_has_effect(readings: Sequence[Reading], thorough: bool) -> None:
     """Refuse a search in which no pattern stood out of the noise.
 
-    A method that is not `thorough` can miss a working panel, so it is refused only if the power was plainly steady.
+    A search that is not `thorough` can miss a working panel, so it is refused only if the power was plainly steady.
     """
     searched, found, plain = (np.sqrt(_powers(readings, stage)) for stage in ("search", "found", "plain"))
     amplitudes = np.sqrt(_powers(readings))
-    sureness = 1 - (FALSE_EFFECT_CHANCE if thorough else 0.02)
+    sureness = 1 - FALSE_EFFECT_CHANCE * (1 if thorough else 10)
     # Differences between neighbours ignore drift. With no effect they are noise alone, as those between repeats are.
     between = np.mean(np.diff(amplitudes) ** 2) / 2
+    rounding = (_resolution(readings) / 2) ** 2 + 1e-20
     freedom = len(found) + len(plain) - 2
     repeat = (len(found) * found.var() + len(plain) * plain.var()) / freedom
-    varies = between > ROUNDING_VARIANCE + repeat * special.fdtri(len(amplitudes) / 2, freedom, sureness)
+    varies = between > rounding + repeat * special.fdtri(len(amplitudes) / 2, freedom, sureness)
 
     noise = (np.sum(np.diff(searched) ** 2) / 2 + freedom * repeat) / (len(searched[1:]) + freedom)
-    limit = special.stdtrit(len(searched) * 2 / 3 + freedom, sureness) ** 2 * noise + ROUNDING_VARIANCE
+    limit = special.stdtrit(len(searched) * 2 / 3 + freedom, sureness) ** 2 * noise + 2 * rounding
 
     def differs(other: NDArray[np.float64]) -> bool:
         return bool((found.mean() - other.mean()) ** 2 > limit * (1 / len(found) + 1 / len(other)))
@@ -104,8 +104,19 @@ def check_panel_has_effect(readings: Sequence[Reading], thorough: bool) -> None:
             f"the panel has no effect on this link that stands out of the noise: {len(amplitudes)} readings differ by "
             f"about {DB_PER_NEPER * spread:.2g} dB, no more than repeats of one pattern explain. Check that the panel "
             "is powered, that both antennas face it, and that the carrier is in its band. For a weak effect, raise the "
-            f"transmit power or {'the budget' if thorough else 'use the default method'}."
+            f"transmit power or the budget{'' if thorough else ', with the default method and no groups'}."
         )
+
+
+def _variance_of_log_mean(ratios: NDArray[np.float64]) -> float:
+    """The two estimates agree for clean readings. At the noise floor powers are skewed, and either alone runs low."""
+    return float(max(ratios.var(ddof=1), np.log(np.maximum(ratios, 0.01)).var(ddof=1)) / len(ratios))
+
+
+def _resolution(readings: Sequence[Reading]) -> float:
+    """The step in log power of an instrument that rounds, and next to nothing for one that does not."""
+    step = np.diff(np.log(np.unique(np.maximum(_powers(readings), LOWEST_RATIO)))).min(initial=np.inf)
+    return float(step) if step <= COARSEST_STEP else 0.0
 
 
 def _powers(readings: Sequence[Reading], stage: Stage | None = None) -> NDArray[np.float64]:

@@ -1,0 +1,126 @@
+"""Quality and speed of the pattern search: `python tests/benchmarks/bench_search.py [PART ...] [--rooms N]`.
+
+Losses are in dB below the true 1-bit optimum of simulated rooms. All parts take about five CPU minutes.
+"""
+
+import argparse
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+
+import numpy as np
+from search_rooms import Room
+
+from calibration.channel_fit import fit_channel
+from firmware_interface.layout import PanelLayout
+from testbed.rig import open_rig
+from testbed.search import METHODS, NoEffectError, search_pattern
+from testbed.search.on_rig import search_rig
+
+FIRST_SEED = 1000
+
+
+def search(room, **options):
+    try:
+        return search_pattern(room, room.layout, room.frequency_hz, **options)
+    except NoEffectError as error:
+        return error.search_result
+
+
+def row(label, rooms, budget=64, options=None, **kind):
+    values, covered, started = [], [], time.process_time()
+    for seed in range(FIRST_SEED, FIRST_SEED + rooms):
+        room = Room(seed=seed, **kind)
+        result = search(room, budget=budget, seed=seed, **(options or {}))
+        values.append(room.gain_db(result.pattern) if result.settings.minimise else room.loss_db(result.pattern))
+        if result.gain:
+            covered.append(abs(result.gain_db - room.gain_db(result.pattern)) <= result.gain_uncertainty_db)
+    seconds = (time.process_time() - started) / rooms
+    show(f"{label}, {budget} readings", values, f"{seconds:.2f} CPU s, {sum(covered)}/{len(covered)} gains covered")
+
+
+def show(label, values, note=""):
+    median, p90, worst = np.quantile(values, [0.5, 0.9, 1])
+    print(f"{label:48} median {median:6.2f}  90% {p90:6.2f}  worst {worst:6.2f}  {note}", flush=True)
+
+
+def methods(rooms):
+    for method in METHODS:
+        for budget in (64, 256) if method == METHODS[0] else (64, 256, 1024):
+            row(method, rooms, budget, {"method": method})
+
+
+def conditions(rooms):
+    row("ordinary", rooms, 24)
+    row("ordinary", rooms, 32)
+    row("antennas at 0.4 to 0.8 m", rooms, distance_m=(0.4, 0.8))
+    row("no static path", rooms, static_db=(-40, -40))
+    row("gain drifts 1 dB", rooms, drift_db=1)
+    row("interference in 3% of readings", rooms, glitch_chance=0.03)
+    row("28 GHz, 20 x 20", rooms, layout=PanelLayout(20, 20, 0.005, 0.005), frequency_hz=28e9, distance_m=(0.3, 3))
+    row("SNR 5 dB", rooms, 192, snr_db=5)
+    row("echoes as strong as the direct ray", rooms, 192, echo_db=0)
+
+
+def wiring(rooms):
+    row("transposed", rooms // 3, wiring="transposed")
+    row("serpentine", rooms // 3, 256, wiring="serpentine")
+    row("shuffled", rooms // 3, 256, wiring="shuffled")
+    row("shuffled", rooms // 3, 512, wiring="shuffled")
+
+
+def large(rooms):
+    row("1,024 elements", rooms // 3, 192, layout=PanelLayout(32, 32))
+    print(f"peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB")
+    row("4,096 elements", 2, 192, layout=PanelLayout(64, 64), distance_m=(3, 10))
+    print(f"peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB")
+
+
+def nulls(rooms):
+    row("null, dB over a plain reflector", rooms, 256, {"minimise": True})
+
+
+def tracking(rooms):
+    earlier = {seed: search(Room(seed=seed)) for seed in range(FIRST_SEED, FIRST_SEED + rooms)}
+    for turn_deg in (5, 15):
+        moved = [(Room(seed=seed, turn_deg=turn_deg * (-1) ** seed), start) for seed, start in earlier.items()]
+        show(f"moved {turn_deg} degrees, old pattern", [room.loss_db(start.pattern) for room, start in moved])
+        losses_db = [room.loss_db(search(room, budget=24, start=start).pattern) for room, start in moved]
+        show(f"moved {turn_deg} degrees, 24 readings", losses_db)
+
+
+def fit(rooms):
+    for readings in (1024, 2048, 4096):
+        room = Room(seed=FIRST_SEED)
+        patterns = np.random.default_rng(0).random((readings, *room.layout.shape)) < 0.5
+        powers, started = [room(pattern) for pattern in patterns], time.process_time()
+        weights = fit_channel(patterns, powers, room.layout, room.frequency_hz).weights.ravel()
+        seconds = time.process_time() - started
+        match = max(abs(weights @ room.weights), abs(weights.conj() @ room.weights))
+        error = np.sqrt(1 - (match / np.linalg.norm(weights) / np.linalg.norm(room.weights)) ** 2)
+        print(f"fit_channel, {readings} random patterns: weights within {error:.1%} rms, {seconds:.1f} CPU s")
+
+
+def rigs(rooms):
+    for name in ("sim", "emulated"):
+        with open_rig(name) as rig:
+            started = time.perf_counter()
+            result = search_rig(rig)
+            print(f"{name} rig, through the nodes: {result.gain} in {time.perf_counter() - started:.2f} s")
+        with tempfile.TemporaryDirectory() as folder:
+            started = time.perf_counter()
+            command = [sys.executable, "-m", "testbed", "search", "--rig", name, "--out", folder]
+            subprocess.run(command, check=True, capture_output=True)
+            print(f"{name} rig, whole command with start-up and report: {time.perf_counter() - started:.2f} s")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (large, methods, conditions, wiring, nulls, tracking, fit, rigs)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
+    parser.add_argument("--rooms", type=int, default=30)
+    arguments = parser.parse_args()
+    for name in arguments.parts or parts:
+        parts[name](max(arguments.rooms, 3))
