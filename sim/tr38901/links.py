@@ -96,7 +96,7 @@ def _draw_large_scale(model: Scenario, distances_m: Floats, rng: np.random.Gener
     """(links, 1) each: SF and K in dB, DS in seconds, the angular spreads in degrees."""
     normals = rng.standard_normal((distances_m.size, len(LARGE_SCALE)))
     normals = normals @ np.linalg.cholesky(model.correlation_matrix()).T
-    means = {**model.means, "ZSD": _zsd_mean(model, distances_m)}
+    means: dict[str, float | Floats] = {**model.means, "ZSD": _zsd_mean(model, distances_m)}
     drawn = {
         name: means.get(name, 0) + model.deviations.get(name, 0) * normals[:, [column]]
         for column, name in enumerate(LARGE_SCALE)

@@ -88,7 +88,7 @@ def reproduce_scenario(
         f"{default.accuracy:.1%}. Renumbering the classes leads LASSO to {len(numberings)} sets of features."
     )
     scored = [(variant, *item) for variant, run in runs.items() for item in run.outcomes.items()]
-    results = [
+    results: list[dict[str, Any]] = [
         {"features": variant, "classifier": name, "accuracy": one.accuracy, "auc": one.auc, "seconds": one.seconds}
         for variant, name, one in [*scored, ("All seven", DEFAULT, default)]
     ]

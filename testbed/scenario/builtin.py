@@ -12,11 +12,10 @@ from testbed.scenario.features import sounded_names
 from testbed.scenario.generate import generate_table
 
 _LINKS = 6000
-_NEAREST_SHADOWING_DB = 6.0  # about three generated links in a thousand lose less than the nearest mean minus this
 
 
 def builtin_classifier(bandwidth_hz: float, frequency_hz: float | None) -> Classifier:
-    """Trained from the generator on first use, in about two seconds, and always the same.
+    """Trained from the generator on first use, in about a second, and always the same.
 
     It tells the four scenarios apart at `frequency_hz`. With None, for a rig whose path loss is not known, or at a
     carrier that the generator lacks, it answers "los" or "nlos" from the response's shape alone.
@@ -45,7 +44,13 @@ def is_outdoor(classifier: Classifier) -> bool:
     return set(classifier.classes) <= set(SCENARIOS)
 
 
-def least_outdoor_loss_db(frequency_hz: float) -> float:
-    """A link that loses less than this is nearer than any macro cell's user."""
-    nearest_db = mean_path_loss_db(SCENARIOS["uma_los"], frequency_hz, np.array(DISTANCE_M.low))
-    return float(nearest_db) - _NEAREST_SHADOWING_DB
+def indoor_regions(bandwidth_hz: float, frequency_hz: float) -> list[dict[str, float]]:
+    """Entries for `Classifier.excluded`: where a link is, or may well be, across a room.
+
+    One is less loss than a macro cell's nearest user has. The other is a loss that an obstructed room reaches too,
+    with no echo that the sounding resolves. At 20 MHz, 2% of outdoor links fall there, and lose their answer.
+    """
+    spread, path_loss, _ = sounded_names(bandwidth_hz)
+    nearest_db = float(mean_path_loss_db(SCENARIOS["uma_los"], frequency_hz, np.array(DISTANCE_M.low)))
+    lone_path_ns = 1e9 / bandwidth_hz / 3**0.5  # the Hann window's own spread
+    return [{path_loss: nearest_db - 6}, {path_loss: nearest_db + 8, spread: 1.04 * lone_path_ns}]

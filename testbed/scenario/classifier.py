@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from hashlib import sha256
+from operator import or_
 from pathlib import Path
 from typing import Any, Self
 
@@ -126,8 +128,8 @@ class Classifier(msgspec.Struct, frozen=True):
     log_prior: Array
     novelty_limit: float | None
     """A row more novel than this is "unknown". With None, none is."""
-    floors: dict[str, float]
-    """A row with a feature under its floor is "unknown" too."""
+    excluded: list[dict[str, float]]
+    """A row is "unknown" too if it lies under all the limits, by feature, of any one entry."""
     version: int = FORMAT_VERSION
 
     def predict(self, features: Mapping[str, float]) -> Prediction:
@@ -151,8 +153,8 @@ class Classifier(msgspec.Struct, frozen=True):
 
     def recognises(self, rows: Array, novelty: Array) -> Array:
         known = novelty <= (np.inf if self.novelty_limit is None else self.novelty_limit)
-        for name, floor in self.floors.items():
-            known &= rows[:, self.features.index(name)] >= floor
+        for limits in self.excluded:
+            known &= reduce(or_, (rows[:, self.features.index(name)] >= limit for name, limit in limits.items()), False)
         return known
 
     def fuse(

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from firmware_interface.errors import InputError
 from sim.tr38901 import DISTANCE_M
 from testbed.rig import Rig
-from testbed.scenario.builtin import builtin_classifier, is_outdoor, least_outdoor_loss_db
+from testbed.scenario.builtin import builtin_classifier, indoor_regions, is_outdoor
 from testbed.scenario.classifier import UNKNOWN, Classifier, Prediction, Predictions, load_classifier
 from testbed.scenario.features import STANDARD_BANDWIDTH_HZ, sounded_bandwidth_hz, sounded_names
 from testbed.scenario.generate import BANDWIDTH_HZ
@@ -129,10 +129,15 @@ class Sounder:
                 f"The rig file's [bench] puts the antennas {distance_m:.1f} m apart, and the outdoor scenarios start "
                 f"at {DISTANCE_M.low:g} m, so the answer is unknown. Record your own rooms, and train on those."
             )
-            return replace(classifier, novelty_limit=-1e300)
-        path_loss = sounded_names(self.bandwidth_hz)[1]
-        floors = {path_loss: least_outdoor_loss_db(frequency_hz)} if path_loss in classifier.features else {}
-        return replace(classifier, floors=floors)
+            return replace(classifier, excluded=[{}])
+        regions = indoor_regions(self.bandwidth_hz, frequency_hz)
+        if not set(regions[-1]) <= set(classifier.features):
+            raise InputError(
+                f"without {' and '.join(regions[-1])} the model would call any room rural: train it with both, and "
+                "state level_reference_db, or name its classes los and nlos"
+            )
+        self.notes.append("Indoors, state [bench] in the rig file: a room with a high loss looks like open country.")
+        return replace(classifier, excluded=[*classifier.excluded, *regions])
 
 
 def current_bandwidth_hz(rig: Rig) -> float:

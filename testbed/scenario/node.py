@@ -12,8 +12,8 @@ from testbed.scenario.classifier import Classifier
 from testbed.scenario.features import delay_profile, sounded_features, sounded_names
 from testbed.scenario.sounding import PERIOD_SAMPLES, estimate_channel
 
-PERIODS = (64, 1024)
-"""The longer capture is taken only where the shorter one is too noisy."""
+PERIODS = (64, 512, 4096)
+"""A longer capture is taken only where the one before is too noisy."""
 MIN_AVERAGED_SNR_DB = 27.0
 """Below this, noise would pass for taps and move the K-factor."""
 

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from firmware_interface.errors import InputError
+from firmware_interface.errors import InputError, MeasurementError
 from testbed.folders import check_unused, new_folder, write_atomically
 from testbed.progress import Progress, no_progress
 from testbed.rig import Rig
@@ -20,8 +20,11 @@ from testbed.scenario.node import Snapshot
 from testbed.scenario.sound_report import write_sound_report
 from testbed.tables import csv_text
 
-MAX_SNAPSHOTS = 1_000_000
+MAX_SNAPSHOTS = 100_000
 MAX_INTERVAL_S = 86_400
+
+_OPENING_ATTEMPTS = 5
+_LINK = ("snr_db", "cfo_hz", "clock_offset_ppm", "rx_gain_db")
 
 Row = dict[str, Any]
 
@@ -65,25 +68,35 @@ def sound_rig(
         folder = new_folder(out, "sound")
         settings = {"snapshots": snapshots, "interval_s": interval_s, "window": window, "seed": seed}
         _write_settings(folder, rig, sounder, settings)
+        probabilities = [f"p_{name}" for name in sounder.classifier.classes]
+        columns = ["snapshot", "time_s", "predicted", "fused", *sounder.features, *_LINK, *probabilities, *labelled]
         started_s = rig.clock.now_s()
         for index in range(snapshots):
-            due_s = started_s + index * interval_s
-            rig.clock.sleep(max(due_s - rig.clock.now_s(), 0))
+            progress("Sounding", index, snapshots)
+            rig.clock.sleep(max(started_s + index * interval_s - rig.clock.now_s(), 0))
             rig.begin_point(seed * MAX_SNAPSHOTS + index, rig.clock.now_s())
-            snapshot, fused = sounder.snapshot(), sounder.fused()
-            rows.append(_row(index, snapshot.time_s - started_s, snapshot, fused) | labelled)
-            _append(folder / "results.csv", rows[-1])
-            if record is not None:
-                _append(record, {name: rows[-1][name] for name in recorded})
-            if not changes or changes[-1]["scenario"] != fused.label:
-                changes.append({"time_s": rows[-1]["time_s"], "scenario": fused.label})
-                on_change(rows[-1]["time_s"], fused)
-            progress("Sounding", index + 1, snapshots)
+            row: Row = {"snapshot": index, "time_s": round(rig.clock.now_s() - started_s, 6), **labelled}
+            try:
+                snapshot, fused = sounder.snapshot(), sounder.fused()
+            except MeasurementError:  # a fade costs one snapshot; only a link that was never there ends the run
+                if not rows and index + 1 == min(snapshots, _OPENING_ATTEMPTS):
+                    raise
+            else:
+                row |= _measurements(snapshot, fused)
+                rows.append(row)
+                if record is not None:
+                    _append(record, recorded, row)
+                if not changes or changes[-1]["scenario"] != fused.label:
+                    changes.append({"time_s": row["time_s"], "scenario": fused.label})
+                    on_change(row["time_s"], fused)
+            _append(folder / "results.csv", columns, row)
+        progress("Sounding", snapshots, snapshots)
 
     summary = {
         "folder": folder,
         "backend": rig.backend,
         "snapshots": snapshots,
+        "lost": snapshots - len(rows),
         "bandwidth_hz": sounder.bandwidth_hz,
         "predicted": fused.label,
         "probabilities": fused.probabilities,
@@ -106,18 +119,18 @@ def describe_sounding(summary: Mapping[str, Any]) -> list[str]:
         f"The channel is {answer}{probability}. Devices: {summary['backend']}.",
         f"Snapshots over {summary['bandwidth_hz'] / 1e6:.4g} MHz: "
         + ", ".join(f"{name} {count}" for name, count in summary["counts"].items())
-        + ".",
+        + (f"; {summary['lost']} lost to a weak or unsteady signal." if summary["lost"] else "."),
         "Medians: " + ", ".join(f"{name} {value:.1f}" for name, value in medians.items()) + ".",
         *summary["notes"],
     ]
 
 
-def _row(index: int, time_s: float, snapshot: Snapshot, fused: Prediction) -> Row:
-    link = {name: getattr(snapshot, name) for name in ("snr_db", "cfo_hz", "clock_offset_ppm", "rx_gain_db")}
+def _measurements(snapshot: Snapshot, fused: Prediction) -> Row:
     probabilities = {f"p_{name}": value for name, value in snapshot.probabilities.items()}
-    numbers = {"time_s": time_s, **snapshot.features, **link, **probabilities}
-    rounded = {name: round(value, 6) for name, value in numbers.items()}
-    return {"snapshot": index, "predicted": snapshot.label, "fused": fused.label, **rounded}
+    numbers = snapshot.features | {name: getattr(snapshot, name) for name in _LINK} | probabilities
+    return {"predicted": snapshot.label, "fused": fused.label} | {
+        name: round(value, 6) for name, value in numbers.items()
+    }
 
 
 def _check_record(path: Path, columns: Sequence[str]) -> None:
@@ -133,9 +146,10 @@ def _check_record(path: Path, columns: Sequence[str]) -> None:
         file.write("\n" if content and not content.endswith("\n") else "")
 
 
-def _append(path: Path, row: Row) -> None:
+def _append(path: Path, columns: Sequence[str], row: Row) -> None:
+    cells = [row.get(name, "") for name in columns]
     with path.open("ab") as file:
-        file.write(csv_text([row.values()] if file.tell() else [row.keys(), row.values()]).encode())
+        file.write(csv_text([cells] if file.tell() else [columns, cells]).encode())
 
 
 def _write_settings(folder: Path, rig: Rig, sounder: Sounder, settings: Row) -> None:

@@ -27,6 +27,7 @@ from testbed.scenario.experts import fit_mixtures, fit_networks, fit_scaling
 
 MAX_CLASSES = 100
 MAX_FEATURES = 64
+MAX_VALUE = 1e30
 MIN_CLASS_ROWS = 5
 FITTED_ROWS = 20_000
 """About this many rows are drawn from a larger table. The experts are small, and gain nothing from more."""
@@ -66,6 +67,9 @@ def train_classifier(
     rows = check_rows(values, features)
     if len(labels) != len(rows) or (groups is not None and len(groups) != len(rows)):
         raise InputError(f"there are {len(rows)} rows of features: give one label, and any group, for each")
+    for name, largest in zip(features, np.abs(rows).max(axis=0), strict=True):
+        if largest > MAX_VALUE:
+            raise InputError(f"{name} reaches {largest:g}: remove the rows where that stands for a missing reading")
     names, classes = _index(labels)
     group = np.arange(len(rows)) if groups is None else _index(groups)[1]
     _check_size(names, classes, features)
@@ -202,9 +206,9 @@ def _novelty_limit(novelty: Array, group: Array) -> float:
     return float(max(extrapolated, worst[int(np.ceil(_UNKNOWN_RATE * len(worst)))]))
 
 
-def _path_loss_floors(rows: Array, features: Sequence[str], groups: int) -> dict[str, float]:
+def _path_loss_floors(rows: Array, features: Sequence[str], groups: int) -> list[dict[str, float]]:
     """Shadowing gives outdoor path loss a long Gaussian tail, in which an indoor link would pass as merely rare."""
     if groups * _UNKNOWN_RATE < 1:
-        return {}
+        return []
     lowest = np.quantile(rows, _UNKNOWN_RATE / 2, axis=0, method="lower").tolist()
-    return {name: floor for name, floor in zip(features, lowest, strict=True) if re.fullmatch(r"pl[\dp]*_db", name)}
+    return [{name: floor} for name, floor in zip(features, lowest, strict=True) if re.fullmatch(r"pl[\dp]*_db", name)]

@@ -1,6 +1,6 @@
 """The scenario classifier's accuracy, speed and memory. Prints the figures in docs/scenario.md.
 
-    python tests/benchmarks/bench_scenario.py [accuracy] [speed] [live] [million] [--data FOLDER]
+    python tests/benchmarks/bench_scenario.py [accuracy] [speed] [live] [indoors] [million] [--data FOLDER]
 
 FOLDER holds outside tables: tr38901_{train,test}.csv and tr38901_20mhz_{train,test}.csv. Without it, all are generated.
 """
@@ -22,6 +22,7 @@ from testbed.scenario.builtin import builtin_classifier
 from testbed.scenario.features import PATH_FEATURES, frequency_response, sounded_features, sounded_names
 from testbed.scenario.generate import generate_table
 from testbed.scenario.live import Sounder, sound_once
+from testbed.scenario.sounding import sounding_waveform
 from testbed.scenario.training import train_classifier
 from testbed.tables import read_table
 
@@ -100,6 +101,7 @@ def speed(options):
 def live(options):
     """Each link gets the declared external gain that brings it to 30 dB SNR over the sounded band."""
     truth = np.array(SCENARIOS * (options.links // 4), object)
+    sent_dbfs = 10 * np.log10(np.mean(abs(sounding_waveform()) ** 2))
     said, ideal, shape_only, snrs_db = [], [], [], []
     for seed, scenario in enumerate(truth):
         keys = {"frequency_hz": 3.5e9, "sample_rate_hz": 30e6, "sim.seed": seed, "sim.channel.scenario": scenario}
@@ -108,7 +110,7 @@ def live(options):
             air = hidden_truth(rig)
             delays_s, gains = air.paths()
             features = sounded_features(frequency_response(delays_s, gains / 10, 20e6), 20e6)
-            level_db = air.level_reference_db() + rig.settings.tx_gain_db + rig.settings.rx_gain_db - 4.5
+            level_db = air.level_reference_db() + rig.settings.tx_gain_db + rig.settings.rx_gain_db + sent_dbfs
             gain_db = float(30 + 10 * np.log10(air.noise_power() / 1.5) + features["pl20_db"] - level_db)
             keys |= {"sim.tx.external_gain_db": gain_db, "level_reference_db": air.level_reference_db() + gain_db}
         with open_rig(RigSettings().with_keys(keys)) as rig:
@@ -120,6 +122,20 @@ def live(options):
     print(f"{len(truth)} links through simulated radios, SNR {np.median(snrs_db):.1f} dB: {score(said, truth)}")
     print(f"the same links without radios: {score(ideal, truth)}; same answer {np.mean(np.equal(said, ideal)):.1%}")
     print(f"without a level reference: {score(shape_only, truth).split(', ')[1]}")
+
+
+def indoors(options):
+    """Rooms whose rig file states a level reference but no [bench], so that only the measurement can tell."""
+    rng, said, losses_db = np.random.default_rng(0), [], []
+    for seed in range(200):
+        position_m = [rng.uniform(-1, 3), 0.0, rng.uniform(1, 4)]
+        keys = {"sim.seed": seed, "sim.rx.position_m": position_m, "level_reference_db": 33, "tx_gain_db": -10}
+        with open_rig(RigSettings().with_keys(keys)) as rig:
+            snapshot = sound_once(rig)
+        said.append(snapshot.label)
+        losses_db.append(snapshot.features["pl20_db"])
+    unknown = np.mean(np.equal(said, "unknown"))
+    print(f"rooms with {min(losses_db):.0f} to {max(losses_db):.0f} dB of loss and no [bench]: {unknown:.0%} unknown")
 
 
 def million(options):
@@ -135,7 +151,7 @@ def million(options):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (accuracy, speed, live, million)}
+    parts = {part.__name__: part for part in (accuracy, speed, live, indoors, million)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--data", type=Path)

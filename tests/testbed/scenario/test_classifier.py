@@ -124,3 +124,8 @@ def test_few_rows_and_a_constant_feature_still_train():
 def test_unusable_labels_are_refused(labels, groups, message):
     with pytest.raises(InputError, match=message):
         train_classifier(np.arange(12)[:, None], list(labels), ["x"], groups and list(groups))
+
+
+def test_an_instruments_overflow_value_is_not_learnt():
+    with pytest.raises(InputError, match=r"x reaches 9\.9e\+37"):
+        train_classifier(np.r_[0:11, 9.9e37][:, None], list("ab" * 6), ["x"])

@@ -57,13 +57,14 @@ def test_a_change_of_gain_does_not_change_the_answer():
 
 @pytest.mark.parametrize("has_bench", [True, False])
 def test_an_indoor_bench_is_never_rural(has_bench):
-    settings = load_rig("sim") if has_bench else replace(load_rig("sim"), bench=None)
+    settings = load_rig("sim").with_keys({"sim.rx.position_m": [0.2, 0, 2]})  # off the panel's mirror direction
+    settings = settings if has_bench else replace(settings, bench=None)
     for seed in range(3):
         with open_rig(settings.with_keys({"sim.seed": seed})) as rig:
             snapshot = sound_once(rig)
         assert snapshot.label in ("los", "nlos") and set(snapshot.features) == {"ds20_ns", "kf20_db"}
-        near = {"sim.seed": seed, "level_reference_db": REFERENCE_DB, "sim.room.obstruction_db": 20 * has_bench}
-        with open_rig(settings.with_keys(near)) as rig:
+        referenced = {"sim.seed": seed, "level_reference_db": REFERENCE_DB}
+        with open_rig(settings.with_keys(referenced)) as rig:
             assert sound_once(rig).label == "unknown"
 
 
@@ -78,7 +79,9 @@ def test_the_rig_is_left_silent_and_as_it_was_even_when_nothing_is_heard():
 
 def test_a_model_that_needs_what_the_rig_cannot_measure_is_refused():
     with_path_loss = builtin_classifier(20e6, 5.53e9)
-    with open_rig("sim") as rig:
+    with open_rig(RigSettings()) as rig:
+        with pytest.raises(InputError, match="would call any room rural"):
+            Sounder(rig, replace(with_path_loss, features=["ds20_ns", "kf20_db"]))
         with pytest.raises(InputError, match="no level_reference_db"):
             Sounder(rig, with_path_loss)
         with pytest.raises(InputError, match=r"uses ds_ns, pl_db, kf_db, esa_deg.*one antenna"):
@@ -96,9 +99,24 @@ def test_a_run_follows_a_change_of_scenario(tmp_path):
     assert 0.9 < summary["changes"][-1]["time_s"] < 1.5
 
 
+def test_a_fade_is_counted_and_a_dead_link_is_an_error(tmp_path, monkeypatch):
+    monkeypatch.setattr("testbed.scenario.sound_run.write_sound_report", lambda *_: None)
+    fade = {
+        "sim.channel.distance_m": 35,
+        "sim.channel.schedule": [{"start_s": 0.25, "scenario": "uma_nlos", "distance_m": 500}],
+    }
+    with open_rig(outdoors("uma_los", -5, **fade)) as rig:
+        assert sound_rig(rig, snapshots=4, out=tmp_path / "faded")["lost"] == 1
+        with pytest.raises(MeasurementError, match="too weakly"):
+            sound_rig(rig, snapshots=1, out=tmp_path / "dead")
+    predicted = read_table(tmp_path / "faded/results.csv").texts("predicted", allow_empty=True)
+    assert list(map(bool, predicted)) == [True, True, True, False]
+
+
 def test_own_rooms_are_recorded_learnt_and_recognised(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("testbed.scenario.sound_run.write_sound_report", lambda *_: None)  # drawn in the test above
+    for module in ("sound_report", "plots"):  # saving figures is slow, and other tests do it
+        monkeypatch.setattr(f"testbed.scenario.{module}.write_report", lambda *_: None)
 
     def run(*arguments):
         result = CliRunner().invoke(app, [*arguments, "--json"], catch_exceptions=False)

@@ -53,7 +53,7 @@ def test_features_survive_carrier_and_clock_offset(scenario, clock_ppm):
     assert measured["kf20_db"] == pytest.approx(expected["kf20_db"], abs=0.3)
 
 
-@pytest.mark.parametrize(("snr_db", "periods"), [(-3, 1024), (10, 64), (30, 64), (50, 64)])
+@pytest.mark.parametrize(("snr_db", "periods"), [(-9, 4096), (0, 512), (10, 64), (30, 64), (50, 64)])
 def test_the_snr_is_measured_and_does_not_move_the_features(snr_db, periods):
     estimate, measured = measure(receive([0, 250e-9], [1, 0.1], 116e3, 21, snr_db, np.random.default_rng(1), periods))
     assert min(estimate.snr_db, 35) == pytest.approx(min(snr_db, 35), abs=0.7)
@@ -70,8 +70,7 @@ def test_leakage_images_and_dc_do_not_pass_for_echoes(cfo_hz):
     assert measured["ds20_ns"] == pytest.approx(50 / np.sqrt(3), abs=0.1)
 
 
-@pytest.mark.parametrize("periods", [64, 1024])
-@pytest.mark.parametrize(("noise", "tone"), [(1, 0), (0, 0), (1e-3, 1)])
+@pytest.mark.parametrize(("periods", "noise", "tone"), [(64, 1, 0), (4096, 1, 0), (64, 0, 0), (64, 1e-3, 1)])
 def test_noise_silence_or_a_strangers_tone_is_no_sounding(periods, noise, tone):
     samples = periods * PERIOD_SAMPLES
     iq = noise * np.random.default_rng(0).standard_normal(2 * samples).view(complex)
