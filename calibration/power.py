@@ -62,7 +62,7 @@ def read_tone(capture: Capture, near_hz: float | None = None) -> ToneReading:
     spectrum = power_spectrum(capture.iq)
     lobe = np.arange(-LOBE_BINS, LOBE_BINS + 1)
     # The median ignores tones, and is ln 2 of the mean of exponential bins.
-    noise_power = float(np.median(spectrum)) / np.log(2) * len(lobe)
+    noise_power = float(np.partition(spectrum, samples // 2)[samples // 2]) / np.log(2) * len(lobe)
     spectrum[[-1, 0, 1]] = noise_power / len(lobe)  # all that the window leaves of DC
     peak = int(np.argmax(spectrum))
     # A clear tone is trusted over `near_hz` only close to it, where drift can have moved it.

@@ -16,8 +16,8 @@ FAULTS_FILE = "faults.csv"
 VERSION = 1
 
 _PACKAGES = ("ris-testbed", "numpy", "scipy", "numba", "torch", "pyzmq", "pyadi-iio")
-# How a device is reached changes when it is plugged in again; which device it is does not.
-_ADDRESS_KEYS = ("uri", "port", "node", "keys", "timeout_s")
+# Where a device or a profile is found may change. Which one it is, by serial number or hash, may not.
+_ADDRESS_KEYS = ("uri", "port", "node", "keys", "timeout_s", "profile")
 
 
 class Gain(msgspec.Struct):
@@ -79,7 +79,7 @@ class RunRecord(msgspec.Struct, kw_only=True):
         return [
             f"{key} was {str(mine.get(key, 'not set'))[:60]} and is now {str(theirs.get(key, 'not set'))[:60]}"
             for key in mine | theirs
-            if key.partition(".")[0] in parts and mine.get(key) != theirs.get(key) and not _is_address(key)
+            if key.partition(".")[0] in parts and mine.get(key) != theirs.get(key) and not _is_address(key) and ".content." not in key
         ]
 
     def _identity(self) -> Any:

@@ -66,14 +66,14 @@ def write_run_report(runs: Sequence[Run], folder: Path) -> Path:
 @paper_style()
 def _sections(runs: Sequence[Run]) -> list[Section]:
     measured = [run for run in runs if len(run.results)]
-    brief = _setup_table(runs, lambda key: not key.startswith(("rig.sim.", "experiment.grid.")))
+    brief = _setup_table(runs, lambda key: not key.startswith(("rig.sim.", "experiment.grid.", "profile.content")))
     sections = [
         Section("Results", list(_result_plots(measured)) if measured else ["No point has finished."]),
         Section("Panel", [block for run in measured for block in _panel_blocks(run, runs)]),
         Section("Constellations", [block for run in measured for block in _constellation_blocks(run, runs)]),
         Section("Points", [_points_table(run, runs) for run in measured]),
         Section("Faults", [_faults_table(run, runs) for run in runs if len(run.faults)]),
-        Section("Set-up", ["setup.csv has this table in full, with the grid and the simulator's settings.", brief]),
+        Section("Set-up", ["setup.csv has this table in full, with the grid, any profile and the simulator's settings.", brief]),
     ]
     return [section for section in sections if section.blocks]
 
