@@ -56,6 +56,7 @@ def measure_iq(devices: Devices) -> IqFaults:
     """With the receiver tuned off the carrier, the two images, the leakage and DC fall on four different lines."""
     found_gain_db = devices.rx.settings().gain_db
     with probing(devices) as probe:
+        probe.back_off()
         samples = SAMPLES
         if (margin := _rx_image(probe, samples).margin) > WANTED_MARGIN:
             samples = min(PERIOD * math.ceil(16 * (margin / WANTED_MARGIN) ** 2), MOST_SAMPLES)

@@ -14,6 +14,8 @@ PATTERNS = 24
 CLEAR_RATIO = 5.0
 """Without a panel, the two variances differ by this much about once in ten thousand tries."""
 BATCHES, BATCH = 8, 8
+LEAST_MARGIN = 0.005
+"""For the time that reading a clock behind a node takes, which every batch has alike."""
 
 
 @dataclass(frozen=True)
@@ -70,4 +72,4 @@ def measure_pattern_rate(devices: Devices) -> Estimate:
     finally:
         panel.set_pattern(found)
     duration_s = Estimate.mean_of(durations_s)
-    return Estimate(1 / duration_s.value, duration_s.margin / duration_s.value**2)
+    return Estimate(1 / duration_s.value, max(duration_s.margin / duration_s.value, LEAST_MARGIN) / duration_s.value)

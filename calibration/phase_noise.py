@@ -5,7 +5,7 @@ import math
 import numpy as np
 import scipy.fft
 from numpy.typing import NDArray
-from scipy.ndimage import maximum_filter1d
+from scipy.ndimage import maximum_filter1d, median_filter
 from scipy.optimize import least_squares
 
 from calibration.estimates import NORMAL_95, Curve, Estimate, Record, decibels, student_95
@@ -18,6 +18,7 @@ BLOCK = 128
 FIRST_BIN = 4
 """Below it, taking out the frequency offset has taken out noise as well."""
 BANDS = 36
+SPUR_BINS = 64
 
 Real = NDArray[np.float64]
 
@@ -44,20 +45,21 @@ class PhaseNoise(Record, frozen=True):
 def measure_phase_noise(devices: Devices) -> PhaseNoise:
     """Fit the spectrum of a tone's phase. Its amplitude shows how much of that is only the receiver's noise."""
     with probing(devices) as probe:
+        probe.back_off()
         phase, amplitude = np.transpose([_spectra(probe) for _ in range(CAPTURES)], (1, 0, 2))
     offsets_hz = np.arange(phase.shape[1]) * probe.rate_hz / SAMPLES
-    # A spur, an image or DC is a line on one side of the tone, so it stands as high in the amplitude as in the phase.
-    spurs = (amplitude.mean(axis=0) > 3 * np.median(amplitude.mean(axis=0))) & (amplitude.sum(0) > phase.sum(0) / 4)
-    kept = ~maximum_filter1d(spurs, 5)
+    # Images, leakage, DC and spurs are narrow lines. What the mask leaves of them is in the amplitude as well.
+    spurs = phase.mean(axis=0) > 3 * median_filter(phase.mean(axis=0), 2 * SPUR_BINS + 1)
+    spurs[:SPUR_BINS] = False
+    kept = ~maximum_filter1d(spurs, 9)
     edges = np.unique(np.geomspace(FIRST_BIN, len(kept), BANDS + 1).astype(int))
     bands = np.array([kept & (np.digitize(np.arange(len(kept)), edges) == band) for band in range(1, len(edges))])
     counts = bands.sum(axis=1)
     averaging, counts = bands[counts > 0] / counts[counts > 0, None], counts[counts > 0]
-    centres_hz, levels = averaging @ offsets_hz, phase @ averaging.T
-    floors = amplitude[:, kept & (offsets_hz > offsets_hz[-1] / 8)].mean(axis=1)
+    centres_hz, levels, floors = averaging @ offsets_hz, phase @ averaging.T, amplitude @ averaging.T
 
     def fit(captures: NDArray[np.bool_]) -> Real:
-        return _fit(centres_hz, levels[captures].mean(axis=0), floors[captures].mean(), counts, probe.rate_hz)
+        return _fit(centres_hz, levels[captures].mean(axis=0), floors[captures].mean(axis=0), counts, probe.rate_hz)
 
     # The jackknife's margins do not rest on the spectrum having the fitted shape.
     left_out = np.array([fit(captures) for captures in ~np.eye(CAPTURES, dtype=bool)])
@@ -73,7 +75,7 @@ def measure_phase_noise(devices: Devices) -> PhaseNoise:
         Estimate(float(corner_hz), float(margins[1])),
         Estimate(float(linewidth_hz), float(margins[2])),
         Curve.through({offset_hz: Estimate(level, spread) for offset_hz, level, spread in points}),
-        float(decibels(floors.mean())),
+        float(decibels(np.median(amplitude.mean(axis=0)))),
     )
 
 
@@ -101,7 +103,7 @@ def _shapes(offsets_hz: Real, corner_hz: float, rate_hz: float) -> Real:
     return np.array([jitter, 1 / (2 * np.pi * offsets_hz**2)])
 
 
-def _fit(offsets_hz: Real, levels: Real, floor: float, counts: NDArray[np.int64], rate_hz: float) -> Real:
+def _fit(offsets_hz: Real, levels: Real, floors: Real, counts: NDArray[np.int64], rate_hz: float) -> Real:
     """The jitter's variance in rad², its corner in Hz, and the linewidth in Hz."""
     # Beyond some hundreds of bins a band's mean is better known than the shape is.
     weights = np.sqrt(np.minimum(counts, 400))
@@ -110,7 +112,7 @@ def _fit(offsets_hz: Real, levels: Real, floor: float, counts: NDArray[np.int64]
     )
 
     def misfit(values: Real) -> Real:
-        model = (units * values[:2]) @ _shapes(offsets_hz, math.exp(values[2]), rate_hz) + floor + 1e-30
+        model = (units * values[:2]) @ _shapes(offsets_hz, math.exp(values[2]), rate_hz) + floors + 1e-30
         return weights * np.log((levels + 1e-30) / model)
 
     corners = math.log(rate_hz / 2000), math.log(rate_hz / 40), math.log(rate_hz / 4)

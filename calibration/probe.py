@@ -29,6 +29,7 @@ _FIRST_BACK_OFF_DB = 40
 _LARGEST_STEP_DB = 20
 _LINE_RATIO = 5.0  # between two spectra of noise, each averaged over 16 blocks, the largest is about 4
 _READING_BLOCK = 2048
+_LINEAR_DB = 0.2
 
 
 @contextmanager
@@ -154,6 +155,18 @@ class Probe:
                 f"{self.rx.name} clips at gain {rx_db:g} dB with the transmitter at {tx_db:g} dB: put an attenuator "
                 "before the receiver, or switch off whatever else is on the air"
             )
+
+    def back_off(self) -> None:
+        """Lower the gain until the amplifier is linear. A compressed tone mixes with the other lines and makes more."""
+        low_db = self.tx.ranges().gain_db.low
+        while (gain_db := self.tx.settings().gain_db) > low_db:
+            self.send(TONE_DBFS - 6)
+            soft = self.tone_dbfs()
+            self.send()
+            loud = self.tone_dbfs()
+            if 6 - (loud.value - soft.value) < _LINEAR_DB + loud.margin + soft.margin:
+                return
+            self.tx.set_gain(max(gain_db - 4, low_db))
 
     def retune(self, frequency_hz: float) -> None:
         """Move the transmitter to `frequency_hz`, and the receiver so that the tone stays where it is."""

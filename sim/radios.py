@@ -31,16 +31,19 @@ class RadioState:
     """The frequency that the radio believes its crystal has."""
 
 
+def _at_each_step(pairs: tuple[tuple[float, float], ...]) -> NDArray[np.float64]:
+    """`[gain setting, value]` pairs, interpolated. Zero if there are none."""
+    gains_db, values = np.transpose(sorted(pairs) or [(0.0, 0.0)])
+    return np.interp(GAIN_STEPS_DB, gains_db, values)
+
+
 class Frontend:
     """What the two directions have in common."""
 
     def __init__(self, settings: SimRadio, name: str, seed: int) -> None:
         self._radio = settings
         draws = random_stream(f"{name} gain steps", seed).standard_normal(GAIN_STEPS_DB.size)
-        self._gain_errors_db = settings.gain_step_error_db * draws
-        if settings.gain_errors_db:
-            gains_db, errors_db = np.transpose(sorted(settings.gain_errors_db))
-            self._gain_errors_db += np.interp(GAIN_STEPS_DB, gains_db, errors_db)
+        self._gain_errors_db = settings.gain_step_error_db * draws + _at_each_step(settings.gain_errors_db)
         scale, skew = 10 ** (settings.iq_gain_db / 40), math.radians(settings.iq_phase_deg) / 2
         self.iq_matrix = np.array(
             [[scale * math.cos(skew), scale * math.sin(skew)], [math.sin(skew) / scale, math.cos(skew) / scale]]
@@ -122,6 +125,7 @@ class ReceiveFrontend(Frontend):
     def __init__(self, settings: SimReceiver, seed: int) -> None:
         super().__init__(settings, "rx", seed)
         self.settings = settings
+        self._noise_errors_db = _at_each_step(settings.noise_errors_db)
 
     def amplitude(self, gain_db: float, time_s: float) -> float:
         """The converter's reading for one root milliwatt at the antenna's port."""
@@ -137,4 +141,5 @@ class ReceiveFrontend(Frontend):
         noise_factor = (max(external, 1) + 10 ** (self.settings.noise_figure_db / 10) - 1) / external
         at_antenna_mw = THERMAL_NOISE_MW_PER_HZ * state.sample_rate_hz * noise_factor
         converter = 10 ** (self.settings.converter_noise_dbfs / 10)
-        return at_antenna_mw * self.amplitude(state.gain_db, time_s) ** 2 + converter
+        error = 10 ** (float(np.interp(state.gain_db, GAIN_STEPS_DB, self._noise_errors_db)) / 10)
+        return (at_antenna_mw * self.amplitude(state.gain_db, time_s) ** 2 + converter) * error

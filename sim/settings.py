@@ -101,6 +101,7 @@ class SimReceiver(SimRadio, frozen=True):
     noise: bool = True
     noise_figure_db: Annotated[float, Meta(ge=0, le=100)] = 6.0
     converter_noise_dbfs: Annotated[float, Meta(ge=-200, le=0)] = -68.0
+    noise_errors_db: tuple[tuple[Decibels, Decibels], ...] = ()
 
 
 class SimPanel(Table, frozen=True):

@@ -1,0 +1,176 @@
+"""A profile in brief: rows for a person or a spreadsheet, and keys for a script."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from calibration.estimates import Curve, Estimate, Phasor, decibels
+from calibration.iq import IqFaults, gain_and_phase
+from calibration.profile import Gains, Profile
+from firmware_interface.layout import Pattern
+
+MOST_LISTED = 12
+
+
+class Finding(NamedTuple):
+    routine: str
+    quantity: str
+    estimate: Estimate | None = None
+    unit: str = ""
+    note: str = ""
+
+    @property
+    def text(self) -> str:
+        number = f"{self.estimate} {self.unit}".strip() if self.estimate else ""
+        return "; ".join(part for part in (number, self.note) if part)
+
+
+def findings(profile: Profile) -> list[Finding]:
+    return [*_clock(profile), *_radios(profile), *_panel(profile)]
+
+
+def summary(profile: Profile) -> dict[str, Any]:
+    """What `calibrate --json` prints of the profile. A key is None where there is no measurement to give."""
+    gains, elements, iq, noise = profile.gains, profile.elements, profile.iq, profile.phase_noise
+    compression = gains and gains.compression
+    estimates = {
+        ("clock_offset", "ppm"): profile.clock,
+        ("drift", "ppm_per_hour"): profile.drift and profile.drift.ppm_per_hour,
+        ("noise_floor", "dbfs"): gains and _at(gains.noise_dbfs, profile.setup.rx_gain_db),
+        ("compression_drive", "db"): compression and compression.one_db_drive_db,
+        ("phase_jitter", "deg"): noise and noise.jitter_deg,
+        ("linewidth", "hz"): noise and noise.linewidth_hz,
+        ("level_reference", "db"): _level(profile),
+        ("patterns", "per_s"): profile.speed,
+    }
+    result: dict[str, Any] = {}
+    for (name, unit), estimate in estimates.items():
+        result[f"{name}_{unit}"], result[f"{name}_margin_{unit}"] = (
+            estimate and estimate.value,
+            estimate and estimate.margin,
+        )
+    return result | {
+        "compression_above_db": compression.highest_drive_db
+        if compression and not compression.one_db_drive_db
+        else None,
+        "advised_tx_gain_db": gains and gains.advice.tx_gain_db,
+        "advised_rx_gain_db": gains and gains.advice.rx_gain_db,
+        "image_dbc": iq and max(iq.before.tx_image_dbc, iq.before.rx_image_dbc),
+        "corrected_image_dbc": iq and max(iq.after.tx_image_dbc, iq.after.rx_image_dbc),
+        "dead_elements": elements and np.argwhere(profile.from_front(elements.dead())).tolist(),
+        "dead_columns": elements and _full_lines(profile.from_front(elements.dead())),
+        "undecided_elements": elements and np.argwhere(profile.from_front(elements.undecided())).tolist(),
+        "wiring": profile.wiring and (profile.wiring.decided or "cannot tell"),
+        "possible_wirings": profile.wiring and profile.wiring.possible,
+        "advised_frequency_hz": profile.contrast and profile.contrast.carrier_hz,
+    }
+
+
+def _at(curve: Curve, x: float) -> Estimate | None:
+    if not curve.x[0] <= x <= curve.x[-1]:
+        return None
+    return Estimate(float(curve.at(x)), float(np.interp(x, curve.x, curve.margins)))
+
+
+def _level(profile: Profile) -> Estimate | None:
+    return profile.level and Estimate(profile.level.reference_db, profile.level.at_ports_db.margin)
+
+
+def _clock(profile: Profile) -> Iterator[Finding]:
+    if profile.clock:
+        offset_khz = 1e-9 * profile.clock.value * profile.setup.frequency_hz
+        yield Finding("clock", "Clock offset, tx minus rx", profile.clock, "ppm", f"{offset_khz:+.1f} kHz")
+    if profile.drift:
+        minutes = profile.drift.offsets_ppm.x[-1] / 60
+        yield Finding("drift", "Clock drift", profile.drift.ppm_per_hour, "ppm an hour", f"over {minutes:.3g} min")
+
+
+def _radios(profile: Profile) -> Iterator[Finding]:
+    if profile.gains:
+        yield from _gains(profile.gains, profile.setup.rx_gain_db)
+    if profile.iq:
+        yield from _iq(profile.iq)
+    if noise := profile.phase_noise:
+        seen = noise.jitter_deg.value > noise.jitter_deg.margin and noise.corner_hz.value > noise.corner_hz.margin
+        corner = f"corner near {noise.corner_hz.value / 1e3:.0f} kHz" if seen else ""
+        yield Finding("phase_noise", "Phase jitter, both LOs", noise.jitter_deg, "degrees rms", corner)
+        yield Finding("phase_noise", "Linewidth, both LOs", noise.linewidth_hz, "Hz")
+    if profile.level:
+        note = f"includes {profile.level.antenna_gains_dbi:g} dBi for the antennas; add the attenuator's tolerance"
+        yield Finding("level", "level_reference_db", _level(profile), "dB", note)
+
+
+def _gains(gains: Gains, rx_gain_db: float) -> Iterator[Finding]:
+    noise = _at(gains.noise_dbfs, rx_gain_db)
+    yield Finding("gains", f"Noise floor at rx gain {rx_gain_db:g} dB", noise, "dBFS", "" if noise else "it clips")
+    for radio, curve in (("Tx", gains.errors.tx_db), ("Rx", gains.errors.rx_db)):
+        worst = curve.x[int(np.argmax(np.abs(curve.y) - curve.margins))]
+        note = f"at gain {worst:g} dB, of {curve.x[0]:g} to {curve.x[-1]:g}"
+        yield Finding("gains", f"{radio} gain, largest error", _at(curve, worst), "dB", note)
+    point = gains.compression.one_db_drive_db
+    bound = f"not reached: it lies above a drive of {gains.compression.highest_drive_db:g} dB"
+    yield Finding("gains", "1 dB compression", point, "dB", "of drive, which is dBFS + tx gain" if point else bound)
+    advice = gains.advice
+    keys = f"tx_gain_db = {advice.tx_gain_db:g}, rx_gain_db = {advice.rx_gain_db:g}"
+    yield Finding(
+        "gains",
+        "Gains to use",
+        note=f"{keys}; bursts at {advice.level_dbfs:.0f} dBFS, {advice.snr_db:.0f} dB over noise",
+    )
+
+
+def _iq(iq: IqFaults) -> Iterator[Finding]:
+    for radio, image, after_dbc in (
+        ("Tx", iq.tx_image, iq.after.tx_image_dbc),
+        ("Rx", iq.rx_image, iq.after.rx_image_dbc),
+    ):
+        gain_db, phase_deg = gain_and_phase(image.value, radio == "Tx")
+        note = f"{gain_db:+.3f} dB and {phase_deg:+.2f} degrees; corrected, at most {after_dbc:.0f} dBc"
+        yield _line(f"{radio} image", image, "dBc", note)
+    yield _line("Tx LO leakage", iq.tx_leakage, "dBFS", f"corrected, at most {iq.after.leakage_dbc:.0f} dBc")
+    yield _line("Rx DC", iq.rx_dc, "dBFS", f"corrected, at most {iq.after.dc_dbc:.0f} dBc")
+
+
+def _line(quantity: str, phasor: Phasor, unit: str, note: str) -> Finding:
+    size = abs(phasor.value)
+    if size <= 2 * phasor.margin:
+        return Finding("iq", quantity, note=f"below {math.ceil(decibels((size + phasor.margin) ** 2))} {unit}")
+    return Finding(
+        "iq", quantity, Estimate(20 * math.log10(size), -20 * math.log10(1 - phasor.margin / size)), unit, note
+    )
+
+
+def _panel(profile: Profile) -> Iterator[Finding]:
+    if profile.speed:
+        yield Finding("speed", "Patterns", profile.speed, "a second")
+    if elements := profile.elements:
+        order = (
+            "" if profile.wiring is None or {profile.known_wiring} & set(profile.wiring.possible) else ", as addressed"
+        )
+        yield Finding("elements", f"Dead elements{order}", note=_cells(profile.from_front(elements.dead())))
+        if (undecided := profile.from_front(elements.undecided())).any():
+            yield Finding("elements", "Too faint to tell", note=f"{_cells(undecided)}. Bring the antennas nearer")
+        note = f"R² {elements.r_squared:.4f} on unseen patterns, from {elements.readings} readings"
+        yield Finding("elements", "Channel model", note=note)
+        wiring = str(profile.wiring or "not checked: it needs the rig file's [bench] positions")
+        yield Finding("wiring" if profile.wiring else "elements", "Wiring", note=wiring)
+    if contrast := profile.contrast:
+        gain_db, (low_hz, *_, high_hz) = float(contrast.switched_db.at(contrast.carrier_hz)), contrast.switched_db.x * 2
+        verdict = f"{gain_db:.1f} dB more contrast; calibrate again there" if gain_db > 0.01 else "the present one"
+        swept = f"{low_hz / 1e6:.0f} to {high_hz / 1e6:.0f} MHz"
+        note = f"frequency_hz = {contrast.carrier_hz / 1e9:g}e9 (of {swept}): {verdict}"
+        yield Finding("contrast", "Carrier to use", note=note)
+
+
+def _full_lines(mask: Pattern) -> list[int]:
+    """The columns that are wholly set."""
+    return np.flatnonzero(mask.all(axis=0)).tolist()
+
+
+def _cells(mask: Pattern) -> str:
+    columns, rows = _full_lines(mask), _full_lines(mask.T)
+    single = np.argwhere(mask & ~mask.all(axis=0) & ~mask.all(axis=1, keepdims=True)).tolist()
+    parts = [*(f"column {column}" for column in columns), *(f"row {row}" for row in rows), *map(str, single)]
+    return f"{mask.sum()}: {', '.join(parts[:MOST_LISTED])}{', ...' * (len(parts) > MOST_LISTED)}" if parts else "none"
