@@ -5,16 +5,16 @@ import torch
 
 from firmware_interface.errors import MeasurementError
 from testbed.finetune.result import Round
-from testbed.finetune.services import HIDDEN_UNITS, DecoderTrainer, EncoderTrainer
+from testbed.finetune.services import DecoderTrainer, EncoderTrainer
 from testbed.link.trains import Train
 from testbed.models import LinkModel, TrainingDiverged, compile_model
-from testbed.models.networks import PointDecoder, PointEncoder, as_rails, one_thread, typical_spacing
+from testbed.models.networks import HIDDEN_UNITS, PointDecoder, PointEncoder, as_rails, one_thread, typical_spacing
 from testbed.modem import Modem
 from testbed.rig import Rig
 from testbed.rig.shutdown import uninterrupted
 
-FRAMES_PER_ROUND = 32
-NUDGE, ENCODER_RATE, DECODER_RATE = 0.5, 0.15, 0.03
+_FRAMES_PER_ROUND = 32
+_NUDGE, _ENCODER_RATE, _DECODER_RATE = 0.5, 0.15, 0.03
 """In units of the noise per rail."""
 _SILENT_ROUNDS = 20
 
@@ -26,7 +26,7 @@ class Learner:
         self._rig, self._seed, self._rng = rig, seed, np.random.default_rng(seed)
         self._model, self._points = model, model.points
         self._sender, self._receiver = rig.service(EncoderTrainer), rig.service(DecoderTrainer)
-        self._frames = min(Train.longest(Modem(model), 0).frames, FRAMES_PER_ROUND)
+        self._frames = min(Train.longest(Modem(model), 0).frames, _FRAMES_PER_ROUND)
         self._widest_sigma = typical_spacing(as_rails(model.points)) / 4
         self._sigma = self._widest_sigma * 0.8
         self._silent_rounds = 0
@@ -42,13 +42,13 @@ class Learner:
         """
         train = Train(int(self._rng.integers(2**53)), self._frames)
         with uninterrupted():
-            self._sender.send(train, NUDGE * self._sigma * with_encoder)
-            feedback = self._receiver.learn(self._points, train, DECODER_RATE * self._sigma * pace)
+            self._sender.send(train, _NUDGE * self._sigma * with_encoder)
+            feedback = self._receiver.learn(self._points, train, _DECODER_RATE * self._sigma * pace)
             if not np.isfinite(feedback.sigma):
                 raise TrainingDiverged("fine-tuning diverged: the decoder's weights are no longer finite")
             self._sigma = min(feedback.sigma, self._widest_sigma)
             if with_encoder:
-                self._points = self._sender.learn(feedback.losses, ENCODER_RATE * self._sigma * pace)
+                self._points = self._sender.learn(feedback.losses, _ENCODER_RATE * self._sigma * pace)
             gain_db = self._rig.tx.settings().gain_db
             self.history.append(Round(gain_db, feedback.losses.size, feedback.symbol_errors, with_encoder))
         self._silent_rounds = self._silent_rounds + 1 if np.isnan(feedback.losses).all() else 0

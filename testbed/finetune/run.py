@@ -17,13 +17,13 @@ from testbed.progress import Progress, no_progress
 from testbed.rig import Rig
 from testbed.rig.shutdown import uninterrupted
 
-DEFAULT_ROUNDS = 400
+DEFAULT_ROUNDS = 300
 MAX_ROUNDS = 100_000
 _SEARCH_ERRORS, _SEARCH_SYMBOLS = 2000, 400_000
 _JUDGING_ERRORS, _JUDGING_SYMBOLS = 2000, 4_000_000
 _FEWEST_ERRORS_TO_LEARN_FROM = 10
 _FULL_SEARCH_DB, _LOCAL_SEARCH_DB = (2, 1, 0.5, 0.25), (1, 0.5)
-_SETTLING_ROUNDS = 40
+_MOST_SETTLING_ROUNDS = 40
 
 
 def finetune(
@@ -45,23 +45,23 @@ def finetune(
     """
     start = load_model(start)
     check_seed(seed)
-    check_rounds(rounds)
+    _check_rounds(rounds)
     described = rig.describe() | {"pattern_hex": pattern_to_hex(rig.panel.read_pattern())}
     result = Finetuning({"start": Contender(start.name, start, rig.settings.tx_gain_db)}, described)
     rig.begin_point(seed, 0.0)
     with _left_as_found(rig), _until_interrupted(result):
-        session = _Session(rig, result, seed, tx_gain_db, progress)
+        session = _Session(rig, result, seed, rounds, tx_gain_db, progress)
         session.enter("start", start)
         with _until_interrupted(result):
             if session.start_makes_errors():
-                session.learn(rounds)
+                session.learn()
                 if baselines:
                     session.add_baselines()
         session.judge()
     return result
 
 
-def check_rounds(rounds: int) -> None:
+def _check_rounds(rounds: int) -> None:
     if not isinstance(rounds, int) or not 1 <= rounds <= MAX_ROUNDS:
         raise InputError(f"rounds must be a whole number from 1 to {MAX_ROUNDS}, not {rounds!r}")
 
@@ -87,9 +87,12 @@ def _until_interrupted(result: Finetuning) -> Iterator[None]:
 
 
 class _Session:
-    def __init__(self, rig: Rig, result: Finetuning, seed: int, fixed_db: float | None, progress: Progress) -> None:
+    def __init__(
+        self, rig: Rig, result: Finetuning, seed: int, rounds: int, fixed_db: float | None, progress: Progress
+    ) -> None:
         self._rig, self._result, self._seed, self._progress = rig, result, seed, progress
         self._contenders = result.contenders
+        self._rounds, self._settling_rounds = rounds, min(8 + rounds // 4, _MOST_SETTLING_ROUNDS)
         self._links_made = 0
         self._drive = Drive(rig, self._link(self._contenders["start"].model), fixed_db)
 
@@ -113,13 +116,13 @@ class _Session:
             >= _FEWEST_ERRORS_TO_LEARN_FROM
         )
 
-    def learn(self, rounds: int) -> None:
+    def learn(self) -> None:
         """Train both ends. The best drive rises as the points learn to stand it, so it is tuned again on the way."""
-        start = self._contenders["start"].model
+        start, rounds = self._contenders["start"].model, self._rounds
         learner = Learner(self._rig, start, self._seed)
         self._result.history, rates = learner.history, {}
         try:
-            self._settle(learner, _SETTLING_ROUNDS // 4)
+            self._settle(learner, self._settling_rounds // 4)
             for number in range(rounds):
                 if number in (0, rounds // 4, rounds // 2):
                     rates = self._drive.tune(learner.error_rate, _LOCAL_SEARCH_DB)
@@ -127,9 +130,9 @@ class _Session:
                 self._progress("Training over the air", number + 1, rounds)
             rates = self._drive.tune(learner.error_rate, _LOCAL_SEARCH_DB[-1:])
         except KeyboardInterrupt:
-            self._enter_trained("learned", "fine-tuned", learner, start, rates, _SETTLING_ROUNDS // 4)
+            self._enter_trained("learned", "fine-tuned", learner, start, rates, self._settling_rounds // 4)
             raise
-        self._enter_trained("learned", "fine-tuned", learner, start, rates, _SETTLING_ROUNDS)
+        self._enter_trained("learned", "fine-tuned", learner, start, rates, self._settling_rounds)
 
     def add_baselines(self) -> None:
         start = self._contenders["start"].model
@@ -156,9 +159,11 @@ class _Session:
         self._progress(task, 0, 1)
         self._drive.set(entry.tx_gain_db)
         learner = Learner(self._rig, entry.model, self._seed)
-        self._settle(learner, _SETTLING_ROUNDS // 2)
+        self._settle(learner, self._settling_rounds // 2)
         rates = self._drive.tune(learner.error_rate, _LOCAL_SEARCH_DB)
-        self._enter_trained(role, f"{entry.label}, retrained decoder", learner, entry.model, rates, _SETTLING_ROUNDS)
+        self._enter_trained(
+            role, f"{entry.label}, retrained decoder", learner, entry.model, rates, self._settling_rounds
+        )
         self._progress(task, 1, 1)
 
     def _enter_trained(

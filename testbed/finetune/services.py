@@ -20,6 +20,7 @@ from testbed.link.trains import Train
 from testbed.models.decoders import nearest_point_decoder
 from testbed.models.link_model import LinkModel
 from testbed.models.networks import (
+    HIDDEN_UNITS,
     PointDecoder,
     PointEncoder,
     as_rails,
@@ -34,13 +35,10 @@ from testbed.models.storage import Arrays
 from testbed.modem import Modem
 from testbed.nodes.service import Service
 
-HIDDEN_UNITS = 32
-WORST_LOSS_NATS = 12.0
+_WORST_LOSS_NATS = 12.0
 """A symbol that is further off than this was hit by something else, such as a phase slip, and teaches nothing."""
-NEIGHBOURS = [1.0, 1.0, 1.0]
 _EASY_SHARE = 0.02
 _DECODER_STEPS = 4
-BETAS = (0.9, 0.99)
 
 
 @dataclass(frozen=True)
@@ -58,7 +56,7 @@ class EncoderTrainer(Service):
 
     def start(self, points: IQ) -> None:
         self._encoder = PointEncoder(as_rails(points))
-        self._optimiser = torch.optim.Adam(self._encoder.parameters(), betas=BETAS)
+        self._optimiser = torch.optim.Adam(self._encoder.parameters(), betas=(0.9, 0.99))
         self._points = points
 
     def send(self, train: Train, nudge_sigma: float) -> None:
@@ -77,7 +75,7 @@ class EncoderTrainer(Service):
             return self._points
         order, messages = len(self._points), self._messages[heard].ravel()
         # Pulses overlap in the amplifier, so a symbol is also to blame for its neighbours' losses.
-        blame = convolve1d(losses[heard], NEIGHBOURS, axis=1, mode="constant").ravel()
+        blame = convolve1d(losses[heard], np.ones(3), axis=1, mode="constant").ravel()
         blame -= (np.bincount(messages, blame, order) / np.bincount(messages, minlength=order).clip(1))[messages]
         nudges = self._nudges[heard].reshape(len(messages), -1).view(np.float32)
         slope = np.column_stack([np.bincount(messages, blame * rail, order) for rail in nudges.T])
@@ -124,7 +122,7 @@ class DecoderTrainer(FrameReceiver):
         losses, errors = [], 0
         for rails, sent in zip(received.split(2048), messages.split(2048), strict=True):
             logits = self._decoder(rails)
-            losses.append(cross_entropies(logits, sent).clamp_max(WORST_LOSS_NATS))
+            losses.append(cross_entropies(logits, sent).clamp_max(_WORST_LOSS_NATS))
             errors += int((logits.amax(1) > logits.gather(1, sent[:, None])[:, 0]).sum())
         return torch.cat(losses).numpy(), errors
 
@@ -145,7 +143,7 @@ class DecoderTrainer(FrameReceiver):
             self._optimiser.zero_grad()
             batch_losses = cross_entropies(self._decoder(received[batch]), messages[batch])
             # Beyond the worst loss, only the logarithm grows: outliers pull little, but a poor start still recovers.
-            (weights @ (batch_losses / WORST_LOSS_NATS).asinh()).backward()
+            (weights @ (batch_losses / _WORST_LOSS_NATS).asinh()).backward()
             self._optimiser.step()
 
 

@@ -1,5 +1,6 @@
 """Turns a trained torch encoder and decoder into a `LinkModel`, and measures what that costs."""
 
+import copy
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -9,7 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from firmware_interface.errors import InputError
-from testbed.models.decoders import CompiledDecoder, DecisionTable, DenseDecoder
+from testbed.beams.tracing import trace
+from testbed.models.decoders import TRACED_ROWS, CompiledDecoder, DecisionTable, DenseDecoder, TracedDecoder
 from testbed.models.labels import choose_labels
 from testbed.models.link_model import LinkModel, check_size
 from testbed.models.networks import (
@@ -119,31 +121,31 @@ def _first_faithful(trial: _Trial) -> tuple[CompiledDecoder, float]:
         losses_db = trial.losses_db(compiled)
         # Half the limit, to leave room for the measurement's own scatter.
         if abs(losses_db).max() < MAX_LOSS_DB / 2:
-            return compiled, float(losses_db.max())
+            return compiled, float(max(losses_db, key=abs))
         tried.append((compiled, losses_db))
     compiled, losses_db = min(tried, key=lambda entry: (entry[1].max() >= MAX_LOSS_DB, abs(entry[1]).max()))
     if losses_db.max() >= MAX_LOSS_DB:
         raise InputError(
             f"the decoder cannot be compiled: its closest compiled form loses {losses_db.max():.3f} dB, and the limit "
-            f"is {MAX_LOSS_DB}. Build it as an nn.Sequential of Linear and ReLU layers, which compiles exactly"
+            f"is {MAX_LOSS_DB}. Build it from linear layers, normalisation and the usual activations, which compile exactly"
         )
-    return compiled, float(losses_db.max())
+    return compiled, float(max(losses_db, key=abs))
 
 
 def _candidates(trial: _Trial) -> Iterator[CompiledDecoder]:
     """From the fastest to the slowest."""
     order, width = trial.rails.shape
-    exact = _exact_copy(trial.network)
     if width == 2:
-        span = trial.rails.abs().max().item() + 2 * trial.spacing
-        yield from (tabulate(trial.decisions, size, span) for size in _TABLE_SIZES[order > 4 :])
-    elif not (exact and trial.is_small):
+        span = trial.rails.abs().max().item() + 2 * max(trial.spacing, 0.15)
+        yield from (_tabulate(trial.decisions, size, span) for size in _TABLE_SIZES[order > 4 :])
+    exact = _exact_copy(trial)
+    if width > 2 and not (exact and trial.is_small):
         yield from _distilled(trial)
     if exact:
         yield exact
 
 
-def tabulate(decisions: Callable[[Tensor], NDArray[np.int64]], size: int, span: float) -> DecisionTable:
+def _tabulate(decisions: Callable[[Tensor], NDArray[np.int64]], size: int, span: float) -> DecisionTable:
     """Decide a coarse grid, then halve its step again and again, asking the network only next to borders."""
     side = 128
     cells = np.zeros((side, side), np.uint8)
@@ -160,17 +162,26 @@ def tabulate(decisions: Callable[[Tensor], NDArray[np.int64]], size: int, span: 
         side *= 2
 
 
-def _exact_copy(network: nn.Module) -> DenseDecoder | None:
-    if isinstance(network, PointDecoder):
-        return _dense(network.dense_layers())
-    if type(network) is not nn.Sequential:
+def _exact_copy(trial: _Trial) -> CompiledDecoder | None:
+    """None if the network uses an operation that numpy does not have here."""
+    if isinstance(trial.network, PointDecoder):
+        return _dense(trial.network.dense_layers())
+    examples = trial.draw(2 * TRACED_ROWS)[1].reshape(2, -1).cpu()
+    try:
+        return TracedDecoder(trace(_OnRows(copy.deepcopy(trial.network).cpu()), examples), np.arange(len(trial.rails)))
+    except InputError:
         return None
-    steps = [step for step in network if not isinstance(step, nn.Dropout | nn.Identity)]
-    if [type(step) for step in steps] != [nn.Linear, nn.ReLU] * (len(steps) // 2) + [nn.Linear]:
-        return None
-    linear = [step for step in steps if isinstance(step, nn.Linear)]
-    biases = [step.weight.new_zeros(step.out_features) if step.bias is None else step.bias for step in linear]
-    return _dense([torch.column_stack([step.weight, bias]) for step, bias in zip(linear, biases, strict=True)])
+
+
+class _OnRows(nn.Module):
+    """Tracing takes one example at a time, so each example is a whole block of symbols."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, blocks: Tensor) -> Tensor:
+        return self.network(blocks.reshape(len(blocks) * TRACED_ROWS, -1)).reshape(len(blocks), -1)
 
 
 def _dense(layers: list[Tensor]) -> DenseDecoder:

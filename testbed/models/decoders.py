@@ -1,16 +1,20 @@
 """Deployed decoders: what a trained network is compiled to. They run without torch."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
+import msgspec
 import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from firmware_interface.errors import InputError
-from testbed.models.storage import Arrays
+from testbed.beams.graph import Graph, Step
+from testbed.models.storage import Arrays, under_prefix, with_prefix
 
 _BLOCK = 256
 _DENSE_ROWS = 4096
+TRACED_ROWS = 512
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +77,37 @@ class DenseDecoder:
         return {f"layer{index}": layer for index, layer in enumerate(self.layers)}
 
 
-CompiledDecoder = DecisionTable | DenseDecoder
+@dataclass(frozen=True, eq=False)
+class TracedDecoder:
+    """A network's own operations, run by numpy on `TRACED_ROWS` symbols at a time."""
+
+    graph: Graph
+    labels: NDArray[np.int64]
+    """The message that each of the network's outputs stands for."""
+
+    def decide(self, rails: NDArray[np.float32], messages: NDArray[np.int32]) -> None:
+        """Fill `messages` (n,) from finite `rails` (n, 2 * uses)."""
+        for start in range(0, len(rails), TRACED_ROWS):
+            rows = rails[start : start + TRACED_ROWS]
+            scores = self.graph(np.resize(rows, TRACED_ROWS * rails.shape[1])).reshape(TRACED_ROWS, -1)
+            messages[start : start + TRACED_ROWS] = self.labels[scores[: len(rows)].argmax(axis=1)]
+
+    def fits(self, order: int, uses: int) -> bool:
+        outputs = self.graph(np.ones(TRACED_ROWS * 2 * uses)).size
+        return outputs == TRACED_ROWS * order and np.array_equal(np.sort(self.labels, axis=None), np.arange(order))
+
+    def relabelled(self, labels: NDArray[np.int64]) -> "TracedDecoder":
+        return TracedDecoder(self.graph, labels[self.labels])
+
+    def describe(self) -> str:
+        return f"traced network of {len(self.graph.steps)} steps"
+
+    def arrays(self) -> Arrays:
+        steps = np.frombuffer(msgspec.json.encode(self.graph.steps), np.uint8)
+        return {"steps": steps, "labels": self.labels} | with_prefix("constants", self.graph.constants)
+
+
+CompiledDecoder = DecisionTable | DenseDecoder | TracedDecoder
 
 
 def nearest_point_decoder(points: NDArray[np.complex64]) -> DenseDecoder:
@@ -85,6 +119,10 @@ def nearest_point_decoder(points: NDArray[np.complex64]) -> DenseDecoder:
 def decoder_from_arrays(arrays: Arrays) -> CompiledDecoder:
     if arrays.keys() == {"cells", "span"} and arrays["span"].shape == (1,):
         return DecisionTable(arrays["cells"], float(arrays["span"][0]))
+    if arrays.keys() >= {"steps", "labels"}:
+        with suppress(msgspec.DecodeError):
+            steps = msgspec.json.decode(arrays["steps"].tobytes(), type=list[Step])
+            return TracedDecoder(Graph(steps, under_prefix("constants", arrays)), arrays["labels"])
     names = [f"layer{index}" for index in range(len(arrays))]
     if arrays.keys() != set(names):
         raise InputError("the model's compiled decoder is damaged: train it again")

@@ -16,6 +16,9 @@ from torch import Tensor, nn
 from firmware_interface.errors import InputError
 from testbed.models.storage import Arrays
 
+HIDDEN_UNITS = 32
+"""Of the compact decoder, wherever the channel is more than white noise."""
+
 
 class PointEncoder(nn.Module):
     """A one-hot message through one linear layer, which can express every encoder there is."""

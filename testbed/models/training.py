@@ -11,6 +11,7 @@ from testbed.models.compiling import Channel, compile_model
 from testbed.models.error_rate import check_esn0_db, check_seed
 from testbed.models.link_model import LinkModel, check_size
 from testbed.models.networks import (
+    HIDDEN_UNITS,
     PointDecoder,
     PointEncoder,
     check_networks,
@@ -25,7 +26,6 @@ from testbed.models.shaping import shape_constellation
 from testbed.progress import Progress, no_progress
 
 _BATCH = 1024
-_HIDDEN_UNITS = 32
 _ANNEALING_DB = 6.0
 
 
@@ -60,10 +60,7 @@ def train_model(
     if esn0_db is not None:
         check_esn0_db(esn0_db)
     own_networks = encoder is not None or decoder is not None
-    # In white noise at the default SNR, the shaped start is all but optimal, and only needs a polish.
-    polish = not own_networks and channel is None and esn0_db is None
-    steps = (200 if polish else 1500) if steps is None else steps
-    if not isinstance(steps, int) or steps < 1:
+    if steps is not None and (not isinstance(steps, int) or steps < 1):
         raise InputError(f"steps must be a whole number from 1 up, not {steps!r}")
     if learning_rate is not None and not 0 < learning_rate < math.inf:
         raise InputError(f"learning_rate must be above 0, not {learning_rate!r}")
@@ -73,20 +70,30 @@ def train_model(
         with one_thread():
             rails, sigma = shape_constellation(bits, uses, target, progress)
         sigma = sigma if esn0_db is None else sigma_at(esn0_db)
+        hidden = 0 if channel is None else HIDDEN_UNITS
         networks = (
             (PointEncoder(rails) if encoder is None else encoder).to(target),
-            (PointDecoder(rails, sigma, _HIDDEN_UNITS * bool(channel)) if decoder is None else decoder).to(target),
+            (PointDecoder(rails, sigma, hidden) if decoder is None else decoder).to(target),
         )
         check_networks(*networks, bits, uses, target)
-        default_rate = 3e-3 if own_networks else min(sigma, 0.2) * (1e-3 if polish else 0.1)
-        rate = learning_rate or default_rate
+        # Many points share a batch thinly, so their gradients are noisy and their steps must be small.
+        compact_rate = min(0.1 * sigma, 0.02, 0.5 / 2**bits)
+        if own_networks:
+            default_steps, default_rate = 1500, 3e-3
+        elif channel is not None:
+            default_steps, default_rate = round(1500 / math.sqrt(uses)), compact_rate
+        elif esn0_db is not None:
+            default_steps, default_rate = 500, compact_rate / 10
+        else:  # the shaped start is all but optimal, and only needs a polish
+            default_steps, default_rate = 200, compact_rate / 100
+        steps, rate = steps or default_steps, learning_rate or default_rate
         loss = _descend(*networks, bits, channel, sigma, steps, rate, _ANNEALING_DB * own_networks, target, progress)
         record = {
             "seed": seed,
             "esn0_db": round(esn0_db_at(sigma), 2),
             "channel": "white noise" if channel is None else getattr(channel, "__name__", repr(channel)),
             "steps": steps,
-            "learning_rate": rate,
+            "learning_rate": float(f"{rate:.4g}"),
             "cross_entropy_nats": loss,
             "device": device,
             "torch": str(torch.__version__),
@@ -118,7 +125,7 @@ def _descend(
         sent = constellation(encoder, bits, device).index_select(0, messages)
         width = sent.shape[1]
         noise, lengths = spread_noise(_BATCH, width, longest_noise(sigma, width), device)
-        logits = decoder((channel(sent) if channel else sent) + noise)
+        logits = decoder((sent if channel is None else channel(sent)) + noise)
         loss = noise_weights(lengths, width, sigma) @ cross_entropies(logits, messages)
         losses.append(loss.item())
         if not math.isfinite(losses[-1]):

@@ -23,7 +23,7 @@ def finetune(
     tx_gain_db: Annotated[
         float | None, typer.Option(help="By default each link's best, up to the rig's limit.")
     ] = None,
-    rounds: Annotated[int, typer.Option(help="Encoder updates, of about 40,000 symbols each.")] = 400,
+    rounds: Annotated[int, typer.Option(help="Encoder updates, of about 40,000 symbols each.")] = 300,
     baselines: Annotated[bool, typer.Option(help="Also measure QAM, and retraining only the decoder.")] = True,
     seed: SeedOption = 0,
     out: OutOption = None,
