@@ -59,7 +59,7 @@ class Follower:
                         raise InputError(f"the run's feed is unreadable ({error}): use the run's ris-testbed") from None
                     view.update(self._snapshot)
                 elif time.monotonic() - heard_s > STALE_S:
-                    self._show_folder(view, "Silent", "The run was killed, is paused, or is on another host.")
+                    self._show_folder(view, "Out of touch", "The run was killed, is paused, or is on another host.")
 
     def _show_folder(self, view: View, state: str, advice: str) -> None:
         """With no feed, the folder says how far the run got."""

@@ -42,7 +42,7 @@ class Moment:
     is_fresh: bool
     """False while the reading on show is old."""
     history: NDArray[np.float64]
-    """(readings, 4): seconds from the last step, level in dBFS, Es/N0 in dB and symbol error rate; NaN where not measured."""
+    """(readings, 4): seconds from the last step, level in dBFS, Es/N0 in dB and error rate; NaN if not measured."""
     peak_dbfs: float
     """The highest trusted level of the history, or NaN."""
 

@@ -20,8 +20,7 @@ import zmq
 
 import testbed
 from testbed.live_feed import dropping_socket
-from testbed.monitor.view import HISTORY_S
-from tests.testbed.monitor.browser import open_page
+from tests.testbed.monitor.browser import CHROMIUM, FLAGS, open_page
 
 GNURADIO_PYTHON = os.environ.get("GNURADIO_PYTHON", "/usr/bin/python3")
 SWEEP = """
@@ -40,14 +39,17 @@ COUNT_NEW_SPECTRA_DRAWN = """async (seconds) => {
 
 
 @contextmanager
-def command(*arguments):
-    command = [sys.executable, "-m", "testbed", *map(str, arguments), "--json"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+def running(words):
+    with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
         try:
             yield process
         finally:
             process.send_signal(signal.SIGCONT)
             process.terminate()
+
+
+def command(*arguments):
+    return running([sys.executable, "-m", "testbed", *map(str, arguments), "--json"])
 
 
 @contextmanager
@@ -83,22 +85,29 @@ def rate(folder):
                 )
 
 
-def memory(folder, minutes=4):
-    with open_page() as page, monitor("--rig", "sim") as process:
-        show(page, process)
-        devtools = page.context.new_cdp_session(page)
-        for minute in range(1, minutes + 1):
-            per_second = page.evaluate(COUNT_NEW_SPECTRA_DRAWN, HISTORY_S)  # the history is full after the first
-            devtools.send("HeapProfiler.collectGarbage")
-            renderers = [
-                child for child in psutil.Process().children(True) if "--type=renderer" in str(child.cmdline())
-            ]
-            print(
-                f"minute {minute}: page heap {devtools.send('Runtime.getHeapUsage')['usedSize'] / 1e6:.1f} MB, "
-                f"{devtools.send('Memory.getDOMCounters')['nodes']} DOM nodes, "
-                f"renderer {max(child.memory_info().rss for child in renderers) / 1e6:.0f} MB, "
-                f"monitor {psutil.Process(process.pid).memory_info().rss / 1e6:.1f} MB, {per_second:.1f} updates/s"
-            )
+def memory(folder, minutes=6):
+    """Without Playwright, which has the page keep every response for inspection."""
+    with monitor("--rig", "sim") as process:
+        flags = [
+            *FLAGS,
+            "--headless",
+            "--remote-debugging-port=0",
+            "--window-size=1360,900",
+            f"--user-data-dir={folder}",
+        ]
+        flags += ["--no-sandbox"] * (os.geteuid() == 0)
+        with running([CHROMIUM, *flags, process.ready["url"]]) as browser:
+            for minute in range(1, minutes + 1):
+                time.sleep(60)  # the history is full after the first
+                renderers = [
+                    one for one in psutil.Process(browser.pid).children(True) if "=renderer" in str(one.cmdline())
+                ]
+                page = max(renderers, key=lambda renderer: renderer.cpu_times().user)
+                page_mb, monitor_mb = (one.memory_info().rss / 1e6 for one in (page, psutil.Process(process.pid)))
+                busy_s = page.cpu_times().user
+                print(
+                    f"minute {minute}: page {page_mb:.0f} MB after {busy_s:.0f} s of CPU, monitor {monitor_mb:.1f} MB"
+                )
 
 
 def cost(folder, rounds=5):
@@ -145,6 +154,6 @@ def tap(folder, captures=20):
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (rate, memory, cost, tap)}
     for name in sys.argv[1:] or parts:
-        with tempfile.TemporaryDirectory() as scratch:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
             parts[name](Path(scratch))
     print(f"load average: {psutil.getloadavg()[0]:.1f}")

@@ -39,7 +39,7 @@ def test_follows_a_run_from_before_its_start_through_death_and_resumption_to_its
             testbed.run_experiment(EXPERIMENT, folder, workers=1, report=False, progress=die_after_one_point)
         assert not until(lambda now: now.status.text.startswith("Stopped at 1 of 3")).is_fresh
         (folder / ADDRESS_FILE).write_bytes(left_behind[0])  # as a kill leaves it
-        until(lambda now: now.status.text.startswith("Silent at 1 of 3"))
+        until(lambda now: now.status.text.startswith("Out of touch at 1 of 3"))
         testbed.run_experiment(EXPERIMENT, folder, workers=1, report=False, progress=see_it_resumed)
         moment = until(lambda now: now.status.kind == "ended")
     assert (moment.snapshot.points_done, moment.snapshot.points) == (3, 3)
