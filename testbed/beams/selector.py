@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from firmware_interface.errors import InputError, MeasurementError
 from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern
 from testbed.beams.codebooks import Channels, Codebook, check_patterns
-from testbed.beams.graph import Graph, Step
+from testbed.models.graph import Graph, Step
 from testbed.models.storage import Arrays, ModelFormat, digest_of, under_prefix, with_prefix
 
 Rows = TypeVar("Rows")

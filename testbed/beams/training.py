@@ -15,13 +15,13 @@ from torch import Tensor, nn
 from firmware_interface.errors import InputError
 from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern
 from testbed.beams.codebooks import Codebook, signs
-from testbed.beams.graph import Graph
 from testbed.beams.scenes import Scenes, responses, rig_scenes
 from testbed.beams.scoring import sweep_losses_db
 from testbed.beams.selector import ChannelSelector, ProbeSelector, channel_features, power_features
-from testbed.beams.tracing import trace
 from testbed.models import TrainingDiverged
+from testbed.models.graph import Graph
 from testbed.models.networks import one_thread, seeded
+from testbed.models.tracing import trace
 from testbed.progress import Progress, no_progress
 
 DEFAULT_STEPS = 800

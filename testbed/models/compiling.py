@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from firmware_interface.errors import InputError
-from testbed.beams.tracing import trace
 from testbed.models.decoders import TRACED_ROWS, CompiledDecoder, DecisionTable, DenseDecoder, TracedDecoder
 from testbed.models.labels import choose_labels
 from testbed.models.link_model import LinkModel, check_size
@@ -25,6 +24,7 @@ from testbed.models.networks import (
 )
 from testbed.models.rare_errors import longest_noise, noise_weights, spread_noise
 from testbed.models.storage import with_prefix
+from testbed.models.tracing import trace
 
 MAX_LOSS_DB = 0.02
 _COMPARED_ERROR_RATES = np.array([1e-1, 1e-2, 1e-3, 1e-4])

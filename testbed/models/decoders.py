@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firmware_interface.errors import InputError
-from testbed.beams.graph import Graph, Step
+from testbed.models.graph import Graph, Step
 from testbed.models.storage import Arrays, under_prefix, with_prefix
 
 _BLOCK = 256

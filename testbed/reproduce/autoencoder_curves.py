@@ -53,10 +53,10 @@ def count_curves(
 ) -> Curves:
     """`beam_levels_db` holds each codeword's power relative to the best one's. Each curve has its own noise."""
     rng, qpsk, ranked_db = np.random.default_rng(seed), load_model("qpsk"), np.sort(beam_levels_db)[::-1]
-    plan: list[tuple[str, LinkModel, list[float], float, float]] = [
+    plan: list[tuple[str, LinkModel, Sequence[float], float, float]] = [
         ("learned", model, [beam_levels_db[codeword]], 0.5, lowest_ser),
         ("qpsk best beam", qpsk, [0], 0.5, lowest_ser),
-        *((f"qpsk direct {loss_db} dB", qpsk, [-loss_db], 0.5, lowest_ser) for loss_db in OBSTRUCTIONS_DB),
+        *((f"qpsk direct {loss_db} dB", qpsk, [-float(loss_db)], 0.5, lowest_ser) for loss_db in OBSTRUCTIONS_DB),
         *((f"learned top {k}", model, list(ranked_db[:k]), 1, min(100 * lowest_ser, 5e-3)) for k in TOP_K),
     ]
     curves = []

@@ -12,9 +12,9 @@ from torch import Tensor, nn
 
 from testbed.beams.codebooks import PAPER_ELEMENTS, paper_channels, paper_codebook, signs
 from testbed.beams.selector import ChannelSelector, channel_features
-from testbed.beams.tracing import trace
 from testbed.models import LinkModel, TrainingDiverged, compile_model
 from testbed.models.networks import constellation, seeded
+from testbed.models.tracing import trace
 from testbed.progress import Progress, no_progress
 
 BITS = 2

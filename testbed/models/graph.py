@@ -97,7 +97,7 @@ class Graph:
     constants: Arrays
 
     def __call__(self, features: Array) -> NDArray[np.float32]:
-        """(features,) to (beams,)."""
+        """(features,) to (scores,)."""
         values = {**self.constants, INPUT: features.astype(np.float32)[None]}
 
         def resolve(argument: Any) -> Any:
@@ -113,5 +113,5 @@ class Graph:
                 options = {name: resolve(option) for name, option in step.options.items()}
                 result = values[step.result] = OPERATIONS[step.operation](*resolve(step.arguments), **options)
             except (LookupError, TypeError, ValueError) as error:
-                raise InputError(f"the selector's network cannot run its {step.operation} step ({error!r})") from None
+                raise InputError(f"the network cannot run its {step.operation} step ({error!r})") from None
         return np.asarray(result, np.float32).ravel()

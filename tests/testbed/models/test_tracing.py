@@ -5,8 +5,8 @@ import torch
 from torch import nn
 
 from firmware_interface.errors import InputError
-from testbed.beams.graph import OPERATIONS, Graph, Step
-from testbed.beams.tracing import trace
+from testbed.models.graph import OPERATIONS, Graph, Step
+from testbed.models.tracing import trace
 
 
 class Function(nn.Module):

@@ -8,7 +8,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from firmware_interface.errors import InputError
-from testbed.beams.graph import INPUT, OPERATIONS, Graph, Step
+from testbed.models.graph import INPUT, OPERATIONS, Graph, Step
 from testbed.models.storage import Arrays
 
 
@@ -25,7 +25,7 @@ def trace(network: torch.nn.Module, examples: torch.Tensor) -> Graph:
     scores = np.stack([graph(features) for features in examples.numpy()])
     if scores.shape != expected.shape or not np.allclose(scores, expected, atol=1e-3 * abs(expected).max()):
         raise InputError(
-            "the selector's network cannot be deployed: its recorded steps give other scores than it does. "
+            "the network cannot be deployed: its recorded steps give other scores than it does. "
             "It must do the same steps for every input, treat each row of a batch alone, and return its last result"
         )
     return graph
@@ -48,7 +48,7 @@ class _Recorder(TorchFunctionMode):
             operation = func.__name__.strip("_")
             if operation not in OPERATIONS:
                 raise InputError(
-                    f"the selector's network uses {operation}, which cannot be deployed: "
+                    f"the network uses {operation}, which cannot be deployed: "
                     f"build it from {', '.join(sorted(OPERATIONS))}"
                 )
             options = {name: self._describe(option) for name, option in kwargs.items()}
@@ -75,7 +75,7 @@ class _Recorder(TorchFunctionMode):
             self.constants[name] = argument.detach().numpy().copy()
             return {"value": name}
         if not isinstance(argument, int | float | str | None):
-            raise InputError(f"the selector's network cannot be deployed with the argument {argument!r}: leave it out")
+            raise InputError(f"the network cannot be deployed with the argument {argument!r}: leave it out")
         return argument
 
 
