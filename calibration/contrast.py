@@ -22,6 +22,8 @@ READINGS = 24
 SPREAD_RAD = 0.6
 MOST_MARGIN_DB = 1.0
 NOT_WORTH_MOVING_DB = 0.15
+ECHO_ERROR_DB = 0.01
+"""For each step, since echoes that pass the panel turn against the main path and change the beams' shape."""
 
 
 class Contrast(Record, frozen=True):
@@ -70,6 +72,7 @@ def measure_contrast(
                 static, strength, fitted_tilt, margin_db = _fit(signed, ramps, tilt, read_amplitudes(probe, patterns))
                 if margin_db <= MOST_MARGIN_DB:
                     tilt, fitted = fitted_tilt, strength * weights * np.exp(1j * fitted_tilt @ ramps)
+                    margin_db = math.hypot(margin_db, ECHO_ERROR_DB * step)
                     switched_db[carrier_hz] = Estimate(float(decibels(abs(strength) ** 2)), margin_db)
                     strongest_db[carrier_hz] = float(
                         decibels(abs(static + strongest_signs(static, fitted) @ fitted) ** 2)

@@ -17,6 +17,8 @@ Complex = NDArray[np.complex128]
 DRIFT_TERMS = 3
 MAX_STEPS = 25
 OUTLIER_SIGMAS = 4.0
+PRIOR_WIDTH = 3.0
+"""In rms weights of the start."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class ElementFit:
     terms: Complex
     """The static path, which is real, then each element's weight."""
     errors: Real
-    """The rms error of each term."""
+    """(2, terms): the standard errors of the real parts and of the imaginary ones."""
     unseen_residuals: Real
     """What each reading differs by from a fit to the others, (readings,)."""
 
@@ -39,29 +41,33 @@ def fit_elements(signs: Real, amplitudes: Real, start: Complex) -> ElementFit:
     design = np.column_stack([np.ones(len(signs)), signs])
     shapes = np.polynomial.legendre.legvander(np.linspace(-1, 1, len(signs)), DRIFT_TERMS)[:, 1:]
     count, freedom = len(terms), len(signs) - 2 * len(terms) - DRIFT_TERMS + 1
+    # So wide a prior moves no weight that the readings fix, and keeps one that they do not from running away.
+    prior = np.tile(np.append(0, np.full(count - 1, 1 / (PRIOR_WIDTH**2 * np.mean(np.abs(terms[1:]) ** 2)))), 2)
+    prior = np.append(prior, np.zeros(DRIFT_TERMS))
     for step in range(MAX_STEPS):
         field = design @ terms.real + 1j * (design @ terms.imag)
         length, direction, gain = np.abs(field), np.exp(1j * np.angle(field)), 1 + shapes @ drift
         residuals = amplitudes - gain * length
-        scales = _reading_scales(residuals, length) if step else np.ones(len(signs))
+        scales = _reading_scales(residuals, length)
         rows = np.hstack([direction.real[:, None] * design, direction.imag[:, None] * design, length[:, None] * shapes])
         rows *= scales[:, None]
         normal = rows.T @ rows
         # Turning every term by one angle changes no reading, so that direction is pinned.
         turn = np.concatenate([-terms.imag, terms.real, np.zeros(DRIFT_TERMS)]) / np.linalg.norm(terms)
-        normal += np.mean(np.diag(normal)) * (np.outer(turn, turn) + 1e-8 * np.eye(len(turn)))
+        normal += np.mean(np.diag(normal)) * (np.outer(turn, turn) + 1e-12 * np.eye(len(turn))) + np.diag(prior)
         factor = linalg.cholesky(normal, lower=True, check_finite=False)
-        pull = rows.T @ (scales * residuals)
+        pull = rows.T @ (scales * residuals) - prior * np.concatenate([terms.real, terms.imag, drift])
         change = linalg.cho_solve((factor, True), pull, check_finite=False)
         terms, drift = terms + change[:count] + 1j * change[count : 2 * count], drift + change[2 * count :]
+        terms *= np.exp(-1j * np.angle(terms[0]))
         variance = float(np.sum((scales * residuals) ** 2)) / freedom
         if step and change @ pull < 0.02 * count * variance:
             break
     whitener = linalg.solve_triangular(factor, np.eye(len(factor)), lower=True, check_finite=False)
     variances = variance * (whitener**2).sum(axis=0)
     leverage = np.minimum(((rows @ whitener.T) ** 2).sum(axis=1), 0.99)
-    errors = np.sqrt(variances[:count] + variances[count : 2 * count])
-    return ElementFit(unit * terms * np.exp(-1j * np.angle(terms[0])), unit * errors, unit * residuals / (1 - leverage))
+    errors = np.sqrt(variances[: 2 * count]).reshape(2, count)
+    return ElementFit(unit * terms, unit * errors, unit * residuals / (1 - leverage))
 
 
 def _reading_scales(residuals: Real, length: Real) -> Real:

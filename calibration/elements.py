@@ -7,9 +7,9 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.ndimage import percentile_filter
 from threadpoolctl import threadpool_limits
 
-from calibration.channel_fit import fit_channel, strongest_signs
+from calibration.channel_fit import ChannelFit, fit_channel, strongest_signs
 from calibration.element_fit import Complex, ElementFit, Real, fit_elements
-from calibration.estimates import CIRCLE_95, Record, Steps, no_steps
+from calibration.estimates import NORMAL_95, Record, Steps, no_steps
 from calibration.panel_effect import PanelEffect, leave_room_for_beams, measure_panel_effect, read_amplitudes
 from calibration.probe import PERIOD, Probe, probing
 from firmware_interface.contract import Devices
@@ -27,6 +27,8 @@ WANTED_ERROR, DECISIVE_ERROR, DEAD_SHARE = 0.1, 0.16, 0.15
 """As shares of the response of an element's neighbours."""
 LEAST_R_SQUARED = 0.5
 
+Grid = tuple[tuple[float, ...], ...]
+
 
 class ElementResponses(Record, frozen=True):
     """The tone's amplitude is `abs(static + sum(weights * s))`, with s = +1 for ON and -1 for OFF.
@@ -36,9 +38,10 @@ class ElementResponses(Record, frozen=True):
     """
 
     static: float
-    real: tuple[tuple[float, ...], ...]
-    imag: tuple[tuple[float, ...], ...]
-    margins: tuple[tuple[float, ...], ...]
+    real: Grid
+    imag: Grid
+    real_margins: Grid
+    imag_margins: Grid
     r_squared: float
     """Of the power of random patterns, each predicted by a fit to the other readings."""
     readings: int
@@ -47,16 +50,24 @@ class ElementResponses(Record, frozen=True):
     rx_gain_db: float
 
     def __post_init__(self) -> None:
-        if np.array([self.real, self.imag, self.margins]).ndim != 3:
-            raise ValueError("real, imag and margins must each hold one value an element")
+        if np.array([self.real, self.imag, self.real_margins, self.imag_margins]).ndim != 3:
+            raise ValueError("real, imag and their margins must each hold one value an element")
 
     @classmethod
     def of(cls, fit: ElementFit, layout: PanelLayout, r_squared: float, probe: Probe) -> Self:
-        parts = np.reshape([fit.terms[1:].real, fit.terms[1:].imag, CIRCLE_95 * fit.errors[1:]], (3, *layout.shape))
-        real, imag, margins = (tuple(tuple(float(f"{x:.5g}") for x in row) for row in part) for part in parts)
-        gains_db = probe.tx.settings().gain_db, probe.rx.settings().gain_db
-        readings = len(fit.unseen_residuals)
-        return cls(float(fit.terms[0].real), real, imag, margins, r_squared, readings, probe.sent_dbfs, *gains_db)
+        parts = np.reshape([fit.terms.real, fit.terms.imag, *NORMAL_95 * fit.errors], (4, -1))[:, 1:]
+        grids = [tuple(tuple(float(f"{x:.5g}") for x in row) for row in part.reshape(layout.shape)) for part in parts]
+        levels = probe.sent_dbfs, probe.tx.settings().gain_db, probe.rx.settings().gain_db
+        return cls(
+            float(fit.terms[0].real),
+            grids[0],
+            grids[1],
+            grids[2],
+            grids[3],
+            r_squared,
+            len(fit.unseen_residuals),
+            *levels,
+        )
 
     @property
     def weights(self) -> Complex:
@@ -79,10 +90,12 @@ class ElementResponses(Record, frozen=True):
 
     def error_shares(self) -> Real:
         """Each weight's rms error, as a share of what its neighbours' responses are."""
-        return np.array(self.margins) / CIRCLE_95 / self._expected()
+        return np.hypot(self.real_margins, self.imag_margins) / NORMAL_95 / self._expected()
 
     def _silent(self) -> Pattern:
-        return np.abs(self.weights) / self._expected() < np.maximum(DEAD_SHARE, 2.5 * self.error_shares())
+        """Each part is judged alone, since under a strong static path the real one is far better known."""
+        limits = np.maximum(DEAD_SHARE * self._expected(), 1.5 * np.array([self.real_margins, self.imag_margins]))
+        return (np.abs([self.real, self.imag]) < limits).all(axis=0)
 
     def _expected(self) -> Real:
         """Local, since a near antenna lights the panel unevenly, but with a floor, since whole blocks can die."""
@@ -126,7 +139,7 @@ def measure_elements(devices: Devices, seed: int = 0, progress: Steps = no_steps
             # A later round starts afresh from more readings, in case it was the start that misled the last.
             first = slice(min(len(amplitudes), 4 * FIRST_FIT_READINGS))
             start = fit_channel(patterns[first], amplitudes[first] ** 2, layout, probe.tx.settings().frequency_hz)
-            read(_partly_focused(start.weights, total - len(amplitudes), rng), total)
+            read(_partly_focused(start, total - len(amplitudes), rng), total)
             signs = 2.0 * patterns.reshape(total, -1) - 1
             fit = fit_elements(signs, amplitudes, np.append(start.static, start.weights))
             responses = ElementResponses.of(fit, layout, _r_squared(amplitudes[:random], fit), probe)
@@ -161,14 +174,18 @@ def _require_panel(effect: PanelEffect) -> None:
         )
 
 
-def _partly_focused(weights: Complex, count: int, rng: np.random.Generator) -> Pattern:
-    """Random patterns in which some elements join a beam of random phase.
+def _partly_focused(start: ChannelFit, count: int, rng: np.random.Generator) -> Pattern:
+    """Random patterns in which some elements join a beam.
 
     A reading sees only the part of each weight that lies along the total field. Beams turn that field, which a strong
     static path would otherwise hold still.
     """
-    beams = focusing_patterns(weights, rng.uniform(0, 2 * np.pi, count))
-    joined = rng.random(beams.shape) < rng.uniform(0, 0.7, (count, 1, 1))
+    phases, shares = rng.uniform(0, 2 * np.pi, count), rng.uniform(0, 0.7, count)
+    if start.static > 0.7 * np.abs(start.weights).sum():
+        # No beam outweighs it, so each is aimed across it, with the share q at which q² (1 - q²) tells the most.
+        phases, shares = np.pi * (np.arange(count) + rng.uniform(0.35, 0.65, count)), np.full(count, 0.7)
+    beams = focusing_patterns(start.weights, phases)
+    joined = rng.random(beams.shape) < shares[:, None, None]
     return np.where(joined, beams, rng.random(beams.shape) < 0.5)
 
 

@@ -35,6 +35,11 @@ class Estimate(Record, frozen=True):
         values = np.asarray(samples, float)
         return cls(float(values.mean()), student_95(values.size - 1) * float(values.std(ddof=1)) / values.size**0.5)
 
+    @property
+    def if_clear(self) -> float:
+        """Zero unless the value stands out of its margin."""
+        return self.value if abs(self.value) > self.margin else 0.0
+
     def __str__(self) -> str:
         """To the margin's second digit."""
         digits = min(max(1 - math.floor(math.log10(max(self.margin, 1e-9))), 0), 6)
@@ -57,8 +62,14 @@ class Phasor(Record, frozen=True):
         return complex(self.real, self.imag)
 
     @property
+    def if_clear(self) -> complex:
+        """Zero unless the value stands out of its margin. Correcting by a smaller one would add more than it took."""
+        return self.value if abs(self.value) > self.margin else 0j
+
+    @property
     def pair(self) -> tuple[float, float]:
-        return self.real, self.imag
+        """The parts of `if_clear`."""
+        return self.if_clear.real, self.if_clear.imag
 
 
 class Curve(Record, frozen=True):

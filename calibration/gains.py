@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 import scipy.fft
 from msgspec.structs import replace
+from numpy.typing import ArrayLike, NDArray
 
 from calibration.compression import LINEAR_DB, Compression
 from calibration.estimates import NORMAL_95, Curve, Estimate, Record, Steps, decibels, no_steps
@@ -18,12 +19,15 @@ from firmware_interface.settings import Range
 NOISE_BLOCKS, NOISE_BLOCK = 16, 1024
 LOUDEST_NOISE_DBFS = -22.0
 SWEPT_DBFS = (-45.0, -11.0)
-MOST_MARGIN_DB = 0.3
+MOST_MARGIN_DB = 0.2
+ROUNDING_DBFS = -74.0
+FAINTEST_UNDITHERED_DBFS = -55.0
 
 WAVEFORM_DBFS = -12.0
 """The rms of the modem's bursts, for which gains are advised."""
-HEADROOM_DB = 14.0
-"""From the rms to full scale: 8 dB for the peaks of QAM, and 6 dB to spare."""
+CREST_DB = 8.0
+HEADROOM_DB = CREST_DB + 6
+"""From the rms to full scale: the highest peaks of QAM, and some to spare."""
 PEAK_DB, PEAK_LOSS_DB = 6.0, 0.5
 """Peaks this far over the rms may lose this much, which keeps the distortion near -36 dB."""
 SNR_GIVEN_UP_DB = 0.2
@@ -36,6 +40,11 @@ class GainErrors(Record, frozen=True):
     rx_db: Curve
     link_db: float
     """Captured dBFS less the sent dBFS and both true gains, with the pattern that was on show."""
+
+    def level_dbfs(self, tx_gain_db: float, rx_gain_db: ArrayLike) -> NDArray[np.float64]:
+        """The rms at which the modem's bursts would be captured, if nothing compressed or clipped."""
+        sent_db = WAVEFORM_DBFS + tx_gain_db + self.tx_db.at(tx_gain_db)
+        return sent_db + self.link_db + np.asarray(rx_gain_db) + self.rx_db.at(rx_gain_db)
 
 
 class GainAdvice(Record, frozen=True):
@@ -84,6 +93,8 @@ def measure_gain_errors(
     tx_gains = replace(tx.ranges().gain_db, high=max(tx_high_db, tx.ranges().gain_db.low))
     quiet_db = [gain for gain, noise in zip(noise_dbfs.x, noise_dbfs.y, strict=True) if noise < LOUDEST_NOISE_DBFS]
     rx_gains = replace(rx.ranges().gain_db, high=max(quiet_db, default=noise_dbfs.x[0]))
+    # A converter is linear below its last bit only if noise dithers it.
+    least_dbfs = -math.inf if min(noise_dbfs.y) > ROUNDING_DBFS + 3 else FAINTEST_UNDITHERED_DBFS
     with probing(devices) as probe:
         probe.send(sent_dbfs)
         probe.level()
@@ -95,7 +106,7 @@ def measure_gain_errors(
                 progress(2 * len(curves) + bool(points), 4)
                 for radio, gain_db in start_db.items():
                     radio.set_gain(gain_db)
-                points |= _walk(probe, swept, _whole_steps(start_db[swept], end_db), helper, helper_gains)
+                points |= _walk(probe, swept, _whole_steps(start_db[swept], end_db), helper, helper_gains, least_dbfs)
             if not points:
                 raise MeasurementError("the signal is too weak to compare gain settings: shorten the path")
             median_db = float(np.median([point.value for point in points.values()]))
@@ -109,7 +120,7 @@ def _whole_steps(first_db: float, last_db: float) -> list[float]:
 
 
 def _walk(
-    probe: Probe, swept: Radio, gains_db: Iterable[float], helper: Radio, helper_gains: Range
+    probe: Probe, swept: Radio, gains_db: Iterable[float], helper: Radio, helper_gains: Range, least_dbfs: float
 ) -> dict[float, Estimate]:
     """The level less both gains at each of `gains_db`.
 
@@ -121,7 +132,8 @@ def _walk(
         gain_db = swept.set_gain(gain_db)
         heard = probe.tone_dbfs(0.1)
         # The radios' gains wander a little even within a sweep.
-        if (margin_db := math.hypot(heard.margin, doubt_db, NORMAL_95 * 0.005)) > MOST_MARGIN_DB:
+        margin_db = math.hypot(heard.margin, doubt_db, NORMAL_95 * 0.005)
+        if margin_db > MOST_MARGIN_DB or heard.value < least_dbfs:
             break
         points[gain_db] = Estimate(heard.value - gain_db - helped_db, margin_db)
         if SWEPT_DBFS[0] < heard.value < SWEPT_DBFS[1]:
@@ -150,12 +162,13 @@ def advise_gains(noise_dbfs: Curve, compression: Compression, errors: GainErrors
     clean_db = amplifier.drive_db(PEAK_LOSS_DB) - WAVEFORM_DBFS - PEAK_DB if amplifier else math.inf
     highest_db = compression.highest_drive_db - math.ceil(max(compression.highest_drive_db - clean_db, 0))
     for tx_gain_db in _whole_steps(highest_db, min(highest_db, errors.tx_db.x[0])):
-        sent_db = WAVEFORM_DBFS + tx_gain_db + errors.tx_db.at(tx_gain_db)
-        levels_dbfs = sent_db + errors.link_db + rx_gains_db + errors.rx_db.at(rx_gains_db)
+        levels_dbfs = errors.level_dbfs(tx_gain_db, rx_gains_db)
         totals_dbfs = decibels(10 ** (levels_dbfs / 10) + 10 ** (np.array(noise_dbfs.y) / 10))
         if totals_dbfs[0] <= -HEADROOM_DB:
             break
-    snrs_db = np.where(totals_dbfs <= max(-HEADROOM_DB, totals_dbfs[0]), levels_dbfs - noise_dbfs.y, -np.inf)
+    snrs_db = np.where(
+        totals_dbfs <= max(-HEADROOM_DB, totals_dbfs[0]), levels_dbfs - np.maximum(noise_dbfs.y, ROUNDING_DBFS), -np.inf
+    )
     index = int(np.argmax(snrs_db >= snrs_db.max() - SNR_GIVEN_UP_DB))
     return GainAdvice(
         tx_gain_db, noise_dbfs.x[index], round(float(levels_dbfs[index]), 1), round(float(snrs_db[index]), 1)

@@ -69,7 +69,7 @@ def measure_iq(devices: Devices) -> IqFaults:
             _refuse_gross("transmitter", tx_image, tx_leakage)
         probe.send()
         before = probe.capture(4 * SAMPLES).iq
-        probe.tx.transmit(predistort(tone_waveform(TONE_DBFS), tx_image.value, tx_leakage.value))
+        probe.tx.transmit(predistort(tone_waveform(TONE_DBFS), tx_image.if_clear, tx_leakage.if_clear))
         after = probe.capture(4 * SAMPLES).iq
         probe.tx.stop()
         # DC may change with the gain, so it is read at the one in use.
@@ -77,7 +77,7 @@ def measure_iq(devices: Devices) -> IqFaults:
         probe.level(only_down=True)
         rx_dc = _mean_phasor(unclipped_capture(probe.rx, 4 * SAMPLES).iq.reshape(64, -1).mean(axis=1, dtype=complex))
         _refuse_gross("receiver", rx_image, rx_dc)
-        spectra = _spectrum(probe, before), _spectrum(probe, undistort(after, rx_image.value, rx_dc.value))
+        spectra = _spectrum(probe, before), _spectrum(probe, undistort(after, rx_image.if_clear, rx_dc.if_clear))
     return IqFaults(tx_image, tx_leakage, rx_image, rx_dc, *spectra, probe.tone_hz - probe.spacing_hz, probe.tone_hz)
 
 
@@ -119,18 +119,29 @@ def _null_lines(probe: Probe, image: complex, leakage: complex, radius: float, s
 
     Powers need no phase reference, and a channel that is not flat cannot move the minimum.
     """
+
+    def through_mixer(shift: complex) -> complex:
+        """The change of the waveform that moves the carrier by `shift`, once the imbalance has acted on it."""
+        return shift - image * shift.conjugate()
+
     powers = []
     for step in radius * _DIRECTIONS:
-        probe.tx.transmit(predistort(tone_waveform(TONE_DBFS), image + step, leakage + step / 2))
+        probe.tx.transmit(predistort(tone_waveform(TONE_DBFS), image + step, leakage + through_mixer(step / 2)))
         probe.powers(PERIOD, PERIOD)  # follows a drifting tone
         lines_hz = [probe.tone_hz - spacings * probe.spacing_hz for spacings in (0, 2, 1)]
         tone, *others = np.abs(_lines(probe, probe.capture(samples).iq, lines_hz)).astype(float) ** 2
-        powers.append(np.array(others) / tone.mean())
+        # A trial correction changes the tone's own level a little, which would tilt the paraboloids.
+        tone_change = abs(1 - image * np.conj(image + step)) ** 2 / np.array([[1], [1 - abs(image + step) ** 2]]) ** 2
+        powers.append(np.array(others) * tone_change / tone.mean())
     at_image, at_carrier = np.transpose(powers, (1, 0, 2))
-    return _lowest(at_image, image, radius), _lowest(at_carrier, leakage, radius / 2)
+    image_step, carrier_step = _lowest(at_image, radius), _lowest(at_carrier, radius / 2)
+    return (
+        Phasor.of(image + image_step.value, image_step.margin),
+        Phasor.of(leakage + through_mixer(carrier_step.value), carrier_step.margin),
+    )
 
 
-def _lowest(powers: NDArray[np.float64], centre: complex, radius: float) -> Phasor:
+def _lowest(powers: NDArray[np.float64], radius: float) -> Phasor:
     """The vertex of a paraboloid through `powers`, (directions, blocks)."""
     means, variances = powers.mean(axis=1), powers.var(axis=1, ddof=1) / powers.shape[1]
     curvature = means[1:].mean() - means[0]
@@ -141,7 +152,7 @@ def _lowest(powers: NDArray[np.float64], centre: complex, radius: float) -> Phas
     vertex = -(_DIRECTIONS @ means) / (4 * curvature)
     variance = (variances[1:].sum() / 16 + abs(vertex) ** 2 * (variances[0] + variances[1:].mean() / 4)) / curvature**2
     # The 12-bit converter's rounding errors have a part on each line, which differs from one correction to the next.
-    return Phasor.of(centre + radius * vertex, CIRCLE_95 * math.sqrt(radius**2 * variance + 1e-5**2))
+    return Phasor.of(radius * vertex, CIRCLE_95 * math.sqrt(radius**2 * variance + 1e-5**2))
 
 
 def _spectrum(probe: Probe, iq: IQ) -> Spectrum:

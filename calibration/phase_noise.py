@@ -19,6 +19,8 @@ FIRST_BIN = 4
 """Below it, taking out the frequency offset has taken out noise as well."""
 BANDS = 36
 SPUR_BINS = 64
+SHAPE_ERROR = 0.02
+"""Of the jitter, for the part of it that lies beyond the offsets measured."""
 
 Real = NDArray[np.float64]
 
@@ -65,13 +67,13 @@ def measure_phase_noise(devices: Devices) -> PhaseNoise:
     left_out = np.array([fit(captures) for captures in ~np.eye(CAPTURES, dtype=bool)])
     margins = student_95(CAPTURES - 1) * math.sqrt(CAPTURES - 1) * left_out.std(axis=0)
     variance, corner_hz, linewidth_hz = fit(np.ones(CAPTURES, bool))
-    jitter_deg, lowest_deg, highest_deg = np.degrees(
-        np.sqrt(np.maximum(variance + margins[0] * np.array([0, -1, 1]), 0))
-    )
+    jitter_deg, lowest_deg = np.degrees(np.sqrt([variance, max(variance - margins[0], 0)]))
+    highest_deg = math.degrees(math.sqrt(variance + margins[0]))
+    jitter_margin_deg = math.hypot(max(jitter_deg - lowest_deg, highest_deg - jitter_deg), SHAPE_ERROR * jitter_deg)
     spreads_db = NORMAL_95 * 10 / math.log(10) * np.sqrt(2 / (counts * CAPTURES))
     points = zip(centres_hz, decibels(levels.mean(axis=0)), spreads_db, strict=True)
     return PhaseNoise(
-        Estimate(float(jitter_deg), float(max(jitter_deg - lowest_deg, highest_deg - jitter_deg))),
+        Estimate(float(jitter_deg), jitter_margin_deg),
         Estimate(float(corner_hz), float(margins[1])),
         Estimate(float(linewidth_hz), float(margins[2])),
         Curve.through({offset_hz: Estimate(level, spread) for offset_hz, level, spread in points}),

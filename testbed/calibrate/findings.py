@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from calibration.estimates import Curve, Estimate, Phasor, decibels
+from calibration.gains import CREST_DB
 from calibration.iq import IqFaults, gain_and_phase
-from calibration.profile import Gains, Profile
+from calibration.profile import Gains, Profile, Setup
 from firmware_interface.layout import Pattern
 
 MOST_LISTED = 12
@@ -89,12 +90,14 @@ def _clock(profile: Profile) -> Iterator[Finding]:
 
 def _radios(profile: Profile) -> Iterator[Finding]:
     if profile.gains:
-        yield from _gains(profile.gains, profile.setup.rx_gain_db)
+        yield from _gains(profile.gains, profile.setup)
     if profile.iq:
         yield from _iq(profile.iq)
     if noise := profile.phase_noise:
-        seen = noise.jitter_deg.value > noise.jitter_deg.margin and noise.corner_hz.value > noise.corner_hz.margin
-        corner = f"corner near {noise.corner_hz.value / 1e3:.0f} kHz" if seen else ""
+        seen = noise.jitter_deg.if_clear and noise.corner_hz.if_clear
+        corner = (
+            f"corner near {noise.corner_hz.value / 1e3:.0f} kHz" if seen else "hard to tell from the receiver's noise"
+        )
         yield Finding("phase_noise", "Phase jitter, both LOs", noise.jitter_deg, "degrees rms", corner)
         yield Finding("phase_noise", "Linewidth, both LOs", noise.linewidth_hz, "Hz")
     if profile.level:
@@ -102,9 +105,11 @@ def _radios(profile: Profile) -> Iterator[Finding]:
         yield Finding("level", "level_reference_db", _level(profile), "dB", note)
 
 
-def _gains(gains: Gains, rx_gain_db: float) -> Iterator[Finding]:
-    noise = _at(gains.noise_dbfs, rx_gain_db)
-    yield Finding("gains", f"Noise floor at rx gain {rx_gain_db:g} dB", noise, "dBFS", "" if noise else "it clips")
+def _gains(gains: Gains, setup: Setup) -> Iterator[Finding]:
+    noise = _at(gains.noise_dbfs, setup.rx_gain_db)
+    yield Finding(
+        "gains", f"Noise floor at rx gain {setup.rx_gain_db:g} dB", noise, "dBFS", "" if noise else "it clips"
+    )
     for radio, curve in (("Tx", gains.errors.tx_db), ("Rx", gains.errors.rx_db)):
         worst = curve.x[int(np.argmax(np.abs(curve.y) - curve.margins))]
         note = f"at gain {worst:g} dB, of {curve.x[0]:g} to {curve.x[-1]:g}"
@@ -112,13 +117,19 @@ def _gains(gains: Gains, rx_gain_db: float) -> Iterator[Finding]:
     point = gains.compression.one_db_drive_db
     bound = f"not reached: it lies above a drive of {gains.compression.highest_drive_db:g} dB"
     yield Finding("gains", "1 dB compression", point, "dB", "of drive, which is dBFS + tx gain" if point else bound)
-    advice = gains.advice
-    keys = f"tx_gain_db = {advice.tx_gain_db:g}, rx_gain_db = {advice.rx_gain_db:g}"
-    yield Finding(
-        "gains",
-        "Gains to use",
-        note=f"{keys}; bursts at {advice.level_dbfs:.0f} dBFS, {advice.snr_db:.0f} dB over noise",
-    )
+    advice, stated_dbfs = gains.advice, float(gains.errors.level_dbfs(setup.tx_gain_db, setup.rx_gain_db))
+    verdict = f"bursts at {stated_dbfs:.0f} dBFS"
+    if noise is None or stated_dbfs > -CREST_DB:
+        verdict = "they clip the receiver"
+    elif setup.tx_gain_db > advice.tx_gain_db and gains.compression.amplifier():
+        verdict += ", which compress the amplifier"
+    else:
+        verdict += f", {stated_dbfs - noise.value:.0f} dB over noise"
+    advised = f"bursts at {advice.level_dbfs:.0f} dBFS, {advice.snr_db:.0f} dB over noise"
+    for quantity, stated, note in (("Gains in the rig file", setup, verdict), ("Gains to use", advice, advised)):
+        yield Finding(
+            "gains", quantity, note=f"tx_gain_db = {stated.tx_gain_db:g}, rx_gain_db = {stated.rx_gain_db:g}: {note}"
+        )
 
 
 def _iq(iq: IqFaults) -> Iterator[Finding]:

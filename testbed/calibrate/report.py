@@ -84,7 +84,8 @@ def _write_tables(profile: Profile, folder: Path) -> None:
     write_atomically(folder / "results.csv", csv_text(rows).encode())
     if elements := profile.elements:
         state = np.select([elements.dead(), elements.undecided()], ["dead", "undecided"], "live")
-        by_command = {"real": elements.real, "imag": elements.imag, "margin": elements.margins, "state": state}
+        by_command = {name: getattr(elements, name) for name in ("real", "imag", "real_margins", "imag_margins")}
+        by_command["state"] = state
         columns = dict(zip(("row", "column"), np.indices(state.shape), strict=True))
         columns |= {name: profile.from_front(np.array(values)) for name, values in by_command.items()}
         write_atomically(

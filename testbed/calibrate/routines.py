@@ -1,5 +1,6 @@
 """Chooses routines and runs them in an order in which each helps the next."""
 
+import logging
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -9,7 +10,6 @@ from typing import Any
 from calibration.clock import USUAL_DRIFT_S, check_drift_duration, measure_clock_drift, measure_clock_offset
 from calibration.compression import measure_compression
 from calibration.contrast import measure_contrast
-from calibration.corrections import REACH_HZ
 from calibration.elements import check_panel_size, measure_elements
 from calibration.estimates import Steps
 from calibration.gains import advise_gains, measure_gain_errors, measure_noise_floor
@@ -40,6 +40,8 @@ TASKS = {
 }
 GROUPS = {"panel": ("speed", "elements", "wiring", "contrast"), "radios": ("clock", "gains", "iq", "phase_noise")}
 NEED_ELEMENTS = ("wiring", "contrast")
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,8 @@ def measure_profile(rig: Rig, plan: Plan, earlier: Profile | None = None, progre
                 results[name], measured_at[name] = result, datetime.now(UTC).replace(microsecond=0)
             steps(1, 1)
     rig.check_nodes()
+    if earlier and (dropped := [name for name in earlier.measured_at if name not in results]):
+        _log.warning("the old profile's %s held for other devices or another tuning: measure again", ", ".join(dropped))
     return Profile(devices=identity, setup=setup, measured_at=measured_at, **results)
 
 
@@ -121,10 +125,9 @@ def _still_valid(earlier: Profile | None, identity: Identity, setup: Setup) -> d
     """The dates of the earlier results that hold for this rig."""
     if earlier is None or earlier.devices.differences(identity):
         return {}
-    moved_hz = abs(earlier.setup.frequency_hz - setup.frequency_hz)
-    lapsed = {"elements", "contrast"} if moved_hz else set()
-    if moved_hz > REACH_HZ:
-        lapsed |= {"gains", "iq", "phase_noise", "level"}
+    lapsed = set()
+    if earlier.setup.frequency_hz != setup.frequency_hz:
+        lapsed |= {"elements", "contrast", "gains", "iq", "phase_noise", "level"}
     if earlier.setup.sample_rate_hz != setup.sample_rate_hz:
         lapsed |= {"gains", "iq", "phase_noise"}
     return {name: date for name, date in earlier.measured_at.items() if name in TASKS.keys() - lapsed}

@@ -43,8 +43,8 @@ def write_twin_files(profile: Profile, folder: Path) -> tuple[Path, Path]:
 
 
 def _toml(table: Keys) -> str:
-    """With each pair of numbers on one line, where the writer would take four."""
-    return re.sub(r"\[\s+([-+.\de]+),\s+([-+.\de]+),\s+\]", r"[\1, \2]", tomli_w.dumps(table))
+    """With each list of numbers on one line, where the writer would give each number its own."""
+    return re.sub(r"\[\s+([-+.\de,\s]+),\s+\]", lambda found: f"[{' '.join(found[1].split())}]", tomli_w.dumps(table))
 
 
 def _twin_table(profile: Profile) -> Keys:
@@ -91,13 +91,13 @@ def _radio(clock_ppm: float, image: tuple[float, float], errors_db: Curve) -> Ke
 def _transmitter(profile: Profile) -> Keys:
     """It takes the whole of what can only be measured for both radios together."""
     assert profile.clock and profile.iq and profile.gains and profile.phase_noise
-    image, leakage, noise = profile.iq.tx_image.value, profile.iq.tx_leakage.value, profile.phase_noise
+    image, leakage, noise = profile.iq.tx_image.if_clear, profile.iq.tx_leakage.if_clear, profile.phase_noise
     leaked = leakage + image * leakage.conjugate()
     return _radio(profile.clock.value, gain_and_phase(image, True), profile.gains.errors.tx_db) | {
-        "drift_ppm_per_hour": round(profile.drift.ppm_per_hour.value, 4) if profile.drift else 0.0,
-        "phase_noise_deg": round(noise.jitter_deg.value, 4),
+        "drift_ppm_per_hour": round(profile.drift.ppm_per_hour.if_clear, 4) if profile.drift else 0.0,
+        "phase_noise_deg": round(noise.jitter_deg.if_clear, 4),
         "phase_noise_bandwidth_hz": round(noise.corner_hz.value),
-        "linewidth_hz": round(noise.linewidth_hz.value, 4),
+        "linewidth_hz": round(noise.linewidth_hz.if_clear, 4),
         "lo_leakage": rounded([leaked.real, leaked.imag], 6),
     }
 
@@ -115,7 +115,7 @@ def _amplifier(gains: Gains, full_scale_dbm: float) -> Keys:
 def _receiver(profile: Profile) -> Keys:
     """The converter's noise is that at the lowest gain, and the thermal noise at the highest sets the full scale."""
     assert profile.iq and profile.gains
-    keys = _radio(0.0, gain_and_phase(profile.iq.rx_image.value, False), profile.gains.errors.rx_db)
+    keys = _radio(0.0, gain_and_phase(profile.iq.rx_image.if_clear, False), profile.gains.errors.rx_db)
     keys["dc_offset"] = rounded(profile.iq.rx_dc.pair, 6)
     gains_db = profile.gains.noise_dbfs.x
     noise = np.maximum(10 ** (np.array(profile.gains.noise_dbfs.y) / 10) - ROUNDING_NOISE, 1e-12)

@@ -38,7 +38,7 @@ class RigProfile:
             if client := opened.clients.get(role):
                 correct = partial(self._correct_in_node, client, role)
                 correct()
-                client.after_rejoin.append(correct)
+                client.after_rejoin.insert(0, correct)  # so that the pattern and tuning are restored through it
             else:
                 devices[role] = stack.enter_context(corrected(devices[role], self._corrections))
         return devices

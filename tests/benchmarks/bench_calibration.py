@@ -152,7 +152,11 @@ def score_panel(scores, rig, profile, wiring):
     ]
     errors = min((elements.weights - true for true in turned), key=np.linalg.norm)
     size = np.abs(elements.weights).mean() / 100
-    scores.add("Element response, % of the mean", errors / size, np.array(elements.margins) / size)
+    scores.add(
+        "Element response, % of the mean",
+        np.array([errors.real, errors.imag]) / size,
+        np.array([elements.real_margins, elements.imag_margins]) / size,
+    )
     possible = profile.wiring.possible
     verdict = (
         "WRONG"
@@ -215,8 +219,8 @@ def emulated():
         )
         gaps_db = [abs(twin_curves[key] - curves[key]) for key in curves]
         print(
-            f"{name}: calibrated in {seconds:.0f} s, {result['patterns_per_s']:.0f} patterns/s; twin R² "
-            f"{r_squared(twin_powers, powers):.4f}; SER curves up to {max(gaps_db):.2f} dB apart: {np.round(gaps_db, 2)}"
+            f"{name}: calibrated in {seconds:.0f} s, {result['patterns_per_s']:.0f} patterns/s; "
+            f"twin R² {r_squared(twin_powers, powers):.4f}; SER curves apart by {np.round(gaps_db, 2)} dB"
         )
 
 

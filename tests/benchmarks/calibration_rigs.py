@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-
 from calibration.compression import Amplifier
 from calibration.wiring_faults import WIRINGS
 from sim.radios import CODES
