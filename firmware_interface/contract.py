@@ -126,6 +126,10 @@ class Transmitter(Radio):
         if not self.closed:
             self._stop()
 
+    def interruptions(self) -> int:
+        """Rises when the waveform was off the air unasked, which spoils any capture since the last call."""
+        return 0
+
     def close(self) -> None:
         try:
             self.stop()

@@ -49,6 +49,8 @@ class PlutoReceiver(Receiver):
         self._tuning = Tuning("rx", clock, frequency_hz, _OPENING_GAIN_DB)
         self._both_ends = both_ends
         self._source = source
+        if source:
+            source.is_watched = True
         self._usb_keeps_up = True
         self._opening_s = math.inf
         if not both_ends:

@@ -50,6 +50,8 @@ class PlutoTransmitter(Transmitter):
     def __init__(self, name: str, link: Link, limits: TransmitLimits, clock: SampleClock, frequency_hz: float) -> None:
         super().__init__(name, limits)
         self.link = link
+        self.is_watched = False
+        """A receiver in this process confirms the waveform at each capture, and takes a spoilt one again."""
         self._tuning = Tuning("tx", clock, frequency_hz, TX_GAIN_DB.low)
         self._waveform: bytearray | None = None
         self._closing = threading.Event()
@@ -73,6 +75,12 @@ class PlutoTransmitter(Transmitter):
         """Return once the waveform, if there is one, is known to be playing. `link.connections` counts any gap."""
         if self._waveform is not None:
             self._check_in()
+
+    def interruptions(self) -> int:
+        if self.is_watched:
+            return 0
+        self.confirm_on_air()
+        return self.link.connections
 
     def _check_in(self) -> None:
         with self.link.lock:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from firmware_interface.errors import MeasurementError
 from testbed.link.frame_services import FrameReceiver, FrameSender, Reception
+from testbed.link.on_air import OnAirWatch
 from testbed.link.trains import Tally, Train
 from testbed.models import LinkModel
 from testbed.modem import Modem
@@ -31,6 +32,7 @@ class FrameLink:
 
     def __init__(self, rig: Rig, scheme: str | Path | LinkModel, payload_bytes: int = 1024, seed: int = 0) -> None:
         self._rig, self._payload_bytes = rig, payload_bytes
+        self._watch = OnAirWatch(rig.tx)
         self._rng = np.random.default_rng(seed)
         self.modem = Modem(scheme, sample_rate_hz=rig.rx.settings().sample_rate_hz)
         self._digest = self.modem.model.digest
@@ -57,7 +59,7 @@ class FrameLink:
         total = Tally()
         while frames_left and total.independent_errors < min_errors:
             train = self._send(frames_left)
-            reception = self._receiver.receive(self._digest, train, with_captures)
+            reception = self._receive(train, with_captures)
             total, frames_left = total + reception.tally, frames_left - train.frames
             yield train, reception
 
@@ -74,7 +76,7 @@ class FrameLink:
         trusted_db = np.clip(esn0_db, *TRUSTED_ESN0_DB)
         for _ in range(LEVELLING_STEPS):
             self.avoid_clipping()
-            measured_db = self._receiver.receive(self._digest, self._send(SHORT_TRAIN_FRAMES), False).tally.esn0_db
+            measured_db = self._receive(self._send(SHORT_TRAIN_FRAMES)).tally.esn0_db
             rx.set_gain(rx_gain_db)
             next_db = gains_db.nearest(gain_db + (BLIND_STEP_DB if np.isnan(measured_db) else trusted_db - measured_db))
             if not np.isnan(measured_db) and abs(next_db - gain_db) < 2:
@@ -86,6 +88,9 @@ class FrameLink:
             f"no steady Es/N0 up to tx gain {gain_db:g} dB: check the antennas and the pattern, or raise "
             "max_tx_gain_db. `ris-testbed doctor` tests each part."
         )
+
+    def _receive(self, train: Train, with_capture: bool = False) -> Reception:
+        return self._watch.vouch_for(lambda: self._receiver.receive(self._digest, train, with_capture))
 
     def _send(self, most_frames: int) -> Train:
         train = Train.longest(self.modem, int(self._rng.integers(2**53)), self._payload_bytes)

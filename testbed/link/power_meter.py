@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from calibration.power import ToneReading, fit_gain, gapless_capture, read_tone, tone
 from firmware_interface.errors import MeasurementError
+from testbed.link.on_air import OnAirWatch
 from testbed.nodes.service import Service
 from testbed.rig import Rig
 
@@ -38,6 +39,7 @@ class PowerMeter:
         self._rig, self._samples = rig, samples
         self._tx_gain_db = rig.settings.tx_gain_db if tx_gain_db is None else tx_gain_db
         self._receiver = rig.service(ToneReceiver)
+        self._watch = OnAirWatch(rig.tx)
         self._tone_hz: float | None = None
         self.noise_power = 0.0
         """What the last reading would have been without the tone."""
@@ -64,13 +66,16 @@ class PowerMeter:
 
     def read(self) -> float:
         """The power with the panel as it is."""
-        while (reading := self._receiver.read(self._samples, self._tone_hz)).clipped:
+        while (reading := self._read_tone(self._samples, self._tone_hz)).clipped:
             self._lower_gain()
         if reading.detected:
             self._tone_hz = reading.frequency_hz
         scale = 10 ** ((self._entry_gain_db - self._gain_db) / 10)
         self.noise_power = reading.noise_power * scale
         return reading.power * scale
+
+    def _read_tone(self, samples: int, near_hz: float | None) -> ToneReading:
+        return self._watch.vouch_for(lambda: self._receiver.read(samples, near_hz))
 
     def _lower_gain(self) -> None:
         if self._gain_db <= self._rig.rx.ranges().gain_db.low:
@@ -86,7 +91,7 @@ class PowerMeter:
             if attempt:
                 panel.set_pattern(rng.random(panel.layout.shape) < 0.5)
             self._gain_db = self._receiver.fit_gain(HEADROOM_DB)
-            reading = self._receiver.read(max(self._samples, FINDING_SAMPLES), None)
+            reading = self._read_tone(max(self._samples, FINDING_SAMPLES), None)
             if reading.detected:
                 self._tone_hz = reading.frequency_hz
                 return

@@ -58,6 +58,9 @@ class TransmitterService(RadioService):
     def stop(self) -> None:
         self.tx.stop()
 
+    def interruptions(self) -> int:
+        return self.tx.interruptions()
+
 
 class ReceiverService(RadioService):
     role = "rx"

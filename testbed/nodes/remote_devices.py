@@ -68,6 +68,9 @@ class RemoteTransmitter(_RemoteRadio, Transmitter):
     def _stop(self) -> None:
         self._node.stop()
 
+    def interruptions(self) -> int:
+        return self._node.interruptions()
+
     def close(self) -> None:
         # A node that cannot be reached silences itself, and its failure has been reported already.
         if self._client.reachable:
