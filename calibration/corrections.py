@@ -113,6 +113,9 @@ class CorrectedTransmitter(_CorrectedRadio, Transmitter):
         self._radio.transmit(predistort(iq, complex(*image), complex(*leakage)) if applies else iq)
         self._playing = iq
 
+    def interruptions(self) -> int:
+        return self._radio.interruptions()
+
     def _stop(self) -> None:
         self._playing = None
         self._radio.stop()
