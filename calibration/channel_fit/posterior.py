@@ -22,9 +22,12 @@ class Posterior:
     """Starts from the most probable path. Call `refine` with all readings so far, as often as time allows.
 
     `signs` is (readings, elements) of ±1 in the order read, and `amplitudes` the root of each power, of the order of 1.
+    `most_noise` bounds the variance of an amplitude, where repeated readings have shown it.
     """
 
-    def __init__(self, aperture: Aperture, candidates: Candidates, signs: Real, amplitudes: Real) -> None:
+    def __init__(
+        self, aperture: Aperture, candidates: Candidates, signs: Real, amplitudes: Real, most_noise: float = np.inf
+    ) -> None:
         phase, envelope = candidates.phase[0], candidates.envelope
         weights = candidates.amplitude[0] * envelope * np.exp(1j * phase)
         static, factor, unexplained = split_power(
@@ -34,9 +37,12 @@ class Posterior:
         main = float(np.vdot(weights, weights).real) + 0.1 * unexplained
         self.prior = ChannelPrior(aperture, phase, envelope, static**2 + 4 * (main + unexplained), main, unexplained)
         self.mean: Complex = np.concatenate([[static], np.zeros(DRIFT_TERMS), weights])
-        self.noise = self._noise_guess = 0.2 * unexplained
+        self.noise = self._noise_guess = min(0.2 * unexplained, most_noise + 1e-8)
         """Variance of an amplitude reading: this, plus `jitter` times its power."""
         self.jitter = JITTER_GUESS
+        self._most_noise = most_noise
+        self.misfit = np.inf
+        """Mean squared error of an amplitude as the other readings predict it."""
         self._first_doubt = unexplained / 2
         self._fitted = False
         # One value for each reading:
@@ -47,6 +53,11 @@ class Posterior:
     @property
     def weights(self) -> Complex:
         return self.mean[WEIGHTS]
+
+    @property
+    def main_share(self) -> float:
+        """Of the weights' power, the part in the main path."""
+        return self.prior.main / float(np.vdot(self.weights, self.weights).real + 1e-300)
 
     def refine(self, signs: Real, amplitudes: Real, steps: int) -> None:
         """`signs` must begin with the rows of the previous call."""
@@ -90,6 +101,7 @@ class Posterior:
         # Each reading is linearised about the fit without it, or it would confirm its own angle and noise.
         field = design @ self.mean.real + 1j * (design @ self.mean.imag) - self._pull
         length, direction = np.abs(field), np.exp(1j * np.angle(field))
+        self.misfit = float(np.mean((amplitudes - length) ** 2))
         along, spread = observe_along(amplitudes, length, self._doubt)
         variances = self.noise + self.jitter * length**2 + spread + self._excess
         scale = 1 / np.sqrt(variances)
@@ -123,7 +135,8 @@ class Posterior:
 
     def _learn_noise(self, seen: Real, expected: Real, powers: Real) -> None:
         floor = 1e-9 * (self.prior.static + self.prior.main)  # keeps noiseless readings within double precision
-        self.noise = max(float(relearn(self.noise, seen.sum(), expected.sum(), self._noise_guess, 0.5)), floor)
+        noise = float(relearn(self.noise, seen.sum(), expected.sum(), self._noise_guess, 0.5))
+        self.noise = max(min(noise, self._most_noise), floor)
         self.jitter = float(relearn(self.jitter, seen @ powers, expected @ powers, JITTER_GUESS, 0.5))
 
 

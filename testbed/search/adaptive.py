@@ -32,6 +32,7 @@ class AdaptiveSearch:
         self._signs = np.empty((0, problem.layout.size))
         self._powers = np.empty(0)
         self._unit_power = 0.0
+        self._most_noise = np.inf
 
     def run(self) -> tuple[Pattern, ChannelFit | None]:
         """The pattern and the channel. There is no channel if the readings never differed."""
@@ -41,6 +42,8 @@ class AdaptiveSearch:
             candidates = self._find_main_path(int(min((0.5 if self._problem.minimise else 0.9) * readings, most)))
             if candidates is None:
                 return self._problem.layout.plain_reflector(), None
+            if candidates.agreement() < SURE and self._meter.left > 32:
+                self._bound_noise()
             if self._problem.minimise:
                 posterior = self._climb(self._fit(candidates), leave=2 * readings // 3)
                 pattern = self._descend(posterior)
@@ -91,13 +94,20 @@ class AdaptiveSearch:
             again = self._meter.read(self._pattern_read(top))
             self._powers[top] = np.fmin(self._powers[top], again)
 
+    def _bound_noise(self) -> None:
+        """With no clear path, a fit can settle on calling everything noise. A few repeats rule that out."""
+        highest = np.argsort(self._powers)[-3:]
+        again = np.array([self._meter.read(self._pattern_read(index)) for index in highest])
+        if np.isfinite(again).all():
+            self._most_noise = 4 * np.mean((np.sqrt(again / self._unit_power) - self._amplitudes[highest]) ** 2)
+
     def _blend(self, waves: Complex, shares: Real) -> Pattern:
         amounts = self._rng.standard_normal(2 * len(shares)).view(complex) * np.sqrt(shares)
         return self._problem.pattern(self._problem.pool((amounts @ waves).real))
 
-    def _fit(self, candidates: Candidates) -> Posterior:
-        posterior = Posterior(self._aperture, candidates, self._signs, self._amplitudes)
-        posterior.refine(self._signs, self._amplitudes, steps=4)
+    def _fit(self, candidates: Candidates, steps: int = 4) -> Posterior:
+        posterior = Posterior(self._aperture, candidates, self._signs, self._amplitudes, self._most_noise)
+        posterior.refine(self._signs, self._amplitudes, steps)
         return posterior
 
     def _climb(self, posterior: Posterior, leave: int) -> Posterior:
@@ -105,7 +115,10 @@ class AdaptiveSearch:
         review_at = 1.4 * len(self._powers)
         while self._meter.left > leave:
             count = min(self._batch_size(), self._meter.left - leave)
-            self._read(self._new_probes(posterior.draw(count, self._rng)))
+            probes = self._new_probes(posterior.draw(count, self._rng))
+            if posterior.main_share < 0.5 and self._meter.left > 0.45 * self._meter.budget:
+                probes[0] = self._opposed(probes[0])
+            self._read(probes)
             posterior.refine(self._signs, self._amplitudes, steps=3)
             if review_at <= len(self._powers) <= self._finder.capacity:
                 review_at = 1.4 * len(self._powers)
@@ -126,12 +139,20 @@ class AdaptiveSearch:
             probes.append(probe)
         return probes
 
+    def _opposed(self, beam: Pattern) -> Pattern:
+        """Invert most of a beam. Set against the static path, it shows the phase between them, which beams hide."""
+        return beam ^ self._problem.pattern(self._rng.random(self._problem.blocks) < self._rng.uniform(0.5, 1))
+
     def _review(self, posterior: Posterior) -> Posterior:
-        """Start again if the readings now point to a path that the fit has missed."""
+        """A fit that lacks the most probable path, or any strong one, may be stuck. Try a fresh one against it."""
         candidates = self._finder.rank(self._signs, self._amplitudes)
         wave, weights = candidates.waves()[0], posterior.weights
         share = max(abs(wave @ weights), abs(wave.conj() @ weights)) / np.linalg.norm(wave) / np.linalg.norm(weights)
-        return self._fit(candidates) if candidates.agreement() > SURE and share < MISSED_PATH else posterior
+        if share > MISSED_PATH and posterior.main_share > 0.3:
+            return posterior
+        rival = self._fit(candidates, steps=12)
+        # The older fit has tuned its variances to these readings for longer, which flatters it.
+        return rival if rival.misfit < 1.1 * posterior.misfit else posterior
 
     def _settle(self, posterior: Posterior) -> Pattern:
         """The fit's optimum, unless the last two readings show that a pattern read earlier clearly beats it."""
