@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from testbed.link import FrameLink
 from testbed.rig import Rig
+from testbed.rig.shutdown import uninterrupted
 
 
 class Drive:
@@ -19,10 +20,11 @@ class Drive:
         self.gain_db = self.set(rig.settings.tx_gain_db if fixed_db is None else fixed_db)
 
     def set(self, gain_db: float) -> float:
-        self.gain_db = self._rig.tx.set_gain(gain_db)
-        self._rig.rx.set_gain(self._rx_gains_db.get(self.gain_db, self._rig.settings.rx_gain_db))
-        if self.gain_db not in self._rx_gains_db:
-            self._rx_gains_db[self.gain_db] = self._probe.avoid_clipping()
+        with uninterrupted():  # so that the two gains always belong together
+            self.gain_db = self._rig.tx.set_gain(gain_db)
+            self._rig.rx.set_gain(self._rx_gains_db.get(self.gain_db, self._rig.settings.rx_gain_db))
+            if self.gain_db not in self._rx_gains_db:
+                self._rx_gains_db[self.gain_db] = self._probe.avoid_clipping()
         return self.gain_db
 
     def tune(self, error_rate: Callable[[], float], steps_db: Sequence[float]) -> dict[float, float]:

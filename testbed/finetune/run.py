@@ -10,6 +10,7 @@ from testbed.finetune.drive import Drive
 from testbed.finetune.learner import Learner
 from testbed.finetune.result import Contender, Finetuning, Role
 from testbed.link import FrameLink
+from testbed.link.trains import Tally
 from testbed.models import LinkModel, load_model
 from testbed.models.error_rate import check_seed
 from testbed.models.standard import STANDARD_BITS
@@ -21,7 +22,7 @@ DEFAULT_ROUNDS = 300
 MAX_ROUNDS = 100_000
 _SEARCH_ERRORS, _SEARCH_SYMBOLS = 2000, 400_000
 _JUDGING_ERRORS, _JUDGING_SYMBOLS = 2000, 4_000_000
-_FEWEST_ERRORS_TO_LEARN_FROM = 10
+_FEWEST_ERRORS, _TRIAL_SYMBOLS = 10, 1_000_000
 _FULL_SEARCH_DB, _LOCAL_SEARCH_DB = (2, 1, 0.5, 0.25), (1, 0.5)
 _MOST_SETTLING_ROUNDS = 40
 
@@ -52,11 +53,12 @@ def finetune(
     with _left_as_found(rig), _until_interrupted(result):
         session = _Session(rig, result, seed, rounds, tx_gain_db, progress)
         session.enter("start", start)
+        if session.start_is_flawless():
+            return result
         with _until_interrupted(result):
-            if session.start_makes_errors():
-                session.learn()
-                if baselines:
-                    session.add_baselines()
+            session.learn()
+            if baselines:
+                session.add_baselines()
         session.judge()
     return result
 
@@ -109,12 +111,15 @@ class _Session:
         self._contenders[role] = Contender(model.name, model, self._drive.gain_db, rates)
         self._progress(task, 1, 1)
 
-    def start_makes_errors(self) -> bool:
-        link = self._link(self._contenders["start"].model)
-        return (
-            link.count(_FEWEST_ERRORS_TO_LEARN_FROM, _JUDGING_SYMBOLS // 4).symbol_errors
-            >= _FEWEST_ERRORS_TO_LEARN_FROM
-        )
+    def start_is_flawless(self) -> bool:
+        """Whether it makes too few errors to learn from. If so, this count is its judgement."""
+        start = self._contenders["start"]
+        receptions = [reception for _, reception in self._link(start.model).receptions(_FEWEST_ERRORS, _TRIAL_SYMBOLS)]
+        tally = sum((reception.tally for reception in receptions), Tally())
+        if tally.symbol_errors >= _FEWEST_ERRORS:
+            return False
+        start.tally, start.received = tally, receptions[-1].symbols
+        return True
 
     def learn(self) -> None:
         """Train both ends. The best drive rises as the points learn to stand it, so it is tuned again on the way."""
@@ -169,7 +174,6 @@ class _Session:
     def _enter_trained(
         self, role: Role, label: str, learner: Learner, origin: LinkModel, rates: dict[float, float], settling: int
     ) -> None:
-        self._settle(learner, settling)
         record = {
             "fine_tuned_from": {"name": origin.name, "digest": origin.digest},
             "backend": self._result.rig["backend"],
@@ -177,8 +181,10 @@ class _Session:
             "seed": self._seed,
             "encoder_rounds": sum(one.nudged for one in learner.history),
         }
-        model = learner.compile(f"{origin.name.removesuffix('-tuned')}-tuned", record)
-        self._contenders[role] = Contender(label, model, self._drive.gain_db, rates)
+        with uninterrupted():  # a few seconds, in which Ctrl-C would lose all that was learned
+            self._settle(learner, settling)
+            model = learner.compile(f"{origin.name.removesuffix('-tuned')}-tuned", record)
+            self._contenders[role] = Contender(label, model, self._drive.gain_db, rates)
 
     @staticmethod
     def _settle(learner: Learner, rounds: int) -> None:

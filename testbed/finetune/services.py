@@ -98,7 +98,7 @@ class DecoderTrainer(FrameReceiver):
         """Capture `train`, which is on the air with `points`, score each symbol, and then learn from them."""
         with torch.no_grad():
             # Following the encoder at once keeps the decoder from holding the points where they were.
-            self._decoder.centres += as_rails(points - self._points)
+            self._decoder.centres.add_(as_rails(points - self._points))
         self._points = points
         modem = _modem_for(points, self.rx)
         _, frames = self._hear(modem, train)

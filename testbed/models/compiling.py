@@ -78,7 +78,7 @@ class _Trial:
         self.spacing = typical_spacing(rails)
         self.is_small = sum(parameter.numel() for parameter in network.parameters()) < _SMALL_NETWORK_WEIGHTS
         self._sigmas = self.spacing * np.geomspace(0.04, 0.45, 48)
-        self._sent, self._received, lengths = self.draw(80_000 if self.is_small else 40_000)
+        self._sent, self._received, lengths = self.draw(150_000 if self.is_small else 60_000)
         self._weights = torch.stack([noise_weights(lengths, rails.shape[1], sigma) for sigma in self._sigmas]).cpu()
         self._network_curve = self._error_curve(self.decisions(self._received))
 
@@ -127,7 +127,7 @@ def _first_faithful(trial: _Trial) -> tuple[CompiledDecoder, float]:
     if losses_db.max() >= MAX_LOSS_DB:
         raise InputError(
             f"the decoder cannot be compiled: its closest compiled form loses {losses_db.max():.3f} dB, and the limit "
-            f"is {MAX_LOSS_DB}. Build it from linear layers, normalisation and the usual activations, which compile exactly"
+            f"is {MAX_LOSS_DB}. Linear layers, normalisation and the usual activations compile exactly"
         )
     return compiled, float(max(losses_db, key=abs))
 

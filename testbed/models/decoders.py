@@ -104,7 +104,7 @@ class TracedDecoder:
 
     def arrays(self) -> Arrays:
         steps = np.frombuffer(msgspec.json.encode(self.graph.steps), np.uint8)
-        return {"steps": steps, "labels": self.labels} | with_prefix("constants", self.graph.constants)
+        return {"steps": steps, "labels": self.labels, **with_prefix("constants", self.graph.constants)}
 
 
 CompiledDecoder = DecisionTable | DenseDecoder | TracedDecoder

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn.functional import linear, normalize
 
 from firmware_interface.errors import InputError
 from testbed.models.storage import Arrays
@@ -44,15 +45,14 @@ class PointDecoder(nn.Module):
         self.bias = nn.Parameter(torch.zeros(order))
         self.log_sigma = nn.Parameter(torch.tensor(math.log(sigma)))
         # Each hidden unit starts as a fold through one of the centres, where the received symbols are.
-        directions = nn.functional.normalize(torch.randn(hidden, width), dim=1)
+        directions = normalize(torch.randn(hidden, width), dim=1)
         anchors = centres.detach().cpu()[torch.randint(order, (hidden,))]
         self.folds = nn.Parameter(torch.cat([directions, -(directions * anchors).sum(1, keepdim=True)], 1))
         self.bends = nn.Parameter(torch.zeros(order, hidden))
 
     def forward(self, rails: Tensor) -> Tensor:
-        features = torch.cat([rails, torch.addmm(self.folds[:, -1], rails, self.folds[:, :-1].T).relu()], 1)
-        weight, bias = self._output_layer()
-        return torch.addmm(bias, features, weight.T)
+        features = torch.cat([rails, linear(rails, self.folds[:, :-1], self.folds[:, -1]).relu()], 1)
+        return linear(features, *self._output_layer())
 
     def dense_layers(self) -> list[Tensor]:
         """The same function as a plain ReLU chain, using x = relu(x) - relu(-x) to carry the rails past the folds."""

@@ -1,0 +1,43 @@
+"""Fine-tuning on the example rig with a compressing amplifier, against 64-QAM at its own best drive.
+
+python tests/benchmarks/bench_finetune.py [--emulated] [--start 64qam] [--seed N] [--rounds N] [--cable-loss-db DB]
+"""
+
+import argparse
+import time
+from pathlib import Path
+
+from testbed import open_rig, train_model
+from testbed.finetune import finetune
+from testbed.finetune.report import results_table
+from testbed.finetune.run import DEFAULT_ROUNDS
+from testbed.rig import load_rig
+
+RIG = Path(__file__).parents[2] / "docs/examples/compressing-amplifier.toml"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--emulated", action="store_true")
+    parser.add_argument("--start", help="by default a new 64-point model trained in white noise")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--rounds", type=int, default=DEFAULT_ROUNDS)
+    parser.add_argument("--cable-loss-db", type=float)
+    options = parser.parse_args()
+    keys = {f"{role}.device": "emulated" for role in ("tx", "rx", "panel") if options.emulated}
+    if options.cable_loss_db is not None:
+        keys["sim.channel.cable_loss_db"] = options.cable_loss_db
+    started_s, started_cpu_s = time.perf_counter(), time.process_time()
+    with open_rig(load_rig(RIG).with_keys(keys)) as rig:
+        start = options.start or train_model(6, seed=options.seed)
+        result = finetune(rig, start, seed=options.seed, rounds=options.rounds)
+    for row in results_table(result).rows:
+        print(" | ".join(row))
+    baseline = "qam" if "qam" in result.contenders else "start"
+    for entry in (result.contenders[baseline], result.contenders[f"{baseline}_retrained"]):
+        print(f"SER over that of {entry.label}: {result.winner.tally.ser / entry.tally.ser:.2f}")
+    print(f"{time.perf_counter() - started_s:.0f} s, with {time.process_time() - started_cpu_s:.0f} s of CPU here")
+
+
+if __name__ == "__main__":
+    main()
