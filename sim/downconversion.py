@@ -13,7 +13,6 @@ from sim.settings import SimRadio
 from sim.streams import random_stream
 
 BLOCK = 1024  # samples worked on at a time, to stay in the first-level cache
-WALK_STRIDE = 8  # samples between the steps of the phase's random walk, which is linear in between
 
 f32 = np.float32
 
@@ -90,8 +89,8 @@ def _convert(
     mixer: NDArray[np.float32],
     quantize: bool,
 ) -> int:
-    noise, steps, turns = np.empty(2 * BLOCK, f32), np.empty(BLOCK // WALK_STRIDE, f32), np.empty(BLOCK, f32)
-    jitter, walk, walk_slope = phases[0], phases[1], walk_step / math.sqrt(WALK_STRIDE)
+    noise, steps, turns = np.empty(2 * BLOCK, f32), np.empty(BLOCK, f32), np.empty(BLOCK, f32)
+    jitter, walk = phases[0], phases[1]
     ii, iq_cross, qi_cross, qq, dc_i, dc_q = mixer[0], mixer[1], mixer[2], mixer[3], mixer[4], mixer[5]
     top = f32((CODES - 1) / CODES)
     clipped = 0
@@ -104,7 +103,7 @@ def _convert(
         for n in range(count):
             draw, turns[n] = turns[n], jitter + walk
             jitter = decay * jitter + jitter_step * draw
-            walk += walk_slope * steps[n // WALK_STRIDE]
+            walk += walk_step * steps[n]
         walk -= np.rint(walk)
 
         fill_noise(noise[: block.size], keys[2], first + done, noise_rms)

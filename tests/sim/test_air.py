@@ -36,7 +36,9 @@ def test_phase_noise_continues_across_blocks():
     air = air_with("phase_noise", waveform=np.full(16, 0.5), tx=radio, rx=radio)
     phase = np.unwrap(np.angle(np.concatenate([air.render(block * 1001 / RATE_HZ, 1001)[0] for block in range(40)])))
     assert np.ptp(phase) > 0.5
-    assert np.abs(np.diff(phase)).max() < 0.08
+    step = np.sqrt(2 * np.pi * 2 * (100 + 2 * 100 * np.radians(20) ** 2) / RATE_HZ)  # both radios' walk and jitter
+    assert abs(np.std(np.diff(phase)) / step - 1) < 0.02
+    assert np.abs(np.diff(phase)).max() < 5.5 * step
 
 
 def test_a_block_shows_the_state_at_its_own_time():
