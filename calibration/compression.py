@@ -17,6 +17,8 @@ LEVELS_DBFS = np.arange(0, -36.1, -1.5)
 LINEAR_DB = 0.05
 MOST_MARGIN_DB = 0.3
 MIN_POINTS = 8
+OTHER_LINES_DB = 0.15
+"""The image and the leakage drive the amplifier too, and can move the point this far."""
 
 
 class Amplifier(NamedTuple):
@@ -80,7 +82,8 @@ def measure_compression(devices: Devices, progress: Steps = no_steps) -> Compres
     progress(len(LEVELS_DBFS), len(LEVELS_DBFS))
     curve = Curve.through({drive: Estimate(point.value - linear_db, point.margin) for drive, point in points.items()})
     reached = amplifier.one_db_drive_db <= gain_db
-    return Compression(Estimate(amplifier.one_db_drive_db, margin_db) if reached else None, gain_db, curve)
+    point = Estimate(amplifier.one_db_drive_db, math.hypot(margin_db, OTHER_LINES_DB))
+    return Compression(point if reached else None, gain_db, curve)
 
 
 def _fit(curve: Curve) -> tuple[Amplifier, float, float]:

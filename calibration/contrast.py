@@ -59,6 +59,7 @@ def measure_contrast(
     with probing(devices) as probe:
         probe.show(responses.best_pattern())
         probe.level(-20.0)
+        probe.back_off()
         for side, carriers_hz in enumerate(sides):
             tilt = np.zeros(len(ramps))
             for step, carrier_hz in enumerate(carriers_hz):

@@ -124,6 +124,7 @@ def measure_elements(devices: Devices, seed: int = 0, progress: Steps = no_steps
     progress(0, totals[0])
     with probing(devices) as probe, threadpool_limits(1):
         leave_room_for_beams(probe, rng)
+        probe.back_off()
         samples = _reading_length(probe, rng)
         patterns, amplitudes = np.empty((0, *layout.shape), bool), np.empty(0)
 

@@ -99,7 +99,7 @@ def measure_gain_errors(
         probe.send(sent_dbfs)
         probe.level()
         start_db = {tx: tx_gains.nearest(tx.settings().gain_db), rx: rx_gains.nearest(rx.settings().gain_db)}
-        curves = []
+        curves: list[Curve] = []
         for swept, gains, helper, helper_gains in ((tx, tx_gains, rx, rx_gains), (rx, rx_gains, tx, tx_gains)):
             points: dict[float, Estimate] = {}
             for end_db in (gains.low, gains.high):
@@ -112,7 +112,7 @@ def measure_gain_errors(
             median_db = float(np.median([point.value for point in points.values()]))
             curves.append(Curve.through({x: replace(y, value=y.value - median_db) for x, y in points.items()}))
     progress(4, 4)
-    return GainErrors(*curves, median_db - sent_dbfs - float(curves[0].at(start_db[tx])))
+    return GainErrors(curves[0], curves[1], median_db - sent_dbfs - float(curves[0].at(start_db[tx])))
 
 
 def _whole_steps(first_db: float, last_db: float) -> list[float]:

@@ -99,10 +99,10 @@ def _spectra(probe: Probe) -> Real:
 
 
 def _shapes(offsets_hz: Real, corner_hz: float, rate_hz: float) -> Real:
-    """The densities of a sampled jitter of 1 rad rms, and of a walk of 1 Hz linewidth."""
+    """The densities of a jitter of 1 rad rms and of a walk of 1 Hz linewidth, both sampled."""
     decay = math.exp(-2 * math.pi * corner_hz / rate_hz)
     jitter = (1 - decay**2) / (1 + decay**2 - 2 * decay * np.cos(2 * np.pi * offsets_hz / rate_hz)) / rate_hz
-    return np.array([jitter, 1 / (2 * np.pi * offsets_hz**2)])
+    return np.array([jitter, np.pi / 2 / (rate_hz * np.sin(np.pi * offsets_hz / rate_hz)) ** 2])
 
 
 def _fit(offsets_hz: Real, levels: Real, floors: Real, counts: NDArray[np.int64], rate_hz: float) -> Real:

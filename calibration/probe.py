@@ -90,6 +90,7 @@ class Probe:
         """From the transmitter's carrier to the tone."""
         self.tone_hz = 0.0
         self.sent_dbfs = TONE_DBFS
+        self._ceiling_db = self.tx.highest_gain_db()
         self._stack, self._pattern_saved = stack, False
 
     def send(self, level_dbfs: float = TONE_DBFS) -> None:
@@ -128,11 +129,7 @@ class Probe:
         The transmitter, whose gain is what beats noise, rises first, while the receiver stays `spare_db` above its
         lowest gain. Both move in whole decibels.
         """
-        rx_gains, tx_low_db, tx_high_db = (
-            self.rx.ranges().gain_db,
-            self.tx.ranges().gain_db.low,
-            self.tx.highest_gain_db(),
-        )
+        rx_gains, tx_low_db = self.rx.ranges().gain_db, self.tx.ranges().gain_db.low
         for _ in range(16):
             capture = gapless_capture(self.rx, PERIOD)
             change_db = round(min(target_dbfs - float(decibels(np.var(capture.iq))), _LARGEST_STEP_DB))
@@ -143,7 +140,7 @@ class Probe:
             tx_db, rx_db = self.tx.settings().gain_db, capture.settings.gain_db
             above_lowest_db = rx_db + change_db - rx_gains.low
             rise_db = 0 if only_down or capture.clipped else min(max(above_lowest_db - spare_db, 0), _LARGEST_STEP_DB)
-            new_tx_db = float(np.clip(tx_db + round(rise_db + min(above_lowest_db, 0)), tx_low_db, tx_high_db))
+            new_tx_db = float(np.clip(tx_db + round(rise_db + min(above_lowest_db, 0)), tx_low_db, self._ceiling_db))
             new_rx_db = rx_gains.nearest(rx_db + change_db - (new_tx_db - tx_db))
             if abs(new_tx_db - tx_db) + abs(new_rx_db - rx_db) <= (0 if capture.clipped else 1):
                 break
@@ -157,7 +154,7 @@ class Probe:
             )
 
     def back_off(self) -> None:
-        """Lower the gain until the amplifier is linear. A compressed tone mixes with the other lines and makes more."""
+        """Lower the gain, for good, until the amplifier is linear. Compression mixes lines, and bends levels."""
         low_db = self.tx.ranges().gain_db.low
         while (gain_db := self.tx.settings().gain_db) > low_db:
             self.send(TONE_DBFS - 6)
@@ -166,7 +163,7 @@ class Probe:
             loud = self.tone_dbfs()
             if 6 - (loud.value - soft.value) < _LINEAR_DB + loud.margin + soft.margin:
                 return
-            self.tx.set_gain(max(gain_db - 4, low_db))
+            self._ceiling_db = self.tx.set_gain(max(gain_db - 4, low_db))
 
     def retune(self, frequency_hz: float) -> None:
         """Move the transmitter to `frequency_hz`, and the receiver so that the tone stays where it is."""

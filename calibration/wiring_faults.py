@@ -18,10 +18,11 @@ Wiring = Literal[
     "transposed+reversed",
 ]
 WIRINGS: tuple[Wiring, ...] = get_args(Wiring)
+_FLIPPED_AXES: dict[str, tuple[int, ...]] = {"flipped_left_right": (1,), "flipped_up_down": (0,), "reversed": (0, 1)}
 
 
 def command_of_element(layout: PanelLayout, wiring: Wiring) -> NDArray[np.int64]:
     """The place in a flattened pattern that each physical element obeys, (rows, columns)."""
     faults = wiring.split("+")
     commands = np.arange(layout.size).reshape(layout.shape, order="F" if "transposed" in faults else "C")
-    return np.flip(commands, {"flipped_left_right": 1, "flipped_up_down": 0, "reversed": (0, 1)}.get(faults[-1], ()))
+    return np.flip(commands, _FLIPPED_AXES.get(faults[-1], ()))

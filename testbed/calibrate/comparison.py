@@ -39,7 +39,7 @@ def compare_link(
         rigs["With its gains too"] = replace(
             corrected, stated_tx_gain_db=advice.tx_gain_db, rx_gain_db=advice.rx_gain_db
         )
-    trials = []
+    trials: list[Trial] = []
     for label, stated in rigs.items():
         progress(TASK, len(trials), len(rigs))
         with open_rig(stated) as rig, FrameLink(rig, SCHEME, seed=seed) as link:

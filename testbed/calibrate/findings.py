@@ -76,7 +76,7 @@ def _at(curve: Curve, x: float) -> Estimate | None:
 
 
 def _level(profile: Profile) -> Estimate | None:
-    return profile.level and Estimate(profile.level.reference_db, profile.level.at_ports_db.margin)
+    return Estimate(profile.level.reference_db, profile.level.at_ports_db.margin) if profile.level else None
 
 
 def _clock(profile: Profile) -> Iterator[Finding]:

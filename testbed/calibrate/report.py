@@ -86,7 +86,7 @@ def _write_tables(profile: Profile, folder: Path) -> None:
         state = np.select([elements.dead(), elements.undecided()], ["dead", "undecided"], "live")
         by_command = {name: getattr(elements, name) for name in ("real", "imag", "real_margins", "imag_margins")}
         by_command["state"] = state
-        columns = dict(zip(("row", "column"), np.indices(state.shape), strict=True))
+        columns: dict[str, Any] = dict(zip(("row", "column"), np.indices(state.shape), strict=True))
         columns |= {name: profile.from_front(np.array(values)) for name, values in by_command.items()}
         write_atomically(
             folder / "elements.csv", b"".join(csv_blocks({name: cells.ravel() for name, cells in columns.items()}))

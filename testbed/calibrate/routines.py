@@ -142,8 +142,8 @@ def _measure(name: str, rig: Rig, plan: Plan, setup: Setup, results: dict[str, A
         case "wiring" if setup.bench:
             return check_wiring(results["elements"], rig.panel.layout, setup.bench, setup.frequency_hz)
         case "contrast":
-            wiring = (results.get("wiring") and results["wiring"].decided) or "straight"
-            return measure_contrast(rig, results["elements"], wiring, plan.seed, steps)
+            wiring = results["wiring"].decided if "wiring" in results else None
+            return measure_contrast(rig, results["elements"], wiring or "straight", plan.seed, steps)
         case "clock":
             return measure_clock_offset(rig)
         case "gains":

@@ -13,8 +13,8 @@ from calibration.estimates import Curve, decibels, rounded
 from calibration.iq import gain_and_phase
 from calibration.profile import Gains, Identity, Profile
 from firmware_interface.errors import InputError
-from sim.radios import CODES, RadioState, ReceiveFrontend
-from sim.settings import SimReceiver, SimTransmitter
+from sim.radios import CODES, Frontend, RadioState, ReceiveFrontend
+from sim.settings import SimRadio, SimReceiver, SimTransmitter
 from testbed.folders import write_atomically
 from testbed.rig import RigSettings, open_rig
 from testbed.settings_files import convert
@@ -61,7 +61,8 @@ def _twin_table(profile: Profile) -> Keys:
     )
     tx |= _amplifier(profile.gains, tx["full_scale_dbm"])
     terms = _channel_terms(profile, profile.gains) * 10 ** ((rx["full_scale_dbm"] - tx["full_scale_dbm"]) / 20)
-    tx["external_gain_db"] = float(np.ceil(max(decibels(np.abs(terms).sum() ** 2), 0)))
+    terms /= _mixer_gain(tx) * _mixer_gain(rx)
+    tx["external_gain_db"] = max(float(np.ceil(decibels(np.abs(terms).sum() ** 2))), 0.0)
     static, *responses = (
         [float(f"{x:.6g}") for x in (z.real, z.imag)] for z in terms / 10 ** (tx["external_gain_db"] / 20)
     )
@@ -76,6 +77,12 @@ def _twin_table(profile: Profile) -> Keys:
     if profile.speed:
         table["sim"]["panel"] = {"update_s": round(1 / profile.speed.value, 6), "settling_s": 0.0}
     return table
+
+
+def _mixer_gain(radio: Keys) -> float:
+    """What the twin's imbalance adds to the level, which the measured channel holds already."""
+    imbalance = SimRadio(iq_gain_db=radio["iq_gain_db"], iq_phase_deg=radio["iq_phase_deg"])
+    return abs(Frontend(imbalance, "tx", 0).iq_terms()[0])
 
 
 def _pairs(curve: Curve) -> list[list[float]]:

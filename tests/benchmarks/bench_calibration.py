@@ -28,6 +28,7 @@ from calibration.corrections import corrected
 from calibration.elements import measure_elements
 from calibration.gains import HEADROOM_DB, WAVEFORM_DBFS
 from calibration.level import measure_level
+from calibration.power import read_tone, tone
 from calibration.profile import load_profile
 from sim.truth import hidden_truth
 from testbed.calibrate.routines import TASKS, Plan, measure_profile
@@ -173,14 +174,19 @@ def score_panel(scores, rig, profile, wiring):
 
 
 def score_twin(scores, rig, profile):
-    patterns = np.random.default_rng(99).random((200, *rig.panel.layout.shape)) < 0.5
-    powers = []
+    """By readings, a minute after the calibration began. No scale is fitted."""
+    rig.begin_point(0, 60)
     with testbed.open_rig(twin_settings(profile)) as twin:
-        for either in (twin, rig):
-            either.tx.set_gain(-20)
-            either.rx.set_gain(40)
-            powers.append([hidden_truth(either).power_gain(pattern) for pattern in patterns])
-    scores.add("Twin, 1 - R² on unseen patterns", 1 - r_squared(*powers))
+        scores.add("Twin, 1 - R² on unseen patterns", 1 - r_squared(unseen_powers(twin), unseen_powers(rig)))
+
+
+def unseen_powers(rig):
+    """At fixed gains: a PowerMeter would choose its own, and refer readings back by their nominal difference."""
+    rig.tx.set_gain(-20)
+    rig.rx.set_gain(30)
+    rig.tx.transmit(tone())
+    patterns = np.random.default_rng(99).random((200, 16, 16)) < 0.5
+    return [read_tone(rig.panel.set_pattern(pattern) or rig.rx.capture(4096)).power for pattern in patterns]
 
 
 def score_level(scores, settings, seed):
@@ -228,8 +234,7 @@ def behaviour(settings, profile):
     """Powers of unseen patterns, and the tx gains at which two schemes' error rates pass 0.03 and 0.003."""
     crossings_db = {}
     with testbed.open_rig(settings) as rig:
-        with testbed.PowerMeter(rig) as measure:
-            powers = [measure(pattern) for pattern in np.random.default_rng(99).random((200, 16, 16)) < 0.5]
+        powers = unseen_powers(rig)
         rig.panel.set_pattern(profile.elements.best_pattern())
         rig.rx.set_gain(profile.gains.advice.rx_gain_db)
         to_gain_db = profile.gains.advice.tx_gain_db - profile.gains.advice.snr_db - 3

@@ -1,0 +1,158 @@
+"""A rig that names a profile: local, with thread nodes, and behind a node."""
+
+import hashlib
+import json
+from datetime import UTC, datetime
+
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+from calibration.estimates import Estimate
+from calibration.level import Level
+from calibration.power import power_spectrum, tone
+from calibration.profile import load_profile
+from sim.truth import hidden_truth
+from testbed import DeviceError, InputError, open_rig
+from testbed.calibrate.routines import Plan, measure_profile
+from testbed.nodes.server import Node
+from testbed.nodes.service import Service
+from testbed.rig import load_rig
+
+pytestmark = pytest.mark.xdist_group("calibrate")
+
+PATTERN = np.tri(8, dtype=bool)
+
+
+class Sender(Service):
+    role = "tx"
+
+    def send(self) -> None:
+        self.tx.set_gain(-20)
+        self.tx.transmit(tone())
+
+
+class Listener(Service):
+    role = "rx"
+
+    def spectrum(self) -> np.ndarray:
+        return power_spectrum(self.rx.capture(32768).iq)
+
+
+def is_corrected(rig, bench):
+    """As the nodes' own services find it. Either all of the corrections hold, once, or none does."""
+    rig.panel.set_pattern(PATTERN)
+    rig.service(Sender).send()
+    spectrum, truth = rig.service(Listener).spectrum(), hidden_truth(bench)
+    others = spectrum[np.abs(np.arange(len(spectrum)) - spectrum.argmax()) > 200]
+    signs = {
+        spectrum.argmax() == len(spectrum) // 8,
+        others.max() < 10 ** (-40 / 10) * spectrum.max(),
+        (truth.air.pattern == PATTERN.T).all(),
+    }
+    assert len(signs) == 1
+    return signs.pop()
+
+
+def serve(bench, bind="tcp://127.0.0.1:0"):
+    return Node({"tx": bench.tx, "rx": bench.rx, "ris": bench.panel}, bench.clock, bind)
+
+
+def behind(node, rig_file):
+    return load_rig(rig_file).with_keys({key: {"node": node.address} for key in ("tx", "rx", "panel")})
+
+
+def rewrite(rig_file, profile):
+    rig_file.with_name("profile.json").write_bytes(profile.to_json())
+
+
+def test_thread_nodes_see_the_corrections_and_the_record_proves_which(rig_file, poor):
+    with open_rig(rig_file) as rig:
+        assert is_corrected(rig, rig)
+        record, air = json.loads(json.dumps(rig.describe()))["profile"], hidden_truth(rig).air
+    assert not air.tx.lo_on
+    stored = rig_file.with_name("profile.json").read_bytes()
+    assert record == {"sha256": hashlib.sha256(stored).hexdigest(), "content": json.loads(stored)}
+    with open_rig(poor) as rig:
+        assert not is_corrected(rig, rig) and rig.describe()["profile"] is None
+
+
+def test_a_node_applies_each_coordinators_own_profile_once(rig_file, poor, profile):
+    with open_rig(poor) as bench, serve(bench) as node:
+        remote = behind(node, rig_file)
+        for settings in (remote, remote, replace(remote, profile=None), remote):
+            with open_rig(settings) as rig:
+                assert is_corrected(rig, bench) == (settings.profile is not None)
+        with open_rig(replace(remote, profile=None)) as rig:
+            again = measure_profile(rig, Plan(only=["clock", "iq"]))
+    assert again.clock.value == pytest.approx(profile.clock.value, abs=0.01)
+    assert again.iq.rx_image.value == pytest.approx(profile.iq.rx_image.value, abs=2e-3)
+
+
+def test_a_restarted_node_is_corrected_again(rig_file, poor):
+    with open_rig(poor) as bench, serve(bench) as first, open_rig(behind(first, rig_file)) as rig:
+        rig.panel.set_pattern(PATTERN)
+        first.close()
+        bench.panel.set_pattern(~PATTERN)
+        with serve(bench, first.address):
+            with pytest.raises(DeviceError, match="restarted"):
+                rig.check_nodes()
+            assert (bench.panel.read_pattern() == PATTERN.T).all() and is_corrected(rig, bench)
+            rig.close()
+
+
+def test_a_corrected_rig_is_not_measured(rig_file):
+    with open_rig(rig_file) as rig, pytest.raises(InputError, match="open it without one"):
+        measure_profile(rig, Plan())
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"), [({"sim.seed": 2}, 'tx "sim-tx-1", not "sim-tx-2"'), ({"panel.rows": 9}, "9, 8")]
+)
+def test_a_profile_for_other_devices_is_refused(rig_file, keys, words):
+    with pytest.raises(InputError, match=f"for other devices.*{words}.*calibrate"):
+        open_rig(load_rig(rig_file).with_keys(keys))
+
+
+def test_its_level_serves_where_the_rig_file_states_none_and_the_carrier_is_near(rig_file, profile, caplog):
+    rewrite(rig_file, replace(profile, level=Level(Estimate(13.1, 0.1), 20.0, -20, 40)))
+    for keys, expected in (({}, 33.1), ({"level_reference_db": 0}, 0), ({"frequency_hz": 5.2e9}, None)):
+        with open_rig(load_rig(rig_file).with_keys(keys)) as rig:
+            assert rig.settings.level_reference_db == expected
+    assert "its level is for 5530 MHz" in caplog.text
+
+
+def test_an_old_profile_is_used_with_a_warning(rig_file, profile, caplog):
+    rewrite(rig_file, replace(profile, measured_at={"clock": datetime(2020, 1, 2, tzinfo=UTC)}))
+    open_rig(rig_file).close()
+    assert "from 2020-01-02" in caplog.text
+
+
+def test_a_profile_resaved_by_an_editor_is_the_same(profile, tmp_path):
+    path = tmp_path / "profile.json"
+    path.write_bytes(
+        b"\xef\xbb\xbf" + json.dumps(json.loads(profile.to_json()), indent=4).replace("\n", "\r\n").encode()
+    )
+    assert load_profile(path).digest == profile.digest
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (lambda text: text[:500], "damaged"),
+        (lambda text: "", "damaged"),
+        (lambda text: "[1]", "damaged or not a profile"),
+        (lambda text: '{"kind": "run"}', "not a calibration profile"),
+        (lambda text: text.replace('"version": 1', '"version": 2'), "version 2.*upgrade"),
+        (lambda text: text.replace('"rows": 8', '"rows": 4'), "do not match"),
+        (lambda text: text.replace('"value": 47.', '"value": 4700.'), "clock_offset_ppm"),
+        (lambda text: text.replace('"transposed"', '"sideways"'), "sideways"),
+        (None, "no profile.*calibrate"),
+    ],
+)
+def test_a_bad_profile_is_refused_by_name(rig_file, spoil, words):
+    path = rig_file.with_name("profile.json")
+    path.write_text(spoil(path.read_text())) if spoil else path.unlink()
+    with pytest.raises(InputError, match=words) as refusal:
+        open_rig(rig_file)
+    assert str(path) in str(refusal.value)
