@@ -106,7 +106,7 @@ class Transmitter(Radio):
         if max(gain_db, self.ranges().gain_db.check(gain_db, f"{self.name}: gain_db")) > self.limits.max_gain_db:
             raise InputError(
                 f"{self.name}: gain_db = {gain_db:g} is above max_tx_gain_db = {self.limits.max_gain_db:g}. "
-                "Raise that key in the rig file only if the receiver and your licence can take it."
+                "Raise that key in the rig file (and in a tx node's own) only if the receiver and your licence allow."
             )
         return super().set_gain(gain_db)
 

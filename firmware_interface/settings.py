@@ -61,6 +61,11 @@ class TransmitLimits(msgspec.Struct, frozen=True):
     max_gain_db: float = -10.0
     allowed_band_hz: tuple[float, float] = (5.15e9, 5.875e9)
 
+    def within(self, other: "TransmitLimits") -> "TransmitLimits":
+        """What both allow."""
+        lows_hz, highs_hz = zip(self.allowed_band_hz, other.allowed_band_hz, strict=True)
+        return TransmitLimits(min(self.max_gain_db, other.max_gain_db), (max(lows_hz), min(highs_hz)))
+
     def check_band(self, frequency_hz: float, sample_rate_hz: float) -> None:
         """Refuse a tuning at which any part of the sampled band lies outside the allowed one."""
         low_hz, high_hz = self.allowed_band_hz
@@ -70,5 +75,5 @@ class TransmitLimits(msgspec.Struct, frozen=True):
             raise InputError(
                 f"{frequency_hz / 1e6:g} MHz ± {sample_rate_hz / 2e6:g} MHz is outside allowed_band_hz "
                 f"({low_hz / 1e6:g} to {high_hz / 1e6:g} MHz). Tune inside it, or widen it in the rig file "
-                "if you may transmit there."
+                "(and in a tx node's own) if you may transmit there."
             )

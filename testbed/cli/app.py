@@ -3,6 +3,7 @@
 import importlib
 import pkgutil
 import sys
+from typing import Any
 
 import typer
 import typer.core
@@ -11,13 +12,20 @@ from firmware_interface.errors import InputError, RisTestbedError
 from testbed.cli import commands
 
 
-class _Alphabetical(typer.core.TyperGroup):
+class _Commands(typer.core.TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt as interrupt:
+            print("Interrupted.", *getattr(interrupt, "__notes__", ()), file=sys.stderr)
+            raise
+
     def list_commands(self, ctx: object) -> list[str]:
         return sorted(self.commands)
 
 
 app = typer.Typer(
-    cls=_Alphabetical,
+    cls=_Commands,
     context_settings={"max_content_width": 120, "help_option_names": ["--help", "-h"]},
     help="Wireless experiments on two ADALM-Pluto radios and a 1-bit RIS panel, or on their simulated twin. "
     "Start with `ris-testbed demo`.",

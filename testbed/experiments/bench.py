@@ -10,11 +10,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
-from firmware_interface.errors import DeviceError, InputError, MeasurementError
+from firmware_interface.errors import DeviceError, MeasurementError
 from firmware_interface.layout import pattern_to_hex
 from firmware_interface.samples import IQ
-from testbed.beams.selector import ProbeSelector
-from testbed.experiments.choosing import choice_key, choose, fixed_pattern, is_measured
+from testbed.experiments.choosing import check_patterns, choice_key, choose, fixed_pattern, is_measured
 from testbed.experiments.job import Job
 from testbed.experiments.measurements import Measurement, Row
 from testbed.experiments.plan import Plan, Point
@@ -53,17 +52,10 @@ class Bench:
         self._last_choice: Choice | None = None
 
     def check(self, plan: Plan) -> dict[str, Any]:
-        """Open the rig, refuse patterns that do not fit its panel, and return the rig's description."""
+        """Open the rig, refuse what does not fit its limits or its panel, and return the rig's description."""
         rig = self._open(plan[0].rig_keys)
-        for label in (*plan.axes["pattern"], *self.job.experiment.compare):
-            try:
-                if isinstance(selector := self.job.inputs.get(label), ProbeSelector):
-                    for frequency_hz in plan.axes["frequency_hz"]:
-                        selector.check_fits(rig.panel.layout, frequency_hz)
-                elif not is_measured(self.job, label):
-                    fixed_pattern(self.job, label, rig, plan[0])
-            except InputError as error:
-                raise InputError(f"pattern {label[:40]}: {error}") from None
+        plan.check_limits(rig.tx.limits, rig.settings.sample_rate_hz)
+        check_patterns(self.job, plan, rig.panel.layout)
         return rig.describe() | {"settings": self.job.rig.to_table()}
 
     def compare(self, label: str, point: Point) -> Choice:

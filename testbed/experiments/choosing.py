@@ -6,15 +6,16 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
-from firmware_interface.layout import Pattern, pattern_to_hex
+from firmware_interface.errors import InputError
+from firmware_interface.layout import PanelLayout, Pattern, pattern_to_hex
 from testbed.beams.node import choose_beam
 from testbed.beams.selector import ProbeSelector
 from testbed.experiments.job import Job
 from testbed.experiments.patterns import built_in_pattern
-from testbed.experiments.plan import Point, derived_seed
+from testbed.experiments.plan import Plan, Point, derived_seed
 from testbed.experiments.record import Choice, Gain
 from testbed.link import PowerMeter
-from testbed.rig import Rig
+from testbed.rig import Rig, RigSettings
 from testbed.statistics import mean_with_margin
 
 GAIN_ROUNDS = 8
@@ -30,10 +31,26 @@ def choice_key(label: str, point: Point) -> str:
 
 
 def fixed_pattern(job: Job, label: str, rig: Rig, point: Point) -> Pattern:
-    layout, stated = rig.panel.layout, job.inputs.get(label)
-    if isinstance(stated, np.ndarray):
+    return _stated_pattern(job, label, rig.panel.layout, rig.settings, point)
+
+
+def check_patterns(job: Job, plan: Plan, layout: PanelLayout) -> None:
+    first = plan[0]
+    for label in (*plan.axes["pattern"], *job.experiment.compare):
+        try:
+            if isinstance(selector := job.inputs.get(label), ProbeSelector):
+                for frequency_hz in plan.axes["frequency_hz"]:
+                    selector.check_fits(layout, frequency_hz)
+            elif not is_measured(job, label):
+                _stated_pattern(job, label, layout, job.rig.with_keys(first.rig_keys), first)
+        except InputError as error:
+            raise InputError(f"pattern {label[:40]}: {error}") from None
+
+
+def _stated_pattern(job: Job, label: str, layout: PanelLayout, rig: RigSettings, point: Point) -> Pattern:
+    if isinstance(stated := job.inputs.get(label), np.ndarray):
         return layout.check_pattern(stated)
-    return built_in_pattern(label, layout, rig.settings, point.values["frequency_hz"], job.experiment.seed)
+    return built_in_pattern(label, layout, rig, point.values["frequency_hz"], job.experiment.seed)
 
 
 def choose(job: Job, label: str, rig: Rig, point: Point) -> Choice:

@@ -12,13 +12,13 @@ import msgspec
 import numpy as np
 
 from testbed.experiments.bench import Bench
-from testbed.experiments.choosing import GAIN_ROUNDS, RANDOM_PATTERNS_PER_ROUND, is_measured
+from testbed.experiments.choosing import GAIN_ROUNDS, RANDOM_PATTERNS_PER_ROUND, check_patterns, is_measured
 from testbed.experiments.job import Job, load_job
 from testbed.experiments.plan import Plan, Point
 from testbed.experiments.runner import worker_count
 from testbed.link import Train
 from testbed.modem import Modem
-from testbed.rig import RigSettings
+from testbed.rig.settings import RemoteDevice, RigSettings
 
 SAMPLED_POINTS = 32
 TIMING_SPREAD = (0.8, 1.25)
@@ -48,6 +48,8 @@ def estimate_experiment(
 ) -> Estimate:
     """A simulated rig is timed on the start of a few points. Any other is estimated from air time."""
     job, plan = load_job(experiment, rig, seed)
+    if not isinstance(job.rig.panel, RemoteDevice):
+        check_patterns(job, plan, job.rig.panel.layout)
     workers = min(worker_count(job, workers, None), len(plan))
     points = [plan[int(number)] for number in np.sort(np.random.default_rng(0).permutation(len(plan))[:SAMPLED_POINTS])]
     with closing(Bench(job)) as bench:

@@ -3,7 +3,7 @@
 import hashlib
 import re
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,12 +20,14 @@ from testbed.experiments.plan import Plan, as_list
 from testbed.experiments.settings import Experiment
 from testbed.models import LinkModel, load_model
 from testbed.models.standard import STANDARD_BITS
-from testbed.models.storage import DESCRIPTION_FILE
 from testbed.rig import RigSettings, load_rig
 from testbed.scenario.classifier import Classifier, load_classifier
 from testbed.settings_files import convert, read_toml
 
+_OBJECT = "\0"  # marks the label of a Python object, which no path can be mistaken for
+
 Input = LinkModel | ProbeSelector | Classifier | Pattern
+_KINDS: dict[str, Any] = {"scheme": LinkModel, "pattern": (ProbeSelector, np.ndarray), "scenario_model": Classifier}
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class Job:
     """Its schemes and patterns are labels: built-in names, or keys of `inputs`."""
     rig: RigSettings
     inputs: dict[str, Input]
+    sources: dict[str, str]
+    """The path that each input was loaded from, as written."""
     identity: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def model(self, scheme: str) -> LinkModel:
@@ -67,7 +71,7 @@ def load_job(
         _check_axes(plan, rig_settings)
     except InputError as error:
         raise InputError(f"{source}: {error}") from None
-    return Job(settings, rig_settings, inputs.by_label), plan
+    return Job(settings, rig_settings, inputs.by_label, inputs.sources), plan
 
 
 class _Inputs:
@@ -76,6 +80,8 @@ class _Inputs:
     def __init__(self, folder: Path, source: str) -> None:
         self._folder, self._source = folder, source
         self.by_label: dict[str, Input] = {}
+        self.sources: dict[str, str] = {}
+        self._labels: dict[tuple[str, Path], str] = {}
 
     def take_objects(self, value: Any, key: str = "") -> Any:
         """Turn what Python can put in an experiment into what TOML can."""
@@ -89,15 +95,15 @@ class _Inputs:
                 table[parent] = _merged(table.get(parent), plain)
             return table
         if isinstance(value, LinkModel):
-            return self._add(value.name, value)
+            return _OBJECT + self._add(value.name, value)
         if isinstance(value, ProbeSelector):
-            return self._add("selector", value)
+            return _OBJECT + self._add("selector", value)
         if isinstance(value, Classifier):
-            return self._add("classifier", value)
+            return _OBJECT + self._add("classifier", value)
         if isinstance(value, np.ndarray) and value.ndim == 2 and key in ("pattern", "compare"):
             if not np.isin(value, (0, 1)).all():
                 raise InputError(f"{self._source}: a pattern holds only False and True, or 0 and 1")
-            return self._add("pattern", value.astype(bool))
+            return _OBJECT + self._add("pattern", value.astype(bool))
         if isinstance(value, np.generic):
             return value.item()
         if isinstance(value, list | tuple | range | np.ndarray):
@@ -109,41 +115,40 @@ class _Inputs:
         schemes = None if grid.scheme is None else tuple(map(self._scheme, as_list(grid.scheme)))
         grid = msgspec.structs.replace(grid, scheme=schemes, pattern=tuple(map(self._pattern, as_list(grid.pattern))))
         compare, classifier = tuple(map(self._pattern, experiment.compare)), experiment.scenario_model
-        if classifier is not None and classifier not in self.by_label:
-            path = self._path("scenario_model", classifier, "a folder from `scenario train`")
-            classifier = self._add(path.name, load_classifier(path))
+        if classifier is not None:
+            classifier = self._load("scenario_model", classifier, "a folder from `scenario train`", load_classifier)
         return msgspec.structs.replace(experiment, grid=grid, compare=compare, scenario_model=classifier)
 
     def _scheme(self, name: str) -> str:
-        if isinstance(self.by_label.get(name), LinkModel):
-            return name
         if name.lower() in STANDARD_BITS:
             return name.lower()
-        path = self._path("scheme", name, f"{', '.join(STANDARD_BITS)}, or a model folder")
-        return self._add(path.name, load_model(path))
+        return self._load("scheme", name, f"{', '.join(STANDARD_BITS)}, or a model folder", load_model)
 
     def _pattern(self, name: str) -> str:
-        from testbed.search import METHODS, load_search
+        if not patterns.BUILT_IN.fullmatch(name):
+            valid = f"{patterns.BUILT_IN_NAMES}, a file of 0 and 1, or the folder of a search or a selector"
+            return self._load("pattern", name, valid, patterns.load_pattern_source)
+        kind, _, method = name.lower().partition(":")
+        if kind == "search" and method:
+            from testbed.search import METHODS
 
-        if name in self.by_label:
-            return name
-        if patterns.BUILT_IN.fullmatch(name):
-            kind, _, method = name.lower().partition(":")
-            if kind == "search" and method and method not in METHODS:
+            if method not in METHODS:
                 raise InputError(f"{self._source}: there is no search method {method!r}: use {', '.join(METHODS)}")
-            return name.lower()
-        valid = f"{patterns.BUILT_IN_NAMES}, a file of 0 and 1, or the folder of a search or a selector"
-        path = self._path("pattern", name, valid)
-        if path.is_file():
-            return self._add(path.stem, patterns.read_pattern_file(path))
-        is_selector = (path / DESCRIPTION_FILE).exists()
-        return self._add(path.name, ProbeSelector.load(path) if is_selector else load_search(path).pattern)
+        return name.lower()
 
-    def _path(self, key: str, name: str, valid: str) -> Path:
+    def _load(self, key: str, name: str, valid: str, load: Callable[[Path], Input]) -> str:
+        if name.startswith(_OBJECT):
+            label = name.removeprefix(_OBJECT)
+            if not isinstance(self.by_label.get(label), _KINDS[key]):
+                raise InputError(f"{self._source}: {key} cannot be {label}: use {valid}")
+            return label
         path = (self._folder / Path(name).expanduser()).resolve()
         if not path.exists():
             raise InputError(f"{self._source}: {key} = {name!r} is not valid, and {path} does not exist: use {valid}")
-        return path
+        if (key, path) not in self._labels:
+            self._labels[key, path] = self._add(path.stem if path.is_file() else path.name, load(path))
+            self.sources[self._labels[key, path]] = name
+        return self._labels[key, path]
 
     def _add(self, name: str, item: Input) -> str:
         stem = label = re.sub(r"[^\w.+=-]+", "-", name).strip(".") or "input"
@@ -171,11 +176,8 @@ def _check_axes(plan: Plan, rig: RigSettings) -> None:
         for value in plan.axes[key]:
             rig.with_keys(first | {key: value}, "grid (each key takes a list of its values)")
     for frequency_hz in plan.axes["frequency_hz"]:
-        rig.limits.check_band(frequency_hz, rig.sample_rate_hz)
         pluto_ranges.RX_FREQUENCY_HZ.check(frequency_hz, "grid.frequency_hz")
     for gains_db in set(map(pluto_ranges.rx_gain_db, plan.axes["frequency_hz"])):
         for gain_db in plan.axes.get("rx_gain_db", ()):
             gains_db.check(gain_db, "grid.rx_gain_db")
-    allowed_db = msgspec.structs.replace(pluto_ranges.TX_GAIN_DB, high=rig.max_tx_gain_db)
-    for gain_db in plan.axes.get("tx_gain_db", ()):
-        allowed_db.check(gain_db, "grid.tx_gain_db", "The upper end is the rig's max_tx_gain_db.")
+    plan.check_limits(rig.limits, rig.sample_rate_hz)

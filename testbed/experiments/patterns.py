@@ -8,7 +8,9 @@ import numpy as np
 from firmware_interface.errors import InputError
 from firmware_interface.layout import MAX_ELEMENTS, PanelLayout, Pattern
 from testbed.beams.codebooks import near_field_codebook
+from testbed.beams.selector import ProbeSelector
 from testbed.experiments.plan import derived_seed
+from testbed.models.storage import DESCRIPTION_FILE
 from testbed.rig import RigSettings
 
 BUILT_IN = re.compile(r"plain|all-on|bench|random(:\d+)?|stripes:[1-9]\d*|0x[0-9a-f]+|search(:.+)?", re.IGNORECASE)
@@ -31,6 +33,17 @@ def built_in_pattern(name: str, layout: PanelLayout, rig: RigSettings, frequency
                 raise InputError('pattern "bench" focuses on the rig file\'s [bench] positions: give tx_m and rx_m')
             return near_field_codebook(layout, frequency_hz, rig.bench, reach=(0, 0))[0]
     return layout.pattern_from_hex(name)
+
+
+def load_pattern_source(path: Path) -> Pattern | ProbeSelector:
+    """A pattern's file, or the folder of a selector or of a search."""
+    if path.is_file():
+        return read_pattern_file(path)
+    if (path / DESCRIPTION_FILE).exists():
+        return ProbeSelector.load(path)
+    from testbed.search import load_search
+
+    return load_search(path).pattern
 
 
 def read_pattern_file(path: Path) -> Pattern:

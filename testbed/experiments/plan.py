@@ -9,7 +9,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from firmware_interface import pluto_ranges
 from firmware_interface.errors import InputError
+from firmware_interface.settings import TransmitLimits
 from testbed.experiments.settings import MAX_POINTS, Experiment, Span
 from testbed.rig import RigSettings
 from testbed.settings_files import convert
@@ -48,7 +50,8 @@ class Plan:
     def __init__(self, experiment: Experiment, rig: RigSettings, source: str) -> None:
         grid, self._seed, self._every = experiment.grid, experiment.seed, experiment.reference_every
         axes = {
-            **dict(_rig_axes({"sim": grid.sim, "bench": grid.bench}, source)),
+            # By name, since the order of a table's keys is not part of its meaning, and writing it may change that.
+            **dict(sorted(_rig_axes({"sim": grid.sim, "bench": grid.bench}, source))),
             "frequency_hz": rig.frequency_hz if grid.frequency_hz is None else grid.frequency_hz,
             "pattern": grid.pattern,
             "scheme": (grid.scheme or "qpsk") if experiment.measure == "errors" else None,
@@ -79,6 +82,14 @@ class Plan:
             return Point(number, self._values(0), True, derived_seed(self._seed, "reference", number))
         cell = int(self._cells[number - references_before - 1])
         return Point(number, self._values(cell), False, derived_seed(self._seed, "point", cell))
+
+    def check_limits(self, limits: TransmitLimits, sample_rate_hz: float) -> None:
+        for frequency_hz in self.axes["frequency_hz"]:
+            limits.check_band(frequency_hz, sample_rate_hz)
+        allowed_db = msgspec.structs.replace(pluto_ranges.TX_GAIN_DB, high=limits.max_gain_db)
+        remedy = "The upper end is max_tx_gain_db, of this rig file or of the tx node's own."
+        for gain_db in self.axes.get("tx_gain_db", ()):
+            allowed_db.check(gain_db, "grid.tx_gain_db", remedy)
 
     def _values(self, cell: int) -> dict[str, Any]:
         indices = np.unravel_index(cell, self._shape)

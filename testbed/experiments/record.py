@@ -53,6 +53,7 @@ class RunRecord(msgspec.Struct, kw_only=True):
     axes: dict[str, list[Any]]
     points: int
     input_digests: dict[str, str]
+    input_sources: dict[str, str]
     rig: dict[str, Any]
     """`Rig.describe`."""
     starts: list[Start] = []
@@ -79,7 +80,10 @@ class RunRecord(msgspec.Struct, kw_only=True):
         return [
             f"{key} was {str(mine.get(key, 'not set'))[:60]} and is now {str(theirs.get(key, 'not set'))[:60]}"
             for key in mine | theirs
-            if key.partition(".")[0] in parts and mine.get(key) != theirs.get(key) and not _is_address(key) and ".content." not in key
+            if key.partition(".")[0] in parts
+            and mine.get(key) != theirs.get(key)
+            and not _is_address(key)
+            and ".content." not in key
         ]
 
     def _identity(self) -> Any:

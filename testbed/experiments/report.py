@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from firmware_interface.errors import InputError
 from testbed.experiments import plots
+from testbed.experiments.curves import main_axis, run_label, swept_axes
 from testbed.experiments.record import flattened
 from testbed.experiments.results import Run, load_run
 from testbed.experiments.summary import loss_against_theory_db, summarise
@@ -57,7 +58,7 @@ def figures_of(runs: Sequence[Run]) -> dict[str, Figure]:
 
 def write_run_report(runs: Sequence[Run], folder: Path) -> Path:
     title = " and ".join(dict.fromkeys(run.record.experiment["title"] or run.folder.resolve().name for run in runs))
-    summary = " ".join(f"{plots.run_label(run, runs)}: {summarise(run)}".removeprefix(": ") for run in runs)
+    summary = " ".join(f"{run_label(run, runs)}: {summarise(run)}".removeprefix(": ") for run in runs)
     setup = _setup_table(runs, lambda key: True)
     write_atomically(folder / "setup.csv", csv_text([setup.header, *setup.rows]).encode())
     return write_report(folder, title, summary, _sections(runs))
@@ -73,7 +74,10 @@ def _sections(runs: Sequence[Run]) -> list[Section]:
         Section("Constellations", [block for run in measured for block in _constellation_blocks(run, runs)]),
         Section("Points", [_points_table(run, runs) for run in measured]),
         Section("Faults", [_faults_table(run, runs) for run in runs if len(run.faults)]),
-        Section("Set-up", ["setup.csv has this table in full, with the grid, any profile and the simulator's settings.", brief]),
+        Section(
+            "Set-up",
+            ["setup.csv has this table in full, with the grid, any profile and the simulator's settings.", brief],
+        ),
     ]
     return [section for section in sections if section.blocks]
 
@@ -90,7 +94,7 @@ def _result_plots(runs: Sequence[Run]) -> Iterator[Plot]:
     if level is None:
         yield Plot("scenario", plots.scenario_figure(runs), "The classifier's answer at each point.")
         return
-    if plots.main_axis(runs[0]) != "target_esn0_db":
+    if main_axis(runs[0]) != "target_esn0_db":
         caption = "Received power, with 95% intervals." if measure == "power" else "Es/N0 of the frames found."
         yield Plot("level", plots.level_figure(runs, level), caption)
     if referenced := [run for run in runs if run.results.reference.sum() > 1]:
@@ -99,7 +103,7 @@ def _result_plots(runs: Sequence[Run]) -> Iterator[Plot]:
 
 
 def _panel_blocks(run: Run, runs: Sequence[Run]) -> Iterator[Plot | Table]:
-    suffix, label = _suffix(run, runs), plots.run_label(run, runs)
+    suffix, label = _suffix(run, runs), run_label(run, runs)
     if 0 < len(run.choices) <= MAX_PANELS and len({str(choice.conditions) for choice in run.choices}) == 1:
         caption = f"What each pattern gains, from fresh readings, with 95% intervals. {label}"
         yield Plot(f"gains{suffix}", plots.gain_figure(run.choices), caption)
@@ -125,17 +129,17 @@ def _panel_blocks(run: Run, runs: Sequence[Run]) -> Iterator[Plot | Table]:
 
 def _constellation_blocks(run: Run, runs: Sequence[Run]) -> Iterator[Plot]:
     if schemes := run.record.axes.get("scheme", [])[:MAX_PANELS]:
-        caption = f"Points, the deployed decoder's decision regions, and received symbols. {plots.run_label(run, runs)}"
+        caption = f"Points, the deployed decoder's decision regions, and received symbols. {run_label(run, runs)}"
         yield Plot(f"constellations{_suffix(run, runs)}", plots.constellations_figure(run, schemes), caption)
 
 
 def _points_table(run: Run, runs: Sequence[Run]) -> Table:
     rows = run.results.head(MAX_TABLE_ROWS)
     flags = [key for key in ("reference", "clipped_captures") if key in rows and rows[key].any()]
-    table = rows[list(dict.fromkeys(["point", *plots.swept_axes(run), *SHOWN_COLUMNS[run.measure], *flags]))]
+    table = rows[list(dict.fromkeys(["point", *swept_axes(run), *SHOWN_COLUMNS[run.measure], *flags]))]
     if run.measure == "errors":
         table = table.assign(loss_db=loss_against_theory_db(run).round(2))
-    caption = f"{len(rows)} of the {len(run.results)} rows of results.csv. {plots.run_label(run, runs)}"
+    caption = f"{len(rows)} of the {len(run.results)} rows of results.csv. {run_label(run, runs)}"
     note = " loss_db is the distance from the theory of QAM of that size, where 100 errors tell it." * (
         "loss_db" in table
     )
@@ -143,7 +147,7 @@ def _points_table(run: Run, runs: Sequence[Run]) -> Table:
 
 
 def _faults_table(run: Run, runs: Sequence[Run]) -> Table:
-    caption = f"{len(run.faults)} failed attempts, all in faults.csv. {plots.run_label(run, runs)}"
+    caption = f"{len(run.faults)} failed attempts, all in faults.csv. {run_label(run, runs)}"
     return _frame_table(run.faults.tail(MAX_TABLE_ROWS), caption)
 
 
@@ -155,7 +159,7 @@ def _setup_table(runs: Sequence[Run], is_shown: Callable[[str], bool]) -> Table:
     setups = [dict(flattened(_setup(run))) for run in runs]
     keys = [key for key in dict.fromkeys(key for setup in setups for key in setup) if is_shown(key)]
     rows = [[key, *(str(setup.get(key, "")) for setup in setups)] for key in keys]
-    return Table(["Setting", *(plots.run_label(run, runs) or "Value" for run in runs)], rows)
+    return Table(["Setting", *(run_label(run, runs) or "Value" for run in runs)], rows)
 
 
 def _setup(run: Run) -> dict[str, Any]:
@@ -173,6 +177,7 @@ def _setup(run: Run) -> dict[str, Any]:
         "rig": settings,
         "experiment": record.experiment,
         "digests": record.input_digests,
+        "sources": record.input_sources,
         "versions": versions,
         **starts,
     }

@@ -8,7 +8,7 @@ from typing import Any
 import loky
 from threadpoolctl import threadpool_limits
 
-from firmware_interface.errors import DeviceError, InputError
+from firmware_interface.errors import DeviceError, InputError, MeasurementError
 from testbed.experiments.bench import Bench, Outcome
 from testbed.experiments.choosing import choice_key, is_measured
 from testbed.experiments.job import Job, load_job
@@ -105,7 +105,10 @@ def _choose_first(bench: Bench, plan: Plan, store: RunStore, progress: Progress)
     for index, label in enumerate(labels):
         progress("Choosing panel patterns", index, len(labels))
         if store.choice(choice_key(label, first)) is None:
-            store.keep_choice(bench.compare(label, first))
+            try:
+                store.keep_choice(bench.compare(label, first))
+            except MeasurementError as error:  # other points may have a signal
+                store.note_fault(first.number, f"pattern {label[:40]}: {error}", recovered=False)
         progress("Choosing panel patterns", index + 1, len(labels))
 
 

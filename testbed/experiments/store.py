@@ -6,7 +6,7 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TextIO
 
 import filelock
 import msgspec
@@ -37,6 +37,7 @@ class RunStore:
             axes=plan.axes,
             points=len(plan),
             input_digests=job.digests(),
+            input_sources=job.sources,
             rig={"settings": job.rig.to_table()},
         )
         self._is_resumed = False
@@ -67,7 +68,7 @@ class RunStore:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._lock.release()
-        if isinstance(error, OSError | DeviceError) and (self.folder / RECORD_FILE).exists():
+        if isinstance(error, OSError | DeviceError | KeyboardInterrupt) and (self.folder / RECORD_FILE).exists():
             error.add_note(f"The finished points are safe in {self.folder}, and the same command resumes the run.")
 
     @property
@@ -96,12 +97,15 @@ class RunStore:
         if not path.exists():
             _write_json(path, choice)
 
+    def note_fault(self, point: int, fault: str, recovered: bool) -> None:
+        row = {"point": point, "at": timestamp(), "recovered": int(recovered), "fault": fault}
+        _append_row(self.folder / FAULTS_FILE, row)
+
     def add(self, outcome: Outcome) -> None:
         if outcome.choice is not None:
             self.keep_choice(outcome.choice)
         for fault in outcome.faults:
-            row = {"point": outcome.number, "at": timestamp(), "recovered": int(outcome.row is not None)}
-            _append_row(self.folder / FAULTS_FILE, row | {"fault": fault})
+            self.note_fault(outcome.number, fault, recovered=outcome.row is not None)
         if outcome.row is None:
             self._settled[outcome.number] = True
         else:
@@ -137,7 +141,7 @@ class RunStore:
         path = self.folder / RESULTS_FILE
         if not path.exists():
             return
-        with path.open(newline="", encoding="utf-8", errors="replace") as file:
+        with _open_text(path) as file:
             for line, row in enumerate(csv.DictReader(file), 2):
                 number = row.get("point") or ""
                 if not (number.isdigit() and int(number) < len(self._settled) and row.get("finished_at")):
@@ -188,7 +192,11 @@ class RunStore:
                 partial.rename(path)
         experiment = _with_paths(self._record.experiment, names) | {"rig": "rig.toml"}
         write_atomically(self.folder / "experiment.toml", tomli_w.dumps(experiment).encode())
-        write_atomically(self.folder / "rig.toml", tomli_w.dumps(self._job.rig.to_table()).encode())
+        rig = self._job.rig.to_table()
+        if profile := self._record.rig.get("profile"):
+            _write_json(self.folder / "profile.json", profile["content"])
+            rig["profile"] = "profile.json"
+        write_atomically(self.folder / "rig.toml", tomli_w.dumps(rig).encode())
 
 
 def _with_paths(experiment: dict[str, Any], paths: dict[str, str]) -> dict[str, Any]:
@@ -206,14 +214,15 @@ def _write_json(path: Path, content: Any) -> None:
 
 
 def _append_row(path: Path, row: Row) -> None:
-    """Add one line and see it onto the disk. A write that fails is taken back."""
-    cells = [
-        None if value != value else " ".join(value.split()) if isinstance(value, str) else value
-        for value in row.values()
-    ]
+    """Add one line, under the file's own header, and see it onto the disk. A write that fails is taken back."""
     if not path.exists():
-        write_atomically(path, csv_text([row, cells]).encode())
+        write_atomically(path, csv_text([row, map(_cell, row.values())]).encode())
         return
+    with _open_text(path) as text:
+        header = next(csv.reader(text), [])
+    if missing := row.keys() - set(header):
+        raise InputError(f"{path} has lost its column {min(missing)}, so the run cannot go on there: restore the file")
+    cells = [_cell(row.get(name)) for name in header]
     size = path.stat().st_size
     try:
         with path.open("ab") as file:
@@ -223,6 +232,17 @@ def _append_row(path: Path, row: Row) -> None:
     except BaseException:
         os.truncate(path, size)
         raise
+
+
+def _cell(value: Any) -> Any:
+    """NaN is an empty cell, and a row is one line."""
+    if isinstance(value, str):
+        return " ".join(value.split())
+    return None if value != value else value
+
+
+def _open_text(path: Path) -> TextIO:
+    return path.open(newline="", encoding="utf-8-sig", errors="replace")
 
 
 def _cut_torn_line(path: Path) -> None:

@@ -38,6 +38,8 @@ def summarise(run: Run) -> str:
         sentences.append(f"{rows.frames_lost.sum()} of {rows.frames_sent.sum()} frames were lost.")
         if clipped := np.count_nonzero(rows.clipped_captures):
             sentences.append(f"The receiver clipped at {clipped} points: lower rx_gain_db.")
+        if "target_esn0_db" in rows and (missed := np.count_nonzero(abs(rows.esn0_db - rows.target_esn0_db) > 1.5)):
+            sentences.append(f"{missed} points are over 1.5 dB from their target Es/N0, which the rig cannot reach.")
         losses = loss_against_theory_db(run).groupby(rows.scheme, sort=False).median().dropna()
         if len(losses):
             stated = ", ".join(f"{scheme} {loss_db:.2f} dB" for scheme, loss_db in losses.head(6).items())

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from msgspec.structs import replace
 
-from firmware_interface.errors import MeasurementError
+from firmware_interface.errors import InputError, MeasurementError
 from testbed.link.frame_services import FrameReceiver, FrameSender, Reception
 from testbed.link.on_air import OnAirWatch
 from testbed.link.trains import Tally, Train
@@ -55,6 +55,8 @@ class FrameLink:
         self, min_errors: int, max_symbols: int, with_captures: bool = False
     ) -> Iterator[tuple[Train, Reception]]:
         """`count`, a train at a time."""
+        if not (min_errors >= 1 and 1 <= max_symbols < math.inf):
+            raise InputError(f"min_errors = {min_errors} and max_symbols = {max_symbols} must each be 1 or more")
         frames_left = math.ceil(max_symbols / len(self.modem.messages(bytes(self._payload_bytes), 0)))
         total = Tally()
         while frames_left and total.independent_errors < min_errors:
@@ -70,6 +72,8 @@ class FrameLink:
 
     def aim_at(self, esn0_db: float) -> float:
         """Set the transmit gain that gives `esn0_db`, or the nearest that the rig allows. Returns the gain in dB."""
+        if not math.isfinite(esn0_db):
+            raise InputError(f"esn0_db = {esn0_db} is not a level to aim at: give a number of dB")
         tx, rx = self._rig.tx, self._rig.rx
         gains_db = replace(tx.ranges().gain_db, high=tx.highest_gain_db())
         gain_db, rx_gain_db = tx.settings().gain_db, rx.settings().gain_db

@@ -164,7 +164,7 @@ class NodeClient:
             if self._read_events() & _REFUSED:
                 raise DeviceError(
                     f"{self.name} refused the connection. If it runs with --keys, `keys` in the rig file must name "
-                    "a coordinator folder made with them; if it runs without, leave `keys` out."
+                    "a coordinator folder made with them; if it runs without, leave `keys` out"
                 ) from None
             raise DeviceError(
                 f"{self.name} does not answer: check that `ris-testbed node` runs there, and the address and firewall"

@@ -58,8 +58,7 @@ class RemoteTransmitter(_RemoteRadio, Transmitter):
     def __init__(self, client: NodeClient, limits: TransmitLimits) -> None:
         self._client = client
         self._node = client.service(TransmitterService, "tx")
-        max_gain_db = min(limits.max_gain_db, self._node.limits().max_gain_db)
-        Transmitter.__init__(self, f"tx on {client.name}", TransmitLimits(max_gain_db, limits.allowed_band_hz))
+        Transmitter.__init__(self, f"tx on {client.name}", limits.within(self._node.limits()))
         self._attach(client, self._node)
 
     def _transmit(self, iq: IQ) -> None:

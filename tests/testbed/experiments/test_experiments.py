@@ -1,16 +1,19 @@
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from testbed import InputError, load_run, overlay_runs, run_experiment
+from testbed import InputError, load_model, load_run, overlay_runs, run_experiment
 from testbed.experiments.estimate import estimate_experiment
 from testbed.experiments.job import load_job
 from testbed.experiments.patterns import read_pattern_file
-from testbed.experiments.summary import loss_against_theory_db
+from testbed.experiments.report import figures_of
+from testbed.experiments.summary import loss_against_theory_db, summarise
 from testbed.rig import load_rig
+from testbed.rig.hosting import host_roles
 
 BRIEF = {"symbols": 8000}
 
@@ -62,6 +65,51 @@ def test_references_surround_the_grid_and_displace_none_of_it(every):
     assert points[0].is_reference and points[-1].is_reference and not points[-2].is_reference
     assert sorted(p.values["tx_gain_db"] for p in points if not p.is_reference) == list(range(-36, -30))
     assert len({point.seed for point in points}) == len(points)
+
+
+def test_the_order_of_a_grids_keys_changes_nothing():
+    axes = [("sim.seed", [1, 2]), ("sim.rx.position_m", [[0, 0, 1], [0, 0, 2]]), ("bench.rx_m", [[0, 0, 1]])]
+    first, second = (load_job({"grid": dict(order)})[1] for order in (axes, axes[::-1]))
+    assert [list(point.values.items()) for point in first] == [list(point.values.items()) for point in second]
+
+
+def test_inputs_with_one_name_stay_apart(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    load_model("qpsk").save("old/net")
+    load_model("16qam").save("net")
+    job, plan = load_job({"grid": {"scheme": [replace(load_model("bpsk"), name="net"), "old/net", "net", "./net"]}})
+    assert [job.model(scheme).bits for scheme in plan.axes["scheme"]] == [1, 2, 4, 4]
+    assert job.sources == {"net-2": "old/net", "net-3": "net"}
+
+
+def test_a_point_without_signal_is_recorded_and_the_others_are_measured(run):
+    grid = {"pattern": "search", "sim.tx.external_gain_db": [-150, 0]}
+    found = run({"measure": "power", "grid": grid, "search_budget": 16})
+    assert (list(found.results.point), found.missing_points) == ([1], 1)
+    assert "hears no tone" in found.faults.fault.iloc[-1]
+
+
+def test_a_nodes_own_limits_are_checked_before_the_first_point(run, tmp_path):
+    with host_roles("sim", ["tx", "rx", "ris"], "tcp://127.0.0.1:0") as node:
+        nodes = {key: {"node": node.address} for key in ("tx", "rx", "panel")}
+        rig = load_rig("sim").with_keys(nodes | {"max_tx_gain_db": 0, "allowed_band_hz": [5e9, 6e9]})
+        for grid in ({"tx_gain_db": [-30, -5]}, {"frequency_hz": [5.53e9, 5.95e9]}):
+            with pytest.raises(InputError, match="tx node's own"):
+                run({"grid": grid}, rig=rig)
+    assert not (tmp_path / "run/run.json").exists()
+
+
+def test_figures_keep_a_curve_per_run_and_own_up_to_points_without_frames(run):
+    aimed = run({"grid": {"esn0_db": [5, 8, 60]}, "stop": BRIEF}, "aimed")
+    stepped = run({"grid": {"tx_gain_db": [-89, -33, -30]}, "stop": BRIEF}, "stepped")
+    axes = figures_of([aimed, stepped])["ser"].axes[0]
+    assert axes.get_legend_handles_labels()[1] == [
+        "QPSK theory",
+        "qpsk, aimed (simulated)",
+        "qpsk, stepped (simulated)",
+    ]
+    assert axes.get_title() == "Not shown: 1 point that lost every frame"
+    assert "over 1.5 dB from their target" in summarise(aimed)
 
 
 def test_references_expose_drift(run):

@@ -3,11 +3,13 @@
 import json
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import sys
 import time
 
+import pandas as pd
 import pytest
 import tomli_w
 
@@ -102,6 +104,17 @@ def test_a_point_that_ends_before_its_turn_is_safe_too(unbroken, folder):
     assert run.results.finished_at[5] == early.row["finished_at"]
     assert list(run.faults.fault) == ["unplugged"]
     assert counts(folder) == counts(unbroken)
+
+
+def test_a_column_added_by_the_user_shifts_nothing_and_a_removed_one_is_refused(unbroken, folder):
+    shutil.copytree(unbroken, folder)
+    started = pd.read_csv(unbroken / "results.csv", dtype=str).head(52)
+    started.drop(columns="ser").to_csv(folder / "results.csv", index=False)
+    with pytest.raises(InputError, match="lost its column ser"):
+        run_experiment(EXPERIMENT, folder, workers=1, report=False)
+    started.to_csv(folder / "results.csv", index_label="mine", encoding="utf-8-sig")
+    rows = run_experiment(EXPERIMENT, folder, workers=1, report=False).results
+    assert rows.drop(columns=["mine", "finished_at"]).to_dict() == counts(unbroken)
 
 
 def test_a_changed_experiment_or_a_strangers_folder_is_refused_untouched(unbroken, tmp_path):
