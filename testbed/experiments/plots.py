@@ -95,7 +95,7 @@ def reference_figure(runs: Sequence[Run], level: str) -> Figure:
     return figure
 
 
-def reference_levels_db(run: Run, level: str) -> pd.Curve:
+def reference_levels_db(run: Run, level: str) -> pd.Series:
     """Less the transmit gain, which follows a drifting link when the point aims at an Es/N0."""
     rows = run.results[run.results.reference == 1]
     return rows[level] - rows.tx_gain_db
