@@ -1,7 +1,6 @@
 """The noise floor, what each gain setting really gives, and the gains to work at."""
 
 import math
-from collections.abc import Iterable
 
 import numpy as np
 import scipy.fft
@@ -9,7 +8,7 @@ from msgspec.structs import replace
 from numpy.typing import ArrayLike, NDArray
 
 from calibration.compression import LINEAR_DB, Compression
-from calibration.estimates import NORMAL_95, Curve, Estimate, Record, Steps, decibels, no_steps
+from calibration.estimates import Curve, Estimate, Record, Steps, decibels, no_steps, student_95
 from calibration.power import gapless_capture
 from calibration.probe import TONE_DBFS, Probe, left_as_found, probing
 from firmware_interface.contract import Devices, Radio
@@ -18,6 +17,7 @@ from firmware_interface.settings import Range
 
 NOISE_BLOCKS, NOISE_BLOCK = 16, 1024
 LOUDEST_NOISE_DBFS = -22.0
+REPEATS = 8
 SWEPT_DBFS = (-45.0, -11.0)
 MOST_MARGIN_DB = 0.2
 ROUNDING_DBFS = -74.0
@@ -89,68 +89,75 @@ def measure_gain_errors(
     amplifier, tx, rx = compression.amplifier(), devices.tx, devices.rx
     linear_db = amplifier.drive_db(LINEAR_DB / 2) if amplifier else compression.highest_drive_db
     sent_dbfs = float(np.clip(linear_db - tx.highest_gain_db(), -30, TONE_DBFS))
-    tx_high_db = tx.highest_gain_db() + min(math.floor(linear_db - sent_dbfs - tx.highest_gain_db() + 0.5), 0)
-    tx_gains = replace(tx.ranges().gain_db, high=max(tx_high_db, tx.ranges().gain_db.low))
+    tx_high_db = tx.highest_gain_db() + min(round(linear_db - sent_dbfs - tx.highest_gain_db()), 0)
     quiet_db = [gain for gain, noise in zip(noise_dbfs.x, noise_dbfs.y, strict=True) if noise < LOUDEST_NOISE_DBFS]
-    rx_gains = replace(rx.ranges().gain_db, high=max(quiet_db, default=noise_dbfs.x[0]))
+    gains_db = {
+        tx: replace(tx.ranges().gain_db, high=max(tx_high_db, tx.ranges().gain_db.low)),
+        rx: replace(rx.ranges().gain_db, high=max(quiet_db, default=noise_dbfs.x[0])),
+    }
     # A converter is linear below its last bit only if noise dithers it.
-    least_dbfs = -math.inf if min(noise_dbfs.y) > ROUNDING_DBFS + 3 else FAINTEST_UNDITHERED_DBFS
+    faintest_dbfs = -math.inf if min(noise_dbfs.y) > ROUNDING_DBFS + 3 else FAINTEST_UNDITHERED_DBFS
     with probing(devices) as probe:
         probe.send(sent_dbfs)
         probe.level()
-        start_db = {tx: tx_gains.nearest(tx.settings().gain_db), rx: rx_gains.nearest(rx.settings().gain_db)}
-        curves: list[Curve] = []
-        for swept, gains, helper, helper_gains in ((tx, tx_gains, rx, rx_gains), (rx, rx_gains, tx, tx_gains)):
-            points: dict[float, Estimate] = {}
-            for end_db in (gains.low, gains.high):
-                progress(2 * len(curves) + bool(points), 4)
-                for radio, gain_db in start_db.items():
-                    radio.set_gain(gain_db)
-                points |= _walk(probe, swept, _whole_steps(start_db[swept], end_db), helper, helper_gains, least_dbfs)
-            if not points:
-                raise MeasurementError("the signal is too weak to compare gain settings: shorten the path")
-            median_db = float(np.median([point.value for point in points.values()]))
-            curves.append(Curve.through({x: replace(y, value=y.value - median_db) for x, y in points.items()}))
-    progress(4, 4)
-    return GainErrors(curves[0], curves[1], median_db - sent_dbfs - float(curves[0].at(start_db[tx])))
+        sweep = _Sweep(probe, gains_db, faintest_dbfs)
+        progress(0, 2)
+        tx_db, _ = sweep.errors_db(tx, helper=rx)
+        progress(1, 2)
+        rx_db, median_db = sweep.errors_db(rx, helper=tx)
+    progress(2, 2)
+    return GainErrors(tx_db, rx_db, median_db - sent_dbfs - float(tx_db.at(sweep.start_db[tx])))
 
 
 def _whole_steps(first_db: float, last_db: float) -> list[float]:
     return [first_db + math.copysign(step, last_db - first_db) for step in range(int(abs(last_db - first_db)) + 1)]
 
 
-def _walk(
-    probe: Probe, swept: Radio, gains_db: Iterable[float], helper: Radio, helper_gains: Range, least_dbfs: float
-) -> dict[float, Estimate]:
-    """The level less both gains at each of `gains_db`.
+class _Sweep:
+    """Walks one radio's gain down and up from where the probe is levelled, while the other keeps the level in range."""
 
-    `helper` keeps the level in range. Each of its moves is measured too, so that its own errors drop out.
-    """
-    points: dict[float, Estimate] = {}
-    helped_db, doubt_db = helper.settings().gain_db, 0.0
-    for gain_db in gains_db:
-        gain_db = swept.set_gain(gain_db)
-        heard = probe.tone_dbfs(0.1)
-        # The radios' gains wander a little even within a sweep.
-        margin_db = math.hypot(heard.margin, doubt_db, NORMAL_95 * 0.005)
-        if margin_db > MOST_MARGIN_DB or heard.value < least_dbfs:
-            break
-        points[gain_db] = Estimate(heard.value - gain_db - helped_db, margin_db)
-        if SWEPT_DBFS[0] < heard.value < SWEPT_DBFS[1]:
-            continue
-        before_db = helper.settings().gain_db
-        after_db = helper_gains.nearest(before_db + round(sum(SWEPT_DBFS) / 2 - heard.value))
-        if abs(after_db - before_db) >= 5:
-            heard = probe.tone_dbfs(0.02)
-            helper.set_gain(after_db)
-            again = probe.tone_dbfs(0.02)
-            helped_db, doubt_db = (
-                helped_db + again.value - heard.value,
-                math.hypot(doubt_db, heard.margin, again.margin),
-            )
-        elif heard.value >= SWEPT_DBFS[1]:
-            break
-    return points
+    def __init__(self, probe: Probe, gains_db: dict[Radio, Range], faintest_dbfs: float) -> None:
+        self._probe, self._gains_db, self._faintest_dbfs = probe, gains_db, faintest_dbfs
+        self.start_db = {
+            radio: radio.set_gain(gains.nearest(radio.settings().gain_db)) for radio, gains in gains_db.items()
+        }
+        # Gains wander from one capture to the next, which the scatter within a capture does not show.
+        repeats = [probe.tone_dbfs() for _ in range(REPEATS)]
+        scatter_db = student_95(REPEATS - 1) * np.std([repeat.value for repeat in repeats], ddof=1)
+        self._wander_db = math.sqrt(max(scatter_db**2 - np.mean([repeat.margin**2 for repeat in repeats]), 0.01**2))
+
+    def errors_db(self, swept: Radio, helper: Radio) -> tuple[Curve, float]:
+        """The curve, and the median that was taken off it: the level less both gains."""
+        gains_db = self._gains_db[swept]
+        points = self._walk(swept, gains_db.low, helper) | self._walk(swept, gains_db.high, helper)
+        if not points:
+            raise MeasurementError("the signal is too weak to compare gain settings: shorten the path")
+        median_db = float(np.median([point.value for point in points.values()]))
+        return Curve.through({x: replace(y, value=y.value - median_db) for x, y in points.items()}), median_db
+
+    def _walk(self, swept: Radio, end_db: float, helper: Radio) -> dict[float, Estimate]:
+        """Each move of `helper` is measured too, so that its own errors drop out."""
+        points: dict[float, Estimate] = {}
+        helped_db, doubt_db = helper.set_gain(self.start_db[helper]), self._wander_db
+        for gain_db in _whole_steps(self.start_db[swept], end_db):
+            swept.set_gain(gain_db)
+            heard = self._probe.tone_dbfs(0.1)
+            if heard.margin > MOST_MARGIN_DB or heard.value < self._faintest_dbfs:
+                break
+            points[gain_db] = Estimate(heard.value - gain_db - helped_db, math.hypot(heard.margin, doubt_db))
+            if SWEPT_DBFS[0] < heard.value < SWEPT_DBFS[1]:
+                continue
+            before_db = helper.settings().gain_db
+            after_db = self._gains_db[helper].nearest(before_db + round(sum(SWEPT_DBFS) / 2 - heard.value))
+            if abs(after_db - before_db) >= 5:
+                heard = self._probe.tone_dbfs(0.02)
+                helper.set_gain(after_db)
+                again = self._probe.tone_dbfs(0.02)
+                helped_db += again.value - heard.value
+                doubt_db = math.hypot(doubt_db, heard.margin, again.margin, self._wander_db, self._wander_db)
+            elif heard.value >= SWEPT_DBFS[1]:
+                break
+        return points
 
 
 def advise_gains(noise_dbfs: Curve, compression: Compression, errors: GainErrors) -> GainAdvice:

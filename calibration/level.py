@@ -11,7 +11,7 @@ from firmware_interface.contract import Devices
 from firmware_interface.errors import InputError, MeasurementError
 
 LOUD_DBFS, SOFT_DBFS = -12.0, -18.0
-LINEAR_DB = 0.05
+LINEAR_DB = 0.1
 MOST_MARGIN_DB = 0.3
 
 

@@ -37,6 +37,7 @@ def write_twin_files(profile: Profile, folder: Path) -> tuple[Path, Path]:
         write_atomically(folder / PROFILE_FILE, replace(profile, devices=Identity.of(twin)).to_json())
     table = _twin_table(profile)
     heading = f"# A simulated twin of the bench in the profile with SHA-256 {profile.digest}.\n"
+    heading += "# Its channel holds at this one carrier, which is why allowed_band_hz is so narrow.\n"
     write_atomically(folder / TWIN_FILE, (heading + _toml(table)).encode())
     write_atomically(folder / CORRECTED_FILE, (heading + _toml({"profile": PROFILE_FILE} | table)).encode())
     return folder / TWIN_FILE, folder / CORRECTED_FILE
@@ -69,7 +70,6 @@ def _twin_table(profile: Profile) -> Keys:
     table = {
         **{key: value for key, value in msgspec.to_builtins(setup).items() if value is not None},
         **({} if reference_db is None else {"level_reference_db": reference_db}),
-        # The channel is known at this carrier only, so the twin refuses to be tuned elsewhere.
         "allowed_band_hz": [setup.frequency_hz + side * setup.sample_rate_hz / 2 for side in (-1, 1)],
         "panel": {"device": "sim", **msgspec.to_builtins(profile.devices.layout)},
         "sim": {"tx": tx, "rx": rx, "channel": {"static_path": static, "element_responses": responses}},

@@ -115,6 +115,16 @@ def test_noise_gain_steps_compression_and_advice(seed, saturation_dbm):
     assert advice.tx_gain_db == -10 or amplifier.loss_db(advice.tx_gain_db - 5) > 0.45
 
 
+def test_margins_allow_for_gains_that_wander_between_captures():
+    rng = np.random.default_rng(0)
+    with small_rig(**{"sim.channel.cable_loss_db": 50}) as rig:
+        noise, compression = measure_noise_floor(rig), measure_compression(rig)
+        disturb(rig, lambda iq: iq * 10 ** (0.08 * rng.standard_normal() / 20))
+        curve = measure_gain_errors(rig, noise, compression).rx_db
+        errors_db = gain_curve_errors_db(hidden_truth(rig).air.rx_frontend, curve)
+    assert len(curve.x) == 73 and np.mean(np.abs(errors_db) <= curve.margins) > 0.85
+
+
 @pytest.mark.parametrize("saturation_dbm", [10, -4.5])
 def test_a_compression_point_above_the_ceiling_is_only_bounded(saturation_dbm):
     with small_rig(**{"sim.tx.saturation_dbm": saturation_dbm}) as rig:
