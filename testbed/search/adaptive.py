@@ -70,22 +70,24 @@ class AdaptiveSearch:
             if not self._meter.left:
                 return None
             count = min(first, max(most_readings, 4))
-            self._read([self._blend(self._finder.draw_waves(paths, self._rng), np.ones(paths)) for _ in range(count)])
+            self._probe([self._blend(self._finder.draw_waves(paths, self._rng), np.ones(paths)) for _ in range(count)])
         self._unit_power = float(self._powers.mean())
-        rounds_sure = ranked = 0
+        rounds_sure = 0
         while True:
-            self._drop_burst(ranked)
-            ranked = len(self._powers)
             candidates = self._finder.rank(self._signs, self._amplitudes)
             rounds_sure = rounds_sure + 1 if candidates.agreement() > SURE else 0
             if rounds_sure == 2 or len(self._meter.readings) >= most_readings:
                 return candidates
             waves, shares = candidates.waves(), candidates.probability**0.5
-            self._read([self._blend(waves, shares) for _ in range(max(2, len(self._powers) // 10))])
+            self._probe([self._blend(waves, shares) for _ in range(max(2, len(self._powers) // 10))])
 
-    def _drop_burst(self, first: int) -> None:
-        """Interference can pass for a beam. Read a lone peak from reading `first` on again, and keep the lower."""
-        amplitudes, top = self._amplitudes, int(self._powers.argmax())
+    def _probe(self, patterns: list[Pattern]) -> None:
+        """Read `patterns`. Interference can pass for a beam, so read a lone peak again and keep the lower power."""
+        first = len(self._powers)
+        self._read(patterns)
+        if len(self._powers) == first:
+            return
+        amplitudes, top = np.sqrt(self._powers), int(self._powers.argmax())
         usual = np.median(amplitudes)
         threshold = usual + BURST_SIGMAS * 1.48 * np.median(np.abs(amplitudes - usual))
         alike = np.abs(self._signs @ self._signs[top]) > 0.4 * self._signs.shape[1]

@@ -73,12 +73,22 @@ def _greedy(problem: Problem, meter: Meter, moves: Iterable[tuple]) -> Pattern:
     signs = problem.signs(start).reshape(problem.grid)
     best = problem.score(meter.read(problem.pattern(signs)))
     for move in islice(cycle(moves), meter.left):
+        if meter.left == 2 and _hardly_changed(meter):
+            # Small steps can all drown in noise. Two large ones tell that from a panel with no effect.
+            for _ in range(2):
+                meter.read(problem.random_pattern())
+            break
         signs[move] *= -1
         if (score := problem.score(meter.read(problem.pattern(signs)))) > best:
             best = score
         else:
             signs[move] *= -1
     return problem.pattern(signs)
+
+
+def _hardly_changed(meter: Meter) -> bool:
+    powers = [reading.power for reading in meter.readings if not reading.fault]
+    return max(powers, default=0) <= 1.5 * min(powers, default=0)
 
 
 def far_field_sweep(problem: Problem, meter: Meter) -> Pattern:

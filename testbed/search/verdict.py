@@ -81,6 +81,9 @@ def check_panel_has_effect(readings: Sequence[Reading], thorough: bool) -> None:
     """
     searched, found, plain = (np.sqrt(_powers(readings, stage)) for stage in ("search", "found", "plain"))
     amplitudes = np.sqrt(_powers(readings))
+    if thorough:  # a working panel gives many high readings, and interference only a few
+        ceiling = np.quantile(amplitudes, 0.94, method="lower")
+        searched, amplitudes = np.minimum(searched, ceiling), np.minimum(amplitudes, ceiling)
     sureness = 1 - FALSE_EFFECT_CHANCE * (1 if thorough else 10)
     # Differences between neighbours ignore drift. With no effect they are noise alone, as those between repeats are.
     between = np.mean(np.diff(amplitudes) ** 2) / 2
@@ -99,7 +102,9 @@ def check_panel_has_effect(readings: Sequence[Reading], thorough: bool) -> None:
     first = amplitudes[:8]
     progressed = differs(first) and abs(found.mean() - first.mean()) > MOST_DRIFT * first.mean()
     spread = 2 * np.sqrt(between) / max(amplitudes.mean(), LOWEST_RATIO)
-    if not (varies or differs(plain) or progressed) and (thorough or spread < STEADY_SPREAD):
+    steps = np.abs(np.diff(amplitudes))
+    steady = spread < STEADY_SPREAD and steps.max() <= 8 * np.median(steps) + 4 * np.sqrt(rounding)
+    if not (varies or differs(plain) or progressed) and (thorough or steady):
         raise NoEffectError(
             f"the panel has no effect on this link that stands out of the noise: {len(amplitudes)} readings differ by "
             f"about {DB_PER_NEPER * spread:.2g} dB, no more than repeats of one pattern explain. Check that the panel "

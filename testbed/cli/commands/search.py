@@ -1,6 +1,5 @@
 """`ris-testbed search`"""
 
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -44,9 +43,6 @@ def search(
         with open_rig(rig) as devices, show_progress() as progress:
             backend = devices.backend
             found = (on_rig.compare_on_rig if compare else on_rig.search_rig)(devices, progress=progress, **options)
-    except KeyboardInterrupt as interrupt:
-        print("Interrupted.", *getattr(interrupt, "__notes__", ()), file=sys.stderr)
-        raise
     finally:
         if any(folder.iterdir()):
             from testbed.search.report import write_search_report

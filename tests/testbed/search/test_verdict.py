@@ -151,3 +151,18 @@ def test_a_bad_request_is_refused_before_any_reading(change, words, tmp_path):
         search_pattern(room, **{"layout": SMALL, "frequency_hz": 5.53e9, "out": tmp_path / "out", **change})
     assert room.calls == 0
     assert not (tmp_path / "out").exists()
+
+
+def test_greedy_steps_lost_in_noise_are_not_taken_for_a_dead_panel():
+    rng = np.random.default_rng(0)
+
+    def measure(pattern):
+        return abs(40 + (1 - 2.0 * pattern).sum()) ** 2 * 10 ** (0.01 * rng.standard_normal())
+
+    assert abs(search_pattern(measure, PanelLayout(), 5.53e9, method="greedy").gain_db) < 0.5
+
+
+def test_one_burst_on_a_silent_link_gives_no_gain():
+    clock = count()
+    with pytest.raises(NoEffectError):
+        search_pattern(lambda pattern: float(next(clock) == 3), SMALL, 5.53e9)
