@@ -78,10 +78,14 @@ def rate(folder):
                     stack.enter_context(command("run", folder / "long.toml", "--out", folder / "long", "--workers", 1))
                 show(page, process)
                 server = psutil.Process(process.pid)
-                server.cpu_percent()
+                browser = [child for child in psutil.Process().children(True) if "chrom" in child.name()]
+                for one in (server, *browser):
+                    one.cpu_percent()
                 per_second = page.evaluate(COUNT_NEW_SPECTRA_DRAWN, 8)
+                browser_ms = 10 * sum(one.cpu_percent() for one in browser if one.is_running()) / per_second
                 print(
-                    f"{name}: {per_second:.1f} new readings drawn a second, monitor at {server.cpu_percent():.0f}% CPU"
+                    f"{name}: {per_second:.1f} new readings drawn a second, at {browser_ms:.0f} ms of Chromium's CPU "
+                    f"each; monitor at {server.cpu_percent():.0f}% of a core"
                 )
 
 
