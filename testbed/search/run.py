@@ -136,7 +136,9 @@ def _search(problem: Problem, meter: Meter, method: str) -> tuple[Pattern, Chann
         pattern, channel = _BASELINES[method](problem, meter), None
     verdict.verify(meter, pattern)
     verdict.check_not_saturated(meter.readings)
-    thorough = method == DEFAULT_METHOD and meter.budget >= THOROUGH_BUDGET and problem.block == (1, 1)
+    # Only a full search for the maximum is sure to raise a working panel well above the noise.
+    unrestricted = problem.block == (1, 1) and not problem.minimise
+    thorough = method == DEFAULT_METHOD and meter.budget >= THOROUGH_BUDGET and unrestricted
     verdict.check_panel_has_effect(meter.readings, thorough)
     return pattern, channel
 

@@ -109,7 +109,7 @@ def check_panel_has_effect(readings: Sequence[Reading], thorough: bool) -> None:
             f"the panel has no effect on this link that stands out of the noise: {len(amplitudes)} readings differ by "
             f"about {DB_PER_NEPER * spread:.2g} dB, no more than repeats of one pattern explain. Check that the panel "
             "is powered, that both antennas face it, and that the carrier is in its band. For a weak effect, raise the "
-            f"transmit power or the budget{'' if thorough else ', with the default method and no groups'}."
+            f"transmit power or the budget{'' if thorough else ', and search for the maximum with the default method'}."
         )
 
 

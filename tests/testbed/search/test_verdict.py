@@ -166,3 +166,11 @@ def test_one_burst_on_a_silent_link_gives_no_gain():
     clock = count()
     with pytest.raises(NoEffectError):
         search_pattern(lambda pattern: float(next(clock) == 3), SMALL, 5.53e9)
+
+
+def test_a_null_in_noise_is_not_taken_for_a_dead_panel_but_a_steady_link_is():
+    for seed in range(4):
+        assert search_pattern(Room(seed=seed, layout=SMALL, snr_db=12), SMALL, 5.53e9, minimise=True).gain is not None
+    rng = np.random.default_rng(0)
+    with pytest.raises(NoEffectError):
+        search_pattern(lambda pattern: 1 + 0.01 * rng.standard_normal(), SMALL, 5.53e9, minimise=True)
