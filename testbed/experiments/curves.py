@@ -61,13 +61,15 @@ def curves(runs: Sequence[Run], axis_of: Callable[[Run], str | None]) -> Iterato
     groups = []
     for run in runs:
         keys = [key for key in run.record.axes if key == "scheme" or key in swept_axes(run)]
-        keys = [key for key in keys if key not in (axis_of(run), "repeat")]
+        along = axis_of(run)
+        same = "target_esn0_db" if along == "tx_gain_db" else along  # a target is reached by the gain
+        keys = [key for key in keys if key not in (along, same, "repeat")]
         rows = run.results[run.results.reference == 0]
         order = {key: {as_cell(value): index for index, value in enumerate(run.record.axes[key])} for key in keys}
         in_grid_order = rows.sort_values(keys, key=lambda column, order=order: column.map(order[column.name]))
         for values, group in in_grid_order.groupby(keys, sort=False) if keys else [((), rows)]:
             names = [_name(key, value, run) for key, value in zip(keys, values, strict=True)]
-            groups.append((", ".join(filter(None, [*names, run_label(run, runs)])), group, axis_of(run)))
+            groups.append((", ".join(filter(None, [*names, run_label(run, runs)])), group, along))
     if len(groups) > MAX_CURVES:
         groups = [(f"{len(groups)} curves together", pd.concat([group[1] for group in groups]), None)]
     for index, (label, group, along) in enumerate(groups):
