@@ -11,29 +11,24 @@ from torch import Tensor, nn
 
 from firmware_interface.errors import InputError
 from testbed.models.decoders import TRACED_ROWS, CompiledDecoder, DecisionTable, DenseDecoder, TracedDecoder
+from testbed.models.fidelity import Trial
 from testbed.models.labels import choose_labels
 from testbed.models.link_model import LinkModel, check_size
 from testbed.models.networks import (
+    Channel,
     PointDecoder,
     as_symbols,
     check_networks,
     constellation,
     seeded,
     state_arrays,
-    typical_spacing,
 )
-from testbed.models.rare_errors import longest_noise, noise_weights, spread_noise
 from testbed.models.storage import with_prefix
 from testbed.models.tracing import trace
 
 MAX_LOSS_DB = 0.02
-_COMPARED_ERROR_RATES = np.array([1e-1, 1e-2, 1e-3, 1e-4])
-_TABLE_SIZES = (512, 1024, 2048)
+_TABLE_SIZES = (512, 1024, 2048, 4096)
 _STUDENT_WIDTHS = (0, 64, 256)
-_SMALL_NETWORK_WEIGHTS = 100_000
-
-Channel = Callable[[Tensor], Tensor]
-"""Distorts a stream of rails (n, 2 * uses) without adding the receiver's white noise."""
 
 
 def compile_model(
@@ -59,7 +54,7 @@ def compile_model(
         rails = constellation(encoder, bits, device).float()
         if not rails.isfinite().all():
             raise InputError("the encoder's outputs are all zero or not finite: train it first")
-        trial = _Trial(rails, decoder, channel)
+        trial = Trial(rails, decoder, channel)
         labels = choose_labels(rails.cpu().numpy(), trial.spacing / 6, np.random.default_rng(seed))
         compiled, loss_db = _first_faithful(trial)
     by_label = np.argsort(labels)
@@ -70,57 +65,13 @@ def compile_model(
     )
 
 
-class _Trial:
-    """One set of noisy symbols, with the network's errors on it, to which compiled decoders are held."""
-
-    def __init__(self, rails: Tensor, network: nn.Module, channel: Channel | None) -> None:
-        self.rails, self.network, self._channel = rails, network, channel
-        self.spacing = typical_spacing(rails)
-        self.is_small = sum(parameter.numel() for parameter in network.parameters()) < _SMALL_NETWORK_WEIGHTS
-        self._sigmas = self.spacing * np.geomspace(0.04, 0.45, 48)
-        self._sent, self._received, lengths = self.draw(150_000 if self.is_small else 60_000)
-        self._weights = torch.stack([noise_weights(lengths, rails.shape[1], sigma) for sigma in self._sigmas]).cpu()
-        self._network_curve = self._error_curve(self.decisions(self._received))
-
-    def draw(self, count: int) -> tuple[Tensor, Tensor, Tensor]:
-        """Messages, received rails and noise lengths."""
-        order, width = self.rails.shape
-        sent = torch.randint(order, (count,), device=self.rails.device)
-        noise, lengths = spread_noise(count, width, longest_noise(0.3 * self.spacing, width), self.rails.device)
-        return sent, (self._channel(self.rails[sent]) if self._channel else self.rails[sent]) + noise, lengths
-
-    def logits(self, received: Tensor) -> Iterator[Tensor]:
-        for batch in received.to(self.rails.device).split(2048):
-            logits = self.network(batch)
-            if logits.isnan().any():
-                raise InputError("the decoder's outputs include NaN: train it again, at a lower learning rate")
-            yield logits
-
-    def decisions(self, received: Tensor) -> NDArray[np.int64]:
-        return np.concatenate([logits.cpu().numpy().argmax(1) for logits in self.logits(received)])
-
-    def losses_db(self, compiled: CompiledDecoder) -> NDArray[np.float64]:
-        """The extra SNR that `compiled` needs to match the network, at each compared error rate."""
-        decided = np.empty(len(self._sent), np.int32)
-        compiled.decide(self._received.cpu().numpy(), decided)
-        curves = self._network_curve, self._error_curve(decided)
-        # Above an error floor, since no SNR reaches a rate below it.
-        targets = np.log(_COMPARED_ERROR_RATES + 1.5 * self._network_curve[0])
-        noise_db = [np.interp(targets, np.log(curve), 20 * np.log10(self._sigmas)) for curve in curves]
-        return noise_db[0] - noise_db[1]
-
-    def _error_curve(self, decided: NDArray[np.integer]) -> NDArray[np.float64]:
-        wrong = (decided != self._sent.cpu().numpy()).astype(np.float32)
-        return np.maximum.accumulate(self._weights.numpy() @ wrong).astype(float) + 1e-12
-
-
-def _first_faithful(trial: _Trial) -> tuple[CompiledDecoder, float]:
+def _first_faithful(trial: Trial) -> tuple[CompiledDecoder, float]:
     """The fastest form that behaves as the network does; failing that, the closest that is no worse than it."""
     tried = []
     for compiled in _candidates(trial):
         losses_db = trial.losses_db(compiled)
-        # Half the limit, to leave room for the measurement's own scatter.
-        if abs(losses_db).max() < MAX_LOSS_DB / 2:
+        # Short of the limit, to leave room for the measurement's own scatter.
+        if abs(losses_db).max() < 0.7 * MAX_LOSS_DB:
             return compiled, float(max(losses_db, key=abs))
         tried.append((compiled, losses_db))
     compiled, losses_db = min(tried, key=lambda entry: (entry[1].max() >= MAX_LOSS_DB, abs(entry[1]).max()))
@@ -132,11 +83,11 @@ def _first_faithful(trial: _Trial) -> tuple[CompiledDecoder, float]:
     return compiled, float(max(losses_db, key=abs))
 
 
-def _candidates(trial: _Trial) -> Iterator[CompiledDecoder]:
+def _candidates(trial: Trial) -> Iterator[CompiledDecoder]:
     """From the fastest to the slowest."""
     order, width = trial.rails.shape
     if width == 2:
-        span = trial.rails.abs().max().item() + 2 * max(trial.spacing, 0.15)
+        span = trial.rails.abs().max().item() + 1.5 * max(trial.spacing, 0.2)
         yield from (_tabulate(trial.decisions, size, span) for size in _TABLE_SIZES[order > 4 :])
     exact = _exact_copy(trial)
     if width > 2 and not (exact and trial.is_small):
@@ -162,11 +113,11 @@ def _tabulate(decisions: Callable[[Tensor], NDArray[np.int64]], size: int, span:
         side *= 2
 
 
-def _exact_copy(trial: _Trial) -> CompiledDecoder | None:
+def _exact_copy(trial: Trial) -> CompiledDecoder | None:
     """None if the network uses an operation that numpy does not have here."""
     if isinstance(trial.network, PointDecoder):
         return _dense(trial.network.dense_layers())
-    examples = trial.draw(2 * TRACED_ROWS)[1].reshape(2, -1).cpu()
+    examples = trial.draw(2 * TRACED_ROWS).reshape(2, -1).cpu()
     try:
         return TracedDecoder(trace(_OnRows(copy.deepcopy(trial.network).cpu()), examples), np.arange(len(trial.rails)))
     except InputError:
@@ -188,9 +139,9 @@ def _dense(layers: list[Tensor]) -> DenseDecoder:
     return DenseDecoder(tuple(np.array(layer.detach().cpu().numpy(), np.float32, order="C") for layer in layers))
 
 
-def _distilled(trial: _Trial) -> Iterator[DenseDecoder]:
+def _distilled(trial: Trial) -> Iterator[DenseDecoder]:
     """Ever wider compact decoders, trained to give the network's probabilities."""
-    _, received, _ = trial.draw(200_000)
+    received = trial.draw(200_000)
     teacher = torch.cat([logits.log_softmax(1).clamp_min(-30).exp() for logits in trial.logits(received)])
     for hidden in _STUDENT_WIDTHS:
         student = PointDecoder(trial.rails, trial.spacing / 6, hidden).to(received.device)

@@ -68,7 +68,8 @@ def symbol_error_rate(
     rng = np.random.default_rng(seed)
     order = len(model.points)
     # White noise has no memory, so every block can carry the same messages in fresh noise.
-    sent = rng.permutation(_USES_PER_BLOCK // model.uses // order * order).astype(np.int32) % order
+    repeats = min(_USES_PER_BLOCK // model.uses, int(symbols) + order - 1) // order
+    sent = rng.permutation(repeats * order).astype(np.int32) % order
     clean = model.encode(sent).view(np.float32)
     received, decided, key = np.empty_like(clean), np.empty_like(sent), noise_key(rng)
     trials = errors = bit_errors = 0

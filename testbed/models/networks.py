@@ -5,7 +5,7 @@ A decoder maps rails to logits (n, 2**bits).
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -16,6 +16,9 @@ from torch.nn.functional import linear, normalize
 
 from firmware_interface.errors import InputError
 from testbed.models.storage import Arrays
+
+Channel = Callable[[Tensor], Tensor]
+"""Distorts a stream of rails (n, 2 * uses) without adding the receiver's white noise."""
 
 HIDDEN_UNITS = 32
 """Of the compact decoder, wherever the channel is more than white noise."""

@@ -1,7 +1,7 @@
-"""Importance sampling of white noise, for training and compiling at error rates too low to count quickly.
+"""Importance sampling of white noise, for training at error rates so low that plain noise rarely teaches anything.
 
 Noise vectors are drawn with evenly spread lengths and then weighted by how likely each length is. Long ones, which
-cause the errors, appear often, and one draw can be weighted for any SNR.
+cause the errors, then appear in every batch.
 """
 
 import math

@@ -7,11 +7,12 @@ import torch
 from torch import nn
 
 from firmware_interface.errors import InputError, RisTestbedError
-from testbed.models.compiling import Channel, compile_model
+from testbed.models.compiling import compile_model
 from testbed.models.error_rate import check_esn0_db, check_seed
 from testbed.models.link_model import LinkModel, check_size
 from testbed.models.networks import (
     HIDDEN_UNITS,
+    Channel,
     PointDecoder,
     PointEncoder,
     check_networks,

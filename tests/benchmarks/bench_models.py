@@ -73,7 +73,8 @@ def compile_large_decoder():
         decided, network_s = timed(lambda: torch.cat([network(batch).argmax(1) for batch in received.split(1024)]))
     by_table = model.decode(received.numpy().view(np.complex64)) != model.weights["labels"][messages]
     print(
-        f"3 x 1024 decoder ({len(messages) / network_s:.0f} symbols/s): compiled in {seconds:.1f} s, losing "
+        f"3 x 1024 decoder ({len(messages) / network_s:.0f} symbols/s): compiled in {seconds:.1f} s "
+        f"to a {model.record['compiled_as']}, losing "
         f"{model.record['compile_loss_db']:+.3f} dB. Errors on fresh symbols: network {(decided != messages).sum()}, "
         f"table {by_table.sum()}"
     )

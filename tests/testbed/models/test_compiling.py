@@ -7,6 +7,7 @@ from firmware_interface.errors import InputError
 from sim.noise import complex_noise
 from testbed.models import LinkModel, compile_model, compiling, load_model
 from testbed.models.decoders import DecisionTable, DenseDecoder, TracedDecoder
+from testbed.models.fidelity import Trial
 from testbed.models.networks import PointDecoder, PointEncoder, as_rails, seeded, unit_power
 from testbed.statistics import qam_symbol_error_rate
 
@@ -62,7 +63,7 @@ def test_the_measured_loss_is_that_of_theory():
     rails = as_rails(qpsk.points)
     with seeded(0, torch.device("cpu")), torch.no_grad():
         shifted = compiling._dense(PointDecoder(rails + shift, 0.2).dense_layers())
-        measured_db = [compiling._Trial(rails, PointDecoder(rails, 0.2), None).losses_db(shifted) for _ in range(4)]
+        measured_db = [Trial(rails, PointDecoder(rails, 0.2), None).losses_db(shifted) for _ in range(4)]
     esn0_db = np.linspace(0, 16, 500)
     nearer_db, further_db = (20 * np.log10(1 + sign * shift * np.sqrt(2)) for sign in (-1, 1))
     ideal = qam_symbol_error_rate(esn0_db, 2)
