@@ -18,6 +18,12 @@ Pattern = NDArray[np.bool_]
 Position = tuple[float, float, float]
 
 
+def wavelength_m(frequency_hz: float) -> float:
+    if not 1e7 <= frequency_hz <= 1e12:
+        raise InputError(f"frequency_hz = {frequency_hz:g} is outside 1e7 to 1e12: give the carrier in hertz")
+    return SPEED_OF_LIGHT_M_S / frequency_hz
+
+
 class PanelLayout(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """A rectangular grid of elements. The default is the OpenSourceRIS panel."""
 

@@ -4,8 +4,7 @@ import numpy as np
 from scipy import fft
 
 from calibration.channel_fit.optimum import Complex, Real
-from firmware_interface.errors import InputError
-from firmware_interface.layout import SPEED_OF_LIGHT_M_S, PanelLayout
+from firmware_interface.layout import PanelLayout, wavelength_m
 
 # Powers of (right, up) in a wavefront's phase: the constant, tilt, focus and astigmatism, then coma.
 _POWERS = np.array([(0, 0), (1, 0), (0, 1), (2, 0), (0, 2), (1, 1), (3, 0), (2, 1), (1, 2), (0, 3)])
@@ -15,10 +14,8 @@ class Aperture:
     """A layout at a carrier. A path's `tilt` is the sum of both antennas' direction cosines, (right, up)."""
 
     def __init__(self, layout: PanelLayout, frequency_hz: float) -> None:
-        if not 1e7 <= frequency_hz <= 1e12:
-            raise InputError(f"frequency_hz = {frequency_hz:g} is outside 1e7 to 1e12: give the carrier in hertz")
         self.layout = layout
-        self.wavelength_m = SPEED_OF_LIGHT_M_S / frequency_hz
+        self.wavelength_m = wavelength_m(frequency_hz)
         self.right_m, self.up_m, _ = layout.element_positions_m().T
         self.width_m = max(layout.columns * layout.pitch_x_m, layout.rows * layout.pitch_y_m)
         powers = _POWERS[((layout.columns, layout.rows) > _POWERS).all(axis=1)]

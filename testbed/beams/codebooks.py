@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from firmware_interface.errors import InputError
-from firmware_interface.layout import SPEED_OF_LIGHT_M_S, BenchGeometry, PanelLayout, Pattern
+from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern, wavelength_m
 
 Floats = NDArray[np.float64]
 Channels = NDArray[np.complex64]
@@ -95,12 +95,6 @@ def check_patterns(patterns: ArrayLike, layout: PanelLayout, what: str) -> Patte
 def signs(patterns: Pattern) -> NDArray[np.float32]:
     """Ideal reflection of each element, +1 for ON and -1 for OFF: (count, elements)."""
     return 2 * patterns.reshape(len(patterns), -1).astype(np.float32) - 1
-
-
-def wavelength_m(frequency_hz: float) -> float:
-    if not 1e7 <= frequency_hz <= 1e12:
-        raise InputError(f"frequency_hz = {frequency_hz:g} is outside 1e7 to 1e12: give the carrier in hertz")
-    return SPEED_OF_LIGHT_M_S / frequency_hz
 
 
 def beamwidths(layout: PanelLayout, frequency_hz: float) -> Floats:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from firmware_interface.layout import BenchGeometry, PanelLayout
+from firmware_interface.layout import BenchGeometry, PanelLayout, wavelength_m
 from testbed.beams import codebooks
 from testbed.beams.codebooks import Channels, Codebook, Floats, phasors, plane_waves, spherical_waves
 
@@ -95,7 +95,7 @@ def draw_receivers(
     out = np.sqrt(1 - (directions**2).sum(axis=1, keepdims=True))
     # A large panel has a shallow focus: stay within a quarter turn of phase error at its edge.
     aperture_m = max(layout.columns * layout.pitch_x_m, layout.rows * layout.pitch_y_m)
-    spread = min(DISTANCE_SPREAD, 2 * codebooks.wavelength_m(frequency_hz) * distance_m / aperture_m**2)
+    spread = min(DISTANCE_SPREAD, 2 * wavelength_m(frequency_hz) * distance_m / aperture_m**2)
     return np.hstack([directions, out]) * distance_m * np.exp(rng.uniform(-spread, spread, (count, 1)))
 
 

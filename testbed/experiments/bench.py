@@ -142,10 +142,13 @@ class Bench:
             self.close()
             self._rig = open_rig(self.job.rig.with_keys(rig_keys) if rig_keys else self.job.rig)
             self._rig_keys, self._frequency_hz = rig_keys, self.job.rig.frequency_hz
-            devices = self._rig.describe()["devices"]
+            described = self._rig.describe()
+            devices = described["devices"] | {"profile": (described["profile"] or {}).get("sha256")}
             if not rig_keys and self._devices not in (None, devices):  # another scene may have other serial numbers
                 self.close()
-                raise DeviceError(f"the rig came back with other devices: {devices} in place of {self._devices}")
+                raise DeviceError(
+                    f"the rig came back with other devices or another profile: {devices} in place of {self._devices}"
+                )
             self._devices = devices
         return self._rig
 

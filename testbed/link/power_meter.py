@@ -5,15 +5,15 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calibration.power import ToneReading, fit_gain, gapless_capture, read_tone, tone
+from calibration.power import ToneReading, gapless_capture, read_tone, tone
 from firmware_interface.errors import MeasurementError
 from testbed.link.on_air import OnAirWatch
 from testbed.nodes.service import Service
 from testbed.rig import Rig
 
-# A focused panel can stand far above the patterns seen while the gain is chosen.
-HEADROOM_DB = 20.0
-CLIPPED_HEADROOM_DB = 10.0
+GAIN_STEP_DB = 10.0
+TX_BACK_OFFS_DB = (12, 24, 36, 48)
+CLEAN_SNR = 1e4
 FINDING_PATTERNS = 4
 FINDING_SAMPLES = 16384
 
@@ -24,15 +24,12 @@ class ToneReceiver(Service):
     def read(self, samples: int, near_hz: float | None) -> ToneReading:
         return read_tone(gapless_capture(self.rx, samples), near_hz)
 
-    def fit_gain(self, headroom_db: float) -> float:
-        return fit_gain(self.rx, headroom_db)
-
 
 class PowerMeter:
     """Sends a tone while its `with` block lasts. Call it with a pattern for the power received.
 
     Powers are linear, relative to full scale at the receiver gain on entry. A reading that clips is taken again at a
-    lower gain and referred back, so none is ever returned clipped. The gain is restored on exit.
+    lower gain and referred back by the measured step, so none is returned clipped. The gain is restored on exit.
     """
 
     def __init__(self, rig: Rig, tx_gain_db: float | None = None, samples: int = 4096) -> None:
@@ -46,6 +43,7 @@ class PowerMeter:
 
     def __enter__(self) -> Self:
         self._entry_gain_db = self._gain_db = self._rig.rx.settings().gain_db
+        self._scale = 1.0
         self._rig.tx.set_gain(self._tx_gain_db)
         self._rig.tx.transmit(tone())
         try:
@@ -66,23 +64,34 @@ class PowerMeter:
 
     def read(self) -> float:
         """The power with the panel as it is."""
-        while (reading := self._read_tone(self._samples, self._tone_hz)).clipped:
+        reading = self._read_unclipped(self._samples, self._tone_hz)
+        self.noise_power = reading.noise_power * self._scale
+        return reading.power * self._scale
+
+    def _read_unclipped(self, samples: int, near_hz: float | None) -> ToneReading:
+        while (reading := self._read_tone(samples, near_hz)).clipped:
             self._lower_gain()
         if reading.detected:
             self._tone_hz = reading.frequency_hz
-        scale = 10 ** ((self._entry_gain_db - self._gain_db) / 10)
-        self.noise_power = reading.noise_power * scale
-        return reading.power * scale
+        return reading
 
     def _read_tone(self, samples: int, near_hz: float | None) -> ToneReading:
         return self._watch.vouch_for(lambda: self._receiver.read(samples, near_hz))
 
     def _lower_gain(self) -> None:
-        if self._gain_db <= self._rig.rx.ranges().gain_db.low:
+        """A radio's steps are inexact, so this one is measured, on a tone weak enough for both gains."""
+        tx, rx, gain_db = self._rig.tx, self._rig.rx, self._gain_db
+        if gain_db <= rx.ranges().gain_db.low:
             raise MeasurementError("the receiver clips even at its lowest gain: lower tx_gain_db, or add an attenuator")
-        self._gain_db = self._rig.rx.set_gain(
-            self._rig.rx.ranges().gain_db.nearest(self._gain_db - CLIPPED_HEADROOM_DB)
-        )
+        for back_off_db in TX_BACK_OFFS_DB:
+            tx.set_gain(tx.ranges().gain_db.nearest(self._tx_gain_db - back_off_db))
+            if not (before := self._read_tone(FINDING_SAMPLES, self._tone_hz)).clipped:
+                break
+        self._gain_db = rx.set_gain(rx.ranges().gain_db.nearest(gain_db - GAIN_STEP_DB))
+        after = self._read_tone(FINDING_SAMPLES, self._tone_hz)
+        tx.set_gain(self._tx_gain_db)
+        measured = not before.clipped and after.power > CLEAN_SNR * after.noise_power
+        self._scale *= before.power / after.power if measured else 10 ** ((gain_db - self._gain_db) / 10)
 
     def _find_tone(self) -> None:
         """Learn where the clocks put the tone. The pattern on show may be a null, so try a few others."""
@@ -90,10 +99,7 @@ class PowerMeter:
         for attempt in range(1 + FINDING_PATTERNS):
             if attempt:
                 panel.set_pattern(rng.random(panel.layout.shape) < 0.5)
-            self._gain_db = self._receiver.fit_gain(HEADROOM_DB)
-            reading = self._read_tone(max(self._samples, FINDING_SAMPLES), None)
-            if reading.detected:
-                self._tone_hz = reading.frequency_hz
+            if self._read_unclipped(max(self._samples, FINDING_SAMPLES), None).detected:
                 return
         raise MeasurementError(
             f"the receiver hears no tone at tx gain {self._tx_gain_db:g} dB: check the antennas and cables, or raise "

@@ -54,6 +54,7 @@ def _save_figure(plot: Plot, folder: Path) -> str:
     png = io.BytesIO()
     with paper_style():
         plot.figure.savefig(png, format="png")
+        plot.figure.set_layout_engine("none")  # laying it out again takes as long as drawing it
         plot.figure.savefig(folder / f"{plot.name}.pdf")
     (folder / f"{plot.name}.png").write_bytes(png.getvalue())
     return base64.b64encode(png.getvalue()).decode()

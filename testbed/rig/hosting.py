@@ -1,5 +1,6 @@
 """Puts some of a rig's devices behind a node, for a coordinator in another process or on another host."""
 
+import logging
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -11,6 +12,8 @@ from testbed.rig.backends import open_devices
 from testbed.rig.settings import RigSettings, load_rig
 from testbed.rig.shutdown import closed_at_exit, uninterrupted
 
+_log = logging.getLogger(__name__)
+
 
 @contextmanager
 def host_roles(
@@ -21,10 +24,12 @@ def host_roles(
     if not hosted or set(roles) - set(ROLES):
         raise InputError(f"--roles {','.join(roles)} is not valid: give one or more of {', '.join(ROLES)}")
     check_bind(bind, keys)
-    stack = ExitStack()
+    settings, stack = load_rig(rig), ExitStack()
+    if settings.profile is not None:
+        _log.warning("the node ignores its profile: the coordinator's rig file names one, so that its runs record it")
     try:
         stack.enter_context(closed_at_exit(stack.close))
-        opened = open_devices(load_rig(rig), stack, hosted)
+        opened = open_devices(settings, stack, hosted)
         yield stack.enter_context(Node({role: opened.devices[role] for role in hosted}, opened.clock, bind, keys))
     finally:
         with uninterrupted():

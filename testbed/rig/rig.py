@@ -7,7 +7,7 @@ from typing import Any, Self, cast
 import msgspec
 
 from firmware_interface.contract import Devices, Panel, Receiver, Transmitter
-from firmware_interface.errors import InputError
+from firmware_interface.errors import DeviceError, InputError
 from firmware_interface.settings import Backend
 from testbed.nodes.client import REQUEST_DEADLINE_S, NodeClient, S
 from testbed.nodes.messages import Role
@@ -99,6 +99,8 @@ class Rig(Devices):
         self.close()
 
     def _start_node(self, role: Role) -> None:
+        if self._devices[role].closed:
+            raise DeviceError("the rig is closed: use it inside the `with open_rig(...)` block")
         node = self._stack.enter_context(Node({role: self._devices[role]}, self.clock))
         client = NodeClient(f"{role} node", node.address, context=node.context)
         self._clients[role] = self._stack.enter_context(closing(client))

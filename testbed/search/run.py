@@ -12,8 +12,7 @@ import numpy as np
 from calibration.channel_fit import ChannelFit, fit_channel
 from calibration.channel_fit.fit import MIN_READINGS, check_size
 from firmware_interface.errors import InputError
-from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern
-from testbed.beams.codebooks import wavelength_m
+from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern, wavelength_m
 from testbed.folders import check_unused, new_folder
 from testbed.progress import Progress, no_progress
 from testbed.search import baselines, verdict

@@ -61,15 +61,17 @@ def run(
 
 @app.command()
 def report(
-    runs: Annotated[list[Path], typer.Argument(help="A run folder, or several to overlay.")],
+    runs: Annotated[
+        list[Path], typer.Argument(help="The folder of a run, search or calibration; or several runs to overlay.")
+    ],
     out: OutOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Rebuild a run's page and figures, or overlay several runs."""
     from testbed.experiments.report import overlay_runs
-    from testbed.experiments.results import load_run
+    from testbed.rebuilding import rebuild_report
 
-    page = load_run(runs[0]).write_report() if len(runs) == 1 and out is None else overlay_runs(runs, out)
+    page = rebuild_report(runs[0]) if len(runs) == 1 and out is None else overlay_runs(runs, out)
     print_result({"folder": page.parent, "report": page}, f"Report: {page}", as_json)
 
 

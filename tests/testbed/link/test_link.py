@@ -92,7 +92,7 @@ def test_the_interval_is_clopper_pearsons():
 def test_power_readings_follow_the_true_channel_at_any_level(tx_gain_db):
     """At the strongest, the receiver clips on entry, and again on the best pattern."""
     rng = np.random.default_rng(0)
-    keys = {"sim__tx__clock_ppm": 25, "sim__rx__clock_ppm": -25, "rx_gain_db": 62, "sim__switched_off": ["gain_error"]}
+    keys = {"sim__tx__clock_ppm": 25, "sim__rx__clock_ppm": -25, "rx_gain_db": 62, "sim__rx__gain_step_error_db": 1}
     with open_with(**keys) as rig:
         truth = hidden_truth(rig)
         static, weights = truth.linear_model()
