@@ -17,7 +17,7 @@ LEVELS_DBFS = np.arange(0, -36.1, -1.5)
 LINEAR_DB = 0.05
 MOST_MARGIN_DB = 0.3
 MIN_POINTS = 8
-OTHER_LINES_DB = 0.15
+OTHER_LINES_DB = 0.2
 """The image and the leakage drive the amplifier too, and can move the point this far."""
 
 

@@ -152,7 +152,7 @@ def _lowest(powers: NDArray[np.float64], radius: float) -> Phasor:
     vertex = -(_DIRECTIONS @ means) / (4 * curvature)
     variance = (variances[1:].sum() / 16 + abs(vertex) ** 2 * (variances[0] + variances[1:].mean() / 4)) / curvature**2
     # The converter's rounding and the last of the compression put a little on each line that is not noise.
-    return Phasor.of(radius * vertex, CIRCLE_95 * math.sqrt(radius**2 * variance + 3e-5**2))
+    return Phasor.of(radius * vertex, CIRCLE_95 * math.sqrt(radius**2 * variance + 6e-5**2))
 
 
 def _spectrum(probe: Probe, iq: IQ) -> Spectrum:

@@ -38,7 +38,8 @@ def spectrum_figure(iq: IqFaults, rate_hz: float) -> Figure:
         "Tone": (iq.tone_hz, 0),
     }
     for name, (frequency_hz, level_dbc) in lines.items():
-        axes.annotate(name, (frequency_hz / 1e6, level_dbc + 2), ha="center", fontsize=7)
+        height_dbc = max(level_dbc, float(np.median(before.levels_dbc)) + 2) + 2
+        axes.annotate(name, (frequency_hz / 1e6, height_dbc), ha="center", fontsize=7)
     axes.set(xlabel="Offset from the receiver's carrier (MHz)", ylabel="Level (dBc)", xlim=offsets_mhz[[0, -1]])
     axes.set_ylim(max(min(iq.after.levels_dbc), -130) - 5, 10)
     axes.legend(loc="upper right")

@@ -53,11 +53,13 @@ def write_calibration_report(folder: str | Path) -> Path:
     folder = Path(folder)
     record, profile = CalibrationRecord.read(folder), load_profile(folder / PROFILE_FILE)
     _write_tables(profile, folder)
-    dates = {routine: f"{date:%Y-%m-%d %H:%M} UTC" for routine, date in profile.measured_at.items()}
+    dates = {routine: f"{date:%Y-%m-%d %H:%M}" for routine, date in profile.measured_at.items()}
     rows = [(row.quantity, row.text, dates.get(row.routine, "")) for row in findings(profile)]
     devices = [(role, *msgspec.structs.astuple(getattr(profile.devices, role))) for role in ("tx", "rx", "panel")]
     sections = [
-        Section("Findings", [Table(("Quantity", "Result", "Measured"), rows, "Each ± is half of a 95% interval.")]),
+        Section(
+            "Findings", [Table(("Quantity", "Result", "Measured (UTC)"), rows, "Each ± is half of a 95% interval.")]
+        ),
         Section("64-QAM before and after", list(_trial_blocks(record.trials))),
         Section("Radios", list(_radio_plots(profile))),
         Section("Panel", list(_panel_plots(profile))),

@@ -55,7 +55,7 @@ class Scores:
             print(f"{name:<44} {count}")
 
 
-def rigs(count=50, first_seed=0):
+def rigs(count=50, first_seed=500):
     scores = Scores()
     for seed in range(int(first_seed), int(first_seed) + int(count)):
         settings, wiring = random_rig(seed)
@@ -174,10 +174,15 @@ def score_panel(scores, rig, profile, wiring):
 
 
 def score_twin(scores, rig, profile):
-    """By readings, a minute after the calibration began. No scale is fitted."""
+    """By readings, a minute after the calibration began."""
     rig.begin_point(0, 60)
     with testbed.open_rig(twin_settings(profile)) as twin:
-        scores.add("Twin, 1 - R² on unseen patterns", 1 - r_squared(unseen_powers(twin), unseen_powers(rig)))
+        predicted, measured = np.array(unseen_powers(twin)), np.array(unseen_powers(rig))
+    scores.add("Twin, 1 - R² on unseen patterns", 1 - r_squared(predicted, measured))
+    scores.add(
+        "The same with the mean level matched", 1 - r_squared(predicted / predicted.mean(), measured / measured.mean())
+    )
+    scores.counts["Twins with R² below 0.95"] += r_squared(predicted, measured) < 0.95
 
 
 def unseen_powers(rig):
