@@ -4,8 +4,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 from firmware_interface.errors import InputError, MeasurementError
+from testbed.cli.app import app
 from testbed.finetune import Finetuning, finetune, save_finetuning
 from testbed.finetune.drive import Drive
 from testbed.finetune.learner import Learner
@@ -63,8 +65,9 @@ def test_ctrl_c_leaves_a_usable_model_and_a_silent_transmitter(tasks, tmp_path):
     assert (load_model(tmp_path).digest == load_model("16qam").digest) != result.improved
 
 
-def test_the_command_keeps_a_start_that_makes_no_errors(cli, tmp_path):
-    result = json.loads(cli("finetune", "--model", "qpsk", "--pattern", "bench", "--out", "m", "--json").stdout)
+def test_the_command_keeps_a_start_that_makes_no_errors(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = json.loads(CliRunner().invoke(app, "finetune --model qpsk --pattern bench --out m --json").stdout)
     assert not result["improved"] and "nothing to learn from" in result["verdict"]
     assert load_model(tmp_path / "m").digest == load_model("qpsk").digest
 

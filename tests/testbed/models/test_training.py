@@ -9,8 +9,10 @@ import pandas as pd
 import pytest
 import torch
 from torch import nn
+from typer.testing import CliRunner
 
 from firmware_interface.errors import InputError
+from testbed.cli.app import app
 from testbed.models import TrainingDiverged, load_model, symbol_error_rate, train_model
 from testbed.statistics import qam_symbol_error_rate
 
@@ -33,15 +35,19 @@ def test_a_block_code_beats_bpsk_by_over_two_db():
     assert symbol_error_rate(model, 7.9 - 2.2, 10**6).rate < 1 - (1 - qam_symbol_error_rate(7.9, 1)) ** 4
 
 
-def test_the_command_leaves_a_model_with_its_report(cli, tmp_path):
-    result = json.loads(cli("train", "--bits", 4, "--seed", 1, "--name", "<mine>", "--out", "m", "--json").stdout)
+def test_the_command_leaves_a_model_with_its_report(tmp_path, monkeypatch):
+    def train(options):  # in this process, which has torch loaded already
+        return CliRunner().invoke(app, f"train {options}")
+
+    monkeypatch.chdir(tmp_path)
+    result = json.loads(train("--bits 4 --seed 1 --name <mine> --out m --json").stdout)
     assert 0.3 < result["gain_db"] < 0.5
     assert load_model(tmp_path / "m").digest == result["digest"]
     assert "&lt;mine&gt;" in (tmp_path / "m/report.html").read_text()
     row = pd.read_csv(tmp_path / "m/error_rates.csv", index_col="esn0_db").loc[16]
     assert row.ser < qam_symbol_error_rate(16.25, 4) and row.ser / 4 < row.ber < 1.4 * row.ser / 4
-    assert "never overwritten" in cli("train", "--out", "m", status=2).stderr
-    assert "needs --rig" in cli("train", "--tx-gain-db", -20, status=2).stderr
+    assert "never overwritten" in str(train("--out m").exception)
+    assert "needs --rig" in str(train("--tx-gain-db -20").exception)
 
 
 def test_the_example_deploys_own_networks_that_then_run_without_torch(tmp_path, monkeypatch):
