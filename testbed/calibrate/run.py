@@ -34,6 +34,7 @@ class Calibration:
     folder: Path
     report: Path
     trials: list[Trial]
+    backend: str
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,8 @@ def calibrate_rig(
     if compare:
         record.trials = compare_link(settings, folder / PROFILE_FILE, plan.seed, progress)
         record.save(folder)
-    return Calibration(profile, named or folder / PROFILE_FILE, folder, write_calibration_report(folder), record.trials)
+    report = write_calibration_report(folder)
+    return Calibration(profile, named or folder / PROFILE_FILE, folder, report, record.trials, record.rig["backend"])
 
 
 def _check_places(*paths: Path | None) -> None:

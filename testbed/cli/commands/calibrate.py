@@ -42,10 +42,10 @@ def calibrate(
         done = calibrate_rig(rig, out, plan, compare, progress)
     rows = [(row.quantity, row.text) for row in findings(done.profile)]
     rows += [(f"64-QAM {trial.label.lower()}", trial_text(trial)) for trial in done.trials]
-    rows += [("Devices", done.profile.devices.rx.backend), ("Report", str(done.report))]
+    rows += [("Devices", done.backend), ("Report", str(done.report))]
     rows += [("In the rig file", f'profile = "{done.profile_path.absolute().as_posix()}"')]
     result = summary(done.profile) | {
-        "backend": done.profile.devices.rx.backend,
+        "backend": done.backend,
         "comparison": [{"label": trial.label, **trial.tally.as_row()} for trial in done.trials],
         "profile": done.profile_path,
         "folder": done.folder,
