@@ -78,6 +78,14 @@ def choose(job: Job, label: str, rig: Rig, point: Point) -> Choice:
     )
 
 
+def pattern_for(job: Job, rig: Rig, point: Point) -> Pattern:
+    """The point's pattern, chosen now if it has to be measured. For commands that keep no run folder."""
+    label = point.values["pattern"]
+    if is_measured(job, label):
+        return rig.panel.layout.pattern_from_hex(choose(job, label, rig, point).pattern_hex)
+    return fixed_pattern(job, label, rig, point)
+
+
 def _search(job: Job, label: str, rig: Rig, meter: PowerMeter, seed: int) -> Pattern:
     from testbed.search import DEFAULT_METHOD, search_pattern
 

@@ -55,11 +55,17 @@ def _digest(item: Input) -> str:
 
 
 def load_job(
-    experiment: str | Path | Mapping[str, Any], rig: str | Path | RigSettings | None = None, seed: int | None = None
+    experiment: str | Path | Mapping[str, Any],
+    rig: str | Path | RigSettings | None = None,
+    seed: int | None = None,
+    source: str = "experiment",
 ) -> tuple[Job, Plan]:
-    """`rig` and `seed` replace the experiment's own. Paths in a file are relative to that file."""
+    """`rig` and `seed` replace the experiment's own. Paths in a file are relative to that file.
+
+    `source` is what errors call a dict.
+    """
     if isinstance(experiment, Mapping):
-        table, source, folder = dict(experiment), "experiment", Path()
+        table, folder = dict(experiment), Path()
     else:
         table, source, folder = read_toml(Path(experiment)), str(experiment), Path(experiment).parent
     inputs = _Inputs(folder, source)

@@ -8,10 +8,10 @@ from collections import deque
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from firmware_interface.errors import DeviceError, InputError, MeasurementError
+from firmware_interface.errors import DeviceError, MeasurementError
 from firmware_interface.layout import Pattern
 from testbed.doctor.silence import silence_rig
-from testbed.experiments.choosing import choose, fixed_pattern, is_measured
+from testbed.experiments.choosing import pattern_for
 from testbed.experiments.job import load_job
 from testbed.link import FrameLink, Tally
 from testbed.live_feed import INTERVAL_S, Snapshot, reception_fields
@@ -55,10 +55,7 @@ class Aimer:
         # As keys of the rig, so that searches and soundings keep to them too.
         gains = {"tx_gain_db": tx_gain_db, "rx_gain_db": rx_gain_db}
         settings = load_rig(rig).with_keys({key: gain for key, gain in gains.items() if gain is not None}, "monitor")
-        try:
-            self._job, plan = load_job({"grid": {"scheme": scheme, "pattern": pattern}}, settings, seed)
-        except InputError as error:
-            raise InputError(str(error).removeprefix("experiment: ")) from None
+        self._job, plan = load_job({"grid": {"scheme": scheme, "pattern": pattern}}, settings, seed, "monitor")
         self._point, self._holds_gain, self._scenario = plan[0], rx_gain_db is not None, scenario
         self._rig: Rig | None = None
         self._pattern: Pattern | None = None
@@ -99,7 +96,7 @@ class Aimer:
         self._rig = rig = open_rig(self._job.rig)
         self._may_be_on_air = False
         if self._pattern is None:
-            self._pattern = self._choose_pattern(rig)
+            self._pattern = pattern_for(self._job, rig, self._point)
         rig.panel.set_pattern(self._pattern)
         model = self._job.model(self._point.values["scheme"])
         self._link = FrameLink(rig, model, FRAME_SYMBOLS * model.bits // 8, self._point.seed)
@@ -130,12 +127,6 @@ class Aimer:
         except DeviceError as error:
             _log.warning("%s", error)
             self._may_be_on_air = True
-
-    def _choose_pattern(self, rig: Rig) -> Pattern:
-        label = self._point.values["pattern"]
-        if is_measured(self._job, label):
-            return rig.panel.layout.pattern_from_hex(choose(self._job, label, rig, self._point).pattern_hex)
-        return fixed_pattern(self._job, label, rig, self._point)
 
     def _measure(self, rig: Rig, view: View, stop: threading.Event) -> None:
         recent: deque[Tally] = deque(maxlen=COUNTED_READINGS)

@@ -35,7 +35,8 @@ def finetune(
     """
     from testbed import finetune as tuning
     from testbed import models
-    from testbed.finetune.pattern import stated_pattern
+    from testbed.experiments.choosing import pattern_for
+    from testbed.experiments.job import load_job
     from testbed.finetune.report import results_table
     from testbed.folders import new_folder
     from testbed.rig import open_rig
@@ -48,7 +49,8 @@ def finetune(
     start = None if model is None else models.load_model(model)
     with show_progress() as progress, open_rig(rig) as opened:
         if pattern is not None:
-            opened.panel.set_pattern(stated_pattern(pattern, opened.panel.layout, opened.settings, seed))
+            job, plan = load_job({"grid": {"pattern": pattern}}, opened.settings, seed, source="--pattern")
+            opened.panel.set_pattern(pattern_for(job, opened, plan[0]))
         start = start or models.train_model(bits or 6, seed=seed, progress=progress)
         result = tuning.finetune(
             opened, start, seed=seed, rounds=rounds, tx_gain_db=tx_gain_db, baselines=baselines, progress=progress

@@ -11,7 +11,6 @@ from testbed.cli.app import app
 from testbed.finetune import Finetuning, finetune, save_finetuning
 from testbed.finetune.drive import Drive
 from testbed.finetune.learner import Learner
-from testbed.finetune.pattern import stated_pattern
 from testbed.finetune.result import Contender
 from testbed.link import FrameLink
 from testbed.link.trains import Tally
@@ -100,8 +99,6 @@ def test_a_dead_link_and_bad_arguments_are_named():
             finetune(rig, "64qam", rounds=0)
         with pytest.raises(InputError, match="max_tx_gain_db"):
             finetune(rig, "64qam", tx_gain_db=0)
-        with pytest.raises(InputError, match="no pattern 'search'"):
-            stated_pattern("search", rig.panel.layout, rig.settings, 0)
         learner = Learner(rig, load_model("64qam"), 0)
         lost = learner.round(1, with_encoder=True)
         assert lost.symbol_errors == lost.symbols
