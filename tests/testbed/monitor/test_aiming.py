@@ -121,7 +121,7 @@ def test_the_command_transmits_until_ctrl_c(bench, start, tmp_path):
     [
         ({"tx_gain_db": -5}, "above max_tx_gain_db"),
         ({"rx_gain_db": float("nan")}, "rx_gain_db"),
-        ({"scheme": "8psk"}, "^scheme = '8psk' is not valid"),
+        ({"scheme": "8psk"}, "^monitor: scheme = '8psk' is not valid"),
         ({"pattern": "0xFF"}, "64 hex digits"),
     ],
 )
