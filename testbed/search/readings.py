@@ -1,8 +1,9 @@
 """Takes readings within a budget, and keeps every one, usable or not."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Literal
 
 import numpy as np
@@ -18,6 +19,7 @@ Stage = Literal["search", "found", "plain"]
 Fault = Literal["", "not finite", "negative", "clipped"]
 
 MAX_FAULTS_IN_A_ROW = 4
+_SCPI_CODES = (9.91e37, 9.9e37, 9.91e37**2, 9.9e37**2)  # as read, and squared from an amplitude
 _REMEDIES = {
     "not finite": "check that the instrument is connected and triggers",
     "negative": "`measure` must return linear power, so convert dB or dBm with 10 ** (x / 10)",
@@ -71,6 +73,11 @@ class Meter:
             raise rejection_error(self.readings, last)
 
 
+def remedies(readings: Sequence[Reading]) -> str:
+    """What to do about the rejected ones among `readings`."""
+    return "; ".join(remedy for fault, remedy in _REMEDIES.items() if any(r.fault == fault for r in readings))
+
+
 def rejection_error(readings: list[Reading], last: Reading) -> MeasurementError:
     return MeasurementError(
         f"{sum(bool(reading.fault) for reading in readings)} of {len(readings)} readings were rejected, the last "
@@ -79,10 +86,14 @@ def rejection_error(readings: list[Reading], last: Reading) -> MeasurementError:
 
 
 def _as_power(value: object) -> float:
-    array = np.asarray(value)
-    if array.size != 1 or array.dtype.kind not in "fiu":
+    """NaN for a masked value, and for the codes with which a SCPI instrument says "no reading" or "overload"."""
+    numbers: np.ndarray = np.ma.asarray(value, object).ravel()
+    if numbers.size == 1 and numbers[0] is np.ma.masked:
+        return math.nan
+    if numbers.size != 1 or isinstance(numbers[0], bool) or not isinstance(numbers[0], Real):
         raise InputError(
             f"`measure` returned {value!r:.60}, but must return one real number, the linear power: "
-            "for a complex sample or S21, abs(x) ** 2"
+            "float(x) for an instrument's text, and abs(x) ** 2 for a complex sample or S21"
         )
-    return float(array.item())
+    power = float(numbers[0])
+    return math.nan if any(math.isclose(power, code, rel_tol=1e-6) for code in _SCPI_CODES) else power

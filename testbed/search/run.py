@@ -18,7 +18,7 @@ from testbed.progress import Progress, no_progress
 from testbed.search import baselines, verdict
 from testbed.search.adaptive import AdaptiveSearch
 from testbed.search.problem import Group, Problem, block_shape
-from testbed.search.readings import Measure, Meter, Reading
+from testbed.search.readings import Measure, Meter, Reading, remedies
 from testbed.search.result import (
     SearchResult,
     SearchSettings,
@@ -124,7 +124,8 @@ def search_pattern(
     result = outcome(pattern, gain=verdict.measure_gain(meter.readings), channel=channel)
     save(result)
     if result.rejected:
-        warnings.warn(f"some readings were left out of the search: {result.summary()}", RuntimeWarning, stacklevel=2)
+        message = f"some readings were left out of the search ({remedies(result.rejected)}): {result.summary()}"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
     return result
 
 

@@ -107,6 +107,19 @@ def test_bad_readings_are_reported_and_not_used(bad, fault, method):
     assert room.loss_db(result.pattern) < (0.5 if method == "channel-fit" else 5)
 
 
+@pytest.mark.parametrize("code", [9.91e37, np.float32(9.9e37), abs(9.91e37 + 0j) ** 2, np.ma.masked])
+def test_an_instruments_code_for_no_reading_is_not_a_power(code):
+    room = Room(layout=SMALL, static_db=(10, 10))
+
+    def measure(pattern):
+        power = np.array([[room(pattern)]], np.float32)
+        return code if room.calls == 19 else power  # one of those that give the gain
+
+    with pytest.warns(RuntimeWarning, match="connected and triggers.*1 rejected: not finite"):
+        result = search_pattern(measure, SMALL, 5.53e9, method="row-column", budget=24)
+    assert result.gain_db == pytest.approx(room.gain_db(result.pattern), abs=0.5)
+
+
 def test_decibels_stop_the_search_at_once():
     with pytest.raises(MeasurementError, match=r"4 of 4 readings.*10 \*\* \(x / 10\)"):
         search_pattern(lambda pattern: -43.2, SMALL, 5.53e9)
@@ -119,7 +132,7 @@ def test_a_meter_that_saturates_silently_is_caught():
         search_pattern(lambda pattern: min(room(pattern), ceiling), SMALL, 5.53e9)
 
 
-@pytest.mark.parametrize("value", [None, 1 + 1j, "3.0", [1.0, 2.0], True])
+@pytest.mark.parametrize("value", [None, 1 + 1j, "3.0", [1.0, 2.0], True, (1.0, [2.0, 3.0])])
 def test_a_reading_that_is_not_a_power_is_refused(value):
     with pytest.raises(InputError, match="one real number"):
         search_pattern(lambda pattern: value, SMALL, 5.53e9)
