@@ -51,6 +51,15 @@ def indoor_regions(bandwidth_hz: float, frequency_hz: float) -> list[dict[str, f
     with no echo that the sounding resolves. At 20 MHz, 2% of outdoor links fall there, and lose their answer.
     """
     spread, path_loss, _ = sounded_names(bandwidth_hz)
-    nearest_db = float(mean_path_loss_db(SCENARIOS["uma_los"], frequency_hz, np.array(DISTANCE_M.low)))
+    nearest_db = _nearest_user_loss_db(frequency_hz)
     lone_path_ns = 1e9 / bandwidth_hz / 3**0.5  # the Hann window's own spread
     return [{path_loss: nearest_db - 6}, {path_loss: nearest_db + 8, spread: 1.04 * lone_path_ns}]
+
+
+def faded_room_loss_db(frequency_hz: float) -> float:
+    """What a room can lose when its paths cancel. Below it, only a late echo shows that a link is outdoors."""
+    return _nearest_user_loss_db(frequency_hz) + 20
+
+
+def _nearest_user_loss_db(frequency_hz: float) -> float:
+    return float(mean_path_loss_db(SCENARIOS["uma_los"], frequency_hz, np.array(DISTANCE_M.low)))

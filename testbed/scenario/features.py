@@ -23,6 +23,7 @@ REFERENCE_SNR_DB = 30.0
 _ANGLES = {"esa_deg": "ZOA", "esd_deg": "ZOD", "asa_deg": "AOA", "asd_deg": "AOD"}
 _HANN = (0.5 + 0.5 * np.cos(2 * np.pi * TONE_INDICES / TONES)).astype(np.float32)
 _OVERSAMPLING = 4
+_LATE_ECHO_DB = -36.0  # above the noise of the weakest sounding that is accepted
 
 
 def delay_spread(delays: NDArray[Any], powers: NDArray[Any]) -> Floats:
@@ -107,6 +108,19 @@ def advance(tones: NDArray[Any], taps: NDArray[Any]) -> NDArray[Any]:
 def delay_profile(aligned_tones: NDArray[Any]) -> Floats:
     """Tap powers under a Hann window, at delays of `TONE_INDICES` taps from the strongest."""
     return fft.fftshift(np.abs(fft.ifft(aligned_tones * _HANN)) ** 2, axes=-1).astype(float)
+
+
+def has_late_echo(tones: NDArray[Any], bandwidth_hz: float) -> NDArray[np.bool_]:
+    """Whether tones (..., TONES) hold a path that is too late for a small room.
+
+    Paths within about 50 ns of each other vary so slowly over 20 MHz that a cubic fits them, even where they cancel.
+    """
+    # The mean delay, since the strongest tap lies beside paths that cancel and not among them.
+    centred = advance(tones, np.angle(np.vecdot(tones[..., 1:], tones[..., :-1])) * TONES / (2 * np.pi))
+    degree = max(3, round(3 * bandwidth_hz / STANDARD_BANDWIDTH_HZ))
+    smooth = np.linalg.qr(np.polynomial.legendre.legvander(2 * TONE_INDICES / TONES, degree)).Q
+    late_taps = np.abs(fft.ifft(centred - centred @ smooth @ smooth.T)) ** 2
+    return late_taps.max(axis=-1) >= np.mean(np.abs(tones) ** 2, axis=-1) * 10 ** (_LATE_ECHO_DB / 10)
 
 
 def sounded_features(tones: NDArray[Any], bandwidth_hz: float, noise_power: float = 0.0) -> dict[str, Floats]:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from firmware_interface.errors import InputError
 from sim.tr38901 import DISTANCE_M
 from testbed.rig import Rig
-from testbed.scenario.builtin import builtin_classifier, indoor_regions, is_outdoor
+from testbed.scenario.builtin import builtin_classifier, faded_room_loss_db, indoor_regions, is_outdoor
 from testbed.scenario.classifier import UNKNOWN, Classifier, Prediction, Predictions, load_classifier
 from testbed.scenario.features import STANDARD_BANDWIDTH_HZ, sounded_bandwidth_hz, sounded_names
 from testbed.scenario.generate import BANDWIDTH_HZ
@@ -61,6 +61,7 @@ class Sounder:
                 self.notes.append("Without level_reference_db path loss is not known, so the answer is los or nlos.")
         self._check_measurable(classifier)
         self.classifier = self._refuse_indoors(classifier, frequency_hz) if is_outdoor(classifier) else classifier
+        self._room_loss_db = faded_room_loss_db(frequency_hz) if has_reference and is_outdoor(classifier) else None
         self._model = self.classifier.to_bytes()
 
     def __enter__(self) -> Self:
@@ -84,7 +85,7 @@ class Sounder:
         """Sound once, with the panel as it is. Raises MeasurementError if the signal is too weak for an answer."""
         reference_db = self._rig.settings.level_reference_db
         tx_level_db = None if reference_db is None else reference_db + self._rig.tx.settings().gain_db
-        snapshot = self._receiver.sound(self._model, self.bandwidth_hz, tx_level_db)
+        snapshot = self._receiver.sound(self._model, self.bandwidth_hz, tx_level_db, self._room_loss_db)
         self._recent.append(snapshot)
         return snapshot
 

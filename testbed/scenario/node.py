@@ -8,8 +8,8 @@ from calibration.power import fit_gain, peak_dbfs
 from firmware_interface.errors import DeviceError, MeasurementError
 from firmware_interface.samples import Capture
 from testbed.nodes.service import Service
-from testbed.scenario.classifier import Classifier
-from testbed.scenario.features import delay_profile, sounded_features, sounded_names
+from testbed.scenario.classifier import UNKNOWN, Classifier
+from testbed.scenario.features import delay_profile, has_late_echo, sounded_features, sounded_names
 from testbed.scenario.sounding import PERIOD_SAMPLES, estimate_channel
 
 PERIODS = (64, 512, 4096)
@@ -44,8 +44,13 @@ class Snapshot(msgspec.Struct, frozen=True):
 class SoundingReceiver(Service):
     role = "rx"
 
-    def sound(self, model: bytes, bandwidth_hz: float, tx_level_db: float | None) -> Snapshot:
-        """`tx_level_db` is the level reference plus the tx gain. The model comes each time, to survive restarts."""
+    def sound(
+        self, model: bytes, bandwidth_hz: float, tx_level_db: float | None, room_loss_db: float | None
+    ) -> Snapshot:
+        """`tx_level_db` is the level reference plus the tx gain. The model comes each time, to survive restarts.
+
+        A link that loses less than `room_loss_db`, and has no late echo, is unknown.
+        """
         classifier = Classifier.from_bytes(model)
         for periods in PERIODS:
             capture = self._capture(periods * PERIOD_SAMPLES)
@@ -67,8 +72,13 @@ class SoundingReceiver(Service):
             features[path_loss] += tx_level_db + capture.settings.gain_db
         prediction = classifier.predict(features)
         response, profile = fft.fftshift(fft.ifft(fft.ifftshift(estimate.tones))), delay_profile(estimate.tones)
+        may_be_a_room = (
+            room_loss_db is not None
+            and features[path_loss] < room_loss_db
+            and not has_late_echo(estimate.tones, bandwidth_hz)
+        )
         return Snapshot(
-            label=prediction.label,
+            label=UNKNOWN if may_be_a_room else prediction.label,
             probabilities=prediction.probabilities,
             features=features,
             impulse_response=response / np.linalg.norm(response),

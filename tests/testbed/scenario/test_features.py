@@ -61,3 +61,10 @@ def test_generated_medians_match_sionna():
 def test_the_generator_refuses_what_it_does_not_cover(options):
     with pytest.raises(InputError):
         generate_table(**options)
+
+
+@pytest.mark.parametrize("bandwidth_hz", [20e6, 40e6])
+@pytest.mark.parametrize(("delay_s", "echo", "late"), [(20e-9, -0.9, False), (30e-9, 0.5j, False), (3e-7, 0.03, True)])
+def test_a_faint_late_echo_is_told_from_a_strong_near_one(bandwidth_hz, delay_s, echo, late):
+    tones = features.frequency_response(np.array([0, delay_s]), np.array([1, echo]), bandwidth_hz)
+    assert features.has_late_echo(tones, bandwidth_hz) == late

@@ -68,6 +68,16 @@ def test_an_indoor_bench_is_never_rural(has_bench):
             assert sound_once(rig).label == "unknown"
 
 
+@pytest.mark.parametrize("seed", [311, 333, 431])
+def test_a_room_whose_paths_cancel_is_not_rural(seed):
+    """The deepest fades in 600 scenes: they lose as much as a rural link, or spread as widely."""
+    for tx_gain_db, rx_gain_db in [(-10, 60), (-20, 20)]:
+        keys = {"sim.seed": seed, "level_reference_db": REFERENCE_DB, "tx_gain_db": tx_gain_db}
+        with open_rig(RigSettings().with_keys(keys | {"rx_gain_db": rx_gain_db})) as rig:
+            snapshot = sound_once(rig)
+        assert snapshot.features["pl20_db"] > 84 and snapshot.label == "unknown"
+
+
 def test_the_rig_is_left_silent_and_as_it_was_even_when_nothing_is_heard():
     with open_rig(outdoors("uma_nlos", -60)) as rig:
         before = rig.tx.settings(), rig.rx.settings()
