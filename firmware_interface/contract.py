@@ -56,7 +56,7 @@ class Radio(Device):
     def set_gain(self, gain_db: float) -> float:
         self._require_open()
         self._set_gain(self.ranges().gain_db.check(gain_db, f"{self.name}: gain_db"))
-        return self.settings().gain_db
+        return self._accepted_gain_db()
 
     def set_frequency(self, frequency_hz: float) -> float:
         """Retune. A gain that the new band lacks moves to the nearest one it has."""
@@ -77,6 +77,9 @@ class Radio(Device):
         else:
             self.set_frequency(frequency_hz)
             self.set_sample_rate(sample_rate_hz)
+
+    def _accepted_gain_db(self) -> float:
+        return self.settings().gain_db
 
     def _check_frequency(self, frequency_hz: float) -> float:
         return self.ranges().frequency_hz.check(frequency_hz, f"{self.name}: frequency_hz")

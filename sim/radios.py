@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+import numba
 import numpy as np
 from numpy.typing import NDArray
 
@@ -77,6 +78,19 @@ class Frontend:
         return complex(ii + qq, qi - iq) / 2, complex(ii - qq, qi + iq) / 2
 
 
+@numba.njit(cache=True, nogil=True, fastmath=True)
+def _convert_and_mix(waveform: IQ, quantize: bool, terms: IQ, mixed: IQ) -> None:
+    """`terms` are the gains of the wanted signal and of its image, and the LO's leakage."""
+    wanted, image, leakage, codes = terms[0], terms[1], terms[2], np.float32(CODES)
+    for index in range(len(waveform)):
+        i, q = waveform[index].real, waveform[index].imag
+        if quantize:
+            i = min(max(np.rint(i * codes), -codes), codes - np.float32(1)) / codes
+            q = min(max(np.rint(q * codes), -codes), codes - np.float32(1)) / codes
+        sample = np.complex64(complex(i, q))
+        mixed[index] = wanted * sample + image * sample.conjugate() + leakage
+
+
 class TransmitFrontend(Frontend):
     def __init__(self, settings: SimTransmitter, seed: int) -> None:
         super().__init__(settings, "tx", seed)
@@ -89,12 +103,10 @@ class TransmitFrontend(Frontend):
 
     def modulate(self, waveform: IQ) -> IQ:
         """The waveform after the converter and the mixer, relative to full scale."""
-        if self.settings.quantize:
-            codes = np.clip(np.rint(waveform.view(np.float32) * CODES), -CODES, CODES - 1)
-            waveform = (codes / CODES).view(np.complex64)
-        wanted, image = self.iq_terms()
-        mixed = wanted * waveform + image * waveform.conj() + complex(*self.settings.lo_leakage)
-        return mixed.astype(np.complex64, copy=False)
+        mixed = np.empty(len(waveform), np.complex64)
+        terms = np.array([*self.iq_terms(), complex(*self.settings.lo_leakage)], np.complex64)
+        _convert_and_mix(np.require(waveform, np.complex64, "CAW"), self.settings.quantize, terms, mixed)
+        return mixed
 
     def compress(self, waveform: IQ, gain_db: float) -> IQ:
         """One period through Rapp's amplifier, still relative to the linear full scale.

@@ -142,8 +142,9 @@ def to_messages(payload: bytes, sequence: int, bits: int) -> NDArray[np.int32]:
     """Payload and CRC, scrambled and cut into messages of `bits` bits, most significant first."""
     count = message_count(len(payload), bits)
     content = np.frombuffer(payload + _payload_crc(payload, sequence) + b"\0", np.uint8)  # the zero fills a message
-    stream = np.unpackbits(_scramble(content, sequence), count=count * bits)
-    return stream.reshape(count, bits) @ (1 << np.arange(bits, dtype=np.int32)[::-1])
+    messages = np.empty(count, np.int32)
+    _unpack_bits(_scramble(content, sequence), bits, messages)
+    return messages
 
 
 def from_messages(messages: NDArray[np.int32], header: Header, bits: int) -> tuple[bytes, bool]:
@@ -166,3 +167,15 @@ def _pack_bits(messages: NDArray[np.int32], bits: int, packed: NDArray[np.uint8]
             taken += 1
         held -= 8
         packed[index] = register >> held & 0xFF
+
+
+@kernel
+def _unpack_bits(packed: NDArray[np.uint8], bits: int, messages: NDArray[np.int32]) -> None:
+    register = held = taken = 0
+    for index in range(len(messages)):
+        if held < bits:
+            register = register << 8 | packed[np.uint64(taken)]
+            held += 8
+            taken += 1
+        held -= bits
+        messages[index] = register >> held & (1 << bits) - 1

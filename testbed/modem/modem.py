@@ -85,12 +85,13 @@ class Modem:
         if perturbation is not None:
             symbols = symbols + _check_perturbation(perturbation, symbols.shape)
         values = np.ones(framing.frame_symbols(symbols.size), np.complex64)
-        framing.payload_slots(values).flat[: symbols.size] = symbols.ravel()
+        slots = framing.payload_slots(values)
+        slots[:] = np.concatenate([symbols.ravel(), values[: slots.size - symbols.size]]).reshape(slots.shape)
         words = framing.header_words(
             framing.Header(int(sequence), len(bytes(payload))), self.model.bits, self.model.uses
         )
         burst = pulse.shape(values * framing.frame_cover(len(values), words), self.samples_per_symbol)
-        burst /= np.float32(max(1 / self.rms_level, _peak(burst) * (1 + 1e-6)))
+        burst *= np.float32(1 / max(1 / self.rms_level, _peak(burst) * (1 + 1e-6)))
         return burst
 
     def demodulate(self, iq: ArrayLike) -> list[Frame]:

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 
 from firmware_interface.samples import IQ
-from testbed.modem.kernels import Reals, Singles
+from testbed.modem.kernels import Reals, Singles, kernel
 
 ROLLOFF = 0.35
 TAIL_SYMBOLS = 8
@@ -40,10 +40,21 @@ def matched_taps(samples_per_symbol: int) -> Singles:
 def shape(symbols: IQ, samples_per_symbol: int) -> IQ:
     """The waveform with both tails: the first symbol's centre lies TAIL_SYMBOLS in."""
     waveform = np.empty((len(symbols) + SPAN_SYMBOLS, samples_per_symbol), np.complex64)
+    rails = np.ascontiguousarray(symbols, np.complex64).view(np.float32)
     for phase, taps in enumerate(transmit_taps(samples_per_symbol)):
-        waveform.real[:, phase] = np.convolve(symbols.real, taps)
-        waveform.imag[:, phase] = np.convolve(symbols.imag, taps)
+        filtered = np.zeros(len(waveform), np.complex64)
+        _add_convolution(rails, taps, filtered.view(np.float32))
+        waveform[:, phase] = filtered
     return waveform.ravel()
+
+
+@kernel
+def _add_convolution(rails: Singles, taps: Singles, out: Singles) -> None:
+    """On interleaved I and Q, which real taps treat alike."""
+    for delay in range(len(taps)):
+        tap, delayed = taps[delay], out[2 * delay :]
+        for index in range(len(rails)):
+            delayed[index] += tap * rails[index]
 
 
 def peak_gain(samples_per_symbol: int) -> float:

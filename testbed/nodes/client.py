@@ -93,6 +93,7 @@ class NodeClient:
 
     def _connect(self) -> None:
         self._socket = messages.open_socket(self._context, zmq.DEALER)
+        self._socket.sndtimeo = round(1000 * CONNECT_DEADLINE_S)
         self._socket.immediate = True  # never queue a request for a node that is not there yet
         self._events = messages.watch_connections(self._socket, zmq.EVENT_DISCONNECTED | _REFUSED)
         self._poller = zmq.Poller()
@@ -145,6 +146,7 @@ class NodeClient:
         self._send(request)
         while ready := dict(self._poller.poll(max(0, round(1000 * (give_up_s - time.monotonic()))))):
             if self._socket not in ready:
+                self._read_events()
                 self._send(request)  # the connection dropped; the node acts only once on a repeated number
                 continue
             try:
@@ -156,8 +158,6 @@ class NodeClient:
         raise DeviceError(f"{self.name} did not answer {method} within {deadline_s:g} s: check its device and its log")
 
     def _send(self, request: bytes) -> None:
-        self._read_events()
-        self._socket.sndtimeo = round(1000 * CONNECT_DEADLINE_S)
         try:
             messages.send_in_parts(self._socket, request)
         except zmq.Again:

@@ -14,6 +14,7 @@ VERSION = 1
 MAX_REQUEST_BYTES = 64 << 20
 # Only a complete frame counts as a sign of life, so long messages go in parts.
 PART_BYTES = 256 << 10
+_MORE = int(zmq.SNDMORE)  # send_multipart spends longer on its flags than on a short message
 HEARTBEAT_INTERVAL_MS = 250
 HEARTBEAT_TIMEOUT_MS = 1500
 
@@ -94,7 +95,10 @@ def decoder(kind: Any) -> msgspec.msgpack.Decoder:
 
 def send_in_parts(socket: zmq.Socket, message: bytes, route: Sequence[bytes] = ()) -> None:
     view = memoryview(message)
-    socket.send_multipart([*route, *(view[start : start + PART_BYTES] for start in range(0, len(view), PART_BYTES))])
+    *leading, last = *route, *(view[start : start + PART_BYTES] for start in range(0, len(view), PART_BYTES))
+    for part in leading:
+        socket.send(part, _MORE)
+    socket.send(last)
 
 
 def open_socket(context: zmq.Context, kind: int) -> zmq.Socket:

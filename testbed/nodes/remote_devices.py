@@ -34,6 +34,9 @@ class _RemoteRadio(Radio):
     def _set_gain(self, gain_db: float) -> None:
         self._wanted["gain_db"] = self._radio.set_gain(gain_db)
 
+    def _accepted_gain_db(self) -> float:
+        return self._wanted["gain_db"]  # the node's read-back came with its reply
+
     def _set_frequency(self, frequency_hz: float) -> None:
         self._ranges = None
         self._radio.set_frequency(frequency_hz)

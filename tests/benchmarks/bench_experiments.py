@@ -63,7 +63,7 @@ def demo():
 
 def scaling():
     grid = {"scheme": ["qpsk", "16qam"], "tx_gain_db": list(range(-24, -16)), "repeats": 2}
-    Path("long.toml").write_text(tomli_w.dumps({"grid": grid, "stop": {"errors": 10**9, "symbols": 12_000_000}}))
+    Path("long.toml").write_text(tomli_w.dumps({"grid": grid, "stop": {"errors": 10**9, "symbols": 6_000_000}}))
     for experiment in (EXAMPLES / "ser-sweep.toml", Path("long.toml")):
         folders = [f"{experiment.stem}-{workers}" for workers in (1, 2)]
         one, two = (timed("run", experiment, "--workers", n + 1, "--out", out) for n, out in enumerate(folders))
