@@ -105,7 +105,7 @@ class TransmitFrontend(Frontend):
         """The waveform after the converter and the mixer, relative to full scale."""
         mixed = np.empty(len(waveform), np.complex64)
         terms = np.array([*self.iq_terms(), complex(*self.settings.lo_leakage)], np.complex64)
-        _convert_and_mix(np.require(waveform, np.complex64, "CAW"), self.settings.quantize, terms, mixed)
+        _convert_and_mix(np.require(waveform, np.complex64, ["C", "W"]), self.settings.quantize, terms, mixed)
         return mixed
 
     def compress(self, waveform: IQ, gain_db: float) -> IQ:

@@ -95,10 +95,10 @@ def decoder(kind: Any) -> msgspec.msgpack.Decoder:
 
 def send_in_parts(socket: zmq.Socket, message: bytes, route: Sequence[bytes] = ()) -> None:
     view = memoryview(message)
-    *leading, last = *route, *(view[start : start + PART_BYTES] for start in range(0, len(view), PART_BYTES))
-    for part in leading:
+    parts = [view[start : start + PART_BYTES] for start in range(0, len(view), PART_BYTES)]
+    for part in (*route, *parts[:-1]):
         socket.send(part, _MORE)
-    socket.send(last)
+    socket.send(parts[-1])
 
 
 def open_socket(context: zmq.Context, kind: int) -> zmq.Socket:
