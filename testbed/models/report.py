@@ -23,6 +23,8 @@ CURVE_FILE = "error_rates.csv"
 COMPARED_SER = 1e-3
 _ERRORS, _MOST_SYMBOLS, _LOWEST_SER = 4000, 4_000_000, 1e-4
 _ESN0_DB = range(-12, 61)
+_STEEP_FROM_DB = 10
+"""Below this, noise alone can make a curve as flat as an error floor."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,7 @@ def _counted_curve(
         if count.rate < 0.5 or esn0_db == _ESN0_DB[-1]:
             curve[esn0_db] = count
         has_floor = esn0_db - 5 in curve and count.rate > 0.7 * curve[esn0_db - 5].rate
-        if count.rate < _LOWEST_SER or has_floor:
+        if count.rate < _LOWEST_SER or (has_floor and esn0_db >= _STEEP_FROM_DB):
             break
         progress(task, number + 1, len(_ESN0_DB))
     progress(task, len(_ESN0_DB), len(_ESN0_DB))

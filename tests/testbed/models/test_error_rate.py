@@ -56,3 +56,7 @@ def test_the_report_credits_qpsk_with_no_gain_over_itself():
     assessment = assess(load_model("qpsk"))
     assert assessment.needed_esn0_db == pytest.approx(10.35, abs=0.03)
     assert assessment.gain_db == pytest.approx(0, abs=0.03)
+
+
+def test_the_flat_start_of_a_one_bit_curve_is_no_error_floor():
+    assert assess(load_model("bpsk")).needed_esn0_db == pytest.approx(6.79, abs=0.05)
