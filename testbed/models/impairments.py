@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from firmware_interface.errors import InputError
+from sim.radios import Frontend
 from testbed.models.networks import as_rails, as_symbols, seeded
 from testbed.modem.modem import RMS_LEVEL
 from testbed.modem.pulse import root_raised_cosine
@@ -46,13 +47,14 @@ class Impairments:
         settings = load_rig(rig)
         if not (settings.is_simulated or settings.is_emulated):
             raise InputError(
-                "a real rig's file does not state its impairments: train on its twin from `ris-testbed calibrate`, "
+                "a real rig's file does not state its impairments: train on its twin from `ris-testbed twin`, "
                 "give --backoff-db and --phase-noise-deg, or learn on the link itself with `ris-testbed finetune`"
             )
         if tx_gain_db is not None:
             settings = settings.with_keys({"tx_gain_db": tx_gain_db})
         sim = settings.sim.without()
-        burst_dbm = sim.tx.full_scale_dbm + settings.tx_gain_db + 20 * math.log10(RMS_LEVEL)
+        gain_db = Frontend(sim.tx, "tx", sim.seed).true_gain_db(settings.tx_gain_db)
+        burst_dbm = sim.tx.full_scale_dbm + gain_db + 20 * math.log10(RMS_LEVEL)
         phase_noise_deg = math.hypot(sim.tx.phase_noise_deg, sim.rx.phase_noise_deg)
         return cls(round(sim.tx.saturation_dbm - burst_dbm, 2), sim.tx.smoothness, round(phase_noise_deg, 3))
 

@@ -30,6 +30,11 @@ def test_it_predicts_the_simulated_rig():
     assert tally.ser > 10 * symbol_error_rate("64qam", tally.esn0_db).rate
 
 
+def test_the_back_off_follows_the_gain_that_the_transmitter_really_has():
+    hot = load_rig(RIG).with_keys({"sim.tx.gain_errors_db": [[-30, 0], [-16, 1.5]]})
+    assert Impairments.of_rig(hot).backoff_db == pytest.approx(Impairments.of_rig(RIG).backoff_db - 1.5, abs=0.02)
+
+
 def test_training_through_it_beats_training_in_white_noise():
     channel = Impairments(backoff_db=2, phase_noise_deg=2)
     models = train_model(4, channel=channel, steps=250), train_model(4)
