@@ -1,9 +1,10 @@
 """A profile: what was measured on which devices, at which carrier and when. It is stored as versioned JSON."""
 
 import hashlib
+import json
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
@@ -75,7 +76,7 @@ class Profile(Record, frozen=True, kw_only=True):
     version: int = VERSION
     devices: Identity
     setup: Setup
-    measured_at: dict[str, datetime]
+    measured_at: dict[str, Annotated[datetime, msgspec.Meta(tz=True)]]
     clock: Estimate | None = None
     """The transmitter's clock error minus the receiver's, in ppm."""
     drift: ClockDrift | None = None
@@ -92,6 +93,8 @@ class Profile(Record, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if self.elements and self.elements.weights.shape != self.devices.layout.shape:
             raise ValueError("the elements do not match the panel's layout")
+        if self.speed and self.speed.value <= 0:
+            raise ValueError("the speed must be above 0")
 
     @property
     def known_wiring(self) -> Wiring:
@@ -119,13 +122,16 @@ class Profile(Record, frozen=True, kw_only=True):
 
 def load_profile(path: str | Path) -> Profile:
     path = Path(path)
+    if path.is_dir():
+        raise InputError(f"{path} is a folder: name the profile itself, as in {path / 'profile.json'}")
     if not path.is_file():
         raise InputError(f"there is no profile {path}: make one with `ris-testbed calibrate`")
     if path.stat().st_size > MAX_FILE_BYTES:
         raise InputError(f"{path} is over {MAX_FILE_BYTES >> 20} MB, so it is not a calibration profile")
     try:
-        table = msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=dict[str, Any])
-        if table.get("kind") != KIND:
+        content = path.read_bytes()
+        table = msgspec.json.decode(content.decode(json.detect_encoding(content)), type=dict[str, Any])
+        if table.get("kind") != KIND or "version" not in table:
             raise InputError(f"{path} is not a calibration profile: name the profile.json that `calibrate` wrote")
         if table.get("version") != VERSION:
             raise InputError(
@@ -133,7 +139,7 @@ def load_profile(path: str | Path) -> Profile:
             )
         profile = msgspec.convert(table, Profile)
         profile.corrections()  # refuses values that no radio has
-    except (msgspec.DecodeError, msgspec.ValidationError, UnicodeDecodeError) as error:
+    except (msgspec.DecodeError, msgspec.ValidationError, UnicodeDecodeError, RecursionError) as error:
         raise InputError(
             f"{path} is damaged or not a profile ({error}): restore it from its calibration's folder, or move it away "
             "and calibrate again"
