@@ -28,9 +28,10 @@ class WiringCheck(Record, frozen=True):
             return self.decided
         if not self.possible:
             return "cannot tell: no wiring fits the [bench] positions, so measure them again"
+        fitting = "every wiring fits" if len(self.possible) == len(self.misfits) else " or ".join(self.possible)
         return (
-            f"cannot tell: {' or '.join(self.possible)}{'' if 'straight' in self.possible else ', but not straight'}. "
-            "Put an antenna nearer, and off the panel's centre both sideways and in height"
+            f"cannot tell: {fitting}{'' if 'straight' in self.possible else ', but not straight'}. Put an antenna "
+            "nearer, where it does not mirror the other about the panel's axis, either sideways or in height"
         )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from calibration.profile import Profile, load_profile
+from calibration.profile import Profile
 from firmware_interface.errors import InputError
 from testbed.calibrate import plots
 from testbed.calibrate.comparison import Trial
@@ -29,6 +29,8 @@ class CalibrationRecord(msgspec.Struct, kw_only=True):
     rig: dict[str, Any]
     """`Rig.describe`."""
     versions: dict[str, str]
+    profile: Profile
+    """As measured. A later calibration replaces the folder's profile.json, if a rig file names that."""
     trials: list[Trial] = []
 
     def save(self, folder: Path) -> None:
@@ -49,9 +51,10 @@ class CalibrationRecord(msgspec.Struct, kw_only=True):
 
 
 def write_calibration_report(folder: str | Path) -> Path:
-    """Write the page, its figures and the tables from the folder's two JSON files. Returns the page's path."""
+    """Write the page, its figures and the tables from the folder's record. Returns the page's path."""
     folder = Path(folder)
-    record, profile = CalibrationRecord.read(folder), load_profile(folder / PROFILE_FILE)
+    record = CalibrationRecord.read(folder)
+    profile = record.profile
     _write_tables(profile, folder)
     dates = {routine: f"{date:%Y-%m-%d %H:%M}" for routine, date in profile.measured_at.items()}
     rows = [(row.quantity, row.text, dates.get(row.routine, "")) for row in findings(profile)]
@@ -67,7 +70,7 @@ def write_calibration_report(folder: str | Path) -> Path:
             "Devices",
             [
                 Table(("Role", "Model", "Serial number", "Backend"), devices),
-                f"SHA-256 of {PROFILE_FILE}: {profile.digest}",
+                f"SHA-256 of this profile: {profile.digest}",
             ],
         ),
     ]

@@ -101,6 +101,7 @@ def measure_profile(rig: Rig, plan: Plan, earlier: Profile | None = None, progre
     setup = Setup(*tuning, *gains_db, stated.level_reference_db, stated.bench)
     measured_at = _still_valid(earlier, identity, setup)
     results: dict[str, Any] = {name: getattr(earlier, name) for name in measured_at}
+    old_wiring = results["wiring"].decided if "wiring" in results else None
     with left_as_found(rig) as stack:
         stack.callback(rig.panel.set_pattern, rig.panel.read_pattern())
         for name in routines:
@@ -112,8 +113,14 @@ def measure_profile(rig: Rig, plan: Plan, earlier: Profile | None = None, progre
                 results[name], measured_at[name] = result, datetime.now(UTC).replace(microsecond=0)
             steps(1, 1)
     rig.check_nodes()
-    if earlier and (dropped := [name for name in earlier.measured_at if name not in results]):
+    if earlier and (dropped := [name for name in TASKS if getattr(earlier, name) and name not in results]):
         _log.warning("the old profile's %s held for other devices or another tuning: measure again", ", ".join(dropped))
+    if old_wiring not in (None, "straight") and results["wiring"].decided is None:
+        _log.warning(
+            "the old profile corrected the wiring as %s, and this one does not, since these positions cannot decide "
+            "it. If the panel is unchanged, restore the old profile and calibrate with `--skip wiring`",
+            old_wiring,
+        )
     return Profile(devices=identity, setup=setup, measured_at=measured_at, **results)
 
 
@@ -130,7 +137,8 @@ def _still_valid(earlier: Profile | None, identity: Identity, setup: Setup) -> d
         lapsed |= {"elements", "contrast", "gains", "iq", "phase_noise", "level"}
     if earlier.setup.sample_rate_hz != setup.sample_rate_hz:
         lapsed |= {"gains", "iq", "phase_noise"}
-    return {name: date for name, date in earlier.measured_at.items() if name in TASKS.keys() - lapsed}
+    held = {name for name in TASKS.keys() - lapsed if getattr(earlier, name) is not None}
+    return {name: date for name, date in earlier.measured_at.items() if name in held}
 
 
 def _measure(name: str, rig: Rig, plan: Plan, setup: Setup, results: dict[str, Any], steps: Steps) -> object:

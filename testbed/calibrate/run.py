@@ -1,5 +1,6 @@
 """The whole of `ris-testbed calibrate` and `ris-testbed twin`."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -24,6 +25,8 @@ from testbed.rig import RigSettings, load_rig, open_rig
 from testbed.tables import csv_text
 
 PREVIOUS_FILE = "previous-profile.json"
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ def calibrate_rig(
 ) -> Calibration:
     """Measure the rig's uncorrected devices, and write a new folder.
 
-    If the rig file names a profile, that file is replaced once every routine has succeeded. It keeps the results that
+    If the rig file names a profile, that file is replaced once all else has succeeded. It keeps the results that
     `plan` leaves out, and the folder gets a copy of it as it was.
     """
     settings, plan = load_rig(rig), plan or Plan()
@@ -64,22 +67,23 @@ def calibrate_rig(
     _check_places(None if out is None else check_unused(out), named)
     with open_rig(replace(settings, profile=None)) as opened:
         opened.begin_point(plan.seed, 0)
-        record = CalibrationRecord(routines=routines, seed=plan.seed, rig=opened.describe(), versions=versions())
+        described = opened.describe()
         profile = measure_profile(opened, plan, earlier, progress)
 
+    record = CalibrationRecord(routines=routines, seed=plan.seed, rig=described, versions=versions(), profile=profile)
     folder = new_folder(out, "calibration")
     write_atomically(folder / PROFILE_FILE, profile.to_json())
     record.save(folder)
     load_profile(folder / PROFILE_FILE)  # what cannot be read back must not replace what can
+    if compare:
+        record.trials = compare_link(settings, folder / PROFILE_FILE, plan.seed, progress)
+        record.save(folder)
+    report = write_calibration_report(folder)
     if named and named != (folder / PROFILE_FILE).resolve():
         if earlier:
             write_atomically(folder / PREVIOUS_FILE, named.read_bytes())
         named.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(named, profile.to_json())
-    if compare:
-        record.trials = compare_link(settings, folder / PROFILE_FILE, plan.seed, progress)
-        record.save(folder)
-    report = write_calibration_report(folder)
     return Calibration(profile, named or folder / PROFILE_FILE, folder, report, record.trials, record.rig["backend"])
 
 
@@ -110,6 +114,8 @@ def make_twin(
     check_target(ser)
     twin_settings(profile)  # refuses a profile that lacks something, before a folder is made
     folder = new_folder(out, "twin")
+    if profile.elements is None:
+        _log.warning("the profile has no element responses, so the twin's panel does nothing: calibrate the panel too")
     files = write_twin_files(profile, folder)
     if model is None:
         return Twin(*files, None, None)
@@ -118,7 +124,10 @@ def make_twin(
     write_atomically(
         folder / "results.csv", csv_text([("cause", "cost_db"), *map(msgspec.structs.astuple, every)]).encode()
     )
-    caption = f"At tx gain {profile.setup.tx_gain_db:g} dB, to about 0.1 dB. Blue: each alone, on ideal radios."
+    caption = (
+        f"At tx gain {profile.setup.tx_gain_db:g} dB, to about 0.1 dB. Blue: each alone, on ideal radios. Together, "
+        "they can cost more than their sum."
+    )
     blocks: list[Plot | Table] = [
         Plot("costs", costs_figure(costs), caption),
         Table(("Impairment", "Cost"), [(cost.cause, cost_text(cost)) for cost in every]),

@@ -50,7 +50,10 @@ def _toml(table: Keys) -> str:
 
 def _twin_table(profile: Profile) -> Keys:
     if missing := [name for name in NEEDED if getattr(profile, name) is None]:
-        raise InputError(f"the profile lacks {', '.join(missing)}, which a twin needs: calibrate with `--only radios`")
+        raise InputError(
+            f"the profile lacks {', '.join(missing)}, which a twin needs: name it in the rig file, and calibrate with "
+            "`--only radios`"
+        )
     assert profile.gains
     setup, tx, rx = profile.setup, _transmitter(profile), _receiver(profile)
     reference_db = setup.level_reference_db

@@ -31,6 +31,8 @@ def calibrate(
     as_json: JsonOption = False,
 ) -> None:
     """Measure a rig's faults and save a profile. It transmits up to max_tx_gain_db, across allowed_band_hz."""
+    import tomli_w
+
     from testbed.calibrate.findings import findings, summary
     from testbed.calibrate.report import trial_text
     from testbed.calibrate.routines import Plan
@@ -43,7 +45,9 @@ def calibrate(
     rows = [(row.quantity, row.text) for row in findings(done.profile)]
     rows += [(f"64-QAM {trial.label.lower()}", trial_text(trial)) for trial in done.trials]
     rows += [("Devices", done.backend), ("Report", str(done.report))]
-    rows += [("In the rig file", f'profile = "{done.profile_path.absolute().as_posix()}"')]
+    rows += [
+        ("At the top of the rig file", tomli_w.dumps({"profile": done.profile_path.absolute().as_posix()}).strip())
+    ]
     result = summary(done.profile) | {
         "backend": done.backend,
         "comparison": [{"label": trial.label, **trial.tally.as_row()} for trial in done.trials],

@@ -29,6 +29,6 @@ def twin(
     if made.costs:
         rows += [(f"{made.costs.scheme} with ideal radios", f"Es/N0 {made.costs.ideal_esn0_db:.1f} dB for SER {ser:g}")]
         rows += [(cost.cause, cost_text(cost)) for cost in (*made.costs.alone, *made.costs.together)]
-        rows += [("Report", str(made.report))]
+        rows += [("Each cost is good to", "about 0.1 dB"), ("Report", str(made.report))]
     result = {"folder": made.rig_file.parent, **vars(made)}
     print_result(result, "\n".join(f"{name:<36} {text}" for name, text in rows), as_json)

@@ -4,12 +4,14 @@ import csv
 import json
 
 import pytest
+from msgspec.structs import replace
 
 from calibration.profile import load_profile
 from testbed import InputError, MeasurementError, open_rig
 from testbed.calibrate import run
 from testbed.calibrate.comparison import compare_link
 from testbed.calibrate.findings import findings, summary
+from testbed.calibrate.report import write_calibration_report
 from testbed.calibrate.routines import TASKS, Plan, measure_profile
 from testbed.calibrate.run import calibrate_rig
 from testbed.rig import load_rig
@@ -94,6 +96,38 @@ def test_ctrl_c_leaves_the_old_profile_and_the_transmitter_off(rig_file, profile
         calibrate_rig(rig_file, tmp_path / "new", progress=interrupt)
     assert not opened[0].clock.air.tx.lo_on
     assert rig_file.with_name("profile.json").read_bytes() == profile.to_json()
+
+
+def test_ctrl_c_in_the_comparison_leaves_the_old_profile_too(rig_file, profile, tmp_path):
+    def interrupt(task, done, total):
+        if task.startswith("64-QAM"):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        calibrate_rig(rig_file, tmp_path / "new", Plan(only=["clock"], seed=1), compare=True, progress=interrupt)
+    assert rig_file.with_name("profile.json").read_bytes() == profile.to_json()
+    assert load_profile(tmp_path / "new" / "profile.json") != profile
+
+
+def test_a_folder_rebuilds_its_own_report_after_a_later_calibration_replaced_its_profile(poor, tmp_path):
+    first = calibrate_rig(poor, tmp_path / "first", Plan(only=["speed"]))
+    table = (first.folder / "results.csv").read_bytes()
+    calibrate_rig(replace(poor, profile=str(first.profile_path)), tmp_path / "second", Plan(only=["clock"]))
+    assert load_profile(first.profile_path).clock
+    assert first.profile.digest in write_calibration_report(first.folder).read_text(encoding="utf-8")
+    assert (first.folder / "results.csv").read_bytes() == table
+
+
+def test_a_result_deleted_by_hand_stays_out(poor, profile, caplog):
+    with open_rig(poor) as rig:
+        again = measure_profile(rig, Plan(only=["clock"]), replace(profile, elements=None))
+    assert again.iq == profile.iq and "elements" not in again.measured_at and not caplog.text
+
+
+def test_a_wiring_correction_does_not_lapse_in_silence(poor, profile, caplog):
+    with open_rig(poor.with_keys({"bench": {"tx_m": [-0.3, 0, 0.4], "rx_m": [0.3, 0, 0.4]}})) as rig:
+        again = measure_profile(rig, Plan(only=["elements"]), profile)
+    assert again.wiring.decided is None and "corrected the wiring as transposed" in caplog.text
 
 
 def test_what_would_be_lost_or_cannot_be_saved_is_refused_before_measuring(rig_file, tmp_path, monkeypatch):

@@ -52,11 +52,13 @@ def test_the_twin_has_the_benchs_faults_and_noise_at_every_gain(poor, profile):
             twin.set_frequency(5.6e9)
 
 
-def test_a_twin_needs_the_radios_but_not_the_panel(poor, profile, tmp_path):
+def test_a_twin_needs_the_radios_but_not_the_panel(poor, profile, tmp_path, caplog):
     with pytest.raises(InputError, match=r"lacks iq.*--only radios"):
         make_twin(replace(profile, iq=None), tmp_path / "twin")
     assert not (tmp_path / "twin").exists()
-    with open_rig(poor) as bench, open_rig(twin_settings(replace(profile, elements=None))) as twin:
+    made = make_twin(replace(profile, elements=None), tmp_path / "twin", scheme=None)
+    assert "panel does nothing" in caplog.text
+    with open_rig(poor) as bench, open_rig(made.rig_file) as twin:
         bench.tx.set_gain(-20), twin.tx.set_gain(-20)
         strongest = hidden_truth(bench).power_gain(strongest_pattern(profile, corrected=False))
         assert hidden_truth(twin).power_gain() == pytest.approx(strongest, rel=0.03)
