@@ -94,5 +94,6 @@ def _training(result: Finetuning) -> Figure:
     rates = [counts[rows, 0].sum() / counts[rows, 1].sum() or np.nan for rows in bins]
     training.plot([rows.mean() + 1 for rows in bins], rates, color="black", marker=".")
     training.set(yscale="log", xlabel="Round", ylabel="Symbol error rate, with nudges")
+    training.locator_params(axis="x", integer=True, min_n_ticks=1)
     figure.legend(loc="outside lower center", ncols=3, frameon=False)
     return figure

@@ -32,7 +32,8 @@ def draw_constellation(axes: Axes, model: LinkModel, received: ArrayLike | None 
         for message, point in enumerate(points):
             label = f"{message:0{model.bits}b}"
             axes.annotate(label, (point.real, point.imag), (0, 4), textcoords="offset points", ha="center", size=6.5)
-    axes.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal", xlabel="In-phase", ylabel="Quadrature")
+    which = f", use {use + 1} of {model.uses}" if model.uses > 1 else ""
+    axes.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal", xlabel=f"In-phase{which}", ylabel="Quadrature")
 
 
 def _draw_regions(axes: Axes, model: LinkModel, reach: float) -> None:
