@@ -172,3 +172,30 @@ def test_nonsense_never_stops_the_server(connect, capfd):
     client.socket.sendall(b"VERSION\r\nEXIT\r\n")
     assert client.replies.read().endswith(b"0.24.emulate\n")
     assert "Traceback" not in capfd.readouterr().err
+
+
+def test_garbled_commands_crash_nothing(connect, capfd):
+    rng = np.random.default_rng(0)
+    valid = [
+        f"READ {PHY} INPUT voltage0 hardwaregain",
+        f"WRITE {PHY} OUTPUT voltage0 hardwaregain 4",
+        f"OPEN {ADC} 1024 00000003",
+        f"OPEN {DAC} 1024 00000003 CYCLIC",
+        f"READBUF {ADC} 4096",
+        f"WRITEBUF {DAC} 4096",
+        f"SET {ADC} BUFFERS_COUNT 4",
+        f"CLOSE {ADC}",
+        "TIMEOUT 50",
+    ]
+    odd_words = ["", "-1", "0", "9" * 30, "nan", "\xff\0", "DEBUG", DAC]
+    for _ in range(150):
+        client = connect()
+        for command in rng.choice(valid, 4):
+            words = command.split()
+            if rng.random() < 0.7:
+                words[rng.integers(len(words))] = odd_words[rng.integers(len(odd_words))]
+            client.socket.sendall(f"{' '.join(words)}\r\n".encode("latin-1"))
+        client.socket.shutdown(socket.SHUT_WR)
+        client.replies.read()
+    connect().expect("VERSION", b"0.24.emulate\n")
+    assert "Traceback" not in capfd.readouterr().err

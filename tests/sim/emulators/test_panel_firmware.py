@@ -120,3 +120,14 @@ def test_pyserial_gets_no_banner_the_old_pattern_and_nothing_at_the_wrong_speed(
             assert line.readline() == b""
     finally:
         port.close()
+
+
+def test_after_any_garbled_bytes_a_carriage_return_restores_order():
+    rng = np.random.default_rng(0)
+    for _ in range(200):
+        wire, garbled = Wire(), bytearray(LEFT_HALF + b"?Pattern\n!Reset\n?Vext\n")
+        for place in rng.integers(len(garbled), size=rng.integers(1, 8)):
+            garbled[place] = rng.integers(256)
+        wire.say(garbled[: rng.integers(len(garbled))])
+        assert wire.say(b"\r" + LEFT_HALF) == b"#OK\n"
+        assert wire.say(b"?Pattern\n") == b"#0X" + LEFT_HALF[3:]
