@@ -10,6 +10,8 @@ from calibration.channel_fit.optimum import Complex, Real
 
 SHORTLIST = 192
 FOCUS_STEP_RAD = 1.6  # at the panel's corner, between neighbouring trial curvatures
+# The sum over both antennas of the panel's width over their distance.
+USUAL_CURVATURE, HIGHEST_CURVATURE = 1.2, 2.2
 MAX_PATHS = 1 << 17
 MAX_RESPONSES = 1 << 24  # paths times readings, which bounds the memory
 
@@ -47,13 +49,17 @@ class PathFinder:
         self._tilts = right, up = aperture.tilts(self._oversampling)
         if earlier is None:
             corner_rad = np.abs(aperture.focus_phase(np.ones(1))).max() + 1e-9
-            highest_per_m = 1.2 / aperture.width_m
-            count = int(np.clip(np.ceil(highest_per_m * corner_rad / FOCUS_STEP_RAD), 1, MAX_PATHS // up.size))
-            fractions = (np.arange(count) + 0.35) / count
-            self._focus = aperture.focus_phase(fractions * highest_per_m)
+            # A large panel cannot afford the nearest foci, and is seldom that close to its antennas.
+            most = MAX_PATHS // up.size
+            affordable = most * FOCUS_STEP_RAD / corner_rad * aperture.width_m
+            highest = np.clip(affordable, USUAL_CURVATURE, HIGHEST_CURVATURE)
+            count = int(np.clip(np.ceil(highest / aperture.width_m * corner_rad / FOCUS_STEP_RAD), 1, most))
+            curvatures = (np.arange(count) + 0.35) / count * highest
+            self._focus = aperture.focus_phase(curvatures / aperture.width_m)
             self._envelope = np.ones(aperture.layout.size, complex)
             # Antennas tend to stand at about the panel's height, and further away than it is wide.
-            prior = np.outer(np.exp(-4 * fractions), 0.03 + np.exp(-0.5 * (up / 0.45) ** 2))
+            nearness = np.minimum(curvatures / USUAL_CURVATURE, 1)
+            prior = np.outer(np.exp(-4 * nearness), 0.03 + np.exp(-0.5 * (up / 0.45) ** 2))
         else:
             self._oversampling = 4
             self._tilts = right, up = aperture.tilts(self._oversampling)

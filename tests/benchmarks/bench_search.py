@@ -56,6 +56,10 @@ def conditions(rooms):
     row("ordinary", rooms, 24)
     row("ordinary", rooms, 32)
     row("antennas at 0.4 to 0.8 m", rooms, distance_m=(0.4, 0.8))
+    row("antennas at 0.28 to 0.4 m", rooms, distance_m=(0.28, 0.4))
+    wide = {"layout": PanelLayout(16, 16, 0.06, 0.06), "frequency_hz": 2.4e9, "distance_m": (0.9, 1.2)}
+    for budget in (64, 96):
+        row("a 1 m panel at 2.4 GHz, antennas at 1 m", rooms, budget, **wide)
     row("no static path", rooms, static_db=(-40, -40))
     row("gain drifts 1 dB", rooms, drift_db=1)
     row("interference in 3% of readings", rooms, glitch_chance=0.03)

@@ -22,6 +22,7 @@ def search(room, **options):
     [
         (64, 0.5, {}),
         (64, 0.5, {"distance_m": (0.4, 0.8)}),
+        (64, 0.6, {"distance_m": (0.28, 0.33)}),
         (64, 0.5, {"static_db": (-40, -40)}),
         (64, 0.2, {"static_db": (30, 30), "jitter_db": 0.01}),
         (64, 0.5, {"snr_db": 300, "jitter_db": 0}),
