@@ -58,6 +58,7 @@ class _Walk:
 
     def __init__(self, source: str) -> None:
         self._source = source
+        self._top_keys: set[str] = set()
         self._seen: dict[str, tuple[Any, types.Type]] = {}
 
     def tidy(self, value: Any, kind: types.Type, key: str) -> Any:
@@ -85,10 +86,14 @@ class _Walk:
                 raise InputError(f"{self._source}: {prefix}{tag_key} = {tag!r} is not valid: use {_one_of(tags)}")
             struct, tidied = tags[tag.lower()], {tag_key: tag.lower()}
         fields = {field.encode_name: field.type for field in struct.fields}
+        if not key:
+            self._top_keys = set(fields)
         for name, value in lowered.items():
             if name not in fields:
                 valid = [*([tag_key] if tag_key else []), *fields]
                 guess = "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(name, valid, 1))
+                if key and name in self._top_keys:
+                    guess = f" {name} belongs at the top of the file, above the first [table]."
                 where = f" with {tag_key} = {struct.tag!r}" if tag_key else ""
                 raise InputError(
                     f"{self._source}: unknown key {prefix}{name}.{guess} Valid keys{where}: {', '.join(valid)}"

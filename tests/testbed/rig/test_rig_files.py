@@ -72,6 +72,7 @@ def test_files_as_people_save_them_read_the_same(load, save):
         ("tx_gain_db = -5", r"tx_gain_db = -5 is above max_tx_gain_db = -10"),
         ("rx_gain_db = 70", r"rx_gain_db = 70 is outside -10 to 62"),
         ("allowed_band_hz = [5.725e9, 5.875e9]", r"outside allowed_band_hz \(5725 to 5875 MHz\)"),
+        ("[sim]\nprofile = 'a.json'", r"unknown key sim\.profile\. profile belongs at the top"),
         ("version = 2", r"version = 2 is not valid: use one of 1"),
         ("frequency_hz = 5,53e9", r"not valid TOML.*line 1"),
         ("seed = 1\nSeed = 2", r"one key twice"),
