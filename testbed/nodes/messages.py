@@ -96,7 +96,9 @@ def decoder(kind: Any) -> msgspec.msgpack.Decoder:
 def send_in_parts(socket: zmq.Socket, message: bytes, route: Sequence[bytes] = ()) -> None:
     view = memoryview(message)
     parts = [view[start : start + PART_BYTES] for start in range(0, len(view), PART_BYTES)]
-    for part in (*route, *parts[:-1]):
+    for address in route:
+        socket.send(address, _MORE)
+    for part in parts[:-1]:
         socket.send(part, _MORE)
     socket.send(parts[-1])
 
