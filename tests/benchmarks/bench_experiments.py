@@ -63,8 +63,10 @@ def demo():
 
 def scaling():
     grid = {"scheme": ["qpsk", "16qam"], "tx_gain_db": list(range(-24, -16)), "repeats": 2}
-    Path("long.toml").write_text(tomli_w.dumps({"grid": grid, "stop": {"errors": 10**9, "symbols": 6_000_000}}))
-    for experiment in (EXAMPLES / "ser-sweep.toml", Path("long.toml")):
+    lengths = {Path("medium.toml"): 6_000_000, Path("long.toml"): 15_000_000}
+    for path, symbols in lengths.items():
+        path.write_text(tomli_w.dumps({"grid": grid, "stop": {"errors": 10**9, "symbols": symbols}}))
+    for experiment in (EXAMPLES / "ser-sweep.toml", *lengths):
         folders = [f"{experiment.stem}-{workers}" for workers in (1, 2)]
         one, two = (timed("run", experiment, "--workers", n + 1, "--out", out) for n, out in enumerate(folders))
         same = counts(folders[0]).equals(counts(folders[1]))
