@@ -2,7 +2,7 @@
 
 import socket
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from xml.etree import ElementTree
 
 import numpy as np
@@ -189,13 +189,17 @@ def test_garbled_commands_crash_nothing(connect, capfd):
     ]
     odd_words = ["", "-1", "0", "9" * 30, "nan", "\xff\0", "DEBUG", DAC]
     for _ in range(150):
-        client = connect()
+        client, lines = connect(), []
         for command in rng.choice(valid, 4):
             words = command.split()
             if rng.random() < 0.7:
                 words[rng.integers(len(words))] = odd_words[rng.integers(len(odd_words))]
-            client.socket.sendall(f"{' '.join(words)}\r\n".encode("latin-1"))
-        client.socket.shutdown(socket.SHUT_WR)
-        client.replies.read()
+            lines.append(f"{' '.join(words)}\r\n")
+        client.socket.sendall("".join(lines).encode("latin-1"))
+        # The server may hang up on nonsense first. A hang still fails, as a time-out of the read.
+        with suppress(OSError):
+            client.socket.shutdown(socket.SHUT_WR)
+        with suppress(ConnectionResetError):
+            client.replies.read()
     connect().expect("VERSION", b"0.24.emulate\n")
     assert "Traceback" not in capfd.readouterr().err
