@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import betaincinv, erfc, stdtrit
+from scipy.special import betaincinv, erfc
+
+from calibration.estimates import student_95
 
 CONFIDENCE = 0.95
 
@@ -51,9 +53,7 @@ def mean_with_margin(values: ArrayLike) -> tuple[float, float]:
     values = np.asarray(values, float)
     if values.size < 2:
         return float(values.mean()), np.nan
-    return float(values.mean()), float(
-        stdtrit(values.size - 1, (1 + CONFIDENCE) / 2) * values.std(ddof=1) / values.size**0.5
-    )
+    return float(values.mean()), float(student_95(values.size - 1) * values.std(ddof=1) / values.size**0.5)
 
 
 def qam_symbol_error_rate(esn0_db: ArrayLike, bits: int) -> NDArray[np.float64]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from calibration.estimates import decibels
 from calibration.power import TONE_CYCLES_PER_SAMPLE, ToneReading, fit_gain, peak_dbfs, read_tone, tone
 from firmware_interface.errors import MeasurementError
 from firmware_interface.layout import Pattern
@@ -17,10 +18,6 @@ _CRYSTALS_PPM = 50.0  # two at ±25
 _GAIN_STEP_DB = 6.0
 _GAIN_TOLERANCE_DB = 1.5
 _WEAK_TONE_DB = 25.0
-
-
-def _db(ratio: float) -> float:
-    return float(10 * np.log10(max(ratio, 1e-30)))
 
 
 def check_link(rig: Rig) -> Iterator[Finding]:
@@ -58,7 +55,7 @@ def _read_each(rig: Rig, patterns: list[Pattern], near_hz: float | None = None) 
 
 def _check_quiet(rig: Rig) -> Finding:
     capture = rig.rx.capture(SAMPLES)
-    level_dbfs = _db(float(np.mean(np.abs(capture.iq) ** 2)))
+    level_dbfs = decibels(float(np.mean(np.abs(capture.iq) ** 2)))
     seen = f"{level_dbfs:.1f} dBFS with the transmitter off, at rx gain {capture.settings.gain_db:g} dB"
     if capture.clipped:
         fix = "lower rx_gain_db, or find what else transmits here (Wi-Fi shares this band) and move frequency_hz"
@@ -106,9 +103,10 @@ def _check_tone(rig: Rig, reading: ToneReading) -> Finding:
             "are made for this band, and that tx and rx are not swapped in the rig file; then raise tx_gain_db",
         )
     offset_hz = reading.frequency_hz - TONE_CYCLES_PER_SAMPLE * tuned.sample_rate_hz
-    offset_ppm, margin_db = 1e6 * offset_hz / tuned.frequency_hz, _db(reading.power / max(reading.noise_power, 1e-30))
+    offset_ppm = 1e6 * offset_hz / tuned.frequency_hz
+    margin_db = decibels(reading.power / max(reading.noise_power, 1e-30))
     seen = (
-        f"{_db(reading.power):.1f} dBFS, {margin_db:.0f} dB above the noise at its frequency; "
+        f"{decibels(reading.power):.1f} dBFS, {margin_db:.0f} dB above the noise at its frequency; "
         f"the clocks differ by {offset_ppm:+.1f} ppm ({offset_hz / 1e3:+.1f} kHz)"
     )
     if abs(offset_ppm) > _CRYSTALS_PPM:
@@ -126,11 +124,11 @@ def _check_gain_step(rig: Rig, tone_hz: float) -> Finding:
     step_db = high_db - rig.tx.set_gain(rig.tx.ranges().gain_db.nearest(high_db - _GAIN_STEP_DB))
     low = read_tone(rig.rx.capture(SAMPLES), tone_hz)
     rig.tx.set_gain(high_db)
-    fell_db = _db(high.power / max(low.power, 1e-30))
+    fell_db = decibels(high.power / max(low.power, 1e-30))
     seen = f"{step_db:g} dB less tx gain lowered the tone by {fell_db:.1f} dB"
     if abs(fell_db - step_db) <= _GAIN_TOLERANCE_DB:
         return Finding("linearity", "ok", seen)
-    if _db(high.power / max(high.noise_power, 1e-30)) < _WEAK_TONE_DB:
+    if decibels(high.power / max(high.noise_power, 1e-30)) < _WEAK_TONE_DB:
         return Finding("linearity", "warning", f"{seen}, but it is too weak to judge", "raise tx_gain_db")
     fix = "an amplifier is compressing, or something moved: lower tx_gain_db or add an attenuator, and keep still"
     return Finding("linearity", "failed", seen, fix)
@@ -138,7 +136,7 @@ def _check_gain_step(rig: Rig, tone_hz: float) -> Finding:
 
 def _check_panel_effect(rig: Rig, patterns: list[Pattern], tone_hz: float) -> Finding:
     """Patterns must differ from each other by more than each differs from its own repeat."""
-    first, second = ([_db(reading.power) for reading in _read_each(rig, patterns, tone_hz)] for _ in range(2))
+    first, second = ([decibels(reading.power) for reading in _read_each(rig, patterns, tone_hz)] for _ in range(2))
     levels_db = np.add(first, second) / 2
     repeat_db = float(np.sqrt(np.mean(np.subtract(first, second) ** 2)))
     seen = f"{_PATTERNS} patterns span {np.ptp(levels_db):.2f} dB, and repeat within {repeat_db:.2f} dB"

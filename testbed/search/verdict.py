@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from calibration.estimates import student_95
 from firmware_interface.errors import MeasurementError
 from firmware_interface.layout import Pattern
 from testbed.search.readings import Meter, Reading, Stage, rejection_error
-from testbed.statistics import CONFIDENCE
 
 DB_PER_NEPER = 10 / np.log(10)
 FALSE_EFFECT_CHANCE = 2e-4
@@ -55,7 +55,7 @@ def measure_gain(readings: Sequence[Reading]) -> Gain:
     means = np.maximum([found.mean(), plain.mean()], LOWEST_RATIO)
     variance = _variance_of_log_mean(found / means[0]) + _variance_of_log_mean(plain / means[1])
     # The weaker side has nearly all of the noise, so only its degrees of freedom count.
-    width = special.stdtrit(min(len(found), len(plain)) - 1, (1 + CONFIDENCE) / 2) * np.sqrt(variance)
+    width = student_95(min(len(found), len(plain)) - 1) * np.sqrt(variance)
     # An instrument that rounds can repeat itself exactly, and still be off by half a step on each side.
     rounding = _resolution(readings)
     return Gain(float(DB_PER_NEPER * np.log(means[0] / means[1])), float(DB_PER_NEPER * np.hypot(width, rounding)))
