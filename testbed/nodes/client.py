@@ -146,8 +146,10 @@ class NodeClient:
         self._send(request)
         while ready := dict(self._poller.poll(max(0, round(1000 * (give_up_s - time.monotonic()))))):
             if self._socket not in ready:
-                self._read_events()
-                self._send(request)  # the connection dropped; the node acts only once on a repeated number
+                # The connection dropped. The old socket could still take the request and lose it, so use a new one.
+                self._disconnect()
+                self._connect()
+                self._send(request)  # the node acts only once on a repeated number
                 continue
             try:
                 reply = _decode_reply(b"".join(self._socket.recv_multipart()))
