@@ -23,7 +23,7 @@ lint: setup
 	$(BIN)/lint-imports
 
 bench: setup
-	for script in tests/benchmarks/bench_*.py; do echo "== $$script"; PYTHONPATH=. $(BIN)/python $$script || exit; done
+	$(BIN)/python -m tests.benchmarks.speed $(ONLY)
 
 # The driver tests talk to the emulators through the real libiio.
 libiio:

@@ -31,6 +31,18 @@ def new_folder(folder: str | Path | None, kind: str, parent: str = "runs") -> Pa
     return unused
 
 
+@contextmanager
+def output_folder(folder: str | Path | None, kind: str, parent: str = "runs") -> Iterator[Path]:
+    """`new_folder` around a job: a bad path is refused before the work, and a job that saved nothing leaves nothing."""
+    existed = folder is not None and Path(folder).exists()
+    made = new_folder(folder, kind, parent)
+    try:
+        yield made
+    finally:
+        if not existed and made.is_dir() and not any(made.iterdir()):
+            made.rmdir()
+
+
 def write_atomically(path: Path, content: bytes) -> None:
     with open_atomically(path) as file:
         file.write(content)

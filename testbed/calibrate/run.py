@@ -16,13 +16,13 @@ from testbed.calibrate.plots import costs_figure
 from testbed.calibrate.report import PROFILE_FILE, CalibrationRecord, write_calibration_report
 from testbed.calibrate.routines import Plan, measure_profile
 from testbed.calibrate.twin import twin_settings, write_twin_files
-from testbed.experiments.record import versions
 from testbed.folders import check_unused, new_folder, write_atomically
 from testbed.models import LinkModel, load_model
 from testbed.progress import Progress, no_progress
 from testbed.reports.page import Plot, Section, Table, write_report
 from testbed.rig import RigSettings, load_rig, open_rig
 from testbed.tables import csv_text
+from testbed.versions import versions
 
 PREVIOUS_FILE = "previous-profile.json"
 

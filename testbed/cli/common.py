@@ -45,7 +45,6 @@ def print_result(result: Mapping[str, Any], text: str, as_json: bool) -> None:
     """Print `text` for a person, or `result` as one line of JSON, with NaN as null."""
     import msgspec
 
-    def plain(value: Any) -> Any:
-        return str(value) if isinstance(value, Path) else value.tolist()
+    from firmware_interface.json_format import as_builtin
 
-    print(msgspec.json.encode(result, enc_hook=plain).decode() if as_json else text, flush=True)
+    print(msgspec.json.encode(result, enc_hook=as_builtin).decode() if as_json else text, flush=True)

@@ -1,7 +1,5 @@
 """`run.json`: the proof of which settings, models, devices and versions made a run."""
 
-import importlib.metadata
-import platform
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,7 +13,6 @@ RESULTS_FILE = "results.csv"
 FAULTS_FILE = "faults.csv"
 VERSION = 1
 
-_PACKAGES = ("ris-testbed", "numpy", "scipy", "numba", "torch", "pyzmq", "pyadi-iio")
 # Where a device or a profile is found may change. Which one it is, by serial number or hash, may not.
 _ADDRESS_KEYS = ("uri", "port", "node", "keys", "timeout_s", "profile")
 
@@ -103,11 +100,6 @@ def flattened(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, An
             yield from flattened(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value
-
-
-def versions() -> dict[str, str]:
-    packages = {name: importlib.metadata.version(name) for name in _PACKAGES}
-    return packages | {"python": platform.python_version(), "system": f"{platform.system()} {platform.machine()}"}
 
 
 def as_cell(value: Any) -> Any:

@@ -18,10 +18,11 @@ from testbed.experiments.bench import Outcome, timestamp
 from testbed.experiments.job import Job
 from testbed.experiments.measurements import Row
 from testbed.experiments.plan import Plan
-from testbed.experiments.record import FAULTS_FILE, RECORD_FILE, RESULTS_FILE, Choice, RunRecord, Start, versions
+from testbed.experiments.record import FAULTS_FILE, RECORD_FILE, RESULTS_FILE, Choice, RunRecord, Start
 from testbed.folders import write_atomically
 from testbed.settings_files import to_table
 from testbed.tables import csv_text
+from testbed.versions import versions
 
 
 class RunStore:

@@ -6,7 +6,6 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from testbed.experiments.record import versions
 from testbed.folders import check_unused, new_folder, write_atomically
 from testbed.models.error_rate import check_seed
 from testbed.progress import Progress, no_progress
@@ -14,6 +13,7 @@ from testbed.reproduce.autoencoder_curves import Curves, count_curves
 from testbed.reproduce.autoencoder_networks import DEFAULT_STEPS, PAPER_WIDTHS, Widths, deploy, train_paper_system
 from testbed.reproduce.autoencoder_report import PAPER_GAINS_DB, gain_table_text, write_autoencoder_report
 from testbed.tables import csv_text
+from testbed.versions import versions
 
 
 def reproduce_autoencoder(
