@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -26,9 +26,11 @@ def new_folder(folder: str | Path | None, kind: str, parent: str = "runs") -> Pa
         return Path(folder)
     stem = f"{kind}-{datetime.now():%Y%m%d-%H%M%S}"
     candidates = (Path(parent, stem if number == 1 else f"{stem}-{number}") for number in count(1))
-    unused = next(candidate for candidate in candidates if not candidate.exists())
-    unused.mkdir(parents=True)
-    return unused
+    Path(parent).mkdir(parents=True, exist_ok=True)
+    while True:
+        with suppress(FileExistsError):  # asking first would let two commands take one folder
+            (candidate := next(candidates)).mkdir()
+            return candidate
 
 
 @contextmanager

@@ -53,8 +53,10 @@ def _save_figure(plot: Plot, folder: Path) -> str:
     folder.mkdir(exist_ok=True)
     png = io.BytesIO()
     with paper_style():
+        if engine := plot.figure.get_layout_engine():  # once, where each `savefig` would lay out and draw twice
+            engine.execute(plot.figure)
+            plot.figure.set_layout_engine(None)
         plot.figure.savefig(png, format="png")
-        plot.figure.set_layout_engine("none")  # laying it out again takes as long as drawing it
         plot.figure.savefig(folder / f"{plot.name}.pdf")
     (folder / f"{plot.name}.png").write_bytes(png.getvalue())
     return base64.b64encode(png.getvalue()).decode()

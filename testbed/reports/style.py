@@ -5,22 +5,29 @@ from contextlib import contextmanager
 
 import matplotlib.style
 from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
 
 COLUMN_IN = 3.5
 PAGE_IN = 7.16
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7f7f7f", "#000000")
 MARKERS = "osD^vP<>"
 
+# The first two come with matplotlib. The others are where Linux, Windows and macOS keep Chinese, Japanese and Korean.
+_FONTS = (
+    *("STIXGeneral", "DejaVu Sans"),
+    *("Noto Sans CJK JP", "WenQuanYi Micro Hei", "Microsoft YaHei", "Malgun Gothic", "Arial Unicode MS"),
+)
 _STYLE = {
     "axes.grid": True,
     "axes.axisbelow": True,
     "axes.prop_cycle": f"cycler(color={list(COLOURS)})",
-    "axes.titlesize": 9,
-    "font.size": 8,
+    "axes.titlesize": 9.5,
+    "font.size": 9,
     "grid.alpha": 0.3,
-    "legend.fontsize": 7,
+    "legend.fontsize": 8,
     "lines.linewidth": 1.2,
     "lines.markersize": 4,
+    "mathtext.fontset": "stix",
     "pdf.fonttype": 42,  # journals refuse Type 3 fonts
     "savefig.dpi": 300,
 }
@@ -29,7 +36,8 @@ _STYLE = {
 @contextmanager
 def paper_style() -> Iterator[None]:
     """Draw inside this, or decorate a plotting function with `@paper_style()`."""
-    with matplotlib.style.context(_STYLE):
+    installed = set(fontManager.get_font_names())
+    with matplotlib.style.context([_STYLE, {"font.family": [name for name in _FONTS if name in installed]}]):
         yield
 
 

@@ -1,0 +1,60 @@
+import json
+from datetime import UTC, datetime
+
+import msgspec
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from firmware_interface.errors import InputError
+from firmware_interface.json_format import JsonFormat
+
+
+class Note(msgspec.Struct):
+    text: str
+    levels_db: list[float]
+    at: datetime
+
+
+FORMAT = JsonFormat("note", 2, Note, max_bytes=1 << 20)
+NOTE = Note("走廊", [-3.5, 0.1], datetime(2026, 5, 1, tzinfo=UTC))
+SAVED = FORMAT.encode(NOTE)
+
+
+def test_a_record_is_plain_json_that_starts_with_its_kind_and_version():
+    assert list(json.loads(SAVED).items())[:3] == [("kind", "note"), ("version", 2), ("text", "走廊")]
+    assert FORMAT.encode(msgspec.structs.replace(NOTE, levels_db=np.array(NOTE.levels_db))) == SAVED
+
+
+def test_a_record_saved_again_by_a_windows_editor_reads_the_same(tmp_path):
+    (tmp_path / "note.json").write_bytes(b"\xef\xbb\xbf" + SAVED.replace(b"\n", b"\r\n"))
+    assert FORMAT.read(tmp_path / "note.json") == NOTE
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (SAVED.replace(b'"version": 2', b'"version": 3'), "format version 3.*upgrade"),
+        (SAVED.replace(b'"version": 2,', b""), "no format version"),
+        (SAVED.replace(b'"note"', b'"run"'), "kind 'run'"),
+        (b"{}", "not saved by ris-testbed"),
+        (SAVED[:-20], "damaged"),
+        (SAVED.decode().encode("utf-16"), "save it as UTF-8"),
+        (b" " * (2 << 20), "over 1 MB"),
+    ],
+    ids=range(7),
+)
+def test_a_refusal_names_the_file_and_the_cause(tmp_path, content, cause):
+    (tmp_path / "note.json").write_bytes(content)
+    with pytest.raises(InputError, match=f"note.json .*{cause}"):
+        FORMAT.read(tmp_path / "note.json")
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.integers(0, len(SAVED)), st.binary(max_size=3), st.integers(0, 3))
+def test_any_damage_gives_a_record_or_an_input_error(at, inserted, removed):
+    try:
+        assert isinstance(FORMAT.decode(SAVED[:at] + inserted + SAVED[at + removed :], "it"), Note)
+    except InputError as error:
+        assert str(error).startswith("it ")
