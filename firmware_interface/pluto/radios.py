@@ -34,7 +34,8 @@ def open_radios(
             on_failure.callback(transmitter.close)
         if rx and rx_link:
             clock = shared_clock or SampleClock(sample_rate_hz, ("rx",))
-            receiver = PlutoReceiver(f"rx ({rx.uri})", rx_link, clock, frequency_hz, both_ends, transmitter)
+            same_radio = transmitter if shared_clock else None
+            receiver = PlutoReceiver(f"rx ({rx.uri})", rx_link, clock, frequency_hz, both_ends, same_radio)
         on_failure.pop_all()
     return transmitter, receiver
 

@@ -42,15 +42,14 @@ class PlutoReceiver(Receiver):
         clock: SampleClock,
         frequency_hz: float,
         both_ends: bool,
-        source: PlutoTransmitter | None,
+        transmitter: PlutoTransmitter | None,
     ) -> None:
+        """`transmitter` is given only if it is this same radio, and opened by this process."""
         super().__init__(name)
         self._link = link
         self._tuning = Tuning("rx", clock, frequency_hz, _OPENING_GAIN_DB)
         self._both_ends = both_ends
-        self._source = source
-        if source:
-            source.is_watched = True
+        self._transmitter = transmitter
         self._usb_keeps_up = True
         self._opening_s = math.inf
         if not both_ends:
@@ -73,11 +72,10 @@ class PlutoReceiver(Receiver):
     @property
     def _own_transmitter(self) -> PlutoTransmitter | None:
         """The open transmitter on this same radio, which then owns the sample rate."""
-        source = self._source
-        return source if source and source.link is self._link and not source.closed else None
+        return self._transmitter if self._transmitter and not self._transmitter.closed else None
 
     def _restore(self, session: Session) -> None:
-        if not self._both_ends or (self._source and self._source.closed):
+        if not self._both_ends or (self._transmitter and self._transmitter.closed):
             silence(session)  # an idle transmitter leaks into its own receiver
         session.set("loopback", 0)
         session.write(LO_CHANNELS["rx"], True, "powerdown", 0)
@@ -115,30 +113,19 @@ class PlutoReceiver(Receiver):
 
     def _capture(self, samples: int) -> Capture:
         duration_s = samples / self._tuning.clock.rate_hz + samples / SLOWEST_SAMPLES_PER_S
-        source = self._source
-        for _ in range(3):
-            connections = source and source.link.connections
-            capture = self._link.run(lambda session: self._read(session, samples), duration_s)
-            if source is None or source.closed:
-                return capture
-            # A transmitter that lost its connection fell silent, and the capture would pass for a weak link.
-            source.confirm_on_air()
-            if source.link.connections == connections:
-                return capture
-        assert source
-        raise DeviceError(f"{source.name} keeps losing its connection during captures. Check its cable and power.")
+        return self._link.run(lambda session: self._read(session, samples), duration_s)
 
     def _read(self, session: Session, samples: int) -> Capture:
         settings = self._tuning.settings()
         skipped = min(_SETTLING_SAMPLES, MAX_CAPTURE_SAMPLES - samples)
         block_samples, blocks = self._plan(samples + skipped)
         if blocks > 1 or session.block_samples != block_samples:
-            asked_s = time.monotonic()
+            asked_s = time.perf_counter()
             session.start_receiving(
                 block_samples, min(blocks, MAX_QUEUED_BLOCKS), block_samples / settings.sample_rate_hz
             )
-            self._opening_s = min(self._opening_s, time.monotonic() - asked_s)
-        started_s = time.monotonic()
+            self._opening_s = min(self._opening_s, time.perf_counter() - asked_s)
+        started_s = time.perf_counter()
         # Blocks that were all queued from the start follow one another whatever USB does.
         may_overflow = blocks > MAX_QUEUED_BLOCKS
         if may_overflow:

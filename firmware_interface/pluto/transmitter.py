@@ -49,11 +49,10 @@ class PlutoTransmitter(Transmitter):
 
     def __init__(self, name: str, link: Link, limits: TransmitLimits, clock: SampleClock, frequency_hz: float) -> None:
         super().__init__(name, limits)
-        self.link = link
-        self.is_watched = False
-        """A receiver in this process confirms the waveform at each capture, and takes a spoilt one again."""
+        self._link = link
         self._tuning = Tuning("tx", clock, frequency_hz, TX_GAIN_DB.low)
         self._waveform: bytearray | None = None
+        self._switched_off = False
         self._closing = threading.Event()
         link.run(self._tuning.read_ranges)
         self._check_sample_rate(clock.rate_hz)
@@ -63,7 +62,7 @@ class PlutoTransmitter(Transmitter):
         threading.Thread(target=self._beat, name=f"{name} heartbeat", daemon=True).start()
 
     def info(self) -> DeviceInfo:
-        return self.link.info
+        return self._link.info
 
     def settings(self) -> RadioSettings:
         return self._tuning.settings()
@@ -71,22 +70,23 @@ class PlutoTransmitter(Transmitter):
     def ranges(self) -> RadioRanges:
         return self._tuning.ranges
 
-    def confirm_on_air(self) -> None:
-        """Return once the waveform, if there is one, is known to be playing. `link.connections` counts any gap."""
-        if self._waveform is not None:
-            self._check_in()
-
     def interruptions(self) -> int:
-        if self.is_watched:
-            return 0
-        self.confirm_on_air()
-        return self.link.connections
+        with self._link.lock:
+            if self._waveform is not None:
+                self._check_in()
+            if self._switched_off:
+                raise DeviceError(
+                    f"{self.name} was switched off by another program, such as `ris-testbed silence`: "
+                    "transmit again, or call stop() to measure without it"
+                )
+            return self._link.connections
 
     def _check_in(self) -> None:
-        with self.link.lock:
-            if self.link.run(lambda session: session.read(*_LO_POWERDOWN)) != "0" and self._waveform is not None:
+        with self._link.lock:
+            if self._link.run(lambda session: session.read(*_LO_POWERDOWN)) != "0" and self._waveform is not None:
                 log.warning("%s was switched off by another program, and stays off until the next transmit", self.name)
-                self._stop()
+                self._waveform, self._switched_off = None, True
+                self._link.run(silence)
 
     def _beat(self) -> None:
         while not self._closing.wait(HEARTBEAT_S):
@@ -112,29 +112,29 @@ class PlutoTransmitter(Transmitter):
 
     def _transmit(self, iq: IQ) -> None:
         waveform = dac_bytes(iq)
-        with self.link.lock:
+        with self._link.lock:
             self._require_open()  # another thread may have closed it meanwhile
-            self._waveform = None
+            self._waveform, self._switched_off = None, False
             try:
-                self.link.run(lambda session: self._play(session, waveform), upload_s(waveform))
+                self._link.run(lambda session: self._play(session, waveform), upload_s(waveform))
             except BaseException:
-                if self.link.connected:  # Ctrl-C: the call is still going, and would end on the air
+                if self._link.connected:  # Ctrl-C: the call is still going, and would end on the air
                     self._stop()
                 raise
             self._waveform = waveform
 
     def _stop(self) -> None:
-        with self.link.lock:
-            self._waveform = None
+        with self._link.lock:
+            self._waveform, self._switched_off = None, False
             try:
-                self.link.run(silence)
+                self._link.run(silence)
             except RisTestbedError as error:
                 raise DeviceError(
                     f"{error} It may still be transmitting: unplug it, or run `ris-testbed silence` once it answers."
                 ) from error
 
     def _set_gain(self, gain_db: float) -> None:
-        self.link.run(lambda session: self._tuning.apply_gain(session, gain_db))
+        self._link.run(lambda session: self._tuning.apply_gain(session, gain_db))
 
     def _check_frequency(self, frequency_hz: float) -> float:
         self._tuning.refuse_if_locked(self.name, frequency_hz)
@@ -155,18 +155,18 @@ class PlutoTransmitter(Transmitter):
             if self._waveform is not None:
                 self._tuning.apply_gain(session, self._tuning.gain_db)
 
-        self.link.run(muted_change, CALIBRATION_S)
+        self._link.run(muted_change, CALIBRATION_S)
 
     def close(self) -> None:
         if not self._closing.is_set():
             self._closing.set()
-            self.link.make_way()
+            self._link.make_way()
         super().close()
 
     def _close(self) -> None:
-        with self.link.lock:
+        with self._link.lock:
             try:
                 if self._waveform is not None:  # a transmit slipped in after close had stopped the last one
                     self._stop()
             finally:
-                self.link.release(self._restore)
+                self._link.release(self._restore)

@@ -1,5 +1,6 @@
 """The coordinator's connection to one node. Every request has a deadline, and every error names the node."""
 
+import operator
 import os
 import platform
 import threading
@@ -7,6 +8,7 @@ import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -24,6 +26,7 @@ REQUEST_DEADLINE_S = 60.0
 CONNECT_DEADLINE_S = 3.0
 
 S = TypeVar("S", bound=Service)
+Around = Callable[[Callable[[], Any]], Any]
 
 _decode_reply = messages.decoder(Reply).decode
 _REFUSED = zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
@@ -55,9 +58,11 @@ class NodeClient:
             self._disconnect()
             raise
 
-    def service(self, service: type[S], role: Role, deadline_s: float = REQUEST_DEADLINE_S) -> S:
-        """An object whose methods run those of `service` in the node."""
-        return cast(S, _Proxy(self, service, role, deadline_s))
+    def service(
+        self, service: type[S], role: Role, deadline_s: float = REQUEST_DEADLINE_S, around: Around = operator.call
+    ) -> S:
+        """An object whose methods run those of `service` in the node. `around` is given each request to make."""
+        return cast(S, _Proxy(self, service, role, deadline_s, around))
 
     def ping(self) -> None:
         """Raise unless the node has held this coordinator's state since the last request."""
@@ -180,8 +185,11 @@ class NodeClient:
 
 
 class _Proxy:
-    def __init__(self, client: NodeClient, service: type[Service], role: Role, deadline_s: float) -> None:
+    def __init__(
+        self, client: NodeClient, service: type[Service], role: Role, deadline_s: float, around: Around
+    ) -> None:
         self._client, self._service, self._role, self._deadline_s = client, service, role, deadline_s
+        self._around = around
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
         if method.startswith("_") or not hasattr(self._service, method):
@@ -192,7 +200,9 @@ class _Proxy:
         def call(*positional: Any, **named: Any) -> Any:
             bound = request.signature.bind(*positional, **named)
             bound.apply_defaults()
-            result = self._client.call(self._role, name, method, bound.arguments, self._deadline_s)
+            result = self._around(
+                partial(self._client.call, self._role, name, method, bound.arguments, self._deadline_s)
+            )
             return request.result.decode(result)
 
         return call

@@ -22,6 +22,9 @@ class Service:
     """
 
     role: ClassVar[Role]
+    repeatable: ClassVar[bool] = False
+    """For an rx service in another process than the transmitter: whether a request during which that dropped out
+    may simply run again. If not, it raises DeviceError."""
 
     def __init__(self, device: Device, clock: Clock) -> None:
         self.device = device

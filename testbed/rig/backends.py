@@ -4,14 +4,16 @@ from collections.abc import Collection
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import cast
 
-from firmware_interface.contract import Clock, Device, Radio, Receiver
+from firmware_interface.contract import Clock, Device, Radio, Receiver, Transmitter
 from firmware_interface.errors import InputError
 from firmware_interface.panel.settings import SerialPanelSettings
 from firmware_interface.pluto.settings import PlutoSettings
 from testbed.nodes.client import NodeClient
 from testbed.nodes.messages import ROLES, Role
 from testbed.nodes.remote_devices import RemoteClock, RemotePanel, RemoteReceiver, RemoteTransmitter
+from testbed.rig.on_air import OnAirWatch, WatchedReceiver
 from testbed.rig.settings import RemoteDevice, RigSettings, SimulatedPanel
 
 
@@ -21,6 +23,8 @@ class OpenDevices:
     clock: Clock = field(default_factory=Clock)
     clients: dict[Role, NodeClient] = field(default_factory=dict)
     """The connections of the roles that are behind nodes."""
+    watch: OnAirWatch | None = None
+    """Set if the receiver is behind a node that cannot see the transmitter, so that its requests need watching."""
 
 
 def open_devices(settings: RigSettings, stack: ExitStack, roles: Collection[Role] = ROLES) -> OpenDevices:
@@ -40,6 +44,7 @@ def open_devices(settings: RigSettings, stack: ExitStack, roles: Collection[Role
     else:
         _open_drivers(settings, roles, stack, opened)
         _open_remote(settings, roles, stack, opened)
+        _watch_transmitter(stack, opened)
     if "tx" in opened.devices:
         stack.callback(opened.devices["tx"].close)
     if isinstance(rx := opened.devices.get("rx"), Receiver):
@@ -99,3 +104,13 @@ def _open_remote(settings: RigSettings, roles: Collection[Role], stack: ExitStac
         opened.devices[role] = stack.enter_context(device)
         if isinstance(device, Radio):
             device.tune(settings.frequency_hz, settings.sample_rate_hz)
+
+
+def _watch_transmitter(stack: ExitStack, opened: OpenDevices) -> None:
+    """The first process that reaches both radios does it: a node that hosts both, or else the coordinator."""
+    tx, rx, rx_node = opened.devices.get("tx"), opened.devices.get("rx"), opened.clients.get("rx")
+    if tx is None or rx is None or (rx_node is not None and rx_node is opened.clients.get("tx")):
+        return
+    watch = OnAirWatch(cast(Transmitter, tx))
+    opened.devices["rx"] = stack.enter_context(WatchedReceiver(cast(Receiver, rx), watch))
+    opened.watch = watch if rx_node else None

@@ -1,6 +1,7 @@
 """An open rig: its devices, and the nodes that work beside them."""
 
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, cast
 
@@ -36,7 +37,7 @@ class Rig(Devices):
             opened = open_devices(settings, stack)
             self._devices = self._profile.apply(opened, stack) if self._profile else opened.devices
             self._stack = stack.pop_all()
-        self._clients = opened.clients
+        self._clients, self._watch = opened.clients, opened.watch
         tx, rx, panel = (self._devices[role] for role in ("tx", "rx", "ris"))
         super().__init__(cast(Transmitter, tx), cast(Receiver, rx), cast(Panel, panel), opened.clock)
 
@@ -44,7 +45,11 @@ class Rig(Devices):
         """An object whose methods run in the node of the service's role. A local device's node is a thread."""
         if service.role not in self._clients:
             self._start_node(service.role)
-        return self._clients[service.role].service(service, service.role, deadline_s)
+        client = self._clients[service.role]
+        if service.role == "rx" and self._watch:
+            vouch_for = partial(self._watch.vouch_for, repeatable=service.repeatable)
+            return client.service(service, "rx", deadline_s, around=vouch_for)
+        return client.service(service, service.role, deadline_s)
 
     def check_nodes(self) -> None:
         """Raise DeviceError if a node has died or restarted, which spoils a measurement that did not notice."""

@@ -12,6 +12,7 @@ from firmware_interface.errors import DeviceError, InputError
 from firmware_interface.pluto.link import Link
 from firmware_interface.pluto.radios import silence_radio
 from firmware_interface.pluto.settings import PlutoSettings
+from testbed.rig.on_air import OnAirWatch, WatchedReceiver
 
 TIMEOUT_S = 0.8
 
@@ -29,6 +30,7 @@ def wait_for(condition):
 def link(radios, request):
     """A tone at tx gain -20, and its level. Only a test that waits for a time-out has a short one."""
     tx, rx = radios(timeout_s=TIMEOUT_S if "_reply" in request.node.name else 20)
+    rx = WatchedReceiver(rx, OnAirWatch(tx))
     tx.set_gain(-20)
     tx.transmit(tone())
     return tx, rx, level_db(rx)
@@ -79,10 +81,13 @@ def test_the_heartbeat_restores_a_waveform_or_silence_without_any_call(bench, li
 def test_the_silence_command_is_not_overruled(bench, link):
     tx, rx, _ = link
     silence_radio("tx", PlutoSettings(uri=bench.tx.uri))
-    assert not read_tone(rx.capture(4096)).detected
+    with pytest.raises(DeviceError, match="switched off by another program"):
+        rx.capture(4096)
     bench.tx.drop_connections()
     tx.set_sample_rate(4e6)
     assert bench.tx.pluto.is_silent
+    tx.stop()
+    assert not read_tone(rx.capture(4096)).detected
 
 
 def test_agc_switched_on_by_another_program_is_switched_off(bench, link):

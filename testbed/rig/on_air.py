@@ -1,0 +1,77 @@
+"""A transmitter that drops out for a moment would pass for a weak link, so what was captured then is never used."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from firmware_interface.contract import Receiver, Transmitter
+from firmware_interface.errors import DeviceError
+from firmware_interface.samples import Capture
+from firmware_interface.settings import DeviceInfo, RadioRanges, RadioSettings
+
+ATTEMPTS = 3
+
+T = TypeVar("T")
+
+
+class OnAirWatch:
+    """Asks a transmitter, in this process or behind a node, whether it stayed on the air."""
+
+    def __init__(self, tx: Transmitter) -> None:
+        self._tx = tx
+        self._interruptions = tx.interruptions()
+
+    def vouch_for(self, measure: Callable[[], T], repeatable: bool = True) -> T:
+        """The result of a call of `measure` during which the transmitter did not drop out."""
+        if not repeatable:
+            self._ask()  # an earlier drop-out must not spoil the only attempt
+        for _ in range(ATTEMPTS if repeatable else 1):
+            before, result = self._interruptions, measure()
+            if self._ask() == before:
+                return result
+        raise DeviceError(
+            f"{self._tx.name} lost its connection during the measurement, and fell silent: repeat it. "
+            "If that recurs, check the radio's cable and power."
+        )
+
+    def _ask(self) -> int:
+        if not self._tx.closed:
+            self._interruptions = self._tx.interruptions()
+        return self._interruptions
+
+
+class WatchedReceiver(Receiver):
+    """`rx`, but for taking a capture again if the transmitter dropped out during it."""
+
+    def __init__(self, rx: Receiver, watch: OnAirWatch) -> None:
+        super().__init__(rx.name)
+        self._rx, self._watch = rx, watch
+
+    def info(self) -> DeviceInfo:
+        return self._rx.info()
+
+    def settings(self) -> RadioSettings:
+        return self._rx.settings()
+
+    def ranges(self) -> RadioRanges:
+        return self._rx.ranges()
+
+    def _set_gain(self, gain_db: float) -> None:
+        self._gain_db = self._rx.set_gain(gain_db)
+
+    def _accepted_gain_db(self) -> float:
+        return self._gain_db
+
+    def _check_frequency(self, frequency_hz: float) -> float:
+        return frequency_hz  # the receiver's own refusal says more, such as how to unlock it
+
+    def _set_frequency(self, frequency_hz: float) -> None:
+        self._rx.set_frequency(frequency_hz)
+
+    def _set_sample_rate(self, sample_rate_hz: float) -> None:
+        self._rx.set_sample_rate(sample_rate_hz)
+
+    def _capture(self, samples: int) -> Capture:
+        return self._watch.vouch_for(lambda: self._rx.capture(samples))
+
+    def _close(self) -> None:
+        self._rx.close()

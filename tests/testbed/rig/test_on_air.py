@@ -1,0 +1,56 @@
+"""Wherever the two radios are hosted, a transmitter that drops out is never measured as a weak link."""
+
+from contextlib import ExitStack
+
+import pytest
+
+from calibration.power import read_tone, tone
+from sim.emulators.bench import EmulatedBench
+from testbed import DeviceError, open_rig
+from testbed.nodes.service import Service
+from testbed.rig import load_rig
+from testbed.rig.emulated import bench_spec, with_drivers
+from testbed.rig.hosting import host_roles
+
+
+class Listener(Service):
+    role = "rx"
+    calls = 0
+    before_capture = ()
+
+    def hear(self) -> tuple[bool, int]:
+        self.calls += 1
+        while Listener.before_capture:
+            Listener.before_capture.pop()()
+        return bool(read_tone(self.rx.capture(4096)).detected), self.calls
+
+
+class RepeatableListener(Listener):
+    repeatable = True
+
+
+@pytest.mark.parametrize("nodes", [[], ["tx"], ["rx"], ["tx", "rx"], ["tx+rx"]], ids=str)
+def test_a_drop_out_spoils_no_capture_and_no_request(libiio, nodes):
+    with ExitStack() as stack:
+        bench = stack.enter_context(EmulatedBench(bench_spec(load_rig("sim"))))
+        settings = drivers = with_drivers(load_rig("sim"), bench.addresses)
+        for roles in (node.split("+") for node in nodes):
+            address = stack.enter_context(host_roles(drivers, roles, "tcp://127.0.0.1:0")).address
+            settings = settings.with_keys({role: {"node": address} for role in roles})
+        rig = stack.enter_context(open_rig(settings))
+        rig.tx.set_gain(-20)
+        rig.tx.transmit(tone())
+
+        bench.tx.reboot()
+        assert read_tone(rig.rx.capture(4096)).detected
+        Listener.before_capture = [bench.tx.reboot]
+        assert rig.service(RepeatableListener).hear()[0]
+
+        bench.tx.reboot()
+        assert rig.service(Listener).hear() == (True, 1)
+        Listener.before_capture = [bench.tx.reboot]
+        if "rx" in nodes:
+            with pytest.raises(DeviceError, match=r"tx .*lost its connection"):
+                rig.service(Listener).hear()
+        else:
+            assert rig.service(Listener).hear() == (True, 2)
