@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from itertools import pairwise
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -21,6 +21,7 @@ from testbed.beams.selector import ChannelSelector, ProbeSelector, channel_featu
 from testbed.models import TrainingDiverged
 from testbed.models.graph import Graph
 from testbed.models.networks import one_thread, seeded
+from testbed.models.optimiser import Adam
 from testbed.models.tracing import trace
 from testbed.progress import Progress, no_progress
 
@@ -171,23 +172,16 @@ def _fit(
         raise InputError(f"the selector's network must give a logit for each beam, {tuple(powers.shape)}, not {shape}")
     trace(network, features[:4].detach())  # so that a network that cannot be deployed is refused now
     network.train()
-    groups: list[dict[str, Any]] = [
-        {"params": list(network.parameters())},
-        {"params": probe_parameters, "lr": PROBE_LEARNING_RATE},
-    ]
-    optimiser = torch.optim.Adam(groups, betas=(0.9, 0.98), fused=True)
+    optimiser = Adam(network.parameters(), probe_parameters, beta2=0.98)
     for step in range(steps):
         done = step / steps
-        optimiser.param_groups[0]["lr"] = LEARNING_RATE * min(1, 0.02 + done / 0.05, (1 - done) / 0.6)
         features, powers = draw_batch(done)
         loss = _loss(network(features), powers, done)
         if not loss.isfinite():
             raise TrainingDiverged(
                 f"training the selector diverged at step {step + 1}: check its network and its scenes"
             )
-        optimiser.zero_grad()
-        loss.backward()
-        optimiser.step()
+        optimiser.descend(loss, LEARNING_RATE * min(1, 0.02 + done / 0.05, (1 - done) / 0.6), PROBE_LEARNING_RATE)
         progress("Training the selector", step + 1, steps)
     return trace(network, features[:64].detach())
 

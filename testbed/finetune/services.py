@@ -31,6 +31,7 @@ from testbed.models.networks import (
     state_arrays,
     unit_power,
 )
+from testbed.models.optimiser import Adam
 from testbed.models.storage import Arrays
 from testbed.modem import Modem
 from testbed.nodes.service import Service
@@ -56,7 +57,7 @@ class EncoderTrainer(Service):
 
     def start(self, points: IQ) -> None:
         self._encoder = PointEncoder(as_rails(points))
-        self._optimiser = torch.optim.Adam(self._encoder.parameters(), betas=(0.9, 0.99))
+        self._optimiser = Adam(self._encoder.parameters(), beta2=0.99)
         self._points = points
 
     def send(self, train: Train, nudge_sigma: float) -> None:
@@ -79,10 +80,8 @@ class EncoderTrainer(Service):
         blame -= (np.bincount(messages, blame, order) / np.bincount(messages, minlength=order).clip(1))[messages]
         nudges = self._nudges[heard].reshape(len(messages), -1).view(np.float32)
         slope = np.column_stack([np.bincount(messages, blame * rail, order) for rail in nudges.T])
-        self._optimiser.param_groups[0]["lr"] = learning_rate
-        self._optimiser.zero_grad()
-        unit_power(self._encoder.rails).backward(torch.from_numpy(slope / (np.std(slope) + 1e-12)).float())
-        self._optimiser.step()
+        uphill = torch.from_numpy(slope / (np.std(slope) + 1e-12)).float()
+        self._optimiser.descend((uphill * unit_power(self._encoder.rails)).sum(), learning_rate)
         self._points = as_symbols(unit_power(self._encoder.rails))
         return self._points
 
@@ -91,7 +90,7 @@ class DecoderTrainer(FrameReceiver):
     def start(self, points: IQ, sigma: float, seed: int) -> None:
         with seeded(seed, torch.device("cpu")):
             self._decoder = PointDecoder(as_rails(points), sigma, HIDDEN_UNITS)
-        self._optimiser = torch.optim.Adam(self._decoder.parameters(), fused=True)
+        self._optimiser = Adam(self._decoder.parameters())
         self._points = points
 
     def learn(self, points: IQ, train: Train, learning_rate: float) -> Feedback:
@@ -137,14 +136,11 @@ class DecoderTrainer(FrameReceiver):
         """Most symbols are far from any border. A weighted sample of them gives the same gradient much sooner."""
         chances = np.minimum(_EASY_SHARE + 10 * losses, 1)
         chosen = rng.permutation(np.flatnonzero(rng.random(len(losses)) < chances))
-        self._optimiser.param_groups[0]["lr"] = learning_rate
         for batch in np.array_split(chosen, _DECODER_STEPS):
             weights = torch.from_numpy(_DECODER_STEPS / (chances[batch] * len(losses)))
-            self._optimiser.zero_grad()
             batch_losses = cross_entropies(self._decoder(received[batch]), messages[batch])
             # Beyond the worst loss, only the logarithm grows: outliers pull little, but a poor start still recovers.
-            (weights @ (batch_losses / _WORST_LOSS_NATS).asinh()).backward()
-            self._optimiser.step()
+            self._optimiser.descend(weights @ (batch_losses / _WORST_LOSS_NATS).asinh(), learning_rate)
 
 
 def _modem_for(points: IQ, radio: Radio) -> Modem:

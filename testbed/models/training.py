@@ -22,6 +22,7 @@ from testbed.models.networks import (
     one_thread,
     seeded,
 )
+from testbed.models.optimiser import Adam
 from testbed.models.rare_errors import esn0_db_at, longest_noise, noise_weights, sigma_at, spread_noise
 from testbed.models.shaping import shape_constellation
 from testbed.progress import Progress, no_progress
@@ -116,11 +117,10 @@ def _descend(
     progress: Progress,
 ) -> float:
     """Adam on the cross-entropy, while the SNR rises by `annealing_db`. Returns the loss over the last steps."""
-    optimiser = torch.optim.Adam(nn.ModuleList([encoder, decoder]).train().parameters(), fused=True)
+    optimiser = Adam(nn.ModuleList([encoder, decoder]).train().parameters())
     losses = []
     for step in range(steps):
         done = step / steps
-        optimiser.param_groups[0]["lr"] = learning_rate * min((step + 1) / 20, 1) * (1 - done)
         sigma = final_sigma * 10 ** (annealing_db * max(1 - done / 0.7, 0) / 20)
         messages = torch.randperm(_BATCH, device=device) % 2**bits
         sent = constellation(encoder, bits, device).index_select(0, messages)
@@ -134,9 +134,7 @@ def _descend(
                 f"training diverged at step {step + 1} of {steps}: the loss is {losses[-1]}. "
                 f"Try a learning rate below {learning_rate:g}"
             )
-        optimiser.zero_grad()
-        loss.backward()
-        optimiser.step()
+        optimiser.descend(loss, learning_rate * min((step + 1) / 20, 1) * (1 - done))
         progress("Training encoder and decoder", step + 1, steps)
     final = sum(losses[-20:]) / len(losses[-20:])
     if final > 0.99 * bits * math.log(2):

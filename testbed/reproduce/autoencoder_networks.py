@@ -2,7 +2,6 @@
 
 import copy
 from dataclasses import dataclass
-from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -14,6 +13,7 @@ from testbed.beams.codebooks import PAPER_ELEMENTS, paper_channels, paper_codebo
 from testbed.beams.selector import ChannelSelector, channel_features
 from testbed.models import LinkModel, TrainingDiverged, compile_model
 from testbed.models.networks import constellation, seeded
+from testbed.models.optimiser import Adam
 from testbed.models.tracing import trace
 from testbed.progress import Progress, no_progress
 
@@ -127,21 +127,16 @@ def train_paper_system(
     """Train all three networks by Adam on the one loss. Also returns the selector's softmax, (steps, codewords)."""
     with seeded(seed, _CPU):
         system = PaperSystem(widths)
-        rates = {system.encoder: 4e-4, system.selector: 1e-3, system.decoder: 0.5 / max(widths.decoder)}
-        groups = [{"params": network.parameters(), "lr": rate} for network, rate in rates.items()]
-        optimiser = torch.optim.Adam(groups, betas=(0.9, 0.99), fused=True)
-        shapes: list[Any] = [partial(_rate_factor, warm_up, steps) for warm_up in (EXPLORING_SHARE * steps, 5, 5)]
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, shapes)
+        networks = system.encoder, system.selector, system.decoder
+        optimiser = Adam(*(network.parameters() for network in networks), beta2=0.99)
         history = []
         for step in range(steps):
             loss, log_choice = system.loss(TRAINING_SNR_DB)
             if not loss.isfinite():
                 raise TrainingDiverged(f"training diverged at step {step + 1}: try another seed")
             entropy = -(log_choice.exp() * log_choice).sum()
-            optimiser.zero_grad()
-            (loss - ENTROPY_BONUS * max(0, 1 - step / (EXPLORING_SHARE * steps)) * entropy).backward()
-            optimiser.step()
-            schedule.step()
+            bonus = ENTROPY_BONUS * max(0, 1 - step / (EXPLORING_SHARE * steps)) * entropy
+            optimiser.descend(loss - bonus, *_learning_rates(widths, step, steps))
             history.append(log_choice.detach().exp().numpy())
             progress("Training encoder, selector and decoder", step + 1, steps)
     return system.eval(), np.stack(history)
@@ -178,5 +173,8 @@ class _HeldForAllSymbols(nn.Module):
         return sum(map(self.selector, inputs))
 
 
-def _rate_factor(warm_up_steps: float, steps: int, step: int) -> float:
-    return min((step + 1) / warm_up_steps, 1, (1 - step / steps) / (1 - EXPLORING_SHARE)) ** 2
+def _learning_rates(widths: Widths, step: int, steps: int) -> list[float]:
+    """Of the encoder, the selector and the decoder. Each warms up, holds, and fades to nothing."""
+    peaks, warm_up_steps = (4e-4, 1e-3, 0.5 / max(widths.decoder)), (EXPLORING_SHARE * steps, 5, 5)
+    fade = min(1, (1 - step / steps) / (1 - EXPLORING_SHARE))
+    return [peak * min((step + 1) / warm_up, fade) ** 2 for peak, warm_up in zip(peaks, warm_up_steps, strict=True)]
