@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import msgspec
 import zmq
@@ -19,11 +19,13 @@ from zmq.utils.monitor import recv_monitor_message
 from firmware_interface.errors import DeviceError, InputError, RisTestbedError
 from testbed.nodes import messages
 from testbed.nodes.keys import secure_coordinator
-from testbed.nodes.messages import NodeBusyError, NotJoinedError, Reply, Request, Role
+from testbed.nodes.messages import Buffer, NodeBusyError, NotJoinedError, Reply, Request, Role
 from testbed.nodes.service import Service, request_type, service_name
 
 REQUEST_DEADLINE_S = 60.0
 CONNECT_DEADLINE_S = 3.0
+POLL_MS = 200
+"""On Windows, Ctrl-C is noticed only between waits."""
 
 S = TypeVar("S", bound=Service)
 Around = Callable[[Callable[[], Any]], Any]
@@ -34,6 +36,16 @@ _REFUSED = zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
 
 class NodeRejoinedError(DeviceError):
     """The node is back and silent, but whatever it was doing was cut short."""
+
+
+class Call(NamedTuple):
+    role: Role | None
+    service: str
+    method: str
+    arguments: Any = None
+    result: Any = None
+    """The type of what the method returns."""
+    deadline_s: float = REQUEST_DEADLINE_S
 
 
 class NodeClient:
@@ -66,14 +78,14 @@ class NodeClient:
 
     def ping(self) -> None:
         """Raise unless the node has held this coordinator's state since the last request."""
-        self.call(None, messages.SESSION, "ping", {}, REQUEST_DEADLINE_S)
+        self.call(Call(None, messages.SESSION, "ping"))
 
-    def call(self, role: Role | None, service: str, method: str, arguments: Any, deadline_s: float) -> msgspec.Raw:
+    def call(self, call: Call) -> Any:
         with self._lock:
             if self._closed:
                 raise DeviceError(f"{self.name} is closed: use it inside the `with open_rig(...)` block")
             try:
-                return self._request(role, service, method, arguments, deadline_s)
+                return self._request(call)
             except NotJoinedError:
                 self._join()
                 for restore in self.after_rejoin:
@@ -92,7 +104,7 @@ class NodeClient:
             try:
                 if self.reachable:
                     with suppress(DeviceError):
-                        self._request(None, messages.SESSION, "leave", {}, CONNECT_DEADLINE_S)
+                        self._request(Call(None, messages.SESSION, "leave", deadline_s=CONNECT_DEADLINE_S))
             finally:
                 self._disconnect()
 
@@ -117,54 +129,59 @@ class NodeClient:
         self._events.close(linger=0)
         self._socket.close()
 
+    def _reconnect(self) -> None:
+        self._disconnect()
+        self._connect()
+
     def _join(self) -> list[Role]:
         # A coordinator that was just killed still holds the node for a moment.
         give_up_s = time.monotonic() + CONNECT_DEADLINE_S
         while True:
             try:
-                roles = self._request(None, messages.SESSION, "join", {}, REQUEST_DEADLINE_S)
-                return msgspec.msgpack.decode(roles, type=list[Role])
+                return self._request(Call(None, messages.SESSION, "join", result=list[Role]))
             except NodeBusyError:
                 if time.monotonic() > give_up_s:
                     raise
                 time.sleep(0.1)
 
-    def _request(self, role: Role | None, service: str, method: str, arguments: Any, deadline_s: float) -> msgspec.Raw:
+    def _request(self, call: Call) -> Any:
         self._number += 1
-        encoded = msgspec.Raw(messages.encode(arguments))
-        request = Request(messages.VERSION, self._number, self._coordinator, role, service, method, encoded)
+        attached: list[Buffer] = []
+        arguments = msgspec.Raw(messages.encode(call.arguments, attached))
+        request = Request(messages.VERSION, self._number, self._coordinator, *call[:3], arguments)
         try:
-            reply = self._exchange(messages.encode(request), method, deadline_s)
+            reply, attached = self._exchange([messages.encode(request), *attached], call)
         except BaseException as error:
-            # Ctrl-C can leave half a message in the socket.
             self.reachable = not isinstance(error, DeviceError)
-            self._disconnect()
-            self._connect()
+            self._reconnect()  # Ctrl-C can leave half a message in the socket
             raise
         self.reachable = True
         if reply.error is not None:
             raise messages.ERRORS.get(reply.error, RisTestbedError)(f"{self.name}: {reply.message}")
-        return reply.result
+        return messages.decoder(call.result, attached).decode(reply.result)
 
-    def _exchange(self, request: bytes, method: str, deadline_s: float) -> Reply:
-        give_up_s = time.monotonic() + deadline_s
+    def _exchange(self, request: list[Buffer], call: Call) -> tuple[Reply, list[Buffer]]:
+        give_up_s = time.monotonic() + call.deadline_s
         self._send(request)
-        while ready := dict(self._poller.poll(max(0, round(1000 * (give_up_s - time.monotonic()))))):
-            if self._socket not in ready:
+        while (left_s := give_up_s - time.monotonic()) > 0 or self._socket.poll(0):
+            ready = dict(self._poller.poll(min(max(round(1000 * left_s), 1), POLL_MS)))
+            if self._socket in ready:
+                message, attached = messages.join_parts(messages.receive_parts(self._socket))
+                try:
+                    reply = _decode_reply(message)
+                except msgspec.DecodeError:
+                    raise DeviceError(f"{self.name} is not a ris-testbed node: check the address") from None
+                if reply.number in (self._number, 0):
+                    return reply, attached
+            elif ready:
                 # The connection dropped. The old socket could still take the request and lose it, so use a new one.
-                self._disconnect()
-                self._connect()
+                self._reconnect()
                 self._send(request)  # the node acts only once on a repeated number
-                continue
-            try:
-                reply = _decode_reply(b"".join(self._socket.recv_multipart()))
-            except msgspec.DecodeError:
-                raise DeviceError(f"{self.name} is not a ris-testbed node: check the address") from None
-            if reply.number in (self._number, 0):
-                return reply
-        raise DeviceError(f"{self.name} did not answer {method} within {deadline_s:g} s: check its device and its log")
+        raise DeviceError(
+            f"{self.name} did not answer {call.method} within {call.deadline_s:g} s: check its device and its log"
+        )
 
-    def _send(self, request: bytes) -> None:
+    def _send(self, request: list[Buffer]) -> None:
         try:
             messages.send_in_parts(self._socket, request)
         except zmq.Again:
@@ -200,9 +217,7 @@ class _Proxy:
         def call(*positional: Any, **named: Any) -> Any:
             bound = request.signature.bind(*positional, **named)
             bound.apply_defaults()
-            result = self._around(
-                partial(self._client.call, self._role, name, method, bound.arguments, self._deadline_s)
-            )
-            return request.result.decode(result)
+            made = Call(self._role, name, method, bound.arguments, request.result, self._deadline_s)
+            return self._around(partial(self._client.call, made))
 
         return call

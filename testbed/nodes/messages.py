@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Literal
 
 import msgspec
@@ -14,10 +15,11 @@ VERSION = 1
 MAX_REQUEST_BYTES = 64 << 20
 # Only a complete frame counts as a sign of life, so long messages go in parts.
 PART_BYTES = 256 << 10
-_MORE = int(zmq.SNDMORE)  # send_multipart spends longer on its flags than on a short message
+_MORE = int(zmq.SNDMORE)  # pyzmq's multipart calls spend longer on their flags than on a short message
 HEARTBEAT_INTERVAL_MS = 250
 HEARTBEAT_TIMEOUT_MS = 1500
 
+Buffer = bytes | memoryview
 Role = Literal["tx", "rx", "ris"]
 ROLES: tuple[Role, ...] = ("tx", "rx", "ris")
 
@@ -67,9 +69,13 @@ class Reply(msgspec.Struct):
     message: str = ""
 
 
-def _encode_numbers(value: Any) -> Any:
+def _encode_numbers(attached: list[Buffer] | None, value: Any) -> Any:
     if isinstance(value, np.ndarray):
-        return value.dtype.str, value.shape, np.ascontiguousarray(value).reshape(-1).view(np.uint8).data
+        data = np.ascontiguousarray(value).reshape(-1).view(np.uint8).data
+        if attached is None or len(data) <= PART_BYTES:
+            return value.dtype.str, value.shape, data
+        attached.append(data)
+        return value.dtype.str, value.shape, len(attached) - 1
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, complex):
@@ -77,30 +83,55 @@ def _encode_numbers(value: Any) -> Any:
     raise TypeError(f"a {type(value).__name__} cannot be sent to or from a node")
 
 
-def _decode_numbers(kind: Any, value: Any) -> Any:
+def _decode_numbers(attached: Sequence[Buffer], kind: Any, value: Any) -> Any:
     if kind is complex:
         return complex(*value)
     dtype, shape, data = value
     if not (isinstance(dtype, str) and np.dtype(dtype).kind in "biufc"):
         raise ValueError("an array holds numbers only")
-    return np.frombuffer(data, dtype).reshape(shape).copy()
+    if isinstance(data, bytes):
+        return np.frombuffer(data, dtype).reshape(shape).copy()
+    if not (isinstance(data, int) and 0 <= data < len(attached)):
+        raise ValueError("an array's bytes are missing")
+    return np.frombuffer(attached[data], dtype).reshape(shape)
 
 
-encode = msgspec.msgpack.Encoder(enc_hook=_encode_numbers).encode
+def encode(value: Any, attached: list[Buffer] | None = None) -> bytes:
+    """Given `attached`, large arrays go there uncopied, and the message holds their places in it."""
+    return msgspec.msgpack.encode(value, enc_hook=partial(_encode_numbers, attached))
 
 
-def decoder(kind: Any) -> msgspec.msgpack.Decoder:
-    return msgspec.msgpack.Decoder(kind, dec_hook=_decode_numbers)
+def decoder(kind: Any, attached: Sequence[Buffer] = ()) -> msgspec.msgpack.Decoder:
+    return msgspec.msgpack.Decoder(kind, dec_hook=partial(_decode_numbers, attached))
 
 
-def send_in_parts(socket: zmq.Socket, message: bytes, route: Sequence[bytes] = ()) -> None:
-    view = memoryview(message)
-    parts = [view[start : start + PART_BYTES] for start in range(0, len(view), PART_BYTES)]
-    for address in route:
-        socket.send(address, _MORE)
-    for part in parts[:-1]:
-        socket.send(part, _MORE)
-    socket.send(parts[-1])
+def send_in_parts(socket: zmq.Socket, buffers: Sequence[Buffer], route: Sequence[bytes] = ()) -> None:
+    """Send a message and its attached arrays, with an empty part between each and the next."""
+    parts: list[Buffer] = [*route]
+    for buffer in map(memoryview, buffers):
+        parts += [*(buffer[start : start + PART_BYTES] for start in range(0, len(buffer), PART_BYTES)), b""]
+    for part in parts[:-2]:
+        socket.send(part, _MORE, copy=False)
+    socket.send(parts[-2], copy=False)
+
+
+def receive_parts(socket: zmq.Socket) -> list[zmq.Frame]:
+    parts = [socket.recv(copy=False)]
+    while parts[-1].more:
+        parts.append(socket.recv(copy=False))
+    return parts
+
+
+def join_parts(parts: Sequence[zmq.Frame]) -> tuple[bytes, list[Buffer]]:
+    """The message and the arrays that `send_in_parts` was given, the arrays in writable memory of their own."""
+    groups: list[list[memoryview]] = [[]]
+    for part in parts:
+        if len(part):
+            groups[-1].append(part.buffer)
+        else:
+            groups.append([])
+    # numpy asks for huge pages, which halves the time to fill a long capture.
+    return b"".join(groups[0]), [np.concatenate(group).data for group in groups[1:] if group]
 
 
 def open_socket(context: zmq.Context, kind: int) -> zmq.Socket:

@@ -17,7 +17,7 @@ from firmware_interface.errors import InputError, RisTestbedError
 from testbed.nodes import messages
 from testbed.nodes.keys import is_loopback, secure_node
 from testbed.nodes.lease import Lease
-from testbed.nodes.messages import Reply, Request, Role
+from testbed.nodes.messages import Buffer, Reply, Request, Role
 from testbed.nodes.service import Service, find_service, request_type
 
 STOP_DEADLINE_S = 10.0
@@ -41,7 +41,7 @@ class Node:
         self._uncorrected, self._devices, self._clock = dict(devices), dict(devices), clock
         self.roles = list(devices)
         self._services: dict[tuple[Role, str], Service] = {}
-        self._last_reply: tuple[str, int, bytes] | None = None
+        self._last_reply: tuple[str, int, list[Buffer]] | None = None
         self._stopping = threading.Event()
         self._authenticator: ThreadAuthenticator | None = None
         self.context = zmq.Context()
@@ -112,16 +112,16 @@ class Node:
 
     def _serve(self) -> None:
         while not self._stopping.is_set():
-            route, *parts = self._socket.recv_multipart(copy=False)
+            route, *parts = messages.receive_parts(self._socket)
             if not self._stopping.is_set():
                 messages.send_in_parts(self._socket, self._answer(parts), [route.bytes])
 
-    def _answer(self, parts: list[zmq.Frame]) -> bytes:
+    def _answer(self, parts: list[zmq.Frame]) -> list[Buffer]:
         number = 0
         try:
             if (size := sum(map(len, parts))) > messages.MAX_REQUEST_BYTES:
                 raise InputError(f"a request of {size} bytes is over the limit of {messages.MAX_REQUEST_BYTES}")
-            message = b"".join(part.buffer for part in parts)
+            message, attached = messages.join_parts(parts)
             header = _decode_header(message)
             number = header.number
             if header.version != messages.VERSION:
@@ -130,20 +130,21 @@ class Node:
                     "install the same ris-testbed version on both hosts"
                 )
             connection = None if self.address == self._own_address else cast(int, parts[0].get(zmq.SRCFD))
-            return self._answer_once(_decode_request(message), connection)
+            return self._answer_once(_decode_request(message), attached, connection)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             return _error_reply(number, InputError(f"malformed request: {error}"))
         except Exception as error:
             return _error_reply(number, error)
 
-    def _answer_once(self, request: Request, connection: int | None) -> bytes:
+    def _answer_once(self, request: Request, attached: list[Buffer], connection: int | None) -> list[Buffer]:
         if (request.service, request.method) == (messages.SESSION, "join"):
             self._lease.acquire(request.coordinator, connection)
             return _reply(request.number, self._join())
         self._lease.require(request.coordinator, connection)
         if self._last_reply is None or self._last_reply[:2] != (request.coordinator, request.number):
+            self._last_reply = None  # it may hold a long capture
             try:
-                reply = _reply(request.number, self._act(request))
+                reply = _reply(request.number, self._act(request, attached))
             except Exception as error:
                 reply = _error_reply(request.number, error)
             self._last_reply = request.coordinator, request.number, reply
@@ -169,7 +170,7 @@ class Node:
         self._devices[role] = corrected(self._devices[role], corrections)
         self._services.clear()
 
-    def _act(self, request: Request) -> Any:
+    def _act(self, request: Request, attached: list[Buffer]) -> Any:
         if request.service == messages.SESSION and request.method in ("leave", "ping"):
             return self._lease.release() if request.method == "leave" else None
         if (request.service, request.method) == (messages.SESSION, "correct"):
@@ -179,7 +180,8 @@ class Node:
         if role not in self._devices:
             raise InputError(f"it hosts {', '.join(self._devices)}, not {role}")
         try:
-            arguments = request_type(request.service, request.method).arguments.decode(request.arguments)
+            kind = request_type(request.service, request.method).arguments
+            arguments = messages.decoder(kind, attached).decode(request.arguments)
         except msgspec.DecodeError as error:
             raise InputError(f"malformed arguments to {request.method}: {error}") from None
         if (role, request.service) not in self._services:
@@ -195,13 +197,14 @@ def check_bind(address: str, keys: Path | None) -> None:
         )
 
 
-def _reply(number: int, result: Any) -> bytes:
-    return messages.encode(Reply(messages.VERSION, number, msgspec.Raw(messages.encode(result))))
+def _reply(number: int, result: Any) -> list[Buffer]:
+    attached: list[Buffer] = []
+    return [messages.encode(Reply(messages.VERSION, number, msgspec.Raw(messages.encode(result, attached)))), *attached]
 
 
-def _error_reply(number: int, error: Exception) -> bytes:
+def _error_reply(number: int, error: Exception) -> list[Buffer]:
     if not isinstance(error, RisTestbedError):
         _log.error("a request failed", exc_info=error)
         error = RisTestbedError(f"{type(error).__name__}: {error}")
     kind = next(name for name, kind in messages.ERRORS.items() if isinstance(error, kind))
-    return messages.encode(Reply(messages.VERSION, number, error=kind, message=str(error)))
+    return [messages.encode(Reply(messages.VERSION, number, error=kind, message=str(error)))]

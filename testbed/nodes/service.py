@@ -10,7 +10,7 @@ import msgspec
 
 from firmware_interface.contract import Clock, Device, Panel, Receiver, Transmitter
 from firmware_interface.errors import InputError
-from testbed.nodes.messages import Role, decoder
+from testbed.nodes.messages import Role
 
 _SERVICES: dict[str, type["Service"]] = {}
 
@@ -67,8 +67,8 @@ def find_service(name: str) -> type[Service]:
 @dataclass(frozen=True)
 class RequestType:
     signature: inspect.Signature
-    arguments: msgspec.msgpack.Decoder
-    result: msgspec.msgpack.Decoder
+    arguments: type[msgspec.Struct]
+    result: Any
 
 
 @cache
@@ -79,6 +79,8 @@ def request_type(name: str, method: str) -> RequestType:
         raise InputError(f"{service.__name__} has no request {method[:200]!r}")
     hints = get_type_hints(function, include_extras=True)
     parameters = list(inspect.signature(function).parameters.values())[1:]
+    if missing := [key for key in (*(parameter.name for parameter in parameters), "return") if key not in hints]:
+        raise InputError(f"{service.__name__}.{method} is a request, so it needs a type annotation for {missing[0]}")
     fields: list[Any] = [(parameter.name, hints[parameter.name]) for parameter in parameters]
     arguments = msgspec.defstruct(method, fields, forbid_unknown_fields=True)
-    return RequestType(inspect.Signature(parameters), decoder(arguments), decoder(hints["return"]))
+    return RequestType(inspect.Signature(parameters), arguments, hints["return"])

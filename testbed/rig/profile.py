@@ -12,7 +12,7 @@ from calibration.corrections import Corrections, corrected
 from calibration.profile import Identity, Profile, load_profile
 from firmware_interface.contract import Device, Panel
 from firmware_interface.errors import InputError
-from testbed.nodes.client import REQUEST_DEADLINE_S, NodeClient
+from testbed.nodes.client import Call, NodeClient
 from testbed.nodes.messages import ROLES, SESSION, Role
 from testbed.rig.backends import OpenDevices
 
@@ -68,4 +68,4 @@ class RigProfile:
             _log.warning("%s holds measurements from %s: crystals age, so calibrate again", self._path, oldest.date())
 
     def _correct_in_node(self, client: NodeClient, role: Role) -> None:
-        client.call(role, SESSION, "correct", self._corrections, REQUEST_DEADLINE_S)
+        client.call(Call(role, SESSION, "correct", self._corrections))

@@ -34,6 +34,11 @@ class Counter(Service):
     def echo(self, values: np.ndarray, gain: complex) -> tuple[np.ndarray, complex]:
         return values, gain
 
+    def echo_all(self, arrays: list[np.ndarray], padding: bytes) -> tuple[list[np.ndarray], bytes]:
+        return arrays, padding
+
+    def untyped(self, value) -> None: ...
+
     def fail(self) -> None:
         raise KeyError("a bug")
 
@@ -98,6 +103,21 @@ def test_arrays_cross_unchanged(client, shape, dtype):
     assert np.array_equal(echoed, values)
 
 
+def test_several_long_arrays_in_a_long_message_arrive_apart_and_as_copies(rig):
+    rng = np.random.default_rng(0)
+    sizes = [messages.PART_BYTES + 1, 0, 2 * messages.PART_BYTES, messages.PART_BYTES, 1_000_003]
+    arrays, padding = [rng.integers(256, size=size, dtype=np.uint8) for size in sizes], rng.bytes(600_000)
+    echoed, same_padding = rig.service(Counter).echo_all(arrays, padding)
+    assert same_padding == padding
+    for sent, back in zip(arrays, echoed, strict=True):
+        assert np.array_equal(sent, back) and back.flags.writeable and not np.shares_memory(sent, back)
+
+
+def test_a_request_without_annotations_says_so(rig):
+    with pytest.raises(InputError, match=r"Counter.untyped .* annotation for value"):
+        rig.service(Counter).untyped(1)
+
+
 def test_errors_keep_their_kind_and_name_the_node(client):
     with pytest.raises(InputError, match=r"the node: .*max_tx_gain_db"):
         client.service(TransmitterService, "tx").set_gain(0)
@@ -154,6 +174,28 @@ def test_a_request_survives_a_dropped_connection_and_acts_once(node):
         opened.close()
 
 
+def test_a_request_cut_off_by_a_restart_is_not_resent_into_the_dead_connection(rig, node, client, monkeypatch):
+    """For a moment after a drop, ZeroMQ still takes messages on the old socket and loses them. Here it always does."""
+    old_socket, send, restarted = client._socket, messages.send_in_parts, []
+
+    def send_or_lose(sender, *message):
+        if sender is not old_socket:
+            send(sender, *message)
+        elif not restarted:
+            node.close()
+            restarted.append(serve(rig, node.address))
+
+    monkeypatch.setattr(messages, "send_in_parts", send_or_lose)
+    counter = client.service(Counter, "rx", deadline_s=10)
+    try:
+        with pytest.raises(DeviceError, match="restarted"):
+            counter.add()
+        assert counter.add() == 1
+    finally:
+        client.close()
+        restarted[0].close()
+
+
 def test_bad_messages_get_an_error_and_the_node_lives_on(raw):
     raw(request(1, "session", "join"))
     capture = service_name(ReceiverService)
@@ -170,6 +212,7 @@ def test_bad_messages_get_an_error_and_the_node_lives_on(raw):
         "no service": [request(5, "os:system", "x"), request(6, "testbed.nothing:X", "x")],
         "no request": [request(7, capture, "__init__"), request(8, capture, "rx")],
         "numbers only": [request(9, service_name(TransmitterService), "transmit", {"iq": ["O", [1], bytes(8)]})],
+        "missing": [request(11, service_name(TransmitterService), "transmit", {"iq": ["<c8", [16], 0]})],
     }
     for cause, bad in causes.items():
         for message in bad:
