@@ -199,7 +199,7 @@ class Clock:
     """A rig's time: the wall clock here, a virtual one in the simulator."""
 
     def now_s(self) -> float:
-        return time.monotonic()
+        return time.perf_counter()  # on Windows, `monotonic` ticks only every 16 ms
 
     def sleep(self, duration_s: float) -> None:
         time.sleep(duration_s)

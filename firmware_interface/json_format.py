@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import msgspec
+import numpy as np
 
 from firmware_interface.errors import InputError
 
@@ -13,7 +14,10 @@ Record = TypeVar("Record", bound=msgspec.Struct)
 
 @dataclass(frozen=True)
 class JsonFormat(Generic[Record]):
-    """Such as `JsonFormat("run", 1, RunRecord)`. The record's own fields stand beside `kind` and `version`."""
+    """Such as `JsonFormat("run", 1, RunRecord)`. The record's own fields stand beside `kind` and `version`.
+
+    A field may be a numpy array, which is read back as float64.
+    """
 
     kind: str
     version: int
@@ -36,7 +40,7 @@ class JsonFormat(Generic[Record]):
         try:
             table = msgspec.json.decode(content.decode("utf-8-sig"), type=dict[str, Any])
             self._check_header(table.pop("kind", None), table.pop("version", None), source)
-            return msgspec.convert(table, self.record_type)
+            return msgspec.convert(table, self.record_type, dec_hook=lambda _, numbers: np.array(numbers, float))
         except UnicodeDecodeError:
             raise InputError(f"{source} is not UTF-8 text: save it as UTF-8, or restore it from a copy") from None
         except (msgspec.DecodeError, RecursionError) as error:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import betaincinv, erfc
 
-from calibration.estimates import student_95
+from calibration.estimates import Estimate
 
 CONFIDENCE = 0.95
 
@@ -53,7 +53,8 @@ def mean_with_margin(values: ArrayLike) -> tuple[float, float]:
     values = np.asarray(values, float)
     if values.size < 2:
         return float(values.mean()), np.nan
-    return float(values.mean()), float(student_95(values.size - 1) * values.std(ddof=1) / values.size**0.5)
+    mean = Estimate.mean_of(values)
+    return mean.value, mean.margin
 
 
 def qam_symbol_error_rate(esn0_db: ArrayLike, bits: int) -> NDArray[np.float64]:

@@ -1,5 +1,6 @@
 """Gathers the commands and turns errors into messages."""
 
+import gc
 import importlib
 import pkgutil
 import sys
@@ -45,3 +46,5 @@ def main() -> None:
     except (RisTestbedError, OSError) as error:
         print(f"error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    finally:
+        gc.freeze()  # collecting torch's and numba's objects would add up to a second to the exit

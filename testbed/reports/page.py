@@ -1,9 +1,9 @@
 """Writes `report.html`, and each of its figures as PNG and PDF."""
 
 import base64
-import io
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import jinja2
@@ -28,7 +28,8 @@ class Table:
 class Plot:
     name: str
     """File name, without a suffix."""
-    figure: Figure
+    figure: Figure | Callable[[], Figure]
+    """A function lets another process draw it."""
     caption: str
 
 
@@ -39,24 +40,35 @@ class Section:
     """In order. A string is a paragraph of plain text."""
 
 
-def write_report(folder: Path, title: str, summary: str, sections: Sequence[Section]) -> Path:
-    """Write the page and `figures/`, and return the page's path. The page needs no other file."""
+@dataclass(frozen=True)
+class _Image:
+    name: str
+    png_base64: str
+    width_in: float
+
+
+def write_report(
+    folder: Path, title: str, summary: str, sections: Sequence[Section], spread: Callable[..., Iterable[_Image]] = map
+) -> Path:
+    """Write the page and `figures/`, and return the page's path. The page needs no other file.
+
+    `spread` is a `map` that may draw the figures in parallel.
+    """
     plots = [block for section in sections for block in section.blocks if isinstance(block, Plot)]
-    images = {plot.name: _save_figure(plot, folder / "figures") for plot in plots}
+    images = {image.name: image for image in spread(partial(_save_figure, folder=folder / "figures"), plots)}
     html = _TEMPLATES.get_template("page.html").render(title=title, summary=summary, sections=sections, images=images)
     write_atomically(folder / "report.html", html.encode())
     return folder / "report.html"
 
 
-def _save_figure(plot: Plot, folder: Path) -> str:
-    """Save both formats, and return the PNG in base64."""
+@paper_style()
+def _save_figure(plot: Plot, folder: Path) -> _Image:
+    figure = plot.figure if isinstance(plot.figure, Figure) else plot.figure()
+    if engine := figure.get_layout_engine():  # once, where each `savefig` would lay out and draw twice
+        engine.execute(figure)
+        figure.set_layout_engine(None)
     folder.mkdir(exist_ok=True)
-    png = io.BytesIO()
-    with paper_style():
-        if engine := plot.figure.get_layout_engine():  # once, where each `savefig` would lay out and draw twice
-            engine.execute(plot.figure)
-            plot.figure.set_layout_engine(None)
-        plot.figure.savefig(png, format="png")
-        plot.figure.savefig(folder / f"{plot.name}.pdf")
-    (folder / f"{plot.name}.png").write_bytes(png.getvalue())
-    return base64.b64encode(png.getvalue()).decode()
+    png = folder / f"{plot.name}.png"
+    figure.savefig(png)
+    figure.savefig(folder / f"{plot.name}.pdf")
+    return _Image(plot.name, base64.b64encode(png.read_bytes()).decode(), figure.get_figwidth())
