@@ -6,8 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from firmware_interface.errors import InputError
-from testbed import tables
-from testbed.tables import csv_blocks, csv_text, read_table
+from testbed.tables import csv_blocks, csv_text, read_table, write_table
 
 CLEAN = "ds_ns,kf_db,label\n1275.5,-8.25,Büro\n45.125,12.5,hall\n3.0,0.75,hall\n"
 VALUES = [[1275.5, -8.25], [45.125, 12.5], [3.0, 0.75]]
@@ -97,7 +96,7 @@ def test_rows_keep_their_numbers_across_blocks_and_blanks(read):
 
 @pytest.mark.parametrize("limit", ["MAX_TABLE_BYTES", "MAX_TABLE_CELLS"])
 def test_a_table_over_the_limit_is_refused(read, monkeypatch, limit):
-    monkeypatch.setattr(tables, limit, 8)
+    monkeypatch.setattr(f"testbed.tables.reading.{limit}", 8)
     with pytest.raises(InputError, match="the limit for a table"):
         read(CLEAN)
 
@@ -120,3 +119,12 @@ def test_what_is_written_reads_back(tmp_path_factory, rows):
     table = read_table(path)
     assert table.numbers(["value"])[:, 0].tolist() == list(numbers)
     assert table.texts("name", allow_empty=True) == list(texts)
+
+
+def test_a_file_is_written_again_only_with_the_same_content(tmp_path):
+    columns = {"x": np.array([1 / 3, np.nan, -np.inf, 2.0]), "n": np.arange(4)}
+    for _ in range(2):
+        write_table(tmp_path / "t.csv", columns)
+    with pytest.raises(InputError, match="never overwritten"):
+        write_table(tmp_path / "t.csv", {name: column[:3] for name, column in columns.items()})
+    assert (tmp_path / "t.csv").read_text().split() == ["x,n", "0.333333,0", "nan,1", "-inf,2", "2.0,3"]
