@@ -1,22 +1,24 @@
 """The radios' levels and fixed faults. Amplitudes are in root milliwatts, or relative to a converter's full scale."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from firmware_interface.samples import IQ
-from sim.resampling import design_filter
+from sim.amplifier import compress
+from sim.kernels import Floats, f32, inlined, kernel
 from sim.settings import SimRadio, SimReceiver, SimTransmitter
 from sim.streams import random_stream
 
 CRYSTAL_HZ = 40e6
 DAY_S = 86_400
 CODES = 2048  # of a 12-bit converter, on each side of zero
+TOP = f32(1 - 1 / CODES)
 THERMAL_NOISE_MW_PER_HZ = 1.380649e-23 * 290 * 1e3
-NEGLIGIBLE_COMPRESSION = 1e-5  # of the amplitude: distortion 100 dB down
 GAIN_STEPS_DB = np.arange(-90, 80, 0.25)
 
 
@@ -38,13 +40,17 @@ def _at_each_step(pairs: tuple[tuple[float, float], ...]) -> NDArray[np.float64]
     return np.interp(GAIN_STEPS_DB, gains_db, values)
 
 
+def _lookup(at_each_step: NDArray[np.float64]) -> Callable[[float], float]:
+    return lru_cache(lambda gain_db: float(np.interp(gain_db, GAIN_STEPS_DB, at_each_step)))
+
+
 class Frontend:
     """What the two directions have in common."""
 
     def __init__(self, settings: SimRadio, name: str, seed: int) -> None:
         self._radio = settings
         draws = random_stream(f"{name} gain steps", seed).standard_normal(GAIN_STEPS_DB.size)
-        self._gain_errors_db = settings.gain_step_error_db * draws + _at_each_step(settings.gain_errors_db)
+        self._gain_error_db = _lookup(settings.gain_step_error_db * draws + _at_each_step(settings.gain_errors_db))
         scale, skew = 10 ** (settings.iq_gain_db / 40), math.radians(settings.iq_phase_deg) / 2
         self.iq_matrix = np.array(
             [[scale * math.cos(skew), scale * math.sin(skew)], [math.sin(skew) / scale, math.cos(skew) / scale]]
@@ -52,7 +58,7 @@ class Frontend:
 
     def true_gain_db(self, gain_db: float) -> float:
         """The gain that a setting really gives, before drift."""
-        return gain_db + float(np.interp(gain_db, GAIN_STEPS_DB, self._gain_errors_db))
+        return gain_db + self._gain_error_db(gain_db)
 
     def gain_drift_db(self, time_s: float) -> float:
         return self._radio.gain_drift_db * math.sin(2 * math.pi * time_s / self._radio.gain_drift_period_s)
@@ -72,23 +78,35 @@ class Frontend:
             peak * math.sin(math.pi * (start_s + end_s) / DAY_S) * (math.sin(half_turn) / half_turn if half_turn else 1)
         )
 
+    def mixer(self, offset: tuple[float, float]) -> Floats:
+        """For compiled loops: `iq_matrix` row by row, then what is added to I and to Q."""
+        return np.array([*self.iq_matrix.ravel(), *offset], f32)
+
     def iq_terms(self) -> tuple[complex, complex]:
         """The IQ imbalance as (a, b) in `a * x + b * conj(x)`."""
         (ii, iq), (qi, qq) = self.iq_matrix
         return complex(ii + qq, qi - iq) / 2, complex(ii - qq, qi + iq) / 2
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
-def _convert_and_mix(waveform: IQ, quantize: bool, terms: IQ, mixed: IQ) -> None:
-    """`terms` are the gains of the wanted signal and of its image, and the LO's leakage."""
-    wanted, image, leakage, codes = terms[0], terms[1], terms[2], np.float32(CODES)
-    for index in range(len(waveform)):
-        i, q = waveform[index].real, waveform[index].imag
+@inlined
+def on_code(value: np.float32) -> np.float32:
+    return np.rint(value * f32(CODES)) * f32(1 / CODES)
+
+
+@inlined
+def within_full_scale(value: np.float32) -> np.float32:
+    return f32(-1) if value < f32(-1) else value if value < TOP else TOP
+
+
+@kernel
+def _convert_and_mix(waveform: Floats, quantize: bool, mixer: Floats, mixed: Floats) -> None:
+    """On interleaved I and Q."""
+    ii, iq, qi, qq, leakage_i, leakage_q = mixer[0], mixer[1], mixer[2], mixer[3], mixer[4], mixer[5]
+    for n in range(waveform.size // 2):
+        i, q = waveform[2 * n], waveform[2 * n + 1]
         if quantize:
-            i = min(max(np.rint(i * codes), -codes), codes - np.float32(1)) / codes
-            q = min(max(np.rint(q * codes), -codes), codes - np.float32(1)) / codes
-        sample = np.complex64(complex(i, q))
-        mixed[index] = wanted * sample + image * sample.conjugate() + leakage
+            i, q = within_full_scale(on_code(i)), within_full_scale(on_code(q))
+        mixed[2 * n], mixed[2 * n + 1] = ii * i + iq * q + leakage_i, qi * i + qq * q + leakage_q
 
 
 class TransmitFrontend(Frontend):
@@ -104,40 +122,21 @@ class TransmitFrontend(Frontend):
     def modulate(self, waveform: IQ) -> IQ:
         """The waveform after the converter and the mixer, relative to full scale."""
         mixed = np.empty(len(waveform), np.complex64)
-        terms = np.array([*self.iq_terms(), complex(*self.settings.lo_leakage)], np.complex64)
-        _convert_and_mix(np.require(waveform, np.complex64, ["C", "W"]), self.settings.quantize, terms, mixed)
+        samples = np.require(waveform, np.complex64, ["C", "W"]).view(f32)
+        _convert_and_mix(samples, self.settings.quantize, self.mixer(self.settings.lo_leakage), mixed.view(f32))
         return mixed
 
     def compress(self, waveform: IQ, gain_db: float) -> IQ:
-        """One period through Rapp's amplifier, still relative to the linear full scale.
-
-        The amplifier acts between the samples too, so the distortion is found at twice the rate and then limited to
-        the band. At the sample rate alone, the spectrum's regrowth would fold back onto the signal.
-        """
+        """One period through the amplifier, still relative to the linear full scale."""
         drive_db = self.settings.full_scale_dbm + self.true_gain_db(gain_db) - self.settings.saturation_dbm
-        drive = 10 ** (drive_db / 10)
-        peak = np.abs(waveform).max(keepdims=True)
-        if abs(self._gain_change(peak, drive)[0]) < NEGLIGIBLE_COMPRESSION:
-            return waveform
-        interpolator = design_filter(np.zeros(1), np.ones(1, complex), (-0.5, 0.5))
-        between, from_between = np.empty_like(waveform), np.empty_like(waveform)
-        interpolator.read(waveform, 0.5, 1.0, between)
-        interpolator.read(between * self._gain_change(np.abs(between), drive), -0.5, 1.0, from_between)
-        distortion = (waveform * self._gain_change(np.abs(waveform), drive) + from_between) / 2
-        return (waveform + distortion).astype(np.complex64, copy=False)
-
-    def _gain_change(self, magnitude: NDArray[np.float32], drive: float) -> NDArray[np.float32]:
-        """Rapp's amplitude gain less one, in logarithms because a sharp knee overflows the plain form."""
-        order = 2 * float(self.settings.smoothness)
-        excess = order * (np.log(np.maximum(magnitude, 1e-20)) + math.log(drive) / 2)
-        return np.exp(-(np.maximum(excess, 0) + np.log(1 + np.exp(-np.minimum(np.abs(excess), 40)))) / order) - 1
+        return compress(waveform, 10 ** (drive_db / 10), float(self.settings.smoothness))
 
 
 class ReceiveFrontend(Frontend):
     def __init__(self, settings: SimReceiver, seed: int) -> None:
         super().__init__(settings, "rx", seed)
         self.settings = settings
-        self._noise_errors_db = _at_each_step(settings.noise_errors_db)
+        self._noise_error_db = _lookup(_at_each_step(settings.noise_errors_db))
 
     def amplitude(self, gain_db: float, time_s: float) -> float:
         """The converter's reading for one root milliwatt at the antenna's port."""
@@ -153,5 +152,5 @@ class ReceiveFrontend(Frontend):
         noise_factor = (max(external, 1) + 10 ** (self.settings.noise_figure_db / 10) - 1) / external
         at_antenna_mw = THERMAL_NOISE_MW_PER_HZ * state.sample_rate_hz * noise_factor
         converter = 10 ** (self.settings.converter_noise_dbfs / 10)
-        error = 10 ** (float(np.interp(state.gain_db, GAIN_STEPS_DB, self._noise_errors_db)) / 10)
+        error = 10 ** (self._noise_error_db(state.gain_db) / 10)
         return (at_antenna_mw * self.amplitude(state.gain_db, time_s) ** 2 + converter) * error

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firmware_interface.samples import IQ
-from sim.noise import FAST_MATH
+from sim.kernels import Floats, f32, kernel, u64
 
 HALF_WIDTH = 15  # samples of the slower radio; with KAISER_BETA, flat to 0.43 of its rate and 68 dB down from 0.57
 KAISER_BETA = 6.5
@@ -18,9 +18,6 @@ TIMING_SLIP = 1 / 512  # of a sample, that may build up while taps are reused: 6
 LONGEST_RUN = 512
 VECTOR = 8  # floats that the processor takes at once; runs and filters are multiples of it
 TAPS_A_PASS = 4
-
-Floats = NDArray[np.float32]
-f32, u64 = np.float32, np.uint64
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +33,8 @@ class PathFilter:
         """Fill `out` with the filtered, endlessly repeating `waveform` at `position`, `position + step`, ..."""
         taps = self.table.shape[1] // 2
         whole = math.floor(position) - 1  # a sample in hand, since a run's middle may slip back from `position`
-        real, imag = np.empty((2, int(out.size * step) + taps + 4), f32)
+        span = int(out.size * step) + taps + 4
+        real, imag = np.empty(span, f32), np.empty(span, f32)
         _unroll(waveform.view(f32), (whole + self.lead - taps + 1) % waveform.size, real, imag)
         run = int(TIMING_SLIP / max(abs(step - 1), TIMING_SLIP / LONGEST_RUN)) // VECTOR * VECTOR
         _filter(real, imag, self.table, position - whole, step, max(run, 1), out.view(f32))
@@ -58,9 +56,19 @@ def design_filter(
     response = np.zeros((taps + 1) * PHASES, np.complex64)
     for cell in np.flatnonzero(weights):
         response[cell : cell + pulse.size] += weights[cell] * pulse
-    by_sample = response.reshape(taps + 1, PHASES)
-    table = np.vstack([by_sample[:-1].T, by_sample[1:, 0]])[:, ::-1]
-    return PathFilter(np.ascontiguousarray(np.hstack([table.real, table.imag])), half_width - earliest)
+    return PathFilter(response.view(f32).take(_table_order(taps)), half_width - earliest)
+
+
+@lru_cache(maxsize=8)
+def _table_order(taps: int) -> NDArray[np.int_]:
+    """Where each entry of `PathFilter.table` lies in the interleaved response."""
+    places = 2 * (np.arange(PHASES + 1)[:, None] + PHASES * np.arange(taps)[::-1])
+    return np.hstack([places, places + 1])
+
+
+def halfway_taps() -> Floats:
+    """The full band's filter for the instants halfway between samples."""
+    return _pulse(-0.5, 0.5, HALF_WIDTH)[PHASES // 2 :: PHASES].real.copy()
 
 
 @lru_cache(maxsize=8)
@@ -70,7 +78,7 @@ def _pulse(low: float, high: float, half_width: int) -> NDArray[np.complex64]:
     return (ideal * np.kaiser(time.size, KAISER_BETA)).astype(np.complex64)
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def _unroll(waveform: Floats, start: int, real: Floats, imag: Floats) -> None:
     """Copy the repeating, interleaved `waveform` from sample `start` on into separate parts."""
     done = 0
@@ -82,7 +90,7 @@ def _unroll(waveform: Floats, start: int, real: Floats, imag: Floats) -> None:
         done, start = done + count, 0
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+@numba.njit(fastmath=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
 def _dot(row: Floats, real: Floats, imag: Floats, first: np.uint64) -> tuple[np.float32, np.float32]:
     """One output. Apart from `_filter` because only this sum may be reordered: it runs the same way every time."""
     taps = u64(row.size // 2)
@@ -93,7 +101,7 @@ def _dot(row: Floats, real: Floats, imag: Floats, first: np.uint64) -> tuple[np.
     return dot_real, dot_imag
 
 
-@numba.njit(cache=True, nogil=True, fastmath=FAST_MATH, error_model="numpy")
+@kernel
 def _filter(real: Floats, imag: Floats, table: Floats, position: float, step: float, run: int, out: Floats) -> None:
     """Each `run` of outputs shares the taps that are right for its middle. `out` is interleaved."""
     taps = table.shape[1] // 2

@@ -40,7 +40,8 @@ class Timeline(Generic[Value]):
         return self._values[index], self._times_s[index], until_s
 
     def forget_before(self, time_s: float) -> None:
-        self._drop(slice(self._index(time_s)))
+        if len(self._times_s) > 1:
+            self._drop(slice(self._index(time_s)))
 
     def _index(self, time_s: float) -> int:
         return max(bisect_right(self._times_s, time_s) - 1, 0)
