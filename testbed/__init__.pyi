@@ -1,3 +1,7 @@
+from .beams.node import choose_beam as choose_beam
+from .beams.node import deploy_selector as deploy_selector
+from .beams.selector import load_selector as load_selector
+from .beams.training import train_selector as train_selector
 from .contract import DeviceError as DeviceError
 from .contract import InputError as InputError
 from .contract import MeasurementError as MeasurementError
@@ -6,8 +10,11 @@ from .contract import RisTestbedError as RisTestbedError
 from .experiments.report import overlay_runs as overlay_runs
 from .experiments.results import load_run as load_run
 from .experiments.runner import run_experiment as run_experiment
+from .finetune import finetune_model as finetune_model
 from .link import FrameLink as FrameLink
 from .link import PowerMeter as PowerMeter
+from .models import Impairments as Impairments
+from .models import compile_model as compile_model
 from .models import load_model as load_model
 from .models import symbol_error_rate as symbol_error_rate
 from .models import train_model as train_model

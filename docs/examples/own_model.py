@@ -3,7 +3,6 @@
 from torch import manual_seed, nn
 
 import testbed
-from testbed.link import FrameLink
 
 BITS, USES = 4, 2
 
@@ -18,7 +17,7 @@ model.save("my-model")  # any command that takes a scheme now takes this folder,
 print(f"compiled as a {model.record['compiled_as']}, losing {model.record['compile_loss_db']:.3f} dB")
 print(f"white noise: SER {testbed.symbol_error_rate(model, esn0_db=8).rate:.2e} at 8.00 dB")
 
-with testbed.open_rig("sim") as rig, FrameLink(rig, "my-model") as link:
+with testbed.open_rig("sim") as rig, testbed.FrameLink(rig, "my-model") as link:
     link.aim_at(esn0_db=8)
     tally = link.count(min_errors=500)
 print(f"simulated rig: SER {tally.ser:.2e} at {tally.esn0_db:.2f} dB")

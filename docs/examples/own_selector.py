@@ -3,9 +3,6 @@
 from torch import Tensor, nn
 
 import testbed
-from testbed.beams.node import deploy_selector
-from testbed.beams.selector import Selector
-from testbed.beams.training import train_selector
 
 
 class GatedSelector(nn.Module):
@@ -22,9 +19,9 @@ class GatedSelector(nn.Module):
 
 with testbed.open_rig("sim") as rig:
     layout, settings = rig.panel.layout, rig.settings
-    trained = train_selector(layout, settings.frequency_hz, settings.bench, network=GatedSelector, steps=300)
+    trained = testbed.train_selector(layout, settings.frequency_hz, settings.bench, network=GatedSelector, steps=300)
     trained.save("gated-selector")
 
     # The saved selector needs neither torch nor the class above.
-    choice, gain_db = deploy_selector(rig, Selector.load("gated-selector"))
+    choice, gain_db = testbed.deploy_selector(rig, testbed.load_selector("gated-selector"))
     print(f"Beam {choice.index} gains {gain_db:.1f} dB over a plain reflector")

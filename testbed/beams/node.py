@@ -43,7 +43,10 @@ class BeamService(Service):
 
 
 def choose_beam(rig: Rig, selector: ProbeSelector, measure: Callable[[Pattern], float]) -> BeamChoice:
-    """Measure each probe with `measure`, such as a `PowerMeter`, and leave the chosen beam on the panel."""
+    """Measure each probe, and leave the chosen beam on the panel.
+
+    `measure`, such as a `PowerMeter`, maps a bool pattern (rows, columns) to its linear power, in any unit.
+    """
     _check_deployable(rig, selector, ProbeSelector)
     powers = np.array([measure(probe) for probe in selector.probes], float)
     index = rig.service(BeamService).choose_from_powers(selector.to_bytes(), powers)

@@ -187,3 +187,8 @@ class ChannelSelector(Selector):
 
     def _observed(self) -> NDArray[np.int64]:
         return self.elements
+
+
+def load_selector(folder: str | Path) -> Selector:
+    """The `ProbeSelector` or `ChannelSelector` that `save` or `ris-testbed selector` left in `folder`."""
+    return Selector.load(folder)

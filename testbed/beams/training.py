@@ -24,6 +24,7 @@ from testbed.models.networks import one_thread, seeded
 from testbed.models.optimiser import Adam
 from testbed.models.tracing import trace
 from testbed.progress import Progress, no_progress
+from testbed.versions import versions
 
 DEFAULT_STEPS = 800
 MAX_PROBES = 256
@@ -58,7 +59,12 @@ def train_selector(
     seed: int = 0,
     progress: Progress = no_progress,
 ) -> ProbeSelector:
-    """A probe selector for a rig: by default with 16 probes, or 48 when there is no `bench` to say where to look."""
+    """Learn a few probe patterns, and a network that names a beam from their powers. Nothing is transmitted.
+
+    `bench` holds the antennas' positions in metres, as in `rig.settings.bench`. There are 16 `probes` by default, or
+    48 without a bench to say where to look. `network(inputs, beams)` makes a torch module that maps floats
+    (n, inputs) to logits (n, beams). The result's `.record` has its score on scenes held out of training.
+    """
     if probes is None:
         probes = 48 if bench is None else 16
     scenes = rig_scenes(layout, frequency_hz, bench, codebook)
@@ -202,6 +208,7 @@ def _scored(selector: Trained, scenes: Scenes, rng: np.random.Generator, steps: 
         "held_out_scenes": len(losses_db),
         "within_1_db": float(np.mean(losses_db <= 1)),
         "mean_loss_db": float(losses_db.mean()),
+        "versions": versions(),
     }
     return replace(selector, record=record)
 

@@ -27,6 +27,11 @@ class Drive:
                 self._rx_gains_db[self.gain_db] = self._probe.avoid_clipping()
         return self.gain_db
 
+    @property
+    def gains_db(self) -> tuple[float, float]:
+        """The transmitter's and the receiver's."""
+        return self.gain_db, self._rx_gains_db[self.gain_db]
+
     def tune(self, error_rate: Callable[[], float], steps_db: Sequence[float]) -> dict[float, float]:
         """Walk downhill from the present gain, in each step size in turn, and stay at the best gain.
 

@@ -1,35 +1,24 @@
-"""The folder that `ris-testbed finetune` leaves: the model to use, with the evidence for it."""
+"""The page and figures of a fine-tuning."""
 
 from pathlib import Path
 
-import msgspec
 import numpy as np
 from matplotlib.figure import Figure
 
 from testbed.finetune.result import Contender, Finetuning
-from testbed.folders import write_atomically
+from testbed.finetune.storage import load_finetuning
 from testbed.models.plots import draw_constellation
 from testbed.reports.page import Plot, Section, Table, write_report
 from testbed.reports.style import MARKERS, PAGE_IN, literal, new_figure, paper_style
 
-RESULT_FILE = "finetune.json"
-RESULT_VERSION = 1
-UNPROVEN_FOLDER = "unproven"
 _PLOTTED_BINS = 60
 
 
-def save_finetuning(result: Finetuning, folder: Path) -> Path:
-    """Make `folder` the kept model's, with a report. A learned model that was not kept goes in `unproven/`."""
-    result.model.save(folder)
-    learned = result.contenders.get("learned")
-    if learned is not None and learned is not result.winner:
-        learned.model.save(folder / UNPROVEN_FOLDER)
-    content = {"kind": "finetune", "version": RESULT_VERSION, **result.summary(), "rig": result.rig}
-    encoded = msgspec.json.encode(content | {"history": result.history}, enc_hook=float)
-    write_atomically(folder / RESULT_FILE, msgspec.json.format(encoded))
-    with paper_style():
-        sections = _sections(result)
-    return write_report(folder, f"Fine-tuning on the {result.rig['backend']} rig", result.verdict, sections)
+@paper_style()
+def write_finetune_report(folder: Path) -> Path:
+    """From what `save_finetuning` saved. Returns the page's path."""
+    result = load_finetuning(folder)
+    return write_report(folder, f"Fine-tuning on the {result.rig['backend']} rig", result.verdict, _sections(result))
 
 
 def results_table(result: Finetuning) -> Table:

@@ -3,10 +3,32 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import numpy as np
+
+from firmware_interface.errors import InputError
+from firmware_interface.samples import IQ
 from testbed.link.trains import Tally
 from testbed.models import LinkModel
+from testbed.models.error_rate import check_seed
 
 Role = Literal["start", "start_retrained", "qam", "qam_retrained", "learned"]
+DEFAULT_ROUNDS = 300
+MAX_ROUNDS = 100_000
+
+
+@dataclass(frozen=True)
+class Settings:
+    """See `finetune_model`."""
+
+    seed: int = 0
+    rounds: int = DEFAULT_ROUNDS
+    tx_gain_db: float | None = None
+    baselines: bool = True
+
+    def __post_init__(self) -> None:
+        check_seed(self.seed)
+        if not isinstance(self.rounds, int) or not 1 <= self.rounds <= MAX_ROUNDS:
+            raise InputError(f"rounds must be a whole number from 1 to {MAX_ROUNDS}, not {self.rounds!r}")
 
 
 @dataclass(frozen=True)
@@ -25,11 +47,13 @@ class Contender:
     label: str
     model: LinkModel
     tx_gain_db: float
+    rx_gain_db: float
+    """The rig file's, or the highest below it that does not clip."""
     drive_search: dict[float, float] = field(default_factory=dict)
     """SER by transmit gain, as seen while choosing the gain."""
     tally: Tally = field(default_factory=Tally)
     """From fresh captures, which neither training nor the choice of gain saw. Empty until judged."""
-    received: Any = field(default=None, repr=False)
+    received: IQ = field(default_factory=lambda: np.empty(0, np.complex64), repr=False)
     """Some equalised symbols from those captures, (n, uses)."""
 
 
@@ -38,6 +62,7 @@ class Finetuning:
     contenders: dict[Role, Contender]
     rig: dict[str, Any]
     """`Rig.describe`, with the panel's pattern."""
+    settings: Settings = Settings()
     history: list[Round] = field(default_factory=list)
     interrupted: bool = False
 
@@ -66,7 +91,8 @@ class Finetuning:
         if self.improved:
             return (
                 f"{cut_short}The new model has SER {winner.tally.ser:.3g} at tx gain {winner.tx_gain_db:g} dB, where "
-                f"{start.label} has {start.tally.ser:.3g} at {start.tx_gain_db:g} dB. Use it at that gain."
+                f"{start.label} has {start.tally.ser:.3g} at {start.tx_gain_db:g} dB. "
+                f"Use it with tx_gain_db = {winner.tx_gain_db:g} and rx_gain_db = {winner.rx_gain_db:g}."
             )
         if not start.tally.symbols:
             return "Interrupted before anything was judged, so the starting model is kept."
@@ -81,6 +107,15 @@ class Finetuning:
             f"SER of {start.tally.ser:.3g} at tx gain {start.tx_gain_db:g} dB."
         )
 
+    def rows(self) -> dict[Role, dict[str, Any]]:
+        """The gains and counts of each link that was judged."""
+        return {
+            role: {"label": entry.label, "tx_gain_db": entry.tx_gain_db, "rx_gain_db": entry.rx_gain_db}
+            | entry.tally.as_row()
+            for role, entry in self.contenders.items()
+            if entry.tally.symbols
+        }
+
     def summary(self) -> dict[str, Any]:
         """Plain data, for JSON."""
         return {
@@ -90,9 +125,6 @@ class Finetuning:
             "backend": self.rig["backend"],
             "digest": self.model.digest,
             "tx_gain_db": self.winner.tx_gain_db,
-            "links": {
-                role: {"label": entry.label, "tx_gain_db": entry.tx_gain_db, **entry.tally.as_row()}
-                for role, entry in self.contenders.items()
-                if entry.tally.symbols
-            },
+            "rx_gain_db": self.winner.rx_gain_db,
+            "links": self.rows(),
         }

@@ -5,7 +5,7 @@ compression, or phase noise that is faster than its tracking.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -78,13 +78,22 @@ class Impairments:
         """Pulse shaping, Rapp's amplifier and the matched filter, on a stream that wraps around."""
         pulse = _pulse_spectrum(len(symbols)).to(symbols.device)
         waveform = torch.fft.ifft(torch.fft.fft(symbols).repeat(_OVERSAMPLING) * pulse)
-        log_drive = (waveform.real.square() + waveform.imag.square() + 1e-12).log() - self.backoff_db * math.log(
-            10
-        ) / 10
+        power = waveform.real.square() + waveform.imag.square() + 1e-12
+        log_drive = power.log() - self.backoff_db * math.log(10) / 10
         excess = (self.smoothness * log_drive).clamp_min(-30)
         waveform = waveform * (torch.nn.functional.softplus(excess) / (-2 * self.smoothness)).exp()
         folded = (torch.fft.fft(waveform) * pulse).reshape(_OVERSAMPLING, -1).mean(0)
         return torch.fft.ifft(folded) / _OVERSAMPLING
+
+
+def stated_impairments(rig: str | Path | None, tx_gain_db: float | None, **figures: float | None) -> Impairments | None:
+    """A rig's, with the `figures` that are not None in place of its own. None if there is neither."""
+    stated = {name: figure for name, figure in figures.items() if figure is not None}
+    if rig is not None:
+        return replace(Impairments.of_rig(rig, tx_gain_db), **stated)
+    if tx_gain_db is not None:
+        raise InputError("--tx-gain-db sets the drive of the rig's amplifier, so it needs --rig")
+    return Impairments(**stated) if stated else None
 
 
 @lru_cache(maxsize=4)

@@ -1,17 +1,27 @@
-"""Draws a link model on axes that the caller supplies."""
+"""Draws a link model and its error rates, on axes that the caller supplies."""
+
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from numpy.typing import ArrayLike, NDArray
 
+from testbed.models.curves import Curve
 from testbed.models.link_model import LinkModel
-from testbed.reports.style import COLOURS
+from testbed.reports.style import COLOURS, MARKERS
 
 _PIXELS = 700
 _MOST_RECEIVED = 6000
 _REGION_COLOURS = ("#dcebf5", "#fbe6d6", "#daf0e6", "#f5e3ee", "#fcf3d4", "#e6e3f6", "#ececec")
 _BORDER_COLOUR = "#8a929c"
+
+
+def draw_curve(axes: Axes, curve: Curve, label: str, style: int) -> Any:
+    """The SER with its 95% intervals, in the `style`th colour and marker. Returns the legend's handle."""
+    rates = np.array([rate or np.nan for rate in curve.rates])  # a point without errors has no place on a log axis
+    bars = abs(np.transpose([count.interval for count in curve.counts]) - rates)
+    return axes.errorbar(curve.esn0_db, rates, bars, color=COLOURS[style], marker=MARKERS[style], ms=3, label=label)
 
 
 def draw_constellation(axes: Axes, model: LinkModel, received: ArrayLike | None = None, use: int = 0) -> None:
@@ -43,7 +53,9 @@ def _draw_regions(axes: Axes, model: LinkModel, reach: float) -> None:
     padded = np.pad(regions, 1, mode="edge")
     shades[(padded[2:, 1:-1] != padded[:-2, 1:-1]) | (padded[1:-1, 2:] != padded[1:-1, :-2])] = len(_REGION_COLOURS)
     colours = ListedColormap([*_REGION_COLOURS, _BORDER_COLOUR])
-    axes.imshow(colours(shades), origin="lower", extent=(-reach, reach, -reach, reach))
+    axes.imshow(
+        colours(shades, bytes=True), origin="lower", interpolation="none", extent=(-reach, reach, -reach, reach)
+    )
 
 
 def _shade_neighbours_apart(regions: NDArray[np.int32], order: int) -> NDArray[np.int64]:

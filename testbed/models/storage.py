@@ -15,6 +15,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from firmware_interface.errors import InputError
+from firmware_interface.json_format import JsonFormat, as_builtin
 from testbed.folders import new_folder, write_atomically
 
 DESCRIPTION_FILE = "model.json"
@@ -26,15 +27,25 @@ Description = TypeVar("Description", bound=msgspec.Struct)
 
 
 class _Header(msgspec.Struct):
-    kind: str
-    version: int
-    sha256: str = ""
-    description: Any = None
+    sha256: str
+    description: Any
 
 
 def digest_of(arrays: Mapping[str, NDArray[Any]]) -> str:
     """SHA-256, in hex, of the arrays' names, types, shapes and values."""
     return hashlib.sha256(_serialise(arrays)).hexdigest()
+
+
+def write_arrays(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
+    """Data that is no model, such as the symbols that a report shows."""
+    write_atomically(path, _serialise(arrays))
+
+
+def read_arrays(path: Path) -> Arrays:
+    try:
+        return safetensors.numpy.load_file(path)
+    except (FileNotFoundError, safetensors.SafetensorError) as error:
+        raise InputError(f"{path} is missing or damaged ({error}): restore it from a copy") from None
 
 
 def with_prefix(prefix: str, arrays: Mapping[str, NDArray[Any]]) -> Arrays:
@@ -58,51 +69,44 @@ class ModelFormat(Generic[Description]):
     def save(self, folder: str | Path, description: Description, arrays: Arrays) -> Path:
         """Write into a new or empty folder."""
         header, blob = self._encode(description, arrays)
-        folder = new_folder(folder, self.kind)
+        folder = new_folder(Path(folder).expanduser(), self.kind)
         write_atomically(folder / ARRAYS_FILE, blob)
-        write_atomically(folder / DESCRIPTION_FILE, msgspec.json.format(header) + b"\n")
+        write_atomically(folder / DESCRIPTION_FILE, header)
         return folder
 
     def load(self, folder: str | Path) -> tuple[Description, Arrays]:
-        folder = Path(folder)
+        folder = Path(folder).expanduser()
         if folder.is_file() and folder.name in (DESCRIPTION_FILE, ARRAYS_FILE):
             folder = folder.parent
-        return self._decode(self._read(folder / DESCRIPTION_FILE), self._read(folder / ARRAYS_FILE), str(folder))
+        for path in (folder / DESCRIPTION_FILE, folder / ARRAYS_FILE):
+            if not path.is_file():
+                raise InputError(f"{folder} is not a {self.kind}: it has no {path.name}. Give a saved model's folder")
+            if path.stat().st_size > MAX_FILE_BYTES:
+                raise InputError(f"{path} is larger than any {self.kind} may be ({MAX_FILE_BYTES >> 20} MiB)")
+        header = self._header_format.read(folder / DESCRIPTION_FILE)
+        return self._decode(header, (folder / ARRAYS_FILE).read_bytes(), str(folder))
 
     def pack(self, description: Description, arrays: Arrays) -> bytes:
         """Both files as one message, for a node."""
-        return b"\n".join(self._encode(description, arrays))
+        return b"\0".join(self._encode(description, arrays))  # JSON never holds that byte
 
     def unpack(self, content: bytes) -> tuple[Description, Arrays]:
-        header, _, blob = bytes(content).partition(b"\n")
-        return self._decode(header, blob, f"the received {self.kind}")
+        header, _, blob = bytes(content).partition(b"\0")
+        source = f"the received {self.kind}"
+        return self._decode(self._header_format.decode(header, source), blob, source)
 
-    def _read(self, path: Path) -> bytes:
-        if not path.is_file():
-            raise InputError(f"{path.parent} is not a {self.kind}: it has no {path.name}. Give a saved model's folder")
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise InputError(f"{path} is larger than any {self.kind} may be ({MAX_FILE_BYTES >> 20} MiB)")
-        return path.read_bytes()
+    @property
+    def _header_format(self) -> JsonFormat[_Header]:
+        return JsonFormat(self.kind, self.version, _Header)
 
     def _encode(self, description: Description, arrays: Arrays) -> tuple[bytes, bytes]:
-        plain, blob = msgspec.json.decode(msgspec.json.encode(description)), _serialise(arrays)
-        return msgspec.json.encode(_Header(self.kind, self.version, _seal(plain, blob), plain)), blob
+        plain, blob = msgspec.json.decode(msgspec.json.encode(description, enc_hook=as_builtin)), _serialise(arrays)
+        return self._header_format.encode(_Header(_seal(plain, blob), plain)), blob
 
-    def _decode(self, text: bytes, blob: bytes, source: str) -> tuple[Description, Arrays]:
+    def _decode(self, header: _Header, blob: bytes, source: str) -> tuple[Description, Arrays]:
         def damaged(cause: object) -> InputError:
             return InputError(f"{source} is damaged: {cause}. Copy it again, or train it again")
 
-        try:
-            header = msgspec.json.decode(text.decode("utf-8-sig"), type=_Header)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise damaged(f"{DESCRIPTION_FILE} cannot be read ({error})") from None
-        if header.kind != self.kind:
-            raise InputError(f"{source} holds a {header.kind}, and a {self.kind} is needed here")
-        if header.version > self.version:
-            raise InputError(
-                f"{source} is a {self.kind} of format version {header.version}, and this ris-testbed reads up to "
-                f"version {self.version}: upgrade ris-testbed"
-            )
         if header.sha256 != _seal(header.description, blob):
             raise damaged(f"{ARRAYS_FILE} or {DESCRIPTION_FILE} has changed since it was saved")
         try:

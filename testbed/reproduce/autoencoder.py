@@ -1,18 +1,30 @@
 """Reproduces "Autoencoder-based Communications with Reconfigurable Intelligent Surfaces"."""
 
 from pathlib import Path
-from typing import Any
 
-import msgspec
 import numpy as np
 
-from testbed.folders import check_unused, new_folder, write_atomically
+from testbed.folders import output_folder, write_atomically
+from testbed.models.curves import write_curves
 from testbed.models.error_rate import check_seed
+from testbed.models.storage import write_arrays
 from testbed.progress import Progress, no_progress
-from testbed.reproduce.autoencoder_curves import Curves, count_curves
-from testbed.reproduce.autoencoder_networks import DEFAULT_STEPS, PAPER_WIDTHS, Widths, deploy, train_paper_system
-from testbed.reproduce.autoencoder_report import PAPER_GAINS_DB, gain_table_text, write_autoencoder_report
-from testbed.tables import csv_text
+from testbed.reproduce.autoencoder_curves import count_curves
+from testbed.reproduce.autoencoder_networks import deploy, train_paper_system
+from testbed.reproduce.autoencoder_record import (
+    AUTOENCODER_FORMAT,
+    COUNTS_FILE,
+    DEFAULT_STEPS,
+    HISTORY_FILE,
+    LINK_FOLDER,
+    PAPER_WIDTHS,
+    RECORD_FILE,
+    SELECTOR_FOLDER,
+    AutoencoderRecord,
+    Settings,
+    Widths,
+)
+from testbed.reproduce.autoencoder_report import write_autoencoder_report
 from testbed.versions import versions
 
 
@@ -24,66 +36,25 @@ def reproduce_autoencoder(
     widths: Widths = PAPER_WIDTHS,
     steps: int = DEFAULT_STEPS,
     lowest_ser: float = 1e-5,
-) -> dict[str, Any]:
-    """Train the three networks, count errors, and write the report, `results.csv` and the deployable networks.
+) -> tuple[AutoencoderRecord, Path]:
+    """Train the three networks, count errors down to `lowest_ser`, and save both. The defaults are the paper's sizes.
 
-    Returns what `summary.json` holds, with "folder" and a "summary" text. The defaults are the paper's sizes.
+    Returns the record and its report's path.
     """
     check_seed(seed)
-    if out is not None:
-        check_unused(out)
-    system, history = train_paper_system(seed, widths, steps, progress)
-    progress("Compiling the decoder", 0, 1)
-    model, selector, codeword = deploy(system, seed)
-    progress("Compiling the decoder", 1, 1)
-    folder = new_folder(out, "autoencoder")
-    model.save(folder / "link")
-    selector.save(folder / "selector")
+    with output_folder(out, "autoencoder") as folder:
+        system, history = train_paper_system(seed, widths, steps, progress)
+        progress("Compiling the decoder", 0, 1)
+        model, selector, codeword = deploy(system, seed)
+        progress("Compiling the decoder", 1, 1)
+        model.save(folder / LINK_FOLDER)
+    selector.save(folder / SELECTOR_FOLDER)
+    write_arrays(folder / HISTORY_FILE, {"choices": history})
 
     levels_db = 20 * np.log10(system.gains.abs().double().numpy())
     curves = count_curves(model, levels_db, codeword, lowest_ser, seed, progress)
-    _write_counts(folder / "results.csv", curves)
-    rows = [_gain_row(curves, ser) for ser in PAPER_GAINS_DB if ser >= lowest_ser]
-    result: dict[str, Any] = {
-        "format_version": 1,
-        "seed": seed,
-        "steps": steps,
-        "widths": widths,
-        "codeword": codeword,
-        "best_codeword": int(levels_db.argmax()),
-        "loss_against_qpsk_db": float(np.max([row["learned_snr_db"] - row["qpsk_snr_db"] for row in rows])),
-        "compile_loss_db": model.record["compile_loss_db"],
-        "gains": rows,
-        "top_k_snr_db_at_ser_1e-2": {str(k): curve.snr_needed_db(1e-2) for k, curve in curves.top.items()},
-        "digests": {"link": model.digest, "selector": selector.digest},
-        "versions": versions(),
-    }
-    headline = (
-        f"The selector learned codeword {codeword}; the best is {result['best_codeword']}. Down to SER {lowest_ser:g}, "
-        f"the learned link needs at most {result['loss_against_qpsk_db']:.2f} dB more than QPSK on the best beam."
-    )
-    write_atomically(folder / "summary.json", msgspec.json.format(msgspec.json.encode(result)) + b"\n")
-    report = write_autoencoder_report(folder, headline, result, curves, model, levels_db, history)
-    return result | {"folder": folder, "summary": f"{headline}\n\n{gain_table_text(rows)}\n\nReport: {report}"}
-
-
-def _gain_row(curves: Curves, ser: float) -> dict[str, Any]:
-    learned_db = curves.learned.snr_needed_db(ser)
-    return {
-        "ser": ser,
-        "learned_snr_db": learned_db,
-        "qpsk_snr_db": curves.best_beam_qpsk.snr_needed_db(ser),
-        "obstruction_db": list(curves.direct),
-        "gain_db": [curve.snr_needed_db(ser) - learned_db for curve in curves.direct.values()],
-        "paper_gain_db": PAPER_GAINS_DB[ser],
-    }
-
-
-def _write_counts(path: Path, curves: Curves) -> None:
-    header = ("scheme", "best_beam_esn0_db", "symbols", "symbol_errors", "ser", "ser_low", "ser_high")
-    rows = [
-        (curve.scheme, snr_db, count.trials, count.errors, count.rate, *count.interval)
-        for curve in curves.all()
-        for snr_db, count in zip(curve.snr_db, curve.counts, strict=True)
-    ]
-    write_atomically(path, csv_text([header, *rows]).encode())
+    settings, digests = Settings(widths, steps, lowest_ser), {"link": model.digest, "selector": selector.digest}
+    record = AutoencoderRecord(seed, settings, versions(), digests, codeword, levels_db.tolist(), curves)
+    write_atomically(folder / RECORD_FILE, AUTOENCODER_FORMAT.encode(record))
+    write_curves(folder / COUNTS_FILE, curves.all(), snr_column="best_beam_esn0_db")
+    return record, write_autoencoder_report(folder)

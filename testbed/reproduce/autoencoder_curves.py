@@ -1,15 +1,14 @@
 """The autoencoder paper's error-rate curves, from counted errors. Every SNR is Es/N0 on the best beam."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+import msgspec
 import numpy as np
-from scipy.special import erfcinv
 
 from testbed.beams.codebooks import Floats
-from testbed.models import LinkModel, load_model, symbol_error_rate
+from testbed.models import LinkModel, SymbolErrors, load_model, symbol_error_rate
+from testbed.models.curves import Curve
 from testbed.progress import Progress
-from testbed.statistics import ErrorCount
 
 OBSTRUCTIONS_DB = (6, 7, 10)
 TOP_K = (1, 3, 5, 10, 16, 32)
@@ -18,34 +17,16 @@ LEAST_ERRORS = 2000
 BATCH_SYMBOLS = 2_000_000
 
 
-@dataclass(frozen=True)
-class Curve:
-    scheme: str
-    snr_db: list[float]
-    counts: list[ErrorCount]
-
-    def snr_needed_db(self, ser: float) -> float:
-        """Where the curve first falls to `ser`, or NaN. It is interpolated on a scale where QPSK's is straight."""
-        rates = np.array([count.rate for count in self.counts])
-        below = int(np.argmax(rates <= ser))
-        if below == 0 or rates[below] == 0:
-            return float("nan")
-        pair = [below - 1, below]
-        target, *ends = np.log(erfcinv([ser, *rates[pair]]))
-        return float(np.interp(target, ends, np.take(self.snr_db, pair)))
-
-
-@dataclass(frozen=True)
-class Curves:
+class Curves(msgspec.Struct, frozen=True):
     learned: Curve
     best_beam_qpsk: Curve
-    direct: dict[int, Curve]
-    """By obstruction loss in dB."""
-    top: dict[int, Curve]
-    """By K."""
+    direct: list[Curve]
+    """One for each of `OBSTRUCTIONS_DB`."""
+    top: list[Curve]
+    """One for each of `TOP_K`."""
 
     def all(self) -> list[Curve]:
-        return [self.learned, self.best_beam_qpsk, *self.direct.values(), *self.top.values()]
+        return [self.learned, self.best_beam_qpsk, *self.direct, *self.top]
 
 
 def count_curves(
@@ -64,10 +45,7 @@ def count_curves(
         curves.append(_count_curve(scheme, link, levels_db, step_db, last_ser, rng))
         progress("Counting errors", len(curves), len(plan))
     learned, best_beam_qpsk, *rest = curves
-    direct, top = rest[: len(OBSTRUCTIONS_DB)], rest[len(OBSTRUCTIONS_DB) :]
-    return Curves(
-        learned, best_beam_qpsk, dict(zip(OBSTRUCTIONS_DB, direct, strict=True)), dict(zip(TOP_K, top, strict=True))
-    )
+    return Curves(learned, best_beam_qpsk, rest[: len(OBSTRUCTIONS_DB)], rest[len(OBSTRUCTIONS_DB) :])
 
 
 def _count_curve(
@@ -77,13 +55,13 @@ def _count_curve(
     curve = Curve(scheme, [], [])
     batch = min(BATCH_SYMBOLS, round(100 / last_ser)) // len(levels_db)
     for snr_db in np.arange(0, HIGHEST_SNR_DB, step_db).tolist():
-        errors = trials = 0
+        errors = trials = bit_errors = 0
         while errors < LEAST_ERRORS and trials < 2 * LEAST_ERRORS / last_ser:
             for level_db in levels_db:
                 count = symbol_error_rate(model, snr_db + float(level_db), batch, int(rng.integers(2**63)))
-                errors, trials = errors + count.errors, trials + count.trials
-        curve.snr_db.append(snr_db)
-        curve.counts.append(ErrorCount(errors, trials))
+                errors, trials, bit_errors = errors + count.errors, trials + count.trials, bit_errors + count.bit_errors
+        curve.esn0_db.append(snr_db)
+        curve.counts.append(SymbolErrors(errors, trials, bit_errors, model.bits))
         if errors < last_ser * trials:
             break
     return curve

@@ -1,7 +1,6 @@
 """The autoencoder paper's encoder, selector and decoder, and their joint training."""
 
 import copy
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
@@ -16,32 +15,23 @@ from testbed.models.networks import constellation, seeded
 from testbed.models.optimiser import Adam
 from testbed.models.tracing import trace
 from testbed.progress import Progress, no_progress
+from testbed.reproduce.autoencoder_record import (
+    DEFAULT_STEPS,
+    INSERTION_LOSS_DB,
+    PAPER_WIDTHS,
+    RECEIVER_DEG,
+    TRAINING_SNR_DB,
+    Widths,
+)
 
 BITS = 2
-RECEIVER_DEG = 110.0
-INSERTION_LOSS_DB = 3.0
-DEFAULT_STEPS = 600
-
 ROWS_PER_STEP = 512
 """Decoder inputs in a step, shared among the codewords still in play."""
-TRAINING_SNR_DB = 6.0
 EXPLORING_SHARE = 0.25
 """For this share of the steps a fading entropy bonus keeps the selector from settling on its first guess, and the
 encoder learns slowly: while beams of every phase are in play, it would be drawn to on-off keying."""
 ENTROPY_BONUS = 0.2
 _CPU = torch.device("cpu")
-
-
-@dataclass(frozen=True)
-class Widths:
-    """Hidden layers. The defaults are the paper's Tables I to III."""
-
-    encoder: tuple[int, ...] = (256, 256)
-    selector: tuple[int, ...] = (400, 400, 400, 400)
-    decoder: tuple[int, ...] = (1024, 1024, 1024)
-
-
-PAPER_WIDTHS = Widths()
 
 
 def dense(*sizes: int) -> nn.Sequential:

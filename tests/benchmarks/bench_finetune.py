@@ -8,9 +8,9 @@ import time
 from pathlib import Path
 
 from testbed import open_rig, train_model
-from testbed.finetune import finetune
+from testbed.finetune import finetune_model
 from testbed.finetune.report import results_table
-from testbed.finetune.run import DEFAULT_ROUNDS
+from testbed.finetune.result import DEFAULT_ROUNDS
 from testbed.rig import load_rig
 
 RIG = Path(__file__).parents[2] / "docs/examples/compressing-amplifier.toml"
@@ -30,7 +30,7 @@ def main():
     started_s, started_cpu_s = time.perf_counter(), time.process_time()
     with open_rig(load_rig(RIG).with_keys(keys)) as rig:
         start = options.start or train_model(6, seed=options.seed)
-        result = finetune(rig, start, seed=options.seed, rounds=options.rounds)
+        result = finetune_model(rig, start, seed=options.seed, rounds=options.rounds)
     for row in results_table(result).rows:
         print(" | ".join(row))
     baseline = "qam" if "qam" in result.contenders else "start"

@@ -18,8 +18,8 @@ from torch import nn
 
 from sim.noise import complex_noise
 from testbed.models import Impairments, compile_model, load_model, symbol_error_rate, train_model
+from testbed.models.assessment import assess
 from testbed.models.networks import PointEncoder, as_rails
-from testbed.models.report import assess
 
 
 def timed(work, *arguments, **options):

@@ -14,10 +14,12 @@ app = typer.Typer(name="reproduce", help="A paper's tables and figures beside ou
 def autoencoder(seed: SeedOption = 0, out: OutOption = None, as_json: JsonOption = False) -> None:
     """Train the autoencoder paper's encoder, RIS selector and decoder, and count their errors."""
     from testbed.reproduce.autoencoder import reproduce_autoencoder
+    from testbed.reproduce.autoencoder_report import gain_table_text
 
     with show_progress() as progress:
-        result = reproduce_autoencoder(out, seed, progress)
-    print_result(result, result["summary"], as_json)
+        record, report = reproduce_autoencoder(out, seed, progress)
+    text = f"{record.headline}\n\n{gain_table_text(record.gains)}\n\nReport: {report}"
+    print_result({"folder": report.parent, "report": report} | record.summary(), text, as_json)
 
 
 @app.command()

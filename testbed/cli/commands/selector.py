@@ -22,26 +22,10 @@ def selector(
     as_json: JsonOption = False,
 ) -> None:
     """Train and save a beam selector for a rig. Nothing is transmitted."""
-    from testbed.folders import check_unused, new_folder
-    from testbed.rig import load_rig, open_rig
-    from testbed.rig.settings import RemoteDevice
-
-    if out is not None:
-        check_unused(out)
-    settings = load_rig(rig)
-    if isinstance(settings.panel, RemoteDevice):
-        with open_rig(settings) as opened:
-            layout = opened.panel.layout
-    else:
-        layout = settings.panel.layout
-
-    from testbed.beams.training import train_selector
+    from testbed.beams.run import train_selector_into_folder
 
     with show_progress() as progress:
-        trained = train_selector(
-            layout, settings.frequency_hz, settings.bench, probes=probes, steps=steps, seed=seed, progress=progress
-        )
-    folder = trained.save(new_folder(out, "selector", "models"))
+        trained, folder = train_selector_into_folder(out, rig, probes=probes, steps=steps, seed=seed, progress=progress)
     sizes = {"probes": len(trained.probes), "beams": len(trained.codebook)}
     text = (
         f"Saved a selector with {sizes['probes']} probes and {sizes['beams']} beams in {folder}\n"
@@ -59,10 +43,10 @@ def beam(
 ) -> None:
     """Let a saved selector choose a beam, leave it on the panel, and measure what it gains."""
     from testbed.beams.node import deploy_selector
-    from testbed.beams.selector import Selector
+    from testbed.beams.selector import load_selector
     from testbed.rig import open_rig
 
-    loaded = Selector.load(selector)
+    loaded = load_selector(selector)
     with open_rig(rig) as opened:
         choice, gain_db = deploy_selector(opened, loaded)
         backend = opened.backend

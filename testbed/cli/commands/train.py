@@ -4,7 +4,6 @@ from typing import Annotated
 
 import typer
 
-from firmware_interface.errors import InputError
 from testbed.cli.common import JsonOption, OutOption, SeedOption, print_result, show_progress
 
 app = typer.Typer()
@@ -28,47 +27,24 @@ def train(
     as_json: JsonOption = False,
 ) -> None:
     """Train an encoder and decoder in simulation: through white noise, or through a rig's impairments too."""
-    from dataclasses import replace
+    from testbed.models.impairments import stated_impairments
+    from testbed.models.run import train_into_folder
 
-    from testbed import models
-    from testbed.folders import new_folder
-
-    if out is not None:
-        new_folder(out, "model")  # now, so that a bad path is refused before the work
-    if tx_gain_db is not None and rig is None:
-        raise InputError("--tx-gain-db sets the drive of the rig's amplifier, so it needs --rig")
-    given = {"backoff_db": backoff_db, "phase_noise_deg": phase_noise_deg}
-    stated = {key: value for key, value in given.items() if value is not None}
-    channel = None
-    if rig is not None or stated:
-        channel = replace(models.Impairments() if rig is None else models.Impairments.of_rig(rig, tx_gain_db), **stated)
-
-    from testbed.models.report import assess, write_model_report
-
+    channel = stated_impairments(rig, tx_gain_db, backoff_db=backoff_db, phase_noise_deg=phase_noise_deg)
+    options = {"esn0_db": esn0_db, "steps": steps, "learning_rate": learning_rate, "device": device, "name": name}
     with show_progress() as progress:
-        model = models.train_model(
-            bits,
-            uses,
-            seed,
-            esn0_db=esn0_db,
-            channel=channel,
-            steps=steps,
-            learning_rate=learning_rate,
-            device=device,
-            name=name,
-            progress=progress,
+        model, assessment, report = train_into_folder(
+            out, bits, uses, seed, channel=channel, progress=progress, **options
         )
-        folder = model.save(new_folder(out, f"learned-{bits}x{uses}", parent="models"))
-        assessment = assess(model, seed, channel.distort if channel else None, progress)
-    report = write_model_report(assessment, folder)
     result = {
-        "folder": folder,
+        "folder": report.parent,
         "report": report,
         "name": model.name,
         "bits": bits,
         "uses": uses,
         "digest": model.digest,
+        "esn0_db_for_ser_1e-3": assessment.needed_esn0_db,
+        "gain_db": assessment.gain_db,
+        "training": model.record,
     }
-    figures = {"esn0_db_for_ser_1e-3": assessment.needed_esn0_db, "gain_db": assessment.gain_db}
-    text = f"{assessment.summary}\nModel: {folder}\nReport: {report}"
-    print_result(result | figures | {"training": model.record}, text, as_json)
+    print_result(result, f"{assessment.summary}\nModel: {report.parent}\nReport: {report}", as_json)

@@ -3,15 +3,17 @@ import signal
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
-from firmware_interface.errors import InputError, MeasurementError
+from firmware_interface.errors import DeviceError, InputError, MeasurementError
 from testbed.cli.app import app
-from testbed.finetune import Finetuning, finetune, save_finetuning
+from testbed.finetune import Finetuning, finetune_model, load_finetuning, save_finetuning, write_finetune_report
 from testbed.finetune.drive import Drive
 from testbed.finetune.learner import Learner
-from testbed.finetune.result import Contender
+from testbed.finetune.result import Contender, Settings
+from testbed.finetune.run import finetune_into_folder
 from testbed.link import FrameLink
 from testbed.link.trains import Tally
 from testbed.models import load_model
@@ -28,17 +30,21 @@ def is_silent(rig):
 def test_training_the_encoder_beats_retraining_the_decoder_alone(tmp_path):
     with open_rig(WEAK) as rig:
         found_db = rig.tx.settings().gain_db
-        result = finetune(rig, "16qam", rounds=24, tx_gain_db=-11)
+        result = finetune_model(rig, "16qam", rounds=24, tx_gain_db=-11)
         assert rig.tx.settings().gain_db == found_db
         rig.tx.set_gain(-11)
         assert is_silent(rig)
     start, retrained, learned = (result.contenders[role].tally for role in ("start", "start_retrained", "learned"))
     assert learned.ser_interval[1] < retrained.ser_interval[0] and retrained.ser_interval[1] < start.ser_interval[0]
     assert result.improved and not result.interrupted
-    assert "simulated" in save_finetuning(result, tmp_path).read_text()
+    assert "simulated" in write_finetune_report(save_finetuning(result, tmp_path)).read_text()
     saved = load_model(tmp_path)
     assert saved.digest == result.contenders["learned"].model.digest and "decoder.centres" in saved.weights
-    assert json.loads((tmp_path / "finetune.json").read_text())["tx_gain_db"] == saved.record["tx_gain_db"] == -11
+    assert saved.record["tx_gain_db"] == result.winner.tx_gain_db == -11
+    loaded = load_finetuning(tmp_path)
+    assert (loaded.summary(), loaded.history, loaded.settings) == (result.summary(), result.history, result.settings)
+    np.testing.assert_array_equal(loaded.winner.received, result.winner.received)
+    assert pd.read_csv(tmp_path / "results.csv", index_col="link").symbol_errors.learned == learned.symbol_errors
 
 
 @pytest.mark.parametrize("tasks", [["Finding"], ["Training", "Judging"]], ids=" and ".join)
@@ -53,15 +59,29 @@ def test_ctrl_c_leaves_a_usable_model_and_a_silent_transmitter(tasks, tmp_path):
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell may be ignoring it
     try:
         with open_rig(WEAK) as rig:
-            result = finetune(rig, "16qam", rounds=8, tx_gain_db=-10, progress=interrupt)
+            result = finetune_model(rig, "16qam", rounds=8, tx_gain_db=-10, progress=interrupt)
             rig.tx.set_gain(-10)
             assert is_silent(rig)
     finally:
         signal.signal(signal.SIGINT, previous)
     assert result.interrupted and not waiting
     assert result.improved == ("Training" in tasks)
-    save_finetuning(result, tmp_path)
+    assert "Interrupted" in write_finetune_report(save_finetuning(result, tmp_path)).read_text()
     assert (load_model(tmp_path).digest == load_model("16qam").digest) != result.improved
+
+
+def test_a_failure_leaves_what_was_learned_or_else_no_folder(tmp_path):
+    def unplug(task, done, total):
+        if task.startswith("Retraining"):
+            raise DeviceError("unplugged")
+
+    with pytest.raises(InputError, match="max_tx_gain_db"):
+        finetune_into_folder(tmp_path / "m", WEAK, Settings(tx_gain_db=0), model="16qam")
+    assert not (tmp_path / "m").exists()
+    with pytest.raises(DeviceError, match=r"(?s)unplugged.*saved in .*learned"):
+        finetune_into_folder(tmp_path / "m", WEAK, Settings(rounds=1, tx_gain_db=-10), model="16qam", progress=unplug)
+    assert load_model(tmp_path / "m").digest == load_model("16qam").digest
+    assert load_model(tmp_path / "m/links/learned").record["encoder_rounds"] == 1
 
 
 def test_the_command_keeps_a_start_that_makes_no_errors(tmp_path, monkeypatch):
@@ -75,7 +95,7 @@ def test_the_command_keeps_a_start_that_makes_no_errors(tmp_path, monkeypatch):
 def test_only_a_clearly_better_model_replaces_the_start(errors, kept):
     def contender(name, errors):
         tally = Tally(frames_sent=1000, symbols=10**6, symbol_errors=errors, squared_symbol_errors=errors)
-        return Contender(name, load_model(name), -20.0, tally=tally)
+        return Contender(name, load_model(name), -20.0, 30.0, tally=tally)
 
     links = {"start": contender("qpsk", 1000), "learned": contender("bpsk", errors), "qam": contender("16qam", 1)}
     assert Finetuning(links, {}).model.name == kept
@@ -93,12 +113,14 @@ def test_the_best_drive_is_found_within_the_rigs_limit(best_db, found_db):
 
 def test_a_dead_link_and_bad_arguments_are_named():
     with open_rig(SETTINGS.with_keys({"sim.channel.cable_loss_db": 150})) as rig:
+        found = rig.tx.settings(), rig.rx.settings()
         with pytest.raises(MeasurementError, match="no frame came through at tx gains up to -10 dB"):
-            finetune(rig, "64qam")
+            finetune_model(rig, "64qam")
+        assert (rig.tx.settings(), rig.rx.settings()) == found
         with pytest.raises(InputError, match="rounds"):
-            finetune(rig, "64qam", rounds=0)
+            finetune_model(rig, "64qam", rounds=0)
         with pytest.raises(InputError, match="max_tx_gain_db"):
-            finetune(rig, "64qam", tx_gain_db=0)
+            finetune_model(rig, "64qam", tx_gain_db=0)
         learner = Learner(rig, load_model("64qam"), 0)
         lost = learner.round(1, with_encoder=True)
         assert lost.symbol_errors == lost.symbols

@@ -52,8 +52,9 @@ def test_a_description_that_an_editor_has_reformatted_still_loads(folder):
 )
 def test_damage_is_refused_by_name(folder, name, damage):
     (folder / name).write_bytes(damage((folder / name).read_bytes()))
-    with pytest.raises(InputError, match=f"my model is damaged.*{name}"):
+    with pytest.raises(InputError, match=r"my model.* is (damaged|not UTF-8)") as refusal:
         load_model(folder)
+    assert name in str(refusal.value)
 
 
 def test_no_flipped_bit_gives_another_model():
@@ -65,6 +66,12 @@ def test_no_flipped_bit_gives_another_model():
             LinkModel.from_bytes(bytes(flipped))
 
 
+def test_a_record_may_hold_numpys_numbers_and_a_folder_may_start_at_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert replace(MODEL, record={"loss": np.float32(0.5)}).save("~/mine") == tmp_path / "mine"
+    assert load_model("~/mine").record == {"loss": 0.5}
+
+
 def test_a_missing_file_another_kind_and_a_newer_version_are_named(folder, tmp_path):
     class Empty(msgspec.Struct):
         pass
@@ -72,6 +79,6 @@ def test_a_missing_file_another_kind_and_a_newer_version_are_named(folder, tmp_p
     (folder / ARRAYS_FILE).unlink()
     other = ModelFormat("selector", 1, Empty).save(tmp_path / "other", Empty(), {})
     newer = ModelFormat("link model", 2, Empty).save(tmp_path / "newer", Empty(), {})
-    for source, cause in [(folder, f"no {ARRAYS_FILE}"), (other, "holds a selector"), (newer, "version 2.*upgrade")]:
+    for source, cause in [(folder, f"no {ARRAYS_FILE}"), (other, "of kind .selector"), (newer, "version 2.*upgrade")]:
         with pytest.raises(InputError, match=cause):
             load_model(source)

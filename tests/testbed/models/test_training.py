@@ -14,6 +14,7 @@ from typer.testing import CliRunner
 from firmware_interface.errors import InputError
 from testbed.cli.app import app
 from testbed.models import TrainingDiverged, load_model, symbol_error_rate, train_model
+from testbed.models.report import TRAINING_FORMAT
 from testbed.statistics import qam_symbol_error_rate
 
 EXAMPLE = Path(__file__).parents[3] / "docs/examples/own_model.py"
@@ -44,10 +45,13 @@ def test_the_command_leaves_a_model_with_its_report(tmp_path, monkeypatch):
     assert 0.3 < result["gain_db"] < 0.5
     assert load_model(tmp_path / "m").digest == result["digest"]
     assert "&lt;mine&gt;" in (tmp_path / "m/report.html").read_text()
+    assert TRAINING_FORMAT.read(tmp_path / "m/training.json").assessment.gain_db == result["gain_db"]
     row = pd.read_csv(tmp_path / "m/error_rates.csv", index_col="esn0_db").loc[16]
     assert row.ser < qam_symbol_error_rate(16.25, 4) and row.ser / 4 < row.ber < 1.4 * row.ser / 4
     assert "never overwritten" in str(train("--out m").exception)
     assert "needs --rig" in str(train("--tx-gain-db -20").exception)
+    assert "not available" in str(train("--device cuda:99 --out failed").exception)
+    assert not (tmp_path / "failed").exists()
 
 
 def test_the_example_deploys_own_networks_that_then_run_without_torch(tmp_path, monkeypatch):

@@ -1,0 +1,48 @@
+"""Counted error rates against SNR: where they cross a rate, and their table."""
+
+import math
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from scipy.special import erfcinv
+
+from testbed.folders import write_atomically
+from testbed.models.error_rate import SymbolErrors
+from testbed.tables import csv_text
+
+
+class Curve(msgspec.Struct, frozen=True):
+    scheme: str
+    esn0_db: list[float]
+    """Rising."""
+    counts: list[SymbolErrors]
+
+    @property
+    def rates(self) -> list[float]:
+        return [count.rate for count in self.counts]
+
+    def needed_db(self, ser: float) -> float:
+        return crossing_db(self.esn0_db, self.rates, ser)
+
+
+def crossing_db(esn0_db: Sequence[float], rates: Sequence[float], ser: float) -> float:
+    """Where `rates` first fall to `ser`, or NaN. Interpolated on a scale where QAM's curves are nearly straight."""
+    for (before_db, before), (after_db, after) in pairwise(zip(esn0_db, rates, strict=True)):
+        if before > ser >= after > 0:
+            start, wanted, end = np.log(erfcinv([before, ser, after]))
+            return float(np.interp(wanted, [start, end], [before_db, after_db]))
+    return math.nan
+
+
+def write_curves(path: Path, curves: Iterable[Curve], snr_column: str = "esn0_db") -> None:
+    """A CSV row for each point, with the 95% interval of its SER."""
+    header = ("scheme", snr_column, "symbols", "symbol_errors", "bit_errors", "ser", "ser_low", "ser_high", "ber")
+    rows: list[Sequence[object]] = [header]
+    for curve in curves:
+        for esn0_db, count in zip(curve.esn0_db, curve.counts, strict=True):
+            rates = (float(f"{rate:.6g}") for rate in (count.rate, *count.interval, count.bit_error_rate))
+            rows.append((curve.scheme, esn0_db, count.trials, count.errors, count.bit_errors, *rates))
+    write_atomically(path, csv_text(rows).encode())
