@@ -7,12 +7,14 @@ from .contract import InputError as InputError
 from .contract import MeasurementError as MeasurementError
 from .contract import PanelLayout as PanelLayout
 from .contract import RisTestbedError as RisTestbedError
+from .experiments.estimate import estimate_experiment as estimate_experiment
 from .experiments.report import overlay_runs as overlay_runs
 from .experiments.results import load_run as load_run
 from .experiments.runner import run_experiment as run_experiment
 from .finetune import finetune_model as finetune_model
 from .link import FrameLink as FrameLink
 from .link import PowerMeter as PowerMeter
+from .live_feed import LiveFeed as LiveFeed
 from .models import Impairments as Impairments
 from .models import compile_model as compile_model
 from .models import load_model as load_model
