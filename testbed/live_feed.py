@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 import zmq
 
-from firmware_interface.errors import InputError
+from firmware_interface.json_format import JsonFormat
 from testbed.folders import write_atomically
 from testbed.nodes.messages import encode
 
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 ADDRESS_FILE = ".live"
 INTERVAL_S = 0.05
 HEARTBEAT_S = 0.25
-VERSION = 1
 
 
 class Reading(msgspec.Struct, frozen=True):
@@ -90,30 +89,30 @@ def reception_fields(reception: "Reception", total: "Tally", model: "LinkModel")
 class Address(msgspec.Struct, frozen=True):
     """The address file. It names no host, so a folder from elsewhere cannot send a viewer off loopback."""
 
-    version: int
-    port: Annotated[int, msgspec.Meta(ge=1, le=65535)] = 1
-    topic: str = ""
+    port: Annotated[int, msgspec.Meta(ge=1, le=65535)]
+    topic: str
     """Starts each message. A killed run leaves its file behind, and another run may get its port."""
 
-    @classmethod
-    def read(cls, folder: Path) -> Self | None:
+    @staticmethod
+    def read(folder: Path) -> "Address | None":
         path = folder / ADDRESS_FILE
         try:
-            address = msgspec.json.decode(path.read_bytes(), type=cls)
+            return ADDRESS_FORMAT.decode(path.read_bytes(), str(path))
         except FileNotFoundError:
             return None
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            raise InputError(f"{path} is damaged: it is written afresh when the run next starts") from None
-        if address.version != VERSION:
-            raise InputError(f"{path} has format version {address.version}: use the ris-testbed that the run uses")
-        return address
+
+
+ADDRESS_FORMAT = JsonFormat("live feed", 1, Address)
 
 
 class LiveFeed:
-    """`show` only notes values. A thread sends them while anyone watches, and drops what a viewer has not taken."""
+    """Shows values to `ris-testbed monitor FOLDER` while its `with` block lasts. The folder must exist.
 
-    def __init__(self, folder: Path) -> None:
-        self._address_file = folder / ADDRESS_FILE
+    `show` only notes them. A thread sends them while anyone watches, and drops what a viewer has not taken.
+    """
+
+    def __init__(self, folder: str | Path) -> None:
+        self._address_file = Path(folder, ADDRESS_FILE)
         self._topic = secrets.token_hex(8)
         self._snapshot = Snapshot()
         self._lock = threading.Lock()
@@ -123,8 +122,8 @@ class LiveFeed:
     def __enter__(self) -> Self:
         self._socket = dropping_socket(zmq.XPUB)
         try:
-            address = Address(VERSION, bind_loopback(self._socket, 0), self._topic)
-            write_atomically(self._address_file, msgspec.json.encode(address))
+            address = Address(bind_loopback(self._socket, 0), self._topic)
+            write_atomically(self._address_file, ADDRESS_FORMAT.encode(address))
         except BaseException:
             self._socket.close()
             raise

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,7 +14,8 @@ from firmware_interface.layout import pattern_to_hex
 from firmware_interface.samples import IQ
 from testbed.experiments.choosing import check_patterns, choice_key, choose, fixed_pattern, is_measured
 from testbed.experiments.job import Job
-from testbed.experiments.measurements import Measurement, Row
+from testbed.experiments.journal import Row, timestamp
+from testbed.experiments.measurements import Measurement
 from testbed.experiments.plan import Plan, Point
 from testbed.experiments.record import Choice, as_cell
 from testbed.rig import Rig, open_rig
@@ -34,6 +34,8 @@ class Outcome:
     """None if the point failed."""
     choice: Choice | None = None
     symbols: IQ | None = None
+    recordings: dict[str, bytes] = field(default_factory=dict)
+    """Files by name, from a worker that cannot reach the run folder."""
     faults: list[str] = field(default_factory=list)
     """One per failed attempt."""
     device_failed: bool = False
@@ -156,7 +158,3 @@ class Bench:
         if self.cancelled.is_set():
             raise CancelledError
         self._show_live(**fields)
-
-
-def timestamp() -> str:
-    return datetime.now(UTC).isoformat(timespec="milliseconds")

@@ -36,13 +36,14 @@ def fixed_pattern(job: Job, label: str, rig: Rig, point: Point) -> Pattern:
 
 def check_patterns(job: Job, plan: Plan, layout: PanelLayout) -> None:
     first = plan[0]
+    rig = job.rig.with_keys(first.rig_keys)
     for label in (*plan.axes["pattern"], *job.experiment.compare):
         try:
             if isinstance(selector := job.inputs.get(label), ProbeSelector):
                 for frequency_hz in plan.axes["frequency_hz"]:
                     selector.check_fits(layout, frequency_hz)
             elif not is_measured(job, label):
-                _stated_pattern(job, label, layout, job.rig.with_keys(first.rig_keys), first)
+                _stated_pattern(job, label, layout, rig, first)
         except InputError as error:
             raise InputError(f"pattern {label[:40]}: {error}") from None
 

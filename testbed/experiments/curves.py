@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from testbed.experiments.results import Run
 from testbed.reports.style import COLOURS, MARKERS, literal
 
 MAX_CURVES = 48
+MAX_NAMED_TICKS = 24
 LEVEL_AXES = ("tx_gain_db", "target_esn0_db", "rx_gain_db")
 AXIS_LABELS = {
     "tx_gain_db": "Transmit gain (dB)",
@@ -30,6 +32,17 @@ class Curve:
     rows: pd.DataFrame
     along: str | None
     style: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Axis:
+    label: str
+    places: Callable[[pd.Series], pd.Series]
+    """Where on it the cells of its column go."""
+    is_ordered: bool = True
+    """Whether a line between neighbours means anything."""
+    names: Sequence[str] = ()
+    """The labels of places 1, 2 and so on."""
 
 
 def swept_axes(run: Run) -> list[str]:
@@ -58,53 +71,66 @@ def error_curve_axis(run: Run) -> str | None:
 
 def curves(runs: Sequence[Run], axis_of: Callable[[Run], str | None]) -> Iterator[Curve]:
     """One per run and per combination of the swept axes other than `axis_of` it. References are left out."""
-    groups = []
-    for run in runs:
-        keys = [key for key in run.record.axes if key == "scheme" or key in swept_axes(run)]
-        along = axis_of(run)
-        same = "target_esn0_db" if along == "tx_gain_db" else along  # a target is reached by the gain
-        keys = [key for key in keys if key not in (along, same, "repeat")]
-        rows = run.results[run.results.reference == 0]
-        order = {key: {as_cell(value): index for index, value in enumerate(run.record.axes[key])} for key in keys}
-        in_grid_order = rows.sort_values(keys, key=lambda column, order=order: column.map(order[column.name]))
-        for values, group in in_grid_order.groupby(keys, sort=False) if keys else [((), rows)]:
-            names = [_name(key, value, run) for key, value in zip(keys, values, strict=True)]
-            groups.append((", ".join(filter(None, [*names, run_label(run, runs)])), group, along))
+    groups = list(islice((group for run in runs for group in _groups(run, runs, axis_of(run))), MAX_CURVES + 1))
     if len(groups) > MAX_CURVES:
-        groups = [(f"{len(groups)} curves together", pd.concat([group[1] for group in groups]), None)]
-    for index, (label, group, along) in enumerate(groups):
+        groups = [
+            (", ".join(filter(None, ["All points", run_label(run, runs)])), _grid_rows(run), None) for run in runs
+        ]
+    for index, (label, rows, along) in enumerate(groups):
         style = {
             "color": COLOURS[index % len(COLOURS)],
             "marker": MARKERS[(index + index // len(COLOURS)) % len(MARKERS)],
         }
-        yield Curve(literal(label), group, along, style)
+        yield Curve(literal(label), rows, along, style)
 
 
-def _name(key: str, value: Any, run: Run) -> str:
+def _groups(run: Run, runs: Sequence[Run], along: str | None) -> Iterator[tuple[str, pd.DataFrame, str | None]]:
+    axes, rows = run.record.axes, _grid_rows(run)
+    same = "target_esn0_db" if along == "tx_gain_db" else along  # a target is reached by the gain
+    keys = [key for key in axes if (key == "scheme" or key in swept_axes(run)) and key not in (along, same, "repeat")]
+    order = {key: _order(axes[key]) for key in keys}
+    in_grid_order = rows.sort_values(keys, key=lambda column: column.map(order[column.name]))
+    for values, group in in_grid_order.groupby(keys, sort=False) if keys else [((), rows)]:
+        names = [_name(key, value, order[key]) for key, value in zip(keys, values, strict=True)]
+        yield ", ".join(filter(None, [*names, run_label(run, runs)])), group, along
+
+
+def _grid_rows(run: Run) -> pd.DataFrame:
+    return run.results[run.results.reference == 0]
+
+
+def _name(key: str, cell: Any, order: dict[Any, int]) -> str:
     if key == "frequency_hz":
-        return f"{value / 1e9:g} GHz"
-    return _short_names(run.record.axes[key])[value] if key in ("scheme", "pattern") else f"{key} {value}"
+        return f"{cell / 1e9:.10g} GHz"
+    return _short_name(cell, order[cell]) if key in ("scheme", "pattern") else f"{key} {cell}"
 
 
-def axis_places(key: str, values: list[Any]) -> tuple[str, dict[Any, Any]]:
-    """The axis label, and where on it each cell of column `key` goes; empty if cells are their own places."""
+def horizontal_axis(key: str, values: list[Any]) -> Axis:
+    """For the grid's `values` of the column `key`."""
     if key == "frequency_hz":
-        return "Carrier (GHz)", {value: value / 1e9 for value in values}
-    if all(isinstance(value, int | float) for value in values):
-        return AXIS_LABELS.get(key, literal(key)), {}
-    cells = [as_cell(value) for value in values]
+        return Axis("Carrier (GHz)", lambda cells: cells / 1e9)
+    if all(isinstance(value, int | float) and not isinstance(value, bool) for value in values):
+        return Axis(AXIS_LABELS.get(key, literal(key)), lambda cells: cells)
     if key.endswith("_m") and all(np.shape(value) == (3,) for value in values):
         right_m, up_m, out_m = np.transpose(values)
         azimuths_deg = np.degrees(np.arctan2(right_m, out_m))
         views = {"azimuth (°)": azimuths_deg, "up (m)": up_m, "distance (m)": np.linalg.norm(values, axis=1)}
         name = max(views, key=lambda name: len(set(views[name].round(2))))
-        return f"{literal(key)}: {name}", dict(zip(cells, views[name], strict=True))
-    return literal(key.capitalize() if "." not in key else key), {
-        cell: literal(name) for cell, name in _short_names(cells).items()
-    }
+        places = dict(zip(map(as_cell, values), views[name], strict=True))
+        return Axis(f"{literal(key)}: {name}", lambda cells: cells.map(places))
+    label, order = literal(key if "." in key else key.capitalize()), _order(values)
+    if len(order) > MAX_NAMED_TICKS:
+        return Axis(f"{label}, by its place in the grid", lambda cells: cells.map(order), is_ordered=False)
+    names = [literal(_short_name(*entry)) for entry in order.items()]
+    return Axis(label, lambda cells: cells.map(order), is_ordered=False, names=names)
 
 
-def _short_names(cells: list[str]) -> dict[str, str]:
+def _order(values: list[Any]) -> dict[Any, int]:
+    """Each value's place from 1, by its cell in `results.csv`."""
+    return {cell: place for place, cell in enumerate(dict.fromkeys(map(as_cell, values)), 1)}
+
+
+def _short_name(cell: Any, place: int) -> str:
     """Long names are numbered, so that two that start alike stay apart."""
-    numbered = enumerate(dict.fromkeys(cells), 1)
-    return {cell: cell if len(cell) <= 24 else f"#{number} {cell[:12]}…" for number, cell in numbered}
+    name = str(cell)
+    return name if len(name) <= 24 else f"#{place} {name[:12]}…"

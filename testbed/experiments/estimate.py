@@ -14,10 +14,9 @@ import numpy as np
 from testbed.experiments.bench import Bench
 from testbed.experiments.choosing import GAIN_ROUNDS, RANDOM_PATTERNS_PER_ROUND, check_patterns, is_measured
 from testbed.experiments.job import Job, load_job
+from testbed.experiments.measurements import SAMPLE_BYTES, TrainBudget, train_budget
 from testbed.experiments.plan import Plan, Point
-from testbed.experiments.runner import worker_count
-from testbed.link import Train
-from testbed.modem import Modem
+from testbed.experiments.workers import worker_count
 from testbed.rig.settings import RemoteDevice, RigSettings
 
 SAMPLED_POINTS = 32
@@ -46,56 +45,49 @@ def estimate_experiment(
     seed: int | None = None,
     workers: int | None = None,
 ) -> Estimate:
-    """A simulated rig is timed on the start of a few points. Any other is estimated from air time."""
+    """The seconds and bytes that `run_experiment` would take. No device is opened, and nothing is written.
+
+    A simulated rig is timed on the start of a few points. Any other is estimated from air time.
+    """
     job, plan = load_job(experiment, rig, seed)
     if not isinstance(job.rig.panel, RemoteDevice):
         check_patterns(job, plan, job.rig.panel.layout)
-    workers = min(worker_count(job, workers, None), len(plan))
+    workers = min(worker_count(job, plan, workers, None), len(plan))
     points = [plan[int(number)] for number in np.sort(np.random.default_rng(0).permutation(len(plan))[:SAMPLED_POINTS])]
     with closing(Bench(job)) as bench:
         costs = [_timed(job, bench, point) if job.rig.is_simulated else _calculated(job, point) for point in points]
     seconds, samples = np.mean(costs, axis=0) * len(plan)
     seconds = START_AND_REPORT_S + (seconds + _choosing_s(job, plan)) / workers
-    disk_bytes = FOLDER_BYTES + ROW_BYTES * len(plan) + 8 * samples * job.experiment.record
+    disk_bytes = FOLDER_BYTES + ROW_BYTES * len(plan) + SAMPLE_BYTES * samples * job.experiment.record
     return Estimate(len(plan), (float(seconds[0]), float(seconds[1])), (int(disk_bytes[0]), int(disk_bytes[1])))
-
-
-def _trains(job: Job, point: Point) -> tuple[int, int, float]:
-    """Samples and symbols in the point's first train, and how many such trains its budget holds."""
-    modem, experiment = Modem(job.model(point.values["scheme"]), job.rig.sample_rate_hz), job.experiment
-    frame_symbols = len(modem.messages(bytes(experiment.payload_bytes)))
-    budget_frames = math.ceil(experiment.stop.symbols / frame_symbols)
-    train = Train.longest(modem, 0, experiment.payload_bytes)
-    train = msgspec.structs.replace(train, frames=min(train.frames, budget_frames))
-    return train.capture_samples(modem), train.frames * frame_symbols, budget_frames / train.frames
 
 
 def _calculated(job: Job, point: Point) -> np.ndarray:
     """[[least, most seconds], [least, most samples]]"""
     if job.experiment.measure != "errors":
         return np.array([[POINT_S + READING_S * job.experiment.stop.readings] * 2, [0, 0]])
-    samples, _, most_trains = _trains(job, point)
-    total = samples * np.array([1, most_trains])
+    budget = train_budget(job, point.values["scheme"])
+    total = budget.samples * np.array([1, budget.trains])
     return np.array([POINT_S + total * (2 / USB_SAMPLES_PER_S + 1 / job.rig.sample_rate_hz), total])
 
 
 def _timed(job: Job, bench: Bench, point: Point) -> np.ndarray:
     """As `_calculated`. One train and then three tell a point's fixed cost, a train's, and how many it needs."""
     stop = job.experiment.stop
-    samples, symbols, most_trains = _trains(job, point) if "scheme" in point.values else (0, 1, 1)
+    budget = train_budget(job, point.values["scheme"]) if "scheme" in point.values else TrainBudget(0, 1, 1)
     seconds = []
     for trains in (1, 1, 3):  # the first chooses the pattern and loads the kernels, which a run does once
-        brief = msgspec.structs.replace(stop, symbols=trains * symbols, errors=10**12)
+        brief = msgspec.structs.replace(stop, symbols=trains * budget.symbols, errors=10**12)
         bench.job = replace(job, experiment=msgspec.structs.replace(job.experiment, stop=brief))
         started_s = time.perf_counter()
         row = bench.measure(point, None).row or {}
         seconds.append(time.perf_counter() - started_s)
-    errors = symbols * np.array([row.get("ser_high", 1.0), row.get("ser_low", 1.0)])
-    needed = np.minimum(np.ceil(stop.errors / np.maximum(errors, 1e-9)), most_trains)
+    errors = budget.symbols * np.array([row.get("ser_high", 1.0), row.get("ser_low", 1.0)])
+    needed = np.minimum(np.ceil(stop.errors / np.maximum(errors, 1e-9)), budget.trains)
     if row.get("frames_lost"):
-        needed[1] = most_trains
+        needed[1] = budget.trains
     train_s = np.clip((seconds[2] - seconds[1]) / 2, seconds[1] / 10, seconds[1])
-    return np.array([(seconds[1] + (needed - 1) * train_s) * TIMING_SPREAD, needed * samples])
+    return np.array([(seconds[1] + (needed - 1) * train_s) * TIMING_SPREAD, needed * budget.samples])
 
 
 def _choosing_s(job: Job, plan: Plan) -> float:

@@ -17,7 +17,7 @@ from firmware_interface.layout import Pattern, pattern_to_hex
 from testbed.beams.selector import ProbeSelector
 from testbed.experiments import patterns
 from testbed.experiments.plan import Plan, as_list
-from testbed.experiments.settings import Experiment
+from testbed.experiments.settings import MAX_POINTS, Experiment
 from testbed.models import LinkModel, load_model
 from testbed.models.standard import STANDARD_BITS
 from testbed.rig import RigSettings, load_rig
@@ -88,6 +88,8 @@ class _Inputs:
         self.by_label: dict[str, Input] = {}
         self.sources: dict[str, str] = {}
         self._labels: dict[tuple[str, Path], str] = {}
+        self._taken = set(STANDARD_BITS)  # in lower case, as some file systems see them
+        self._numbers: dict[str, int] = {}
 
     def take_objects(self, value: Any, key: str = "") -> Any:
         """Turn what Python can put in an experiment into what TOML can."""
@@ -110,9 +112,11 @@ class _Inputs:
             if not np.isin(value, (0, 1)).all():
                 raise InputError(f"{self._source}: a pattern holds only False and True, or 0 and 1")
             return _OBJECT + self._add("pattern", value.astype(bool))
-        if isinstance(value, np.generic):
+        if isinstance(value, np.generic | np.ndarray) and not value.ndim:
             return value.item()
         if isinstance(value, list | tuple | range | np.ndarray):
+            if len(value) > MAX_POINTS:
+                raise InputError(f"{self._source}: {key} has {len(value)} values, and the limit is {MAX_POINTS}")
             return [self.take_objects(item, key) for item in value]
         return str(value) if isinstance(value, Path) else value
 
@@ -158,11 +162,10 @@ class _Inputs:
 
     def _add(self, name: str, item: Input) -> str:
         stem = label = re.sub(r"[^\w.+=-]+", "-", name).strip(".") or "input"
-        for number in range(2, len(self.by_label) + 4):
-            taken = label.lower() in (*map(str.lower, self.by_label), *STANDARD_BITS)
-            if not taken and not patterns.BUILT_IN.fullmatch(label):
-                break
-            label = f"{stem}-{number}"
+        while label.lower() in self._taken or patterns.BUILT_IN.fullmatch(label):
+            self._numbers[stem] = self._numbers.get(stem, 1) + 1
+            label = f"{stem}-{self._numbers[stem]}"
+        self._taken.add(label.lower())
         self.by_label[label] = item
         return label
 

@@ -1,5 +1,6 @@
 """What a point measures, on a rig already set for it. Each returns the columns it adds to the point's row."""
 
+import math
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -10,14 +11,43 @@ import numpy as np
 
 from firmware_interface.samples import IQ
 from testbed.experiments.job import Job
+from testbed.experiments.journal import Row
 from testbed.experiments.plan import Point
-from testbed.link import FrameLink, PowerMeter, Tally
+from testbed.experiments.record import RECORDINGS_FOLDER
+from testbed.link import FrameLink, PowerMeter, Tally, Train
 from testbed.live_feed import reception_fields
+from testbed.modem import Modem
 from testbed.rig import Rig
 from testbed.scenario.classifier import Classifier
 from testbed.statistics import mean_with_margin
 
-Row = dict[str, Any]
+SHOWN_SAMPLES = 4096
+READINGS_PER_SHOWING = 8
+SAMPLE_BYTES = 8
+
+
+@dataclass(frozen=True)
+class TrainBudget:
+    """The trains of frames that an error-rate point sends if it never has its errors."""
+
+    samples: int
+    """Captured for each."""
+    symbols: int
+    """In each."""
+    trains: float
+
+    @property
+    def recorded_bytes(self) -> float:
+        return SAMPLE_BYTES * self.samples * self.trains
+
+
+def train_budget(job: Job, scheme: str) -> TrainBudget:
+    modem, experiment = Modem(job.model(scheme), job.rig.sample_rate_hz), job.experiment
+    frame_symbols = len(modem.messages(bytes(experiment.payload_bytes)))
+    budget_frames = math.ceil(experiment.stop.symbols / frame_symbols)
+    frames = min(Train.longest(modem, 0, experiment.payload_bytes).frames, budget_frames)
+    samples = Train(0, frames, experiment.payload_bytes).capture_samples(modem)
+    return TrainBudget(samples, frames * frame_symbols, budget_frames / frames)
 
 
 @dataclass
@@ -48,7 +78,7 @@ class Measurement:
             if experiment.record and self.folder is not None:
                 from testbed.recordings.writing import record_point
 
-                path = self.folder / "recordings" / f"point-{self.point.number:06d}"
+                path = self.folder / RECORDINGS_FOLDER / f"point-{self.point.number:06d}"
                 recorder = stack.enter_context(record_point(path, self.rig, link.modem, values["scheme"]))
             total = Tally()
             for train, reception in link.receptions(experiment.stop.errors, experiment.stop.symbols, bool(recorder)):
@@ -62,10 +92,10 @@ class Measurement:
         gains, pattern = self._gains(), self.rig.panel.read_pattern()
         with PowerMeter(self.rig, gains["tx_gain_db"]) as meter:
             self.rig.panel.set_pattern(pattern)  # looking for the tone may have changed it
-            powers = []
-            for _ in range(self.job.experiment.stop.readings):
-                powers.append(meter.read())
-                self.show(power_dbfs=_decibels(powers[-1]))
+            powers: list[float] = []
+            while readings := min(self.job.experiment.stop.readings - len(powers), READINGS_PER_SHOWING):
+                powers += [meter.read() for _ in range(readings)]
+                self._show_with_capture(power_dbfs=_decibels(sum(powers[-readings:]) / readings))
         power, margin = mean_with_margin(powers)
         return gains | {
             "power_dbfs": _decibels(power),
@@ -80,18 +110,22 @@ class Measurement:
 
         gains, model = self._gains(), self.job.inputs.get(self.job.experiment.scenario_model or "")
         readings = self.job.experiment.stop.readings
-        with Sounder(self.rig, model if isinstance(model, Classifier) else None, window=readings) as sounder:
-            self.rig.tx.set_gain(gains["tx_gain_db"])
-            snapshots = []
+        classifier = model if isinstance(model, Classifier) else None
+        with Sounder(self.rig, classifier, window=readings, tx_gain_db=gains["tx_gain_db"]) as sounder:
+            measured = []
             for _ in range(readings):
-                snapshots.append(last := sounder.snapshot())
-                self.show(scenario=last.probabilities, scenario_label=last.label, scenario_note=" ".join(sounder.notes))
+                last, note = sounder.snapshot(), " ".join(sounder.notes)
+                measured.append(last.features)
+                self._show_with_capture(scenario=last.probabilities, scenario_label=last.label, scenario_note=note)
             gains, answer = self._gains(), sounder.fused()
-        features = {
-            name: round(float(np.median([s.features[name] for s in snapshots])), 3) for name in sounder.features
-        }
+        features = {name: round(float(np.median([each[name] for each in measured])), 3) for name in sounder.features}
         probabilities = {f"p_{name}": round(value, 6) for name, value in answer.probabilities.items()}
-        return gains | {"predicted": answer.label, **probabilities, **features, "readings": len(snapshots)}
+        return gains | {"predicted": answer.label, **probabilities, **features, "readings": readings}
+
+    def _show_with_capture(self, **fields: Any) -> None:
+        """It is taken whether or not anyone watches, so that a viewer changes no result."""
+        capture = self.rig.rx.capture(SHOWN_SAMPLES)
+        self.show(iq=capture.iq, clipped=capture.clipped, sample_rate_hz=capture.settings.sample_rate_hz, **fields)
 
     def _gains(self) -> Row:
         return {"tx_gain_db": self.rig.tx.settings().gain_db, "rx_gain_db": self.rig.rx.settings().gain_db}

@@ -4,51 +4,54 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from testbed.experiments.curves import (
     AXIS_LABELS,
     LEVEL_AXES,
-    axis_places,
     curves,
     error_curve_axis,
+    horizontal_axis,
     main_axis,
     run_label,
 )
 from testbed.experiments.record import Choice
 from testbed.experiments.results import Run
 from testbed.experiments.summary import qam_bits
+from testbed.experiments.symbols import read_symbols
 from testbed.models.plots import draw_constellation
 from testbed.reports.panel_plot import draw_pattern
 from testbed.reports.style import COLOURS, COLUMN_IN, MARKERS, PAGE_IN, literal, new_figure
 from testbed.statistics import qam_symbol_error_rate
 
 THEORY_COLOURS = ("#cfcfcf", "#e8d9b5", "#c5e0d5", "#dccbe6", "#c6d8ec")
+MAX_BARRED_POINTS = 1000
+"""More are drawn as dots in an image, which keeps the PDF small."""
+LEAST_DRIFT_AXIS_DB = 0.5
+"""So that a steady reference's scatter does not look like drift."""
+
+_DOTS: dict[str, Any] = {"marker": ".", "markersize": 2, "linestyle": "none", "rasterized": True}
+_BARRED: dict[str, Any] = {"linewidth": 0.7, "markerfacecolor": "none", "markeredgewidth": 0.9, "capsize": 2}
 
 
 def error_rate_figure(runs: Sequence[Run], rate: str) -> Figure:
     """`rate` is "ser" or "ber"."""
     figure = new_figure(height_in=3.1)
     axes = figure.add_subplot(yscale="log", xlabel=AXIS_LABELS["esn0_db"], ylabel=AXIS_LABELS[rate])
+    crowded = _is_crowded(runs)
     for curve in curves(runs, error_curve_axis):
         rows = curve.rows.dropna(subset="esn0_db").sort_values("esn0_db")
-        counted, clean = rows[rows[rate] > 0], rows[rows[rate] == 0]
-        spread = np.maximum([counted[rate] - counted[f"{rate}_low"], counted[f"{rate}_high"] - counted[rate]], 0)
-        joined = {"linestyle": "-" if curve.along in LEVEL_AXES else "none", "linewidth": 0.7}
-        style: dict[str, Any] = curve.style | joined | {"markerfacecolor": "none", "markeredgewidth": 0.9, "capsize": 2}
-        axes.errorbar(counted.esn0_db, counted[rate], spread, label=curve.label, **style)
-        axes.plot(
-            clean.esn0_db,
-            clean[f"{rate}_high"],
-            linestyle="none",
-            marker=r"$\downarrow$",
-            markersize=8,
-            color=curve.style["color"],
-        )
-        lossy = rows[rows.frames_lost > 0]
-        axes.plot(lossy.esn0_db, lossy[rate], "x", color="black", markersize=7, markeredgewidth=0.8)
+        counted, clean, lossy = rows[rows[rate] > 0], rows[rows[rate] == 0], rows[rows.frames_lost > 0]
+        if crowded:
+            axes.plot(counted.esn0_db, counted[rate], label=curve.label, **curve.style | _DOTS)
+        else:
+            spread = np.maximum([counted[rate] - counted[f"{rate}_low"], counted[f"{rate}_high"] - counted[rate]], 0)
+            style: dict[str, Any] = curve.style | _BARRED | {"linestyle": "-" if curve.along in LEVEL_AXES else "none"}
+            axes.errorbar(counted.esn0_db, counted[rate], spread, label=curve.label, **style)
+        marks: dict[str, Any] = {"linestyle": "none", "markersize": 7, "rasterized": crowded}
+        axes.plot(clean.esn0_db, clean[f"{rate}_high"], marker=r"$\downarrow$", color=curve.style["color"], **marks)
+        axes.plot(lossy.esn0_db, lossy[rate], marker="x", color="black", markeredgewidth=0.8, **marks)
     axes.locator_params("x", steps=[1, 2, 5, 10])
     if rate == "ser":
         _draw_theory(axes, runs)
@@ -59,25 +62,25 @@ def error_rate_figure(runs: Sequence[Run], rate: str) -> Figure:
 
 def level_figure(runs: Sequence[Run], level: str) -> Figure:
     """The column `level` against the main axis."""
-    along, figure = main_axis(runs[0]), new_figure(height_in=3.1)
-    axes = figure.add_subplot(ylabel=AXIS_LABELS[level])
+    along, figure, crowded = main_axis(runs[0]), new_figure(height_in=3.1), _is_crowded(runs)
     if along in LEVEL_AXES and any(along not in run.record.axes for run in runs):
         along = "tx_gain_db"  # which every row has, whatever was swept
-    label, places = axis_places(along, [value for run in runs for value in run.record.axes.get(along, ())])
-    named = any(isinstance(place, str) for place in places.values())
+    axis = horizontal_axis(along, [value for run in runs for value in run.record.axes.get(along, ())])
+    axes = figure.add_subplot(xlabel=axis.label, ylabel=AXIS_LABELS[level])
     for curve in curves([run for run in runs if along in run.results], lambda run: along):
-        rows = curve.rows.assign(x=curve.rows[along].map(places) if places else curve.rows[along])
-        rows = rows if named else rows.sort_values("x")
-        size, line = 4 if len(rows) < 40 else 1.5, "none" if named or curve.along is None else "-"
-        axes.plot(rows.x, rows[level], label=curve.label, markersize=size, linestyle=line, **curve.style)
-        if level == "power_dbfs":
+        rows = curve.rows.assign(x=axis.places(curve.rows[along])).sort_values("x")
+        line = "-" if axis.is_ordered and curve.along else "none"
+        style = _DOTS if crowded else {"markersize": 4 if len(rows) < 40 else 1.5, "linestyle": line}
+        axes.plot(rows.x, rows[level], label=curve.label, **curve.style | style)
+        if level == "power_dbfs" and not crowded:
             low = rows.power_low_dbfs.fillna(rows.noise_dbfs.clip(upper=rows.power_dbfs))
             axes.vlines(rows.x, low, rows.power_high_dbfs, color=curve.style["color"], linewidth=0.6)
-    axes.set_xlabel(label)
-    if not named:
+    if axis.names:
+        upright = sum(len(name) + 2 for name in axis.names) > 40
+        axes.set_xticks(range(1, len(axis.names) + 1), axis.names, rotation=90 * upright)
+        axes.set_xlim(0.5, len(axis.names) + 0.5)
+    else:
         axes.locator_params("x", nbins=7, steps=[1, 2, 5, 10])
-    elif sum(len(name) + 2 for name in places.values()) > 40:
-        axes.tick_params("x", labelrotation=90, labelsize=min(7, 200 / len(places)))
     _note_unplaced(axes, runs, level)
     _legend(axes)
     return figure
@@ -88,21 +91,31 @@ def reference_figure(runs: Sequence[Run], level: str) -> Figure:
     axes = figure.add_subplot(xlabel="Point", ylabel="Change in the reference's level (dB)")
     for run, marker in zip(runs, MARKERS, strict=False):
         rows = run.results[run.results.reference == 1]
-        levels_db = reference_levels_db(run, level)
-        axes.plot(rows.point, levels_db - levels_db.mean(), marker=marker, label=literal(run_label(run, runs)))
+        levels_db = rows[level] - rows.tx_gain_db  # the gain follows a drifting link when a point aims at an Es/N0
+        style = _DOTS if len(rows) > MAX_BARRED_POINTS else {"marker": marker}
+        axes.plot(rows.point, levels_db - levels_db.mean(), label=literal(run_label(run, runs)), **style)
+    reach_db = max(LEAST_DRIFT_AXIS_DB, *np.abs(axes.get_ylim()))
+    axes.set_ylim(-reach_db, reach_db)
+    axes.locator_params("x", integer=True)
     _note_unplaced(axes, runs, level, reference=1)
     _legend(axes)
     return figure
 
 
-def reference_levels_db(run: Run, level: str) -> pd.Series:
-    """Less the transmit gain, which follows a drifting link when the point aims at an Es/N0."""
-    rows = run.results[run.results.reference == 1]
-    return rows[level] - rows.tx_gain_db
+def scenario_figure(runs: Sequence[Run]) -> Figure:
+    figure = new_figure()
+    axes = figure.add_subplot(xlabel="Point")
+    for run, marker in zip(runs, MARKERS, strict=False):
+        style = _DOTS if _is_crowded(runs) else {"marker": marker, "linestyle": "none"}
+        axes.plot(run.results.point, run.results.predicted.map(literal), label=literal(run_label(run, runs)), **style)
+    axes.margins(y=0.2)
+    axes.locator_params("x", integer=True)
+    _legend(axes)
+    return figure
 
 
 def gain_figure(choices: Sequence[Choice]) -> Figure:
-    figure = new_figure()
+    figure = new_figure(COLUMN_IN if len(choices) <= 3 else PAGE_IN)
     axes = figure.add_subplot(ylabel="Gain in received power (dB)")
     places = np.arange(len(choices))
     baselines = (("over a plain reflector", "over_plain", -0.2), ("over a random pattern", "over_random", 0.2))
@@ -112,6 +125,7 @@ def gain_figure(choices: Sequence[Choice]) -> Figure:
         axes.bar_label(axes.bar(places + offset, heights, 0.38, yerr=margins, capsize=2, label=label), fmt="%.1f")
     axes.set_xticks(places, [literal(f"{choice.label[:16]}\n{choice.readings} readings") for choice in choices])
     axes.grid(False, axis="x")
+    axes.set_xlim(-0.8, len(choices) - 0.2)
     axes.margins(y=0.35)
     axes.legend(loc="upper center", ncols=2, columnspacing=0.8)
     return figure
@@ -126,19 +140,23 @@ def patterns_figure(run: Run, hex_by_title: dict[str, str]) -> Figure:
 
 
 def constellations_figure(run: Run, schemes: Sequence[str]) -> Figure:
-    figure, grid = _panels(len(schemes), 3.0)
+    figure, grid = _panels(len(schemes), 2.5)
     for axes, scheme in zip(grid, schemes, strict=True):
-        symbols, esn0_db = run.received_symbols(scheme) or (None, None)
-        draw_constellation(axes, run.model(scheme), symbols)
-        axes.set_title(literal(scheme) + ("" if esn0_db is None else f", received at {esn0_db:.1f} dB"))
+        received = read_symbols(run.folder, scheme)
+        draw_constellation(axes, run.model(scheme), received.iq if received else None)
+        axes.set_title(literal(scheme) + (f", received at {received.esn0_db:.1f} dB" if received else ""))
     return figure
+
+
+def _is_crowded(runs: Sequence[Run]) -> bool:
+    return sum(len(run.results) for run in runs) > MAX_BARRED_POINTS
 
 
 def _note_unplaced(axes: Axes, runs: Sequence[Run], level: str, reference: int = 0) -> None:
     count = sum(int(run.results[level][run.results.reference == reference].isna().sum()) for run in runs)
     if count:
         axes.set_title(
-            f"Not shown: {count} point{'s' * (count > 1)} that lost every frame", fontsize=7, color=COLOURS[1]
+            f"Not shown: {count} point{'s' * (count > 1)} that lost every frame", fontsize=8, color=COLOURS[1]
         )
 
 
@@ -160,11 +178,11 @@ def _legend(axes: Axes) -> None:
     if 0 < len(labels) <= 4 and longest <= 24:
         axes.legend()
     elif labels:
-        figure, columns = axes.get_figure(root=True), max(1, min(3, 64 // (longest + 8)))
+        figure, columns = axes.get_figure(root=True), max(1, min(3, 60 // (longest + 8)))
         assert figure is not None
-        width_in = max(COLUMN_IN, 0.052 * (longest + 8))
-        figure.set_size_inches(width_in, figure.get_figheight() + 0.13 * -(-len(labels) // columns))
-        figure.legend(loc="outside lower center", ncols=columns, fontsize=6, frameon=False)
+        width_in = max(COLUMN_IN, 0.058 * (longest + 8))
+        figure.set_size_inches(width_in, figure.get_figheight() + 0.165 * -(-len(labels) // columns))
+        figure.legend(loc="outside lower center", ncols=columns, frameon=False)
 
 
 def _panels(count: int, height_in: float) -> tuple[Figure, list[Axes]]:
@@ -172,13 +190,3 @@ def _panels(count: int, height_in: float) -> tuple[Figure, list[Axes]]:
     rows = -(-count // columns)
     figure = new_figure(COLUMN_IN if count == 1 else PAGE_IN, height_in * rows)
     return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
-
-
-def scenario_figure(runs: Sequence[Run]) -> Figure:
-    figure = new_figure()
-    axes = figure.add_subplot(xlabel="Point")
-    for run, marker in zip(runs, MARKERS, strict=False):
-        answers = run.results.predicted.map(literal)
-        axes.plot(run.results.point, answers, marker, label=literal(run_label(run, runs)))
-    _legend(axes)
-    return figure

@@ -7,11 +7,15 @@ from typing import Any
 import msgspec
 
 from firmware_interface.errors import InputError
+from firmware_interface.json_format import JsonFormat
 
 RECORD_FILE = "run.json"
 RESULTS_FILE = "results.csv"
 FAULTS_FILE = "faults.csv"
-VERSION = 1
+INPUTS_FOLDER = "inputs"
+CHOICES_FOLDER = "patterns"
+RECORDINGS_FOLDER = "recordings"
+WAITING_FOLDER = ".waiting"
 
 # Where a device or a profile is found may change. Which one it is, by serial number or hash, may not.
 _ADDRESS_KEYS = ("uri", "port", "node", "keys", "timeout_s", "profile")
@@ -44,8 +48,6 @@ class Start(msgspec.Struct):
 
 
 class RunRecord(msgspec.Struct, kw_only=True):
-    kind: str = "run"
-    version: int = VERSION
     experiment: dict[str, Any]
     axes: dict[str, list[Any]]
     points: int
@@ -60,18 +62,10 @@ class RunRecord(msgspec.Struct, kw_only=True):
         path = folder / RECORD_FILE
         if not path.is_file():
             raise InputError(f"{folder} is not a run folder: it has no {RECORD_FILE}")
-        try:
-            table = msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=dict[str, Any])
-            if table.get("kind") != "run":
-                raise InputError(f"{folder} is not the folder of an experiment: its {RECORD_FILE} is of another kind")
-            if table.get("version") != VERSION:
-                raise InputError(f"{path} has format version {table.get('version')}: upgrade ris-testbed to read it")
-            return msgspec.convert(table, cls)
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            raise InputError(f"{path} is damaged ({error}): restore it from a copy") from None
+        return RUN_FORMAT.read(path)
 
     def differences(self, other: "RunRecord") -> list[str]:
-        """What would make `other`'s rows not belong with this run's. Parts that either lacks are not compared."""
+        """What would make `other`'s rows not belong with this run's. Parts that `other` lacks are not compared."""
         mine, theirs = (dict(flattened(record._identity())) for record in (self, other))
         parts = {key.partition(".")[0] for key in theirs} | {"input_digests"}
         return [
@@ -87,6 +81,10 @@ class RunRecord(msgspec.Struct, kw_only=True):
         experiment = {key: value for key, value in self.experiment.items() if key not in ("title", "rig", "retries")}
         identity = {"experiment": experiment, "input_digests": self.input_digests, **self.rig}
         return msgspec.json.decode(msgspec.json.encode(identity))
+
+
+RUN_FORMAT = JsonFormat("run", 1, RunRecord, max_bytes=256 << 20)
+CHOICE_FORMAT = JsonFormat("pattern choice", 1, Choice)
 
 
 def _is_address(key: str) -> bool:

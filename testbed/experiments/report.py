@@ -1,6 +1,8 @@
 """A run's report, built from its folder alone."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +13,9 @@ from firmware_interface.errors import InputError
 from testbed.experiments import plots
 from testbed.experiments.curves import main_axis, run_label, swept_axes
 from testbed.experiments.record import flattened
-from testbed.experiments.results import Run, load_run
+from testbed.experiments.results import REPORTED_COLUMNS, Run, load_run
 from testbed.experiments.summary import loss_against_theory_db, summarise
-from testbed.folders import new_folder, write_atomically
+from testbed.folders import output_folder, write_atomically
 from testbed.reports.page import Plot, Section, Table, write_report
 from testbed.reports.style import paper_style
 from testbed.tables import csv_text
@@ -22,22 +24,14 @@ MAX_RUNS = 8
 MAX_TABLE_ROWS = 200
 MAX_PANELS = 6
 LEVELS = {"errors": "esn0_db", "power": "power_dbfs", "scenario": None}
-SHOWN_COLUMNS = {
-    "errors": (
-        "tx_gain_db",
-        "esn0_db",
-        "ser",
-        "ser_low",
-        "ser_high",
-        "ber",
-        "symbols",
-        "symbol_errors",
-        "frames_sent",
-        "frames_lost",
-    ),
-    "power": ("tx_gain_db", "power_dbfs", "power_low_dbfs", "power_high_dbfs", "noise_dbfs"),
-    "scenario": ("predicted", "readings"),
-}
+
+Spread = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
+"""Like `map`, perhaps in other processes."""
+
+
+def write_run_report(folder: Path, spread: Spread = map) -> Path:
+    """Write `report.html`, `figures/` and `setup.csv` from the run folder alone. Returns the page's path."""
+    return _write([load_run(folder)], folder, spread)
 
 
 def overlay_runs(folders: Sequence[str | Path], out: str | Path | None = None) -> Path:
@@ -48,26 +42,28 @@ def overlay_runs(folders: Sequence[str | Path], out: str | Path | None = None) -
     if len({run.measure for run in runs}) > 1:
         kinds = ", ".join(f"{run.folder} measures {run.measure}" for run in runs)
         raise InputError(f"these runs cannot share axes: {kinds}")
-    return write_run_report(runs, new_folder(out, "report"))
-
-
-def figures_of(runs: Sequence[Run]) -> dict[str, Figure]:
-    blocks = (block for section in _sections(runs) for block in section.blocks)
-    return {block.name: block.figure for block in blocks if isinstance(block, Plot)}
-
-
-def write_run_report(runs: Sequence[Run], folder: Path) -> Path:
-    title = " and ".join(dict.fromkeys(run.record.experiment["title"] or run.folder.resolve().name for run in runs))
-    summary = " ".join(f"{run_label(run, runs)}: {summarise(run)}".removeprefix(": ") for run in runs)
-    setup = _setup_table(runs, lambda key: True)
-    write_atomically(folder / "setup.csv", csv_text([setup.header, *setup.rows]).encode())
-    return write_report(folder, title, summary, _sections(runs))
+    with output_folder(out, "report") as folder:
+        return _write(runs, folder, map)
 
 
 @paper_style()
+def figures_of(runs: Sequence[Run]) -> dict[str, Figure]:
+    blocks = (block for section in _sections(runs) for block in section.blocks)
+    return {block.name: block.figure() for block in blocks if isinstance(block, Plot) and callable(block.figure)}
+
+
+def _write(runs: Sequence[Run], folder: Path, spread: Spread) -> Path:
+    title = " and ".join(dict.fromkeys(run.record.experiment["title"] or run.folder.resolve().name for run in runs))
+    summary = " ".join(f"{run_label(run, runs)}: {' '.join(summarise(run))}".removeprefix(": ") for run in runs)
+    setup = _setup_table(runs, lambda key: True)
+    write_atomically(folder / "setup.csv", csv_text([setup.header, *setup.rows]).encode())
+    return write_report(folder, title, summary, _sections(runs), spread)
+
+
 def _sections(runs: Sequence[Run]) -> list[Section]:
     measured = [run for run in runs if len(run.results)]
     brief = _setup_table(runs, lambda key: not key.startswith(("rig.sim.", "experiment.grid.", "profile.content")))
+    brief = replace(brief, rows=brief.rows[:MAX_TABLE_ROWS])
     sections = [
         Section("Results", list(_result_plots(measured)) if measured else ["No point has finished."]),
         Section("Panel", [block for run in measured for block in _panel_blocks(run, runs)]),
@@ -86,32 +82,33 @@ def _result_plots(runs: Sequence[Run]) -> Iterator[Plot]:
     measure, level = runs[0].measure, LEVELS[runs[0].measure]
     if measure == "errors":
         marks = (
-            "Bars are 95% intervals. An arrow is the upper bound of a point without errors. "
+            f"Bars, up to {plots.MAX_BARRED_POINTS:,} points, are 95% intervals. "
+            "An arrow is the upper bound of a point without errors. "
             "A cross marks lost frames, whose symbols count as wrong."
         )
-        yield Plot("ser", plots.error_rate_figure(runs, "ser"), f"Symbol error rate. {marks}")
-        yield Plot("ber", plots.error_rate_figure(runs, "ber"), "Bit error rate, marked likewise.")
+        yield Plot("ser", partial(plots.error_rate_figure, runs, "ser"), f"Symbol error rate. {marks}")
+        yield Plot("ber", partial(plots.error_rate_figure, runs, "ber"), "Bit error rate, marked likewise.")
     if level is None:
-        yield Plot("scenario", plots.scenario_figure(runs), "The classifier's answer at each point.")
+        yield Plot("scenario", partial(plots.scenario_figure, runs), "The classifier's answer at each point.")
         return
     if main_axis(runs[0]) != "target_esn0_db":
         caption = "Received power, with 95% intervals." if measure == "power" else "Es/N0 of the frames found."
-        yield Plot("level", plots.level_figure(runs, level), caption)
+        yield Plot("level", partial(plots.level_figure, runs, level), caption)
     if referenced := [run for run in runs if run.results.reference.sum() > 1]:
         caption = "The same point, repeated through the run. Any trend is drift."
-        yield Plot("reference", plots.reference_figure(referenced, level), caption)
+        yield Plot("reference", partial(plots.reference_figure, referenced, level), caption)
 
 
 def _panel_blocks(run: Run, runs: Sequence[Run]) -> Iterator[Plot | Table]:
     suffix, label = _suffix(run, runs), run_label(run, runs)
     if 0 < len(run.choices) <= MAX_PANELS and len({str(choice.conditions) for choice in run.choices}) == 1:
         caption = f"What each pattern gains, from fresh readings, with 95% intervals. {label}"
-        yield Plot(f"gains{suffix}", plots.gain_figure(run.choices), caption)
+        yield Plot(f"gains{suffix}", partial(plots.gain_figure, run.choices), caption)
     used = run.results.drop_duplicates("pattern")
     shown = dict(zip(used.pattern, used.pattern_hex, strict=True))
     for choice in run.choices:
         shown.setdefault(choice.label, choice.pattern_hex)
-    figure = plots.patterns_figure(run, dict(list(shown.items())[:MAX_PANELS]))
+    figure = partial(plots.patterns_figure, run, dict(list(shown.items())[:MAX_PANELS]))
     yield Plot(f"patterns{suffix}", figure, f"Patterns as first used, seen from the front; blue is ON. {label}")
     if run.choices:
         rows = [
@@ -130,13 +127,14 @@ def _panel_blocks(run: Run, runs: Sequence[Run]) -> Iterator[Plot | Table]:
 def _constellation_blocks(run: Run, runs: Sequence[Run]) -> Iterator[Plot]:
     if schemes := run.record.axes.get("scheme", [])[:MAX_PANELS]:
         caption = f"Points, the deployed decoder's decision regions, and received symbols. {run_label(run, runs)}"
-        yield Plot(f"constellations{_suffix(run, runs)}", plots.constellations_figure(run, schemes), caption)
+        yield Plot(f"constellations{_suffix(run, runs)}", partial(plots.constellations_figure, run, schemes), caption)
 
 
 def _points_table(run: Run, runs: Sequence[Run]) -> Table:
     rows = run.results.head(MAX_TABLE_ROWS)
-    flags = [key for key in ("reference", "clipped_captures") if key in rows and rows[key].any()]
-    table = rows[list(dict.fromkeys(["point", *swept_axes(run), *SHOWN_COLUMNS[run.measure], *flags]))]
+    columns = dict.fromkeys(["point", *swept_axes(run), "tx_gain_db", *REPORTED_COLUMNS[run.measure], "reference"])
+    unset = [key for key in ("reference", "clipped_captures") if key in rows and not rows[key].any()]
+    table = rows[[key for key in columns if key not in ("ber_low", "ber_high", *unset)]]
     if run.measure == "errors":
         table = table.assign(loss_db=loss_against_theory_db(run).round(2))
     caption = f"{len(rows)} of the {len(run.results)} rows of results.csv. {run_label(run, runs)}"
@@ -175,11 +173,12 @@ def _setup(run: Run) -> dict[str, Any]:
     return {
         **rig,
         "rig": settings,
-        "experiment": record.experiment,
-        "digests": record.input_digests,
-        "sources": record.input_sources,
+        # --rig may have replaced the rig that the experiment names.
+        "experiment": {key: value for key, value in record.experiment.items() if key != "rig"},
         "versions": versions,
         **starts,
+        "digests": record.input_digests,
+        "sources": record.input_sources,
     }
 
 

@@ -1,24 +1,40 @@
 """A run folder, read back: its table, its record, and its figures."""
 
 import io
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import msgspec
-import numpy as np
 
 from firmware_interface.errors import InputError
 from firmware_interface.layout import PanelLayout
-from firmware_interface.samples import IQ
-from testbed.experiments.record import FAULTS_FILE, RESULTS_FILE, Choice, RunRecord
+from testbed.experiments.journal import whole_lines
+from testbed.experiments.record import (
+    CHOICE_FORMAT,
+    CHOICES_FOLDER,
+    FAULTS_FILE,
+    INPUTS_FOLDER,
+    RESULTS_FILE,
+    Choice,
+    RunRecord,
+)
 from testbed.models import LinkModel, load_model
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
+REPORTED_COLUMNS = {
+    "errors": (
+        *("esn0_db", "ser", "ser_low", "ser_high", "ber", "ber_low", "ber_high"),
+        *("symbols", "symbol_errors", "frames_sent", "frames_lost", "clipped_captures"),
+    ),
+    "power": ("power_dbfs", "power_low_dbfs", "power_high_dbfs", "noise_dbfs"),
+    "scenario": ("predicted", "readings"),
+}
 _TEXT_COLUMNS = ("scheme", "pattern", "pattern_hex", "predicted", "fault")
 
 
@@ -30,12 +46,13 @@ class Run:
     @cached_property
     def results(self) -> "pd.DataFrame":
         """A row per finished point, in the order of the plan."""
-        return self._read(RESULTS_FILE).sort_values("point", ignore_index=True)
+        columns = ("reference", "tx_gain_db", "pattern_hex", *self.record.axes, *REPORTED_COLUMNS[self.measure])
+        return self._read(RESULTS_FILE, columns).sort_values("point", ignore_index=True)
 
     @cached_property
     def faults(self) -> "pd.DataFrame":
         """A row per failed attempt at a point."""
-        return self._read(FAULTS_FILE)
+        return self._read(FAULTS_FILE, ("at", "recovered", "fault"))
 
     @property
     def missing_points(self) -> int:
@@ -52,20 +69,17 @@ class Run:
     @cached_property
     def choices(self) -> list[Choice]:
         """The patterns that were searched for, selected or compared, with their gains."""
-        choices = [msgspec.json.decode(path.read_bytes(), type=Choice) for path in self.folder.glob("patterns/*.json")]
-        labels = [*self.record.axes["pattern"], *self.record.experiment["compare"]]
-        return sorted(choices, key=lambda choice: (str(choice.conditions), labels.index(choice.label)))
+        choices = map(CHOICE_FORMAT.read, self.folder.glob(f"{CHOICES_FOLDER}/[!.]*.json"))
+        axes = self.record.axes
+        labels = [*axes["pattern"], *self.record.experiment["compare"]]
+
+        def grid_order(choice: Choice) -> list[int]:
+            return [*(axes[key].index(value) for key, value in choice.conditions.items()), labels.index(choice.label)]
+
+        return sorted(choices, key=grid_order)
 
     def model(self, scheme: str) -> LinkModel:
-        return load_model(self.folder / "inputs" / scheme if scheme in self.record.input_digests else scheme)
-
-    def received_symbols(self, scheme: str) -> tuple[IQ, float] | None:
-        """Some equalised symbols from the scheme's cleanest point, and that point's Es/N0 in dB."""
-        path = self.folder / "constellations" / f"{scheme}.json"
-        if not path.exists():
-            return None
-        stored: dict[str, Any] = msgspec.json.decode(path.read_bytes())
-        return (np.array(stored["i"]) + 1j * np.array(stored["q"])).astype(np.complex64), stored["esn0_db"]
+        return load_model(self.folder / INPUTS_FOLDER / scheme if scheme in self.record.input_digests else scheme)
 
     def figures(self) -> dict[str, "Figure"]:
         """The report's matplotlib figures, by name."""
@@ -77,24 +91,22 @@ class Run:
         """Write `report.html`, `figures/` and `setup.csv` again, and return the page's path."""
         from testbed.experiments.report import write_run_report
 
-        return write_run_report([self], self.folder)
+        return write_run_report(self.folder)
 
-    def _read(self, name: str) -> "pd.DataFrame":
+    def _read(self, name: str, columns: Iterable[str]) -> "pd.DataFrame":
         import pandas as pd
 
-        path = self.folder / name
+        path, needed = self.folder / name, list(dict.fromkeys(["point", *columns]))
         if not path.exists():
-            return pd.DataFrame({"point": [], "reference": []})
-        content = path.read_bytes()
-        whole_lines = io.BytesIO(content[: content.rfind(b"\n") + 1])  # the run may be writing the last one
+            return pd.DataFrame(columns=needed)
+        numbers = dict.fromkeys(set(needed) & set(REPORTED_COLUMNS[self.measure]) - set(_TEXT_COLUMNS), float)
         try:
-            table = pd.read_csv(
-                whole_lines, dtype=dict.fromkeys(_TEXT_COLUMNS, str), keep_default_na=False, na_values=""
-            )
-            table["point"] = table["point"].astype(int)
+            content = io.BytesIO(whole_lines(path))
+            table = pd.read_csv(content, dtype=dict.fromkeys(_TEXT_COLUMNS, str), keep_default_na=False, na_values="")
+            table[needed].astype(numbers | {"point": int})  # fails on a lost column, and on text among numbers
         except (ValueError, KeyError) as error:
             raise InputError(
-                f"{path} is not as the run wrote it ({error!r}). A spreadsheet may have saved it with other "
+                f"{path} is not as the run wrote it ({str(error)[:80]}). A spreadsheet may have saved it with other "
                 "separators: restore it, or save it as comma-separated UTF-8 with decimal points."
             ) from None
         for column in table.columns.intersection(_TEXT_COLUMNS):
@@ -103,5 +115,5 @@ class Run:
 
 
 def load_run(folder: str | Path) -> Run:
-    """Read a run folder, finished or not."""
+    """Read a run folder, finished or not. `.results` is `results.csv` as a DataFrame, and `.figures()` draws it."""
     return Run(Path(folder), RunRecord.read(Path(folder)))

@@ -1,28 +1,35 @@
 """Runs or resumes an experiment."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import closing
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import Any
 
-import loky
 from threadpoolctl import threadpool_limits
 
-from firmware_interface.errors import DeviceError, InputError, MeasurementError
-from testbed.experiments.bench import Bench, Outcome
+from firmware_interface.errors import DeviceError, MeasurementError
+from testbed.experiments.bench import Bench
 from testbed.experiments.choosing import choice_key, is_measured
 from testbed.experiments.job import Job, load_job
 from testbed.experiments.plan import Plan
 from testbed.experiments.results import Run, load_run
 from testbed.experiments.store import RunStore
-from testbed.experiments.workers import Task, on_cluster, on_local_cores
-from testbed.folders import new_folder
+from testbed.experiments.workers import (
+    Measure,
+    Task,
+    measuring_here,
+    measuring_on_cluster,
+    shared_map,
+    worker_count,
+    worker_processes,
+)
+from testbed.folders import output_folder
 from testbed.live_feed import LiveFeed
 from testbed.progress import Progress, no_progress
 from testbed.rig import RigSettings
 
 MAX_FAILED_POINTS_IN_A_ROW = 3
-MAX_WORKERS = 1024
 
 
 def run_experiment(
@@ -42,60 +49,54 @@ def run_experiment(
     `runs/<file name>`. A simulated rig uses `workers` cores (by default all), or the Dask scheduler at `cluster`.
     """
     job, plan = load_job(experiment, rig, seed)
-    workers = worker_count(job, workers, cluster)
-    if out is None:
-        out = new_folder(None, "run") if isinstance(experiment, Mapping) else Path("runs", Path(experiment).stem)
-    with RunStore(Path(out), job, plan) as store:
-        if store.finished_points < len(plan):
-            # One thread, as in the workers: sums must not depend on how many there are.
-            with threadpool_limits(1), LiveFeed(store.folder) as feed:
-                _measure_rest(job, plan, store, feed, workers, cluster, progress)
-        run = load_run(store.folder)
-        if report:
-            progress("Writing the report", 0, 1)
-            run.write_report()
-            progress("Writing the report", 1, 1)
-    return run
+    workers = worker_count(job, plan, workers, cluster)
+    if out is None and not isinstance(experiment, Mapping):
+        out = Path("runs", Path(experiment).stem)
+    made = nullcontext(Path(out)) if out is not None and Path(out).exists() else output_folder(out, "run")
+    with made as folder, RunStore(folder, job, plan) as store:
+        points_left = len(plan) - store.finished_points
+        with worker_processes(0 if cluster else min(workers, points_left) - 1) as processes:
+            if points_left:
+                # One thread, as in the workers: sums must not depend on how many there are.
+                with (
+                    threadpool_limits(1),
+                    LiveFeed(folder) as feed,
+                    closing(Bench(job, folder, feed.show)) as bench,
+                    measuring_on_cluster(job, cluster) if cluster else measuring_here(bench, processes) as measure,
+                ):
+                    _measure_rest(bench, plan, store, feed, measure, progress)
+            if report:
+                _write_report(folder, processes, progress)
+    return load_run(folder)
 
 
-def worker_count(job: Job, workers: int | None, cluster: str | None) -> int:
-    if workers is not None and not 1 <= workers <= MAX_WORKERS:
-        raise InputError(f"workers = {workers} is outside 1 to {MAX_WORKERS}")
-    if not job.rig.is_simulated and (cluster or (workers or 1) > 1):
-        raise InputError("only a simulated rig can be copied for several workers: leave out --workers and --cluster")
-    if cluster and job.experiment.record:
-        raise InputError("a cluster's workers cannot write recordings to this folder: run here, or set record = false")
-    return workers or (loky.cpu_count() if job.rig.is_simulated else 1)
+def _write_report(folder: Path, processes: Sequence[Executor], progress: Progress) -> None:
+    progress("Writing the report", 0, 1)
+    spread = shared_map(processes, "testbed.experiments.report")
+    from testbed.experiments.report import write_run_report
+
+    write_run_report(folder, spread)
+    progress("Writing the report", 1, 1)
 
 
 def _measure_rest(
-    job: Job, plan: Plan, store: RunStore, feed: LiveFeed, workers: int, cluster: str | None, progress: Progress
+    bench: Bench, plan: Plan, store: RunStore, feed: LiveFeed, measure: Measure, progress: Progress
 ) -> None:
-    with closing(Bench(job, store.folder, feed.show)) as bench:
-        description = bench.check(plan)
-        store.begin(description)
-        feed.show(rig=description, sample_rate_hz=job.rig.sample_rate_hz, title=job.experiment.title)
-        feed.show(points_done=store.finished_points, points=len(plan))
-        _choose_first(bench, plan, store, progress)
-        tasks = _tasks(job, plan, store)
-        done, failed_in_a_row = store.finished_points, 0
-        outcomes: Iterator[Outcome]
-        if cluster:
-            outcomes = on_cluster(job, tasks, cluster)
-        elif (workers := min(workers, len(plan) - done)) > 1:
-            outcomes = on_local_cores(bench, tasks, workers)
-        else:
-            outcomes = (bench.measure(*task) for task in tasks)
+    job, done, failed_in_a_row = bench.job, store.finished_points, 0
+    description = bench.check(plan)
+    store.begin(description)
+    feed.show(rig=description, sample_rate_hz=job.rig.sample_rate_hz, title=job.experiment.title)
+    feed.show(points_done=done, points=len(plan))
+    _choose_first(bench, plan, store, progress)
+    progress("Measuring points", done, len(plan))
+    for outcome in measure(_tasks(job, plan, store)):
+        store.add(outcome)
+        done += 1
         progress("Measuring points", done, len(plan))
-        with closing(outcomes):  # type: ignore[type-var]
-            for outcome in outcomes:
-                store.add(outcome)
-                done += 1
-                progress("Measuring points", done, len(plan))
-                feed.show(points_done=done)
-                failed_in_a_row = failed_in_a_row + 1 if outcome.device_failed else 0
-                if failed_in_a_row == MAX_FAILED_POINTS_IN_A_ROW:
-                    raise DeviceError(f"{failed_in_a_row} points in a row failed: {outcome.faults[-1]}")
+        feed.show(points_done=done)
+        failed_in_a_row = failed_in_a_row + 1 if outcome.device_failed else 0
+        if failed_in_a_row == MAX_FAILED_POINTS_IN_A_ROW:
+            raise DeviceError(f"{failed_in_a_row} points in a row failed: {outcome.faults[-1]}")
 
 
 def _choose_first(bench: Bench, plan: Plan, store: RunStore, progress: Progress) -> None:

@@ -29,7 +29,7 @@ def loss_against_theory_db(run: Run) -> pd.Series:
     return loss_db
 
 
-def summarise(run: Run) -> str:
+def summarise(run: Run) -> list[str]:
     rows = run.results
     sentences = [f"{len(rows)} of {run.record.points} points, measured on {_RIGS[run.record.rig['backend']]}."]
     if run.missing_points:
@@ -50,4 +50,4 @@ def summarise(run: Run) -> str:
             f"plain reflector and {choice.over_random.db:.1f} dB over a random pattern."
             for choice in run.choices
         ]
-    return " ".join(sentences)
+    return sentences

@@ -1,58 +1,128 @@
 """Spreads a simulated run's points over this machine's cores or a Dask cluster. The results do not depend on how."""
 
+import importlib
 import os
+import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 import loky
+from threadpoolctl import threadpool_limits
 
 from firmware_interface.errors import DeviceError, InputError
 from testbed.experiments.bench import Bench, Outcome
 from testbed.experiments.job import Job
-from testbed.experiments.plan import Point
-from testbed.experiments.record import Choice
+from testbed.experiments.measurements import train_budget
+from testbed.experiments.plan import Plan, Point
+from testbed.experiments.record import RECORDINGS_FOLDER, Choice
 
+MAX_WORKERS = 1024
 CLUSTER_DEADLINE_S = 10
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+MAX_CLUSTER_RECORDING_BYTES = 500_000_000
+"""Of one point, whose recording travels home through memory."""
 
 Task = tuple[Point, Choice | None]
+Measure = Callable[[Iterator[Task]], Iterator[Outcome]]
+"""Gives each task's outcome, in the order of finishing."""
+T = TypeVar("T")
 
 _worker = threading.local()
 
 
-def on_local_cores(bench: Bench, tasks: Iterator[Task], workers: int) -> Iterator[Outcome]:
-    """This process is one of the workers and starts at once, so a short run never waits for the others to load."""
+def worker_count(job: Job, plan: Plan, workers: int | None, cluster: str | None) -> int:
+    """Refuses workers that the job cannot use. A simulated rig has all cores by default."""
+    if workers is not None and not 1 <= workers <= MAX_WORKERS:
+        raise InputError(f"workers = {workers} is outside 1 to {MAX_WORKERS}")
+    if not job.rig.is_simulated and (cluster or (workers or 1) > 1):
+        raise InputError("only a simulated rig can be copied for several workers: leave out --workers and --cluster")
+    if cluster and job.experiment.record:
+        most_bytes = max(train_budget(job, scheme).recorded_bytes for scheme in plan.axes["scheme"])
+        if most_bytes > MAX_CLUSTER_RECORDING_BYTES:
+            raise InputError(
+                f"a point may record {most_bytes / 1e6:,.0f} MB, and a cluster sends back at most "
+                f"{MAX_CLUSTER_RECORDING_BYTES / 1e6:.0f} MB: lower stop.symbols and add grid.repeats, or run here"
+            )
+    return workers or (loky.cpu_count() if job.rig.is_simulated else 1)
+
+
+@contextmanager
+def worker_processes(count: int) -> Iterator[list[Executor]]:
+    """They share work with this process, which takes tasks at once: a short job never waits for them to load."""
     with ExitStack() as stack:
-        here = stack.enter_context(ThreadPoolExecutor(1))
-        stack.callback(bench.cancelled.set)
-        pool = loky.ProcessPoolExecutor(
-            workers - 1, initializer=_start_worker, initargs=(bench.job, bench.folder, os.getpid()), env=ONE_THREAD
-        )
-        stack.callback(pool.shutdown, kill_workers=True)
-        # Each finished future frees its place for the next task. These stand for workers getting ready.
-        places: dict[Future, Executor] = {pool.submit(_nothing): pool for _ in range(workers - 1)}
-        places[here.submit(_nothing)] = here
-        running: set[Future] = set()
-        exhausted = False
-        while running or not exhausted:
-            for future in wait(places, return_when=FIRST_COMPLETED).done:
-                executor, outcome = places.pop(future), _result(future)
-                running.discard(future)
-                if (task := next(tasks, None)) is None:
-                    exhausted = True
-                else:
-                    following = executor.submit(bench.measure if executor is here else _measure, *task)
-                    places[following] = executor
-                    running.add(following)
-                if outcome is not None:
-                    yield outcome
+        processes = [
+            loky.ProcessPoolExecutor(1, initializer=_exit_with, initargs=[os.getpid()], env=ONE_THREAD)
+            for _ in range(count)
+        ]
+        for process in processes:
+            stack.callback(process.shutdown, kill_workers=True)
+        try:
+            yield processes
+        except loky.BrokenProcessPool:
+            raise DeviceError("a worker process died, perhaps for lack of memory") from None
 
 
-def on_cluster(job: Job, tasks: Iterator[Task], address: str) -> Iterator[Outcome]:
+@contextmanager
+def measuring_here(bench: Bench, processes: Sequence[Executor]) -> Iterator[Measure]:
+    """The processes start loading now."""
+    if not processes:  # a rig with real devices stays in the thread that gets Ctrl-C
+        yield lambda tasks: (bench.measure(*task) for task in tasks)
+        return
+    loading = {process.submit(_adopt, bench.job, bench.folder): process for process in processes}
+    with ThreadPoolExecutor(1) as here:
+
+        def submit(executor: Executor, task: Task) -> Future:
+            return executor.submit(bench.measure if executor is here else _measure, *task)
+
+        try:
+            yield lambda tasks: (future.result() for future in _share(tasks, submit, here, loading))
+        finally:
+            bench.cancelled.set()
+
+
+def shared_map(processes: Sequence[Executor], module: str) -> Callable[[Callable, Sequence], Iterable]:
+    """A `map` over this process and the others, for work that needs `module`. They start importing it now."""
+    loading = {process.submit(_import, module): process for process in processes}
+
+    def spread(function: Callable, items: Sequence) -> list:
+        futures = []
+
+        def submit(executor: Executor, item: object) -> Future:
+            futures.append(executor.submit(function, item))
+            return futures[-1]
+
+        with ThreadPoolExecutor(1) as here:
+            for future in _share(iter(items), submit, here, loading):
+                future.result()
+        return [future.result() for future in futures]
+
+    return spread
+
+
+def _share(
+    tasks: Iterator[T], submit: Callable[[Executor, T], Future], here: Executor, loading: dict[Future, Executor]
+) -> Iterator[Future]:
+    """Gives a task to each executor that is free, and yields the futures as they finish."""
+    busy, free = dict(loading), [here]
+    finished: list[Future] = []
+    while True:
+        busy |= {submit(executor, task): executor for executor, task in zip(free, tasks, strict=False)}
+        yield from finished
+        if busy.keys() <= loading.keys():
+            return
+        done = wait(busy, return_when=FIRST_COMPLETED).done
+        for future in done & loading.keys():
+            future.result()
+        free, finished = [busy.pop(future) for future in done], [future for future in done if future not in loading]
+
+
+@contextmanager
+def measuring_on_cluster(job: Job, address: str) -> Iterator[Measure]:
     """Dask runs a dead worker's points again elsewhere."""
     try:
         import distributed
@@ -62,44 +132,47 @@ def on_cluster(job: Job, tasks: Iterator[Task], address: str) -> Iterator[Outcom
         client = distributed.Client(address, timeout=CLUSTER_DEADLINE_S, set_as_default=False)
     except (OSError, ValueError) as error:
         raise DeviceError(f"no Dask scheduler answers at {address}: {error}") from None
-    with client:
+
+    def measure(tasks: Iterator[Task]) -> Iterator[Outcome]:
         shared_job = client.submit(_same, job, pure=False)
         finishing = distributed.as_completed(loop=client.loop)
         while True:
             places = 2 * max(1, sum(client.nthreads().values()))
             while finishing.count() < places and (task := next(tasks, None)):
-                finishing.add(client.submit(_measure_job, shared_job, *task, pure=False))
+                finishing.add(client.submit(_measure_afar, shared_job, *task, pure=False))
             if finishing.is_empty():
                 return
             for future in finishing.next_batch():
-                try:
-                    yield future.result()
-                except (distributed.KilledWorker, distributed.CancelledError) as error:
-                    raise DeviceError(f"the cluster at {address} failed ({error})") from None
+                yield future.result()
+
+    with client:
+        try:
+            yield measure
+        except (distributed.KilledWorker, distributed.CancelledError) as error:
+            raise DeviceError(f"the cluster at {address} failed ({error})") from None
 
 
-def _result(future: Future) -> Outcome | None:
-    try:
-        return future.result()
-    except loky.BrokenProcessPool:
-        raise DeviceError("a worker process died, perhaps for lack of memory") from None
+def _exit_with(parent: int) -> None:
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
-def _nothing() -> None:
-    pass
+def _import(module: str) -> None:
+    importlib.import_module(module)
 
 
 def _same(job: Job) -> Job:
     return job
 
 
-def _start_worker(job: Job, folder: Path | None, parent: int) -> None:
-    def exit_with_parent() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os._exit(1)
-
-    threading.Thread(target=exit_with_parent, daemon=True).start()
+def _adopt(job: Job, folder: Path | None) -> None:
+    threadpool_limits(1)  # as in the coordinator: sums must not depend on how many threads there are
+    if hasattr(_worker, "bench"):
+        _worker.bench.close()
     _worker.bench = Bench(job, folder)
 
 
@@ -107,10 +180,12 @@ def _measure(point: Point, choice: Choice | None) -> Outcome:
     return _worker.bench.measure(point, choice)
 
 
-def _measure_job(job: Job, point: Point, choice: Choice | None) -> Outcome:
-    earlier = getattr(_worker, "bench", None)
-    if earlier is None or earlier.job.identity != job.identity:
-        if earlier is not None:
-            earlier.close()
-        _worker.bench = Bench(job)
-    return _measure(point, choice)
+def _measure_afar(job: Job, point: Point, choice: Choice | None) -> Outcome:
+    """On a host that cannot reach the run folder."""
+    if not hasattr(_worker, "bench") or _worker.bench.job.identity != job.identity:
+        _adopt(job, None)
+    with tempfile.TemporaryDirectory() as scratch:
+        _worker.bench.folder = Path(scratch)
+        outcome = _measure(point, choice)
+        outcome.recordings = {path.name: path.read_bytes() for path in Path(scratch, RECORDINGS_FOLDER).glob("*")}
+    return outcome

@@ -8,7 +8,7 @@ import msgspec
 import zmq
 
 from firmware_interface.errors import InputError
-from testbed.experiments.record import RECORD_FILE, RESULTS_FILE, RunRecord
+from testbed.experiments.record import RECORD_FILE, RESULTS_FILE, WAITING_FOLDER, RunRecord
 from testbed.live_feed import Address, Snapshot, dropping_socket
 from testbed.monitor.view import STALE_S, Status, View
 from testbed.nodes.messages import decoder
@@ -77,7 +77,7 @@ class Follower:
 
     def _finished_points(self) -> int:
         path = self._folder / RESULTS_FILE
-        waiting = sum(1 for _ in self._folder.glob(".waiting/*.json"))
+        waiting = sum(1 for _ in self._folder.glob(f"{WAITING_FOLDER}/*.json"))
         if not path.exists():
             return waiting
         stamp = (stat := path.stat()).st_size, stat.st_mtime_ns

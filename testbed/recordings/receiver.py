@@ -1,5 +1,6 @@
 """A recording behind the receiver's contract, read a block at a time however large the file."""
 
+import math
 import tarfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,9 +51,9 @@ class ReplayReceiver(Receiver):
         for used in described.get("core:extensions", ()):
             if used.get("name") == extension.NAME and used["version"].split(".")[0] != extension.VERSION.split(".")[0]:
                 raise InputError(f"{path} has format version {used['version']}: upgrade ris-testbed to read it")
-        self._sample_rate_hz = sample_rate_hz or described.get("core:sample_rate")
-        if not self._sample_rate_hz:
-            raise InputError(f"{path} does not state its sample rate: give it (--sample-rate-hz)")
+        self._sample_rate_hz = described.get("core:sample_rate") if sample_rate_hz is None else sample_rate_hz
+        if not (isinstance(self._sample_rate_hz, int | float | np.number) and 0 < self._sample_rate_hz < math.inf):
+            raise InputError(f"{path} needs a sample rate, and has {self._sample_rate_hz}: give it (--sample-rate-hz)")
         self.position = 0
         """The next sample to be read. Set it to seek."""
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from firmware_interface.errors import InputError
+from testbed.experiments.record import INPUTS_FOLDER
 from testbed.folders import open_atomically
 from testbed.link.trains import Tally
 from testbed.models import LinkModel, load_model
@@ -38,13 +39,13 @@ def replay(
 ) -> Replay:
     """Demodulate every frame, in memory that does not grow with the file. `start_sample` counts from its start.
 
-    `scheme` defaults to what an experiment's recording was sent with.
+    `scheme` defaults to what an experiment's recording was sent with. A raw file needs `sample_rate_hz`.
     """
     with ReplayReceiver(recording, sample_rate_hz) as receiver:
         modem = Modem(_model(receiver, Path(recording), scheme), receiver.settings().sample_rate_hz)
         found = bad = 0
         tally: Tally | None = None
-        for segment in receiver.segments:
+        for segment in _stretches(receiver):
             frames = _frames(receiver, segment, modem, progress)
             if train := segment.fields.train:
                 counted = train.collect(modem, list(frames))
@@ -64,6 +65,7 @@ def frames_table(path: Path | None) -> Iterator[Callable[[Frame], None]]:
         return
     if path.exists():
         raise InputError(f"{path} already exists and is never overwritten: choose another --out")
+    path.parent.mkdir(parents=True, exist_ok=True)
     with open_atomically(path) as file:
 
         def write(frame: Frame) -> None:
@@ -78,7 +80,7 @@ def frames_table(path: Path | None) -> Iterator[Callable[[Frame], None]]:
 def _model(receiver: ReplayReceiver, path: Path, scheme: str | Path | LinkModel | None) -> LinkModel:
     recorded = receiver.fields
     if scheme is None and recorded.scheme is not None:
-        in_run_folder = path.resolve().parent.parent / "inputs" / recorded.scheme
+        in_run_folder = path.resolve().parent.parent / INPUTS_FOLDER / recorded.scheme
         scheme = (
             recorded.scheme if recorded.scheme in STANDARD_BITS else in_run_folder if in_run_folder.is_dir() else None
         )
@@ -91,6 +93,13 @@ def _model(receiver: ReplayReceiver, path: Path, scheme: str | Path | LinkModel 
             f"{model.bits} bits in {model.uses}: give a model of the same size"
         )
     return model
+
+
+def _stretches(receiver: ReplayReceiver) -> list[Segment]:
+    """Other tools also start a segment in mid-stream, to note a time or a gain, and a frame may lie across it."""
+    if any(segment.fields.train for segment in receiver.segments):
+        return receiver.segments
+    return [replace(receiver.segments[0], stop=receiver.samples)]
 
 
 def _frames(receiver: ReplayReceiver, segment: Segment, modem: Modem, progress: Progress) -> Iterator[Frame]:

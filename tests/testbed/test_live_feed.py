@@ -74,7 +74,11 @@ def test_nothing_is_encoded_while_nobody_watches(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(b'{"version": 2}', "format version 2"), (b"", "damaged"), (b'{"version": 1, "port": "a:1"}', "damaged")],
+    [
+        (b'{"kind": "live feed", "version": 2}', "format version 2"),
+        (b"", "damaged"),
+        (b'{"kind": "live feed", "version": 1, "port": "a:1", "topic": ""}', "damaged"),
+    ],
 )
 def test_an_address_file_of_another_form_is_refused(tmp_path, content, message):
     (tmp_path / ADDRESS_FILE).write_bytes(content)

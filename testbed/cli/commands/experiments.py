@@ -16,11 +16,9 @@ app = typer.Typer()
 @app.command()
 def demo(rig: RigOption = "sim", seed: SeedOption = 0, out: OutOption = None, as_json: JsonOption = False) -> None:
     """Train a learned link and a RIS selector, and measure them on a rig."""
-    with show_progress() as progress:
-        progress("Loading", 0, 1)
-        from testbed.experiments.demo import run_demo
+    from testbed.experiments.demo import run_demo
 
-        progress("Loading", 1, 1)
+    with show_progress() as progress:
         finished = run_demo(rig, out, seed, progress)
     _print_run(finished, as_json)
 
@@ -61,17 +59,19 @@ def run(
 
 @app.command()
 def report(
-    runs: Annotated[
-        list[Path], typer.Argument(help="The folder of a run, search or calibration; or several runs to overlay.")
-    ],
+    runs: Annotated[list[Path], typer.Argument(help="A folder that a command wrote; or several runs to overlay.")],
     out: OutOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Rebuild a run's page and figures, or overlay several runs."""
-    from testbed.experiments.report import overlay_runs
-    from testbed.rebuilding import rebuild_report
+    """Rebuild a folder's page and figures, or overlay several runs."""
+    if len(runs) == 1 and out is None:
+        from testbed.rebuilding import rebuild_report
 
-    page = rebuild_report(runs[0]) if len(runs) == 1 and out is None else overlay_runs(runs, out)
+        page = rebuild_report(runs[0])
+    else:
+        from testbed.experiments.report import overlay_runs
+
+        page = overlay_runs(runs, out)
     print_result({"folder": page.parent, "report": page}, f"Report: {page}", as_json)
 
 
@@ -79,7 +79,7 @@ def _print_run(finished: "Run", as_json: bool) -> None:
     from firmware_interface.errors import MeasurementError
     from testbed.experiments.summary import summarise
 
-    summary, page = summarise(finished), finished.folder / "report.html"
+    sentences, page = summarise(finished), finished.folder / "report.html"
     result = {
         "folder": finished.folder,
         "report": page,
@@ -87,9 +87,9 @@ def _print_run(finished: "Run", as_json: bool) -> None:
         "points": finished.record.points,
         "missing_points": finished.missing_points,
         "patterns": finished.choices,
-        "summary": summary,
+        "summary": " ".join(sentences),
     }
-    print_result(result, summary.replace(". ", ".\n") + f"\nReport: {page}", as_json)
+    print_result(result, "\n".join([*sentences, f"Report: {page}"]), as_json)
     if finished.missing_points:
         raise MeasurementError(
             f"{finished.missing_points} points failed, the last with: {finished.faults.fault.iloc[-1]}"

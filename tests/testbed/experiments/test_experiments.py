@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from testbed import InputError, load_model, load_run, overlay_runs, run_experiment
+from testbed.experiments import plots
 from testbed.experiments.estimate import estimate_experiment
 from testbed.experiments.job import load_job
 from testbed.experiments.patterns import read_pattern_file
@@ -109,7 +110,25 @@ def test_figures_keep_a_curve_per_run_and_own_up_to_points_without_frames(run):
         "qpsk, stepped (simulated)",
     ]
     assert axes.get_title() == "Not shown: 1 point that lost every frame"
-    assert "over 1.5 dB from their target" in summarise(aimed)
+    assert "over 1.5 dB from their target" in " ".join(summarise(aimed))
+
+
+def test_patterns_keep_the_grids_order_in_a_figure_and_a_codebook_is_numbered(run):
+    def drawn(patterns, name):
+        found = run({"measure": "power", "order": "random", "grid": {"pattern": patterns}}, name)
+        axes = plots.level_figure([found], "power_dbfs").axes[0]
+        in_grid_order = found.results.set_index("pattern").power_dbfs[found.record.axes["pattern"]]
+        assert list(axes.lines[0].get_ydata()) == list(in_grid_order)
+        return axes
+
+    names = ["plain", "bench", "all-on", "stripes:4"]
+    assert [label.get_text() for label in drawn(names, "named").get_xticklabels()] == names
+    assert len(drawn(np.random.default_rng(0).random((30, 16, 16)) < 0.5, "codebook").get_xticks()) < 12
+
+
+def test_thousands_of_patterns_get_their_own_labels():
+    _, plan = load_job({"grid": {"pattern": np.zeros((4096, 16, 16), bool)}})
+    assert plan.axes["pattern"] == ["pattern", *(f"pattern-{number}" for number in range(2, 4097))]
 
 
 def test_references_expose_drift(run):
@@ -174,13 +193,14 @@ def test_a_strong_signal_lowers_the_receive_gain_unless_the_grid_states_it(run):
         ({"grid": {"sim.rx.postion_m": [[0, 0, 1]]}}, r"Did you mean position_m"),
         ({"grid": {"sim.rx.position_m": [0, 0, 1]}}, r"a list of its values.*list of 3 values"),
         ({"grid": {"repeats": 10**6, "esn0_db": [1, 2]}}, r"limit is 1000000"),
+        ({"grid": {"esn0_db": range(10**10)}}, r"limit is 1000000"),
         ({"measure": "power", "grid": {"scheme": "qpsk"}}, r'applies to measure = "errors"'),
     ],
 )
 def test_bad_experiments_are_refused_before_anything_is_measured(run, tmp_path, experiment, message):
     with pytest.raises(InputError, match=message):
         run(experiment)
-    assert not list(tmp_path.glob("run/[!.]*"))
+    assert not (tmp_path / "run").exists()
 
 
 @pytest.mark.parametrize(

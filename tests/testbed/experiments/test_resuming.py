@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 import tomli_w
 
-from testbed import DeviceError, InputError, load_run, run_experiment
+from testbed import DeviceError, InputError, load_run, replay, run_experiment
 from testbed.experiments.bench import Bench, Outcome
 from testbed.experiments.job import load_job
 from testbed.experiments.store import RunStore
@@ -83,7 +83,7 @@ def test_a_full_disk_loses_nothing(unbroken, folder):
     command = [sys.executable, "-m", "testbed", "run", "sweep.toml", "--workers", "1"]
     with RunStore(folder, *load_job(EXPERIMENT)):
         (folder / "constellations").mkdir()
-        (folder / "constellations/qpsk.json").write_text('{"esn0_db": 99, "i": [], "q": []}')  # itself over the limit
+        (folder / "constellations/qpsk.csv").write_text("i,q,esn0_db\n0,0,99\n")  # itself over the limit
         (folder / "run.json").write_bytes((unbroken / "run.json").read_bytes())
     failed = subprocess.run(command, cwd=folder.parents[1], preexec_fn=limit_files, capture_output=True, text=True)
     assert failed.returncode == 1 and "File too large" in failed.stderr and "resumes" in failed.stderr
@@ -117,6 +117,47 @@ def test_a_column_added_by_the_user_shifts_nothing_and_a_removed_one_is_refused(
     assert rows.drop(columns=["mine", "finished_at"]).to_dict() == counts(unbroken)
 
 
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: text.rstrip(),
+        lambda text: text.replace("\r\n", "\r"),
+        lambda text: text.replace("\r\n", "\n") + "\n",
+    ],
+    ids=["no last line break", "carriage returns", "blank last line"],
+)
+def test_results_saved_again_by_an_editor_lose_no_row(unbroken, folder, saved):
+    shutil.copytree(unbroken, folder)
+    lines = (unbroken / "results.csv").read_bytes().decode().splitlines(keepends=True)
+    (folder / "results.csv").write_bytes(saved("".join(lines[:-1])).encode())
+    kept = load_run(folder).results
+    assert len(kept) == len(lines) - 2
+    resumed = run_experiment(EXPERIMENT, folder, workers=1, report=False)
+    assert resumed.results.iloc[:-1].equals(kept) and counts(folder) == counts(unbroken)
+
+
+def test_results_that_a_spreadsheet_changed_are_refused_untouched(unbroken, folder):
+    shutil.copytree(unbroken, folder)
+    rows, path = load_run(unbroken).results, folder / "results.csv"
+    for options in ({"sep": ";"}, {"encoding": "utf-16"}):
+        rows.to_csv(path, index=False, **options)
+        before = path.read_bytes()
+        with pytest.raises(InputError, match="not as the run wrote it"):
+            run_experiment(EXPERIMENT, folder, workers=1)
+        assert path.read_bytes() == before
+    for changed in (rows.drop(columns="ser"), rows.assign(ser="1,5E-03")):
+        changed.to_csv(path, index=False)
+        with pytest.raises(InputError, match="not as the run wrote it"):
+            load_run(folder).write_report()
+
+
+def test_a_finished_run_takes_a_new_title(unbroken, folder):
+    shutil.copytree(unbroken, folder)
+    assert (
+        run_experiment(EXPERIMENT | {"title": "renamed"}, folder, report=False).record.experiment["title"] == "renamed"
+    )
+
+
 def test_a_changed_experiment_or_a_strangers_folder_is_refused_untouched(unbroken, tmp_path):
     before = {path: path.read_bytes() for path in unbroken.glob("[!.]*.*")}
     changes = {
@@ -127,7 +168,7 @@ def test_a_changed_experiment_or_a_strangers_folder_is_refused_untouched(unbroke
     for message, (change, rig) in changes.items():
         with pytest.raises(InputError, match=message):
             run_experiment(EXPERIMENT | change, unbroken, rig=rig)
-    run_experiment(EXPERIMENT | {"title": "renamed"}, unbroken, report=False)
+    run_experiment(EXPERIMENT | {"retries": 9}, unbroken, report=False)
     assert before == {path: path.read_bytes() for path in before}
     (tmp_path / "thesis.tex").touch()
     with pytest.raises(InputError, match="is not a run"):
@@ -168,4 +209,12 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_counts(unbroken, folder):
                 os.kill(victim, signal.SIGKILL)
 
         run_experiment(EXPERIMENT, folder, cluster=cluster.scheduler_address, report=False, progress=kill_a_worker)
+        recorded = {"record": True, "grid": {"repeats": 2}, "stop": {"symbols": 8000}}
+        afar = run_experiment(recorded, folder.with_name("afar"), cluster=cluster.scheduler_address, report=False)
     assert counts(folder) == counts(unbroken)
+    here = run_experiment(recorded, folder.with_name("here"), workers=1, report=False)
+    for name in ("recordings/point-000000.sigmf-data", "recordings/point-000001.sigmf-data"):
+        assert (afar.folder / name).read_bytes() == (here.folder / name).read_bytes()
+        assert replay(afar.folder / name).tally == replay(here.folder / name).tally
+    with pytest.raises(InputError, match="sends back at most 500 MB"):
+        run_experiment(recorded | {"stop": {"symbols": 10**8}}, folder.with_name("huge"), cluster="tcp://127.0.0.1:1")

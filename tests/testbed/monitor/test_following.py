@@ -3,7 +3,7 @@ import pytest
 
 import testbed
 from firmware_interface.errors import InputError
-from testbed.live_feed import ADDRESS_FILE, Address, LiveFeed
+from testbed.live_feed import ADDRESS_FILE, ADDRESS_FORMAT, Address, LiveFeed
 from testbed.monitor import following, view
 from testbed.monitor.following import Follower
 
@@ -31,6 +31,7 @@ def test_follows_a_run_from_before_its_start_through_death_and_resumption_to_its
         if task == "Measuring points" and done == 3:
             written_dbfs = pytest.approx(testbed.load_run(folder).results.power_dbfs.iloc[-1], abs=0.5)
             until(lambda now: now.is_fresh and now.snapshot.reading.power_dbfs == written_dbfs)
+            assert until(lambda now: now.is_fresh).snapshot.reading.iq.var() > 0
 
     with watching(Follower(folder)) as until:
         until(lambda now: now.status.text == f"Waiting for a run in {folder}")
@@ -50,7 +51,7 @@ def test_another_run_on_a_dead_runs_port_is_not_shown(tmp_path, watching):
     with LiveFeed(other) as feed:
         feed.show(title="Another", power_dbfs=-30.0)
         dead = msgspec.structs.replace(Address.read(other), topic="0" * 16)
-        (tmp_path / ADDRESS_FILE).write_bytes(msgspec.json.encode(dead))
+        (tmp_path / ADDRESS_FILE).write_bytes(ADDRESS_FORMAT.encode(dead))
         with watching(Follower(tmp_path)) as until:
             assert until(lambda now: now.status.text != "Starting").snapshot.reading is None
 

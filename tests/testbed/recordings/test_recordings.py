@@ -72,6 +72,16 @@ def test_other_tools_recordings_decode(tmp_path, name):
         assert np.allclose(receiver.capture(1000).iq.view(np.float32), rails[:2000], atol=1e-4)
 
 
+def test_a_frame_across_another_tools_segments_is_found(tmp_path):
+    burst, path = Modem("qpsk").modulate(bytes(500)), tmp_path / "tagged.sigmf-data"
+    np.r_[np.zeros(500), burst, np.zeros(500)].astype(np.complex64).tofile(path)
+    meta = {"global": {"core:datatype": "cf32_le", "core:version": "1.0.0", "core:sample_rate": 4e6}, "annotations": []}
+    captures = [{"core:sample_start": start} for start in (0, 2000)]
+    path.with_suffix(".sigmf-meta").write_text(json.dumps(meta | {"captures": captures}))
+    result = replay(path, "qpsk")
+    assert (result.frames_found, result.frames_bad_crc) == (1, 0)
+
+
 def test_a_long_file_streams_and_frames_across_block_edges_count_once(tmp_path):
     burst, path = Modem("qpsk").modulate(bytes(1024)), tmp_path / "long.cf32"
     starts = [STEP_SAMPLES - 4000, 2 * STEP_SAMPLES, 3 * STEP_SAMPLES + 3000, 8 * STEP_SAMPLES]
