@@ -108,7 +108,7 @@ def fit_channel_selector(
     with _training(scenes, steps, seed) as rng:
         channels, gains = _draw_pool(scenes, rng)
         elements = _some_of(_steered_elements(scenes.codebook), rng)
-        read = channels[:, elements]
+        read = channels.take(elements, axis=1)
 
         def draw_batch(share_done: float) -> tuple[Tensor, Tensor]:
             rows, static = rng.integers(len(channels), size=BATCH), scenes.draw_static(rng, BATCH)
@@ -133,7 +133,8 @@ class _ProbeDesign:
         self._steered = _steered_elements(codebook)
         sample = _some_of(self._steered, rng)
         self._sample_beams = torch.from_numpy(self._beams[:, sample])
-        self._sample_channels = _rails(channels[:, sample] * (len(self._steered) / len(sample)))
+        # `take` keeps each scene contiguous. Indexing would not, which makes picking a batch many times slower.
+        self._sample_channels = _rails(channels.take(sample, axis=1) * (len(self._steered) / len(sample)))
         held = self._beams[:1].copy()
         held[:, self._steered] = 0
         self._held_response = _rails(responses(channels, held))
@@ -141,14 +142,15 @@ class _ProbeDesign:
 
     def responses(self, rows: NDArray[np.int64], learning: bool) -> Tensor:
         """I and Q of each probe's gain in the pool's scenes `rows`: (rows, 2, probes)."""
+        picked = torch.from_numpy(rows)
         if not learning:
             if self._final_responses is None:
                 self._final_responses = _rails(responses(self._channels, signs(self.patterns())))
-            return self._final_responses[rows]
+            return self._final_responses.index_select(0, picked)
         mixed = self.mixtures @ self._sample_beams
         soft = (mixed * mixed.square().mean(1, keepdim=True).rsqrt()).tanh()
         states = soft + (mixed.sign() - soft).detach()
-        return self._sample_channels[rows] @ states.T + self._held_response[rows]
+        return self._sample_channels.index_select(0, picked) @ states.T + self._held_response.index_select(0, picked)
 
     def patterns(self) -> Pattern:
         states = np.repeat(self._beams[:1], len(self.mixtures), axis=0)
