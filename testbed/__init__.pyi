@@ -21,7 +21,14 @@ from .models import load_model as load_model
 from .models import symbol_error_rate as symbol_error_rate
 from .models import train_model as train_model
 from .modem import Modem as Modem
+from .nodes.service import Service as Service
 from .recordings.receiver import ReplayReceiver as ReplayReceiver
 from .recordings.replay import replay as replay
+from .rig import PanelPlugin as PanelPlugin
+from .rig import load_rig as load_rig
 from .rig import open_rig as open_rig
+from .scenario.classifier import load_classifier as load_classifier
+from .scenario.generate import generate_scenarios as generate_scenarios
+from .scenario.live import Sounder as Sounder
+from .scenario.training import train_classifier as train_classifier
 from .search import search_pattern as search_pattern

@@ -9,8 +9,8 @@ from sklearn.metrics import roc_curve
 
 from testbed.reports.style import PAGE_IN, new_figure, paper_style
 from testbed.reproduce.scenario_pipeline import Outcome, Rows
-from testbed.scenario.classifier import UNKNOWN, Array
-from testbed.scenario.plots import draw_confusion
+from testbed.scenario.classifier import Array, confusion_counts
+from testbed.scenario.training_report import draw_confusion
 
 SHORT_NAMES = ("DS", "PL", "KF", "esA", "esD", "asA", "asD")
 
@@ -59,7 +59,6 @@ def confusion_figure(outcomes: Mapping[str, Outcome], classes: Sequence[str]) ->
     figure = new_figure(PAGE_IN, 4.4)
     for place, (method, outcome) in enumerate(outcomes.items(), 1):
         axes = figure.add_subplot(2, 3, place)
-        names = [*classes, UNKNOWN] if outcome.answers.max() >= len(classes) else classes
-        draw_confusion(axes, outcome.truth, outcome.answers, classes, names)
+        draw_confusion(axes, confusion_counts(outcome.truth, outcome.answers, len(classes)), classes)
         axes.set_title(f"{method}, {outcome.accuracy:.1%}")
     return figure

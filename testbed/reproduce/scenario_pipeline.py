@@ -4,6 +4,7 @@ Enhancement", on scikit-learn. The paper gives no hyperparameters. Nothing here 
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import permutations
 from typing import Any
 
@@ -65,7 +66,7 @@ class Outcome:
     def accuracy(self) -> float:
         return float(np.mean(self.answers == self.truth))
 
-    @property
+    @cached_property
     def class_aucs(self) -> list[float]:
         """Each class against the rest."""
         return [float(roc_auc_score(self.truth == index, scores)) for index, scores in enumerate(self.scores.T)]
@@ -77,7 +78,6 @@ class Outcome:
 
 @dataclass(frozen=True)
 class PipelineRun:
-    features: Sequence[str]
     components: Array
     """The test rows' two kernel principal components."""
     projection_seconds: float
@@ -135,7 +135,7 @@ def run_pipeline(train: Rows, test: Rows, features: Sequence[str], seed: int) ->
             overlap = confusion_matrix(train.classes, classifier.predict(train_components))
             scores = scores[:, linear_sum_assignment(overlap, maximize=True)[1]]
         outcomes[name] = Outcome(test.classes, scores.argmax(axis=1), scores, time.process_time() - started)
-    return PipelineRun(features, components, projection_seconds, outcomes)
+    return PipelineRun(components, projection_seconds, outcomes)
 
 
 def _kept(coefficients: Array) -> tuple[str, ...]:

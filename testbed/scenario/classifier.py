@@ -2,25 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
 from hashlib import sha256
-from operator import or_
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from firmware_interface.errors import InputError
+from firmware_interface.json_format import JsonFormat
 from testbed.folders import write_atomically
 
-FORMAT_VERSION = 1
 MODEL_FILE = "scenario-model.json"
 UNKNOWN = "unknown"
 
 _LOG_FLOOR = np.log(1e-6)  # no one expert can rule a class out more firmly than this
-_BLOCK_VALUES = 500_000
+_BLOCK_VALUES = 100_000  # stays in the processor's cache
 
 Array = np.ndarray
 
@@ -128,9 +126,10 @@ class Classifier(msgspec.Struct, frozen=True):
     log_prior: Array
     novelty_limit: float | None
     """A row more novel than this is "unknown". With None, none is."""
-    excluded: list[dict[str, float]]
-    """A row is "unknown" too if it lies under all the limits, by feature, of any one entry."""
-    version: int = FORMAT_VERSION
+    floors: dict[str, float]
+    """A row is "unknown" too if one of these features lies under its floor."""
+    carriers_hz: tuple[float, float] | None = None
+    """The lowest and highest carrier of the training table's path losses, if it stated them."""
 
     def predict(self, features: Mapping[str, float]) -> Prediction:
         """Classify one channel, given its features by name. Others than `self.features` are ignored."""
@@ -143,7 +142,7 @@ class Classifier(msgspec.Struct, frozen=True):
     def predict_rows(self, values: ArrayLike) -> Predictions:
         """Classify (rows, features), with columns in the order of `self.features`."""
         rows = check_rows(values, self.features)
-        blocks = np.array_split(rows, len(rows) * self.experts.mixtures.centres.size // _BLOCK_VALUES + 1)
+        blocks = np.array_split(rows, len(rows) // max(64, _BLOCK_VALUES // self.experts.mixtures.centres.size) + 1)
         log_probabilities, known = map(np.concatenate, zip(*map(self._assess, blocks), strict=True))
         return Predictions(self.classes, log_probabilities, known)
 
@@ -153,8 +152,8 @@ class Classifier(msgspec.Struct, frozen=True):
 
     def recognises(self, rows: Array, novelty: Array) -> Array:
         known = novelty <= (np.inf if self.novelty_limit is None else self.novelty_limit)
-        for limits in self.excluded:
-            known &= reduce(or_, (rows[:, self.features.index(name)] >= limit for name, limit in limits.items()), False)
+        for name, floor in self.floors.items():
+            known &= rows[:, self.features.index(name)] >= floor
         return known
 
     def fuse(
@@ -176,27 +175,15 @@ class Classifier(msgspec.Struct, frozen=True):
         return Predictions(self.classes, log_softmax(evidence + self.log_prior)[group], mostly_known[group])
 
     def to_bytes(self) -> bytes:
-        return msgspec.json.encode(self, enc_hook=np.ndarray.tolist)
+        return _FORMAT.encode(self)
 
     @property
     def digest(self) -> str:
         """SHA-256 of the stored form, for a run's record."""
         return sha256(self.to_bytes()).hexdigest()
 
-    @classmethod
-    def from_bytes(cls, content: bytes, source: object = "the model") -> Self:
-        try:
-            version = msgspec.json.decode(content, type=_Versioned).version
-            if version > FORMAT_VERSION:
-                raise ValueError(f"it has format version {version}, and this ris-testbed reads {FORMAT_VERSION}")
-            classifier = msgspec.json.decode(content, type=cls, dec_hook=lambda _, numbers: np.array(numbers, float))
-            with np.errstate(all="raise", under="ignore"):  # arrays that do not fit together fail here, not in use
-                classifier.predict(dict.fromkeys(classifier.features, 1.0))
-        except (ValueError, ArithmeticError, IndexError) as error:
-            raise InputError(f"cannot use {source}: {error}. Train it again, or upgrade ris-testbed.") from error
-        return classifier
-
     def save(self, folder: str | Path) -> None:
+        """Write the model into `folder`, for `load_classifier`."""
         path = Path(folder, MODEL_FILE)
         if path.exists():
             raise InputError(f"{folder} already holds a model, which is never overwritten: choose another folder")
@@ -204,8 +191,12 @@ class Classifier(msgspec.Struct, frozen=True):
         write_atomically(path, self.to_bytes())
 
 
-class _Versioned(msgspec.Struct):
-    version: int
+_FORMAT = JsonFormat("scenario model", 1, Classifier)
+
+
+def decode_classifier(content: bytes, source: str = "the model") -> Classifier:
+    """The inverse of `Classifier.to_bytes`."""
+    return _tried(_FORMAT.decode(content, source), source)
 
 
 def load_classifier(folder: str | Path) -> Classifier:
@@ -213,12 +204,27 @@ def load_classifier(folder: str | Path) -> Classifier:
     path = Path(folder) if Path(folder).suffix == ".json" and Path(folder).is_file() else Path(folder, MODEL_FILE)
     if not path.is_file():
         raise InputError(f"{folder} is not a scenario model: give a folder made by `ris-testbed scenario train`")
-    return Classifier.from_bytes(path.read_bytes(), path)
+    return _tried(_FORMAT.read(path), str(path))
+
+
+def _tried(classifier: Classifier, source: str) -> Classifier:
+    """Arrays that do not fit together fail here, and not in use."""
+    try:
+        with np.errstate(all="raise", under="ignore"):
+            classifier.predict(dict.fromkeys(classifier.features, 1.0))
+    except (ValueError, ArithmeticError, IndexError) as error:
+        raise InputError(f"{source} is damaged ({error}): restore it from a copy, or train it again") from None
+    return classifier
 
 
 def blend(opinions: Array, weights: Array, log_prior: Array) -> Array:
     """Log probabilities (rows, classes) from the experts' (experts, rows, classes)."""
     return log_softmax((opinions.T @ weights).T + log_prior)
+
+
+def confusion_counts(truth: Array, choices: Array, classes: int) -> NDArray[np.int64]:
+    """(classes, classes + 1): how often each true class got each answer, with "unknown" last."""
+    return np.bincount(truth * (classes + 1) + choices, minlength=classes * (classes + 1)).reshape(classes, -1)
 
 
 def check_rows(values: ArrayLike, features: Sequence[str]) -> NDArray[np.float64]:

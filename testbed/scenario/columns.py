@@ -42,6 +42,11 @@ def read_labels(table: Table, name: str) -> list[str]:
     return [spelling[label] for label in labels]
 
 
+def groups_by_class(labels: Sequence[str], groups: Sequence[str]) -> dict[str, int]:
+    """How many groups each class has rows in."""
+    return dict(Counter(label for label, _ in sorted(set(zip(labels, groups, strict=True)))))
+
+
 def tap_columns(table: Table) -> list[str]:
     return [name for name in table.names if _TAP.fullmatch(name)] if first_present(table, ("i0", "i_0")) else []
 

@@ -9,7 +9,8 @@ from firmware_interface.errors import InputError
 from firmware_interface.settings import Range
 from sim.tr38901 import DISTANCE_M, SCENARIOS, Links, draw_links
 from testbed.progress import Progress, no_progress
-from testbed.scenario.features import Floats, frequency_response, path_features, sounded_features
+from testbed.scenario.features import Floats, path_features
+from testbed.scenario.tones import frequency_response, sounded_features
 
 MAX_LINKS = 5_000_000
 BANDWIDTH_HZ = Range(0.35e6, 40e6)
@@ -18,7 +19,7 @@ BANDWIDTH_HZ = Range(0.35e6, 40e6)
 _BATCH_LINKS = 250  # small enough for the rays to stay in the processor's cache
 
 
-def generate_table(
+def generate_scenarios(
     links: int = 2000,
     frequency_hz: float = 3.5e9,
     seed: int = 0,
@@ -28,8 +29,8 @@ def generate_table(
 ) -> dict[str, NDArray[Any]]:
     """Columns for `links` independent links, shuffled and shared equally among the four scenarios.
 
-    They are the seven path features, or with `bandwidth_hz` the three that one antenna sees, then `distance_m`
-    (uniform over the given range) and `label`.
+    Each is (links,): the seven path features, or with `bandwidth_hz` the three that one antenna sees and
+    `frequency_hz`; then `distance_m` (uniform over the given range) and `label`. Names carry the units.
     """
     if not 1 <= links <= MAX_LINKS:
         raise InputError(f"cannot generate {links} links: ask for 1 to {MAX_LINKS}")
@@ -56,6 +57,8 @@ def generate_table(
                 columns[name][batch] = values
             done += len(batch)
             progress("Generating links", done, links)
+    if bandwidth_hz is not None:
+        columns["frequency_hz"] = np.full(links, float(frequency_hz))
     return {**columns, "distance_m": distances_m, "label": np.array(list(SCENARIOS), object)[classes]}
 
 

@@ -1,6 +1,5 @@
 """Classifies a rig's channel as it is now."""
 
-import math
 from collections import deque
 from contextlib import ExitStack
 from pathlib import Path
@@ -10,23 +9,25 @@ import numpy as np
 from msgspec.structs import replace
 
 from firmware_interface.errors import InputError
-from sim.tr38901 import DISTANCE_M
 from testbed.rig import Rig
-from testbed.scenario.builtin import builtin_classifier, faded_room_loss_db, indoor_regions, is_outdoor
+from testbed.scenario.builtin import builtin_classifier
 from testbed.scenario.classifier import UNKNOWN, Classifier, Prediction, Predictions, load_classifier
 from testbed.scenario.features import STANDARD_BANDWIDTH_HZ, sounded_bandwidth_hz, sounded_names
 from testbed.scenario.generate import BANDWIDTH_HZ
+from testbed.scenario.indoors import indoor_rule
 from testbed.scenario.node import Snapshot, SoundingReceiver
 from testbed.scenario.sounding import SAMPLES_PER_TAP, sounding_waveform
 
 Model = Classifier | str | Path | None
+
+_CARRIER_TOLERANCE = 1.15  # 1.2 dB of path loss
 
 
 class Sounder:
     """Sends the sounding while its `with` block lasts, then goes silent and puts the rate and gains back.
 
     `model` is a classifier or its folder; by default the built-in one. `bandwidth_hz` is by default the model's, or
-    20 MHz. The radios run at 1.5 times that, so `current_bandwidth_hz(rig)` avoids retuning them. `tx_gain_db` is by
+    20 MHz, and the radios run at 1.5 times that. `window` is how many snapshots `fused` joins. `tx_gain_db` is by
     default the rig file's. The receiver keeps its gain unless it clips, or the signal is lost in the converter's noise.
     """
 
@@ -59,9 +60,15 @@ class Sounder:
             classifier = builtin_classifier(self.bandwidth_hz, frequency_hz if has_reference else None)
             if not has_reference:
                 self.notes.append("Without level_reference_db path loss is not known, so the answer is los or nlos.")
-        self._check_measurable(classifier)
-        self.classifier = self._refuse_indoors(classifier, frequency_hz) if is_outdoor(classifier) else classifier
-        self._room_loss_db = faded_room_loss_db(frequency_hz) if has_reference and is_outdoor(classifier) else None
+            elif path_loss not in classifier.features:
+                self.notes.append(
+                    "The outdoor path loss models do not cover this carrier, so the answer is los or nlos."
+                )
+        self.classifier = classifier
+        self._check_measurable()
+        self._check_carrier(frequency_hz)
+        self._indoors = indoor_rule(classifier, rig.settings, frequency_hz)
+        self.notes += self._indoors.notes
         self._model = self.classifier.to_bytes()
 
     def __enter__(self) -> Self:
@@ -85,7 +92,9 @@ class Sounder:
         """Sound once, with the panel as it is. Raises MeasurementError if the signal is too weak for an answer."""
         reference_db = self._rig.settings.level_reference_db
         tx_level_db = None if reference_db is None else reference_db + self._rig.tx.settings().gain_db
-        snapshot = self._receiver.sound(self._model, self.bandwidth_hz, tx_level_db, self._room_loss_db)
+        snapshot = self._receiver.sound(self._model, self.bandwidth_hz, tx_level_db)
+        if self._indoors.applies(snapshot):
+            snapshot = replace(snapshot, label=UNKNOWN)
         self._recent.append(snapshot)
         return snapshot
 
@@ -108,8 +117,8 @@ class Sounder:
             )
             raise
 
-    def _check_measurable(self, classifier: Classifier) -> None:
-        lacking = [name for name in classifier.features if name not in self.features]
+    def _check_measurable(self) -> None:
+        lacking = [name for name in self.classifier.features if name not in self.features]
         if lacking == [sounded_names(self.bandwidth_hz)[1]]:
             raise InputError(
                 f"the model uses path loss ({lacking[0]}), but the rig file has no level_reference_db: add it, or "
@@ -122,31 +131,16 @@ class Sounder:
                 "`scenario generate --bandwidth-hz`"
             )
 
-    def _refuse_indoors(self, classifier: Classifier, frequency_hz: float) -> Classifier:
-        """A room's echoes are as short as open country's, so its response alone would pass for rural."""
-        bench = self._rig.settings.bench
-        if bench is not None and (distance_m := math.dist(bench.tx_m, bench.rx_m)) < DISTANCE_M.low:
-            self.notes.append(
-                f"The rig file's [bench] puts the antennas {distance_m:.1f} m apart, and the outdoor scenarios start "
-                f"at {DISTANCE_M.low:g} m, so the answer is unknown. Record your own rooms, and train on those."
-            )
-            return replace(classifier, excluded=[{}])
-        regions = indoor_regions(self.bandwidth_hz, frequency_hz)
-        if not set(regions[-1]) <= set(classifier.features):
+    def _check_carrier(self, frequency_hz: float) -> None:
+        low_hz, high_hz = self.classifier.carriers_hz or (frequency_hz, frequency_hz)
+        if not low_hz / _CARRIER_TOLERANCE <= frequency_hz <= high_hz * _CARRIER_TOLERANCE:
             raise InputError(
-                f"without {' and '.join(regions[-1])} the model would call any room rural: train it with both, and "
-                "state level_reference_db, or name its classes los and nlos"
+                f"the model learnt path loss at {min(max(frequency_hz, low_hz), high_hz) / 1e9:.3g} GHz, and the rig "
+                f"is at {frequency_hz / 1e9:.3g} GHz: record the table at this carrier, or generate it with "
+                f"--frequency-hz {frequency_hz / 1e9:.3g}e9"
             )
-        self.notes.append("Indoors, state [bench] in the rig file: a room with a high loss looks like open country.")
-        return replace(classifier, excluded=[*classifier.excluded, *regions])
 
 
 def current_bandwidth_hz(rig: Rig) -> float:
     """The band that can be sounded at the rig's present sample rate."""
     return rig.rx.settings().sample_rate_hz / SAMPLES_PER_TAP
-
-
-def sound_once(rig: Rig, model: Model = None, bandwidth_hz: float | None = None) -> Snapshot:
-    """One snapshot. The transmitter is left silent, and the tuning and gains as they were."""
-    with Sounder(rig, model, bandwidth_hz) as sounder:
-        return sounder.snapshot()

@@ -1,25 +1,31 @@
 """The receiver's side of a sounding: capture, estimate and classify next to the radio."""
 
+from functools import lru_cache
+
 import msgspec
 import numpy as np
 from scipy import fft
 
-from calibration.power import fit_gain, peak_dbfs
-from firmware_interface.errors import DeviceError, MeasurementError
+from calibration.power import fit_gain, gapless_capture, peak_dbfs
+from firmware_interface.errors import MeasurementError
 from firmware_interface.samples import Capture
 from testbed.nodes.service import Service
-from testbed.scenario.classifier import UNKNOWN, Classifier
-from testbed.scenario.features import delay_profile, has_late_echo, sounded_features, sounded_names
-from testbed.scenario.sounding import PERIOD_SAMPLES, estimate_channel
+from testbed.scenario.classifier import decode_classifier
+from testbed.scenario.features import sounded_names
+from testbed.scenario.sounding import PERIOD_SAMPLES, ChannelEstimate, estimate_channel
+from testbed.scenario.tones import delay_profile, late_echo_db, sounded_features
 
-PERIODS = (64, 512, 4096)
-"""A longer capture is taken only where the one before is too noisy."""
-MIN_AVERAGED_SNR_DB = 27.0
-"""Below this, noise would pass for taps and move the K-factor."""
+FEWEST_PERIODS, MOST_PERIODS = 64, 4096
+WANTED_SNR_DB = 34.0
+"""After averaging. Echoes 45 dB down then stand clear of the noise."""
+LOWEST_SNR_DB = 27.0
+"""After averaging. Below this, noise would pass for taps and move the K-factor."""
 
 _HEADROOM_DB = 10.0
 _LOWEST_PEAK_DBFS = -30.0
 _CAPTURE_ATTEMPTS = 5
+
+_decoded = lru_cache(maxsize=1)(decode_classifier)
 
 
 class Snapshot(msgspec.Struct, frozen=True):
@@ -34,7 +40,10 @@ class Snapshot(msgspec.Struct, frozen=True):
     """(256,) complex, unit energy, one tap per 1 / bandwidth, the strongest at index 128."""
     delay_profile_db: np.ndarray
     """(256,) the same taps under a Hann window, relative to the strongest."""
+    late_echo_db: float
+    """The strongest tap too late for a small room, relative to the whole power; minus infinity if lost in noise."""
     snr_db: float
+    """Within the sounded band, before averaging."""
     cfo_hz: float
     clock_offset_ppm: float
     rx_gain_db: float
@@ -43,26 +52,11 @@ class Snapshot(msgspec.Struct, frozen=True):
 
 class SoundingReceiver(Service):
     role = "rx"
+    repeatable = True
 
-    def sound(
-        self, model: bytes, bandwidth_hz: float, tx_level_db: float | None, room_loss_db: float | None
-    ) -> Snapshot:
-        """`tx_level_db` is the level reference plus the tx gain. The model comes each time, to survive restarts.
-
-        A link that loses less than `room_loss_db`, and has no late echo, is unknown.
-        """
-        classifier = Classifier.from_bytes(model)
-        for periods in PERIODS:
-            capture = self._capture(periods * PERIOD_SAMPLES)
-            estimate = estimate_channel(capture.iq)
-            if estimate.fills_band and estimate.averaged_snr_db >= MIN_AVERAGED_SNR_DB:
-                break
-        else:
-            raise MeasurementError(
-                f"{self.rx.name} hears the sounding too weakly, if at all: it needs an SNR of "
-                f"{MIN_AVERAGED_SNR_DB - 10 * np.log10(periods):.0f} dB. Check the antennas, raise tx_gain_db, or tune "
-                "away from other transmitters."
-            )
+    def sound(self, model: bytes, bandwidth_hz: float, tx_level_db: float | None) -> Snapshot:
+        """`tx_level_db` is the level reference plus the tx gain. The model comes each time, to survive restarts."""
+        capture, estimate = self._estimate()
         measured = sounded_features(estimate.tones, bandwidth_hz, estimate.noise_power)
         features = {name: float(value) for name, value in measured.items()}
         path_loss = sounded_names(bandwidth_hz)[1]
@@ -70,19 +64,15 @@ class SoundingReceiver(Service):
             del features[path_loss]
         else:
             features[path_loss] += tx_level_db + capture.settings.gain_db
-        prediction = classifier.predict(features)
+        prediction = _decoded(model).predict(features)
         response, profile = fft.fftshift(fft.ifft(fft.ifftshift(estimate.tones))), delay_profile(estimate.tones)
-        may_be_a_room = (
-            room_loss_db is not None
-            and features[path_loss] < room_loss_db
-            and not has_late_echo(estimate.tones, bandwidth_hz)
-        )
         return Snapshot(
-            label=UNKNOWN if may_be_a_room else prediction.label,
+            label=prediction.label,
             probabilities=prediction.probabilities,
             features=features,
             impulse_response=response / np.linalg.norm(response),
             delay_profile_db=10 * np.log10(np.maximum(profile / profile.max(), 1e-12)),
+            late_echo_db=float(late_echo_db(estimate.tones, bandwidth_hz, estimate.noise_power)),
             snr_db=estimate.snr_db,
             cfo_hz=estimate.carrier_offset * capture.settings.sample_rate_hz,
             clock_offset_ppm=estimate.clock_offset_ppm,
@@ -90,20 +80,33 @@ class SoundingReceiver(Service):
             time_s=capture.time_s,
         )
 
+    def _estimate(self) -> tuple[Capture, ChannelEstimate]:
+        """From the shortest capture that averages the noise down far enough."""
+        periods = FEWEST_PERIODS
+        while True:
+            capture = self._capture(periods * PERIOD_SAMPLES)
+            estimate = estimate_channel(capture.iq)
+            snr_db = estimate.averaged_snr_db if estimate.fills_band else 0.0
+            if snr_db >= (LOWEST_SNR_DB if periods == MOST_PERIODS else WANTED_SNR_DB):
+                return capture, estimate
+            if periods == MOST_PERIODS:
+                raise MeasurementError(
+                    f"{self.rx.name} hears the sounding too weakly, if at all: it needs an SNR of "
+                    f"{LOWEST_SNR_DB - 10 * np.log10(periods):.0f} dB. Check the antennas, raise tx_gain_db, or tune "
+                    "away from other transmitters."
+                )
+            periods = min(periods << int((WANTED_SNR_DB - snr_db) / 3 + 1.1), MOST_PERIODS)  # 3 dB for each doubling
+
     def _capture(self, samples: int) -> Capture:
         """Whole, unclipped, and well above the converter's own noise where the gain range allows."""
         gains_db = self.rx.ranges().gain_db
         for _ in range(_CAPTURE_ATTEMPTS):
-            capture = self.rx.capture(samples)
+            capture = gapless_capture(self.rx, samples)
             gain_db, peak = capture.settings.gain_db, peak_dbfs(capture)
             if capture.clipped:
                 fit_gain(self.rx, _HEADROOM_DB)
             elif peak < _LOWEST_PEAK_DBFS and gain_db < gains_db.high:
                 self.rx.set_gain(gains_db.nearest(gain_db - peak - 2 * _HEADROOM_DB))
-            elif not capture.overflowed:
+            else:
                 return capture
-        if capture.overflowed:
-            raise DeviceError(
-                f"{self.rx.name} keeps losing samples: sound a narrower band, or free the host and its USB"
-            )
         raise MeasurementError(f"the level at {self.rx.name} keeps jumping: tune away from other transmitters")

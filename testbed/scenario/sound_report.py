@@ -1,48 +1,55 @@
 """The report of a series of soundings."""
 
-from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from matplotlib.figure import Figure
 
 from testbed.reports.page import Plot, Section, write_report
-from testbed.reports.style import literal, new_figure, paper_style
+from testbed.reports.style import new_figure, paper_style
 from testbed.scenario.classifier import UNKNOWN
-from testbed.scenario.features import TAP_WINDOW_DB, TONE_INDICES
-from testbed.scenario.node import Snapshot
+from testbed.scenario.features import TAP_WINDOW_DB
+from testbed.scenario.sound_folder import PROFILE_FILE, Sounding, load_sounding
+from testbed.scenario.training_report import short_label
+from testbed.tables import read_table
+
+_MARGIN_TAPS = 10
+_MOST_VECTOR_MARKERS = 2000
 
 
 @paper_style()
-def write_sound_report(
-    folder: Path, sentences: Sequence[str], rows: Sequence[Mapping[str, Any]], last: Snapshot, bandwidth_hz: float
-) -> None:
-    plots = [
-        Plot("answers", _answers(rows, [*last.probabilities, UNKNOWN]), "The answer over time."),
-        Plot("delay-profile", _profile(last, bandwidth_hz), "The last snapshot. Taps above the dashed line count."),
-    ]
-    write_report(folder, "Scenario sounding", sentences[0], [Section("Snapshots", [*sentences[1:], *plots])])
+def write_sound_report(folder: Path) -> Path:
+    sounding = load_sounding(folder)
+    plots = [Plot("answers", _answers(sounding), "The answer over time.")]
+    if (folder / PROFILE_FILE).exists():  # a killed run has none
+        caption = "The last snapshot. Taps above the dashed line count towards the delay spread."
+        plots.append(Plot("delay-profile", _profile(folder / PROFILE_FILE), caption))
+    answer, *details = sounding.sentences()
+    return write_report(folder, "Scenario sounding", answer, [Section("Snapshots", [*details, *plots])])
 
 
-def _answers(rows: Sequence[Mapping[str, Any]], names: list[str]) -> Figure:
+def _answers(sounding: Sounding) -> Figure:
+    """Classes that were never answered are left out, since a model may have a hundred."""
+    given = {*sounding.predicted, *sounding.fused}
+    classes = sounding.record.classes
+    names = [name for name in [*classes, UNKNOWN] if name in given or len(classes) <= 8]
     figure = new_figure()
     axes = figure.subplots()
-    times_s = [row["time_s"] for row in rows]
-    axes.plot(times_s, [names.index(row["predicted"]) for row in rows], "o", label="One snapshot")
-    axes.step(times_s, [names.index(row["fused"]) for row in rows], where="post", label="Fused")
-    axes.set_yticks(range(len(names)), [literal(name[:24]) for name in names])
+    single, fused = (list(map(names.index, answers)) for answers in (sounding.predicted, sounding.fused))
+    axes.plot(sounding.time_s, single, "o", label="One snapshot", rasterized=len(single) > _MOST_VECTOR_MARKERS)
+    axes.step(sounding.time_s, fused, where="post", label="Fused")
+    axes.set_yticks(range(len(names)), map(short_label, names))
     axes.set(xlabel="Time (s)", ylim=(-0.5, len(names) - 0.5))
     figure.legend(loc="outside upper right", ncols=2)
     return figure
 
 
-def _profile(snapshot: Snapshot, bandwidth_hz: float) -> Figure:
+def _profile(path: Path) -> Figure:
+    delays_ns, powers_db = read_table(path).numbers(["delay_ns", "power_db"]).T
+    strong_ns, margin_ns = delays_ns[powers_db > -TAP_WINDOW_DB], _MARGIN_TAPS * (delays_ns[1] - delays_ns[0])
     figure = new_figure()
     axes = figure.subplots()
-    delays_us = TONE_INDICES * 1e6 / bandwidth_hz
-    strong_us, margin_us = delays_us[snapshot.delay_profile_db > -TAP_WINDOW_DB], 10e6 / bandwidth_hz
-    axes.plot(delays_us, snapshot.delay_profile_db, marker=".")
+    axes.plot(delays_ns, powers_db, marker=".")
     axes.axhline(-TAP_WINDOW_DB, color="grey", linestyle="--")
-    axes.set(xlabel="Delay from the strongest tap (µs)", ylabel="Relative power (dB)", ylim=(-60, 3))
-    axes.set_xlim(strong_us[0] - margin_us, strong_us[-1] + margin_us)
+    axes.set(xlabel="Delay from the strongest tap (ns)", ylabel="Relative power (dB)", ylim=(-60, 3))
+    axes.set_xlim(strong_ns[0] - margin_ns, strong_ns[-1] + margin_ns)
     return figure

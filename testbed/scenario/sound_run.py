@@ -1,24 +1,24 @@
-"""`scenario sound`: a series of snapshots, kept in a run folder and, with a label, in a table to train on."""
+"""`scenario sound`: a series of snapshots, kept in a folder and, with a label, in a table to train on."""
 
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from datetime import datetime
-from importlib.metadata import version
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import msgspec
-import numpy as np
-
 from firmware_interface.errors import InputError, MeasurementError
-from testbed.folders import check_unused, new_folder, write_atomically
+from testbed.folders import output_folder, write_atomically
 from testbed.progress import Progress, no_progress
 from testbed.rig import Rig
 from testbed.scenario.classifier import UNKNOWN, Prediction
+from testbed.scenario.columns import label_key
 from testbed.scenario.live import Model, Sounder
 from testbed.scenario.node import Snapshot
-from testbed.scenario.sound_report import write_sound_report
-from testbed.tables import csv_text
+from testbed.scenario.recording import append_row, prepare_table
+from testbed.scenario.sound_folder import PROFILE_FILE, RECORD_FILE, RECORD_FORMAT, RESULTS_FILE, SoundingRecord
+from testbed.scenario.tones import TONE_INDICES
+from testbed.tables import write_table
+from testbed.versions import versions
 
 MAX_SNAPSHOTS = 100_000
 MAX_INTERVAL_S = 86_400
@@ -41,124 +41,110 @@ def sound_rig(
     out: Path | None = None,
     seed: int = 0,
     progress: Progress = no_progress,
-    on_change: Callable[[float, Prediction], None] = lambda time_s, fused: None,
-) -> dict[str, Any]:
-    """Sound every `interval_s`. Each snapshot reaches the disk at once, so an interrupted run keeps what it took."""
+    on_change: Callable[[float, str], None] = lambda time_s, answer: None,
+) -> Path:
+    """Sound every `interval_s`, and return the folder. Snapshots are saved at once: an interruption loses none."""
+    _check_request(snapshots, interval_s, label, record)
+    with output_folder(out, "sound") as folder:
+        progress("Preparing the model", 0, 1)
+        sounder = Sounder(rig, model, bandwidth_hz, window)
+        progress("Preparing the model", 1, 1)
+        recorded = [*sounder.features, "frequency_hz", "label", "site"]
+        if record is not None:
+            prepare_table(record, recorded)
+        # One run is one site, so that training never has its near copies on both sides of a split.
+        labelled = {} if label is None else {"label": label.strip(), "site": f"site {datetime.now().isoformat()}"}
+        carrier = {"frequency_hz": rig.rx.settings().frequency_hz}
+        answers = ["predicted", "fused", "fused_probability"]
+        probabilities = [f"p_{name}" for name in sounder.classifier.classes]
+        columns = ["snapshot", "time_s", *answers, *sounder.features, *_LINK, *probabilities, *labelled]
+
+        with sounder:
+            series = _series(rig, sounder, snapshots, interval_s, seed, progress)
+            opening = []
+            for row, last in series:  # nothing is saved of a link that was never there
+                opening.append((row, last))
+                if last:
+                    break
+            _save_record(folder, rig, sounder, snapshots, interval_s, window, seed)
+            answer = None
+            try:
+                for row, snapshot in chain(opening, series):
+                    append_row(folder / RESULTS_FILE, columns, row | labelled)
+                    if snapshot is None:
+                        continue
+                    last = snapshot
+                    if record is not None:
+                        append_row(record, recorded, row | carrier | labelled)
+                    if row["fused"] != answer:
+                        on_change(row["time_s"], answer := row["fused"])
+            except KeyboardInterrupt as interrupt:
+                interrupt.add_note(f"The snapshots so far are kept. For their report: ris-testbed report {folder}")
+                raise
+            finally:
+                if last:
+                    delays_ns = TONE_INDICES * 1e9 / sounder.bandwidth_hz
+                    write_table(folder / PROFILE_FILE, {"delay_ns": delays_ns, "power_db": last.delay_profile_db})
+    from testbed.scenario.sound_report import write_sound_report  # matplotlib would delay the first answer
+
+    write_sound_report(folder)
+    return folder
+
+
+def _check_request(snapshots: int, interval_s: float, label: str | None, record: Path | None) -> None:
     if not (1 <= snapshots <= MAX_SNAPSHOTS and 0 <= interval_s <= MAX_INTERVAL_S):
         raise InputError(
             f"cannot take {snapshots} snapshots {interval_s:g} s apart: "
             f"give 1 to {MAX_SNAPSHOTS}, and 0 to {MAX_INTERVAL_S} s"
         )
-    if (record is not None or label is not None) and (label or "").strip().casefold() in ("", UNKNOWN):
+    if (record is not None or label is not None) and label_key((label or "").strip()) in ("", UNKNOWN):
         raise InputError(f'recording needs a class name other than "{UNKNOWN}": give one with --label')
-    if out is not None:
-        check_unused(out)
-    progress("Preparing the model", 0, 1)
-    sounder = Sounder(rig, model, bandwidth_hz, window)
-    progress("Preparing the model", 1, 1)
-    recorded = [*sounder.features, "snr_db", "label", "site"]
-    if record is not None:
-        _check_record(record, recorded)
-    # One run is one site, so that training never has its near copies on both sides of a split.
-    labelled = {} if label is None else {"label": label.strip(), "site": f"site {datetime.now().isoformat()}"}
-
-    rows: list[Row] = []
-    changes: list[Row] = []
-    with sounder:
-        folder = new_folder(out, "sound")
-        settings = {"snapshots": snapshots, "interval_s": interval_s, "window": window, "seed": seed}
-        _write_settings(folder, rig, sounder, settings)
-        probabilities = [f"p_{name}" for name in sounder.classifier.classes]
-        columns = ["snapshot", "time_s", "predicted", "fused", *sounder.features, *_LINK, *probabilities, *labelled]
-        started_s = rig.clock.now_s()
-        for index in range(snapshots):
-            progress("Sounding", index, snapshots)
-            rig.clock.sleep(max(started_s + index * interval_s - rig.clock.now_s(), 0))
-            rig.begin_point(seed * MAX_SNAPSHOTS + index, rig.clock.now_s())
-            row: Row = {"snapshot": index, "time_s": round(rig.clock.now_s() - started_s, 6), **labelled}
-            try:
-                snapshot, fused = sounder.snapshot(), sounder.fused()
-            except MeasurementError:  # a fade costs one snapshot; only a link that was never there ends the run
-                if not rows and index + 1 == min(snapshots, _OPENING_ATTEMPTS):
-                    raise
-            else:
-                row |= _measurements(snapshot, fused)
-                rows.append(row)
-                if record is not None:
-                    _append(record, recorded, row)
-                if not changes or changes[-1]["scenario"] != fused.label:
-                    changes.append({"time_s": row["time_s"], "scenario": fused.label})
-                    on_change(row["time_s"], fused)
-            _append(folder / "results.csv", columns, row)
-        progress("Sounding", snapshots, snapshots)
-
-    summary = {
-        "folder": folder,
-        "backend": rig.backend,
-        "snapshots": snapshots,
-        "lost": snapshots - len(rows),
-        "bandwidth_hz": sounder.bandwidth_hz,
-        "predicted": fused.label,
-        "probabilities": fused.probabilities,
-        "counts": dict(Counter(row["predicted"] for row in rows)),
-        "changes": changes,
-        "features": {name: float(np.median([row[name] for row in rows])) for name in sounder.features},
-        "snr_db": float(np.median([row["snr_db"] for row in rows])),
-        "notes": sounder.notes,
-    }
-    write_sound_report(folder, describe_sounding(summary), rows, snapshot, sounder.bandwidth_hz)
-    return summary
 
 
-def describe_sounding(summary: Mapping[str, Any]) -> list[str]:
-    """The summary of `sound_rig`, in sentences."""
-    answer = summary["predicted"]
-    probability = "" if answer == UNKNOWN else f" (probability {summary['probabilities'][answer]:.2f})"
-    medians = {**summary["features"], "snr_db": summary["snr_db"]}
-    return [
-        f"The channel is {answer}{probability}. Devices: {summary['backend']}.",
-        f"Snapshots over {summary['bandwidth_hz'] / 1e6:.4g} MHz: "
-        + ", ".join(f"{name} {count}" for name, count in summary["counts"].items())
-        + (f"; {summary['lost']} lost to a weak or unsteady signal." if summary["lost"] else "."),
-        "Medians: " + ", ".join(f"{name} {value:.1f}" for name, value in medians.items()) + ".",
-        *summary["notes"],
-    ]
+def _series(
+    rig: Rig, sounder: Sounder, snapshots: int, interval_s: float, seed: int, progress: Progress
+) -> Iterator[tuple[Row, Snapshot | None]]:
+    """A fade costs one snapshot, which comes as None. Only a link that was never there ends the series."""
+    started_s, heard = rig.clock.now_s(), False
+    for index in range(snapshots):
+        progress("Sounding", index, snapshots)
+        rig.clock.sleep(max(started_s + index * interval_s - rig.clock.now_s(), 0))
+        rig.begin_point(seed * MAX_SNAPSHOTS + index, rig.clock.now_s())
+        row = {"snapshot": index, "time_s": round(rig.clock.now_s() - started_s, 6)}
+        try:
+            snapshot, heard = sounder.snapshot(), True
+        except MeasurementError:
+            if not heard and index + 1 == min(snapshots, _OPENING_ATTEMPTS):
+                raise
+            yield row, None
+        else:
+            yield row | _measurements(snapshot, sounder.fused()), snapshot
+    progress("Sounding", snapshots, snapshots)
 
 
 def _measurements(snapshot: Snapshot, fused: Prediction) -> Row:
-    probabilities = {f"p_{name}": value for name, value in snapshot.probabilities.items()}
-    numbers = snapshot.features | {name: getattr(snapshot, name) for name in _LINK} | probabilities
-    return {"predicted": snapshot.label, "fused": fused.label} | {
-        name: round(value, 6) for name, value in numbers.items()
-    }
+    numbers = snapshot.features | {name: getattr(snapshot, name) for name in _LINK}
+    numbers |= {f"p_{name}": value for name, value in snapshot.probabilities.items()}
+    if fused.label != UNKNOWN:
+        numbers["fused_probability"] = fused.probabilities[fused.label]
+    rounded = {name: round(value, 6) for name, value in numbers.items()}
+    return {"predicted": snapshot.label, "fused": fused.label, **rounded}
 
 
-def _check_record(path: Path, columns: Sequence[str]) -> None:
-    """Rows are added only under the very header that they would have started."""
-    content = path.read_bytes().decode("utf-8-sig", "replace") if path.exists() else ""
-    if content and content.splitlines()[0] != ",".join(columns):
-        raise InputError(
-            f"{path} does not start with this rig's header, {','.join(columns)}: record to another file, or sound "
-            "with the bandwidth and the level reference that it was made with"
-        )
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a") as file:  # also finds a read-only file before anything is sent
-        file.write("\n" if content and not content.endswith("\n") else "")
-
-
-def _append(path: Path, columns: Sequence[str], row: Row) -> None:
-    cells = [row.get(name, "") for name in columns]
-    with path.open("ab") as file:
-        file.write(csv_text([cells] if file.tell() else [columns, cells]).encode())
-
-
-def _write_settings(folder: Path, rig: Rig, sounder: Sounder, settings: Row) -> None:
-    record = {
-        "version": 1,
-        "ris_testbed": version("ris-testbed"),
-        **settings,
-        "bandwidth_hz": sounder.bandwidth_hz,
-        "model_sha256": sounder.classifier.digest,
-        "rig": rig.describe(),
-    }
-    write_atomically(folder / "settings.json", msgspec.json.format(msgspec.json.encode(record)))
+def _save_record(
+    folder: Path, rig: Rig, sounder: Sounder, snapshots: int, interval_s: float, window: int, seed: int
+) -> None:
+    record = SoundingRecord(
+        snapshots=snapshots,
+        interval_s=interval_s,
+        window=window,
+        bandwidth_hz=sounder.bandwidth_hz,
+        seed=seed,
+        features=sounder.features,
+        classes=sounder.classifier.classes,
+        model_sha256=sounder.classifier.digest,
+        notes=sounder.notes,
+        rig=rig.describe(),
+        versions=versions(),
+    )
+    write_atomically(folder / RECORD_FILE, RECORD_FORMAT.encode(record))

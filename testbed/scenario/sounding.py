@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy import fft
 
 from firmware_interface.samples import IQ
-from testbed.scenario.features import TONE_INDICES, TONES, advance, phasors, strongest_delay
+from testbed.scenario.tones import TONE_INDICES, TONES, advance, phasors, strongest_delay
 
 PERIOD_SAMPLES = 384
 SAMPLES_PER_TAP = PERIOD_SAMPLES / TONES
@@ -87,10 +87,7 @@ def estimate_channel(iq: IQ) -> ChannelEstimate:
     # The clock offset also spreads the tones off the FFT's grid, so read each at its true frequency.
     tones = periods @ phasors(-2 * np.pi * np.outer(samples, TONE_INDICES * (1 + clock_offset) + shift))
     tones = advance(tones / (PERIOD_SAMPLES * _sent_tones()), slip_per_period * index)
-    for reference_periods in (
-        _SEARCH_PERIODS,
-        count,
-    ):  # follow the oscillators' phase, against a better and better mean
+    for reference_periods in (_SEARCH_PERIODS, count):  # follow the oscillators' phase, against a better mean each time
         tones *= np.exp(-1j * np.angle(tones @ tones[:reference_periods].mean(axis=0).conj()))[:, None]
     noise_power = max(float(tones.var(axis=0, ddof=1).mean()) / count, 1e-30)
 

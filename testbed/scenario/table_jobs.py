@@ -1,37 +1,25 @@
-"""The classifier's work on files: tables in, and models or tables out. Each job returns a summary for JSON."""
+"""The classifier's work on files: tables in, and models or tables out."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from msgspec.structs import replace
 
 from firmware_interface.errors import InputError
-from testbed.folders import check_unused, new_folder, write_atomically
+from testbed.folders import output_folder, write_atomically
 from testbed.progress import Progress, no_progress
 from testbed.scenario import columns
-from testbed.scenario.classifier import Classifier
-from testbed.tables import Table, column_name, csv_blocks, read_table
+from testbed.scenario.classifier import Classifier, confusion_counts
+from testbed.scenario.features import is_path_loss
+from testbed.scenario.training_record import RECORD_FILE, RECORD_FORMAT, TrainingRecord
+from testbed.tables import Table, column_name, read_table, write_table
+from testbed.tables.cells import SWAP_MARKS
+from testbed.versions import versions
 
-_DECIMALS = 6
-
-
-def write_table(path: str | Path, table: Mapping[str, ArrayLike]) -> None:
-    """Write columns as CSV. A file that holds anything else is never replaced."""
-    path = Path(path)
-    rounded = {
-        name: column.round(_DECIMALS) if isinstance(column, np.ndarray) and column.dtype.kind == "f" else column
-        for name, column in table.items()
-    }
-    content = b"".join(csv_blocks(rounded))
-    if path.exists() and not (
-        path.is_file() and path.stat().st_size in (0, len(content)) and content.startswith(path.read_bytes())
-    ):
-        raise InputError(f"{path} already exists and is never overwritten: choose another --out, or move it away")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, content)
+_CARRIER_COLUMN = "frequency_hz"
 
 
 def train_from_table(
@@ -42,14 +30,26 @@ def train_from_table(
     features: Sequence[str] | None = None,
     seed: int = 0,
     progress: Progress = no_progress,
-) -> dict[str, Any]:
-    """Train on a labelled table, and write the model with a report. Columns not named are found; see the docs."""
-    # Only training needs scikit-learn and matplotlib, which take over a second to load.
-    from testbed.scenario.plots import write_training_report
-    from testbed.scenario.training import train_classifier
+) -> tuple[Path, TrainingRecord]:
+    """Train on a labelled table, and write the model, its record and a report. Columns not named are found."""
+    with output_folder(out, "scenario", "models") as folder:
+        classifier, record = _train(path, label, group, features, seed, progress)
+        classifier.save(folder)
+        write_atomically(folder / RECORD_FILE, RECORD_FORMAT.encode(record))
+    from testbed.scenario.training_report import write_training_report  # predicting needs no matplotlib
 
-    if out is not None:
-        check_unused(out)
+    write_training_report(folder)
+    return folder, record
+
+
+def _train(
+    path: str | Path,
+    label: str | None,
+    group: str | None,
+    features: Sequence[str] | None,
+    seed: int,
+    progress: Progress,
+) -> tuple[Classifier, TrainingRecord]:
     table = read_table(path)
     label = column_name(label or columns.first_present(table, columns.LABEL_COLUMNS) or "label")
     labels = columns.read_labels(table, label)
@@ -60,44 +60,37 @@ def train_from_table(
     features = [column_name(name) for name in features]
     if label in features:
         raise InputError(f"column {label} is the label, so it cannot be a feature too: take it out of --features")
-    values = columns.read_features(table, features)
-    summary: dict[str, Any] = {"table": str(path), "rows": len(table), "blank_rows": table.blank_rows}
+    values, blank_rows, carriers_hz = columns.read_features(table, features), table.blank_rows, None
+    if _CARRIER_COLUMN in table.names and any(map(is_path_loss, features)):
+        stated_hz = table.numbers([_CARRIER_COLUMN])
+        carriers_hz = float(stated_hz.min()), float(stated_hz.max())
+        ignored.pop(_CARRIER_COLUMN, None)
     del table  # its text is most of the memory
 
+    from testbed.scenario.training import (
+        train_classifier,  # scikit-learn takes a second to load: refuse bad files first
+    )
+
     training = train_classifier(values, labels, features, groups, seed, progress)
-    summary |= {
-        "fitted_rows": len(training.truth),
-        "classes": dict(sorted(Counter(labels).items())),
-        "features": features,
-        "ignored_columns": ignored,
-        "group": group,
-        "split": split,
-        "seed": seed,
-        "accuracy": training.accuracy,
-        "unknown_rate": float(np.average(~training.held_out.known, weights=training.row_weights)),
-        "folder": new_folder(out, "scenario", "models"),
-    }
-    training.classifier.save(summary["folder"])
-    write_training_report(summary["folder"], training, describe_training(summary))
-    return summary
-
-
-def describe_training(summary: Mapping[str, Any]) -> list[str]:
-    """The summary of `train_from_table`, in sentences."""
-    rows, fitted_rows = summary["rows"], summary["fitted_rows"]
-    return [
-        f"Accuracy {summary['accuracy']:.1%}, cross-validated {summary['split']}; "
-        f"{summary['unknown_rate']:.2%} unknown.",
-        f"Read {rows} rows{describe_blanks(summary)}"
-        + (f", and fitted a random {fitted_rows} of them." if fitted_rows < rows else "."),
-        "Classes: " + ", ".join(f"{name} ({count})" for name, count in summary["classes"].items()) + ".",
-        "Features: " + ", ".join(summary["features"]) + ".",
-        *(f"Not used: {name} ({reason})." for name, reason in summary["ignored_columns"].items()),
-    ]
-
-
-def describe_blanks(summary: Mapping[str, Any]) -> str:
-    return f" (blank rows passed over: {summary['blank_rows']})" if summary["blank_rows"] else ""
+    classifier = replace(training.classifier, carriers_hz=carriers_hz)
+    return classifier, TrainingRecord(
+        table=str(path),
+        rows=len(labels),
+        blank_rows=blank_rows,
+        fitted_rows=len(training.truth),
+        classes=dict(sorted(Counter(labels).items())),
+        features=features,
+        ignored_columns=ignored,
+        group=group,
+        split=split,
+        seed=seed,
+        accuracy=training.accuracy,
+        unknown_rate=training.unknown_rate,
+        confusion=confusion_counts(training.truth, training.held_out.choices, len(classifier.classes)).tolist(),
+        reliability=training.reliability(),
+        model_sha256=classifier.digest,
+        versions=versions(),
+    )
 
 
 def predict_table(
@@ -145,7 +138,7 @@ def extract_features(path: str | Path, out: str | Path, sample_period_ns: float)
 def _copy_column(table: Table, name: str) -> list[str]:
     cells = table.texts(name, allow_empty=True)
     if table.decimal_mark == "," and table.holds_numbers(name):  # the copy has decimal points throughout
-        return [cell.translate(str.maketrans(",.", ".,")) for cell in cells]
+        return [cell.translate(SWAP_MARKS) for cell in cells]
     return cells
 
 
@@ -155,7 +148,7 @@ def _read_groups(table: Table, group: str | None, labels: list[str]) -> tuple[st
     if name is None or name == "none":
         return None, None, "by row"
     groups = columns.read_labels(table, name)
-    groups_per_class = Counter(label for label, _ in set(zip(labels, groups, strict=True)))
-    if group is None and min(groups_per_class.values()) < 2:
-        return None, None, f"by row, which flatters it, because a class has only one {name}"
+    rarest, count = min(columns.groups_by_class(labels, groups).items(), key=lambda item: item[1])
+    if group is None and count < 2:
+        return None, None, f"by row, which flatters it, because {rarest} has only one {name}"
     return name, groups, f"with each of the {len(set(groups))} values of {name} held out whole"

@@ -1,6 +1,5 @@
 """Trains a classifier. Cross-validation chooses its shape, calibrates it and sets its limit for "unknown"."""
 
-import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,6 +23,7 @@ from testbed.scenario.classifier import (
     check_rows,
 )
 from testbed.scenario.experts import fit_mixtures, fit_networks, fit_scaling
+from testbed.scenario.features import is_path_loss, sounded_bandwidth_hz
 
 MAX_CLASSES = 100
 MAX_FEATURES = 64
@@ -35,6 +35,9 @@ MIXTURE_SHAPES = ((1, 0.3), (1, 0.03), (1, 1e-3), (2, 1e-3), (4, 1e-3))
 """The (components, blur) to choose from, simplest first."""
 
 _UNKNOWN_RATE = 0.001
+_AMPLE_GROUPS = 1500  # in each class: half of them train nearly as good a model as all, so two folds are enough
+_DRIFT_DB = 0.5
+_DRIFT_OF_SPREAD = 0.005
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,17 @@ class Training:
         """Cross-validated. "unknown" counts as wrong."""
         return float(np.average(self.held_out.choices == self.truth, weights=self.row_weights))
 
+    @property
+    def unknown_rate(self) -> float:
+        return float(np.average(~self.held_out.known, weights=self.row_weights))
+
+    def reliability(self) -> list[tuple[float, float]]:
+        """For bins of held-out rows, the likeliest class's mean probability and the share that was right."""
+        probabilities = self.held_out.probabilities
+        stated, right = probabilities.max(axis=1), probabilities.argmax(axis=1) == self.truth
+        bins = np.array_split(np.argsort(stated), min(20, len(stated) // 50 + 1))
+        return [tuple(np.average([stated[rows], right[rows]], 1, self.row_weights[rows]).tolist()) for rows in bins]
+
 
 def train_classifier(
     values: ArrayLike,
@@ -60,10 +74,12 @@ def train_classifier(
     groups: Sequence[object] | Array | None = None,
     seed: int = 0,
     progress: Progress = no_progress,
-    folds: int = 5,
     mixture_shapes: Sequence[tuple[int, float]] = MIXTURE_SHAPES,
 ) -> Training:
-    """Learn `labels` from `values` (rows, features). Rows that share one of `groups` are never split apart."""
+    """Learn `labels` (rows,) from `values` (rows, features), whose columns `features` names.
+
+    Rows that share one of `groups` (rows,) are never split apart in the cross-validation.
+    """
     rows = check_rows(values, features)
     if len(labels) != len(rows) or (groups is not None and len(groups) != len(rows)):
         raise InputError(f"there are {len(rows)} rows of features: give one label, and any group, for each")
@@ -77,8 +93,9 @@ def train_classifier(
     prior = np.bincount(classes) / len(classes)
     kept = _draw_rows(classes, rng)
     rows, classes, group = rows[kept], classes[kept], np.unique(group[kept], return_inverse=True)[1]
+    _add_drift(rows, features, rng)
     row_weights = (prior / np.bincount(classes))[classes]
-    held_out = _split(names, classes, group, folds, rng)
+    held_out = _split(names, classes, group, rng)
 
     with threadpool_limits(1), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # stopping early is part of the regularisation
@@ -135,14 +152,21 @@ def _draw_rows(classes: Array, rng: np.random.Generator) -> Array:
     return np.sort(np.concatenate(drawn))
 
 
-def _split(names: list[str], classes: Array, group: Array, folds: int, rng: np.random.Generator) -> list[Array]:
+def _add_drift(rows: Array, features: Sequence[str], rng: np.random.Generator) -> None:
+    """A sounding repeats to 0.01 dB within a run, but radios drift: the next run must not be "unknown" for that."""
+    for column, name in zip(rows.T, features, strict=True):
+        if sounded_bandwidth_hz(name):
+            column += rng.normal(size=len(rows)) * (_DRIFT_DB if name.endswith("_db") else _DRIFT_OF_SPREAD * column)
+
+
+def _split(names: list[str], classes: Array, group: Array, rng: np.random.Generator) -> list[Array]:
     """Masks of held-out rows. Groups are dealt out class by class, rarest first, so that no fold takes a whole class.
 
     scikit-learn's grouped splitters do not promise that, and take quadratic time over many groups.
     """
     fold_of_group = np.full(group.max() + 1, -1)
     groups_by_class = [np.unique(group[classes == index]) for index in range(len(names))]
-    dealt = 0
+    folds, dealt = 2 if min(map(len, groups_by_class)) >= _AMPLE_GROUPS else 5, 0
     for members in sorted(groups_by_class, key=len):
         waiting = rng.permutation(members[fold_of_group[members] < 0])
         fold_of_group[waiting] = (dealt + np.arange(len(waiting))) % folds
@@ -206,9 +230,9 @@ def _novelty_limit(novelty: Array, group: Array) -> float:
     return float(max(extrapolated, worst[int(np.ceil(_UNKNOWN_RATE * len(worst)))]))
 
 
-def _path_loss_floors(rows: Array, features: Sequence[str], groups: int) -> list[dict[str, float]]:
+def _path_loss_floors(rows: Array, features: Sequence[str], groups: int) -> dict[str, float]:
     """Shadowing gives outdoor path loss a long Gaussian tail, in which an indoor link would pass as merely rare."""
     if groups * _UNKNOWN_RATE < 1:
-        return []
+        return {}
     lowest = np.quantile(rows, _UNKNOWN_RATE / 2, axis=0, method="lower").tolist()
-    return [{name: floor} for name, floor in zip(features, lowest, strict=True) if re.fullmatch(r"pl[\dp]*_db", name)]
+    return {name: floor for name, floor in zip(features, lowest, strict=True) if is_path_loss(name)}

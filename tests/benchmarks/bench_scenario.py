@@ -1,28 +1,25 @@
-"""The scenario classifier's accuracy, speed and memory. Prints the figures in docs/scenario.md.
+"""The scenario classifier's accuracy. Prints the figures in docs/scenario.md.
 
-    python tests/benchmarks/bench_scenario.py [accuracy] [speed] [live] [indoors] [million] [--data FOLDER]
+    python tests/benchmarks/bench_scenario.py [accuracy] [live] [indoors] [--data FOLDER]
 
 FOLDER holds outside tables: tr38901_{train,test}.csv and tr38901_20mhz_{train,test}.csv. Without it, all are generated.
 """
 
 import argparse
-import os
-import subprocess
-import sys
-import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 from scipy.stats import ks_2samp
 
+from firmware_interface.errors import MeasurementError
 from sim.truth import hidden_truth
 from testbed.rig import RigSettings, open_rig
 from testbed.scenario.builtin import builtin_classifier
-from testbed.scenario.features import PATH_FEATURES, frequency_response, sounded_features, sounded_names
-from testbed.scenario.generate import generate_table
-from testbed.scenario.live import Sounder, sound_once
+from testbed.scenario.features import PATH_FEATURES, sounded_names
+from testbed.scenario.generate import generate_scenarios
+from testbed.scenario.live import Sounder
 from testbed.scenario.sounding import sounding_waveform
+from testbed.scenario.tones import frequency_response, sounded_features
 from testbed.scenario.training import train_classifier
 from testbed.tables import read_table
 
@@ -30,7 +27,7 @@ SCENARIOS = ("rma_los", "rma_nlos", "uma_los", "uma_nlos")
 
 
 def generated(links, seed, features, bandwidth_hz=None):
-    table = generate_table(links, seed=seed, bandwidth_hz=bandwidth_hz)
+    table = generate_scenarios(links, seed=seed, bandwidth_hz=bandwidth_hz)
     return np.column_stack([table[name] for name in features]), table["label"]
 
 
@@ -45,10 +42,9 @@ def score(said, truth):
     return f"{np.mean(said == truth):.2%} right, LoS/NLoS {sight:.2%}, unknown {np.mean(said == 'unknown'):.2%}"
 
 
-def cpu_seconds(work):
-    started = time.process_time()
-    work()
-    return time.process_time() - started
+def sound_once(keys):
+    with open_rig(RigSettings().with_keys(keys)) as rig, Sounder(rig) as sounder:
+        return sounder.snapshot()
 
 
 def accuracy(options):
@@ -79,31 +75,12 @@ def accuracy(options):
             )
 
 
-def speed(options):
-    for links in (2000, 100_000):
-        for bandwidth_hz in (None, 20e6):
-            seconds = cpu_seconds(lambda: generate_table(links, bandwidth_hz=bandwidth_hz))  # noqa: B023
-            print(f"generating {links} links, bandwidth {bandwidth_hz}: {links / seconds:.0f} links/s")
-    values, labels = generated(2000, 0, PATH_FEATURES)
-    print(f"training on 2000 rows: {cpu_seconds(lambda: train_classifier(values, labels, PATH_FEATURES)):.1f} s")
-    classifier = train_classifier(values, labels, PATH_FEATURES).classifier
-    rows = [dict(zip(PATH_FEATURES, row, strict=True)) for row in values.tolist()] * 5
-    print(f"one prediction: {1e3 * cpu_seconds(lambda: list(map(classifier.predict, rows))) / len(rows):.3f} ms")
-    many = np.tile(values, (100, 1))
-    print(f"in a batch: {1e6 * cpu_seconds(lambda: classifier.predict_rows(many)) / len(many):.2f} us a row")
-    print(f"training the built-in model: {cpu_seconds(lambda: builtin_classifier(20e6, 5.53e9)):.1f} s")
-    with open_rig("sim") as rig, Sounder(rig) as sounder:
-        sounder.snapshot()
-        seconds = cpu_seconds(lambda: [sounder.snapshot() for _ in range(100)])
-    print(f"one snapshot through the nodes, simulation included: {10 * seconds:.1f} ms")
-
-
 def live(options):
     """Each link gets the declared external gain that brings it to 30 dB SNR over the sounded band."""
     truth = np.array(SCENARIOS * (options.links // 4), object)
     sent_dbfs = 10 * np.log10(np.mean(abs(sounding_waveform()) ** 2))
-    said, ideal, shape_only, snrs_db = [], [], [], []
-    for seed, scenario in enumerate(truth):
+    said, stated, ideal, shape_only, snrs_db = [], [], [], [], []
+    for seed, scenario in enumerate(truth, options.seed):
         keys = {"frequency_hz": 3.5e9, "sample_rate_hz": 30e6, "sim.seed": seed, "sim.channel.scenario": scenario}
         with open_rig(RigSettings().with_keys(keys)) as rig:
             rig.tx.set_gain(rig.settings.tx_gain_db)
@@ -113,49 +90,64 @@ def live(options):
             level_db = air.level_reference_db() + rig.settings.tx_gain_db + rig.settings.rx_gain_db + sent_dbfs
             gain_db = float(30 + 10 * np.log10(air.noise_power() / 1.5) + features["pl20_db"] - level_db)
             keys |= {"sim.tx.external_gain_db": gain_db, "level_reference_db": air.level_reference_db() + gain_db}
-        with open_rig(RigSettings().with_keys(keys)) as rig:
-            snapshot = sound_once(rig)
+        snapshot = sound_once(keys)
         said.append(snapshot.label)
+        stated.append(builtin_classifier(20e6, 3.5e9).predict(snapshot.features).label)
         snrs_db.append(snapshot.snr_db)
         ideal.append(builtin_classifier(20e6, 3.5e9).predict(features).label)
         shape_only.append(builtin_classifier(20e6, None).predict(snapshot.features).label)
     print(f"{len(truth)} links through simulated radios, SNR {np.median(snrs_db):.1f} dB: {score(said, truth)}")
-    print(f"the same links without radios: {score(ideal, truth)}; same answer {np.mean(np.equal(said, ideal)):.1%}")
+    print(f"without the indoor rule, as with an outdoor [bench]: {score(stated, truth)}")
+    print(f"and without radios: {score(ideal, truth)}; same answer {np.mean(np.equal(stated, ideal)):.1%}")
     print(f"without a level reference: {score(shape_only, truth).split(', ')[1]}")
 
 
 def indoors(options):
     """Rooms whose rig file states a level reference but no [bench], so that only the measurement can tell."""
-    rng, said, losses_db = np.random.default_rng(0), [], []
-    for seed in range(200):
-        position_m = [rng.uniform(-1, 3), 0.0, rng.uniform(1, 4)]
-        keys = {"sim.seed": seed, "sim.rx.position_m": position_m, "level_reference_db": 33, "tx_gain_db": -10}
-        with open_rig(RigSettings().with_keys(keys)) as rig:
-            snapshot = sound_once(rig)
-        said.append(snapshot.label)
-        losses_db.append(snapshot.features["pl20_db"])
-    unknown = np.mean(np.equal(said, "unknown"))
-    print(f"rooms with {min(losses_db):.0f} to {max(losses_db):.0f} dB of loss and no [bench]: {unknown:.0%} unknown")
+    for kind in (default_room, moved_receiver, any_room):
+        rng, snapshots, lost = np.random.default_rng(options.seed), [], 0
+        for seed in range(options.seed, options.seed + options.links // 4):
+            keys = {"sim.seed": seed, "level_reference_db": 33, "tx_gain_db": int(rng.integers(-20, -9))} | kind(rng)
+            try:
+                snapshots.append(sound_once(keys))
+            except MeasurementError:
+                lost += 1
+        losses_db = [snapshot.features["pl20_db"] for snapshot in snapshots]
+        named = [loss_db for loss_db, one in zip(losses_db, snapshots, strict=True) if one.label != "unknown"]
+        print(
+            f"{kind.__name__}: {len(snapshots)} heard and {lost} too weak, {min(losses_db):.0f} to {max(losses_db):.0f} "
+            f"dB of loss; {len(named)} called outdoors, the least of them at {min(named, default=np.nan):.0f} dB"
+        )
 
 
-def million(options):
-    with tempfile.TemporaryDirectory() as folder:
-        for command in (
-            "generate --links 1000000 --out rows.csv",
-            "train rows.csv --out model",
-            "predict model rows.csv --out answers.csv",
-        ):
-            process = subprocess.Popen([sys.executable, "-m", "testbed", "scenario", *command.split()], cwd=folder)
-            _, status, usage = os.wait4(process.pid, 0)
-            print(f"{command}: status {status}, {usage.ru_utime + usage.ru_stime:.1f} s, {usage.ru_maxrss >> 10} MiB")
+def default_room(rng):
+    return {}
+
+
+def moved_receiver(rng):
+    return {"sim.rx.position_m": [rng.uniform(-1, 3), 0.0, rng.uniform(1, 4)]}
+
+
+def any_room(rng):
+    """3 to 12 m, with the antennas anywhere and up to 40 dB between them."""
+    size_m, gain_dbi = rng.uniform(3, 12), rng.uniform(2, 15)
+    room = {"size_m": size_m, "obstruction_db": rng.uniform(0, 40), "scatterers": int(rng.integers(2, 24))}
+    keys = {"sim.room": room | {"scatterer_cross_section_m2": 10 ** rng.uniform(-1.5, 0)}}
+    for radio in ("tx", "rx"):
+        keys[f"sim.{radio}.position_m"] = rng.uniform(
+            [-size_m / 2, -0.5, 0.7], [size_m / 2, 0.5, 0.8 * size_m]
+        ).tolist()
+        keys[f"sim.{radio}.antenna_gain_dbi"] = gain_dbi
+    return keys | {"level_reference_db": 13 + 2 * gain_dbi}
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (accuracy, speed, live, indoors, million)}
+    parts = {part.__name__: part for part in (accuracy, live, indoors)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--data", type=Path)
-    parser.add_argument("--links", type=int, default=2000, help="how many the live part sounds")
+    parser.add_argument("--links", type=int, default=2000, help="how many are sounded, and a quarter of each room")
+    parser.add_argument("--seed", type=int, default=0, help="the first link's or room's")
     options = parser.parse_args()
     for part in options.parts:
         parts[part](options)

@@ -22,19 +22,18 @@ def generate(
     bandwidth_hz: Annotated[
         float | None, typer.Option(help="Write the three features that one antenna sees over this band, e.g. 20e6.")
     ] = None,
-    distance_m: Annotated[tuple[float, float], typer.Option(help="Nearest and furthest, within 35 to 500.")] = (
-        35,
-        500,
-    ),
+    distance_m: Annotated[tuple[float, float], typer.Option(help="Nearest and furthest, 35 to 500.")] = (35, 500),
     seed: SeedOption = 0,
     as_json: JsonOption = False,
 ) -> None:
     """Write a labelled table of 3GPP TR 38.901 links: RMa and UMa, LoS and NLoS."""
-    from testbed.scenario.generate import generate_table
-    from testbed.scenario.table_jobs import write_table
+    from testbed.folders import check_unused
+    from testbed.scenario.generate import generate_scenarios
+    from testbed.tables import write_table
 
+    check_unused(out)
     with show_progress() as progress:
-        table = generate_table(links, frequency_hz, seed, bandwidth_hz, distance_m, progress)
+        table = generate_scenarios(links, frequency_hz, seed, bandwidth_hz, distance_m, progress)
         write_table(out, table)
     print_result({"file": out, "rows": links, "columns": list(table)}, f"Wrote {links} links to {out}", as_json)
 
@@ -47,10 +46,11 @@ def features(
     as_json: JsonOption = False,
 ) -> None:
     """Compute delay spread, loss and K-factor from impulse responses in columns i0, i1, ... and q0, q1, ..."""
-    from testbed.scenario.table_jobs import describe_blanks, extract_features
+    from testbed.scenario.table_jobs import extract_features
+    from testbed.scenario.training_record import describe_blanks
 
     summary = extract_features(table, out, sample_period_ns)
-    print_result(summary, f"Wrote {summary['rows']} rows to {out}{describe_blanks(summary)}", as_json)
+    print_result(summary, f"Wrote {summary['rows']} rows to {out}{describe_blanks(summary['blank_rows'])}", as_json)
 
 
 @app.command()
@@ -69,13 +69,16 @@ def train(
     as_json: JsonOption = False,
 ) -> None:
     """Train a classifier on a labelled table of features or impulse responses."""
+    from msgspec.structs import asdict
+
     from testbed.scenario.columns import parse_names
-    from testbed.scenario.table_jobs import describe_training, train_from_table
+    from testbed.scenario.table_jobs import train_from_table
 
     names = None if features is None else parse_names(features)
     with show_progress() as progress:
-        summary = train_from_table(table, out, label, group, names, seed, progress)
-    print_result(summary, "\n".join([*describe_training(summary), f"Model and report: {summary['folder']}"]), as_json)
+        folder, record = train_from_table(table, out, label, group, names, seed, progress)
+    text = "\n".join([*record.sentences(), f"Model and report: {folder}"])
+    print_result({"folder": folder, **asdict(record)}, text, as_json)
 
 
 @app.command()
@@ -91,11 +94,12 @@ def predict(
 ) -> None:
     """Classify each row of a table. The answers are in the column `predicted`."""
     from testbed.scenario.classifier import load_classifier
-    from testbed.scenario.table_jobs import describe_blanks, predict_table
+    from testbed.scenario.table_jobs import predict_table
+    from testbed.scenario.training_record import describe_blanks
 
     summary = predict_table(load_classifier(model), table, out, fuse, independent)
     lines = [
-        f"Wrote {summary['rows']} rows to {out}{describe_blanks(summary)}",
+        f"Wrote {summary['rows']} rows to {out}{describe_blanks(summary['blank_rows'])}",
         ", ".join(f"{name} {count}" for name, count in summary["predicted"].items()),
     ]
     if summary["scored_rows"]:
@@ -121,14 +125,20 @@ def sound(
 ) -> None:
     """Sound the rig's channel, classify it in the rx node, and follow it as it changes."""
     from testbed.rig import open_rig
-    from testbed.scenario.classifier import Prediction
-    from testbed.scenario.sound_run import describe_sounding, sound_rig
+    from testbed.scenario.recording import count_classes, describe_table
+    from testbed.scenario.sound_folder import load_sounding
+    from testbed.scenario.sound_run import sound_rig
 
-    def announce(time_s: float, fused: Prediction) -> None:
-        print(f"{time_s:8.2f} s  {fused.label}", file=sys.stderr, flush=True)
+    def announce(time_s: float, answer: str) -> None:
+        print(f"{time_s:8.2f} s  {answer}", file=sys.stderr, flush=True)
 
     with open_rig(rig) as opened, show_progress() as progress:
-        summary = sound_rig(
+        folder = sound_rig(
             opened, model, snapshots, interval_s, window, bandwidth_hz, label, record, out, seed, progress, announce
         )
-    print_result(summary, "\n".join([*describe_sounding(summary), f"Results: {summary['folder']}"]), as_json)
+    sounding = load_sounding(folder)
+    result, lines = {"folder": folder, **sounding.summary()}, [*sounding.sentences(), f"Results: {folder}"]
+    if record is not None:
+        result["recorded"] = count_classes(record)
+        lines += describe_table(record, result["recorded"])
+    print_result(result, "\n".join(lines), as_json)

@@ -2,27 +2,28 @@ import numpy as np
 import pytest
 
 from firmware_interface.errors import InputError
-from testbed.reproduce.scenario import CLASSES, PAPER_FEATURES, reproduce_scenario
+from testbed.reproduce.scenario import reproduce_scenario
 from testbed.reproduce.scenario_pipeline import Rows, run_pipeline
+from testbed.reproduce.scenario_record import CLASSES, PAPER_FEATURES
 from testbed.scenario.features import PATH_FEATURES
-from testbed.scenario.generate import generate_table
-from testbed.scenario.table_jobs import write_table
+from testbed.scenario.generate import generate_scenarios
+from testbed.tables import write_table
 
 
 def test_the_report_puts_the_papers_figures_beside_ours(tmp_path):
-    write_table(tmp_path / "train.csv", generate_table(600, seed=7))
+    write_table(tmp_path / "train.csv", generate_scenarios(600, seed=7))
     result = reproduce_scenario(tmp_path / "run", train=tmp_path / "train.csv")
-    accuracy = {(row["features"], row["classifier"]): row["accuracy"] for row in result["results"]}
+    accuracy = {(row.features, row.classifier): row.accuracy for row in result["results"]}
     assert 0.74 < accuracy["LASSO's choice", "SVM"] < 0.86
     assert accuracy["All seven", "Our default"] > 0.92
-    assert result["lasso_feature_sets"] > 2
+    assert len(result["lasso_feature_sets"]) > 2
     assert "99.0%, AUC 0.998, 181 ms" in (tmp_path / "run/report.html").read_text(encoding="utf-8")
     figures = {path.stem for path in (tmp_path / "run/figures").glob("*.pdf")}
     assert figures == {"correlations", "components", "roc", "confusion"}
 
 
 def test_nothing_is_fitted_on_test_rows():
-    table = generate_table(400)
+    table = generate_scenarios(400)
     values = np.column_stack([table[name] for name in PATH_FEATURES])
     classes = np.array([CLASSES.index(label) for label in table["label"]])
     train = Rows(values[:200], classes[:200])
@@ -33,7 +34,7 @@ def test_nothing_is_fitted_on_test_rows():
 
 
 def test_scoring_on_training_rows_is_refused(tmp_path):
-    write_table(tmp_path / "rows.csv", generate_table(100))
+    write_table(tmp_path / "rows.csv", generate_scenarios(100))
     with pytest.raises(InputError, match="100 test rows are training rows too"):
         reproduce_scenario(tmp_path / "run", train=tmp_path / "rows.csv", test=tmp_path / "rows.csv")
     assert not (tmp_path / "run").exists()

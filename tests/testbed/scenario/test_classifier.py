@@ -3,16 +3,16 @@ import pytest
 from scipy.special import softmax
 
 from firmware_interface.errors import InputError
-from testbed.scenario.classifier import MODEL_FILE, Classifier, load_classifier
+from testbed.scenario.classifier import MODEL_FILE, decode_classifier, load_classifier
 from testbed.scenario.features import PATH_FEATURES
-from testbed.scenario.generate import generate_table
+from testbed.scenario.generate import generate_scenarios
 from testbed.scenario.training import train_classifier
 
-QUICK = {"folds": 2, "mixture_shapes": [(1, 1e-3)]}
+QUICK = {"mixture_shapes": [(1, 1e-3)]}
 
 
 def links(count, seed):
-    table = generate_table(count, seed=seed)
+    table = generate_scenarios(count, seed=seed)
     return np.column_stack([table[name] for name in PATH_FEATURES]), table["label"]
 
 
@@ -70,11 +70,18 @@ def test_a_saved_model_answers_the_same_and_is_not_overwritten(classifier, fresh
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
-    [(b'"version":1', b'"version":2', "format version 2"), (b'"ds_ns",', b"", "cannot use"), (b"}", b"", "cannot use")],
+    [
+        (b'"version": 1', b'"version": 2', "format version 2"),
+        (b"scenario model", b"run", "is of kind 'run'"),
+        (b'"ds_ns",', b"", "is damaged"),
+        (b'"rma_los",', b"", "is damaged"),
+        (b'"knee": [', b'"knee": ["x",', "is damaged"),
+        (b"}", b"", "is damaged"),
+    ],
 )
 def test_a_newer_or_damaged_model_is_refused(classifier, old, new, message):
     with pytest.raises(InputError, match=message):
-        Classifier.from_bytes(classifier.to_bytes().replace(old, new))
+        decode_classifier(classifier.to_bytes().replace(old, new))
 
 
 def test_missing_or_broken_features_are_named(classifier):
@@ -103,6 +110,15 @@ def test_holding_out_whole_sites_exposes_a_fingerprint():
     arguments = values, (sites % 2).astype(str), list("abcdef")
     assert train_classifier(*arguments, **QUICK).accuracy > 0.95
     assert train_classifier(*arguments, groups=sites, **QUICK).accuracy < 0.7
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_still_scene_is_still_known_after_the_radios_drift(seed):
+    scenes = np.array([[29.0, 70, 28], [29.0, 74, 25]])
+    values = np.repeat(scenes, 10, axis=0) + np.random.default_rng(seed).normal(0, 0.01, (20, 3))
+    training = train_classifier(values, ["a"] * 10 + ["b"] * 10, ["ds20_ns", "pl20_db", "kf20_db"], seed=seed)
+    later = np.vstack([scenes + np.array([0.1, 0.7, -0.5]), [29, 90, 28]])
+    assert list(training.classifier.predict_rows(later).labels) == ["a", "b", "unknown"]
 
 
 def test_few_rows_and_a_constant_feature_still_train():

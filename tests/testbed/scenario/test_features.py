@@ -3,7 +3,8 @@ import pytest
 
 from firmware_interface.errors import InputError
 from testbed.scenario import features
-from testbed.scenario.generate import generate_table
+from testbed.scenario.generate import generate_scenarios
+from testbed.scenario.tones import frequency_response, late_echo_db, sounded_features
 
 
 def test_two_paths_have_the_textbook_spread_and_k_factor():
@@ -27,8 +28,8 @@ def test_a_response_ignores_taps_25_db_down_in_its_spread_only():
 
 @pytest.mark.parametrize("delay_s", [0, 13e-9, 25e-9, 6.4e-6, 12.79e-6])
 def test_sounded_features_do_not_depend_on_timing(delay_s):
-    tones = features.frequency_response(delay_s + np.array([0, 1e-6]), np.array([3e-5, 1e-5j]), 20e6)
-    assert features.sounded_features(tones, 20e6) == pytest.approx(
+    tones = frequency_response(delay_s + np.array([0, 1e-6]), np.array([3e-5, 1e-5j]), 20e6)
+    assert sounded_features(tones, 20e6) == pytest.approx(
         {"ds20_ns": np.hypot(300, 50 / np.sqrt(3)), "pl20_db": 90, "kf20_db": 10 * np.log10(0.9 / 0.101)}, rel=2e-3
     )
 
@@ -46,7 +47,7 @@ def test_generated_medians_match_sionna():
         "uma_los": (70.9, 92.0, 9.6, 9.7, 1.5, 37.3, 8.6),
         "uma_nlos": (263.5, 118.3, -5.7, 17.7, 2.4, 72.9, 13.4),
     }
-    table = generate_table(6000)
+    table = generate_scenarios(6000)
     for label, medians in sionna.items():
         assert np.sum(table["label"] == label) == 1500
         for name, median in zip(features.PATH_FEATURES, medians, strict=True):
@@ -60,11 +61,18 @@ def test_generated_medians_match_sionna():
 )
 def test_the_generator_refuses_what_it_does_not_cover(options):
     with pytest.raises(InputError):
-        generate_table(**options)
+        generate_scenarios(**options)
 
 
 @pytest.mark.parametrize("bandwidth_hz", [20e6, 40e6])
 @pytest.mark.parametrize(("delay_s", "echo", "late"), [(20e-9, -0.9, False), (30e-9, 0.5j, False), (3e-7, 0.03, True)])
 def test_a_faint_late_echo_is_told_from_a_strong_near_one(bandwidth_hz, delay_s, echo, late):
-    tones = features.frequency_response(np.array([0, delay_s]), np.array([1, echo]), bandwidth_hz)
-    assert features.has_late_echo(tones, bandwidth_hz) == late
+    tones = frequency_response(np.array([0, delay_s]), np.array([1, echo]), bandwidth_hz)
+    assert (late_echo_db(tones, bandwidth_hz) > -45) == late
+
+
+def test_a_late_echo_reads_its_level_and_noise_reads_none():
+    noise = 0.03 * np.random.default_rng(0).standard_normal((200, 512)).view(complex)
+    assert late_echo_db(1 + noise, 20e6, noise.var()).max() == -np.inf
+    tones = frequency_response(np.array([0, 1e-6]), np.array([1, 0.03]), 20e6) + noise
+    assert np.median(late_echo_db(tones, 20e6, noise.var())) == pytest.approx(20 * np.log10(0.03), abs=0.3)

@@ -12,13 +12,23 @@ from sim.truth import hidden_truth
 from testbed.cli.commands.scenario import app
 from testbed.rig import RigSettings, load_rig, open_rig
 from testbed.scenario.builtin import builtin_classifier
-from testbed.scenario.features import PATH_FEATURES, frequency_response, sounded_features
-from testbed.scenario.live import Sounder, sound_once
+from testbed.scenario.features import PATH_FEATURES
+from testbed.scenario.generate import generate_scenarios
+from testbed.scenario.live import Sounder
+from testbed.scenario.sound_folder import load_sounding
+from testbed.scenario.sound_report import write_sound_report
 from testbed.scenario.sound_run import sound_rig
-from testbed.tables import read_table
+from testbed.scenario.table_jobs import train_from_table
+from testbed.scenario.tones import frequency_response, sounded_features
+from testbed.tables import read_table, write_table
 
 REFERENCE_DB = 33.0
 """Of the simulated radios and antennas: 3 dBm full scale out, -10 dBm in, and 10 dBi each."""
+
+
+def sound_once(rig, model=None):
+    with Sounder(rig, model) as sounder:
+        return sounder.snapshot()
 
 
 def outdoors(scenario, external_gain_db=35, **keys):
@@ -78,6 +88,29 @@ def test_a_room_whose_paths_cancel_is_not_rural(seed):
         assert snapshot.features["pl20_db"] > 84 and snapshot.label == "unknown"
 
 
+def test_a_room_is_not_rural_however_the_model_spells_its_classes():
+    model = replace(builtin_classifier(20e6, 5.53e9), classes=["RMa LoS", "RMa NLoS", "UMa LoS", "UMa NLoS"])
+    with open_rig(RigSettings().with_keys({"level_reference_db": REFERENCE_DB})) as rig:
+        assert sound_once(rig, model).label == "unknown"
+
+
+def test_a_bench_stated_as_outdoors_keeps_the_answer_of_a_bare_link():
+    bare = RigSettings().with_keys({"level_reference_db": 13, "tx_gain_db": -10, "sim.channel.static_path": [6e-5, 0]})
+    with open_rig(bare) as rig:
+        assert sound_once(rig).label == "unknown"
+    with open_rig(bare.with_keys({"bench": {"tx_m": [0, 0, 1], "rx_m": [0, 0, 150]}})) as rig:
+        assert sound_once(rig).label == "rma_los"
+
+
+@pytest.mark.parametrize(("echo_db", "label"), [(-41, "rma_los"), (-49, "unknown")])
+def test_a_faint_late_echo_counts_the_same_at_any_gain(echo_db, label):
+    channel = {"static_path": [2e-5, 0], "echoes": [[5e-7, 2e-5 * 10 ** (echo_db / 20), 0]]}
+    for tx_gain_db in (-25, -10):
+        keys = {"level_reference_db": 33, "sim.tx.external_gain_db": 20, "tx_gain_db": tx_gain_db}
+        with open_rig(RigSettings().with_keys(keys | {"sim.channel": channel})) as rig:
+            assert sound_once(rig).label == label
+
+
 def test_the_rig_is_left_silent_and_as_it_was_even_when_nothing_is_heard():
     with open_rig(outdoors("uma_nlos", -60)) as rig:
         before = rig.tx.settings(), rig.rx.settings()
@@ -98,11 +131,21 @@ def test_a_model_that_needs_what_the_rig_cannot_measure_is_refused():
             Sounder(rig, replace(with_path_loss, features=list(PATH_FEATURES)))
 
 
+def test_path_loss_learnt_at_another_carrier_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("testbed.scenario.training_report.write_training_report", lambda folder: None)
+    write_table(tmp_path / "links.csv", generate_scenarios(60, 3.5e9, bandwidth_hz=20e6))
+    model, _ = train_from_table(tmp_path / "links.csv", tmp_path / "model")
+    with open_rig(outdoors("rma_los")) as rig, pytest.raises(InputError, match=r"at 3\.5 GHz, and the rig is at 5\.53"):
+        Sounder(rig, model)
+    with open_rig(outdoors("rma_los", frequency_hz=3.6e9)) as rig:
+        assert Sounder(rig, model).classifier.carriers_hz == (3.5e9, 3.5e9)
+
+
 def test_a_run_follows_a_change_of_scenario(tmp_path):
     schedule = [{"start_s": 1.0, "scenario": "uma_nlos", "distance_m": 300}]
     settings = outdoors("rma_los", 45, **{"sim.channel.schedule": schedule, "sim.channel.redraw": True})
     with open_rig(settings) as rig:
-        summary = sound_rig(rig, snapshots=20, out=tmp_path)
+        summary = load_sounding(sound_rig(rig, snapshots=20, out=tmp_path)).summary()
     fused = read_table(tmp_path / "results.csv").texts("fused")
     assert len(fused) == 20 and all(label.endswith("_los") for label in fused[4:9])
     assert set(fused[15:]) == {"uma_nlos"} == {summary["predicted"]}
@@ -110,22 +153,34 @@ def test_a_run_follows_a_change_of_scenario(tmp_path):
 
 
 def test_a_fade_is_counted_and_a_dead_link_is_an_error(tmp_path, monkeypatch):
-    monkeypatch.setattr("testbed.scenario.sound_run.write_sound_report", lambda *_: None)
+    monkeypatch.setattr("testbed.scenario.sound_report.write_report", lambda *_: None)
     fade = {
         "sim.channel.distance_m": 35,
         "sim.channel.schedule": [{"start_s": 0.25, "scenario": "uma_nlos", "distance_m": 500}],
     }
     with open_rig(outdoors("uma_los", -5, **fade)) as rig:
-        assert sound_rig(rig, snapshots=4, out=tmp_path / "faded")["lost"] == 1
+        assert load_sounding(sound_rig(rig, snapshots=4, out=tmp_path / "faded")).lost == 1
         with pytest.raises(MeasurementError, match="too weakly"):
             sound_rig(rig, snapshots=1, out=tmp_path / "dead")
     predicted = read_table(tmp_path / "faded/results.csv").texts("predicted", allow_empty=True)
     assert list(map(bool, predicted)) == [True, True, True, False]
+    assert not (tmp_path / "dead").exists()
+
+
+def test_an_interrupted_run_keeps_its_snapshots_and_gets_its_report_later(tmp_path):
+    def interrupt(task, done, total):
+        if done == 3:
+            raise KeyboardInterrupt
+
+    with open_rig("sim") as rig, pytest.raises(KeyboardInterrupt, match="ris-testbed report"):
+        sound_rig(rig, out=tmp_path, progress=interrupt)
+    assert "over 20 MHz: los 3." in write_sound_report(tmp_path).read_text(encoding="utf-8")
+    assert (tmp_path / "figures/delay-profile.png").exists()
 
 
 def test_own_rooms_are_recorded_learnt_and_recognised(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for module in ("sound_report", "plots"):  # saving figures is slow, and other tests do it
+    for module in ("sound_report", "training_report"):  # saving figures is slow, and other tests do it
         monkeypatch.setattr(f"testbed.scenario.{module}.write_report", lambda *_: None)
 
     def run(*arguments):
@@ -134,7 +189,8 @@ def test_own_rooms_are_recorded_learnt_and_recognised(tmp_path, monkeypatch):
 
     for room, echo in {"office": 1e-5, "hall": 1e-4}.items():
         (tmp_path / room).write_text(f"sim.channel = {{static_path = [2e-4, 0], echoes = [[2e-7, {echo}, 0]]}}")
-        run("sound", "--rig", room, "--label", room, "--record", "rooms.csv")
+        recorded = run("sound", "--rig", room, "--label", room, "--record", "rooms.csv")["recorded"]
+    assert recorded == {room: {"snapshots": 10, "sites": 1} for room in ("hall", "office")}
     trained = run("train", "rooms.csv", "--out", "model")
     assert (trained["rows"], trained["features"]) == (20, ["ds20_ns", "kf20_db"])
     assert "only one site" in trained["split"]

@@ -5,8 +5,8 @@ import pytest
 from scipy import fft
 
 from sim.tr38901 import draw_taps
-from testbed.scenario.features import frequency_response, sounded_features
 from testbed.scenario.sounding import PERIOD_SAMPLES, estimate_channel, sounding_waveform
+from testbed.scenario.tones import frequency_response, sounded_features
 
 RATE_HZ, BANDWIDTH_HZ = 30e6, 20e6
 

@@ -11,8 +11,8 @@ from firmware_interface.errors import InputError
 from testbed.cli.commands.scenario import app
 from testbed.scenario.columns import choose_features, read_labels
 from testbed.scenario.features import PATH_FEATURES
-from testbed.scenario.table_jobs import write_table
-from testbed.tables import read_table
+from testbed.scenario.training_report import write_training_report
+from testbed.tables import read_table, write_table
 
 
 def run(*arguments):
@@ -62,8 +62,24 @@ def test_nothing_is_overwritten(folder):
         run("predict", folder / "model", folder / "test.csv", "--out", folder / "test.csv")
     with pytest.raises(InputError, match="never overwritten"):
         run("train", folder / "train.csv", "--out", folder / "model")
-    run("generate", "--out", folder / "test.csv", "--links", 200, "--seed", 1)  # the same content again is no loss
+    with pytest.raises(InputError, match="never overwritten"):
+        run("generate", "--out", folder / "test.csv", "--links", 5_000_000)
     assert (folder / "test.csv").read_bytes() == before
+
+
+def test_a_refused_table_leaves_no_folder(folder, tmp_path):
+    with pytest.raises(InputError, match="no column room"):
+        run("train", folder / "train.csv", "--label", "room", "--out", tmp_path / "model")
+    assert not (tmp_path / "model").exists()
+
+
+def test_the_report_is_rebuilt_from_the_folder_alone(folder):
+    page = (folder / "model/report.html").read_bytes()
+    (folder / "model/report.html").unlink()
+    assert write_training_report(folder / "model").read_bytes() == page
+    confusion = np.array(json.loads((folder / "model/scenario-training.json").read_text())["confusion"])
+    assert confusion.sum(axis=1).tolist() == [100] * 4
+    assert f"Accuracy {np.trace(confusion) / 400:.1%}".encode() in page and b"hardly tell" not in page
 
 
 def test_columns_that_give_the_answer_away_are_not_features(tmp_path):

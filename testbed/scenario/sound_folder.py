@@ -1,0 +1,95 @@
+"""The folder of a series of soundings: its files, and what they add up to."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from firmware_interface.json_format import JsonFormat
+from testbed.scenario.classifier import UNKNOWN
+from testbed.scenario.features import Floats
+from testbed.tables import read_table
+
+RECORD_FILE = "sounding.json"
+RESULTS_FILE = "results.csv"
+PROFILE_FILE = "delay-profile.csv"
+
+
+class SoundingRecord(msgspec.Struct, frozen=True):
+    snapshots: int
+    """As asked for. An interrupted run has fewer rows."""
+    interval_s: float
+    window: int
+    bandwidth_hz: float
+    seed: int
+    features: list[str]
+    classes: list[str]
+    model_sha256: str
+    notes: list[str]
+    rig: dict[str, Any]
+    """`Rig.describe`."""
+    versions: dict[str, str]
+
+
+RECORD_FORMAT = JsonFormat("sounding", 1, SoundingRecord)
+
+
+@dataclass(frozen=True)
+class Sounding:
+    record: SoundingRecord
+    lost: int
+    """Snapshots too weak or unsteady to measure. The other fields have a value for each of the rest."""
+    time_s: Floats
+    predicted: list[str]
+    fused: list[str]
+    fused_probability: Floats
+    measured: dict[str, Floats]
+    """The features, and `snr_db`."""
+
+    def summary(self) -> dict[str, Any]:
+        """For JSON. The answer is the last fused one."""
+        changed = [index for index, name in enumerate(self.fused) if not index or name != self.fused[index - 1]]
+        return {
+            "backend": self.record.rig["backend"],
+            "snapshots": len(self.fused) + self.lost,
+            "lost": self.lost,
+            "bandwidth_hz": self.record.bandwidth_hz,
+            "predicted": self.fused[-1],
+            "probability": self.fused_probability[-1],
+            "counts": dict(Counter(self.predicted)),
+            "changes": [{"time_s": self.time_s[index], "scenario": self.fused[index]} for index in changed],
+            "medians": {name: float(np.median(values)) for name, values in self.measured.items()},
+            "notes": self.record.notes,
+        }
+
+    def sentences(self) -> list[str]:
+        summary = self.summary()
+        probability = "" if self.fused[-1] == UNKNOWN else f" (probability {summary['probability']:.2f})"
+        return [
+            f"The channel is {self.fused[-1]}{probability}. Devices: {summary['backend']}.",
+            f"Snapshots over {self.record.bandwidth_hz / 1e6:.4g} MHz: "
+            + ", ".join(f"{name} {count}" for name, count in summary["counts"].items())
+            + (f"; {self.lost} lost to a weak or unsteady signal." if self.lost else "."),
+            "Medians: " + ", ".join(f"{name} {value:.1f}" for name, value in summary["medians"].items()) + ".",
+            *self.record.notes,
+        ]
+
+
+def load_sounding(folder: Path) -> Sounding:
+    record, table = RECORD_FORMAT.read(folder / RECORD_FILE), read_table(folder / RESULTS_FILE)
+    predicted, fused = (table.texts(name, allow_empty=True) for name in ("predicted", "fused"))
+    heard = [index for index, name in enumerate(fused) if name]
+    measured = [*record.features, "snr_db"]
+    time_s, probability, *values = table.numbers(["time_s", "fused_probability", *measured], allow_empty=True)[heard].T
+    return Sounding(
+        record=record,
+        lost=len(table) - len(heard),
+        time_s=time_s,
+        predicted=[predicted[index] for index in heard],
+        fused=[fused[index] for index in heard],
+        fused_probability=probability,
+        measured=dict(zip(measured, values, strict=True)),
+    )

@@ -1,0 +1,55 @@
+"""What `scenario train` keeps beside the model: the table, the choices and the cross-validated result."""
+
+import msgspec
+
+from firmware_interface.json_format import JsonFormat
+
+RECORD_FILE = "scenario-training.json"
+
+_USEFUL_GAIN = 0.2  # of the way from always giving the commonest class to always being right
+
+
+class TrainingRecord(msgspec.Struct, frozen=True):
+    table: str
+    rows: int
+    blank_rows: int
+    fitted_rows: int
+    classes: dict[str, int]
+    """Rows of each, in the model's order."""
+    features: list[str]
+    ignored_columns: dict[str, str]
+    """With the reason for each."""
+    group: str | None
+    split: str
+    seed: int
+    accuracy: float
+    unknown_rate: float
+    confusion: list[list[int]]
+    """Held-out rows by true class, then by answer, with "unknown" last."""
+    reliability: list[tuple[float, float]]
+    """For bins of held-out rows, the mean stated probability and the share that was right."""
+    model_sha256: str
+    versions: dict[str, str]
+
+    def sentences(self) -> list[str]:
+        guessed = max(self.classes.values()) / self.rows
+        weak = (
+            f" That is little or no better than always giving the commonest class ({guessed:.0%}): "
+            "these features hardly tell the classes apart."
+        )
+        return [
+            f"Accuracy {self.accuracy:.1%}, cross-validated {self.split}; {self.unknown_rate:.2%} unknown."
+            + (weak if self.accuracy < guessed + _USEFUL_GAIN * (1 - guessed) else ""),
+            f"Read {self.rows} rows{describe_blanks(self.blank_rows)}"
+            + (f", and fitted a random {self.fitted_rows} of them." if self.fitted_rows < self.rows else "."),
+            "Classes: " + ", ".join(f"{name} ({count})" for name, count in self.classes.items()) + ".",
+            "Features: " + ", ".join(self.features) + ".",
+            *(f"Not used: {name} ({reason})." for name, reason in self.ignored_columns.items()),
+        ]
+
+
+RECORD_FORMAT = JsonFormat("scenario training", 1, TrainingRecord)
+
+
+def describe_blanks(blank_rows: int) -> str:
+    return f" (blank rows passed over: {blank_rows})" if blank_rows else ""
