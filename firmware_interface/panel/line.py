@@ -17,6 +17,8 @@ log = logging.getLogger(__name__)
 _PARITIES = {"none": serial.PARITY_NONE, "even": serial.PARITY_EVEN, "odd": serial.PARITY_ODD}
 _POLL_S = 0.01
 _MAX_READ_BYTES = 1 << 16
+# There pyserial gives the cause only as text, and a port that is in use is "access denied".
+_ON_WINDOWS = {"PermissionError(": errno.EBUSY, "FileNotFoundError(": errno.ENOENT}
 _REMEDIES = {
     errno.ENOENT: "Check the cable; `python -m serial.tools.list_ports -v` lists the ports",
     errno.EACCES: "Join the group that owns it (`sudo usermod -aG dialout $USER`) and log in again",
@@ -52,10 +54,11 @@ class Line:
         except ValueError as error:
             raise InputError(f"{name}: {error}. Check port and baud in the rig file.") from error
         except OSError as error:
-            if error.errno in (errno.EAGAIN, errno.EBUSY):
+            number = error.errno or next((code for name, code in _ON_WINDOWS.items() if name in str(error)), 0)
+            if number in (errno.EAGAIN, errno.EBUSY):
                 raise PortBusyError(f"{name} is in use. Another program has it open: stop that run or node.") from error
-            remedy = _REMEDIES.get(error.errno or 0, "Check the cable, and port in the rig file")
-            cause = os.strerror(error.errno) if error.errno else error
+            remedy = _REMEDIES.get(number, "Check the cable, and port in the rig file")
+            cause = os.strerror(number) if number else error
             raise DeviceError(f"{name} does not open: {cause}. {remedy}.") from error
         # An FTDI bridge otherwise holds each reply for 16 ms. Other ports and systems lack the setting.
         with suppress(AttributeError, NotImplementedError, ValueError):
@@ -70,21 +73,21 @@ class Line:
         self.drain(0.0)
         start = len(self.heard)
         self.send(frame)
-        deadline_s = time.monotonic() + len(frame) * self.byte_s + extra_s + self._timeout_s
+        deadline_s = time.perf_counter() + len(frame) * self.byte_s + extra_s + self._timeout_s
         while True:
             # Look once more after the deadline, in case it was this process that was held up.
-            expired = time.monotonic() > deadline_s
+            expired = time.perf_counter() > deadline_s
             self._receive()
             if (found := reply.search(bytes(self.heard), start)) or expired:
                 return found
 
     def drain(self, quiet_s: float) -> None:
         """Take in what is waiting, and what comes until the line has been quiet for `quiet_s`."""
-        quiet_at_s = time.monotonic() + quiet_s
+        quiet_at_s = time.perf_counter() + quiet_s
         give_up_s = quiet_at_s + self._timeout_s
-        while (self._port.in_waiting or time.monotonic() < quiet_at_s) and time.monotonic() < give_up_s:
+        while (self._port.in_waiting or time.perf_counter() < quiet_at_s) and time.perf_counter() < give_up_s:
             if self._receive():
-                quiet_at_s = time.monotonic() + quiet_s
+                quiet_at_s = time.perf_counter() + quiet_s
 
     def close(self) -> None:
         self._port.close()

@@ -45,7 +45,7 @@ def load_plugin(reference: str) -> type[PanelPlugin]:
             'Name a class as "file.py:Class" or "module:Class"'
         ) from error
     if not (isinstance(plugin, type) and issubclass(plugin, PanelPlugin)):
-        raise InputError(f'model = "{reference}" must be a subclass of firmware_interface.panel.plugin.PanelPlugin')
+        raise InputError(f'model = "{reference}" must be a subclass of testbed.PanelPlugin')
     if not isinstance(getattr(plugin, "layout", None), PanelLayout):
         raise InputError(f'model = "{reference}" needs a class attribute `layout = PanelLayout(...)`')
     return plugin

@@ -2,10 +2,12 @@
 
 import errno
 import logging
+import math
 import queue
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -22,6 +24,7 @@ T = TypeVar("T")
 CALIBRATION_S = 3.0
 """Extra time for a call that retunes, since the transceiver then calibrates itself."""
 
+_LONGEST_WAIT_S = 0.2
 _CHECK_CONNECTION = "Check its cable and power, and that `iio_info -s` lists it under this uri"
 _REMEDIES = {
     errno.EACCES: "Install the udev rule 53-adi-plutosdr-usb.rules, or use an ip: uri",
@@ -101,6 +104,12 @@ class Link:
             except KeyError as error:
                 raise DeviceError(f"{self.name} has no setting {error}: update its firmware.") from error
 
+    def tidy(self, chore: Callable[[Session], None]) -> None:
+        """Start `chore` without waiting for it. If the radio fails meanwhile, the next call meets that too."""
+        with self.lock:
+            if session := self._session:
+                self._worker.submit(partial(chore, session))
+
     def make_way(self) -> None:
         """End a capture in flight, so that closing, and with it silence, does not wait for its samples."""
         if session := self._session:
@@ -153,9 +162,15 @@ class Link:
     def _watch(self, session: Session, operation: Callable[[Session], T], duration_s: float) -> T:
         """After any failure the session is dropped: libiio would hand a late reply to the next request."""
         limit_s = 2 * self._settings.timeout_s + duration_s
+        waits = math.ceil(limit_s / _LONGEST_WAIT_S)
         outcome = self._worker.submit(partial(operation, session))
         try:
-            return outcome.result(limit_s)
+            # On Windows, Ctrl-C is noticed only between waits.
+            for _ in range(waits - 1):
+                with suppress(TimeoutError):
+                    outcome.exception(limit_s / waits)
+                    break
+            return outcome.result(limit_s / waits)
         except (KeyboardInterrupt, SystemExit):
             session.interrupt_read()  # nobody wants those samples now, and silence must not queue behind them
             raise
@@ -171,5 +186,5 @@ class Link:
 
 
 def _cause(error: OSError) -> str:
-    # libiio reports both a time-out and a closed socket as a broken pipe.
-    return "the radio stopped answering" if error.errno == errno.EPIPE else error.strerror or str(error)
+    # libiio reports both a time-out and a closed socket as a broken pipe. On Windows its bindings may lose the cause.
+    return "the radio does not answer" if error.errno in (errno.EPIPE, 0) else error.strerror or str(error)

@@ -113,7 +113,9 @@ class PlutoReceiver(Receiver):
 
     def _capture(self, samples: int) -> Capture:
         duration_s = samples / self._tuning.clock.rate_hz + samples / SLOWEST_SAMPLES_PER_S
-        return self._link.run(lambda session: self._read(session, samples), duration_s)
+        capture = self._link.run(lambda session: self._read(session, samples), duration_s)
+        self._link.tidy(Session.close_spent_queue)
+        return capture
 
     def _read(self, session: Session, samples: int) -> Capture:
         settings = self._tuning.settings()

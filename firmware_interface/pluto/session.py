@@ -150,6 +150,11 @@ class Session:
             raise OSError(errno.EPROTO, f"it sent {len(block)} of {len(self._buffers['rx'])} bytes")
         return block
 
+    def close_spent_queue(self) -> None:
+        """Only a one-block buffer serves a second capture. Closing any other now spares the next capture the wait."""
+        if not self.block_samples:
+            self.close_buffer("rx")
+
     def stop_receiving(self) -> None:
         """The block count outlives the connection, so put back the one that other programs expect."""
         self.close_buffer("rx")

@@ -9,8 +9,8 @@ from firmware_interface import pluto_ranges
 from firmware_interface.samples import IQ
 from firmware_interface.settings import Range
 from sim.emulators.iio_tree import refusal
+from sim.emulators.tones import Tone, tone_generator_waveform
 from sim.radios import CRYSTAL_HZ, RadioState
-from sim.tones import Tone, tone_generator_waveform
 
 CRYSTAL_RANGE_HZ = Range(39_992_000, 40_008_000, 1)
 _LOWEST_UNFILTERED_RATE_HZ = 2_083_333

@@ -61,6 +61,7 @@ class NodeClient:
         self._lock = threading.RLock()
         self._number = 0
         self._closed = False
+        self._restored = True
         self.reachable = True
         """False from a failure to reach the node until it next answers."""
         self._connect()
@@ -84,16 +85,14 @@ class NodeClient:
         with self._lock:
             if self._closed:
                 raise DeviceError(f"{self.name} is closed: use it inside the `with open_rig(...)` block")
-            try:
-                return self._request(call)
-            except NotJoinedError:
-                self._join()
-                for restore in self.after_rejoin:
-                    restore()
-                raise NodeRejoinedError(
-                    f"{self.name} restarted or lost the connection. It has rejoined with its settings restored, "
-                    "but sends nothing and holds no model: repeat the measurement."
-                ) from None
+            if self._restored:
+                with suppress(NotJoinedError):
+                    return self._request(call)
+            self._rejoin()
+            raise NodeRejoinedError(
+                f"{self.name} restarted or lost the connection. It has rejoined with its settings restored, "
+                "but sends nothing and holds no model: repeat the measurement."
+            )
 
     def close(self) -> None:
         """Let the node go. One that cannot be told notices the closed connection, and silences itself."""
@@ -143,6 +142,16 @@ class NodeClient:
                 if time.monotonic() > give_up_s:
                     raise
                 time.sleep(0.1)
+
+    def _rejoin(self) -> None:
+        self._join()
+        self._restored = True
+        try:
+            for restore in self.after_rejoin:
+                restore()
+        except BaseException:
+            self._restored = False  # or the next request would run on the node's own tuning, uncorrected
+            raise
 
     def _request(self, call: Call) -> Any:
         self._number += 1

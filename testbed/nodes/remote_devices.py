@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 
+from msgspec.structs import asdict
+
 from firmware_interface.contract import Clock, Panel, Radio, Receiver, Transmitter
 from firmware_interface.layout import Pattern
 from firmware_interface.samples import IQ, Capture
@@ -47,7 +49,8 @@ class _RemoteRadio(Radio):
         self._wanted["sample_rate_hz"] = sample_rate_hz
 
     def _restore(self) -> None:
-        self.tune(self._wanted["frequency_hz"], self._wanted["sample_rate_hz"])
+        wanted = asdict(self.settings()) | self._wanted
+        self.tune(wanted["frequency_hz"], wanted["sample_rate_hz"])
         if "gain_db" in self._wanted:
             self.set_gain(self.ranges().gain_db.nearest(self._wanted["gain_db"]))
 

@@ -19,7 +19,10 @@ from testbed.rig.shutdown import closed_at_exit, uninterrupted
 
 
 class Rig(Devices):
-    """`tx`, `rx`, `panel` and `clock`, open until `close`. Use `open_rig`."""
+    """`tx`, `rx`, `panel` and `clock`, open until `close`. Use `open_rig`.
+
+    Gains are in dB, IQ is complex64 (samples,) at full scale 1.0, and a pattern is bool (rows, columns).
+    """
 
     def __init__(self, settings: RigSettings) -> None:
         self.settings = settings

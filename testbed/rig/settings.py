@@ -102,8 +102,8 @@ class RigSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_on
         """The gain that commands transmit at. Opening a rig does not apply it."""
         if self.stated_tx_gain_db is not None:
             return self.stated_tx_gain_db
-        gain_db = pluto_ranges.TX_GAIN_DB.nearest(min(WORKING_TX_GAIN_DB, self.max_tx_gain_db))
-        return gain_db - pluto_ranges.TX_GAIN_DB.step if gain_db > self.max_tx_gain_db else gain_db
+        step_db = pluto_ranges.TX_GAIN_DB.step
+        return min(WORKING_TX_GAIN_DB, self.max_tx_gain_db // step_db * step_db)
 
     @property
     def limits(self) -> TransmitLimits:
@@ -150,7 +150,10 @@ def _kind(device: RadioChoice | PanelChoice) -> str:
 
 
 def load_rig(rig: str | Path | RigSettings, folder: Path = Path()) -> RigSettings:
-    """Read a rig file, relative to `folder`, or the built-in rig of that name."""
+    """Read a rig file, relative to `folder`, or the built-in rig of that name. No device is opened.
+
+    `open_rig` takes the result, and its `with_keys` gives a changed copy.
+    """
     if isinstance(rig, RigSettings):
         return rig
     built_in = {path.stem: path for path in sorted(BUILT_IN_FOLDER.glob("*.toml"))}

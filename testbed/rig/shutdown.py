@@ -1,14 +1,19 @@
 """Closes open rigs on every way out of the program that a process can catch."""
 
 import atexit
+import ctypes
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from types import FrameType
 
-# SIGHUP (a closed terminal) is POSIX only, and SIGBREAK is its nearest kin on Windows.
+_CTRL_CLOSE_EVENT = 2
+# SIGHUP (a closed terminal) is POSIX only, and SIGBREAK (Ctrl-Break) is Windows only.
 _FATAL_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
+_open: list[Callable[[], None]] = []
 
 
 def _exit(number: int, frame: FrameType | None) -> None:
@@ -26,13 +31,35 @@ def exit_on_fatal_signals() -> None:
             signal.signal(number, _exit)
 
 
+def _on_console_event(event: int) -> bool:
+    """Windows ends the process as soon as this returns from a closed window, before any signal handler can run."""
+    if event >= _CTRL_CLOSE_EVENT:
+        with ExitStack() as stack:  # one that fails does not keep the others open
+            for close in list(_open):
+                stack.callback(close)
+    return False
+
+
+@cache
+def _watch_console() -> object:
+    """Once. Returns what must stay alive for Windows to call."""
+    if sys.platform == "win32":
+        handler = ctypes.WINFUNCTYPE(ctypes.c_int, ctypes.c_uint)(_on_console_event)
+        ctypes.windll.kernel32.SetConsoleCtrlHandler(handler, True)
+        return handler
+    return None
+
+
 @contextmanager
 def closed_at_exit(close: Callable[[], None]) -> Iterator[None]:
     exit_on_fatal_signals()
     atexit.register(close)
+    _watch_console()
+    _open.append(close)
     try:
         yield
     finally:
+        _open.remove(close)
         atexit.unregister(close)
 
 
@@ -41,6 +68,8 @@ def uninterrupted() -> Iterator[None]:
     """Hold signals back until the block ends, so that a second Ctrl-C cannot cut it short."""
     held: list[int] = []
     numbers = [signal.SIGINT, *_FATAL_SIGNALS] if _in_main_thread() else []
+    # A handler that reads as None belongs to a program that embeds Python, and could not be put back.
+    numbers = [number for number in numbers if signal.getsignal(number) is not None]
     handlers = {number: signal.signal(number, lambda number, _: held.append(number)) for number in numbers}
     try:
         yield

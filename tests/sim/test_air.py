@@ -7,8 +7,8 @@ import pytest
 
 from firmware_interface.layout import PanelLayout
 from sim.air import Air
+from sim.emulators.tones import Tone, tone_generator_waveform
 from sim.timeline import MAX_BYTES, MAX_CHANGES, Timeline
-from sim.tones import Tone, tone_generator_waveform
 from tests.sim.benches import CABLE, CARRIER_HZ, RATE_HZ, db, line, power, settings_with, tone
 
 ONE_ELEMENT = {"static_path": [0.02, 0], "element_responses": [[0.01, 0]]}

@@ -4,6 +4,7 @@ import time
 
 import numpy as np
 import pytest
+import serial
 
 from firmware_interface.errors import DeviceError
 from firmware_interface.layout import PanelLayout
@@ -149,3 +150,19 @@ def test_threads_take_turns(port, caplog):
             thread.join()
     assert any((port.firmware.pattern == pattern).all() for pattern in PATTERNS)
     assert not caplog.records
+
+
+@pytest.mark.parametrize(
+    ("cause", "message"),
+    [
+        ("PermissionError(13, 'Zugriff verweigert', None, 5)", "is in use"),
+        ("FileNotFoundError(2, 'The system cannot find the file specified.', None, 2)", "list_ports"),
+    ],
+)
+def test_the_errors_of_a_windows_port_get_their_remedies(monkeypatch, cause, message):
+    def refuse(port, **_):
+        raise serial.SerialException(f"could not open port {port!r}: {cause}")  # as serialwin32 words it
+
+    monkeypatch.setattr(serial, "serial_for_url", refuse)
+    with pytest.raises(DeviceError, match=message):
+        open_panel(SerialPanelSettings(port="COM3"))

@@ -196,6 +196,24 @@ def test_a_request_cut_off_by_a_restart_is_not_resent_into_the_dead_connection(r
         restarted[0].close()
 
 
+def test_a_restoration_that_failed_is_finished_before_any_request(rig, node, client):
+    receiver, faults = client.service(ReceiverService, "rx"), [DeviceError("the radio is still booting")]
+
+    def restore():
+        if faults:
+            raise faults.pop()
+        receiver.set_gain(12)
+
+    client.after_rejoin.append(restore)
+    node.close()
+    with serve(rig, node.address):
+        for message in ("still booting", "settings restored"):
+            with pytest.raises(DeviceError, match=message):
+                receiver.capture(16)
+        assert receiver.capture(16).settings.gain_db == 12
+        client.close()
+
+
 def test_bad_messages_get_an_error_and_the_node_lives_on(raw):
     raw(request(1, "session", "join"))
     capture = service_name(ReceiverService)
