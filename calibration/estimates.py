@@ -6,8 +6,11 @@ from typing import Self
 
 import msgspec
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import stdtrit
+
+Real = NDArray[np.float64]
+Complex = NDArray[np.complex128]
 
 NORMAL_95 = 1.96
 CIRCLE_95 = 1.731
@@ -88,17 +91,17 @@ class Curve(Record, frozen=True):
         x = sorted(points)
         return cls(rounded(x), rounded([points[key].value for key in x]), rounded([points[key].margin for key in x]))
 
-    def at(self, x: ArrayLike) -> NDArray[np.float64]:
+    def at(self, x: ArrayLike) -> Real:
         """Interpolated, and constant beyond the ends."""
         return np.asarray(np.interp(np.asarray(x, float), self.x, self.y))
 
 
 def student_95(freedom: float) -> float:
     """The factor from a standard error to a margin."""
-    return float(stdtrit(freedom, 0.975))
+    return float(scipy.special.stdtrit(freedom, 0.975))
 
 
-def decibels(power: ArrayLike) -> NDArray[np.float64]:
+def decibels(power: ArrayLike) -> Real:
     """Finite even for zero, since JSON has no infinity."""
     return 10 * np.log10(np.maximum(np.asarray(power, float), 1e-30))
 

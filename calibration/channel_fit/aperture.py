@@ -3,9 +3,11 @@
 import numpy as np
 from scipy import fft
 
-from calibration.channel_fit.optimum import Complex, Real
+from calibration.estimates import Complex, Real
 from firmware_interface.layout import PanelLayout, wavelength_m
 
+MAX_ELEMENTS = 4096
+"""That a channel is fitted for."""
 # Powers of (right, up) in a wavefront's phase: the constant, tilt, focus and astigmatism, then coma.
 _POWERS = np.array([(0, 0), (1, 0), (0, 1), (2, 0), (0, 2), (1, 1), (3, 0), (2, 1), (1, 2), (0, 3)])
 
@@ -54,6 +56,11 @@ class Aperture:
         path_m = np.outer(tilt_right, self.right_m - self.right_m[0]) + np.outer(tilt_up, self.up_m - self.up_m[0])
         return 2 * np.pi / self.wavelength_m * path_m
 
-    def focus_phase(self, curvature_per_m: Real) -> Real:
-        """Phase in radians, (n, elements), that antennas with this sum of 1 / distance add."""
-        return -np.pi / self.wavelength_m * np.outer(curvature_per_m, self.right_m**2 + self.up_m**2)
+    def focus_phase(self, curvature_per_m: Real, flattening: Real | float = 1.0) -> Real:
+        """Phase in radians, (n, elements), that antennas with this sum of 1 / distance add.
+
+        An antenna off to one side sees the panel foreshortened, which scales the horizontal curvature by `flattening`:
+        the squared cosine of its azimuth.
+        """
+        bowl_m = np.outer(curvature_per_m * flattening, self.right_m**2) + np.outer(curvature_per_m, self.up_m**2)
+        return -np.pi / self.wavelength_m * bowl_m

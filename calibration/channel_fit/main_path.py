@@ -1,19 +1,25 @@
 """Finds the strongest path from few readings, by trying every direction and focus against them."""
 
 from dataclasses import dataclass
+from itertools import combinations_with_replacement
 
 import numpy as np
 
 from calibration.channel_fit.aperture import Aperture
 from calibration.channel_fit.channel import ChannelFit
-from calibration.channel_fit.optimum import Complex, Real
+from calibration.estimates import Complex, Real
 
 SHORTLIST = 192
 FOCUS_STEP_RAD = 1.6  # at the panel's corner, between neighbouring trial curvatures
 # The sum over both antennas of the panel's width over their distance.
 USUAL_CURVATURE, HIGHEST_CURVATURE = 1.2, 2.2
+FLATTENING = (0.5, 1.1)  # the horizontal curvature over the vertical: antennas stand further aside than above
+FLATTENING_STEP_RAD = 2.4  # at the panel's side
+BEAM_POWER = 3  # an antenna's field falls as this power of the cosine: one of about 11 dBi
 MAX_PATHS = 1 << 17
 MAX_RESPONSES = 1 << 24  # paths times readings, which bounds the memory
+CACHED_RESPONSES = 1 << 16  # worked on at a time, so that they stay in the processor's cache
+_PAIRS = list(combinations_with_replacement(range(3), 2))
 
 
 @dataclass(frozen=True)
@@ -23,7 +29,7 @@ class Candidates:
     phase: Real
     """Of each path across the panel, (candidates, elements)."""
     envelope: Complex
-    """What multiplies every path, (elements,)."""
+    """What multiplies each path, at an rms of 1, (candidates, elements)."""
     static: Real
     amplitude: Complex
     misfit: Real
@@ -48,63 +54,78 @@ class PathFinder:
         self._oversampling = 3 if aperture.layout.size <= 512 else 2
         self._tilts = right, up = aperture.tilts(self._oversampling)
         if earlier is None:
-            corner_rad = np.abs(aperture.focus_phase(np.ones(1))).max() + 1e-9
-            # A large panel cannot afford the nearest foci, and is seldom that close to its antennas.
-            most = MAX_PATHS // up.size
-            affordable = most * FOCUS_STEP_RAD / corner_rad * aperture.width_m
-            highest = np.clip(affordable, USUAL_CURVATURE, HIGHEST_CURVATURE)
-            count = int(np.clip(np.ceil(highest / aperture.width_m * corner_rad / FOCUS_STEP_RAD), 1, most))
-            curvatures = (np.arange(count) + 0.35) / count * highest
-            self._focus = aperture.focus_phase(curvatures / aperture.width_m)
-            self._envelope = np.ones(aperture.layout.size, complex)
-            # Antennas tend to stand at about the panel's height, and further away than it is wide.
-            nearness = np.minimum(curvatures / USUAL_CURVATURE, 1)
-            prior = np.outer(np.exp(-4 * nearness), 0.03 + np.exp(-0.5 * (up / 0.45) ** 2))
+            self._focus, envelopes, focus_odds = _trial_fronts(aperture, MAX_PATHS // up.size)
+            # Antennas tend to stand at about the panel's height.
+            prior = np.outer(focus_odds, 0.03 + np.exp(-0.5 * (up / 0.45) ** 2))
         else:
             self._oversampling = 4
             self._tilts = right, up = aperture.tilts(self._oversampling)
             self._focus = earlier.main_phase.reshape(1, -1)
-            envelope = (earlier.weights * np.exp(-1j * earlier.main_phase)).ravel()
-            self._envelope = envelope / np.sqrt(np.mean(np.abs(envelope) ** 2))
+            envelopes = (earlier.weights * np.exp(-1j * earlier.main_phase)).reshape(1, -1)
             prior = (1 + (right / 0.15) ** 2 + (up / 0.1) ** 2)[None] ** -2.5
         self._prior = prior.ravel() / prior.sum()
-        self._fronts = (self._envelope * np.exp(1j * self._focus)).astype(np.complex64)
+        self._envelopes = envelopes / np.sqrt(np.mean(np.abs(envelopes) ** 2, axis=1, keepdims=True))
+        self._fronts = (self._envelopes * np.exp(1j * self._focus)).astype(np.complex64)
         self.capacity = min(384, MAX_RESPONSES // self._prior.size)
         """The most readings that `rank` uses."""
-        self._responses = np.empty((0, self._prior.size), np.complex64)
+        self._responses = np.empty((self.capacity, self._prior.size), np.complex64)
+        self._known = 0
 
     def draw_waves(self, count: int, rng: np.random.Generator) -> Complex:
         """Paths that are plausible before any reading, (count, elements)."""
-        return self._envelope * _unit_phasors(self._phase(rng.choice(self._prior.size, count, p=self._prior)))
+        phase, envelope = self._paths(rng.choice(self._prior.size, count, p=self._prior))
+        return envelope * _unit_phasors(phase)
 
     def rank(self, signs: Real, amplitudes: Real) -> Candidates:
         """`signs` is (readings, elements), and must begin with the rows of the previous call."""
         signs, amplitudes = signs[: self.capacity], amplitudes[: self.capacity]
-        fresh = signs[len(self._responses) :, None].astype(np.float32) * self._fronts
-        if len(fresh):
-            responses = self._aperture.respond(fresh.reshape(-1, signs.shape[1]), self._oversampling)
-            self._responses = np.vstack([self._responses, responses.reshape(len(fresh), -1) / signs.shape[1] ** 0.5])
-        freedom = max(len(amplitudes) - 3, 1) / 2
-        terms, unexplained = _regress_powers(self._responses, amplitudes**2)
-        kept = np.argsort(freedom * np.log(unexplained) - np.log(self._prior))[:SHORTLIST]
-        static, amplitude, misfit = _fit_amplitudes(
-            self._responses[:, kept].astype(complex), amplitudes, terms[:, kept]
-        )
+        for index in range(self._known, len(signs)):
+            shown = (signs[index] / signs.shape[1] ** 0.5).astype(np.float32) * self._fronts
+            self._responses[index] = self._aperture.respond(shown, self._oversampling).ravel()
+        self._known = len(signs)
+        responses, freedom = self._responses[: len(signs)], max(len(amplitudes) - 3, 1) / 2
+        terms, unexplained = _regress_powers(responses, amplitudes**2)
+        cost = freedom * np.log(unexplained) - np.log(self._prior)
+        kept = np.argpartition(cost, min(SHORTLIST, cost.size) - 1)[:SHORTLIST]
+        static, amplitude, misfit = _fit_amplitudes(responses[:, kept].astype(complex), amplitudes, terms[:, kept])
         score = np.log(self._prior[kept]) - freedom * np.log(misfit)
         order = np.argsort(-score)
         probability = np.exp(score[order] - score.max())
         return Candidates(
-            self._phase(kept[order]),
-            self._envelope,
+            *self._paths(kept[order]),
             static[order],
             amplitude[order] / signs.shape[1] ** 0.5,
             misfit[order],
             probability / probability.sum(),
         )
 
-    def _phase(self, indices: np.ndarray) -> Real:
-        focus, wave = np.divmod(indices, self._tilts[0].size)
-        return self._focus[focus] + self._aperture.plane_phase(self._tilts[0][wave], self._tilts[1][wave])
+    def _paths(self, indices: np.ndarray) -> tuple[Real, Complex]:
+        """Phases and envelopes."""
+        front, wave = np.divmod(indices, self._tilts[0].size)
+        tilt_phase = self._aperture.plane_phase(self._tilts[0][wave], self._tilts[1][wave])
+        return self._focus[front] + tilt_phase, self._envelopes[front]
+
+
+def _trial_fronts(aperture: Aperture, most: int) -> tuple[Real, Complex, Real]:
+    """At most `most` untilted wavefronts: their phases and envelopes, (fronts, elements), and the odds of each."""
+    per_width = np.ones(1) / aperture.width_m
+    corner_rad = np.abs(aperture.focus_phase(per_width)).max() + 1e-9
+    side_rad = corner_rad - np.abs(aperture.focus_phase(per_width, 0.0)).max()
+    # A large panel cannot afford the nearest foci, and is seldom that close to its antennas.
+    highest = np.clip(most * FOCUS_STEP_RAD / corner_rad, USUAL_CURVATURE, HIGHEST_CURVATURE)
+    count = int(np.clip(np.ceil(highest * corner_rad / FOCUS_STEP_RAD), 1, most))
+    trials = []
+    for curvature in (np.arange(count) + 0.35) / count * highest:
+        shapes = int(
+            np.clip(np.ceil(curvature * side_rad * np.ptp(FLATTENING) / FLATTENING_STEP_RAD), 1, most // count)
+        )
+        odds = np.exp(-4 * min(curvature / USUAL_CURVATURE, 1)) / shapes
+        trials += [(curvature, flattening, odds) for flattening in np.linspace(*FLATTENING, 2 * shapes + 1)[1::2]]
+    curvatures, flattenings, odds = np.transpose(trials)
+    phases = aperture.focus_phase(curvatures * per_width, flattenings)
+    # The squared angle from each antenna's axis to each element, with both antennas equally far away.
+    off_axis = -phases * aperture.wavelength_m / np.pi * (curvatures * per_width)[:, None] / 4
+    return phases, np.exp(-(BEAM_POWER + 1) * off_axis).astype(complex), odds
 
 
 def _unit_phasors(phase: Real) -> Complex:
@@ -116,18 +137,24 @@ def _regress_powers(responses: np.ndarray, powers: Real) -> tuple[Real, Real]:
     """Power is linear in (1, Re f, Im f, |f|²) of a path's response f. Returns those 4 terms and the residual."""
     weights = 1 / (powers + powers.mean())
     weights = (weights / weights.sum()).astype(np.float32)
-    columns = [responses.real.copy(), responses.imag.copy()]
-    columns.append(columns[0] ** 2 + columns[1] ** 2)
-    means = np.array([weights @ column for column in columns])
     centred = (powers - weights @ powers).astype(np.float32)
-    for column, mean in zip(columns, means, strict=True):
-        column -= mean
-    gram = {(i, j): weights @ (columns[i] * columns[j]) for i in range(3) for j in range(i, 3)}
-    moments = np.array([(weights * centred) @ column for column in columns], float)
+    step = CACHED_RESPONSES // len(powers)
+    parts = (responses[:, first : first + step] for first in range(0, responses.shape[1], step))
+    means, moments, *products = np.split(np.hstack([_sums(part, weights, centred) for part in parts]).astype(float), 4)
+    gram = dict(zip(_PAIRS, np.vstack(products), strict=True))
     slopes = _solve_3x3(gram, moments, ridge=1e-3)
     total = weights @ centred**2 + 1e-12
     unexplained = np.maximum(total - (slopes * moments).sum(axis=0), 1e-3 * total)
     return np.vstack([weights @ powers - (slopes * means).sum(axis=0), slopes]), unexplained
+
+
+def _sums(responses: np.ndarray, weights: np.ndarray, centred: np.ndarray) -> np.ndarray:
+    """Weighted over the readings: the 3 columns' means, their 3 products with `centred`, and their 6 covariances."""
+    columns = np.array([responses.real, responses.imag, responses.real])
+    columns[2] = columns[0] ** 2 + columns[1] ** 2
+    means = weights @ columns
+    columns -= means[:, None]
+    return np.vstack([means, (weights * centred) @ columns, *(weights @ (columns[i] * columns[j]) for i, j in _PAIRS)])
 
 
 def _fit_amplitudes(responses: Complex, amplitudes: Real, terms: Real) -> tuple[Real, Complex, Real]:
@@ -142,7 +169,7 @@ def _fit_amplitudes(responses: Complex, amplitudes: Real, terms: Real) -> tuple[
         turn = field.conj() / (np.abs(field) + 1e-12)
         turned = turn * responses
         slopes = turn.real, turned.real, -turned.imag
-        gram = {(i, j): (slopes[i] * slopes[j]).mean(axis=0) for i in range(3) for j in range(i, 3)}
+        gram = {(i, j): (slopes[i] * slopes[j]).mean(axis=0) for i, j in _PAIRS}
         residual = amplitudes[:, None] - np.abs(field)
         step = _solve_3x3(gram, np.array([(slope * residual).mean(axis=0) for slope in slopes]), ridge=0.02)
         static, amplitude = static + step[0], amplitude + step[1] + 1j * step[2]

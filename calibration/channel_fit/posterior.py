@@ -10,9 +10,9 @@ from scipy import linalg
 from calibration.channel_fit.aperture import Aperture
 from calibration.channel_fit.channel import ChannelFit
 from calibration.channel_fit.main_path import Candidates
-from calibration.channel_fit.optimum import Complex, Real
 from calibration.channel_fit.prior import DRIFT, DRIFT_TERMS, WEIGHTS, ChannelPrior, relearn
 from calibration.channel_fit.ring import observe_along, split_power
+from calibration.estimates import Complex, Real
 
 OUTLIER_SIGMAS = 3.5
 JITTER_GUESS = 0.007**2  # 0.06 dB
@@ -28,7 +28,7 @@ class Posterior:
     def __init__(
         self, aperture: Aperture, candidates: Candidates, signs: Real, amplitudes: Real, most_noise: float = np.inf
     ) -> None:
-        phase, envelope = candidates.phase[0], candidates.envelope
+        phase, envelope = candidates.phase[0], candidates.envelope[0]
         weights = candidates.amplitude[0] * envelope * np.exp(1j * phase)
         static, factor, unexplained = split_power(
             amplitudes, signs @ weights, candidates.static[0], 2 * candidates.misfit[0] + 1e-7
@@ -41,8 +41,8 @@ class Posterior:
         """Variance of an amplitude reading: this, plus `jitter` times its power."""
         self.jitter = JITTER_GUESS
         self._most_noise = most_noise
-        self.misfit = np.inf
-        """Mean squared error of an amplitude as the other readings predict it."""
+        self.surprises = np.empty(0)
+        """Each amplitude, less what the other readings predict of it."""
         self._first_doubt = unexplained / 2
         self._fitted = False
         # One value for each reading:
@@ -53,6 +53,10 @@ class Posterior:
     @property
     def weights(self) -> Complex:
         return self.mean[WEIGHTS]
+
+    @property
+    def misfit(self) -> float:
+        return float(np.mean(self.surprises**2))
 
     @property
     def main_share(self) -> float:
@@ -101,7 +105,7 @@ class Posterior:
         # Each reading is linearised about the fit without it, or it would confirm its own angle and noise.
         field = design @ self.mean.real + 1j * (design @ self.mean.imag) - self._pull
         length, direction = np.abs(field), np.exp(1j * np.angle(field))
-        self.misfit = float(np.mean((amplitudes - length) ** 2))
+        self.surprises = amplitudes - length
         along, spread = observe_along(amplitudes, length, self._doubt)
         variances = self.noise + self.jitter * length**2 + spread + self._excess
         scale = 1 / np.sqrt(variances)

@@ -23,6 +23,7 @@ def search(room, **options):
         (64, 0.5, {}),
         (64, 0.5, {"distance_m": (0.4, 0.8)}),
         (64, 0.6, {"distance_m": (0.28, 0.33)}),
+        (64, 0.7, {"layout": PanelLayout(16, 16, 0.06, 0.06), "frequency_hz": 2.4e9, "distance_m": (0.9, 1.2)}),
         (64, 0.5, {"static_db": (-40, -40)}),
         (64, 0.2, {"static_db": (30, 30), "jitter_db": 0.01}),
         (64, 0.5, {"snr_db": 300, "jitter_db": 0}),
