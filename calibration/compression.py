@@ -4,10 +4,10 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
-from scipy.optimize import least_squares
+import scipy
+from numpy.typing import ArrayLike
 
-from calibration.estimates import NORMAL_95, Curve, Estimate, Record, Steps, no_steps, student_95
+from calibration.estimates import NORMAL_95, Curve, Estimate, Real, Record, Steps, no_steps, student_95
 from calibration.probe import probing
 from firmware_interface.contract import Devices
 from firmware_interface.errors import MeasurementError
@@ -32,7 +32,7 @@ class Amplifier(NamedTuple):
         """The drive at which a linear amplifier would give the saturated output."""
         return self.one_db_drive_db - _knee_db(1.0, self.smoothness)
 
-    def loss_db(self, drive_db: ArrayLike) -> NDArray[np.float64]:
+    def loss_db(self, drive_db: ArrayLike) -> Real:
         scale = self.smoothness * math.log(10) / 10
         return np.logaddexp(0, scale * (np.asarray(drive_db) - self.saturation_db)) / scale
 
@@ -91,13 +91,13 @@ def _fit(curve: Curve) -> tuple[Amplifier, float, float]:
     drives_db, gains_db = np.array(curve.x), np.array(curve.y)
     errors_db = np.hypot(np.array(curve.margins) / NORMAL_95, 0.01)
 
-    def misfit(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    def misfit(values: Real) -> Real:
         return (values[2] - Amplifier(*values[:2]).loss_db(drives_db) - gains_db) / errors_db
 
     linear_db = np.median(gains_db[: len(gains_db) // 3])
     start_db = np.max(drives_db[gains_db > linear_db - 1])
     bounds = [drives_db[0] - 30, 0.5, -np.inf], [drives_db[-1] + 30, 20, np.inf]
-    fit = least_squares(misfit, [start_db, 2, linear_db], bounds=bounds)
+    fit = scipy.optimize.least_squares(misfit, [start_db, 2, linear_db], bounds=bounds)
     freedom = len(drives_db) - 3
     variance = np.linalg.pinv(fit.jac.T @ fit.jac)[0, 0] * max(2 * fit.cost / freedom, 1)
     return Amplifier(*fit.x[:2].tolist()), float(fit.x[2]), student_95(freedom) * math.sqrt(variance)

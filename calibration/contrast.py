@@ -3,13 +3,12 @@
 import math
 
 import numpy as np
-from scipy.optimize import least_squares
+import scipy
 
 from calibration.channel_fit import strongest_signs
 from calibration.channel_fit.aperture import Aperture
-from calibration.element_fit import Complex, Real
 from calibration.elements import ElementResponses, focusing_patterns
-from calibration.estimates import Curve, Estimate, Record, Steps, decibels, no_steps, rounded, student_95
+from calibration.estimates import Complex, Curve, Estimate, Real, Record, Steps, decibels, no_steps, rounded, student_95
 from calibration.panel_effect import read_amplitudes
 from calibration.probe import probing
 from calibration.wiring_faults import Wiring, command_of_element
@@ -127,7 +126,10 @@ def _fit(signed: Complex, ramps: Real, tilt: Real, amplitudes: Real) -> tuple[fl
     constant, square, *cross = np.linalg.lstsq(columns, amplitudes**2)[0]
     product, static, strength = complex(*cross), math.sqrt(max(constant, 0.01)), math.sqrt(max(square, 0.01))
     starts = (static, abs(product) / static), (abs(product) / strength, strength)
-    fit = min((least_squares(misfit, [*start, np.angle(product), *tilt]) for start in starts), key=lambda fit: fit.cost)
+    fit = min(
+        (scipy.optimize.least_squares(misfit, [*start, np.angle(product), *tilt]) for start in starts),
+        key=lambda fit: fit.cost,
+    )
     freedom = len(amplitudes) - len(fit.x)
     error = math.sqrt(np.linalg.pinv(fit.jac.T @ fit.jac)[1, 1] * 2 * fit.cost / freedom) / (abs(fit.x[1]) + 1e-30)
     margin_db = 20 / math.log(10) * student_95(freedom) * error

@@ -7,12 +7,10 @@ but would hide a dead cell.
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
+import scipy
 from scipy import linalg
-from scipy.optimize import nnls
 
-Real = NDArray[np.float64]
-Complex = NDArray[np.complex128]
+from calibration.estimates import Complex, Real
 
 DRIFT_TERMS = 3
 MAX_STEPS = 25
@@ -77,5 +75,7 @@ def _reading_scales(residuals: Real, length: Real) -> Real:
     variances = np.full(len(length), 2.2 * np.median(squares))
     for _ in range(3):
         limited = np.minimum(squares, OUTLIER_SIGMAS**2 * variances)
-        variances = kinds @ nnls(kinds / variances[:, None], limited / variances)[0] + 0.05 * np.median(squares)
+        variances = kinds @ scipy.optimize.nnls(kinds / variances[:, None], limited / variances)[0] + 0.05 * np.median(
+            squares
+        )
     return 1 / np.sqrt(np.maximum(variances, squares / OUTLIER_SIGMAS**2))

@@ -3,13 +3,14 @@
 from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
-from scipy.ndimage import percentile_filter
+import scipy
+from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
-from calibration.channel_fit import ChannelFit, fit_channel, strongest_signs
-from calibration.element_fit import Complex, ElementFit, Real, fit_elements
-from calibration.estimates import NORMAL_95, Record, Steps, no_steps
+from calibration.channel_fit import ChannelFit, fit_channel
+from calibration.channel_fit.optimum import pattern_power, strongest_pattern
+from calibration.element_fit import ElementFit, fit_elements
+from calibration.estimates import NORMAL_95, Complex, Real, Record, Steps, no_steps
 from calibration.panel_effect import PanelEffect, leave_room_for_beams, measure_panel_effect, read_amplitudes
 from calibration.probe import PERIOD, Probe, probing
 from firmware_interface.contract import Devices
@@ -58,16 +59,9 @@ class ElementResponses(Record, frozen=True):
         parts = np.reshape([fit.terms.real, fit.terms.imag, *NORMAL_95 * fit.errors], (4, -1))[:, 1:]
         grids = [tuple(tuple(float(f"{x:.5g}") for x in row) for row in part.reshape(layout.shape)) for part in parts]
         levels = probe.sent_dbfs, probe.tx.settings().gain_db, probe.rx.settings().gain_db
-        return cls(
-            float(fit.terms[0].real),
-            grids[0],
-            grids[1],
-            grids[2],
-            grids[3],
-            r_squared,
-            len(fit.unseen_residuals),
-            *levels,
-        )
+        real, imag, real_margins, imag_margins = grids
+        static, readings = float(fit.terms[0].real), len(fit.unseen_residuals)
+        return cls(static, real, imag, real_margins, imag_margins, r_squared, readings, *levels)
 
     @property
     def weights(self) -> Complex:
@@ -75,10 +69,10 @@ class ElementResponses(Record, frozen=True):
 
     def power(self, patterns: ArrayLike) -> Real:
         """Predicted for patterns of shape (..., rows, columns)."""
-        return np.abs(self.static + np.tensordot(2.0 * np.asarray(patterns) - 1, self.weights, 2)) ** 2
+        return pattern_power(self.static, self.weights, patterns)
 
     def best_pattern(self) -> Pattern:
-        return strongest_signs(self.static, self.weights.ravel()).reshape(self.weights.shape) > 0
+        return strongest_pattern(self.static, self.weights)
 
     def dead(self) -> Pattern:
         """Elements that do not switch. Power cannot tell one stuck ON from one stuck OFF."""
@@ -100,7 +94,8 @@ class ElementResponses(Record, frozen=True):
     def _expected(self) -> Real:
         """Local, since a near antenna lights the panel unevenly, but with a floor, since whole blocks can die."""
         sizes = np.abs(self.weights)
-        return np.maximum(percentile_filter(sizes, 70, size=5, mode="mirror"), 0.5 * np.quantile(sizes, 0.9)) + 1e-30
+        nearby = scipy.ndimage.percentile_filter(sizes, 70, size=5, mode="mirror")
+        return np.maximum(nearby, 0.5 * np.quantile(sizes, 0.9)) + 1e-30
 
 
 def check_panel_size(layout: PanelLayout) -> None:
@@ -190,6 +185,6 @@ def _partly_focused(start: ChannelFit, count: int, rng: np.random.Generator) -> 
     return np.where(joined, beams, rng.random(beams.shape) < 0.5)
 
 
-def _r_squared(amplitudes: NDArray[np.float64], fit: ElementFit) -> float:
+def _r_squared(amplitudes: Real, fit: ElementFit) -> float:
     predicted = amplitudes - fit.unseen_residuals[: len(amplitudes)]
     return round(float(1 - np.mean((predicted**2 - amplitudes**2) ** 2) / np.var(amplitudes**2)), 5)

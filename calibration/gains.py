@@ -5,10 +5,10 @@ import math
 import numpy as np
 import scipy.fft
 from msgspec.structs import replace
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from calibration.compression import LINEAR_DB, Compression
-from calibration.estimates import Curve, Estimate, Record, Steps, decibels, no_steps, student_95
+from calibration.estimates import Curve, Estimate, Real, Record, Steps, decibels, no_steps, student_95
 from calibration.power import gapless_capture
 from calibration.probe import TONE_DBFS, Probe, left_as_found, probing
 from firmware_interface.contract import Devices, Radio
@@ -41,7 +41,7 @@ class GainErrors(Record, frozen=True):
     link_db: float
     """Captured dBFS less the sent dBFS and both true gains, with the pattern that was on show."""
 
-    def level_dbfs(self, tx_gain_db: float, rx_gain_db: ArrayLike) -> NDArray[np.float64]:
+    def level_dbfs(self, tx_gain_db: float, rx_gain_db: ArrayLike) -> Real:
         """The rms at which the modem's bursts would be captured, if nothing compressed or clipped."""
         sent_db = WAVEFORM_DBFS + tx_gain_db + self.tx_db.at(tx_gain_db)
         return sent_db + self.link_db + np.asarray(rx_gain_db) + self.rx_db.at(rx_gain_db)

@@ -8,11 +8,11 @@ import cmath
 import math
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.ndimage import convolve1d
 
 from calibration.corrections import predistort, undistort
-from calibration.estimates import CIRCLE_95, Phasor, Record, decibels, rounded
+from calibration.estimates import CIRCLE_95, Phasor, Real, Record, decibels, rounded
 from calibration.power import LOBE_BINS
 from calibration.probe import PERIOD, TONE_DBFS, Probe, averaged_spectrum, probing, tone_waveform, unclipped_capture
 from firmware_interface.contract import Devices
@@ -141,7 +141,7 @@ def _null_lines(probe: Probe, image: complex, leakage: complex, radius: float, s
     )
 
 
-def _lowest(powers: NDArray[np.float64], radius: float) -> Phasor:
+def _lowest(powers: Real, radius: float) -> Phasor:
     """The vertex of a paraboloid through `powers`, (directions, blocks)."""
     means, variances = powers.mean(axis=1), powers.var(axis=1, ddof=1) / powers.shape[1]
     curvature = means[1:].mean() - means[0]
@@ -157,7 +157,7 @@ def _lowest(powers: NDArray[np.float64], radius: float) -> Phasor:
 
 def _spectrum(probe: Probe, iq: IQ) -> Spectrum:
     # Summing each bin with its neighbours makes a line's height the same wherever it falls among them.
-    spectrum = convolve1d(averaged_spectrum(iq, SAMPLES), np.ones(2 * LOBE_BINS + 1), mode="wrap")
+    spectrum = scipy.ndimage.convolve1d(averaged_spectrum(iq, SAMPLES), np.ones(2 * LOBE_BINS + 1), mode="wrap")
 
     def power(frequency_hz: float) -> float:
         return float(spectrum[round(frequency_hz / probe.rate_hz * SAMPLES) + np.arange(-8, 9)].max())

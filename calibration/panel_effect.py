@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from calibration.estimates import Estimate
+from calibration.estimates import Estimate, Real
 from calibration.probe import PERIOD, Probe
 from firmware_interface.contract import Devices
 from firmware_interface.layout import Pattern
@@ -34,7 +33,7 @@ class PanelEffect:
         return self.ratio > CLEAR_RATIO
 
 
-def read_amplitudes(probe: Probe, patterns: Pattern, samples: int = PERIOD) -> NDArray[np.float64]:
+def read_amplitudes(probe: Probe, patterns: Pattern, samples: int = PERIOD) -> Real:
     """The root of the tone's power for each of `patterns`, (n, rows, columns)."""
     powers = []
     for pattern in patterns:

@@ -3,12 +3,10 @@
 import math
 
 import numpy as np
-import scipy.fft
+import scipy
 from numpy.typing import NDArray
-from scipy.ndimage import maximum_filter1d, median_filter
-from scipy.optimize import least_squares
 
-from calibration.estimates import NORMAL_95, Curve, Estimate, Record, decibels, student_95
+from calibration.estimates import NORMAL_95, Curve, Estimate, Real, Record, decibels, student_95
 from calibration.probe import Probe, probing
 from firmware_interface.contract import Devices
 
@@ -21,8 +19,6 @@ BANDS = 36
 SPUR_BINS = 64
 SHAPE_ERROR = 0.02
 """Of the jitter, for the part of it that lies beyond the offsets measured."""
-
-Real = NDArray[np.float64]
 
 
 class PhaseNoise(Record, frozen=True):
@@ -51,9 +47,9 @@ def measure_phase_noise(devices: Devices) -> PhaseNoise:
         phase, amplitude = np.transpose([_spectra(probe) for _ in range(CAPTURES)], (1, 0, 2))
     offsets_hz = np.arange(phase.shape[1]) * probe.rate_hz / SAMPLES
     # Images, leakage, DC and spurs are narrow lines. What the mask leaves of them is in the amplitude as well.
-    spurs = phase.mean(axis=0) > 3 * median_filter(phase.mean(axis=0), 2 * SPUR_BINS + 1)
+    spurs = phase.mean(axis=0) > 3 * scipy.ndimage.median_filter(phase.mean(axis=0), 2 * SPUR_BINS + 1)
     spurs[:SPUR_BINS] = False
-    kept = ~maximum_filter1d(spurs, 9)
+    kept = ~scipy.ndimage.maximum_filter1d(spurs, 9)
     edges = np.unique(np.geomspace(FIRST_BIN, len(kept), BANDS + 1).astype(int))
     bands = np.array([kept & (np.digitize(np.arange(len(kept)), edges) == band) for band in range(1, len(edges))])
     counts = bands.sum(axis=1)
@@ -119,5 +115,5 @@ def _fit(offsets_hz: Real, levels: Real, floors: Real, counts: NDArray[np.int64]
 
     corners = math.log(rate_hz / 2000), math.log(rate_hz / 40), math.log(rate_hz / 4)
     bounds = [0, 0, corners[0]], [np.inf, np.inf, corners[2]]
-    values = least_squares(misfit, [0.1, 1, corners[1]], bounds=bounds, x_scale="jac", xtol=1e-5).x
+    values = scipy.optimize.least_squares(misfit, [0.1, 1, corners[1]], bounds=bounds, x_scale="jac", xtol=1e-5).x
     return np.array([units[0] * values[0], math.exp(values[2]), units[1] * values[1]])

@@ -5,9 +5,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from calibration.estimates import Estimate, decibels
+from calibration.estimates import Estimate, Real, decibels
 from calibration.power import LOBE_BINS, gapless_capture, power_spectrum, read_tone
 from firmware_interface.contract import Devices, Radio, Receiver
 from firmware_interface.errors import MeasurementError
@@ -71,7 +71,7 @@ def unclipped_capture(rx: Receiver, samples: int) -> Capture:
     )
 
 
-def averaged_spectrum(iq: IQ, block: int = PERIOD) -> NDArray[np.float64]:
+def averaged_spectrum(iq: IQ, block: int = PERIOD) -> Real:
     """Power per bin in FFT order, averaged over whole blocks."""
     return np.mean([power_spectrum(part) for part in iq.reshape(-1, block)], axis=0, dtype=float)
 
@@ -106,7 +106,7 @@ class Probe:
     def capture(self, samples: int) -> Capture:
         return unclipped_capture(self.rx, samples)
 
-    def powers(self, samples: int, block: int) -> NDArray[np.float64]:
+    def powers(self, samples: int, block: int) -> Real:
         """The tone's power less the noise under it, in each block of one capture."""
         capture = self.capture(samples)
         readings = [read_tone(replace(capture, iq=part), self.tone_hz) for part in capture.iq.reshape(-1, block)]
@@ -219,7 +219,7 @@ class Probe:
             return None
         return float(np.fft.fftfreq(PERIOD)[np.argmax(first * lines)] * self.rate_hz)
 
-    def _referred_spectrum(self) -> NDArray[np.float64]:
+    def _referred_spectrum(self) -> Real:
         """Referred to unit gain. A line in a noiseless spectrum still has a floor under it."""
         capture = self.capture(16 * PERIOD)
         spectrum = averaged_spectrum(capture.iq)

@@ -1,10 +1,9 @@
 """A profile: what was measured on which devices, at which carrier and when. It is stored as versioned JSON."""
 
 import hashlib
-import json
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated
 
 import msgspec
 import numpy as np
@@ -23,12 +22,9 @@ from calibration.wiring import WiringCheck
 from calibration.wiring_faults import Wiring, command_of_element
 from firmware_interface.contract import Devices
 from firmware_interface.errors import InputError
-from firmware_interface.layout import BenchGeometry, PanelLayout
+from firmware_interface.json_format import JsonFormat
+from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern
 from firmware_interface.settings import DeviceInfo
-
-KIND = "calibration profile"
-VERSION = 1
-MAX_FILE_BYTES = 4 << 20
 
 
 class Identity(Record, frozen=True):
@@ -72,8 +68,6 @@ class Gains(Record, frozen=True):
 class Profile(Record, frozen=True, kw_only=True):
     """Each routine's result is under its name, and is None if it never ran."""
 
-    kind: Literal["calibration profile"] = "calibration profile"
-    version: int = VERSION
     devices: Identity
     setup: Setup
     measured_at: dict[str, Annotated[datetime, msgspec.Meta(tz=True)]]
@@ -95,6 +89,7 @@ class Profile(Record, frozen=True, kw_only=True):
             raise ValueError("the elements do not match the panel's layout")
         if self.speed and self.speed.value <= 0:
             raise ValueError("the speed must be above 0")
+        self.corrections()  # refuses values that no radio has
 
     @property
     def known_wiring(self) -> Wiring:
@@ -105,6 +100,12 @@ class Profile(Record, frozen=True, kw_only=True):
         """An array of the elements, reordered from the order of commands to that of `known_wiring`."""
         return by_command.ravel()[command_of_element(self.devices.layout, self.known_wiring)]
 
+    def best_pattern(self, corrected: bool) -> Pattern:
+        """The strongest that is known, for a rig that does or does not apply this profile."""
+        if self.elements is None:
+            return self.devices.layout.plain_reflector()
+        return self.from_front(self.elements.best_pattern()) if corrected else self.elements.best_pattern()
+
     def corrections(self) -> Corrections:
         faults = ("tx_image", "tx_leakage", "rx_image", "rx_dc") if self.iq else ()
         table = {name: getattr(self.iq, name).pair for name in faults}
@@ -112,12 +113,15 @@ class Profile(Record, frozen=True, kw_only=True):
         return msgspec.convert(table | {"frequency_hz": self.setup.frequency_hz}, Corrections)
 
     def to_json(self) -> bytes:
-        return msgspec.json.format(msgspec.json.encode(self), indent=1) + b"\n"
+        return _FORMAT.encode(self)
 
     @property
     def digest(self) -> str:
         """The SHA-256 of `to_json`, and so of the file as `calibrate` wrote it."""
         return hashlib.sha256(self.to_json()).hexdigest()
+
+
+_FORMAT = JsonFormat("calibration profile", 1, Profile, max_bytes=4 << 20)
 
 
 def load_profile(path: str | Path) -> Profile:
@@ -126,22 +130,4 @@ def load_profile(path: str | Path) -> Profile:
         raise InputError(f"{path} is a folder: name the profile itself, as in {path / 'profile.json'}")
     if not path.is_file():
         raise InputError(f"there is no profile {path}: make one with `ris-testbed calibrate`")
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise InputError(f"{path} is over {MAX_FILE_BYTES >> 20} MB, so it is not a calibration profile")
-    try:
-        content = path.read_bytes()
-        table = msgspec.json.decode(content.decode(json.detect_encoding(content)), type=dict[str, Any])
-        if table.get("kind") != KIND or "version" not in table:
-            raise InputError(f"{path} is not a calibration profile: name the profile.json that `calibrate` wrote")
-        if table.get("version") != VERSION:
-            raise InputError(
-                f"{path} has profile version {table.get('version')}, and this ris-testbed reads {VERSION}: upgrade it"
-            )
-        profile = msgspec.convert(table, Profile)
-        profile.corrections()  # refuses values that no radio has
-    except (msgspec.DecodeError, msgspec.ValidationError, UnicodeDecodeError, RecursionError) as error:
-        raise InputError(
-            f"{path} is damaged or not a profile ({error}): restore it from its calibration's folder, or move it away "
-            "and calibrate again"
-        ) from None
-    return profile
+    return _FORMAT.read(path)

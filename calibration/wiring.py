@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from calibration.element_fit import Complex
 from calibration.elements import ElementResponses
-from calibration.estimates import Record
+from calibration.estimates import Complex, Record
 from calibration.wiring_faults import WIRINGS, Wiring, command_of_element
-from firmware_interface.layout import SPEED_OF_LIGHT_M_S, BenchGeometry, PanelLayout
+from firmware_interface.layout import BenchGeometry, PanelLayout, wavelength_m
 
 TAPE_ERROR_M = 0.05
 PANEL_TURN_RAD = np.radians(2)
@@ -53,7 +52,7 @@ def check_wiring(
 
 
 def _misfit(weights: Complex, layout: PanelLayout, bench: BenchGeometry, frequency_hz: float) -> float:
-    wavenumber = 2 * np.pi * frequency_hz / SPEED_OF_LIGHT_M_S
+    wavenumber = 2 * np.pi / wavelength_m(frequency_hz)
     elements_m, antennas_m = layout.element_positions_m(), np.array([bench.tx_m, bench.rx_m])
     ranges_m = np.linalg.norm(antennas_m, axis=1)
     paths_m = np.linalg.norm(elements_m - antennas_m[:, None], axis=2).sum(axis=0).reshape(layout.shape)

@@ -2,6 +2,8 @@ from .beams.node import choose_beam as choose_beam
 from .beams.node import deploy_selector as deploy_selector
 from .beams.selector import load_selector as load_selector
 from .beams.training import train_selector as train_selector
+from .calibrate.run import calibrate_rig as calibrate_rig
+from .calibrate.twin_run import make_twin as make_twin
 from .contract import DeviceError as DeviceError
 from .contract import InputError as InputError
 from .contract import MeasurementError as MeasurementError
@@ -31,4 +33,7 @@ from .scenario.classifier import load_classifier as load_classifier
 from .scenario.generate import generate_scenarios as generate_scenarios
 from .scenario.live import Sounder as Sounder
 from .scenario.training import train_classifier as train_classifier
+from .search import compare_methods as compare_methods
+from .search import load_search as load_search
 from .search import search_pattern as search_pattern
+from .search.on_rig import search_rig as search_rig

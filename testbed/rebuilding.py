@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from firmware_interface.errors import InputError
-from testbed.calibrate.report import RECORD_FILE as CALIBRATION_FILE
+from testbed.calibrate.record import CALIBRATION_FILE
 from testbed.calibrate.report import write_calibration_report
 from testbed.experiments.record import RECORD_FILE
 from testbed.experiments.results import load_run

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from calibration.channel_fit.optimum import Complex, Real, strongest_signs
+from calibration.channel_fit.optimum import pattern_power, strongest_pattern
+from calibration.estimates import Complex, Real
 from firmware_interface.layout import Pattern
 
 
@@ -27,8 +27,8 @@ class ChannelFit:
 
     def power(self, patterns: ArrayLike) -> Real:
         """Predicted power for patterns of shape (..., rows, columns)."""
-        return np.abs(self.static + np.tensordot(2.0 * np.asarray(patterns) - 1, self.weights, 2)) ** 2
+        return pattern_power(self.static, self.weights, patterns)
 
     def best_pattern(self) -> Pattern:
         """The exact 1-bit maximum of `power`."""
-        return strongest_signs(self.static, self.weights.ravel()).reshape(self.weights.shape) > 0
+        return strongest_pattern(self.static, self.weights)

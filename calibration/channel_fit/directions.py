@@ -9,7 +9,7 @@ import numpy as np
 
 from calibration.channel_fit.aperture import Aperture
 from calibration.channel_fit.channel import ChannelFit
-from calibration.channel_fit.optimum import Complex, Real
+from calibration.estimates import Complex, Real
 from firmware_interface.layout import BenchGeometry, PanelLayout
 
 OVERSAMPLING = 16

@@ -4,15 +4,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
-from calibration.channel_fit.aperture import Aperture
+from calibration.channel_fit.aperture import MAX_ELEMENTS, Aperture
 from calibration.channel_fit.channel import ChannelFit
+from calibration.channel_fit.decibel_check import check_linear
 from calibration.channel_fit.main_path import PathFinder
 from calibration.channel_fit.posterior import Posterior
 from firmware_interface.errors import InputError, MeasurementError
 from firmware_interface.layout import PanelLayout
 
 MIN_READINGS = 4
-MAX_ELEMENTS = 4096
 MAX_STATES = 1 << 22
 """Readings times elements."""
 MAX_STEPS = 60
@@ -46,7 +46,9 @@ def fit_channel(patterns: ArrayLike, powers: ArrayLike, layout: PanelLayout, fre
         )
     if np.ptp(powers) == 0:
         raise MeasurementError("every pattern gave the same power: check that the panel is on, and in the path")
-    signs = np.array([2.0 * layout.check_pattern(pattern).ravel() - 1 for pattern in stack])
+    stack = np.array([layout.check_pattern(pattern) for pattern in stack])
+    check_linear(stack, powers, layout, frequency_hz)
+    signs = 2.0 * stack.reshape(len(stack), -1) - 1
     amplitudes = np.sqrt(powers / powers.mean())
     aperture = Aperture(layout, frequency_hz)
     with threadpool_limits(1):

@@ -1,10 +1,20 @@
-"""The best 1-bit states for a known channel `static + weights @ signs`, with signs of ±1."""
+"""The power and the best 1-bit states of a known channel `static + weights @ signs`, with signs of ±1."""
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
-Complex = NDArray[np.complex128]
-Real = NDArray[np.float64]
+from calibration.estimates import Complex, Real
+from firmware_interface.layout import Pattern
+
+
+def pattern_power(static: complex, weights: Complex, patterns: ArrayLike) -> Real:
+    """`weights` is (rows, columns), and `patterns` (..., rows, columns) with ON as the sign +1."""
+    return np.abs(static + np.tensordot(2.0 * np.asarray(patterns) - 1, weights, 2)) ** 2
+
+
+def strongest_pattern(static: complex, weights: Complex) -> Pattern:
+    """`strongest_signs` for `weights` of (rows, columns)."""
+    return strongest_signs(static, weights.ravel()).reshape(weights.shape) > 0
 
 
 def strongest_signs(static: complex, weights: Complex) -> Real:

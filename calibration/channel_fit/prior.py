@@ -7,7 +7,7 @@ weights are the main path, smoothly deformed, plus scattered plane waves, plus a
 import numpy as np
 
 from calibration.channel_fit.aperture import Aperture
-from calibration.channel_fit.optimum import Complex, Real
+from calibration.estimates import Complex, Real
 
 DRIFT_TERMS = 4
 WEIGHTS = slice(1 + DRIFT_TERMS, None)

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from calibration.channel_fit.optimum import Complex, Real
+from calibration.estimates import Complex, Real
 
 MAX_BOOST = 5.0
 

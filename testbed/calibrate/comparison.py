@@ -2,29 +2,18 @@
 
 from pathlib import Path
 
-import msgspec
 import numpy as np
 from msgspec.structs import replace
 
 from calibration.profile import load_profile
-from testbed.calibrate.costs import strongest_pattern
-from testbed.link import FrameLink
-from testbed.link.trains import Tally
+from testbed.calibrate.record import Trial
+from testbed.link import FrameLink, Tally
 from testbed.progress import Progress, no_progress
 from testbed.rig import RigSettings, open_rig
 
 SCHEME = "64qam"
 MIN_ERRORS, MAX_SYMBOLS = 1000, 1_000_000
 TASK = "64-QAM before and after"
-
-
-class Trial(msgspec.Struct, frozen=True):
-    label: str
-    tx_gain_db: float
-    rx_gain_db: float
-    tally: Tally
-    symbols: list[tuple[float, float]]
-    """Some of those received, for showing."""
 
 
 def compare_link(
@@ -45,7 +34,7 @@ def compare_link(
         with open_rig(stated) as rig, FrameLink(rig, SCHEME, seed=seed) as link:
             found = rig.panel.read_pattern()
             if profile.elements:
-                rig.panel.set_pattern(strongest_pattern(profile, stated.profile is not None))
+                rig.panel.set_pattern(profile.best_pattern(stated.profile is not None))
             rig.begin_point(seed, 0)
             gains_db = rig.tx.set_gain(stated.tx_gain_db), link.avoid_clipping()
             receptions = [reception for _, reception in link.receptions(MIN_ERRORS, MAX_SYMBOLS)]

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from pathlib import Path
 
-import msgspec
 import numpy as np
 from msgspec.structs import replace
 
@@ -14,6 +13,7 @@ from firmware_interface.errors import InputError
 from firmware_interface.layout import Pattern
 from sim.settings import Impairment
 from sim.truth import hidden_truth
+from testbed.calibrate.record import MOST_COST_DB, Cost, Costs
 from testbed.link import FrameLink
 from testbed.models import LinkModel, load_model, symbol_error_rate
 from testbed.progress import Progress, no_progress
@@ -30,23 +30,7 @@ CAUSES: dict[str, tuple[Impairment, ...]] = {
 }
 ERRORS = 600
 """At each point of a curve. They place its crossing to about 0.1 dB."""
-MOST_COST_DB = 15.0
 SER_RANGE = (1e-4, 0.1)
-
-
-class Cost(msgspec.Struct, frozen=True):
-    cause: str
-    cost_db: float | None
-    """The extra Es/N0 that reaches the target. None if `MOST_COST_DB` more does not: the errors have a floor."""
-
-
-class Costs(msgspec.Struct, frozen=True):
-    scheme: str
-    ser: float
-    ideal_esn0_db: float
-    """What the modem needs with ideal radios."""
-    alone: list[Cost]
-    together: list[Cost]
 
 
 def check_target(ser: float) -> None:
@@ -54,13 +38,6 @@ def check_target(ser: float) -> None:
         raise InputError(
             f"costs are compared at a symbol error rate of {SER_RANGE[0]:g} to {SER_RANGE[1]:g}, not {ser:g}"
         )
-
-
-def strongest_pattern(profile: Profile, corrected: bool) -> Pattern:
-    """The best pattern that the profile knows, for a rig that does or does not apply it."""
-    if profile.elements is None:
-        return profile.devices.layout.plain_reflector()
-    return profile.from_front(profile.elements.best_pattern()) if corrected else profile.elements.best_pattern()
 
 
 def impairment_costs(
@@ -85,15 +62,18 @@ def impairment_costs(
     advised = replace(corrected_twin, stated_tx_gain_db=advice.tx_gain_db, rx_gain_db=advice.rx_gain_db)
     together = {"All": twin, "All, with the profile": corrected_twin, "All, with the profile and its gains": advised}
     rigs = {"": only(), **{cause: only(*names) for cause, names in CAUSES.items()}, **together}
-    start_db = next(db for db in range(-10, 80) if symbol_error_rate(model, db, round(30 / ser), seed).rate < ser)
+    unreached = InputError(f"{model.name} does not reach an error rate of {ser:g} even with ideal radios: raise --ser")
+    reaching_db = (db for db in range(-10, 80) if symbol_error_rate(model, db, round(30 / ser), seed).rate < ser)
+    if (start_db := next(reaching_db, None)) is None:
+        raise unreached
     needed_db = {}
     for done, (cause, rig) in enumerate(rigs.items()):
         progress("Impairments, one by one", done, len(rigs))
-        ser_at = _error_curve(rig, strongest_pattern(profile, rig.profile is not None), model, ser, seed)
+        ser_at = _error_curve(rig, profile.best_pattern(rig.profile is not None), model, ser, seed)
         needed_db[cause] = crossing_db(ser_at, ser, start_db)
     progress("Impairments, one by one", len(rigs), len(rigs))
     if (ideal_db := needed_db.pop("")) is None:
-        raise InputError(f"{model.name} does not reach an error rate of {ser:g} even with ideal radios: raise --ser")
+        raise unreached
     costs = [Cost(cause, None if db is None else round(db - ideal_db, 2)) for cause, db in needed_db.items()]
     return Costs(model.name, ser, round(ideal_db, 2), costs[: len(CAUSES)], costs[len(CAUSES) :])
 

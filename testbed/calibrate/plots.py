@@ -11,8 +11,7 @@ from calibration.estimates import Curve, decibels
 from calibration.iq import IqFaults
 from calibration.phase_noise import PhaseNoise
 from calibration.profile import Gains, Profile
-from testbed.calibrate.comparison import Trial
-from testbed.calibrate.costs import MOST_COST_DB, Costs
+from testbed.calibrate.record import MOST_COST_DB, Costs, Trial
 from testbed.reports.style import COLOURS, PAGE_IN, new_figure, paper_style
 
 
@@ -39,7 +38,7 @@ def spectrum_figure(iq: IqFaults, rate_hz: float) -> Figure:
     }
     for name, (frequency_hz, level_dbc) in lines.items():
         height_dbc = max(level_dbc, float(np.median(before.levels_dbc)) + 2) + 2
-        axes.annotate(name, (frequency_hz / 1e6, height_dbc), ha="center", fontsize=7)
+        axes.annotate(name, (frequency_hz / 1e6, height_dbc), ha="center", fontsize=8)
     axes.set(xlabel="Offset from the receiver's carrier (MHz)", ylabel="Level (dBc)", xlim=offsets_mhz[[0, -1]])
     axes.set_ylim(max(min(iq.after.levels_dbc), -130) - 5, 10)
     axes.legend(loc="upper right")
@@ -148,7 +147,7 @@ def constellations_figure(trials: list[Trial]) -> Figure:
 @paper_style()
 def costs_figure(costs: Costs) -> Figure:
     figure = new_figure(5.0, 2.9)
-    axes, every = figure.subplots(), [*costs.alone, *costs.together]
+    axes, every = figure.subplots(), costs.every
     longest_db = 1.15 * max(1.0, *(cost.cost_db or 0 for cost in every))
     bars = axes.barh(
         [cost.cause for cost in every],
@@ -156,8 +155,8 @@ def costs_figure(costs: Costs) -> Figure:
         color=[COLOURS[0]] * len(costs.alone) + [COLOURS[1]] * len(costs.together),
         hatch=["//" * (cost.cost_db is None) for cost in every],
     )
-    labels = [f"over {MOST_COST_DB:g}" if cost.cost_db is None else f"{cost.cost_db:.1f}" for cost in every]
-    axes.bar_label(bars, [label.replace("-0.0", "0.0") for label in labels], padding=2)
+    labels = [f"over {MOST_COST_DB:g}" if cost.cost_db is None else f"{cost.cost_db:z.1f}" for cost in every]
+    axes.bar_label(bars, labels, padding=2)
     axes.invert_yaxis()
     axes.grid(False, axis="y")
     axes.set(xlabel=f"Extra Es/N0 for an SER of {costs.ser:g} (dB)", xlim=(0, 1.2 * longest_db))

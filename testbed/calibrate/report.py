@@ -1,4 +1,4 @@
-"""A calibration's folder: the profile, its record, two tables and a report."""
+"""The tables and the page of a calibration's folder or a twin's, from its record alone."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,52 +8,27 @@ import msgspec
 import numpy as np
 
 from calibration.profile import Profile
-from firmware_interface.errors import InputError
 from testbed.calibrate import plots
-from testbed.calibrate.comparison import Trial
 from testbed.calibrate.findings import findings
+from testbed.calibrate.record import (
+    CALIBRATION_FILE,
+    CALIBRATION_FORMAT,
+    CORRECTED_RIG_FILE,
+    PROFILE_FILE,
+    TWIN_FILE,
+    TWIN_FORMAT,
+    TWIN_RIG_FILE,
+    Trial,
+)
 from testbed.folders import write_atomically
 from testbed.reports.page import Plot, Section, Table, write_report
 from testbed.tables import csv_blocks, csv_text
-
-PROFILE_FILE, RECORD_FILE = "profile.json", "calibration.json"
-VERSION = 1
-
-
-class CalibrationRecord(msgspec.Struct, kw_only=True):
-    kind: str = "calibration"
-    version: int = VERSION
-    routines: list[str]
-    """Those run this time. The profile may keep others from an earlier calibration."""
-    seed: int
-    rig: dict[str, Any]
-    """`Rig.describe`."""
-    versions: dict[str, str]
-    profile: Profile
-    """As measured. A later calibration replaces the folder's profile.json, if a rig file names that."""
-    trials: list[Trial] = []
-
-    def save(self, folder: Path) -> None:
-        write_atomically(folder / RECORD_FILE, msgspec.json.encode(self))
-
-    @classmethod
-    def read(cls, folder: Path) -> "CalibrationRecord":
-        path = folder / RECORD_FILE
-        try:
-            table = msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=dict[str, Any])
-            if table.get("version") != VERSION:
-                raise InputError(f"{path} has format version {table.get('version')}: upgrade ris-testbed to read it")
-            return msgspec.convert(table, cls)
-        except (FileNotFoundError, msgspec.DecodeError, msgspec.ValidationError, UnicodeDecodeError) as error:
-            raise InputError(
-                f"{path} is missing or damaged ({error}): give the folder that `calibrate` wrote"
-            ) from None
 
 
 def write_calibration_report(folder: str | Path) -> Path:
     """Write the page, its figures and the tables from the folder's record. Returns the page's path."""
     folder = Path(folder)
-    record = CalibrationRecord.read(folder)
+    record = CALIBRATION_FORMAT.read(folder / CALIBRATION_FILE)
     profile = record.profile
     _write_tables(profile, folder)
     dates = {routine: f"{date:%Y-%m-%d %H:%M}" for routine, date in profile.measured_at.items()}
@@ -81,6 +56,37 @@ def write_calibration_report(folder: str | Path) -> Path:
     return write_report(folder, "Calibration", summary, [section for section in sections if section.blocks])
 
 
+def write_twin_report(folder: str | Path) -> Path:
+    """Write the page and, if costs were found, their figure and table. Returns the page's path."""
+    folder = Path(folder)
+    record = TWIN_FORMAT.read(folder / TWIN_FILE)
+    rig_files = [
+        (TWIN_RIG_FILE, "The bench with no profile"),
+        (CORRECTED_RIG_FILE, "The bench whose rig file names the profile. Train on this if you will deploy that way"),
+    ]
+    sections = [Section("Rigs", [Table(("Give to --rig", "Behaves like"), rig_files)])]
+    summary = (
+        f"Simulated at {record.setup.frequency_hz / 1e9:g} GHz, from the profile with SHA-256 "
+        f"{record.profile_sha256[:12]}."
+    )
+    if costs := record.costs:
+        rows = [("cause", "cost_db"), *map(msgspec.structs.astuple, costs.every)]
+        write_atomically(folder / "results.csv", csv_text(rows).encode())
+        caption = (
+            f"At tx gain {record.setup.tx_gain_db:g} dB, to about 0.1 dB. Blue: each alone, on ideal radios. Together, "
+            "they can cost more than their sum."
+        )
+        table = Table(("Impairment", "Cost"), [(cost.cause, str(cost)) for cost in costs.every])
+        sections.append(
+            Section("What each impairment costs", [Plot("costs", plots.costs_figure(costs), caption), table])
+        )
+        summary += (
+            f" With ideal radios, {costs.scheme} needs an Es/N0 of {costs.ideal_esn0_db:.1f} dB for a symbol error "
+            f"rate of {costs.ser:g}."
+        )
+    return write_report(folder, "Twin", summary, sections)
+
+
 def _write_tables(profile: Profile, folder: Path) -> None:
     rows: list[tuple[object, ...]] = [("routine", "quantity", "value", "margin", "unit", "note")]
     for row in findings(profile):
@@ -98,20 +104,10 @@ def _write_tables(profile: Profile, folder: Path) -> None:
         )
 
 
-def trial_text(trial: Trial) -> str:
-    tally = trial.tally
-    low, high = tally.ser_interval
-    found = f"Es/N0 {tally.esn0_db:.1f} dB" if tally.frames_found else "no frame found"
-    return (
-        f"SER {tally.ser:.2g} ({low:.2g} to {high:.2g}), {found}, {tally.frames_lost} of {tally.frames_sent} frames "
-        f"lost, at gains {trial.tx_gain_db:g} and {trial.rx_gain_db:g} dB"
-    )
-
-
 def _trial_blocks(trials: list[Trial]) -> Iterator[Table | Plot]:
     if trials:
         caption = "Across the rig itself. Es/N0 is the modem's, so it counts distortion as noise."
-        yield Table(("Rig", "Result"), [(trial.label, trial_text(trial)) for trial in trials], caption)
+        yield Table(("Rig", "Result"), [(trial.label, str(trial)) for trial in trials], caption)
         yield Plot("before-after", plots.constellations_figure(trials), "Symbols after the modem's equaliser.")
 
 

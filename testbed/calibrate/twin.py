@@ -15,11 +15,12 @@ from calibration.profile import Gains, Identity, Profile
 from firmware_interface.errors import InputError
 from sim.radios import CODES, Frontend, RadioState, ReceiveFrontend
 from sim.settings import SimRadio, SimReceiver, SimTransmitter
+from testbed.calibrate.record import CORRECTED_RIG_FILE, TWIN_RIG_FILE
 from testbed.folders import write_atomically
 from testbed.rig import RigSettings, open_rig
 from testbed.settings_files import convert
 
-TWIN_FILE, CORRECTED_FILE, PROFILE_FILE = "twin.toml", "twin-corrected.toml", "twin-profile.json"
+TWIN_PROFILE_FILE = "twin-profile.json"
 NEEDED = ("clock", "gains", "iq", "phase_noise")
 ROUNDING_NOISE = 1 / (6 * CODES**2)
 
@@ -34,13 +35,15 @@ def twin_settings(profile: Profile) -> RigSettings:
 def write_twin_files(profile: Profile, folder: Path) -> tuple[Path, Path]:
     """Write two rig files: the bench as measured, and as it is when its rig file names `profile`."""
     with open_rig(twin_settings(profile)) as twin:
-        write_atomically(folder / PROFILE_FILE, replace(profile, devices=Identity.of(twin)).to_json())
+        # Without dates, since a twin's crystals do not age.
+        own = replace(profile, devices=Identity.of(twin), measured_at={})
+    write_atomically(folder / TWIN_PROFILE_FILE, own.to_json())
     table = _twin_table(profile)
     heading = f"# A simulated twin of the bench in the profile with SHA-256 {profile.digest}.\n"
     heading += "# Its channel holds at this one carrier, which is why allowed_band_hz is so narrow.\n"
-    write_atomically(folder / TWIN_FILE, (heading + _toml(table)).encode())
-    write_atomically(folder / CORRECTED_FILE, (heading + _toml({"profile": PROFILE_FILE} | table)).encode())
-    return folder / TWIN_FILE, folder / CORRECTED_FILE
+    write_atomically(folder / TWIN_RIG_FILE, (heading + _toml(table)).encode())
+    write_atomically(folder / CORRECTED_RIG_FILE, (heading + _toml({"profile": TWIN_PROFILE_FILE} | table)).encode())
+    return folder / TWIN_RIG_FILE, folder / CORRECTED_RIG_FILE
 
 
 def _toml(table: Keys) -> str:

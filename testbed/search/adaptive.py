@@ -6,9 +6,9 @@ from threadpoolctl import threadpool_limits
 from calibration.channel_fit import ChannelFit, strongest_signs, weakest_signs
 from calibration.channel_fit.aperture import Aperture
 from calibration.channel_fit.main_path import Candidates, PathFinder
-from calibration.channel_fit.optimum import Complex, Real
 from calibration.channel_fit.posterior import Posterior
 from calibration.channel_fit.prior import WEIGHTS
+from calibration.estimates import Complex, Real
 from firmware_interface.layout import Pattern
 from testbed.search.problem import Problem
 from testbed.search.readings import Meter

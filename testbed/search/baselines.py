@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, cycle, islice
 
 import numpy as np
-from numpy.typing import NDArray
 
+from calibration.estimates import Real
 from firmware_interface.layout import BenchGeometry, Pattern
 from testbed.beams import codebooks
 from testbed.search.problem import Problem
@@ -116,7 +116,7 @@ def near_field_sweep(problem: Problem, meter: Meter) -> Pattern:
     return best.pattern
 
 
-def _coarse_sweep(problem: Problem, meter: Meter, best: _Best) -> NDArray[np.float64]:
+def _coarse_sweep(problem: Problem, meter: Meter, best: _Best) -> Real:
     """The slope of the best plane-wave beam."""
     share = max(1, int(SWEEP_SHARE * meter.left))
     for reach, step in SWEEPS:
@@ -128,9 +128,7 @@ def _coarse_sweep(problem: Problem, meter: Meter, best: _Best) -> NDArray[np.flo
     return max(nearest_first[:share], key=lambda slope: best.offer(_beams(problem, slope, None, phases=1)))
 
 
-def _refine(
-    problem: Problem, best: _Best, slope: NDArray[np.float64], focus: BenchGeometry | None, steps: tuple[float, ...]
-) -> NDArray[np.float64]:
+def _refine(problem: Problem, best: _Best, slope: Real, focus: BenchGeometry | None, steps: tuple[float, ...]) -> Real:
     """Move to the best neighbouring slope at each step, and return the last."""
     beamwidths = codebooks.beamwidths(problem.layout, problem.frequency_hz)
     for step in steps:
@@ -140,6 +138,6 @@ def _refine(
     return slope
 
 
-def _beams(problem: Problem, slope: NDArray[np.float64], focus: BenchGeometry | None, phases: int) -> Iterator[Pattern]:
+def _beams(problem: Problem, slope: Real, focus: BenchGeometry | None, phases: int) -> Iterator[Pattern]:
     layout, frequency_hz = problem.layout, problem.frequency_hz
     return iter(codebooks.steered_codebook(layout, frequency_hz, slope[None], focus=focus, phases=phases).patterns)

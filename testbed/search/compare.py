@@ -1,23 +1,37 @@
 """Every method at a ladder of budgets. Each point is a whole search, with its own fresh readings of the gain."""
 
-import csv
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+import msgspec
 
 from firmware_interface.errors import InputError
+from firmware_interface.json_format import JsonFormat
 from firmware_interface.layout import PanelLayout
-from testbed.folders import new_folder
+from testbed.folders import output_folder, write_atomically
 from testbed.progress import Progress, no_progress
 from testbed.search.readings import Measure
 from testbed.search.result import READINGS_FILE, SUMMARY_FILE, SearchResult, load_search
-from testbed.search.run import DEFAULT_METHOD, METHODS, check_request, search_pattern
+from testbed.search.run import DEFAULT_METHOD, MAX_BUDGET, METHODS, search_pattern
 from testbed.search.verdict import NoEffectError
+from testbed.tables import csv_text
+from testbed.versions import versions
 
 SMALLEST_BUDGET = 16
-SEARCHES_FOLDER = "searches"
+COMPARISON_FILE, SEARCHES_FOLDER = "comparison.json", "searches"
+
+
+class _Record(msgspec.Struct):
+    searches: Annotated[list[str], msgspec.Meta(min_length=1)]
+    """Folders under `SEARCHES_FOLDER`, in the order run. Each has its own seed and settings."""
+    versions: dict[str, str]
+
+
+_FORMAT = JsonFormat("search comparison", 1, _Record)
 
 
 @dataclass(frozen=True)
@@ -48,7 +62,7 @@ class Comparison:
 
 def budget_ladder(budget: int) -> list[int]:
     """`budget`, and the powers of two well below it."""
-    return [*(2**n for n in range(budget.bit_length()) if SMALLEST_BUDGET <= 2**n <= budget / 1.4), budget]
+    return [*(2**n for n in range(MAX_BUDGET.bit_length()) if SMALLEST_BUDGET <= 2**n <= budget / 1.4), budget]
 
 
 def compare_methods(
@@ -67,32 +81,36 @@ def compare_methods(
     """
     if "method" in options:
         raise InputError("a comparison runs every method: leave `method` out")
-    check_request(layout, frequency_hz, budget=budget, **options)
-    folder = None if out is None else new_folder(out, "search")
-    # The largest search comes first, so that a panel with no effect is diagnosed at once.
-    points = list(product(reversed(budget_ladder(int(budget))), METHODS))
+    # The largest search comes first, so that a bad request or a panel with no effect is diagnosed at once.
+    points = list(product(reversed(budget_ladder(budget)), METHODS))
     results: list[SearchResult] = []
-    for readings, method in points:
-        progress("Comparing methods", len(results), len(points))
-        place = folder and folder / SEARCHES_FOLDER / f"{method}-{readings}"
-        try:
-            result = search_pattern(measure, layout, frequency_hz, budget=readings, method=method, out=place, **options)
-        except NoEffectError as error:
-            if (readings, method) == (budget, DEFAULT_METHOD):
-                raise
-            result = error.search_result  # type: ignore[attr-defined]
-        results.append(result)
-        if folder:
-            with (folder / READINGS_FILE).open("a", newline="") as file:
-                row = result.record()
-                lines = [list(row), list(row.values())] if len(results) == 1 else [list(row.values())]
-                csv.writer(file, lineterminator="\n").writerows(lines)
+    with ExitStack() as stack:
+        folder = None if out is None else stack.enter_context(output_folder(out, "search"))
+        searches = folder and stack.enter_context(output_folder(folder / SEARCHES_FOLDER, "search"))
+        for readings, method in points:
+            progress("Comparing methods", len(results), len(points))
+            options |= {"budget": readings, "method": method, "out": searches and searches / f"{method}-{readings}"}
+            try:
+                results.append(search_pattern(measure, layout, frequency_hz, **options))
+            except BaseException as error:
+                if (kept := getattr(error, "search_result", None)) and kept.readings:
+                    results.append(kept)
+                if not isinstance(error, NoEffectError) or (readings, method) == (budget, DEFAULT_METHOD):
+                    raise
+            finally:
+                if folder and results:
+                    _save(folder, results)
     progress("Comparing methods", len(points), len(points))
     return Comparison(tuple(results))
 
 
-def load_comparison(folder: str | Path) -> Comparison:
-    summaries = sorted(Path(folder, SEARCHES_FOLDER).glob(f"*/{SUMMARY_FILE}"))
-    if not summaries:
-        raise InputError(f"{folder} holds no comparison: give a folder that `ris-testbed search --compare` wrote")
-    return Comparison(tuple(map(load_search, summaries)))
+def _save(folder: Path, results: list[SearchResult]) -> None:
+    rows = [result.record() for result in results]
+    write_atomically(folder / READINGS_FILE, csv_text([rows[0], *(row.values() for row in rows)]).encode())
+    names = [f"{row['method']}-{row['budget']}" for row in rows]
+    write_atomically(folder / COMPARISON_FILE, _FORMAT.encode(_Record(names, versions())))
+
+
+def load_comparison(folder: Path) -> Comparison:
+    names = _FORMAT.read(folder / COMPARISON_FILE).searches
+    return Comparison(tuple(load_search(folder / SEARCHES_FOLDER / name / SUMMARY_FILE) for name in names))

@@ -61,7 +61,7 @@ def plot_directions(channel: ChannelFit, settings: SearchSettings, directions: l
     for number, direction in enumerate(directions, 1):
         place = (direction.tilt_right, direction.tilt_up)
         axes.plot(*place, "+", color=COLOURS[1])
-        axes.annotate(str(number), place, xytext=(3, 3), textcoords="offset points", color=COLOURS[1], weight="bold")
+        axes.annotate(str(number), place, xytext=(3, 3), textcoords="offset points", color=COLOURS[1])
     axes.set(xlabel="Tilt to the right", ylabel="Tilt upward")
     figure.colorbar(mesh, label="Share of the power (dB)")
     return figure

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calibration.channel_fit import ChannelFit
+from calibration.estimates import Real
 from firmware_interface.errors import InputError
 from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern
 
@@ -69,7 +70,7 @@ class Problem:
         by_row = np.add.reduceat(np.reshape(values, self.layout.shape), self._starts[0], axis=0)
         return np.add.reduceat(by_row, self._starts[1], axis=1).ravel()
 
-    def signs(self, pattern: Pattern) -> NDArray[np.float64]:
+    def signs(self, pattern: Pattern) -> Real:
         """±1 for each block, as most of its elements are in `pattern`."""
         return np.where(self.pool(2.0 * pattern - 1) > 0, 1.0, -1.0)
 

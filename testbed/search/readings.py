@@ -46,6 +46,7 @@ class Meter:
         self._measure, self._clip_power, self._record = measure, clip_power, record
         self.budget, self.reserved = budget, reserved
         self.readings: list[Reading] = []
+        self._faults = 0
 
     @property
     def left(self) -> int:
@@ -68,8 +69,9 @@ class Meter:
         return "negative" if power < 0 else "clipped" if power >= self._clip_power else ""
 
     def _stop_if_faults_persist(self, last: Reading) -> None:
-        faults = [bool(reading.fault) for reading in self.readings]
-        if sum(faults[-MAX_FAULTS_IN_A_ROW:]) == MAX_FAULTS_IN_A_ROW or sum(faults) > self.budget / 3:
+        self._faults += 1
+        in_a_row = sum(bool(reading.fault) for reading in self.readings[-MAX_FAULTS_IN_A_ROW:])
+        if in_a_row == MAX_FAULTS_IN_A_ROW or self._faults > self.budget / 3:
             raise rejection_error(self.readings, last)
 
 

@@ -6,14 +6,14 @@ from calibration.channel_fit import ChannelFit
 from calibration.channel_fit.directions import receiver_angles_deg, strongest_directions
 from testbed.reports.page import Plot, Section, Table, write_report
 from testbed.search import plots
-from testbed.search.compare import SEARCHES_FOLDER, Comparison, load_comparison
+from testbed.search.compare import COMPARISON_FILE, Comparison, load_comparison
 from testbed.search.result import SearchResult, SearchSettings, load_search
 
 
 def write_search_report(folder: str | Path) -> Path:
     """Write `report.html` and `figures/` into a folder that `search_pattern` or `compare_methods` filled."""
     folder = Path(folder)
-    if (folder / SEARCHES_FOLDER).is_dir():
+    if (folder / COMPARISON_FILE).exists():
         comparison = load_comparison(folder)
         summary = "Each point is a separate search, whose gain comes from fresh readings within its budget."
         sections = [_comparison_section(comparison), _settings_section(comparison.results[0], alone=False)]

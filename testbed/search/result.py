@@ -1,23 +1,24 @@
 """A search's outcome, and its folder: `search.json` and `results.csv`, which need no package to read."""
 
-import csv
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from importlib import metadata
 from pathlib import Path
-from typing import Any, cast, get_args
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from calibration.channel_fit import ChannelFit
 from firmware_interface.errors import InputError, MeasurementError
+from firmware_interface.json_format import JsonFormat
 from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern, pattern_to_hex
-from testbed.folders import new_folder, write_atomically
+from testbed.folders import output_folder, write_atomically
 from testbed.search.readings import Fault, Reading, Stage
 from testbed.search.verdict import Gain
+from testbed.tables import csv_text, read_table
+from testbed.versions import versions
 
-FORMAT = "ris-testbed search"
-VERSION = 1
 SUMMARY_FILE = "search.json"
 READINGS_FILE = "results.csv"
 _COLUMNS = ("reading", "stage", "power", "fault", "pattern")
@@ -40,7 +41,7 @@ class SearchSettings(msgspec.Struct, frozen=True):
 class SearchResult:
     settings: SearchSettings
     pattern: Pattern = field(repr=False)
-    """The pattern found or, if the search stopped early, the best one read."""
+    """Bool (rows, columns): the pattern found or, if the search stopped early, the best one read."""
     readings: tuple[Reading, ...] = field(repr=False)
     """Every call of `measure`, in order."""
     gain: Gain | None = None
@@ -54,6 +55,7 @@ class SearchResult:
 
     @property
     def gain_db(self) -> float:
+        """Over the plain reflector. Raises MeasurementError if the search stopped early."""
         return self._finished_gain().db
 
     @property
@@ -87,10 +89,9 @@ class SearchResult:
 
     def save(self, folder: str | Path) -> Path:
         """Write a new folder that `load_search` reads."""
-        folder = new_folder(folder, "search")
-        for number, reading in enumerate(self.readings, 1):
-            append_reading(folder, number, reading)
-        write_summary(folder, self)
+        with output_folder(folder, "search") as folder:
+            append_readings(folder, 1, self.readings)
+            write_summary(folder, self)
         return folder
 
     def _finished_gain(self) -> Gain:
@@ -107,13 +108,7 @@ class _StoredChannel(msgspec.Struct):
     main_phase: list[list[float]]
 
 
-class _Header(msgspec.Struct):
-    format: str
-    version: int
-
-
-class _Summary(_Header):
-    package_version: str
+class _Summary(msgspec.Struct):
     settings: SearchSettings
     stopped: str
     gain: Gain | None
@@ -121,9 +116,13 @@ class _Summary(_Header):
     """A string of 0 and 1 for each row, from the top. None while the search runs."""
     channel: _StoredChannel | None
     rig: dict[str, Any] | None
+    versions: dict[str, str]
 
 
-def best_pattern_read(readings: tuple[Reading, ...], settings: SearchSettings) -> Pattern:
+_FORMAT = JsonFormat("search", 1, _Summary)
+
+
+def best_pattern_read(readings: Sequence[Reading], settings: SearchSettings) -> Pattern:
     """For a search that stopped: its choice if it had made one, else the best reading's pattern."""
     if chosen := [reading for reading in readings if reading.stage == "found"]:
         return chosen[0].pattern
@@ -133,10 +132,16 @@ def best_pattern_read(readings: tuple[Reading, ...], settings: SearchSettings) -
     return (min if settings.minimise else max)(usable, key=lambda reading: reading.power).pattern
 
 
-def append_reading(folder: Path, number: int, reading: Reading) -> None:
-    with (folder / READINGS_FILE).open("a", newline="") as file:
-        row = (number, reading.stage, repr(reading.power), reading.fault, pattern_to_hex(reading.pattern))
-        csv.writer(file, lineterminator="\n").writerows([_COLUMNS, row] if number == 1 else [row])
+def append_readings(folder: Path, first_number: int, readings: Sequence[Reading]) -> None:
+    rows = [(n, r.stage, r.power, r.fault, pattern_to_hex(r.pattern)) for n, r in enumerate(readings, first_number)]
+    path = folder / READINGS_FILE
+    size = path.stat().st_size if first_number > 1 else 0
+    try:
+        with path.open("ab") as file:
+            file.write(csv_text(rows if size or not rows else [_COLUMNS, *rows]).encode())
+    except OSError:
+        os.truncate(path, size)  # a full disk must not leave half a row
+        raise
 
 
 def write_summary(folder: Path, result: SearchResult) -> None:
@@ -144,37 +149,25 @@ def write_summary(folder: Path, result: SearchResult) -> None:
     if fit := result.channel:
         arrays = (fit.weights.real, fit.weights.imag, fit.weight_errors, fit.main_phase)
         channel = _StoredChannel(fit.static, *(array.tolist() for array in arrays))
-    rows = ["".join(map(str, row)) for row in result.pattern.astype(int)] if result.readings else None
-    version = metadata.version("ris-testbed")
-    summary = _Summary(
-        FORMAT, VERSION, version, result.settings, result.stopped, result.gain, rows, channel, result.rig
-    )
-    write_atomically(folder / SUMMARY_FILE, msgspec.json.format(msgspec.json.encode(summary)) + b"\n")
+    rows = ["".join(map(str, row)) for row in result.pattern.astype(int).tolist()] if result.readings else None
+    summary = _Summary(result.settings, result.stopped, result.gain, rows, channel, result.rig, versions())
+    write_atomically(folder / SUMMARY_FILE, _FORMAT.encode(summary))
 
 
 def load_search(path: str | Path) -> SearchResult:
     """Read a search's folder, or its `search.json`. That of a killed search gives the best pattern it had read."""
     path = Path(path) / SUMMARY_FILE if Path(path).is_dir() else Path(path)
-    if not path.is_file():
-        raise InputError(f"{path} does not exist: give a folder that `ris-testbed search` wrote")
+    stored = _FORMAT.read(path)
+    layout = stored.settings.layout
     try:
-        text = path.read_text("utf-8-sig")
-        header = msgspec.json.decode(text, type=_Header)
-        if header.format != FORMAT or header.version > VERSION:
-            raise InputError(
-                f"it is {header.format!r} version {header.version}, and this release reads {FORMAT!r} up to version "
-                f"{VERSION}. Give a search's folder, or upgrade ris-testbed"
-            )
-        stored = msgspec.json.decode(text, type=_Summary)
-        layout = stored.settings.layout
-        readings = _read_readings(path.with_name(READINGS_FILE), layout)
+        readings = _read_readings(path.with_name(READINGS_FILE), layout, bool(stored.stopped))
         if stored.pattern is None:
             pattern = best_pattern_read(readings, stored.settings)
         else:
             pattern = layout.check_pattern([[int(state) for state in row] for row in stored.pattern])
         channel = None if stored.channel is None else _restore_channel(stored.channel, layout)
-    except (ValueError, csv.Error, msgspec.MsgspecError) as error:
-        raise InputError(f"{path} cannot be read as a search result: {error}") from None
+    except ValueError as error:
+        raise InputError(f"{path.parent} cannot be read as a search: {error}") from None
     return SearchResult(stored.settings, pattern, readings, stored.gain, channel, stored.stopped, stored.rig)
 
 
@@ -183,17 +176,19 @@ def _restore_channel(stored: _StoredChannel, layout: PanelLayout) -> ChannelFit:
     return ChannelFit(stored.static, real + 1j * imag, errors, phase)
 
 
-def _read_readings(path: Path, layout: PanelLayout) -> tuple[Reading, ...]:
-    if not path.exists():
+def _read_readings(path: Path, layout: PanelLayout, stopped: bool) -> tuple[Reading, ...]:
+    """In the order taken, however a spreadsheet has sorted them. Powers are text first, since some are not finite."""
+    if not (path.exists() and path.stat().st_size):
         return ()
-    text = path.read_text("utf-8-sig")
-    rows = [row for row in csv.reader(text.splitlines(), delimiter=";" if ";" in text[:80] else ",") if any(row)]
-    if rows and not text.endswith("\n") and len(rows[-1][-1]) != len(pattern_to_hex(layout.plain_reflector())):
+    table = read_table(path)
+    rows = list(zip(table.numbers(["reading"])[:, 0], *(table.texts(name, True) for name in _COLUMNS[1:]), strict=True))
+    if stopped and len(rows[-1][-1]) != len(pattern_to_hex(layout.plain_reflector())):
         rows.pop()  # cut short by a crash
     readings = []
-    for number, row in enumerate(rows[1:], 1):
-        if len(row) != 5 or row[1] not in get_args(Stage) or row[3] not in get_args(Fault):
-            raise ValueError(f"reading {number} of {path.name} does not have the columns {', '.join(_COLUMNS)}")
-        power = float(row[2].replace(",", "."))
-        readings.append(Reading(layout.pattern_from_hex(row[4]), power, cast(Stage, row[1]), cast(Fault, row[3])))
+    for number, stage, power, fault, pattern in sorted(rows):
+        try:
+            labels = msgspec.convert((stage.lower(), fault.lower()), tuple[Stage, Fault])
+            readings.append(Reading(layout.pattern_from_hex(pattern), float(power.replace(",", ".")), *labels))
+        except ValueError as error:
+            raise ValueError(f"reading {number:g} of {path.name} is damaged ({error})") from None
     return tuple(readings)

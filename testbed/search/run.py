@@ -2,7 +2,9 @@
 
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -10,10 +12,12 @@ from typing import Any
 import numpy as np
 
 from calibration.channel_fit import ChannelFit, fit_channel
+from calibration.channel_fit.decibel_check import check_linear
 from calibration.channel_fit.fit import MIN_READINGS, check_size
+from calibration.estimates import Real
 from firmware_interface.errors import InputError
 from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern, wavelength_m
-from testbed.folders import check_unused, new_folder
+from testbed.folders import output_folder
 from testbed.progress import Progress, no_progress
 from testbed.search import baselines, verdict
 from testbed.search.adaptive import AdaptiveSearch
@@ -22,7 +26,7 @@ from testbed.search.readings import Measure, Meter, Reading, remedies
 from testbed.search.result import (
     SearchResult,
     SearchSettings,
-    append_reading,
+    append_readings,
     best_pattern_read,
     load_search,
     write_summary,
@@ -38,11 +42,14 @@ _BASELINES: dict[str, Callable[[Problem, Meter], Pattern]] = {
     "random": baselines.best_of_random,
 }
 METHODS = (DEFAULT_METHOD, *_BASELINES)
-DEFAULT_BUDGET = 64
 MIN_BUDGET = 10
 THOROUGH_BUDGET = 48
+START_READINGS = 512
+"""Of an earlier search that fitted no channel, how many of the last are fitted."""
 MAX_BUDGET = 100_000
 MAX_STATES = 1 << 27
+"""Readings times elements."""
+_KILLED = "it was killed, or is still running"
 
 
 def search_pattern(
@@ -50,7 +57,7 @@ def search_pattern(
     layout: PanelLayout,
     frequency_hz: float,
     *,
-    budget: int = DEFAULT_BUDGET,
+    budget: int = 64,
     seed: int = 0,
     method: str = DEFAULT_METHOD,
     minimise: bool = False,
@@ -66,6 +73,8 @@ def search_pattern(
 
     Args:
         measure: shows a pattern, bool (rows, columns), and returns linear power in any unit.
+        layout: the panel's grid, such as `rig.panel.layout`.
+        frequency_hz: the carrier.
         budget: the most calls of `measure`, those that verify the gain included.
         method: one of `METHODS`.
         group: what switches as one: "element", "column", "row", or a block as (rows, columns).
@@ -76,53 +85,50 @@ def search_pattern(
         rig_record: a description of the equipment, stored with the result.
 
     Raises:
+        InputError: an argument is wrong. No reading has been taken.
         MeasurementError: the readings are unusable, or the panel has no effect. This and any other exception that
             stops the search, KeyboardInterrupt too, carries the readings and the best pattern as `.search_result`.
     """
-    settings, earlier = check_request(
-        layout,
-        frequency_hz,
-        budget=budget,
-        seed=seed,
-        method=method,
-        minimise=minimise,
-        group=group,
-        start=start,
-        bench=bench,
-    )
     if not callable(measure):
         raise InputError(f"measure must be a function from a pattern to a power, not {measure!r:.60}")
     if not clip_power > 0:
         raise InputError(f"clip_power = {clip_power} must be above 0: it is a linear power, in the unit of `measure`")
-    problem = _pose(settings, earlier)
-    folder = None if out is None else new_folder(out, "search")
+    _check_request(layout, frequency_hz, method, budget, seed)
+    earlier = None if start is None else _load_start(start, layout)
+    settings = SearchSettings(
+        PanelLayout(int(layout.rows), int(layout.columns), float(layout.pitch_x_m), float(layout.pitch_y_m)),
+        *(float(frequency_hz), method, int(budget), int(seed), bool(minimise)),
+        *(block_shape(group, layout), earlier is not None, bench),
+    )
+    with nullcontext() if out is None else output_folder(out, "search") as folder:
+        unfinished = SearchResult(settings, layout.plain_reflector(), (), stopped=_KILLED, rig=rig_record)
 
-    def record(reading: Reading) -> None:
-        if folder:
-            append_reading(folder, len(meter.readings), reading)
-        progress("Searching", len(meter.readings), budget)
+        def record(reading: Reading) -> None:
+            if folder:
+                if len(meter.readings) == 1:
+                    write_summary(folder, unfinished)
+                append_readings(folder, len(meter.readings), [reading])
+            progress("Searching", len(meter.readings), budget)
 
-    def outcome(pattern: Pattern, **found: Any) -> SearchResult:
-        return SearchResult(settings, pattern, tuple(meter.readings), rig=rig_record, **found)
+        def outcome(**found: Any) -> SearchResult:
+            return replace(unfinished, readings=tuple(meter.readings), **found)
 
-    def save(result: SearchResult) -> None:
+        meter = Meter(measure, settings.budget, 2 * verdict.verification_pairs(budget), clip_power, record)
+        try:
+            pattern, channel = _search(_pose(settings, earlier), meter, method)
+        except BaseException as error:
+            reason = (str(error) or repr(error)) if isinstance(error, Exception) else "it was interrupted"
+            kept = outcome(pattern=best_pattern_read(meter.readings, settings), stopped=reason)
+            error.search_result = kept  # type: ignore[attr-defined]
+            if kept.readings:
+                place = folder or "this exception's .search_result"
+                error.add_note(f"The {len(kept.readings)} readings, and the best pattern among them, are in {place}")
+                if folder:
+                    write_summary(folder, kept)
+            raise
+        result = outcome(pattern=pattern, gain=verdict.measure_gain(meter.readings), channel=channel, stopped="")
         if folder:
             write_summary(folder, result)
-
-    meter = Meter(measure, settings.budget, 2 * verdict.verification_pairs(budget), clip_power, record)
-    save(outcome(layout.plain_reflector(), stopped="it was killed, or is still running"))
-    try:
-        pattern, channel = _search(problem, meter, method)
-    except BaseException as error:
-        reason = (str(error) or repr(error)) if isinstance(error, Exception) else "it was interrupted"
-        kept = outcome(best_pattern_read(tuple(meter.readings), settings), stopped=reason)
-        error.search_result = kept  # type: ignore[attr-defined]
-        place = folder or "this exception's .search_result"
-        error.add_note(f"The {len(kept.readings)} readings taken, and the best pattern among them, are in {place}")
-        save(kept)
-        raise
-    result = outcome(pattern, gain=verdict.measure_gain(meter.readings), channel=channel)
-    save(result)
     if result.rejected:
         message = f"some readings were left out of the search ({remedies(result.rejected)}): {result.summary()}"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
@@ -140,24 +146,17 @@ def _search(problem: Problem, meter: Meter, method: str) -> tuple[Pattern, Chann
     unrestricted = problem.block == (1, 1) and not problem.minimise
     thorough = method == DEFAULT_METHOD and meter.budget >= THOROUGH_BUDGET and unrestricted
     verdict.check_panel_has_effect(meter.readings, thorough)
+    check_linear(*_usable(meter.readings), problem.layout, problem.frequency_hz)
     return pattern, channel
 
 
-def check_request(
-    layout: PanelLayout,
-    frequency_hz: float,
-    *,
-    budget: int = DEFAULT_BUDGET,
-    seed: int = 0,
-    method: str = DEFAULT_METHOD,
-    minimise: bool = False,
-    group: Group = "element",
-    start: SearchResult | str | Path | None = None,
-    bench: BenchGeometry | None = None,
-    out: str | Path | None = None,
-    **_: object,
-) -> tuple[SearchSettings, SearchResult | None]:
-    """Refuse bad arguments of `search_pattern` without taking a reading. Returns the settings and the loaded start."""
+def _usable(readings: Sequence[Reading]) -> tuple[Pattern, Real]:
+    """The patterns, (readings, rows, columns), and their powers."""
+    usable = [reading for reading in readings if not reading.fault]
+    return np.array([reading.pattern for reading in usable]), np.array([reading.power for reading in usable])
+
+
+def _check_request(layout: PanelLayout, frequency_hz: float, method: str, budget: int, seed: int) -> None:
     if not isinstance(layout, PanelLayout):
         raise InputError(f"layout must be a PanelLayout, such as rig.panel.layout, not {layout!r:.60}")
     wavelength_m(frequency_hz)
@@ -170,15 +169,6 @@ def check_request(
         raise InputError(f"seed = {seed!r} must be a whole number from 0 to 2**64 - 1")
     if method == DEFAULT_METHOD:
         check_size(budget, layout)
-    if out is not None:
-        check_unused(out)
-    earlier = None if start is None else _load_start(start, layout)
-    plain_layout = PanelLayout(int(layout.rows), int(layout.columns), float(layout.pitch_x_m), float(layout.pitch_y_m))
-    block = block_shape(group, layout)
-    settings = SearchSettings(
-        plain_layout, float(frequency_hz), method, int(budget), int(seed), bool(minimise), block, bool(earlier), bench
-    )
-    return settings, earlier
 
 
 def _load_start(start: SearchResult | str | Path, layout: PanelLayout) -> SearchResult:
@@ -193,10 +183,8 @@ def _load_start(start: SearchResult | str | Path, layout: PanelLayout) -> Search
 def _pose(settings: SearchSettings, earlier: SearchResult | None) -> Problem:
     channel = None if earlier is None else earlier.channel
     if earlier is not None and channel is None and settings.method == DEFAULT_METHOD:
-        usable = [reading for reading in earlier.readings if not reading.fault][-512:]
-        powers = [reading.power for reading in usable]
+        patterns, powers = (values[-START_READINGS:] for values in _usable(earlier.readings))
         if len(set(powers)) >= MIN_READINGS:
-            patterns = [reading.pattern for reading in usable]
             channel = fit_channel(patterns, powers, settings.layout, earlier.settings.frequency_hz)
     rng, pattern = np.random.default_rng(settings.seed), None if earlier is None else earlier.pattern
     return Problem(

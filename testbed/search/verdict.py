@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 from scipy import special
 
-from calibration.estimates import student_95
+from calibration.estimates import Real, student_95
 from firmware_interface.errors import MeasurementError
 from firmware_interface.layout import Pattern
 from testbed.search.readings import Meter, Reading, Stage, rejection_error
@@ -95,7 +94,7 @@ def check_panel_has_effect(readings: Sequence[Reading], thorough: bool) -> None:
     noise = (np.sum(np.diff(searched) ** 2) / 2 + freedom * repeat) / (len(searched[1:]) + freedom)
     limit = special.stdtrit(len(searched) * 2 / 3 + freedom, sureness) ** 2 * noise + 2 * rounding
 
-    def differs(other: NDArray[np.float64]) -> bool:
+    def differs(other: Real) -> bool:
         return bool((found.mean() - other.mean()) ** 2 > limit * (1 / len(found) + 1 / len(other)))
 
     # Where the plain reflector is itself the best pattern, the effect shows against the first readings instead.
@@ -113,7 +112,7 @@ def check_panel_has_effect(readings: Sequence[Reading], thorough: bool) -> None:
         )
 
 
-def _variance_of_log_mean(ratios: NDArray[np.float64]) -> float:
+def _variance_of_log_mean(ratios: Real) -> float:
     """The two estimates agree for clean readings. At the noise floor powers are skewed, and either alone runs low."""
     return float(max(ratios.var(ddof=1), np.log(np.maximum(ratios, 0.01)).var(ddof=1)) / len(ratios))
 
@@ -124,7 +123,7 @@ def _resolution(readings: Sequence[Reading]) -> float:
     return float(step) if step <= COARSEST_STEP else 0.0
 
 
-def _powers(readings: Sequence[Reading], stage: Stage | None = None) -> NDArray[np.float64]:
+def _powers(readings: Sequence[Reading], stage: Stage | None = None) -> Real:
     """Usable powers, relative to the highest of any stage."""
     usable = [reading for reading in readings if not reading.fault]
     highest = max(reading.power for reading in usable) or 1.0

@@ -34,7 +34,6 @@ def calibrate(
     import tomli_w
 
     from testbed.calibrate.findings import findings, summary
-    from testbed.calibrate.report import trial_text
     from testbed.calibrate.routines import Plan
     from testbed.calibrate.run import calibrate_rig
 
@@ -43,7 +42,7 @@ def calibrate(
     with show_progress() as progress:
         done = calibrate_rig(rig, out, plan, compare, progress)
     rows = [(row.quantity, row.text) for row in findings(done.profile)]
-    rows += [(f"64-QAM {trial.label.lower()}", trial_text(trial)) for trial in done.trials]
+    rows += [(f"64-QAM {trial.label.lower()}", str(trial)) for trial in done.trials]
     rows += [("Devices", done.backend), ("Report", str(done.report))]
     rows += [
         ("At the top of the rig file", tomli_w.dumps({"profile": done.profile_path.absolute().as_posix()}).strip())

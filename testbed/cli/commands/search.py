@@ -28,28 +28,32 @@ def search(
     as_json: JsonOption = False,
 ) -> None:
     """Find the panel's best pattern from a few power readings, and leave it on the panel."""
+    from concurrent.futures import ThreadPoolExecutor
+    from importlib import import_module
+
     from firmware_interface.errors import InputError
-    from testbed.folders import new_folder
+    from testbed.folders import output_folder
     from testbed.rig import open_rig
     from testbed.search import on_rig
 
     if compare and method:
         raise InputError("--compare runs every method: leave --method out")
-    folder = new_folder(out, "search")
     given = {"budget": budget, "method": method, "start": start}
-    options: dict[str, Any] = {"minimise": minimise, "group": group, "seed": seed, "out": folder}
+    options: dict[str, Any] = {"minimise": minimise, "group": group, "seed": seed}
     options |= {key: value for key, value in given.items() if value is not None}
-    try:
-        with open_rig(rig) as devices, show_progress() as progress:
-            backend = devices.backend
-            found = (on_rig.compare_on_rig if compare else on_rig.search_rig)(devices, progress=progress, **options)
-    finally:
-        if any(folder.iterdir()):
-            from testbed.search.report import write_search_report
+    with output_folder(out, "search") as folder, ThreadPoolExecutor(1) as background:
+        # Loading matplotlib takes as long as the readings do, and opening devices is mostly waiting.
+        background.map(import_module, ("matplotlib.figure", "matplotlib.backends.backend_pdf", "fontTools.subset"))
+        try:
+            with open_rig(rig) as devices, show_progress() as progress:
+                background.shutdown()
+                backend, run = devices.backend, on_rig.compare_on_rig if compare else on_rig.search_rig
+                found = run(devices, out=folder, progress=progress, **options)
+        finally:
+            if any(folder.iterdir()):  # a search that stopped gets its report too
+                from testbed.search.report import write_search_report
 
-            write_search_report(folder)
-        else:
-            folder.rmdir()
+                write_search_report(folder)
     report = folder / "report.html"
     record = {**found.record(), "backend": backend, "folder": folder, "report": report}
     print_result(record, f"{found.summary()}\nDevices: {backend}. Report: {report}", as_json)

@@ -21,14 +21,14 @@ def twin(
     as_json: JsonOption = False,
 ) -> None:
     """Write a simulated rig that behaves like a calibrated bench."""
-    from testbed.calibrate.run import cost_text, make_twin
+    from testbed.calibrate.twin_run import make_twin
 
     with show_progress() as progress:
         made = make_twin(profile, out, scheme if costs else None, ser, seed, progress)
     rows = [("Twin", f"--rig {made.rig_file}"), ("Twin with the profile applied", f"--rig {made.corrected_rig_file}")]
     if made.costs:
         rows += [(f"{made.costs.scheme} with ideal radios", f"Es/N0 {made.costs.ideal_esn0_db:.1f} dB for SER {ser:g}")]
-        rows += [(cost.cause, cost_text(cost)) for cost in (*made.costs.alone, *made.costs.together)]
-        rows += [("Each cost is good to", "about 0.1 dB"), ("Report", str(made.report))]
-    result = {"folder": made.rig_file.parent, **vars(made)}
-    print_result(result, "\n".join(f"{name:<36} {text}" for name, text in rows), as_json)
+        rows += [(cost.cause, str(cost)) for cost in made.costs.every]
+        rows += [("Each cost is good to", "about 0.1 dB")]
+    rows += [("Report", str(made.report))]
+    print_result(vars(made), "\n".join(f"{name:<36} {text}" for name, text in rows), as_json)

@@ -135,8 +135,8 @@ def test_what_would_be_lost_or_cannot_be_saved_is_refused_before_measuring(rig_f
     with pytest.raises(InputError, match="never overwritten"):
         calibrate_rig(rig_file, rig_file.parent)
     with pytest.raises(InputError, match="cannot write"):
-        calibrate_rig(rig_file, rig_file / "new")
-    with pytest.raises(InputError, match="not a profile"):
+        calibrate_rig(load_rig(rig_file).with_keys({"profile": str(rig_file / "new.json")}), tmp_path / "new")
+    with pytest.raises(InputError, match="damaged"):
         calibrate_rig(load_rig(rig_file).with_keys({"profile": str(rig_file)}), tmp_path / "new")
 
 

@@ -128,10 +128,9 @@ def test_an_old_profile_is_used_with_a_warning(rig_file, profile, caplog):
     assert "from 2020-01-02" in caplog.text
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_profile_resaved_by_an_editor_is_the_same(profile, tmp_path, encoding):
+def test_a_profile_resaved_by_an_editor_is_the_same(profile, tmp_path):
     path = tmp_path / "profile.json"
-    path.write_text(json.dumps(json.loads(profile.to_json()), indent=4), encoding, newline="\r\n")
+    path.write_text(json.dumps(json.loads(profile.to_json()), indent=4), "utf-8-sig", newline="\r\n")
     assert load_profile(path).digest == profile.digest
 
 
@@ -145,13 +144,13 @@ def test_a_folder_is_told_from_a_missing_profile(rig_file):
     [
         (lambda text: text[:500], "damaged"),
         (lambda text: "", "damaged"),
-        (lambda text: "[1]", "damaged or not a profile"),
-        (lambda text: '{"kind": "run"}', "not a calibration profile"),
+        (lambda text: "[1]", "damaged"),
+        (lambda text: '{"kind": "run"}', "of kind 'run', and a calibration profile"),
         (lambda text: text.replace('"version": 1', '"version": 2'), "version 2.*upgrade"),
         (lambda text: text.replace('"rows": 8', '"rows": 4'), "do not match"),
         (lambda text: text.replace('"value": 47.', '"value": 4700.'), "clock_offset_ppm"),
         (lambda text: text.replace('"transposed"', '"sideways"'), "sideways"),
-        (lambda text: text.replace('"version": 1,', ""), "not a calibration profile"),
+        (lambda text: text.replace('"version": 1,', ""), "no format version"),
         (lambda text: text.replace('Z"', '"'), "timezone.*measured_at"),
         (lambda text: text.replace('"value": 155.', '"value": -155.'), "speed must be above 0"),
         (lambda text: '{"kind": ' + "[" * 100_000, "damaged"),

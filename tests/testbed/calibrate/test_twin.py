@@ -1,6 +1,7 @@
 """The twin against the bench whose profile made it."""
 
 import json
+from datetime import UTC, datetime
 
 import numpy as np
 import pytest
@@ -10,9 +11,10 @@ from calibration.estimates import Estimate
 from calibration.level import Level
 from sim.truth import hidden_truth
 from testbed import FrameLink, InputError, PowerMeter, open_rig
-from testbed.calibrate.costs import crossing_db, strongest_pattern
-from testbed.calibrate.run import make_twin
+from testbed.calibrate.costs import crossing_db
+from testbed.calibrate.report import write_twin_report
 from testbed.calibrate.twin import twin_settings
+from testbed.calibrate.twin_run import make_twin
 from testbed.cli.commands.twin import twin as twin_command
 from testbed.statistics import qam_symbol_error_rate
 from tests.benchmarks.calibration_rigs import r_squared, true_iq
@@ -33,7 +35,7 @@ def behaviour(rig_file, pattern):
 
 @pytest.mark.parametrize("corrected", [False, True])
 def test_the_twin_behaves_like_the_bench(poor, profile, rig_file, tmp_path, corrected):
-    made, pattern = make_twin(rig_file.parent, tmp_path / "twin", scheme=None), strongest_pattern(profile, corrected)
+    made, pattern = make_twin(rig_file.parent, tmp_path / "twin", scheme=None), profile.best_pattern(corrected)
     twin_powers, twin_esn0s_db = behaviour(made.corrected_rig_file if corrected else made.rig_file, pattern)
     powers, esn0s_db = behaviour(rig_file if corrected else poor, pattern)
     assert r_squared(twin_powers, powers) > 0.99
@@ -60,7 +62,7 @@ def test_a_twin_needs_the_radios_but_not_the_panel(poor, profile, tmp_path, capl
     assert "panel does nothing" in caplog.text
     with open_rig(poor) as bench, open_rig(made.rig_file) as twin:
         bench.tx.set_gain(-20), twin.tx.set_gain(-20)
-        strongest = hidden_truth(bench).power_gain(strongest_pattern(profile, corrected=False))
+        strongest = hidden_truth(bench).power_gain(profile.best_pattern(corrected=False))
         assert hidden_truth(twin).power_gain() == pytest.approx(strongest, rel=0.03)
 
 
@@ -72,7 +74,17 @@ def test_the_costs_single_out_the_impairment_that_hurts(profile, tmp_path, capsy
     assert qam_symbol_error_rate(result["ideal_esn0_db"], 4) == pytest.approx(0.05, rel=0.15)
     alone = {cost["cause"]: cost["cost_db"] for cost in result["alone"]}
     assert result["together"][0]["cost_db"] > alone.pop("Phase noise") > 0.5 > max(map(abs, alone.values()))
-    assert (tmp_path / "twin" / "figures" / "costs.png").exists()
+    kept = {path: path.read_bytes() for path in (tmp_path / "twin" / name for name in ("results.csv", "report.html"))}
+    for path in (*kept, tmp_path / "twin" / "figures" / "costs.png"):
+        path.unlink()
+    write_twin_report(tmp_path / "twin")
+    assert all(path.read_bytes() == content for path, content in kept.items())
+
+
+def test_the_twin_of_an_old_profile_does_not_age(profile, tmp_path, caplog):
+    old = replace(profile, measured_at={"clock": datetime(2020, 1, 2, tzinfo=UTC)})
+    open_rig(make_twin(old, tmp_path, scheme=None).corrected_rig_file).close()
+    assert not caplog.text
 
 
 @pytest.mark.parametrize("start_db", [14, 24, 30])

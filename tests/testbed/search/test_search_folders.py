@@ -8,6 +8,7 @@ import pytest
 from firmware_interface.errors import DeviceError, InputError
 from firmware_interface.layout import PanelLayout
 from testbed.search import METHODS, NoEffectError, compare_methods, load_search, search_pattern
+from testbed.search.compare import load_comparison
 from testbed.search.report import write_search_report
 from tests.benchmarks.search_rooms import Room
 
@@ -39,9 +40,10 @@ def test_a_saved_result_loads_exactly_and_opens_without_the_package(found, tmp_p
         search_pattern(Room(), PanelLayout(), 5.53e9, start=folder)
 
 
-def test_readings_saved_again_by_a_spreadsheet_still_load(found, tmp_path):
+def test_readings_sorted_and_saved_again_by_a_spreadsheet_still_load(found, tmp_path):
     table = found.save(tmp_path) / "results.csv"
-    text = table.read_text().replace(",", ";").replace(".", ",").replace("\n", "\r\n")
+    header, *lines = table.read_text().replace(",", ";").replace(".", ",").splitlines()
+    text = "\r\n".join([header, *sorted(lines, key=lambda line: line.split(";")[2]), ""])
     table.write_bytes(("\ufeff" + text + ";;;;\r\n").encode())
     assert rows(load_search(tmp_path).readings) == rows(found.readings)
 
@@ -51,8 +53,9 @@ def test_readings_saved_again_by_a_spreadsheet_still_load(found, tmp_path):
     [
         ("search.json", '"version": 1', '"version": 2', "version 2.*upgrade"),
         ("search.json", '"rows": 5', '"rows": 6', "cannot be read"),
-        ("search.json", "{", "", "cannot be read"),
-        ("results.csv", "1,search,", "1,", "reading 1 of results.csv"),
+        ("search.json", "{", "", "damaged"),
+        ("results.csv", "1,search,", "1,found it,", "reading 1 of results.csv"),
+        ("results.csv", "1,search,", "1,", "results.csv, row 2 has 4 cells"),
     ],
 )
 def test_a_damaged_or_newer_folder_is_refused(found, tmp_path, name, old, new, words):
@@ -103,6 +106,24 @@ def test_a_comparison_runs_every_method_at_every_budget(tmp_path):
     assert sum(int(row["readings"]) for row in table) == room.calls
     assert str(comparison.results[0].gain) in write_search_report(tmp_path).read_text()
     assert (tmp_path / "figures" / "comparison.pdf").exists()
+
+
+def test_a_comparison_that_fails_keeps_its_readings_or_leaves_nothing(tmp_path):
+    room = Room(layout=LAYOUT)
+
+    def measure(pattern):
+        if room.calls == 50:
+            raise DeviceError("the panel was unplugged")
+        return room(pattern)
+
+    with pytest.raises(InputError, match="budget"):
+        compare_methods(measure, LAYOUT, 5.53e9, budget=40.5, out=tmp_path / "out")
+    with pytest.raises(DeviceError):
+        compare_methods(measure, LAYOUT, 5.53e9, budget=40, out=tmp_path / "out")
+    assert [len(result.readings) for result in load_comparison(tmp_path / "out").results] == [40, 10]
+    with pytest.raises(DeviceError):
+        compare_methods(measure, LAYOUT, 5.53e9, out=tmp_path / "unread")
+    assert not (tmp_path / "unread").exists()
 
 
 def test_a_comparison_diagnoses_a_dead_panel_in_its_first_search():

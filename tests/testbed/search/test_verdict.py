@@ -125,6 +125,19 @@ def test_decibels_stop_the_search_at_once():
         search_pattern(lambda pattern: -43.2, SMALL, 5.53e9)
 
 
+@pytest.mark.parametrize("method", ["channel-fit", "near-field"])
+def test_positive_decibels_state_no_gain_and_linear_powers_of_their_size_do(method):
+    room = Room(layout=SMALL, static_db=(6, 6))
+    with pytest.raises(MeasurementError, match=r"as decibels do.*10 \*\* \(x / 10\)") as caught:
+        search_pattern(
+            lambda pattern: 40 + 10 * np.log10(room(pattern) / abs(room.static) ** 2), SMALL, 5.53e9, method=method
+        )
+    assert caught.value.search_result.gain is None
+    room = Room(layout=SMALL, static_db=(28, 28))
+    result = search_pattern(lambda pattern: 40 * room(pattern) / abs(room.static) ** 2, SMALL, 5.53e9, method=method)
+    assert result.gain_db == pytest.approx(room.gain_db(result.pattern), abs=0.2)
+
+
 def test_a_meter_that_saturates_silently_is_caught():
     room = Room(layout=SMALL, static_db=(0, 0))
     ceiling = 9 * abs(room.static) ** 2
@@ -153,7 +166,7 @@ def test_a_reading_that_is_not_a_power_is_refused(value):
         ({"group": "diagonal"}, "'column'"),
         ({"seed": -1}, "seed"),
         ({"clip_power": -30}, "linear power"),
-        ({"start": "nowhere"}, "does not exist"),
+        ({"start": "nowhere"}, "no file nowhere"),
         ({"start": np.zeros((8, 8))}, "earlier search"),
     ],
     ids=str,
