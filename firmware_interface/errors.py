@@ -1,5 +1,7 @@
 """The errors a user can act on. Each message names the cause and the remedy."""
 
+from numbers import Integral
+
 
 class RisTestbedError(Exception):
     """Base of every error that is not a bug. The command line prints these without a traceback."""
@@ -15,3 +17,9 @@ class DeviceError(RisTestbedError, RuntimeError):
 
 class MeasurementError(RisTestbedError, RuntimeError):
     """The devices work but the signal does not support an answer: absent, clipped, or not through the panel."""
+
+
+def check_whole_number(name: str, value: object, low: int, high: int) -> int:
+    if not (isinstance(value, Integral) and low <= int(value) <= high):
+        raise InputError(f"{name} = {value} is not valid: give a whole number from {low:,} to {high:,}")
+    return int(value)

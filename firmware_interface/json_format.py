@@ -40,7 +40,7 @@ class JsonFormat(Generic[Record]):
         try:
             table = msgspec.json.decode(content.decode("utf-8-sig"), type=dict[str, Any])
             self._check_header(table.pop("kind", None), table.pop("version", None), source)
-            return msgspec.convert(table, self.record_type, dec_hook=lambda _, numbers: np.array(numbers, float))
+            return msgspec.convert(table, self.record_type, str_keys=True, dec_hook=_as_array)
         except UnicodeDecodeError:
             raise InputError(f"{source} is not UTF-8 text: save it as UTF-8, or restore it from a copy") from None
         except (msgspec.DecodeError, RecursionError) as error:
@@ -62,3 +62,7 @@ class JsonFormat(Generic[Record]):
 def as_builtin(value: Any) -> Any:
     """msgspec's hook for paths and for numpy's arrays and numbers."""
     return str(value) if isinstance(value, Path) else value.tolist()
+
+
+def _as_array(kind: type, numbers: Any) -> np.ndarray:
+    return np.array(numbers, float)

@@ -21,12 +21,19 @@ def check_unused(folder: str | Path) -> Path:
 
 def new_folder(folder: str | Path | None, kind: str, parent: str = "runs") -> Path:
     """Create `folder`, which must be new or empty; by default `<parent>/<kind>-<date>-<time>`."""
-    if folder is not None:
+    try:
+        if folder is None:
+            return _new_dated_folder(Path(parent), kind)
         check_unused(folder).mkdir(parents=True, exist_ok=True)
         return Path(folder)
+    except OSError as error:
+        raise InputError(f"cannot create {folder or parent}: {error.strerror}. Choose another --out") from None
+
+
+def _new_dated_folder(parent: Path, kind: str) -> Path:
+    parent.mkdir(parents=True, exist_ok=True)
     stem = f"{kind}-{datetime.now():%Y%m%d-%H%M%S}"
-    candidates = (Path(parent, stem if number == 1 else f"{stem}-{number}") for number in count(1))
-    Path(parent).mkdir(parents=True, exist_ok=True)
+    candidates = (parent / (stem if number == 1 else f"{stem}-{number}") for number in count(1))
     while True:
         with suppress(FileExistsError):  # asking first would let two commands take one folder
             (candidate := next(candidates)).mkdir()
@@ -36,13 +43,16 @@ def new_folder(folder: str | Path | None, kind: str, parent: str = "runs") -> Pa
 @contextmanager
 def output_folder(folder: str | Path | None, kind: str, parent: str = "runs") -> Iterator[Path]:
     """`new_folder` around a job: a bad path is refused before the work, and a job that saved nothing leaves nothing."""
-    existed = folder is not None and Path(folder).exists()
+    place = Path(parent, kind) if folder is None else Path(folder)
+    missing_parents = [path for path in place.parents if not os.path.lexists(path)]
+    existed = folder is not None and os.path.lexists(folder)
     made = new_folder(folder, kind, parent)
     try:
         yield made
     finally:
-        if not existed and made.is_dir() and not any(made.iterdir()):
-            made.rmdir()
+        with suppress(OSError):  # it holds something
+            for path in [] if existed else [made, *missing_parents]:
+                path.rmdir()
 
 
 def write_atomically(path: Path, content: bytes) -> None:

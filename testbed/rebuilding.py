@@ -1,25 +1,30 @@
 """Rebuilds a report from whichever kind of folder holds its data."""
 
 from pathlib import Path
+from pkgutil import resolve_name
 
 from firmware_interface.errors import InputError
-from testbed.calibrate.record import CALIBRATION_FILE
-from testbed.calibrate.report import write_calibration_report
-from testbed.experiments.record import RECORD_FILE
-from testbed.experiments.results import load_run
-from testbed.search.compare import SEARCHES_FOLDER
-from testbed.search.report import write_search_report
-from testbed.search.result import SUMMARY_FILE
+
+# By name, so that a rebuild imports only what its own kind of folder needs.
+REPORT_WRITERS = {
+    "run.json": "testbed.experiments.report:write_run_report",
+    "search.json": "testbed.search.report:write_search_report",
+    "comparison.json": "testbed.search.report:write_search_report",
+    "calibration.json": "testbed.calibrate.report:write_calibration_report",
+    "twin.json": "testbed.calibrate.report:write_twin_report",
+    "training.json": "testbed.models.report:write_training_report",
+    "finetune.json": "testbed.finetune.report:write_finetune_report",
+    "scenario-training.json": "testbed.scenario.training_report:write_training_report",
+    "sounding.json": "testbed.scenario.sound_report:write_sound_report",
+    "autoencoder.json": "testbed.reproduce.autoencoder_report:write_autoencoder_report",
+    "scenario-paper.json": "testbed.reproduce.scenario_report:write_scenario_paper_report",
+}
 
 
 def rebuild_report(folder: Path) -> Path:
     """Returns the page's path."""
-    if (folder / RECORD_FILE).exists():
-        return load_run(folder).write_report()
-    if (folder / SUMMARY_FILE).exists() or (folder / SEARCHES_FOLDER).is_dir():
-        return write_search_report(folder)
-    if (folder / CALIBRATION_FILE).exists():
-        return write_calibration_report(folder)
-    raise InputError(
-        f"{folder} is not the folder of a run, demo, search or calibration, so it has no report to rebuild"
-    )
+    for record_file, writer in REPORT_WRITERS.items():
+        if (folder / record_file).exists():
+            return resolve_name(writer)(folder)
+    cause = f"it has none of {', '.join(REPORT_WRITERS)}" if folder.is_dir() else "it is not a folder"
+    raise InputError(f"{folder} has no report to rebuild: {cause}. Give a folder that a command wrote")

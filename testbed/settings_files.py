@@ -3,6 +3,8 @@
 import difflib
 import re
 import tomllib
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,6 +16,8 @@ from firmware_interface.errors import InputError
 MAX_FILE_BYTES = 16 << 20
 
 T = TypeVar("T")
+
+_type_info: Callable[[type], types.Type] = cache(types.type_info)  # a geometry sweep converts a rig per point
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -35,7 +39,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 def convert(table: dict[str, Any], kind: type[T], source: str) -> T:
     """Build `kind` from `table`, in which keys and named choices may be in any letter case."""
     walk = _Walk(source)
-    table = walk.tidy(table, types.type_info(kind), "")
+    table = walk.tidy(table, _type_info(kind), "")
     try:
         return msgspec.convert(table, kind, strict=False)
     except msgspec.ValidationError as error:

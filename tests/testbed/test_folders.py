@@ -5,7 +5,7 @@ from testbed.folders import open_atomically, output_folder
 
 
 def test_a_job_that_saved_nothing_leaves_no_folder(tmp_path):
-    with pytest.raises(KeyboardInterrupt), output_folder(tmp_path / "out", "model"):
+    with pytest.raises(KeyboardInterrupt), output_folder(tmp_path / "models" / "out", "model"):
         raise KeyboardInterrupt
     assert list(tmp_path.iterdir()) == []
 
@@ -30,3 +30,9 @@ def test_an_interrupted_write_keeps_the_old_content(tmp_path):
         file.write(b"ne")
         raise KeyboardInterrupt
     assert [(each.name, each.read_text()) for each in tmp_path.iterdir()] == [("run.json", "old")]
+
+
+def test_a_place_that_cannot_hold_a_folder_is_refused_before_the_job(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(InputError, match="Choose another --out"), output_folder(tmp_path / "file" / "out", "run"):
+        pytest.fail("the job ran")
