@@ -161,6 +161,8 @@ def load_rig(rig: str | Path | RigSettings, folder: Path = Path()) -> RigSetting
     if not path.is_file():
         raise InputError(f"there is no rig file {path}: give a TOML file, or a built-in rig ({', '.join(built_in)})")
     table = read_toml(path)
+    if not table:
+        raise InputError(f'{path} has no keys: name its devices (see docs/rigs.md), or use the built-in rig "sim"')
     _anchor_paths(table, path.parent)
     return convert(table, RigSettings, str(path))
 

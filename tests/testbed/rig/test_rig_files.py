@@ -121,9 +121,20 @@ def test_starting_a_node_leaves_the_transmitter_as_it_is():
 
 
 @pytest.mark.parametrize(
-    "ending", ["pass", *(f"signal.raise_signal({n})" for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP))]
+    "ending",
+    [
+        "pass",
+        *(f"signal.raise_signal({n})" for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)),
+        # What Windows does to a closed console: it calls the handler, and then ends the process at once.
+        "import os; testbed.rig.shutdown._on_console_event(2); print(rig.tx.closed, flush=True); os._exit(0)",
+    ],
 )
 def test_a_rig_that_was_never_closed_is_closed_on_the_way_out(ending):
     script = "import atexit, signal, testbed\natexit.register(lambda: print(rig.tx.closed))\n"
     script += f"rig = testbed.open_rig()\n{ending}"
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "True\n"
+
+
+def test_an_empty_file_is_not_taken_for_the_simulator(load):
+    with pytest.raises(InputError, match=r"bench\.toml has no keys"):
+        load("# my bench\n")
