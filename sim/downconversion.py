@@ -115,7 +115,7 @@ def _convert(
             noise[2 * n + 1] = qi_cross * real + qq * imag + dc_q
         for n in range(block.size):
             value = on_code(noise[n]) if quantize else noise[n]
-            clipped |= (value >= TOP) | (value <= f32(-1))
+            clipped |= int((value >= TOP) | (value <= f32(-1)))
             block[n] = within_full_scale(value)
     phases[0], phases[1] = jitter, walk
     return clipped

@@ -10,8 +10,8 @@ f32, i32, u64 = np.float32, np.int32, np.uint64
 # No reassociation: results must not depend on where a vectorised loop ends and its scalar tail begins.
 _FAST_MATH = {"contract", "nsz", "arcp", "nnan", "ninf"}
 
-kernel = numba.njit(cache=True, nogil=True, fastmath=_FAST_MATH, error_model="numpy", no_cfunc_wrapper=True)
-inlined = numba.njit(fastmath=_FAST_MATH, error_model="numpy", forceinline=True, no_cfunc_wrapper=True)
+kernel = numba.njit(cache=True, nogil=True, fastmath=_FAST_MATH, error_model="numpy")
+inlined = numba.njit(fastmath=_FAST_MATH, error_model="numpy", forceinline=True)
 
 
 @inlined

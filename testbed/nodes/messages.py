@@ -108,8 +108,9 @@ def decoder(kind: Any, attached: Sequence[Buffer] = ()) -> msgspec.msgpack.Decod
 def send_in_parts(socket: zmq.Socket, buffers: Sequence[Buffer], route: Sequence[bytes] = ()) -> None:
     """Send a message and its attached arrays, with an empty part between each and the next."""
     parts: list[Buffer] = [*route]
-    for buffer in map(memoryview, buffers):
-        parts += [*(buffer[start : start + PART_BYTES] for start in range(0, len(buffer), PART_BYTES)), b""]
+    for buffer in buffers:
+        view = memoryview(buffer)
+        parts += [*(view[start : start + PART_BYTES] for start in range(0, len(view), PART_BYTES)), b""]
     for part in parts[:-2]:
         socket.send(part, _MORE, copy=False)
     socket.send(parts[-2], copy=False)
@@ -130,7 +131,7 @@ def join_parts(parts: Sequence[zmq.Frame]) -> tuple[bytes, list[Buffer]]:
             groups[-1].append(part.buffer)
         else:
             groups.append([])
-    # numpy asks for huge pages, which halves the time to fill a long capture.
+    # Unlike a bytearray, a long numpy array gets huge pages, and so fewer page faults.
     return b"".join(groups[0]), [np.concatenate(group).data for group in groups[1:] if group]
 
 

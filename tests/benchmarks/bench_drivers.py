@@ -1,6 +1,6 @@
 """Measures the drivers against the emulators. Run it on a quiet machine: all of it is wall-clock time.
 
-python tests/benchmarks/bench_drivers.py [stale] [cost] [rate] [faults] [demo]
+python -m tests.benchmarks.bench_drivers [stale] [cost] [gaps] [faults] [demo]
 """
 
 import logging
@@ -118,20 +118,15 @@ def largest_phase_jump(iq):
     return np.abs(np.angle(stretches[2:] / stretches[:-2] * np.exp(-128j * step))).max()
 
 
-def rate():
-    start_s = time.perf_counter()
+def gaps():
     with open_rig(SETTINGS) as rig:
-        print(f'open_rig("emulated"): {time.perf_counter() - start_s:.2f} s')
         send_tone(rig)
         for rate_hz, samples in [(4e6, 1 << 20), *[(4e6, 1 << 24)] * 3, (10e6, 1 << 22), (61.44e6, 1 << 24)]:
             rig.set_sample_rate(rate_hz)
-            start_s, cpu_s = time.perf_counter(), time.process_time()
             capture = rig.rx.capture(samples)
-            wall_s, cpu_s = time.perf_counter() - start_s, time.process_time() - cpu_s
             print(
-                f"{samples:8} samples at {rate_hz / 1e6:5g} MS/s: delivered at {samples / wall_s / 1e6:.2f} MS/s, "
-                f"overflowed {capture.overflowed}, largest phase jump {largest_phase_jump(capture.iq):.2f} rad, "
-                f"driver CPU {cpu_s / samples * 1e9:.1f} ns a sample"
+                f"{samples:8} samples at {rate_hz / 1e6:5g} MS/s: overflowed {capture.overflowed}, "
+                f"largest phase jump {largest_phase_jump(capture.iq):.2f} rad"
             )
 
 
@@ -180,10 +175,8 @@ def demo():
     with tempfile.TemporaryDirectory() as folder:
         tables = {}
         for rig in ("sim", "emulated"):
-            start_s = time.perf_counter()
             command = [sys.executable, "-m", "testbed", "demo", "--rig", rig, "--out", f"{folder}/{rig}"]
             subprocess.run(command, check=True, capture_output=True)
-            print(f"demo --rig {rig}: {time.perf_counter() - start_s:.1f} s")
             tables[rig] = pd.read_csv(Path(folder, rig, "results.csv"))
     compare_curves(tables["sim"], tables["emulated"])
 
@@ -202,6 +195,6 @@ def compare_curves(simulated, emulated):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (stale, cost, rate, faults, demo)}
+    parts = {part.__name__: part for part in (stale, cost, gaps, faults, demo)}
     for part in sys.argv[1:] or parts:
         parts[part]()
