@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from firmware_interface.errors import DeviceError, MeasurementError
+from firmware_interface.errors import DeviceError, InputError, MeasurementError
 from firmware_interface.layout import pattern_to_hex
 from firmware_interface.samples import IQ
 from testbed.experiments.choosing import check_patterns, choice_key, choose, fixed_pattern, is_measured
@@ -54,10 +54,12 @@ class Bench:
         self._last_choice: Choice | None = None
 
     def check(self, plan: Plan) -> dict[str, Any]:
-        """Open the rig, refuse what does not fit its limits or its panel, and return the rig's description."""
+        """Open the rig, refuse what does not fit its limits, panel or sounder, and return the rig's description."""
         rig = self._open(plan[0].rig_keys)
         plan.check_limits(rig.tx.limits, rig.settings.sample_rate_hz)
         check_patterns(self.job, plan, rig.panel.layout)
+        if self.job.experiment.measure == "scenario":
+            self._check_classifier(rig, plan.axes["frequency_hz"])
         return rig.describe() | {"settings": self.job.rig.to_table()}
 
     def compare(self, label: str, point: Point) -> Choice:
@@ -79,6 +81,18 @@ class Bench:
         rig, self._rig = self._rig, None
         if rig is not None:
             rig.close()
+
+    def _check_classifier(self, rig: Rig, frequencies_hz: list[float]) -> None:
+        from testbed.scenario.live import Sounder
+
+        classes = set()
+        for frequency_hz in {min(frequencies_hz), max(frequencies_hz)}:
+            self._retune(rig, frequency_hz)
+            classes.add(tuple(Sounder(rig, self.job.classifier()).classifier.classes))
+        if len(classes) > 1:
+            raise InputError(
+                "the built-in classifier has other classes at the ends of grid.frequency_hz: split the grid"
+            )
 
     def _retrying(self, work: Callable[[], T], faults: list[str]) -> T:
         while True:
@@ -132,12 +146,15 @@ class Bench:
         return self._last_choice
 
     def _tune(self, point: Point) -> Rig:
-        rig, frequency_hz = self._open(point.rig_keys), point.values["frequency_hz"]
+        rig = self._open(point.rig_keys)
+        self._retune(rig, point.values["frequency_hz"])
+        rig.rx.set_gain(rig.rx.ranges().gain_db.nearest(rig.settings.rx_gain_db))
+        return rig
+
+    def _retune(self, rig: Rig, frequency_hz: float) -> None:
         if frequency_hz != self._frequency_hz:  # retuning a real radio recalibrates it
             rig.set_frequency(frequency_hz)
             self._frequency_hz = frequency_hz
-        rig.rx.set_gain(rig.rx.ranges().gain_db.nearest(rig.settings.rx_gain_db))
-        return rig
 
     def _open(self, rig_keys: dict[str, Any]) -> Rig:
         if self._rig is None or rig_keys != self._rig_keys:

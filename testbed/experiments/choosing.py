@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
+from calibration.estimates import decibels
 from firmware_interface.errors import InputError
 from firmware_interface.layout import PanelLayout, Pattern, pattern_to_hex
 from testbed.beams.node import choose_beam
@@ -104,4 +105,4 @@ def _conditions(point: Point) -> dict[str, object]:
 def _gain(powers: Sequence[float], baseline: Sequence[float]) -> Gain:
     (power, margin), (base, base_margin) = mean_with_margin(powers), mean_with_margin(baseline)
     margin_db = 10 / np.log(10) * np.hypot(margin / power, base_margin / base)
-    return Gain(float(10 * np.log10(power / base)), float(margin_db))
+    return Gain(float(decibels(power / base)), float(margin_db))

@@ -19,9 +19,9 @@ def run_demo(
 ) -> Run:
     """Leaves a run folder, which must be new."""
     with output_folder(out, "demo") as folder:
-        with open_rig(rig) as opened:  # a rig that does not open says so before any training
-            settings, layout = opened.settings, opened.panel.layout
         with compiling_in_background():
+            with open_rig(rig) as opened:  # a rig that does not open says so before any training
+                settings, layout = opened.settings, opened.panel.layout
             progress("Loading torch", 0, 1)
             from testbed.beams.training import train_selector
             from testbed.models import train_model

@@ -1,6 +1,5 @@
 """An experiment with all that it names loaded and checked: everything a worker needs."""
 
-import hashlib
 import re
 import uuid
 from collections.abc import Callable, Mapping
@@ -44,14 +43,16 @@ class Job:
         model = self.inputs.get(scheme)
         return model if isinstance(model, LinkModel) else load_model(scheme)
 
+    def classifier(self) -> Classifier | None:
+        """None stands for the built-in one."""
+        model = self.inputs.get(self.experiment.scenario_model or "")
+        return model if isinstance(model, Classifier) else None
+
     def digests(self) -> dict[str, str]:
-        return {label: _digest(item) for label, item in self.inputs.items()}
-
-
-def _digest(item: Input) -> str:
-    if isinstance(item, np.ndarray):
-        return pattern_to_hex(item)
-    return hashlib.sha256(item.to_bytes()).hexdigest() if isinstance(item, Classifier) else item.digest
+        return {
+            label: pattern_to_hex(item) if isinstance(item, np.ndarray) else item.digest
+            for label, item in self.inputs.items()
+        }
 
 
 def load_job(

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from calibration.estimates import decibels
 from firmware_interface.samples import IQ
 from testbed.experiments.job import Job
 from testbed.experiments.journal import Row
@@ -18,7 +19,6 @@ from testbed.link import FrameLink, PowerMeter, Tally, Train
 from testbed.live_feed import reception_fields
 from testbed.modem import Modem
 from testbed.rig import Rig
-from testbed.scenario.classifier import Classifier
 from testbed.statistics import mean_with_margin
 
 SHOWN_SAMPLES = 4096
@@ -108,10 +108,8 @@ class Measurement:
     def _scenario(self) -> Row:
         from testbed.scenario.live import Sounder
 
-        gains, model = self._gains(), self.job.inputs.get(self.job.experiment.scenario_model or "")
-        readings = self.job.experiment.stop.readings
-        classifier = model if isinstance(model, Classifier) else None
-        with Sounder(self.rig, classifier, window=readings, tx_gain_db=gains["tx_gain_db"]) as sounder:
+        readings, tx_gain_db = self.job.experiment.stop.readings, self.rig.tx.settings().gain_db
+        with Sounder(self.rig, self.job.classifier(), window=readings, tx_gain_db=tx_gain_db) as sounder:
             measured = []
             for _ in range(readings):
                 last, note = sounder.snapshot(), " ".join(sounder.notes)
@@ -132,4 +130,5 @@ class Measurement:
 
 
 def _decibels(power: float) -> float:
-    return round(float(10 * np.log10(power)), 3) if power > 0 else np.nan
+    """NaN, an empty cell, for an interval that reaches below zero."""
+    return round(float(decibels(power)), 3) if power > 0 else np.nan

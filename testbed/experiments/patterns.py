@@ -14,6 +14,7 @@ from testbed.models.storage import DESCRIPTION_FILE
 from testbed.rig import RigSettings
 
 BUILT_IN = re.compile(r"plain|all-on|bench|random(:\d+)?|stripes:[1-9]\d*|0x[0-9a-f]+|search(:.+)?", re.IGNORECASE)
+_STATE = re.compile(r"[01](\.0*)?(e[+-]0+)?")
 BUILT_IN_NAMES = "plain, all-on, bench, random, random:N, stripes:N, 0x and hex digits, search, search:METHOD"
 
 
@@ -50,8 +51,9 @@ def read_pattern_file(path: Path) -> Pattern:
     """A `.npy` array, or text with one row of 0 and 1 per line, whatever separates them. Lines of words are titles."""
     if path.stat().st_size > 32 * MAX_ELEMENTS:
         raise InputError(f"{path} is too large to be a pattern of at most {MAX_ELEMENTS} elements")
+    rows = None if path.suffix.lower() == ".npy" else _text_rows(path)
     try:
-        states = np.load(path) if path.suffix.lower() == ".npy" else np.array(_text_rows(path), float)
+        states = np.load(path) if rows is None else np.array(rows)
     except (ValueError, EOFError):
         states = np.empty(0)
     if states.ndim != 2 or not np.isin(states, (0, 1)).all():
@@ -59,7 +61,18 @@ def read_pattern_file(path: Path) -> Pattern:
     return states.astype(bool)
 
 
-def _text_rows(path: Path) -> list[list[str]]:
-    text = path.read_text(encoding="utf-8-sig").lower().replace("true", "1").replace("false", "0")
-    rows = [re.findall(r"[^\s,;|\"]+", line) for line in text.splitlines() if not re.search(r"[a-df-z#]", line)]
-    return [list(row[0]) if len(row) == 1 and row[0].isdigit() else row for row in rows if row]
+def _text_rows(path: Path) -> list[list[float]]:
+    try:
+        lines = path.read_text(encoding="utf-8-sig").lower().replace("true", "1").replace("false", "0").splitlines()
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text: save it as UTF-8, or as .npy") from None
+    rows = []
+    for number, line in enumerate(lines, 1):
+        cells = re.findall(r"[^\s,;|\"\[\]]+", re.sub(r"#(\s.*|$)", "", line))
+        cells = list(cells[0]) if len(cells) == 1 and re.fullmatch("[01]+", cells[0]) else cells
+        others = [cell for cell in cells if not _STATE.fullmatch(cell)]
+        if others and len(cells) - len(others) >= max(2, len(others)):
+            raise InputError(f"{path}, line {number}, has {others[0][:20]!r} where a pattern has only 0 and 1")
+        if cells and not others:
+            rows.append([float(cell) for cell in cells])
+    return rows

@@ -1,7 +1,9 @@
 """Writes a run folder so that a kill or a full disk, at any moment, loses no finished point."""
 
 import math
+from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -37,7 +39,7 @@ from testbed.versions import versions
 class RunStore:
     """The one writer of a run folder. Rows go into `results.csv` in the plan's order, however workers finish.
 
-    A row that is ready before its turn waits, just as safely, in `.waiting/`.
+    A row that is ready before its turn, or while a spreadsheet locks the file, waits just as safely in `.waiting/`.
     """
 
     def __init__(self, folder: Path, job: Job, plan: Plan) -> None:
@@ -53,6 +55,7 @@ class RunStore:
         self._is_resumed = False
         self._settled = np.zeros(len(plan), bool)
         self._waiting: dict[int, Row] = {}
+        self._unwritten_faults: deque[Row] = deque()
         self._turn = 0
         self._shown_esn0_db: dict[str, float] = {}
         self._lock = filelock.FileLock(folder / ".lock", blocking=False)
@@ -108,8 +111,9 @@ class RunStore:
             _write(path, CHOICE_FORMAT.encode(choice))
 
     def note_fault(self, point: int, fault: str, recovered: bool) -> None:
-        row = {"point": point, "at": timestamp(), "recovered": int(recovered), "fault": fault}
-        append_row(self.folder / FAULTS_FILE, row)
+        self._unwritten_faults.append({"point": point, "at": timestamp(), "recovered": int(recovered), "fault": fault})
+        with suppress(PermissionError):
+            self._write_faults()
 
     def add(self, outcome: Outcome) -> None:
         if outcome.choice is not None:
@@ -123,9 +127,19 @@ class RunStore:
                 _write(self.folder / RECORDINGS_FOLDER / name, content)
             self._keep_symbols(outcome, outcome.row)
             self._waiting[outcome.number] = outcome.row
-            if outcome.number != self._turn:
-                _write(self._waiting_path(outcome.number), msgspec.json.encode(outcome.row))
-        self._write_rows_in_turn()
+        with suppress(PermissionError):  # on Windows, a spreadsheet locks the file that it shows
+            self._write_rows_in_turn()
+        if outcome.number in self._waiting:
+            _write(self._waiting_path(outcome.number), msgspec.json.encode(outcome.row))
+
+    def finish(self) -> None:
+        """Write what still waits, or raise PermissionError."""
+        try:
+            self._write_rows_in_turn()
+            self._write_faults()
+        except PermissionError as error:
+            error.add_note("Close the program that has the file open.")
+            raise
 
     def _resume(self) -> None:
         earlier = RunRecord.read(self.folder)
@@ -169,10 +183,16 @@ class RunStore:
                 )
             yield int(number)
 
+    def _write_faults(self) -> None:
+        while self._unwritten_faults:
+            append_row(self.folder / FAULTS_FILE, self._unwritten_faults[0])
+            self._unwritten_faults.popleft()
+
     def _write_rows_in_turn(self) -> None:
         while self._turn < len(self._settled) and (self._settled[self._turn] or self._turn in self._waiting):
             if not self._settled[self._turn]:
-                append_row(self.folder / RESULTS_FILE, self._waiting.pop(self._turn))
+                append_row(self.folder / RESULTS_FILE, self._waiting[self._turn])
+                del self._waiting[self._turn]
                 self._settled[self._turn] = True
                 self._waiting_path(self._turn).unlink(missing_ok=True)
             self._turn += 1

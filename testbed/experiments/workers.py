@@ -4,17 +4,17 @@ import importlib
 import os
 import tempfile
 import threading
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import TypeVar
 
 import loky
 from threadpoolctl import threadpool_limits
 
-from firmware_interface.errors import DeviceError, InputError
+from firmware_interface.errors import DeviceError, InputError, check_whole_number
 from testbed.experiments.bench import Bench, Outcome
 from testbed.experiments.job import Job
 from testbed.experiments.measurements import train_budget
@@ -37,8 +37,8 @@ _worker = threading.local()
 
 def worker_count(job: Job, plan: Plan, workers: int | None, cluster: str | None) -> int:
     """Refuses workers that the job cannot use. A simulated rig has all cores by default."""
-    if workers is not None and not 1 <= workers <= MAX_WORKERS:
-        raise InputError(f"workers = {workers} is outside 1 to {MAX_WORKERS}")
+    if workers is not None:
+        check_whole_number("workers", workers, 1, MAX_WORKERS)
     if not job.rig.is_simulated and (cluster or (workers or 1) > 1):
         raise InputError("only a simulated rig can be copied for several workers: leave out --workers and --cluster")
     if cluster and job.experiment.record:
@@ -55,8 +55,9 @@ def worker_count(job: Job, plan: Plan, workers: int | None, cluster: str | None)
 def worker_processes(count: int) -> Iterator[list[Executor]]:
     """They share work with this process, which takes tasks at once: a short job never waits for them to load."""
     with ExitStack() as stack:
+        lifeline, _ = map(stack.enter_context, Pipe(duplex=False))
         processes = [
-            loky.ProcessPoolExecutor(1, initializer=_exit_with, initargs=[os.getpid()], env=ONE_THREAD)
+            loky.ProcessPoolExecutor(1, initializer=_exit_with_parent, initargs=[lifeline], env=ONE_THREAD)
             for _ in range(count)
         ]
         for process in processes:
@@ -152,10 +153,12 @@ def measuring_on_cluster(job: Job, address: str) -> Iterator[Measure]:
             raise DeviceError(f"the cluster at {address} failed ({error})") from None
 
 
-def _exit_with(parent: int) -> None:
+def _exit_with_parent(lifeline: Connection) -> None:
+    """Only the parent holds the pipe's other end, so it closes however the parent dies."""
+
     def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
+        with suppress(EOFError, OSError):
+            lifeline.recv_bytes()
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()

@@ -2,12 +2,14 @@
 
 import threading
 import time
+from functools import lru_cache
 from pathlib import Path
 
 import msgspec
 import zmq
 
 from firmware_interface.errors import InputError
+from testbed.experiments.journal import whole_rows
 from testbed.experiments.record import RECORD_FILE, RESULTS_FILE, WAITING_FOLDER, RunRecord
 from testbed.live_feed import Address, Snapshot, dropping_socket
 from testbed.monitor.view import STALE_S, Status, View
@@ -30,7 +32,6 @@ class Follower:
                 "or a rig file after --rig"
             )
         self._snapshot = Snapshot()
-        self._counted: tuple[tuple[int, int], int] = ((0, 0), 0)
 
     def run(self, view: View, stop: threading.Event) -> None:
         while not stop.is_set():
@@ -67,7 +68,7 @@ class Follower:
             text = "The command has ended" if self._snapshot.reading else f"Waiting for a run in {self._folder}"
             view.update(self._snapshot, Status("waiting", text))
             return
-        record, done = RunRecord.read(self._folder), self._finished_points()
+        record, done = _read_record(self._folder, _stamp(self._folder / RECORD_FILE)), self._finished_points()
         title = record.experiment.get("title", "")
         snapshot = self._snapshot.updated(title=title, rig=record.rig, points=record.points, points_done=done, fault="")
         if done >= record.points:
@@ -78,10 +79,19 @@ class Follower:
     def _finished_points(self) -> int:
         path = self._folder / RESULTS_FILE
         waiting = sum(1 for _ in self._folder.glob(f"{WAITING_FOLDER}/*.json"))
-        if not path.exists():
-            return waiting
-        stamp = (stat := path.stat()).st_size, stat.st_mtime_ns
-        if stamp != self._counted[0]:
-            with path.open("rb") as file:
-                self._counted = stamp, max(0, sum(line.endswith(b"\n") for line in file) - 1)
-        return self._counted[1] + waiting
+        return waiting + (_count_rows(path, _stamp(path)) if path.exists() else 0)
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    """A large file is read again only when this changes."""
+    return (stat := path.stat()).st_size, stat.st_mtime_ns
+
+
+@lru_cache(1)
+def _read_record(folder: Path, stamp: tuple[int, int]) -> RunRecord:
+    return RunRecord.read(folder)
+
+
+@lru_cache(1)
+def _count_rows(path: Path, stamp: tuple[int, int]) -> int:
+    return sum(1 for _ in whole_rows(path))

@@ -10,6 +10,7 @@ from bokeh.plotting import figure
 from bokeh.themes import Theme
 from numpy.typing import ArrayLike, NDArray
 
+from calibration.estimates import decibels
 from calibration.power import power_spectrum
 from firmware_interface.samples import IQ
 from testbed.live_feed import Reading
@@ -106,7 +107,7 @@ def spectrum_dbfs(iq: IQ) -> NDArray[np.float64]:
     if not len(segments):
         return np.empty(0)
     power = np.mean([power_spectrum(segment) for segment in segments], axis=0, dtype=float)
-    return 10 * np.log10(np.maximum(np.fft.fftshift(power), 10 ** (FLOOR_DBFS / 10)))
+    return np.maximum(decibels(np.fft.fftshift(power)), FLOOR_DBFS)
 
 
 def _columns(x: ArrayLike, y: ArrayLike, decimals: int = 2) -> Trace:

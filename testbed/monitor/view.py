@@ -11,6 +11,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from calibration.estimates import decibels
 from firmware_interface.samples import IQ
 from testbed.live_feed import Reading, Snapshot
 from testbed.monitor.tap import Tap
@@ -118,7 +119,7 @@ def level_dbfs(reading: Reading) -> float:
 
 def power_dbfs(iq: IQ) -> float:
     """Signal and noise, without the receiver's DC offset."""
-    return 10 * math.log10(max(float(np.var(iq)), 10 ** (FLOOR_DBFS / 10)))
+    return max(float(decibels(np.var(iq))), FLOOR_DBFS)
 
 
 def blamed_roles(fault: str) -> set[str]:

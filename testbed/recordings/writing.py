@@ -26,7 +26,8 @@ def record_point(stem: Path, rig: Rig, modem: Modem, scheme: str) -> Iterator["R
     with open_atomically(stem.with_suffix(".sigmf-data")) as file:
         recorder = Recorder(file, rig, modem, scheme)
         yield recorder
-    write_atomically(stem.with_suffix(".sigmf-meta"), recorder.metadata().dumps().encode())
+    metadata = recorder.metadata().dumps(pretty=False)  # its own indenting is ten times as slow
+    write_atomically(stem.with_suffix(".sigmf-meta"), msgspec.json.format(metadata.encode()))
 
 
 class Recorder:

@@ -1,6 +1,8 @@
-"""The targets of sweeps and nodes. Run all, or name some: demo scaling memory kills round_trip overhead silence."""
+"""The targets of sweeps and nodes that are no plain timings.
 
-import json
+usage: python -m tests.benchmarks.bench_experiments [demo] [scaling] [memory] [kills] [overhead] [silence]
+"""
+
 import os
 import random
 import signal
@@ -9,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -19,12 +21,10 @@ import tomli_w
 import testbed
 from calibration.power import read_tone, tone
 from testbed.experiments.summary import loss_against_theory_db
-from testbed.nodes.keys import make_keys
 from testbed.nodes.server import Node
 from testbed.rig import load_rig
+from tests.benchmarks.speed.harness import COMMAND, EXAMPLES, serving
 
-COMMAND = [sys.executable, "-m", "testbed"]
-EXAMPLES = Path(__file__).resolve().parents[2] / "docs" / "examples"
 ROLES = {"tx": "tx", "rx": "rx", "panel": "ris"}
 
 
@@ -34,17 +34,8 @@ def timed(*arguments, **environment):
     return time.perf_counter() - started
 
 
-@contextmanager
-def serving(*arguments):
-    with subprocess.Popen([*COMMAND, *map(str, arguments)], stdout=subprocess.PIPE) as process:
-        try:
-            yield json.loads(process.stdout.readline())
-        finally:
-            process.terminate()
-
-
-def remote_rig(addresses, **extra):
-    return load_rig("sim").with_keys({key: {"node": addresses[key], **extra} for key in ROLES})
+def remote_rig(addresses):
+    return load_rig("sim").with_keys({key: {"node": addresses[key]} for key in ROLES})
 
 
 def counts(folder):
@@ -53,7 +44,7 @@ def counts(folder):
 
 def demo():
     cache = {"NUMBA_CACHE_DIR": str(Path("numba").resolve())}
-    print("demo, first run and second:", *(f"{timed('demo', '--out', out, **cache):.0f} s" for out in ("cold", "sim")))
+    print(f"demo, with the first compile: {timed('demo', '--out', 'sim', **cache):.0f} s")
     print(f"demo on emulated devices: {timed('demo', '--rig', 'emulated', '--out', 'emulated'):.0f} s")
     losses = {name: loss_against_theory_db(testbed.load_run(name)) for name in ("sim", "emulated")}
     for name, loss_db in losses.items():
@@ -80,15 +71,9 @@ def memory():
         if done in (1000, 5000, 10_000):
             sizes_mb[done] = round(psutil.Process().memory_info().rss / 1e6, 1)
 
-    started = time.perf_counter()
     experiment = {"grid": {"tx_gain_db": np.arange(-30, -20), "repeats": 1000}, "stop": {"symbols": 4000}}
-    run = testbed.run_experiment(experiment, "many", workers=1, report=False, progress=note)
-    measured = time.perf_counter()
-    run.write_report()
-    print(
-        f"10,000 points in {measured - started:.0f} s, report in {time.perf_counter() - measured:.1f} s",
-        f"\n  MB at point: {sizes_mb}",
-    )
+    testbed.run_experiment(experiment, "many", workers=1, report=False, progress=note)
+    print(f"MB at point: {sizes_mb}")
 
 
 def kills(count=100):
@@ -115,20 +100,6 @@ def kills(count=100):
     whole = testbed.run_experiment(experiment, "whole", report=False)
     same = counts("runs/killed").equals(counts(whole.folder))
     print(f"{interrupted} kills lost no row; the {whole.record.points} points equal an unbroken run's: {same}")
-
-
-def round_trip():
-    node_keys, coordinator_keys = make_keys(Path("keys"))
-    for name, options, extra in (("plain", (), {}), ("CURVE", ("--keys", node_keys), {"keys": str(coordinator_keys)})):
-        with (
-            serving("node", "--bind", "tcp://127.0.0.1:0", *options) as node,
-            testbed.open_rig(remote_rig(dict.fromkeys(ROLES, node["address"]), **extra)) as rig,
-        ):
-            calls = {"a request": rig.rx.settings, "set_gain with its read-back": lambda: rig.rx.set_gain(30)}
-            calls["a capture of 1M samples"] = lambda: rig.rx.capture(1 << 20)
-            for what, call in calls.items():
-                marks = [(call(), time.perf_counter())[1] for _ in range(20 if "capture" in what else 3000)]
-                print(f"{name}: {what} takes {1000 * np.median(np.diff(marks)):.3f} ms")
 
 
 def overhead():
@@ -191,5 +162,6 @@ def silence():
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        for name in sys.argv[1:] or __doc__.partition(": ")[2].strip(".").split():
-            globals()[name]()
+        parts = {part.__name__: part for part in (demo, scaling, memory, kills, overhead, silence)}
+        for name in sys.argv[1:] or parts:
+            parts[name]()

@@ -159,6 +159,13 @@ def test_scenario_points_follow_the_channel(run):
     assert "scenario" in found.figures()
 
 
+def test_carriers_that_no_one_classifier_covers_are_refused_before_the_first_point(run, tmp_path):
+    rig = load_rig("sim").with_keys({"level_reference_db": 10, "allowed_band_hz": [3e8, 6e9], "bench": None})
+    with pytest.raises(InputError, match="split the grid"):
+        run({"measure": "scenario", "grid": {"frequency_hz": [3.5e9, 4e8]}}, rig=rig)
+    assert not (tmp_path / "run").exists()
+
+
 def test_a_point_stops_on_errors_or_budget_and_zero_errors_is_a_bound(run):
     noisy, clean, dead = run(
         {"grid": {"tx_gain_db": [-33, -18, -89]}, "stop": {"symbols": 300_000}}
@@ -209,6 +216,8 @@ def test_bad_experiments_are_refused_before_anything_is_measured(run, tmp_path, 
         "1,0,0\n0,1,1\n",
         "\ufeffMy pattern\r\n\r\n1;0;0\r\n0;1;1\r\n;;\r\n",
         "100\n011",
+        "# pattern 1 of 1\n1 0 0  # top\n0 1 1\n",
+        "Pattern 1\n[[1, 0, 0],\n [0, 1, 1]]",
         "1.000e+00 0.000e+00 0.000e+00\n0.000e+00 1.000e+00 1.000e+00\n",
         "TRUE\tFALSE\tFALSE\nFALSE\tTRUE\tTRUE\n",
     ],
@@ -216,6 +225,13 @@ def test_bad_experiments_are_refused_before_anything_is_measured(run, tmp_path, 
 def test_pattern_files_as_people_save_them(tmp_path, text):
     (tmp_path / "pattern.csv").write_bytes(text.encode())
     assert read_pattern_file(tmp_path / "pattern.csv").tolist() == [[True, False, False], [False, True, True]]
+
+
+@pytest.mark.parametrize("cell", ["NaN", "#REF!", "2", "-1"])
+def test_a_pattern_row_with_another_value_is_named_and_not_skipped(tmp_path, cell):
+    (tmp_path / "pattern.csv").write_text(f"1,0,0\n{cell},1,1\n0,1,1\n")
+    with pytest.raises(InputError, match=f"line 2, has '{cell.lower()}'"):
+        read_pattern_file(tmp_path / "pattern.csv")
 
 
 def test_reports_come_from_the_folder_alone_overlay_and_keep_text_as_text(run, tmp_path, cli):

@@ -151,6 +151,22 @@ def test_results_that_a_spreadsheet_changed_are_refused_untouched(unbroken, fold
             load_run(folder).write_report()
 
 
+def test_a_run_goes_on_while_a_spreadsheet_locks_its_results(tmp_path, monkeypatch):
+    def locked(path, row):
+        raise PermissionError(13, "Permission denied", str(path))
+
+    def lock_after_two(task, done, total):
+        if done == 2:
+            monkeypatch.setattr("testbed.experiments.store.append_row", locked)
+
+    experiment, options = {"measure": "power", "grid": {"repeats": 5}}, {"workers": 1, "report": False}
+    with pytest.raises(PermissionError, match="Close the program"):
+        run_experiment(experiment, tmp_path, progress=lock_after_two, **options)
+    monkeypatch.undo()
+    resumed = run_experiment(experiment, tmp_path, **options)
+    assert list(resumed.results.point) == [0, 1, 2, 3, 4] and len(resumed.record.starts) == 1
+
+
 def test_a_finished_run_takes_a_new_title(unbroken, folder):
     shutil.copytree(unbroken, folder)
     assert (

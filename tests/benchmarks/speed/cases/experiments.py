@@ -1,19 +1,22 @@
 import itertools
+import json
+import time
+import urllib.request
 from pathlib import Path
 
 import tomli_w
 
 import testbed
-from tests.benchmarks.speed.harness import Job, case, command, node_rig
+from tests.benchmarks.speed.harness import Job, case, command, node_rig, serving
 
 ONE_CORE = {"workers": 1, "report": False}
 SWEEP_SYMBOLS = (100_000, 10_000_000)
-SWEEP_POINTS = 6
+SWEEP_POINTS = 4
 
 
 def sweep(symbols):
     """Every point runs to its budget, so the work is known."""
-    grid = {"pattern": "bench", "scheme": ["qpsk", "64qam"], "tx_gain_db": [-31, -26, -21]}
+    grid = {"pattern": "bench", "scheme": ["qpsk", "64qam"], "tx_gain_db": [-31, -21]}
     return {"grid": grid, "stop": {"errors": 10**9, "symbols": symbols}}
 
 
@@ -39,7 +42,6 @@ def running(experiment, items, **options):
 
 def finished_run(points):
     """Measuring them all would take minutes, so 200 measured rows are repeated to fill the plan."""
-    import msgspec
     import pandas as pd
 
     from testbed.experiments.job import load_job
@@ -47,7 +49,7 @@ def finished_run(points):
 
     small = testbed.run_experiment(cheap(min(points, 200)), "small", **ONE_CORE)
     with RunStore(Path("large"), *load_job(cheap(points))) as store:
-        store.begin(msgspec.to_builtins(small.record.rig))
+        store.begin(small.record.rig)
     rows = pd.concat([small.results] * (points // len(small.results))).assign(point=range(points))
     rows.to_csv("large/results.csv", index=False)
     return "large"
@@ -77,18 +79,18 @@ def demo(size):
     yield Job(lambda: command("demo"))
 
 
-@case("Sweep of 6 points, no report", "Python", SWEEP_SYMBOLS, "symbols each", "symbol")
+@case("Sweep of 4 points, no report", "Python", SWEEP_SYMBOLS, "symbols each", "symbol")
 def sweep_in_python(symbols):
     yield from running(sweep(symbols), SWEEP_POINTS * symbols)
 
 
-@case("Sweep of 6 points, no report", "nodes", SWEEP_SYMBOLS, "symbols each", "symbol")
+@case("Sweep of 4 points, no report", "nodes", SWEEP_SYMBOLS, "symbols each", "symbol")
 def sweep_through_nodes(symbols):
     with node_rig() as rig_file:
         yield from running(sweep(symbols), SWEEP_POINTS * symbols, rig=rig_file)
 
 
-@case("Sweep of 6 points on all cores, with its report", "CLI", SWEEP_SYMBOLS, "symbols each", "symbol")
+@case("Sweep of 4 points on all cores, with its report", "CLI", SWEEP_SYMBOLS, "symbols each", "symbol")
 def sweep_command(symbols):
     path, folders = as_file(sweep(symbols)), new_folders()
     yield Job(lambda: command("run", path, "--out", next(folders)), SWEEP_POINTS * symbols)
@@ -150,12 +152,6 @@ def replay_command(symbols):
 
 @case("Monitor: from the command to the first reading", "CLI", ["simulated"], "rig")
 def monitor(size):
-    import json
-    import time
-    import urllib.request
-
-    from tests.benchmarks.speed.harness import serving
-
     def first_reading():
         with serving("monitor", "--port", 0, "--json") as ready:
             while "fresh" not in json.load(urllib.request.urlopen(ready["url"] + "state"))["classes"]:
