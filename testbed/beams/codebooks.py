@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from firmware_interface.errors import InputError
 from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern, wavelength_m
+from firmware_interface.samples import phasors
 
 Floats = NDArray[np.float64]
 Channels = NDArray[np.complex64]
@@ -102,15 +103,9 @@ def beamwidths(layout: PanelLayout, frequency_hz: float) -> Floats:
     return wavelength_m(frequency_hz) / np.array([layout.columns * layout.pitch_x_m, layout.rows * layout.pitch_y_m])
 
 
-def phasors(turns: Floats) -> Channels:
-    """exp(2πj turns). Dropping whole turns first lets single precision, which is far quicker, do the rest."""
-    angles = (2 * np.pi * (turns - np.rint(turns))).astype(np.float32)
-    return np.cos(angles) + np.complex64(1j) * np.sin(angles)
-
-
 def plane_waves(elements_m: Floats, frequency_hz: float, slopes: ArrayLike) -> Channels:
     """Unit-gain far-field channels for `slopes` (scenes, 2), with phase zero at the panel's centre."""
-    return phasors(np.atleast_2d(slopes) @ elements_m[:, :2].T / wavelength_m(frequency_hz))
+    return phasors(2 * np.pi * np.atleast_2d(slopes) @ elements_m[:, :2].T / wavelength_m(frequency_hz))
 
 
 def spherical_waves(elements_m: Floats, frequency_hz: float, *antennas_m: ArrayLike) -> Channels:
@@ -120,7 +115,7 @@ def spherical_waves(elements_m: Floats, frequency_hz: float, *antennas_m: ArrayL
         squared_m2 = (antenna_m**2).sum(axis=1, keepdims=True)
         distances_m = np.sqrt(squared_m2 - 2 * antenna_m @ elements_m.T + (elements_m**2).sum(axis=1))
         extra_m = extra_m + distances_m - np.sqrt(squared_m2)
-    return phasors(-extra_m / wavelength_m(frequency_hz))
+    return phasors(-2 * np.pi / wavelength_m(frequency_hz) * extra_m)
 
 
 def one_bit_beams(channels: Channels, layout: PanelLayout, phases: int = 1) -> Pattern:
@@ -129,7 +124,7 @@ def one_bit_beams(channels: Channels, layout: PanelLayout, phases: int = 1) -> P
     Returns (scenes * phases, rows, columns). Phases matter once a static path arrives beside the panel's: the
     beam must then add to it, and a beam and its complement (2 phases) differ.
     """
-    rotations = phasors(np.arange(phases) / phases)
+    rotations = phasors(2 * np.pi * np.arange(phases) / phases)
     return np.stack([(channels * rotation).real > 0 for rotation in rotations], axis=1).reshape(-1, *layout.shape)
 
 
@@ -206,7 +201,7 @@ def paper_layout(frequency_hz: float = 5.53e9) -> PanelLayout:
 
 def paper_channels(angles_deg: ArrayLike) -> Channels:
     """The paper's panel lit from broadside (90°), for receivers at `angles_deg`: element n has phase πn cos(angle)."""
-    return phasors(np.outer(np.cos(np.radians(angles_deg)), np.arange(PAPER_ELEMENTS)) / 2)
+    return phasors(np.pi * np.outer(np.cos(np.radians(angles_deg)), np.arange(PAPER_ELEMENTS)))
 
 
 def paper_codebook(frequency_hz: float = 5.53e9) -> Codebook:

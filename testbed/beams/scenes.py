@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firmware_interface.layout import BenchGeometry, PanelLayout, wavelength_m
+from firmware_interface.samples import phasors
 from testbed.beams import codebooks
-from testbed.beams.codebooks import Channels, Codebook, Floats, phasors, plane_waves, spherical_waves
+from testbed.beams.codebooks import Channels, Codebook, Floats, plane_waves, spherical_waves
 
 TAPE_ERROR_M = 0.03
 DISTANCE_SPREAD = 0.3
@@ -153,4 +154,4 @@ def _echoes(rng: np.random.Generator, count: int, elements_m: Floats, frequency_
 
 
 def _random_paths(rng: np.random.Generator, count: int, level_db: tuple[float, float]) -> NDArray[np.complex64]:
-    return (10 ** (rng.uniform(*level_db, count) / 20)).astype(np.float32) * phasors(rng.random(count))
+    return (10 ** (rng.uniform(*level_db, count) / 20)).astype(np.float32) * phasors(2 * np.pi * rng.random(count))

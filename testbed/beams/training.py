@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import pairwise
-from numbers import Integral
 from typing import TypeVar
 
 import numpy as np
@@ -12,15 +11,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from firmware_interface.errors import InputError
+from firmware_interface.errors import InputError, check_whole_number
 from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern
 from testbed.beams.codebooks import Codebook, signs
 from testbed.beams.scenes import Scenes, responses, rig_scenes
 from testbed.beams.scoring import sweep_losses_db
 from testbed.beams.selector import ChannelSelector, ProbeSelector, channel_features, power_features
 from testbed.models import TrainingDiverged
+from testbed.models.error_rate import check_seed
 from testbed.models.graph import Graph
-from testbed.models.networks import one_thread, seeded
+from testbed.models.networks import MAX_STEPS, one_thread, seeded
 from testbed.models.optimiser import Adam
 from testbed.models.tracing import trace
 from testbed.progress import Progress, no_progress
@@ -81,7 +81,7 @@ def fit_probe_selector(
     progress: Progress = no_progress,
 ) -> ProbeSelector:
     """Learn `probes` patterns, and the network that turns their powers into a beam, for any family of scenes."""
-    _check_count("probes", probes, 2, MAX_PROBES)
+    check_whole_number("probes", probes, 2, MAX_PROBES)
     with _training(scenes, steps, seed) as rng:
         channels, gains = _draw_pool(scenes, rng)
         design = _ProbeDesign(scenes.codebook, channels, probes, rng)
@@ -160,9 +160,9 @@ class _ProbeDesign:
 
 @contextmanager
 def _training(scenes: Scenes, steps: int, seed: int) -> Iterator[np.random.Generator]:
-    _check_count("steps", steps, 1, 10**6)
-    _check_count("seed", seed, 0, 2**63 - 1)
-    _check_count("the number of beams in the codebook", len(scenes.codebook), 2, MAX_BEAMS)
+    check_whole_number("steps", steps, 1, MAX_STEPS)
+    check_seed(seed)
+    check_whole_number("the number of beams in the codebook", len(scenes.codebook), 2, MAX_BEAMS)
     with one_thread(), seeded(seed, torch.device("cpu")):
         yield np.random.default_rng(seed)
 
@@ -243,8 +243,3 @@ def _rails(values: NDArray[np.complex64]) -> Tensor:
 def _relative_powers(gains: NDArray[np.complex64]) -> Tensor:
     powers = np.square(abs(gains))
     return torch.from_numpy(powers / powers.max(axis=1, keepdims=True))
-
-
-def _check_count(name: str, value: int, least: int, most: int) -> None:
-    if not (isinstance(value, Integral) and least <= value <= most):
-        raise InputError(f"{name} must be a whole number from {least} to {most}, not {value!r}")

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from firmware_interface.errors import InputError
+from firmware_interface.errors import check_whole_number
 from firmware_interface.samples import IQ
 from testbed.link.trains import Tally
 from testbed.models import LinkModel
@@ -27,8 +27,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         check_seed(self.seed)
-        if not isinstance(self.rounds, int) or not 1 <= self.rounds <= MAX_ROUNDS:
-            raise InputError(f"rounds must be a whole number from 1 to {MAX_ROUNDS}, not {self.rounds!r}")
+        check_whole_number("rounds", self.rounds, 1, MAX_ROUNDS)
 
 
 @dataclass(frozen=True)

@@ -118,12 +118,11 @@ class DecoderTrainer(FrameReceiver):
 
     @torch.no_grad()
     def _score(self, received: torch.Tensor, messages: torch.Tensor) -> tuple[NDArray[np.float32], int]:
-        losses, errors = [], 0
-        for rails, sent in zip(received.split(2048), messages.split(2048), strict=True):
-            logits = self._decoder(rails)
-            losses.append(cross_entropies(logits, sent).clamp_max(_WORST_LOSS_NATS))
-            errors += int((logits.amax(1) > logits.gather(1, sent[:, None])[:, 0]).sum())
-        return torch.cat(losses).numpy(), errors
+        batches = zip(received.split(2048), messages.split(2048), strict=True)
+        losses = torch.cat([cross_entropies(self._decoder(rails), sent) for rails, sent in batches])
+        doubtful = losses > 0.69  # below ln 2, the sent message outweighs all its rivals together
+        errors = (self._decoder(received[doubtful]).argmax(1) != messages[doubtful]).sum()
+        return losses.clamp_max(_WORST_LOSS_NATS).numpy(), int(errors)
 
     def _descend(
         self,

@@ -1,8 +1,9 @@
 """The course of one fine-tuning: each link gets its drive and its training, and then all are judged."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
+from calibration.probe import left_as_found
 from firmware_interface.errors import MeasurementError
 from firmware_interface.layout import pattern_to_hex
 from testbed.finetune.drive import Drive
@@ -51,15 +52,13 @@ class Session:
 
     @contextmanager
     def _left_as_found(self) -> Iterator[None]:
-        tx, rx = self._rig.tx, self._rig.rx
-        tx_gain_db, rx_gain_db = tx.settings().gain_db, rx.settings().gain_db
+        restore = ExitStack()
+        restore.enter_context(left_as_found(self._rig))
         try:
             yield
         finally:
-            with uninterrupted():
-                tx.stop()
-                tx.set_gain(tx_gain_db)
-                rx.set_gain(rx_gain_db)
+            with uninterrupted():  # so that another Ctrl-C cannot leave the transmitter on
+                restore.close()
 
     @contextmanager
     def _until_interrupted(self) -> Iterator[None]:

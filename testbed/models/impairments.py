@@ -6,7 +6,7 @@ compression, or phase noise that is faster than its tracking.
 
 import math
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +22,8 @@ from testbed.modem.pulse import root_raised_cosine
 from testbed.rig.settings import RigSettings, load_rig
 
 _OVERSAMPLING = 4
-_PILOTS = 512
+_SHORTEST_STREAM = 512
+_QUARTER_TURNS = torch.tensor([1, 1j, -1, -1j])
 
 
 @dataclass(frozen=True)
@@ -60,19 +61,23 @@ class Impairments:
 
     def __call__(self, rails: Tensor) -> Tensor:
         symbols = torch.view_as_complex(rails.reshape(-1, 2).contiguous())
-        # As the modem does: known symbols set the gain, and a random quarter turn covers every symbol.
-        stream = torch.cat([symbols, symbols.new_ones(_PILOTS)])
-        turns = torch.randint(4, stream.shape, device=rails.device) * (math.pi / 2)
-        cover = torch.polar(torch.ones_like(turns), turns)
-        received = self._amplified(stream * cover) * cover.conj()
-        received = received[:-_PILOTS] / received[-_PILOTS:].real.mean()
+        # A random quarter turn covers every symbol, as in the modem. Pilots fill a stream too short for the pulse.
+        stream = torch.cat([symbols, symbols.new_ones(max(_SHORTEST_STREAM - len(symbols), 0))])
+        cover = _QUARTER_TURNS.to(rails.device)[torch.randint(4, stream.shape, device=rails.device)]
+        received = (self._amplified(stream * cover) * cover.conj())[: len(symbols)] / self._pilot_gain
         jitter = torch.randn(received.shape, device=rails.device) * math.radians(self.phase_noise_deg)
-        return torch.view_as_real(received * torch.polar(torch.ones_like(jitter), jitter)).reshape(rails.shape)
+        return torch.view_as_real(received * torch.complex(jitter.cos(), jitter.sin())).reshape(rails.shape)
 
     def distort(self, symbols: NDArray[np.complex64], rng: np.random.Generator) -> NDArray[np.complex64]:
         """The same on numpy symbols (n, uses), for `symbol_error_rate`."""
         with seeded(int(rng.integers(2**63)), torch.device("cpu")):
             return as_symbols(self(as_rails(symbols)))
+
+    @cached_property
+    def _pilot_gain(self) -> float:
+        """What the modem's known symbols come out with, which it takes for the channel's gain."""
+        pilots = _QUARTER_TURNS[np.random.default_rng(0).integers(4, size=2**14)]
+        return (self._amplified(pilots) * pilots.conj()).real.mean().item()
 
     def _amplified(self, symbols: Tensor) -> Tensor:
         """Pulse shaping, Rapp's amplifier and the matched filter, on a stream that wraps around."""

@@ -20,6 +20,7 @@ from testbed.models.storage import Arrays
 Channel = Callable[[Tensor], Tensor]
 """Distorts a stream of rails (n, 2 * uses) without adding the receiver's white noise."""
 
+MAX_STEPS = 10**6
 HIDDEN_UNITS = 32
 """Of the compact decoder, wherever the channel is more than white noise."""
 
@@ -92,7 +93,7 @@ def cross_entropies(logits: Tensor, messages: Tensor) -> Tensor:
     """The loss of each symbol, (n,), in nats."""
     # Rivals this far behind add nothing but denormal numbers, which slow the CPU down many times over.
     rivals = logits - logits.detach().amax(1, keepdim=True)
-    return rivals.clamp_min(-30).exp().sum(1).log() - rivals.gather(1, messages[:, None])[:, 0]
+    return rivals.clamp_min(-30).exp_().sum(1).log() - rivals.gather(1, messages[:, None])[:, 0]
 
 
 def check_networks(encoder: nn.Module, decoder: nn.Module, bits: int, uses: int, device: torch.device) -> None:

@@ -30,7 +30,7 @@ def draw_constellation(axes: Axes, model: LinkModel, received: ArrayLike | None 
     A code of several uses has no regions in a plane: its points are drawn as they appear in channel use `use`.
     """
     points = model.points[:, use]
-    reach = 1.15 * max(abs(points.real).max(), abs(points.imag).max()) + 0.9 / np.sqrt(len(points))
+    reach = 1.15 * max(abs(model.points.real).max(), abs(model.points.imag).max()) + 0.9 / np.sqrt(len(points))
     axes.grid(model.uses > 1)
     if model.uses == 1:
         _draw_regions(axes, model, reach)

@@ -6,12 +6,13 @@ from contextlib import nullcontext
 import torch
 from torch import nn
 
-from firmware_interface.errors import InputError, RisTestbedError
+from firmware_interface.errors import InputError, RisTestbedError, check_whole_number
 from testbed.models.compiling import compile_model
 from testbed.models.error_rate import check_esn0_db, check_seed
 from testbed.models.link_model import LinkModel, check_size
 from testbed.models.networks import (
     HIDDEN_UNITS,
+    MAX_STEPS,
     Channel,
     PointDecoder,
     PointEncoder,
@@ -62,8 +63,8 @@ def train_model(
     if esn0_db is not None:
         check_esn0_db(esn0_db)
     own_networks = encoder is not None or decoder is not None
-    if steps is not None and (not isinstance(steps, int) or steps < 1):
-        raise InputError(f"steps must be a whole number from 1 up, not {steps!r}")
+    if steps is not None:
+        steps = check_whole_number("steps", steps, 1, MAX_STEPS)
     if learning_rate is not None and not 0 < learning_rate < math.inf:
         raise InputError(f"learning_rate must be above 0, not {learning_rate!r}")
     bits, uses, seed, target = int(bits), int(uses), int(seed), checked_device(device)

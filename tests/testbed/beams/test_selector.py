@@ -173,5 +173,5 @@ def test_training_that_cannot_work_stops_and_says_so():
         fit_probe_selector(paper_scenes(), 4, network=Diverging)
     with pytest.raises(InputError, match="a logit for each beam"):
         fit_probe_selector(paper_scenes(), 4, network=lambda inputs, beams: nn.Linear(inputs, 3))
-    with pytest.raises(InputError, match="probes must be a whole number from 2 to 256"):
+    with pytest.raises(InputError, match=r"probes = 1 .* from 2 to 256"):
         train_selector(LAYOUT, FREQUENCY_HZ, BENCH, probes=1)

@@ -19,6 +19,13 @@ def test_a_linear_amplifier_changes_nothing_and_phase_noise_has_its_stated_size(
     assert np.degrees(np.angle(turned / symbols).std()) == pytest.approx(5, rel=0.05)
 
 
+def test_counts_through_it_scatter_no_more_than_their_intervals_say():
+    distort = Impairments(backoff_db=2).distort
+    counts = [symbol_error_rate("64qam", 25, 32768, seed, distort=distort) for seed in range(30)]
+    margin = np.mean([count.interval[1] - count.rate for count in counts])
+    assert np.std([count.rate for count in counts]) < 1.25 * margin / 1.96
+
+
 def test_it_predicts_the_simulated_rig():
     with open_rig(RIG) as rig, FrameLink(rig, "64qam") as link:
         rig.tx.set_gain(-14.5)

@@ -83,9 +83,9 @@ def test_divergence_stops_and_says_so(learning_rate):
 @pytest.mark.parametrize(
     ("bad", "cause"),
     [
-        ({"bits": 9}, "bits must be"),
-        ({"uses": 0}, "uses must be"),
-        ({"steps": 0}, "steps must be"),
+        ({"bits": 9}, "bits.* from 1 to 8"),
+        ({"uses": 0}, "uses.* from 1 to 8"),
+        ({"steps": 0}, "steps = 0"),
         ({"esn0_db": np.nan}, "esn0_db must be"),
         ({"learning_rate": -1.0}, "learning_rate must be"),
         ({"device": "gpu"}, "cpu, cuda or cuda:N"),
