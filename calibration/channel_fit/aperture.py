@@ -8,8 +8,15 @@ from firmware_interface.layout import PanelLayout, wavelength_m
 
 MAX_ELEMENTS = 4096
 """That a channel is fitted for."""
+CACHED_VALUES = 1 << 15
 # Powers of (right, up) in a wavefront's phase: the constant, tilt, focus and astigmatism, then coma.
 _POWERS = np.array([(0, 0), (1, 0), (0, 1), (2, 0), (0, 2), (1, 1), (3, 0), (2, 1), (1, 2), (0, 3)])
+
+
+def cached_parts(count: int, values_each: int) -> list[slice]:
+    """Cuts `count` items into parts that fit the processor's cache, which also bounds the memory."""
+    step = max(CACHED_VALUES // values_each, 1)
+    return [slice(first, first + step) for first in range(0, count, step)]
 
 
 class Aperture:

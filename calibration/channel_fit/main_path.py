@@ -5,9 +5,10 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from calibration.channel_fit.aperture import Aperture
+from calibration.channel_fit.aperture import Aperture, cached_parts
 from calibration.channel_fit.channel import ChannelFit
 from calibration.estimates import Complex, Real
+from firmware_interface.samples import phasors
 
 SHORTLIST = 192
 FOCUS_STEP_RAD = 1.6  # at the panel's corner, between neighbouring trial curvatures
@@ -18,7 +19,6 @@ FLATTENING_STEP_RAD = 2.4  # at the panel's side
 BEAM_POWER = 3  # an antenna's field falls as this power of the cosine: one of about 11 dBi
 MAX_PATHS = 1 << 17
 MAX_RESPONSES = 1 << 24  # paths times readings, which bounds the memory
-CACHED_RESPONSES = 1 << 16  # worked on at a time, so that they stay in the processor's cache
 _PAIRS = list(combinations_with_replacement(range(3), 2))
 
 
@@ -37,11 +37,11 @@ class Candidates:
     probability: Real
 
     def waves(self) -> Complex:
-        return self.envelope * _unit_phasors(self.phase)
+        return self.envelope * phasors(self.phase)
 
     def agreement(self) -> float:
         """Probability that the path is the first candidate's, or its mirror image, to within a beam width."""
-        waves = _unit_phasors(self.phase)
+        waves = phasors(self.phase)
         overlap = np.maximum(np.abs(waves @ waves[0].conj()), np.abs(waves @ waves[0])) / waves.shape[1]
         return float(self.probability[overlap > 0.5].sum())
 
@@ -74,7 +74,7 @@ class PathFinder:
     def draw_waves(self, count: int, rng: np.random.Generator) -> Complex:
         """Paths that are plausible before any reading, (count, elements)."""
         phase, envelope = self._paths(rng.choice(self._prior.size, count, p=self._prior))
-        return envelope * _unit_phasors(phase)
+        return envelope * phasors(phase)
 
     def rank(self, signs: Real, amplitudes: Real) -> Candidates:
         """`signs` is (readings, elements), and must begin with the rows of the previous call."""
@@ -128,18 +128,12 @@ def _trial_fronts(aperture: Aperture, most: int) -> tuple[Real, Complex, Real]:
     return phases, np.exp(-(BEAM_POWER + 1) * off_axis).astype(complex), odds
 
 
-def _unit_phasors(phase: Real) -> Complex:
-    single = phase.astype(np.float32)  # ten times faster than a complex exponential
-    return np.cos(single) + 1j * np.sin(single)
-
-
 def _regress_powers(responses: np.ndarray, powers: Real) -> tuple[Real, Real]:
     """Power is linear in (1, Re f, Im f, |f|²) of a path's response f. Returns those 4 terms and the residual."""
     weights = 1 / (powers + powers.mean())
     weights = (weights / weights.sum()).astype(np.float32)
     centred = (powers - weights @ powers).astype(np.float32)
-    step = CACHED_RESPONSES // len(powers)
-    parts = (responses[:, first : first + step] for first in range(0, responses.shape[1], step))
+    parts = (responses[:, part] for part in cached_parts(responses.shape[1], len(powers)))
     means, moments, *products = np.split(np.hstack([_sums(part, weights, centred) for part in parts]).astype(float), 4)
     gram = dict(zip(_PAIRS, np.vstack(products), strict=True))
     slopes = _solve_3x3(gram, moments, ridge=1e-3)

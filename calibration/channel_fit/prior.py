@@ -6,7 +6,7 @@ weights are the main path, smoothly deformed, plus scattered plane waves, plus a
 
 import numpy as np
 
-from calibration.channel_fit.aperture import Aperture
+from calibration.channel_fit.aperture import Aperture, cached_parts
 from calibration.estimates import Complex, Real
 
 DRIFT_TERMS = 4
@@ -54,16 +54,18 @@ class ChannelPrior:
     def times(self, rows: Complex) -> Complex:
         """`rows @ covariance`, for rows of shape (n, unknowns)."""
         weights = rows[:, WEIGHTS]
-        waves = self.aperture.respond(weights * self._front, OVERSAMPLING)
-        waves *= self._spectrum
         product = np.empty_like(rows)
         product[:, 0] = self.static * rows[:, 0]
         product[:, DRIFT] = self.drift * _DRIFT_SHARES * rows[:, DRIFT]
-        product[:, WEIGHTS] = (
-            self.aperture.superpose(waves, OVERSAMPLING) * self._front.conj()
-            + (weights @ self._main_shapes.T) @ self._main_shapes.conj()
-            + self.own / weights.shape[1] * weights
-        )
+        smooth = weights @ self._main_shapes.T
+        for part in cached_parts(len(rows), self._spectrum.size):
+            waves = self.aperture.respond(weights[part] * self._front, OVERSAMPLING)
+            waves *= self._spectrum
+            product[part, WEIGHTS] = (
+                self.aperture.superpose(waves, OVERSAMPLING) * self._front.conj()
+                + smooth[part] @ self._main_shapes.conj()
+                + self.own / weights.shape[1] * weights[part]
+            )
         return product
 
     def weight_variances(self) -> Real:
@@ -92,10 +94,17 @@ class ChannelPrior:
             relearn(self.drift, seen[DRIFT] @ _DRIFT_SHARES, expected[DRIFT] @ _DRIFT_SHARES, self._drift_guess, 3)
         )
         self.own = float(relearn(self.own, seen[WEIGHTS].mean(), expected[WEIGHTS].mean(), self._own_guess, 2))
-        waves = self.aperture.respond(rows[:, WEIGHTS] * self._front, OVERSAMPLING)
-        self._learn_spectrum(_energy(innovations @ waves) / 2, _energy(waves).sum(axis=0) / 2)
+        self._learn_spectrum(self._wave_energies(scores[None]) / 2, self._wave_energies(rows) / 2)
         self._follow_main_path(weights)
         self._refresh()
+
+    def _wave_energies(self, rows: Complex) -> Real:
+        """Of each scattered wave, summed over `rows`. They only steer the variances, so single precision does."""
+        energies = np.zeros(self._spectrum.size)
+        for part in cached_parts(len(rows), energies.size):
+            shown = (rows[part, WEIGHTS] * self._front).astype(np.complex64)
+            energies += _energy(self.aperture.respond(shown, OVERSAMPLING)).sum(axis=0)
+        return energies
 
     def _learn_spectrum(self, seen: Real, expected: Real) -> None:
         # What the readings say of each wave with its own term taken out of the model. It has two real parts.

@@ -134,11 +134,11 @@ def contrast_figure(contrast: Contrast) -> Figure:
 
 @paper_style()
 def constellations_figure(trials: list[Trial]) -> Figure:
-    figure = new_figure(PAGE_IN, 2.7)
+    figure = new_figure(PAGE_IN, 3.0)
     for axes, trial in zip(figure.subplots(1, len(trials), sharey=True), trials, strict=True):
         axes.plot(*np.reshape(trial.symbols, (-1, 2)).T, ".", markersize=1, rasterized=True)
         axes.set(
-            title=f"{trial.label}\nSER {trial.tally.ser:.2g}", aspect=1, xlim=(-1.5, 1.5), ylim=(-1.5, 1.5), xlabel="I"
+            title=f"{trial.label}\nSER {trial.tally.ser:.1e}", aspect=1, xlim=(-1.5, 1.5), ylim=(-1.5, 1.5), xlabel="I"
         )
     figure.axes[0].set_ylabel("Q")
     return figure

@@ -28,7 +28,7 @@ class Trial(msgspec.Struct, frozen=True):
         low, high = tally.ser_interval
         found = f"Es/N0 {tally.esn0_db:.1f} dB" if tally.frames_found else "no frame found"
         return (
-            f"SER {tally.ser:.2g} ({low:.2g} to {high:.2g}), {found}, {tally.frames_lost} of {tally.frames_sent} "
+            f"SER {tally.ser:.1e} ({low:.1e} to {high:.1e}), {found}, {tally.frames_lost} of {tally.frames_sent} "
             f"frames lost, at gains {self.tx_gain_db:g} and {self.rx_gain_db:g} dB"
         )
 

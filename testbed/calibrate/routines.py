@@ -1,7 +1,7 @@
 """Chooses routines and runs them in an order in which each helps the next."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
@@ -20,7 +20,7 @@ from calibration.phase_noise import measure_phase_noise
 from calibration.probe import left_as_found
 from calibration.profile import Gains, Identity, Profile, Setup
 from calibration.wiring import check_wiring
-from firmware_interface.errors import InputError
+from firmware_interface.errors import InputError, check_whole_number
 from testbed.progress import Progress, no_progress
 from testbed.rig import Rig
 
@@ -59,6 +59,7 @@ class Plan:
 
     def routines(self) -> list[str]:
         """In running order. Raises InputError for a plan that cannot be carried out."""
+        check_whole_number("seed", self.seed, 0, 2**63 - 1)
         on_cable = self.cable_loss_db is not None
         chosen, skipped = _expand(self.only or (() if on_cable else GROUPS)), _expand(self.skip)
         if self.drift_s is not None:
@@ -88,8 +89,17 @@ def _expand(names: Collection[str]) -> set[str]:
     return {routine for name in tidy for routine in GROUPS.get(name, (name,))}
 
 
-def measure_profile(rig: Rig, plan: Plan, earlier: Profile | None = None, progress: Progress = no_progress) -> Profile:
-    """Run `plan` on `rig`. What it leaves out is kept from `earlier`, if that is for these devices and this tuning."""
+def measure_profile(
+    rig: Rig,
+    plan: Plan,
+    earlier: Profile | None = None,
+    progress: Progress = no_progress,
+    keep: Callable[[str, Profile], None] = lambda routine, profile: None,
+) -> Profile:
+    """Run `plan` on `rig`. What it leaves out is kept from `earlier`, if that is for these devices and this tuning.
+
+    `keep` is given each routine's name as it ends, and the profile so far.
+    """
     if rig.settings.profile is not None:
         raise InputError("this rig applies a profile, so only what that leaves would be measured: open it without one")
     routines, identity, tuned, stated = plan.routines(), Identity.of(rig), rig.rx.settings(), rig.settings
@@ -111,8 +121,10 @@ def measure_profile(rig: Rig, plan: Plan, earlier: Profile | None = None, progre
             steps(0, 1)
             if (result := _measure(name, rig, plan, setup, results, steps)) is not None:
                 results[name], measured_at[name] = result, datetime.now(UTC).replace(microsecond=0)
+            rig.check_nodes()
+            profile = Profile(devices=identity, setup=setup, measured_at=dict(measured_at), **results)
+            keep(name, profile)
             steps(1, 1)
-    rig.check_nodes()
     if earlier and (dropped := [name for name in TASKS if getattr(earlier, name) and name not in results]):
         _log.warning("the old profile's %s held for other devices or another tuning: measure again", ", ".join(dropped))
     if old_wiring not in (None, "straight") and results["wiring"].decided is None:
@@ -121,7 +133,7 @@ def measure_profile(rig: Rig, plan: Plan, earlier: Profile | None = None, progre
             "it. If the panel is unchanged, restore the old profile and calibrate with `--skip wiring`",
             old_wiring,
         )
-    return Profile(devices=identity, setup=setup, measured_at=measured_at, **results)
+    return profile
 
 
 def _show_percent(progress: Progress, task: str, done: int, total: int) -> None:

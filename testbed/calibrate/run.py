@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryFile
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -34,32 +35,30 @@ class Calibration:
 def calibrate_rig(
     rig: str | Path | RigSettings = "sim",
     out: str | Path | None = None,
-    plan: Plan | None = None,
+    *,
     compare: bool = False,
     progress: Progress = no_progress,
+    **choices: Any,
 ) -> Calibration:
-    """Measure the rig's uncorrected devices, and write a new folder.
+    """Measure the rig's uncorrected devices, and write a new folder, which gains each result as it is measured.
 
-    `plan` chooses the routines, by default those of the panel and the radios. `compare` then sends 64-QAM without and
-    with the profile.
+    If the rig file names a profile, that file is replaced once all else has succeeded. It keeps the results that are
+    not measured again, and the folder gets a copy of it as it was.
 
-    If the rig file names a profile, that file is replaced once all else has succeeded. It keeps the results that
-    `plan` leaves out, and the folder gets a copy of it as it was.
+    Args:
+        compare: afterwards, send 64-QAM without and with the profile.
+        choices: `only` and `skip`, lists of routines or of the groups "panel" and "radios"; `drift_s`, for how long to
+            follow the clocks; `cable_loss_db` and `antenna_gains_dbi`, for the absolute level; and `seed`.
     """
-    settings, plan = load_rig(rig), plan or Plan()
-    routines = plan.routines()
+    settings, plan = load_rig(rig), Plan(**choices)
+    plan.routines()  # refuses a plan that cannot be carried out
     named = None if settings.profile is None else Path(settings.profile).resolve()
     earlier = load_profile(named) if named and named.exists() else None
     if named:
         _check_writable(named)
     with output_folder(out, "calibration") as folder:
-        with open_rig(replace(settings, profile=None)) as opened:
-            opened.begin_point(plan.seed, 0)
-            described = opened.describe()
-            profile = measure_profile(opened, plan, earlier, progress)
-        write_atomically(folder / PROFILE_FILE, profile.to_json())
-    record = CalibrationRecord(routines=routines, seed=plan.seed, rig=described, versions=versions(), profile=profile)
-    write_atomically(folder / CALIBRATION_FILE, CALIBRATION_FORMAT.encode(record))
+        record = _measure_into(folder, replace(settings, profile=None), plan, earlier, progress)
+    profile = record.profile
     load_profile(folder / PROFILE_FILE)  # what cannot be read back must not replace what can
     if compare:
         record.trials = compare_link(settings, folder / PROFILE_FILE, plan.seed, progress)
@@ -71,6 +70,36 @@ def calibrate_rig(
         named.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(named, profile.to_json())
     return Calibration(profile, named or folder / PROFILE_FILE, folder, report, record.trials, record.rig["backend"])
+
+
+def _measure_into(
+    folder: Path, settings: RigSettings, plan: Plan, earlier: Profile | None, progress: Progress
+) -> CalibrationRecord:
+    routines, saved = plan.routines(), []
+
+    def keep(routine: str, profile: Profile) -> None:
+        done = routines[: routines.index(routine) + 1]
+        if routine != "speed" or done == routines:  # alone, it is no calibration of a link that then fails
+            record = CalibrationRecord(
+                routines=done, seed=plan.seed, rig=described, versions=versions(), profile=profile
+            )
+            write_atomically(folder / PROFILE_FILE, profile.to_json())
+            write_atomically(folder / CALIBRATION_FILE, CALIBRATION_FORMAT.encode(record))
+            saved.append(record)
+
+    try:
+        with open_rig(settings) as rig:
+            rig.begin_point(plan.seed, 0)
+            described = rig.describe()
+            measure_profile(rig, plan, earlier, progress, keep)
+    except BaseException as error:
+        if saved and (left := routines[len(saved[-1].routines) :]):
+            error.add_note(
+                f"What was measured ({', '.join(saved[-1].routines)}) is in {folder / PROFILE_FILE}. To add the rest, "
+                f"name that profile in the rig file and calibrate with `--only {','.join(left)}`."
+            )
+        raise
+    return saved[-1]
 
 
 def _check_writable(path: Path) -> None:

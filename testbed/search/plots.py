@@ -33,7 +33,9 @@ def plot_convergence(result: SearchResult) -> Figure:
 
     figure = new_figure()
     axes = figure.subplots()
-    axes.plot(numbers[searched], levels_db[searched], ".", color=COLOURS[5], label="Probe")
+    axes.plot(
+        numbers[searched], levels_db[searched], ".", color=COLOURS[5], label="Probe", rasterized=len(numbers) > 2000
+    )
     axes.step(numbers[searched], best_db, where="post", color=COLOURS[0], label="Best so far")
     for stage, label, marker, colour in (("found", "Pattern found", "o", 1), ("plain", "Plain reflector", "s", 6)):
         if (chosen := stages == stage).any():
@@ -42,7 +44,7 @@ def plot_convergence(result: SearchResult) -> Figure:
         at_foot = np.full(rejected.size, 0.03)
         axes.plot(rejected, at_foot, "kx", transform=axes.get_xaxis_transform(), label="Rejected")
     axes.set(xlabel="Reading", ylabel=GAIN_LABEL if reference else "Power (dB, in the meter's unit)")
-    figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    figure.legend(loc="outside upper center", ncols=2 + bool(rejected.size), frameon=False)
     return figure
 
 
@@ -58,10 +60,11 @@ def plot_directions(channel: ChannelFit, settings: SearchSettings, directions: l
         return figure
     axes.grid(False)
     mesh = axes.pcolormesh(right, up, shares_db, vmin=-25, vmax=0, cmap="Blues", rasterized=True)
+    label_box = {"boxstyle": "circle,pad=0.15", "facecolor": "white", "edgecolor": COLOURS[1], "linewidth": 0.6}
     for number, direction in enumerate(directions, 1):
         place = (direction.tilt_right, direction.tilt_up)
         axes.plot(*place, "+", color=COLOURS[1])
-        axes.annotate(str(number), place, xytext=(3, 3), textcoords="offset points", color=COLOURS[1])
+        axes.annotate(str(number), place, xytext=(7, 7), textcoords="offset points", bbox=label_box)
     axes.set(xlabel="Tilt to the right", ylabel="Tilt upward")
     figure.colorbar(mesh, label="Share of the power (dB)")
     return figure

@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ from calibration.channel_fit import ChannelFit, fit_channel
 from calibration.channel_fit.decibel_check import check_linear
 from calibration.channel_fit.fit import MIN_READINGS, check_size
 from calibration.estimates import Real
-from firmware_interface.errors import InputError
+from firmware_interface.errors import InputError, check_whole_number
 from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern, wavelength_m
 from testbed.folders import output_folder
 from testbed.progress import Progress, no_progress
@@ -162,11 +161,8 @@ def _check_request(layout: PanelLayout, frequency_hz: float, method: str, budget
     wavelength_m(frequency_hz)
     if method not in METHODS:
         raise InputError(f"method = {method!r} is not one of {', '.join(METHODS)}")
-    most = min(MAX_BUDGET, MAX_STATES // layout.size)
-    if not (isinstance(budget, Integral) and MIN_BUDGET <= budget <= most):
-        raise InputError(f"budget = {budget!r} must be a whole number of readings from {MIN_BUDGET} to {most}")
-    if not (isinstance(seed, Integral) and 0 <= seed < 2**64):
-        raise InputError(f"seed = {seed!r} must be a whole number from 0 to 2**64 - 1")
+    check_whole_number("budget", budget, MIN_BUDGET, min(MAX_BUDGET, MAX_STATES // layout.size))
+    check_whole_number("seed", seed, 0, 2**64 - 1)
     if method == DEFAULT_METHOD:
         check_size(budget, layout)
 

@@ -34,13 +34,15 @@ def calibrate(
     import tomli_w
 
     from testbed.calibrate.findings import findings, summary
-    from testbed.calibrate.routines import Plan
     from testbed.calibrate.run import calibrate_rig
 
     only, skip = (" ".join(names or ()).replace(",", " ").split() for names in (only, skip))
-    plan = Plan(only, skip, drift_minutes and 60 * drift_minutes, cable_loss_db, antenna_gains_dbi, seed)
+    drift_s = drift_minutes and 60 * drift_minutes
+    level = {"cable_loss_db": cable_loss_db, "antenna_gains_dbi": antenna_gains_dbi}
     with show_progress() as progress:
-        done = calibrate_rig(rig, out, plan, compare, progress)
+        done = calibrate_rig(
+            rig, out, compare=compare, progress=progress, only=only, skip=skip, drift_s=drift_s, seed=seed, **level
+        )
     rows = [(row.quantity, row.text) for row in findings(done.profile)]
     rows += [(f"64-QAM {trial.label.lower()}", str(trial)) for trial in done.trials]
     rows += [("Devices", done.backend), ("Report", str(done.report))]

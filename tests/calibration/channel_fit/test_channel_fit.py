@@ -4,6 +4,7 @@ import pytest
 from calibration.channel_fit import fit_channel
 from calibration.channel_fit.aperture import Aperture
 from calibration.channel_fit.directions import receiver_angles_deg, strongest_directions
+from calibration.channel_fit.main_path import PathFinder
 from calibration.channel_fit.prior import ChannelPrior
 from firmware_interface.errors import InputError, MeasurementError
 from firmware_interface.layout import SPEED_OF_LIGHT_M_S, BenchGeometry, PanelLayout
@@ -71,3 +72,15 @@ def test_the_prior_draws_from_the_covariance_it_multiplies_by():
 def test_unusable_powers_are_refused(powers, error, words):
     with pytest.raises(error, match=words):
         fit_channel(random_patterns(5, SMALL), powers, SMALL, 5.53e9)
+
+
+@pytest.mark.parametrize("seed", [5008, 5010, 5026])
+def test_the_main_path_of_near_antennas_far_to_the_side_holds_most_of_the_power(seed):
+    """In these rooms no round, evenly lit front holds a third of it."""
+    layout = PanelLayout(16, 16, 0.06, 0.06)
+    room = Room(seed=seed, layout=layout, frequency_hz=2.4e9, distance_m=(0.9, 1.2), static_db=(10, 10))
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (96, layout.size))
+    amplitudes = np.sqrt([room(row > 0) for row in signs])
+    wave = PathFinder(Aperture(layout, 2.4e9)).rank(signs, amplitudes / amplitudes.mean()).waves()[0]
+    match = max(abs(wave @ room.weights), abs(wave.conj() @ room.weights))
+    assert (match / np.linalg.norm(wave) / np.linalg.norm(room.weights)) ** 2 > 0.5

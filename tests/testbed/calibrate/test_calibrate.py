@@ -98,21 +98,37 @@ def test_ctrl_c_leaves_the_old_profile_and_the_transmitter_off(rig_file, profile
     assert rig_file.with_name("profile.json").read_bytes() == profile.to_json()
 
 
+def test_the_routines_that_ended_before_ctrl_c_are_kept_and_can_be_completed(poor, rig_file, profile, tmp_path):
+    def interrupt(task, done, total):
+        if task == TASKS["drift"]:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt) as caught:
+        calibrate_rig(rig_file, tmp_path / "new", only=["clock"], drift_s=60, progress=interrupt)
+    assert "`--only drift`" in caught.value.__notes__[0]
+    assert rig_file.with_name("profile.json").read_bytes() == profile.to_json()
+    kept = load_profile(tmp_path / "new" / "profile.json")
+    assert kept.clock != profile.clock and kept.clock.value == pytest.approx(47, abs=0.01)
+    with open_rig(poor) as rig:
+        completed = measure_profile(rig, Plan(only=["drift"], drift_s=60), kept)
+    assert completed.drift and completed.clock == kept.clock
+
+
 def test_ctrl_c_in_the_comparison_leaves_the_old_profile_too(rig_file, profile, tmp_path):
     def interrupt(task, done, total):
         if task.startswith("64-QAM"):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        calibrate_rig(rig_file, tmp_path / "new", Plan(only=["clock"], seed=1), compare=True, progress=interrupt)
+        calibrate_rig(rig_file, tmp_path / "new", only=["clock"], seed=1, compare=True, progress=interrupt)
     assert rig_file.with_name("profile.json").read_bytes() == profile.to_json()
     assert load_profile(tmp_path / "new" / "profile.json") != profile
 
 
 def test_a_folder_rebuilds_its_own_report_after_a_later_calibration_replaced_its_profile(poor, tmp_path):
-    first = calibrate_rig(poor, tmp_path / "first", Plan(only=["speed"]))
+    first = calibrate_rig(poor, tmp_path / "first", only=["speed"])
     table = (first.folder / "results.csv").read_bytes()
-    calibrate_rig(replace(poor, profile=str(first.profile_path)), tmp_path / "second", Plan(only=["clock"]))
+    calibrate_rig(replace(poor, profile=str(first.profile_path)), tmp_path / "second", only=["clock"])
     assert load_profile(first.profile_path).clock
     assert first.profile.digest in write_calibration_report(first.folder).read_text(encoding="utf-8")
     assert (first.folder / "results.csv").read_bytes() == table
