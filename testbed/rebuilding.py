@@ -14,7 +14,7 @@ REPORT_WRITERS = {
     "twin.json": "testbed.calibrate.report:write_twin_report",
     "training.json": "testbed.models.report:write_training_report",
     "finetune.json": "testbed.finetune.report:write_finetune_report",
-    "scenario-training.json": "testbed.scenario.training_report:write_training_report",
+    "scenario-training.json": "testbed.scenario.training_report:write_classifier_report",
     "sounding.json": "testbed.scenario.sound_report:write_sound_report",
     "autoencoder.json": "testbed.reproduce.autoencoder_report:write_autoencoder_report",
     "scenario-paper.json": "testbed.reproduce.scenario_report:write_scenario_paper_report",

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from firmware_interface.errors import InputError
+from firmware_interface.errors import InputError, check_whole_number
 from firmware_interface.settings import Range
 from sim.tr38901 import DISTANCE_M, SCENARIOS, Links, draw_links
 from testbed.progress import Progress, no_progress
@@ -32,8 +32,7 @@ def generate_scenarios(
     Each is (links,): the seven path features, or with `bandwidth_hz` the three that one antenna sees and
     `frequency_hz`; then `distance_m` (uniform over the given range) and `label`. Names carry the units.
     """
-    if not 1 <= links <= MAX_LINKS:
-        raise InputError(f"cannot generate {links} links: ask for 1 to {MAX_LINKS}")
+    check_whole_number("links", links, 1, MAX_LINKS)
     if not DISTANCE_M.low <= distance_m[0] <= distance_m[1] <= DISTANCE_M.high:
         raise InputError(
             f"distances from {distance_m[0]:g} to {distance_m[1]:g} m are not a rising range within the "

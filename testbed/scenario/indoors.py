@@ -15,10 +15,10 @@ from testbed.scenario.columns import label_key
 from testbed.scenario.features import is_path_loss
 from testbed.scenario.node import Snapshot
 
-_ROOMS = ((-6.0, math.inf), (8.0, -36.0), (24.0, -45.0))
+_ROOMS = ((-6.0, math.inf), (2.0, -26.0), (8.0, -36.0), (26.0, -44.0))
 """Pairs of a loss over that of a macro cell's nearest user, and a late echo, in dB. Under both, it may be a room.
 
-Only a small, bare and obstructed room loses as much as the last, so a fainter echo rules that one out.
+The more a room loses, the barer and more obstructed it must be, so the fainter an echo rules it out.
 """
 
 

@@ -8,7 +8,8 @@ from typing import Self
 import numpy as np
 from msgspec.structs import replace
 
-from firmware_interface.errors import InputError
+from calibration.probe import left_as_found
+from firmware_interface.errors import InputError, check_whole_number
 from testbed.rig import Rig
 from testbed.scenario.builtin import builtin_classifier
 from testbed.scenario.classifier import UNKNOWN, Classifier, Prediction, Predictions, load_classifier
@@ -19,6 +20,7 @@ from testbed.scenario.node import Snapshot, SoundingReceiver
 from testbed.scenario.sounding import SAMPLES_PER_TAP, sounding_waveform
 
 Model = Classifier | str | Path | None
+MAX_WINDOW = 1_000_000
 
 _CARRIER_TOLERANCE = 1.15  # 1.2 dB of path loss
 
@@ -39,11 +41,9 @@ class Sounder:
         window: int = 5,
         tx_gain_db: float | None = None,
     ) -> None:
-        if window < 1:
-            raise InputError(f"cannot fuse a window of {window} snapshots: give 1 or more")
         self._rig = rig
         self._tx_gain_db = rig.settings.tx_gain_db if tx_gain_db is None else tx_gain_db
-        self._recent: deque[Snapshot] = deque(maxlen=window)
+        self._recent: deque[Snapshot] = deque(maxlen=check_whole_number("window", window, 1, MAX_WINDOW))
         classifier = load_classifier(model) if isinstance(model, str | Path) else model
         if bandwidth_hz is None:
             stated_hz = sounded_bandwidth_hz(classifier.features[0]) if classifier else None
@@ -74,15 +74,13 @@ class Sounder:
     def __enter__(self) -> Self:
         rig = self._rig
         self._receiver = rig.service(SoundingReceiver)
-        with ExitStack() as undo:
-            undo.callback(rig.rx.set_gain, rig.rx.settings().gain_db)
-            undo.callback(rig.tx.set_gain, rig.tx.settings().gain_db)
+        with ExitStack() as opening:
+            undo = opening.enter_context(left_as_found(rig))
             if sounded_names(current_bandwidth_hz(rig)) != sounded_names(self.bandwidth_hz):
                 self._retune(undo)
-            undo.callback(rig.tx.stop)
             rig.tx.set_gain(self._tx_gain_db)
             rig.tx.transmit(sounding_waveform())
-            self._undo = undo.pop_all()
+            self._undo = opening.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:

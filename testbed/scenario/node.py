@@ -17,7 +17,7 @@ from testbed.scenario.tones import delay_profile, late_echo_db, sounded_features
 
 FEWEST_PERIODS, MOST_PERIODS = 64, 4096
 WANTED_SNR_DB = 34.0
-"""After averaging. Echoes 45 dB down then stand clear of the noise."""
+"""After averaging. The faintest echo that the indoor rule counts then stands clear of the noise."""
 LOWEST_SNR_DB = 27.0
 """After averaging. Below this, noise would pass for taps and move the K-factor."""
 

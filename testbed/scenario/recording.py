@@ -3,20 +3,12 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from firmware_interface.errors import InputError
 from testbed.scenario.columns import groups_by_class, read_labels
-from testbed.tables import csv_text, read_table
+from testbed.tables import read_table
 
 ADVISED_SITES = 5
-
-
-def append_row(path: Path, columns: Sequence[str], row: Mapping[str, Any]) -> None:
-    """In one write, so that an interruption leaves whole rows. An empty file gets the header first."""
-    cells = [row.get(name, "") for name in columns]
-    with path.open("ab") as file:
-        file.write(csv_text([cells] if file.tell() else [columns, cells]).encode())
 
 
 def prepare_table(path: Path, columns: Sequence[str]) -> None:

@@ -6,7 +6,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from firmware_interface.errors import InputError, MeasurementError
+from firmware_interface.errors import InputError, MeasurementError, check_whole_number
+from firmware_interface.settings import Range
 from testbed.folders import output_folder, write_atomically
 from testbed.progress import Progress, no_progress
 from testbed.rig import Rig
@@ -14,14 +15,14 @@ from testbed.scenario.classifier import UNKNOWN, Prediction
 from testbed.scenario.columns import label_key
 from testbed.scenario.live import Model, Sounder
 from testbed.scenario.node import Snapshot
-from testbed.scenario.recording import append_row, prepare_table
+from testbed.scenario.recording import prepare_table
 from testbed.scenario.sound_folder import PROFILE_FILE, RECORD_FILE, RECORD_FORMAT, RESULTS_FILE, SoundingRecord
 from testbed.scenario.tones import TONE_INDICES
-from testbed.tables import write_table
+from testbed.tables import append_rows, write_table
 from testbed.versions import versions
 
 MAX_SNAPSHOTS = 100_000
-MAX_INTERVAL_S = 86_400
+INTERVAL_S = Range(0, 86_400)
 
 _OPENING_ATTEMPTS = 5
 _LINK = ("snr_db", "cfo_hz", "clock_offset_ppm", "rx_gain_db")
@@ -70,12 +71,12 @@ def sound_rig(
             answer = None
             try:
                 for row, snapshot in chain(opening, series):
-                    append_row(folder / RESULTS_FILE, columns, row | labelled)
+                    _append(folder / RESULTS_FILE, columns, row | labelled)
                     if snapshot is None:
                         continue
                     last = snapshot
                     if record is not None:
-                        append_row(record, recorded, row | carrier | labelled)
+                        _append(record, recorded, row | carrier | labelled)
                     if row["fused"] != answer:
                         on_change(row["time_s"], answer := row["fused"])
             except KeyboardInterrupt as interrupt:
@@ -92,11 +93,8 @@ def sound_rig(
 
 
 def _check_request(snapshots: int, interval_s: float, label: str | None, record: Path | None) -> None:
-    if not (1 <= snapshots <= MAX_SNAPSHOTS and 0 <= interval_s <= MAX_INTERVAL_S):
-        raise InputError(
-            f"cannot take {snapshots} snapshots {interval_s:g} s apart: "
-            f"give 1 to {MAX_SNAPSHOTS}, and 0 to {MAX_INTERVAL_S} s"
-        )
+    check_whole_number("snapshots", snapshots, 1, MAX_SNAPSHOTS)
+    INTERVAL_S.check(interval_s, "interval_s")
     if (record is not None or label is not None) and label_key((label or "").strip()) in ("", UNKNOWN):
         raise InputError(f'recording needs a class name other than "{UNKNOWN}": give one with --label')
 
@@ -120,6 +118,10 @@ def _series(
         else:
             yield row | _measurements(snapshot, sounder.fused()), snapshot
     progress("Sounding", snapshots, snapshots)
+
+
+def _append(path: Path, columns: list[str], row: Row) -> None:
+    append_rows(path, columns, [[row.get(name, "") for name in columns]])
 
 
 def _measurements(snapshot: Snapshot, fused: Prediction) -> Row:

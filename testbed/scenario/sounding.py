@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
-from firmware_interface.samples import IQ
-from testbed.scenario.tones import TONE_INDICES, TONES, advance, phasors, strongest_delay
+from firmware_interface.samples import IQ, phasors
+from testbed.scenario.tones import TONE_INDICES, TONES, advance, strongest_delay
 
 PERIOD_SAMPLES = 384
 SAMPLES_PER_TAP = PERIOD_SAMPLES / TONES

@@ -36,9 +36,9 @@ def train_from_table(
         classifier, record = _train(path, label, group, features, seed, progress)
         classifier.save(folder)
         write_atomically(folder / RECORD_FILE, RECORD_FORMAT.encode(record))
-    from testbed.scenario.training_report import write_training_report  # predicting needs no matplotlib
+    from testbed.scenario.training_report import write_classifier_report  # predicting needs no matplotlib
 
-    write_training_report(folder)
+    write_classifier_report(folder)
     return folder, record
 
 

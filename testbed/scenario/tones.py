@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
+from firmware_interface.samples import phasors
 from testbed.scenario.features import STANDARD_BANDWIDTH_HZ, Floats, delay_spread, sounded_names, strong_taps
 
 TONES = 256
@@ -75,9 +76,3 @@ def sounded_features(tones: NDArray[Any], bandwidth_hz: float, noise_power: floa
     spread_ns = delay_spread(TONE_INDICES * 1e9 / bandwidth_hz, strong_taps(delay_profile(aligned)))
     values = spread_ns, -10 * np.log10(power), 10 * np.log10(strongest / others)
     return dict(zip(sounded_names(bandwidth_hz), values, strict=True))
-
-
-def phasors(radians: Floats) -> NDArray[np.complex64]:
-    """exp(j radians) in single precision, which is ten times as fast."""
-    single = radians.astype(np.float32)
-    return np.stack([np.cos(single), np.sin(single)], axis=-1).view(np.complex64)[..., 0]

@@ -17,7 +17,7 @@ _MOST_NUMBERED_CLASSES = 12
 
 
 @paper_style()
-def write_training_report(folder: Path) -> Path:
+def write_classifier_report(folder: Path) -> Path:
     record = RECORD_FORMAT.read(folder / RECORD_FILE)
     plots = [
         Plot("confusion", _confusion(record), "Percent of each class, on held-out rows."),

@@ -2,7 +2,8 @@
 
 import csv
 import io
-from collections.abc import Iterable, Iterator, Mapping
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from firmware_interface.errors import InputError
-from testbed.folders import open_atomically
+from testbed.folders import open_atomically, write_atomically
 from testbed.tables.cells import guarded
 
 _BLOCK_ROWS = 10_000
@@ -20,6 +21,30 @@ _BLOCK_ROWS = 10_000
 def csv_text(rows: Iterable[Iterable[object]]) -> str:
     """Rows as CSV lines."""
     return _lines(map(guarded, row) for row in rows)
+
+
+def write_rows(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
+    """Write or replace a whole file, atomically. The first row's keys are the header, and there must be one."""
+    write_atomically(path, csv_text([rows[0], *([row[name] for name in rows[0]] for row in rows)]).encode())
+
+
+def append_rows(path: Path, header: Iterable[str], rows: Iterable[Iterable[object]], sync: bool = False) -> None:
+    """Add rows, under `header` if the file is new or empty. `sync` sees them onto the disk.
+
+    A write that fails or is interrupted is taken back, so that a full disk leaves no half row.
+    """
+    size = path.stat().st_size if path.exists() else 0
+    content = csv_text(rows if size else [header, *rows]).encode()
+    file = path.open("ab")
+    try:
+        with file:
+            file.write(content)
+            file.flush()
+            if sync:
+                os.fsync(file.fileno())
+    except BaseException:
+        os.truncate(path, size)
+        raise
 
 
 def csv_blocks(columns: Mapping[str, ArrayLike], decimals: int | None = None) -> Iterator[bytes]:

@@ -115,8 +115,8 @@ def indoors(options):
         losses_db = [snapshot.features["pl20_db"] for snapshot in snapshots]
         named = [loss_db for loss_db, one in zip(losses_db, snapshots, strict=True) if one.label != "unknown"]
         print(
-            f"{kind.__name__}: {len(snapshots)} heard and {lost} too weak, {min(losses_db):.0f} to {max(losses_db):.0f} "
-            f"dB of loss; {len(named)} called outdoors, the least of them at {min(named, default=np.nan):.0f} dB"
+            f"{kind.__name__}: {len(snapshots)} heard and {lost} too weak, {min(losses_db):.0f} to {max(losses_db):.0f}"
+            f" dB of loss; {len(named)} called outdoors, the least of them at {min(named, default=np.nan):.0f} dB"
         )
 
 

@@ -1,4 +1,6 @@
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -6,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from firmware_interface.errors import InputError
-from testbed.tables import csv_blocks, csv_text, read_table, write_table
+from testbed.tables import append_rows, csv_blocks, csv_text, read_table, write_rows, write_table
 
 CLEAN = "ds_ns,kf_db,label\n1275.5,-8.25,Büro\n45.125,12.5,hall\n3.0,0.75,hall\n"
 VALUES = [[1275.5, -8.25], [45.125, 12.5], [3.0, 0.75]]
@@ -128,3 +130,21 @@ def test_a_file_is_written_again_only_with_the_same_content(tmp_path):
     with pytest.raises(InputError, match="never overwritten"):
         write_table(tmp_path / "t.csv", {name: column[:3] for name, column in columns.items()})
     assert (tmp_path / "t.csv").read_text().split() == ["x,n", "0.333333,0", "nan,1", "-inf,2", "2.0,3"]
+
+
+def test_rows_are_written_by_name_and_appended_under_one_header(tmp_path):
+    write_rows(tmp_path / "whole.csv", [{"a": 1, "b": "=x"}, {"b": None, "a": 2}])
+    for row in ([1, "=x"], [2, None]):
+        append_rows(tmp_path / "grown.csv", "ab", [row], sync=True)
+    assert (tmp_path / "whole.csv").read_text() == (tmp_path / "grown.csv").read_text() == "a,b\n1,'=x\n2,\n"
+
+
+def test_a_full_disk_leaves_no_half_row(tmp_path):
+    append_rows(tmp_path / "t.csv", "a", [[1]])
+    script = """
+import pathlib, resource, testbed.tables
+resource.setrlimit(resource.RLIMIT_FSIZE, (10, 10))
+testbed.tables.append_rows(pathlib.Path("t.csv"), "a", [["long" * 9]])
+"""
+    assert b"File too large" in subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True).stderr
+    assert (tmp_path / "t.csv").read_text() == "a\n1\n"

@@ -132,7 +132,7 @@ def test_a_model_that_needs_what_the_rig_cannot_measure_is_refused():
 
 
 def test_path_loss_learnt_at_another_carrier_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("testbed.scenario.training_report.write_training_report", lambda folder: None)
+    monkeypatch.setattr("testbed.scenario.training_report.write_classifier_report", lambda folder: None)
     write_table(tmp_path / "links.csv", generate_scenarios(60, 3.5e9, bandwidth_hz=20e6))
     model, _ = train_from_table(tmp_path / "links.csv", tmp_path / "model")
     with open_rig(outdoors("rma_los")) as rig, pytest.raises(InputError, match=r"at 3\.5 GHz, and the rig is at 5\.53"):

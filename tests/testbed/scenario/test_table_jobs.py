@@ -11,7 +11,7 @@ from firmware_interface.errors import InputError
 from testbed.cli.commands.scenario import app
 from testbed.scenario.columns import choose_features, read_labels
 from testbed.scenario.features import PATH_FEATURES
-from testbed.scenario.training_report import write_training_report
+from testbed.scenario.training_report import write_classifier_report
 from testbed.tables import read_table, write_table
 
 
@@ -76,7 +76,7 @@ def test_a_refused_table_leaves_no_folder(folder, tmp_path):
 def test_the_report_is_rebuilt_from_the_folder_alone(folder):
     page = (folder / "model/report.html").read_bytes()
     (folder / "model/report.html").unlink()
-    assert write_training_report(folder / "model").read_bytes() == page
+    assert write_classifier_report(folder / "model").read_bytes() == page
     confusion = np.array(json.loads((folder / "model/scenario-training.json").read_text())["confusion"])
     assert confusion.sum(axis=1).tolist() == [100] * 4
     assert f"Accuracy {np.trace(confusion) / 400:.1%}".encode() in page and b"hardly tell" not in page
