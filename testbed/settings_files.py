@@ -24,14 +24,18 @@ def read_toml(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"{path} is over {MAX_FILE_BYTES >> 20} MB, so it is not a settings file")
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig").replace("\u00a0", " ")  # as pasted from a page or a PDF
+        return tomllib.loads(text)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
+        found = re.search(r"at line (\d+)", str(error))
+        lines = text.split("\n")
+        line = f" in `{lines[int(found[1]) - 1].strip()[:60]}`" if found else ""
         raise InputError(
-            f"{path} is not valid TOML: {error}. Text goes in straight quotes, numbers take a decimal point "
+            f"{path} is not valid TOML: {error}{line}. Text goes in straight quotes, numbers take a decimal point "
             "and no unit, and comments start with #."
         ) from None
 
