@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import typer
 
-from testbed import run_experiment
+import testbed
 from testbed.cli.app import app
 from testbed.rig import load_rig
 from testbed.settings_files import read_toml
@@ -19,7 +19,12 @@ EXAMPLES = sorted(ROOT.glob("docs/examples/*.toml"))
 
 
 def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
@@ -35,15 +40,16 @@ def test_example_files_work(path, tmp_path):
     if "grid" not in (table := read_toml(path)):
         assert load_rig(path).is_simulated
         return
-    run = run_experiment(table | {"stop": {"symbols": 20_000}}, tmp_path, workers=1, report=False)
+    run = testbed.run_experiment(table | {"stop": {"symbols": 20_000}}, tmp_path, workers=1, report=False)
     assert run.missing_points == 0 and len(run.results) >= 12
     assert "level" in run.figures()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_commands_and_options_exist(page):
-    for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
-        assert (page.parent / target).exists(), target
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        linked = page.parent / target if target else page
+        assert linked.exists() and (not anchor or anchor in anchors(linked)), (target, anchor)
     for line in re.findall(
         r"^(?:\.venv/bin/)?ris-testbed (.*)", "\n".join(blocks(page, "(?:sh|bash|console)")), re.MULTILINE
     ):
@@ -52,6 +58,12 @@ def test_links_commands_and_options_exist(page):
             command = command.commands[words.pop(0)]
         options = {name for option in command.params for name in (*option.opts, *option.secondary_opts)}
         assert {word for word in words if word.startswith("--")} <= options | {"--help"}, line
+
+
+def test_every_public_name_is_listed_and_has_a_docstring():
+    table = (ROOT / "docs" / "python.md").read_text("utf-8").partition("| For |")[2].partition("##")[0]
+    assert sorted(re.findall(r"`(\w+)`", table)) == sorted(testbed.__all__)
+    assert [name for name in testbed.__all__ if not getattr(testbed, name).__doc__] == []
 
 
 def test_help_loads_no_heavy_library():
