@@ -23,6 +23,7 @@ from testbed.models.networks import (
     seeded,
     state_arrays,
 )
+from testbed.models.optimiser import Adam
 from testbed.models.storage import with_prefix
 from testbed.models.tracing import trace
 
@@ -145,13 +146,11 @@ def _distilled(trial: Trial) -> Iterator[DenseDecoder]:
     teacher = torch.cat([logits.log_softmax(1).clamp_min(-30).exp() for logits in trial.logits(received)])
     for hidden in _STUDENT_WIDTHS:
         student = PointDecoder(trial.rails, trial.spacing / 6, hidden).to(received.device)
-        optimiser = torch.optim.Adam(student.parameters(), fused=True)
+        optimiser = Adam(student.parameters())
         steps = 3000 if hidden else 1000
         for step in range(steps):
-            optimiser.param_groups[0]["lr"] = 0.02 * min(step / 100, 1 - step / steps)
             batch = torch.randint(len(received), (512,), device=received.device)
             with torch.enable_grad():
-                optimiser.zero_grad()
-                nn.functional.cross_entropy(student(received[batch]), teacher[batch]).backward()
-            optimiser.step()
+                loss = nn.functional.cross_entropy(student(received[batch]), teacher[batch])
+                optimiser.descend(loss, 0.02 * min(step / 100, 1 - step / steps))
         yield _dense(student.dense_layers())

@@ -4,15 +4,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import msgspec
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from firmware_interface.errors import InputError
 from testbed.models.graph import Graph, Step
+from testbed.models.scoring import look_up, rank_outputs
 from testbed.models.storage import Arrays, under_prefix, with_prefix
 
-_BLOCK = 256
 _DENSE_ROWS = 4096
 TRACED_ROWS = 512
 
@@ -28,8 +27,7 @@ class DecisionTable:
 
     def decide(self, rails: NDArray[np.float32], messages: NDArray[np.int32]) -> None:
         """Fill `messages` (n,) from finite `rails` (n, 2)."""
-        size = len(self.cells)
-        _look_up(rails.reshape(-1), self.cells.reshape(-1), size, np.float32(size / (2 * self.span)), messages)
+        look_up(rails.ravel(), self.cells, self.span, messages)
 
     def fits(self, order: int, uses: int) -> bool:
         square = self.cells.ndim == 2 and self.cells.shape[0] == self.cells.shape[1] > 0
@@ -59,7 +57,7 @@ class DenseDecoder:
             values = rails[rows]
             for layer in self.layers[:-1]:
                 values = np.maximum(values @ layer[:, :-1].T + layer[:, -1], 0)
-            _largest_output(values, self.layers[-1], messages[rows])
+            rank_outputs(values, self.layers[-1], messages[rows], np.empty((2, len(values)), np.float32))
 
     def fits(self, order: int, uses: int) -> bool:
         if not all(layer.ndim == 2 and layer.dtype == np.float32 and np.isfinite(layer).all() for layer in self.layers):
@@ -127,53 +125,3 @@ def decoder_from_arrays(arrays: Arrays) -> CompiledDecoder:
     if arrays.keys() != set(names):
         raise InputError("the model's compiled decoder is damaged: train it again")
     return DenseDecoder(tuple(arrays[name] for name in names))
-
-
-@numba.njit(cache=True, nogil=True, fastmath=True)
-def _look_up(
-    rails: NDArray[np.float32], cells: NDArray[np.uint8], size: int, scale: np.float32, messages: NDArray[np.int32]
-) -> None:
-    middle, last = np.float32(size / 2), np.float32(size - 1)
-    indices = np.empty(2 * _BLOCK, np.int32)
-    # Two passes over each block, because the first then runs in vector registers.
-    for start in range(0, len(messages), _BLOCK):
-        block, decided = rails[2 * start : 2 * (start + _BLOCK)], messages[start : start + _BLOCK]
-        for k in range(len(block)):
-            indices[k] = np.int32(min(max(block[k] * scale + middle, np.float32(0)), last))
-        for k in range(len(decided)):
-            decided[k] = cells[np.uint32(indices[2 * k] * size + indices[2 * k + 1])]
-
-
-@numba.njit(cache=True, nogil=True, fastmath=True)
-def _largest_output(inputs: NDArray[np.float32], layer: NDArray[np.float32], messages: NDArray[np.int32]) -> None:
-    """The argmax of an affine layer, vectorised across symbols, without ever storing the outputs."""
-    width = inputs.shape[1]
-    columns = np.zeros((width + 3, _BLOCK), np.float32)
-    weights = np.zeros(width + 3, np.float32)
-    scores, best = np.empty(_BLOCK, np.float32), np.empty(_BLOCK, np.float32)
-    winners = np.empty(_BLOCK, np.int32)
-    for start in range(0, len(messages), _BLOCK):
-        count = min(_BLOCK, len(messages) - start)
-        for k in range(count):
-            for rail in range(width):
-                columns[rail, k] = inputs[start + k, rail]
-        for k in range(_BLOCK):
-            best[k], winners[k] = -3e38, 0
-        for message in range(len(layer)):
-            for rail in range(width):
-                weights[rail] = layer[message, rail]
-            bias = layer[message, width]
-            for k in range(_BLOCK):
-                scores[k] = bias
-            for rail in range(0, width, 4):
-                a, b, c, d = weights[rail], weights[rail + 1], weights[rail + 2], weights[rail + 3]
-                for k in range(_BLOCK):
-                    scores[k] += (a * columns[rail, k] + b * columns[rail + 1, k]) + (
-                        c * columns[rail + 2, k] + d * columns[rail + 3, k]
-                    )
-            for k in range(_BLOCK):
-                winner, score, leader = winners[k], scores[k], best[k]
-                winners[k] = np.int32(message) if score > leader else winner
-                best[k] = score if score > leader else leader
-        for k in range(count):
-            messages[start + k] = winners[k]

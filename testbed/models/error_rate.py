@@ -8,7 +8,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from firmware_interface.errors import InputError
+from firmware_interface.errors import InputError, check_whole_number
 from sim.noise import fill_noise, noise_key
 from testbed.models.link_model import LinkModel
 from testbed.models.standard import load_model
@@ -39,8 +39,7 @@ def check_esn0_db(esn0_db: float) -> None:
 
 
 def check_seed(seed: int) -> None:
-    if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**63:
-        raise InputError(f"seed must be a whole number from 0 to 2**63 - 1, not {seed!r}")
+    check_whole_number("seed", seed, 0, 2**63 - 1)
 
 
 def symbol_error_rate(
@@ -61,20 +60,21 @@ def symbol_error_rate(
     model = load_model(model)
     check_esn0_db(esn0_db)
     check_seed(seed)
-    if not 1 <= symbols <= MAX_SYMBOLS or symbols % 1:
-        raise InputError(f"symbols must be a whole number from 1 to {MAX_SYMBOLS:.0e}, not {symbols!r}")
+    if isinstance(symbols, float) and symbols.is_integer():  # such as 1e7
+        symbols = int(symbols)
+    symbols = check_whole_number("symbols", symbols, 1, MAX_SYMBOLS)
     if stop_at_errors is not None and not stop_at_errors >= 1:
         raise InputError(f"stop_at_errors must be 1 or more, not {stop_at_errors!r}")
     rng = np.random.default_rng(seed)
     order = len(model.points)
     # White noise has no memory, so every block can carry the same messages in fresh noise.
-    repeats = min(_USES_PER_BLOCK // model.uses, int(symbols) + order - 1) // order
+    repeats = min(_USES_PER_BLOCK // model.uses, symbols + order - 1) // order
     sent = rng.permutation(repeats * order).astype(np.int32) % order
     clean = model.encode(sent).view(np.float32)
     received, decided, key = np.empty_like(clean), np.empty_like(sent), noise_key(rng)
     trials = errors = bit_errors = 0
     while trials < symbols and (stop_at_errors is None or errors < stop_at_errors):
-        count = min(len(sent), int(symbols) - trials)
+        count = min(len(sent), symbols - trials)
         if distort is not None:
             rng.shuffle(sent)
             clean = np.ascontiguousarray(distort(model.encode(sent), rng), np.complex64).view(np.float32)
@@ -82,13 +82,14 @@ def symbol_error_rate(
         fill_noise(block.reshape(-1), key, trials * model.uses, 10 ** (-esn0_db / 20))
         block += clean[:count]
         model.decoder.decide(block, decided[:count])
-        wrong_symbols, wrong_bits = _count_errors(sent[:count], decided[:count])
+        wrong_symbols, wrong_bits = count_errors(sent[:count], decided[:count])
         trials, errors, bit_errors = trials + count, errors + wrong_symbols, bit_errors + wrong_bits
     return SymbolErrors(errors, trials, bit_errors, model.bits)
 
 
 @numba.njit(cache=True, nogil=True)
-def _count_errors(sent: NDArray[np.int32], decided: NDArray[np.int32]) -> tuple[int, int]:
+def count_errors(sent: NDArray[np.int32], decided: NDArray[np.int32]) -> tuple[int, int]:
+    """The wrong messages and the wrong bits in `decided`, which is as long as `sent`."""
     symbols = bits = 0
     for k in range(len(sent)):
         flipped = sent[k] ^ decided[k]

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from firmware_interface.errors import InputError
+from firmware_interface.errors import InputError, check_whole_number
 from testbed.models.decoders import CompiledDecoder, decoder_from_arrays
 from testbed.models.storage import Arrays, ModelFormat, digest_of, under_prefix, with_prefix
 
@@ -29,9 +29,8 @@ _FORMAT = ModelFormat("link model", 1, _Description)
 
 
 def check_size(bits: int, uses: int) -> None:
-    for name, value, most in (("bits", bits, MAX_BITS), ("uses", uses, MAX_USES)):
-        if not isinstance(value, int | np.integer) or not 1 <= value <= most:
-            raise InputError(f"{name} must be a whole number from 1 to {most}, not {value!r}")
+    check_whole_number("bits", bits, 1, MAX_BITS)
+    check_whole_number("uses", uses, 1, MAX_USES)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,11 +58,11 @@ class LinkModel:
         if not self.decoder.fits(len(points), self.uses):
             raise InputError(f"model {self.name}: its decoder is not one for {self.bits} bits in {self.uses} uses")
 
-    @property
+    @cached_property
     def bits(self) -> int:
         return len(self.points).bit_length() - 1
 
-    @property
+    @cached_property
     def uses(self) -> int:
         return self.points.shape[1]
 

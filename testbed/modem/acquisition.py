@@ -3,18 +3,19 @@
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
 from firmware_interface.samples import IQ
-from testbed.modem.framing import HEADER_WORDS, PREAMBLE_SYMBOLS, PREFIX_SYMBOLS, WORD_SYMBOLS
-from testbed.modem.kernels import TINY, angle_turns, average, correlate, inner, kernel, phasor, power, rotate
+from testbed.modem.framing import HEADER_WORDS, PREAMBLE_SYMBOLS, PREFIX_SYMBOLS, WORD_BITS, WORD_SYMBOLS
+from testbed.modem.kernels import TINY, TURN, angle_turns, average, clear, correlate, inner, kernel, power, rotate
 from testbed.modem.timing import PAD_SYMBOLS
 
 MIN_COHERENCE = 0.12  # the preamble's share of the power: 0.5 at 0 dB, and about 0.02 in noise
+_LONGEST_MEMORY = 0.7
 _SUMMED = 4  # preamble symbols added up before the frequency search
-_SUMS = PREAMBLE_SYMBOLS // _SUMMED
 _SEARCH_STEP = 0.5 / PREAMBLE_SYMBOLS
 _SEARCH_STEPS = 40  # each way: five times the detector's error at 3 dB
+_SEARCHED = _SEARCH_STEP * np.arange(-_SEARCH_STEPS - 1, _SEARCH_STEPS + 7)  # spare ends, and whole vectors
+_COSINES, _SINES = (wave(TURN * _SUMMED * _SEARCHED).astype(np.float32) for wave in (np.cos, np.sin))
 
 
 @kernel
@@ -31,49 +32,59 @@ def level_and_offset(iq: IQ, start: int, offset: float, scale: float, sps: int) 
 
 
 @inner
-def _strength_at(sums: IQ, offset: float) -> float:
-    total, step = np.complex64(0), np.float32(-offset * _SUMMED)
-    for index in range(len(sums)):
-        total += sums[index] * phasor(step * np.float32(np.int32(index)))
-    return math.sqrt(power(total))
-
-
-@inner
 def _residual_offset(values: IQ) -> float:
     """The frequency, in turns a symbol, of the strongest line in the uncovered preamble."""
-    sums = np.empty(_SUMS, np.complex64)
-    for index in range(_SUMS):
-        sums[index] = average(values[index * _SUMMED : (index + 1) * _SUMMED])
-    offset = peak = 0.0
-    for step in range(-_SEARCH_STEPS, _SEARCH_STEPS + 1):
-        strength = _strength_at(sums, step * _SEARCH_STEP)
-        if strength > peak:
-            offset, peak = step * _SEARCH_STEP, strength
-    below, above = _strength_at(sums, offset - _SEARCH_STEP), _strength_at(sums, offset + _SEARCH_STEP)
-    return offset + 0.5 * _SEARCH_STEP * (above - below) / max(2 * peak - above - below, abs(above - below) + TINY)
+    lines = np.empty(2 * len(_SEARCHED), np.float32)
+    clear(lines)
+    for first in range(0, PREAMBLE_SYMBOLS, _SUMMED):  # Horner's rule, for all frequencies at once
+        total = np.complex64(0)
+        for index in range(_SUMMED):
+            total += values[first + index]
+        for line in range(len(_SEARCHED)):
+            real, imaginary = lines[line], lines[len(_SEARCHED) + line]
+            lines[line] = real * _COSINES[line] - imaginary * _SINES[line] + total.real
+            lines[len(_SEARCHED) + line] = real * _SINES[line] + imaginary * _COSINES[line] + total.imag
+    best = 1
+    for line in range(2 * _SEARCH_STEPS + 3):
+        real, imaginary = lines[line], lines[len(_SEARCHED) + line]
+        lines[line] = math.sqrt(real * real + imaginary * imaginary)
+        if 0 < line <= 2 * _SEARCH_STEPS + 1 and lines[line] > lines[best]:
+            best = line
+    below, peak, above = lines[best - 1], lines[best], lines[best + 1]
+    between = (above - below) / max(2.0 * peak - above - below, abs(above - below) + TINY)
+    return _SEARCHED[best] + 0.5 * _SEARCH_STEP * between
 
 
 @kernel
-def read_header(filtered: IQ, cover: IQ, code: IQ, words: NDArray[np.int64]) -> tuple[float, float]:
-    """Decode the header into `words`. Returns the preamble's coherence and the offset left, in turns a symbol."""
+def read_header(filtered: IQ, cover: IQ, code: IQ) -> tuple[int, float, float]:
+    """The header's bits, the preamble's coherence, and the offset left, in turns a symbol."""
     values, received = np.empty(PREFIX_SYMBOLS, np.complex64), filtered[PAD_SYMBOLS:]
     for index in range(PREFIX_SYMBOLS):
         values[index] = received[index] * cover[index].conjugate()
     offset = _residual_offset(values)
     rotate(values, 0.0, -offset)
-    reference, memory = np.complex64(0), np.float32(0.7)  # it forgets, word by word, to follow phase noise
-    for first in range(0, PREAMBLE_SYMBOLS, WORD_SYMBOLS):
-        reference = memory * reference + np.float32(WORD_SYMBOLS) * average(values[first : first + WORD_SYMBOLS])
     preamble = values[:PREAMBLE_SYMBOLS]
     coherence = PREAMBLE_SYMBOLS * power(average(preamble)) / (correlate(preamble, preamble).real + TINY)
-    half = len(code) // 2
+    # The reference forgets, word by word, to follow phase noise: as fast as the noise allows.
+    reference, memory = np.complex64(0), np.float32(min(2 * (1 - coherence), _LONGEST_MEMORY))
+    for first in range(0, PREAMBLE_SYMBOLS, WORD_SYMBOLS):
+        reference = memory * reference + np.float32(WORD_SYMBOLS) * average(values[first : first + WORD_SYMBOLS])
+    header_bits, scores = 0, np.empty(2 * WORD_SYMBOLS, np.float32)
     for word in range(HEADER_WORDS):
-        received, best, part = values[PREAMBLE_SYMBOLS + word * WORD_SYMBOLS :], -1.0, np.complex64(0)
-        for row in range(half):
-            match = correlate(received, code[row])
-            score = (match * reference.conjugate()).real
-            if abs(score) > best:
-                best, part = abs(score), match if score > 0 else -match
-                words[word] = row if score > 0 else row + half
-        reference = memory * reference + part
-    return coherence, offset
+        received = values[PREAMBLE_SYMBOLS + word * WORD_SYMBOLS :]
+        for index in range(WORD_SYMBOLS):
+            aligned = received[index] * reference.conjugate()
+            scores[2 * index], scores[2 * index + 1] = aligned.real, aligned.imag
+        for stage in range(WORD_BITS - 1):  # the fast Hadamard transform matches every word of the code
+            for index in range(WORD_SYMBOLS):
+                low = index + (index >> stage << stage)
+                high = low + (1 << stage)
+                scores[low], scores[high] = scores[low] + scores[high], scores[low] - scores[high]
+        row = 0
+        for index in range(len(scores)):
+            if abs(scores[index]) > abs(scores[row]):
+                row = index
+        row += len(scores) * (scores[row] < 0)
+        header_bits = header_bits << WORD_BITS | row
+        reference = memory * reference + correlate(received, code[row])
+    return header_bits, coherence, offset

@@ -5,7 +5,14 @@ import math
 import numpy as np
 
 from firmware_interface.samples import IQ
-from testbed.modem.framing import FIRST_PILOT, GROUP_SYMBOLS, PREFIX_SYMBOLS, gather_known, known_count
+from testbed.modem.framing import (
+    FIRST_PILOT,
+    GROUP_SYMBOLS,
+    PREFIX_SYMBOLS,
+    gather_known,
+    gather_payload,
+    known_count,
+)
 from testbed.modem.kernels import TINY, TURN, Reals, Singles, angle_turns, average, inner, kernel, phasor, power
 from testbed.modem.smoothing import MEASURED, SMOOTHED, TIME, TRACK_ROWS, VARIANCE, filter_angle, smooth_angle
 
@@ -20,8 +27,8 @@ _WANDER_STEPS = 8
 
 
 @kernel
-def follow_pilots(filtered: IQ, cover: IQ) -> tuple[Singles, float]:
-    """Each symbol's phase from preamble, header and pilots alone, and the phase wander that explains them best."""
+def follow_pilots(filtered: IQ, cover: IQ, phases: Singles) -> float:
+    """Fill `phases` from preamble, header and pilots alone. Returns the phase wander that explains them best."""
     blocks = PREFIX_SYMBOLS // PHASE_BLOCK
     track = np.empty((TRACK_ROWS, blocks + known_count(len(cover)) - PREFIX_SYMBOLS), np.float64)
     signal = noise = 0.0
@@ -50,9 +57,8 @@ def follow_pilots(filtered: IQ, cover: IQ) -> tuple[Singles, float]:
             break
     filter_angle(track, wander, RATE_VARIANCE, RATE_WANDER)
     smooth_angle(track)
-    phases = np.empty(len(cover), np.float32)
     interpolate(track, phases)
-    return phases, wander
+    return wander
 
 
 @inner
@@ -70,8 +76,8 @@ def interpolate(track: Reals, phases: Singles) -> None:
 
 
 @kernel
-def uncover(filtered: IQ, cover: IQ, phases: Singles, values: IQ) -> float:
-    """Fill `values` with the symbols less cover and phase, scaled so that the known ones average 1.
+def uncover(filtered: IQ, cover: IQ, phases: Singles, values: IQ, payload: IQ) -> float:
+    """Fill `values` with the symbols less cover and phase, scaled so that the known ones average 1, and `payload` too.
 
     Returns the noise-to-signal ratio. Only known symbols set gain and noise, so wrong decisions cannot bias either.
     """
@@ -83,6 +89,7 @@ def uncover(filtered: IQ, cover: IQ, phases: Singles, values: IQ) -> float:
     rails = values.view(np.float32)
     for index in range(len(rails)):
         rails[index] *= gain
+    gather_payload(values, payload)
     # Fitting the phase absorbs some of the noise across a symbol, but none along it and none from one to the next.
     along = across = np.float32(0)
     for index in range(len(known)):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from firmware_interface.samples import IQ
 from testbed.modem.framing import GOLAY_DELAYS, GOLAY_SIGNS, PREAMBLE_SYMBOLS
-from testbed.modem.kernels import TINY, Reals, add_scaled, angle_turns, average, inner, kernel, power
+from testbed.modem.kernels import TINY, Reals, add_scaled, angle_turns, average, clear, inner, kernel, power
 
 Rails = NDArray[np.int16]  # I and Q interleaved; short integers correlate three times as fast as floats
 
@@ -23,8 +23,7 @@ _DC_SYMBOLS = 32  # short, so that a strong burst does not leave its mean on a w
 @inner
 def _load_without_dc(iq: IQ, first: int, scale: float, block: int, samples: IQ) -> None:
     """samples[n] = iq[first + n] less its local mean, and zero outside the capture."""
-    for index in range(len(samples)):
-        samples[index] = 0
+    clear(samples)
     stop = min(first + len(samples), len(iq))
     for start in range(max(first, 0), stop, block):
         source, target = iq[start : min(start + block, stop)], samples[start - first :]

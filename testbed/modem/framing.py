@@ -8,14 +8,17 @@ so that any constellation has zero mean and no preferred axis on the air.
 import binascii
 import hashlib
 import zlib
-from functools import cache, lru_cache
-from typing import NamedTuple
+from functools import cache
+from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from firmware_interface.samples import IQ
 from testbed.modem.kernels import inner, kernel
+
+Bytes = NDArray[np.uint8]
 
 FORMAT_VERSION = 1
 
@@ -39,15 +42,14 @@ MAX_PAYLOAD_BYTES = (1 << 16) - 1
 CRC_BYTES = 4
 
 _QUARTER_TURNS = np.array([1, 1j, -1, -1j], np.complex64)
-_WORD_SHIFTS = WORD_BITS * np.arange(HEADER_WORDS, dtype=np.int64)[::-1]
 
 
-class Header(NamedTuple):
+class Header(msgspec.Struct, frozen=True):
     sequence: int
     payload_bytes: int
 
 
-def _pseudo_random_bytes(key: str, count: int) -> NDArray[np.uint8]:
+def _pseudo_random_bytes(key: str, count: int) -> Bytes:
     return np.frombuffer(hashlib.shake_128(key.encode()).digest(count), np.uint8)
 
 
@@ -60,12 +62,16 @@ def _preamble() -> IQ:
     return np.cumprod(1j * steps).astype(np.complex64)
 
 
-@lru_cache(maxsize=8)
-def blank_cover(symbols: int) -> IQ:
-    """The cover before the header is written into it. Shared: do not change it."""
+@cache
+def _blank_cover(symbols: int) -> IQ:
     cover = _QUARTER_TURNS[_pseudo_random_bytes("cover", symbols) % 4]
     cover[:PREAMBLE_SYMBOLS] = _preamble()
     return cover
+
+
+def blank_cover(symbols: int) -> IQ:
+    """At least `symbols` of the cover, before a header is written into it. Shared: do not change it."""
+    return _blank_cover(1 << symbols.bit_length())
 
 
 @cache
@@ -77,11 +83,19 @@ def word_code() -> IQ:
     return (np.vstack([rows, -rows]) / np.sqrt(2)).astype(np.float32).view(np.complex64)
 
 
-def frame_cover(symbols: int, words: NDArray[np.int64]) -> IQ:
-    """The cover of a frame of `symbols` symbols whose header is `words`."""
-    cover = blank_cover(symbols).copy()
-    cover[PREAMBLE_SYMBOLS:PREFIX_SYMBOLS] *= word_code().take(words, axis=0).ravel()
+def frame_cover(symbols: int, header_bits: int) -> IQ:
+    """The cover of a frame of `symbols` symbols with this header."""
+    cover = blank_cover(symbols)[:symbols].copy()
+    _write_header(header_bits, word_code(), cover)
     return cover
+
+
+@kernel
+def _write_header(header_bits: int, code: IQ, cover: IQ) -> None:
+    for word in range(HEADER_WORDS):
+        row = header_bits >> WORD_BITS * (HEADER_WORDS - 1 - word) & (1 << WORD_BITS) - 1
+        for index in range(WORD_SYMBOLS):
+            cover[PREAMBLE_SYMBOLS + word * WORD_SYMBOLS + index] *= code[row, index]
 
 
 def _header_crc(fields: int, bits: int, uses: int) -> int:
@@ -89,16 +103,15 @@ def _header_crc(fields: int, bits: int, uses: int) -> int:
     return binascii.crc_hqx(bytes((FORMAT_VERSION, bits, uses)) + fields.to_bytes(6), 0xFFFF)
 
 
-def header_words(header: Header, bits: int, uses: int) -> NDArray[np.int64]:
-    """28 bits of sequence number, 16 of length and 16 of CRC, as ten words."""
+def pack_header(header: Header, bits: int, uses: int) -> int:
+    """28 bits of sequence number, 16 of length and 16 of CRC."""
     fields = header.sequence << 16 | header.payload_bytes
-    checked = fields << 16 | _header_crc(fields, bits, uses)
-    return checked >> _WORD_SHIFTS & (1 << WORD_BITS) - 1
+    return fields << 16 | _header_crc(fields, bits, uses)
 
 
-def parse_header(words: NDArray[np.int64], bits: int, uses: int) -> Header | None:
+def parse_header(header_bits: int, bits: int, uses: int) -> Header | None:
     """None if the CRC fails."""
-    fields, crc = divmod(sum((words << _WORD_SHIFTS).tolist()), 1 << 16)
+    fields, crc = divmod(header_bits, 1 << 16)
     return Header(*divmod(fields, 1 << 16)) if crc == _header_crc(fields, bits, uses) else None
 
 
@@ -117,7 +130,7 @@ def known_count(symbols: int) -> int:
 
 
 @inner
-def gather_known(frame: IQ, known: IQ) -> None:
+def gather_known(frame: NDArray[Any], known: NDArray[Any]) -> None:
     """Copy preamble, header and pilots out of `frame`."""
     for index in range(PREFIX_SYMBOLS):
         known[index] = frame[index]
@@ -125,13 +138,28 @@ def gather_known(frame: IQ, known: IQ) -> None:
         known[PREFIX_SYMBOLS + pilot] = frame[FIRST_PILOT + pilot * GROUP_SYMBOLS]
 
 
-def payload_slots(frame: IQ) -> IQ:
-    """(groups, GROUP_PAYLOAD): a view of where the payload lies in `frame`. The last group is filled up with ones."""
-    return frame[PREFIX_SYMBOLS:].reshape(-1, GROUP_SYMBOLS)[:, :GROUP_PAYLOAD]
+@inner
+def gather_payload(frame: IQ, payload: IQ) -> None:
+    """Copy the payload's symbols out of `frame`."""
+    for group, first in enumerate(range(0, len(payload), GROUP_PAYLOAD)):
+        target, source = payload[first : first + GROUP_PAYLOAD], frame[PREFIX_SYMBOLS + group * GROUP_SYMBOLS :]
+        for index in range(len(target)):
+            target[index] = source[index]
 
 
-def _scramble(content: NDArray[np.uint8], sequence: int) -> NDArray[np.uint8]:
-    return content ^ _pseudo_random_bytes(f"scramble {sequence}", len(content))
+@kernel
+def lay_out(payload: IQ, frame: IQ) -> None:
+    """Fill `frame` with the payload's symbols in their places, and ones everywhere else."""
+    for index in range(len(frame)):
+        frame[index] = 1
+    for group, first in enumerate(range(0, len(payload), GROUP_PAYLOAD)):
+        source, target = payload[first : first + GROUP_PAYLOAD], frame[PREFIX_SYMBOLS + group * GROUP_SYMBOLS :]
+        for index in range(len(source)):
+            target[index] = source[index]
+
+
+def _scrambler(sequence: int, count: int) -> Bytes:
+    return _pseudo_random_bytes(f"scramble {sequence}", count)
 
 
 def _payload_crc(payload: bytes, sequence: int) -> bytes:
@@ -140,25 +168,24 @@ def _payload_crc(payload: bytes, sequence: int) -> bytes:
 
 def to_messages(payload: bytes, sequence: int, bits: int) -> NDArray[np.int32]:
     """Payload and CRC, scrambled and cut into messages of `bits` bits, most significant first."""
-    count = message_count(len(payload), bits)
-    content = np.frombuffer(payload + _payload_crc(payload, sequence) + b"\0", np.uint8)  # the zero fills a message
-    messages = np.empty(count, np.int32)
-    _unpack_bits(_scramble(content, sequence), bits, messages)
+    content = payload + _payload_crc(payload, sequence) + b"\0"  # the zero fills a message
+    messages = np.empty(message_count(len(payload), bits), np.int32)
+    _unpack_bits(np.frombuffer(content, np.uint8), _scrambler(sequence, len(content)), bits, messages)
     return messages
 
 
 def from_messages(messages: NDArray[np.int32], header: Header, bits: int) -> tuple[bytes, bool]:
     """The payload, and whether its CRC holds."""
-    sequence, payload_bytes = header
-    scrambled = np.empty(payload_bytes + CRC_BYTES, np.uint8)
-    _pack_bits(messages, bits, scrambled)
-    content = _scramble(scrambled, sequence).tobytes()
+    sequence, payload_bytes = header.sequence, header.payload_bytes
+    packed = np.empty(payload_bytes + CRC_BYTES, np.uint8)
+    _pack_bits(messages, _scrambler(sequence, len(packed)), bits, packed)
+    content = packed.tobytes()
     payload = content[:payload_bytes]
     return payload, content[payload_bytes:] == _payload_crc(payload, sequence)
 
 
 @kernel
-def _pack_bits(messages: NDArray[np.int32], bits: int, packed: NDArray[np.uint8]) -> None:
+def _pack_bits(messages: NDArray[np.int32], scrambler: Bytes, bits: int, packed: Bytes) -> None:
     register = held = taken = 0
     for index in range(len(packed)):
         while held < 8:
@@ -166,15 +193,15 @@ def _pack_bits(messages: NDArray[np.int32], bits: int, packed: NDArray[np.uint8]
             held += bits
             taken += 1
         held -= 8
-        packed[index] = register >> held & 0xFF
+        packed[index] = register >> held & 0xFF ^ scrambler[index]
 
 
 @kernel
-def _unpack_bits(packed: NDArray[np.uint8], bits: int, messages: NDArray[np.int32]) -> None:
+def _unpack_bits(packed: Bytes, scrambler: Bytes, bits: int, messages: NDArray[np.int32]) -> None:
     register = held = taken = 0
     for index in range(len(messages)):
         if held < bits:
-            register = register << 8 | packed[np.uint64(taken)]
+            register = register << 8 | packed[np.uint64(taken)] ^ scrambler[np.uint64(taken)]
             held += 8
             taken += 1
         held -= bits

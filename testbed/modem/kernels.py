@@ -23,6 +23,8 @@ TINY = 1e-30
 _OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _INNER_OPTIONS: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
 
+_CHANGED_NS = max(path.stat().st_mtime_ns for path in Path(__file__).parent.glob("*.py"))
+
 
 def inner(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a loop that only compiled code may call. Without an entry point for Python it compiles faster."""
@@ -34,8 +36,7 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
     numba itself watches only the function's own file, and would keep stale copies of helpers and constants.
     """
-    changed_ns = max(path.stat().st_mtime_ns for path in Path(__file__).parent.glob("*.py"))
-    function.__qualname__ += f"_{changed_ns:x}"
+    function.__qualname__ += f"_{_CHANGED_NS:x}"
     return numba.njit(function, cache=True, nogil=True, **_OPTIONS)
 
 
@@ -62,11 +63,25 @@ def phasor(turns: np.float32) -> np.complex64:
 
 
 @inner
+def clear(values: NDArray[Any]) -> None:
+    for index in range(len(values)):
+        values[index] = 0
+
+
+@inner
 def correlate(first: NDArray[np.complex64], second: NDArray[np.complex64]) -> np.complex64:
     """Sum of first * conj(second), over the length of `second`."""
     total = np.complex64(0)
     for index in range(len(second)):
         total += first[index] * second[index].conjugate()
+    return total
+
+
+@inner
+def dot(first: Singles, second: Singles) -> np.float32:
+    total = np.float32(0)
+    for index in range(len(second)):
+        total += first[index] * second[index]
     return total
 
 
@@ -90,3 +105,15 @@ def rotate(values: NDArray[np.complex64], first: float, step: float) -> None:
 def add_scaled(target: NDArray[np.complex64], weight: np.complex64, source: NDArray[np.complex64]) -> None:
     for index in range(len(target)):
         target[index] += weight * source[index]
+
+
+@kernel
+def add_filtered(target: Singles, source: Singles, taps: Singles) -> None:
+    """Add the sum of taps[k] * source[n + k] to target[n], on interleaved I and Q. `taps` come in eights."""
+    for first in range(0, len(taps), 8):  # as many as stay in registers
+        weights, x = taps[first:], source[2 * first :]
+        a, b, c, d = weights[0], weights[1], weights[2], weights[3]
+        e, f, g, h = weights[4], weights[5], weights[6], weights[7]
+        for n in range(len(target)):
+            early = a * x[n] + b * x[n + 2] + c * x[n + 4] + d * x[n + 6]
+            target[n] += early + e * x[n + 8] + f * x[n + 10] + g * x[n + 12] + h * x[n + 14]

@@ -1,13 +1,14 @@
 """The modem that users see: bytes to a burst, and a capture to frames."""
 
 import math
-from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
+import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from firmware_interface.errors import InputError
+from firmware_interface.errors import InputError, check_whole_number
 from firmware_interface.samples import IQ, MAX_WAVEFORM_SAMPLES
 from testbed.models import LinkModel, load_model
 from testbed.modem import framing, pulse
@@ -19,11 +20,10 @@ MAX_SAMPLES_PER_SYMBOL = 16
 _SILENCE, _HUGE = 1e-25, 1e25  # beyond these, single precision would overflow
 
 
-@dataclass(frozen=True, eq=False)
-class Frame:
+class Frame(msgspec.Struct, frozen=True, eq=False):
     """A burst whose header was read. Its payload may be damaged: see `crc_ok`."""
 
-    payload: bytes = field(repr=False)
+    payload: bytes
     crc_ok: bool
     snr_db: float
     """Es/N0 after the equaliser, measured on the known symbols."""
@@ -32,10 +32,16 @@ class Frame:
     sequence: int
     start_sample: int
     """Where the first sample of `modulate`'s burst fell in the capture. Negative if its leading tail was cut."""
-    messages: NDArray[np.int32] = field(repr=False)
+    messages: NDArray[np.int32]
     """(n,): the model's decisions, to compare with `Modem.messages`."""
-    symbols: IQ = field(repr=False)
+    symbols: IQ
     """(n, uses): what the model decided on, scaled as its points."""
+
+    def __repr__(self) -> str:
+        return (
+            f"Frame(sequence={self.sequence}, {len(self.payload)} bytes, crc_ok={self.crc_ok}, "
+            f"snr_db={self.snr_db:.2f}, cfo_hz={self.cfo_hz:.1f}, start_sample={self.start_sample})"
+        )
 
 
 class Modem:
@@ -48,14 +54,17 @@ class Modem:
         if not (isinstance(sample_rate_hz, int | float | np.integer | np.floating) and 0 < sample_rate_hz < math.inf):
             raise InputError(f"sample_rate_hz must be a positive number, such as 4e6, not {sample_rate_hz!r}")
         self.sample_rate_hz: float = float(sample_rate_hz)
-        self.samples_per_symbol: int = _whole("samples_per_symbol", samples_per_symbol, 2, MAX_SAMPLES_PER_SYMBOL)
+        self.samples_per_symbol: int = check_whole_number(
+            "samples_per_symbol", samples_per_symbol, 2, MAX_SAMPLES_PER_SYMBOL
+        )
         self.model: LinkModel = load_model(scheme)
         self._decider: SoftDecider = SoftDecider(self.model.points)
         worst_peak = float(np.abs(self.model.points.view(np.float32)).max()) * pulse.peak_gain(self.samples_per_symbol)
         self.rms_level: float = min(RMS_LEVEL, 1 / worst_peak)
         """Of every burst: RMS_LEVEL, or less for a model so peaky that some payload would then pass full scale."""
+        self._transmit_taps = pulse.transmit_taps(self.samples_per_symbol) * np.float32(self.rms_level)
 
-    @property
+    @cached_property
     def max_payload_bytes(self) -> int:
         """What the header can state, or less where the burst would outgrow a transmitter's buffer."""
         body = MAX_WAVEFORM_SAMPLES // self.samples_per_symbol - pulse.SPAN_SYMBOLS - framing.PREFIX_SYMBOLS
@@ -73,7 +82,8 @@ class Modem:
             raise InputError(f"the payload must be bytes, not {type(payload).__name__}: use .encode() or .tobytes()")
         payload = bytes(payload)
         self._check_length(len(payload))
-        return framing.to_messages(payload, _whole("sequence", sequence, 0, framing.MAX_SEQUENCE), self.model.bits)
+        sequence = check_whole_number("sequence", sequence, 0, framing.MAX_SEQUENCE)
+        return framing.to_messages(payload, sequence, self.model.bits)
 
     def modulate(self, payload: bytes, sequence: int = 0, perturbation: ArrayLike | None = None) -> IQ:
         """One burst at `rms_level`, with I and Q within full scale. Bursts may follow each other without a gap.
@@ -81,17 +91,17 @@ class Modem:
         `perturbation`, complex (n, uses), is added to the symbols of `messages(payload, sequence)`. A burst that it
         would push past full scale is scaled down as a whole.
         """
-        symbols = self.model.encode(self.messages(payload, sequence))
+        messages = self.messages(payload, sequence)
+        symbols = self.model.points.take(messages, axis=0)
         if perturbation is not None:
-            symbols = symbols + _check_perturbation(perturbation, symbols.shape)
-        values = np.ones(framing.frame_symbols(symbols.size), np.complex64)
-        slots = framing.payload_slots(values)
-        slots[:] = np.concatenate([symbols.ravel(), values[: slots.size - symbols.size]]).reshape(slots.shape)
-        words = framing.header_words(
-            framing.Header(int(sequence), len(bytes(payload))), self.model.bits, self.model.uses
-        )
-        burst = pulse.shape(values * framing.frame_cover(len(values), words), self.samples_per_symbol)
-        burst *= np.float32(1 / max(1 / self.rms_level, _peak(burst) * (1 + 1e-6)))
+            symbols += _check_perturbation(perturbation, symbols.shape)
+        header = framing.Header(int(sequence), len(bytes(payload)))
+        values = np.empty(framing.frame_symbols(symbols.size), np.complex64)
+        framing.lay_out(symbols.ravel(), values)
+        values *= framing.frame_cover(len(values), framing.pack_header(header, self.model.bits, self.model.uses))
+        burst = pulse.shape(values, self._transmit_taps)
+        if perturbation is not None:
+            burst /= np.float32(max(1, _peak(burst) * (1 + 1e-6)))
         return burst
 
     def demodulate(self, iq: ArrayLike) -> list[Frame]:
@@ -99,10 +109,10 @@ class Modem:
         samples, peak = _check_capture(iq)
         if peak < _SILENCE:
             return []
-        bits, sps = self.model.bits, self.samples_per_symbol
+        bits, uses, sps = self.model.bits, self.model.uses, self.samples_per_symbol
         # Step by step over all bursts, since short frames run faster while each step's code stays in cache.
         locks = list(find_bursts(samples, peak, sps))
-        headers = [(lock, framing.parse_header(lock.words, bits, self.model.uses)) for lock in locks]
+        headers = [(lock, framing.parse_header(lock.header_bits, bits, uses)) for lock in locks]
         receptions = [
             (header, receive(samples, lock, framing.message_count(header.payload_bytes, bits), self._decider, sps))
             for lock, header in headers
@@ -111,7 +121,8 @@ class Modem:
         return [self._decode(header, reception) for header, reception in receptions if reception]
 
     def _decode(self, header: framing.Header, reception: Reception) -> Frame:
-        messages = self.model.decode(reception.symbols)
+        messages = np.empty(len(reception.symbols), np.int32)
+        self.model.decoder.decide(reception.symbols.view(np.float32), messages)
         payload, crc_ok = framing.from_messages(messages, header, self.model.bits)
         return Frame(
             payload=payload,
@@ -125,13 +136,7 @@ class Modem:
         )
 
     def _check_length(self, payload_bytes: int) -> int:
-        return _whole("the payload's length in bytes", payload_bytes, 0, self.max_payload_bytes)
-
-
-def _whole(name: str, value: int, least: int, most: int) -> int:
-    if not (isinstance(value, int | np.integer) and least <= value <= most):
-        raise InputError(f"{name} must be a whole number from {least} to {most}, not {value!r}")
-    return int(value)
+        return check_whole_number("payload_bytes", payload_bytes, 0, self.max_payload_bytes)
 
 
 def _peak(iq: IQ) -> float:

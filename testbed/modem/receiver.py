@@ -1,10 +1,9 @@
 """The receiver's steps in order, from a capture to equalised payload symbols."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
+import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from firmware_interface.samples import IQ
 from testbed.modem import framing
@@ -15,15 +14,15 @@ from testbed.modem.detection import find_preambles
 from testbed.modem.equaliser import equalise
 from testbed.modem.framing import PREFIX_SYMBOLS
 from testbed.modem.kernels import Singles
-from testbed.modem.pulse import TAIL_SYMBOLS, matched_taps
-from testbed.modem.timing import MAX_CLOCK_ERROR, PAD_SYMBOLS, mix_down, sample_symbols
+from testbed.modem.pulse import TAIL_SYMBOLS
+from testbed.modem.timing import MAX_CLOCK_ERROR, PAD_SYMBOLS, sample_symbols
 
 _REFIT = 0.5  # distortion above this share of the noise has disturbed the phases that the equaliser was fitted with
 _MAX_DECISION_PASSES = 4
 _SETTLED = 0.004  # the phase error left, as a share of the noise, at which another pass is not worth its time
 
 
-class Lock(NamedTuple):
+class Lock(msgspec.Struct, frozen=True):
     """What a preamble and header tell of a burst."""
 
     start: int
@@ -36,11 +35,11 @@ class Lock(NamedTuple):
     """Gives the samples unit power."""
     noise: float
     """The rough noise-to-signal ratio."""
-    words: NDArray[np.int64]
-    """The header, not yet checked."""
+    header_bits: int
+    """Not yet checked."""
 
 
-class Reception(NamedTuple):
+class Reception(msgspec.Struct, frozen=True):
     symbols: IQ
     """(messages, uses)"""
     noise: float
@@ -53,16 +52,14 @@ class Reception(NamedTuple):
 
 def find_bursts(iq: IQ, peak: float, sps: int) -> Iterator[Lock]:
     """Lock to every preamble in `iq`, in order. `peak` is the largest I or Q."""
-    taps, cover, code = matched_taps(sps), framing.blank_cover(PREFIX_SYMBOLS), framing.word_code()
+    cover, code = framing.blank_cover(PREFIX_SYMBOLS), framing.word_code()
     for position, rough_offset in find_preambles(iq, 1 / peak, sps).tolist():
         start = int(position)
         scale, offset = level_and_offset(iq, start, rough_offset, 1 / peak, sps)
-        planes = mix_down(iq, start, PREFIX_SYMBOLS, offset, scale, sps)
-        filtered, delays = sample_symbols(planes, taps, PREFIX_SYMBOLS, 0.0, 0.3)
-        words = np.zeros(framing.HEADER_WORDS, np.int64)
-        coherence, offset_left = read_header(filtered, cover, code, words)
+        filtered, delays = sample_symbols(iq, start, PREFIX_SYMBOLS, offset, scale, 0.0, 0.3, sps)
+        header_bits, coherence, offset_left = read_header(filtered, cover, code)
         if coherence > MIN_COHERENCE:
-            yield Lock(start, float(delays[0]), offset + offset_left, scale, max(1 / coherence - 1, 0.0), words)
+            yield Lock(start, delays.item(0), offset + offset_left, scale, max(1 / coherence - 1, 0.0), header_bits)
 
 
 def receive(iq: IQ, lock: Lock, messages: int, decider: SoftDecider, sps: int) -> Reception | None:
@@ -70,22 +67,22 @@ def receive(iq: IQ, lock: Lock, messages: int, decider: SoftDecider, sps: int) -
     count, available = framing.frame_symbols(messages * decider.uses), (len(iq) - lock.start) / sps
     if count * (1 - MAX_CLOCK_ERROR) - 1 > available:
         return None
-    planes = mix_down(iq, lock.start, count, lock.offset, lock.scale, sps)
-    filtered, delays = sample_symbols(planes, matched_taps(sps), count, lock.delay, lock.noise)
-    if count + delays[-1] > available:
+    filtered, delays = sample_symbols(iq, lock.start, count, lock.offset, lock.scale, lock.delay, lock.noise, sps)
+    if count + delays.item(-1) > available:
         return None
 
-    cover = framing.frame_cover(count, lock.words)
-    phases, wander = follow_pilots(filtered[PAD_SYMBOLS:], cover)
-    equalised, fitted, removed = equalise(filtered, cover, phases, lock.offset, delays)
-    if removed > _REFIT:
-        phases, wander = follow_pilots(equalised, cover)
-        equalised, fitted, _ = equalise(filtered, cover, phases, lock.offset, delays)
+    cover = framing.frame_cover(count, lock.header_bits)
+    phases, equalised = np.empty(count, np.float32), np.empty(count, np.complex64)
+    for measured in (filtered[PAD_SYMBOLS:], equalised):
+        wander = follow_pilots(measured, cover, phases)
+        fitted, removed = equalise(filtered, cover, phases, lock.offset, delays, equalised)
+        if removed <= _REFIT:
+            break
     symbols, noise = _settle_phases(equalised, cover, phases, wander, messages * decider.uses, decider)
 
     # The fit takes this share of the noise off the known symbols, and adds as much to the payload.
     noise *= (1 + fitted) / (1 - fitted)
-    offset = lock.offset + float(phases[-1] - phases[0]) / (count - 1)
+    offset = lock.offset + (phases.item(-1) - phases.item(0)) / (count - 1)
     start_sample = lock.start + round((lock.delay - TAIL_SYMBOLS) * sps)
     return Reception(symbols.reshape(messages, decider.uses), noise, offset, start_sample)
 
@@ -94,15 +91,14 @@ def _settle_phases(
     equalised: IQ, cover: IQ, phases: Singles, wander: float, size: int, decider: SoftDecider
 ) -> tuple[IQ, float]:
     """Refine `phases` by expectation-maximisation. Returns the `size` payload symbols and the noise."""
-    values, expected = np.empty(len(cover), np.complex64), np.ones(len(cover), np.complex64)
-    slots = framing.payload_slots(values)
-    means = np.ones(slots.shape, np.complex64)
-    noise = uncover(equalised, cover, phases, values)
+    values, expected = np.empty(len(cover), np.complex64), np.empty(len(cover), np.complex64)
+    payload = np.empty(size, np.complex64)
+    noise = uncover(equalised, cover, phases, values, payload)
     for _ in range(_MAX_DECISION_PASSES):
-        decider.decide(slots.ravel()[:size], noise, means.ravel()[:size])
-        framing.payload_slots(expected)[:] = means
+        decider.decide(payload, noise)
+        framing.lay_out(payload, expected)
         left = follow_decisions(values, expected, noise, wander, phases)
-        noise = uncover(equalised, cover, phases, values)
+        noise = uncover(equalised, cover, phases, values, payload)
         if left < _SETTLED:
             break
-    return slots.flatten()[:size], noise
+    return payload, noise

@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from msgspec import structs
+
 from firmware_interface.errors import InputError
 from testbed.experiments.record import INPUTS_FOLDER
 from testbed.folders import open_atomically
@@ -53,7 +55,7 @@ def replay(
                 frames = iter(sorted(filter(None, counted), key=lambda frame: frame.start_sample))
             for frame in frames:
                 found, bad = found + 1, bad + (not frame.crc_ok)
-                on_frame(replace(frame, start_sample=segment.start + frame.start_sample))
+                on_frame(structs.replace(frame, start_sample=segment.start + frame.start_sample))
         return Replay(receiver.samples, found, bad, tally)
 
 
@@ -111,7 +113,7 @@ def _frames(receiver: ReplayReceiver, segment: Segment, modem: Modem, progress: 
         for frame in modem.demodulate(receiver.capture(min(block_samples, segment.stop - receiver.position)).iq):
             if offset + frame.start_sample > last_start + SAME_FRAME_SAMPLES:
                 last_start = offset + frame.start_sample
-                yield replace(frame, start_sample=last_start)
+                yield structs.replace(frame, start_sample=last_start)
         progress("Decoding samples", receiver.position, receiver.samples)
         if receiver.position == segment.stop:
             return

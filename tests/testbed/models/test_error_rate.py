@@ -4,8 +4,8 @@ from scipy.special import erfc
 
 from firmware_interface.errors import InputError
 from testbed.models import LinkModel, load_model, symbol_error_rate
+from testbed.models.assessment import assess
 from testbed.models.decoders import nearest_point_decoder
-from testbed.models.report import assess
 from testbed.statistics import qam_symbol_error_rate
 
 

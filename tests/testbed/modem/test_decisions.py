@@ -13,6 +13,6 @@ def test_soft_decisions_are_the_posterior_mean(bits, uses, esn0_db):
     points, variance = random_model(bits, uses, rng).points, 10 ** (-esn0_db / 10)
     received = rng.choice(points, 1000) + variance**0.5 * noise(rng, 1000 * uses).reshape(-1, uses)
     exact = softmax(-np.sum(abs(received[:, None] - points) ** 2, axis=2) / variance, axis=1) @ points
-    means = np.empty_like(received)
-    SoftDecider(points).decide(received.ravel(), variance, means.ravel())
+    means = received.copy()
+    SoftDecider(points).decide(means.ravel(), variance)
     assert np.mean(abs(means - exact) ** 2) < 0.02 * variance + 1e-4

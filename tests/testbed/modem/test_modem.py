@@ -63,7 +63,7 @@ def test_the_longest_payload_survives_the_largest_clock_error(rng):
 def test_the_longest_burst_fits_a_transmitter(rng):
     modem = Modem(random_model(1, 8, rng))
     assert MAX_WAVEFORM_SAMPLES - 256 < modem.burst_samples(modem.max_payload_bytes) <= MAX_WAVEFORM_SAMPLES
-    with pytest.raises(InputError, match=str(modem.max_payload_bytes)):
+    with pytest.raises(InputError, match=f"{modem.max_payload_bytes:,}"):
         modem.modulate(bytes(modem.max_payload_bytes + 1))
 
 
@@ -211,7 +211,7 @@ def test_any_scale_layout_or_precision_is_taken(scale):
         (lambda: QPSK.demodulate(np.zeros(100, np.int16)), "complex"),
         (lambda: QPSK.modulate("text"), "bytes"),
         (lambda: QPSK.modulate(100), "bytes"),
-        (lambda: QPSK.modulate(bytes(MAX_PAYLOAD_BYTES + 1)), "65535"),
+        (lambda: QPSK.modulate(bytes(MAX_PAYLOAD_BYTES + 1)), "65,535"),
         (lambda: QPSK.modulate(b"", -1), "sequence"),
         (lambda: QPSK.modulate(b"", MAX_SEQUENCE + 1), "sequence"),
         (lambda: QPSK.modulate(b"", 0, np.zeros(16)), r"\(16, 1\)"),

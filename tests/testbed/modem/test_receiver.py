@@ -60,6 +60,10 @@ def test_frames_are_lost_gradually_below_3_db(rng):
     assert found[2] == 0
 
 
+def test_no_header_is_lost_to_phase_noise(rng):
+    assert len(send(Modem("qpsk"), rng, 100, 0, 30, linewidth_hz=800)[0]) == 100
+
+
 @pytest.mark.parametrize(("sample_rate_hz", "sps"), [(4e6, 2), (2.1e6, 2), (20e6, 2), (4e6, 3), (1e6, 4), (4e6, 16)])
 @pytest.mark.parametrize("ppm", [-50, 50])
 def test_the_full_clock_and_carrier_offset(sample_rate_hz, sps, ppm, rng):
