@@ -8,9 +8,8 @@ from typing import Self
 import numpy as np
 from msgspec.structs import replace
 
-from firmware_interface.errors import InputError, MeasurementError
+from firmware_interface.errors import InputError, MeasurementError, check_whole_number
 from testbed.link.frame_services import FrameReceiver, FrameSender, Reception
-from testbed.link.on_air import OnAirWatch
 from testbed.link.trains import Tally, Train
 from testbed.models import LinkModel
 from testbed.modem import Modem
@@ -27,19 +26,17 @@ BLIND_STEP_DB = 15.0
 class FrameLink:
     """Deploys a model on the tx and rx nodes. The transmitter stops when the `with` block ends.
 
-    Gains, tuning and the panel are the caller's, set through the rig.
+    `scheme` is a name such as "qpsk", a model folder or a model, and `seed` fixes the payloads. Gains, tuning and
+    the panel are the caller's, set through the rig.
     """
 
     def __init__(self, rig: Rig, scheme: str | Path | LinkModel, payload_bytes: int = 1024, seed: int = 0) -> None:
-        self._rig, self._payload_bytes = rig, payload_bytes
-        self._watch = OnAirWatch(rig.tx)
-        self._rng = np.random.default_rng(seed)
+        self._rig = rig
+        self._rng = np.random.default_rng(check_whole_number("seed", seed, 0, 2**128))
         self.modem = Modem(scheme, sample_rate_hz=rig.rx.settings().sample_rate_hz)
+        self._payload_bytes = check_whole_number("payload_bytes", payload_bytes, 1, self.modem.max_payload_bytes)
         self._digest = self.modem.model.digest
         self._sender, self._receiver = rig.service(FrameSender), rig.service(FrameReceiver)
-        for node in (self._sender, self._receiver):
-            if not node.holds(self._digest):
-                node.load(self.modem.model.to_bytes())
 
     def __enter__(self) -> Self:
         return self
@@ -48,7 +45,10 @@ class FrameLink:
         self._rig.tx.stop()
 
     def count(self, min_errors: int = 100, max_symbols: int = 1_000_000) -> Tally:
-        """Send frames until `min_errors` independent symbol errors are in, or `max_symbols` are sent."""
+        """Send frames until `min_errors` independent symbol errors are in, or `max_symbols` are sent.
+
+        A symbol is one message, however many uses it takes. Only whole frames are sent.
+        """
         return sum((reception.tally for _, reception in self.receptions(min_errors, max_symbols)), Tally())
 
     def receptions(
@@ -94,9 +94,12 @@ class FrameLink:
         )
 
     def _receive(self, train: Train, with_capture: bool = False) -> Reception:
-        return self._watch.vouch_for(lambda: self._receiver.receive(self._digest, train, with_capture))
+        return self._receiver.receive(self._digest, train, with_capture)
 
     def _send(self, most_frames: int) -> Train:
+        for node in (self._sender, self._receiver):  # each time, since a node forgets its oldest models
+            if not node.holds(self._digest):
+                node.load(self.modem.model.to_bytes())
         train = Train.longest(self.modem, int(self._rng.integers(2**53)), self._payload_bytes)
         train = replace(train, frames=min(train.frames, most_frames))
         self._sender.send(self._digest, train)

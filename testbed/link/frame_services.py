@@ -52,10 +52,10 @@ class ModemService(Service):
         return digest in self._models
 
     def load(self, model: bytes) -> None:
-        if len(self._models) == MAX_MODELS:
-            del self._models[next(iter(self._models))]
         loaded = LinkModel.from_bytes(model)
         self._models[loaded.digest] = loaded
+        if len(self._models) > MAX_MODELS:
+            del self._models[next(iter(self._models))]
 
     def _modem(self, digest: str, radio: Radio) -> Modem:
         if digest not in self._models:
@@ -75,6 +75,7 @@ class FrameSender(ModemService):
 
 class FrameReceiver(ModemService):
     role = "rx"
+    repeatable = True
 
     def fit_gain(self, headroom_db: float) -> float:
         return fit_gain(self.rx, headroom_db)

@@ -5,9 +5,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calibration.power import ToneReading, gapless_capture, read_tone, tone
-from firmware_interface.errors import MeasurementError
-from testbed.link.on_air import OnAirWatch
+from calibration.power import MIN_SAMPLES, ToneReading, gapless_capture, read_tone, tone
+from firmware_interface.errors import MeasurementError, check_whole_number
+from firmware_interface.samples import MAX_CAPTURE_SAMPLES
 from testbed.nodes.service import Service
 from testbed.rig import Rig
 
@@ -17,27 +17,32 @@ CLEAN_SNR = 1e4
 FINDING_PATTERNS = 4
 FINDING_SAMPLES = 16384
 
+Tuning = tuple[float, float]
+"""The carrier and the sample rate, in Hz."""
+
 
 class ToneReceiver(Service):
     role = "rx"
+    repeatable = True
 
-    def read(self, samples: int, near_hz: float | None) -> ToneReading:
-        return read_tone(gapless_capture(self.rx, samples), near_hz)
+    def read(self, samples: int, near_hz: float | None) -> tuple[ToneReading, Tuning]:
+        capture = gapless_capture(self.rx, samples)
+        return read_tone(capture, near_hz), (capture.settings.frequency_hz, capture.settings.sample_rate_hz)
 
 
 class PowerMeter:
-    """Sends a tone while its `with` block lasts. Call it with a pattern for the power received.
+    """Sends a tone while its `with` block lasts. Call it with a pattern, bool (rows, columns), for the power received.
 
     Powers are linear, relative to full scale at the receiver gain on entry. A reading that clips is taken again at a
     lower gain and referred back by the measured step, so none is returned clipped. The gain is restored on exit.
     """
 
     def __init__(self, rig: Rig, tx_gain_db: float | None = None, samples: int = 4096) -> None:
-        self._rig, self._samples = rig, samples
+        self._rig, self._samples = rig, check_whole_number("samples", samples, MIN_SAMPLES, MAX_CAPTURE_SAMPLES)
         self._tx_gain_db = rig.settings.tx_gain_db if tx_gain_db is None else tx_gain_db
         self._receiver = rig.service(ToneReceiver)
-        self._watch = OnAirWatch(rig.tx)
         self._tone_hz: float | None = None
+        self._tuning: Tuning | None = None
         self.noise_power = 0.0
         """What the last reading would have been without the tone."""
 
@@ -64,7 +69,10 @@ class PowerMeter:
 
     def read(self) -> float:
         """The power with the panel as it is."""
-        reading = self._read_unclipped(self._samples, self._tone_hz)
+        tuning, reading = self._tuning, self._read_unclipped(self._samples, self._tone_hz)
+        if self._tuning != tuning:  # which has moved the tone
+            self._find_tone()
+            reading = self._read_unclipped(self._samples, self._tone_hz)
         self.noise_power = reading.noise_power * self._scale
         return reading.power * self._scale
 
@@ -76,7 +84,8 @@ class PowerMeter:
         return reading
 
     def _read_tone(self, samples: int, near_hz: float | None) -> ToneReading:
-        return self._watch.vouch_for(lambda: self._receiver.read(samples, near_hz))
+        reading, self._tuning = self._receiver.read(samples, near_hz)
+        return reading
 
     def _lower_gain(self) -> None:
         """A radio's steps are inexact, so this one is measured, on a tone weak enough for both gains."""
@@ -95,13 +104,21 @@ class PowerMeter:
 
     def _find_tone(self) -> None:
         """Learn where the clocks put the tone. The pattern on show may be a null, so try a few others."""
+        if self._hears_tone():
+            return
         panel, rng = self._rig.panel, np.random.default_rng(0)
-        for attempt in range(1 + FINDING_PATTERNS):
-            if attempt:
+        shown = panel.read_pattern()
+        try:
+            for _ in range(FINDING_PATTERNS):
                 panel.set_pattern(rng.random(panel.layout.shape) < 0.5)
-            if self._read_unclipped(max(self._samples, FINDING_SAMPLES), None).detected:
-                return
+                if self._hears_tone():
+                    return
+        finally:
+            panel.set_pattern(shown)
         raise MeasurementError(
             f"the receiver hears no tone at tx gain {self._tx_gain_db:g} dB: check the antennas and cables, or raise "
             "tx_gain_db. `ris-testbed doctor` tests each part."
         )
+
+    def _hears_tone(self) -> bool:
+        return self._read_unclipped(max(self._samples, FINDING_SAMPLES), None).detected

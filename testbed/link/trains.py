@@ -7,8 +7,9 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from firmware_interface.samples import IQ
-from testbed.modem import Frame, Modem
+from firmware_interface.samples import IQ, MAX_WAVEFORM_SAMPLES
+from testbed.models.error_rate import count_errors
+from testbed.modem import MAX_PAYLOAD_BYTES, MAX_SEQUENCE, Frame, Modem
 from testbed.statistics import clustering, rate_interval
 
 GAP_SAMPLES = 64
@@ -96,7 +97,7 @@ class Train(msgspec.Struct, frozen=True):
 
     seed: Annotated[int, msgspec.Meta(ge=0)]
     frames: Annotated[int, msgspec.Meta(ge=1, le=MAX_FRAMES)]
-    payload_bytes: Annotated[int, msgspec.Meta(ge=1, le=1 << 16)] = 1024
+    payload_bytes: Annotated[int, msgspec.Meta(ge=1, le=MAX_PAYLOAD_BYTES)] = 1024
 
     @classmethod
     def longest(cls, modem: Modem, seed: int, payload_bytes: int = 1024) -> Self:
@@ -106,19 +107,20 @@ class Train(msgspec.Struct, frozen=True):
     @property
     def sequences(self) -> range:
         """They differ from train to train, so that a stale frame is not taken for a new one."""
-        first = self.seed % 251 * MAX_FRAMES
+        first = self.seed * MAX_FRAMES % (MAX_SEQUENCE + 1)
         return range(first, first + self.frames)
 
     def payloads(self) -> list[bytes]:
-        rng = np.random.default_rng(self.seed)
-        return [rng.bytes(self.payload_bytes) for _ in self.sequences]
+        size = self.payload_bytes
+        content = np.random.default_rng(self.seed).bytes(self.frames * size)
+        return [content[first : first + size] for first in range(0, len(content), size)]
 
     def messages(self, modem: Modem) -> NDArray[np.int32]:
         """What is on the air, (frames, messages per frame)."""
         return np.array([modem.messages(*sent) for sent in zip(self.payloads(), self.sequences, strict=True)])
 
     def slot_samples(self, modem: Modem) -> int:
-        return (modem.burst_samples(self.payload_bytes) + GAP_SAMPLES + 1) // 2 * 2
+        return min((modem.burst_samples(self.payload_bytes) + GAP_SAMPLES + 1) // 2 * 2, MAX_WAVEFORM_SAMPLES)
 
     def waveform(self, modem: Modem, perturbations: NDArray[np.complex64] | None = None) -> IQ:
         """`perturbations`, (frames, messages per frame, uses), are added to the symbols."""
@@ -138,24 +140,23 @@ class Train(msgspec.Struct, frozen=True):
 
         Only one pass of the train counts: a frame that the capture holds twice must not get two chances.
         """
-        ours = [f for f in found if f.sequence in self.sequences and len(f.payload) == self.payload_bytes]
+        sequences = self.sequences
+        ours = [f for f in found if f.sequence in sequences and len(f.payload) == self.payload_bytes]
         frames: list[Frame | None] = [None] * self.frames
         if ours:
             slot, margin = self.slot_samples(modem), self._margin_samples(modem)
             first_start = (ours[0].start_sample - margin) % slot + margin
             for frame in ours:
                 if 0 <= round((frame.start_sample - first_start) / slot) < self.frames:
-                    frames[frame.sequence - self.sequences.start] = frame
+                    frames[frame.sequence - sequences.start] = frame
         return frames
 
     def tally(self, modem: Modem, frames: Sequence[Frame | None], clipped: bool = False) -> Tally:
         """Count the errors in `collect`'s frames."""
         sent, bits = self.messages(modem), modem.model.bits
-        wrong_bits = np.full(sent.shape, bits)
-        for index, frame in enumerate(frames):
-            if frame is not None:
-                wrong_bits[index] = np.bitwise_count(frame.messages ^ sent[index])
-        symbol_errors, bit_errors = np.count_nonzero(wrong_bits, axis=1), wrong_bits.sum(axis=1)
+        lost = sent.shape[1], sent.shape[1] * bits
+        counts = [count_errors(row, frame.messages) if frame else lost for row, frame in zip(sent, frames, strict=True)]
+        symbol_errors, bit_errors = np.array(counts, np.int64).T
         found = [frame for frame in frames if frame is not None]
         return Tally(
             frames_sent=self.frames,

@@ -3,11 +3,14 @@ import pytest
 from scipy.stats import binomtest
 
 from calibration.power import TONE_AMPLITUDE
+from firmware_interface.samples import MAX_WAVEFORM_SAMPLES
 from sim.truth import hidden_truth
-from testbed import FrameLink, MeasurementError, Modem, PowerMeter, open_rig
+from testbed import FrameLink, InputError, MeasurementError, Modem, PowerMeter, open_rig
 from testbed.link import Tally, Train
+from testbed.link.frame_services import MAX_MODELS
 from testbed.rig import load_rig
 from testbed.statistics import ErrorCount, clustering, qam_symbol_error_rate, rate_interval
+from tests.testbed.modem.air import random_model
 
 
 def open_with(**keys):
@@ -103,3 +106,45 @@ def test_power_readings_follow_the_true_channel_at_any_level(tx_gain_db):
         assert rig.rx.settings().gain_db == 62
         expected = np.array([TONE_AMPLITUDE**2 * truth.power_gain(pattern) for pattern in patterns])
     assert np.all(abs(powers - expected) < 0.05 * expected + 5 * np.sqrt(expected * noise) + 3 * noise)
+
+
+def test_a_meter_that_opens_on_a_null_reads_that_null():
+    with open_rig() as rig:
+        static, weights = hidden_truth(rig).linear_model()
+        static, null = static - weights.sum(), np.zeros((16, 16), bool)
+        for cell in np.random.default_rng(0).integers(256, size=2000):
+            step = weights.flat[cell] * (-2 if null.flat[cell] else 2)
+            if abs(static + step) < abs(static):
+                static, null.flat[cell] = static + step, not null.flat[cell]
+        rig.panel.set_pattern(null)
+        with PowerMeter(rig, -45) as meter:
+            assert np.array_equal(rig.panel.read_pattern(), null)
+            assert meter.read() < 10 * meter.noise_power < meter(rig.panel.layout.plain_reflector())
+
+
+def test_a_meter_follows_its_tone_to_another_sample_rate():
+    with open_rig() as rig, PowerMeter(rig) as meter:
+        before = meter.read()
+        rig.set_sample_rate(8e6)
+        assert meter.read() == pytest.approx(before, rel=0.1)
+
+
+def test_a_link_outlives_its_model_on_the_nodes():
+    rng = np.random.default_rng(0)
+    with open_rig() as rig, FrameLink(rig, "qpsk", 16) as link:
+        rig.tx.set_gain(-20)
+        link.count(max_symbols=1)
+        for _ in range(MAX_MODELS):
+            FrameLink(rig, random_model(2, 2, rng), 1).count(max_symbols=1)
+        assert link.count(max_symbols=1).frames_found == 1
+
+
+def test_the_longest_payload_fits_a_train():
+    modem = Modem(random_model(1, 8, np.random.default_rng(0)))
+    assert Train(0, 1, modem.max_payload_bytes).slot_samples(modem) == MAX_WAVEFORM_SAMPLES
+
+
+@pytest.mark.parametrize("bad", [{"payload_bytes": 0}, {"payload_bytes": 1 << 16}, {"seed": -1}])
+def test_bad_arguments_are_named(bad):
+    with open_rig() as rig, pytest.raises(InputError, match=next(iter(bad))):
+        FrameLink(rig, "qpsk", **bad)
