@@ -12,7 +12,7 @@ from testbed.folders import write_atomically
 from testbed.link.trains import Tally
 from testbed.models import LinkModel
 from testbed.models.storage import read_arrays, write_arrays
-from testbed.tables import csv_text
+from testbed.tables import write_rows
 from testbed.versions import versions
 
 RECORD_FILE, COUNTS_FILE, RECEIVED_FILE = "finetune.json", "results.csv", "received.safetensors"
@@ -51,7 +51,7 @@ def save_finetuning(result: Finetuning, folder: str | Path) -> Path:
         folder / RECEIVED_FILE, {role: entry.received.view(np.float32) for role, entry in result.contenders.items()}
     )
     if rows := [{"link": role, **row} for role, row in result.rows().items()]:
-        write_atomically(folder / COUNTS_FILE, csv_text([rows[0], *(row.values() for row in rows)]).encode())
+        write_rows(folder / COUNTS_FILE, rows)
     record = _Record(result.verdict, result.settings, versions(), result.rig, result.interrupted, links, result.history)
     write_atomically(folder / RECORD_FILE, _FORMAT.encode(record))
     return folder

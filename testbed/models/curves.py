@@ -9,9 +9,8 @@ import msgspec
 import numpy as np
 from scipy.special import erfcinv
 
-from testbed.folders import write_atomically
 from testbed.models.error_rate import SymbolErrors
-from testbed.tables import csv_text
+from testbed.tables import write_rows
 
 
 class Curve(msgspec.Struct, frozen=True):
@@ -39,10 +38,15 @@ def crossing_db(esn0_db: Sequence[float], rates: Sequence[float], ser: float) ->
 
 def write_curves(path: Path, curves: Iterable[Curve], snr_column: str = "esn0_db") -> None:
     """A CSV row for each point, with the 95% interval of its SER."""
-    header = ("scheme", snr_column, "symbols", "symbol_errors", "bit_errors", "ser", "ser_low", "ser_high", "ber")
-    rows: list[Sequence[object]] = [header]
-    for curve in curves:
-        for esn0_db, count in zip(curve.esn0_db, curve.counts, strict=True):
-            rates = (float(f"{rate:.6g}") for rate in (count.rate, *count.interval, count.bit_error_rate))
-            rows.append((curve.scheme, esn0_db, count.trials, count.errors, count.bit_errors, *rates))
-    write_atomically(path, csv_text(rows).encode())
+    rows = [
+        {"scheme": curve.scheme, snr_column: esn0_db} | _columns(count)
+        for curve in curves
+        for esn0_db, count in zip(curve.esn0_db, curve.counts, strict=True)
+    ]
+    write_rows(path, rows)
+
+
+def _columns(count: SymbolErrors) -> dict[str, float]:
+    rates = zip(("ser", "ser_low", "ser_high", "ber"), (count.rate, *count.interval, count.bit_error_rate), strict=True)
+    counts = {"symbols": count.trials, "symbol_errors": count.errors, "bit_errors": count.bit_errors}
+    return counts | {name: float(f"{rate:.6g}") for name, rate in rates}

@@ -133,7 +133,7 @@ def _descend(
         if not math.isfinite(losses[-1]):
             raise TrainingDiverged(
                 f"training diverged at step {step + 1} of {steps}: the loss is {losses[-1]}. "
-                f"Try a learning rate below {learning_rate:g}"
+                f"Try a learning rate below {learning_rate:.2g}"
             )
         optimiser.descend(loss, learning_rate * min((step + 1) / 20, 1) * (1 - done))
         progress("Training encoder and decoder", step + 1, steps)
@@ -141,6 +141,6 @@ def _descend(
     if final > 0.99 * bits * math.log(2):
         raise TrainingDiverged(
             f"training diverged: after {steps} steps the loss is {final:.3g}, and guessing scores "
-            f"{bits * math.log(2):.3g}. Try a learning rate below {learning_rate:g}, more steps or a higher SNR"
+            f"{bits * math.log(2):.3g}. Try a learning rate below {learning_rate:.2g}, more steps or a higher SNR"
         )
     return final

@@ -127,7 +127,7 @@ def _top_k_figure(curves: Curves) -> Figure:
 
 def _rate_axes(curves: Curves) -> tuple[Figure, Axes]:
     figure = new_figure(PAGE_IN, 3.2)
-    axes = figure.add_subplot(xlabel="Es/N0 with the best beam (dB)", ylabel="Symbol error rate", yscale="log")
+    axes = figure.add_subplot(xlabel="$E_s/N_0$ with the best beam (dB)", ylabel="Symbol error rate", yscale="log")
     qpsk = curves.best_beam_qpsk
     axes.plot(
         qpsk.esn0_db, qpsk.rates, "x", color="black", markeredgewidth=0.6, zorder=5, label="QPSK on the best beam"

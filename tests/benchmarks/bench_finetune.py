@@ -4,7 +4,6 @@ python tests/benchmarks/bench_finetune.py [--emulated] [--start 64qam] [--seed N
 """
 
 import argparse
-import time
 from pathlib import Path
 
 from testbed import open_rig, train_model
@@ -27,7 +26,6 @@ def main():
     keys = {f"{role}.device": "emulated" for role in ("tx", "rx", "panel") if options.emulated}
     if options.cable_loss_db is not None:
         keys["sim.channel.cable_loss_db"] = options.cable_loss_db
-    started_s, started_cpu_s = time.perf_counter(), time.process_time()
     with open_rig(load_rig(RIG).with_keys(keys)) as rig:
         start = options.start or train_model(6, seed=options.seed)
         result = finetune_model(rig, start, seed=options.seed, rounds=options.rounds)
@@ -36,7 +34,6 @@ def main():
     baseline = "qam" if "qam" in result.contenders else "start"
     for entry in (result.contenders[baseline], result.contenders[f"{baseline}_retrained"]):
         print(f"SER over that of {entry.label}: {result.winner.tally.ser / entry.tally.ser:.2f}")
-    print(f"{time.perf_counter() - started_s:.0f} s, with {time.process_time() - started_cpu_s:.0f} s of CPU here")
 
 
 if __name__ == "__main__":

@@ -2,10 +2,10 @@
 
 import sys
 import tempfile
-import time
 
 import numpy as np
 
+from calibration.estimates import decibels
 from firmware_interface.layout import PanelLayout
 from sim.truth import hidden_truth
 from testbed.beams.codebooks import paper_channels, signs
@@ -22,15 +22,6 @@ SIM = load_rig("sim")
 RIG_FACTS = SIM.panel.layout, SIM.frequency_hz, SIM.bench
 
 
-def timed(work, *arguments, **options):
-    start_s = time.process_time()
-    return work(*arguments, **options), time.process_time() - start_s
-
-
-def decibels(ratio):
-    return 10 * np.log10(ratio)
-
-
 def score(losses_db):
     losses_db = np.asarray(losses_db)
     return f"within 1 dB at {np.mean(losses_db <= 1):.1%} of {len(losses_db)}, mean loss {losses_db.mean():.2f} dB"
@@ -42,20 +33,20 @@ def geometry(angles=20_000):
     channels = paper_channels(rng.uniform(100, 160, angles))
     sweep = abs(channels @ signs(paper_scenes().codebook.patterns).T) ** 2
 
-    def report(name, chosen, seconds):
+    def report(name, chosen):
         losses_db = decibels(sweep.max(axis=1) / sweep[np.arange(angles), chosen])
-        print(f"{name}: {score(losses_db)}; trained in {seconds:.0f} s")
+        print(f"{name}: {score(losses_db)}")
 
     for seed in range(3):
         for meaning, snr_db, steps in (("mean probe", (27, 33), 800), ("best beam", (20, 20), 8000)):
-            selector, seconds = timed(fit_probe_selector, paper_scenes(snr_db=snr_db), 8, steps=steps, seed=seed)
+            selector = fit_probe_selector(paper_scenes(snr_db=snr_db), 8, steps=steps, seed=seed)
             readings = channels @ signs(selector.probes).T
             level = np.mean(abs(readings) ** 2) if meaning == "mean probe" else sweep.max(axis=1, keepdims=True)
             noise = rng.normal(size=(angles, 8, 2)) @ [1, 1j] * np.sqrt(level / 100 / 2)
             chosen = list(map(selector.choose, abs(readings + noise) ** 2))
-            report(f"seed {seed}, 8 probes, 20 dB for the {meaning}", chosen, seconds)
-    selector, seconds = timed(fit_channel_selector, paper_scenes())
-    report("channel knowledge", list(map(selector.choose, channels)), seconds)
+            report(f"seed {seed}, 8 probes, 20 dB for the {meaning}", chosen)
+    selector = fit_channel_selector(paper_scenes())
+    report("channel knowledge", list(map(selector.choose, channels)))
 
 
 def rooms(count, moved, settings=SIM):
@@ -107,28 +98,26 @@ def against_the_simulator(name, selector, choose, rigs):
 
 def bench(count=300):
     """The default bench: waveforms through the simulator, the power meter and the nodes."""
-    default, seconds = timed(train_selector, *RIG_FACTS)
-    print(f"{len(default.codebook)} beams; the default selector trains in {seconds:.1f} s")
+    default = train_selector(*RIG_FACTS)
+    print(f"{len(default.codebook)} beams")
     against_the_simulator("16 probes, receiver in place", default, by_probes, rooms(count // 3, moved=False))
     eight = train_selector(*RIG_FACTS, probes=8, steps=4000)
     for name, selector in (("16 probes", default), ("8 probes", eight)):
         against_the_simulator(f"{name}, moved", selector, by_probes, rooms(count, moved=True))
         against_the_simulator(f"{name}, moved, 20 dB", selector, by_probes_at_20_db, rooms(count, moved=True))
-    blind, seconds = timed(train_selector, *RIG_FACTS[:2], None)
-    name = f"no [bench], 48 probes, {len(blind.codebook)} beams, trained in {seconds:.1f} s"
+    blind = train_selector(*RIG_FACTS[:2], None)
+    name = f"no [bench], 48 probes, {len(blind.codebook)} beams"
     against_the_simulator(name, blind, by_probes, rooms(count // 3, moved=True))
     knowing = fit_channel_selector(rig_scenes(*RIG_FACTS))
     against_the_simulator("channel knowledge, moved", knowing, by_channel, rooms(count, moved=True))
-    _, seconds = timed(lambda: [default.choose(np.arange(16)) for _ in range(1000)])
-    print(f"one choice takes {seconds * 1000:.0f} µs")
 
 
 def sizes():
     for side, has_bench in ((8, True), (32, True), (64, True), (64, False), (256, True)):
         settings = SIM.with_keys({"panel.rows": side, "panel.columns": side})
         layout, known = PanelLayout(side, side), SIM.bench if has_bench else None
-        selector, seconds = timed(train_selector, layout, SIM.frequency_hz, known)
-        name = f"{side} x {side}{'' if has_bench else ', no [bench]'}, trained in {seconds:.0f} s"
+        selector = train_selector(layout, SIM.frequency_hz, known)
+        name = f"{side} x {side}{'' if has_bench else ', no [bench]'}"
         against_the_simulator(name, selector, by_probes, rooms(30 if side < 256 else 5, True, settings))
 
 
@@ -136,21 +125,20 @@ def paper(seeds=3):
     """The paper at its own sizes, then its networks on the nodes of the paper's rig."""
     for seed in range(seeds):
         with tempfile.TemporaryDirectory() as folder, open_rig("paper") as rig:
-            result, seconds = timed(reproduce_autoencoder, folder, seed)
+            result, _ = reproduce_autoencoder(folder, seed)
             choice, _ = deploy_selector(rig, Selector.load(f"{folder}/selector"))
             with FrameLink(rig, f"{folder}/link") as link:
                 link.aim_at(8)
                 tally = link.count(min_errors=5000)
         print(
-            f"seed {seed}: codeword {result['codeword']}, {result['loss_against_qpsk_db']:.3f} dB from QPSK, "
-            f"{seconds:.0f} s. On the nodes: codeword {choice.index}, SER {tally.ser:.4f} at {tally.esn0_db:.2f} dB "
+            f"seed {seed}: codeword {result.codeword}, {result.loss_against_qpsk_db:.3f} dB from QPSK. "
+            f"On the nodes: codeword {choice.index}, SER {tally.ser:.4f} at {tally.esn0_db:.2f} dB "
             f"(theory {qam_symbol_error_rate(tally.esn0_db, 2):.4f}), {tally.frames_lost} frames lost"
         )
 
 
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (geometry, bench, sizes, paper)}
-    fit_probe_selector(paper_scenes(), 2, steps=1)  # torch's imports are not training time
     for name in sys.argv[1:] or parts:
-        print(f"== {name} (times are CPU seconds)")
+        print(f"== {name}")
         parts[name]()
