@@ -116,7 +116,8 @@ def _objection(table: Table, name: str, labels: Sequence[str]) -> str | None:
     if _BOOKKEEPING.search(name):
         return "an identifier"
     if not table.holds_numbers(name):
-        return "not numbers"
+        example = table.first_cell(name)
+        return f"not numbers, such as {example[:30]!r}" if example else "empty"
     cells = table.texts(name, allow_empty=True)
     if len(set(cells)) == 1:
         return "constant"

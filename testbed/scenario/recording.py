@@ -6,6 +6,7 @@ from pathlib import Path
 
 from firmware_interface.errors import InputError
 from testbed.scenario.columns import groups_by_class, read_labels
+from testbed.scenario.features import is_path_loss
 from testbed.tables import read_table
 
 ADVISED_SITES = 5
@@ -36,7 +37,7 @@ def count_classes(path: Path) -> dict[str, dict[str, int]]:
     return {name: {"snapshots": snapshots[name], "sites": count} for name, count in sites.items()}
 
 
-def describe_table(path: Path, classes: Mapping[str, Mapping[str, int]]) -> list[str]:
+def describe_table(path: Path, classes: Mapping[str, Mapping[str, int]], features: Sequence[str]) -> list[str]:
     """What `count_classes` found, and what to do next."""
     held = ", ".join(
         f"{name} (snapshots {count['snapshots']}, sites {count['sites']})" for name, count in classes.items()
@@ -48,4 +49,10 @@ def describe_table(path: Path, classes: Mapping[str, Mapping[str, int]]) -> list
         advice = "Record a second class, with another --label."
     else:
         advice = f"Next: ris-testbed scenario train {path} --out {path.stem}-model"
-    return [f"{path} now holds {held}.", advice]
+    lines = [f"{path} now holds {held}.", advice]
+    if not any(map(is_path_loss, features)):
+        lines.append(
+            "Path loss is not recorded, and small rooms differ in little else. To have it, state level_reference_db "
+            "in the rig file (for your own classes any fixed value will do), and start a new table."
+        )
+    return lines

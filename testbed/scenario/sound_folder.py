@@ -66,16 +66,23 @@ class Sounding:
         }
 
     def sentences(self) -> list[str]:
-        summary = self.summary()
-        probability = "" if self.fused[-1] == UNKNOWN else f" (probability {summary['probability']:.2f})"
+        """The answer first, then what was measured, then the notes."""
+        answer = self.fused[-1]
+        probability = "" if answer == UNKNOWN else f" (probability {self.fused_probability[-1]:.2f})"
+        counts = ", ".join(f"{name} {count}" for name, count in Counter(self.predicted).items())
         return [
-            f"The channel is {self.fused[-1]}{probability}. Devices: {summary['backend']}.",
-            f"Snapshots over {self.record.bandwidth_hz / 1e6:.4g} MHz: "
-            + ", ".join(f"{name} {count}" for name, count in summary["counts"].items())
-            + (f"; {self.lost} lost to a weak or unsteady signal." if self.lost else "."),
-            "Medians: " + ", ".join(f"{name} {value:.1f}" for name, value in summary["medians"].items()) + ".",
+            f"The channel is {answer}{probability}.",
+            f"Snapshots: {counts}.",
+            self.describe_medians(),
             *self.record.notes,
         ]
+
+    def describe_medians(self) -> str:
+        """What was measured, in a sentence."""
+        medians = ", ".join(f"{name} {np.median(values):.1f}" for name, values in self.measured.items())
+        lost = f" Snapshots lost to a weak or unsteady signal: {self.lost}." if self.lost else ""
+        band = f"{self.record.bandwidth_hz / 1e6:.4g} MHz"
+        return f"Medians over {band}: {medians}. Devices: {self.record.rig['backend']}.{lost}"
 
 
 def load_sounding(folder: Path) -> Sounding:

@@ -12,7 +12,8 @@ from testbed.scenario.sound_folder import PROFILE_FILE, Sounding, load_sounding
 from testbed.scenario.training_report import short_label
 from testbed.tables import read_table
 
-_MARGIN_TAPS = 10
+_MARGIN_TAPS = 5
+_SHOWN_TAPS_DB = 10 + TAP_WINDOW_DB
 _MOST_VECTOR_MARKERS = 2000
 
 
@@ -45,7 +46,7 @@ def _answers(sounding: Sounding) -> Figure:
 
 def _profile(path: Path) -> Figure:
     delays_ns, powers_db = read_table(path).numbers(["delay_ns", "power_db"]).T
-    strong_ns, margin_ns = delays_ns[powers_db > -TAP_WINDOW_DB], _MARGIN_TAPS * (delays_ns[1] - delays_ns[0])
+    strong_ns, margin_ns = delays_ns[powers_db > -_SHOWN_TAPS_DB], _MARGIN_TAPS * (delays_ns[1] - delays_ns[0])
     figure = new_figure()
     axes = figure.subplots()
     axes.plot(delays_ns, powers_db, marker=".")

@@ -9,7 +9,7 @@ import numpy as np
 
 SWAP_MARKS = str.maketrans(",.", ".,")
 
-_NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,]*([eE][-+−]?\d+)?")
+_NUMBER = re.compile(r"[-+−]?[.,]?\d([\d.,]|[ \u00a0\u202f']\d{3})*([eE][-+−]?\d+)?")
 _COULD_BE_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}([.,]\d{3})+")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 

@@ -42,6 +42,10 @@ class Table:
         filled = [cell for cell in self._column(name)[:_SAMPLE_ROWS].tolist() if cell]
         return 2 * count_numbers(filled) > len(filled)
 
+    def first_cell(self, name: str) -> str:
+        """The column's first filled cell as it stands, for a message."""
+        return next(filter(None, self._column(name)), "")
+
     def numbers(self, names: Sequence[str], allow_empty: bool = False) -> NDArray[np.float64]:
         """(rows, len(names)), all finite but for the NaN of an allowed empty cell."""
         values = np.empty((len(self), len(names)))

@@ -117,8 +117,8 @@ def sound(
     bandwidth_hz: Annotated[
         float | None, typer.Option(help="The radios run at 1.5 times this. [default: the model's, or 20e6]")
     ] = None,
-    label: Annotated[str | None, typer.Option(help="The true class, kept with each snapshot.")] = None,
-    record: Annotated[Path | None, typer.Option(help="A CSV table to add the labelled snapshots to.")] = None,
+    label: Annotated[str | None, typer.Option(help="Your name for this scene, kept with each snapshot.")] = None,
+    record: Annotated[Path | None, typer.Option(help="A CSV table to add them to, for `scenario train`.")] = None,
     out: OutOption = None,
     seed: SeedOption = 0,
     as_json: JsonOption = False,
@@ -129,16 +129,20 @@ def sound(
     from testbed.scenario.sound_folder import load_sounding
     from testbed.scenario.sound_run import sound_rig
 
+    only_recording = record is not None and model is None  # the built-in classes say nothing of the user's own
+
     def announce(time_s: float, answer: str) -> None:
-        print(f"{time_s:8.2f} s  {answer}", file=sys.stderr, flush=True)
+        if not only_recording:
+            print(f"{time_s:8.2f} s  {answer}", file=sys.stderr, flush=True)
 
     with open_rig(rig) as opened, show_progress() as progress:
         folder = sound_rig(
             opened, model, snapshots, interval_s, window, bandwidth_hz, label, record, out, seed, progress, announce
         )
     sounding = load_sounding(folder)
-    result, lines = {"folder": folder, **sounding.summary()}, [*sounding.sentences(), f"Results: {folder}"]
+    result = {"folder": folder, **sounding.summary()}
+    lines = [*([sounding.describe_medians()] if only_recording else sounding.sentences()), f"Results: {folder}"]
     if record is not None:
         result["recorded"] = count_classes(record)
-        lines += describe_table(record, result["recorded"])
+        lines += describe_table(record, result["recorded"], sounding.record.features)
     print_result(result, "\n".join(lines), as_json)

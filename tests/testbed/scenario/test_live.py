@@ -174,7 +174,7 @@ def test_an_interrupted_run_keeps_its_snapshots_and_gets_its_report_later(tmp_pa
 
     with open_rig("sim") as rig, pytest.raises(KeyboardInterrupt, match="ris-testbed report"):
         sound_rig(rig, out=tmp_path, progress=interrupt)
-    assert "over 20 MHz: los 3." in write_sound_report(tmp_path).read_text(encoding="utf-8")
+    assert "Snapshots: los 3." in write_sound_report(tmp_path).read_text(encoding="utf-8")
     assert (tmp_path / "figures/delay-profile.png").exists()
 
 

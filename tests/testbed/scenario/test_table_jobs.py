@@ -93,6 +93,7 @@ def test_columns_that_give_the_answer_away_are_not_features(tmp_path):
         "band": np.full(40, 5.5),
         "note": ["x"] * 40,
         "Rise time (ns)": rng.random(40),
+        "taps": [f"1 {number}" for number in rng.integers(100, 999, 40)],
         "rssi": rng.integers(-90, -40, 40),
         "label": np.take(["Office", "hall"], rooms),
     }
@@ -102,7 +103,8 @@ def test_columns_that_give_the_answer_away_are_not_features(tmp_path):
     labels = read_labels(table, "label")
     assert set(labels) == {"Office", "hall"}
     features, ignored = choose_features(table, labels, ["label"])
-    assert features == ["rise_time_ns", "rssi"]
+    assert features == ["rise_time_ns", "taps", "rssi"]
+    assert ignored["note"] == "not numbers, such as 'x'"
     assert set(ignored) == {"unnamed_0", "n", "distance_m", "is_hall", "link_id", "band", "note"}
 
 
