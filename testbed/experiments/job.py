@@ -4,6 +4,7 @@ import re
 import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from testbed.scenario.classifier import Classifier, load_classifier
 from testbed.settings_files import convert, read_toml
 
 _OBJECT = "\0"  # marks the label of a Python object, which no path can be mistaken for
+_standard_model = cache(load_model)  # a model keeps its digest, which every point asks for
 
 Input = LinkModel | ProbeSelector | Classifier | Pattern
 _KINDS: dict[str, Any] = {"scheme": LinkModel, "pattern": (ProbeSelector, np.ndarray), "scenario_model": Classifier}
@@ -41,7 +43,7 @@ class Job:
 
     def model(self, scheme: str) -> LinkModel:
         model = self.inputs.get(scheme)
-        return model if isinstance(model, LinkModel) else load_model(scheme)
+        return model if isinstance(model, LinkModel) else _standard_model(scheme)
 
     def classifier(self) -> Classifier | None:
         """None stands for the built-in one."""

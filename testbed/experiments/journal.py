@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from firmware_interface.errors import InputError
-from testbed.folders import write_atomically
-from testbed.tables import csv_text
+from testbed.tables import append_rows, write_rows
 
 Row = dict[str, Any]
 
@@ -23,22 +22,15 @@ def timestamp() -> str:
 
 def append_row(path: Path, row: Row) -> None:
     """Add one line, under the file's own header, and see it onto the disk. A write that fails is taken back."""
+    cells = {name: _cell(value) for name, value in row.items()}
     if not path.exists():
-        write_atomically(path, csv_text([row, map(_cell, row.values())]).encode())
+        write_rows(path, [cells])
         return
     with _open_text(path) as text:
         header = next(csv.reader(text), [])
     if missing := row.keys() - set(header):
         raise InputError(f"{path} has lost its column {min(missing)}, so the run cannot go on there: restore the file")
-    size = path.stat().st_size
-    try:
-        with path.open("ab") as file:
-            file.write(csv_text([[_cell(row.get(name)) for name in header]]).encode())
-            file.flush()
-            os.fsync(file.fileno())
-    except BaseException:
-        os.truncate(path, size)
-        raise
+    append_rows(path, header, [[cells.get(name) for name in header]], sync=True)
 
 
 def whole_rows(path: Path) -> Iterator[dict[str, str]]:

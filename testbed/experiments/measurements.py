@@ -89,9 +89,8 @@ class Measurement:
         return self._gains() | total.as_row()
 
     def _power(self) -> Row:
-        gains, pattern = self._gains(), self.rig.panel.read_pattern()
+        gains = self._gains()
         with PowerMeter(self.rig, gains["tx_gain_db"]) as meter:
-            self.rig.panel.set_pattern(pattern)  # looking for the tone may have changed it
             powers: list[float] = []
             while readings := min(self.job.experiment.stop.readings - len(powers), READINGS_PER_SHOWING):
                 powers += [meter.read() for _ in range(readings)]

@@ -76,6 +76,10 @@ def show_help(size):
 
 @case("Demo, kernels already compiled", "CLI", [20], "points")
 def demo(size):
+    from testbed.experiments.warm_up import compiling_in_background
+
+    with compiling_in_background():
+        pass
     yield Job(lambda: command("demo"))
 
 
