@@ -27,7 +27,7 @@ class DecisionTable:
 
     def decide(self, rails: NDArray[np.float32], messages: NDArray[np.int32]) -> None:
         """Fill `messages` (n,) from finite `rails` (n, 2)."""
-        look_up(rails.ravel(), self.cells, self.span, messages)
+        look_up(rails.ravel(), np.ascontiguousarray(self.cells), self.span, messages)
 
     def fits(self, order: int, uses: int) -> bool:
         square = self.cells.ndim == 2 and self.cells.shape[0] == self.cells.shape[1] > 0

@@ -83,15 +83,15 @@ def word_code() -> IQ:
     return (np.vstack([rows, -rows]) / np.sqrt(2)).astype(np.float32).view(np.complex64)
 
 
-def frame_cover(symbols: int, header_bits: int) -> IQ:
-    """The cover of a frame of `symbols` symbols with this header."""
-    cover = blank_cover(symbols)[:symbols].copy()
-    _write_header(header_bits, word_code(), cover)
-    return cover
+def write_cover(header_bits: int, cover: IQ) -> None:
+    """Fill `cover` for a frame with this header."""
+    _write_cover(blank_cover(len(cover)), word_code(), header_bits, cover)
 
 
 @kernel
-def _write_header(header_bits: int, code: IQ, cover: IQ) -> None:
+def _write_cover(blank: IQ, code: IQ, header_bits: int, cover: IQ) -> None:
+    for index in range(len(cover)):
+        cover[index] = blank[index]
     for word in range(HEADER_WORDS):
         row = header_bits >> WORD_BITS * (HEADER_WORDS - 1 - word) & (1 << WORD_BITS) - 1
         for index in range(WORD_SYMBOLS):

@@ -1,7 +1,9 @@
 """The modem that users see: bytes to a burst, and a capture to frames."""
 
 import math
+from collections.abc import Iterator
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 
 import msgspec
@@ -13,7 +15,7 @@ from firmware_interface.samples import IQ, MAX_WAVEFORM_SAMPLES
 from testbed.models import LinkModel, load_model
 from testbed.modem import framing, pulse
 from testbed.modem.decisions import SoftDecider
-from testbed.modem.receiver import Reception, find_bursts, receive
+from testbed.modem.receiver import BurstReceiver, Lock, Reception, find_bursts, may_be_whole
 
 RMS_LEVEL = 0.25
 MAX_SAMPLES_PER_SYMBOL = 16
@@ -96,9 +98,11 @@ class Modem:
         if perturbation is not None:
             symbols += _check_perturbation(perturbation, symbols.shape)
         header = framing.Header(int(sequence), len(bytes(payload)))
-        values = np.empty(framing.frame_symbols(symbols.size), np.complex64)
+        count = framing.frame_symbols(symbols.size)
+        values, cover = np.empty(count, np.complex64), np.empty(count, np.complex64)
         framing.lay_out(symbols.ravel(), values)
-        values *= framing.frame_cover(len(values), framing.pack_header(header, self.model.bits, self.model.uses))
+        framing.write_cover(framing.pack_header(header, self.model.bits, self.model.uses), cover)
+        values *= cover
         burst = pulse.shape(values, self._transmit_taps)
         if perturbation is not None:
             burst /= np.float32(max(1, _peak(burst) * (1 + 1e-6)))
@@ -109,20 +113,29 @@ class Modem:
         samples, peak = _check_capture(iq)
         if peak < _SILENCE:
             return []
-        bits, uses, sps = self.model.bits, self.model.uses, self.samples_per_symbol
-        # Step by step over all bursts, since short frames run faster while each step's code stays in cache.
-        locks = list(find_bursts(samples, peak, sps))
-        headers = [(lock, framing.parse_header(lock.header_bits, bits, uses)) for lock in locks]
-        receptions = [
-            (header, receive(samples, lock, framing.message_count(header.payload_bytes, bits), self._decider, sps))
-            for lock, header in headers
-            if header
-        ]
-        return [self._decode(header, reception) for header, reception in receptions if reception]
+        frames = []
+        for count, run in groupby(self._whole_bursts(samples, peak), key=lambda burst: burst[0]):
+            _, locks, headers = zip(*run, strict=True)
+            receiver = BurstReceiver(count * self.model.uses, self._decider, self.samples_per_symbol)
+            symbols = np.zeros((len(locks), count, self.model.uses), np.complex64)
+            receptions = [
+                receiver.receive(samples, lock, row.ravel()) for lock, row in zip(locks, symbols, strict=True)
+            ]
+            messages = self.model.decode(symbols.ravel()).reshape(len(locks), count)
+            parts = zip(receptions, headers, messages, symbols, strict=True)
+            frames += [self._frame(reception, *rest) for reception, *rest in parts if reception]
+        return frames
 
-    def _decode(self, header: framing.Header, reception: Reception) -> Frame:
-        messages = np.empty(len(reception.symbols), np.int32)
-        self.model.decoder.decide(reception.symbols.view(np.float32), messages)
+    def _whole_bursts(self, samples: IQ, peak: float) -> Iterator[tuple[int, Lock, framing.Header]]:
+        """Each with its number of messages."""
+        bits, uses, sps = self.model.bits, self.model.uses, self.samples_per_symbol
+        for lock in find_bursts(samples, peak, sps):
+            if header := framing.parse_header(lock.header_bits, bits, uses):
+                count = framing.message_count(header.payload_bytes, bits)
+                if may_be_whole(samples, lock, count * uses, sps):
+                    yield count, lock, header
+
+    def _frame(self, reception: Reception, header: framing.Header, messages: NDArray[np.int32], symbols: IQ) -> Frame:
         payload, crc_ok = framing.from_messages(messages, header, self.model.bits)
         return Frame(
             payload=payload,
@@ -132,7 +145,7 @@ class Modem:
             sequence=header.sequence,
             start_sample=reception.start_sample,
             messages=messages,
-            symbols=reception.symbols,
+            symbols=symbols,
         )
 
     def _check_length(self, payload_bytes: int) -> int:

@@ -11,6 +11,7 @@ ROLLOFF = 0.35
 TAIL_SYMBOLS = 8
 SPAN_SYMBOLS = 2 * TAIL_SYMBOLS
 DELAY_STEPS = 512
+_SHAPED_AT_ONCE = 8192  # symbols that stay in cache
 BAND_EDGE_REACH = 4
 _TRANSMIT_TAPS = SPAN_SYMBOLS + 8  # the filter takes them in eights
 
@@ -57,10 +58,12 @@ def shape(symbols: IQ, taps: Singles) -> IQ:
     padded = np.zeros(len(symbols) + SPAN_SYMBOLS + _TRANSMIT_TAPS, np.complex64)
     padded[SPAN_SYMBOLS : SPAN_SYMBOLS + len(symbols)] = symbols
     waveform = np.empty((len(symbols) + SPAN_SYMBOLS, len(taps)), np.complex64)
-    for phase in range(len(taps)):
-        filtered = np.zeros(len(waveform), np.complex64)
-        add_filtered(filtered.view(np.float32), padded.view(np.float32), taps[phase])
-        waveform[:, phase] = filtered
+    for first in range(0, len(waveform), _SHAPED_AT_ONCE):
+        part = waveform[first : first + _SHAPED_AT_ONCE]
+        for phase, phase_taps in enumerate(taps):
+            filtered = np.zeros(len(part), np.complex64)
+            add_filtered(filtered.view(np.float32), padded[first:].view(np.float32), phase_taps)
+            part[:, phase] = filtered
     return waveform.ravel()
 
 

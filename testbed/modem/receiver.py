@@ -13,9 +13,8 @@ from testbed.modem.decisions import SoftDecider
 from testbed.modem.detection import find_preambles
 from testbed.modem.equaliser import equalise
 from testbed.modem.framing import PREFIX_SYMBOLS
-from testbed.modem.kernels import Singles
 from testbed.modem.pulse import TAIL_SYMBOLS
-from testbed.modem.timing import MAX_CLOCK_ERROR, PAD_SYMBOLS, sample_symbols
+from testbed.modem.timing import MAX_CLOCK_ERROR, PAD_SYMBOLS, Sampler
 
 _REFIT = 0.5  # distortion above this share of the noise has disturbed the phases that the equaliser was fitted with
 _MAX_DECISION_PASSES = 4
@@ -40,8 +39,6 @@ class Lock(msgspec.Struct, frozen=True):
 
 
 class Reception(msgspec.Struct, frozen=True):
-    symbols: IQ
-    """(messages, uses)"""
     noise: float
     """The noise-to-signal ratio."""
     offset: float
@@ -52,53 +49,57 @@ class Reception(msgspec.Struct, frozen=True):
 
 def find_bursts(iq: IQ, peak: float, sps: int) -> Iterator[Lock]:
     """Lock to every preamble in `iq`, in order. `peak` is the largest I or Q."""
-    cover, code = framing.blank_cover(PREFIX_SYMBOLS), framing.word_code()
+    sampler, cover, code = Sampler(PREFIX_SYMBOLS, sps), framing.blank_cover(PREFIX_SYMBOLS), framing.word_code()
     for position, rough_offset in find_preambles(iq, 1 / peak, sps).tolist():
         start = int(position)
         scale, offset = level_and_offset(iq, start, rough_offset, 1 / peak, sps)
-        filtered, delays = sample_symbols(iq, start, PREFIX_SYMBOLS, offset, scale, 0.0, 0.3, sps)
-        header_bits, coherence, offset_left = read_header(filtered, cover, code)
+        sampler.sample(iq, start, offset, scale, 0.0, 0.3)
+        header_bits, coherence, offset_left = read_header(sampler.filtered, cover, code)
         if coherence > MIN_COHERENCE:
-            yield Lock(start, delays.item(0), offset + offset_left, scale, max(1 / coherence - 1, 0.0), header_bits)
+            noise = max(1 / coherence - 1, 0.0)
+            yield Lock(start, sampler.delays.item(0), offset + offset_left, scale, noise, header_bits)
 
 
-def receive(iq: IQ, lock: Lock, messages: int, decider: SoftDecider, sps: int) -> Reception | None:
-    """Recover the symbols of the `messages` messages after `lock`, or None if the capture ends before they do."""
-    count, available = framing.frame_symbols(messages * decider.uses), (len(iq) - lock.start) / sps
-    if count * (1 - MAX_CLOCK_ERROR) - 1 > available:
-        return None
-    filtered, delays = sample_symbols(iq, lock.start, count, lock.offset, lock.scale, lock.delay, lock.noise, sps)
-    if count + delays.item(-1) > available:
-        return None
-
-    cover = framing.frame_cover(count, lock.header_bits)
-    phases, equalised = np.empty(count, np.float32), np.empty(count, np.complex64)
-    for measured in (filtered[PAD_SYMBOLS:], equalised):
-        wander = follow_pilots(measured, cover, phases)
-        fitted, removed = equalise(filtered, cover, phases, lock.offset, delays, equalised)
-        if removed <= _REFIT:
-            break
-    symbols, noise = _settle_phases(equalised, cover, phases, wander, messages * decider.uses, decider)
-
-    # The fit takes this share of the noise off the known symbols, and adds as much to the payload.
-    noise *= (1 + fitted) / (1 - fitted)
-    offset = lock.offset + (phases.item(-1) - phases.item(0)) / (count - 1)
-    start_sample = lock.start + round((lock.delay - TAIL_SYMBOLS) * sps)
-    return Reception(symbols.reshape(messages, decider.uses), noise, offset, start_sample)
+def may_be_whole(iq: IQ, lock: Lock, payload_symbols: int, sps: int) -> bool:
+    """Whether the capture is long enough for this burst, at the fastest clock."""
+    return framing.frame_symbols(payload_symbols) * (1 - MAX_CLOCK_ERROR) - 1 <= (len(iq) - lock.start) / sps
 
 
-def _settle_phases(
-    equalised: IQ, cover: IQ, phases: Singles, wander: float, size: int, decider: SoftDecider
-) -> tuple[IQ, float]:
-    """Refine `phases` by expectation-maximisation. Returns the `size` payload symbols and the noise."""
-    values, expected = np.empty(len(cover), np.complex64), np.empty(len(cover), np.complex64)
-    payload = np.empty(size, np.complex64)
-    noise = uncover(equalised, cover, phases, values, payload)
-    for _ in range(_MAX_DECISION_PASSES):
-        decider.decide(payload, noise)
-        framing.lay_out(payload, expected)
-        left = follow_decisions(values, expected, noise, wander, phases)
-        noise = uncover(equalised, cover, phases, values, payload)
-        if left < _SETTLED:
-            break
-    return payload, noise
+class BurstReceiver:
+    """For bursts of one length, one at a time. Its arrays are made once, which saves short bursts a tenth."""
+
+    def __init__(self, payload_symbols: int, decider: SoftDecider, sps: int) -> None:
+        count = framing.frame_symbols(payload_symbols)
+        self._decider, self._sps, self._sampler = decider, sps, Sampler(count, sps)
+        self._cover, self._equalised, self._values, self._expected = np.empty((4, count), np.complex64)
+        self._phases = np.empty(count, np.float32)
+
+    def receive(self, iq: IQ, lock: Lock, payload: IQ) -> Reception | None:
+        """Fill `payload`, flat, with the symbols after `lock`. None if the capture ends before they do."""
+        sampler, cover, phases, equalised = self._sampler, self._cover, self._phases, self._equalised
+        sampler.sample(iq, lock.start, lock.offset, lock.scale, lock.delay, lock.noise)
+        if lock.start + (len(cover) + sampler.delays.item(-1)) * self._sps > len(iq):
+            return None
+
+        framing.write_cover(lock.header_bits, cover)
+        for measured in (sampler.filtered[PAD_SYMBOLS:], equalised):
+            wander = follow_pilots(measured, cover, phases)
+            fitted, removed = equalise(sampler.filtered, cover, phases, lock.offset, sampler.delays, equalised)
+            if removed <= _REFIT:
+                break
+        # The fit takes this share of the noise off the known symbols, and adds as much to the payload.
+        noise = self._settle_phases(wander, payload) * (1 + fitted) / (1 - fitted)
+        offset = lock.offset + (phases.item(-1) - phases.item(0)) / (len(cover) - 1)
+        return Reception(noise, offset, lock.start + round((lock.delay - TAIL_SYMBOLS) * self._sps))
+
+    def _settle_phases(self, wander: float, payload: IQ) -> float:
+        """Refine the phases by expectation-maximisation, and fill `payload`. Returns the noise."""
+        noise = uncover(self._equalised, self._cover, self._phases, self._values, payload)
+        for _ in range(_MAX_DECISION_PASSES):
+            self._decider.decide(payload, noise)
+            framing.lay_out(payload, self._expected)
+            left = follow_decisions(self._values, self._expected, noise, wander, self._phases)
+            noise = uncover(self._equalised, self._cover, self._phases, self._values, payload)
+            if left < _SETTLED:
+                break
+        return noise

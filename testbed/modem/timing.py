@@ -35,23 +35,27 @@ _MIX_BLOCK = 256
 _MEAN_BLOCK = 4096  # longer sums lose precision
 
 
-def sample_symbols(
-    iq: IQ, start: int, symbols: int, offset: float, scale: float, delay: float, noise: float, sps: int
-) -> tuple[IQ, Reals]:
-    """The matched filter's output at each symbol, PAD_SYMBOLS beyond both ends, and each CLOCK_BLOCK's delay.
+class Sampler:
+    """For stretches of `symbols` symbols. Each overwrites the arrays of the last."""
 
-    The samples are multiplied by `scale` and turned back by `offset` a symbol. `delay` is a first guess in symbols
-    from `start`, good to a third of one. `noise` is the rough noise-to-signal ratio.
-    """
-    margin = PAD_SYMBOLS + TAIL_SYMBOLS + 2 + int(symbols * MAX_CLOCK_ERROR)
-    planes = np.empty((sps, symbols + 2 * margin), np.complex64)
-    _mix_down(iq, start, margin, offset, scale, planes)
-    filtered = np.empty(symbols + 2 * PAD_SYMBOLS, np.complex64)
-    delays = np.empty(-(-len(filtered) // CLOCK_BLOCK))
-    _follow_clock(
-        planes.view(np.float32), matched_taps(sps), band_edge_taps(sps), delay, noise, filtered.view(np.float32), delays
-    )
-    return filtered, delays
+    def __init__(self, symbols: int, sps: int) -> None:
+        self._margin = PAD_SYMBOLS + TAIL_SYMBOLS + 2 + int(symbols * MAX_CLOCK_ERROR)
+        self._planes = np.empty((sps, symbols + 2 * self._margin), np.complex64)
+        self._taps = matched_taps(sps), band_edge_taps(sps)
+        self.filtered = np.empty(symbols + 2 * PAD_SYMBOLS, np.complex64)
+        """The matched filter's output at each symbol, and PAD_SYMBOLS beyond both ends."""
+        self.delays = np.empty(-(-len(self.filtered) // CLOCK_BLOCK))
+        """Of each CLOCK_BLOCK, in symbols."""
+        self._rails = self._planes.view(np.float32), self.filtered.view(np.float32)
+
+    def sample(self, iq: IQ, start: int, offset: float, scale: float, delay: float, noise: float) -> None:
+        """The samples are multiplied by `scale` and turned back by `offset` a symbol.
+
+        `delay` is a first guess in symbols from `start`, good to a third of one. `noise` is the rough
+        noise-to-signal ratio.
+        """
+        _mix_down(iq, start, self._margin, offset, scale, self._planes)
+        _follow_clock(*self._rails, *self._taps, delay, noise, self.delays)
 
 
 @kernel
@@ -113,7 +117,7 @@ def _measure_delay(planes: Singles, taps: Singles, margin: int, symbols: int, de
 
 @kernel
 def _follow_clock(
-    planes: Singles, taps: Singles, edge_taps: Singles, delay: float, noise: float, filtered: Singles, delays: Reals
+    planes: Singles, filtered: Singles, taps: Singles, edge_taps: Singles, delay: float, noise: float, delays: Reals
 ) -> None:
     """Fill `filtered` and `delays` from the mixed `planes`. I and Q are interleaved."""
     symbols = len(filtered) // 2 - 2 * PAD_SYMBOLS
