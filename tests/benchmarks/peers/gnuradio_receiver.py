@@ -1,6 +1,6 @@
 """GNU Radio's QPSK receiver on a file of complex64 samples, two a symbol. Run it with the Python that has gnuradio.
 
-usage: gnuradio_receiver.py FILE [--fll]. Prints the symbols decided per CPU second, all threads counted.
+usage: gnuradio_receiver.py FILE. Prints the symbols decided per CPU second, all threads counted.
 """
 
 import statistics
@@ -15,7 +15,7 @@ FILTERS = 32
 LOOP_BANDWIDTH = 0.03
 
 
-def symbols_per_second(samples, with_fll):
+def symbols_per_second(samples):
     qpsk = digital.constellation_qpsk().base()
     taps = filter.firdes.root_raised_cosine(FILTERS, 2 * FILTERS, 1, 0.35, 22 * FILTERS)
     clock = digital.symbol_sync_cc(
@@ -26,7 +26,6 @@ def symbols_per_second(samples, with_fll):
     graph.connect(
         blocks.vector_source_c(samples, True),
         blocks.head(gr.sizeof_gr_complex, 2 * SYMBOLS),
-        *([digital.fll_band_edge_cc(2, 0.35, 22, LOOP_BANDWIDTH / 4)] if with_fll else []),
         clock,
         digital.costas_loop_cc(LOOP_BANDWIDTH, 4),
         digital.constellation_decoder_cb(qpsk),
@@ -39,4 +38,4 @@ def symbols_per_second(samples, with_fll):
 
 if __name__ == "__main__":
     capture = np.fromfile(sys.argv[1], np.complex64).tolist()
-    print(statistics.median(symbols_per_second(capture, "--fll" in sys.argv) for _ in range(3)))
+    print(statistics.median(symbols_per_second(capture) for _ in range(3)))
