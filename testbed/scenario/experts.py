@@ -36,8 +36,11 @@ def _gaussian_fit(feature: Array, classes: Array, knee: float) -> float:
 
 def fit_mixtures(scaled: Array, classes: Array, components: int, blur: float, seed: int) -> Mixtures:
     """`blur` is added to every variance."""
+    start = "kmeans" if components > 1 else "random"  # one component has nothing to cluster
     fitted = [
-        GaussianMixture(components, reg_covar=blur, tol=3e-3, random_state=seed).fit(scaled[classes == index])
+        GaussianMixture(components, reg_covar=blur, tol=3e-3, init_params=start, random_state=seed).fit(
+            scaled[classes == index]
+        )
         for index in range(classes.max() + 1)
     ]
     whitening = np.array([mixture.precisions_cholesky_ for mixture in fitted])

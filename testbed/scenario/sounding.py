@@ -102,4 +102,5 @@ def estimate_channel(iq: IQ) -> ChannelEstimate:
 def _whole_tone_shift(spectrum: NDArray[np.complex64]) -> int:
     """Only at the right shift do the sent phases cancel, and the energy gather in a few taps."""
     candidates = spectrum[(TONE_INDICES + _SHIFTS[:, None]) % PERIOD_SAMPLES] / _sent_tones()
-    return int(_SHIFTS[np.argmax(np.sum(np.abs(fft.ifft(candidates)).astype(float) ** 4, axis=1))])
+    powers = np.abs(fft.ifft(candidates)).astype(float) ** 2
+    return int(_SHIFTS[np.argmax(np.vecdot(powers, powers))])
