@@ -35,4 +35,5 @@ def scenario(
 
     with show_progress() as progress:
         result = reproduce_scenario(out, seed, progress, train, test)
-    print_result(result, result["summary"], as_json)
+    report = result["folder"] / "report.html"
+    print_result(result | {"report": report}, f"{result['summary']}\n\nReport: {report}", as_json)

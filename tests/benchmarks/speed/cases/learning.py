@@ -19,9 +19,9 @@ def bits_and_uses(code):
 
 
 def training(code, **options):
-    for uses in (1, 2):
-        testbed.train_model(1, uses, steps=1, **options)
-    yield Job(lambda: testbed.train_model(*bits_and_uses(code), seed=7, **options))
+    bits, uses = bits_and_uses(code)
+    testbed.train_model(1, uses, **options | {"steps": 1})
+    yield Job(lambda: testbed.train_model(bits, uses, seed=7, **options))
 
 
 @case("Train a link", "Python", CODES, "")
@@ -29,9 +29,9 @@ def train(code):
     yield from training(code)
 
 
-@case("Train a link through impairments", "Python", CODES, "")
+@case("Train a link through impairments, 300 steps", "Python", CODES, "")
 def train_through_impairments(code):
-    yield from training(code, channel=testbed.Impairments(backoff_db=5, phase_noise_deg=1))
+    yield from training(code, channel=testbed.Impairments(backoff_db=5, phase_noise_deg=1), steps=300)
 
 
 @case("`train`, with its counts and report", "CLI", CODES, "")
@@ -40,25 +40,25 @@ def train_command(code):
     yield Job(lambda: command("train", "--bits", bits, "--uses", uses, "--seed", 7))
 
 
-def finetuning(rig_file, rounds):
+def finetuning_round(rig_file, points):
+    from testbed.finetune.learner import Learner
+
     with testbed.open_rig(rig_file) as rig:
-
-        def finetune(rounds):
-            return testbed.finetune_model(rig, "64qam", seed=7, rounds=rounds, tx_gain_db=-13, baselines=False)
-
-        finetune(1)
-        yield Job(lambda: finetune(rounds))
+        rig.tx.set_gain(-16)
+        learner = Learner(rig, testbed.load_model(f"{points}qam"), seed=7)
+        symbols = learner.round(1, with_encoder=True).symbols
+        yield Job(lambda: learner.round(1, with_encoder=True), symbols)
 
 
-@case("Fine-tune 64 points at one gain, no baselines", "Python", (20, 200), "rounds")
-def finetune(rounds):
-    yield from finetuning(AMPLIFIER_RIG, rounds)
+@case("One round of fine-tuning", "Python", (16, 256), "points", "symbol")
+def finetune(points):
+    yield from finetuning_round(AMPLIFIER_RIG, points)
 
 
-@case("Fine-tune 64 points at one gain, no baselines", "nodes", (20,), "rounds")
-def finetune_through_nodes(rounds):
+@case("One round of fine-tuning", "nodes", (16, 256), "points", "symbol")
+def finetune_through_nodes(points):
     with node_rig(AMPLIFIER_RIG) as rig_file:
-        yield from finetuning(rig_file, rounds)
+        yield from finetuning_round(rig_file, points)
 
 
 @case("`finetune`, with its gain searches, baselines and report", "CLI", (64,), "points")
@@ -88,13 +88,13 @@ def train_selector(elements):
     yield Job(lambda: testbed.train_selector(rig.panel.layout, rig.frequency_hz, rig.bench, seed=7))
 
 
-@case("`selector`", "CLI", ELEMENTS, "elements")
+@case("`selector`", "CLI", ELEMENTS[:1], "elements")
 def selector_command(elements):
     write_panel_rig(elements)
     yield Job(lambda: command("selector", "--rig", "rig.toml", "--seed", 7))
 
 
-@case("Name a beam from 16 powers", "Python", ELEMENTS, "elements")
+@case("Name a beam from 16 powers", "Python", ELEMENTS[1:], "elements")
 def name_a_beam(elements):
     selector, powers = saved_selector(elements), np.random.default_rng(7).exponential(size=16)
     yield Job(lambda: selector.choose(powers))
