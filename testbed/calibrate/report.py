@@ -22,7 +22,7 @@ from testbed.calibrate.record import (
 )
 from testbed.folders import write_atomically
 from testbed.reports.page import Plot, Section, Table, write_report
-from testbed.tables import csv_blocks, csv_text
+from testbed.tables import csv_blocks, write_rows
 
 
 def write_calibration_report(folder: str | Path) -> Path:
@@ -70,8 +70,7 @@ def write_twin_report(folder: str | Path) -> Path:
         f"{record.profile_sha256[:12]}."
     )
     if costs := record.costs:
-        rows = [("cause", "cost_db"), *map(msgspec.structs.astuple, costs.every)]
-        write_atomically(folder / "results.csv", csv_text(rows).encode())
+        write_rows(folder / "results.csv", msgspec.to_builtins(costs.every))
         caption = (
             f"At tx gain {record.setup.tx_gain_db:g} dB, to about 0.1 dB. Blue: each alone, on ideal radios. Together, "
             "they can cost more than their sum."
@@ -88,11 +87,18 @@ def write_twin_report(folder: str | Path) -> Path:
 
 
 def _write_tables(profile: Profile, folder: Path) -> None:
-    rows: list[tuple[object, ...]] = [("routine", "quantity", "value", "margin", "unit", "note")]
-    for row in findings(profile):
-        numbers = (row.estimate.value, row.estimate.margin, row.unit) if row.estimate else ("", "", "")
-        rows.append((row.routine, row.quantity, *numbers, row.note))
-    write_atomically(folder / "results.csv", csv_text(rows).encode())
+    rows = [
+        {
+            "routine": row.routine,
+            "quantity": row.quantity,
+            "value": row.estimate and row.estimate.value,
+            "margin": row.estimate and row.estimate.margin,
+            "unit": row.unit,
+            "note": row.note,
+        }
+        for row in findings(profile)
+    ]
+    write_rows(folder / "results.csv", rows)
     if elements := profile.elements:
         state = np.select([elements.dead(), elements.undecided()], ["dead", "undecided"], "live")
         by_command = {name: getattr(elements, name) for name in ("real", "imag", "real_margins", "imag_margins")}

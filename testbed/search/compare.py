@@ -18,7 +18,7 @@ from testbed.search.readings import Measure
 from testbed.search.result import READINGS_FILE, SUMMARY_FILE, SearchResult, load_search
 from testbed.search.run import DEFAULT_METHOD, MAX_BUDGET, METHODS, search_pattern
 from testbed.search.verdict import NoEffectError
-from testbed.tables import csv_text
+from testbed.tables import write_rows
 from testbed.versions import versions
 
 SMALLEST_BUDGET = 16
@@ -106,7 +106,7 @@ def compare_methods(
 
 def _save(folder: Path, results: list[SearchResult]) -> None:
     rows = [result.record() for result in results]
-    write_atomically(folder / READINGS_FILE, csv_text([rows[0], *(row.values() for row in rows)]).encode())
+    write_rows(folder / READINGS_FILE, rows)
     names = [f"{row['method']}-{row['budget']}" for row in rows]
     write_atomically(folder / COMPARISON_FILE, _FORMAT.encode(_Record(names, versions())))
 

@@ -4,10 +4,11 @@ from pathlib import Path
 
 from calibration.channel_fit import ChannelFit
 from calibration.channel_fit.directions import receiver_angles_deg, strongest_directions
+from firmware_interface.errors import InputError
 from testbed.reports.page import Plot, Section, Table, write_report
 from testbed.search import plots
 from testbed.search.compare import COMPARISON_FILE, Comparison, load_comparison
-from testbed.search.result import SearchResult, SearchSettings, load_search
+from testbed.search.result import READINGS_FILE, SearchResult, SearchSettings, load_search
 
 
 def write_search_report(folder: str | Path) -> Path:
@@ -19,6 +20,8 @@ def write_search_report(folder: str | Path) -> Path:
         sections = [_comparison_section(comparison), _settings_section(comparison.results[0], alone=False)]
         return write_report(folder, "RIS search methods compared", summary, sections)
     result = load_search(folder)
+    if result.gain and not result.readings:
+        raise InputError(f"{folder / READINGS_FILE} is missing or empty, and the report shows its readings: restore it")
     return write_report(folder, "RIS pattern search", result.summary(), search_sections(result))
 
 

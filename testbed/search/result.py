@@ -1,6 +1,5 @@
 """A search's outcome, and its folder: `search.json` and `results.csv`, which need no package to read."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,7 +15,7 @@ from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern, patte
 from testbed.folders import output_folder, write_atomically
 from testbed.search.readings import Fault, Reading, Stage
 from testbed.search.verdict import Gain
-from testbed.tables import csv_text, read_table
+from testbed.tables import append_rows, read_table
 from testbed.versions import versions
 
 SUMMARY_FILE = "search.json"
@@ -134,14 +133,8 @@ def best_pattern_read(readings: Sequence[Reading], settings: SearchSettings) -> 
 
 def append_readings(folder: Path, first_number: int, readings: Sequence[Reading]) -> None:
     rows = [(n, r.stage, r.power, r.fault, pattern_to_hex(r.pattern)) for n, r in enumerate(readings, first_number)]
-    path = folder / READINGS_FILE
-    size = path.stat().st_size if first_number > 1 else 0
-    try:
-        with path.open("ab") as file:
-            file.write(csv_text(rows if size or not rows else [_COLUMNS, *rows]).encode())
-    except OSError:
-        os.truncate(path, size)  # a full disk must not leave half a row
-        raise
+    if rows:
+        append_rows(folder / READINGS_FILE, _COLUMNS, rows)
 
 
 def write_summary(folder: Path, result: SearchResult) -> None:

@@ -1,12 +1,11 @@
 """Calibration against the simulator's hidden truth.
 
-python tests/benchmarks/bench_calibration.py [rigs [COUNT [FIRST_SEED]] | emulated | poor | sizes]
+python tests/benchmarks/bench_calibration.py [rigs [COUNT [FIRST_SEED]] | emulated | poor]
 """
 
 import json
 import subprocess
 import sys
-import time
 from collections import Counter, defaultdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -24,8 +23,6 @@ from calibration_rigs import (
 )
 
 import testbed
-from calibration.corrections import corrected
-from calibration.elements import measure_elements
 from calibration.gains import HEADROOM_DB, WAVEFORM_DBFS
 from calibration.level import measure_level
 from calibration.power import read_tone, tone
@@ -174,11 +171,15 @@ def score_panel(scores, rig, profile, wiring):
 
 
 def score_twin(scores, rig, profile):
-    """By readings, a minute after the calibration began."""
+    """By readings, a minute after the calibration began. Gains drift, so the bench is held against its own past too."""
+    rig.begin_point(1, 10)
+    earlier = np.array(unseen_powers(rig))
     rig.begin_point(0, 60)
     with testbed.open_rig(twin_settings(profile)) as twin:
         predicted, measured = np.array(unseen_powers(twin)), np.array(unseen_powers(rig))
-    scores.add("Twin, 1 - R² on unseen patterns", 1 - r_squared(predicted, measured))
+    scores.add("Twin, 1 - R² 10 s into the calibration", 1 - r_squared(predicted, earlier))
+    scores.add("The bench then, 1 - R² a minute on", 1 - r_squared(earlier, measured))
+    scores.add("Twin, 1 - R² a minute on", 1 - r_squared(predicted, measured))
     scores.add(
         "The same with the mean level matched", 1 - r_squared(predicted / predicted.mean(), measured / measured.mean())
     )
@@ -204,12 +205,11 @@ def score_level(scores, settings, seed):
 
 
 def command(*arguments, folder):
-    start_s = time.perf_counter()
     done = subprocess.run(
         [sys.executable, "-m", "testbed", *map(str, arguments), "--json"], cwd=folder, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout), time.perf_counter() - start_s
+    return json.loads(done.stdout)
 
 
 def emulated():
@@ -223,14 +223,14 @@ def emulated():
     for name, settings in benches.items():
         with TemporaryDirectory() as folder:
             Path(folder, "rig.toml").write_text(tomli_w.dumps(settings.to_table()))
-            result, seconds = command("calibrate", "--rig", "rig.toml", folder=folder)
+            result = command("calibrate", "--rig", "rig.toml", folder=folder)
             profile = load_profile(Path(folder, result["profile"]))
         (twin_powers, twin_curves), (powers, curves) = (
             behaviour(rig, profile) for rig in (twin_settings(profile), settings)
         )
         gaps_db = [abs(twin_curves[key] - curves[key]) for key in curves]
         print(
-            f"{name}: calibrated in {seconds:.0f} s, {result['patterns_per_s']:.0f} patterns/s; "
+            f"{name}: {result['patterns_per_s']:.0f} patterns/s; "
             f"twin R² {r_squared(twin_powers, powers):.4f}; SER curves apart by {np.round(gaps_db, 2)} dB"
         )
 
@@ -256,29 +256,14 @@ def behaviour(settings, profile):
 
 def poor():
     with TemporaryDirectory() as folder:
-        result, _ = command("calibrate", "--rig", EXAMPLES / "poor-radios.toml", "--compare", folder=folder)
+        result = command("calibrate", "--rig", EXAMPLES / "poor-radios.toml", "--compare", folder=folder)
         print(f"images {result['image_dbc']} dBc, corrected {result['corrected_image_dbc']} dBc")
         for row in result["comparison"]:
             print(f"{row['label']}: SER {row['ser']:.2g}, Es/N0 {row['esn0_db']:.1f} dB")
-        print(command("twin", result["folder"], folder=folder)[0]["costs"])
-
-
-def sizes():
-    """CPU time, the simulator's included."""
-    for side in (8, 16, 32):
-        with testbed.open_rig(load_rig("sim").with_keys({"panel.rows": side, "panel.columns": side})) as rig:
-            start_s = time.process_time()
-            readings = measure_elements(rig).readings
-            print(f"{side} x {side} elements: {readings} readings, {time.process_time() - start_s:.1f} s")
-    with testbed.open_rig("sim") as rig:
-        corrections = measure_profile(rig, Plan(only=["clock", "iq"])).corrections()
-        for name, rx in (("uncorrected", rig.rx), ("corrected", corrected(rig.rx, corrections))):
-            start_s = time.process_time()
-            samples = sum(len(rx.capture(1 << 18).iq) for _ in range(40))
-            print(f"{name} captures: {samples / (time.process_time() - start_s) / 1e6:.0f} MS/s")
+        print(command("twin", result["folder"], folder=folder)["costs"])
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (rigs, emulated, poor, sizes)}
+    parts = {part.__name__: part for part in (rigs, emulated, poor)}
     for name in sys.argv[1:2] or parts:
         parts[name](*sys.argv[2:])

@@ -1,23 +1,17 @@
-"""Quality and speed of the pattern search: `python tests/benchmarks/bench_search.py [PART ...] [--rooms N]`.
+"""Quality of the pattern search: `python tests/benchmarks/bench_search.py [PART ...] [--rooms N]`.
 
 Losses are in dB below the true 1-bit optimum of simulated rooms. All parts take about five CPU minutes.
 """
 
 import argparse
-import resource
-import subprocess
-import sys
-import tempfile
-import time
 
 import numpy as np
 from search_rooms import Room
 
 from calibration.channel_fit import fit_channel
+from firmware_interface.errors import MeasurementError
 from firmware_interface.layout import PanelLayout
-from testbed.rig import open_rig
 from testbed.search import METHODS, NoEffectError, search_pattern
-from testbed.search.on_rig import search_rig
 
 FIRST_SEED = 1000
 
@@ -30,15 +24,14 @@ def search(room, **options):
 
 
 def row(label, rooms, budget=64, options=None, **kind):
-    values, covered, started = [], [], time.process_time()
+    values, covered = [], []
     for seed in range(FIRST_SEED, FIRST_SEED + rooms):
         room = Room(seed=seed, **kind)
         result = search(room, budget=budget, seed=seed, **(options or {}))
         values.append(room.gain_db(result.pattern) if result.settings.minimise else room.loss_db(result.pattern))
         if result.gain:
             covered.append(abs(result.gain_db - room.gain_db(result.pattern)) <= result.gain_uncertainty_db)
-    seconds = (time.process_time() - started) / rooms
-    show(f"{label}, {budget} readings", values, f"{seconds:.2f} CPU s, {sum(covered)}/{len(covered)} gains covered")
+    show(f"{label}, {budget} readings", values, f"{sum(covered)}/{len(covered)} gains covered")
 
 
 def show(label, values, note=""):
@@ -77,9 +70,7 @@ def wiring(rooms):
 
 def large(rooms):
     row("1,024 elements", rooms // 3, 192, layout=PanelLayout(32, 32))
-    print(f"peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB")
     row("4,096 elements", 2, 192, layout=PanelLayout(64, 64), distance_m=(3, 10))
-    print(f"peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB")
 
 
 def nulls(rooms):
@@ -96,32 +87,39 @@ def tracking(rooms):
 
 
 def fit(rooms):
-    for readings in (1024, 2048, 4096):
+    for readings in (2048, 4096):
         room = Room(seed=FIRST_SEED)
         patterns = np.random.default_rng(0).random((readings, *room.layout.shape)) < 0.5
-        powers, started = [room(pattern) for pattern in patterns], time.process_time()
+        powers = [room(pattern) for pattern in patterns]
         weights = fit_channel(patterns, powers, room.layout, room.frequency_hz).weights.ravel()
-        seconds = time.process_time() - started
         match = max(abs(weights @ room.weights), abs(weights.conj() @ room.weights))
         error = np.sqrt(1 - (match / np.linalg.norm(weights) / np.linalg.norm(room.weights)) ** 2)
-        print(f"fit_channel, {readings} random patterns: weights within {error:.1%} rms, {seconds:.1f} CPU s")
+        print(f"fit_channel, {readings} random patterns: weights within {error:.1%} rms")
 
 
-def rigs(rooms):
-    for name in ("sim", "emulated"):
-        with open_rig(name) as rig:
-            started = time.perf_counter()
-            result = search_rig(rig)
-            print(f"{name} rig, through the nodes: {result.gain} in {time.perf_counter() - started:.2f} s")
-        with tempfile.TemporaryDirectory() as folder:
-            started = time.perf_counter()
-            command = [sys.executable, "-m", "testbed", "search", "--rig", name, "--out", folder]
-            subprocess.run(command, check=True, capture_output=True)
-            print(f"{name} rig, whole command with start-up and report: {time.perf_counter() - started:.2f} s")
+def decibels(rooms):
+    """Linear powers are put where decibels lie, under a static path that makes them as alike as decibels are."""
+
+    def refused(seed, convert, **kind):
+        room = Room(seed=seed, **kind)
+        highest = (abs(room.static) + 0.64 * np.abs(room.weights).sum()) ** 2
+        try:
+            search_pattern(lambda pattern: convert(room(pattern) / highest), room.layout, room.frequency_hz, seed=seed)
+        except MeasurementError as error:
+            return "decibels" in str(error)
+        return False
+
+    seeds = range(FIRST_SEED, FIRST_SEED + rooms)
+    for label, convert, kind in (
+        ("decibels", lambda power: 80 + 10 * np.log10(power), {}),
+        ("decibels, static path 20 to 35 dB up", lambda power: 80 + 10 * np.log10(power), {"static_db": (20, 35)}),
+        ("linear, static path 20 to 35 dB up", lambda power: 80 * power, {"static_db": (20, 35), "drift_db": 0.3}),
+    ):
+        print(f"{label}: {sum(refused(seed, convert, **kind) for seed in seeds)} of {rooms} refused", flush=True)
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (large, methods, conditions, wiring, nulls, tracking, fit, rigs)}
+    parts = {part.__name__: part for part in (large, methods, conditions, wiring, nulls, tracking, fit, decibels)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     parser.add_argument("--rooms", type=int, default=30)
