@@ -60,7 +60,7 @@ def symbol_error_rate(
     model = load_model(model)
     check_esn0_db(esn0_db)
     check_seed(seed)
-    if isinstance(symbols, float) and symbols.is_integer():  # such as 1e7
+    if isinstance(symbols, float) and symbols % 1 == 0:  # such as 1e7
         symbols = int(symbols)
     symbols = check_whole_number("symbols", symbols, 1, MAX_SYMBOLS)
     if stop_at_errors is not None and not stop_at_errors >= 1:

@@ -53,7 +53,7 @@ def _score_pair(columns: Singles, count: int, layer: Singles, message: int, scor
 
 
 @_kernel
-def rank_outputs(inputs: Singles, layer: Singles, winners: NDArray[i32], tops: Singles) -> None:
+def rank_outputs(inputs: Singles, layer: Singles, winners: NDArray[np.int32], tops: Singles) -> None:
     """For each row of `inputs` (n, width), fill in the largest output's index, and the two largest in `tops` (2, n)."""
     width = inputs.shape[1]
     columns, scores = np.zeros((width + 3, _BLOCK), f32), np.empty((2, _BLOCK), f32)

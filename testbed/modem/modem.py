@@ -122,8 +122,9 @@ class Modem:
                 receiver.receive(samples, lock, row.ravel()) for lock, row in zip(locks, symbols, strict=True)
             ]
             messages = self.model.decode(symbols.ravel()).reshape(len(locks), count)
-            parts = zip(receptions, headers, messages, symbols, strict=True)
-            frames += [self._frame(reception, *rest) for reception, *rest in parts if reception]
+            for reception, header, decided, received in zip(receptions, headers, messages, symbols, strict=True):
+                if reception:
+                    frames.append(self._frame(reception, header, decided, received))
         return frames
 
     def _whole_bursts(self, samples: IQ, peak: float) -> Iterator[tuple[int, Lock, framing.Header]]:

@@ -1,4 +1,4 @@
-"""The modem's loss against theory: python tests/benchmarks/bench_modem.py"""
+"""The modem's loss against theory: python -m tests.benchmarks.bench_modem"""
 
 import argparse
 
