@@ -1,5 +1,6 @@
 import itertools
 import time
+from functools import partial
 
 import testbed
 from tests.benchmarks.speed.harness import Job, case, command, node_rig, peer_rate
@@ -64,7 +65,8 @@ def peer_classifier(values, labels):
 @case("Generating links, seven features", "Python", (200, 20_000), "links", "link")
 def generate(count):
     testbed.generate_scenarios(8)
-    yield Job(lambda: testbed.generate_scenarios(count, seed=11), count, lambda: peer_rate("Sionna", "sionna_links.py"))
+    peer = partial(peer_rate, "Sionna", "sionna_links.py") if count > 1000 else None  # it is timed on large batches
+    yield Job(lambda: testbed.generate_scenarios(count, seed=11), count, peer)
 
 
 @case("Generating links, as one antenna sees 20 MHz", "Python", (200, 20_000), "links", "link")
@@ -73,7 +75,7 @@ def generate_sounded(count):
     yield Job(lambda: testbed.generate_scenarios(count, seed=11, bandwidth_hz=20e6), count)
 
 
-@case("Generating links, seven features", "CLI", (2000, 200_000), "links", "link")
+@case("Generating links, seven features", "CLI", (200, 20_000), "links", "link")
 def generate_command(count):
     runs = itertools.count()
     yield Job(lambda: command("scenario", "generate", "--links", count, "--out", f"{next(runs)}.csv"), count)
@@ -146,9 +148,9 @@ def sound_through_nodes(snapshots):
         yield from sounding(rig_file, snapshots)
 
 
-@case("Sounding, with the built-in model's training and the report", "CLI", (1, 100), "snapshots", "snapshot")
+@case("Sounding, with the built-in model's training and the report", "CLI", (1, 100), "snapshots")
 def sound_command(snapshots):
-    yield Job(lambda: command("scenario", "sound", "--snapshots", snapshots), snapshots)
+    yield Job(lambda: command("scenario", "sound", "--snapshots", snapshots))
 
 
 @case("The scenario paper", "CLI", (200, 6000), "training rows")
