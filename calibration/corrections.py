@@ -50,8 +50,12 @@ def predistort(iq: IQ, image: complex, leakage: complex) -> IQ:
 
 def undistort(iq: IQ, image: complex, dc: complex) -> IQ:
     """What reached the receiver's mixer, given what its converter read."""
-    centred = (iq - np.complex64(dc)) * np.float32(1 / (1 - abs(image) ** 2))
-    return centred - np.complex64(image) * centred.conj()
+    centred = iq - np.complex64(dc)
+    centred *= np.float32(1 / (1 - abs(image) ** 2))
+    mirrored = centred.conj()
+    mirrored *= np.complex64(image)
+    centred -= mirrored  # in place, since a long capture's time goes on allocating
+    return centred
 
 
 class _CorrectedRadio(Radio):

@@ -75,7 +75,8 @@ def calibrate_rig(
 def _measure_into(
     folder: Path, settings: RigSettings, plan: Plan, earlier: Profile | None, progress: Progress
 ) -> CalibrationRecord:
-    routines, saved = plan.routines(), []
+    routines = plan.routines()
+    saved: list[CalibrationRecord] = []
 
     def keep(routine: str, profile: Profile) -> None:
         done = routines[: routines.index(routine) + 1]
