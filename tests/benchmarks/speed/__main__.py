@@ -45,8 +45,6 @@ def seconds_of(work):
 
 def measure(case, size):
     """In the case's own process. Prints a line as the work starts, and the result as it ends."""
-    if case.interface == "Python":
-        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     report, sys.stdout = sys.stdout, sys.stderr
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), case.prepare(size) as job:
         Path("/proc/self/clear_refs").write_text("5")  # forget the peak that preparing reached
@@ -69,6 +67,8 @@ def peak_bytes(pid):
 
 def row(area, index, case, size):
     words = [sys.executable, "-m", __package__, "--measure", area, str(index), json.dumps(size)]
+    if case.interface == "Python":  # from the start, or the libraries' threads would keep the other cores
+        words = ["taskset", "--cpu-list", str(max(os.sched_getaffinity(0))), *words]
     with subprocess.Popen(words, stdout=subprocess.PIPE, bufsize=0) as process:
         process.stdout.readline()
         children_bytes = 0
