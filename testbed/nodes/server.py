@@ -3,6 +3,7 @@
 import logging
 import threading
 import uuid
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self, cast
@@ -66,6 +67,7 @@ class Node:
         self._socket.rcvhwm = 8
         if keys is not None:
             admitted = secure_node(self._socket, keys)
+            warnings.filterwarnings("ignore", "Proactor event loop")  # on Windows, pyzmq announces its own remedy
             self._authenticator = ThreadAuthenticator(self.context)
             self._authenticator.start()
             self._authenticator.configure_curve(location=str(admitted))
