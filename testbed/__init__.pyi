@@ -10,7 +10,7 @@ from .contract import MeasurementError as MeasurementError
 from .contract import PanelLayout as PanelLayout
 from .contract import RisTestbedError as RisTestbedError
 from .experiments.estimate import estimate_experiment as estimate_experiment
-from .experiments.report import overlay_runs as overlay_runs
+from .experiments.overlay import overlay_runs as overlay_runs
 from .experiments.results import load_run as load_run
 from .experiments.runner import run_experiment as run_experiment
 from .finetune import finetune_model as finetune_model

@@ -8,6 +8,7 @@ from firmware_interface.errors import InputError
 # By name, so that a rebuild imports only what its own kind of folder needs.
 REPORT_WRITERS = {
     "run.json": "testbed.experiments.report:write_run_report",
+    "overlay.json": "testbed.experiments.overlay:write_overlay_report",
     "search.json": "testbed.search.report:write_search_report",
     "comparison.json": "testbed.search.report:write_search_report",
     "calibration.json": "testbed.calibrate.report:write_calibration_report",
@@ -27,4 +28,4 @@ def rebuild_report(folder: Path) -> Path:
         if (folder / record_file).exists():
             return resolve_name(writer)(folder)
     cause = f"it has none of {', '.join(REPORT_WRITERS)}" if folder.is_dir() else "it is not a folder"
-    raise InputError(f"{folder} has no report to rebuild: {cause}. Give a folder that a command wrote")
+    raise InputError(f"{folder} has no report to rebuild: {cause}. Give a folder that once held a report.html")

@@ -59,9 +59,10 @@ def run_label(run: Run, runs: Sequence[Run]) -> str:
     """Enough to tell it from the others; nothing if it is alone."""
     if len(runs) == 1:
         return ""
-    names = [other.folder.resolve().name for other in runs]
-    name = run.folder.resolve().name if len(set(names)) == len(names) else str(run.folder)
-    return f"{name} ({run.record.rig['backend']})"
+    places, depth = {other.folder.resolve().parts for other in runs}, 1
+    while len({place[-depth:] for place in places}) < len(places):
+        depth += 1
+    return f"{'/'.join(run.folder.resolve().parts[-depth:])} ({run.record.rig['backend']})"
 
 
 def error_curve_axis(run: Run) -> str | None:

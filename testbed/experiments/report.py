@@ -9,18 +9,16 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from firmware_interface.errors import InputError
 from testbed.experiments import plots
 from testbed.experiments.curves import main_axis, run_label, swept_axes
 from testbed.experiments.record import flattened
 from testbed.experiments.results import REPORTED_COLUMNS, Run, load_run
 from testbed.experiments.summary import loss_against_theory_db, summarise
-from testbed.folders import output_folder, write_atomically
+from testbed.folders import write_atomically
 from testbed.reports.page import Plot, Section, Table, write_report
 from testbed.reports.style import paper_style
 from testbed.tables import csv_text
 
-MAX_RUNS = 8
 MAX_TABLE_ROWS = 200
 MAX_PANELS = 6
 LEVELS = {"errors": "esn0_db", "power": "power_dbfs", "scenario": None}
@@ -31,19 +29,7 @@ Spread = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 
 def write_run_report(folder: Path, spread: Spread = map) -> Path:
     """Write `report.html`, `figures/` and `setup.csv` from the run folder alone. Returns the page's path."""
-    return _write([load_run(folder)], folder, spread)
-
-
-def overlay_runs(folders: Sequence[str | Path], out: str | Path | None = None) -> Path:
-    """Write one report, into a new folder, with several runs on the same axes. Returns the page's path."""
-    runs = [load_run(folder) for folder in folders]
-    if not 1 <= len(runs) <= MAX_RUNS:
-        raise InputError(f"a report holds 1 to {MAX_RUNS} runs, not {len(runs)}")
-    if len({run.measure for run in runs}) > 1:
-        kinds = ", ".join(f"{run.folder} measures {run.measure}" for run in runs)
-        raise InputError(f"these runs cannot share axes: {kinds}")
-    with output_folder(out, "report") as folder:
-        return _write(runs, folder, map)
+    return write_report_of([load_run(folder)], folder, spread)
 
 
 @paper_style()
@@ -52,7 +38,7 @@ def figures_of(runs: Sequence[Run]) -> dict[str, Figure]:
     return {block.name: block.figure() for block in blocks if isinstance(block, Plot) and callable(block.figure)}
 
 
-def _write(runs: Sequence[Run], folder: Path, spread: Spread) -> Path:
+def write_report_of(runs: Sequence[Run], folder: Path, spread: Spread = map) -> Path:
     title = " and ".join(dict.fromkeys(run.record.experiment["title"] or run.folder.resolve().name for run in runs))
     summary = " ".join(f"{run_label(run, runs)}: {' '.join(summarise(run))}".removeprefix(": ") for run in runs)
     setup = _setup_table(runs, lambda key: True)

@@ -69,7 +69,7 @@ def report(
 
         page = rebuild_report(runs[0])
     else:
-        from testbed.experiments.report import overlay_runs
+        from testbed.experiments.overlay import overlay_runs
 
         page = overlay_runs(runs, out)
     print_result({"folder": page.parent, "report": page}, f"Report: {page}", as_json)

@@ -13,6 +13,7 @@ from testbed.experiments.job import load_job
 from testbed.experiments.patterns import read_pattern_file
 from testbed.experiments.report import figures_of
 from testbed.experiments.summary import loss_against_theory_db, summarise
+from testbed.rebuilding import rebuild_report
 from testbed.rig import load_rig
 from testbed.rig.hosting import host_roles
 
@@ -250,6 +251,15 @@ def test_reports_come_from_the_folder_alone_overlay_and_keep_text_as_text(run, t
     assert (setup["backend"], setup["rig.sim.tx.clock_ppm"]) == ("simulated", "12.0")
     second = run({"grid": {"esn0_db": [5, 8]}, "stop": BRIEF}, "second")
     assert "second (simulated)" in overlay_runs([moved, second.folder], tmp_path / "both").read_text()
+
+
+def test_an_overlay_tells_namesakes_apart_and_is_rebuilt_where_it_moves(run, tmp_path):
+    first = run({"stop": BRIEF}, "project/monday/sweep").folder
+    overlay_runs([first, shutil.copytree(first, tmp_path / "project/friday/sweep")], tmp_path / "project/both")
+    moved = shutil.move(tmp_path / "project", tmp_path / "archive")
+    (moved / "both/report.html").unlink()
+    page = rebuild_report(moved / "both").read_text()
+    assert "monday/sweep (simulated)" in page and "friday/sweep (simulated)" in page and "project" not in page
 
 
 def test_a_dry_run_touches_nothing_and_brackets_the_disk_used(run, tmp_path):
