@@ -10,7 +10,8 @@ from sionna.phy.mapping import QAMSource, SymbolDemapper
 SYMBOLS = 1 << 22
 
 torch.set_num_threads(1)
-bits, noise_power = int(sys.argv[1]), torch.tensor(0.1)
+bits = int(sys.argv[1])
+noise_power = torch.tensor(0.5 / 2**bits)
 source, air, slicer = QAMSource(bits, return_indices=True), AWGN(), SymbolDemapper("qam", bits, hard_out=True)
 
 

@@ -77,7 +77,7 @@ def row(area, index, case, size):
             children_bytes = max(children_bytes, sum(peak_bytes(child.pid) for child in children))
         lines = process.stdout.readlines()
     if process.returncode:
-        sys.exit(f"{case.feature} through {case.interface} failed at {size}")
+        return None
     result, peer = map(json.loads, lines)
     memory_bytes = children_bytes + (0 if case.interface == "CLI" else result["own_bytes"])
     rate = result["items"] and result["items"] / result["seconds"]
@@ -115,11 +115,15 @@ def main():
         for index, case in enumerate(load_cases(module.name))
         if all(word.lower() in f"{module.name} {case.feature} {case.interface}".lower() for word in arguments.words)
     ]
+    failures = 0
     for area, group in groupby(chosen, key=lambda entry: entry[0]):
         print(f"\n### {area.capitalize()}\n\n{HEADER}", flush=True)
         for _, index, case in group:
             for size in case.sizes:
-                print(row(area, index, case, size), flush=True)
+                line = row(area, index, case, size)
+                failures += line is None
+                print(line or f"| {case.feature} | {case.interface} | {size} | FAILED |", flush=True)
+    sys.exit(f"{failures} failed" if failures else 0)
 
 
 main()
