@@ -64,5 +64,6 @@ def as_builtin(value: Any) -> Any:
     return str(value) if isinstance(value, Path) else value.tolist()
 
 
-def _as_array(kind: type, numbers: Any) -> np.ndarray:
-    return np.array(numbers, float)
+def _as_array(kind: type, value: Any) -> Any:
+    """msgspec asks about a field of type `object` too."""
+    return np.array(value, float) if kind is np.ndarray else value

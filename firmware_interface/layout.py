@@ -44,6 +44,9 @@ class PanelLayout(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
                 "they are in metres"
             )
 
+    def __str__(self) -> str:
+        return f"{self.rows} x {self.columns} at a pitch of {1e3 * self.pitch_x_m:g} x {1e3 * self.pitch_y_m:g} mm"
+
     @property
     def shape(self) -> tuple[int, int]:
         return self.rows, self.columns
@@ -101,3 +104,6 @@ class BenchGeometry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
                     f"{key} = {list(position_m)} is not in front of the panel: "
                     "give [right, up, out] in metres, with out above 0"
                 )
+
+    def __str__(self) -> str:
+        return f"tx_m = {list(self.tx_m)} and rx_m = {list(self.rx_m)}"

@@ -8,6 +8,7 @@ from calibration.estimates import decibels
 from calibration.power import TONE_CYCLES_PER_SAMPLE, ToneReading, fit_gain, peak_dbfs, read_tone, tone
 from firmware_interface.errors import MeasurementError
 from firmware_interface.layout import Pattern
+from testbed.doctor.bench_check import CHECKED_ELEMENTS, check_bench
 from testbed.doctor.findings import Finding
 from testbed.rig import Rig
 
@@ -41,7 +42,9 @@ def check_link(rig: Rig) -> Iterator[Finding]:
     yield heard
     if heard.status != "failed":
         yield _check_gain_step(rig, readings[strongest].frequency_hz)
-        yield _check_panel_effect(rig, patterns, readings[strongest].frequency_hz)
+        yield (effect := _check_panel_effect(rig, patterns, readings[strongest].frequency_hz))
+        if effect.status == "ok" and rig.settings.bench and layout.size in CHECKED_ELEMENTS:
+            yield check_bench(rig, rig.settings.bench)
     rig.tx.stop()
 
 

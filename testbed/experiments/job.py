@@ -69,6 +69,8 @@ def load_job(
     """
     if isinstance(experiment, Mapping):
         table, folder = dict(experiment), Path()
+    elif Path(experiment).is_dir():
+        raise InputError(f"{experiment} is a folder: to resume a run, give its experiment file with --out {experiment}")
     else:
         table, source, folder = read_toml(Path(experiment)), str(experiment), Path(experiment).parent
     inputs = _Inputs(folder, source)

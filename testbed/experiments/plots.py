@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from testbed.experiments.curves import (
     AXIS_LABELS,
     LEVEL_AXES,
+    Axis,
+    Curve,
     curves,
     error_curve_axis,
     horizontal_axis,
@@ -22,7 +25,7 @@ from testbed.experiments.summary import qam_bits
 from testbed.experiments.symbols import read_symbols
 from testbed.models.plots import draw_constellation
 from testbed.reports.panel_plot import draw_pattern
-from testbed.reports.style import COLOURS, COLUMN_IN, MARKERS, PAGE_IN, literal, new_figure
+from testbed.reports.style import COLUMN_IN, MARKERS, PAGE_IN, literal, new_figure
 from testbed.statistics import qam_symbol_error_rate
 
 THEORY_COLOURS = ("#cfcfcf", "#e8d9b5", "#c5e0d5", "#dccbe6", "#c6d8ec")
@@ -36,22 +39,12 @@ _BARRED: dict[str, Any] = {"linewidth": 0.7, "markerfacecolor": "none", "markere
 
 
 def error_rate_figure(runs: Sequence[Run], rate: str) -> Figure:
-    """`rate` is "ser" or "ber"."""
+    """`rate`, "ser" or "ber", against the measured Es/N0."""
     figure = new_figure(height_in=3.1)
     axes = figure.add_subplot(yscale="log", xlabel=AXIS_LABELS["esn0_db"], ylabel=AXIS_LABELS[rate])
-    crowded = _is_crowded(runs)
     for curve in curves(runs, error_curve_axis):
-        rows = curve.rows.dropna(subset="esn0_db").sort_values("esn0_db")
-        counted, clean, lossy = rows[rows[rate] > 0], rows[rows[rate] == 0], rows[rows.frames_lost > 0]
-        if crowded:
-            axes.plot(counted.esn0_db, counted[rate], label=curve.label, **curve.style | _DOTS)
-        else:
-            spread = np.maximum([counted[rate] - counted[f"{rate}_low"], counted[f"{rate}_high"] - counted[rate]], 0)
-            style: dict[str, Any] = curve.style | _BARRED | {"linestyle": "-" if curve.along in LEVEL_AXES else "none"}
-            axes.errorbar(counted.esn0_db, counted[rate], spread, label=curve.label, **style)
-        marks: dict[str, Any] = {"linestyle": "none", "markersize": 7, "rasterized": crowded}
-        axes.plot(clean.esn0_db, clean[f"{rate}_high"], marker=r"$\downarrow$", color=curve.style["color"], **marks)
-        axes.plot(lossy.esn0_db, lossy[rate], marker="x", color="black", markeredgewidth=0.8, **marks)
+        rows = curve.rows.assign(x=curve.rows.esn0_db).dropna(subset="x")
+        _draw_rates(axes, curve, rows, rate, joined=curve.along in LEVEL_AXES, crowded=_is_crowded(runs))
     axes.locator_params("x", steps=[1, 2, 5, 10])
     if rate == "ser":
         _draw_theory(axes, runs)
@@ -60,27 +53,31 @@ def error_rate_figure(runs: Sequence[Run], rate: str) -> Figure:
     return figure
 
 
+def swept_error_figure(runs: Sequence[Run]) -> Figure:
+    """The SER against the main axis. What a pattern gains shows here, and against Es/N0 it does not."""
+    axis, placed = _along_main_axis(runs)
+    figure = new_figure(height_in=3.1)
+    axes = figure.add_subplot(yscale="log", xlabel=axis.label, ylabel=AXIS_LABELS["ser"])
+    for curve, rows in placed:
+        _draw_rates(axes, curve, rows, "ser", joined=axis.is_ordered and bool(curve.along), crowded=_is_crowded(runs))
+    _tick(axes, axis)
+    _legend(axes)
+    return figure
+
+
 def level_figure(runs: Sequence[Run], level: str) -> Figure:
     """The column `level` against the main axis."""
-    along, figure, crowded = main_axis(runs[0]), new_figure(height_in=3.1), _is_crowded(runs)
-    if along in LEVEL_AXES and any(along not in run.record.axes for run in runs):
-        along = "tx_gain_db"  # which every row has, whatever was swept
-    axis = horizontal_axis(along, [value for run in runs for value in run.record.axes.get(along, ())])
+    (axis, placed), crowded = _along_main_axis(runs), _is_crowded(runs)
+    figure = new_figure(height_in=3.1)
     axes = figure.add_subplot(xlabel=axis.label, ylabel=AXIS_LABELS[level])
-    for curve in curves([run for run in runs if along in run.results], lambda run: along):
-        rows = curve.rows.assign(x=axis.places(curve.rows[along])).sort_values("x")
+    for curve, rows in placed:
         line = "-" if axis.is_ordered and curve.along else "none"
         style = _DOTS if crowded else {"markersize": 4 if len(rows) < 40 else 1.5, "linestyle": line}
         axes.plot(rows.x, rows[level], label=curve.label, **curve.style | style)
         if level == "power_dbfs" and not crowded:
             low = rows.power_low_dbfs.fillna(rows.noise_dbfs.clip(upper=rows.power_dbfs))
             axes.vlines(rows.x, low, rows.power_high_dbfs, color=curve.style["color"], linewidth=0.6)
-    if axis.names:
-        upright = sum(len(name) + 2 for name in axis.names) > 40
-        axes.set_xticks(range(1, len(axis.names) + 1), axis.names, rotation=90 * upright)
-        axes.set_xlim(0.5, len(axis.names) + 0.5)
-    else:
-        axes.locator_params("x", nbins=7, steps=[1, 2, 5, 10])
+    _tick(axes, axis)
     _note_unplaced(axes, runs, level)
     _legend(axes)
     return figure
@@ -148,6 +145,39 @@ def constellations_figure(run: Run, schemes: Sequence[str]) -> Figure:
     return figure
 
 
+def _along_main_axis(runs: Sequence[Run]) -> tuple[Axis, list[tuple[Curve, pd.DataFrame]]]:
+    """Each curve with its rows in order, and their places in the column `x`."""
+    along = main_axis(runs[0])
+    if along in LEVEL_AXES and any(along not in run.record.axes for run in runs):
+        along = "tx_gain_db"  # which every row has, whatever was swept
+    axis = horizontal_axis(along, [value for run in runs for value in run.record.axes.get(along, ())])
+    found = curves([run for run in runs if along in run.results], lambda run: along)
+    return axis, [(curve, curve.rows.assign(x=axis.places(curve.rows[along])).sort_values("x")) for curve in found]
+
+
+def _tick(axes: Axes, axis: Axis) -> None:
+    if axis.names:
+        upright = sum(len(name) + 2 for name in axis.names) > 40
+        axes.set_xticks(range(1, len(axis.names) + 1), axis.names, rotation=90 * upright)
+        axes.set_xlim(0.5, len(axis.names) + 0.5)
+    else:
+        axes.locator_params("x", nbins=7, steps=[1, 2, 5, 10])
+
+
+def _draw_rates(axes: Axes, curve: Curve, rows: pd.DataFrame, rate: str, joined: bool, crowded: bool) -> None:
+    rows = rows.sort_values("x")
+    counted, clean, lossy = rows[rows[rate] > 0], rows[rows[rate] == 0], rows[rows.frames_lost > 0]
+    if crowded:
+        axes.plot(counted.x, counted[rate], label=curve.label, **curve.style | _DOTS)
+    else:
+        spread = np.maximum([counted[rate] - counted[f"{rate}_low"], counted[f"{rate}_high"] - counted[rate]], 0)
+        style: dict[str, Any] = curve.style | _BARRED | {"linestyle": "-" if joined else "none"}
+        axes.errorbar(counted.x, counted[rate], spread, label=curve.label, **style)
+    marks: dict[str, Any] = {"linestyle": "none", "markersize": 7, "rasterized": crowded}
+    axes.plot(clean.x, clean[f"{rate}_high"], marker=r"$\downarrow$", color=curve.style["color"], **marks)
+    axes.plot(lossy.x, lossy[rate], marker="x", color="black", markeredgewidth=0.8, **marks)
+
+
 def _is_crowded(runs: Sequence[Run]) -> bool:
     return sum(len(run.results) for run in runs) > MAX_BARRED_POINTS
 
@@ -155,9 +185,7 @@ def _is_crowded(runs: Sequence[Run]) -> bool:
 def _note_unplaced(axes: Axes, runs: Sequence[Run], level: str, reference: int = 0) -> None:
     count = sum(int(run.results[level][run.results.reference == reference].isna().sum()) for run in runs)
     if count:
-        axes.set_title(
-            f"Not shown: {count} point{'s' * (count > 1)} that lost every frame", fontsize=8, color=COLOURS[1]
-        )
+        axes.set_title(f"Not shown: {count} point{'s' * (count > 1)} that lost every frame", fontsize=8)
 
 
 def _draw_theory(axes: Axes, runs: Sequence[Run]) -> None:

@@ -74,6 +74,8 @@ def _result_plots(runs: Sequence[Run]) -> Iterator[Plot]:
         )
         yield Plot("ser", partial(plots.error_rate_figure, runs, "ser"), f"Symbol error rate. {marks}")
         yield Plot("ber", partial(plots.error_rate_figure, runs, "ber"), "Bit error rate, marked likewise.")
+        if main_axis(runs[0]) != "target_esn0_db":
+            yield Plot("ser-swept", partial(plots.swept_error_figure, runs), "Symbol error rate against what was set.")
     if level is None:
         yield Plot("scenario", partial(plots.scenario_figure, runs), "The classifier's answer at each point.")
         return
@@ -120,9 +122,9 @@ def _points_table(run: Run, runs: Sequence[Run]) -> Table:
     rows = run.results.head(MAX_TABLE_ROWS)
     columns = dict.fromkeys(["point", *swept_axes(run), "tx_gain_db", *REPORTED_COLUMNS[run.measure], "reference"])
     unset = [key for key in ("reference", "clipped_captures") if key in rows and not rows[key].any()]
-    table = rows[[key for key in columns if key not in ("ber_low", "ber_high", *unset)]]
+    table = rows[[key for key in columns if key not in ("ber_low", "ber_high", "frames_sent", *unset)]]
     if run.measure == "errors":
-        table = table.assign(loss_db=loss_against_theory_db(run).round(2))
+        table.insert(table.columns.get_loc("ber"), "loss_db", loss_against_theory_db(run).round(2))
     caption = f"{len(rows)} of the {len(run.results)} rows of results.csv. {run_label(run, runs)}"
     note = " loss_db is the distance from the theory of QAM of that size, where 100 errors tell it." * (
         "loss_db" in table
@@ -174,5 +176,7 @@ def _suffix(run: Run, runs: Sequence[Run]) -> str:
 
 def _text(value: Any) -> str:
     if isinstance(value, float):
+        if abs(value) >= 1e9:  # a carrier, whose steps may be a few kilohertz
+            return f"{value / 1e9:.10g}e9"
         return "" if value != value else f"{value:.3e}" if 0 < abs(value) < 0.01 else f"{value:.6g}"
     return str(value)

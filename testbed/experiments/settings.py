@@ -26,7 +26,10 @@ class Span(Table, frozen=True):
     step: Number
 
     def __post_init__(self) -> None:
-        if not (self.step and 0 <= (self.stop - self.start) / self.step < MAX_POINTS):
+        if not self.step or (self.stop - self.start) / self.step < 0:
+            sign = "positive" if self.stop >= self.start else "negative"
+            raise InputError(f"step = {self.step:g} does not lead from {self.start:g} to {self.stop:g}: make it {sign}")
+        if (self.stop - self.start) / self.step >= MAX_POINTS:
             raise InputError(
                 f"step = {self.step:g} does not lead from {self.start:g} to {self.stop:g} in under {MAX_POINTS} steps"
             )

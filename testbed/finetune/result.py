@@ -99,7 +99,7 @@ class Finetuning:
             return (
                 f"The starting model is kept: with {start.tally.symbol_errors} errors in {start.tally.symbols} symbols "
                 f"at tx gain {start.tx_gain_db:g} dB, there is nothing to learn from. "
-                "Fine-tune at a lower --tx-gain-db, or with more bits."
+                "Fine-tune into a new folder at a lower --tx-gain-db, or with more bits."
             )
         return (
             f"{cut_short}The starting model is kept: on fresh captures, nothing trained was clearly better than its "

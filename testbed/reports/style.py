@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import matplotlib.style
 from matplotlib.figure import Figure
@@ -41,9 +42,16 @@ def paper_style() -> Iterator[None]:
         yield
 
 
+class _PaperFigure(Figure):
+    @paper_style()
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        """In the style too, since fonts and resolution are chosen only now."""
+        super().savefig(*arguments, **options)
+
+
 def new_figure(width_in: float = COLUMN_IN, height_in: float = 2.7) -> Figure:
     """A figure that needs no display and is freed with its last reference."""
-    return Figure(figsize=(width_in, height_in), layout="constrained")
+    return _PaperFigure(figsize=(width_in, height_in), layout="constrained")
 
 
 def literal(text: object) -> str:

@@ -110,8 +110,10 @@ class Sounder:
         try:
             rig.set_sample_rate(rate_hz)
         except InputError as error:
+            room_hz = 2 * min(abs(edge - rig.tx.settings().frequency_hz) for edge in rig.tx.limits.allowed_band_hz)
             error.add_note(
-                f"Sounding {self.bandwidth_hz / 1e6:g} MHz needs {rate_hz / 1e6:g} MS/s: see --bandwidth-hz."
+                f"Sounding {self.bandwidth_hz / 1e6:g} MHz needs {rate_hz / 1e6:g} MS/s. "
+                f"The allowed band has room for --bandwidth-hz {round(room_hz, -3) / SAMPLES_PER_TAP // 1e5 / 10:g}e6."
             )
             raise
 

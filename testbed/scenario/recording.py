@@ -2,14 +2,18 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from pathlib import Path
 
+import numpy as np
+
 from firmware_interface.errors import InputError
-from testbed.scenario.columns import groups_by_class, read_labels
+from testbed.scenario.columns import groups_by_class, label_key, read_labels
 from testbed.scenario.features import is_path_loss
 from testbed.tables import read_table
 
 ADVISED_SITES = 5
+_SAME_SITE_DB, _SAME_SITE_SHARE = 0.15, 0.01
 
 
 def prepare_table(path: Path, columns: Sequence[str]) -> None:
@@ -20,12 +24,28 @@ def prepare_table(path: Path, columns: Sequence[str]) -> None:
             f"{path} does not start with this rig's header, {','.join(columns)}: record to another file, or sound "
             "with the bandwidth and the level reference that it was made with"
         )
-    if "".join(lines[1:]).strip(", \r\n"):
+    if _has_rows(path):
         count_classes(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     if lines and not lines[-1].endswith("\n"):
         with path.open("a") as file:
             file.write("\n")
+
+
+def site_name(path: Path | None, label: str, features: Mapping[str, float]) -> str:
+    """A new name, or that of the class's site that reads the same: its near copies must not be split in training."""
+    if path is not None and _has_rows(path):
+        table, now = read_table(path), np.array(list(features.values()))
+        tolerances = np.where([name.endswith("_db") for name in features], _SAME_SITE_DB, _SAME_SITE_SHARE * now)
+        alike = (abs(table.numbers(list(features)) - now) <= tolerances).all(axis=1)
+        for is_alike, other, site in zip(alike, table.texts("label"), table.texts("site"), strict=True):
+            if is_alike and label_key(other) == label_key(label):
+                return site
+    return f"site {datetime.now().isoformat()}"
+
+
+def _has_rows(path: Path) -> bool:
+    return path.exists() and any(line.strip(b", ") for line in path.read_bytes().splitlines()[1:])
 
 
 def count_classes(path: Path) -> dict[str, dict[str, int]]:
@@ -44,7 +64,10 @@ def describe_table(path: Path, classes: Mapping[str, Mapping[str, int]], feature
     )
     few = [name for name, count in classes.items() if count["sites"] < ADVISED_SITES]
     if few:
-        advice = f"Move an antenna and record again: aim for {ADVISED_SITES} sites or more of {', '.join(few)}."
+        advice = (
+            f"Move an antenna and record again: aim for {ADVISED_SITES} sites or more of {', '.join(few)}. "
+            "Positions that read alike count as one site."
+        )
     elif len(classes) < 2:
         advice = "Record a second class, with another --label."
     else:

@@ -29,6 +29,8 @@ class SoundingRecord(msgspec.Struct, frozen=True):
     classes: list[str]
     model_sha256: str
     notes: list[str]
+    pattern_hex: str
+    """On the panel, which is part of the channel."""
     rig: dict[str, Any]
     """`Rig.describe`."""
     versions: dict[str, str]

@@ -1,12 +1,12 @@
 """`scenario sound`: a series of snapshots, kept in a folder and, with a label, in a table to train on."""
 
 from collections.abc import Callable, Iterator
-from datetime import datetime
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from firmware_interface.errors import InputError, MeasurementError, check_whole_number
+from firmware_interface.layout import pattern_to_hex
 from firmware_interface.settings import Range
 from testbed.folders import output_folder, write_atomically
 from testbed.progress import Progress, no_progress
@@ -15,7 +15,7 @@ from testbed.scenario.classifier import UNKNOWN, Prediction
 from testbed.scenario.columns import label_key
 from testbed.scenario.live import Model, Sounder
 from testbed.scenario.node import Snapshot
-from testbed.scenario.recording import prepare_table
+from testbed.scenario.recording import prepare_table, site_name
 from testbed.scenario.sound_folder import PROFILE_FILE, RECORD_FILE, RECORD_FORMAT, RESULTS_FILE, SoundingRecord
 from testbed.scenario.tones import TONE_INDICES
 from testbed.tables import append_rows, write_table
@@ -53,12 +53,10 @@ def sound_rig(
         recorded = [*sounder.features, "frequency_hz", "label", "site"]
         if record is not None:
             prepare_table(record, recorded)
-        # One run is one site, so that training never has its near copies on both sides of a split.
-        labelled = {} if label is None else {"label": label.strip(), "site": f"site {datetime.now().isoformat()}"}
         carrier = {"frequency_hz": rig.rx.settings().frequency_hz}
         answers = ["predicted", "fused", "fused_probability"]
         probabilities = [f"p_{name}" for name in sounder.classifier.classes]
-        columns = ["snapshot", "time_s", *answers, *sounder.features, *_LINK, *probabilities, *labelled]
+        columns = ["snapshot", "time_s", *answers, *sounder.features, *_LINK, *probabilities]
 
         with sounder:
             series = _series(rig, sounder, snapshots, interval_s, seed, progress)
@@ -67,11 +65,14 @@ def sound_rig(
                 opening.append((row, last))
                 if last:
                     break
+            labelled = {}
+            if label is not None and last:
+                labelled = {"label": label.strip(), "site": site_name(record, label.strip(), last.features)}
             _save_record(folder, rig, sounder, snapshots, interval_s, window, seed)
             answer = None
             try:
                 for row, snapshot in chain(opening, series):
-                    _append(folder / RESULTS_FILE, columns, row | labelled)
+                    _append(folder / RESULTS_FILE, [*columns, *labelled], row | labelled)
                     if snapshot is None:
                         continue
                     last = snapshot
@@ -146,6 +147,7 @@ def _save_record(
         classes=sounder.classifier.classes,
         model_sha256=sounder.classifier.digest,
         notes=sounder.notes,
+        pattern_hex=pattern_to_hex(rig.panel.read_pattern()),
         rig=rig.describe(),
         versions=versions(),
     )

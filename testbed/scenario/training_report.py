@@ -37,7 +37,7 @@ def draw_confusion(axes: Axes, counts: ArrayLike, classes: Sequence[str]) -> Non
     axes.imshow(percent, cmap="Blues", vmin=0, vmax=100)
     axes.set_xticks(range(len(names)), map(short_label, names), rotation=40, ha="right", rotation_mode="anchor")
     axes.set_yticks(range(len(classes)), map(short_label, classes))
-    axes.set(xlabel="Predicted", ylabel="True")
+    axes.set(xlabel="Predicted (% of the true class)", ylabel="True")
     if len(classes) <= _MOST_NUMBERED_CLASSES:
         for (row, column), share in np.ndenumerate(percent):
             axes.text(column, row, f"{share:.0f}", ha="center", va="center", color="white" if share > 55 else "black")

@@ -58,3 +58,11 @@ def test_any_damage_gives_a_record_or_an_input_error(at, inserted, removed):
         assert isinstance(FORMAT.decode(SAVED[:at] + inserted + SAVED[at + removed :], "it"), Note)
     except InputError as error:
         assert str(error).startswith("it ")
+
+
+def test_only_a_field_that_is_an_array_becomes_one():
+    fields = [("weights", np.ndarray), ("conditions", dict[str, object]), ("by_number", dict[int, str])]
+    stored = JsonFormat("mixed", 1, mixed := msgspec.defstruct("Mixed", fields))
+    conditions = {"frequency_hz": 5.53e9, "position_m": [1, 0, 2], "scenario": "uma_los"}
+    read = stored.decode(stored.encode(mixed(np.eye(2), conditions, {3: "a"})), "it")
+    assert (read.weights == np.eye(2)).all() and (read.conditions, read.by_number) == (conditions, {3: "a"})

@@ -1,4 +1,5 @@
 import json
+from importlib.metadata import version
 
 import pytest
 
@@ -20,3 +21,7 @@ def test_a_syntax_error_quotes_its_line(tmp_path):
     (path := tmp_path / "rig.toml").write_text("seed = 1\nfrequency_hz = 5.5 GHz\n")
     with pytest.raises(InputError, match=r"line 2.* in `frequency_hz = 5.5 GHz`"):
         read_toml(path)
+
+
+def test_the_version_is_printed(cli):
+    assert cli("--version").stdout == f"ris-testbed {version('ris-testbed')}\n"

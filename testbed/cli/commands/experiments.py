@@ -41,11 +41,9 @@ def run(
         from testbed.experiments.estimate import estimate_experiment
 
         estimate = estimate_experiment(experiment, rig=rig, seed=seed, workers=workers)
-        (least_s, most_s), (least_bytes, most_bytes) = estimate.seconds, estimate.disk_bytes
-        text = (
-            f"{estimate.points} points: about {_duration(least_s)} to {_duration(most_s)}, "
-            f"and {least_bytes / 1e6:,.1f} to {most_bytes / 1e6:,.1f} MB on disk."
-        )
+        time = " to ".join(dict.fromkeys(map(_duration, estimate.seconds)))
+        disk = " to ".join(dict.fromkeys(f"{size / 1e6:,.1f}" for size in estimate.disk_bytes))
+        text = f"{estimate.points} points: about {time}, and {disk} MB on disk."
         print_result(asdict(estimate), text, as_json)
         return
     from testbed.experiments.runner import run_experiment

@@ -8,6 +8,9 @@ from testbed import open_rig
 from testbed.doctor.examine import examine_rig
 from testbed.rig import load_rig
 
+IN_CENTIMETRES = {"bench.tx_m": [-100, 0, 170], "sim.tx.position_m": [-1, 0, 1.7]}
+IN_CENTIMETRES |= {"bench.rx_m": [20, 0, 200], "sim.rx.position_m": [0.2, 0, 2]}
+
 
 def troubles(findings):
     return {each.check: (each.status, f"{each.seen} {each.fix}") for each in findings if each.status != "ok"}
@@ -36,6 +39,8 @@ def test_the_clock_offset_is_measured():
         ({"sim.tx.clock_ppm": 70}, "tone", "warning", "xo_correction"),
         ({"sim.tx.saturation_dbm": -35}, "linearity", "failed", "compressing"),
         ({"sim.rx.noise_figure_db": 70}, "noise", "failed", "rx_gain_db"),
+        ({"bench.tx_m": [1, 0, 1.7], "sim.tx.position_m": [-1, 0, 1.7]}, "bench", "warning", "measure [bench] again"),
+        (IN_CENTIMETRES, "bench", "warning", "in metres"),
         ({"sample_rate_hz": 20e6}, "ranges", "warning", "USB"),
     ],
 )

@@ -253,6 +253,26 @@ def test_reports_come_from_the_folder_alone_overlay_and_keep_text_as_text(run, t
     assert "second (simulated)" in overlay_runs([moved, second.folder], tmp_path / "both").read_text()
 
 
+def test_a_patterns_gain_shows_against_the_transmit_gain_in_a_figure_fit_for_a_journal(run, tmp_path):
+    done = run({"grid": {"pattern": ["plain", "bench"], "tx_gain_db": [-60, -34, -30]}, "stop": BRIEF})
+    figure = done.figures()["ser-swept"]
+    drawn = {bars.get_label(): dict(bars[0].get_xydata()) for bars in figure.axes[0].containers}
+    counted = done.results[done.results.ser > 0]
+    assert drawn == {
+        f"{name}, qpsk": dict(rows[["tx_gain_db", "ser"]].values) for name, rows in counted.groupby("pattern")
+    }
+    assert drawn["plain, qpsk"][-60] == 1  # a point that lost every frame has its place here
+    figure.savefig(tmp_path / "own.pdf")
+    assert b"/Type3" not in (tmp_path / "own.pdf").read_bytes()
+
+
+def test_patterns_chosen_in_each_scene_are_read_back_in_grid_order(run):
+    scenes = {"sim.rx.position_m": [[0.6, 0, 2], [0.2, 0, 2]], "sim.panel.reflection": ["ideal"]}
+    done = run({"measure": "power", "search_budget": 16, "grid": {"pattern": "search:random", **scenes}}, report=True)
+    assert [choice.conditions["sim.rx.position_m"] for choice in done.choices] == scenes["sim.rx.position_m"]
+    assert "sim.panel.reflection = ideal" in (done.folder / "report.html").read_text()
+
+
 def test_an_overlay_tells_namesakes_apart_and_is_rebuilt_where_it_moves(run, tmp_path):
     first = run({"stop": BRIEF}, "project/monday/sweep").folder
     overlay_runs([first, shutil.copytree(first, tmp_path / "project/friday/sweep")], tmp_path / "project/both")

@@ -120,6 +120,14 @@ def test_the_rig_is_left_silent_and_as_it_was_even_when_nothing_is_heard():
         assert not hidden_truth(rig).air.tx.lo_on
 
 
+def test_a_narrow_band_names_the_bandwidth_that_fits():
+    with open_rig(load_rig("sim").with_keys({"allowed_band_hz": [5.52e9, 5.55e9]})) as rig:
+        with pytest.raises(InputError, match=r"--bandwidth-hz 13\.3e6"), Sounder(rig):
+            pass
+        with Sounder(rig, bandwidth_hz=13.3e6) as sounder:
+            assert "kf13p3_db" in sounder.snapshot().features
+
+
 def test_a_model_that_needs_what_the_rig_cannot_measure_is_refused():
     with_path_loss = builtin_classifier(20e6, 5.53e9)
     with open_rig(RigSettings()) as rig:
@@ -195,6 +203,10 @@ def test_own_rooms_are_recorded_learnt_and_recognised(tmp_path, monkeypatch):
     assert (trained["rows"], trained["features"]) == (20, ["ds20_ns", "kf20_db"])
     assert "only one site" in trained["split"]
     assert run("sound", "--rig", "hall", "--model", "model", "--seed", "1")["predicted"] == "hall"
+
+    unmoved = run("sound", "--rig", "hall", "--label", "Hall", "--record", "rooms.csv", "--seed", "2")["recorded"]
+    assert unmoved["hall"] == {"snapshots": 20, "sites": 1}
+    assert run("sound", "--rig", "office", "--label", "hall", "--record", "rooms.csv")["recorded"]["hall"]["sites"] == 2
 
     (tmp_path / "other.csv").write_text("a,b\n1,2\n")
     with pytest.raises(InputError, match="does not start with this rig's header"):
