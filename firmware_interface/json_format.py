@@ -48,7 +48,7 @@ class JsonFormat(Generic[Record]):
 
     def _check_header(self, kind: object, version: object, source: str) -> None:
         if kind != self.kind:
-            found = f"is of kind {kind[:60]!r}" if isinstance(kind, str) else "was not saved by ris-testbed"
+            found = f"is of kind {kind[:60]!r}" if isinstance(kind, str) else "states no kind of record"
             raise InputError(f"{source} {found}, and a {self.kind} is needed here")
         if not isinstance(version, int) or version < 1:
             raise InputError(f"{source} is damaged (it has no format version): restore it from a copy")

@@ -13,7 +13,7 @@ from firmware_interface.errors import InputError
 
 def check_unused(folder: str | Path) -> Path:
     """Refuse a path that already holds anything. Call it before long work, so that the refusal comes first."""
-    folder = Path(folder)
+    folder = Path(folder).expanduser()
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} already exists and is never overwritten: choose another --out, or move it away")
     return folder
@@ -24,8 +24,8 @@ def new_folder(folder: str | Path | None, kind: str, parent: str = "runs") -> Pa
     try:
         if folder is None:
             return _new_dated_folder(Path(parent), kind)
-        check_unused(folder).mkdir(parents=True, exist_ok=True)
-        return Path(folder)
+        (made := check_unused(folder)).mkdir(parents=True, exist_ok=True)
+        return made
     except OSError as error:
         raise InputError(f"cannot create {folder or parent}: {error.strerror}. Choose another --out") from None
 
@@ -43,9 +43,9 @@ def _new_dated_folder(parent: Path, kind: str) -> Path:
 @contextmanager
 def output_folder(folder: str | Path | None, kind: str, parent: str = "runs") -> Iterator[Path]:
     """`new_folder` around a job: a bad path is refused before the work, and a job that saved nothing leaves nothing."""
-    place = Path(parent, kind) if folder is None else Path(folder)
+    place = Path(parent, kind) if folder is None else Path(folder).expanduser()
     missing_parents = [path for path in place.parents if not os.path.lexists(path)]
-    existed = folder is not None and os.path.lexists(folder)
+    existed = folder is not None and os.path.lexists(place)
     made = new_folder(folder, kind, parent)
     try:
         yield made

@@ -150,7 +150,8 @@ def _still_valid(earlier: Profile | None, identity: Identity, setup: Setup) -> d
     if earlier.setup.sample_rate_hz != setup.sample_rate_hz:
         lapsed |= {"gains", "iq", "phase_noise"}
     held = {name for name in TASKS.keys() - lapsed if getattr(earlier, name) is not None}
-    return {name: date for name, date in earlier.measured_at.items() if name in held}
+    now = datetime.now(UTC).replace(microsecond=0)  # a twin's profile has no dates
+    return {name: earlier.measured_at.get(name, now) for name in TASKS if name in held}
 
 
 def _measure(name: str, rig: Rig, plan: Plan, setup: Setup, results: dict[str, Any], steps: Steps) -> object:

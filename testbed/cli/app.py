@@ -5,7 +5,7 @@ import importlib
 import pkgutil
 import sys
 from io import TextIOWrapper
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 import typer
 import typer.core
@@ -59,7 +59,8 @@ for module in pkgutil.iter_modules(commands.__path__):
 def main() -> None:
     """Exit status: 0 on success, 1 when a device, a measurement or the disk fails, 2 for bad input."""
     # Windows gives a pipe or a file a legacy code page, in which JSON is invalid and a user's text may not fit.
-    cast(TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8")
+    if isinstance(sys.stdout, TextIOWrapper):  # a service may have none
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         app(prog_name="ris-testbed")
     except (RisTestbedError, OSError) as error:

@@ -55,6 +55,13 @@ def main_axis(run: Run) -> str:
     return max(swept, key=lambda key: (key not in ("scheme", "pattern", "repeat"), len(axes[key])), default="pattern")
 
 
+def shared_axis(runs: Sequence[Run]) -> str:
+    along = main_axis(runs[0])
+    if along in LEVEL_AXES and any(along not in run.record.axes for run in runs):
+        return "tx_gain_db"  # which every row has, whatever was swept
+    return along
+
+
 def run_label(run: Run, runs: Sequence[Run]) -> str:
     """Enough to tell it from the others; nothing if it is alone."""
     if len(runs) == 1:

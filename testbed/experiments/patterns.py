@@ -14,6 +14,7 @@ from testbed.models.storage import DESCRIPTION_FILE
 from testbed.rig import RigSettings
 
 BUILT_IN = re.compile(r"plain|all-on|bench|random(:\d+)?|stripes:[1-9]\d*|0x[0-9a-f]+|search(:.+)?", re.IGNORECASE)
+_COMMENT = re.compile(r"#(?!(ref|n/a|div/0|value|name|num|null)\b).*")  # the others are a spreadsheet's errors
 _STATE = re.compile(r"[01](\.0*)?(e[+-]0+)?")
 BUILT_IN_NAMES = "plain, all-on, bench, random, random:N, stripes:N, 0x and hex digits, search, search:METHOD"
 
@@ -68,7 +69,7 @@ def _text_rows(path: Path) -> list[list[float]]:
         raise InputError(f"{path} is not UTF-8 text: save it as UTF-8, or as .npy") from None
     rows = []
     for number, line in enumerate(lines, 1):
-        cells = re.findall(r"[^\s,;|\"\[\]]+", re.sub(r"#(\s.*|$)", "", line))
+        cells = re.findall(r"[^\s,;|\"\[\]]+", _COMMENT.sub("", line))
         cells = list(cells[0]) if len(cells) == 1 and re.fullmatch("[01]+", cells[0]) else cells
         others = [cell for cell in cells if not _STATE.fullmatch(cell)]
         if others and len(cells) - len(others) >= max(2, len(others)):

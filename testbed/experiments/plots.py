@@ -16,8 +16,8 @@ from testbed.experiments.curves import (
     curves,
     error_curve_axis,
     horizontal_axis,
-    main_axis,
     run_label,
+    shared_axis,
 )
 from testbed.experiments.record import Choice
 from testbed.experiments.results import Run
@@ -147,11 +147,9 @@ def constellations_figure(run: Run, schemes: Sequence[str]) -> Figure:
 
 def _along_main_axis(runs: Sequence[Run]) -> tuple[Axis, list[tuple[Curve, pd.DataFrame]]]:
     """Each curve with its rows in order, and their places in the column `x`."""
-    along = main_axis(runs[0])
-    if along in LEVEL_AXES and any(along not in run.record.axes for run in runs):
-        along = "tx_gain_db"  # which every row has, whatever was swept
+    along = shared_axis(runs)
     axis = horizontal_axis(along, [value for run in runs for value in run.record.axes.get(along, ())])
-    found = curves([run for run in runs if along in run.results], lambda run: along)
+    found = [curve for curve in curves(runs, lambda run: along) if along in curve.rows]
     return axis, [(curve, curve.rows.assign(x=axis.places(curve.rows[along])).sort_values("x")) for curve in found]
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from testbed.experiments import plots
-from testbed.experiments.curves import main_axis, run_label, swept_axes
+from testbed.experiments.curves import main_axis, run_label, shared_axis, swept_axes
 from testbed.experiments.record import flattened
 from testbed.experiments.results import REPORTED_COLUMNS, Run, load_run
 from testbed.experiments.summary import loss_against_theory_db, summarise
@@ -65,7 +65,9 @@ def _sections(runs: Sequence[Run]) -> list[Section]:
 
 
 def _result_plots(runs: Sequence[Run]) -> Iterator[Plot]:
-    measure, level = runs[0].measure, LEVELS[runs[0].measure]
+    measure, level, along = runs[0].measure, LEVELS[runs[0].measure], shared_axis(runs)
+    lacking = ", ".join(run_label(run, runs) for run in runs if along not in run.results)
+    left_out = f" Not shown, for lack of {along}: {lacking}." if lacking else ""
     if measure == "errors":
         marks = (
             f"Bars, up to {plots.MAX_BARRED_POINTS:,} points, are 95% intervals. "
@@ -75,13 +77,14 @@ def _result_plots(runs: Sequence[Run]) -> Iterator[Plot]:
         yield Plot("ser", partial(plots.error_rate_figure, runs, "ser"), f"Symbol error rate. {marks}")
         yield Plot("ber", partial(plots.error_rate_figure, runs, "ber"), "Bit error rate, marked likewise.")
         if main_axis(runs[0]) != "target_esn0_db":
-            yield Plot("ser-swept", partial(plots.swept_error_figure, runs), "Symbol error rate against what was set.")
+            caption = f"Symbol error rate against what was set.{left_out}"
+            yield Plot("ser-swept", partial(plots.swept_error_figure, runs), caption)
     if level is None:
         yield Plot("scenario", partial(plots.scenario_figure, runs), "The classifier's answer at each point.")
         return
     if main_axis(runs[0]) != "target_esn0_db":
         caption = "Received power, with 95% intervals." if measure == "power" else "Es/N0 of the frames found."
-        yield Plot("level", partial(plots.level_figure, runs, level), caption)
+        yield Plot("level", partial(plots.level_figure, runs, level), caption + left_out)
     if referenced := [run for run in runs if run.results.reference.sum() > 1]:
         caption = "The same point, repeated through the run. Any trend is drift."
         yield Plot("reference", partial(plots.reference_figure, referenced, level), caption)
@@ -176,7 +179,7 @@ def _suffix(run: Run, runs: Sequence[Run]) -> str:
 
 def _text(value: Any) -> str:
     if isinstance(value, float):
-        if abs(value) >= 1e9:  # a carrier, whose steps may be a few kilohertz
-            return f"{value / 1e9:.10g}e9"
+        if abs(value) >= 1e6:  # a carrier, whose steps may be a few hertz
+            return f"{value / 1e6:.10g}e6"
         return "" if value != value else f"{value:.3e}" if 0 < abs(value) < 0.01 else f"{value:.6g}"
     return str(value)

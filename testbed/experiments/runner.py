@@ -52,7 +52,8 @@ def run_experiment(
     workers = worker_count(job, plan, workers, cluster)
     if out is None and not isinstance(experiment, Mapping):
         out = Path("runs", Path(experiment).stem)
-    made = nullcontext(Path(out)) if out is not None and Path(out).exists() else output_folder(out, "run")
+    out = None if out is None else Path(out).expanduser()
+    made = nullcontext(out) if out is not None and out.exists() else output_folder(out, "run")
     with made as folder, RunStore(folder, job, plan) as store:
         points_left = len(plan) - store.finished_points
         with worker_processes(0 if cluster else min(workers, points_left) - 1) as processes:

@@ -87,6 +87,8 @@ class EncoderTrainer(Service):
 
 
 class DecoderTrainer(FrameReceiver):
+    repeatable = False  # `learn` changes the weights
+
     def start(self, points: IQ, sigma: float, seed: int) -> None:
         with seeded(seed, torch.device("cpu")):
             self._decoder = PointDecoder(as_rails(points), sigma, HIDDEN_UNITS)

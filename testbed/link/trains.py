@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from firmware_interface.samples import IQ, MAX_WAVEFORM_SAMPLES
 from testbed.models.error_rate import count_errors
-from testbed.modem import MAX_PAYLOAD_BYTES, MAX_SEQUENCE, Frame, Modem
+from testbed.modem import MAX_PAYLOAD_BYTES, Frame, Modem
 from testbed.statistics import clustering, rate_interval
 
 GAP_SAMPLES = 64
@@ -93,7 +93,10 @@ class Tally(msgspec.Struct, frozen=True):
 
 
 class Train(msgspec.Struct, frozen=True):
-    """Both ends derive the payloads from `seed`, so only this description crosses the network."""
+    """Both ends derive the payloads from `seed`, so only this description crosses the network.
+
+    A recording stores no more, so a change to `sequences` or `payloads` needs a new version of its extension.
+    """
 
     seed: Annotated[int, msgspec.Meta(ge=0)]
     frames: Annotated[int, msgspec.Meta(ge=1, le=MAX_FRAMES)]
@@ -107,13 +110,13 @@ class Train(msgspec.Struct, frozen=True):
     @property
     def sequences(self) -> range:
         """They differ from train to train, so that a stale frame is not taken for a new one."""
-        first = self.seed * MAX_FRAMES % (MAX_SEQUENCE + 1)
+        first = self.seed % 251 * MAX_FRAMES
         return range(first, first + self.frames)
 
     def payloads(self) -> list[bytes]:
-        size = self.payload_bytes
-        content = np.random.default_rng(self.seed).bytes(self.frames * size)
-        return [content[first : first + size] for first in range(0, len(content), size)]
+        size, stride = self.payload_bytes, -(-self.payload_bytes // 4) * 4
+        content = np.random.default_rng(self.seed).bytes(self.frames * stride)
+        return [content[first : first + size] for first in range(0, len(content), stride)]
 
     def messages(self, modem: Modem) -> NDArray[np.int32]:
         """What is on the air, (frames, messages per frame)."""

@@ -69,7 +69,7 @@ class ModelFormat(Generic[Description]):
     def save(self, folder: str | Path, description: Description, arrays: Arrays) -> Path:
         """Write into a new or empty folder."""
         header, blob = self._encode(description, arrays)
-        folder = new_folder(Path(folder).expanduser(), self.kind)
+        folder = new_folder(folder, self.kind)
         write_atomically(folder / ARRAYS_FILE, blob)
         write_atomically(folder / DESCRIPTION_FILE, header)
         return folder

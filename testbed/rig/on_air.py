@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from firmware_interface.contract import Receiver, Transmitter
-from firmware_interface.errors import DeviceError
+from firmware_interface.errors import DeviceError, MeasurementError
 from firmware_interface.samples import Capture
 from firmware_interface.settings import DeviceInfo, RadioRanges, RadioSettings
 
@@ -25,9 +25,15 @@ class OnAirWatch:
         if not repeatable:
             self._ask()  # an earlier drop-out must not spoil the only attempt
         for _ in range(ATTEMPTS if repeatable else 1):
-            before, result = self._interruptions, measure()
-            if self._ask() == before:
-                return result
+            before = self._interruptions
+            try:
+                result = measure()
+            except MeasurementError:  # "too weak" is just what a drop-out looks like
+                if self._ask() == before:
+                    raise
+            else:
+                if self._ask() == before:
+                    return result
         raise DeviceError(
             f"{self._tx.name} lost its connection during the measurement, and fell silent: repeat it. "
             "If that recurs, check the radio's cable and power."

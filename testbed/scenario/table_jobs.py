@@ -61,9 +61,9 @@ def _train(
     if label in features:
         raise InputError(f"column {label} is the label, so it cannot be a feature too: take it out of --features")
     values, blank_rows, carriers_hz = columns.read_features(table, features), table.blank_rows, None
-    if _CARRIER_COLUMN in table.names and any(map(is_path_loss, features)):
-        stated_hz = table.numbers([_CARRIER_COLUMN])
-        carriers_hz = float(stated_hz.min()), float(stated_hz.max())
+    if _CARRIER_COLUMN in table.names and table.holds_numbers(_CARRIER_COLUMN) and any(map(is_path_loss, features)):
+        stated_hz = table.numbers([_CARRIER_COLUMN], allow_empty=True)
+        carriers_hz = float(np.nanmin(stated_hz)), float(np.nanmax(stated_hz))
         ignored.pop(_CARRIER_COLUMN, None)
     del table  # its text is most of the memory
 

@@ -93,6 +93,7 @@ def train_classifier(
     prior = np.bincount(classes) / len(classes)
     kept = _draw_rows(classes, rng)
     rows, classes, group = rows[kept], classes[kept], np.unique(group[kept], return_inverse=True)[1]
+    measured = rows.copy()
     _add_drift(rows, features, rng)
     row_weights = (prior / np.bincount(classes))[classes]
     held_out = _split(names, classes, group, rng)
@@ -101,11 +102,13 @@ def train_classifier(
         warnings.simplefilter("ignore", ConvergenceWarning)  # stopping early is part of the regularisation
         shape, fold_mixtures = _choose_mixtures(rows, classes, held_out, mixture_shapes, seed, progress)
         opinions, novelty = np.empty((3, len(rows), len(names))), np.empty(len(rows))
+        measured_opinions, measured_novelty = np.empty_like(opinions), np.empty_like(novelty)
         for done, (test, mixtures) in enumerate(zip(held_out, fold_mixtures, strict=True)):
             progress("Cross-validating", done, len(held_out))
             scaling = fit_scaling(rows[~test], classes[~test])
             experts = Experts(scaling, mixtures, fit_networks(scaling(rows[~test]), classes[~test], seed))
             opinions[:, test], novelty[test] = experts.assess(rows[test])
+            measured_opinions[:, test], measured_novelty[test] = experts.assess(measured[test])
         scaling = fit_scaling(rows, classes)
         scaled = scaling(rows)
         experts = Experts(scaling, fit_mixtures(scaled, classes, *shape, seed), fit_networks(scaled, classes, seed))
@@ -114,7 +117,8 @@ def train_classifier(
 
     limit, floors = _novelty_limit(novelty, group), _path_loss_floors(rows, features, group.max() + 1)
     classifier = Classifier(list(features), names, experts, weights, np.log(prior), limit, floors)
-    predictions = Predictions(names, blend(opinions, weights, np.log(prior)), classifier.recognises(rows, novelty))
+    known = classifier.recognises(measured, measured_novelty)  # the score is of the user's rows, without the drift
+    predictions = Predictions(names, blend(measured_opinions, weights, np.log(prior)), known)
     return Training(classifier, predictions, classes, row_weights)
 
 

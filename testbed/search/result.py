@@ -173,7 +173,7 @@ def _read_readings(path: Path, layout: PanelLayout, stopped: bool) -> tuple[Read
     """In the order taken, however a spreadsheet has sorted them. Powers are text first, since some are not finite."""
     if not (path.exists() and path.stat().st_size):
         return ()
-    table = read_table(path)
+    table = read_table(path, lambda line: not stopped or line.endswith(("\n", "\r")) or "0x" in line.lower())
     rows = list(zip(table.numbers(["reading"])[:, 0], *(table.texts(name, True) for name in _COLUMNS[1:]), strict=True))
     if stopped and len(rows[-1][-1]) != len(pattern_to_hex(layout.plain_reflector())):
         rows.pop()  # cut short by a crash

@@ -3,7 +3,7 @@
 import csv
 import io
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 from statistics import mode
@@ -23,8 +23,11 @@ _SAMPLE_ROWS = 200
 _BLOCK_CELLS = 50_000
 
 
-def read_table(path: str | Path) -> Table:
-    """Read a text table with a header. The separator, the decimal mark and any title lines are recognised."""
+def read_table(path: str | Path, keep: Callable[[str], bool] | None = None) -> Table:
+    """Read a text table with a header. The separator, the decimal mark and any title lines are recognised.
+
+    `keep` chooses lines, for a file whose last one may have been cut short.
+    """
     path = Path(path)
     if not path.exists() or path.is_dir():
         raise InputError(f"{path} is not a file: give the path of a CSV table")
@@ -37,7 +40,7 @@ def read_table(path: str | Path) -> Table:
         # Bytes that are not text matter only in a cell that is used, and are refused there.
         with io.TextIOWrapper(file, json.detect_encoding(start), errors="replace", newline="") as lines:
             try:
-                return _parse(path, lines)
+                return _parse(path, filter(keep, lines))
             except csv.Error as error:
                 raise InputError(f"{path} is not a CSV table ({error}): look for an unclosed quote") from error
 
@@ -80,7 +83,8 @@ def _rows(lines: Iterable[str], separator: str) -> Any:
 
 def _table_likeness(rows: list[list[str]]) -> tuple[bool, int]:
     """The right separator splits most rows, and leaves the most cells that are numbers."""
-    return 2 * sum(len(row) > 1 for row in rows) > sum(map(bool, rows)), sum(map(count_numbers, rows))
+    whole_cells = (cell for row in rows for cell in row if " " not in cell)  # "2 110" may be two cells' halves
+    return 2 * sum(len(row) > 1 for row in rows) > sum(map(bool, rows)), count_numbers(whole_cells)
 
 
 def _find_header(path: Path, rows: list[list[str]]) -> int:

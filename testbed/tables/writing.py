@@ -58,7 +58,7 @@ def csv_blocks(columns: Mapping[str, ArrayLike], decimals: int | None = None) ->
 
 def write_table(path: str | Path, columns: Mapping[str, ArrayLike], decimals: int | None = 6) -> None:
     """Write `csv_blocks` to a file. One that already holds anything else is never replaced."""
-    path, blocks = Path(path), csv_blocks(columns, decimals)
+    path, blocks = Path(path).expanduser(), csv_blocks(columns, decimals)
     if path.exists() and path.stat().st_size:
         if path.is_dir() or not _holds(path, blocks):
             raise InputError(f"{path} already exists and is never overwritten: choose another --out, or move it away")

@@ -38,7 +38,7 @@ def test_a_record_saved_again_by_a_windows_editor_reads_the_same(tmp_path):
         (SAVED.replace(b'"version": 2', b'"version": 3'), "format version 3.*upgrade"),
         (SAVED.replace(b'"version": 2,', b""), "no format version"),
         (SAVED.replace(b'"note"', b'"run"'), "kind 'run'"),
-        (b"{}", "not saved by ris-testbed"),
+        (b"{}", "states no kind of record"),
         (SAVED[:-20], "damaged"),
         (SAVED.decode().encode("utf-16"), "save it as UTF-8"),
         (b" " * (2 << 20), "over 1 MB"),

@@ -36,3 +36,9 @@ def test_a_place_that_cannot_hold_a_folder_is_refused_before_the_job(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(InputError, match="Choose another --out"), output_folder(tmp_path / "file" / "out", "run"):
         pytest.fail("the job ran")
+
+
+def test_a_tilde_that_no_shell_expanded_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with output_folder("~/model", "model") as folder:
+        assert folder == tmp_path / "model" and folder.is_dir()

@@ -148,3 +148,7 @@ testbed.tables.append_rows(pathlib.Path("t.csv"), "a", [["long" * 9]])
 """
     assert b"File too large" in subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True).stderr
     assert (tmp_path / "t.csv").read_text() == "a\n1\n"
+
+
+def test_spaces_between_numbers_with_decimal_commas_separate_them(read):
+    assert read("ds pl k\n45,2 110,3 3,1\n46,5 120,0 2,5\n").numbers(["pl"])[:, 0].tolist() == [110.3, 120]

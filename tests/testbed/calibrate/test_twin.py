@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from calibration.estimates import Estimate
 from calibration.level import Level
 from sim.truth import hidden_truth
-from testbed import FrameLink, InputError, PowerMeter, open_rig
+from testbed import FrameLink, InputError, PowerMeter, calibrate_rig, open_rig
 from testbed.calibrate.costs import crossing_db
 from testbed.calibrate.report import write_twin_report
 from testbed.calibrate.twin import twin_settings
@@ -40,6 +40,12 @@ def test_the_twin_behaves_like_the_bench(poor, profile, rig_file, tmp_path, corr
     powers, esn0s_db = behaviour(rig_file if corrected else poor, pattern)
     assert r_squared(twin_powers, powers) > 0.99
     assert twin_esn0s_db == pytest.approx(esn0s_db, abs=0.3)
+
+
+def test_calibrating_part_of_a_twin_keeps_the_rest_of_its_profile(profile, tmp_path):
+    made = make_twin(profile, tmp_path / "twin", scheme=None)
+    again = calibrate_rig(made.corrected_rig_file, tmp_path / "again", only=["clock"]).profile
+    assert (again.iq, again.gains) == (profile.iq, profile.gains)
 
 
 def test_the_twin_has_the_benchs_faults_and_noise_at_every_gain(poor, profile):

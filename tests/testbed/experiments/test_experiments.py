@@ -235,6 +235,18 @@ def test_a_pattern_row_with_another_value_is_named_and_not_skipped(tmp_path, cel
         read_pattern_file(tmp_path / "pattern.csv")
 
 
+def test_comments_in_a_pattern_file_are_passed_over(tmp_path):
+    (tmp_path / "pattern.txt").write_text("#0 1 0\n1 0 0 #top\n0 1 1 # bottom\n")
+    assert read_pattern_file(tmp_path / "pattern.txt").tolist() == [[1, 0, 0], [0, 1, 1]]
+
+
+def test_an_overlay_names_a_run_that_has_no_place_on_an_axis(run, tmp_path):
+    moved = run({"measure": "power", "grid": {"sim.rx.position_m": [[0.6, 0, 2], [0.2, 0, 2]]}}, "moved")
+    still = run({"measure": "power", "grid": {"tx_gain_db": [-30, -20]}}, "still")
+    page = overlay_runs([moved.folder, still.folder], tmp_path / "both").read_text()
+    assert "Not shown, for lack of sim.rx.position_m: still (simulated)" in page
+
+
 def test_reports_come_from_the_folder_alone_overlay_and_keep_text_as_text(run, tmp_path, cli):
     np.savetxt(tmp_path / "=cmd.csv", np.eye(16), "%d")
     grid = {"pattern": tmp_path / "=cmd.csv", "tx_gain_db": [-30, -16]}

@@ -1,3 +1,4 @@
+import hashlib
 import json
 import tracemalloc
 from dataclasses import replace
@@ -8,6 +9,7 @@ import pytest
 import sigmf
 
 from testbed import InputError, Modem, ReplayReceiver, load_model, replay, run_experiment
+from testbed.link.trains import Train
 from testbed.models.decoders import DecisionTable
 from testbed.recordings.replay import STEP_SAMPLES
 
@@ -109,3 +111,8 @@ def test_a_cut_or_foreign_file_is_refused_by_name(recording, tmp_path):
         replay(cut)
     with pytest.raises(InputError, match=r"notes\.txt.*\.cf32"):
         replay(tmp_path / "notes.txt")
+
+
+def test_a_recorded_train_still_means_the_messages_that_version_1_sent():
+    messages = Train(seed=123456789, frames=3, payload_bytes=101).messages(Modem("16qam"))
+    assert hashlib.sha256(messages.astype("<i4").tobytes()).hexdigest().startswith("21de5279ca46a18a")

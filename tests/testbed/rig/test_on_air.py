@@ -6,7 +6,7 @@ import pytest
 
 from calibration.power import read_tone, tone
 from sim.emulators.bench import EmulatedBench
-from testbed import DeviceError, open_rig
+from testbed import DeviceError, MeasurementError, open_rig
 from testbed.nodes.service import Service
 from testbed.rig import load_rig
 from testbed.rig.emulated import bench_spec, with_drivers
@@ -28,6 +28,11 @@ class Listener(Service):
 class RepeatableListener(Listener):
     repeatable = True
 
+    def insist(self) -> bool:
+        if not self.hear()[0]:
+            raise MeasurementError("too weak")
+        return True
+
 
 @pytest.mark.parametrize("nodes", [[], ["tx"], ["rx"], ["tx", "rx"], ["tx+rx"]], ids=str)
 def test_a_drop_out_spoils_no_capture_and_no_request(libiio, nodes):
@@ -45,6 +50,8 @@ def test_a_drop_out_spoils_no_capture_and_no_request(libiio, nodes):
         assert read_tone(rig.rx.capture(4096)).detected
         Listener.before_capture = [bench.tx.reboot]
         assert rig.service(RepeatableListener).hear()[0]
+        Listener.before_capture = [bench.tx.reboot]
+        assert rig.service(RepeatableListener).insist()
 
         bench.tx.reboot()
         assert rig.service(Listener).hear() == (True, 1)

@@ -145,3 +145,15 @@ def test_unusable_labels_are_refused(labels, groups, message):
 def test_an_instruments_overflow_value_is_not_learnt():
     with pytest.raises(InputError, match=r"x reaches 9\.9e\+37"):
         train_classifier(np.r_[0:11, 9.9e37][:, None], list("ab" * 6), ["x"])
+
+
+def test_the_stated_accuracy_is_what_fresh_rows_get_however_close_the_scenes():
+    def scenes(rows, seed):
+        means = np.repeat([[29.0, 70, 28], [29.0, 70.8, 28]], rows, axis=0)
+        return means + np.random.default_rng(seed).normal(0, 0.05, means.shape), ["a"] * rows + ["b"] * rows
+
+    training = train_classifier(*scenes(100, 0), ["ds20_ns", "pl20_db", "kf20_db"])
+    values, labels = scenes(500, 1)
+    assert training.accuracy == pytest.approx(
+        np.mean(training.classifier.predict_rows(values).labels == labels), abs=0.04
+    )

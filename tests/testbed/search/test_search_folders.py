@@ -65,8 +65,12 @@ def test_a_damaged_or_newer_folder_is_refused(found, tmp_path, name, old, new, w
         load_search(tmp_path)
 
 
-@pytest.mark.parametrize("error", [KeyboardInterrupt(), DeviceError("the panel was unplugged")], ids=repr)
-def test_an_interrupted_or_killed_search_keeps_its_readings_and_best_pattern(error, tmp_path):
+@pytest.mark.parametrize(
+    ("error", "torn_row"),
+    [(KeyboardInterrupt(), "26,search,0.5,,0x1F"), (DeviceError("the panel was unplugged"), "26,search,0.")],
+    ids=repr,
+)
+def test_an_interrupted_or_killed_search_keeps_its_readings_and_best_pattern(error, torn_row, tmp_path):
     room = Room(layout=LAYOUT)
 
     def measure(pattern):
@@ -78,7 +82,7 @@ def test_an_interrupted_or_killed_search_keeps_its_readings_and_best_pattern(err
     with pytest.raises(type(error)) as caught:
         search_pattern(measure, LAYOUT, 5.53e9, out=tmp_path / "stopped")
     with (tmp_path / "killed" / "results.csv").open("a") as file:
-        file.write("26,search,0.5,,0x1F")
+        file.write(torn_row)
     for kept in (caught.value.search_result, load_search(tmp_path / "stopped"), load_search(tmp_path / "killed")):
         assert len(kept.readings) == 25
         assert kept.stopped
