@@ -5,6 +5,7 @@ from functools import lru_cache
 import msgspec
 import numpy as np
 from scipy import fft
+from threadpoolctl import ThreadpoolController
 
 from calibration.power import fit_gain, gapless_capture, peak_dbfs
 from firmware_interface.errors import MeasurementError
@@ -25,6 +26,7 @@ _HEADROOM_DB = 10.0
 _LOWEST_PEAK_DBFS = -30.0
 _CAPTURE_ATTEMPTS = 5
 
+_thread_pools = lru_cache(maxsize=1)(ThreadpoolController)
 _decoded = lru_cache(maxsize=1)(decode_classifier)
 
 
@@ -56,7 +58,8 @@ class SoundingReceiver(Service):
 
     def sound(self, model: bytes, bandwidth_hz: float, tx_level_db: float | None) -> Snapshot:
         """`tx_level_db` is the level reference plus the tx gain. The model comes each time, to survive restarts."""
-        capture, estimate = self._estimate()
+        with _thread_pools().limit(limits=1):  # on matrices this small, threads cost up to six times the work
+            capture, estimate = self._estimate()
         measured = sounded_features(estimate.tones, bandwidth_hz, estimate.noise_power)
         features = {name: float(value) for name, value in measured.items()}
         path_loss = sounded_names(bandwidth_hz)[1]

@@ -28,9 +28,6 @@ def search(
     as_json: JsonOption = False,
 ) -> None:
     """Find the panel's best pattern from a few power readings, and leave it on the panel."""
-    from concurrent.futures import ThreadPoolExecutor
-    from importlib import import_module
-
     from firmware_interface.errors import InputError
     from testbed.folders import output_folder
     from testbed.rig import open_rig
@@ -41,12 +38,9 @@ def search(
     given = {"budget": budget, "method": method, "start": start}
     options: dict[str, Any] = {"minimise": minimise, "group": group, "seed": seed}
     options |= {key: value for key, value in given.items() if value is not None}
-    with output_folder(out, "search") as folder, ThreadPoolExecutor(1) as background:
-        # Loading matplotlib takes as long as the readings do, and opening devices is mostly waiting.
-        background.map(import_module, ("matplotlib.figure", "matplotlib.backends.backend_pdf", "fontTools.subset"))
+    with output_folder(out, "search") as folder:
         try:
             with open_rig(rig) as devices, show_progress() as progress:
-                background.shutdown()
                 backend, run = devices.backend, on_rig.compare_on_rig if compare else on_rig.search_rig
                 found = run(devices, out=folder, progress=progress, **options)
         finally:

@@ -81,10 +81,11 @@ def row(area, index, case, size):
     result, peer = map(json.loads, lines)
     memory_bytes = children_bytes + (0 if case.interface == "CLI" else result["own_bytes"])
     rate = result["items"] and result["items"] / result["seconds"]
+    unit = case.size_unit.removesuffix("s") if size == 1 else case.size_unit
     cells = [
         case.feature,
         case.interface,
-        f"{size:,} {case.size_unit}" if isinstance(size, int) else f"{size} {case.size_unit}".strip(),
+        f"{size:,} {unit}" if isinstance(size, int) else f"{size} {unit}".strip(),
         f"{prefixed(result['seconds'])}s",
         f"{prefixed(rate)}{case.rate_unit}/s" if rate else "",
         f"{memory_bytes / 1e6:,.0f} MB" if memory_bytes else "",

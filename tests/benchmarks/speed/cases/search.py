@@ -20,29 +20,29 @@ def searching(room, budget, **options):
     return Job(lambda: testbed.search_pattern(room, room.layout, room.frequency_hz, budget=budget, **options), budget)
 
 
-@case("Search, 256 elements", "Python", (64, 192, 640), "readings", "readings")
+@case("Search, 256 elements", "Python", (64, 192, 640), "readings", "reading")
 def search(budget):
     yield searching(warm_room(), budget)
 
 
-@case("Search, 192 readings", "Python", (1024, 4096), "elements", "readings")
+@case("Search, 192 readings", "Python", (1024, 4096), "elements", "reading")
 def large_panels(elements):
     yield searching(warm_room(*[int(elements**0.5)] * 2), 192)
 
 
-@case("Null, 256 elements", "Python", (128, 1280), "readings", "readings")
+@case("Null, 256 elements", "Python", (128, 1280), "readings", "reading")
 def null(budget):
     yield searching(warm_room(), budget, minimise=True)
 
 
-@case("Following a moved receiver", "Python", (24, 240), "readings", "readings")
+@case("Following a moved receiver", "Python", (24, 240), "readings", "reading")
 def follow(budget):
     room = warm_room()
     earlier = testbed.search_pattern(room, room.layout, room.frequency_hz)
     yield searching(type(room)(room.kind, SEED, turn_deg=5), budget, start=earlier)
 
 
-@case("Greedy baseline, saved as it goes", "Python", (1024, 10_240), "readings", "readings")
+@case("Greedy baseline, saved as it goes", "Python", (1024, 10_240), "readings", "reading")
 def baseline(budget):
     from tempfile import mkdtemp
 
@@ -51,7 +51,7 @@ def baseline(budget):
     yield Job(lambda: testbed.search_pattern(room, room.layout, 5.53e9, out=mkdtemp(dir="."), **options), budget)
 
 
-@case("Channel fit, 256 elements", "Python", (256, 2560), "readings", "readings")
+@case("Channel fit, 256 elements", "Python", (256, 2560), "readings", "reading")
 def fit(readings):
     from calibration.channel_fit import fit_channel
 
@@ -61,14 +61,14 @@ def fit(readings):
     yield Job(lambda: fit_channel(patterns, powers, room.layout, room.frequency_hz), readings)
 
 
-@case("Search, simulated rig", "nodes", BUDGETS, "readings", "readings")
+@case("Search, simulated rig", "nodes", BUDGETS, "readings", "reading")
 def through_nodes(budget):
     with node_rig() as rig_file, testbed.open_rig(rig_file) as rig:
         testbed.search_rig(rig, budget=24)
         yield Job(lambda: testbed.search_rig(rig, budget=budget), budget)
 
 
-@case("Search, emulated rig", "nodes", BUDGETS[:1], "readings", "readings")
+@case("Search, emulated rig", "nodes", BUDGETS[:1], "readings", "reading")
 def behind_the_drivers(budget):
     with testbed.open_rig("emulated") as rig:
         testbed.search_rig(rig, budget=24)
