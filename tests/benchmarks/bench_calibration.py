@@ -1,6 +1,6 @@
 """Calibration against the simulator's hidden truth.
 
-python tests/benchmarks/bench_calibration.py [rigs [COUNT [FIRST_SEED]] | emulated | poor]
+python -m tests.benchmarks.bench_calibration [rigs [COUNT [FIRST_SEED]] | emulated | poor]
 """
 
 import json
@@ -12,15 +12,6 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import tomli_w
-from calibration_rigs import (
-    gain_curve_errors_db,
-    r_squared,
-    random_rig,
-    true_amplifier,
-    true_contrast_db,
-    true_iq,
-    true_noise_dbfs,
-)
 
 import testbed
 from calibration.gains import HEADROOM_DB, WAVEFORM_DBFS
@@ -31,6 +22,15 @@ from sim.truth import hidden_truth
 from testbed.calibrate.routines import TASKS, Plan, measure_profile
 from testbed.calibrate.twin import twin_settings
 from testbed.rig import load_rig
+from tests.benchmarks.calibration_rigs import (
+    gain_curve_errors_db,
+    r_squared,
+    random_rig,
+    true_amplifier,
+    true_contrast_db,
+    true_iq,
+    true_noise_dbfs,
+)
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
 

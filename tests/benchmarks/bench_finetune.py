@@ -1,6 +1,6 @@
 """Fine-tuning on the example rig with a compressing amplifier, against 64-QAM at its own best drive.
 
-python tests/benchmarks/bench_finetune.py [--emulated] [--start 64qam] [--seed N] [--rounds N] [--cable-loss-db DB]
+python -m tests.benchmarks.bench_finetune [--emulated] [--start 64qam] [--seed N] [--rounds N] [--cable-loss-db DB]
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """The accuracy figures of docs/models.md: coding gain, compile loss and training through impairments.
 
-python tests/benchmarks/bench_models.py [gains] [compile] [impairments]
+python -m tests.benchmarks.bench_models [gains] [compile] [impairments]
 """
 
 import sys

@@ -1,6 +1,6 @@
 """The scenario classifier's accuracy. Prints the figures in docs/scenario.md.
 
-    python tests/benchmarks/bench_scenario.py [accuracy] [live] [indoors] [--data FOLDER]
+    python -m tests.benchmarks.bench_scenario [accuracy] [live] [indoors] [--data FOLDER]
 
 FOLDER holds outside tables: tr38901_{train,test}.csv and tr38901_20mhz_{train,test}.csv. Without it, all are generated.
 """

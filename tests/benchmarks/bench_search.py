@@ -1,4 +1,4 @@
-"""Quality of the pattern search: `python tests/benchmarks/bench_search.py [PART ...] [--rooms N]`.
+"""Quality of the pattern search: `python -m tests.benchmarks.bench_search [PART ...] [--rooms N]`.
 
 Losses are in dB below the true 1-bit optimum of simulated rooms. All parts take about five CPU minutes.
 """
@@ -6,12 +6,12 @@ Losses are in dB below the true 1-bit optimum of simulated rooms. All parts take
 import argparse
 
 import numpy as np
-from search_rooms import Room
 
 from calibration.channel_fit import fit_channel
 from firmware_interface.errors import MeasurementError
 from firmware_interface.layout import PanelLayout
 from testbed.search import METHODS, NoEffectError, search_pattern
+from tests.benchmarks.search_rooms import Room
 
 FIRST_SEED = 1000
 
