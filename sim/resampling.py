@@ -90,7 +90,7 @@ def _unroll(waveform: Floats, start: int, real: Floats, imag: Floats) -> None:
         done, start = done + count, 0
 
 
-@numba.njit(fastmath=True, error_model="numpy")
+@numba.njit(fastmath=True, error_model="numpy", forceinline=True)
 def _dot(row: Floats, real: Floats, imag: Floats, first: np.uint64) -> tuple[np.float32, np.float32]:
     """One output. Apart from `_filter` because only this sum may be reordered: it runs the same way every time."""
     taps = u64(row.size // 2)

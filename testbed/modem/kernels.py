@@ -20,7 +20,9 @@ Singles = NDArray[np.float32]
 TURN = 2 * math.pi
 TINY = 1e-30
 
-_OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+# A callee that is not inlined exists twice, rounded differently: the run that compiles would call one, and later runs
+# the other.
+_OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "no_cfunc_wrapper": True, "forceinline": True}
 _INNER_OPTIONS: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
 
 _CHANGED_NS = max(path.stat().st_mtime_ns for path in Path(__file__).parent.glob("*.py"))
