@@ -9,10 +9,11 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from calibration.wiring_faults import Wiring, command_of_element
-from firmware_interface.contract import Device, Panel, Radio, Receiver, Transmitter
+from firmware_interface.contract import Device, Panel, Receiver, Transmitter
+from firmware_interface.forwarding import ForwardingRadio
 from firmware_interface.layout import Pattern
 from firmware_interface.samples import IQ, Capture
-from firmware_interface.settings import DeviceInfo, RadioRanges, RadioSettings
+from firmware_interface.settings import DeviceInfo, RadioSettings
 
 REACH_HZ = 25e6
 """How far from the measured carrier a mixer's faults and the absolute level are taken to hold."""
@@ -58,28 +59,9 @@ def undistort(iq: IQ, image: complex, dc: complex) -> IQ:
     return centred
 
 
-class _CorrectedRadio(Radio):
-    _radio: Radio
+class _CorrectedRadio(ForwardingRadio):
     _corrections: Corrections
     _warned = False
-
-    def info(self) -> DeviceInfo:
-        return self._radio.info()
-
-    def settings(self) -> RadioSettings:
-        return self._radio.settings()
-
-    def ranges(self) -> RadioRanges:
-        return self._radio.ranges()
-
-    def _set_gain(self, gain_db: float) -> None:
-        self._radio.set_gain(gain_db)
-
-    def _set_sample_rate(self, sample_rate_hz: float) -> None:
-        self._radio.set_sample_rate(sample_rate_hz)
-
-    def _close(self) -> None:
-        self._radio.close()
 
     def _applies(self, frequency_hz: float, *terms: Pair) -> bool:
         """Whether there is anything to undo at this carrier. The first time it is too far away, say so."""

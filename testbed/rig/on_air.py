@@ -5,8 +5,8 @@ from typing import TypeVar
 
 from firmware_interface.contract import Receiver, Transmitter
 from firmware_interface.errors import DeviceError, MeasurementError
+from firmware_interface.forwarding import ForwardingRadio
 from firmware_interface.samples import Capture
-from firmware_interface.settings import DeviceInfo, RadioRanges, RadioSettings
 
 ATTEMPTS = 3
 
@@ -45,24 +45,17 @@ class OnAirWatch:
         return self._interruptions
 
 
-class WatchedReceiver(Receiver):
+class WatchedReceiver(ForwardingRadio, Receiver):
     """`rx`, but for taking a capture again if the transmitter dropped out during it."""
+
+    _radio: Receiver
 
     def __init__(self, rx: Receiver, watch: OnAirWatch) -> None:
         super().__init__(rx.name)
-        self._rx, self._watch = rx, watch
-
-    def info(self) -> DeviceInfo:
-        return self._rx.info()
-
-    def settings(self) -> RadioSettings:
-        return self._rx.settings()
-
-    def ranges(self) -> RadioRanges:
-        return self._rx.ranges()
+        self._radio, self._watch = rx, watch
 
     def _set_gain(self, gain_db: float) -> None:
-        self._gain_db = self._rx.set_gain(gain_db)
+        self._gain_db = self._radio.set_gain(gain_db)
 
     def _accepted_gain_db(self) -> float:
         return self._gain_db
@@ -71,13 +64,7 @@ class WatchedReceiver(Receiver):
         return frequency_hz  # the receiver's own refusal says more, such as how to unlock it
 
     def _set_frequency(self, frequency_hz: float) -> None:
-        self._rx.set_frequency(frequency_hz)
-
-    def _set_sample_rate(self, sample_rate_hz: float) -> None:
-        self._rx.set_sample_rate(sample_rate_hz)
+        self._radio.set_frequency(frequency_hz)
 
     def _capture(self, samples: int) -> Capture:
-        return self._watch.vouch_for(lambda: self._rx.capture(samples))
-
-    def _close(self) -> None:
-        self._rx.close()
+        return self._watch.vouch_for(lambda: self._radio.capture(samples))

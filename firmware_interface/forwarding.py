@@ -1,0 +1,28 @@
+"""The base of a radio that stands in front of another, to correct or to watch it."""
+
+from firmware_interface.contract import Radio
+from firmware_interface.settings import DeviceInfo, RadioRanges, RadioSettings
+
+
+class ForwardingRadio(Radio):
+    """Hands these calls to `_radio` unchanged. A subclass adds tuning, and transmitting or capturing."""
+
+    _radio: Radio
+
+    def info(self) -> DeviceInfo:
+        return self._radio.info()
+
+    def settings(self) -> RadioSettings:
+        return self._radio.settings()
+
+    def ranges(self) -> RadioRanges:
+        return self._radio.ranges()
+
+    def _set_gain(self, gain_db: float) -> None:
+        self._radio.set_gain(gain_db)
+
+    def _set_sample_rate(self, sample_rate_hz: float) -> None:
+        self._radio.set_sample_rate(sample_rate_hz)
+
+    def _close(self) -> None:
+        self._radio.close()
