@@ -153,6 +153,9 @@ class CorrectedPanel(Panel):
     def info(self) -> DeviceInfo:
         return self._panel.info()
 
+    def status(self) -> dict[str, str | float]:
+        return self._panel.status()
+
     def _set_pattern(self, pattern: Pattern) -> None:
         sent = np.empty(pattern.size, bool)
         sent[self._commands] = pattern

@@ -24,6 +24,10 @@ class Device(ABC):
     @abstractmethod
     def info(self) -> DeviceInfo: ...
 
+    def status(self) -> dict[str, str | float]:
+        """What else the device can say of itself now, such as its `firmware` or `supply_v`."""
+        return {}
+
     def close(self) -> None:
         """Release the device. Safe to repeat."""
         if not self.closed:
@@ -47,6 +51,11 @@ class Device(ABC):
 class Radio(Device):
     """One direction of a radio. Each setter range-checks, applies, and returns the value read back."""
 
+    chosen_gain_db: float | None = None
+    """What `set_gain` last set. Measurements start from it, and put it back."""
+    gain_choices = 0
+    """Counts the calls of `set_gain`, so that a measurement notices one."""
+
     @abstractmethod
     def settings(self) -> RadioSettings: ...
 
@@ -54,6 +63,12 @@ class Radio(Device):
     def ranges(self) -> RadioRanges: ...
 
     def set_gain(self, gain_db: float) -> float:
+        self.chosen_gain_db = self.borrow_gain(gain_db)
+        self.gain_choices += 1
+        return self.chosen_gain_db
+
+    def borrow_gain(self, gain_db: float) -> float:
+        """`set_gain` for a measurement that will put the user's gain back."""
         self._require_open()
         self._set_gain(self.ranges().gain_db.check(gain_db, f"{self.name}: gain_db"))
         return self._accepted_gain_db()
@@ -103,15 +118,17 @@ class Transmitter(Radio):
     def __init__(self, name: str, limits: TransmitLimits) -> None:
         super().__init__(name)
         self.limits = limits
+        self.owner: object | None = None
+        """The measurement whose signal is on the air. `transmit` and `stop` take the transmitter from it."""
 
-    def set_gain(self, gain_db: float) -> float:
+    def borrow_gain(self, gain_db: float) -> float:
         # Compare after rounding to the device's step, which could otherwise round up through the ceiling.
         if max(gain_db, self.ranges().gain_db.check(gain_db, f"{self.name}: gain_db")) > self.limits.max_gain_db:
             raise InputError(
                 f"{self.name}: gain_db = {gain_db:g} is above max_tx_gain_db = {self.limits.max_gain_db:g}. "
                 "Raise that key in the rig file (and in a tx node's own) only if the receiver and your licence allow."
             )
-        return super().set_gain(gain_db)
+        return super().borrow_gain(gain_db)
 
     def highest_gain_db(self) -> float:
         """The largest gain that both the device and the limits accept."""
@@ -122,10 +139,12 @@ class Transmitter(Radio):
     def transmit(self, iq: ArrayLike) -> None:
         """Repeat `iq` without a gap until `stop`, the next `transmit`, or `close`."""
         self._require_open()
-        self._transmit(check_waveform(iq))
+        waveform, self.owner = check_waveform(iq), None
+        self._transmit(waveform)
 
     def stop(self) -> None:
         """Go fully silent, LO included. The next `transmit` uses the gain last set. Safe to repeat."""
+        self.owner = None
         if not self.closed:
             self._stop()
 

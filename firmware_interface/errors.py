@@ -14,6 +14,11 @@ class InputError(RisTestbedError, ValueError):
 class DeviceError(RisTestbedError, RuntimeError):
     """A device or node failed, or did not answer in time. Trying again may help."""
 
+    def __init__(self, message: str, device: str | None = None) -> None:
+        super().__init__(message)
+        self.device = device
+        """Which of the rig's devices failed: "tx", "rx" or "panel". None if the fault is not one device's."""
+
 
 class MeasurementError(RisTestbedError, RuntimeError):
     """The devices work but the signal does not support an answer: absent, clipped, or not through the panel."""

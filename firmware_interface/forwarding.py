@@ -12,6 +12,9 @@ class ForwardingRadio(Radio):
     def info(self) -> DeviceInfo:
         return self._radio.info()
 
+    def status(self) -> dict[str, str | float]:
+        return self._radio.status()
+
     def settings(self) -> RadioSettings:
         return self._radio.settings()
 

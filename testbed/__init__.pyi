@@ -14,9 +14,9 @@ from .experiments.overlay import overlay_runs as overlay_runs
 from .experiments.results import load_run as load_run
 from .experiments.runner import run_experiment as run_experiment
 from .finetune import finetune_model as finetune_model
-from .link import FrameLink as FrameLink
-from .link import PowerMeter as PowerMeter
 from .live_feed import LiveFeed as LiveFeed
+from .measure import FrameLink as FrameLink
+from .measure import PowerMeter as PowerMeter
 from .models import Impairments as Impairments
 from .models import compile_model as compile_model
 from .models import load_model as load_model

@@ -15,8 +15,8 @@ from testbed.folders import write_atomically
 from testbed.nodes.messages import encode
 
 if TYPE_CHECKING:
-    from testbed.link.frame_services import Reception
-    from testbed.link.trains import Tally
+    from testbed.measure.frame_services import Reception
+    from testbed.measure.trains import Tally
     from testbed.models import LinkModel
 
 ADDRESS_FILE = ".live"

@@ -1,13 +1,28 @@
 """The software that made a result, for its record."""
 
+import hashlib
 import importlib.metadata
 import platform
 from functools import cache
+from pathlib import Path
 
 _PACKAGES = ("ris-testbed", "numpy", "scipy", "numba", "torch", "scikit-learn", "pyzmq", "pyadi-iio")
+_OWN_PACKAGES = ("calibration", "firmware_interface", "sim", "testbed")
+
+
+@cache
+def code_digest() -> str:
+    """Of this package's source, which tells apart two checkouts that state the same version."""
+    root, digest = Path(__file__).parents[1], hashlib.sha256()
+    for name in sorted(
+        path.relative_to(root).as_posix() for own in _OWN_PACKAGES for path in (root / own).rglob("*.py")
+    ):
+        digest.update(f"{name}\0{(root / name).read_text('utf-8')}\0".encode())  # as text, whatever the line ends
+    return digest.hexdigest()[:16]
 
 
 @cache
 def versions() -> dict[str, str]:
     packages = {name: importlib.metadata.version(name) for name in _PACKAGES}
-    return packages | {"python": platform.python_version(), "system": f"{platform.system()} {platform.machine()}"}
+    system = f"{platform.system()} {platform.machine()}"
+    return packages | {"code": code_digest(), "python": platform.python_version(), "system": system}

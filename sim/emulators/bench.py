@@ -12,6 +12,7 @@ from sim.emulators.process import Addresses, BenchSpec
 from sim.emulators.shared_air import RADIOS, SharedAir
 
 IIOD_PORT = 30431
+from sim.serials import emulated_serial
 
 
 class EmulatedBench:
@@ -19,7 +20,9 @@ class EmulatedBench:
 
     def __init__(self, spec: BenchSpec = BenchSpec()) -> None:  # noqa: B008  (frozen)
         self.air = SharedAir(spec.sim, spec.layout, spec.bench, spec.frequency_hz, spec.sample_rate_hz)
-        plutos = [EmulatedPluto(self.air, number, f"emulated-{number + 1:04}", not spec.stock) for number in RADIOS]
+        plutos = [
+            EmulatedPluto(self.air, number, emulated_serial(spec.sim, number), not spec.stock) for number in RADIOS
+        ]
         with ExitStack() as stack:
             self.tx, self.rx = (stack.enter_context(closing(_serve(pluto, spec.standard_port))) for pluto in plutos)
             self.panel = stack.enter_context(closing(PanelPort(PanelFirmware(spec.layout, self.air.set_pattern))))

@@ -11,7 +11,7 @@ from firmware_interface.errors import InputError
 from firmware_interface.layout import Pattern
 from testbed.beams.codebooks import spherical_waves
 from testbed.beams.selector import ChannelSelector, ProbeSelector, Selector
-from testbed.link import PowerMeter
+from testbed.measure import PowerMeter
 from testbed.nodes.service import Service
 from testbed.rig import Rig
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from calibration.profile import load_profile
 from testbed.calibrate.record import Trial
-from testbed.link import FrameLink, Tally
+from testbed.measure import FrameLink, Tally
 from testbed.progress import Progress, no_progress
 from testbed.rig import RigSettings, open_rig
 

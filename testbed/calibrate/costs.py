@@ -14,7 +14,7 @@ from firmware_interface.layout import Pattern
 from sim.settings import Impairment
 from sim.truth import hidden_truth
 from testbed.calibrate.record import MOST_COST_DB, Cost, Costs
-from testbed.link import FrameLink
+from testbed.measure import FrameLink
 from testbed.models import LinkModel, load_model, symbol_error_rate
 from testbed.progress import Progress, no_progress
 from testbed.rig import RigSettings, open_rig

@@ -6,7 +6,7 @@ import msgspec
 
 from calibration.profile import Profile, Setup
 from firmware_interface.json_format import JsonFormat
-from testbed.link import Tally
+from testbed.measure import Tally
 
 PROFILE_FILE, CALIBRATION_FILE, TWIN_FILE = "profile.json", "calibration.json", "twin.json"
 TWIN_RIG_FILE, CORRECTED_RIG_FILE = "twin.toml", "twin-corrected.toml"

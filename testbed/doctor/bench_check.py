@@ -8,7 +8,7 @@ from firmware_interface.errors import MeasurementError
 from firmware_interface.layout import BenchGeometry
 from testbed.beams.codebooks import near_field_codebook
 from testbed.doctor.findings import Finding
-from testbed.link import PowerMeter
+from testbed.measure import PowerMeter
 from testbed.rig import Rig
 from testbed.search import search_pattern
 

@@ -15,7 +15,7 @@ from testbed.experiments.job import Job
 from testbed.experiments.patterns import built_in_pattern
 from testbed.experiments.plan import Plan, Point, derived_seed
 from testbed.experiments.record import Choice, Gain
-from testbed.link import PowerMeter
+from testbed.measure import PowerMeter
 from testbed.rig import Rig, RigSettings
 from testbed.statistics import mean_with_margin
 

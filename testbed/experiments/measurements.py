@@ -15,8 +15,8 @@ from testbed.experiments.job import Job
 from testbed.experiments.journal import Row
 from testbed.experiments.plan import Point
 from testbed.experiments.record import RECORDINGS_FOLDER
-from testbed.link import FrameLink, PowerMeter, Tally, Train
 from testbed.live_feed import reception_fields
+from testbed.measure import FrameLink, PowerMeter, Tally, Train
 from testbed.modem import Modem
 from testbed.rig import Rig
 from testbed.statistics import mean_with_margin

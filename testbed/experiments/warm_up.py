@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from testbed.link import FrameLink
+from testbed.measure import FrameLink
 from testbed.rig import open_rig
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
-from testbed.link import FrameLink
+from testbed.measure import FrameLink
 from testbed.rig import Rig
 from testbed.rig.shutdown import uninterrupted
 

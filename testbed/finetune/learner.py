@@ -6,7 +6,7 @@ import torch
 from firmware_interface.errors import MeasurementError
 from testbed.finetune.result import Round
 from testbed.finetune.services import DecoderTrainer, EncoderTrainer
-from testbed.link.trains import Train
+from testbed.measure.trains import Train
 from testbed.models import LinkModel, TrainingDiverged, compile_model
 from testbed.models.networks import HIDDEN_UNITS, PointDecoder, PointEncoder, as_rails, one_thread, typical_spacing
 from testbed.modem import Modem

@@ -7,7 +7,7 @@ import numpy as np
 
 from firmware_interface.errors import check_whole_number
 from firmware_interface.samples import IQ
-from testbed.link.trains import Tally
+from testbed.measure.trains import Tally
 from testbed.models import LinkModel
 from testbed.models.error_rate import check_seed
 

@@ -15,8 +15,8 @@ from scipy.ndimage import convolve1d
 from firmware_interface.contract import Radio
 from firmware_interface.samples import IQ
 from sim.noise import complex_noise
-from testbed.link.frame_services import FrameReceiver
-from testbed.link.trains import Train
+from testbed.measure.frame_services import FrameReceiver
+from testbed.measure.trains import Train
 from testbed.models.decoders import nearest_point_decoder
 from testbed.models.link_model import LinkModel
 from testbed.models.networks import (

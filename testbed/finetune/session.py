@@ -9,8 +9,8 @@ from firmware_interface.layout import pattern_to_hex
 from testbed.finetune.drive import Drive
 from testbed.finetune.learner import Learner
 from testbed.finetune.result import Contender, Finetuning, Role, Settings
-from testbed.link import FrameLink
-from testbed.link.trains import Tally
+from testbed.measure import FrameLink
+from testbed.measure.trains import Tally
 from testbed.models import LinkModel, load_model
 from testbed.models.standard import STANDARD_BITS
 from testbed.progress import Progress

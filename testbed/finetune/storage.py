@@ -9,7 +9,7 @@ import numpy as np
 from firmware_interface.json_format import JsonFormat
 from testbed.finetune.result import Contender, Finetuning, Role, Round, Settings
 from testbed.folders import write_atomically
-from testbed.link.trains import Tally
+from testbed.measure.trains import Tally
 from testbed.models import LinkModel
 from testbed.models.storage import read_arrays, write_arrays
 from testbed.tables import write_rows

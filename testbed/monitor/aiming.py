@@ -13,8 +13,8 @@ from firmware_interface.layout import Pattern
 from testbed.doctor.silence import silence_rig
 from testbed.experiments.choosing import pattern_for
 from testbed.experiments.job import load_job
-from testbed.link import FrameLink, Tally
 from testbed.live_feed import INTERVAL_S, Snapshot, reception_fields
+from testbed.measure import FrameLink, Tally
 from testbed.monitor.view import Status, View, blamed_roles, power_dbfs
 from testbed.rig import Rig, RigSettings, load_rig, open_rig
 from testbed.rig.shutdown import uninterrupted

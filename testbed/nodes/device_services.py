@@ -15,6 +15,9 @@ class DeviceService(Service):
     def info(self) -> DeviceInfo:
         return self.device.info()
 
+    def status(self) -> dict[str, str | float]:
+        return self.device.status()
+
     def now_s(self) -> float:
         return self.clock.now_s()
 

@@ -26,6 +26,9 @@ class _RemoteRadio(Radio):
     def info(self) -> DeviceInfo:
         return self._radio.info()
 
+    def status(self) -> dict[str, str | float]:
+        return self._radio.status()
+
     def settings(self) -> RadioSettings:
         return self._radio.settings()
 
@@ -103,6 +106,9 @@ class RemotePanel(Panel):
 
     def info(self) -> DeviceInfo:
         return self._node.info()
+
+    def status(self) -> dict[str, str | float]:
+        return self._node.status()
 
     def _set_pattern(self, pattern: Pattern) -> None:
         self._node.set_pattern(pattern)

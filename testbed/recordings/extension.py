@@ -2,7 +2,7 @@
 
 import msgspec
 
-from testbed.link.trains import Train
+from testbed.measure.trains import Train
 
 NAME = "ris"
 VERSION = "1.0.0"

@@ -10,7 +10,7 @@ from msgspec import structs
 from firmware_interface.errors import InputError
 from testbed.experiments.record import INPUTS_FOLDER
 from testbed.folders import open_atomically
-from testbed.link.trains import Tally
+from testbed.measure.trains import Tally
 from testbed.models import LinkModel, load_model
 from testbed.models.standard import STANDARD_BITS
 from testbed.modem import Frame, Modem

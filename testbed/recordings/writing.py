@@ -12,8 +12,8 @@ import sigmf
 
 from firmware_interface.layout import pattern_to_hex
 from testbed.folders import open_atomically, write_atomically
-from testbed.link.frame_services import Reception
-from testbed.link.trains import Train
+from testbed.measure.frame_services import Reception
+from testbed.measure.trains import Train
 from testbed.modem import Modem
 from testbed.recordings import extension
 from testbed.rig import Rig

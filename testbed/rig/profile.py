@@ -15,6 +15,7 @@ from firmware_interface.errors import InputError
 from testbed.nodes.client import Call, NodeClient
 from testbed.nodes.messages import ROLES, SESSION, Role
 from testbed.rig.backends import OpenDevices
+from testbed.rig.settings import RigSettings
 
 STALE_AFTER = timedelta(days=30)
 
@@ -24,9 +25,9 @@ _log = logging.getLogger(__name__)
 class RigProfile:
     """Read before any device opens, so that a bad file is refused first."""
 
-    def __init__(self, path: str, frequency_hz: float) -> None:
-        self._path, self._frequency_hz = path, frequency_hz
-        self.profile: Profile = load_profile(path)
+    def __init__(self, settings: RigSettings) -> None:
+        self._path, self._frequency_hz = str(settings.profile), settings.frequency_hz
+        self.profile: Profile = load_profile(self._path)
         self._corrections: Corrections = self.profile.corrections()
 
     def apply(self, opened: OpenDevices, stack: ExitStack) -> dict[Role, Device]:

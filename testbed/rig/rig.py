@@ -31,7 +31,7 @@ class Rig(Devices):
         if settings.profile is not None:
             from testbed.rig.profile import RigProfile  # it brings in scipy, which other rigs open without
 
-            self._profile = RigProfile(settings.profile, settings.frequency_hz)
+            self._profile = RigProfile(settings)
             if settings.level_reference_db is None:
                 self.settings = msgspec.structs.replace(settings, level_reference_db=self._profile.level_reference_db())
         with ExitStack() as stack:

@@ -6,7 +6,7 @@ from functools import cache
 from operator import attrgetter
 from typing import Any
 
-from testbed.link import PowerMeter
+from testbed.measure import PowerMeter
 from testbed.rig import Rig
 from testbed.search.compare import Comparison, compare_methods
 from testbed.search.result import SearchResult

@@ -17,7 +17,7 @@ from scipy.stats import norm
 from calibration.power import read_tone, tone
 from sim.emulators.bench import EmulatedBench
 from testbed import RisTestbedError, open_rig
-from testbed.link import PowerMeter
+from testbed.measure import PowerMeter
 from testbed.rig import load_rig
 from testbed.rig.emulated import bench_spec, start_emulators, with_drivers
 

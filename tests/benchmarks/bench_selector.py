@@ -13,7 +13,7 @@ from testbed.beams.node import choose_beam, choose_beam_from_channel, deploy_sel
 from testbed.beams.scenes import draw_receivers, paper_scenes, rig_scenes
 from testbed.beams.selector import Selector
 from testbed.beams.training import fit_channel_selector, fit_probe_selector, train_selector
-from testbed.link import FrameLink, PowerMeter
+from testbed.measure import FrameLink, PowerMeter
 from testbed.reproduce.autoencoder import reproduce_autoencoder
 from testbed.rig import load_rig, open_rig
 from testbed.statistics import qam_symbol_error_rate

@@ -19,7 +19,7 @@ from testbed.beams.scoring import sweep_losses_db
 from testbed.beams.selector import ChannelSelector, ProbeSelector, Selector
 from testbed.beams.training import fit_channel_selector, fit_probe_selector, train_selector
 from testbed.cli.app import app
-from testbed.link import PowerMeter
+from testbed.measure import PowerMeter
 from testbed.models import TrainingDiverged
 from testbed.rig import load_rig, open_rig
 

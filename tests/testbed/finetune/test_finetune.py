@@ -14,8 +14,8 @@ from testbed.finetune.drive import Drive
 from testbed.finetune.learner import Learner
 from testbed.finetune.result import Contender, Settings
 from testbed.finetune.run import finetune_into_folder
-from testbed.link import FrameLink
-from testbed.link.trains import Tally
+from testbed.measure import FrameLink
+from testbed.measure.trains import Tally
 from testbed.models import load_model
 from testbed.rig import load_rig, open_rig
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from firmware_interface.errors import InputError
-from testbed.link import FrameLink
+from testbed.measure import FrameLink
 from testbed.models import Impairments, load_model, symbol_error_rate, train_model
 from testbed.rig import load_rig, open_rig
 

@@ -9,7 +9,7 @@ import pytest
 import sigmf
 
 from testbed import InputError, Modem, ReplayReceiver, load_model, replay, run_experiment
-from testbed.link.trains import Train
+from testbed.measure.trains import Train
 from testbed.models.decoders import DecisionTable
 from testbed.recordings.replay import STEP_SAMPLES
 

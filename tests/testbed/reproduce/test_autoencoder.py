@@ -6,7 +6,7 @@ from scipy.optimize import brentq
 from firmware_interface.errors import InputError
 from testbed.beams.node import deploy_selector
 from testbed.beams.selector import Selector
-from testbed.link import FrameLink
+from testbed.measure import FrameLink
 from testbed.reproduce.autoencoder import reproduce_autoencoder
 from testbed.reproduce.autoencoder_networks import PaperSystem, train_paper_system
 from testbed.reproduce.autoencoder_record import AUTOENCODER_FORMAT, Widths

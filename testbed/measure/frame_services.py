@@ -8,7 +8,7 @@ from calibration.power import fit_gain, gapless_capture
 from firmware_interface.contract import Clock, Device, Radio
 from firmware_interface.errors import DeviceError
 from firmware_interface.samples import IQ, Capture
-from testbed.link.trains import Tally, Train
+from testbed.measure.trains import Tally, Train
 from testbed.models import LinkModel
 from testbed.modem import Frame, Modem
 from testbed.nodes.service import Service

@@ -6,8 +6,8 @@ from calibration.power import TONE_AMPLITUDE
 from firmware_interface.samples import MAX_WAVEFORM_SAMPLES
 from sim.truth import hidden_truth
 from testbed import FrameLink, InputError, MeasurementError, Modem, PowerMeter, open_rig
-from testbed.link import Tally, Train
-from testbed.link.frame_services import MAX_MODELS
+from testbed.measure import Tally, Train
+from testbed.measure.frame_services import MAX_MODELS
 from testbed.rig import load_rig
 from testbed.statistics import ErrorCount, clustering, qam_symbol_error_rate, rate_interval
 from tests.testbed.modem.air import random_model

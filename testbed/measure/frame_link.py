@@ -9,8 +9,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from firmware_interface.errors import InputError, MeasurementError, check_whole_number
-from testbed.link.frame_services import FrameReceiver, FrameSender, Reception
-from testbed.link.trains import Tally, Train
+from testbed.measure.frame_services import FrameReceiver, FrameSender, Reception
+from testbed.measure.trains import Tally, Train
 from testbed.models import LinkModel
 from testbed.modem import Modem
 from testbed.rig import Rig
