@@ -5,7 +5,7 @@ Neither file can hold code. One hash covers both, so damage to either is noticed
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -15,7 +15,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from firmware_interface.errors import InputError
-from firmware_interface.json_format import JsonFormat, as_builtin
+from firmware_interface.json_format import JsonFormat, Migration, Record, as_builtin, check_migrations
 from testbed.folders import new_folder, write_atomically
 
 DESCRIPTION_FILE = "model.json"
@@ -60,11 +60,18 @@ def under_prefix(prefix: str, arrays: Mapping[str, NDArray[Any]]) -> Arrays:
 
 @dataclass(frozen=True)
 class ModelFormat(Generic[Description]):
-    """One kind of stored model, such as `ModelFormat("link model", 1, LinkDescription)`."""
+    """One kind of stored model, such as `ModelFormat("link model", 1, LinkDescription)`.
+
+    `migrations` are those of `JsonFormat`, and take the plain table of the description.
+    """
 
     kind: str
     version: int
     description_type: type[Description]
+    migrations: Mapping[int, Migration] = field(default_factory=dict, hash=False)
+
+    def __post_init__(self) -> None:
+        check_migrations(self.kind, self.version, self.migrations)
 
     def save(self, folder: str | Path, description: Description, arrays: Arrays) -> Path:
         """Write into a new or empty folder."""
@@ -83,8 +90,7 @@ class ModelFormat(Generic[Description]):
                 raise InputError(f"{folder} is not a {self.kind}: it has no {path.name}. Give a saved model's folder")
             if path.stat().st_size > MAX_FILE_BYTES:
                 raise InputError(f"{path} is larger than any {self.kind} may be ({MAX_FILE_BYTES >> 20} MiB)")
-        header = self._header_format.read(folder / DESCRIPTION_FILE)
-        return self._decode(header, (folder / ARRAYS_FILE).read_bytes(), str(folder))
+        return self._decode((folder / DESCRIPTION_FILE).read_bytes(), (folder / ARRAYS_FILE).read_bytes(), str(folder))
 
     def pack(self, description: Description, arrays: Arrays) -> bytes:
         """Both files as one message, for a node."""
@@ -92,27 +98,30 @@ class ModelFormat(Generic[Description]):
 
     def unpack(self, content: bytes) -> tuple[Description, Arrays]:
         header, _, blob = bytes(content).partition(b"\0")
-        source = f"the received {self.kind}"
-        return self._decode(self._header_format.decode(header, source), blob, source)
+        return self._decode(header, blob, f"the received {self.kind}")
 
-    @property
-    def _header_format(self) -> JsonFormat[_Header]:
-        return JsonFormat(self.kind, self.version, _Header)
+    def _json_format(self, record_type: type[Record]) -> JsonFormat[Record]:
+        return JsonFormat(self.kind, self.version, record_type, migrations=self.migrations)
 
     def _encode(self, description: Description, arrays: Arrays) -> tuple[bytes, bytes]:
         plain, blob = msgspec.json.decode(msgspec.json.encode(description, enc_hook=as_builtin)), _serialise(arrays)
-        return self._header_format.encode(_Header(_seal(plain, blob), plain)), blob
+        return self._json_format(_Header).encode(_Header(_seal(plain, blob), plain)), blob
 
-    def _decode(self, header: _Header, blob: bytes, source: str) -> tuple[Description, Arrays]:
+    def _decode(self, content: bytes, blob: bytes, source: str) -> tuple[Description, Arrays]:
         def damaged(cause: object) -> InputError:
             return InputError(f"{source} is damaged: {cause}. Copy it again, or train it again")
 
-        if header.sha256 != _seal(header.description, blob):
-            raise damaged(f"{ARRAYS_FILE} or {DESCRIPTION_FILE} has changed since it was saved")
+        described = self._json_format(self.description_type)
+        version, table = described.parse(content, f"{DESCRIPTION_FILE} of {source}")
         try:
-            return msgspec.convert(header.description, self.description_type), safetensors.numpy.load(blob)
+            header = msgspec.convert(table, _Header)
+            # The hash is of the description as it was saved, so it is checked before any migration.
+            if header.sha256 != _seal(header.description, blob):
+                raise damaged(f"{ARRAYS_FILE} or {DESCRIPTION_FILE} has changed since it was saved")
+            arrays = safetensors.numpy.load(blob)
         except (msgspec.ValidationError, safetensors.SafetensorError) as error:
             raise damaged(error) from None
+        return described.convert(version, header.description, source), arrays
 
 
 def _serialise(arrays: Mapping[str, NDArray[Any]]) -> bytes:

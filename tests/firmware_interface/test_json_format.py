@@ -17,7 +17,12 @@ class Note(msgspec.Struct):
     at: datetime
 
 
-FORMAT = JsonFormat("note", 2, Note, max_bytes=1 << 20)
+def with_several_levels(table):
+    level_db = table.pop("level_db")
+    return table | {"levels_db": [level_db]}
+
+
+FORMAT = JsonFormat("note", 2, Note, max_bytes=1 << 20, migrations={1: with_several_levels})
 NOTE = Note("走廊", [-3.5, 0.1], datetime(2026, 5, 1, tzinfo=UTC))
 SAVED = FORMAT.encode(NOTE)
 
@@ -66,3 +71,27 @@ def test_only_a_field_that_is_an_array_becomes_one():
     conditions = {"frequency_hz": 5.53e9, "position_m": [1, 0, 2], "scenario": "uma_los"}
     read = stored.decode(stored.encode(mixed(np.eye(2), conditions, {3: "a"})), "it")
     assert (read.weights == np.eye(2)).all() and (read.conditions, read.by_number) == (conditions, {3: "a"})
+
+
+FIRST_VERSION = {"kind": "note", "version": 1, "text": "hall", "level_db": -3.5, "at": "2026-05-01T00:00:00Z"}
+
+
+def test_an_old_record_takes_each_step_from_its_own_version_on():
+    def with_louder_levels(table):
+        return table | {"levels_db": [level_db + 10 for level_db in table["levels_db"]]}
+
+    third = JsonFormat("note", 3, Note, migrations={2: with_louder_levels, 1: with_several_levels})
+    assert third.decode(json.dumps(FIRST_VERSION).encode(), "it") == Note("hall", [6.5], NOTE.at)
+    assert third.decode(SAVED, "it").levels_db == [6.5, 10.1]
+    assert third.decode(third.encode(NOTE), "it") == NOTE
+
+
+@pytest.mark.parametrize(("version", "steps"), [(2, []), (3, [2]), (3, [1]), (1, [1]), (2, [1, 2])])
+def test_a_format_cannot_be_defined_with_a_step_missing_or_to_spare(version, steps):
+    with pytest.raises(ValueError, match=f"version {version} of the note format needs migrations"):
+        JsonFormat("note", version, Note, migrations=dict.fromkeys(steps, dict))
+
+
+def test_an_old_record_that_a_migration_cannot_take_is_damaged():
+    with pytest.raises(InputError, match=r"old.json is damaged .*version 1.*level_db"):
+        FORMAT.decode(json.dumps(FIRST_VERSION).replace("level_db", "level").encode(), "old.json")

@@ -78,7 +78,21 @@ def test_a_missing_file_another_kind_and_a_newer_version_are_named(folder, tmp_p
 
     (folder / ARRAYS_FILE).unlink()
     other = ModelFormat("selector", 1, Empty).save(tmp_path / "other", Empty(), {})
-    newer = ModelFormat("link model", 2, Empty).save(tmp_path / "newer", Empty(), {})
+    newer = ModelFormat("link model", 2, Empty, migrations={1: dict}).save(tmp_path / "newer", Empty(), {})
     for source, cause in [(folder, f"no {ARRAYS_FILE}"), (other, "of kind .selector"), (newer, "version 2.*upgrade")]:
         with pytest.raises(InputError, match=cause):
             load_model(source)
+
+
+def test_an_old_model_is_checked_as_it_was_saved_and_then_migrated(tmp_path):
+    before, now = msgspec.defstruct("Before", [("mhz", float)]), msgspec.defstruct("Now", [("hz", float)])
+    old = ModelFormat("tone", 1, before)
+    new = ModelFormat("tone", 2, now, migrations={1: lambda table: {"hz": table["mhz"] * 1e6}})
+    folder = old.save(tmp_path / "old", before(2.5), {"taps": np.arange(3)})
+    for description, arrays in (new.load(folder), new.unpack(old.pack(before(2.5), {"taps": np.arange(3)}))):
+        assert (description, arrays["taps"].tolist()) == (now(2.5e6), [0, 1, 2])
+    (folder / "model.json").write_text((folder / "model.json").read_text().replace("2.5", "3.5"))
+    with pytest.raises(InputError, match="has changed since it was saved"):
+        new.load(folder)
+    with pytest.raises(ValueError, match="needs migrations"):
+        ModelFormat("tone", 2, now)
