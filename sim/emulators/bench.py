@@ -10,9 +10,9 @@ from sim.emulators.panel_port import PanelPort
 from sim.emulators.pluto import EmulatedPluto
 from sim.emulators.process import Addresses, BenchSpec
 from sim.emulators.shared_air import RADIOS, SharedAir
+from sim.serials import emulated_serial
 
 IIOD_PORT = 30431
-from sim.serials import emulated_serial
 
 
 class EmulatedBench:
