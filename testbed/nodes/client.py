@@ -6,7 +6,7 @@ import platform
 import threading
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -49,10 +49,19 @@ class Call(NamedTuple):
 
 
 class NodeClient:
-    """Holds the node from construction to `close`."""
+    """Holds the node from construction to `close`. `roles` are those expected of it, for the errors of joining."""
 
-    def __init__(self, name: str, address: str, keys: Path | None = None, context: zmq.Context | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        address: str,
+        keys: Path | None = None,
+        context: zmq.Context | None = None,
+        roles: Sequence[Role] = (),
+    ) -> None:
         self.name = name
+        self.roles = list(roles)
+        """Those that the node hosts."""
         self.after_rejoin: list[Callable[[], None]] = []
         """Called to restore the devices' settings on a node that had forgotten this coordinator."""
         self._address, self._keys = address, keys
@@ -84,14 +93,17 @@ class NodeClient:
     def call(self, call: Call) -> Any:
         with self._lock:
             if self._closed:
-                raise DeviceError(f"{self.name} is closed: use it inside the `with open_rig(...)` block")
+                raise DeviceError(
+                    f"{self.name} is closed: use it inside the `with open_rig(...)` block", self._device(call)
+                )
             if self._restored:
                 with suppress(NotJoinedError):
                     return self._request(call)
             self._rejoin()
             raise NodeRejoinedError(
                 f"{self.name} restarted or lost the connection. It has rejoined with its settings restored, "
-                "but sends nothing and holds no model: repeat the measurement."
+                "but sends nothing and holds no model: repeat the measurement.",
+                self._device(call),
             )
 
     def close(self) -> None:
@@ -106,6 +118,20 @@ class NodeClient:
                         self._request(Call(None, messages.SESSION, "leave", deadline_s=CONNECT_DEADLINE_S))
             finally:
                 self._disconnect()
+
+    def _device(self, call: Call) -> str | None:
+        """The device that a failure of the node or its link is put down to."""
+        if call.role is not None:
+            return messages.DEVICE_OF_ROLE[call.role]
+        if len(self.roles) == 1:
+            return messages.DEVICE_OF_ROLE[self.roles[0]]
+        return "tx" if "tx" in self.roles else None
+
+    def _reported_error(self, reply: Reply, call: Call) -> RisTestbedError:
+        kind, message = messages.ERRORS.get(str(reply.error), RisTestbedError), f"{self.name}: {reply.message}"
+        if kind in (NodeBusyError, NotJoinedError):
+            return kind(message, self._device(call))
+        return kind(message, reply.device) if kind is DeviceError else kind(message)
 
     def _connect(self) -> None:
         self._socket = messages.open_socket(self._context, zmq.DEALER)
@@ -162,11 +188,13 @@ class NodeClient:
             reply, attached = self._exchange([messages.encode(request), *attached], call)
         except BaseException as error:
             self.reachable = not isinstance(error, DeviceError)
+            if isinstance(error, DeviceError):
+                error.device = self._device(call)
             self._reconnect()  # Ctrl-C can leave half a message in the socket
             raise
         self.reachable = True
         if reply.error is not None:
-            raise messages.ERRORS.get(reply.error, RisTestbedError)(f"{self.name}: {reply.message}")
+            raise self._reported_error(reply, call)
         return messages.decoder(call.result, attached).decode(reply.result)
 
     def _exchange(self, request: list[Buffer], call: Call) -> tuple[Reply, list[Buffer]]:

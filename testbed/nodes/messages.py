@@ -22,6 +22,8 @@ HEARTBEAT_TIMEOUT_MS = 1500
 Buffer = bytes | memoryview
 Role = Literal["tx", "rx", "ris"]
 ROLES: tuple[Role, ...] = ("tx", "rx", "ris")
+DEVICE_OF_ROLE: dict[Role, str] = {"tx": "tx", "rx": "rx", "ris": "panel"}
+"""As rig files and `DeviceError.device` name them."""
 
 SESSION = "session"
 """The service that every node has, with the methods "join", "leave", "ping" and "correct"."""
@@ -67,6 +69,8 @@ class Reply(msgspec.Struct):
     error: str | None = None
     """A key of `ERRORS`."""
     message: str = ""
+    device: str | None = None
+    """That of a `DeviceError`."""
 
 
 def _encode_numbers(attached: list[Buffer] | None, value: Any) -> Any:

@@ -14,7 +14,7 @@ from zmq.auth.thread import ThreadAuthenticator
 
 from calibration.corrections import Corrections, corrected
 from firmware_interface.contract import Clock, Device, Transmitter
-from firmware_interface.errors import InputError, RisTestbedError
+from firmware_interface.errors import DeviceError, InputError, RisTestbedError
 from testbed.nodes import messages
 from testbed.nodes.keys import is_loopback, secure_node
 from testbed.nodes.lease import Lease
@@ -162,7 +162,7 @@ class Node:
         if "tx" in self._devices and self.address != self._own_address:
             tx = cast(Transmitter, self._devices["tx"])
             tx.stop()
-            tx.set_gain(tx.ranges().gain_db.low)
+            tx.borrow_gain(tx.ranges().gain_db.low)
         return self.roles
 
     def _correct(self, role: Role | None, corrections: Corrections) -> None:
@@ -209,4 +209,5 @@ def _error_reply(number: int, error: Exception) -> list[Buffer]:
         _log.error("a request failed", exc_info=error)
         error = RisTestbedError(f"{type(error).__name__}: {error}")
     kind = next(name for name, kind in messages.ERRORS.items() if isinstance(error, kind))
-    return [messages.encode(Reply(messages.VERSION, number, error=kind, message=str(error)))]
+    device = error.device if isinstance(error, DeviceError) else None
+    return [messages.encode(Reply(messages.VERSION, number, error=kind, message=str(error), device=device))]

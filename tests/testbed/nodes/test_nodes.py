@@ -14,7 +14,7 @@ from testbed import DeviceError, InputError, RisTestbedError, open_rig
 from testbed.nodes import client as client_module
 from testbed.nodes import messages
 from testbed.nodes.client import NodeClient
-from testbed.nodes.device_services import ReceiverService, TransmitterService
+from testbed.nodes.device_services import DeviceService, ReceiverService, TransmitterService
 from testbed.nodes.keys import make_keys
 from testbed.nodes.server import Node
 from testbed.nodes.service import Service, service_name
@@ -41,6 +41,9 @@ class Counter(Service):
 
     def fail(self) -> None:
         raise KeyError("a bug")
+
+    def blame(self, device: str | None) -> None:
+        raise DeviceError("it fell over", device)
 
 
 @pytest.fixture(autouse=True)
@@ -126,6 +129,34 @@ def test_errors_keep_their_kind_and_name_the_node(client):
     assert client.service(Counter, "rx").add() == 1
 
 
+@pytest.mark.parametrize("device", ["tx", "rx", "panel", None])
+def test_an_error_keeps_its_device_across_a_node(client, device):
+    with pytest.raises(DeviceError, match="fell over") as caught:
+        client.service(Counter, "rx").blame(device)
+    assert caught.value.device == device
+
+
+@pytest.mark.parametrize(
+    ("hosted", "asked", "device"),
+    [("tx rx ris", "ris", "panel"), ("rx tx", None, "tx"), ("ris", None, "panel"), ("rx ris", None, None)],
+)
+def test_a_lost_node_is_put_down_to_the_device_asked_for_or_hosted(rig, monkeypatch, hosted, asked, device):
+    devices = {"tx": rig.tx, "rx": rig.rx, "ris": rig.panel}
+    with Node({role: devices[role] for role in hosted.split()}, rig.clock, ANY_PORT) as node:
+        client = NodeClient("the node", node.address)
+    monkeypatch.setattr(client_module, "CONNECT_DEADLINE_S", 0.05)
+    ask = client.service(DeviceService, asked).info if asked else client.ping
+    for cause in ("does not answer", "is closed"):
+        with pytest.raises(DeviceError, match=cause) as caught:
+            ask()
+        assert caught.value.device == device
+        client.close()
+
+
+def test_joining_is_not_a_choice_of_gain(rig, client):
+    assert (rig.tx.settings().gain_db, rig.tx.chosen_gain_db, rig.tx.gain_choices) == (-89.75, None, 0)
+
+
 def test_a_late_reply_is_an_error_and_is_not_taken_for_the_next(rig):
     with pytest.raises(DeviceError, match=r"rx node did not answer add within 0.05 s"):
         rig.service(Counter, deadline_s=0.05).add(0.4)
@@ -135,8 +166,9 @@ def test_a_late_reply_is_an_error_and_is_not_taken_for_the_next(rig):
 def test_no_node_is_an_error_that_names_it():
     with socket.create_server(("127.0.0.1", 0)) as silent:
         address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"
-        with pytest.raises(DeviceError, match=f"tx node {address} does not answer"):
-            NodeClient(f"tx node {address}", address)
+        with pytest.raises(DeviceError, match=f"tx node {address} does not answer") as caught:
+            NodeClient(f"tx node {address}", address, roles=["tx"])
+    assert caught.value.device == "tx"
 
 
 def test_a_repeated_request_acts_once(raw):
