@@ -1,5 +1,6 @@
 """A trained scenario classifier: its stored form, its predictions and their fusion. Needs only numpy."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
@@ -116,7 +117,7 @@ class Predictions:
         return Prediction(label, dict(zip(self.classes, probabilities.tolist(), strict=True)))
 
 
-class Classifier(msgspec.Struct, frozen=True):
+class Classifier(msgspec.Struct, frozen=True, omit_defaults=True):
     """Made by `train_classifier`. The experts' log probabilities are weighted, added to the prior and normalised."""
 
     features: list[str]
@@ -128,8 +129,14 @@ class Classifier(msgspec.Struct, frozen=True):
     """A row more novel than this is "unknown". With None, none is."""
     floors: dict[str, float]
     """A row is "unknown" too if one of these features lies under its floor."""
-    carriers_hz: tuple[float, float] | None = None
+    carriers_hz: tuple[float, float] | None
     """The lowest and highest carrier of the training table's path losses, if it stated them."""
+    sent_pattern_hex: str | None = None
+    """What the panel was sent while the training rows were recorded, if they stated it. A `Sounder` shows it again."""
+
+    def __post_init__(self) -> None:
+        if self.sent_pattern_hex is not None:
+            check_pattern_hex(self.sent_pattern_hex, "sent_pattern_hex")
 
     def predict(self, features: Mapping[str, float]) -> Prediction:
         """Classify one channel, given its features by name. Others than `self.features` are ignored."""
@@ -175,7 +182,8 @@ class Classifier(msgspec.Struct, frozen=True):
         return Predictions(self.classes, log_softmax(evidence + self.log_prior)[group], mostly_known[group])
 
     def to_bytes(self) -> bytes:
-        return _FORMAT.encode(self)
+        """A model without a pattern stays at version 1, so it keeps the digest by which runs know it."""
+        return (_FORMAT if self.sent_pattern_hex else _FORMAT_WITHOUT_PATTERN).encode(self)
 
     @property
     def digest(self) -> str:
@@ -191,7 +199,8 @@ class Classifier(msgspec.Struct, frozen=True):
         write_atomically(path, self.to_bytes())
 
 
-_FORMAT = JsonFormat("scenario model", 1, Classifier)
+_FORMAT_WITHOUT_PATTERN = JsonFormat("scenario model", 1, Classifier)
+_FORMAT = JsonFormat("scenario model", 2, Classifier, migrations={1: lambda table: {"carriers_hz": None} | table})
 
 
 def decode_classifier(content: bytes, source: str = "the model") -> Classifier:
@@ -225,6 +234,13 @@ def blend(opinions: Array, weights: Array, log_prior: Array) -> Array:
 def confusion_counts(truth: Array, choices: Array, classes: int) -> NDArray[np.int64]:
     """(classes, classes + 1): how often each true class got each answer, with "unknown" last."""
     return np.bincount(truth * (classes + 1) + choices, minlength=classes * (classes + 1)).reshape(classes, -1)
+
+
+def check_pattern_hex(text: str, name: str) -> str:
+    """Returns `text` as `pattern_to_hex` spells it."""
+    if not (isinstance(text, str) and re.fullmatch("0x[0-9a-f]+", text, re.IGNORECASE)):
+        raise InputError(f"{name} holds {str(text)[:20]!r}, which is no pattern: give 0x and hex digits, as recorded")
+    return "0x" + text[2:].upper()
 
 
 def check_rows(values: ArrayLike, features: Sequence[str]) -> NDArray[np.float64]:

@@ -8,11 +8,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from firmware_interface.errors import InputError
+from testbed.scenario.classifier import check_pattern_hex
 from testbed.scenario.features import PATH_FEATURES, Floats, response_features, sounded_bandwidth_hz
 from testbed.tables import Table, column_name
 
 LABEL_COLUMNS = ("label", "class", "scenario", "room")
 GROUP_COLUMNS = ("group", "site", "site_id", "link", "link_id")
+PATTERN_COLUMN = "sent_pattern_hex"
 RESPONSE_FEATURES = ("cir_ds_samples", "cir_loss_db", "cir_kf_db")
 """Computed from a table's impulse responses, in columns i0, i1, ... and q0, q1, ..."""
 
@@ -42,6 +44,24 @@ def read_labels(table: Table, name: str) -> list[str]:
     return [spelling[label] for label in labels]
 
 
+def read_pattern_hex(table: Table) -> str | None:
+    """The one pattern that the table was recorded with, if it says. Empty cells are taken to agree with the others."""
+    if PATTERN_COLUMN not in table.names:
+        return None
+    cells = table.texts(PATTERN_COLUMN, allow_empty=True)
+    first_rows: dict[str, int] = {}
+    for cell in filter(None, dict.fromkeys(cells)):
+        row = int(table.row_numbers[cells.index(cell)])
+        first_rows.setdefault(check_pattern_hex(cell, f"{table.path}, row {row}, column {PATTERN_COLUMN}"), row)
+        if len(first_rows) > 1:
+            raise InputError(
+                f"{table.path}: rows {min(first_rows.values())} and {row} were recorded with different patterns on "
+                f"the panel, which is part of the channel. Keep the rows of one pattern, or remove the column "
+                f"{PATTERN_COLUMN} if the model is meant to hold under all of them."
+            )
+    return next(iter(first_rows), None)
+
+
 def groups_by_class(labels: Sequence[str], groups: Sequence[str]) -> dict[str, int]:
     """How many groups each class has rows in."""
     return dict(Counter(label for label, _ in sorted(set(zip(labels, groups, strict=True)))))
@@ -54,7 +74,7 @@ def tap_columns(table: Table) -> list[str]:
 def choose_features(table: Table, labels: Sequence[str], taken: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     """The features to learn from, and the reason for each other column that is not `taken` as label or group."""
     standard = _standard_features(table)
-    skipped = {"", *taken, *standard, *tap_columns(table)}
+    skipped = {"", PATTERN_COLUMN, *taken, *standard, *tap_columns(table)}
     reasons = {name: _objection(table, name, labels) for name in table.names if name not in skipped}
     features = standard or [name for name, reason in reasons.items() if reason is None]
     ignored = {name: reason or "not a standard feature" for name, reason in reasons.items() if name not in features}

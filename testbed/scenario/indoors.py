@@ -29,10 +29,14 @@ class IndoorRule:
     notes: tuple[str, ...] = ()
 
 
+def names_outdoor_scenarios(classifier: Classifier) -> bool:
+    return set(map(label_key, classifier.classes)) <= set(SCENARIOS)
+
+
 def indoor_rule(classifier: Classifier, rig: RigSettings, frequency_hz: float) -> IndoorRule:
     """The rig file's `[bench]` settles it. Without one, each snapshot is judged by its loss and its echoes."""
     distance_m = rig.bench and math.dist(rig.bench.tx_m, rig.bench.rx_m)
-    if not set(map(label_key, classifier.classes)) <= set(SCENARIOS) or (distance_m or 0) >= DISTANCE_M.low:
+    if not names_outdoor_scenarios(classifier) or (distance_m or 0) >= DISTANCE_M.low:
         return IndoorRule(lambda snapshot: False)
     if distance_m is not None:
         note = (

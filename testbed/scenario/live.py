@@ -10,13 +10,15 @@ from msgspec.structs import replace
 
 from calibration.probe import left_as_found
 from firmware_interface.errors import InputError, check_whole_number
+from firmware_interface.layout import Pattern
 from testbed.rig import Rig
 from testbed.scenario.builtin import builtin_classifier
 from testbed.scenario.classifier import UNKNOWN, Classifier, Prediction, Predictions, load_classifier
 from testbed.scenario.features import STANDARD_BANDWIDTH_HZ, sounded_bandwidth_hz, sounded_names
 from testbed.scenario.generate import BANDWIDTH_HZ
-from testbed.scenario.indoors import indoor_rule
+from testbed.scenario.indoors import indoor_rule, names_outdoor_scenarios
 from testbed.scenario.node import Snapshot, SoundingReceiver
+from testbed.scenario.panel_pattern import drawn_pattern, sent_pattern_hex, showing
 from testbed.scenario.sounding import SAMPLES_PER_TAP, sounding_waveform
 
 Model = Classifier | str | Path | None
@@ -31,6 +33,8 @@ class Sounder:
     `model` is a classifier or its folder; by default the built-in one. `bandwidth_hz` is by default the model's, or
     20 MHz, and the radios run at 1.5 times that. `window` is how many snapshots `fused` joins. `tx_gain_db` is by
     default the rig file's. The receiver keeps its gain unless it clips, or the signal is lost in the converter's noise.
+
+    A model of recorded scenes knows their pattern. Each snapshot shows it, and then puts the panel back.
     """
 
     def __init__(
@@ -70,6 +74,17 @@ class Sounder:
         self._indoors = indoor_rule(classifier, rig.settings, frequency_hz)
         self.notes += self._indoors.notes
         self._model = self.classifier.to_bytes()
+        self.pattern: Pattern | None = None
+        """Shown for each snapshot. With None, the panel is left as it is."""
+        if classifier.sent_pattern_hex is not None:
+            self.pattern = drawn_pattern(rig, classifier.sent_pattern_hex, "the model")
+            if not np.array_equal(self.pattern, rig.panel.read_pattern()):
+                self.notes.append("Each snapshot shows the pattern that the model was recorded with.")
+        elif model is not None and not names_outdoor_scenarios(classifier):
+            self.notes.append(
+                "The model does not know the panel pattern of its scenes, and holds only under that pattern. Show "
+                "it, add a site to the table with `scenario sound --record`, and train again."
+            )
 
     def __enter__(self) -> Self:
         rig = self._rig
@@ -87,10 +102,11 @@ class Sounder:
         self._undo.close()
 
     def snapshot(self) -> Snapshot:
-        """Sound once, with the panel as it is. Raises MeasurementError if the signal is too weak for an answer."""
+        """Sound once. Raises MeasurementError if the signal is too weak for an answer."""
         reference_db = self._rig.settings.level_reference_db
         tx_level_db = None if reference_db is None else reference_db + self._rig.tx.settings().gain_db
-        snapshot = self._receiver.sound(self._model, self.bandwidth_hz, tx_level_db)
+        with showing(self._rig.panel, self.pattern):
+            snapshot = self._receiver.sound(self._model, self.bandwidth_hz, tx_level_db)
         if self._indoors.applies(snapshot):
             snapshot = replace(snapshot, label=UNKNOWN)
         self._recent.append(snapshot)
@@ -103,6 +119,14 @@ class Sounder:
         log_probabilities = np.log([list(snapshot.probabilities.values()) for snapshot in self._recent])
         known = np.array([snapshot.label != UNKNOWN for snapshot in self._recent])
         return self.classifier.fuse(Predictions(self.classifier.classes, log_probabilities, known))[0]
+
+    def sounded_pattern(self) -> Pattern:
+        """What the panel would show during a snapshot taken now."""
+        return self._rig.panel.read_pattern() if self.pattern is None else self.pattern
+
+    def sent_pattern_hex(self) -> str:
+        """`sounded_pattern` as tables and models store it, for `train_classifier`."""
+        return sent_pattern_hex(self._rig, self.sounded_pattern())
 
     def _retune(self, undo: ExitStack) -> None:
         rate_hz, rig = self.bandwidth_hz * SAMPLES_PER_TAP, self._rig

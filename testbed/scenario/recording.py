@@ -1,5 +1,6 @@
 """The table that `scenario sound --record` adds labelled snapshots to."""
 
+import csv
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import datetime
@@ -8,28 +9,44 @@ from pathlib import Path
 import numpy as np
 
 from firmware_interface.errors import InputError
-from testbed.scenario.columns import groups_by_class, label_key, read_labels
+from testbed.folders import write_atomically
+from testbed.scenario.columns import PATTERN_COLUMN, groups_by_class, label_key, read_labels, read_pattern_hex
 from testbed.scenario.features import is_path_loss
-from testbed.tables import read_table
+from testbed.tables import csv_text, read_table
 
 ADVISED_SITES = 5
 _SAME_SITE_DB, _SAME_SITE_SHARE = 0.15, 0.01
 
 
-def prepare_table(path: Path, columns: Sequence[str]) -> None:
-    """Rows are added only under the very header that they would have started, and to a table that still reads."""
+def prepare_table(path: Path, columns: Sequence[str]) -> str | None:
+    """Rows are added only under the very header that they would have started, and to a table that still reads.
+
+    Returns the pattern of the table's rows, if they state one. A table that lacks only that column gains it.
+    """
     lines = path.read_bytes().decode("utf-8-sig", "replace").splitlines(keepends=True) if path.exists() else []
-    if lines and lines[0].rstrip() != ",".join(columns):
+    header, header_without_pattern = ",".join(columns), ",".join(name for name in columns if name != PATTERN_COLUMN)
+    if lines and lines[0].rstrip() not in (header, header_without_pattern):
         raise InputError(
-            f"{path} does not start with this rig's header, {','.join(columns)}: record to another file, or sound "
+            f"{path} does not start with this rig's header, {header}: record to another file, or sound "
             "with the bandwidth and the level reference that it was made with"
         )
+    pattern_hex = None
     if _has_rows(path):
         count_classes(path)
+        pattern_hex = read_pattern_hex(read_table(path))
     path.parent.mkdir(parents=True, exist_ok=True)
-    if lines and not lines[-1].endswith("\n"):
+    if lines and lines[0].rstrip() == header_without_pattern:
+        _add_last_column(path, columns)
+    elif lines and not lines[-1].endswith("\n"):
         with path.open("a") as file:
             file.write("\n")
+    return pattern_hex
+
+
+def _add_last_column(path: Path, columns: Sequence[str]) -> None:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        _, *rows = csv.reader(file)
+    write_atomically(path, csv_text([columns, *([*row, ""] for row in rows)]).encode())
 
 
 def site_name(path: Path | None, label: str, features: Mapping[str, float]) -> str:

@@ -30,7 +30,7 @@ class SoundingRecord(msgspec.Struct, frozen=True):
     model_sha256: str
     notes: list[str]
     pattern_hex: str
-    """On the panel, which is part of the channel."""
+    """On the panel during the snapshots, as drawn on this rig. The panel is part of the channel."""
     rig: dict[str, Any]
     """`Rig.describe`."""
     versions: dict[str, str]

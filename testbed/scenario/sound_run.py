@@ -12,9 +12,10 @@ from testbed.folders import output_folder, write_atomically
 from testbed.progress import Progress, no_progress
 from testbed.rig import Rig
 from testbed.scenario.classifier import UNKNOWN, Prediction
-from testbed.scenario.columns import label_key
+from testbed.scenario.columns import PATTERN_COLUMN, label_key
 from testbed.scenario.live import Model, Sounder
 from testbed.scenario.node import Snapshot
+from testbed.scenario.panel_pattern import drawn_pattern
 from testbed.scenario.recording import prepare_table, site_name
 from testbed.scenario.sound_folder import PROFILE_FILE, RECORD_FILE, RECORD_FORMAT, RESULTS_FILE, SoundingRecord
 from testbed.scenario.tones import TONE_INDICES
@@ -50,9 +51,9 @@ def sound_rig(
         progress("Preparing the model", 0, 1)
         sounder = Sounder(rig, model, bandwidth_hz, window)
         progress("Preparing the model", 1, 1)
-        recorded = [*sounder.features, "frequency_hz", "label", "site"]
+        recorded = [*sounder.features, "frequency_hz", "label", "site", PATTERN_COLUMN]
         if record is not None:
-            prepare_table(record, recorded)
+            _keep_to_table(rig, sounder, record, prepare_table(record, recorded))
         carrier = {"frequency_hz": rig.rx.settings().frequency_hz}
         answers = ["predicted", "fused", "fused_probability"]
         probabilities = [f"p_{name}" for name in sounder.classifier.classes]
@@ -68,6 +69,7 @@ def sound_rig(
             labelled = {}
             if label is not None and last:
                 labelled = {"label": label.strip(), "site": site_name(record, label.strip(), last.features)}
+                labelled[PATTERN_COLUMN] = sounder.sent_pattern_hex()
             _save_record(folder, rig, sounder, snapshots, interval_s, window, seed)
             answer = None
             try:
@@ -98,6 +100,19 @@ def _check_request(snapshots: int, interval_s: float, label: str | None, record:
     INTERVAL_S.check(interval_s, "interval_s")
     if (record is not None or label is not None) and label_key((label or "").strip()) in ("", UNKNOWN):
         raise InputError(f'recording needs a class name other than "{UNKNOWN}": give one with --label')
+
+
+def _keep_to_table(rig: Rig, sounder: Sounder, table: Path, sent_hex: str | None) -> None:
+    """All rows of a table share one pattern. A new table takes the model's, or else the one on the panel."""
+    if sent_hex is None:
+        sounder.pattern = sounder.sounded_pattern()
+    elif sent_hex == sounder.sent_pattern_hex() or sounder.pattern is None:
+        sounder.pattern = drawn_pattern(rig, sent_hex, str(table))
+    else:
+        raise InputError(
+            f"{table} was recorded with another pattern on the panel than the model was: leave out --model, or "
+            "record to another file"
+        )
 
 
 def _series(
@@ -147,7 +162,7 @@ def _save_record(
         classes=sounder.classifier.classes,
         model_sha256=sounder.classifier.digest,
         notes=sounder.notes,
-        pattern_hex=pattern_to_hex(rig.panel.read_pattern()),
+        pattern_hex=pattern_to_hex(sounder.sounded_pattern()),
         rig=rig.describe(),
         versions=versions(),
     )

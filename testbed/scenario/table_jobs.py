@@ -65,13 +65,14 @@ def _train(
         stated_hz = table.numbers([_CARRIER_COLUMN], allow_empty=True)
         carriers_hz = float(np.nanmin(stated_hz)), float(np.nanmax(stated_hz))
         ignored.pop(_CARRIER_COLUMN, None)
+    pattern_hex = columns.read_pattern_hex(table)
     del table  # its text is most of the memory
 
     from testbed.scenario.training import (
         train_classifier,  # scikit-learn takes a second to load: refuse bad files first
     )
 
-    training = train_classifier(values, labels, features, groups, seed, progress)
+    training = train_classifier(values, labels, features, groups, seed, progress, sent_pattern_hex=pattern_hex)
     classifier = replace(training.classifier, carriers_hz=carriers_hz)
     return classifier, TrainingRecord(
         table=str(path),
@@ -100,6 +101,11 @@ def predict_table(
     if independent and fuse is None:
         raise InputError("--independent says how to fuse rows: name the column that groups them with --fuse")
     table = read_table(path)
+    if classifier.sent_pattern_hex and columns.read_pattern_hex(table) not in (None, classifier.sent_pattern_hex):
+        raise InputError(
+            f"{table.path} was recorded with another pattern on the panel than the model was, so the answers would be "
+            "wrong: record a new table with `scenario sound --model`, which shows the model's pattern"
+        )
     predictions = classifier.predict_rows(columns.read_features(table, classifier.features))
     result: dict[str, Any] = {"input_row": table.row_numbers}
     if fuse is not None:

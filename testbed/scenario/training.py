@@ -20,6 +20,7 @@ from testbed.scenario.classifier import (
     Mixtures,
     Predictions,
     blend,
+    check_pattern_hex,
     check_rows,
 )
 from testbed.scenario.experts import fit_mixtures, fit_networks, fit_scaling
@@ -75,11 +76,15 @@ def train_classifier(
     seed: int = 0,
     progress: Progress = no_progress,
     mixture_shapes: Sequence[tuple[int, float]] = MIXTURE_SHAPES,
+    sent_pattern_hex: str | None = None,
 ) -> Training:
     """Learn `labels` (rows,) from `values` (rows, features), whose columns `features` names.
 
-    Rows that share one of `groups` (rows,) are never split apart in the cross-validation.
+    Rows that share one of `groups` (rows,) are never split apart in the cross-validation. For rows that a `Sounder`
+    measured, pass on its `sent_pattern_hex()`, so that the model is always used under that pattern.
     """
+    if sent_pattern_hex is not None:
+        sent_pattern_hex = check_pattern_hex(sent_pattern_hex, "sent_pattern_hex")
     rows = check_rows(values, features)
     if len(labels) != len(rows) or (groups is not None and len(groups) != len(rows)):
         raise InputError(f"there are {len(rows)} rows of features: give one label, and any group, for each")
@@ -116,7 +121,17 @@ def train_classifier(
         weights = _calibrate(opinions, classes, np.log(prior), row_weights)
 
     limit, floors = _novelty_limit(novelty, group), _path_loss_floors(rows, features, group.max() + 1)
-    classifier = Classifier(list(features), names, experts, weights, np.log(prior), limit, floors)
+    classifier = Classifier(
+        features=list(features),
+        classes=names,
+        experts=experts,
+        expert_weights=weights,
+        log_prior=np.log(prior),
+        novelty_limit=limit,
+        floors=floors,
+        carriers_hz=None,
+        sent_pattern_hex=sent_pattern_hex,
+    )
     known = classifier.recognises(measured, measured_novelty)  # the score is of the user's rows, without the drift
     predictions = Predictions(names, blend(measured_opinions, weights, np.log(prior)), known)
     return Training(classifier, predictions, classes, row_weights)

@@ -71,7 +71,7 @@ def test_a_saved_model_answers_the_same_and_is_not_overwritten(classifier, fresh
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        (b'"version": 1', b'"version": 2', "format version 2"),
+        (b'"version": 1', b'"version": 3', "format version 3"),
         (b"scenario model", b"run", "is of kind 'run'"),
         (b'"ds_ns",', b"", "is damaged"),
         (b'"rma_los",', b"", "is damaged"),
