@@ -124,6 +124,11 @@ class Profile(Record, frozen=True, kw_only=True):
 _FORMAT = JsonFormat("calibration profile", 1, Profile, max_bytes=4 << 20)
 
 
+def decode_profile(content: bytes, source: str) -> Profile:
+    """The inverse of `Profile.to_json`. `source` names the content in errors."""
+    return _FORMAT.decode(content, source)
+
+
 def load_profile(path: str | Path) -> Profile:
     path = Path(path)
     if path.is_dir():

@@ -17,9 +17,6 @@ CHOICES_FOLDER = "patterns"
 RECORDINGS_FOLDER = "recordings"
 WAITING_FOLDER = ".waiting"
 
-# Where a device or a profile is found may change. Which one it is, by serial number or hash, may not.
-_ADDRESS_KEYS = ("uri", "port", "node", "keys", "timeout_s", "profile")
-
 
 class Gain(msgspec.Struct):
     db: float
@@ -64,31 +61,9 @@ class RunRecord(msgspec.Struct, kw_only=True):
             raise InputError(f"{folder} is not a run folder: it has no {RECORD_FILE}")
         return RUN_FORMAT.read(path)
 
-    def differences(self, other: "RunRecord") -> list[str]:
-        """What would make `other`'s rows not belong with this run's. Parts that `other` lacks are not compared."""
-        mine, theirs = (dict(flattened(record._identity())) for record in (self, other))
-        parts = {key.partition(".")[0] for key in theirs} | {"input_digests"}
-        return [
-            f"{key} was {str(mine.get(key, 'not set'))[:60]} and is now {str(theirs.get(key, 'not set'))[:60]}"
-            for key in mine | theirs
-            if key.partition(".")[0] in parts
-            and mine.get(key) != theirs.get(key)
-            and not _is_address(key)
-            and ".content." not in key
-        ]
-
-    def _identity(self) -> Any:
-        experiment = {key: value for key, value in self.experiment.items() if key not in ("title", "rig", "retries")}
-        identity = {"experiment": experiment, "input_digests": self.input_digests, **self.rig}
-        return msgspec.json.decode(msgspec.json.encode(identity))
-
 
 RUN_FORMAT = JsonFormat("run", 1, RunRecord, max_bytes=256 << 20)
 CHOICE_FORMAT = JsonFormat("pattern choice", 1, Choice)
-
-
-def _is_address(key: str) -> bool:
-    return key.startswith("settings.") and key.rpartition(".")[2] in _ADDRESS_KEYS
 
 
 def flattened(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

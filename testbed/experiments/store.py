@@ -13,6 +13,7 @@ import numpy as np
 
 from firmware_interface.errors import DeviceError, InputError
 from testbed.experiments.bench import Outcome
+from testbed.experiments.changes import changes
 from testbed.experiments.job import Job
 from testbed.experiments.journal import Row, append_row, mend_last_line, timestamp, whole_rows
 from testbed.experiments.plan import Plan
@@ -164,9 +165,9 @@ class RunStore:
         copy_inputs(self.folder, self._job, self._record)
 
     def _refuse_changes(self, earlier: RunRecord, now: RunRecord) -> None:
-        if changes := earlier.differences(now):
+        if changed := changes(earlier, now):
             raise InputError(
-                f"{self.folder} holds a run of another experiment, and is never overwritten: {'; '.join(changes[:5])}. "
+                f"{self.folder} holds a run of another experiment, and is never overwritten: {'; '.join(changed[:5])}. "
                 "Undo the change to resume it, or choose another --out."
             )
 

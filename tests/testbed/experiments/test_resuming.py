@@ -192,6 +192,21 @@ def test_a_changed_experiment_or_a_strangers_folder_is_refused_untouched(unbroke
     assert [path.name for path in tmp_path.iterdir()] == ["thesis.tex"]
 
 
+def test_keys_that_a_run_does_not_record_count_as_their_defaults_and_its_software_does_not_count(tmp_path):
+    experiment, options = {"measure": "power", "grid": {"repeats": 3}}, {"workers": 1, "report": False}
+    expected = counts(run_experiment(experiment, tmp_path, **options).folder)
+    record = json.loads((tmp_path / "run.json").read_text())
+    rig = record["rig"]
+    del rig["settings"]["sim"]["room"], rig["settings"]["sim"]["tx"]["smoothness"], rig["layout"]["pitch_x_m"]
+    del record["experiment"]["simulated_point_s"]
+    rig["nodes"] = {"rx": {"numpy": "1.0"}}
+    (tmp_path / "run.json").write_text(json.dumps(record))
+    (tmp_path / "results.csv").write_bytes(b"".join((tmp_path / "results.csv").read_bytes().splitlines(True)[:2]))
+    with pytest.raises(InputError, match=r"settings\.sim\.room\.scatterers was 8 and is now 2\. Undo"):
+        run_experiment(experiment, tmp_path, rig=load_rig("sim").with_keys({"sim.room.scatterers": 2}), **options)
+    assert counts(run_experiment(experiment, tmp_path, **options).folder) == expected
+
+
 def test_a_node_that_stays_dead_is_recorded_and_the_run_resumes_at_its_new_address(tmp_path, monkeypatch):
     monkeypatch.setattr("testbed.nodes.client.CONNECT_DEADLINE_S", 0.3)
     experiment = {"measure": "power", "retries": 0, "grid": {"repeats": 8}}
