@@ -1,5 +1,6 @@
 """The coordinator's connection to one node. Every request has a deadline, and every error names the node."""
 
+import math
 import operator
 import os
 import platform
@@ -7,31 +8,34 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
 
 import msgspec
+import numpy as np
 import zmq
-from zmq.utils.monitor import recv_monitor_message
 
 from firmware_interface.errors import DeviceError, InputError, RisTestbedError
 from testbed.nodes import messages
-from testbed.nodes.keys import secure_coordinator
+from testbed.nodes.connection import Connection
+from testbed.nodes.deadline import Deadline
+from testbed.nodes.joining import Joined, Joining, other_code_refusal
 from testbed.nodes.messages import Buffer, NodeBusyError, NotJoinedError, Reply, Request, Role
 from testbed.nodes.service import Service, request_type, service_name
+from testbed.versions import versions
 
 REQUEST_DEADLINE_S = 60.0
 CONNECT_DEADLINE_S = 3.0
 POLL_MS = 200
 """On Windows, Ctrl-C is noticed only between waits."""
+KEEP_INTERVAL_S = 0.05
 
 S = TypeVar("S", bound=Service)
 Around = Callable[[Callable[[], Any]], Any]
 
 _decode_reply = messages.decoder(Reply).decode
-_REFUSED = zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
 
 
 class NodeRejoinedError(DeviceError):
@@ -46,10 +50,14 @@ class Call(NamedTuple):
     result: Any = None
     """The type of what the method returns."""
     deadline_s: float = REQUEST_DEADLINE_S
+    """For the node's work, without the time that a long request or reply travels."""
 
 
 class NodeClient:
-    """Holds the node from construction to `close`. `roles` are those expected of it, for the errors of joining."""
+    """Holds the node from construction to `close`.
+
+    `roles` are those expected of it, for the errors of joining. A node of other code is refused, unless `any_code`.
+    """
 
     def __init__(
         self,
@@ -58,10 +66,13 @@ class NodeClient:
         keys: Path | None = None,
         context: zmq.Context | None = None,
         roles: Sequence[Role] = (),
+        any_code: bool = False,
     ) -> None:
         self.name = name
         self.roles = list(roles)
         """Those that the node hosts."""
+        self.versions: dict[str, str] | None = None
+        """The node's `testbed.versions.versions()` at the last join. None for a thread of this process."""
         self.after_rejoin: list[Callable[[], None]] = []
         """Called to restore the devices' settings on a node that had forgotten this coordinator."""
         self._address, self._keys = address, keys
@@ -69,16 +80,23 @@ class NodeClient:
         self._coordinator = f"{platform.node()} (process {os.getpid()}, {uuid.uuid4().hex[:8]})"
         self._lock = threading.RLock()
         self._number = 0
-        self._closed = False
+        self._closed = threading.Event()
+        self._has_answered = False
         self._restored = True
         self.reachable = True
         """False from a failure to reach the node until it next answers."""
-        self._connect()
+        self._is_remote = not address.startswith("inproc://")
+        self._compares_code = self._is_remote and not any_code
+        resume = Request(messages.VERSION, 0, self._coordinator, None, messages.SESSION, "resume", messages.NIL)
+        self._resume = [messages.encode(resume)]
+        self._connection = self._connect()
         try:
-            self.roles = self._join()
+            self._join()
         except BaseException:
-            self._disconnect()
+            self._connection.close()
             raise
+        if self._is_remote:
+            threading.Thread(target=self._keep_lease, name=f"lease of {name}", daemon=True).start()
 
     def service(
         self, service: type[S], role: Role, deadline_s: float = REQUEST_DEADLINE_S, around: Around = operator.call
@@ -92,7 +110,7 @@ class NodeClient:
 
     def call(self, call: Call) -> Any:
         with self._lock:
-            if self._closed:
+            if self._closed.is_set():
                 raise DeviceError(
                     f"{self.name} is closed: use it inside the `with open_rig(...)` block", self._device(call)
                 )
@@ -109,15 +127,14 @@ class NodeClient:
     def close(self) -> None:
         """Let the node go. One that cannot be told notices the closed connection, and silences itself."""
         with self._lock:
-            if self._closed:
+            if self._closed.is_set():
                 return
-            self._closed = True
+            self._closed.set()
             try:
                 if self.reachable:
-                    with suppress(DeviceError):
-                        self._request(Call(None, messages.SESSION, "leave", deadline_s=CONNECT_DEADLINE_S))
+                    self._leave()
             finally:
-                self._disconnect()
+                self._connection.close()
 
     def _device(self, call: Call) -> str | None:
         """The device that a failure of the node or its link is put down to."""
@@ -133,41 +150,60 @@ class NodeClient:
             return kind(message, self._device(call))
         return kind(message, reply.device) if kind is DeviceError else kind(message)
 
-    def _connect(self) -> None:
-        self._socket = messages.open_socket(self._context, zmq.DEALER)
-        self._socket.sndtimeo = round(1000 * CONNECT_DEADLINE_S)
-        self._socket.immediate = True  # never queue a request for a node that is not there yet
-        self._events = messages.watch_connections(self._socket, zmq.EVENT_DISCONNECTED | _REFUSED)
-        self._poller = zmq.Poller()
-        self._poller.register(self._socket, zmq.POLLIN)
-        self._poller.register(self._events, zmq.POLLIN)
+    def _connect(self) -> Connection:
         try:
-            if self._keys is not None:
-                secure_coordinator(self._socket, self._keys)
-            self._socket.connect(self._address)
+            return Connection(self._context, self._address, self._keys, CONNECT_DEADLINE_S)
         except (InputError, zmq.ZMQError) as error:
-            self._disconnect()
             raise InputError(f"{self.name}: {error}") from None
 
-    def _disconnect(self) -> None:
-        self._socket.disable_monitor()
-        self._events.close(linger=0)
-        self._socket.close()
-
     def _reconnect(self) -> None:
-        self._disconnect()
-        self._connect()
+        fresh = self._connect()
+        self._connection.close()
+        self._connection = fresh
 
-    def _join(self) -> list[Role]:
+    def _keep_lease(self) -> None:
+        """ZeroMQ mends an idle connection by itself, but the node must be told whose the new one is."""
+        while not self._closed.wait(KEEP_INTERVAL_S):
+            if not self._lock.acquire(blocking=False):
+                continue  # a request looks after its own connection
+            try:
+                if not self._closed.is_set():
+                    self._resume_if_mended()
+            finally:
+                self._lock.release()
+
+    def _resume_if_mended(self) -> None:
+        self._connection.read_events()
+        if self._connection.has_dropped and self._connection.can_send():
+            with suppress(zmq.Again):
+                self._connection.send(self._resume)
+                self._connection.has_dropped = False
+
+    def _join(self) -> None:
+        stated = versions() if self._compares_code else None
+        join = Call(None, messages.SESSION, "join", Joining(stated), Joined | list[Role])
+        joined = self._request_when_free(join)
+        self._has_answered = True
+        roles, nodes_versions = (joined.roles, joined.versions) if isinstance(joined, Joined) else (joined, None)
+        if stated is not None and (refusal := other_code_refusal(nodes_versions, stated)):
+            self._leave()
+            raise InputError(f"{self.name}: {refusal}")
+        self.roles, self.versions = roles, nodes_versions
+
+    def _request_when_free(self, join: Call) -> Any:
         # A coordinator that was just killed still holds the node for a moment.
         give_up_s = time.monotonic() + CONNECT_DEADLINE_S
         while True:
             try:
-                return self._request(Call(None, messages.SESSION, "join", result=list[Role]))
+                return self._request(join)
             except NodeBusyError:
                 if time.monotonic() > give_up_s:
                     raise
                 time.sleep(0.1)
+
+    def _leave(self) -> None:
+        with suppress(DeviceError):
+            self._request(Call(None, messages.SESSION, "leave", deadline_s=CONNECT_DEADLINE_S))
 
     def _rejoin(self) -> None:
         self._join()
@@ -183,59 +219,81 @@ class NodeClient:
         self._number += 1
         attached: list[Buffer] = []
         arguments = msgspec.Raw(messages.encode(call.arguments, attached))
-        request = Request(messages.VERSION, self._number, self._coordinator, *call[:3], arguments)
+        request = Request(messages.VERSION, self._number, self._coordinator, *call[:3], arguments, self._is_remote)
         try:
             reply, attached = self._exchange([messages.encode(request), *attached], call)
         except BaseException as error:
             self.reachable = not isinstance(error, DeviceError)
-            if isinstance(error, DeviceError):
-                error.device = self._device(call)
-            self._reconnect()  # Ctrl-C can leave half a message in the socket
+            # Ctrl-C can leave half a message in the socket. The lease is not resumed, so a node that is stuck in
+            # this request, and cannot be told to stop, silences itself.
+            self._reconnect()
             raise
         self.reachable = True
         if reply.error is not None:
             raise self._reported_error(reply, call)
-        return messages.decoder(call.result, attached).decode(reply.result)
-
-    def _exchange(self, request: list[Buffer], call: Call) -> tuple[Reply, list[Buffer]]:
-        give_up_s = time.monotonic() + call.deadline_s
-        self._send(request)
-        while (left_s := give_up_s - time.monotonic()) > 0 or self._socket.poll(0):
-            ready = dict(self._poller.poll(min(max(round(1000 * left_s), 1), POLL_MS)))
-            if self._socket in ready:
-                message, attached = messages.join_parts(messages.receive_parts(self._socket))
-                try:
-                    reply = _decode_reply(message)
-                except msgspec.DecodeError:
-                    raise DeviceError(f"{self.name} is not a ris-testbed node: check the address") from None
-                if reply.number in (self._number, 0):
-                    return reply, attached
-            elif ready:
-                # The connection dropped. The old socket could still take the request and lose it, so use a new one.
-                self._reconnect()
-                self._send(request)  # the node acts only once on a repeated number
-        raise DeviceError(
-            f"{self.name} did not answer {call.method} within {call.deadline_s:g} s: check its device and its log"
-        )
-
-    def _send(self, request: list[Buffer]) -> None:
         try:
-            messages.send_in_parts(self._socket, request)
-        except zmq.Again:
-            if self._read_events() & _REFUSED:
-                raise DeviceError(
-                    f"{self.name} refused the connection. If it runs with --keys, `keys` in the rig file must name "
-                    "a coordinator folder made with them; if it runs without, leave `keys` out"
-                ) from None
-            raise DeviceError(
-                f"{self.name} does not answer: check that `ris-testbed node` runs there, and the address and firewall"
+            return messages.decoder(call.result, attached).decode(reply.result)
+        except msgspec.DecodeError as error:
+            raise InputError(
+                f"{self.name}: the result of {call.method} is not of the type that it is annotated with ({error}). "
+                "Correct the annotation, and give both hosts the same source of the service."
             ) from None
 
-    def _read_events(self) -> int:
-        seen = 0
-        while self._events.poll(0):
-            seen |= recv_monitor_message(self._events)["event"]
-        return seen
+    def _exchange(self, request: list[Buffer], call: Call) -> tuple[Reply, list[Buffer]]:
+        deadline = Deadline(call.method, call.deadline_s)
+        self._send(request, call, deadline)
+        while True:
+            left_s = deadline.left_s()
+            if parts := self._connection.receive(math.ceil(min(1000 * left_s, POLL_MS))):
+                message, attached = messages.join_parts(parts)
+                reply = self._read_reply(message, call)
+                if reply.number not in (self._number, 0):
+                    continue
+                if reply.notice is None:
+                    return reply, attached
+                if reply.notice == "received":
+                    deadline.begin_work()
+                else:
+                    deadline.begin_transfer(reply.size_bytes)
+            elif left_s == 0:
+                raise DeviceError(f"{self.name} {deadline.fault()}", self._device(call))
+            elif self._connection.has_dropped:
+                deadline.count_drop()
+                if deadline.left_s() > 0:
+                    self._send(request, call, deadline)  # the node acts only once on a repeated number
+
+    def _read_reply(self, message: bytes, call: Call) -> Reply:
+        try:
+            return _decode_reply(message)
+        except msgspec.DecodeError:
+            raise DeviceError(f"{self.name} is not a ris-testbed node: check the address", self._device(call)) from None
+
+    def _send(self, request: list[Buffer], call: Call, deadline: Deadline) -> None:
+        try:
+            if self._connection.has_dropped:
+                self._reconnect()  # the old socket could still take the request and lose it
+                self._connection.send(self._resume)  # the request may travel or wait for longer than the lease lasts
+            self._connection.send(request)
+        except zmq.Again:
+            raise DeviceError(f"{self.name} {self._why_unreachable()}", self._device(call)) from None
+        if self._is_remote and (size_bytes := messages.size_bytes(request)) > messages.PART_BYTES:
+            deadline.begin_transfer(size_bytes)
+
+    def _why_unreachable(self) -> str:
+        self._connection.read_events()
+        if self._connection.was_refused or (self._connection.was_cut_off and not self._has_answered):
+            return (
+                "refused the connection. If it runs with --keys, `keys` in the rig file must name "
+                "a coordinator folder made with them; if it runs without, leave `keys` out"
+            )
+        return "does not answer: check that `ris-testbed node` runs there, and the network, address and firewall"
+
+
+def silence_node(name: str, address: str, keys: Path | None = None) -> None:
+    """Stop a node's transmitter, whatever code it runs: every version does so when joined, or reports why not."""
+    with closing(NodeClient(name, address, keys, roles=["tx"], any_code=True)) as client:
+        if "tx" not in client.roles:
+            raise InputError(f"{name} hosts {', '.join(client.roles)}, not tx: check its --roles")
 
 
 class _Proxy:
@@ -254,7 +312,15 @@ class _Proxy:
         def call(*positional: Any, **named: Any) -> Any:
             bound = request.signature.bind(*positional, **named)
             bound.apply_defaults()
+            for key in request.plain_arguments:
+                bound.arguments[key] = _without_arrays(bound.arguments[key])
             made = Call(self._role, name, method, bound.arguments, request.result, self._deadline_s)
             return self._around(partial(self._client.call, made))
 
         return call
+
+
+def _without_arrays(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_without_arrays(item) for item in value]
+    return value.tolist() if isinstance(value, np.ndarray) else value

@@ -12,7 +12,7 @@ from firmware_interface.errors import DeviceError
 from testbed.nodes.messages import NodeBusyError, NotJoinedError, watch_connections
 
 # With the heartbeat's 1.75 s, this keeps a lost coordinator's transmitter on for under 3 s.
-RECONNECT_GRACE_S = 0.6
+RECONNECT_GRACE_S = 0.7
 WATCH_INTERVAL_S = 0.05
 
 _log = logging.getLogger(__name__)
@@ -33,22 +33,39 @@ class Lease:
         self._holder_connection: int | None = None
         self._lost_at_s: float | None = None
         self._may_be_on_air = False
+        self._is_paused = False
 
     def acquire(self, coordinator: str, connection: int | None) -> None:
         with self._lock:
             self._read_events()
-            if self._holder not in (None, coordinator):
+            is_away = self._is_paused and self._lost_at_s is not None
+            if self._holder not in (None, coordinator) and not is_away:
                 raise NodeBusyError(f"it is held by {self._holder}: wait for that command to end, or stop it")
-            self._holder = coordinator
+            self._holder, self._is_paused = coordinator, False
             self._follow(connection)
 
     def require(self, coordinator: str, connection: int | None) -> None:
         with self._lock:
             if coordinator != self._holder:
                 raise NotJoinedError("this coordinator does not hold it: join first")
+            self._is_paused = False
             if connection != self._holder_connection or self._lost_at_s is not None:
                 self._read_events()
+                # A request may have waited while the holder resumed on a newer connection.
+                if connection in self._connections:
+                    self._follow(connection)
+
+    def resume(self, coordinator: str, connection: int | None) -> None:
+        """Note the holder's new connection. A lease that has ended stays so, and the next request is told."""
+        with self._lock:
+            if coordinator == self._holder:
+                self._read_events()
                 self._follow(connection)
+
+    def pause(self) -> None:
+        """Keep the lease of a holder that is silent and suspended until its next request, or until another joins."""
+        with self._lock:
+            self._is_paused = True
 
     def is_held(self) -> bool:
         return self._holder is not None
@@ -60,13 +77,14 @@ class Lease:
             self._silence()
             self._may_be_on_air = False
 
-    def watch(self, stopping: threading.Event) -> None:
-        """Run until `stopping`, releasing the lease of a holder that does not reconnect."""
+    def watch(self, stopping: threading.Event, listen: Callable[[], None]) -> None:
+        """Run until `stopping`, releasing the lease of a holder that does not reconnect. `listen` may `resume` it."""
         while not stopping.wait(WATCH_INTERVAL_S):
+            listen()
             with self._lock:
                 self._read_events()
                 expired = self._lost_at_s is not None and time.monotonic() - self._lost_at_s > RECONNECT_GRACE_S
-                if expired or (self._may_be_on_air and self._holder is None):
+                if (expired and not self._is_paused) or (self._may_be_on_air and self._holder is None):
                     try:
                         self.release()
                     except DeviceError as error:

@@ -18,6 +18,7 @@ PART_BYTES = 256 << 10
 _MORE = int(zmq.SNDMORE)  # pyzmq's multipart calls spend longer on their flags than on a short message
 HEARTBEAT_INTERVAL_MS = 250
 HEARTBEAT_TIMEOUT_MS = 1500
+NIL = msgspec.Raw(b"\xc0")
 
 Buffer = bytes | memoryview
 Role = Literal["tx", "rx", "ris"]
@@ -26,7 +27,7 @@ DEVICE_OF_ROLE: dict[Role, str] = {"tx": "tx", "rx": "rx", "ris": "panel"}
 """As rig files and `DeviceError.device` name them."""
 
 SESSION = "session"
-"""The service that every node has, with the methods "join", "leave", "ping" and "correct"."""
+"""The service that every node has, with the methods "join", "resume", "pause", "leave", "ping" and "correct"."""
 
 
 class NodeBusyError(DeviceError):
@@ -59,18 +60,24 @@ class Request(msgspec.Struct):
     service: str
     method: str
     arguments: msgspec.Raw
+    wants_notices: bool = False
+    """Whether the node says when a long request has arrived, and when a long reply sets out."""
 
 
 class Reply(msgspec.Struct):
     version: int
     number: int
     """That of the request, or 0 if it could not be read."""
-    result: msgspec.Raw = msgspec.Raw(b"\xc0")
+    result: msgspec.Raw = NIL
     error: str | None = None
     """A key of `ERRORS`."""
     message: str = ""
     device: str | None = None
     """That of a `DeviceError`."""
+    notice: Literal["received", "sending"] | None = None
+    """If set, the reply itself is still to come."""
+    size_bytes: int = 0
+    """Of the reply that "sending" announces."""
 
 
 def _encode_numbers(attached: list[Buffer] | None, value: Any) -> Any:
@@ -80,16 +87,18 @@ def _encode_numbers(attached: list[Buffer] | None, value: Any) -> Any:
             return value.dtype.str, value.shape, data
         attached.append(data)
         return value.dtype.str, value.shape, len(attached) - 1
+    if isinstance(value, complex | np.complexfloating):
+        return float(value.real), float(value.imag)
+    if isinstance(value, np.floating):
+        return float(value)  # `item` leaves a long double as it is
     if isinstance(value, np.generic):
         return value.item()
-    if isinstance(value, complex):
-        return value.real, value.imag
     raise TypeError(f"a {type(value).__name__} cannot be sent to or from a node")
 
 
 def _decode_numbers(attached: Sequence[Buffer], kind: Any, value: Any) -> Any:
     if kind is complex:
-        return complex(*value)
+        return complex(value) if isinstance(value, int | float) else complex(*value)
     dtype, shape, data = value
     if not (isinstance(dtype, str) and np.dtype(dtype).kind in "biufc"):
         raise ValueError("an array holds numbers only")
@@ -107,6 +116,10 @@ def encode(value: Any, attached: list[Buffer] | None = None) -> bytes:
 
 def decoder(kind: Any, attached: Sequence[Buffer] = ()) -> msgspec.msgpack.Decoder:
     return msgspec.msgpack.Decoder(kind, dec_hook=partial(_decode_numbers, attached))
+
+
+def size_bytes(message: Sequence[Buffer] | Sequence[zmq.Frame]) -> int:
+    return sum(map(len, message))
 
 
 def send_in_parts(socket: zmq.Socket, buffers: Sequence[Buffer], route: Sequence[bytes] = ()) -> None:

@@ -5,8 +5,9 @@ import threading
 import uuid
 import warnings
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Any, NamedTuple, Self, cast
 
 import msgspec
 import zmq
@@ -16,16 +17,35 @@ from calibration.corrections import Corrections, corrected
 from firmware_interface.contract import Clock, Device, Transmitter
 from firmware_interface.errors import DeviceError, InputError, RisTestbedError
 from testbed.nodes import messages
-from testbed.nodes.keys import is_loopback, secure_node
+from testbed.nodes.inbox import Inbox
+from testbed.nodes.joining import Joined, Joining, other_code_refusal
+from testbed.nodes.keys import check_node_keys, is_loopback, secure_node
 from testbed.nodes.lease import Lease
 from testbed.nodes.messages import Buffer, Reply, Request, Role
 from testbed.nodes.service import Service, find_service, request_type
+from testbed.versions import versions
 
 STOP_DEADLINE_S = 10.0
 
 _log = logging.getLogger(__name__)
 _decode_header = messages.decoder(messages.Header).decode
 _decode_request = messages.decoder(Request).decode
+_decode_joining = messages.decoder(Joining | None).decode
+
+
+class _Arrival(NamedTuple):
+    route: bytes
+    request: Request
+    attached: list[Buffer]
+    connection: int | None
+
+
+class _Refusal(NamedTuple):
+    """A message that is no request."""
+
+    route: bytes
+    number: int
+    error: Exception
 
 
 class Node:
@@ -39,6 +59,7 @@ class Node:
     ) -> None:
         if bind is not None:
             check_bind(bind, keys)
+            versions()  # now, while the source on the disk is still the source that runs
         self._uncorrected, self._devices, self._clock = dict(devices), dict(devices), clock
         self.roles = list(devices)
         self._services: dict[tuple[Role, str], Service] = {}
@@ -48,6 +69,7 @@ class Node:
         self.context = zmq.Context()
         self._socket = messages.open_socket(self.context, zmq.ROUTER)
         self._lease = Lease(self._socket, self._silence)
+        self._inbox = Inbox(self._socket, self._on_arrival)
         self._own_address = f"inproc://node-{uuid.uuid4().hex}"
         try:
             self.address = self._bind(bind, keys)
@@ -57,7 +79,8 @@ class Node:
         name = f"{'+'.join(devices)} node"
         self._threads = [threading.Thread(target=self._serve, name=name, daemon=True)]
         if bind is not None:
-            self._threads.append(threading.Thread(target=self._lease.watch, args=[self._stopping], daemon=True))
+            watch = partial(self._lease.watch, self._stopping, self._inbox.read_ahead)
+            self._threads.append(threading.Thread(target=watch, daemon=True))
         for thread in self._threads:
             thread.start()
 
@@ -114,15 +137,14 @@ class Node:
 
     def _serve(self) -> None:
         while not self._stopping.is_set():
-            route, *parts = messages.receive_parts(self._socket)
-            if not self._stopping.is_set():
-                messages.send_in_parts(self._socket, self._answer(parts), [route.bytes])
+            self._answer(self._inbox.take())
 
-    def _answer(self, parts: list[zmq.Frame]) -> list[Buffer]:
+    def _on_arrival(self, route: bytes, parts: list[zmq.Frame]) -> _Arrival | _Refusal | None:
+        """Do what cannot wait for the request in progress, and return what can."""
         number = 0
         try:
-            if (size := sum(map(len, parts))) > messages.MAX_REQUEST_BYTES:
-                raise InputError(f"a request of {size} bytes is over the limit of {messages.MAX_REQUEST_BYTES}")
+            if (size_bytes := messages.size_bytes(parts)) > messages.MAX_REQUEST_BYTES:
+                raise InputError(f"a request of {size_bytes} bytes is over the limit of {messages.MAX_REQUEST_BYTES}")
             message, attached = messages.join_parts(parts)
             header = _decode_header(message)
             number = header.number
@@ -131,18 +153,42 @@ class Node:
                     f"the request is of protocol version {header.version} and the node speaks {messages.VERSION}: "
                     "install the same ris-testbed version on both hosts"
                 )
+            request = _decode_request(message)
             connection = None if self.address == self._own_address else cast(int, parts[0].get(zmq.SRCFD))
-            return self._answer_once(_decode_request(message), attached, connection)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            return _error_reply(number, InputError(f"malformed request: {error}"))
+            return _Refusal(route, number, InputError(f"malformed request: {error}"))
         except Exception as error:
-            return _error_reply(number, error)
+            return _Refusal(route, number, error)
+        if (request.service, request.method) == (messages.SESSION, "resume"):
+            self._lease.resume(request.coordinator, connection)
+            return None
+        if request.wants_notices and size_bytes > messages.PART_BYTES:
+            self._inbox.send(route, [messages.encode(Reply(messages.VERSION, number, notice="received"))])
+        return _Arrival(route, request, attached, connection)
+
+    def _answer(self, arrival: _Arrival | _Refusal) -> None:
+        if self._stopping.is_set():
+            return
+        if isinstance(arrival, _Refusal):
+            self._inbox.send(arrival.route, _error_reply(arrival.number, arrival.error))
+            return
+        route, request, attached, connection = arrival
+        try:
+            reply = self._answer_once(request, attached, connection)
+        except Exception as error:
+            reply = _error_reply(request.number, error)
+        if request.wants_notices and (size_bytes := messages.size_bytes(reply)) > messages.PART_BYTES:
+            notice = Reply(messages.VERSION, request.number, notice="sending", size_bytes=size_bytes)
+            self._inbox.send(route, [messages.encode(notice)])
+        self._inbox.send(route, reply)
 
     def _answer_once(self, request: Request, attached: list[Buffer], connection: int | None) -> list[Buffer]:
         if (request.service, request.method) == (messages.SESSION, "join"):
-            self._lease.acquire(request.coordinator, connection)
-            return _reply(request.number, self._join())
+            return _reply(request.number, self._join(request, connection))
         self._lease.require(request.coordinator, connection)
+        if (request.service, request.method) == (messages.SESSION, "pause"):
+            self._lease.pause()
+            return _reply(request.number, None)
         if self._last_reply is None or self._last_reply[:2] != (request.coordinator, request.number):
             self._last_reply = None  # it may hold a long capture
             try:
@@ -154,8 +200,18 @@ class Node:
                 self._silence()  # the request may have started the transmitter after the watch stopped it
         return self._last_reply[2]
 
-    def _join(self) -> list[Role]:
+    def _join(self, request: Request, connection: int | None) -> Joined | list[Role]:
         """Give each coordinator the same start: no models, no corrections, and a quiet transmitter."""
+        try:
+            joining = _decode_joining(request.arguments)
+        except msgspec.DecodeError as error:
+            raise InputError(f"malformed arguments to join: {error}") from None
+        self._lease.acquire(request.coordinator, connection)
+        stated = None if joining is None else joining.versions
+        takes_any_code = joining == Joining()
+        if not takes_any_code and (refusal := other_code_refusal(versions(), stated)):
+            self._lease.release()  # which silences, in case that is what the coordinator came for
+            raise InputError(f"{refusal} Its transmitter is silent." if "tx" in self._devices else refusal)
         self._services.clear()
         self._devices = dict(self._uncorrected)
         # A node inside the coordinator's process shares its devices with it, and leaves them as they are.
@@ -163,7 +219,7 @@ class Node:
             tx = cast(Transmitter, self._devices["tx"])
             tx.stop()
             tx.borrow_gain(tx.ranges().gain_db.low)
-        return self.roles
+        return self.roles if takes_any_code else Joined(self.roles, versions())
 
     def _correct(self, role: Role | None, corrections: Corrections) -> None:
         """Put the coordinator's profile between a device and every service, until the next join."""
@@ -197,6 +253,8 @@ def check_bind(address: str, keys: Path | None) -> None:
             f"{address} is not a loopback address such as 127.0.0.1, so anyone on the network could transmit. "
             "Make keys with `ris-testbed keys FOLDER` and pass --keys FOLDER/node."
         )
+    if keys is not None:
+        check_node_keys(keys)
 
 
 def _reply(number: int, result: Any) -> list[Buffer]:

@@ -1,16 +1,20 @@
 """Work that runs next to a device. A service's public methods are its requests, typed by their annotations."""
 
 import importlib
+import importlib.util
 import inspect
+import sys
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, ClassVar, cast, get_type_hints
 
 import msgspec
+import msgspec.inspect
 
 from firmware_interface.contract import Clock, Device, Panel, Receiver, Transmitter
 from firmware_interface.errors import InputError
 from testbed.nodes.messages import Role
+from testbed.versions import code_digest, digest_on_disk
 
 _SERVICES: dict[str, type["Service"]] = {}
 
@@ -56,7 +60,7 @@ def find_service(name: str) -> type[Service]:
     module = name.partition(":")[0]
     try:
         if name not in _SERVICES and module.startswith("testbed."):
-            importlib.import_module(module)
+            _import_unchanged(module)
         return _SERVICES[name]
     except (KeyError, ModuleNotFoundError):
         raise InputError(
@@ -64,11 +68,20 @@ def find_service(name: str) -> type[Service]:
         ) from None
 
 
+def _import_unchanged(module: str) -> None:
+    """What a node loads late must be the code whose digest it stated."""
+    if module not in sys.modules and importlib.util.find_spec(module) and code_digest() != digest_on_disk():
+        raise InputError("its ris-testbed was changed on the disk after it started: restart the node")
+    importlib.import_module(module)
+
+
 @dataclass(frozen=True)
 class RequestType:
     signature: inspect.Signature
     arguments: type[msgspec.Struct]
     result: Any
+    plain_arguments: frozenset[str]
+    """Those that take a number or a sequence of numbers, for which a numpy array may stand in."""
 
 
 @cache
@@ -83,4 +96,18 @@ def request_type(name: str, method: str) -> RequestType:
         raise InputError(f"{service.__name__}.{method} is a request, so it needs a type annotation for {missing[0]}")
     fields: list[Any] = [(parameter.name, hints[parameter.name]) for parameter in parameters]
     arguments = msgspec.defstruct(method, fields, forbid_unknown_fields=True)
-    return RequestType(inspect.Signature(parameters), arguments, hints["return"])
+    plain = frozenset(name for name, hint in fields if _takes_plain_numbers(msgspec.inspect.type_info(hint)))
+    return RequestType(inspect.Signature(parameters), arguments, hints["return"], plain)
+
+
+def _takes_plain_numbers(kind: msgspec.inspect.Type) -> bool:
+    match kind:
+        case msgspec.inspect.Metadata(type=inner) | msgspec.inspect.CollectionType(item_type=inner):
+            return _takes_plain_numbers(inner)
+        case msgspec.inspect.UnionType(types=inners):
+            return any(map(_takes_plain_numbers, inners))
+        case msgspec.inspect.TupleType(item_types=inners):
+            return all(map(_takes_plain_numbers, inners))
+        case msgspec.inspect.CustomType(cls=cls):
+            return cls is complex
+    return isinstance(kind, msgspec.inspect.IntType | msgspec.inspect.FloatType | msgspec.inspect.BoolType)

@@ -1,5 +1,6 @@
 """Nodes on real sockets, with the node in this process so that its devices can be watched."""
 
+import shutil
 import socket
 import threading
 import time
@@ -18,6 +19,7 @@ from testbed.nodes.device_services import DeviceService, ReceiverService, Transm
 from testbed.nodes.keys import make_keys
 from testbed.nodes.server import Node
 from testbed.nodes.service import Service, service_name
+from testbed.rig.hosting import host_roles
 
 ANY_PORT = "tcp://127.0.0.1:0"
 
@@ -36,6 +38,12 @@ class Counter(Service):
 
     def echo_all(self, arrays: list[np.ndarray], padding: bytes) -> tuple[list[np.ndarray], bytes]:
         return arrays, padding
+
+    def total(self, whole: int, real: float, wave: complex, several: list[float], maybe: int | None) -> complex:
+        return whole + real + wave + sum(several) + maybe
+
+    def misannotated(self) -> int:
+        return "a word"
 
     def untyped(self, value) -> None: ...
 
@@ -114,6 +122,20 @@ def test_several_long_arrays_in_a_long_message_arrive_apart_and_as_copies(rig):
     assert same_padding == padding
     for sent, back in zip(arrays, echoed, strict=True):
         assert np.array_equal(sent, back) and back.flags.writeable and not np.shares_memory(sent, back)
+
+
+@pytest.mark.parametrize("whole", [np.uint8, np.int64, np.array])
+@pytest.mark.parametrize("real", [int, np.int32, np.float16, np.float32, np.float64, np.longdouble, np.array])
+def test_numpy_numbers_are_taken_wherever_a_number_is(rig, whole, real):
+    counter = rig.service(Counter, deadline_s=real(30))
+    for wave in (real(4), np.complex64(4j), np.complex128(4j), np.clongdouble(4j), np.array(4j)):
+        for several in ([real(8), real(16)], np.array([8, 16])):
+            assert counter.total(whole(1), real(2), wave, several, whole(32)) == 59 + complex(wave)
+
+
+def test_a_result_that_is_not_as_annotated_says_so(rig):
+    with pytest.raises(InputError, match=r"rx node: the result of misannotated is not of the type"):
+        rig.service(Counter).misannotated()
 
 
 def test_a_request_without_annotations_says_so(rig):
@@ -208,7 +230,7 @@ def test_a_request_survives_a_dropped_connection_and_acts_once(node):
 
 def test_a_request_cut_off_by_a_restart_is_not_resent_into_the_dead_connection(rig, node, client, monkeypatch):
     """For a moment after a drop, ZeroMQ still takes messages on the old socket and loses them. Here it always does."""
-    old_socket, send, restarted = client._socket, messages.send_in_parts, []
+    old_socket, send, restarted = client._connection._socket, messages.send_in_parts, []
 
     def send_or_lose(sender, *message):
         if sender is not old_socket:
@@ -300,6 +322,28 @@ def test_other_addresses_need_keys(rig):
     for address in ("tcp://*:5560", "tcp://0.0.0.0:5560", "tcp://example.invalid:5560"):
         with pytest.raises(InputError, match="ris-testbed keys"):
             serve(rig, address)
+
+
+def damage_key(path):
+    path.write_text(path.read_text().replace('-key = "', '-key = "x'))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda keys: shutil.rmtree(keys / "coordinators"), "coordinators is missing"),
+        (lambda keys: (keys / "coordinators/coordinator.key").unlink(), "holds no .key file"),
+        (lambda keys: (keys / "coordinators/laptop.key").write_text(""), "no readable laptop.key"),
+        (lambda keys: damage_key(keys / "coordinators/coordinator.key"), "coordinator.key is damaged"),
+        (lambda keys: damage_key(keys / "node.key_secret"), "node.key_secret is damaged"),
+        (lambda keys: shutil.copy(keys / "node.key", keys / "node.key_secret"), "holds no secret key"),
+    ],
+)
+def test_a_node_that_could_admit_nobody_does_not_start(tmp_path, spoil, cause):
+    node_keys, _ = make_keys(tmp_path)
+    spoil(node_keys)
+    with pytest.raises(InputError, match=cause), host_roles("a rig that is never read", ["tx"], ANY_PORT, node_keys):
+        pass
 
 
 def test_keys_admit_known_coordinators_only(rig, tmp_path):

@@ -1,0 +1,114 @@
+"""Nodes and coordinators whose code differs. The released code's messages are as it sent them."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from contextlib import closing
+from pathlib import Path
+
+import msgspec
+import pytest
+import zmq
+
+import testbed
+from calibration.power import read_tone, tone
+from testbed import InputError, open_rig
+from testbed.nodes.client import Call, NodeClient, silence_node
+from testbed.nodes.server import Node
+from testbed.versions import code_digest, versions
+
+
+@pytest.fixture
+def node_from_copy(tmp_path):
+    """Starts a node from a copy of the source in `tmp_path`, with `added` at the end of a module."""
+    for package in ("calibration", "firmware_interface", "sim", "testbed"):
+        shutil.copytree(Path(testbed.__file__).parents[1] / package, tmp_path / package)
+    processes = []
+
+    def start(added=""):
+        with (tmp_path / "testbed/versions.py").open("a") as module:
+            module.write(added)
+        command = [sys.executable, "-m", "testbed", "node", "--bind", "tcp://127.0.0.1:0"]
+        environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+        processes.append(subprocess.Popen(command, cwd=tmp_path, env=environment, stdout=subprocess.PIPE))
+        return json.loads(processes[-1].stdout.readline())["address"]
+
+    yield start
+    for process in processes:
+        process.kill()
+        process.communicate()
+
+
+def test_a_node_of_other_code_is_refused_by_name_and_can_still_be_silenced(node_from_copy):
+    address = node_from_copy("# one more line\n")
+    rig = testbed.load_rig("sim").with_keys({key: {"node": address} for key in ("tx", "rx", "panel")})
+    both_codes = rf"node {address}: it runs other code.* code (?!{code_digest()})\w{{16}}, .* code {code_digest()}"
+    with pytest.raises(InputError, match=both_codes):
+        open_rig(rig)
+    silence_node("the node", address)
+
+
+def test_the_same_code_elsewhere_is_recorded_and_may_not_change_under_the_node(node_from_copy, tmp_path):
+    address = node_from_copy()
+    (tmp_path / "testbed/late.py").write_text("")
+    with closing(NodeClient("the node", address)) as client:
+        assert client.versions == versions()
+        with pytest.raises(InputError, match="changed on the disk after it started: restart the node"):
+            client.call(Call("rx", "testbed.late:Service", "read"))
+
+
+def test_other_libraries_are_recorded_and_not_refused(monkeypatch):
+    nodes_versions = versions() | {"numpy": "1.0", "torch": "none", "system": "Windows AMD64"}
+    monkeypatch.setattr("testbed.nodes.server.versions", lambda: nodes_versions)
+    with (
+        open_rig() as rig,
+        Node({"rx": rig.rx}, rig.clock, "tcp://127.0.0.1:0") as node,
+        closing(NodeClient("the node", node.address)) as client,
+    ):
+        assert client.versions == nodes_versions
+        client.close()
+        with pytest.raises(InputError, match="hosts rx, not tx"):
+            silence_node("the node", node.address)
+
+
+def test_the_released_coordinator_is_refused_by_name_and_leaves_the_node_silent_and_free():
+    join = {"version": 1, "number": 1, "coordinator": "old", "role": None, "service": "session", "method": "join"}
+    with (
+        open_rig() as rig,
+        Node({"tx": rig.tx}, rig.clock, "tcp://127.0.0.1:0") as node,
+        zmq.Context.instance().socket(zmq.DEALER) as dealer,
+    ):
+        rig.tx.set_gain(-20)
+        rig.tx.transmit(tone())
+        dealer.connect(node.address)
+        dealer.send(msgspec.msgpack.encode(join | {"arguments": None}))
+        reply = msgspec.msgpack.decode(dealer.recv())
+        assert reply["error"] == "InputError"
+        assert "the coordinator has ris-testbed 0.1.0, which does not state its code" in reply["message"]
+        assert not read_tone(rig.rx.capture(4096)).detected
+        NodeClient("the node", node.address).close()
+
+
+def test_the_released_node_is_refused_by_name_and_let_go_and_can_still_be_silenced():
+    methods = []
+
+    def answer(router):
+        for result in (["tx"], None, ["tx"], None):
+            route, message = router.recv_multipart()
+            request = msgspec.msgpack.decode(message)
+            methods.append((request["version"], request["method"]))
+            reply = {"version": 1, "number": request["number"], "result": result, "error": None, "message": ""}
+            router.send_multipart([route, msgspec.msgpack.encode(reply)])
+
+    with zmq.Context.instance().socket(zmq.ROUTER) as router:
+        address = f"tcp://127.0.0.1:{router.bind_to_random_port('tcp://127.0.0.1')}"
+        answering = threading.Thread(target=answer, args=[router], daemon=True)
+        answering.start()
+        with pytest.raises(InputError, match=r"the node: it runs other code.* the node has ris-testbed 0.1.0, which"):
+            NodeClient("the node", address)
+        silence_node("the node", address)
+        answering.join()
+    assert methods == 2 * [(1, "join"), (1, "leave")]
