@@ -21,7 +21,10 @@ class EmulatedBench:
     def __init__(self, spec: BenchSpec = BenchSpec()) -> None:  # noqa: B008  (frozen)
         self.air = SharedAir(spec.sim, spec.layout, spec.bench, spec.frequency_hz, spec.sample_rate_hz)
         plutos = [
-            EmulatedPluto(self.air, number, emulated_serial(spec.sim, number), not spec.stock) for number in RADIOS
+            EmulatedPluto(
+                self.air, number, emulated_serial(spec.sim, number), not spec.stock, spec.firmware, spec.two_chains
+            )
+            for number in RADIOS
         ]
         with ExitStack() as stack:
             self.tx, self.rx = (stack.enter_context(closing(_serve(pluto, spec.standard_port))) for pluto in plutos)

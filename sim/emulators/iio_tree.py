@@ -2,6 +2,7 @@
 
 import errno
 import os
+import string
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from xml.etree import ElementTree
@@ -31,6 +32,8 @@ def _read_only(_: str) -> None:
 class Attribute:
     read: Callable[[], object]
     write: Callable[[str], None] = _read_only
+    shared: bool = False
+    """One setting for all channels of a kind, whose file name therefore has no index."""
 
 
 @dataclass
@@ -77,8 +80,9 @@ def describe(facts: dict[str, str], devices: list[Device]) -> bytes:
             node = add(parent, "channel", {"name": channel.name} if channel.name else {}, id=channel.id, type=kind)
             if channel.sample_format:
                 add(node, "scan-element", index=channel.id[-1], format=channel.sample_format)
-            for name in channel.attributes:
-                parts = ("out" if channel.output else "in", channel.id, channel.name, name)
+            for name, attribute in channel.attributes.items():
+                owner = channel.id.rstrip(string.digits) if attribute.shared else channel.id
+                parts = ("out" if channel.output else "in", owner, channel.name, name)
                 add(node, "attribute", name=name, filename="_".join(filter(None, parts)))
         for name in device.attributes:
             add(parent, "attribute", name=name)

@@ -1,4 +1,4 @@
-"""The text protocol of iiod 0.24, the server inside a Pluto, on a loopback port."""
+"""The text protocol of iiod 0.21 to 0.24, the server inside a Pluto, on a loopback port."""
 
 import errno
 import socket
@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import suppress
 
+from firmware_interface.pluto.firmware import FIRST_THAT_AWAITS_FREEING, Version
 from sim.emulators.faults import Faults
 from sim.emulators.iio_tree import Attribute, Device, refusal
 from sim.emulators.pluto import EmulatedPluto
@@ -18,6 +19,10 @@ _MAX_VALUE_BYTES = 1 << 16
 
 def _number(value: int) -> bytes:
     return b"%d\n" % value
+
+
+def _iiod_version(firmware: Version) -> bytes:
+    return b"0.21" if firmware < FIRST_THAT_AWAITS_FREEING else b"0.24"
 
 
 class PlutoServer(socketserver.ThreadingTCPServer):
@@ -116,7 +121,7 @@ class _Client(socketserver.StreamRequestHandler):
             case ["PRINT"]:
                 yield _number(len(self._pluto.description)) + self._pluto.description + b"\n"
             case ["VERSION"]:
-                yield b"0.24.emulate\n"
+                yield b"%b.emulate\n" % _iiod_version(self._pluto.version)
             case ["TIMEOUT", milliseconds]:
                 self._pluto.timeout_s = int(milliseconds) / 1000
                 yield _number(0)

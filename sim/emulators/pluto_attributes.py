@@ -3,8 +3,11 @@
 import errno
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from firmware_interface import pluto_ranges
+from firmware_interface.pluto.firmware import FIRST_WITH_GAINS_IN_DB
 from firmware_interface.settings import Range
 from sim.emulators.iio_tree import Attribute, Channel, Device, refusal
 from sim.emulators.transceiver import CRYSTAL_RANGE_HZ, Chain, ToneGenerator, Transceiver, within
@@ -15,20 +18,24 @@ if TYPE_CHECKING:
 RECEIVE_DEVICE = "cf-ad9361-lpc"
 TRANSMIT_DEVICE = "cf-ad9361-dds-core-lpc"
 _GAIN_MODES = ("manual", "fast_attack", "slow_attack", "hybrid")
-_TONE_NAMES = ("TX1_I_F1", "TX1_I_F2", "TX1_Q_F1", "TX1_Q_F2")
+_TONE_NAMES = [f"TX{chain}_{part}_F{tone}" for chain in (1, 2) for part in "IQ" for tone in (1, 2)]
+_ATTENUATION_MDB = Range(0, 89_750, 250)
 
 
 def build_devices(pluto: "EmulatedPluto") -> list[Device]:
     chip = pluto.chip
-    fir = Attribute(lambda: chip.fir_enabled, lambda text: chip.enable_fir(_whole(text)))
+    fir = _calibrating(pluto, lambda: chip.fir_enabled, lambda text: chip.enable_fir(_whole(text)))
+    rx_path = _signal_path(pluto, chip.rx) | _receiver_only(pluto)
+    tx_path = _signal_path(pluto, chip.tx)
     phy = Device(
         "iio:device0",
         "ad9361-phy",
         [
             _oscillator("altvoltage0", "RX_LO", chip, chip.rx),
             _oscillator("altvoltage1", "TX_LO", chip, chip.tx),
-            Channel("voltage0", False, _signal_path(chip, chip.rx) | _receiver_only(pluto)),
-            Channel("voltage0", True, _signal_path(chip, chip.tx)),
+            Channel("voltage0", False, rx_path),
+            Channel("voltage0", True, tx_path),
+            *(_second_chains(chip, rx_path, tx_path) if chip.chains == 2 else []),
             Channel("out", False, {"voltage_filter_fir_en": fir}),
             Channel("temp0", False, {"input": Attribute(lambda: 36_000)}),
         ],
@@ -63,17 +70,21 @@ def _oscillator(channel_id: str, name: str, chip: Transceiver, chain: Chain) -> 
     return Channel(channel_id, True, attributes, name)
 
 
-def _signal_path(chip: Transceiver, chain: Chain) -> dict[str, Attribute]:
-    def set_gain(text: str) -> None:
-        chip.set_gain(chain, _decimal(text.removesuffix("dB").strip()))
-
+def _signal_path(pluto: "EmulatedPluto", chain: Chain) -> dict[str, Attribute]:
+    chip = pluto.chip
+    if chain is chip.tx and pluto.version < FIRST_WITH_GAINS_IN_DB:
+        gains = _range(lambda: _ATTENUATION_MDB)
+    else:
+        gains = _range(lambda: chip.gain_range(chain), decimals=6 if chain is chip.tx else 0)
+    rate = _calibrating(pluto, lambda: chip.reported_rate_hz, lambda text: chip.set_rate(int(_decimal(text))))
+    bandwidth = _calibrating(pluto, lambda: chain.bandwidth_hz, lambda text: chip.set_bandwidth(chain, _whole(text)))
     return {
-        "sampling_frequency": Attribute(lambda: chip.rate_hz, lambda text: chip.set_rate(int(_decimal(text)))),
-        "sampling_frequency_available": _range(chip.rate_range),
-        "rf_bandwidth": Attribute(lambda: chain.bandwidth_hz, lambda text: chip.set_bandwidth(chain, _whole(text))),
-        "rf_bandwidth_available": _range(lambda: chip.bandwidth_range(chain)),
-        "hardwaregain": Attribute(lambda: f"{chain.gain_db:.6f} dB", set_gain),
-        "hardwaregain_available": _range(lambda: chip.gain_range(chain), decimals=6 if chain is chip.tx else 0),
+        "sampling_frequency": _shared(rate),
+        "sampling_frequency_available": _shared(_range(chip.rate_range)),
+        "rf_bandwidth": _shared(bandwidth),
+        "rf_bandwidth_available": _shared(_range(lambda: chip.bandwidth_range(chain))),
+        "hardwaregain": Attribute(lambda: f"{chain.gain_db:.6f} dB", lambda text: chip.set_gain(chain, _gain(text))),
+        "hardwaregain_available": gains,
         "rf_port_select": _stored(chip, f"port {chain is chip.tx}", "A" if chain is chip.tx else "A_BALANCED"),
     }
 
@@ -82,20 +93,35 @@ def _receiver_only(pluto: "EmulatedPluto") -> dict[str, Attribute]:
     trackers = (f"{name}_tracking_en" for name in ("quadrature", "rf_dc_offset", "bb_dc_offset"))
     return {
         "gain_control_mode": _field(pluto.chip, "gain_control_mode", _gain_mode),
-        "gain_control_mode_available": Attribute(lambda: " ".join(_GAIN_MODES)),
+        "gain_control_mode_available": Attribute(lambda: " ".join(_GAIN_MODES), shared=True),
         "rssi": Attribute(lambda: f"{pluto.rssi_db():.2f} dB"),
-        **{name: _stored(pluto.chip, name, "1") for name in trackers},
+        **{name: _shared(_stored(pluto.chip, name, "1")) for name in trackers},
     }
+
+
+def _second_chains(chip: Transceiver, rx_path: dict[str, Attribute], tx_path: dict[str, Attribute]) -> list[Channel]:
+    """They have no antennas, so the receiver's own settings are only stored."""
+    rx_own = {
+        "hardwaregain": _stored(chip, "second rx gain", "71.000000 dB"),
+        "gain_control_mode": _stored(chip, "second gain mode", "slow_attack"),
+    }
+    tx_gain = _field(chip, "second_tx_gain_db", lambda text: within(pluto_ranges.TX_GAIN_DB, _gain(text)), "{:.6f} dB")
+    return [
+        Channel("voltage1", False, rx_path | rx_own),
+        Channel("voltage1", True, tx_path | {"hardwaregain": tx_gain}),
+    ]
 
 
 def _converter(chip: Transceiver, chain: Chain, sample_format: str) -> list[Channel]:
-    attributes = {
-        "sampling_frequency": Attribute(
-            lambda: chip.rate_hz // chain.fpga_factor, lambda text: chip.set_converter_rate(chain, _whole(text))
-        ),
-        "sampling_frequency_available": Attribute(lambda: f"{chip.rate_hz} {chip.rate_hz // 8}"),
-    }
-    return [Channel(f"voltage{n}", chain is chip.tx, attributes, sample_format=sample_format) for n in range(2)]
+    rate = Attribute(
+        lambda: chip.reported_rate_hz // chain.fpga_factor, lambda text: chip.set_converter_rate(chain, _whole(text))
+    )
+    rates = Attribute(lambda: f"{chip.reported_rate_hz} {chip.reported_rate_hz // 8}")
+    attributes = {"sampling_frequency": _shared(rate), "sampling_frequency_available": _shared(rates)}
+    return [
+        Channel(f"voltage{number}", chain is chip.tx, attributes, sample_format=sample_format)
+        for number in range(2 * chip.chains)
+    ]
 
 
 def _tone(chip: Transceiver, tone: ToneGenerator) -> dict[str, Attribute]:
@@ -105,6 +131,18 @@ def _tone(chip: Transceiver, tone: ToneGenerator) -> dict[str, Attribute]:
         "frequency": _field(tone, "frequency_hz", lambda text: int(within(Range(0, chip.rate_hz / 2), _decimal(text)))),
         "phase": _field(tone, "phase_millidegrees", lambda text: int(within(Range(0, 360_000), _decimal(text)))),
     }
+
+
+def _calibrating(pluto: "EmulatedPluto", read: Callable[[], object], write: Callable[[str], None]) -> Attribute:
+    def write_and_calibrate(text: str) -> None:
+        write(text)
+        pluto.calibrate()
+
+    return Attribute(read, write_and_calibrate)
+
+
+def _shared(attribute: Attribute) -> Attribute:
+    return replace(attribute, shared=True)
 
 
 def _field(owner: object, name: str, parse: Callable[[str], Any], form: str = "{}") -> Attribute:
@@ -138,6 +176,10 @@ def _decimal(text: str) -> float:
     if not re.fullmatch(r"[-+]?\d+(\.\d*)?", text):
         raise refusal(errno.EINVAL)
     return float(text)
+
+
+def _gain(text: str) -> float:
+    return _decimal(text.removesuffix("dB").strip())
 
 
 def _gain_mode(text: str) -> str:

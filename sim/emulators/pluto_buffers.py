@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from firmware_interface.samples import IQ
 from sim.emulators.iio_tree import refusal
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 USB_BYTES_PER_S = 26.1 * 2**20
 _PIECE_SAMPLES = 1 << 16
 _I_AND_Q = 0b11
+_MOST_CHANNELS = 4
 
 
 class _Queue:
@@ -25,11 +27,15 @@ class _Queue:
         self.mask = mask
         self.sample_bytes = 2 * mask.bit_count()
         self.block_bytes = block_samples * self.sample_bytes
+        self._channels = [channel for channel in range(_MOST_CHANNELS) if mask >> channel & 1]
         self._pluto = pluto
         self._block_samples = block_samples
         self._blocks = blocks
         self._end_s = time.monotonic()
         self._gap_until_s = 0.0
+
+    def carries(self, chain_number: int) -> bool:
+        return bool(self.mask >> 2 * chain_number & _I_AND_Q)
 
     def ran_dry_since(self, time_s: float) -> bool:
         """Whether the converter has been without a block: an overflow, or for a transmitter an underflow."""
@@ -58,6 +64,12 @@ class ReceiveQueue(_Queue):
         opened_s = self._end_s
         self._queued = deque(self._schedule(block_samples, pluto.rate_hz("rx"), opened_s) for _ in range(blocks))
 
+    def _schedule(self, samples: int, rate_hz: float, now_s: float) -> tuple[float, float]:
+        """The kernel clears the overflow flag whenever it queues a block, and so hides the gap before that block."""
+        block = super()._schedule(samples, rate_hz, now_s)
+        self._gap_until_s = 0.0
+        return block
+
     def next_block(self, size: int) -> Iterator[bytes]:
         """The first `size` bytes of the oldest block, no faster than USB carries them."""
         asked_s = time.monotonic()
@@ -70,10 +82,14 @@ class ReceiveQueue(_Queue):
         samples = size // self.sample_bytes
         for first in range(0, samples, _PIECE_SAMPLES):
             codes = self._pluto.digitise(start_s + first * sample_s, min(_PIECE_SAMPLES, samples - first))
-            piece = (codes if self.mask == _I_AND_Q else codes[self.mask - 1 :: 2]).tobytes()
+            piece = (codes if self.mask == _I_AND_Q else self._select(codes)).tobytes()
             sent_s += len(piece) / USB_BYTES_PER_S
             wait_until(sent_s)
             yield piece
+
+    def _select(self, codes: NDArray[np.int16]) -> NDArray[np.int16]:
+        """The enabled channels. The second chain has no antenna, and reads zero."""
+        return np.pad(codes.reshape(-1, 2), ((0, 0), (0, 2)))[:, self._channels]
 
 
 class TransmitQueue(_Queue):
@@ -98,10 +114,13 @@ class TransmitQueue(_Queue):
             self._wait_for_block(self._ends_s[0])
 
     def _convert(self, data: bytes) -> IQ:
-        """The converter takes the top 12 bits."""
+        """The first chain's samples. The converter takes the top 12 bits."""
         codes = np.frombuffer(data, "<i2") >> 4
         if not codes.size:
             raise refusal(errno.EINVAL)
         if self.mask != _I_AND_Q:
-            return (codes / 2048 * (1j if self.mask == 0b10 else 1)).astype(np.complex64)
+            enabled = codes.reshape(-1, len(self._channels))
+            channels = np.zeros((len(enabled), _MOST_CHANNELS), np.int16)
+            channels[:, self._channels] = enabled
+            codes = channels[:, :2].ravel()
         return (codes * np.float32(1 / 2048)).view(np.complex64)

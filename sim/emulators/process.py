@@ -11,9 +11,17 @@ import msgspec
 
 from firmware_interface.errors import DeviceError, InputError
 from firmware_interface.layout import BenchGeometry, PanelLayout
+from firmware_interface.pluto.firmware import Version, parse_version
 from sim.settings import SimSettings
 
+DEFAULT_FIRMWARE = "v0.37"
 _PACKAGES = str(Path(__file__).parents[2])
+
+
+def check_firmware(firmware: str) -> Version:
+    if not (version := parse_version(firmware)):
+        raise InputError(f'firmware = "{firmware}" is not a version of the Pluto\'s firmware: write it as "v0.33"')
+    return version
 
 
 class BenchSpec(msgspec.Struct, frozen=True, kw_only=True):
@@ -26,8 +34,15 @@ class BenchSpec(msgspec.Struct, frozen=True, kw_only=True):
     sample_rate_hz: float = 4e6
     stock: bool = False
     """Radios as they leave the factory, which stop at 3.8 GHz."""
+    firmware: str = DEFAULT_FIRMWARE
+    """The radios report this version, and have its faults."""
+    two_chains: bool = False
+    """Radios in 2r2t mode, with a second transmitter and receiver on the same LOs."""
     standard_port: bool = False
     """iiod's own port on 127.0.0.2 and up, for libiio before 0.24, whose URIs take no port."""
+
+    def __post_init__(self) -> None:
+        check_firmware(self.firmware)
 
 
 class Addresses(msgspec.Struct, frozen=True):

@@ -14,6 +14,8 @@ from sim.radios import CRYSTAL_HZ, RadioState
 
 CRYSTAL_RANGE_HZ = Range(39_992_000, 40_008_000, 1)
 _LOWEST_UNFILTERED_RATE_HZ = 2_083_333
+_BASEBAND_PLL_MODULUS = 2_088_960
+_HIGHEST_BASEBAND_PLL_HZ = 1_430_000_000
 _SYNTHESISER_STEP_HZ = 2 * CRYSTAL_HZ / 8_388_593
 
 
@@ -47,8 +49,13 @@ class Transceiver:
     """The defaults are the state after boot."""
 
     unlocked: bool
+    chains: int = 1
+    """2 in 2r2t mode. The second chains share the first ones' LOs, rate and bandwidths."""
     rx: Chain = field(default_factory=lambda: Chain(2_400_000_000, 71.0))
     tx: Chain = field(default_factory=lambda: Chain(2_450_000_000, -10.0))
+    second_tx_gain_db: float = -10.0
+    calibrated_at_hz: int = 2_450_000_000
+    """The carrier of the transmitter's last calibration."""
     rate_hz: int = 30_720_000
     gain_control_mode: str = "slow_attack"
     fir_taps: int = 0
@@ -56,10 +63,25 @@ class Transceiver:
     fir_enabled: int = 0
     xo_correction_hz: int = int(CRYSTAL_HZ)
     loopback: int = 0
-    tones: list[ToneGenerator] = field(default_factory=lambda: [ToneGenerator() for _ in range(4)])
+    tones: list[ToneGenerator] = field(init=False)
+    """Four for each chain."""
     tones_enabled: int = 1
     other: dict[str, str] = field(default_factory=dict)
     """Settings that are stored and have no effect on the air."""
+
+    def __post_init__(self) -> None:
+        self.tones = [ToneGenerator() for _ in range(4 * self.chains)]
+
+    @property
+    def tx_gains_db(self) -> list[float]:
+        return [self.tx.gain_db, self.second_tx_gain_db][: self.chains]
+
+    @property
+    def reported_rate_hz(self) -> int:
+        """The kernel works the rate out again from the PLL's words and rounds down, so it can read 1 Hz low."""
+        divider = 2 ** int(np.log2(_HIGHEST_BASEBAND_PLL_HZ / self.rate_hz))
+        steps = round(self.rate_hz * divider * _BASEBAND_PLL_MODULUS / self.xo_correction_hz)
+        return steps * self.xo_correction_hz // _BASEBAND_PLL_MODULUS // divider
 
     def frequency_range(self, chain: Chain) -> Range:
         if not self.unlocked:
@@ -74,7 +96,7 @@ class Transceiver:
 
     def rate_range(self) -> Range:
         factor = self.fir_factor if self.fir_enabled else 1
-        return Range(_LOWEST_UNFILTERED_RATE_HZ // factor, pluto_ranges.SAMPLE_RATE_HZ.high, 1)
+        return Range(_LOWEST_UNFILTERED_RATE_HZ // factor, pluto_ranges.SAMPLE_RATE_HZ.high // self.chains, 1)
 
     def set_frequency(self, chain: Chain, frequency_hz: int) -> None:
         within(self.frequency_range(chain), frequency_hz)
@@ -99,9 +121,9 @@ class Transceiver:
         self.rate_hz = int(within(self.rate_range(), rate_hz))
 
     def set_converter_rate(self, chain: Chain, rate_hz: int) -> None:
-        if rate_hz not in (self.rate_hz, self.rate_hz // 8):
+        if rate_hz not in (self.reported_rate_hz, self.reported_rate_hz // 8):
             raise refusal(errno.EINVAL)
-        chain.fpga_factor = 1 if rate_hz == self.rate_hz else 8
+        chain.fpga_factor = 1 if rate_hz == self.reported_rate_hz else 8
 
     def load_fir(self, text: str) -> None:
         lines = [line.split() for line in text.splitlines() if line.strip() and not line.startswith("#")]
@@ -123,12 +145,16 @@ class Transceiver:
         rates_hz = (32 * filtered_hz, 4 * filtered_hz, 4 * filtered_hz, 2 * filtered_hz, filtered_hz, self.rate_hz)
         return "BBPLL:{} DAC:{} T2:{} T1:{} TF:{} TXSAMP:{}".format(*rates_hz)
 
+    def sends_tones(self, chain_number: int) -> bool:
+        generators = self.tones[4 * chain_number : 4 * chain_number + 4]
+        return bool(self.tones_enabled and any(tone.scale for tone in generators))
+
     def tone_waveform(self) -> IQ | None:
-        """One period of the generators: the first two feed I, the others Q."""
-        if not (self.tones_enabled and any(tone.scale for tone in self.tones)):
+        """One period of the first chain's generators: the first two feed I, the others Q."""
+        if not self.sends_tones(0):
             return None
         tones = [Tone(tone.frequency_hz, tone.scale, tone.phase_millidegrees / 1000) for tone in self.tones]
-        return tone_generator_waveform(tones[:2], tones[2:], self.rate_hz)
+        return tone_generator_waveform(tones[:2], tones[2:4], self.rate_hz)
 
     def radio_state(self, chain: Chain) -> RadioState:
         rate_hz = self.rate_hz / chain.fpga_factor

@@ -13,7 +13,7 @@ from firmware_interface.layout import PanelLayout
 from firmware_interface.panel.settings import SerialPanelSettings
 from firmware_interface.pluto.library import load_libiio
 from firmware_interface.pluto.settings import PlutoSettings
-from sim.emulators.process import Addresses, BenchSpec, bench_process, require_terminals
+from sim.emulators.process import DEFAULT_FIRMWARE, Addresses, BenchSpec, bench_process, require_terminals
 from testbed.folders import check_unused, new_folder, write_atomically
 from testbed.rig.settings import RigSettings, SimulatedPanel
 from testbed.rig.shutdown import exit_on_fatal_signals
@@ -21,7 +21,13 @@ from testbed.rig.shutdown import exit_on_fatal_signals
 FIRST_LIBIIO_WITH_PORTS = (0, 24)
 
 
-def bench_spec(settings: RigSettings, stock: bool = False, standard_port: bool = False) -> BenchSpec:
+def bench_spec(
+    settings: RigSettings,
+    stock: bool = False,
+    standard_port: bool = False,
+    firmware: str = DEFAULT_FIRMWARE,
+    two_chains: bool = False,
+) -> BenchSpec:
     """What the emulators need of a simulated or emulated rig."""
     if not isinstance(settings.panel, SimulatedPanel):
         raise InputError(
@@ -34,6 +40,8 @@ def bench_spec(settings: RigSettings, stock: bool = False, standard_port: bool =
         frequency_hz=settings.frequency_hz,
         sample_rate_hz=settings.sample_rate_hz,
         stock=stock,
+        firmware=firmware,
+        two_chains=two_chains,
         standard_port=standard_port,
     )
 
@@ -59,13 +67,12 @@ def start_emulators(settings: RigSettings) -> Iterator[RigSettings]:
 
 @contextmanager
 def serve_emulators(
-    settings: RigSettings, folder: Path | None = None, stock: bool = False, standard_port: bool = False
+    settings: RigSettings, spec: BenchSpec, folder: Path | None = None
 ) -> Iterator[tuple[Addresses, Path]]:
-    """Serve the rig's bench to other programs from this process, and write a rig file that reaches it."""
+    """Serve `spec`, the rig's bench, to other programs from this process, and write a rig file that reaches it."""
     require_terminals()
     from sim.emulators.bench import EmulatedBench
 
-    spec = bench_spec(settings, stock, standard_port)
     exit_on_fatal_signals()
     with ExitStack() as stack:
         folder = check_unused(folder or stack.enter_context(TemporaryDirectory(prefix="ris-testbed-")))

@@ -203,3 +203,85 @@ def test_garbled_commands_crash_nothing(connect, capfd):
             client.replies.read()
     connect().expect("VERSION", b"0.24.emulate\n")
     assert "Traceback" not in capfd.readouterr().err
+
+
+def restart(server, **traits):
+    for name, value in traits.items():
+        setattr(server.pluto, name, value)
+    server.reboot()
+    server.pluto.emissions.clear()
+
+
+def test_queueing_a_block_clears_the_overflow_flag(connect):
+    client, register = connect(), f"{ADC} DEBUG direct_reg_access"
+    client.write(f"{PHY} INPUT voltage0 sampling_frequency", "2100000")
+    client.expect(f"SET {ADC} BUFFERS_COUNT 2", b"0\n")
+    client.expect(f"OPEN {ADC} 1500000 00000003", b"0\n")
+    client.write(register, str(0x80000088))
+    while client.read(register) != "0x4":
+        time.sleep(0.05)
+    for _ in range(2):  # the second read queues the first one's block again
+        client.expect(f"READBUF {ADC} 4", b"4\n00000003\n")
+        client.replies.read(4)
+    assert client.read(register) == "0x0"
+
+
+@pytest.mark.parametrize(("firmware", "iiod", "reply"), [("v0.33", b"0.21", b"-16\n"), ("v0.35", b"0.24", b"0\n")])
+def test_the_block_count_is_not_taken_while_a_buffer_is_being_freed(bench, connect, firmware, iiod, reply):
+    restart(bench.rx, firmware=firmware)
+    bench.rx.pluto.freeing_s = 60
+    client = connect()
+    client.expect("VERSION", iiod + b".emulate\n")
+    client.expect(f"OPEN {ADC} 16 00000003", b"0\n")
+    client.expect(f"CLOSE {ADC}", b"0\n")
+    client.expect(f"SET {ADC} BUFFERS_COUNT 1", reply)
+    assert bench.rx.pluto.block_counts["cf-ad9361-lpc"] == 4
+
+
+def test_old_firmware_lists_attenuation_and_cannot_calibrate_with_the_lo_down(bench, connect):
+    restart(bench.rx, firmware="v0.29")
+    client = connect()
+    assert client.read(f"{PHY} OUTPUT voltage0 hardwaregain_available") == "[0 250 89750]"
+    assert client.write(f"{PHY} INPUT voltage0 rf_bandwidth", "4000000") == 0
+    client.write(f"{PHY} OUTPUT altvoltage1 powerdown", "1")
+    assert client.write(f"{PHY} INPUT voltage0 rf_bandwidth", "5000000") == -14
+
+
+@pytest.mark.parametrize(
+    ("target", "value", "carriers_hz"),
+    [
+        ("INPUT voltage0 sampling_frequency", "4000000", [2.45e9]),
+        ("INPUT voltage0 rf_bandwidth", "4000000", [2.45e9]),
+        ("OUTPUT voltage0 rf_bandwidth", "4000000", [2.45e9]),
+        ("INPUT out voltage_filter_fir_en", "0", [2.45e9]),
+        ("OUTPUT altvoltage1 frequency", "2600000000", [2.6e9]),
+        ("OUTPUT altvoltage1 frequency", "2500000000", []),
+        ("OUTPUT altvoltage0 frequency", "5000000000", []),
+    ],
+)
+def test_tuning_sends_a_tone_although_the_lo_is_down(bench, connect, target, value, carriers_hz):
+    client, emissions = connect(), bench.rx.pluto.emissions
+    client.write(f"{PHY} OUTPUT altvoltage1 powerdown", "1")
+    assert client.write(f"{PHY} {target}", value) == 0
+    boot, *later = emissions
+    assert (boot.source, boot.frequency_hz, boot.gain_db) == ("boot", 2.45e9, -10)
+    assert [each.frequency_hz for each in later] == pytest.approx(carriers_hz, abs=5)
+    assert all((each.source, each.gain_db) == ("calibration", -10) for each in later)
+    assert not bench.air.links[1, 0].tx.lo_on
+
+
+def test_the_rate_reads_back_low_on_some_crystals(connect):
+    client, rate = connect(), f"{PHY} INPUT voltage0 sampling_frequency"
+    for crystal_hz, reported in (("40000000", "4000000"), ("39999872", "3999999")):
+        client.write(f"{PHY} xo_correction", crystal_hz)
+        client.write(rate, "4000000")
+        assert client.read(rate) == reported
+
+
+def test_shared_attributes_have_file_names_without_an_index(bench):
+    names = {element.get("filename") for element in ElementTree.fromstring(bench.rx.pluto.description).iter()}
+    trackers = [f"{name}_tracking_en" for name in ("quadrature", "rf_dc_offset", "bb_dc_offset")]
+    for shared in ("sampling_frequency", "rf_bandwidth", *trackers):
+        assert f"in_voltage_{shared}" in names
+        assert f"in_voltage0_{shared}" not in names
+    assert {"out_voltage_rf_bandwidth", "in_voltage0_hardwaregain", "out_altvoltage1_TX_LO_frequency"} <= names

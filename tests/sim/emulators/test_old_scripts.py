@@ -137,3 +137,23 @@ def test_the_standard_port_serves_clients_whose_uris_take_none():
     with EmulatedBench(BenchSpec(standard_port=True)) as bench:
         assert bench.rx.uri.count(":") == 1
         assert open_pluto(bench.rx.uri).ctx.attrs["hw_serial"] == "emulated-0002"
+
+
+def test_a_script_for_two_chains_drives_both():
+    import adi
+
+    with EmulatedBench(BenchSpec(two_chains=True)) as bench:
+        sdr, emissions = adi.ad9361(bench.tx.uri), bench.tx.pluto.emissions
+        sdr.tx_hardwaregain_chan1 = -5
+        sdr.dds_single_tone(300_000, 0.5, channel=1)
+        assert (emissions[-1].source, emissions[-1].chain, emissions[-1].gain_db) == ("tones", 1, -5)
+        sdr.tx_cyclic_buffer, sdr.loopback = True, 1
+        sdr.tx([np.full(1024, 1600 + 3200j), TONE])
+        assert [(each.source, each.chain) for each in list(emissions)[-2:]] == [("waveform", 0), ("waveform", 1)]
+        first, second = sdr.rx()
+        assert (first == 100 + 200j).all()
+        assert not second.any()
+        with pytest.raises(OSError, match="22"):
+            sdr.sample_rate = 31_000_000
+        sdr.tx_destroy_buffer()
+        sdr.rx_destroy_buffer()

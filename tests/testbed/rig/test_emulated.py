@@ -54,12 +54,17 @@ def test_the_emulators_do_not_outlive_a_killed_parent():
             time.sleep(0.02)
 
 
+def test_a_firmware_that_is_no_version_is_refused(cli):
+    assert 'write it as "v0.33"' in cli("emulate", "--firmware", "latest", status=2).stderr
+
+
 def test_the_command_serves_until_stopped_and_cleans_up(start):
-    server = start("emulate")
+    server = start("emulate", "--firmware", "v0.29", "--2r2t")
     assert list(server.ready) == ["tx_uri", "rx_uri", "panel_port", "rig_file"]
     with open_rig(server.ready["rig_file"]) as rig:
         assert (rig.backend, rig.settings.tx.uri) == ("emulated", server.ready["tx_uri"])
         assert rig.settings.bench == load_rig("sim").bench
+        assert (rig.rx.status()["firmware"], rig.tx.ranges().sample_rate_hz.high) == ("v0.29", 30.72e6)
     server.send_signal(signal.SIGTERM)
     server.wait()
     assert not Path(server.ready["rig_file"]).parent.exists()
