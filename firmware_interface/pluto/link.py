@@ -2,7 +2,6 @@
 
 import errno
 import logging
-import math
 import queue
 import threading
 from collections.abc import Callable
@@ -21,15 +20,12 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-CALIBRATION_S = 3.0
-"""Extra time for a call that retunes, since the transceiver then calibrates itself."""
-
 _LONGEST_WAIT_S = 0.2
 _CHECK_CONNECTION = "Check its cable and power, and that `iio_info -s` lists it under this uri"
 _REMEDIES = {
     errno.EACCES: "Install the udev rule 53-adi-plutosdr-usb.rules, or use an ip: uri",
     errno.EBUSY: "Another program is using it: stop that program, then run `ris-testbed silence`",
-    errno.EINVAL: "It refused a setting or the uri: check the uri, and send the log of `ris-testbed doctor --trace`",
+    errno.EINVAL: "Reboot the radio, and if that does not help, send the log of `ris-testbed doctor --trace`",
     errno.EIO: "This often means weak USB power: feed the radio's second socket, or use a powered hub",
     errno.ENODEV: "It was unplugged, and a usb: uri changes each time: `iio_info -s` lists the new one",
     errno.ENOMEM: "It has no memory for so many samples: use fewer",
@@ -65,9 +61,11 @@ class _Worker:
 class Link:
     """The way to one radio, which a transmitter and a receiver may share. Connecting changes nothing on it."""
 
-    def __init__(self, name: str, settings: PlutoSettings) -> None:
+    def __init__(self, role: str, settings: PlutoSettings) -> None:
         load_libiio()  # a slow import must not count against the radio
-        self.name = name
+        self.name = f"{role} ({settings.uri})"
+        self.device = role if role in ("tx", "rx") else None
+        """What its errors carry. A radio that is known only by its uri has no place in a rig."""
         self.lock = threading.RLock()
         self.restorers: list[Callable[[Session], None]] = []
         """Each user's way to bring a newly connected radio to the state it should be in."""
@@ -75,9 +73,10 @@ class Link:
         self._settings = settings
         self._serial = settings.serial
         self._session: Session | None = None
-        self._worker = _Worker(name)
+        self._worker = _Worker(self.name)
         self._closed = False
         self.info: DeviceInfo
+        self.firmware: str
         try:
             self.run(lambda _: None)
         except BaseException:
@@ -100,9 +99,9 @@ class Link:
                     return self._watch(self._connect(), operation, duration_s)
             except OSError as error:
                 remedy = _REMEDIES.get(error.errno or 0, _CHECK_CONNECTION)
-                raise DeviceError(f"{self.name}: {_cause(error)}. {remedy}.") from error
+                raise DeviceError(f"{self.name}: {_cause(error)}. {remedy}.", self.device) from error
             except KeyError as error:
-                raise DeviceError(f"{self.name} has no setting {error}: update its firmware.") from error
+                raise DeviceError(f"{self.name} has no setting {error}: update its firmware.", self.device) from error
 
     def tidy(self, chore: Callable[[Session], None]) -> None:
         """Start `chore` without waiting for it. If the radio fails meanwhile, the next call meets that too."""
@@ -144,14 +143,15 @@ class Link:
 
     def _connect(self) -> Session:
         if self._closed:
-            raise DeviceError(f"{self.name} is closed: use it inside the `with open_rig(...)` block")
-        session = Session(self.name, self._settings.timeout_s)
+            raise DeviceError(f"{self.name} is closed: use it inside the `with open_rig(...)` block", self.device)
+        session = Session(self.name, self.device, self._settings.timeout_s)
         try:
             self.info = self._watch(session, partial(Session.connect, uri=self._settings.uri), 0.0)
+            self.firmware = session.firmware
             self.require_serial(self._serial)
             self._serial = self.info.serial  # a swapped cable must not hand the run to another radio
             for restore in self.restorers:
-                self._watch(session, restore, CALIBRATION_S)
+                self._watch(session, restore, 0.0)
         except BaseException:
             self._worker.submit(session.close)
             raise
@@ -162,15 +162,15 @@ class Link:
     def _watch(self, session: Session, operation: Callable[[Session], T], duration_s: float) -> T:
         """After any failure the session is dropped: libiio would hand a late reply to the next request."""
         limit_s = 2 * self._settings.timeout_s + duration_s
-        waits = math.ceil(limit_s / _LONGEST_WAIT_S)
+        waited_s, calibrated_s = 0.0, session.calibration_s
         outcome = self._worker.submit(partial(operation, session))
         try:
             # On Windows, Ctrl-C is noticed only between waits.
-            for _ in range(waits - 1):
+            while not outcome.done() and waited_s < limit_s + max(session.calibration_s - calibrated_s, 0):
                 with suppress(TimeoutError):
-                    outcome.exception(limit_s / waits)
-                    break
-            return outcome.result(limit_s / waits)
+                    outcome.exception(_LONGEST_WAIT_S)
+                waited_s += _LONGEST_WAIT_S
+            return outcome.result(0)
         except (KeyboardInterrupt, SystemExit):
             session.interrupt_read()  # nobody wants those samples now, and silence must not queue behind them
             raise
@@ -182,7 +182,7 @@ class Link:
                 raise
             self._worker.retire()
             self._worker = _Worker(self.name)
-            raise OSError(errno.ETIMEDOUT, f"no answer within {limit_s:.3g} s") from None
+            raise OSError(errno.ETIMEDOUT, f"no answer within {waited_s:.3g} s") from None
 
 
 def _cause(error: OSError) -> str:

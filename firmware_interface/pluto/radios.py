@@ -7,7 +7,8 @@ from firmware_interface.errors import InputError
 from firmware_interface.pluto.link import Link
 from firmware_interface.pluto.receiver import PlutoReceiver
 from firmware_interface.pluto.settings import PlutoSettings
-from firmware_interface.pluto.transmitter import PlutoTransmitter, silence
+from firmware_interface.pluto.transmit_guard import silence
+from firmware_interface.pluto.transmitter import PlutoTransmitter
 from firmware_interface.pluto.tuning import SampleClock
 from firmware_interface.settings import TransmitLimits
 
@@ -35,7 +36,7 @@ def open_radios(
         if rx and rx_link:
             clock = shared_clock or SampleClock(sample_rate_hz, ("rx",))
             same_radio = transmitter if shared_clock else None
-            receiver = PlutoReceiver(f"rx ({rx.uri})", rx_link, clock, frequency_hz, both_ends, same_radio)
+            receiver = PlutoReceiver(f"rx ({rx.uri})", rx_link, limits, clock, frequency_hz, both_ends, same_radio)
         on_failure.pop_all()
     return transmitter, receiver
 
@@ -47,7 +48,7 @@ def silence_radio(role: str, settings: PlutoSettings) -> None:
 
 
 def _connect(role: str, settings: PlutoSettings, stack: ExitStack) -> Link:
-    link = Link(f"{role} ({settings.uri})", settings)
+    link = Link(role, settings)
     stack.callback(link.close)
     return link
 

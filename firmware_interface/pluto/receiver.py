@@ -6,15 +6,17 @@ import time
 from contextlib import suppress
 
 import numpy as np
+from numpy.typing import NDArray
 
 from firmware_interface.contract import Receiver
 from firmware_interface.errors import DeviceError
-from firmware_interface.pluto.link import CALIBRATION_S, Link
+from firmware_interface.pluto.link import Link
 from firmware_interface.pluto.session import SLOWEST_SAMPLES_PER_S, Session
-from firmware_interface.pluto.transmitter import PlutoTransmitter, silence
+from firmware_interface.pluto.transmit_guard import TransmitGuard, silence
+from firmware_interface.pluto.transmitter import PlutoTransmitter
 from firmware_interface.pluto.tuning import LO_CHANNELS, SampleClock, Tuning
 from firmware_interface.samples import MAX_CAPTURE_SAMPLES, Capture
-from firmware_interface.settings import DeviceInfo, RadioRanges, RadioSettings
+from firmware_interface.settings import DeviceInfo, RadioRanges, RadioSettings, TransmitLimits
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +24,9 @@ USB_SAMPLES_PER_S = 5e6
 """What USB 2.0 is sure to carry. Above it, a capture is one block."""
 MAX_QUEUED_BLOCKS = 32
 MAX_STREAM_BLOCK_SAMPLES = 1 << 17
+"""Blocks are larger only where `MAX_QUEUED_BLOCKS` of these would not hold the capture."""
+SURELY_GRANTED_SAMPLES = 1 << 22
+"""Of a longer queue, a radio that is short of memory may grant fewer blocks than were asked for, and not say so."""
 _MIN_STREAM_BLOCK_SAMPLES = 4096
 _STREAM_BLOCKS = 8
 _SETTLING_SAMPLES = 128  # longer than the delay of both radios' filters
@@ -32,13 +37,14 @@ class PlutoReceiver(Receiver):
     """Never reads a block that was queued before the call, which is how scripts come to see the previous pattern.
 
     A short capture is a buffer of one block: the radio refills that only when asked. A long one opens a new
-    queue, so that blocks cross USB while later ones fill.
+    queue that holds all of it, so that blocks cross USB while later ones fill, and a slow USB loses nothing.
     """
 
     def __init__(
         self,
         name: str,
         link: Link,
+        limits: TransmitLimits,
         clock: SampleClock,
         frequency_hz: float,
         both_ends: bool,
@@ -47,6 +53,7 @@ class PlutoReceiver(Receiver):
         """`transmitter` is given only if it is this same radio, and opened by this process."""
         super().__init__(name)
         self._link = link
+        self._guard = TransmitGuard(name, limits)
         self._tuning = Tuning("rx", clock, frequency_hz, _OPENING_GAIN_DB)
         self._both_ends = both_ends
         self._transmitter = transmitter
@@ -57,11 +64,14 @@ class PlutoReceiver(Receiver):
         link.run(self._tuning.read_ranges)
         self._check_sample_rate(clock.rate_hz)
         self._check_frequency(frequency_hz)
-        link.run(self._restore, CALIBRATION_S)
+        link.run(self._restore)
         link.restorers.append(self._restore)
 
     def info(self) -> DeviceInfo:
         return self._link.info
+
+    def status(self) -> dict[str, str | float]:
+        return {"firmware": self._link.firmware}
 
     def settings(self) -> RadioSettings:
         return self._tuning.settings()
@@ -75,8 +85,8 @@ class PlutoReceiver(Receiver):
         return self._transmitter if self._transmitter and not self._transmitter.closed else None
 
     def _restore(self, session: Session) -> None:
-        if not self._both_ends or (self._transmitter and self._transmitter.closed):
-            silence(session)  # an idle transmitter leaks into its own receiver
+        if not self._own_transmitter:
+            self._apply_rate(session, self._tuning.clock.rate_hz)
         session.set("loopback", 0)
         session.write(LO_CHANNELS["rx"], True, "powerdown", 0)
         session.set("gain_control_mode_chan0", "manual")
@@ -84,30 +94,46 @@ class PlutoReceiver(Receiver):
         session.write("voltage0", False, "bb_dc_offset_tracking_en", 1)
         # With both LOs on one crystal, the tracker mistakes a real-valued signal for an imbalance.
         session.write("voltage0", False, "quadrature_tracking_en", int(not self._both_ends))
-        if not self._own_transmitter:
-            self._tuning.clock.apply(session, self._tuning.clock.rate_hz)
         self._tune(session, self._tuning.frequency_hz)
+
+    def _apply_rate(self, session: Session, rate_hz: float) -> None:
+        """The radio's transmitter sends a tone meanwhile, so it must first be within the limits."""
+        transmits_for_another_process = self._both_ends and self._transmitter is None
+        if transmits_for_another_process and self._guard.is_on_within_limits(session, rate_hz):
+            self._tuning.clock.apply(session, rate_hz)
+            return
+        silence(session)  # an idle transmitter also leaks into its own receiver
+        with self._guard.calibrating(session, self._guard.move_into_band(session, rate_hz)):
+            self._tuning.clock.apply(session, rate_hz)
+
+    def _apply_gain(self, session: Session, gain_db: float) -> None:
+        gain_db = self._tuning.ranges.gain_db.nearest(gain_db)
+        self._tuning.gain_db = session.set_checked("rx_hardwaregain_chan0", gain_db, 0.01)
 
     def _tune(self, session: Session, frequency_hz: float) -> None:
         self._tuning.apply_frequency(session, frequency_hz)
-        self._tuning.apply_gain(session, self._tuning.gain_db)
+        self._apply_gain(session, self._tuning.gain_db)
         self._read(session, 4096)  # the first capture after a calibration can hold its test signals
 
     def _set_gain(self, gain_db: float) -> None:
-        self._link.run(lambda session: self._tuning.apply_gain(session, gain_db))
+        self._link.run(lambda session: self._apply_gain(session, gain_db))
 
     def _check_frequency(self, frequency_hz: float) -> float:
         self._tuning.refuse_if_locked(self.name, frequency_hz)
         return super()._check_frequency(frequency_hz)
 
+    def _check_sample_rate(self, sample_rate_hz: float) -> float:
+        self._tuning.refuse_if_halved(self.name, sample_rate_hz)
+        return super()._check_sample_rate(sample_rate_hz)
+
     def _set_frequency(self, frequency_hz: float) -> None:
-        self._link.run(lambda session: self._tune(session, frequency_hz), CALIBRATION_S)
+        self._link.run(lambda session: self._tune(session, frequency_hz))
 
     def _set_sample_rate(self, sample_rate_hz: float) -> None:
         if transmitter := self._own_transmitter:
             transmitter.set_sample_rate(sample_rate_hz)
         else:
-            self._link.run(lambda session: self._tuning.clock.apply(session, sample_rate_hz), CALIBRATION_S)
+            self._link.run(lambda session: self._apply_rate(session, sample_rate_hz))
         self._link.run(lambda session: self._read(session, 4096))
         self._usb_keeps_up = True
 
@@ -123,23 +149,13 @@ class PlutoReceiver(Receiver):
         block_samples, blocks = self._plan(samples + skipped)
         if blocks > 1 or session.block_samples != block_samples:
             asked_s = time.perf_counter()
-            session.start_receiving(
-                block_samples, min(blocks, MAX_QUEUED_BLOCKS), block_samples / settings.sample_rate_hz
-            )
+            session.start_receiving(block_samples, blocks, block_samples / settings.sample_rate_hz)
             self._opening_s = min(self._opening_s, time.perf_counter() - asked_s)
         started_s = time.perf_counter()
-        # Blocks that were all queued from the start follow one another whatever USB does.
-        may_overflow = blocks > MAX_QUEUED_BLOCKS
-        if may_overflow:
-            session.take_overflow()  # idle time sets the flag too
-
         parts = np.empty((blocks, 2 * block_samples), np.float32)
-        for part in parts:
-            self._require_open()
-            np.multiply(np.frombuffer(session.next_block(), "<i2"), np.float32(1 / 2048), out=part)
-        overflowed = may_overflow and session.take_overflow()
+        overflowed = self._fill(session, parts, started_s + blocks * block_samples / settings.sample_rate_hz)
         if overflowed:
-            log.warning("%s: USB did not keep up and samples were lost; captures now use one block", self.name)
+            log.warning("%s: its queue ran out and samples may be lost; captures now use one block", self.name)
             self._usb_keeps_up = False
 
         kept = parts.ravel()[2 * skipped : 2 * (skipped + samples)]
@@ -147,9 +163,25 @@ class PlutoReceiver(Receiver):
         time_s = started_s + skipped / settings.sample_rate_hz
         return Capture(kept.view(np.complex64), clipped, overflowed, settings, time_s)
 
+    def _fill(self, session: Session, parts: NDArray[np.float32], filled_s: float) -> bool:
+        """Read a block into each row. Returns whether the queue ran out before `filled_s`, when a whole one is full."""
+        in_doubt = len(parts) > 1 and parts.size // 2 > SURELY_GRANTED_SAMPLES
+        if in_doubt:
+            session.take_overflow()  # idle time sets the flag too
+        overflowed = False
+        for part in parts:
+            self._require_open()
+            in_doubt = in_doubt and time.perf_counter() < filled_s
+            np.multiply(np.frombuffer(session.next_block(), "<i2"), np.float32(1 / 2048), out=part)
+            # Asking for the next block clears the flag, so it is read after each one.
+            if in_doubt and session.take_overflow():
+                overflowed, in_doubt = True, False
+        return overflowed
+
     def _plan(self, samples: int) -> tuple[int, int]:
         """Samples per block, which the DMA needs even, and the number of blocks."""
         blocks = max(min(_STREAM_BLOCKS, samples // _MIN_STREAM_BLOCK_SAMPLES), -(-samples // MAX_STREAM_BLOCK_SAMPLES))
+        blocks = min(blocks, MAX_QUEUED_BLOCKS)
         # A stream hides the transfer of all blocks but the last, at the price of opening a buffer each time.
         saved_s = samples * (1 - 1 / blocks) / USB_SAMPLES_PER_S
         pays = samples > MAX_STREAM_BLOCK_SAMPLES or saved_s > 2 * self._opening_s

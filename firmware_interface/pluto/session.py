@@ -5,6 +5,9 @@ import logging
 import math
 import re
 import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Literal
 
 from firmware_interface.errors import DeviceError
@@ -18,6 +21,11 @@ Direction = Literal["tx", "rx"]
 BYTES_PER_SAMPLE = 4
 DEFAULT_KERNEL_BLOCKS = 4
 SLOWEST_SAMPLES_PER_S = 1e6
+CALIBRATION_S = 5.0
+"""Extra time for each write after which the transceiver calibrates itself."""
+# pyadi-iio changes the rate in up to five steps.
+_CALIBRATING_WRITES = {"sample_rate": 5, "rx_lo": 1, "tx_lo": 1, "rx_rf_bandwidth": 1, "tx_rf_bandwidth": 1}
+_IIOD_PATIENCE_S = 0.05
 _CONVERTERS = {"tx": "cf-ad9361-dds-core-lpc", "rx": "cf-ad9361-lpc"}
 _STATUS_REGISTER = 0x80000088
 _OVERFLOW_BIT = 1 << 2
@@ -34,11 +42,18 @@ def _free(wrapper: Any, handle: str) -> None:
     setattr(wrapper, handle, None)
 
 
+def _two_chain_pluto(adi: Any) -> type:
+    """pyadi-iio has the second chain's properties in one class, and the FPGA's filters in another."""
+    return type("TwoChainPluto", (adi.ad9361, adi.Pluto), {})
+
+
 class Session:
     """Logged access to one radio. Only `cancel` and `interrupt_read` may be called from a second thread."""
 
-    def __init__(self, name: str, timeout_s: float) -> None:
+    def __init__(self, name: str, device: str | None, timeout_s: float) -> None:
         self._name = name
+        self._device = device
+        self._round_trip_s = math.inf
         self._timeout_s = timeout_s
         self._told_timeout_s = 0.0
         self._cancelled = False
@@ -50,24 +65,37 @@ class Session:
         self._buffers_lock = threading.RLock()
         self.block_samples = 0
         """Size of the one-block receive buffer that is kept open between captures, or 0."""
+        self.calibration_s = 0.0
+        """The time that tuning writes have taken, and that the one in flight may take. A watchdog allows for it."""
+        self.chains = 1
+        """2 on a radio in 2r2t mode."""
+        self.firmware = "unknown"
 
     def connect(self, uri: str) -> DeviceInfo:
         self._trace("connect")
         self._iio, adi = load_libiio()
         # Given a URI, pyadi-iio would turn every cause into "No device found".
-        context = self._context = self._iio.Context(uri)
+        try:
+            context = self._context = self._iio.Context(uri)
+        except OSError as error:
+            if error.errno == errno.EINVAL:
+                raise OSError(errno.ENOTTY, "libiio does not understand the uri") from error
+            raise
         self._set_timeout(self._timeout_s)
         if not all(context.find_device(name) for name in ("ad9361-phy", *_CONVERTERS.values())):
             raise OSError(errno.ENOTTY, f"it is an IIO device, but not a Pluto ({context.description})")
-        self._radio = adi.Pluto(context)
+        if context.find_device("ad9361-phy").find_channel("voltage1", True):
+            self.chains = 2
+        self._radio = adi.Pluto(context) if self.chains == 1 else _two_chain_pluto(adi)(context)
         for channel in ("voltage0", "voltage1"):
             self._converter("rx").find_channel(channel).enabled = True
             self._converter("tx").find_channel(channel, True).enabled = True
         facts = context.attrs
         self._trace("is %s", facts)
         model = facts.get("hw_model", "ADALM-Pluto")
+        self.firmware = facts.get("fw_version", "unknown")
         return DeviceInfo(
-            model=f"{model}, firmware {facts.get('fw_version', 'unknown')}",
+            model=f"{model}, firmware {self.firmware}",
             serial=facts.get("hw_serial", "").strip(),
             backend="emulated" if "emulated" in model.lower() else "hardware",
         )
@@ -81,7 +109,13 @@ class Session:
     def set(self, name: str, value: Any) -> None:
         """Write a property of `adi.Pluto`, which itself would accept a misspelt one."""
         self._trace("%s = %s", name, value)
-        getattr(type(self._radio), name).fset(self._radio, value)
+        try:
+            with self._allowing_calibrations(_CALIBRATING_WRITES.get(name, 0)):
+                getattr(type(self._radio), name).fset(self._radio, value)
+        except OSError as error:
+            if error.errno == errno.EINVAL:
+                raise OSError(errno.EINVAL, f"it refused {name} = {value}") from error
+            raise
 
     def set_checked(self, name: str, value: float, tolerance: float) -> float:
         """Write a number and return what the radio made of it."""
@@ -93,7 +127,9 @@ class Session:
 
     def read(self, channel: str, output: bool, attribute: str) -> str:
         """Read an attribute of the transceiver that pyadi-iio has no property for."""
+        asked_s = time.perf_counter()
         value = self._channel_attributes(channel, output)[attribute].value
+        self._round_trip_s = min(self._round_trip_s, time.perf_counter() - asked_s)
         self._trace("%s %s is %s", channel, attribute, value)
         return value
 
@@ -131,7 +167,7 @@ class Session:
         self.close_buffer("rx")
         # The radio is told half of this, and must not give up while a block fills.
         self._set_timeout(self._timeout_s + math.ceil(20 * block_s) / 10)
-        self._converter("rx").set_kernel_buffers_count(blocks)
+        self._set_block_count(blocks)
         self._open_buffer("rx", block_samples)
         self.block_samples = block_samples if blocks == 1 else 0
 
@@ -143,7 +179,7 @@ class Session:
             if not self._interrupted:
                 raise
             self.close_buffer("rx")
-            raise DeviceError(f"{self._name} was closed during a capture") from None
+            raise DeviceError(f"{self._name} was closed during a capture", self._device) from None
         block = self._buffers["rx"].read()
         self._trace("received %d bytes", len(block))
         if len(block) != len(self._buffers["rx"]):
@@ -158,10 +194,10 @@ class Session:
     def stop_receiving(self) -> None:
         """The block count outlives the connection, so put back the one that other programs expect."""
         self.close_buffer("rx")
-        self._converter("rx").set_kernel_buffers_count(DEFAULT_KERNEL_BLOCKS)
+        self._set_block_count(DEFAULT_KERNEL_BLOCKS)
 
     def take_overflow(self) -> bool:
-        """Whether the radio has dropped samples since the last call."""
+        """Whether the radio has dropped samples since the last call or `next_block`, which clears the flag too."""
         status = self._converter("rx").reg_read(_STATUS_REGISTER)
         self._trace("status register is %#x", status)
         self._converter("rx").reg_write(_STATUS_REGISTER, status)
@@ -199,6 +235,40 @@ class Session:
         if self._context is not None:
             _free(self._context, "_context")
         self._radio = self._context = None
+
+    @contextmanager
+    def _allowing_calibrations(self, writes: int) -> Iterator[None]:
+        if not writes:
+            yield
+            return
+        usual_s, spent_s, started_s = self._told_timeout_s, self.calibration_s, time.perf_counter()
+        self._set_timeout(max(usual_s, self._timeout_s + CALIBRATION_S))
+        self.calibration_s += writes * (self._timeout_s + CALIBRATION_S)
+        try:
+            yield
+        finally:
+            self.calibration_s = spent_s + time.perf_counter() - started_s
+        self._set_timeout(usual_s)
+
+    def _set_block_count(self, blocks: int) -> None:
+        """The radio frees a buffer after it has acknowledged the close, and takes no new count until then."""
+        give_up_s = time.perf_counter() + self._timeout_s
+        while not self._offer_block_count(blocks):
+            if time.perf_counter() > give_up_s:
+                raise OSError(errno.EBUSY, "its receive buffer is in use")
+            time.sleep(1e-3)
+
+    def _offer_block_count(self, blocks: int) -> bool:
+        """Up to v0.33 a busy radio refuses. Later ones wait for 50 ms, and then drop the count but report success."""
+        self._trace("queue %d blocks", blocks)
+        asked_s = time.perf_counter()
+        try:
+            self._converter("rx").set_kernel_buffers_count(blocks)
+        except OSError as error:
+            if error.errno == errno.EBUSY:
+                return False
+            raise
+        return time.perf_counter() - asked_s < _IIOD_PATIENCE_S + self._round_trip_s / 2
 
     def _set_timeout(self, timeout_s: float) -> None:
         if timeout_s != self._told_timeout_s:

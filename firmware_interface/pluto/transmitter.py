@@ -9,9 +9,10 @@ import numpy as np
 
 from firmware_interface.contract import Transmitter
 from firmware_interface.errors import DeviceError, RisTestbedError
-from firmware_interface.pluto.link import CALIBRATION_S, Link
+from firmware_interface.pluto.link import Link
 from firmware_interface.pluto.session import Session, upload_s
-from firmware_interface.pluto.tuning import LO_CHANNELS, SampleClock, Tuning
+from firmware_interface.pluto.transmit_guard import TransmitGuard, is_powered, mute, silence
+from firmware_interface.pluto.tuning import SampleClock, Tuning
 from firmware_interface.pluto_ranges import TX_GAIN_DB
 from firmware_interface.samples import IQ
 from firmware_interface.settings import DeviceInfo, RadioRanges, RadioSettings, TransmitLimits
@@ -20,21 +21,6 @@ log = logging.getLogger(__name__)
 
 HEARTBEAT_S = 0.5
 _MIN_BUFFER_SAMPLES = 1024
-_TONE_GENERATORS = 4
-_LO_POWERDOWN = (LO_CHANNELS["tx"], True, "powerdown")
-
-
-def silence(session: Session) -> None:
-    """Switch off all four sources of emission: gain, waveform, LO and tone generators."""
-    _mute(session)
-    session.close_buffer("tx")
-    session.write(*_LO_POWERDOWN, 1)
-    session.set("dds_scales", [0] * _TONE_GENERATORS)
-    session.set("dds_enabled", [False] * _TONE_GENERATORS)
-
-
-def _mute(session: Session) -> None:
-    session.set_checked("tx_hardwaregain_chan0", TX_GAIN_DB.low, 0.01)
 
 
 def dac_bytes(iq: IQ) -> bytearray:
@@ -50,6 +36,7 @@ class PlutoTransmitter(Transmitter):
     def __init__(self, name: str, link: Link, limits: TransmitLimits, clock: SampleClock, frequency_hz: float) -> None:
         super().__init__(name, limits)
         self._link = link
+        self._guard = TransmitGuard(name, limits)
         self._tuning = Tuning("tx", clock, frequency_hz, TX_GAIN_DB.low)
         self._waveform: bytearray | None = None
         self._switched_off = False
@@ -57,12 +44,15 @@ class PlutoTransmitter(Transmitter):
         link.run(self._tuning.read_ranges)
         self._check_sample_rate(clock.rate_hz)
         self._check_frequency(frequency_hz)
-        link.run(self._restore, CALIBRATION_S)
+        link.run(self._restore)
         link.restorers.append(self._restore)
         threading.Thread(target=self._beat, name=f"{name} heartbeat", daemon=True).start()
 
     def info(self) -> DeviceInfo:
         return self._link.info
+
+    def status(self) -> dict[str, str | float]:
+        return {"firmware": self._link.firmware}
 
     def settings(self) -> RadioSettings:
         return self._tuning.settings()
@@ -77,13 +67,14 @@ class PlutoTransmitter(Transmitter):
             if self._switched_off:
                 raise DeviceError(
                     f"{self.name} was switched off by another program, such as `ris-testbed silence`: "
-                    "transmit again, or call stop() to measure without it"
+                    "transmit again, or call stop() to measure without it",
+                    "tx",
                 )
             return self._link.connections
 
     def _check_in(self) -> None:
         with self._link.lock:
-            if self._link.run(lambda session: session.read(*_LO_POWERDOWN)) != "0" and self._waveform is not None:
+            if not self._link.run(is_powered) and self._waveform is not None:
                 log.warning("%s was switched off by another program, and stays off until the next transmit", self.name)
                 self._waveform, self._switched_off = None, True
                 self._link.run(silence)
@@ -99,16 +90,21 @@ class PlutoTransmitter(Transmitter):
         if self._closing.is_set():
             return
         session.set("loopback", 0)
-        self._tuning.clock.apply(session, self._tuning.clock.rate_hz)
+        # The carrier comes first, since setting the rate sends a tone on it.
         self._tuning.apply_frequency(session, self._tuning.frequency_hz)
+        with self._guard.calibrating(session, self._tuning.frequency_hz):
+            self._tuning.clock.apply(session, self._tuning.clock.rate_hz)
         if self._waveform is not None:
             self._play(session, self._waveform)
 
     def _play(self, session: Session, waveform: bytearray) -> None:
-        _mute(session)
+        mute(session)
         session.play(waveform)
-        session.write(*_LO_POWERDOWN, 0)
-        self._tuning.apply_gain(session, self._tuning.gain_db)
+        self._guard.power_up(session, self._tuning.frequency_hz)
+        self._apply_gain(session, self._tuning.gain_db)
+
+    def _apply_gain(self, session: Session, gain_db: float) -> None:
+        self._tuning.gain_db = self._guard.set_gain(session, gain_db)
 
     def _transmit(self, iq: IQ) -> None:
         waveform = dac_bytes(iq)
@@ -130,15 +126,20 @@ class PlutoTransmitter(Transmitter):
                 self._link.run(silence)
             except RisTestbedError as error:
                 raise DeviceError(
-                    f"{error} It may still be transmitting: unplug it, or run `ris-testbed silence` once it answers."
+                    f"{error} It may still be transmitting: unplug it, or run `ris-testbed silence` once it answers.",
+                    "tx",
                 ) from error
 
     def _set_gain(self, gain_db: float) -> None:
-        self._link.run(lambda session: self._tuning.apply_gain(session, gain_db))
+        self._link.run(lambda session: self._apply_gain(session, gain_db))
 
     def _check_frequency(self, frequency_hz: float) -> float:
         self._tuning.refuse_if_locked(self.name, frequency_hz)
         return super()._check_frequency(frequency_hz)
+
+    def _check_sample_rate(self, sample_rate_hz: float) -> float:
+        self._tuning.refuse_if_halved(self.name, sample_rate_hz)
+        return super()._check_sample_rate(sample_rate_hz)
 
     def _set_frequency(self, frequency_hz: float) -> None:
         self._while_muted(lambda session: self._tuning.apply_frequency(session, frequency_hz))
@@ -147,15 +148,15 @@ class PlutoTransmitter(Transmitter):
         self._while_muted(lambda session: self._tuning.clock.apply(session, sample_rate_hz))
 
     def _while_muted(self, change: Callable[[Session], None]) -> None:
-        """Retuning powers the LO for a calibration, and passes through other rates."""
+        """Retuning sends a calibration tone, and passes through other rates."""
 
         def muted_change(session: Session) -> None:
-            _mute(session)
-            change(session)
+            with self._guard.calibrating(session, self._tuning.frequency_hz):
+                change(session)
             if self._waveform is not None:
-                self._tuning.apply_gain(session, self._tuning.gain_db)
+                self._apply_gain(session, self._tuning.gain_db)
 
-        self._link.run(muted_change, CALIBRATION_S)
+        self._link.run(muted_change)
 
     def close(self) -> None:
         if not self._closing.is_set():

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from firmware_interface import pluto_ranges
 from firmware_interface.errors import InputError
 from firmware_interface.pluto.session import Direction, Session
-from firmware_interface.settings import RadioRanges, RadioSettings
+from firmware_interface.settings import RadioRanges, RadioSettings, Range
 
 LO_CHANNELS = {"rx": "altvoltage0", "tx": "altvoltage1"}
 UNLOCK_STEPS = (
@@ -13,7 +13,7 @@ UNLOCK_STEPS = (
     "`fw_setenv attr_name compatible`, `fw_setenv attr_val ad9364` and `fw_setenv compatible ad9364`, then `reboot`. "
     "If that changes nothing, check with `fw_printenv` that the values were kept, and reflash the firmware if not."
 )
-_READ_BACK_HZ = 20  # the synthesisers step by about 5 Hz
+READ_BACK_HZ = 20  # the synthesisers step by about 5 Hz
 _MIN_BANDWIDTH_HZ = 200_000
 _MAX_BANDWIDTH_HZ = {"rx": 56_000_000, "tx": 40_000_000}
 
@@ -26,7 +26,10 @@ class SampleClock:
     directions: tuple[Direction, ...]
 
     def apply(self, session: Session, rate_hz: float) -> None:
-        self.rate_hz = session.set_checked("sample_rate", round(rate_hz), _READ_BACK_HZ)
+        """This calibrates, and so transmits: see `TransmitGuard`."""
+        session.set_checked("sample_rate", round(rate_hz), READ_BACK_HZ)
+        # The radio rounds its report down, so the request is nearer the truth, and is the same on both radios.
+        self.rate_hz = float(round(rate_hz))
         for direction in self.directions:
             session.bypass_fpga_filter(direction)
             bandwidth_hz = min(max(round(rate_hz), _MIN_BANDWIDTH_HZ), _MAX_BANDWIDTH_HZ[direction])
@@ -47,11 +50,15 @@ class Tuning:
         return RadioSettings(self.frequency_hz, self.clock.rate_hz, self.gain_db)
 
     def read_ranges(self, session: Session) -> None:
+        highest_rate_hz = session.read_range("voltage0", False, "sampling_frequency").high
+        rates = pluto_ranges.SAMPLE_RATE_HZ
+        receives = self.direction == "rx"
         self.ranges = RadioRanges(
             frequency_hz=session.read_range(LO_CHANNELS[self.direction], True, "frequency"),
-            # The radio lists only the rates its present filter allows, and pyadi-iio swaps filters as needed.
-            sample_rate_hz=pluto_ranges.SAMPLE_RATE_HZ,
-            gain_db=session.read_range("voltage0", self.direction == "tx", "hardwaregain"),
+            # The radio lists the lowest rate of its present filter, and pyadi-iio swaps filters as needed.
+            sample_rate_hz=Range(rates.low, min(rates.high, highest_rate_hz), rates.step),
+            # Every Pluto has the same transmit gains, but firmware up to v0.29 lists them as attenuation in mdB.
+            gain_db=session.read_range("voltage0", False, "hardwaregain") if receives else pluto_ranges.TX_GAIN_DB,
         )
 
     def refuse_if_locked(self, name: str, frequency_hz: float) -> None:
@@ -63,10 +70,17 @@ class Tuning:
                 f"not to {frequency_hz / 1e6:g} MHz. {UNLOCK_STEPS}"
             )
 
-    def apply_frequency(self, session: Session, frequency_hz: float) -> None:
-        self.frequency_hz = session.set_checked(f"{self.direction}_lo", round(frequency_hz), _READ_BACK_HZ)
-        self.read_ranges(session)
+    def refuse_if_halved(self, name: str, rate_hz: float) -> None:
+        """Explain a rate that this radio would reach with one chain."""
+        highest_hz = self.ranges.sample_rate_hz.high
+        if highest_hz < rate_hz <= pluto_ranges.SAMPLE_RATE_HZ.high:
+            raise InputError(
+                f"{name} stops at {highest_hz / 1e6:g} MS/s, below sample_rate_hz = {rate_hz:g}, as a radio in 2r2t "
+                "mode does. Lower the rate, or log in to the radio, run `fw_setenv mode 1r1t`, then `reboot`."
+            )
 
-    def apply_gain(self, session: Session, gain_db: float) -> None:
-        gain_db = self.ranges.gain_db.nearest(gain_db)
-        self.gain_db = session.set_checked(f"{self.direction}_hardwaregain_chan0", gain_db, 0.01)
+    def apply_frequency(self, session: Session, frequency_hz: float) -> None:
+        accepted_hz = session.set_checked(f"{self.direction}_lo", round(frequency_hz), READ_BACK_HZ)
+        # At an end of the range it can read back just outside, which the radio would refuse on reconnection.
+        self.frequency_hz = self.ranges.frequency_hz.nearest(accepted_hz)
+        self.read_ranges(session)

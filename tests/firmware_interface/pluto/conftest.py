@@ -11,8 +11,14 @@ from sim.settings import SimChannel, SimSettings
 
 
 @pytest.fixture
-def bench(libiio):
-    with EmulatedBench(BenchSpec(sim=SimSettings(channel=SimChannel(cable_loss_db=44)))) as bench:
+def variant():
+    """Keys of `BenchSpec`. A test names other radios by giving this as a parameter."""
+    return {}
+
+
+@pytest.fixture
+def bench(libiio, variant):
+    with EmulatedBench(BenchSpec(sim=SimSettings(channel=SimChannel(cable_loss_db=44)), **variant)) as bench:
         yield bench
 
 

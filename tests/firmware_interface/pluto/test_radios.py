@@ -13,6 +13,7 @@ from firmware_interface.pluto import receiver
 from firmware_interface.pluto.settings import PlutoSettings
 from firmware_interface.pluto.transmitter import dac_bytes
 from firmware_interface.settings import TransmitLimits
+from sim.emulators import pluto as emulated_pluto
 from sim.emulators import pluto_buffers
 
 
@@ -123,12 +124,25 @@ def test_a_capture_has_no_gaps_even_over_a_slow_usb(bench, radios, monkeypatch, 
     assert largest_phase_jump(capture.iq) < 0.2
 
 
-def test_a_stream_that_loses_samples_says_so_and_the_next_loses_none(radios, monkeypatch):
+def test_a_capture_of_more_than_32_usual_blocks_loses_nothing_over_a_slow_usb(radios, monkeypatch):
     tx, rx = radios()
     send_tone(tx)
-    monkeypatch.setattr(receiver, "MAX_QUEUED_BLOCKS", 2)
-    monkeypatch.setattr(pluto_buffers, "USB_BYTES_PER_S", 8e6)
-    broken, whole = rx.capture(140_000), rx.capture(140_000)
+    monkeypatch.setattr(receiver, "MAX_STREAM_BLOCK_SAMPLES", 4096)
+    monkeypatch.setattr(pluto_buffers, "USB_BYTES_PER_S", 4e6)
+    capture = rx.capture(600_000)
+    assert not capture.overflowed
+    assert largest_phase_jump(capture.iq) < 0.2
+
+
+def test_a_radio_that_grants_too_few_blocks_says_so_and_the_next_capture_loses_nothing(radios, monkeypatch):
+    tx, rx = radios(sample_rate_hz=1e6)
+    send_tone(tx)
+    monkeypatch.setattr(receiver, "SURELY_GRANTED_SAMPLES", 1 << 17)
+    monkeypatch.setattr(pluto_buffers, "USB_BYTES_PER_S", 2e6)
+    with monkeypatch.context() as short_of_memory:
+        short_of_memory.setattr(emulated_pluto, "MEMORY_SAMPLES", 1 << 17)
+        broken = rx.capture(400_000)
+    whole = rx.capture(400_000)
     assert (broken.overflowed, whole.overflowed) == (True, False)
     assert largest_phase_jump(whole.iq) < 0.2 < largest_phase_jump(broken.iq)
 
