@@ -1,6 +1,8 @@
 """The errors a user can act on. Each message names the cause and the remedy."""
 
-from numbers import Integral
+import operator
+from contextlib import suppress
+from typing import Any
 
 
 class RisTestbedError(Exception):
@@ -24,7 +26,9 @@ class MeasurementError(RisTestbedError, RuntimeError):
     """The devices work but the signal does not support an answer: absent, clipped, or not through the panel."""
 
 
-def check_whole_number(name: str, value: object, low: int, high: int) -> int:
-    if not (isinstance(value, Integral) and low <= int(value) <= high):
-        raise InputError(f"{name} = {value} is not valid: give a whole number from {low:,} to {high:,}")
-    return int(value)
+def check_whole_number(name: str, value: Any, low: int, high: int) -> int:
+    """Returns Python's own integer, for numpy's too."""
+    with suppress(TypeError):
+        if low <= (number := operator.index(value)) <= high:
+            return int(number)
+    raise InputError(f"{name} = {value} is not valid: give a whole number from {low:,} to {high:,}")

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from firmware_interface.errors import InputError
+from firmware_interface.plain_numbers import make_fields_plain
 
 SPEED_OF_LIGHT_M_S = 299_792_458.0
 MAX_ELEMENTS = 65_536
@@ -21,7 +22,7 @@ Position = tuple[float, float, float]
 def wavelength_m(frequency_hz: float) -> float:
     if not 1e7 <= frequency_hz <= 1e12:
         raise InputError(f"frequency_hz = {frequency_hz:g} is outside 1e7 to 1e12: give the carrier in hertz")
-    return SPEED_OF_LIGHT_M_S / frequency_hz
+    return SPEED_OF_LIGHT_M_S / float(frequency_hz)
 
 
 class PanelLayout(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -33,6 +34,7 @@ class PanelLayout(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     pitch_y_m: float = 0.013
 
     def __post_init__(self) -> None:
+        make_fields_plain(self)
         if not all(isinstance(n, Integral) and n >= 1 for n in self.shape) or self.size > MAX_ELEMENTS:
             raise InputError(
                 f"a panel of {self.rows} rows and {self.columns} columns is not possible: "
@@ -98,6 +100,7 @@ class BenchGeometry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     rx_m: Position
 
     def __post_init__(self) -> None:
+        make_fields_plain(self)
         for key, position_m in (("tx_m", self.tx_m), ("rx_m", self.rx_m)):
             if not (np.isfinite(position_m).all() and position_m[2] > 0):
                 raise InputError(

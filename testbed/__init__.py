@@ -1,5 +1,8 @@
 """Wireless experiments on two Plutos and a 1-bit RIS panel. The public names are listed in `__init__.pyi`."""
 
+from types import FunctionType
+from typing import Any
+
 import lazy_loader
 
 from testbed.name_clashes import claim_package_names
@@ -7,4 +10,16 @@ from testbed.name_clashes import claim_package_names
 claim_package_names()
 
 # Loaded on first use, so that the command line starts at once and a receiver never imports torch.
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+_load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+
+
+def __getattr__(name: str) -> Any:
+    """Every public function is handed out through here, so each takes numpy's numbers."""
+    public = _load(name)
+    if isinstance(public, FunctionType):
+        from firmware_interface.plain_numbers import takes_numpy_numbers
+
+        public = takes_numpy_numbers(public)
+        public.__module__ = __name__  # where pickle will find this very function
+    globals()[name] = public
+    return public

@@ -12,6 +12,7 @@ import msgspec
 from msgspec import inspect as types
 
 from firmware_interface.errors import InputError
+from firmware_interface.plain_numbers import plain_values
 
 MAX_FILE_BYTES = 16 << 20
 
@@ -41,9 +42,9 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def convert(table: dict[str, Any], kind: type[T], source: str) -> T:
-    """Build `kind` from `table`, in which keys and named choices may be in any letter case."""
+    """Build `kind` from `table`, in which keys and named choices may be in any letter case, and values numpy's."""
     walk = _Walk(source)
-    table = walk.tidy(table, _type_info(kind), "")
+    table = walk.tidy(plain_values(table), _type_info(kind), "")
     try:
         return msgspec.convert(table, kind, strict=False)
     except msgspec.ValidationError as error:

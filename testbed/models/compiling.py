@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from firmware_interface.errors import InputError
+from firmware_interface.plain_numbers import plain_values
 from testbed.models.decoders import TRACED_ROWS, CompiledDecoder, DecisionTable, DenseDecoder, TracedDecoder
 from testbed.models.fidelity import Trial
 from testbed.models.labels import choose_labels
@@ -60,7 +61,11 @@ def compile_model(
         compiled, loss_db = _first_faithful(trial)
     by_label = np.argsort(labels)
     weights = with_prefix("encoder", state_arrays(encoder)) | with_prefix("decoder", state_arrays(decoder))
-    record = {**(record or {}), "compiled_as": compiled.describe(), "compile_loss_db": round(loss_db, 4)}
+    record = {
+        **plain_values(dict(record or {})),
+        "compiled_as": compiled.describe(),
+        "compile_loss_db": round(loss_db, 4),
+    }
     return LinkModel(
         name, as_symbols(rails)[by_label], compiled.relabelled(labels), record, weights | {"labels": labels}
     )

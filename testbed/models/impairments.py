@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from firmware_interface.errors import InputError
+from firmware_interface.plain_numbers import plain_number
 from sim.radios import Frontend
 from testbed.models.networks import as_rails, as_symbols, seeded
 from testbed.modem.modem import RMS_LEVEL
@@ -39,6 +40,7 @@ class Impairments:
 
     def __post_init__(self) -> None:
         for name, low, high in (("backoff_db", -10, 400), ("smoothness", 0.5, 20), ("phase_noise_deg", 0, 90)):
+            object.__setattr__(self, name, plain_number(getattr(self, name)))
             if not low <= getattr(self, name) <= high:
                 raise InputError(f"{name} must be from {low} to {high}, not {getattr(self, name)!r}")
 

@@ -13,6 +13,7 @@ from sigmf.error import SigMFError
 
 from firmware_interface.contract import Receiver
 from firmware_interface.errors import InputError
+from firmware_interface.plain_numbers import plain_number
 from firmware_interface.samples import Capture
 from firmware_interface.settings import Backend, DeviceInfo, RadioRanges, RadioSettings, Range
 from testbed.recordings import extension
@@ -51,8 +52,9 @@ class ReplayReceiver(Receiver):
         for used in described.get("core:extensions", ()):
             if used.get("name") == extension.NAME and used["version"].split(".")[0] != extension.VERSION.split(".")[0]:
                 raise InputError(f"{path} has format version {used['version']}: upgrade ris-testbed to read it")
-        self._sample_rate_hz = described.get("core:sample_rate") if sample_rate_hz is None else sample_rate_hz
-        if not (isinstance(self._sample_rate_hz, int | float | np.number) and 0 < self._sample_rate_hz < math.inf):
+        stated_hz = plain_number(sample_rate_hz)
+        self._sample_rate_hz = described.get("core:sample_rate") if stated_hz is None else stated_hz
+        if not (isinstance(self._sample_rate_hz, int | float) and 0 < self._sample_rate_hz < math.inf):
             raise InputError(f"{path} needs a sample rate, and has {self._sample_rate_hz}: give it (--sample-rate-hz)")
         self.position = 0
         """The next sample to be read. Set it to seek."""
@@ -76,11 +78,11 @@ class ReplayReceiver(Receiver):
     def _capture(self, samples: int) -> Capture:
         if self.position + samples > self.samples:
             raise InputError(f"{self.name} has {self.samples - self.position} samples left, not {samples}")
-        segment, settings, start = self._segment(), self.settings(), self.position
+        segment, settings, start = self._segment(), self.settings(), int(self.position)
         iq = self._file.read_samples(start, samples)
         if not np.isfinite(iq).all():
             raise InputError(f"{self.name} holds NaN or infinity after sample {start}: is its datatype right?")
-        self.position += samples
+        self.position = start + samples
         time_s = segment.fields.time_s + (start - segment.start) / self._sample_rate_hz
         return Capture(iq, segment.fields.clipped, self.position > segment.stop, settings, time_s)
 
