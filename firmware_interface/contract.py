@@ -1,10 +1,13 @@
 """What a device is. Public methods check their input once, here; a backend supplies the underscored ones."""
 
+import math
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import wraps
 from numbers import Integral
-from typing import Self
+from typing import Any, ClassVar, Self, TypeVar, cast
 
 from numpy.typing import ArrayLike
 
@@ -13,9 +16,40 @@ from firmware_interface.layout import PanelLayout, Pattern
 from firmware_interface.samples import IQ, MAX_CAPTURE_SAMPLES, Capture, check_waveform
 from firmware_interface.settings import DeviceInfo, RadioRanges, RadioSettings, TransmitLimits
 
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def blames_device(method: Method) -> Method:
+    """Make a DeviceError of this method carry the device, unless it already blames another."""
+
+    @wraps(method)
+    def blaming(device: "Device", *positional: Any, **named: Any) -> Any:
+        try:
+            return method(device, *positional, **named)
+        except DeviceError as error:
+            error.device = error.device or device.key
+            raise
+
+    return cast(Method, blaming)
+
+
+class AskedValue:
+    """A setting as it was last asked for, which its read-back may miss by a few hertz."""
+
+    def __init__(self) -> None:
+        self.value = math.nan
+        self._asked_by_read_back: dict[float, float] = {}
+
+    def note(self, asked: float, read_back: float) -> None:
+        # Whoever puts a tuning back asks for its read-back, and means the value that gave it.
+        self.value = self._asked_by_read_back[read_back] = self._asked_by_read_back.get(asked, float(asked))
+
 
 class Device(ABC):
     """An open device. `name` appears in its errors, for example "tx (ip:192.168.3.1)"."""
+
+    key: ClassVar[str]
+    """As in a rig file and in `DeviceError.device`: "tx", "rx" or "panel"."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -28,6 +62,7 @@ class Device(ABC):
         """What else the device can say of itself now, such as its `firmware` or `supply_v`."""
         return {}
 
+    @blames_device
     def close(self) -> None:
         """Release the device. Safe to repeat."""
         if not self.closed:
@@ -39,7 +74,7 @@ class Device(ABC):
 
     def _require_open(self) -> None:
         if self.closed:
-            raise DeviceError(f"{self.name} is closed: use it inside the `with open_rig(...)` block")
+            raise DeviceError(f"{self.name} is closed: use it inside the `with open_rig(...)` block", self.key)
 
     def __enter__(self) -> Self:
         return self
@@ -67,18 +102,21 @@ class Radio(Device):
         self.gain_choices += 1
         return self.chosen_gain_db
 
+    @blames_device
     def borrow_gain(self, gain_db: float) -> float:
         """`set_gain` for a measurement that will put the user's gain back."""
         self._require_open()
         self._set_gain(self.ranges().gain_db.check(gain_db, f"{self.name}: gain_db"))
         return self._accepted_gain_db()
 
+    @blames_device
     def set_frequency(self, frequency_hz: float) -> float:
         """Retune. A gain that the new band lacks moves to the nearest one it has."""
         self._require_open()
         self._set_frequency(self._check_frequency(frequency_hz))
         return self.settings().frequency_hz
 
+    @blames_device
     def set_sample_rate(self, sample_rate_hz: float) -> float:
         self._require_open()
         self._set_sample_rate(self._check_sample_rate(sample_rate_hz))
@@ -115,11 +153,25 @@ class Radio(Device):
 class Transmitter(Radio):
     """Opens silent and at its lowest gain, stays within `limits`, and closes silent."""
 
+    key = "tx"
+
     def __init__(self, name: str, limits: TransmitLimits) -> None:
         super().__init__(name)
         self.limits = limits
         self.owner: object | None = None
         """The measurement whose signal is on the air. `transmit` and `stop` take the transmitter from it."""
+        self.asked_frequency_hz, self.asked_sample_rate_hz = AskedValue(), AskedValue()
+        self._repeating: IQ | None = None
+
+    def set_frequency(self, frequency_hz: float) -> float:
+        read_back_hz = super().set_frequency(frequency_hz)
+        self.asked_frequency_hz.note(frequency_hz, read_back_hz)
+        return read_back_hz
+
+    def set_sample_rate(self, sample_rate_hz: float) -> float:
+        read_back_hz = super().set_sample_rate(sample_rate_hz)
+        self.asked_sample_rate_hz.note(sample_rate_hz, read_back_hz)
+        return read_back_hz
 
     def borrow_gain(self, gain_db: float) -> float:
         # Compare after rounding to the device's step, which could otherwise round up through the ceiling.
@@ -136,17 +188,37 @@ class Transmitter(Radio):
         gain_db = gains.nearest(self.limits.max_gain_db)
         return gain_db - gains.step if gain_db > self.limits.max_gain_db else gain_db
 
+    @blames_device
     def transmit(self, iq: ArrayLike) -> None:
         """Repeat `iq` without a gap until `stop`, the next `transmit`, or `close`."""
         self._require_open()
         waveform, self.owner = check_waveform(iq), None
+        self._repeating = None
         self._transmit(waveform)
+        self._repeating = waveform
 
+    @blames_device
     def stop(self) -> None:
         """Go fully silent, LO included. The next `transmit` uses the gain last set. Safe to repeat."""
-        self.owner = None
+        self.owner = self._repeating = None
         if not self.closed:
             self._stop()
+
+    @blames_device
+    def pause(self) -> None:
+        """Go fully silent, but keep the waveform and its owner for `resume`."""
+        if not self.closed:
+            self._stop()
+
+    @blames_device
+    def resume(self) -> None:
+        """Send again what `pause` took off the air, unless `stop` has come since."""
+        if self._repeating is not None and not self.closed:
+            self._transmit(self._repeating)
+
+    def is_transmitting(self) -> bool:
+        """Whether a `transmit` has come since the last `stop`."""
+        return self._repeating is not None
 
     def interruptions(self) -> int:
         """Rises when the waveform was off the air unasked, which spoils any capture since the last call."""
@@ -177,6 +249,9 @@ class Transmitter(Radio):
 class Receiver(Radio):
     """Always under manual gain, since AGC would hide what the panel does."""
 
+    key = "rx"
+
+    @blames_device
     def capture(self, samples: int) -> Capture:
         """Exactly `samples` samples, all taken after this call began."""
         self._require_open()
@@ -193,15 +268,19 @@ class Receiver(Radio):
 class Panel(Device):
     """A 1-bit reflecting surface."""
 
+    key = "panel"
+
     def __init__(self, name: str, layout: PanelLayout) -> None:
         super().__init__(name)
         self.layout = layout
 
+    @blames_device
     def set_pattern(self, pattern: ArrayLike) -> None:
         """Show `pattern`, bool (rows, columns) as seen from the front. Returns once the elements have settled."""
         self._require_open()
         self._set_pattern(self.layout.check_pattern(pattern))
 
+    @blames_device
     def read_pattern(self) -> Pattern:
         """The pattern the controller holds, or the last one sent if it cannot be asked. Dead cells do not show."""
         self._require_open()

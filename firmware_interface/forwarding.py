@@ -1,6 +1,6 @@
 """The base of a radio that stands in front of another, to correct or to watch it."""
 
-from firmware_interface.contract import Radio
+from firmware_interface.contract import Radio, blames_device
 from firmware_interface.settings import DeviceInfo, RadioRanges, RadioSettings
 
 
@@ -12,6 +12,7 @@ class ForwardingRadio(Radio):
     def info(self) -> DeviceInfo:
         return self._radio.info()
 
+    @blames_device
     def status(self) -> dict[str, str | float]:
         return self._radio.status()
 
@@ -22,7 +23,7 @@ class ForwardingRadio(Radio):
         return self._radio.ranges()
 
     def _set_gain(self, gain_db: float) -> None:
-        self._radio.set_gain(gain_db)
+        self._radio.borrow_gain(gain_db)
 
     def _set_sample_rate(self, sample_rate_hz: float) -> None:
         self._radio.set_sample_rate(sample_rate_hz)

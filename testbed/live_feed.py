@@ -58,7 +58,9 @@ class Snapshot(msgspec.Struct, frozen=True):
     points_done: int = 0
     points: int = 0
     fault: str = ""
-    """The device fault being retried. It starts with the name of its device or node."""
+    """The device fault being retried."""
+    failed_device: str | None = None
+    """The `DeviceError.device` of that fault."""
     scenario_note: str = ""
     pattern: np.ndarray | None = None
     reading: Reading | None = None

@@ -3,8 +3,11 @@ import json
 import os
 import subprocess
 import sys
+import uuid
 
 import pytest
+
+from testbed import unconfirmed
 
 # Tests already run one per core.
 for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
@@ -20,6 +23,21 @@ def pytest_addoption(parser):
 def pytest_collection_modifyitems(config, items):
     if config.getoption("--rig"):
         items[:] = [item for item in items if item.path.parent.name == "contract"]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def session_state_folder(tmp_path_factory):
+    """A bare `silence` must never learn of the user's own radios, nor the user's of a test's emulators."""
+    os.environ["RIS_TESTBED_STATE"] = str(tmp_path_factory.mktemp("state"))
+
+
+@pytest.fixture(autouse=True)
+def state_folder(tmp_path_factory, monkeypatch):
+    """Each test has its own record of transmitters, since another test may since have got an emulator's port."""
+    folder = tmp_path_factory.getbasetemp() / "states" / uuid.uuid4().hex
+    monkeypatch.setenv("RIS_TESTBED_STATE", str(folder))
+    yield folder
+    unconfirmed.TRANSMITTERS.clear()
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,7 @@ import typer
 import typer.core
 
 from firmware_interface.errors import InputError, RisTestbedError
+from testbed import unconfirmed
 from testbed.cli import commands
 
 
@@ -66,5 +67,9 @@ def main() -> None:
     except (RisTestbedError, OSError) as error:
         print(f"error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    except SystemExit as ending:
+        if unconfirmed.TRANSMITTERS and not ending.code:
+            sys.exit(1)
+        raise
     finally:
         gc.freeze()  # collecting torch's and numba's objects would add up to a second to the exit

@@ -49,7 +49,6 @@ class Bench:
         self.cancelled = threading.Event()
         self._rig: Rig | None = None
         self._rig_keys: dict[str, Any] = {}
-        self._frequency_hz = job.rig.frequency_hz
         self._devices: Any = None
         self._last_choice: Choice | None = None
 
@@ -102,7 +101,7 @@ class Bench:
                 return result
             except DeviceError as error:
                 faults.append(str(error))
-                self._show(fault=str(error))
+                self._show(fault=str(error), failed_device=error.device)
                 with suppress(DeviceError):
                     self.close()
                 if len(faults) > self.job.experiment.retries:
@@ -130,7 +129,7 @@ class Bench:
         measured = measurement.take()
         # A panel that rebooted, or a node that restarted, says so only when next asked.
         if (rig.panel.read_pattern() != pattern).any():
-            raise DeviceError(f"{rig.panel.name} lost its pattern during the point: check its power supply")
+            raise DeviceError(f"{rig.panel.name} lost its pattern during the point: check its power supply", "panel")
         rig.check_nodes()
         stated = {key: as_cell(value) for key, value in point.values.items()}
         outcome.symbols = measurement.symbols
@@ -152,15 +151,14 @@ class Bench:
         return rig
 
     def _retune(self, rig: Rig, frequency_hz: float) -> None:
-        if frequency_hz != self._frequency_hz:  # retuning a real radio recalibrates it
+        if frequency_hz != rig.settings.frequency_hz:  # retuning a real radio recalibrates it
             rig.set_frequency(frequency_hz)
-            self._frequency_hz = frequency_hz
 
     def _open(self, rig_keys: dict[str, Any]) -> Rig:
         if self._rig is None or rig_keys != self._rig_keys:
             self.close()
             self._rig = open_rig(self.job.rig.with_keys(rig_keys) if rig_keys else self.job.rig)
-            self._rig_keys, self._frequency_hz = rig_keys, self.job.rig.frequency_hz
+            self._rig_keys = rig_keys
             described = self._rig.describe()
             devices = described["devices"] | {"profile": (described["profile"] or {}).get("sha256")}
             if not rig_keys and self._devices not in (None, devices):  # another scene may have other serial numbers

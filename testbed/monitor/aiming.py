@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 from firmware_interface.errors import DeviceError, MeasurementError
 from firmware_interface.layout import Pattern
-from testbed.doctor.silence import silence_rig
+from testbed.doctor.silence import confirm_silent
 from testbed.experiments.choosing import pattern_for
 from testbed.experiments.job import load_job
 from testbed.live_feed import INTERVAL_S, Snapshot, reception_fields
 from testbed.measure import FrameLink, Tally
-from testbed.monitor.view import Status, View, blamed_roles, power_dbfs
+from testbed.monitor.view import Status, View, power_dbfs
 from testbed.rig import Rig, RigSettings, load_rig, open_rig
 from testbed.rig.shutdown import uninterrupted
 
@@ -60,7 +60,6 @@ class Aimer:
         self._rig: Rig | None = None
         self._pattern: Pattern | None = None
         self._sounder: Sounder | None = None
-        self._may_be_on_air = False
         self._snapshot = Snapshot(title="Aiming")
 
     def __enter__(self) -> Self:
@@ -74,9 +73,7 @@ class Aimer:
     def __exit__(self, *_: object) -> None:
         with uninterrupted():
             self._close()
-            for end in silence_rig(self._job.rig) if self._may_be_on_air else ():
-                if not end.silent and "tx" in blamed_roles(end.radio):
-                    raise DeviceError(f"the transmitter cannot be confirmed silent, so unplug it. {end.error}")
+            confirm_silent(self._job.rig)
 
     def run(self, view: View, stop: threading.Event) -> None:
         """Until `stop`. After a device fault the rig is closed, and opened again for as long as that takes."""
@@ -87,14 +84,12 @@ class Aimer:
             except DeviceError as error:
                 if str(error) != self._snapshot.fault:
                     _log.warning("%s (trying again)", error)
-                self._may_be_on_air |= self._rig is not None and "tx" in blamed_roles(str(error))
-                self._show(view, fault=str(error))
+                self._show(view, fault=str(error), failed_device=error.device)
                 self._close()
                 stop.wait(RETRY_WAIT_S)
 
     def _open(self) -> Rig:
         self._rig = rig = open_rig(self._job.rig)
-        self._may_be_on_air = False
         if self._pattern is None:
             self._pattern = pattern_for(self._job, rig, self._point)
         rig.panel.set_pattern(self._pattern)
@@ -126,7 +121,6 @@ class Aimer:
                 rig.close()
         except DeviceError as error:
             _log.warning("%s", error)
-            self._may_be_on_air = True
 
     def _measure(self, rig: Rig, view: View, stop: threading.Event) -> None:
         recent: deque[Tally] = deque(maxlen=COUNTED_READINGS)
@@ -158,7 +152,7 @@ class Aimer:
     def _check_devices(self, rig: Rig) -> None:
         """The panel is otherwise never spoken to, so its death would go unseen."""
         if (rig.panel.read_pattern() != self._pattern).any():
-            raise DeviceError(f"{rig.panel.name} lost its pattern: check its power supply")
+            raise DeviceError(f"{rig.panel.name} lost its pattern: check its power supply", "panel")
 
     def _sound(self) -> dict[str, Any]:
         if self._sounder is None:

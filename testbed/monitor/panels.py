@@ -10,7 +10,7 @@ import numpy as np
 
 from firmware_interface.layout import PanelLayout, Pattern
 from testbed.live_feed import Reading, Snapshot
-from testbed.monitor.view import HISTORY_S, Moment, blamed_roles, doubt, level_dbfs
+from testbed.monitor.view import HISTORY_S, Moment, doubt, level_dbfs
 
 METER_RANGE_DB = 20.0
 DEVICE_KEYS = {"tx": "tx", "rx": "rx", "ris": "panel"}
@@ -46,11 +46,11 @@ def panel_html(moment: Moment) -> dict[str, str]:
 
 def node_health(moment: Moment) -> list[NodeHealth]:
     """A node is known to be well only while requests succeed."""
-    rig, fault, nodes = moment.snapshot.rig, moment.snapshot.fault, []
+    snapshot, rig, nodes = moment.snapshot, moment.snapshot.rig, []
     for role, key in DEVICE_KEYS.items():
         if not moment.is_running:
             kind, state = "waiting", "not in use" if moment.status.kind == "ended" else "not known"
-        elif role in blamed_roles(fault):
+        elif snapshot.fault and snapshot.failed_device == key:
             kind, state = "fault", "failed"
         else:
             kind, state = ("live", "working") if moment.is_fresh else ("waiting", "not known")

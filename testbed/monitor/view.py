@@ -1,7 +1,6 @@
 """What the monitor knows: the latest snapshot, the last minute of readings, and how far to trust them."""
 
 import math
-import re
 import threading
 import time
 from collections import deque
@@ -22,9 +21,6 @@ HISTORY_STEP_S = 1 / 3
 MAX_HISTORY = 2400
 STALE_S = 2.0
 FLOOR_DBFS = -200.0
-
-# Every device error starts with the name of its device or node: "rx (ip:…)", "panel on …", "tx+rx node …".
-_ROLES_AT_START = re.compile(r"((tx|rx|ris|panel)\b\+?)*")
 
 
 @dataclass(frozen=True)
@@ -120,8 +116,3 @@ def level_dbfs(reading: Reading) -> float:
 def power_dbfs(iq: IQ) -> float:
     """Signal and noise, without the receiver's DC offset."""
     return max(float(decibels(np.var(iq))), FLOOR_DBFS)
-
-
-def blamed_roles(fault: str) -> set[str]:
-    named = _ROLES_AT_START.match(fault)
-    return set(named.group().replace("panel", "ris").split("+")) - {""} if named else set()

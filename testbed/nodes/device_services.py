@@ -61,6 +61,15 @@ class TransmitterService(RadioService):
     def stop(self) -> None:
         self.tx.stop()
 
+    def pause(self) -> None:
+        self.tx.pause()
+
+    def resume(self) -> None:
+        self.tx.resume()
+
+    def is_transmitting(self) -> bool:
+        return self.tx.is_transmitting()
+
     def interruptions(self) -> int:
         return self.tx.interruptions()
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 from msgspec.structs import asdict
 
 from firmware_interface.contract import Clock, Panel, Radio, Receiver, Transmitter
+from firmware_interface.errors import DeviceError
 from firmware_interface.layout import Pattern
 from firmware_interface.samples import IQ, Capture
 from firmware_interface.settings import DeviceInfo, RadioRanges, RadioSettings, TransmitLimits
@@ -12,6 +13,10 @@ from testbed.nodes.client import NodeClient, NodeRejoinedError
 from testbed.nodes.device_services import DeviceService, PanelService, RadioService, ReceiverService, TransmitterService
 
 LONGEST_SLEEP_S = 1.0
+
+
+class NodeOutOfReachError(DeviceError):
+    """The transmitter could not be told to stop. A node that is cut off does that itself, but a dead one does not."""
 
 
 class _RemoteRadio(Radio):
@@ -55,7 +60,7 @@ class _RemoteRadio(Radio):
         wanted = asdict(self.settings()) | self._wanted
         self.tune(wanted["frequency_hz"], wanted["sample_rate_hz"])
         if "gain_db" in self._wanted:
-            self.set_gain(self.ranges().gain_db.nearest(self._wanted["gain_db"]))
+            self.borrow_gain(self.ranges().gain_db.nearest(self._wanted["gain_db"]))
 
     def _close(self) -> None:
         """The rig closes the connection, which several roles may share."""
@@ -76,15 +81,24 @@ class RemoteTransmitter(_RemoteRadio, Transmitter):
     def _stop(self) -> None:
         self._node.stop()
 
+    def pause(self) -> None:
+        self._node.pause()  # only the node knows a waveform that one of its services started
+
+    def resume(self) -> None:
+        self._node.resume()
+
+    def is_transmitting(self) -> bool:
+        return self._node.is_transmitting()
+
     def interruptions(self) -> int:
         return self._node.interruptions()
 
     def close(self) -> None:
-        # A node that cannot be reached silences itself, and its failure has been reported already.
-        if self._client.reachable:
-            with suppress(NodeRejoinedError):
-                super().close()
-        self.closed = True
+        if not (self.closed or self._client.reachable):
+            self.closed = True
+            raise NodeOutOfReachError(f"{self.name} is out of reach, and may still be transmitting", self.key)
+        with suppress(NodeRejoinedError):
+            super().close()
 
 
 class RemoteReceiver(_RemoteRadio, Receiver):

@@ -1,20 +1,25 @@
 """Opens the devices that a rig file names: simulated, emulated, real, or behind nodes."""
 
-from collections.abc import Collection
-from contextlib import ExitStack, closing
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import cast
 
 from firmware_interface.contract import Clock, Device, Radio, Receiver, Transmitter
-from firmware_interface.errors import InputError
+from firmware_interface.errors import DeviceError, InputError
 from firmware_interface.panel.settings import SerialPanelSettings
 from firmware_interface.pluto.settings import PlutoSettings
 from testbed.nodes.client import NodeClient
 from testbed.nodes.messages import ROLES, Role
 from testbed.nodes.remote_devices import RemoteClock, RemotePanel, RemoteReceiver, RemoteTransmitter
+from testbed.rig.guard import GuardedTransmitter
+from testbed.rig.left_on import Whereabouts
 from testbed.rig.on_air import OnAirWatch, WatchedReceiver
-from testbed.rig.settings import RemoteDevice, RigSettings, SimulatedPanel
+from testbed.rig.pausable_client import PausableClient
+from testbed.rig.pausing import paused_while_stopped
+from testbed.rig.settings import RadioChoice, RemoteDevice, RigSettings, SimulatedPanel
 
 
 @dataclass
@@ -34,6 +39,7 @@ def open_devices(settings: RigSettings, stack: ExitStack, roles: Collection[Role
             "simulated devices share one air, so one process hosts all three roles. To split them, start "
             "`ris-testbed emulate` and use the rig file it names."
         )
+    stated_tx = settings.tx
     if settings.is_emulated:
         from testbed.rig.emulated import start_emulators
 
@@ -43,12 +49,14 @@ def open_devices(settings: RigSettings, stack: ExitStack, roles: Collection[Role
         _open_simulated(settings, settings.panel, stack, opened)
     else:
         _open_drivers(settings, roles, stack, opened)
-        _open_remote(settings, roles, stack, opened)
+        nodes = _open_remote(settings, roles, stack, opened)
+        tx = _guard_transmitter(stated_tx, stack, opened)
+        stack.enter_context(paused_while_stopped(partial(_paused, tx, nodes)))
         _watch_transmitter(stack, opened)
     if "tx" in opened.devices:
         stack.callback(opened.devices["tx"].close)
     if isinstance(rx := opened.devices.get("rx"), Receiver):
-        rx.set_gain(settings.rx_gain_db)
+        rx.borrow_gain(settings.rx_gain_db)
     return opened
 
 
@@ -68,7 +76,11 @@ def _open_drivers(settings: RigSettings, roles: Collection[Role], stack: ExitSta
     if "ris" in roles and isinstance(settings.panel, SerialPanelSettings):
         from firmware_interface.panel.driver import open_panel
 
-        opened.devices["ris"] = stack.enter_context(open_panel(settings.panel))
+        try:
+            opened.devices["ris"] = stack.enter_context(open_panel(settings.panel))
+        except DeviceError as error:
+            error.device = "panel"
+            raise
     tx = settings.tx if "tx" in roles and isinstance(settings.tx, PlutoSettings) else None
     rx = settings.rx if "rx" in roles and isinstance(settings.rx, PlutoSettings) else None
     # A node that hosts only the receiver must know that the transmitter is the same radio, or it would silence it.
@@ -83,17 +95,22 @@ def _open_drivers(settings: RigSettings, roles: Collection[Role], stack: ExitSta
                 opened.devices[role] = stack.enter_context(radio)
 
 
-def _open_remote(settings: RigSettings, roles: Collection[Role], stack: ExitStack, opened: OpenDevices) -> None:
+def _open_remote(
+    settings: RigSettings, roles: Collection[Role], stack: ExitStack, opened: OpenDevices
+) -> dict[Role, PausableClient]:
+    clients: dict[Role, PausableClient] = {}
     stated = zip(ROLES, (settings.tx, settings.rx, settings.panel), strict=True)
     remote = {role: device for role, device in stated if role in roles and isinstance(device, RemoteDevice)}
     for node in dict.fromkeys(remote.values()):
         hosted = [role for role in remote if remote[role] == node]
         keys = None if node.keys is None else Path(node.keys)
-        client = stack.enter_context(closing(NodeClient(f"{'+'.join(hosted)} node {node.node}", node.node, keys)))
+        name = f"{'+'.join(hosted)} node {node.node}"
+        client = stack.enter_context(closing(PausableClient(name, node.node, keys, roles=hosted)))
         if missing := [role for role in hosted if role not in client.roles]:
             raise InputError(f"{client.name} hosts {', '.join(client.roles)}, not {missing[0]}: check its --roles")
-        opened.clients.update(dict.fromkeys(hosted, client))
-    for role, client in opened.clients.items():
+        clients.update(dict.fromkeys(hosted, client))
+    opened.clients.update(clients)
+    for role, client in clients.items():
         device: Device
         if role == "tx":
             device = RemoteTransmitter(client, settings.limits)
@@ -104,6 +121,30 @@ def _open_remote(settings: RigSettings, roles: Collection[Role], stack: ExitStac
         opened.devices[role] = stack.enter_context(device)
         if isinstance(device, Radio):
             device.tune(settings.frequency_hz, settings.sample_rate_hz)
+    return clients
+
+
+def _guard_transmitter(stated: RadioChoice, stack: ExitStack, opened: OpenDevices) -> GuardedTransmitter | None:
+    if (tx := opened.devices.get("tx")) is None:
+        return None
+    whereabouts = Whereabouts(stated, tx.info().serial) if isinstance(stated, PlutoSettings | RemoteDevice) else None
+    opened.devices["tx"] = guarded = stack.enter_context(GuardedTransmitter(cast(Transmitter, tx), whereabouts))
+    if "tx" in opened.clients:
+        opened.clients["tx"].after_rejoin.insert(0, guarded.note_restart)
+    return guarded
+
+
+@contextmanager
+def _paused(tx: GuardedTransmitter | None, nodes: dict[Role, PausableClient]) -> Iterator[None]:
+    with ExitStack() as stack:
+        if tx is not None:
+            stack.enter_context(tx.lock)  # before the connection, as in the transmitter's own calls
+            if "tx" in nodes:  # a receiver behind the same node has no watch, and must not capture from here on
+                stack.enter_context(nodes["tx"].reserved())
+            stack.enter_context(tx.paused())
+        for node in dict.fromkeys(nodes.values()):
+            stack.enter_context(node.paused())
+        yield
 
 
 def _watch_transmitter(stack: ExitStack, opened: OpenDevices) -> None:

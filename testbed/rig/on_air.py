@@ -36,7 +36,8 @@ class OnAirWatch:
                     return result
         raise DeviceError(
             f"{self._tx.name} lost its connection during the measurement, and fell silent: repeat it. "
-            "If that recurs, check the radio's cable and power."
+            "If that recurs, check the radio's cable and power.",
+            "tx",
         )
 
     def _ask(self) -> int:
@@ -55,7 +56,7 @@ class WatchedReceiver(ForwardingRadio, Receiver):
         self._radio, self._watch = rx, watch
 
     def _set_gain(self, gain_db: float) -> None:
-        self._gain_db = self._radio.set_gain(gain_db)
+        self._gain_db = self._radio.borrow_gain(gain_db)
 
     def _accepted_gain_db(self) -> float:
         return self._gain_db

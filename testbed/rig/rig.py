@@ -1,21 +1,39 @@
 """An open rig: its devices, and the nodes that work beside them."""
 
-from contextlib import ExitStack, closing
+import logging
+import operator
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Self, cast
 
 import msgspec
 
+from firmware_interface import pluto_ranges
 from firmware_interface.contract import Devices, Panel, Receiver, Transmitter
-from firmware_interface.errors import DeviceError, InputError
+from firmware_interface.errors import DeviceError, RisTestbedError
+from firmware_interface.panel.settings import SerialPanelSettings
+from firmware_interface.pluto.settings import PlutoSettings
 from firmware_interface.settings import Backend
-from testbed.nodes.client import REQUEST_DEADLINE_S, NodeClient, S
-from testbed.nodes.messages import Role
+from testbed.nodes.client import REQUEST_DEADLINE_S, Around, NodeClient, S
+from testbed.nodes.messages import DEVICE_OF_ROLE, ROLES, Role
 from testbed.nodes.server import Node
 from testbed.rig.backends import open_devices
-from testbed.rig.settings import RigSettings, load_rig
+from testbed.rig.failed_cells import silenced_after_failures
+from testbed.rig.left_on import address_of
+from testbed.rig.pausing import paused_while_stopped
+from testbed.rig.settings import RemoteDevice, RigSettings, load_rig
 from testbed.rig.shutdown import closed_at_exit, uninterrupted
+
+FINISHING_S = 1.0
+"""How long Ctrl-Z waits for the services' requests that are under way, before it silences the transmitter anyway."""
+
+_log = logging.getLogger(__name__)
+_open_rigs: list["Rig"] = []
 
 
 class Rig(Devices):
@@ -25,34 +43,55 @@ class Rig(Devices):
     """
 
     def __init__(self, settings: RigSettings) -> None:
-        self.settings = settings
-        """As in the rig file, or for `level_reference_db` its profile: retuning does not change them."""
+        self._stated = settings
         self._profile = None
         if settings.profile is not None:
             from testbed.rig.profile import RigProfile  # it brings in scipy, which other rigs open without
 
             self._profile = RigProfile(settings)
-            if settings.level_reference_db is None:
-                self.settings = msgspec.structs.replace(settings, level_reference_db=self._profile.level_reference_db())
+        self._settings = self._settings_at(settings.frequency_hz, settings.sample_rate_hz)
+        if self._profile and self._settings.level_reference_db is None:
+            self._profile.level_reference_db()  # says why its level is not used
+        self._opener, self._in_with_block = threading.current_thread(), False
+        self._requests = {role: threading.RLock() for role in ROLES}
         with ExitStack() as stack:
             stack.enter_context(closed_at_exit(self.close))
             self._stack = stack
             opened = open_devices(settings, stack)
             self._devices = self._profile.apply(opened, stack) if self._profile else opened.devices
+            self._clients, self._watch = opened.clients, opened.watch
+            tx, rx, panel = (self._devices[role] for role in ROLES)
+            super().__init__(cast(Transmitter, tx), cast(Receiver, rx), cast(Panel, panel), opened.clock)
+            tuned = self.tx.settings()
+            self.tx.asked_frequency_hz.note(settings.frequency_hz, tuned.frequency_hz)
+            self.tx.asked_sample_rate_hz.note(settings.sample_rate_hz, tuned.sample_rate_hz)
+            stack.enter_context(paused_while_stopped(self._between_requests))
+            stack.enter_context(silenced_after_failures(self._silence_after_failure))
+            _open_rigs.append(self)
+            stack.callback(_open_rigs.remove, self)
             self._stack = stack.pop_all()
-        self._clients, self._watch = opened.clients, opened.watch
-        tx, rx, panel = (self._devices[role] for role in ("tx", "rx", "ris"))
-        super().__init__(cast(Transmitter, tx), cast(Receiver, rx), cast(Panel, panel), opened.clock)
+
+    @property
+    def settings(self) -> RigSettings:
+        """The rig file's, with the transmitter's carrier and sample rate as last asked for. The limits never change."""
+        tuning = self.tx.asked_frequency_hz.value, self.tx.asked_sample_rate_hz.value
+        if tuning != (self._settings.frequency_hz, self._settings.sample_rate_hz):
+            self._settings = self._settings_at(*tuning)
+        return self._settings
 
     def service(self, service: type[S], deadline_s: float = REQUEST_DEADLINE_S) -> S:
         """An object whose methods run in the node of the service's role. A local device's node is a thread."""
         if service.role not in self._clients:
             self._start_node(service.role)
-        client = self._clients[service.role]
+        make: Around = operator.call
         if service.role == "rx" and self._watch:
-            vouch_for = partial(self._watch.vouch_for, repeatable=service.repeatable)
-            return client.service(service, "rx", deadline_s, around=vouch_for)
-        return client.service(service, service.role, deadline_s)
+            make = partial(self._watch.vouch_for, repeatable=service.repeatable)
+
+        def around(request: Callable[[], Any]) -> Any:
+            with self._requests[service.role]:
+                return make(request)
+
+        return self._clients[service.role].service(service, service.role, deadline_s, around)
 
     def check_nodes(self) -> None:
         """Raise DeviceError if a node has died or restarted, which spoils a measurement that did not notice."""
@@ -61,18 +100,11 @@ class Rig(Devices):
 
     def set_frequency(self, frequency_hz: float) -> float:
         """Retune both radios, or neither. Returns the receiver's read-back."""
-        before_hz = self.tx.settings().frequency_hz
-        self.tx.set_frequency(frequency_hz)
-        try:
-            return self.rx.set_frequency(frequency_hz)
-        except InputError:
-            self.tx.set_frequency(before_hz)
-            raise
+        return _set_both(self.tx.set_frequency, self.rx.set_frequency, frequency_hz, self.settings.frequency_hz)
 
     def set_sample_rate(self, sample_rate_hz: float) -> float:
-        """Change both radios' rate. Returns the receiver's read-back."""
-        self.tx.set_sample_rate(sample_rate_hz)
-        return self.rx.set_sample_rate(sample_rate_hz)
+        """Change both radios' rate, or neither's. Returns the receiver's read-back."""
+        return _set_both(self.tx.set_sample_rate, self.rx.set_sample_rate, sample_rate_hz, self.settings.sample_rate_hz)
 
     def begin_point(self, seed: int, start_s: float) -> None:
         """Reset simulated noise, phases and time, so that a point can be repeated exactly. Hardware ignores it."""
@@ -90,6 +122,7 @@ class Rig(Devices):
         return {
             "backend": self.backend,
             "devices": {key: msgspec.to_builtins(device.info()) for key, device in devices.items()},
+            "nodes": {DEVICE_OF_ROLE[role]: node.versions for role, node in self._clients.items() if node.versions},
             "layout": msgspec.to_builtins(self.panel.layout),
             "settings": self.settings.to_table(),
             "profile": self._profile and self._profile.describe(),
@@ -101,24 +134,101 @@ class Rig(Devices):
             self._stack.close()
 
     def __enter__(self) -> Self:
+        self._in_with_block = True
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _settings_at(self, frequency_hz: float, sample_rate_hz: float) -> RigSettings:
+        stated = self._stated
+        changes: dict[str, Any] = {}
+        if (frequency_hz, sample_rate_hz) != (stated.frequency_hz, stated.sample_rate_hz):
+            changes = {
+                "frequency_hz": frequency_hz,
+                "sample_rate_hz": sample_rate_hz,
+                "allowed_band_hz": stated.limits.allowed_band_hz,  # its default would move with the carrier
+                "rx_gain_db": pluto_ranges.rx_gain_db(frequency_hz).nearest(stated.rx_gain_db),
+            }
+        if self._profile and stated.level_reference_db is None:
+            profile = self._profile.profile
+            if profile.level and profile.corrections().hold_at(frequency_hz):
+                changes["level_reference_db"] = profile.level.reference_db
+        return msgspec.structs.replace(stated, **changes) if changes else stated
+
+    @contextmanager
+    def _between_requests(self) -> Iterator[None]:
+        """A request that a pause cut in two would miss its deadline, or have to be repeated."""
+        give_up_s = time.monotonic() + FINISHING_S
+        with ExitStack() as stack:
+            for lock in self._requests.values():
+                if lock.acquire(timeout=max(give_up_s - time.monotonic(), 0)):
+                    stack.callback(lock.release)
+            yield
+
+    @property
+    def _is_another_threads(self) -> bool:
+        return self._opener is not threading.current_thread() and self._opener.is_alive()
+
+    def _silence_after_failure(self) -> None:
+        if self._is_another_threads:
+            return
+        was_transmitting = False
+        with suppress(RisTestbedError):
+            if "tx" in self._clients:
+                self._clients["tx"].ping()  # an interrupted request runs on, and may yet start the transmitter
+            was_transmitting = self.tx.is_transmitting()
+        with suppress(RisTestbedError):  # the warning of `testbed.unconfirmed` follows
+            self.tx.stop()
+            if was_transmitting:
+                _log.warning("%s is now silent, because of the error or interrupt", self.tx.name)
+
+    def _give_way_to(self, settings: RigSettings) -> None:
+        """Close, if this rig was left open and holds a device that `settings` names."""
+        shared = _addresses(self._stated) & _addresses(settings)
+        if shared and not (self._in_with_block or self._is_another_threads):
+            _log.warning("closing the rig opened earlier, to take over %s", ", ".join(sorted(shared)))
+            with suppress(DeviceError):  # opening meets the fault again, if it lasts
+                self.close()
+
     def _start_node(self, role: Role) -> None:
         if self._devices[role].closed:
-            raise DeviceError("the rig is closed: use it inside the `with open_rig(...)` block")
+            raise DeviceError("the rig is closed: use it inside the `with open_rig(...)` block", DEVICE_OF_ROLE[role])
         node = self._stack.enter_context(Node({role: self._devices[role]}, self.clock))
         client = NodeClient(f"{role} node", node.address, context=node.context)
         self._clients[role] = self._stack.enter_context(closing(client))
         self._stack.callback(self.tx.stop)  # before waiting for a node that may be busy
 
 
+def _set_both(
+    set_tx: Callable[[float], float], set_rx: Callable[[float], float], value: float, value_before: float
+) -> float:
+    set_tx(value)
+    try:
+        return set_rx(value)
+    except RisTestbedError:
+        set_tx(value_before)
+        raise
+
+
+def _addresses(settings: RigSettings) -> set[str]:
+    """Of the devices that only one rig can hold. Simulated and emulated ones are made anew for each."""
+    devices = settings.tx, settings.rx, settings.panel
+    addresses = {address_of(device) for device in devices if isinstance(device, PlutoSettings | RemoteDevice)}
+    if isinstance(settings.panel, SerialPanelSettings):
+        port = settings.panel.port
+        addresses.add(os.path.realpath(port) if Path(port).is_absolute() else port)
+    return addresses
+
+
 def open_rig(rig: str | Path | RigSettings = "sim") -> Rig:
     """Open a rig file's devices, or those of the built-in rig "sim", "paper" or "emulated".
 
     The transmitter starts silent, at its lowest gain. It is silenced again when the `with` block ends, the
-    program exits, or Ctrl-C or SIGTERM arrives.
+    program exits, Ctrl-C or SIGTERM arrives or a notebook's cell fails, and while Ctrl-Z has the program stopped.
+    A rig that was left open on any of these devices, outside a `with` block, is closed first.
     """
-    return Rig(load_rig(rig))
+    settings = load_rig(rig)
+    for earlier in list(_open_rigs):
+        earlier._give_way_to(settings)
+    return Rig(settings)

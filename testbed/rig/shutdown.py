@@ -11,8 +11,9 @@ from functools import cache
 from types import FrameType
 
 _CTRL_CLOSE_EVENT = 2
-# SIGHUP (a closed terminal) is POSIX only, and SIGBREAK (Ctrl-Break) is Windows only.
-_FATAL_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
+# A closed terminal, Ctrl-\ and a spent CPU allowance are POSIX only, and Ctrl-Break is Windows only.
+_FATAL_NAMES = ("SIGTERM", "SIGHUP", "SIGQUIT", "SIGXCPU", "SIGBREAK")
+_FATAL_SIGNALS = [getattr(signal, name) for name in _FATAL_NAMES if hasattr(signal, name)]
 _open: list[Callable[[], None]] = []
 
 
@@ -20,14 +21,14 @@ def _exit(number: int, frame: FrameType | None) -> None:
     raise SystemExit(128 + number)
 
 
-def _in_main_thread() -> bool:
+def in_main_thread() -> bool:
     return threading.current_thread() is threading.main_thread()
 
 
 def exit_on_fatal_signals() -> None:
     """Make these signals unwind the stack like Ctrl-C. A program's own handlers, and nohup's, stay."""
     for number in _FATAL_SIGNALS:
-        if _in_main_thread() and signal.getsignal(number) is signal.SIG_DFL:
+        if in_main_thread() and signal.getsignal(number) is signal.SIG_DFL:
             signal.signal(number, _exit)
 
 
@@ -67,7 +68,7 @@ def closed_at_exit(close: Callable[[], None]) -> Iterator[None]:
 def uninterrupted() -> Iterator[None]:
     """Hold signals back until the block ends, so that a second Ctrl-C cannot cut it short."""
     held: list[int] = []
-    numbers = [signal.SIGINT, *_FATAL_SIGNALS] if _in_main_thread() else []
+    numbers = [signal.SIGINT, *_FATAL_SIGNALS] if in_main_thread() else []
     # A handler that reads as None belongs to a program that embeds Python, and could not be put back.
     numbers = [number for number in numbers if signal.getsignal(number) is not None]
     handlers = {number: signal.signal(number, lambda number, _: held.append(number)) for number in numbers}

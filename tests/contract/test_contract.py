@@ -46,9 +46,8 @@ def test_retunes_only_within_the_allowed_band(rig):
     low_hz, high_hz = rig.settings.limits.allowed_band_hz
     middle_hz = round((low_hz + high_hz) / 2)
     assert rig.set_frequency(middle_hz) == pytest.approx(middle_hz, abs=10)
-    assert rig.set_sample_rate(rig.settings.sample_rate_hz * 0.75) == pytest.approx(
-        rig.settings.sample_rate_hz * 0.75, abs=10
-    )
+    rate_hz = rig.settings.sample_rate_hz * 0.75
+    assert rig.set_sample_rate(rate_hz) == pytest.approx(rate_hz, abs=10)
     for outside_hz in (low_hz - 1e6, high_hz):
         with pytest.raises(InputError, match="allowed_band_hz"):
             rig.set_frequency(outside_hz)
@@ -56,6 +55,39 @@ def test_retunes_only_within_the_allowed_band(rig):
         rig.set_sample_rate(1e9)
     for radio in (rig.tx, rig.rx):
         assert radio.settings().frequency_hz == pytest.approx(middle_hz, abs=10)
+
+
+def test_the_rigs_settings_follow_the_tuning_but_its_limits_do_not(rig, settings):
+    frequency_hz, rate_hz = sum(settings.limits.allowed_band_hz) // 2 + 1, 2_345_679
+    rig.set_frequency(frequency_hz)
+    rig.set_sample_rate(rate_hz)
+    rig.rx.set_frequency(frequency_hz + 1e5)
+    described = rig.describe()["settings"]
+    assert (rig.settings.frequency_hz, rig.settings.sample_rate_hz) == (frequency_hz, rate_hz)
+    assert (described["frequency_hz"], described["sample_rate_hz"]) == (frequency_hz, rate_hz)
+    assert rig.settings.limits == settings.limits
+
+    read_back = rig.tx.settings()
+    rig.tx.tune(frequency_hz + 1e6, 1e6)
+    assert (rig.settings.frequency_hz, rig.settings.sample_rate_hz) == (frequency_hz + 1e6, 1e6)
+    rig.tx.tune(read_back.frequency_hz, read_back.sample_rate_hz)
+    assert (rig.settings.frequency_hz, rig.settings.sample_rate_hz) == (frequency_hz, rate_hz)
+
+
+def test_a_pause_keeps_the_waveform_and_its_owner_and_a_stop_keeps_neither(rig):
+    reference = send_tone(rig)
+    rig.tx.owner = owner = object()
+    choices = rig.tx.gain_choices
+    rig.tx.pause()
+    assert level_db(rig, reference) < -15
+    rig.tx.resume()
+    assert level_db(rig, reference) == pytest.approx(0, abs=1)
+    assert (rig.tx.owner, rig.tx.gain_choices, rig.tx.is_transmitting()) == (owner, choices, True)
+    rig.tx.pause()
+    rig.tx.stop()
+    rig.tx.resume()
+    assert level_db(rig, reference) < -15
+    assert (rig.tx.owner, rig.tx.is_transmitting()) == (None, False)
 
 
 def test_captures_have_the_length_type_and_order_asked_for(rig):

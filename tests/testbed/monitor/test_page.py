@@ -67,7 +67,7 @@ def test_the_page_in_chromium(page, view, monkeypatch):
         for plot in {"spectrum": blue, "constellation": amber, "level": blue, "snr": green, "errors": pink}.items():
             assert any(page.evaluate(COUNT_PIXELS, list(plot)) or page.wait_for_timeout(100) for _ in range(300)), plot
 
-        show(-31.5, fault=f"rx {MARKUP}")
+        show(-31.5, fault=f"rx {MARKUP}", failed_device="rx")
         expect(page.locator("#nodes .pill")).to_have_text(["not known", "failed", "not known"])
         assert page.inner_text("body").count(MARKUP) == 7
         assert page.locator("img").count() == 0

@@ -11,7 +11,7 @@ from testbed.monitor.panels import node_health, panel_html
 from testbed.monitor.plots import NO_ERRORS, SPECTRUM_BINS, plot_data
 from testbed.monitor.server import page_state
 from testbed.monitor.tap import open_tap
-from testbed.monitor.view import HISTORY_S, HISTORY_STEP_S, MAX_HISTORY, View, blamed_roles
+from testbed.monitor.view import HISTORY_S, HISTORY_STEP_S, MAX_HISTORY, View
 
 
 def show(view, age_s=HISTORY_STEP_S, **fields):
@@ -88,17 +88,17 @@ def test_an_unknown_scenario_shows_no_probabilities(view):
 
 
 @pytest.mark.parametrize(
-    ("fault", "roles"),
+    ("fault", "device", "roles"),
     [
-        ("rx (ip:127.0.0.1:1): it hears tx no more", {"rx"}),
-        ("panel on ris node tcp://127.0.0.1:1 lost its pattern", {"ris"}),
-        ("tx+ris node tcp://127.0.0.1:1 does not answer", {"tx", "ris"}),
-        ("risky weather", set()),
+        ("tx is heard no more", "rx", {"rx"}),
+        ("it lost its pattern", "panel", {"ris"}),
+        ("tx and rx came back as other devices", None, set()),
+        ("", "tx", set()),
     ],
 )
-def test_a_fault_marks_the_roles_that_it_names(view, fault, roles):
-    view.update(Snapshot(fault=fault))
-    assert blamed_roles(fault) == roles == {node.role for node in node_health(view.now()) if node.state == "failed"}
+def test_a_fault_marks_the_device_that_it_carries_whatever_its_text(view, fault, device, roles):
+    view.update(Snapshot(fault=fault, failed_device=device))
+    assert roles == {node.role for node in node_health(view.now()) if node.state == "failed"}
 
 
 def test_the_tap_sends_each_capture_once_as_one_frame_of_complex64():

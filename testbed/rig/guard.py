@@ -1,0 +1,120 @@
+"""Stands in front of every transmitter that reaches real air, and knows whether it is silent."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from firmware_interface.contract import Transmitter, blames_device
+from firmware_interface.errors import DeviceError, RisTestbedError
+from firmware_interface.forwarding import ForwardingRadio
+from firmware_interface.samples import IQ
+from testbed.nodes.client import NodeRejoinedError
+from testbed.nodes.remote_devices import NodeOutOfReachError
+from testbed.rig.left_on import Whereabouts
+
+_log = logging.getLogger(__name__)
+
+
+class GuardedTransmitter(ForwardingRadio, Transmitter):
+    """`tx`, which must be silent now. It is on record until it has closed silent, and can be paused by any thread."""
+
+    _radio: Transmitter
+
+    def __init__(self, tx: Transmitter, whereabouts: Whereabouts | None) -> None:
+        """An emulator that ends with this process has no `whereabouts`."""
+        Transmitter.__init__(self, tx.name, tx.limits)
+        self._radio, self._whereabouts = tx, whereabouts
+        self.lock = threading.RLock()
+        """Whoever holds it keeps other threads from starting, stopping or vouching for the signal."""
+        self._pauses = 0
+        self._paused = False
+        if whereabouts:
+            whereabouts.note_silent()
+            whereabouts.remember()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Silent while the block lasts. A capture that overlaps it counts as interrupted."""
+        with self.lock:
+            self._pauses += 1
+            self._paused = True
+            with suppress(RisTestbedError):  # noted, for the caller to print
+                self._silence(self._radio.pause)
+            try:
+                yield
+            finally:
+                try:
+                    self._resume_if_paused()
+                except RisTestbedError as error:
+                    _log.warning("the signal is not back on the air: %s", error)
+
+    @blames_device
+    def interruptions(self) -> int:
+        with self.lock:
+            self._resume_if_paused()  # or, after a failure to resume, noise would pass for a reading
+            return self._radio.interruptions() + self._pauses
+
+    def is_transmitting(self) -> bool:
+        return self._radio.is_transmitting()
+
+    def note_restart(self) -> None:
+        """Its node has begun anew, so whoever owned the signal has lost it."""
+        self.owner = None
+
+    def close(self) -> None:
+        # Without the lock, since the radio's own `close` cuts short whatever would delay the silence.
+        if self.closed:
+            return
+        self.closed, self.owner = True, None
+        with suppress(NodeOutOfReachError):  # that failure has been raised once already
+            self._silence(self._radio.close)
+            if self._whereabouts:
+                self._whereabouts.forget()
+
+    def _resume_if_paused(self) -> None:
+        if self._paused and not self.closed:
+            self._radio.resume()
+        self._paused = False
+
+    def _silence(self, switch_off: Callable[[], None]) -> None:
+        if self._whereabouts is None:
+            return switch_off()
+        try:
+            switch_off()
+        except NodeRejoinedError:  # joining silences it
+            self._whereabouts.note_silent()
+            raise
+        except RisTestbedError as error:
+            self._whereabouts.note_unconfirmed()
+            if isinstance(error, DeviceError):
+                error.device = self.key
+            raise
+        return self._whereabouts.note_silent()
+
+    def _transmit(self, iq: IQ) -> None:
+        with self.lock:
+            self._paused = False
+            if self._whereabouts:
+                self._whereabouts.remember()  # another program may have closed this radio since it was opened here
+            self._radio.transmit(iq)
+
+    def _stop(self) -> None:
+        with self.lock:
+            self._paused = False
+            self._silence(self._radio.stop)
+
+    def _set_gain(self, gain_db: float) -> None:
+        self._gain_db = self._radio.borrow_gain(gain_db)
+
+    def _accepted_gain_db(self) -> float:
+        return self._gain_db
+
+    def _check_frequency(self, frequency_hz: float) -> float:
+        return frequency_hz  # the radio's own refusal says more, such as how to unlock it
+
+    def _check_sample_rate(self, sample_rate_hz: float) -> float:
+        return sample_rate_hz
+
+    def _set_frequency(self, frequency_hz: float) -> None:
+        self._radio.set_frequency(frequency_hz)

@@ -1,0 +1,46 @@
+"""A connection to a node that lasts through a pause of this process."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any
+
+from firmware_interface.errors import RisTestbedError
+from testbed.nodes.client import Call, NodeClient, NodeRejoinedError
+from testbed.nodes.messages import SESSION
+
+
+class PausableClient(NodeClient):
+    _unreported: NodeRejoinedError | None = None
+    _pausing_thread: threading.Thread | None = None
+
+    def reserved(self) -> AbstractContextManager[object]:
+        """Waits for the request under way, and holds back those of other threads."""
+        return self._lock
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """The node keeps this coordinator's settings and models while the block lasts, though the connection drops."""
+        with self._lock:
+            self._pausing_thread = threading.current_thread()
+            self._tell("pause")
+            try:
+                yield
+            finally:
+                self._tell("ping")
+
+    def call(self, call: Call) -> Any:
+        with self._lock:
+            if unreported := self._unreported:
+                if threading.current_thread() is not self._pausing_thread:
+                    self._unreported = None
+                raise unreported
+            return super().call(call)
+
+    def _tell(self, method: str) -> None:
+        with suppress(RisTestbedError):  # the program's next request meets the same fault
+            try:
+                if self.reachable:
+                    super().call(Call(None, SESSION, method))
+            except NodeRejoinedError as error:  # but this one is raised only once, and the program must hear of it
+                self._unreported = error
