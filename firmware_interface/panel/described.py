@@ -23,6 +23,15 @@ ATTEMPTS = 4
 QUIET_S = 0.03
 """Longer than a USB bridge holds a reply back."""
 
+_RESTARTED = (
+    "restarted or was unplugged, so readings since the last pattern may be of a blank panel. "
+    "Repeat them. If it recurs, check the cable and the supply."
+)
+_SHARED = (
+    "took a pattern from another program, so readings since our last pattern may be of that one. "
+    "Stop the program, and repeat them."
+)
+
 
 class ReplyError(Exception):
     """The controller's answer was missing or wrong."""
@@ -32,6 +41,8 @@ class DescribedPanel(Panel):
     """Keeps one command in flight. After any doubt it resynchronises, so no reply is taken for a later one's."""
 
     restart_banner: bytes | None = None
+    only_acknowledges_patterns = False
+    """If set, an acknowledgement that comes between our commands means that another program sent a pattern."""
 
     def __init__(self, settings: SerialPanelSettings, description: PanelDescription) -> None:
         super().__init__(f"panel ({settings.port})", description.layout)
@@ -41,7 +52,8 @@ class DescribedPanel(Panel):
         self._lock = threading.RLock()
         self._line: Line | None = None
         self._in_step = False
-        self._restarted = False
+        self._upset = ""
+        """What has changed the elements unasked, and has not yet been reported."""
         self._shown: Pattern | None = None
         replies = [_bytes(reply) for reply in (description.ok_reply, description.error_reply) if reply]
         self._acknowledgement = re.compile(b"|".join(map(re.escape, sorted(replies, key=len, reverse=True))))
@@ -71,28 +83,27 @@ class DescribedPanel(Panel):
             was_showing, self._shown = self._shown, None
             self._exchange(lambda line: self._show(line, pattern))
             self._shown = pattern
-            self._report_restart(was_showing)
+            self._report_upset(was_showing)
 
     def _read_pattern(self) -> Pattern:
         with self._lock:
             if not self._description.read_command:
                 if self._shown is None:
-                    raise DeviceError(f"{self.name}: the last pattern was not accepted, and it cannot be asked")
+                    raise DeviceError(
+                        f"{self.name}: the last pattern was not accepted, and it cannot be asked", "panel"
+                    )
                 return self._shown.copy()
             pattern = self._exchange(self._ask_pattern)
-            self._report_restart(self._shown)
+            self._report_upset(self._shown)
             return pattern
 
-    def _report_restart(self, was_showing: Pattern | None) -> None:
-        """A restart blanks the elements at an unknown time. Put them back, and disown the readings since."""
-        restarted, self._restarted = self._restarted, False
-        if restarted and was_showing is not None:
+    def _report_upset(self, was_showing: Pattern | None) -> None:
+        """The elements changed at an unknown time. Put them back, and disown the readings since."""
+        upset, self._upset = self._upset, ""
+        if upset and was_showing is not None:
             if (pattern := self._shown) is not None and not self.closed:
                 self._exchange(lambda line: self._show(line, pattern))
-            raise DeviceError(
-                f"{self.name} restarted or was unplugged, so readings since the last pattern may be of a blank panel. "
-                "Repeat them. If it recurs, check the cable and the supply."
-            )
+            raise DeviceError(f"{self.name} {upset}", "panel")
 
     def _exchange(self, command: Callable[[Line], T]) -> T:
         """Run `command`, which must be safe to repeat."""
@@ -103,7 +114,9 @@ class DescribedPanel(Panel):
                 try:
                     # Cleared first, so that Ctrl-C in mid-command also leads to a resynchronisation.
                     in_step, self._in_step = self._in_step, False
-                    if not in_step:
+                    if in_step:
+                        self._note_other_writer(line)
+                    else:
                         self._resynchronise(line)
                     result = command(line)
                     if attempt > 1 and not self._description.read_command:
@@ -115,20 +128,28 @@ class DescribedPanel(Panel):
                 except OSError as error:
                     cause = f"the port failed: {error}"
                     line.close()
-                    self._line, self._restarted = None, True
+                    self._line, self._upset = None, _RESTARTED
                 finally:
                     self._note_restart(line)
                 log.warning("%s: %s, attempt %d of %d", self.name, cause, attempt, ATTEMPTS)
             raise DeviceError(
                 f"{self.name}: {cause}, {ATTEMPTS} times running. Check that it has power, that port is the panel's, "
-                "and that model in the rig file matches its firmware."
+                "and that model in the rig file matches its firmware.",
+                "panel",
             )
 
     def _note_restart(self, line: Line) -> None:
         banner = self.restart_banner
         if banner and banner in line.heard:
-            self._restarted = True
+            self._upset = _RESTARTED
         line.heard.clear()
+
+    def _note_other_writer(self, line: Line) -> None:
+        """The port's lock stops neither root nor a program that opened it first. Call this with no reply due."""
+        if self.only_acknowledges_patterns:
+            line.drain(0.0)
+            if self._acknowledgement.search(line.heard):
+                self._upset = _SHARED
 
     def _open_line(self) -> Line:
         self._line = Line(self.name, self._settings.port, self._description, self._settings.timeout_s)
@@ -167,12 +188,14 @@ class DescribedPanel(Panel):
                 self._line = None
                 try:
                     line.drain(0.0)
+                    if self._in_step:
+                        self._note_other_writer(line)
                     self._note_restart(line)
                 except OSError:
-                    self._restarted = True
+                    self._upset = _RESTARTED
                 finally:
                     line.close()
-                self._report_restart(self._shown)
+                self._report_upset(self._shown)
 
 
 def _bytes(text: str) -> bytes:

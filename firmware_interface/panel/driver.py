@@ -63,4 +63,6 @@ class PluggedPanel(Panel):
             except RisTestbedError:
                 raise
             except Exception as error:
-                raise DeviceError(f"{self.name}: its plug-in raised {type(error).__name__}: {error}") from error
+                raise DeviceError(
+                    f"{self.name}: its plug-in raised {type(error).__name__}: {error}", "panel"
+                ) from error

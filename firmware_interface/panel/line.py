@@ -4,6 +4,7 @@ import errno
 import logging
 import os
 import re
+import sys
 import time
 from contextlib import suppress
 
@@ -27,6 +28,16 @@ _REMEDIES = {
 
 class PortBusyError(DeviceError):
     """Another program holds the port."""
+
+
+def _set_exclusive(port: serial.SerialBase, exclusive: bool) -> None:
+    """Have the kernel refuse other openers. pyserial's lock binds only programs that ask for it, except on Windows."""
+    if sys.platform != "win32" and isinstance(port, serial.Serial):
+        import fcntl
+        import termios
+
+        with suppress(OSError):  # a port that has gone says so at its next use
+            fcntl.ioctl(port.fileno(), termios.TIOCEXCL if exclusive else termios.TIOCNXCL)
 
 
 class Line:
@@ -56,10 +67,13 @@ class Line:
         except OSError as error:
             number = error.errno or next((code for name, code in _ON_WINDOWS.items() if name in str(error)), 0)
             if number in (errno.EAGAIN, errno.EBUSY):
-                raise PortBusyError(f"{name} is in use. Another program has it open: stop that run or node.") from error
+                raise PortBusyError(
+                    f"{name} is in use. Another program has it open: stop that run or node.", "panel"
+                ) from error
             remedy = _REMEDIES.get(number, "Check the cable, and port in the rig file")
             cause = os.strerror(number) if number else error
-            raise DeviceError(f"{name} does not open: {cause}. {remedy}.") from error
+            raise DeviceError(f"{name} does not open: {cause}. {remedy}.", "panel") from error
+        _set_exclusive(self._port, True)
         # An FTDI bridge otherwise holds each reply for 16 ms. Other ports and systems lack the setting.
         with suppress(AttributeError, NotImplementedError, ValueError):
             self._port.set_low_latency_mode(True)
@@ -90,6 +104,7 @@ class Line:
                 quiet_at_s = time.perf_counter() + quiet_s
 
     def close(self) -> None:
+        _set_exclusive(self._port, False)  # on a pseudo-terminal it would outlast the close
         self._port.close()
 
     def _receive(self) -> bytes:

@@ -1,21 +1,26 @@
 """The OpenSourceRIS panel (github.com/mheinri/OpenSourceRIS), firmware 1.1."""
 
+import math
 import re
+import time
 
 import msgspec
 
+from firmware_interface.layout import Pattern
 from firmware_interface.panel.described import QUIET_S, DescribedPanel, ReplyError
 from firmware_interface.panel.line import Line
 from firmware_interface.panel.settings import PanelDescription, SerialPanelSettings
 from firmware_interface.settings import Backend, DeviceInfo
 
 _RESET_S = 1.5
+_FRAMING_BYTES = len("!0x\n#OK\n")
 
 
 class OpenSourceRis(DescribedPanel):
     """Opening it leaves the pattern as it was, and so does closing it."""
 
     restart_banner = b"#READY"
+    only_acknowledges_patterns = True
 
     def __init__(self, settings: SerialPanelSettings) -> None:
         description = PanelDescription(
@@ -26,18 +31,30 @@ class OpenSourceRis(DescribedPanel):
             read_command="?Pattern\n",
             read_prefix="#0X",
         )
+        self._timings_s: dict[str, float] = {}
         super().__init__(settings, description)
+
+    def status(self) -> dict[str, str | float]:
+        """`supply_v` and, once a pattern is set, its bytes' time on the line and the fastest that one has taken."""
+        return {"supply_v": self.supply_v(), **self._timings_s}
 
     def reset(self) -> None:
         """Restart the controller, which turns every element OFF."""
         with self._lock:
             self._shown = None
             self._query(b"!Reset\n", rb"#READY!?\n", _RESET_S)
-            self._shown, self._restarted = self.layout.plain_reflector(), False
+            self._shown, self._upset = self.layout.plain_reflector(), ""
 
     def supply_v(self) -> float:
         """The voltage at the barrel jack, good to 0.1 V. It reads near 0 on USB power alone."""
         return float(self._query(b"?Vext\n", rb"#(\d+\.\d+) V\n")[1])
+
+    def _show(self, line: Line, pattern: Pattern) -> None:
+        started_s = time.perf_counter()
+        super()._show(line, pattern)
+        fastest_s = min(time.perf_counter() - started_s, self._timings_s.get("fastest_pattern_s", math.inf))
+        line_bytes = _FRAMING_BYTES + 2 * math.ceil(self.layout.size / 8)
+        self._timings_s = {"pattern_line_s": line_bytes * line.byte_s, "fastest_pattern_s": fastest_s}
 
     def _query(self, command: bytes, reply: bytes, extra_s: float = 0.0) -> re.Match[bytes]:
         def ask(line: Line) -> re.Match[bytes]:
@@ -56,5 +73,5 @@ class OpenSourceRis(DescribedPanel):
 
         backend: Backend = "emulated" if self._exchange(is_emulated) else "hardware"
         serial = self._query(b"?SerialNo\n", rb"#SerNo: *(\d+)\n")[1].decode()
-        self._restarted = False
+        self._upset = ""
         return DeviceInfo(f"OpenSourceRIS {self.layout.rows} x {self.layout.columns}", serial, backend)

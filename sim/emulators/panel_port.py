@@ -1,5 +1,7 @@
 """Puts the panel firmware behind a pseudo-terminal, at the pace of its serial line."""
 
+import errno
+import fcntl
 import os
 import select
 import termios
@@ -12,6 +14,7 @@ from sim.emulators.pacing import WAKING_S, wait_until
 from sim.emulators.panel_firmware import BYTE_S, PanelFirmware
 
 _GARBLED = 0xFF
+_CLIENT_CHECK_S = 0.01
 
 
 class PanelPort:
@@ -32,6 +35,7 @@ class PanelPort:
         self._lock = threading.Lock()
         self._closed = False
         self._line_free_s = 0.0
+        self._may_be_held = False
         self._thread = threading.Thread(target=self._serve, name="emulated panel", daemon=True)
         self._thread.start()
 
@@ -54,10 +58,13 @@ class PanelPort:
     def _serve(self) -> None:
         while not self._closed:
             due_s = self.firmware.next_due_s
-            wait_s = None if due_s is None else max(due_s - time.monotonic() - WAKING_S, 0.0)
+            idle_s = _CLIENT_CHECK_S if self._may_be_held else None
+            wait_s = idle_s if due_s is None else max(due_s - time.monotonic() - WAKING_S, 0.0)
             ready, _, _ = select.select([self._device, self._woken], [], [], wait_s)
             if due_s is not None and not ready:
                 wait_until(due_s)
+            elif not ready:
+                self._release_if_abandoned()
             if self._woken in ready:
                 os.read(self._woken, 64)
             with self._lock:
@@ -67,7 +74,20 @@ class PanelPort:
                     with suppress(BlockingIOError):  # nobody is reading, and the bridge's buffer is full
                         os.write(self._device, reply)
 
+    def _release_if_abandoned(self) -> None:
+        """A real port stops being exclusive when its holder dies. A pseudo-terminal would stay so for good."""
+        try:
+            os.close(os.open(self.path, os.O_RDWR | os.O_NOCTTY))
+            self._may_be_held = False
+        except OSError as error:
+            if error.errno == errno.EBUSY:
+                with suppress(BlockingIOError):  # a live holder also has pyserial's lock
+                    fcntl.flock(self._client, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    fcntl.ioctl(self._client, termios.TIOCNXCL)
+                    fcntl.flock(self._client, fcntl.LOCK_UN)
+
     def _deliver(self, received: bytes) -> None:
+        self._may_be_held = True
         start_s = max(time.monotonic(), self._line_free_s)
         right_speed = termios.tcgetattr(self._client)[tty.OSPEED] == termios.B115200
         for count, byte in enumerate(received, 1):

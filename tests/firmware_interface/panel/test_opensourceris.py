@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 import threading
 import time
 
@@ -135,9 +137,64 @@ def test_an_unplugged_panel_is_named(tmp_path, port):
 
 
 def test_the_port_is_exclusive(port, panel):
-    with pytest.raises(DeviceError, match="Another program"):
+    with pytest.raises(DeviceError, match="Another program") as raised:
         open_panel(SerialPanelSettings(port=port.path))
+    assert raised.value.device == "panel"
     panel.set_pattern(PATTERNS[0])
+
+
+AS_AN_ORDINARY_USER = """
+import errno, os, time, serial
+from firmware_interface.layout import PanelLayout
+from firmware_interface.panel.driver import open_panel
+from firmware_interface.panel.settings import SerialPanelSettings
+from sim.emulators.panel_firmware import PanelFirmware
+from sim.emulators.panel_port import PanelPort
+
+def a_plain_script_gets_in():
+    try:
+        serial.Serial(port.path, 115200).close()
+    except serial.SerialException as error:
+        assert error.errno == errno.EBUSY
+        return False
+    return True
+
+if os.getuid() == 0:  # the kernel lets root into any port
+    os.setuid(65534)
+port = PanelPort(PanelFirmware(PanelLayout(), lambda pattern: None))
+settings = SerialPanelSettings(port=port.path, timeout_s=10)
+with open_panel(settings):
+    time.sleep(0.1)
+    assert not a_plain_script_gets_in()
+assert a_plain_script_gets_in()
+
+if os.fork() == 0:
+    panel = open_panel(settings)
+    os._exit(0)  # as if killed
+assert os.wait()[1] == 0
+while not a_plain_script_gets_in():
+    time.sleep(0.01)
+"""
+
+
+def test_a_plain_script_is_kept_out_until_the_holder_closes_or_dies():
+    subprocess.run([sys.executable, "-c", AS_AN_ORDINARY_USER], check=True, timeout=120)
+
+
+@pytest.mark.parametrize("call", ["read_pattern", "close"])
+def test_a_pattern_from_a_program_that_had_the_port_first_is_reported(port, call):
+    with (
+        serial.Serial(port.path, 115200) as script,
+        open_panel(SerialPanelSettings(port=port.path, timeout_s=10)) as panel,
+    ):
+        panel.set_pattern(PATTERNS[0])
+        script.write(b"!0x" + b"F" * 64 + b"\n")
+        while script.in_waiting < len("#OK\n"):
+            time.sleep(0.01)
+        with pytest.raises(DeviceError, match="pattern from another program") as raised:
+            getattr(panel, call)()
+    assert raised.value.device == "panel"
+    assert call == "close" or (port.firmware.pattern == PATTERNS[0]).all()
 
 
 def test_threads_take_turns(port, caplog):
