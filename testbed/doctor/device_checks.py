@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from firmware_interface.panel.opensourceris import OpenSourceRis
+from firmware_interface.contract import Device
+from firmware_interface.pluto.firmware import WANTED_VERSION, parse_version
 from firmware_interface.pluto.receiver import USB_SAMPLES_PER_S
 from testbed.doctor.findings import Finding
 from testbed.rig import Rig
@@ -15,8 +16,25 @@ _FTDI_LATENCY_S = 0.016
 
 def check_identities(rig: Rig) -> Iterator[Finding]:
     for check, device in (("tx", rig.tx), ("rx", rig.rx), ("panel", rig.panel)):
-        info = device.info()
-        yield Finding(check, "ok", f"{device.name}: {info.model}, serial {info.serial or 'unknown'}, {info.backend}")
+        yield check_identity(check, device)
+
+
+def check_identity(check: str, device: Device) -> Finding:
+    info = device.info()
+    seen = f"{device.name}: {info.model}, serial {info.serial or 'unknown'}, {info.backend}"
+    if check == "panel" or (firmware := device.status().get("firmware")) is None:
+        return Finding(check, "ok", seen)
+    wanted = "v{}.{} or later".format(*WANTED_VERSION)
+    version = parse_version(str(firmware))
+    if version and version >= WANTED_VERSION:
+        return Finding(check, "ok", f"{seen}. It has the firmware that is wanted, {wanted}")
+    doubt = "has faults that the driver must work around" if version else "is not numbered like Analog Devices' own"
+    return Finding(
+        check,
+        "warning",
+        f"{seen}. Firmware {firmware} {doubt}",
+        f"install plutosdr-fw {wanted}, or a build that is based on it (see docs/bench.md)",
+    )
 
 
 def check_ranges(rig: Rig) -> Finding:
@@ -53,15 +71,18 @@ def check_panel(rig: Rig) -> Iterator[Finding]:
                 "check the description's payload and read_prefix against the firmware, then try a shorter cable",
             )
             return
-    fastest_s = min(durations_s)
-    seen = f"{_PATTERNS} patterns accepted, in {fastest_s * 1e3:.1f} ms each"
-    if isinstance(panel, OpenSourceRis):
-        seen += f"; {panel.supply_v():.1f} V at the barrel jack"
-        if fastest_s > _FTDI_LATENCY_S and panel.layout.size <= 256:
+    seen = f"{_PATTERNS} patterns accepted, in {min(durations_s) * 1e3:.1f} ms each"
+    status = panel.status()
+    if "supply_v" in status:
+        seen += f"; {status['supply_v']:.1f} V at the barrel jack"
+    if "fastest_pattern_s" in status:
+        # The driver's own timing leaves out the network between here and a node.
+        line_s = float(status["pattern_line_s"])
+        if float(status["fastest_pattern_s"]) > max(_FTDI_LATENCY_S, 2 * line_s):
             fix = (
                 "set the FTDI latency timer to 1 ms: /sys/bus/usb-serial/devices/ttyUSB0/latency_timer on Linux, "
                 "or the port's advanced settings in Windows' Device Manager"
             )
-            yield Finding("patterns", "warning", f"{seen}. The line needs only 6.4 ms", fix)
+            yield Finding("patterns", "warning", f"{seen}. The line needs only {line_s * 1e3:.1f} ms", fix)
             return
     yield Finding("patterns", "ok", seen)

@@ -11,7 +11,7 @@ from firmware_interface.errors import InputError, RisTestbedError
 from firmware_interface.panel.line import PortBusyError
 from firmware_interface.pluto.library import load_libiio
 from firmware_interface.pluto.settings import PlutoSettings
-from testbed.doctor.device_checks import check_identities, check_panel, check_ranges
+from testbed.doctor.device_checks import check_identities, check_identity, check_panel, check_ranges
 from testbed.doctor.findings import Finding
 from testbed.doctor.link_checks import check_link
 from testbed.nodes.messages import Role
@@ -116,8 +116,8 @@ def _check_alone(settings: RigSettings, devices: list[str]) -> Iterator[Finding]
         role = _DEVICE_ROLES[device]
         try:
             with ExitStack() as stack:
-                model = open_devices(settings, stack, [role]).devices[role].info().model
+                finding = check_identity(device, open_devices(settings, stack, [role]).devices[role])
         except RisTestbedError as error:
             yield Finding(device, "failed", str(error))
         else:
-            yield Finding(device, "ok", model)
+            yield finding
