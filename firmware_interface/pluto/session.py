@@ -25,7 +25,8 @@ CALIBRATION_S = 5.0
 """Extra time for each write after which the transceiver calibrates itself."""
 # pyadi-iio changes the rate in up to five steps.
 _CALIBRATING_WRITES = {"sample_rate": 5, "rx_lo": 1, "tx_lo": 1, "rx_rf_bandwidth": 1, "tx_rf_bandwidth": 1}
-_IIOD_PATIENCE_S = 0.05
+_SUSPECT_DELAY_S = 0.04
+"""Just under the 50 ms for which iiod waits for a busy receive buffer."""
 _CONVERTERS = {"tx": "cf-ad9361-dds-core-lpc", "rx": "cf-ad9361-lpc"}
 _STATUS_REGISTER = 0x80000088
 _OVERFLOW_BIT = 1 << 2
@@ -268,7 +269,7 @@ class Session:
             if error.errno == errno.EBUSY:
                 return False
             raise
-        return time.perf_counter() - asked_s < _IIOD_PATIENCE_S + self._round_trip_s / 2
+        return time.perf_counter() - asked_s < self._round_trip_s + _SUSPECT_DELAY_S
 
     def _set_timeout(self, timeout_s: float) -> None:
         if timeout_s != self._told_timeout_s:

@@ -159,6 +159,15 @@ def test_a_block_count_that_new_firmware_drops_in_silence_leaves_no_stale_captur
     assert 10 * np.log10(read_tone(rx.capture(1024)).power / loud) == pytest.approx(-10, abs=1.5)
 
 
+def test_a_distant_radio_is_not_taken_for_a_busy_one(bench):
+    link = Link("rx", PlutoSettings(uri=bench.rx.uri, timeout_s=20))
+    bench.rx.faults.inject("late_reply", delay_s=0.15, times=1000)
+    link.run(lambda session: session.read("voltage0", False, "rf_bandwidth"))
+    link.run(lambda session: session.start_receiving(1024, 2, 1e-3))
+    assert (link.connections, bench.rx.pluto.block_counts["cf-ad9361-lpc"]) == (1, 2)
+    link.close()
+
+
 @pytest.mark.parametrize("variant", [TWO_CHAINS])
 def test_a_rate_above_the_radios_limit_names_the_limit_and_its_cause(radios):
     explanation = r"stops at 30.72 MS/s.*2r2t"
