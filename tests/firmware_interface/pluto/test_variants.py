@@ -153,7 +153,7 @@ def test_a_block_count_that_new_firmware_drops_in_silence_leaves_no_stale_captur
     tx, rx = radios()
     send_tone(tx)
     bench.rx.pluto.freeing_s = 0.15
-    rx.capture(140_000)
+    bench.rx.pluto.block_counts["cf-ad9361-lpc"] = 8  # as a long capture leaves it
     loud = read_tone(rx.capture(1024)).power
     tx.set_gain(-40)
     assert 10 * np.log10(read_tone(rx.capture(1024)).power / loud) == pytest.approx(-10, abs=1.5)
