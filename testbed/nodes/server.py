@@ -187,7 +187,7 @@ class Node:
             return _reply(request.number, self._join(request, connection))
         self._lease.require(request.coordinator, connection)
         if (request.service, request.method) == (messages.SESSION, "pause"):
-            self._lease.pause()
+            self._pause()
             return _reply(request.number, None)
         if self._last_reply is None or self._last_reply[:2] != (request.coordinator, request.number):
             self._last_reply = None  # it may hold a long capture
@@ -220,6 +220,12 @@ class Node:
             tx.stop()
             tx.borrow_gain(tx.ranges().gain_db.low)
         return self.roles if takes_any_code else Joined(self.roles, versions())
+
+    def _pause(self) -> None:
+        """A paused lease does not end, so it is granted only once the transmitter is known to be silent."""
+        if "tx" in self._devices:
+            cast(Transmitter, self._devices["tx"]).pause()
+        self._lease.pause()
 
     def _correct(self, role: Role | None, corrections: Corrections) -> None:
         """Put the coordinator's profile between a device and every service, until the next join."""

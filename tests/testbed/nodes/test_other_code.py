@@ -15,10 +15,16 @@ import zmq
 
 import testbed
 from calibration.power import read_tone, tone
-from testbed import InputError, open_rig
+from testbed import InputError, open_rig, run_experiment
 from testbed.nodes.client import Call, NodeClient, silence_node
 from testbed.nodes.server import Node
 from testbed.versions import code_digest, versions
+
+ANY_PORT = "tcp://127.0.0.1:0"
+
+
+def behind(address):
+    return testbed.load_rig("sim").with_keys({key: {"node": address} for key in ("tx", "rx", "panel")})
 
 
 @pytest.fixture
@@ -31,7 +37,7 @@ def node_from_copy(tmp_path):
     def start(added=""):
         with (tmp_path / "testbed/versions.py").open("a") as module:
             module.write(added)
-        command = [sys.executable, "-m", "testbed", "node", "--bind", "tcp://127.0.0.1:0"]
+        command = [sys.executable, "-m", "testbed", "node", "--bind", ANY_PORT]
         environment = os.environ | {"PYTHONPATH": str(tmp_path)}
         processes.append(subprocess.Popen(command, cwd=tmp_path, env=environment, stdout=subprocess.PIPE))
         return json.loads(processes[-1].stdout.readline())["address"]
@@ -44,10 +50,9 @@ def node_from_copy(tmp_path):
 
 def test_a_node_of_other_code_is_refused_by_name_and_can_still_be_silenced(node_from_copy):
     address = node_from_copy("# one more line\n")
-    rig = testbed.load_rig("sim").with_keys({key: {"node": address} for key in ("tx", "rx", "panel")})
     both_codes = rf"node {address}: it runs other code.* code (?!{code_digest()})\w{{16}}, .* code {code_digest()}"
     with pytest.raises(InputError, match=both_codes):
-        open_rig(rig)
+        open_rig(behind(address))
     silence_node("the node", address)
 
 
@@ -60,25 +65,37 @@ def test_the_same_code_elsewhere_is_recorded_and_may_not_change_under_the_node(n
             client.call(Call("rx", "testbed.late:Service", "read"))
 
 
-def test_other_libraries_are_recorded_and_not_refused(monkeypatch):
+def test_a_run_resumes_on_a_node_with_other_libraries_and_records_them(tmp_path, monkeypatch):
+    def interrupt(task, done, total):
+        if (task, done) == ("Measuring points", 1):
+            raise KeyboardInterrupt
+
+    experiment = {"grid": {"esn0_db": [8, 9, 10]}, "stop": {"symbols": 2000}}
     nodes_versions = versions() | {"numpy": "1.0", "torch": "none", "system": "Windows AMD64"}
-    monkeypatch.setattr("testbed.nodes.server.versions", lambda: nodes_versions)
+    with open_rig() as rig, Node({"tx": rig.tx, "rx": rig.rx, "ris": rig.panel}, rig.clock, ANY_PORT) as node:
+        with pytest.raises(KeyboardInterrupt):
+            run_experiment(experiment, tmp_path, rig=behind(node.address), report=False, progress=interrupt)
+        monkeypatch.setattr("testbed.nodes.server.versions", lambda: nodes_versions)
+        run = run_experiment(experiment, tmp_path, rig=behind(node.address), report=False)
+    record = json.loads((tmp_path / "run.json").read_text())
+    assert (len(run.results), len(record["starts"])) == (3, 2)
+    assert record["rig"]["nodes"] == dict.fromkeys(("tx", "rx", "panel"), nodes_versions)
+
+
+def test_a_node_without_the_transmitter_is_not_reported_as_silenced():
     with (
         open_rig() as rig,
-        Node({"rx": rig.rx}, rig.clock, "tcp://127.0.0.1:0") as node,
-        closing(NodeClient("the node", node.address)) as client,
+        Node({"rx": rig.rx}, rig.clock, ANY_PORT) as node,
+        pytest.raises(InputError, match="hosts rx, not tx"),
     ):
-        assert client.versions == nodes_versions
-        client.close()
-        with pytest.raises(InputError, match="hosts rx, not tx"):
-            silence_node("the node", node.address)
+        silence_node("the node", node.address)
 
 
 def test_the_released_coordinator_is_refused_by_name_and_leaves_the_node_silent_and_free():
     join = {"version": 1, "number": 1, "coordinator": "old", "role": None, "service": "session", "method": "join"}
     with (
         open_rig() as rig,
-        Node({"tx": rig.tx}, rig.clock, "tcp://127.0.0.1:0") as node,
+        Node({"tx": rig.tx}, rig.clock, ANY_PORT) as node,
         zmq.Context.instance().socket(zmq.DEALER) as dealer,
     ):
         rig.tx.set_gain(-20)

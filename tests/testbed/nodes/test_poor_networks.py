@@ -108,16 +108,20 @@ def test_what_follows_or_spans_a_drop_that_silenced_the_transmitter_is_an_error(
     assert not on_air(rig)
 
 
-def test_a_paused_coordinator_keeps_its_session_until_another_takes_the_node(connect):
+def test_a_paused_coordinator_keeps_its_session_until_another_takes_the_node(rig, connect):
     relay, client = connect()
     worker, pause = client.service(Worker, "rx"), Call(None, messages.SESSION, "pause")
     assert worker.work(0) == 1
     client.call(pause)
+    assert not on_air(rig)
     relay.drop(PAST_THE_GRACE_S)
     assert worker.work(0) == 2
+    client.service(TransmitterService, "tx").resume()
+    assert on_air(rig)
     client.call(pause)
-    relay.drop(0.5)
+    relay.drop(100)
     NodeClient("the node", relay.node_address).close()
+    relay.drop(0)
     with pytest.raises(NodeRejoinedError):
         worker.work(0)
 
