@@ -26,3 +26,10 @@ def command_of_element(layout: PanelLayout, wiring: Wiring) -> NDArray[np.int64]
     faults = wiring.split("+")
     commands = np.arange(layout.size).reshape(layout.shape, order="F" if "transposed" in faults else "C")
     return np.flip(commands, _FLIPPED_AXES.get(faults[-1], ()))
+
+
+def rewired(values: NDArray, layout: PanelLayout, before: Wiring, after: Wiring) -> NDArray:
+    """Reorder `values`, (rows, columns), so that each reaches the element it did before the correction changed."""
+    by_command = np.empty(layout.size, values.dtype)
+    by_command[command_of_element(layout, before)] = values
+    return by_command[command_of_element(layout, after)]

@@ -1,7 +1,9 @@
 """A fitted channel: what it predicts, and its best pattern."""
 
 from dataclasses import dataclass
+from typing import Self
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from calibration.channel_fit.optimum import pattern_power, strongest_pattern
@@ -24,6 +26,11 @@ class ChannelFit:
     """The root mean square error of each weight."""
     main_phase: Real
     """Of the strongest path across the panel, in radians, up to a constant."""
+
+    @classmethod
+    def of_one_path(cls, phase: Real) -> Self:
+        """A path of this phase, (rows, columns), that lights the panel evenly, and nothing else."""
+        return cls(0.0, np.exp(1j * phase), np.zeros_like(phase), phase)
 
     def power(self, patterns: ArrayLike) -> Real:
         """Predicted power for patterns of shape (..., rows, columns)."""

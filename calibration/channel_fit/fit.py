@@ -6,9 +6,10 @@ from threadpoolctl import threadpool_limits
 
 from calibration.channel_fit.aperture import MAX_ELEMENTS, Aperture
 from calibration.channel_fit.channel import ChannelFit
-from calibration.channel_fit.decibel_check import check_linear
 from calibration.channel_fit.main_path import PathFinder
 from calibration.channel_fit.posterior import Posterior
+from calibration.channel_fit.unit_check import check_readings_unit
+from calibration.reading_units import linear_powers, unit_named
 from firmware_interface.errors import InputError, MeasurementError
 from firmware_interface.layout import PanelLayout
 
@@ -26,12 +27,24 @@ def check_size(readings: int, layout: PanelLayout) -> None:
         )
 
 
-def fit_channel(patterns: ArrayLike, powers: ArrayLike, layout: PanelLayout, frequency_hz: float) -> ChannelFit:
-    """Fit `powers` (readings,), linear and in any unit, to `patterns` (readings, rows, columns), in the order read.
+def fit_channel(
+    patterns: ArrayLike,
+    powers: ArrayLike,
+    layout: PanelLayout,
+    frequency_hz: float,
+    *,
+    unit: str = "power",
+    check_unit: bool = True,
+) -> ChannelFit:
+    """Fit `powers` (readings,) to `patterns` (readings, rows, columns), in the order read.
+
+    `unit` is "power" (linear, at any scale), "amplitude", "db", "dbm" or "loss-db". With `check_unit`, readings that
+    another unit explains far better raise MeasurementError.
 
     Some tens of random patterns give the main path. Eight per element give each element's own response.
     """
-    powers = np.asarray(powers, float)
+    named, values = unit_named(unit), np.asarray(powers, float)
+    powers = linear_powers(values, named)
     stack = np.asarray(patterns)
     if powers.ndim != 1 or stack.shape[:1] != powers.shape or len(powers) < MIN_READINGS:
         raise InputError(
@@ -39,15 +52,14 @@ def fit_channel(patterns: ArrayLike, powers: ArrayLike, layout: PanelLayout, fre
             f"the patterns have shape {stack.shape} and the powers {powers.shape}"
         )
     check_size(len(powers), layout)
-    if not (usable := np.isfinite(powers) & (powers >= 0)).all():
+    if not (usable := np.isfinite(powers)).all():
         raise InputError(
-            f"power {np.argmin(usable)} is {powers[np.argmin(usable)]}: leave out failed readings, "
-            "and convert decibels with 10 ** (x / 10)"
+            f"power {np.argmin(usable)} is {values[np.argmin(usable)]}: leave out failed readings, "
+            'and name their unit, as in unit="db", or convert decibels with 10 ** (x / 10)'
         )
     if np.ptp(powers) == 0:
         raise MeasurementError("every pattern gave the same power: check that the panel is on, and in the path")
     stack = np.array([layout.check_pattern(pattern) for pattern in stack])
-    check_linear(stack, powers, layout, frequency_hz)
     signs = 2.0 * stack.reshape(len(stack), -1) - 1
     amplitudes = np.sqrt(powers / powers.mean())
     aperture = Aperture(layout, frequency_hz)
@@ -59,4 +71,7 @@ def fit_channel(patterns: ArrayLike, powers: ArrayLike, layout: PanelLayout, fre
             posterior.refine(signs, amplitudes, steps=2)
             if np.sum(np.abs(posterior.weights - before) ** 2) < 0.002 * posterior.weight_variances().sum():
                 break
-        return posterior.channel(powers.mean())
+    channel = posterior.channel(powers.mean())
+    if check_unit:
+        check_readings_unit(stack, values, named, layout, frequency_hz, channel.main_phase)
+    return channel

@@ -57,14 +57,7 @@ class Codebook:
 
     def check_fits(self, layout: PanelLayout, frequency_hz: float, what: str) -> None:
         """Refuse another panel or carrier. `what` names the codebook, or the thing that holds it."""
-        own = self.layout
-        # The pitch along an axis with a single element means nothing.
-        pitch_errors = (
-            abs(layout.pitch_x_m / own.pitch_x_m - 1) * (layout.columns > 1),
-            abs(layout.pitch_y_m / own.pitch_y_m - 1) * (layout.rows > 1),
-        )
-        if layout.shape != own.shape or max(pitch_errors) > FIT_TOLERANCE:
-            raise InputError(f"{what} was made for another panel, {own}, not {layout}: make one for this panel")
+        check_same_panel(self.layout, layout, what)
         if not abs(frequency_hz / self.frequency_hz - 1) <= FIT_TOLERANCE:
             raise InputError(
                 f"{what} was made for another carrier, {self.frequency_hz / 1e6:g} MHz, "
@@ -81,6 +74,17 @@ class Codebook:
                 f"{what} was made for another bench, {self.bench}, and its codebook has no beam for {bench}: "
                 "make one for this [bench]"
             )
+
+
+def check_same_panel(own: PanelLayout, layout: PanelLayout, what: str) -> None:
+    """Refuse a `layout` other than the one that `what` was made for."""
+    # The pitch along an axis with a single element means nothing.
+    pitch_errors = (
+        abs(layout.pitch_x_m / own.pitch_x_m - 1) * (layout.columns > 1),
+        abs(layout.pitch_y_m / own.pitch_y_m - 1) * (layout.rows > 1),
+    )
+    if layout.shape != own.shape or max(pitch_errors) > FIT_TOLERANCE:
+        raise InputError(f"{what} was made for another panel, {own}, not {layout}: make one for this panel")
 
 
 def check_patterns(patterns: ArrayLike, layout: PanelLayout, what: str) -> Pattern:

@@ -7,11 +7,13 @@ from typing import cast
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from calibration.reading_units import linear_powers
 from firmware_interface.errors import InputError
 from firmware_interface.layout import Pattern
-from testbed.beams.codebooks import spherical_waves
+from testbed.beams.codebooks import Codebook, Floats, spherical_waves
 from testbed.beams.selector import ChannelSelector, ProbeSelector, Selector
 from testbed.measure import PowerMeter
+from testbed.meter_units import unit_of
 from testbed.nodes.service import Service
 from testbed.rig import Rig
 
@@ -23,7 +25,7 @@ class BeamChoice:
     pattern: Pattern
     """Now on the panel."""
     probe_powers: NDArray[np.float64]
-    """Linear, in the unit of `measure`. Empty for a choice from channel knowledge."""
+    """Linear, whatever the unit of `measure`. Empty for a choice from channel knowledge."""
 
 
 class BeamService(Service):
@@ -42,13 +44,33 @@ class BeamService(Service):
         return index
 
 
-def choose_beam(rig: Rig, selector: ProbeSelector, measure: Callable[[Pattern], float]) -> BeamChoice:
+def choose_beam(
+    rig: Rig,
+    selector: ProbeSelector,
+    measure: Callable[[Pattern], float],
+    *,
+    unit: str = "power",
+    check_unit: bool = True,
+) -> BeamChoice:
     """Measure each probe, and leave the chosen beam on the panel.
 
-    `measure`, such as a `PowerMeter`, maps a bool pattern (rows, columns) to its linear power, in any unit.
+    `measure`, such as a `PowerMeter`, maps a bool pattern (rows, columns) to a reading in `unit`: "power" (linear, at
+    any scale), "amplitude", "db", "dbm" or "loss-db". With `check_unit`, readings that another unit explains far
+    better raise MeasurementError.
     """
     _check_deployable(rig, selector, ProbeSelector)
-    powers = np.array([measure(probe) for probe in selector.probes], float)
+    named, beams = unit_of(measure, unit), selector.codebook
+    values = np.array([measure(probe) for probe in selector.probes], float)
+    powers = linear_powers(values, named)
+    if not (usable := np.isfinite(powers)).all():
+        raise InputError(
+            f"`measure` returned {values[~usable][0]:g}, and {named.readings} cannot be that: check the instrument, "
+            'or name its unit, as in unit="db"'
+        )
+    if check_unit and not isinstance(measure, PowerMeter):
+        from calibration.channel_fit.unit_check import check_readings_unit  # slow to import, and seldom needed
+
+        check_readings_unit(selector.probes, values, named, beams.layout, beams.frequency_hz, _aimed_phase(beams))
     index = rig.service(BeamService).choose_from_powers(selector.to_bytes(), powers)
     return BeamChoice(index, selector.codebook[index], powers)
 
@@ -82,6 +104,14 @@ def deploy_selector(rig: Rig, selector: Selector) -> tuple[BeamChoice, float]:
         else:
             choice = choose_beam_from_channel(rig, cast(ChannelSelector, selector))
         return choice, float(10 * np.log10(max(measure.read(), measure.noise_power) / plain))
+
+
+def _aimed_phase(codebook: Codebook) -> Floats | None:
+    """Across the panel, of the line of sight that the beams are aimed around."""
+    if (bench := codebook.bench) is None:
+        return None
+    channel = spherical_waves(codebook.layout.element_positions_m(), codebook.frequency_hz, bench.tx_m, bench.rx_m)
+    return np.angle(channel).reshape(codebook.layout.shape).astype(float)
 
 
 def _check_deployable(rig: Rig, selector: Selector, kind: type[Selector]) -> None:

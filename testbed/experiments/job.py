@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 import numpy as np
@@ -18,9 +18,11 @@ from testbed.beams.selector import ProbeSelector
 from testbed.experiments import patterns
 from testbed.experiments.plan import Plan, as_list
 from testbed.experiments.settings import MAX_POINTS, Experiment
+from testbed.found_pattern import for_panel, origin_of
 from testbed.models import LinkModel, load_model
 from testbed.models.standard import STANDARD_BITS
 from testbed.rig import RigSettings, load_rig
+from testbed.rig.settings import RemoteDevice
 from testbed.scenario.classifier import Classifier, load_classifier
 from testbed.settings_files import convert, read_toml
 
@@ -80,9 +82,10 @@ def load_job(
     plan = Plan(settings, rig_settings, source)
     try:
         _check_axes(plan, rig_settings)
+        converted = _found_patterns_for_rig(inputs.by_label, plan, rig_settings)
     except InputError as error:
         raise InputError(f"{source}: {error}") from None
-    return Job(settings, rig_settings, inputs.by_label, inputs.sources), plan
+    return Job(settings, rig_settings, inputs.by_label | converted, inputs.sources), plan
 
 
 class _Inputs:
@@ -179,6 +182,26 @@ def _merged(first: Any, second: Any) -> Any:
     if not (isinstance(first, dict) and isinstance(second, dict)):
         return second
     return first | {key: _merged(first.get(key), value) for key, value in second.items()}
+
+
+def _found_patterns_for_rig(inputs: dict[str, Input], plan: Plan, rig: RigSettings) -> dict[str, Input]:
+    """Those inputs that a search found, each converted to the rig's wiring correction, or refused."""
+    origins = {label: origin for label, item in inputs.items() if (origin := origin_of(item))}
+    if not origins:
+        return {}
+    from calibration.profile import load_profile  # slow to import, and seldom needed
+
+    wiring = "straight" if rig.profile is None else load_profile(rig.profile).known_wiring
+    converted = {}
+    for label, origin in origins.items():
+        # Only a node knows the layout of its panel, which is then checked once the rig is open.
+        layout = origin.layout if isinstance(rig.panel, RemoteDevice) else rig.panel.layout
+        try:
+            origin.check_carriers(plan.axes["frequency_hz"])
+            converted[label] = for_panel(cast(Pattern, inputs[label]), layout, wiring)
+        except InputError as error:
+            raise InputError(f"pattern {label[:40]}: {error}") from None
+    return converted
 
 
 def _check_axes(plan: Plan, rig: RigSettings) -> None:

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from firmware_interface.errors import InputError
@@ -10,6 +11,8 @@ from firmware_interface.layout import MAX_ELEMENTS, PanelLayout, Pattern
 from testbed.beams.codebooks import near_field_codebook
 from testbed.beams.selector import ProbeSelector
 from testbed.experiments.plan import derived_seed
+from testbed.experiments.record import INPUTS_FOLDER, RECORD_FILE, RunRecord
+from testbed.found_pattern import FoundPattern, Origin, recorded_wiring
 from testbed.models.storage import DESCRIPTION_FILE
 from testbed.rig import RigSettings
 
@@ -40,12 +43,32 @@ def built_in_pattern(name: str, layout: PanelLayout, rig: RigSettings, frequency
 def load_pattern_source(path: Path) -> Pattern | ProbeSelector:
     """A pattern's file, or the folder of a selector or of a search."""
     if path.is_file():
-        return read_pattern_file(path)
+        pattern, origin = read_pattern_file(path), _origin_of_file(path)
+        return pattern if origin is None else FoundPattern.of(pattern, origin)
     if (path / DESCRIPTION_FILE).exists():
         return ProbeSelector.load(path)
     from testbed.search import load_search
 
     return load_search(path).pattern
+
+
+def _origin_of_file(path: Path) -> Origin | None:
+    """None for a drawn pattern."""
+    run_folder = path.parent.parent
+    if path.parent.name != INPUTS_FOLDER or not (run_folder / RECORD_FILE).exists():
+        return None
+    # A run's record says whether its copy came from a folder, and so from a search.
+    record = RunRecord.read(run_folder)
+    source = record.input_sources.get(path.stem)
+    if source is None or not _names_a_folder(source, label=path.stem):
+        return None
+    return Origin(msgspec.convert(record.rig["layout"], PanelLayout), None, recorded_wiring(record.rig))
+
+
+def _names_a_folder(source: str, label: str) -> bool:
+    """The source may be gone. A label keeps the whole name of a folder, and drops the suffix of a file."""
+    suffix = Path(source).suffix
+    return not suffix or suffix in label
 
 
 def read_pattern_file(path: Path) -> Pattern:

@@ -81,7 +81,7 @@ def compare_methods(
     """
     if "method" in options:
         raise InputError("a comparison runs every method: leave `method` out")
-    # The largest search comes first, so that a bad request or a panel with no effect is diagnosed at once.
+    # The largest search comes first, so that a bad request, a wrong unit or a dead panel is diagnosed at once.
     points = list(product(reversed(budget_ladder(budget)), METHODS))
     results: list[SearchResult] = []
     with ExitStack() as stack:
@@ -100,6 +100,8 @@ def compare_methods(
             finally:
                 if folder and results:
                     _save(folder, results)
+            # The first search has the most to tell about the unit, which the others share.
+            options["check_unit"] = False
     progress("Comparing methods", len(points), len(points))
     return Comparison(tuple(results))
 

@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import Any
 
 from testbed.measure import PowerMeter
+from testbed.meter_units import check_meter_unit
 from testbed.rig import Rig
 from testbed.search.compare import Comparison, compare_methods
 from testbed.search.result import SearchResult
@@ -37,6 +38,7 @@ def compare_on_rig(rig: Rig, **options: Any) -> Comparison:
 
 @contextmanager
 def _metered(rig: Rig, options: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    check_meter_unit(options.get("unit", "power"))
     with ExitStack() as stack:
         # The tone starts with the first reading, so that a bad request is refused before anything goes on the air.
         meter = cache(lambda: stack.enter_context(PowerMeter(rig)))
@@ -46,5 +48,6 @@ def _metered(rig: Rig, options: dict[str, Any]) -> Iterator[dict[str, Any]]:
             "frequency_hz": rig.rx.settings().frequency_hz,
             "bench": rig.settings.bench,
             "rig_record": rig.describe(),
+            "check_unit": False,
             **options,
         }

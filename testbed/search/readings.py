@@ -8,21 +8,23 @@ from typing import Literal
 
 import numpy as np
 
+from calibration.reading_units import POWER, Unit, linear_powers
 from firmware_interface.errors import InputError, MeasurementError
 from firmware_interface.layout import Pattern
 
 Measure = Callable[[Pattern], float]
-"""Shows a pattern, bool (rows, columns), and returns the received power: linear, in any unit."""
+"""Shows a pattern, bool (rows, columns), and returns the reading: by default a linear power, at any scale."""
 
 Stage = Literal["search", "found", "plain"]
 """The last two are the fresh readings, of the pattern found and of the plain reflector, that give the gain."""
-Fault = Literal["", "not finite", "negative", "clipped"]
+Fault = Literal["", "not finite", "negative", "out of range", "clipped"]
 
 MAX_FAULTS_IN_A_ROW = 4
 _SCPI_CODES = (9.91e37, 9.9e37, 9.91e37**2, 9.9e37**2)  # as read, and squared from an amplitude
 _REMEDIES = {
     "not finite": "check that the instrument is connected and triggers",
-    "negative": "`measure` must return linear power, so convert dB or dBm with 10 ** (x / 10)",
+    "negative": 'for dB or dBm, pass unit="db" or convert them with 10 ** (x / 10)',
+    "out of range": "no instrument reads that many decibels, so check `unit`",
     "clipped": "lower the transmit power or the receiver's gain",
 }
 
@@ -31,21 +33,32 @@ _REMEDIES = {
 class Reading:
     pattern: Pattern
     power: float
-    """As `measure` returned it."""
+    """Linear, whatever the unit of `measure`. A reading that this unit cannot have is kept as it was returned."""
     stage: Stage = "search"
     fault: Fault = ""
     """Why it was rejected, or empty if it was used."""
 
 
 class Meter:
-    """The only way to `measure`. `reserved` readings of the budget are kept back from the search method."""
+    """The only way to `measure`. `reserved` readings of the budget are kept back from the search method.
+
+    `measure` returns readings in `unit`, and all else here is linear power, `clip_power` included.
+    """
 
     def __init__(
-        self, measure: Measure, budget: int, reserved: int, clip_power: float, record: Callable[[Reading], None]
+        self,
+        measure: Measure,
+        budget: int,
+        reserved: int,
+        clip_power: float,
+        record: Callable[[Reading], None],
+        unit: Unit = POWER,
     ) -> None:
         self._measure, self._clip_power, self._record = measure, clip_power, record
-        self.budget, self.reserved = budget, reserved
+        self.budget, self.reserved, self.unit = budget, reserved, unit
         self.readings: list[Reading] = []
+        self.values: list[float] = []
+        """Each reading as `measure` returned it."""
         self._faults = 0
 
     @property
@@ -55,18 +68,22 @@ class Meter:
     def read(self, pattern: Pattern, stage: Stage = "search") -> float:
         """The power, or NaN if the reading was rejected."""
         assert self.left > 0, "the method went over its budget"
-        power = _as_power(self._measure(pattern.copy()))
-        reading = Reading(pattern.copy(), power, stage, self._fault(power))
+        value = _as_number(self._measure(pattern.copy()))
+        power = float(linear_powers(np.array(value), self.unit))
+        reading = Reading(pattern.copy(), value if math.isnan(power) else power, stage, self._fault(value, power))
+        self.values.append(value)
         self.readings.append(reading)
         self._record(reading)
         if reading.fault:
             self._stop_if_faults_persist(reading)
         return math.nan if reading.fault else power
 
-    def _fault(self, power: float) -> Fault:
-        if not math.isfinite(power):
+    def _fault(self, value: float, power: float) -> Fault:
+        if not math.isfinite(value) or math.isinf(power):
             return "not finite"
-        return "negative" if power < 0 else "clipped" if power >= self._clip_power else ""
+        if math.isnan(power):
+            return "out of range" if self.unit.in_decibels else "negative"
+        return "clipped" if power >= self._clip_power else ""
 
     def _stop_if_faults_persist(self, last: Reading) -> None:
         self._faults += 1
@@ -87,15 +104,15 @@ def rejection_error(readings: list[Reading], last: Reading) -> MeasurementError:
     )
 
 
-def _as_power(value: object) -> float:
+def _as_number(value: object) -> float:
     """NaN for a masked value, and for the codes with which a SCPI instrument says "no reading" or "overload"."""
     numbers: np.ndarray = np.ma.asarray(value, object).ravel()
     if numbers.size == 1 and numbers[0] is np.ma.masked:
         return math.nan
     if numbers.size != 1 or isinstance(numbers[0], bool) or not isinstance(numbers[0], Real):
         raise InputError(
-            f"`measure` returned {value!r:.60}, but must return one real number, the linear power: "
+            f"`measure` returned {value!r:.60}, but must return one real number: "
             "float(x) for an instrument's text, and abs(x) ** 2 for a complex sample or S21"
         )
-    power = float(numbers[0])
-    return math.nan if any(math.isclose(power, code, rel_tol=1e-6) for code in _SCPI_CODES) else power
+    number = float(numbers[0])
+    return math.nan if any(math.isclose(number, code, rel_tol=1e-6) for code in _SCPI_CODES) else number

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from calibration.channel_fit import ChannelFit
 from calibration.channel_fit.directions import receiver_angles_deg, strongest_directions
+from calibration.reading_units import unit_named
 from firmware_interface.errors import InputError
 from testbed.reports.page import Plot, Section, Table, write_report
 from testbed.search import plots
@@ -77,6 +78,7 @@ def _settings_section(result: SearchResult, alone: bool) -> Section:
     settings, layout = result.settings, result.settings.layout
     rows = [
         ("Devices", (result.rig or {}).get("backend", "the caller's own measure function")),
+        ("Readings", unit_named(settings.unit).readings),
         ("Aim", "least power" if settings.minimise else "most power"),
         ("Carrier", f"{settings.frequency_hz / 1e9:g} GHz"),
         (

@@ -1,22 +1,28 @@
 """A search's outcome, and its folder: `search.json` and `results.csv`, which need no package to read."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 import numpy as np
 
 from calibration.channel_fit import ChannelFit
+from calibration.wiring_faults import Wiring, rewired
 from firmware_interface.errors import InputError, MeasurementError
 from firmware_interface.json_format import JsonFormat
 from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern, pattern_to_hex
+from testbed.beams.codebooks import check_same_panel
 from testbed.folders import output_folder, write_atomically
+from testbed.found_pattern import FoundPattern, Origin, recorded_wiring
 from testbed.search.readings import Fault, Reading, Stage
 from testbed.search.verdict import Gain
 from testbed.tables import append_rows, read_table
 from testbed.versions import versions
+
+if TYPE_CHECKING:
+    from testbed.rig import Rig
 
 SUMMARY_FILE = "search.json"
 READINGS_FILE = "results.csv"
@@ -34,13 +40,24 @@ class SearchSettings(msgspec.Struct, frozen=True):
     """The (rows, columns) that switch as one."""
     warm_start: bool
     bench: BenchGeometry | None
+    wiring: Wiring | None
+    """The correction of the panel's wiring under which the patterns hold, or None if the rig is not known."""
+    unit: str
+    """What `measure` returned. The readings are kept as linear powers."""
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(self.layout, self.frequency_hz, self.wiring)
 
 
 @dataclass(frozen=True, eq=False)
 class SearchResult:
     settings: SearchSettings
     pattern: Pattern = field(repr=False)
-    """Bool (rows, columns): the pattern found or, if the search stopped early, the best one read."""
+    """Bool (rows, columns): the pattern found or, if the search stopped early, the best one read.
+
+    A rig's panel converts it if the wiring correction has changed since the search.
+    """
     readings: tuple[Reading, ...] = field(repr=False)
     """Every call of `measure`, in order."""
     gain: Gain | None = None
@@ -51,6 +68,10 @@ class SearchResult:
     """Why the search did not finish, or empty."""
     rig: dict[str, Any] | None = field(default=None, repr=False)
     """The rig's own record, if the search ran on one."""
+
+    def __post_init__(self) -> None:
+        if self.settings.wiring is not None:
+            object.__setattr__(self, "pattern", FoundPattern.of(self.pattern, self.settings.origin))
 
     @property
     def gain_db(self) -> float:
@@ -86,6 +107,33 @@ class SearchResult:
             "pattern": pattern_to_hex(self.pattern),
         }
 
+    def for_rig(self, rig: "Rig") -> Self:
+        """The same search with its pattern, readings and channel in the order in which `rig` addresses the panel.
+
+        That order changes when a profile that corrects the wiring is added or removed. Raises InputError for another
+        panel or carrier.
+        """
+        check_same_panel(self.settings.layout, rig.panel.layout, "the search")
+        self.settings.origin.check_carriers([rig.tx.settings().frequency_hz])
+        return self.with_wiring(recorded_wiring(rig.describe()))
+
+    def with_wiring(self, wiring: Wiring | None) -> Self:
+        """The same search, as it would have been recorded under that wiring correction."""
+        if (change := self.settings.origin.wiring_change(wiring)) is None:
+            return self
+
+        def moved(values: np.ndarray) -> np.ndarray:
+            return rewired(values, self.settings.layout, *change)
+
+        fit = self.channel
+        return replace(
+            self,
+            settings=msgspec.structs.replace(self.settings, wiring=wiring),
+            pattern=moved(self.pattern),
+            readings=tuple(replace(reading, pattern=moved(reading.pattern)) for reading in self.readings),
+            channel=fit and ChannelFit(fit.static, moved(fit.weights), moved(fit.weight_errors), moved(fit.main_phase)),
+        )
+
     def save(self, folder: str | Path) -> Path:
         """Write a new folder that `load_search` reads."""
         with output_folder(folder, "search") as folder:
@@ -118,7 +166,12 @@ class _Summary(msgspec.Struct):
     versions: dict[str, str]
 
 
-_FORMAT = JsonFormat("search", 1, _Summary)
+def _from_version_1(table: dict[str, Any]) -> dict[str, Any]:
+    """It took only linear powers, and held the wiring correction only inside its rig's profile."""
+    return table | {"settings": {**table["settings"], "wiring": recorded_wiring(table["rig"]), "unit": "power"}}
+
+
+_FORMAT = JsonFormat("search", 2, _Summary, migrations={1: _from_version_1})
 
 
 def best_pattern_read(readings: Sequence[Reading], settings: SearchSettings) -> Pattern:
@@ -161,6 +214,8 @@ def load_search(path: str | Path) -> SearchResult:
         channel = None if stored.channel is None else _restore_channel(stored.channel, layout)
     except ValueError as error:
         raise InputError(f"{path.parent} cannot be read as a search: {error}") from None
+    # Also if the wiring is unknown: a saved search may be older than the rig's profile.
+    pattern = FoundPattern.of(pattern, stored.settings.origin)
     return SearchResult(stored.settings, pattern, readings, stored.gain, channel, stored.stopped, stored.rig)
 
 

@@ -11,12 +11,16 @@ from typing import Any
 import numpy as np
 
 from calibration.channel_fit import ChannelFit, fit_channel
-from calibration.channel_fit.decibel_check import check_linear
 from calibration.channel_fit.fit import MIN_READINGS, check_size
+from calibration.channel_fit.unit_check import check_readings_unit
 from calibration.estimates import Real
+from calibration.reading_units import Unit, linear_powers
 from firmware_interface.errors import InputError, check_whole_number
 from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern, wavelength_m
 from testbed.folders import output_folder
+from testbed.found_pattern import recorded_wiring
+from testbed.measure import PowerMeter
+from testbed.meter_units import unit_of
 from testbed.progress import Progress, no_progress
 from testbed.search import baselines, verdict
 from testbed.search.adaptive import AdaptiveSearch
@@ -45,6 +49,8 @@ MIN_BUDGET = 10
 THOROUGH_BUDGET = 48
 START_READINGS = 512
 """Of an earlier search that fitted no channel, how many of the last are fitted."""
+START_CARRIER_REACH = 0.15
+"""How far an earlier search's carrier may lie from this one, as a share of it. Beams turn in proportion."""
 MAX_BUDGET = 100_000
 MAX_STATES = 1 << 27
 """Readings times elements."""
@@ -56,6 +62,8 @@ def search_pattern(
     layout: PanelLayout,
     frequency_hz: float,
     *,
+    unit: str = "power",
+    check_unit: bool = True,
     budget: int = 64,
     seed: int = 0,
     method: str = DEFAULT_METHOD,
@@ -63,7 +71,7 @@ def search_pattern(
     group: Group = "element",
     start: SearchResult | str | Path | None = None,
     bench: BenchGeometry | None = None,
-    clip_power: float = math.inf,
+    clip_power: float | None = None,
     out: str | Path | None = None,
     progress: Progress = no_progress,
     rig_record: dict[str, Any] | None = None,
@@ -71,34 +79,49 @@ def search_pattern(
     """Find the pattern with the most received power, or with `minimise` the least.
 
     Args:
-        measure: shows a pattern, bool (rows, columns), and returns linear power in any unit.
+        measure: shows a pattern, bool (rows, columns), and returns one reading.
         layout: the panel's grid, such as `rig.panel.layout`.
         frequency_hz: the carrier.
+        unit: what a reading is: "power" (linear, at any scale), "amplitude", "db" or "dbm", or "loss-db", which falls
+            as the signal grows.
+        check_unit: refuse readings that another unit explains far better.
         budget: the most calls of `measure`, those that verify the gain included.
         method: one of `METHODS`.
         group: what switches as one: "element", "column", "row", or a block as (rows, columns).
         start: an earlier result or its folder, to follow a receiver that has moved.
         bench: antenna positions. Only the "near-field" codebook uses them.
-        clip_power: readings at or above it are rejected as clipped.
+        clip_power: readings of this level, in `unit`, or of a stronger one are rejected as clipped.
         out: a new folder, which receives each reading as it is taken, and then the result.
-        rig_record: a description of the equipment, stored with the result.
+        rig_record: a description of the equipment, stored with the result. If `measure` shows its patterns on a rig's
+            panel, give `rig.describe()`, which lets the result follow a change of profile. A `PowerMeter` needs none.
 
     Raises:
         InputError: an argument is wrong. No reading has been taken.
-        MeasurementError: the readings are unusable, or the panel has no effect. This and any other exception that
-            stops the search, KeyboardInterrupt too, carries the readings and the best pattern as `.search_result`.
+        MeasurementError: the readings are unusable or in another unit, or the panel has no effect. This and any other
+            exception that stops the search, KeyboardInterrupt too, carries the readings and the best pattern as
+            `.search_result`.
     """
     if not callable(measure):
         raise InputError(f"measure must be a function from a pattern to a power, not {measure!r:.60}")
-    if not clip_power > 0:
-        raise InputError(f"clip_power = {clip_power} must be above 0: it is a linear power, in the unit of `measure`")
+    named = unit_of(measure, unit)
+    ceiling = _ceiling(clip_power, named)
     _check_request(layout, frequency_hz, method, budget, seed)
-    earlier = None if start is None else _load_start(start, layout)
+    meters_rig = measure._rig.describe() if isinstance(measure, PowerMeter) else None
+    rig_record = rig_record or meters_rig
     settings = SearchSettings(
-        PanelLayout(int(layout.rows), int(layout.columns), float(layout.pitch_x_m), float(layout.pitch_y_m)),
-        *(float(frequency_hz), method, int(budget), int(seed), bool(minimise)),
-        *(block_shape(group, layout), earlier is not None, bench),
+        layout=PanelLayout(int(layout.rows), int(layout.columns), float(layout.pitch_x_m), float(layout.pitch_y_m)),
+        frequency_hz=float(frequency_hz),
+        method=method,
+        budget=int(budget),
+        seed=int(seed),
+        minimise=bool(minimise),
+        block=block_shape(group, layout),
+        warm_start=start is not None,
+        bench=bench,
+        wiring=recorded_wiring(meters_rig or rig_record),
+        unit=named.name,
     )
+    earlier = None if start is None else _load_start(start, settings)
     with nullcontext() if out is None else output_folder(out, "search") as folder:
         unfinished = SearchResult(settings, layout.plain_reflector(), (), stopped=_KILLED, rig=rig_record)
 
@@ -112,9 +135,9 @@ def search_pattern(
         def outcome(**found: Any) -> SearchResult:
             return replace(unfinished, readings=tuple(meter.readings), **found)
 
-        meter = Meter(measure, settings.budget, 2 * verdict.verification_pairs(budget), clip_power, record)
+        meter = Meter(measure, settings.budget, 2 * verdict.verification_pairs(budget), ceiling, record, named)
         try:
-            pattern, channel = _search(_pose(settings, earlier), meter, method)
+            pattern, channel = _search(_pose(settings, earlier), meter, method, check_unit and meters_rig is None)
         except BaseException as error:
             reason = (str(error) or repr(error)) if isinstance(error, Exception) else "it was interrupted"
             kept = outcome(pattern=best_pattern_read(meter.readings, settings), stopped=reason)
@@ -134,18 +157,22 @@ def search_pattern(
     return result
 
 
-def _search(problem: Problem, meter: Meter, method: str) -> tuple[Pattern, ChannelFit | None]:
+def _search(problem: Problem, meter: Meter, method: str, check_unit: bool) -> tuple[Pattern, ChannelFit | None]:
     if method == DEFAULT_METHOD:
         pattern, channel = AdaptiveSearch(problem, meter).run()
     else:
         pattern, channel = _BASELINES[method](problem, meter), None
     verdict.verify(meter, pattern)
     verdict.check_not_saturated(meter.readings)
+    if check_unit:  # first, since the wrong unit can hide the panel's effect
+        used = [not reading.fault for reading in meter.readings]
+        patterns, values = _usable(meter.readings)[0], np.array(meter.values)[used]
+        main_phase = channel.main_phase if channel else None
+        check_readings_unit(patterns, values, meter.unit, problem.layout, problem.frequency_hz, main_phase)
     # Only a full search for the maximum is sure to raise a working panel well above the noise.
     unrestricted = problem.block == (1, 1) and not problem.minimise
     thorough = method == DEFAULT_METHOD and meter.budget >= THOROUGH_BUDGET and unrestricted
     verdict.check_panel_has_effect(meter.readings, thorough)
-    check_linear(*_usable(meter.readings), problem.layout, problem.frequency_hz)
     return pattern, channel
 
 
@@ -153,6 +180,18 @@ def _usable(readings: Sequence[Reading]) -> tuple[Pattern, Real]:
     """The patterns, (readings, rows, columns), and their powers."""
     usable = [reading for reading in readings if not reading.fault]
     return np.array([reading.pattern for reading in usable]), np.array([reading.power for reading in usable])
+
+
+def _ceiling(clip_power: float | None, unit: Unit) -> float:
+    """As a linear power."""
+    if clip_power is None or clip_power == math.inf:
+        return math.inf
+    ceiling = float(linear_powers(np.array(clip_power, float), unit))
+    if not ceiling > 0:
+        raise InputError(
+            f"clip_power = {clip_power} must be a level that `measure` can return: one of its {unit.readings}"
+        )
+    return ceiling
 
 
 def _check_request(layout: PanelLayout, frequency_hz: float, method: str, budget: int, seed: int) -> None:
@@ -167,13 +206,19 @@ def _check_request(layout: PanelLayout, frequency_hz: float, method: str, budget
         check_size(budget, layout)
 
 
-def _load_start(start: SearchResult | str | Path, layout: PanelLayout) -> SearchResult:
+def _load_start(start: SearchResult | str | Path, settings: SearchSettings) -> SearchResult:
     if not isinstance(start, SearchResult | str | Path):
         raise InputError(f"start must be an earlier search's result or its folder, not {type(start).__name__}")
     earlier = start if isinstance(start, SearchResult) else load_search(start)
-    if earlier.settings.layout != layout:
-        raise InputError(f"start is from {earlier.settings.layout}, but this panel is {layout}: search without it")
-    return earlier
+    before = earlier.settings
+    if before.layout != settings.layout:
+        raise InputError(f"start is from {before.layout}, but this panel is {settings.layout}: search without it")
+    if abs(settings.frequency_hz / before.frequency_hz - 1) > START_CARRIER_REACH:
+        raise InputError(
+            f"start is from {before.frequency_hz / 1e6:g} MHz, too far from {settings.frequency_hz / 1e6:g} MHz for "
+            "its beam to help: search without it"
+        )
+    return earlier.with_wiring(settings.wiring)
 
 
 def _pose(settings: SearchSettings, earlier: SearchResult | None) -> Problem:
@@ -181,8 +226,8 @@ def _pose(settings: SearchSettings, earlier: SearchResult | None) -> Problem:
     if earlier is not None and channel is None and settings.method == DEFAULT_METHOD:
         patterns, powers = (values[-START_READINGS:] for values in _usable(earlier.readings))
         if len(set(powers)) >= MIN_READINGS:
-            channel = fit_channel(patterns, powers, settings.layout, earlier.settings.frequency_hz)
-    rng, pattern = np.random.default_rng(settings.seed), None if earlier is None else earlier.pattern
+            channel = fit_channel(patterns, powers, settings.layout, earlier.settings.frequency_hz, check_unit=False)
+    rng, pattern = np.random.default_rng(settings.seed), None if earlier is None else np.array(earlier.pattern)
     return Problem(
         settings.layout, settings.frequency_hz, settings.minimise, settings.block, rng, settings.bench, pattern, channel
     )

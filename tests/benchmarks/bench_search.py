@@ -1,6 +1,6 @@
 """Quality of the pattern search: `python -m tests.benchmarks.bench_search [PART ...] [--rooms N]`.
 
-Losses are in dB below the true 1-bit optimum of simulated rooms. All parts take about five CPU minutes.
+Losses are in dB below the true 1-bit optimum of simulated rooms. All parts take about fifteen CPU minutes.
 """
 
 import argparse
@@ -8,10 +8,10 @@ import argparse
 import numpy as np
 
 from calibration.channel_fit import fit_channel
-from firmware_interface.errors import MeasurementError
+from calibration.channel_fit.unit_check import UnitError
 from firmware_interface.layout import PanelLayout
 from testbed.search import METHODS, NoEffectError, search_pattern
-from tests.benchmarks.search_rooms import Room
+from tests.benchmarks.search_rooms import Room, in_unit
 
 FIRST_SEED = 1000
 
@@ -97,29 +97,65 @@ def fit(rooms):
         print(f"fit_channel, {readings} random patterns: weights within {error:.1%} rms")
 
 
-def decibels(rooms):
-    """Linear powers are put where decibels lie, under a static path that makes them as alike as decibels are."""
-
-    def refused(seed, convert, **kind):
+def refusals(rooms, returned, named, options=None, **kind):
+    """How many searches refuse readings in the unit `returned`, when told that they are in the unit `named`."""
+    count = 0
+    for seed in range(FIRST_SEED, FIRST_SEED + rooms):
         room = Room(seed=seed, **kind)
-        highest = (abs(room.static) + 0.64 * np.abs(room.weights).sum()) ** 2
         try:
-            search_pattern(lambda pattern: convert(room(pattern) / highest), room.layout, room.frequency_hz, seed=seed)
-        except MeasurementError as error:
-            return "decibels" in str(error)
-        return False
+            search_pattern(
+                in_unit(room, returned), room.layout, room.frequency_hz, unit=named, seed=seed, **options or {}
+            )
+        except UnitError:
+            count += 1
+        except NoEffectError:
+            pass
+    return count
 
-    seeds = range(FIRST_SEED, FIRST_SEED + rooms)
-    for label, convert, kind in (
-        ("decibels", lambda power: 80 + 10 * np.log10(power), {}),
-        ("decibels, static path 20 to 35 dB up", lambda power: 80 + 10 * np.log10(power), {"static_db": (20, 35)}),
-        ("linear, static path 20 to 35 dB up", lambda power: 80 * power, {"static_db": (20, 35), "drift_db": 0.3}),
+
+def wrong_units(rooms):
+    for label, keywords in (
+        ("ordinary", {}),
+        ("coupled", {"coupling": 0.3}),
+        ("static path 20 to 35 dB up", {"static_db": (20, 35)}),
+        ("32 readings", {"options": {"budget": 32}}),
+        ("far-field", {"options": {"method": "far-field"}}),
     ):
-        print(f"{label}: {sum(refused(seed, convert, **kind) for seed in seeds)} of {rooms} refused", flush=True)
+        counts = {unit: refusals(rooms, unit, "power", **keywords) for unit in ("amplitude", "db", "loss-db")}
+        print(f"taken for powers, {label}: refused of {rooms}: {counts}", flush=True)
+    for returned, named in (("power", "amplitude"), ("power", "db"), ("loss-db", "db"), ("db", "loss-db")):
+        print(f"{returned} taken for {named}: {refusals(rooms, returned, named)} of {rooms} refused", flush=True)
+
+
+def right_units(rooms):
+    all_faults = {"static_db": (20, 40), "coupling": 0.3, "compression_db": 2, "drift_db": 1}
+    for label, keywords in (
+        ("ordinary", {}),
+        ("static path 20 to 35 dB up", {"static_db": (20, 35)}),
+        ("SNR 3 dB", {"snr_db": 3}),
+        ("drift of 2 dB, jitter of 0.5 dB", {"drift_db": 2, "jitter_db": 0.5}),
+        ("compression of 3 dB", {"compression_db": 3}),
+        ("compression of 6 dB", {"compression_db": 6}),
+        ("a floor 15 dB up", {"floor_db": 15}),
+        ("coupled", {"coupling": 0.4}),
+        ("echoes as strong as the direct ray", {"echo_db": 0}),
+        ("interference in 5% of readings", {"glitch_chance": 0.05}),
+        ("strong static path, coupling, compression and drift", all_faults),
+        ("the same, 16 readings", all_faults | {"options": {"budget": 16}}),
+        ("a null", {"coupling": 0.3, "options": {"minimise": True}}),
+        ("far-field", {"coupling": 0.3, "options": {"method": "far-field"}}),
+        ("greedy", {"drift_db": 1, "options": {"method": "greedy"}}),
+    ):
+        others = {unit: refusals(rooms // 3, unit, unit, **keywords) for unit in ("amplitude", "db", "loss-db")}
+        powers = refusals(rooms, "power", "power", **keywords)
+        print(f"named rightly, {label}: {powers} of {rooms} powers refused, and of {rooms // 3}: {others}", flush=True)
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (large, methods, conditions, wiring, nulls, tracking, fit, decibels)}
+    parts = {
+        part.__name__: part
+        for part in (large, methods, conditions, wiring, nulls, tracking, fit, wrong_units, right_units)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     parser.add_argument("--rooms", type=int, default=30)

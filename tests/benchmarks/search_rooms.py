@@ -24,6 +24,9 @@ class Kind:
     drift_db: float = 0.0  # over every 64 readings
     glitch_chance: float = 0.0  # of a burst of interference in a reading
     dead_share: float = 0.03
+    coupling: float = 0.0  # what two unlike neighbours in a column add, over one element's swing
+    compression_db: float = 0.0  # that the meter loses at the best pattern's power
+    floor_db: float = -np.inf  # that the meter adds to every reading, over a random pattern's reflection
     wiring: str = "right"  # or "transposed", "serpentine", "shuffled"
 
 
@@ -50,6 +53,9 @@ class Room:
         self.weights, self.dead = self.weights[order], self.dead[order]
         self.noise_power = self._typical**2 * 10 ** (-kind.snr_db / 10)
         self.calls, self._rng = 0, np.random.default_rng([seed, 18, int(abs(turn_deg))])
+        grid = self.weights.reshape(kind.layout.shape)
+        self._edges = kind.coupling * np.exp(2j * np.pi * rng.random()) * (grid[1:] + grid[:-1])
+        self.best_power = abs(self.static + self.weights @ strongest_signs(self.static, self.weights)) ** 2
 
     def _hop(self, rng, turn_deg):
         elements_m = self.layout.element_positions_m()
@@ -74,7 +80,11 @@ class Room:
         return direct / np.linalg.norm(direct) + 10 ** (self.kind.echo_db / 20) * echoes / np.linalg.norm(echoes)
 
     def field(self, pattern):
-        return self.static + self.weights @ (2.0 * np.ravel(pattern) - 1)
+        field = self.static + self.weights @ (2.0 * np.ravel(pattern) - 1)
+        if not self.kind.coupling:
+            return field
+        states = np.reshape(pattern, self.layout.shape)
+        return field + self._edges[states[1:] != states[:-1]].sum()
 
     def __call__(self, pattern):
         self.calls += 1
@@ -82,7 +92,9 @@ class Room:
         gain_db = kind.jitter_db * rng.standard_normal() + kind.drift_db * self.calls / 64
         noise = np.sqrt(self.noise_power / 2) * complex(*rng.standard_normal(2))
         burst = 100 * self._typical**2 * rng.exponential() * (rng.random() < kind.glitch_chance)
-        return abs(self.field(pattern) + noise) ** 2 * 10 ** (gain_db / 10) + burst
+        power = abs(self.field(pattern) + noise) ** 2 * 10 ** (gain_db / 10) + burst
+        power += self._typical**2 * 10 ** (kind.floor_db / 10)
+        return power / (1 + (10 ** (kind.compression_db / 10) - 1) * power / self.best_power)
 
     def gain_db(self, pattern):
         """The true mean power, noise included, over the plain reflector's."""
@@ -93,6 +105,17 @@ class Room:
         """How far `pattern` is below the true optimum."""
         best = strongest_signs(self.static, self.weights) > 0
         return 20 * np.log10(abs(self.field(best) / self.field(pattern)))
+
+
+def in_unit(room, unit):
+    """A meter for `room` whose numbers lie where those of any unit might, which is the hardest case to tell apart."""
+    convert = {
+        "power": lambda share: 80 * share,
+        "amplitude": lambda share: 80 * share**0.5,
+        "db": lambda share: 80 + 10 * np.log10(share),
+        "loss-db": lambda share: 50 - 10 * np.log10(share),
+    }[unit]
+    return lambda pattern: convert(room(pattern) / room.best_power)
 
 
 def _direction(azimuth, elevation):

@@ -175,3 +175,42 @@ def test_training_that_cannot_work_stops_and_says_so():
         fit_probe_selector(paper_scenes(), 4, network=lambda inputs, beams: nn.Linear(inputs, 3))
     with pytest.raises(InputError, match=r"probes = 1 .* from 2 to 256"):
         train_selector(LAYOUT, FREQUENCY_HZ, BENCH, probes=1)
+
+
+def test_a_choice_takes_the_unit_of_its_readings_and_refuses_another(selector):
+    with open_rig(SIM) as rig:
+        with PowerMeter(rig) as meter:
+            measured = choose_beam(rig, selector, meter)
+            with pytest.raises(InputError, match="returns linear power"):
+                choose_beam(rig, selector, meter, unit="db")
+        powers = measured.probe_powers
+
+        def choose(values, **options):
+            readings = iter(values)
+            return choose_beam(rig, selector, lambda probe: next(readings), **options)
+
+        levels_db = 10 * np.log10(powers)
+        for unit, values in {
+            "power": powers,
+            "amplitude": powers**0.5,
+            "dBm": levels_db,
+            "loss-db": -levels_db,
+        }.items():
+            choice = choose(values, unit=unit)
+            assert choice.index == measured.index and np.allclose(choice.probe_powers, powers, atol=0)
+        rig.panel.set_pattern(LAYOUT.plain_reflector())
+        for unit, values in {"db": levels_db + 107, "loss-db": -levels_db}.items():
+            with pytest.raises(MeasurementError, match=f'pass unit="{unit}"'):
+                choose(values)
+        with pytest.raises(InputError, match='unit="db"'):
+            choose(levels_db)
+        assert not rig.panel.read_pattern().any()
+
+
+def test_a_selector_trained_before_calibration_serves_the_corrected_panel():
+    """It learned from geometry, as seen from the front, so converting it as a search is converted would spoil it."""
+    corrected = load_rig(Path(__file__).parents[2] / "released" / "0.1.0" / "poor-radios-corrected.toml")
+    selector = train_selector(corrected.panel.layout, corrected.frequency_hz, corrected.bench, steps=100)
+    with open_rig(corrected) as rig, PowerMeter(rig) as meter:
+        beam = choose_beam(rig, selector, meter).pattern
+        assert 10 * np.log10(meter(beam) / meter(np.fliplr(beam))) > 6

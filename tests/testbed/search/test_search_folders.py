@@ -51,7 +51,7 @@ def test_readings_sorted_and_saved_again_by_a_spreadsheet_still_load(found, tmp_
 @pytest.mark.parametrize(
     ("name", "old", "new", "words"),
     [
-        ("search.json", '"version": 1', '"version": 2', "version 2.*upgrade"),
+        ("search.json", '"version": 2', '"version": 3', "version 3.*upgrade"),
         ("search.json", '"rows": 5', '"rows": 6', "cannot be read"),
         ("search.json", "{", "", "damaged"),
         ("results.csv", "1,search,", "1,found it,", "reading 1 of results.csv"),

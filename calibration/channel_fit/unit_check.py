@@ -1,0 +1,192 @@
+"""Refuses readings that a channel predicts far better in another unit than in the one that was named.
+
+A score here is the mean logarithm of a reading's likelihood, less a constant, so scores compare across units.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from calibration.channel_fit.aperture import MAX_ELEMENTS, Aperture
+from calibration.channel_fit.channel import ChannelFit
+from calibration.channel_fit.main_path import PathFinder
+from calibration.channel_fit.posterior import Posterior
+from calibration.estimates import Real
+from calibration.reading_units import POWER, UNITS, Unit
+from firmware_interface.errors import MeasurementError
+from firmware_interface.layout import PanelLayout, Pattern
+
+FEWEST_READINGS, MOST_READINGS = 14, 96
+HIGHEST_DB = 200.0
+SPAN_DB = (1.0, 100.0)
+"""Between the lowest and the highest of some readings that may be decibels."""
+NARROWEST_DB = 0.01
+"""Over this span or any smaller one, the logarithm is as good as straight."""
+
+# One path is quick to fit, and mostly shows that another unit is not worth a full fit.
+PROMISING_LEAD, HOPELESS_LEAD = 0.1, -0.3
+POORLY_EXPLAINED = 0.5
+"""The share of the amplitudes' variance that the one path leaves, above which it may be the wrong path."""
+
+LEAST_LEAD = 0.25
+LEAST_LEAD_WITH_DECIBELS = 0.45
+"""Higher, because coupled elements under a strong direct path bend linear powers a little as decibels would."""
+LEAST_TOTAL_LEAD = 12.0
+"""Over all the readings."""
+MOST_UNEXPLAINED = 0.3
+"""Of the variance, by the other unit. If no channel fits, a lead says only how the readings are distributed."""
+BURST_SHARE = 0.15
+"""Of the readings, that interference may have raised."""
+COMPRESSION_DB = 3.0
+"""At the highest reading, of a meter whose unit is right."""
+JITTER_SHARES = (0.0, 1.0, 10.0)
+"""The variance of noise that grows with the signal over that of noise that does not, at the mean power."""
+
+
+class UnitError(MeasurementError):
+    """The readings are in another unit than the one that was named."""
+
+
+@dataclass(frozen=True)
+class _Interpretation:
+    """Readings as powers, with how fast the logarithm of each power changes with its reading."""
+
+    powers: Real
+    log_slopes: Real
+
+    @property
+    def amplitudes(self) -> Real:
+        relative = self.powers / self.powers.max()
+        return np.sqrt(relative / relative.mean())
+
+    def score(self, log_error: float) -> float:
+        """Given the logarithm of the typical error with which the amplitudes are predicted."""
+        return float(np.mean(np.log(self.amplitudes * self.log_slopes)) - log_error)
+
+    def through_imperfect_meters(self) -> Iterator["_Interpretation"]:
+        """The true powers if the meter compresses, or adds a floor of its own."""
+        headroom = 1 - (1 - 10 ** (-COMPRESSION_DB / 10)) * self.powers / self.powers.max()
+        yield _Interpretation(self.powers / headroom, self.log_slopes / headroom)
+        for lowest in (self.powers.min() / 10, np.ptp(self.powers) / 2):
+            powers = self.powers - self.powers.min() + lowest
+            yield _Interpretation(powers, self.log_slopes * self.powers / powers)
+
+
+@dataclass(frozen=True)
+class _Fit:
+    score: float
+    surprises: Real
+    """Each amplitude, less what the others predict of it."""
+    unexplained: float
+    """The share of the amplitudes' variance that is left in the surprises."""
+
+
+class _Fitter:
+    """Fits a whole channel to one set of patterns, for each interpretation of their readings."""
+
+    def __init__(self, aperture: Aperture, signs: Real) -> None:
+        self.aperture, self.signs = aperture, signs
+        self._finder = PathFinder(aperture)
+
+    def fit(self, readings: _Interpretation) -> _Fit:
+        amplitudes = readings.amplitudes
+        posterior = Posterior(self.aperture, self._finder.rank(self.signs, amplitudes), self.signs, amplitudes)
+        posterior.refine(self.signs, amplitudes, steps=10)
+        # The errors are taken as Laplace's, with whichever share of jitter suits them best.
+        errors, predicted = np.abs(posterior.surprises) + 1e-30, amplitudes - posterior.surprises
+        spreads = np.sqrt(1 + np.outer(JITTER_SHARES, predicted**2))
+        log_error = np.min(np.log(np.mean(errors / spreads, axis=1)) + np.log(spreads).mean(axis=1))
+        return _Fit(readings.score(log_error), posterior.surprises, posterior.misfit / float(amplitudes.var()))
+
+
+def check_readings_unit(
+    patterns: Pattern,
+    values: Real,
+    unit: Unit,
+    layout: PanelLayout,
+    frequency_hz: float,
+    main_phase: Real | None = None,
+) -> None:
+    """Raise UnitError if `values` (readings,), of `patterns` (readings, rows, columns), are clearly not in `unit`.
+
+    `main_phase` is that of the strongest path across the panel, if it is roughly known. It saves time.
+    """
+    signs, values = _distinct(patterns, values, unit)
+    if len(values) < FEWEST_READINGS or np.ptp(values) == 0 or layout.size > MAX_ELEMENTS:
+        return
+    if not (rivals := [other for other in UNITS if other != unit and _may_be(values, other)]):
+        return
+    aperture = Aperture(layout, frequency_hz)
+    with threadpool_limits(1):
+        finder = PathFinder(aperture, None if main_phase is None else ChannelFit.of_one_path(main_phase))
+        rivals = _worth_fitting(rivals, unit, values, finder, signs)
+        if not rivals or (best := _far_better(rivals, unit, values, _Fitter(aperture, signs))) is None:
+            return
+    convert = f", or convert them with {best.formula}" if unit == POWER else ""
+    raise UnitError(
+        f"the readings, from {values.min():.3g} to {values.max():.3g}, follow the patterns as {best.readings} do, and "
+        f'not as {unit.readings} do: pass unit="{best.name}"{convert}. If they are {unit.readings} after all, check '
+        "that the meter does not compress, and pass check_unit=False"
+    )
+
+
+def _distinct(patterns: Pattern, values: Real, unit: Unit) -> tuple[Real, Real]:
+    """Signs (readings, elements) and values, of each pattern once: a repeat is predicted by its twin in any unit."""
+    # A power of zero has no logarithm.
+    usable = np.flatnonzero(unit.to_power(values) > 0)
+    first_reads = {np.packbits(patterns[index]).tobytes(): index for index in usable[::-1]}
+    distinct = np.array(sorted(first_reads.values()), int)
+    chosen = distinct[:: len(distinct) // (MOST_READINGS + 1) + 1]
+    return 2.0 * patterns[chosen].reshape(len(chosen), patterns[0].size) - 1, values[chosen]
+
+
+def _may_be(values: Real, unit: Unit) -> bool:
+    if unit.in_decibels:
+        return bool(np.abs(values).max() <= HIGHEST_DB and SPAN_DB[0] <= np.ptp(values) <= SPAN_DB[1])
+    return bool(values.min() > 0)
+
+
+def _interpret(values: Real, unit: Unit) -> _Interpretation:
+    if not unit.in_decibels:
+        return _Interpretation(unit.to_power(values / values.max()), unit.log_slope(values))
+    # Watts that are taken for decibels span so few that their powers would all round to the same number.
+    stretch = max(1.0, NARROWEST_DB / np.ptp(values))
+    return _Interpretation(unit.to_power(stretch * (values - values.min())), stretch * unit.log_slope(values))
+
+
+def _worth_fitting(rivals: list[Unit], unit: Unit, values: Real, finder: PathFinder, signs: Real) -> list[Unit]:
+    named = _interpret(values, unit)
+    named_misfit = finder.rank(signs, named.amplitudes).misfit[0]
+    named_score = named.score(np.log(named_misfit) / 2)
+    in_doubt = named_misfit > POORLY_EXPLAINED * named.amplitudes.var()
+    worth = []
+    for rival in rivals:
+        readings = _interpret(values, rival)
+        lead = readings.score(np.log(finder.rank(signs, readings.amplitudes).misfit[0]) / 2) - named_score
+        if lead > (HOPELESS_LEAD if in_doubt or rival.in_decibels else PROMISING_LEAD):
+            worth.append(rival)
+    return worth
+
+
+def _far_better(rivals: list[Unit], unit: Unit, values: Real, fitter: _Fitter) -> Unit | None:
+    """The best of `rivals`, if it predicts the readings well, and no fault of a meter in `unit` accounts for that."""
+    fits = {rival: fitter.fit(_interpret(values, rival)) for rival in rivals}
+    best = max(fits, key=lambda rival: fits[rival].score)
+    if fits[best].unexplained > MOST_UNEXPLAINED:
+        return None
+    least_lead = LEAST_LEAD_WITH_DECIBELS if unit.in_decibels or best.in_decibels else LEAST_LEAD
+    enough = fits[best].score - max(least_lead, LEAST_TOTAL_LEAD / len(values))
+    named = _interpret(values, unit)
+    if (named_fit := fitter.fit(named)).score >= enough:
+        return None
+    if any(fitter.fit(excuse).score >= enough for excuse in named.through_imperfect_meters()):
+        return None
+    # Any unit that shrinks the highest readings gains from bursts of interference, so it must also lead without them.
+    calm = np.sort(np.argsort(named_fit.surprises)[: round((1 - BURST_SHARE) * len(values))])
+    if np.ptp(values[calm]) == 0:
+        return None
+    calm_fitter = _Fitter(fitter.aperture, fitter.signs[calm])
+    best_score, named_score = (calm_fitter.fit(_interpret(values[calm], each)).score for each in (best, unit))
+    return best if best_score - named_score > LEAST_LEAD else None
