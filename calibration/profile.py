@@ -27,15 +27,18 @@ from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern
 from firmware_interface.settings import DeviceInfo
 
 
-class Identity(Record, frozen=True):
+class Identity(Record, frozen=True, omit_defaults=True):
     tx: DeviceInfo
     rx: DeviceInfo
     panel: DeviceInfo
     layout: PanelLayout
+    serials_cover_faults: bool = False
+    """Whether simulated devices with other faults would have had other serial numbers. In version 1 they had not."""
 
     @classmethod
     def of(cls, devices: Devices) -> "Identity":
-        return cls(devices.tx.info(), devices.rx.info(), devices.panel.info(), devices.panel.layout)
+        infos = devices.tx.info(), devices.rx.info(), devices.panel.info()
+        return cls(*infos, devices.panel.layout, serials_cover_faults=True)
 
     def differences(self, other: "Identity") -> list[str]:
         """Models do not count, since unlocking a radio renames its chip."""
@@ -113,7 +116,8 @@ class Profile(Record, frozen=True, kw_only=True):
         return msgspec.convert(table | {"frequency_hz": self.setup.frequency_hz}, Corrections)
 
     def to_json(self) -> bytes:
-        return _FORMAT.encode(self)
+        """A profile of version 1 stays one, and so keeps its digest."""
+        return (_FORMAT if self.devices.serials_cover_faults else _FIRST_FORMAT).encode(self)
 
     @property
     def digest(self) -> str:
@@ -121,7 +125,9 @@ class Profile(Record, frozen=True, kw_only=True):
         return hashlib.sha256(self.to_json()).hexdigest()
 
 
-_FORMAT = JsonFormat("calibration profile", 1, Profile, max_bytes=4 << 20)
+# Version 2 adds `Identity.serials_cover_faults`, whose default is what version 1 meant.
+_FORMAT = JsonFormat("calibration profile", 2, Profile, max_bytes=4 << 20, migrations={1: dict})
+_FIRST_FORMAT = JsonFormat(_FORMAT.kind, 1, Profile)
 
 
 def decode_profile(content: bytes, source: str) -> Profile:

@@ -15,6 +15,7 @@ from firmware_interface.samples import IQ, Capture
 from firmware_interface.settings import DeviceInfo, RadioRanges, RadioSettings, TransmitLimits
 from sim.air import Air
 from sim.radios import RadioState
+from sim.serials import simulated_serial
 from sim.settings import SimSettings
 from sim.streams import random_stream
 
@@ -97,7 +98,7 @@ class SimulatedTransmitter(_SimulatedRadio, Transmitter):
         self._clock = clock
 
     def info(self) -> DeviceInfo:
-        return DeviceInfo("ADALM-Pluto", f"sim-tx-{self._clock.air.settings.seed}", "simulated")
+        return DeviceInfo("ADALM-Pluto", simulated_serial(self._clock.air.settings, "tx"), "simulated")
 
     def ranges(self) -> RadioRanges:
         return RadioRanges(pluto_ranges.TX_FREQUENCY_HZ, pluto_ranges.SAMPLE_RATE_HZ, pluto_ranges.TX_GAIN_DB)
@@ -127,7 +128,7 @@ class SimulatedReceiver(_SimulatedRadio, Receiver):
         self._clock = clock
 
     def info(self) -> DeviceInfo:
-        return DeviceInfo("ADALM-Pluto", f"sim-rx-{self._clock.air.settings.seed}", "simulated")
+        return DeviceInfo("ADALM-Pluto", simulated_serial(self._clock.air.settings, "rx"), "simulated")
 
     def ranges(self) -> RadioRanges:
         gains_db = pluto_ranges.rx_gain_db(self._state().frequency_hz)
@@ -160,7 +161,7 @@ class SimulatedPanel(Panel):
 
     def info(self) -> DeviceInfo:
         settings = self._clock.air.settings
-        return DeviceInfo(settings.panel.reflection, f"sim-panel-{settings.seed}", "simulated")
+        return DeviceInfo(settings.panel.reflection, simulated_serial(settings, "panel"), "simulated")
 
     def _set_pattern(self, pattern: Pattern) -> None:
         air = self._clock.air

@@ -1,8 +1,71 @@
-"""The serial numbers of emulated radios."""
+"""The serial numbers of simulated and emulated devices. Devices with other faults are other devices."""
+
+import hashlib
+import re
+from typing import Any, Literal
+
+import msgspec
 
 from sim.settings import SimSettings
 
+Device = Literal["tx", "rx", "panel"]
+DEVICES: tuple[Device, ...] = ("tx", "rx", "panel")
+
+_NO_FAULTS = {
+    # Where a device stands, and what it is connected to.
+    "position_m",
+    "rotation_deg",
+    "far_field",
+    "antenna_gain_dbi",
+    "external_gain_db",
+    # The noise floor, which sets the SNR as interference does. No correction depends on it.
+    "noise",
+    "noise_figure_db",
+    "converter_noise_dbfs",
+    "noise_errors_db",
+}
+"""Every other key of a device's table is a fault."""
+_UNORDERED = {"gain_errors_db", "stuck", "stuck_on", "dead_columns"}
+_DEFAULTS = SimSettings()
+_MARKED = re.compile(r"(sim-(?:tx|rx|panel)-\d+|emulated-\d{4})-[0-9a-f]{8}")
+
+
+def simulated_serial(settings: SimSettings, device: Device) -> str:
+    return f"sim-{device}-{settings.seed}{_mark(_faults(settings, device))}"
+
 
 def emulated_serial(settings: SimSettings, radio: int) -> str:
-    """`radio` is 0 for the rig's transmitter and 1 for its receiver."""
-    return f"emulated-{radio + 1:04}"
+    """`radio` is 0 for the rig's transmitter and 1 for its receiver.
+
+    Either can send and receive, and the panel's firmware has a fixed number, so both bear the whole bench's faults.
+    """
+    faults = {f"{device}.{key}": value for device in DEVICES for key, value in _faults(settings, device).items()}
+    if settings.seed != _DEFAULTS.seed:
+        faults["seed"] = int(settings.seed)
+    return f"emulated-{radio + 1:04}{_mark(faults)}"
+
+
+def unmarked(serial: str) -> str:
+    """Without the mark of the faults, as version 1 of profiles and runs holds it. A real serial number has none."""
+    return found[1] if (found := _MARKED.fullmatch(serial)) else serial
+
+
+def _faults(settings: SimSettings, device: Device) -> dict[str, Any]:
+    """Only those that differ from their defaults, so that adding a key to `[sim]` renames no device."""
+    stated, default = (msgspec.structs.asdict(getattr(each.without(), device)) for each in (settings, _DEFAULTS))
+    return {
+        key: _canonical(sorted(value) if key in _UNORDERED else value)
+        for key, value in stated.items()
+        if key not in _NO_FAULTS and value != default[key]
+    }
+
+
+def _canonical(value: Any) -> Any:
+    """One form for 1 and 1.0, and for 0.0 and -0.0."""
+    if isinstance(value, list | tuple):
+        return [_canonical(item) for item in value]
+    return float(value) + 0.0 if isinstance(value, int | float) else value
+
+
+def _mark(faults: dict[str, Any]) -> str:
+    return "-" + hashlib.sha256(msgspec.json.encode(faults, order="sorted")).hexdigest()[:8] if faults else ""

@@ -77,5 +77,6 @@ class TwinRecord(msgspec.Struct, kw_only=True):
     costs: Costs | None = None
 
 
-CALIBRATION_FORMAT = JsonFormat("calibration", 1, CalibrationRecord)
+# Version 2 may hold a profile of version 2, which only adds a key.
+CALIBRATION_FORMAT = JsonFormat("calibration", 2, CalibrationRecord, migrations={1: dict})
 TWIN_FORMAT = JsonFormat("twin", 1, TwinRecord)

@@ -1,5 +1,6 @@
 """The whole of `ris-testbed calibrate`."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -7,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from calibration.profile import Profile, load_profile
+from calibration.profile import Identity, Profile, load_profile
 from firmware_interface.errors import InputError
 from testbed.calibrate.comparison import compare_link
 from testbed.calibrate.record import CALIBRATION_FILE, CALIBRATION_FORMAT, PROFILE_FILE, CalibrationRecord, Trial
@@ -15,10 +16,13 @@ from testbed.calibrate.report import write_calibration_report
 from testbed.calibrate.routines import Plan, measure_profile
 from testbed.folders import output_folder, write_atomically
 from testbed.progress import Progress, no_progress
-from testbed.rig import RigSettings, load_rig, open_rig
+from testbed.rig import Rig, RigSettings, load_rig, open_rig
+from testbed.rig.profile_match import mismatches
 from testbed.versions import versions
 
 PREVIOUS_FILE = "previous-profile.json"
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -92,7 +96,7 @@ def _measure_into(
         with open_rig(settings) as rig:
             rig.begin_point(plan.seed, 0)
             described = rig.describe()
-            measure_profile(rig, plan, earlier, progress, keep)
+            measure_profile(rig, plan, earlier and _if_of_this_rig(earlier, rig), progress, keep)
     except BaseException as error:
         if saved and (left := routines[len(saved[-1].routines) :]):
             error.add_note(
@@ -101,6 +105,15 @@ def _measure_into(
             )
         raise
     return saved[-1]
+
+
+def _if_of_this_rig(earlier: Profile, rig: Rig) -> Profile | None:
+    """Under the serial numbers that the devices have now."""
+    identity = Identity.of(rig)
+    if found := mismatches(earlier, identity, rig.settings):
+        _log.warning("the old profile held for other devices (%s), so none of its results is kept", "; ".join(found))
+        return None
+    return replace(earlier, devices=identity)
 
 
 def _check_writable(path: Path) -> None:

@@ -6,6 +6,7 @@ import msgspec
 
 from firmware_interface.layout import PanelLayout
 from firmware_interface.settings import DeviceInfo
+from sim.serials import unmarked
 from testbed.experiments.record import RECORD_FILE, RunRecord, flattened
 from testbed.experiments.settings import Experiment
 from testbed.rig import RigSettings
@@ -20,6 +21,8 @@ def changes(earlier: RunRecord, now: RunRecord) -> list[str]:
     """A phrase for each key that differs. Until the rig of `now` is open, only its settings are compared."""
     is_open = "devices" in now.rig
     before, after = (_identity(record, is_open) for record in (earlier, now))
+    if not earlier.serials_cover_faults:  # its `sim` settings tell the faults
+        after |= {key: unmarked(after[key]) for key in after if key.startswith("devices.") and key.endswith(".serial")}
     return [
         f"{key} was {str(before.get(key, 'not set'))[:60]} and is now {str(after.get(key, 'not set'))[:60]}"
         for key in before | after

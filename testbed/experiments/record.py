@@ -42,6 +42,8 @@ class Start(msgspec.Struct):
 
     at: str
     versions: dict[str, str]
+    workers: dict[str, dict[str, str]] = {}
+    """The versions on each of a cluster's workers, by its address."""
 
 
 class RunRecord(msgspec.Struct, kw_only=True):
@@ -52,6 +54,8 @@ class RunRecord(msgspec.Struct, kw_only=True):
     input_sources: dict[str, str]
     rig: dict[str, Any]
     """`Rig.describe`."""
+    serials_cover_faults: bool = True
+    """As in `calibration.profile.Identity`."""
     starts: list[Start] = []
 
     @classmethod
@@ -62,7 +66,11 @@ class RunRecord(msgspec.Struct, kw_only=True):
         return RUN_FORMAT.read(path)
 
 
-RUN_FORMAT = JsonFormat("run", 1, RunRecord, max_bytes=256 << 20)
+def _from_version_1(table: dict[str, Any]) -> dict[str, Any]:
+    return table | {"serials_cover_faults": False}
+
+
+RUN_FORMAT = JsonFormat("run", 2, RunRecord, max_bytes=256 << 20, migrations={1: _from_version_1})
 CHOICE_FORMAT = JsonFormat("pattern choice", 1, Choice)
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
@@ -97,11 +97,16 @@ class RunStore:
 
     def begin(self, rig: dict[str, Any]) -> None:
         """Record a start on the rig with this description, which must have the devices of any earlier start."""
-        earlier, self._record = self._record, msgspec.structs.replace(self._record, rig=rig)
+        earlier, self._record = self._record, msgspec.structs.replace(self._record, rig=rig, serials_cover_faults=True)
         if self._is_resumed:
             self._refuse_changes(earlier, self._record)
         self._record.starts = [*earlier.starts, Start(timestamp(), versions())]
         self._save_record()
+
+    def note_workers(self, workers: Mapping[str, dict[str, str]]) -> None:
+        """Add these workers' versions to the present start."""
+        self._record.starts[-1].workers |= workers
+        write_atomically(self.folder / RECORD_FILE, RUN_FORMAT.encode(self._record))
 
     def choice(self, key: str) -> Choice | None:
         path = self._choice_path(key)
@@ -145,7 +150,9 @@ class RunStore:
     def _resume(self) -> None:
         earlier = RunRecord.read(self.folder)
         self._refuse_changes(earlier, self._record)
-        self._record = msgspec.structs.replace(self._record, rig=earlier.rig, starts=earlier.starts)
+        self._record = msgspec.structs.replace(
+            self._record, rig=earlier.rig, serials_cover_faults=earlier.serials_cover_faults, starts=earlier.starts
+        )
         self._is_resumed = True
         self._settled[np.fromiter(self._written_points(), int)] = True
         for path in (self.folder / RESULTS_FILE, self.folder / FAULTS_FILE):

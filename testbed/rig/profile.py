@@ -9,17 +9,24 @@ from typing import Any, cast
 import msgspec
 
 from calibration.corrections import Corrections, corrected
-from calibration.profile import Identity, Profile, load_profile
+from calibration.profile import Identity, Profile, decode_profile, load_profile
 from firmware_interface.contract import Device, Panel
 from firmware_interface.errors import InputError
 from testbed.nodes.client import Call, NodeClient
 from testbed.nodes.messages import ROLES, SESSION, Role
 from testbed.rig.backends import OpenDevices
-from testbed.rig.settings import RigSettings
+from testbed.rig.profile_match import mismatches
+from testbed.rig.settings import RigSettings, RigWithProfile
 
 STALE_AFTER = timedelta(days=30)
 
 _log = logging.getLogger(__name__)
+
+
+def profile_of(settings: RigSettings) -> Profile:
+    if isinstance(settings, RigWithProfile):
+        return decode_profile(settings.profile_json, str(settings.profile))
+    return load_profile(str(settings.profile))
 
 
 class RigProfile:
@@ -27,7 +34,8 @@ class RigProfile:
 
     def __init__(self, settings: RigSettings) -> None:
         self._path, self._frequency_hz = str(settings.profile), settings.frequency_hz
-        self.profile: Profile = load_profile(self._path)
+        self._settings = settings
+        self.profile = profile_of(settings)
         self._corrections: Corrections = self.profile.corrections()
 
     def apply(self, opened: OpenDevices, stack: ExitStack) -> dict[Role, Device]:
@@ -59,7 +67,7 @@ class RigProfile:
         return {"sha256": self.profile.digest, "content": msgspec.json.decode(self.profile.to_json())}
 
     def _check(self, identity: Identity) -> None:
-        if differences := self.profile.devices.differences(identity):
+        if differences := mismatches(self.profile, identity, self._settings):
             raise InputError(
                 f"{self._path} is a profile for other devices: {'; '.join(differences)}. Run `ris-testbed calibrate` "
                 "on this rig, or take `profile` out of the rig file."

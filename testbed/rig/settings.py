@@ -14,6 +14,7 @@ from firmware_interface.layout import BenchGeometry, PanelLayout
 from firmware_interface.panel.settings import SerialPanelSettings
 from firmware_interface.pluto.settings import PlutoSettings
 from firmware_interface.settings import TransmitLimits
+from sim.idle_keys import why_not_modelled
 from sim.settings import SimSettings
 from testbed.nodes.keys import is_loopback
 from testbed.settings_files import convert, read_toml, to_table
@@ -131,7 +132,7 @@ class RigSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_on
         table = to_table(self)
         return table if self.is_simulated or self.is_emulated else {key: table[key] for key in table if key != "sim"}
 
-    def with_keys(self, values: Mapping[str, Any], source: str = "rig") -> Self:
+    def with_keys(self, values: Mapping[str, Any], source: str = "rig") -> "RigSettings":
         """A copy with dotted keys changed, for example `{"sim.rx.position_m": [1, 0, 2]}`."""
         table = self.to_table()
         for dotted_key, value in values.items():
@@ -142,7 +143,37 @@ class RigSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_on
                 if not isinstance(inner, dict):
                     raise InputError(f"{source}: {dotted_key} is not a key of a rig file: {parent} is not a table")
             inner[key] = copy.deepcopy(value)
-        return convert(table, type(self), source)
+        changed = convert(table, RigSettings, source)
+        for dotted_key in values:
+            self._refuse_if_not_modelled(changed, dotted_key.lower(), source)
+        return changed
+
+    def _refuse_if_not_modelled(self, changed: "RigSettings", dotted_key: str, source: str) -> None:
+        """A script that moves a twin's antennas in a loop would get a flat curve."""
+        table, _, key = dotted_key.partition(".")
+        if table == "sim" and why_not_modelled(self.sim, key) and (reason := why_not_modelled(changed.sim, key)):
+            raise InputError(
+                f"{source}: {dotted_key} cannot act on this rig: {reason}. Leave it out, or use a rig on which it acts."
+            )
+
+
+class RigWithProfile(RigSettings, frozen=True, kw_only=True):
+    """Settings that carry their profile's content, so that they open the same rig at any time and on any host."""
+
+    profile_json: bytes
+
+    @classmethod
+    def of(cls, settings: RigSettings, profile_json: bytes) -> Self:
+        fields = msgspec.structs.asdict(settings)
+        fields["profile_json"] = profile_json
+        return cls(**fields)
+
+    def to_table(self) -> dict[str, Any]:
+        return {key: value for key, value in super().to_table().items() if key != "profile_json"}
+
+    def with_keys(self, values: Mapping[str, Any], source: str = "rig") -> RigSettings:
+        changed = super().with_keys(values, source)
+        return self.of(changed, self.profile_json) if changed.profile == self.profile else changed
 
 
 def _kind(device: RadioChoice | PanelChoice) -> str:

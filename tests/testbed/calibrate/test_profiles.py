@@ -3,6 +3,7 @@
 import hashlib
 import json
 from datetime import UTC, datetime
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from calibration.level import Level
 from calibration.power import power_spectrum, tone
 from calibration.profile import load_profile
 from sim.truth import hidden_truth
-from testbed import DeviceError, InputError, open_rig
+from testbed import DeviceError, InputError, calibrate_rig, open_rig
 from testbed.calibrate.routines import Plan, measure_profile
 from testbed.nodes.server import Node
 from testbed.nodes.service import Service
@@ -22,6 +23,7 @@ from testbed.rig import load_rig
 pytestmark = pytest.mark.xdist_group("calibrate")
 
 PATTERN = np.tri(8, dtype=bool)
+RELEASED_RIG = Path(__file__).parents[2] / "released" / "0.1.0" / "poor-radios-corrected.toml"
 
 
 class Sender(Service):
@@ -107,11 +109,76 @@ def test_a_corrected_rig_is_not_measured(rig_file):
 
 
 @pytest.mark.parametrize(
-    ("keys", "words"), [({"sim.seed": 2}, 'tx "sim-tx-1", not "sim-tx-2"'), ({"panel.rows": 9}, "9, 8")]
+    ("keys", "words"), [({"sim.seed": 2}, 'tx "sim-tx-1-.{8}", not "sim-tx-2-.{8}"'), ({"panel.rows": 9}, "9, 8")]
 )
 def test_a_profile_for_other_devices_is_refused(rig_file, keys, words):
     with pytest.raises(InputError, match=f"for other devices.*{words}.*calibrate"):
         open_rig(load_rig(rig_file).with_keys(keys))
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [{"sim.tx.iq_gain_db": 0}, {"sim.rx.clock_ppm": 0}, {"sim.panel.wiring": []}, {"sim.switched_off": ["dc_offset"]}],
+)
+def test_simulated_devices_with_other_faults_are_other_devices(rig_file, keys):
+    other = load_rig(rig_file).with_keys(keys)
+    with pytest.raises(InputError, match="for other devices"):
+        open_rig(other)
+    with (
+        open_rig(replace(other, profile=None)) as bench,
+        serve(bench) as node,
+        pytest.raises(InputError, match="for other devices"),
+    ):
+        open_rig(behind(node, rig_file))
+
+
+def test_the_same_devices_keep_their_profile_in_other_surroundings(rig_file, profile):
+    keys = {"sim.rx.position_m": [0.1, 0, 0.6], "sim.room.scatterers": 2, "sim.tx.external_gain_db": -15}
+    with open_rig(load_rig(rig_file).with_keys(keys)) as rig:
+        assert rig.describe()["profile"]["sha256"] == profile.digest
+
+
+def test_emulated_devices_with_other_faults_are_other_devices(libiio, tmp_path):
+    bench = load_rig("emulated").with_keys({"profile": str(tmp_path / "profile.json")})
+    calibrate_rig(bench, tmp_path / "calibration", only=["speed"])
+    open_rig(bench.with_keys({"sim.room.obstruction_db": 3})).close()
+    with pytest.raises(InputError, match='for other devices: tx "emulated-0001", not "emulated-0001-'):
+        open_rig(bench.with_keys({"sim.panel.wiring": ["reversed"]}))
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"sim.tx.clock_ppm": 20}, r"a clock offset of 47\.0 ppm, not 43\.0"),
+        ({"sim.tx.iq_phase_deg": 5}, "another tx image"),
+        ({"sim.tx.lo_leakage": [0.03, -0.03]}, "another LO leakage"),
+        ({"sim.rx.iq_gain_db": -1}, "another rx image"),
+        ({"sim.rx.dc_offset": [0.01, 0.015]}, "another DC offset"),
+        ({"sim.panel.wiring": []}, "a panel wired flipped_left_right, not straight"),
+        ({"sim.seed": 2}, 'tx "sim-tx-1", not "sim-tx-2"'),
+    ],
+)
+def test_a_released_profile_is_told_from_other_devices_by_what_it_measured(keys, words):
+    with pytest.raises(InputError, match=f"for other devices: {words}"):
+        open_rig(load_rig(RELEASED_RIG).with_keys(keys))
+
+
+def test_a_released_profile_keeps_its_digest_and_is_checked_behind_a_node_where_that_can_be(caplog):
+    with open_rig("sim") as bench, serve(bench) as node, pytest.raises(InputError, match="a clock offset of 47"):
+        open_rig(behind(node, RELEASED_RIG))
+    settings = load_rig(RELEASED_RIG)
+    uncorrected = replace(settings, profile=None)
+    with open_rig(uncorrected) as bench, serve(bench) as node, open_rig(behind(node, RELEASED_RIG)) as rig:
+        assert rig.describe()["profile"]["sha256"] == hashlib.sha256(Path(settings.profile).read_bytes()).hexdigest()
+    assert "cannot be checked" in caplog.text
+
+
+def test_calibrating_again_keeps_a_released_profiles_results_only_on_its_own_devices(tmp_path):
+    released = load_profile(load_rig(RELEASED_RIG).profile)
+    for name, rig, kept in (("own", RELEASED_RIG, released.iq), ("other", "sim", None)):
+        (path := tmp_path / f"{name}.json").write_bytes(released.to_json())
+        again = calibrate_rig(load_rig(rig).with_keys({"profile": str(path)}), tmp_path / name, only=["clock"]).profile
+        assert again.iq == kept and again.devices.serials_cover_faults
 
 
 def test_its_level_serves_where_the_rig_file_states_none_and_the_carrier_is_near(rig_file, profile, caplog):
@@ -146,11 +213,11 @@ def test_a_folder_is_told_from_a_missing_profile(rig_file):
         (lambda text: "", "damaged"),
         (lambda text: "[1]", "damaged"),
         (lambda text: '{"kind": "run"}', "of kind 'run', and a calibration profile"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "version 2.*upgrade"),
+        (lambda text: text.replace('"version": 2', '"version": 3'), "version 3.*upgrade"),
         (lambda text: text.replace('"rows": 8', '"rows": 4'), "do not match"),
         (lambda text: text.replace('"value": 47.', '"value": 4700.'), "clock_offset_ppm"),
         (lambda text: text.replace('"transposed"', '"sideways"'), "sideways"),
-        (lambda text: text.replace('"version": 1,', ""), "no format version"),
+        (lambda text: text.replace('"version": 2,', ""), "no format version"),
         (lambda text: text.replace('Z"', '"'), "timezone.*measured_at"),
         (lambda text: text.replace('"value": 155.', '"value": -155.'), "speed must be above 0"),
         (lambda text: '{"kind": ' + "[" * 100_000, "damaged"),

@@ -249,3 +249,15 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_counts(unbroken, folder):
         assert replay(afar.folder / name).tally == replay(here.folder / name).tally
     with pytest.raises(InputError, match="sends back at most 500 MB"):
         run_experiment(recorded | {"stop": {"symbols": 10**8}}, folder.with_name("huge"), cluster="tcp://127.0.0.1:1")
+
+
+def test_a_node_that_comes_back_with_other_faults_does_not_resume_the_run(tmp_path):
+    def run(bench):
+        with host_roles(bench, ["tx", "rx", "ris"], "tcp://127.0.0.1:0") as node:
+            rig = load_rig("sim").with_keys({key: {"node": node.address} for key in ("tx", "rx", "panel")})
+            run_experiment({"measure": "power"}, tmp_path, rig=rig, report=False)
+
+    run("sim")
+    (tmp_path / "results.csv").unlink()
+    with pytest.raises(InputError, match=r"devices\.tx\.serial was sim-tx-1 and is now sim-tx-1-"):
+        run(load_rig("sim").with_keys({"sim.tx.iq_gain_db": 1}))
