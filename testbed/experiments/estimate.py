@@ -13,9 +13,10 @@ import numpy as np
 
 from testbed.experiments.bench import Bench
 from testbed.experiments.choosing import GAIN_ROUNDS, RANDOM_PATTERNS_PER_ROUND, check_patterns, is_measured
-from testbed.experiments.job import Job, load_job
+from testbed.experiments.job import Job
 from testbed.experiments.measurements import SAMPLE_BYTES, TrainBudget, train_budget
 from testbed.experiments.plan import Plan, Point
+from testbed.experiments.preparing import prepare_job
 from testbed.experiments.workers import worker_count
 from testbed.rig.settings import RemoteDevice, RigSettings
 
@@ -49,7 +50,7 @@ def estimate_experiment(
 
     A simulated rig is timed on the start of a few points. Any other is estimated from air time.
     """
-    job, plan = load_job(experiment, rig, seed)
+    job, plan = prepare_job(experiment, rig, seed)
     if not isinstance(job.rig.panel, RemoteDevice):
         check_patterns(job, plan, job.rig.panel.layout)
     workers = min(worker_count(job, plan, workers, None), len(plan))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
-from contextlib import closing, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +11,16 @@ from threadpoolctl import threadpool_limits
 from firmware_interface.errors import DeviceError, MeasurementError
 from testbed.experiments.bench import Bench
 from testbed.experiments.choosing import choice_key, is_measured
-from testbed.experiments.job import Job, load_job
+from testbed.experiments.cluster import measuring_on_cluster
+from testbed.experiments.job import Job
 from testbed.experiments.plan import Plan
+from testbed.experiments.preparing import prepare_job
 from testbed.experiments.results import Run, load_run
 from testbed.experiments.store import RunStore
 from testbed.experiments.workers import (
     Measure,
     Task,
     measuring_here,
-    measuring_on_cluster,
     shared_map,
     worker_count,
     worker_processes,
@@ -48,7 +49,7 @@ def run_experiment(
     In a dict, numpy arrays may stand for lists, and models, selectors and patterns for their files. `out` defaults to
     `runs/<file name>`. A simulated rig uses `workers` cores (by default all), or the Dask scheduler at `cluster`.
     """
-    job, plan = load_job(experiment, rig, seed)
+    job, plan = prepare_job(experiment, rig, seed)
     workers = worker_count(job, plan, workers, cluster)
     if out is None and not isinstance(experiment, Mapping):
         out = Path("runs", Path(experiment).stem)
@@ -63,12 +64,20 @@ def run_experiment(
                     threadpool_limits(1),
                     LiveFeed(folder) as feed,
                     closing(Bench(job, folder, feed.show)) as bench,
-                    measuring_on_cluster(job, cluster) if cluster else measuring_here(bench, processes) as measure,
+                    _measuring(bench, store, processes, cluster) as measure,
                 ):
                     _measure_rest(bench, plan, store, feed, measure, progress)
             if report:
                 _write_report(folder, processes, progress)
     return load_run(folder)
+
+
+def _measuring(
+    bench: Bench, store: RunStore, processes: Sequence[Executor], cluster: str | None
+) -> AbstractContextManager[Measure]:
+    if cluster:
+        return measuring_on_cluster(bench.job, cluster, store.note_workers)
+    return measuring_here(bench, processes)
 
 
 def _write_report(folder: Path, processes: Sequence[Executor], progress: Progress) -> None:

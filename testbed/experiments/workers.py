@@ -1,8 +1,8 @@
-"""Spreads a simulated run's points over this machine's cores or a Dask cluster. The results do not depend on how."""
+"""Spreads a simulated run's points over this machine's cores. The results do not depend on how."""
 
 import importlib
 import os
-import tempfile
+import pickle
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
@@ -19,10 +19,10 @@ from testbed.experiments.bench import Bench, Outcome
 from testbed.experiments.job import Job
 from testbed.experiments.measurements import train_budget
 from testbed.experiments.plan import Plan, Point
-from testbed.experiments.record import RECORDINGS_FOLDER, Choice
+from testbed.experiments.record import Choice
+from testbed.versions import code_digest
 
 MAX_WORKERS = 1024
-CLUSTER_DEADLINE_S = 10
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 MAX_CLUSTER_RECORDING_BYTES = 500_000_000
 """Of one point, whose recording travels home through memory."""
@@ -74,7 +74,8 @@ def measuring_here(bench: Bench, processes: Sequence[Executor]) -> Iterator[Meas
     if not processes:  # a rig with real devices stays in the thread that gets Ctrl-C
         yield lambda tasks: (bench.measure(*task) for task in tasks)
         return
-    loading = {process.submit(_adopt, bench.job, bench.folder): process for process in processes}
+    pickled_job = pickle.dumps(bench.job)
+    loading = {process.submit(_join, code_digest(), pickled_job, bench.folder): process for process in processes}
     with ThreadPoolExecutor(1) as here:
 
         def submit(executor: Executor, task: Task) -> Future:
@@ -122,37 +123,6 @@ def _share(
         free, finished = [busy.pop(future) for future in done], [future for future in done if future not in loading]
 
 
-@contextmanager
-def measuring_on_cluster(job: Job, address: str) -> Iterator[Measure]:
-    """Dask runs a dead worker's points again elsewhere."""
-    try:
-        import distributed
-    except ImportError:
-        raise InputError("--cluster needs Dask: install ris-testbed with its [cluster] extra") from None
-    try:
-        client = distributed.Client(address, timeout=CLUSTER_DEADLINE_S, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise DeviceError(f"no Dask scheduler answers at {address}: {error}") from None
-
-    def measure(tasks: Iterator[Task]) -> Iterator[Outcome]:
-        shared_job = client.submit(_same, job, pure=False)
-        finishing = distributed.as_completed(loop=client.loop)
-        while True:
-            places = 2 * max(1, sum(client.nthreads().values()))
-            while finishing.count() < places and (task := next(tasks, None)):
-                finishing.add(client.submit(_measure_afar, shared_job, *task, pure=False))
-            if finishing.is_empty():
-                return
-            for future in finishing.next_batch():
-                yield future.result()
-
-    with client:
-        try:
-            yield measure
-        except (distributed.KilledWorker, distributed.CancelledError) as error:
-            raise DeviceError(f"the cluster at {address} failed ({error})") from None
-
-
 def _exit_with_parent(lifeline: Connection) -> None:
     """Only the parent holds the pipe's other end, so it closes however the parent dies."""
 
@@ -168,27 +138,28 @@ def _import(module: str) -> None:
     importlib.import_module(module)
 
 
-def _same(job: Job) -> Job:
-    return job
+def adopted_bench() -> Bench | None:
+    """That of this worker's thread."""
+    return getattr(_worker, "bench", None)
 
 
-def _adopt(job: Job, folder: Path | None) -> None:
+def adopt(job: Job, folder: Path | None) -> Bench:
     threadpool_limits(1)  # as in the coordinator: sums must not depend on how many threads there are
-    if hasattr(_worker, "bench"):
-        _worker.bench.close()
+    if earlier := adopted_bench():
+        earlier.close()
     _worker.bench = Bench(job, folder)
+    return _worker.bench
+
+
+def _join(code: str, pickled_job: bytes, folder: Path | None) -> None:
+    """A worker process loads the package as it is on the disk now, which may not be as the command loaded it."""
+    if code_digest() != code:
+        raise InputError(
+            f"the source of ris-testbed has changed since this program started, from {code} to {code_digest()}, so its "
+            "worker processes would run other code: start the program again, and the run resumes"
+        )
+    adopt(pickle.loads(pickled_job), folder)
 
 
 def _measure(point: Point, choice: Choice | None) -> Outcome:
     return _worker.bench.measure(point, choice)
-
-
-def _measure_afar(job: Job, point: Point, choice: Choice | None) -> Outcome:
-    """On a host that cannot reach the run folder."""
-    if not hasattr(_worker, "bench") or _worker.bench.job.identity != job.identity:
-        _adopt(job, None)
-    with tempfile.TemporaryDirectory() as scratch:
-        _worker.bench.folder = Path(scratch)
-        outcome = _measure(point, choice)
-        outcome.recordings = {path.name: path.read_bytes() for path in Path(scratch, RECORDINGS_FOLDER).glob("*")}
-    return outcome
