@@ -56,8 +56,11 @@ def _residual_offset(values: IQ) -> float:
 
 
 @kernel
-def read_header(filtered: IQ, cover: IQ, code: IQ) -> tuple[int, float, float]:
-    """The header's bits, the preamble's coherence, and the offset left, in turns a symbol."""
+def read_header(filtered: IQ, cover: IQ, code: IQ) -> tuple[int, float, float, float]:
+    """The header's bits and margin, the preamble's coherence, and the offset left, in turns a symbol.
+
+    The margin is the least lead of a chosen word over the next best, as a share of its score: 1 on a perfect link.
+    """
     values, received = np.empty(PREFIX_SYMBOLS, np.complex64), filtered[PAD_SYMBOLS:]
     for index in range(PREFIX_SYMBOLS):
         values[index] = received[index] * cover[index].conjugate()
@@ -69,7 +72,7 @@ def read_header(filtered: IQ, cover: IQ, code: IQ) -> tuple[int, float, float]:
     reference, memory = np.complex64(0), np.float32(min(2 * (1 - coherence), _LONGEST_MEMORY))
     for first in range(0, PREAMBLE_SYMBOLS, WORD_SYMBOLS):
         reference = memory * reference + np.float32(WORD_SYMBOLS) * average(values[first : first + WORD_SYMBOLS])
-    header_bits, scores = 0, np.empty(2 * WORD_SYMBOLS, np.float32)
+    header_bits, margin, scores = 0, 1.0, np.empty(2 * WORD_SYMBOLS, np.float32)
     for word in range(HEADER_WORDS):
         received = values[PREAMBLE_SYMBOLS + word * WORD_SYMBOLS :]
         for index in range(WORD_SYMBOLS):
@@ -84,7 +87,12 @@ def read_header(filtered: IQ, cover: IQ, code: IQ) -> tuple[int, float, float]:
         for index in range(len(scores)):
             if abs(scores[index]) > abs(scores[row]):
                 row = index
+        runner_up = np.float32(0)
+        for index in range(len(scores)):
+            if index != row:
+                runner_up = max(runner_up, abs(scores[index]))
+        margin = min(margin, 1 - runner_up / (abs(scores[row]) + TINY))
         row += len(scores) * (scores[row] < 0)
         header_bits = header_bits << WORD_BITS | row
         reference = memory * reference + correlate(received, code[row])
-    return header_bits, coherence, offset
+    return header_bits, margin, coherence, offset

@@ -15,6 +15,7 @@ from firmware_interface.samples import IQ, MAX_WAVEFORM_SAMPLES
 from testbed.models import LinkModel, load_model
 from testbed.modem import framing, pulse
 from testbed.modem.decisions import SoftDecider
+from testbed.modem.loss_risk import loss_risk
 from testbed.modem.receiver import BurstReceiver, Lock, Reception, find_bursts, may_be_whole
 
 RMS_LEVEL = 0.25
@@ -38,6 +39,8 @@ class Frame(msgspec.Struct, frozen=True, eq=False):
     """(n,): the model's decisions, to compare with `Modem.messages`."""
     symbols: IQ
     """(n, uses): what the model decided on, scaled as its points."""
+    loss_risk: float
+    """A bound on the chance that a frame with this one's noise and echoes is lost."""
 
     def __repr__(self) -> str:
         return (
@@ -122,9 +125,10 @@ class Modem:
                 receiver.receive(samples, lock, row.ravel()) for lock, row in zip(locks, symbols, strict=True)
             ]
             messages = self.model.decode(symbols.ravel()).reshape(len(locks), count)
-            for reception, header, decided, received in zip(receptions, headers, messages, symbols, strict=True):
+            bursts = zip(locks, receptions, headers, messages, symbols, strict=True)
+            for lock, reception, header, decided, received in bursts:
                 if reception:
-                    frames.append(self._frame(reception, header, decided, received))
+                    frames.append(self._frame(lock, reception, header, decided, received))
         return frames
 
     def _whole_bursts(self, samples: IQ, peak: float) -> Iterator[tuple[int, Lock, framing.Header]]:
@@ -136,7 +140,9 @@ class Modem:
                 if may_be_whole(samples, lock, count * uses, sps):
                     yield count, lock, header
 
-    def _frame(self, reception: Reception, header: framing.Header, messages: NDArray[np.int32], symbols: IQ) -> Frame:
+    def _frame(
+        self, lock: Lock, reception: Reception, header: framing.Header, messages: NDArray[np.int32], symbols: IQ
+    ) -> Frame:
         payload, crc_ok = framing.from_messages(messages, header, self.model.bits)
         return Frame(
             payload=payload,
@@ -147,6 +153,7 @@ class Modem:
             start_sample=reception.start_sample,
             messages=messages,
             symbols=symbols,
+            loss_risk=loss_risk(lock.noise, reception.noise, lock.header_margin),
         )
 
     def _check_length(self, payload_bytes: int) -> int:

@@ -1,5 +1,6 @@
 """The receiver's steps in order, from a capture to equalised payload symbols."""
 
+import math
 from collections.abc import Iterator
 
 import msgspec
@@ -13,9 +14,12 @@ from testbed.modem.decisions import SoftDecider
 from testbed.modem.detection import find_preambles
 from testbed.modem.equaliser import equalise
 from testbed.modem.framing import PREFIX_SYMBOLS
+from testbed.modem.kernels import TINY
 from testbed.modem.pulse import TAIL_SYMBOLS
 from testbed.modem.timing import MAX_CLOCK_ERROR, PAD_SYMBOLS, Sampler
 
+# The clock tells the delay only to a whole symbol. An echo can pull it so far that a neighbour seems the first.
+_DOUBTFUL_DELAY = 0.4
 _REFIT = 0.5  # distortion above this share of the noise has disturbed the phases that the equaliser was fitted with
 _MAX_DECISION_PASSES = 4
 _SETTLED = 0.004  # the phase error left, as a share of the noise, at which another pass is not worth its time
@@ -36,6 +40,8 @@ class Lock(msgspec.Struct, frozen=True):
     """The rough noise-to-signal ratio."""
     header_bits: int
     """Not yet checked."""
+    header_margin: float
+    """As `read_header` gives it."""
 
 
 class Reception(msgspec.Struct, frozen=True):
@@ -50,14 +56,22 @@ class Reception(msgspec.Struct, frozen=True):
 def find_bursts(iq: IQ, peak: float, sps: int) -> Iterator[Lock]:
     """Lock to every preamble in `iq`, in order. `peak` is the largest I or Q."""
     sampler, cover, code = Sampler(PREFIX_SYMBOLS, sps), framing.blank_cover(PREFIX_SYMBOLS), framing.word_code()
+
+    def lock_near(start: int, offset: float, scale: float, delay: float) -> Lock:
+        sampler.sample(iq, start, offset, scale, delay, 0.3)
+        header_bits, margin, coherence, offset_left = read_header(sampler.filtered, cover, code)
+        noise = max(1 / (coherence + TINY) - 1, 0.0)
+        return Lock(start, sampler.delays.item(0), offset + offset_left, scale, noise, header_bits, margin)
+
     for position, rough_offset in find_preambles(iq, 1 / peak, sps).tolist():
         start = int(position)
         scale, offset = level_and_offset(iq, start, rough_offset, 1 / peak, sps)
-        sampler.sample(iq, start, offset, scale, 0.0, 0.3)
-        header_bits, coherence, offset_left = read_header(sampler.filtered, cover, code)
-        if coherence > MIN_COHERENCE:
-            noise = max(1 / coherence - 1, 0.0)
-            yield Lock(start, sampler.delays.item(0), offset + offset_left, scale, noise, header_bits)
+        lock = lock_near(start, offset, scale, 0.0)
+        if abs(lock.delay) > _DOUBTFUL_DELAY:
+            other = lock_near(start, offset, scale, lock.delay - math.copysign(1.0, lock.delay))
+            lock = other if other.noise < lock.noise else lock
+        if lock.noise < 1 / MIN_COHERENCE - 1:
+            yield lock
 
 
 def may_be_whole(iq: IQ, lock: Lock, payload_symbols: int, sps: int) -> bool:

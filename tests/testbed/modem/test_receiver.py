@@ -114,3 +114,10 @@ def test_a_compressed_cloud_stays_in_place_from_frame_to_frame(rng):
     gains = [np.vdot(x, frame.symbols) / np.vdot(x, x) for x, frame in zip(clean, found, strict=True)]
     assert np.std(gains) < 0.005
     assert np.mean(gains) == pytest.approx(1, abs=0.04)
+
+
+def test_an_echo_that_pulls_the_clock_onto_the_next_symbol_loses_no_frame(rng):
+    modem = Modem("qpsk")
+    bursts = np.concatenate([np.pad(modem.modulate(b"x", sequence), (0, 64)) for sequence in range(20)])
+    captures = (through_air(modem, bursts, rng, 14, echoes=((1.1, -3),)) for _ in range(40))
+    assert sum(len(modem.demodulate(iq)) for iq in captures) == 800
