@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import betaincinv, erfc
+from scipy.special import betaincinv, erfc, ndtri, stdtrit
 
 from calibration.estimates import Estimate
 
@@ -34,18 +34,43 @@ def rate_interval(errors: float, trials: float) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def clustering(errors: int, squared_errors: int, frames: int, trials: int) -> float:
+def clustering(errors: int, squared_errors: int, frames: int, trials: int, widening: float = 1.0) -> float:
     """By what factor errors that bunch within frames inflate the variance of a count; at least 1.
 
     `squared_errors` sums the squares of the frames' error counts. Dividing both errors and trials by the result gives
     the effective counts of Korn and Graubard's interval: a lost frame then weighs as one event, not thousands.
+    `widening` multiplies the variance between frames.
     """
     if errors == 0:
         return 1.0
     if errors == trials or frames < 2:
         return trials / frames
-    variance = (squared_errors - errors**2 / frames) * frames / (frames - 1)
+    variance = widening * (squared_errors - errors**2 / frames) * frames / (frames - 1)
     return min(max(1.0, variance / (errors * (1 - errors / trials))), trials / frames)
+
+
+def clustered_interval(
+    errors: int, squared_errors: int, frames: int, trials: int, run_length: float
+) -> tuple[float, float]:
+    """Korn and Graubard's 95% interval, with Student's allowance for a variance that few frames estimate.
+
+    `run_length` is the `serial_clustering` of the frames.
+    """
+    level = (1 + CONFIDENCE) / 2
+    widening = float(stdtrit(max(frames - 1, 1), level) / ndtri(level)) ** 2
+    factor = run_length * clustering(errors, squared_errors, frames, trials, widening)
+    return rate_interval(errors / factor, trials / factor)
+
+
+def serial_clustering(events: int, in_a_row: int, trials: int) -> float:
+    """By what factor events that come in runs inflate the variance of their count, as in a Markov chain; at least 1.
+
+    `in_a_row` counts the events that directly follow another.
+    """
+    if not 0 < events < trials:
+        return 1.0
+    correlation = max(in_a_row / events - (events - in_a_row) / (trials - events), 0.0)
+    return min((1 + correlation) / (1 - correlation), trials)
 
 
 def mean_with_margin(values: ArrayLike) -> tuple[float, float]:

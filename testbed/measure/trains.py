@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firmware_interface.samples import IQ, MAX_WAVEFORM_SAMPLES
-from testbed.models.error_rate import count_errors
+from testbed.measure.outcomes import Outcomes, frame_outcomes
 from testbed.modem import MAX_PAYLOAD_BYTES, Frame, Modem
-from testbed.statistics import clustering, rate_interval
+from testbed.modem.loss_risk import risk_in_white_noise
+from testbed.statistics import clustered_interval, clustering, rate_interval, serial_clustering
 
 GAP_SAMPLES = 64
 MAX_FRAMES = 256
@@ -35,6 +36,38 @@ class Tally(msgspec.Struct, frozen=True):
     clipped_captures: int = 0
     summed_noise_to_signal: float = 0.0
     summed_cfo_hz: float = 0.0
+    summed_loss_risk: float = 0.0
+    """Over the frames found: a bound on the chance that one with the same noise is lost."""
+    frames_struck: int = 0
+    """Found, but with errors from a burst of noise."""
+    summed_struck_ser: float = 0.0
+    """Over those frames: the symbol error rate within the burst."""
+    frames_hit_in_a_row: int = 0
+    """Lost or struck, as the frame before was."""
+
+    @classmethod
+    def of(cls, outcomes: Outcomes, clipped: bool = False) -> Self:
+        """`outcomes` are of the frames of one capture, in order."""
+        symbol_errors, bit_errors = outcomes["symbol_errors"], outcomes["bit_errors"]
+        hit = outcomes["lost"] | outcomes["struck"]
+        return cls(
+            frames_sent=len(outcomes),
+            frames_lost=int(outcomes["lost"].sum()),
+            frames_bad_crc=int(outcomes["bad_crc"].sum()),
+            symbols=int(outcomes["symbols"].sum()),
+            symbol_errors=int(symbol_errors.sum()),
+            squared_symbol_errors=int(symbol_errors @ symbol_errors),
+            bits=int(outcomes["bits"].sum()),
+            bit_errors=int(bit_errors.sum()),
+            squared_bit_errors=int(bit_errors @ bit_errors),
+            clipped_captures=int(clipped),
+            summed_noise_to_signal=float(outcomes["noise_to_signal"].sum()),
+            summed_cfo_hz=float(outcomes["cfo_hz"].sum()),
+            summed_loss_risk=float(outcomes["loss_risk"].sum()),
+            frames_struck=int(outcomes["struck"].sum()),
+            summed_struck_ser=float(outcomes["struck_ser"].sum()),
+            frames_hit_in_a_row=int(np.count_nonzero(hit[1:] & hit[:-1])),
+        )
 
     def __add__(self, other: Self) -> Self:
         pairs = zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)
@@ -63,17 +96,22 @@ class Tally(msgspec.Struct, frozen=True):
 
     @property
     def independent_errors(self) -> float:
-        """What the symbol errors are worth as evidence, given how they bunch within frames."""
-        return self.symbol_errors / self._symbol_clustering
+        """What the symbol errors are worth as evidence, given how they bunch and what may have gone unseen."""
+        if not self.symbol_errors:
+            return 0.0
+        factor = clustering(self.symbol_errors, self.squared_symbol_errors, self.frames_sent, self.symbols)
+        errors = self.symbol_errors / factor
+        seen_margin = rate_interval(errors, self.symbols / factor)[1] - self.ser
+        margin = self.ser_interval[1] - self.ser
+        return errors * (seen_margin / margin) ** 2 if margin > seen_margin > 0 else errors
 
     @property
     def ser_interval(self) -> tuple[float, float]:
-        return rate_interval(self.independent_errors, self.symbols / self._symbol_clustering)
+        return self._interval(self.symbol_errors, self.squared_symbol_errors, self.symbols)
 
     @property
     def ber_interval(self) -> tuple[float, float]:
-        factor = clustering(self.bit_errors, self.squared_bit_errors, self.frames_sent, self.bits)
-        return rate_interval(self.bit_errors / factor, self.bits / factor)
+        return self._interval(self.bit_errors, self.squared_bit_errors, self.bits)
 
     def as_row(self) -> dict[str, float]:
         """The columns of a results table."""
@@ -87,9 +125,32 @@ class Tally(msgspec.Struct, frozen=True):
             "cfo_hz": round(self.cfo_hz, 1),
         }
 
-    @property
-    def _symbol_clustering(self) -> float:
-        return clustering(self.symbol_errors, self.squared_symbol_errors, self.frames_sent, self.symbols)
+    def _interval(self, errors: int, squared_errors: int, trials: int) -> tuple[float, float]:
+        """The rate is the share of frames lost, plus the rate within the others. Each has an interval of its own."""
+        if not self.frames_sent:
+            return 0.0, 1.0
+        lost, found, size = self.frames_lost, self.frames_found, trials // self.frames_sent
+        run_length = serial_clustering(lost + self.frames_struck, self.frames_hit_in_a_row, self.frames_sent)
+        lost_low, lost_high = rate_interval(lost / run_length, self.frames_sent / run_length)
+        if not found:
+            return lost_low, 1.0
+        if not lost:  # the count alone would allow 13% after 27 frames, however clean they were
+            lost_high = min(lost_high, self._loss_risk())
+        errors, squared_errors = errors - lost * size, squared_errors - lost * size**2
+        low, high = clustered_interval(
+            errors, squared_errors, found, found * size, run_length if self.frames_struck else 1.0
+        )
+        if self.frames_struck:
+            # Few bursts say little of how long the next will last, so allow for frames that lie wholly within one.
+            found_ser = (self.symbol_errors - lost * self.symbols // self.frames_sent) / self.symbols
+            struck_rate = self.summed_struck_ser / self.frames_struck * (errors / trials) / found_ser
+            high += rate_interval(0, found / run_length)[1] * max(struck_rate - high, 0.0)
+        return lost_low + (1 - lost_low) * low, lost_high + (1 - lost_high) * high
+
+    def _loss_risk(self) -> float:
+        """A stored record may state only the noise."""
+        by_esn0 = risk_in_white_noise(self.summed_noise_to_signal / self.frames_found)
+        return max(self.summed_loss_risk / self.frames_found, by_esn0)
 
 
 class Train(msgspec.Struct, frozen=True):
@@ -156,25 +217,7 @@ class Train(msgspec.Struct, frozen=True):
 
     def tally(self, modem: Modem, frames: Sequence[Frame | None], clipped: bool = False) -> Tally:
         """Count the errors in `collect`'s frames."""
-        sent, bits = self.messages(modem), modem.model.bits
-        lost = sent.shape[1], sent.shape[1] * bits
-        counts = [count_errors(row, frame.messages) if frame else lost for row, frame in zip(sent, frames, strict=True)]
-        symbol_errors, bit_errors = np.array(counts, np.int64).T
-        found = [frame for frame in frames if frame is not None]
-        return Tally(
-            frames_sent=self.frames,
-            frames_lost=self.frames - len(found),
-            frames_bad_crc=sum(not frame.crc_ok for frame in found),
-            symbols=sent.size,
-            symbol_errors=int(symbol_errors.sum()),
-            squared_symbol_errors=int(symbol_errors @ symbol_errors),
-            bits=sent.size * bits,
-            bit_errors=int(bit_errors.sum()),
-            squared_bit_errors=int(bit_errors @ bit_errors),
-            clipped_captures=int(clipped),
-            summed_noise_to_signal=float(sum(10 ** (-frame.snr_db / 10) for frame in found)),
-            summed_cfo_hz=float(sum(frame.cfo_hz for frame in found)),
-        )
+        return Tally.of(frame_outcomes(modem.model, self.messages(modem), frames), clipped)
 
     def _margin_samples(self, modem: Modem) -> int:
         return GAP_SAMPLES + round(MAX_CLOCK_ERROR * (self.frames + 1) * self.slot_samples(modem))

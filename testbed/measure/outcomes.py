@@ -1,0 +1,93 @@
+"""What became of each frame: its errors, how near it came to being lost, and whether a burst of noise struck it."""
+
+from collections.abc import Sequence
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import gammainccinv
+
+from firmware_interface.samples import IQ
+from testbed.models import LinkModel
+from testbed.models.error_rate import count_errors
+from testbed.modem import Frame
+from testbed.modem.loss_risk import risk_in_white_noise
+
+STRETCH_SYMBOLS = 64
+_FALSE_ALARMS = 1e-9  # for each stretch, in white noise
+_HEADROOM = 1.5  # the radios' distortion and phase noise are less even than white noise
+
+_OUTCOME = np.dtype(
+    [
+        *((name, np.int64) for name in ("symbols", "symbol_errors", "bits", "bit_errors")),
+        *((name, np.float64) for name in ("noise_to_signal", "cfo_hz", "loss_risk", "struck_ser")),
+        *((name, np.bool_) for name in ("lost", "bad_crc", "struck")),
+    ],
+    align=True,
+)
+Outcomes = NDArray[np.void]
+"""A record for each frame, whose fields a `Tally` sums. What a lost frame cannot tell is zero."""
+
+
+def frame_outcomes(model: LinkModel, sent: NDArray[np.int32], frames: Sequence[Frame | None]) -> Outcomes:
+    """`sent` is (frames, messages), and `frames` has None for each that was lost."""
+    outcomes = np.zeros(len(frames), _OUTCOME)
+    outcomes["symbols"] = outcomes["symbol_errors"] = sent.shape[1]
+    outcomes["bits"] = outcomes["bit_errors"] = sent.shape[1] * model.bits
+    outcomes["lost"] = [frame is None for frame in frames]
+    pairs = [(row, frame) for row, frame in zip(sent, frames, strict=True) if frame is not None]
+    if not pairs:
+        return outcomes
+    found = outcomes[~outcomes["lost"]]
+    found["symbol_errors"], found["bit_errors"] = np.transpose([count_errors(row, f.messages) for row, f in pairs])
+    found["bad_crc"] = [not frame.crc_ok for _, frame in pairs]
+    found["noise_to_signal"] = [10 ** (-frame.snr_db / 10) for _, frame in pairs]
+    found["cfo_hz"] = [frame.cfo_hz for _, frame in pairs]
+
+    stands_out, noise, ser = _noisiest_stretches(model, pairs)
+    struck = stands_out & (ser > 0)
+    found["struck"], found["struck_ser"] = struck, np.where(struck, ser, 0.0)
+    risks = np.array([frame.loss_risk for _, frame in pairs])
+    # A burst that struck a payload might as well have struck the header.
+    risks[struck] = np.maximum(risks[struck], [risk_in_white_noise(level) for level in noise[struck]])
+    found["loss_risk"] = risks
+    outcomes[~outcomes["lost"]] = found
+    return outcomes
+
+
+def _noisiest_stretches(
+    model: LinkModel, pairs: Sequence[tuple[NDArray[np.int32], Frame]]
+) -> tuple[NDArray[np.bool_], NDArray[np.float64], NDArray[np.float64]]:
+    """For each frame's: whether it is far noisier than most of the capture, its noise, and its symbol error rate."""
+    messages = len(pairs[0][0])
+    stretches = max(messages * model.uses // STRETCH_SYMBOLS, 1)
+    noise, ser = np.empty((2, len(pairs), stretches))
+    for index, (sent, frame) in enumerate(pairs):
+        _measure_stretches(model.points, sent, frame.symbols, frame.messages, noise[index], ser[index])
+    symbols = messages // stretches * model.uses
+    limit = _HEADROOM * np.median(noise) * gammainccinv(symbols, _FALSE_ALARMS) / symbols
+    noisiest = np.arange(len(pairs)), noise.argmax(axis=1)
+    return noise[noisiest] > limit, noise[noisiest], ser[noisiest]
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True)
+def _measure_stretches(
+    points: IQ,
+    sent: NDArray[np.int32],
+    symbols: IQ,
+    decided: NDArray[np.int32],
+    noise: NDArray[np.float64],
+    ser: NDArray[np.float64],
+) -> None:
+    """Fill in each stretch's mean squared distance from what was sent, and its share of wrong messages."""
+    uses, received, table = points.shape[1], symbols.ravel(), points.ravel()
+    for stretch in range(len(noise)):
+        first, stop = stretch * len(sent) // len(noise), (stretch + 1) * len(sent) // len(noise)
+        power, errors = np.float32(0), 0
+        for message in range(np.uint64(first), np.uint64(stop)):
+            errors += sent[message] != decided[message]
+        for use in range(uses):
+            for message in range(first, stop):
+                miss = received[np.uint64(message * uses + use)] - table[np.uint64(sent[message] * uses + use)]
+                power += miss.real * miss.real + miss.imag * miss.imag
+        noise[stretch], ser[stretch] = power / ((stop - first) * uses), errors / (stop - first)
