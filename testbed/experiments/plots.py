@@ -19,6 +19,7 @@ from testbed.experiments.curves import (
     run_label,
     shared_axis,
 )
+from testbed.experiments.drift import reference_tracks
 from testbed.experiments.record import Choice
 from testbed.experiments.results import Run
 from testbed.experiments.summary import qam_bits
@@ -83,18 +84,23 @@ def level_figure(runs: Sequence[Run], level: str) -> Figure:
     return figure
 
 
-def reference_figure(runs: Sequence[Run], level: str) -> Figure:
+def reference_figure(runs: Sequence[Run], level: str | None) -> Figure:
+    """Each run's first `reference_tracks`, which must be in dB. `level` is the column that a lost point lacks."""
     figure = new_figure()
-    axes = figure.add_subplot(xlabel="Point", ylabel="Change in the reference's level (dB)")
-    for run, marker in zip(runs, MARKERS, strict=False):
-        rows = run.results[run.results.reference == 1]
-        levels_db = rows[level] - rows.tx_gain_db  # the gain follows a drifting link when a point aims at an Es/N0
-        style = _DOTS if len(rows) > MAX_BARRED_POINTS else {"marker": marker}
-        axes.plot(rows.point, levels_db - levels_db.mean(), label=literal(run_label(run, runs)), **style)
+    axes = figure.add_subplot(xlabel="Point")
+    tracks = [reference_tracks(run)[0] for run in runs]
+    for run, track, marker in zip(runs, tracks, MARKERS, strict=False):
+        changes_db, label = track.values - track.values.mean(), literal(run_label(run, runs))
+        if len(changes_db) > MAX_BARRED_POINTS:
+            axes.plot(track.points, changes_db, label=label, **_DOTS)
+        else:
+            axes.errorbar(track.points, changes_db, [track.below, track.above], label=label, marker=marker, **_BARRED)
     reach_db = max(LEAST_DRIFT_AXIS_DB, *np.abs(axes.get_ylim()))
     axes.set_ylim(-reach_db, reach_db)
+    axes.set_ylabel(f"Change in {' or '.join(dict.fromkeys(track.name for track in tracks))} (dB)")
     axes.locator_params("x", integer=True)
-    _note_unplaced(axes, runs, level, reference=1)
+    if level is not None:
+        _note_unplaced(axes, runs, level, reference=1)
     _legend(axes)
     return figure
 

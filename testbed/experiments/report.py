@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from testbed.experiments import plots
 from testbed.experiments.curves import main_axis, run_label, shared_axis, swept_axes
+from testbed.experiments.drift import reference_tracks
 from testbed.experiments.record import flattened
 from testbed.experiments.results import REPORTED_COLUMNS, Run, load_run
 from testbed.experiments.summary import loss_against_theory_db, summarise
@@ -81,12 +82,11 @@ def _result_plots(runs: Sequence[Run]) -> Iterator[Plot]:
             yield Plot("ser-swept", partial(plots.swept_error_figure, runs), caption)
     if level is None:
         yield Plot("scenario", partial(plots.scenario_figure, runs), "The classifier's answer at each point.")
-        return
-    if main_axis(runs[0]) != "target_esn0_db":
+    elif main_axis(runs[0]) != "target_esn0_db":
         caption = "Received power, with 95% intervals." if measure == "power" else "Es/N0 of the frames found."
         yield Plot("level", partial(plots.level_figure, runs, level), caption + left_out)
-    if referenced := [run for run in runs if run.results.reference.sum() > 1]:
-        caption = "The same point, repeated through the run. Any trend is drift."
+    if referenced := [run for run in runs if any(track.unit == "dB" for track in reference_tracks(run))]:
+        caption = "The same point, repeated through the run, with 95% intervals. A change beyond them is drift."
         yield Plot("reference", partial(plots.reference_figure, referenced, level), caption)
 
 

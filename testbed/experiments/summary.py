@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from testbed.experiments.drift import describe_drift
 from testbed.experiments.results import Run
 from testbed.models.standard import STANDARD_BITS
 from testbed.statistics import qam_symbol_error_rate
@@ -34,6 +35,7 @@ def summarise(run: Run) -> list[str]:
     sentences = [f"{len(rows)} of {run.record.points} points, measured on {_RIGS[run.record.rig['backend']]}."]
     if run.missing_points:
         sentences.append(f"{run.missing_points} are missing: run the experiment again to measure them.")
+    sentences += describe_drift(run)
     if len(rows) and run.measure == "errors":
         sentences.append(f"{rows.frames_lost.sum()} of {rows.frames_sent.sum()} frames were lost.")
         if clipped := np.count_nonzero(rows.clipped_captures):

@@ -1,0 +1,138 @@
+"""Whether a run's reference points, which repeat one setting, differ by more than their intervals allow."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy.special import stdtrit
+
+from testbed.experiments.results import Run
+from testbed.scenario.features import Floats, is_path_loss, sounded_bandwidth_hz
+from testbed.statistics import CONFIDENCE, rate_interval
+
+FALSE_ALARMS = 0.01
+"""The most that a steady run risks, however many references it has."""
+
+# Standard deviations on a steady simulated link, rounded up. Rows state no interval for these quantities.
+_FRAME_ESN0_DB = 0.35
+_STRUCK_FRAME_ESN0_DB = 10.0
+_POINT_ESN0_DB = 0.03
+_GAIN_STEP_DB = 0.15
+_POINT_POWER_DB = 0.005
+_PATH_LOSS_DB = 0.1
+_K_FACTOR_DB = 0.5
+_DELAY_SPREAD_SHARE = 0.02
+
+_LOSSLESS_ESN0_DB = 3.0
+_BURST_WIDENING = 1.5
+_LEVEL = (1 + CONFIDENCE) / 2
+
+
+@dataclass(frozen=True)
+class Track:
+    """One quantity at the reference points that could measure it. Each array is (references,)."""
+
+    name: str
+    unit: str
+    points: Floats
+    values: Floats
+    below: Floats
+    """From the value to the lower end of its 95% interval."""
+    above: Floats
+    degrees_of_freedom: float = np.inf
+
+    def drift(self, false_alarms: float) -> tuple[int, int] | None:
+        """The places of the two references that disagree most, in order, if chance does not explain them.
+
+        Every pair gets an equal share of `false_alarms`, so the choice of the worst pair raises no more.
+        """
+        pairs = len(self.values) * (len(self.values) - 1) / 2
+        widening = -stdtrit(self.degrees_of_freedom, false_alarms / pairs / 2) / stdtrit(
+            self.degrees_of_freedom, _LEVEL
+        )
+        reach = widening / np.sqrt(2)
+        high, low = int(np.argmax(self.values - reach * self.below)), int(np.argmin(self.values + reach * self.above))
+        if self.values[high] - self.values[low] > widening * np.hypot(self.below[high], self.above[low]):
+            return min(high, low), max(high, low)
+        return None
+
+    def describe(self, first: int, last: int) -> str:
+        before, after = self.values[first], self.values[last]
+        if self.unit:
+            change = f"{'rose' if after > before else 'fell'} by {abs(after - before):.2f} {self.unit}"
+        else:
+            change = f"went from {before:.1e} to {after:.1e}"
+        return f"{self.name} {change} between points {self.points[first]:.0f} and {self.points[last]:.0f}"
+
+
+def reference_tracks(run: Run) -> list[Track]:
+    """What two references or more measured, the level first."""
+    rows = run.results[run.results.reference == 1]
+    if len(rows) < 2:
+        return []
+    tracks = {"errors": _error_tracks, "power": _power_tracks, "scenario": _scenario_tracks}[run.measure](rows)
+    return [track for track in tracks if len(track.values) > 1]
+
+
+def describe_drift(run: Run) -> list[str]:
+    """One sentence, or none for a run without references to compare."""
+    tracks = reference_tracks(run)
+    if not tracks:
+        return []
+    if np.isnan(tracks[0].above).any():
+        span = f"{np.ptp(tracks[0].values):.2f} {tracks[0].unit}"
+        return [f"The reference points span {span}. One reading has no interval to judge that by: raise stop.readings."]
+    changes = [track.describe(*pair) for track in tracks if (pair := track.drift(FALSE_ALARMS / len(tracks)))]
+    if not changes:
+        return [f"The {run.results.reference.sum()} reference points agree within their intervals."]
+    return [
+        f"The reference points drifted beyond their intervals: {', and '.join(changes)}. "
+        "Other points may be off by as much, which their own intervals do not include."
+    ]
+
+
+def _error_tracks(rows: pd.DataFrame) -> Iterator[Track]:
+    heard = rows.dropna(subset="esn0_db")
+    frame_db = _STRUCK_FRAME_ESN0_DB if _met_bursts(heard) else _FRAME_ESN0_DB
+    variance = frame_db**2 / (heard.frames_sent - heard.frames_lost) + _POINT_ESN0_DB**2
+    if heard.tx_gain_db.nunique() > 1:  # the gain follows a drifting link when a point aims at an Es/N0
+        yield _track("Es/N0 at equal gain", "dB", heard, heard.esn0_db - heard.tx_gain_db, variance + _GAIN_STEP_DB**2)
+        return  # each aim lands a little elsewhere, and the SER with it
+    yield _track("Es/N0", "dB", heard, heard.esn0_db, variance)
+    columns = rows.point, rows.ser, rows.ser - rows.ser_low, rows.ser_high - rows.ser
+    points, ser, below, above = np.array(columns, float)
+    yield Track("the SER", "", points, ser, below, above)
+
+
+def _met_bursts(rows: pd.DataFrame) -> bool:
+    """Whether an interval is far wider than independent errors give, with neither noise nor few frames to blame."""
+    telling = rows[(rows.esn0_db > _LOSSLESS_ESN0_DB) & (rows.frames_sent > 2)]
+    counts = zip(telling.symbol_errors, telling.symbols, telling.ser_high, strict=True)
+    return any(high > _BURST_WIDENING * rate_interval(errors, symbols)[1] for errors, symbols, high in counts)
+
+
+def _power_tracks(rows: pd.DataFrame) -> Iterator[Track]:
+    """A few readings estimate their scatter poorly, so the references pool it."""
+    heard = rows.dropna(subset="power_dbfs")
+    degrees = heard.readings - 1
+    variance = ((heard.power_high_dbfs - heard.power_dbfs) / stdtrit(degrees, _LEVEL)).pow(2).mean()
+    yield _track("the power", "dB", heard, heard.power_dbfs, variance + _POINT_POWER_DB**2, degrees.sum())
+
+
+def _scenario_tracks(rows: pd.DataFrame) -> Iterator[Track]:
+    for name in sorted(filter(sounded_bandwidth_hz, rows.columns), reverse=True):
+        if is_path_loss(name):
+            yield _track("the path loss", "dB", rows, rows[name], _PATH_LOSS_DB**2)
+        elif name.endswith("_db"):
+            yield _track("the K-factor", "dB", rows, rows[name], _K_FACTOR_DB**2)
+        else:
+            yield _track("the delay spread", "ns", rows, rows[name], (_DELAY_SPREAD_SHARE * rows[name]) ** 2)
+
+
+def _track(
+    name: str, unit: str, rows: pd.DataFrame, values: ArrayLike, variance: ArrayLike, degrees: float = np.inf
+) -> Track:
+    margins = np.broadcast_to(stdtrit(degrees, _LEVEL) * np.sqrt(np.asarray(variance, float)), len(rows))
+    return Track(name, unit, rows.point.to_numpy(float), np.asarray(values, float), margins, margins, degrees)
