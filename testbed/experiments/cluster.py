@@ -108,6 +108,8 @@ class _Cluster:
         ours = versions()
         if isinstance(found, str):
             fault = f"cannot run this ris-testbed ({found[:200]})"
+        elif "code" not in found:
+            fault = f"runs other code, the earlier release {found.get('ris-testbed')}"
         elif found["code"] != ours["code"]:
             fault = f"runs other code, {name_code(found)}"
         else:
@@ -115,7 +117,7 @@ class _Cluster:
             return
         raise InputError(
             f"the Dask worker {worker} {fault}. This is {name_code(ours)}, on Python {ours['python']}: install the "
-            "same there and restart the worker, or stop it. None of its points was kept, and the same command goes on."
+            "same there and restart the worker, or stop it. It measured no point, and the same command resumes."
         )
 
     def _watch_workers(self) -> int:
@@ -173,7 +175,7 @@ def _make_gate() -> Callable[..., tuple[str, Versions | str, Any]]:
             from testbed.versions import versions
 
             found = versions()
-            function = pickle.loads(call) if call and found["code"] == code else None
+            function = pickle.loads(call) if call and found.get("code") == code else None
         except Exception as error:  # another installation can fail in any way
             return worker, repr(error), None
         return worker, found, function(*arguments) if function else None

@@ -13,7 +13,8 @@ from distributed import LocalCluster
 
 import testbed
 from testbed import DeviceError, InputError, calibrate_rig, load_rig, load_run, run_experiment
-from testbed.experiments.workers import _join, worker_processes
+from testbed.experiments.preparing import prepare_job
+from testbed.experiments.workers import _join, _measure, worker_processes
 from testbed.versions import versions
 
 pytestmark = pytest.mark.xdist_group("resuming")
@@ -87,7 +88,12 @@ def test_the_profile_travels_with_the_points_and_the_workers_are_recorded(cluste
     assert load_run("cluster").record.starts[0].workers == {worker: versions()}
 
 
-def test_a_worker_with_other_code_is_refused_by_name_before_anything_is_written(cluster, join, other_code, tmp_path):
+@pytest.mark.parametrize("states_its_code", [True, False], ids=["an edited copy", "like release 0.1.0"])
+def test_a_worker_with_other_code_is_refused_by_name_before_anything_is_written(
+    cluster, join, other_code, tmp_path, states_its_code
+):
+    if not states_its_code:
+        (other_code / "testbed" / "versions.py").write_text("def versions():\n    return {'ris-testbed': '0.1.0'}\n")
     worker, _ = join(other_code)
     with pytest.raises(InputError, match=f"{worker} runs other code.*{versions()['code']}.*restart the worker"):
         run_experiment(EXPERIMENT, tmp_path / "run", cluster=cluster.scheduler_address)
@@ -125,6 +131,16 @@ def test_a_cluster_without_workers_says_so_and_gives_up(cluster, join, tmp_path,
         )
     resumed = run_experiment(experiment, tmp_path / "run", workers=1, report=False)
     assert counts(resumed) == counts(run_experiment(experiment, tmp_path / "here", workers=1, report=False))
+
+
+def test_a_worker_process_keeps_the_profile_that_the_run_began_with(tmp_path):
+    bench = load_rig("sim").with_keys({"sim.tx.clock_ppm": 40})
+    path = calibrate_rig(bench, tmp_path / "calibration", only=["clock"]).profile_path
+    job, plan = prepare_job(EXPERIMENT, bench.with_keys({"profile": str(path)}), None)
+    path.unlink()
+    with worker_processes(1) as (process,):
+        process.submit(_join, versions()["code"], pickle.dumps(job), None).result()
+        assert abs(process.submit(_measure, plan[0], None).result().row["cfo_hz"]) < 1000
 
 
 def test_a_worker_process_refuses_a_source_that_changed_under_the_command():
