@@ -42,6 +42,8 @@ class Start(msgspec.Struct):
 
     at: str
     versions: dict[str, str]
+    nodes: dict[str, dict[str, str]] = {}
+    """The versions of each device's node, if that is another process."""
     workers: dict[str, dict[str, str]] = {}
     """The versions on each of a cluster's workers, by its address."""
 

@@ -100,7 +100,7 @@ class RunStore:
         earlier, self._record = self._record, msgspec.structs.replace(self._record, rig=rig, serials_cover_faults=True)
         if self._is_resumed:
             self._refuse_changes(earlier, self._record)
-        self._record.starts = [*earlier.starts, Start(timestamp(), versions())]
+        self._record.starts = [*earlier.starts, Start(timestamp(), versions(), rig.get("nodes", {}))]
         self._save_record()
 
     def note_workers(self, workers: Mapping[str, dict[str, str]]) -> None:

@@ -19,6 +19,7 @@ from testbed.experiments.job import load_job
 from testbed.experiments.store import RunStore
 from testbed.rig import load_rig
 from testbed.rig.hosting import host_roles
+from testbed.versions import versions
 
 pytestmark = pytest.mark.xdist_group("resuming")
 
@@ -223,6 +224,7 @@ def test_a_node_that_stays_dead_is_recorded_and_the_run_resumes_at_its_new_addre
     assert list(load_run(tmp_path / "run").faults.point) == [2, 3, 4]
     with host_roles("sim", ["tx", "rx", "ris"], "tcp://127.0.0.1:0") as node:
         run(node)
+    assert [start.nodes["rx"] for start in load_run(tmp_path / "run").record.starts] == [versions()] * 2
     assert counts(tmp_path / "run") == counts(
         run_experiment(experiment, tmp_path / "local", workers=1, report=False).folder
     )
