@@ -11,6 +11,11 @@ from testbed.rig.shutdown import uninterrupted
 
 _silencers: list[Callable[[], None]] = []
 _warned_of: set[str] = set()
+_finished_cells = 0
+
+
+def finished_cells() -> int:
+    return _finished_cells
 
 
 @contextmanager
@@ -47,6 +52,8 @@ def _watch_uncaught_exceptions() -> None:
 
 
 def _after_cell(failed: bool) -> None:
+    global _finished_cells
+    _finished_cells += 1
     if failed:
         _silence_all()
     if failed or unconfirmed.TRANSMITTERS.keys() - _warned_of:

@@ -23,7 +23,7 @@ from testbed.nodes.client import REQUEST_DEADLINE_S, Around, NodeClient, S
 from testbed.nodes.messages import DEVICE_OF_ROLE, ROLES, Role
 from testbed.nodes.server import Node
 from testbed.rig.backends import open_devices
-from testbed.rig.failed_cells import silenced_after_failures
+from testbed.rig.failed_cells import finished_cells, silenced_after_failures
 from testbed.rig.left_on import address_of
 from testbed.rig.pausing import paused_while_stopped
 from testbed.rig.settings import RemoteDevice, RigSettings, load_rig
@@ -52,7 +52,8 @@ class Rig(Devices):
         self._settings = self._settings_at(settings.frequency_hz, settings.sample_rate_hz)
         if self._profile and self._settings.level_reference_db is None:
             self._profile.level_reference_db()  # says why its level is not used
-        self._opener, self._in_with_block = threading.current_thread(), False
+        self._opener = threading.current_thread()
+        self._entered_in_cell: int | None = None
         self._requests = {role: threading.RLock() for role in ROLES}
         with ExitStack() as stack:
             stack.enter_context(closed_at_exit(self.close))
@@ -134,7 +135,7 @@ class Rig(Devices):
             self._stack.close()
 
     def __enter__(self) -> Self:
-        self._in_with_block = True
+        self._entered_in_cell = finished_cells()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -186,7 +187,8 @@ class Rig(Devices):
     def _give_way_to(self, settings: RigSettings) -> None:
         """Close, if this rig was left open and holds a device that `settings` names."""
         shared = _addresses(self._stated) & _addresses(settings)
-        if shared and not (self._in_with_block or self._is_another_threads):
+        is_in_with_block = self._entered_in_cell == finished_cells()  # no `with` block outlasts its cell
+        if shared and not (is_in_with_block or self._is_another_threads):
             _log.warning("closing the rig opened earlier, to take over %s", ", ".join(sorted(shared)))
             with suppress(DeviceError):  # opening meets the fault again, if it lasts
                 self.close()

@@ -47,7 +47,7 @@ def test_a_notebook(bench, rig_file, kernel, nodes):
     busy = f"{SEND}\nprint('sending', flush=True)\nwhile True: rig.rx.capture(1 << 16)"
     assert kernel(busy, interrupt_at="sending")[0] == "error" and bench.tx.pluto.is_silent
 
-    assert kernel(f"{SEND}; {HEARD}; earlier = rig")[0] == kernel(opening)[0] == "ok"
+    assert kernel(f"{SEND}; {HEARD}; earlier = rig.__enter__()")[0] == kernel(opening)[0] == "ok"
     assert bench.tx.pluto.is_silent
     assert kernel(f"assert earlier.tx.closed; {SEND}; earlier.close(); {HEARD}")[0] == "ok"
 

@@ -67,6 +67,28 @@ def test_a_long_capture_delays_no_silence_and_is_taken_again(bench, rig_file, py
     assert float(process.communicate()[0].splitlines()[-1]) < 0.02
 
 
+def test_a_pause_longer_than_a_requests_deadline_fails_no_request(python):
+    script = """
+import time, testbed
+from testbed.nodes.service import Service
+class Slow(Service):
+    role = "rx"
+    def work(self) -> None:
+        print("working", flush=True)
+        for _ in range(20):
+            time.sleep(0.015)
+with testbed.open_rig() as rig:
+    rig.service(Slow, deadline_s=1.5).work()
+    input()
+"""
+    process = python("-c", script)
+    assert process.stdout.readline() == "working\n"
+    stop(process)
+    time.sleep(1.6)
+    process.send_signal(signal.SIGCONT)
+    assert process.communicate("\n")[0] == ""
+
+
 def test_a_stopped_node_is_silent(bench, rig_file, python):
     process = python("-c", TONE, rig_file("tx"), "input()")
     assert process.stdout.readline() == "on air\n"

@@ -1,0 +1,48 @@
+from contextlib import ExitStack
+
+import pytest
+
+from calibration.power import tone
+from testbed import DeviceError, InputError, open_rig
+from testbed.rig import load_rig
+from testbed.rig.hosting import host_roles
+
+DEVICES = ("tx", "rx", "panel")
+
+
+@pytest.mark.parametrize("refusal", [InputError, DeviceError])
+@pytest.mark.parametrize(("setter", "value"), [("set_frequency", 5.6e9), ("set_sample_rate", 2e6)])
+def test_both_radios_change_or_neither(monkeypatch, setter, value, refusal):
+    def refuse(_):
+        raise refusal("not this receiver")
+
+    with open_rig() as rig:
+        before = rig.tx.settings(), rig.settings
+        monkeypatch.setattr(rig.rx, setter, refuse)
+        with pytest.raises(refusal):
+            getattr(rig, setter)(value)
+        assert (rig.tx.settings(), rig.settings) == before
+
+
+def test_the_settings_stay_a_valid_rig_in_a_band_with_less_gain():
+    keys = {"frequency_hz": 2.4e9, "rx_gain_db": 70, "allowed_band_hz": [2e9, 6e9]}
+    with open_rig(load_rig("sim").with_keys(keys)) as rig:
+        rig.set_frequency(5.5e9)
+        assert rig.settings.with_keys({}).rx_gain_db == rig.rx.settings().gain_db == 62
+
+
+def test_rejoining_a_node_takes_the_signal_from_its_owner_and_is_no_choice_of_gain():
+    roles = ["tx", "rx", "ris"]
+    with ExitStack() as node, ExitStack() as stack:
+        address = node.enter_context(host_roles("sim", roles, "tcp://127.0.0.1:0")).address
+        rig = stack.enter_context(open_rig(load_rig("sim").with_keys({key: {"node": address} for key in DEVICES})))
+        rig.tx.set_gain(-60)
+        rig.tx.borrow_gain(-20)
+        rig.tx.transmit(tone())
+        rig.tx.owner = object()
+        node.close()
+        node.enter_context(host_roles("sim", roles, address))
+        with pytest.raises(DeviceError, match="restarted"):
+            rig.rx.capture(64)
+        assert (rig.tx.owner, rig.tx.settings().gain_db) == (None, -20)
+        assert [(radio.chosen_gain_db, radio.gain_choices) for radio in (rig.tx, rig.rx)] == [(-60, 1), (None, 0)]
