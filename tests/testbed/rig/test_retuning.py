@@ -1,9 +1,13 @@
 from contextlib import ExitStack
 
 import pytest
+from msgspec.structs import replace
 
+from calibration.estimates import Estimate
+from calibration.level import Level
 from calibration.power import tone
 from testbed import DeviceError, InputError, open_rig
+from testbed.calibrate.routines import Plan, measure_profile
 from testbed.rig import load_rig
 from testbed.rig.hosting import host_roles
 
@@ -46,3 +50,14 @@ def test_rejoining_a_node_takes_the_signal_from_its_owner_and_is_no_choice_of_ga
             rig.rx.capture(64)
         assert (rig.tx.owner, rig.tx.settings().gain_db) == (None, -20)
         assert [(radio.chosen_gain_db, radio.gain_choices) for radio in (rig.tx, rig.rx)] == [(-60, 1), (None, 0)]
+
+
+def test_a_profiles_level_serves_only_while_the_carrier_is_near_its_own(tmp_path):
+    with open_rig() as rig:
+        measured = measure_profile(rig, Plan(only=["clock"]))
+    profile = replace(measured, level=Level(Estimate(13.0, 0.1), 20.0, -20, 40))
+    (tmp_path / "profile.json").write_bytes(profile.to_json())
+    with open_rig(load_rig("sim").with_keys({"profile": str(tmp_path / "profile.json")})) as rig:
+        for frequency_hz, expected_db in [(5.54e9, 33), (5.2e9, None), (5.53e9, 33)]:
+            rig.set_frequency(frequency_hz)
+            assert rig.settings.level_reference_db == expected_db

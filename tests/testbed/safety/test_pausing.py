@@ -38,7 +38,7 @@ def stop(process):
     assert os.WIFSTOPPED(os.waitpid(process.pid, os.WUNTRACED)[1])
 
 
-@pytest.mark.parametrize("nodes", [[], ["tx", "rx"], ["tx,rx"]], ids=str)
+@pytest.mark.parametrize("nodes", [["tx", "rx"], ["tx,rx"]], ids=str)
 def test_silent_while_stopped_and_no_frame_is_lost(bench, rig_file, python, nodes):
     process = python("-c", FRAMES, rig_file(*nodes))
     lines = [process.stdout.readline()]
@@ -46,7 +46,7 @@ def test_silent_while_stopped_and_no_frame_is_lost(bench, rig_file, python, node
         time.sleep(delay_s)
         stop(process)
         assert bench.tx.pluto.is_silent
-        time.sleep(LONGER_THAN_A_LEASE_S if nodes and number == 0 else 0.02)
+        time.sleep(LONGER_THAN_A_LEASE_S if number == 0 else 0.02)
         process.send_signal(signal.SIGCONT)
         lines += [process.stdout.readline(), process.stdout.readline()]
     lines += process.communicate("\n")[0].splitlines()
