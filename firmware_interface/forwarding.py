@@ -23,7 +23,10 @@ class ForwardingRadio(Radio):
         return self._radio.ranges()
 
     def _set_gain(self, gain_db: float) -> None:
-        self._radio.borrow_gain(gain_db)
+        self._gain_db = self._radio.borrow_gain(gain_db)
+
+    def _accepted_gain_db(self) -> float:
+        return self._gain_db  # asking again would cost a radio behind a node a second request
 
     def _set_sample_rate(self, sample_rate_hz: float) -> None:
         self._radio.set_sample_rate(sample_rate_hz)

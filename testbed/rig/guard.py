@@ -104,12 +104,6 @@ class GuardedTransmitter(ForwardingRadio, Transmitter):
             self._paused = False
             self._silence(self._radio.stop)
 
-    def _set_gain(self, gain_db: float) -> None:
-        self._gain_db = self._radio.borrow_gain(gain_db)
-
-    def _accepted_gain_db(self) -> float:
-        return self._gain_db
-
     def _check_frequency(self, frequency_hz: float) -> float:
         return frequency_hz  # the radio's own refusal says more, such as how to unlock it
 

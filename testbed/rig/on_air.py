@@ -55,12 +55,6 @@ class WatchedReceiver(ForwardingRadio, Receiver):
         super().__init__(rx.name)
         self._radio, self._watch = rx, watch
 
-    def _set_gain(self, gain_db: float) -> None:
-        self._gain_db = self._radio.borrow_gain(gain_db)
-
-    def _accepted_gain_db(self) -> float:
-        return self._gain_db
-
     def _check_frequency(self, frequency_hz: float) -> float:
         return frequency_hz  # the receiver's own refusal says more, such as how to unlock it
 
