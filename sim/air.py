@@ -15,13 +15,14 @@ from numpy.typing import ArrayLike, NDArray
 
 from firmware_interface import pluto_ranges
 from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern
-from firmware_interface.samples import IQ
+from firmware_interface.samples import IQ, phasors
 from sim.downconversion import Downconverter
+from sim.interference import Interference
 from sim.radios import RadioState, ReceiveFrontend, TransmitFrontend
 from sim.resampling import PathFilter, design_filter
 from sim.routes import Routes
 from sim.scene import Scene
-from sim.settings import SimRadio, SimSettings
+from sim.settings import SimInterference, SimRadio, SimSettings
 from sim.streams import random_stream
 from sim.timeline import Timeline
 
@@ -75,6 +76,7 @@ class Air:
         self.tx_frontend = TransmitFrontend(self.settings.tx, settings.seed)
         self.rx_frontend = ReceiveFrontend(self.settings.rx, settings.seed)
         self.lock = threading.RLock()
+        self._opening_hz = frequency_hz
         self.pattern = layout.plain_reflector()
         self._idle = _Waveform(self.tx_frontend.modulate(np.zeros(64, np.complex64)))
         self._emission = lru_cache(maxsize=1)(self._compress)
@@ -108,6 +110,9 @@ class Air:
         self._origin_s = start_s
         self._lo_rng = random_stream("LO phases", *self.point)
         self._downconverter = Downconverter(self.settings.tx, self.rx_frontend, self.point, start_s)
+        self._interference = None
+        if self.settings.interference != SimInterference():
+            self._interference = Interference(self.settings.interference, self._opening_hz, self.point)
         self._tx = Timeline(start_s, _Tuned(tx, self._lock_phase(self.settings.tx)))
         self._rx = Timeline(start_s, _Tuned(rx, self._lock_phase(self.settings.rx)))
         self._waveforms: Timeline[_Waveform] = Timeline(start_s, waveform)
@@ -211,7 +216,12 @@ class Air:
         fast_so_far = self.clock_offset(tx, rx, self._origin_s, start_s)
         turns = (tx.frequency_hz - rx.frequency_hz + tx.frequency_hz * fast_so_far) * (start_s - self._origin_s)
         turns += tuned_tx.lo_turns - tuned_rx.lo_turns
-        amplitude = self.tx_frontend.amplitude(tx.gain_db, start_s) * self.rx_frontend.amplitude(rx.gain_db, start_s)
+        rx_amplitude = self.rx_frontend.amplitude(rx.gain_db, start_s)
+        amplitude = self.tx_frontend.amplitude(tx.gain_db, start_s) * rx_amplitude
+        if self._interference and rx.lo_on:
+            # The downconverter scales and turns all of `out` as the rig's own signal, so that is undone beforehand.
+            own_carrier = phasors(2 * np.pi * ((turns + offset_hz / rate_hz * np.arange(out.size)) % 1))
+            out += self._interference.render(start_s, out.size, rx, rx_amplitude) / (amplitude * own_carrier)
         noise_power = self.rx_frontend.noise_power(rx, start_s)
         return out.size, self._downconverter.convert(out, rate_hz, turns, offset_hz, amplitude, noise_power)
 

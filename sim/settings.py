@@ -24,6 +24,9 @@ GainImbalance = Annotated[float, Meta(ge=-6, le=6)]
 PhaseImbalance = Annotated[float, Meta(ge=-30, le=30)]
 Spread = Annotated[float, Meta(ge=0, le=6)]
 Distance = Annotated[float, Meta(ge=1, le=1e5)]
+Instant = Annotated[float, Meta(ge=0, le=1e9)]
+Offset = Annotated[float, Meta(ge=-6e9, le=6e9)]
+ForeignPower = Annotated[float, Meta(ge=-200, le=30)]
 
 Scenario = Literal["rma_los", "rma_nlos", "uma_los", "uma_nlos"]
 WiringFault = Literal["transposed", "flipped_left_right", "flipped_up_down", "reversed", "inverted"]
@@ -48,6 +51,7 @@ Impairment = Literal[
     "settling",
     "scatterers",
     "direct_path",
+    "interference",
 ]
 IMPAIRMENTS: tuple[Impairment, ...] = get_args(Impairment)
 
@@ -136,7 +140,7 @@ class SimRoom(Table, frozen=True):
 class ScenarioChange(Table, frozen=True):
     """One entry of `channel.schedule`: from `start_s` on the rig's clock, the air is a link of `scenario`."""
 
-    start_s: Annotated[float, Meta(ge=0, le=1e9)]
+    start_s: Instant
     scenario: Scenario
     distance_m: Distance | None = None
 
@@ -172,6 +176,40 @@ class SimChannel(Table, frozen=True):
         return self.static_path is not None or bool(self.element_responses or self.echoes)
 
 
+class SimCarrier(Table, frozen=True):
+    """Someone else's steady carrier: `offset_hz` from the rig file's, with `power_dbm` at the receiver's antenna."""
+
+    offset_hz: Offset
+    power_dbm: ForeignPower
+    start_s: Instant = 0.0
+
+
+class SimBursts(Table, frozen=True):
+    """Someone else's packets, on the air for the share `duty` of the time. The default width is 20 MHz Wi-Fi's."""
+
+    power_dbm: ForeignPower
+    offset_hz: Offset = 0.0
+    bandwidth_hz: Annotated[float, Meta(ge=1e5, le=1e9)] = 16.6e6
+    duty: Annotated[float, Meta(gt=0, le=1)] = 0.1
+    duration_s: Annotated[float, Meta(ge=1e-6, le=10)] = 300e-6
+    start_s: Instant = 0.0
+
+
+class SimSpur(Table, frozen=True):
+    """A line that the receiver makes itself, whatever its tuning and gain."""
+
+    offset_hz: Offset
+    level_dbfs: Annotated[float, Meta(ge=-200, le=0)]
+
+
+class SimInterference(Table, frozen=True):
+    """`[sim.interference]`."""
+
+    carriers: Annotated[tuple[SimCarrier, ...], Meta(max_length=64)] = ()
+    bursts: Annotated[tuple[SimBursts, ...], Meta(max_length=64)] = ()
+    spurs: Annotated[tuple[SimSpur, ...], Meta(max_length=64)] = ()
+
+
 def _both_radios(**values: object) -> dict[str, dict[str, Any]]:
     return {"tx": values, "rx": values}
 
@@ -197,6 +235,7 @@ _NEUTRAL_VALUES: dict[Impairment, dict[str, dict[str, Any]]] = {
     "settling": {"panel": {"settling_s": 0.0}},
     "scatterers": {"room": {"scatterers": 0, "scatterer_positions_m": ()}, "channel": {"echoes": ()}},
     "direct_path": {"room": {"obstruction_db": 400.0}},
+    "interference": {"interference": {"carriers": (), "bursts": (), "spurs": ()}},
 }
 
 
@@ -210,6 +249,7 @@ class SimSettings(Table, frozen=True):
     panel: SimPanel = SimPanel()
     room: SimRoom = SimRoom()
     channel: SimChannel = SimChannel()
+    interference: SimInterference = SimInterference()
 
     def without(self, *impairments: Impairment) -> Self:
         """These settings with the keys behind `impairments`, and those in `switched_off`, at their ideal values."""

@@ -74,6 +74,7 @@ def _between(sim: SimSettings, sender: int, listener: int) -> SimSettings:
     tx, rx = replace(sim.tx, **crystals[sender]), replace(sim.rx, **crystals[listener])
     if sender == listener:  # the receiver's own faults are already in what it hears of the other radio
         rx = replace(rx, noise=False, dc_offset=(0.0, 0.0), quantize=False)
+        sim = sim.without("interference")
     return replace(sim, tx=tx, rx=rx)
 
 

@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from firmware_interface.errors import InputError
-from sim.settings import IMPAIRMENTS, SimSettings, Table
+from sim.settings import IMPAIRMENTS, SimInterference, SimSettings, SimSpur, Table
 from tests.sim.benches import settings_with
 
 
@@ -41,6 +41,7 @@ def test_bad_tables_are_refused(text, message):
 @pytest.mark.parametrize("impairment", IMPAIRMENTS)
 def test_each_impairment_switches_off_to_valid_settings(impairment):
     faulty = settings_with(*IMPAIRMENTS, panel={"stuck": [[0, 0]], "wiring": ["reversed"], "resonance_shift_hz": 1e6})
+    faulty = msgspec.structs.replace(faulty, interference=SimInterference(spurs=(SimSpur(1e5, -60),)))
     better = faulty.without(impairment)
     assert better != faulty
     assert better == msgspec.structs.replace(faulty, switched_off=(impairment,)).without()
