@@ -1,18 +1,15 @@
 """How fast the transmitter's crystal runs against the receiver's, and how that drifts."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
 from calibration.estimates import Curve, Estimate, Record, Steps, no_steps, student_95
-from calibration.power import read_tone
 from calibration.probe import Probe, probing
 from firmware_interface.contract import Devices
-from firmware_interface.errors import InputError, MeasurementError
+from firmware_interface.errors import InputError
 
 CAPTURE_SAMPLES = 1 << 17
-BLOCK = 512
 CAPTURES = 8
 DRIFT_READINGS = 61
 USUAL_DRIFT_S = 600.0
@@ -29,7 +26,7 @@ class ClockDrift(Record, frozen=True):
 def measure_clock_offset(devices: Devices) -> Estimate:
     """The transmitter's clock error minus the receiver's, in ppm."""
     with probing(devices) as probe:
-        offset = Estimate.mean_of([_read_offset(probe)[1] for _ in range(CAPTURES)])
+        offset = Estimate.mean_of([_read_offset(probe) for _ in range(CAPTURES)])
         rounding_ppm = 1e6 * SYNTHESISER_STEP_HZ / 2 / probe.tx.settings().frequency_hz
     return Estimate(offset.value, math.hypot(offset.margin, rounding_ppm))
 
@@ -48,7 +45,8 @@ def measure_clock_drift(devices: Devices, duration_s: float = USUAL_DRIFT_S, pro
         for index in range(DRIFT_READINGS):
             progress(index, DRIFT_READINGS)
             devices.clock.sleep(max(start_s + duration_s * index / (DRIFT_READINGS - 1) - devices.clock.now_s(), 0))
-            readings.append(_read_offset(probe))
+            offset_ppm = _read_offset(probe)
+            readings.append((devices.clock.now_s(), offset_ppm))
     progress(DRIFT_READINGS, DRIFT_READINGS)
     times_s, offsets_ppm = np.transpose(readings)
     times_s -= times_s[0]
@@ -63,18 +61,12 @@ def measure_clock_drift(devices: Devices, duration_s: float = USUAL_DRIFT_S, pro
     return ClockDrift(Estimate(3600 * float(slope), 3600 * margin), curve)
 
 
-def _read_offset(probe: Probe) -> tuple[float, float]:
-    """The time and the offset in ppm, from the slope of the tone's phase over one capture."""
-    capture = probe.capture(CAPTURE_SAMPLES)
-    times_s = np.arange(CAPTURE_SAMPLES) / probe.rate_hz
-    # A short piece has wide bins, among which a tone that has drifted is still found.
-    for samples in (BLOCK, 8 * BLOCK):
-        rough = read_tone(replace(capture, iq=capture.iq[:samples]), probe.tone_hz)
-        probe.tone_hz = rough.frequency_hz if rough.detected else probe.tone_hz
-    if not rough.detected:
-        raise MeasurementError("the tone faded while the clocks were compared: keep the bench still, and try again")
-    blocks = (capture.iq * np.exp(-2j * np.pi * probe.tone_hz * times_s)).reshape(-1, BLOCK).mean(axis=1)
-    probe.tone_hz += float(np.polyfit(times_s[::BLOCK], np.unwrap(np.angle(blocks)), 1)[0]) / (2 * np.pi)
+def _read_offset(probe: Probe) -> float:
+    """In ppm, from the slope of the tone's phase over one capture."""
+    blocks = probe.capture(CAPTURE_SAMPLES)
+    radians = np.unwrap(np.angle(blocks.phasors(probe.tone_hz / probe.rate_hz)[blocks.clean]))
+    times_s = blocks.centres()[blocks.clean] / probe.rate_hz
+    tone_hz = probe.tone_hz + float(np.polyfit(times_s, radians, 1)[0]) / (2 * np.pi)
     # One crystal sets both the carrier and the sample rate, so the tone's whole frequency scales with it.
     sent_hz = probe.tx.settings().frequency_hz + probe.spacing_hz
-    return capture.time_s, 1e6 * (capture.settings.frequency_hz + probe.tone_hz - sent_hz) / sent_hz
+    return 1e6 * (probe.rx.settings().frequency_hz + tone_hz - sent_hz) / sent_hz

@@ -78,7 +78,7 @@ def measure_compression(devices: Devices, progress: Steps = no_steps) -> Compres
                 break
             if amplifier.loss_db(gain_db) < 6:
                 break  # so gentle a curve has no point that a lower gain would still reach
-            probe.tx.set_gain(gain_db - 15)
+            probe.hold.set_tx_gain(gain_db - 15)
     progress(len(LEVELS_DBFS), len(LEVELS_DBFS))
     curve = Curve.through({drive: Estimate(point.value - linear_db, point.margin) for drive, point in points.items()})
     reached = amplifier.one_db_drive_db <= gain_db

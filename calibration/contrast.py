@@ -9,7 +9,6 @@ from calibration.channel_fit import strongest_signs
 from calibration.channel_fit.aperture import Aperture
 from calibration.elements import ElementResponses, focusing_patterns
 from calibration.estimates import Complex, Curve, Estimate, Real, Record, Steps, decibels, no_steps, rounded, student_95
-from calibration.panel_effect import read_amplitudes
 from calibration.probe import probing
 from calibration.wiring_faults import Wiring, command_of_element
 from firmware_interface.contract import Devices
@@ -69,7 +68,7 @@ def measure_contrast(
                 phases = 2 * np.pi * rng.permutation(READINGS) / READINGS
                 patterns = focusing_patterns(aims.reshape(-1, *layout.shape), phases)
                 signed = (2.0 * patterns.reshape(READINGS, -1) - 1) * weights
-                static, strength, fitted_tilt, margin_db = _fit(signed, ramps, tilt, read_amplitudes(probe, patterns))
+                static, strength, fitted_tilt, margin_db = _fit(signed, ramps, tilt, probe.amplitudes(patterns))
                 if margin_db <= MOST_MARGIN_DB:
                     tilt, fitted = fitted_tilt, strength * weights * np.exp(1j * fitted_tilt @ ramps)
                     margin_db = math.hypot(margin_db, ECHO_ERROR_DB * step)

@@ -1,5 +1,6 @@
 """Each element's response, from power readings, and which elements have none."""
 
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -11,8 +12,9 @@ from calibration.channel_fit import ChannelFit, fit_channel
 from calibration.channel_fit.optimum import pattern_power, strongest_pattern
 from calibration.element_fit import ElementFit, fit_elements
 from calibration.estimates import NORMAL_95, Complex, Real, Record, Steps, no_steps
-from calibration.panel_effect import PanelEffect, leave_room_for_beams, measure_panel_effect, read_amplitudes
-from calibration.probe import PERIOD, Probe, probing
+from calibration.measure.panel_effect import PanelEffect, measure_panel_effect
+from calibration.measure.tone import PERIOD
+from calibration.probe import Probe, probing
 from firmware_interface.contract import Devices
 from firmware_interface.errors import InputError, MeasurementError
 from firmware_interface.layout import PanelLayout, Pattern
@@ -118,15 +120,15 @@ def measure_elements(devices: Devices, seed: int = 0, progress: Steps = no_steps
     totals = [per_element * max(layout.size, 32) for per_element in ROUNDS]
     progress(0, totals[0])
     with probing(devices) as probe, threadpool_limits(1):
-        leave_room_for_beams(probe, rng)
+        _leave_room_for_beams(probe, rng)
         probe.back_off()
-        samples = _reading_length(probe, rng)
+        samples = _reading_length(probe, seed)
         patterns, amplitudes = np.empty((0, *layout.shape), bool), np.empty(0)
 
         def read(more: Pattern, total: int) -> None:
             nonlocal patterns, amplitudes
             for batch in np.array_split(more, -(-len(more) // 32)):
-                amplitudes = np.append(amplitudes, read_amplitudes(probe, batch, samples))
+                amplitudes = np.append(amplitudes, probe.amplitudes(batch, samples))
                 progress(len(amplitudes), total)
             patterns = np.concatenate([patterns, more])
 
@@ -149,20 +151,28 @@ def measure_elements(devices: Devices, seed: int = 0, progress: Steps = no_steps
     return responses
 
 
-def _reading_length(probe: Probe, rng: np.random.Generator) -> int:
+def _leave_room_for_beams(probe: Probe, rng: np.random.Generator) -> None:
+    """Set gains at which no pattern clips. A beam of N elements is at most N times as strong as random patterns."""
+    layout = probe.panel.layout
+    for tried in range(8):
+        probe.show(rng.random(layout.shape) < 0.5)
+        probe.level(-6 - 10 * np.log10(layout.size + 4), only_down=tried > 0)
+
+
+def _reading_length(probe: Probe, seed: int) -> int:
     """The samples that a reading needs. Raises if the panel does nothing."""
-    short = measure_panel_effect(probe, rng)
+    short = measure_panel_effect(probe.power_of, probe.panel.layout, seed)
     if short.ratio >= WANTED_RATIO:
         return PERIOD
-    long = measure_panel_effect(probe, rng, LONGEST_READING)
+    long = measure_panel_effect(partial(probe.power_of, samples=LONGEST_READING), probe.panel.layout, seed)
     _require_panel(long)
-    if long.between_repeats > short.between_repeats / 2:
+    if long.between_repeats.value > short.between_repeats.value / 2:
         return PERIOD  # it is not noise that the readings differ by
     return min(PERIOD * int(np.ceil(WANTED_RATIO / short.ratio)), LONGEST_READING)
 
 
 def _require_panel(effect: PanelEffect) -> None:
-    if not effect.is_clear:
+    if not effect.is_clear():
         raise MeasurementError(
             "the panel is not in the path: the tone arrives, but patterns change its power no more than repeats do. "
             "Check the panel's power supply, aim both antennas at it and block the direct path. To measure the "

@@ -1,22 +1,23 @@
-"""The noise floor, what each gain setting really gives, and the gains to work at."""
+"""What each gain setting really gives, and the gains to work at."""
 
 import math
+from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
-import scipy.fft
 from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
 from calibration.compression import LINEAR_DB, Compression
 from calibration.estimates import Curve, Estimate, Real, Record, Steps, decibels, no_steps, student_95
-from calibration.power import gapless_capture
-from calibration.probe import TONE_DBFS, Probe, left_as_found, probing
+from calibration.measure.gain import ClippingError, fit_gain, headroom
+from calibration.probe import TONE_DBFS, Probe, probing
 from firmware_interface.contract import Devices, Radio
 from firmware_interface.errors import MeasurementError
 from firmware_interface.settings import Range
 
-NOISE_BLOCKS, NOISE_BLOCK = 16, 1024
 LOUDEST_NOISE_DBFS = -22.0
+QUIET_HEADROOM_DB = 8.0
 REPEATS = 8
 SWEPT_DBFS = (-45.0, -11.0)
 MOST_MARGIN_DB = 0.2
@@ -55,33 +56,6 @@ class GainAdvice(Record, frozen=True):
     """Over the whole band. At two samples a symbol, Es/N0 is 3 dB more."""
 
 
-def measure_noise_floor(devices: Devices, progress: Steps = no_steps) -> Curve:
-    """Noise in dBFS over the sample rate, against the rx gain, up to the highest gain at which it does not clip."""
-    rx, points = devices.rx, {}
-    gains_db = _whole_steps(rx.ranges().gain_db.low, rx.ranges().gain_db.high)
-    # The density is read clear of DC and of the edges, where a real receiver's filter lowers it.
-    flat = np.abs(np.abs(scipy.fft.fftfreq(NOISE_BLOCK)) - 0.185) < 0.165
-    with left_as_found(devices):
-        devices.tx.stop()
-        for done, gain_db in enumerate(gains_db):
-            progress(done, len(gains_db))
-            gain_db = rx.set_gain(gain_db)
-            captures = (gapless_capture(rx, NOISE_BLOCKS * NOISE_BLOCK) for _ in range(3))
-            if (capture := next((capture for capture in captures if not capture.clipped), None)) is None:
-                break
-            spectra = np.abs(scipy.fft.fft(capture.iq.reshape(NOISE_BLOCKS, -1), norm="ortho")[:, flat]) ** 2
-            blocks_dbfs = decibels(spectra.mean(axis=1))
-            # Blocks that hold someone else's packet stand far out of the others.
-            points[gain_db] = Estimate.mean_of(blocks_dbfs[blocks_dbfs <= np.quantile(blocks_dbfs, 0.25) + 1])
-    progress(len(gains_db), len(gains_db))
-    if not points:
-        raise MeasurementError(
-            f"{rx.name} clips at its lowest gain with the transmitter off: switch off whatever else is on the air, "
-            "or put an attenuator before the receiver"
-        )
-    return Curve.through(points)
-
-
 def measure_gain_errors(
     devices: Devices, noise_dbfs: Curve, compression: Compression, progress: Steps = no_steps
 ) -> GainErrors:
@@ -91,13 +65,14 @@ def measure_gain_errors(
     sent_dbfs = float(np.clip(linear_db - tx.highest_gain_db(), -30, TONE_DBFS))
     tx_high_db = tx.highest_gain_db() + min(round(linear_db - sent_dbfs - tx.highest_gain_db()), 0)
     quiet_db = [gain for gain, noise in zip(noise_dbfs.x, noise_dbfs.y, strict=True) if noise < LOUDEST_NOISE_DBFS]
-    gains_db = {
-        tx: replace(tx.ranges().gain_db, high=max(tx_high_db, tx.ranges().gain_db.low)),
-        rx: replace(rx.ranges().gain_db, high=max(quiet_db, default=noise_dbfs.x[0])),
-    }
     # A converter is linear below its last bit only if noise dithers it.
     faintest_dbfs = -math.inf if min(noise_dbfs.y) > ROUNDING_DBFS + 3 else FAINTEST_UNDITHERED_DBFS
     with probing(devices) as probe:
+        rx_high_db = _highest_quiet_gain_db(probe, max(quiet_db, default=noise_dbfs.x[0]))
+        gains_db = {
+            tx: replace(tx.ranges().gain_db, high=max(tx_high_db, tx.ranges().gain_db.low)),
+            rx: replace(rx.ranges().gain_db, high=rx_high_db),
+        }
         probe.send(sent_dbfs)
         probe.level()
         sweep = _Sweep(probe, gains_db, faintest_dbfs)
@@ -107,6 +82,13 @@ def measure_gain_errors(
         rx_db, median_db = sweep.errors_db(rx, helper=tx)
     progress(2, 2)
     return GainErrors(tx_db, rx_db, median_db - sent_dbfs - float(tx_db.at(sweep.start_db[tx])))
+
+
+def _highest_quiet_gain_db(probe: Probe, gain_db: float) -> float:
+    """`gain_db`, or less where other signals would leave the tone no room."""
+    probe.hold.fall_silent()
+    probe.hold.set_rx_gain(gain_db)
+    return fit_gain(probe.hold, probe.hear_level, headroom(QUIET_HEADROOM_DB))
 
 
 def _whole_steps(first_db: float, last_db: float) -> list[float]:
@@ -119,7 +101,8 @@ class _Sweep:
     def __init__(self, probe: Probe, gains_db: dict[Radio, Range], faintest_dbfs: float) -> None:
         self._probe, self._gains_db, self._faintest_dbfs = probe, gains_db, faintest_dbfs
         self.start_db = {
-            radio: radio.set_gain(gains.nearest(radio.settings().gain_db)) for radio, gains in gains_db.items()
+            radio: probe.hold.set_gain(radio, gains.nearest(radio.settings().gain_db))
+            for radio, gains in gains_db.items()
         }
         # Gains wander from one capture to the next, which the scatter within a capture does not show.
         repeats = [probe.tone_dbfs() for _ in range(REPEATS)]
@@ -129,35 +112,37 @@ class _Sweep:
     def errors_db(self, swept: Radio, helper: Radio) -> tuple[Curve, float]:
         """The curve, and the median that was taken off it: the level less both gains."""
         gains_db = self._gains_db[swept]
-        points = self._walk(swept, gains_db.low, helper) | self._walk(swept, gains_db.high, helper)
+        points: dict[float, Estimate] = {}
+        for end_db in (gains_db.low, gains_db.high):
+            with suppress(ClippingError):  # another's long burst ends the walk, and spoils none of its points
+                for gain_db, point in self._walk(swept, end_db, helper):
+                    points[gain_db] = point
         if not points:
             raise MeasurementError("the signal is too weak to compare gain settings: shorten the path")
         median_db = float(np.median([point.value for point in points.values()]))
         return Curve.through({x: replace(y, value=y.value - median_db) for x, y in points.items()}), median_db
 
-    def _walk(self, swept: Radio, end_db: float, helper: Radio) -> dict[float, Estimate]:
+    def _walk(self, swept: Radio, end_db: float, helper: Radio) -> Iterator[tuple[float, Estimate]]:
         """Each move of `helper` is measured too, so that its own errors drop out."""
-        points: dict[float, Estimate] = {}
-        helped_db, doubt_db = helper.set_gain(self.start_db[helper]), self._wander_db
+        helped_db, doubt_db = self._probe.hold.set_gain(helper, self.start_db[helper]), self._wander_db
         for gain_db in _whole_steps(self.start_db[swept], end_db):
-            swept.set_gain(gain_db)
+            self._probe.hold.set_gain(swept, gain_db)
             heard = self._probe.tone_dbfs(0.1)
             if heard.margin > MOST_MARGIN_DB or heard.value < self._faintest_dbfs:
                 break
-            points[gain_db] = Estimate(heard.value - gain_db - helped_db, math.hypot(heard.margin, doubt_db))
+            yield gain_db, Estimate(heard.value - gain_db - helped_db, math.hypot(heard.margin, doubt_db))
             if SWEPT_DBFS[0] < heard.value < SWEPT_DBFS[1]:
                 continue
             before_db = helper.settings().gain_db
             after_db = self._gains_db[helper].nearest(before_db + round(sum(SWEPT_DBFS) / 2 - heard.value))
             if abs(after_db - before_db) >= 5:
                 heard = self._probe.tone_dbfs(0.02)
-                helper.set_gain(after_db)
+                self._probe.hold.set_gain(helper, after_db)
                 again = self._probe.tone_dbfs(0.02)
                 helped_db += again.value - heard.value
                 doubt_db = math.hypot(doubt_db, heard.margin, again.margin, self._wander_db, self._wander_db)
             elif heard.value >= SWEPT_DBFS[1]:
                 break
-        return points
 
 
 def advise_gains(noise_dbfs: Curve, compression: Compression, errors: GainErrors) -> GainAdvice:

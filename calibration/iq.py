@@ -6,6 +6,9 @@ taken off the waveform, cancels the carrier. The receiver's image is b / conj(a)
 
 import cmath
 import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import scipy
@@ -13,11 +16,13 @@ from numpy.typing import NDArray
 
 from calibration.corrections import predistort, undistort
 from calibration.estimates import CIRCLE_95, Phasor, Real, Record, decibels, rounded
-from calibration.power import LOBE_BINS
-from calibration.probe import PERIOD, TONE_DBFS, Probe, averaged_spectrum, probing, tone_waveform, unclipped_capture
+from calibration.measure.gain import fit_gain, headroom
+from calibration.measure.listener import unclipped_capture
+from calibration.measure.spectra import Blocks, hann, power_spectrum
+from calibration.measure.tone import LOBE, PERIOD
+from calibration.probe import LEVEL_DBFS, Probe, probing
 from firmware_interface.contract import Devices
 from firmware_interface.errors import MeasurementError
-from firmware_interface.samples import IQ
 
 SAMPLES = 16 * PERIOD
 MOST_SAMPLES = 128 * PERIOD
@@ -25,6 +30,8 @@ WANTED_MARGIN = 3e-4  # -70 dBc
 LARGEST_FAULT = 0.4
 PROBING_RADII = (0.1, 0.04)
 SHOWN_BINS = 512
+LEAST_CLEAN_SHARE, LEAST_PERIODS = 0.4, 6
+"""A period that bursts leave less of is not used, unless too few others remain."""
 _DIRECTIONS = np.array([0, 1, 1j, -1, -1j])
 
 
@@ -68,17 +75,15 @@ def measure_iq(devices: Devices) -> IqFaults:
             tx_image, tx_leakage = _null_lines(probe, tx_image.value, tx_leakage.value, radius, round_samples)
             _refuse_gross("transmitter", tx_image, tx_leakage)
         probe.send()
-        before = probe.capture(4 * SAMPLES).iq
-        probe.tx.transmit(predistort(tone_waveform(TONE_DBFS), tx_image.if_clear, tx_leakage.if_clear))
-        after = probe.capture(4 * SAMPLES).iq
-        probe.tx.stop()
-        # DC may change with the gain, so it is read at the one in use.
-        probe.rx.set_gain(found_gain_db)
-        probe.level(only_down=True)
-        rx_dc = _mean_phasor(unclipped_capture(probe.rx, 4 * SAMPLES).iq.reshape(64, -1).mean(axis=1, dtype=complex))
+        before = _spectrum(probe, probe.capture(4 * SAMPLES))
+        probe.send(distort=partial(predistort, image=tx_image.if_clear, leakage=tx_leakage.if_clear))
+        corrected = probe.capture(4 * SAMPLES)
+        rx_dc = _rx_dc(probe, found_gain_db)
         _refuse_gross("receiver", rx_image, rx_dc)
-        spectra = _spectrum(probe, before), _spectrum(probe, undistort(after, rx_image.if_clear, rx_dc.if_clear))
-    return IqFaults(tx_image, tx_leakage, rx_image, rx_dc, *spectra, probe.tone_hz - probe.spacing_hz, probe.tone_hz)
+        after = _spectrum(probe, replace(corrected, iq=undistort(corrected.iq, rx_image.if_clear, rx_dc.if_clear)))
+    return IqFaults(
+        tx_image, tx_leakage, rx_image, rx_dc, before, after, probe.tone_hz - probe.spacing_hz, probe.tone_hz
+    )
 
 
 def gain_and_phase(image: complex, transmitter: bool) -> tuple[float, float]:
@@ -98,10 +103,14 @@ def _refuse_gross(radio: str, *faults: Phasor) -> None:
         )
 
 
-def _lines(probe: Probe, iq: IQ, frequencies_hz: list[float]) -> NDArray[np.complex64]:
-    """Complex amplitudes, (frequencies, blocks). Each block counts time from its own start."""
+def _lines(probe: Probe, blocks: Blocks, frequencies_hz: list[float]) -> NDArray[np.complex64]:
+    """Complex amplitudes, (frequencies, periods), between bursts. Each period counts time from its own start."""
+    windows = blocks.gate().reshape(-1, PERIOD) * hann(PERIOD)
+    weights = windows.sum(axis=1)
+    kept = weights >= min(LEAST_CLEAN_SHARE * PERIOD / 2, np.sort(weights)[-LEAST_PERIODS])
     turns = np.outer(frequencies_hz, np.arange(PERIOD)) / probe.rate_hz
-    return (np.hanning(PERIOD) * np.exp(-2j * np.pi * turns)).astype(np.complex64) @ iq.reshape(-1, PERIOD).T
+    windowed = (blocks.iq.reshape(-1, PERIOD) * windows)[kept] / np.maximum(weights[kept, None], 1)
+    return np.exp(-2j * np.pi * turns).astype(np.complex64) @ windowed.T
 
 
 def _mean_phasor(samples: NDArray[np.complexfloating]) -> Phasor:
@@ -110,8 +119,17 @@ def _mean_phasor(samples: NDArray[np.complexfloating]) -> Phasor:
 
 def _rx_image(probe: Probe, samples: int) -> Phasor:
     """The image is the tone's own conjugate, so their product holds still whatever the LOs' phases do."""
-    tone, image = _lines(probe, probe.capture(samples).iq, [probe.tone_hz, -probe.tone_hz])
+    tone, image = _lines(probe, probe.capture(samples), [probe.tone_hz, -probe.tone_hz])
     return _mean_phasor(tone * image / np.mean(np.abs(tone) ** 2))
+
+
+def _rx_dc(probe: Probe, gain_db: float) -> Phasor:
+    """DC may change with the gain, so it is read at the one in use. Ends silent."""
+    probe.hold.fall_silent()
+    probe.hold.set_rx_gain(gain_db)
+    fit_gain(probe.hold, probe.hear_level, headroom(-LEVEL_DBFS))
+    blocks = Blocks.of(unclipped_capture(probe.rx, 4 * SAMPLES).iq)
+    return _mean_phasor(_lines(probe, blocks, [0.0])[0].astype(complex))
 
 
 def _null_lines(probe: Probe, image: complex, leakage: complex, radius: float, samples: int) -> tuple[Phasor, Phasor]:
@@ -126,14 +144,14 @@ def _null_lines(probe: Probe, image: complex, leakage: complex, radius: float, s
 
     powers = []
     for step in radius * _DIRECTIONS:
-        probe.tx.transmit(predistort(tone_waveform(TONE_DBFS), image + step, leakage + through_mixer(step / 2)))
-        probe.powers(PERIOD, PERIOD)  # follows a drifting tone
+        probe.send(distort=partial(predistort, image=image + step, leakage=leakage + through_mixer(step / 2)))
+        blocks = probe.capture(samples)
         lines_hz = [probe.tone_hz - spacings * probe.spacing_hz for spacings in (0, 2, 1)]
-        tone, *others = np.abs(_lines(probe, probe.capture(samples).iq, lines_hz)).astype(float) ** 2
+        tone, *others = np.abs(_lines(probe, blocks, lines_hz)).astype(float) ** 2
         # A trial correction changes the tone's own level a little, which would tilt the paraboloids.
         tone_change = abs(1 - image * np.conj(image + step)) ** 2 / np.array([[1], [1 - abs(image + step) ** 2]]) ** 2
         powers.append(np.array(others) * tone_change / tone.mean())
-    at_image, at_carrier = np.transpose(powers, (1, 0, 2))
+    at_image, at_carrier = zip(*powers, strict=True)
     image_step, carrier_step = _lowest(at_image, radius), _lowest(at_carrier, radius / 2)
     return (
         Phasor.of(image + image_step.value, image_step.margin),
@@ -141,9 +159,10 @@ def _null_lines(probe: Probe, image: complex, leakage: complex, radius: float, s
     )
 
 
-def _lowest(powers: Real, radius: float) -> Phasor:
-    """The vertex of a paraboloid through `powers`, (directions, blocks)."""
-    means, variances = powers.mean(axis=1), powers.var(axis=1, ddof=1) / powers.shape[1]
+def _lowest(powers: Sequence[Real], radius: float) -> Phasor:
+    """The vertex of a paraboloid through `powers`, which holds each direction's readings."""
+    means = np.array([readings.mean() for readings in powers])
+    variances = np.array([readings.var(ddof=1) / len(readings) for readings in powers])
     curvature = means[1:].mean() - means[0]
     if curvature <= 3 * math.sqrt(variances[0] + variances[1:].mean() / 4):
         raise MeasurementError(
@@ -155,9 +174,11 @@ def _lowest(powers: Real, radius: float) -> Phasor:
     return Phasor.of(radius * vertex, CIRCLE_95 * math.sqrt(radius**2 * variance + 6e-5**2))
 
 
-def _spectrum(probe: Probe, iq: IQ) -> Spectrum:
+def _spectrum(probe: Probe, blocks: Blocks) -> Spectrum:
+    parts = zip(blocks.iq.reshape(-1, SAMPLES), blocks.gate().reshape(-1, SAMPLES), strict=True)
+    averaged = np.mean([power_spectrum(iq, hann(SAMPLES) * gate) for iq, gate in parts if gate.any()], axis=0)
     # Summing each bin with its neighbours makes a line's height the same wherever it falls among them.
-    spectrum = scipy.ndimage.convolve1d(averaged_spectrum(iq, SAMPLES), np.ones(2 * LOBE_BINS + 1), mode="wrap")
+    spectrum = scipy.ndimage.convolve1d(averaged.astype(float), np.ones(len(LOBE)), mode="wrap")
 
     def power(frequency_hz: float) -> float:
         return float(spectrum[round(frequency_hz / probe.rate_hz * SAMPLES) + np.arange(-8, 9)].max())

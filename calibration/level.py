@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from calibration.estimates import Estimate, Record
-from calibration.panel_effect import measure_panel_effect
+from calibration.measure.panel_effect import measure_panel_effect
 from calibration.probe import probing
 from firmware_interface.contract import Devices
 from firmware_interface.errors import InputError, MeasurementError
@@ -45,14 +45,14 @@ def measure_level(devices: Devices, cable_loss_db: float, tx_gain_db: float, ant
     rx_gain_db = devices.rx.settings().gain_db
     with probing(devices) as probe:
         probe.level(-30.0)
-        if measure_panel_effect(probe, np.random.default_rng(0)).is_clear:
+        if measure_panel_effect(probe.power_of, probe.panel.layout, seed=0).is_clear():
             raise MeasurementError(
                 "the panel changes the received power, so the signal goes through the air: take both antennas off, "
                 "and join the radios by the cable and attenuator"
             )
-        probe.rx.set_gain(rx_gain_db)
+        probe.hold.set_rx_gain(rx_gain_db)
         for gain_db in np.arange(tx_gain_db, probe.tx.ranges().gain_db.low, -10.0):
-            probe.tx.set_gain(gain_db)
+            probe.hold.set_tx_gain(gain_db)
             probe.send(LOUD_DBFS)
             probe.level(only_down=True)
             loud = probe.tone_dbfs(0.02)

@@ -7,12 +7,12 @@ import scipy
 from numpy.typing import NDArray
 
 from calibration.estimates import NORMAL_95, Curve, Estimate, Real, Record, decibels, student_95
+from calibration.measure.spectra import shifted_down
 from calibration.probe import Probe, probing
 from firmware_interface.contract import Devices
 
 SAMPLES = 1 << 16
 CAPTURES = 16
-BLOCK = 128
 FIRST_BIN = 4
 """Below it, taking out the frequency offset has taken out noise as well."""
 BANDS = 36
@@ -44,7 +44,8 @@ def measure_phase_noise(devices: Devices) -> PhaseNoise:
     """Fit the spectrum of a tone's phase. Its amplitude shows how much of that is only the receiver's noise."""
     with probing(devices) as probe:
         probe.back_off()
-        phase, amplitude = np.transpose([_spectra(probe) for _ in range(CAPTURES)], (1, 0, 2))
+        spectra, burst_shares = zip(*(_spectra(probe) for _ in range(CAPTURES)), strict=True)
+    phase, amplitude = np.transpose(spectra, (1, 0, 2))
     offsets_hz = np.arange(phase.shape[1]) * probe.rate_hz / SAMPLES
     # Images, leakage, DC and spurs are narrow lines. What the mask leaves of them is in the amplitude as well.
     spurs = phase.mean(axis=0) > 3 * scipy.ndimage.median_filter(phase.mean(axis=0), 2 * SPUR_BINS + 1)
@@ -71,27 +72,32 @@ def measure_phase_noise(devices: Devices) -> PhaseNoise:
     return PhaseNoise(
         Estimate(float(jitter_deg), jitter_margin_deg),
         Estimate(float(corner_hz), float(margins[1])),
-        Estimate(float(linewidth_hz), float(margins[2])),
+        # The walk is not seen during a burst, so that share of it is in doubt.
+        Estimate(float(linewidth_hz), math.hypot(margins[2], np.mean(burst_shares) * linewidth_hz)),
         Curve.through({offset_hz: Estimate(level, spread) for offset_hz, level, spread in points}),
         float(decibels(np.median(amplitude.mean(axis=0)))),
     )
 
 
-def _spectra(probe: Probe) -> Real:
-    """Two-sided densities of the phase and the relative amplitude, (2, bins), up to a quarter of the sample rate."""
-    index = np.arange(SAMPLES)
-    tone = probe.capture(SAMPLES).iq * np.exp(-2j * np.pi * probe.tone_hz / probe.rate_hz * index)
+def _spectra(probe: Probe) -> tuple[Real, float]:
+    """Two-sided densities of the phase and the relative amplitude, (2, bins), up to a quarter of the sample rate.
+
+    Also gives the share of the capture that bursts took.
+    """
+    blocks, index = probe.capture(SAMPLES), np.arange(SAMPLES)
+    cycles_per_sample, gate = probe.tone_hz / probe.rate_hz, blocks.gate()
     # Noise enters linearly about a slow phase, whereas the angle of a noisy sample would slip cycles.
-    slow = np.unwrap(np.angle(tone.reshape(-1, BLOCK).mean(axis=1)))
-    centres = index[::BLOCK] + (BLOCK - 1) / 2
+    phasors, centres = blocks.phasors(cycles_per_sample)[blocks.clean], blocks.centres()[blocks.clean]
+    slow = np.unwrap(np.angle(phasors.astype(complex)))
     trend = np.polyfit(centres, slow, 1)
-    probe.tone_hz += float(trend[0]) / (2 * np.pi) * probe.rate_hz
     wander = np.interp(index, centres, slow - np.polyval(trend, centres))
-    tone *= np.exp(-1j * (wander + np.polyval(trend, index)))
-    tone /= tone.real.mean()
+    tone = shifted_down(blocks.iq, cycles_per_sample) * np.exp(-1j * (wander + np.polyval(trend, index)))
     window = np.hanning(SAMPLES)
-    spectra = scipy.fft.rfft(window * np.array([wander + tone.imag, tone.real - 1]))[:, : SAMPLES // 4]
-    return np.abs(spectra) ** 2 / (probe.rate_hz * (window @ window))
+    tone /= np.average(tone.real, weights=window * gate)
+    # Bursts are cut out of the fast part, and the rest is scaled up to make up for them. The wander bridges them.
+    fast = gate * (tone - 1) * math.sqrt(window @ window / np.sum((window * gate) ** 2))
+    spectra = scipy.fft.rfft(window * np.array([wander + fast.imag, fast.real]))[:, : SAMPLES // 4]
+    return np.abs(spectra) ** 2 / (probe.rate_hz * (window @ window)), float(1 - gate.mean())
 
 
 def _shapes(offsets_hz: Real, corner_hz: float, rate_hz: float) -> Real:

@@ -36,7 +36,7 @@ def compare_link(
             if profile.elements:
                 rig.panel.set_pattern(profile.best_pattern(stated.profile is not None))
             rig.begin_point(seed, 0)
-            gains_db = rig.tx.set_gain(stated.tx_gain_db), link.avoid_clipping()
+            gains_db = link.hold.tx_gain_db, link.avoid_clipping()
             receptions = [reception for _, reception in link.receptions(MIN_ERRORS, MAX_SYMBOLS)]
             rig.panel.set_pattern(found)
         shown = np.concatenate([reception.symbols.ravel() for reception in receptions[:3]])

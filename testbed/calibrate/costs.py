@@ -85,7 +85,6 @@ def _error_curve(
     settings = _with_noise_shift(settings, 0.0)
     with open_rig(settings) as rig, FrameLink(rig, model) as link:
         rig.panel.set_pattern(pattern)
-        rig.tx.set_gain(settings.tx_gain_db)
         settings = replace(settings, rx_gain_db=link.avoid_clipping())
         truth = hidden_truth(rig)
         signal = link.modem.rms_level**2 * link.modem.samples_per_symbol * truth.power_gain()
@@ -97,7 +96,6 @@ def _error_curve(
             FrameLink(rig, model, seed=seed) as link,
         ):
             rig.panel.set_pattern(pattern)
-            rig.tx.set_gain(settings.tx_gain_db)
             rig.begin_point(seed, 0)
             tally = link.count(ERRORS, round(ERRORS / ser))
         return (tally.symbol_errors + 0.5) / tally.symbols

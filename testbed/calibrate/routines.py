@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Collection
+from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
@@ -12,12 +13,12 @@ from calibration.compression import measure_compression
 from calibration.contrast import measure_contrast
 from calibration.elements import check_panel_size, measure_elements
 from calibration.estimates import Steps
-from calibration.gains import advise_gains, measure_gain_errors, measure_noise_floor
+from calibration.gains import advise_gains, measure_gain_errors
 from calibration.iq import measure_iq
 from calibration.level import check_cable, measure_level
-from calibration.panel_effect import measure_pattern_rate
+from calibration.noise_floor import measure_noise_floor
+from calibration.pattern_rate import measure_pattern_rate
 from calibration.phase_noise import measure_phase_noise
-from calibration.probe import left_as_found
 from calibration.profile import Gains, Identity, Profile, Setup
 from calibration.wiring import check_wiring
 from firmware_interface.errors import InputError, check_whole_number
@@ -112,7 +113,7 @@ def measure_profile(
     measured_at = _still_valid(earlier, identity, setup)
     results: dict[str, Any] = {name: getattr(earlier, name) for name in measured_at}
     old_wiring = results["wiring"].decided if "wiring" in results else None
-    with left_as_found(rig) as stack:
+    with ExitStack() as stack:
         stack.callback(rig.panel.set_pattern, rig.panel.read_pattern())
         for name in routines:
             if "elements" in results and name in (*GROUPS["radios"], "drift") and plan.cable_loss_db is None:

@@ -1,12 +1,10 @@
 """Patterns that the rig is asked for, by a search or a selector, and what they gain."""
 
 import hashlib
-from collections.abc import Sequence
 
 import msgspec
 import numpy as np
 
-from calibration.estimates import decibels
 from firmware_interface.errors import InputError
 from firmware_interface.layout import PanelLayout, Pattern, pattern_to_hex
 from testbed.beams.node import choose_beam
@@ -16,11 +14,12 @@ from testbed.experiments.patterns import built_in_pattern
 from testbed.experiments.plan import Plan, Point, derived_seed
 from testbed.experiments.record import Choice, Gain
 from testbed.measure import PowerMeter
+from testbed.measure.pattern_gain import PAIRS, estimate_gain, gain_over_plain
 from testbed.rig import Rig, RigSettings
-from testbed.statistics import mean_with_margin
 
-GAIN_ROUNDS = 8
+RANDOM_ROUNDS = 8
 RANDOM_PATTERNS_PER_ROUND = 8
+GAIN_READINGS = 2 * PAIRS + RANDOM_ROUNDS * (1 + RANDOM_PATTERNS_PER_ROUND)
 
 
 def is_measured(job: Job, label: str) -> bool:
@@ -61,23 +60,22 @@ def choose(job: Job, label: str, rig: Rig, point: Point) -> Choice:
     seed = derived_seed(job.experiment.seed, key)
     rig.panel.set_pattern(layout.plain_reflector())
     rig.begin_point(seed, 0.0)
-    with PowerMeter(rig) as meter:
+    with PowerMeter(rig, rig.settings.tx_gain_db) as meter:
         if isinstance(selector := job.inputs.get(label), ProbeSelector):
             pattern, readings = choose_beam(rig, selector, meter).pattern, len(selector.probes)
         elif is_measured(job, label):
             pattern, readings = _search(job, label, rig, meter, seed), job.experiment.search_budget
         else:
             pattern, readings = fixed_pattern(job, label, rig, point), 0
+        over_plain = gain_over_plain(meter, pattern)
         # Every pattern meets the same random ones, so that their gains compare.
         rng = np.random.default_rng(derived_seed(job.experiment.seed, "baseline"))
-        chosen, plain, random = [], [], []
-        for _ in range(GAIN_ROUNDS):  # interleaved, so that drift cancels
+        chosen, random = [], []
+        for _ in range(RANDOM_ROUNDS):  # interleaved, so that drift cancels
             chosen.append(meter(pattern))
-            plain.append(meter(layout.plain_reflector()))
             random += [meter(rng.random(layout.shape) < 0.5) for _ in range(RANDOM_PATTERNS_PER_ROUND)]
-    return Choice(
-        key, label, _conditions(point), pattern_to_hex(pattern), readings, _gain(chosen, plain), _gain(chosen, random)
-    )
+    gains = (Gain(gain.db, gain.uncertainty_db) for gain in (over_plain, estimate_gain(chosen, random)))
+    return Choice(key, label, _conditions(point), pattern_to_hex(pattern), readings, *gains)
 
 
 def pattern_for(job: Job, rig: Rig, point: Point) -> Pattern:
@@ -94,15 +92,9 @@ def _search(job: Job, label: str, rig: Rig, meter: PowerMeter, seed: int) -> Pat
     method = label.partition(":")[2] or DEFAULT_METHOD
     frequency_hz, budget = rig.rx.settings().frequency_hz, job.experiment.search_budget
     return search_pattern(
-        meter, rig.panel.layout, frequency_hz=frequency_hz, budget=budget, seed=seed, method=method
+        meter, rig.panel.layout, frequency_hz, budget=budget, seed=seed, method=method, bench=rig.settings.bench
     ).pattern
 
 
 def _conditions(point: Point) -> dict[str, object]:
     return {**point.rig_keys, "frequency_hz": point.values["frequency_hz"]}
-
-
-def _gain(powers: Sequence[float], baseline: Sequence[float]) -> Gain:
-    (power, margin), (base, base_margin) = mean_with_margin(powers), mean_with_margin(baseline)
-    margin_db = 10 / np.log(10) * np.hypot(margin / power, base_margin / base)
-    return Gain(float(decibels(power / base)), float(margin_db))

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 from testbed.experiments.bench import Bench
-from testbed.experiments.choosing import GAIN_ROUNDS, RANDOM_PATTERNS_PER_ROUND, check_patterns, is_measured
+from testbed.experiments.choosing import GAIN_READINGS, check_patterns, is_measured
 from testbed.experiments.job import Job
 from testbed.experiments.measurements import SAMPLE_BYTES, TrainBudget, train_budget
 from testbed.experiments.plan import Plan, Point
@@ -94,5 +94,5 @@ def _timed(job: Job, bench: Bench, point: Point) -> np.ndarray:
 def _choosing_s(job: Job, plan: Plan) -> float:
     conditions = math.prod(len(values) for key, values in plan.axes.items() if "." in key or key == "frequency_hz")
     choices = conditions * sum(is_measured(job, label) for label in plan.axes["pattern"]) + len(job.experiment.compare)
-    readings = job.experiment.search_budget + GAIN_ROUNDS * (2 + RANDOM_PATTERNS_PER_ROUND)
+    readings = job.experiment.search_budget + GAIN_READINGS
     return choices * readings * (READING_S / 8 if job.rig.is_simulated else READING_S)

@@ -86,11 +86,11 @@ class Measurement:
                 if recorder:
                     recorder.add(train, reception)
                 self.show(**reception_fields(reception, total, model))
-        return self._gains() | total.as_row()
+            return self._gains() | total.as_row()
 
     def _power(self) -> Row:
         gains = self._gains()
-        with PowerMeter(self.rig, gains["tx_gain_db"]) as meter:
+        with PowerMeter(self.rig) as meter:
             powers: list[float] = []
             while readings := min(self.job.experiment.stop.readings - len(powers), READINGS_PER_SHOWING):
                 powers += [meter.read() for _ in range(readings)]
@@ -107,8 +107,8 @@ class Measurement:
     def _scenario(self) -> Row:
         from testbed.scenario.live import Sounder
 
-        readings, tx_gain_db = self.job.experiment.stop.readings, self.rig.tx.settings().gain_db
-        with Sounder(self.rig, self.job.classifier(), window=readings, tx_gain_db=tx_gain_db) as sounder:
+        readings = self.job.experiment.stop.readings
+        with Sounder(self.rig, self.job.classifier(), window=readings) as sounder:
             measured = []
             for _ in range(readings):
                 last, note = sounder.snapshot(), " ".join(sounder.notes)

@@ -9,22 +9,29 @@ from testbed.rig import Rig
 from testbed.rig.shutdown import uninterrupted
 
 
+def users_gains_db(rig: Rig) -> tuple[float, float]:
+    """The transmitter's and the receiver's: those last set, else the rig file's."""
+    tx_gain_db = rig.tx.chosen_gain_db
+    return rig.settings.tx_gain_db if tx_gain_db is None else tx_gain_db, rig.rx.settings().gain_db
+
+
 class Drive:
-    """Sets the transmit gain, and with it the highest receive gain, up to the rig file's, that does not clip."""
+    """Sets the transmit gain, and with it the highest receive gain, up to the user's, that does not clip."""
 
     def __init__(self, rig: Rig, probe: FrameLink, fixed_db: float | None) -> None:
         """`probe` sends the bursts that clipping is judged on. With `fixed_db`, no other gain is ever tried."""
         self._rig, self._probe, self._is_fixed = rig, probe, fixed_db is not None
         self._allowed_db = replace(rig.tx.ranges().gain_db, high=rig.tx.highest_gain_db())
         self._rx_gains_db: dict[float, float] = {}
-        self.gain_db = self.set(rig.settings.tx_gain_db if fixed_db is None else fixed_db)
+        start_db, self._highest_rx_gain_db = users_gains_db(rig)
+        self.gain_db = self.set(start_db if fixed_db is None else fixed_db)
 
     def set(self, gain_db: float) -> float:
         with uninterrupted():  # so that the two gains always belong together
             self.gain_db = self._rig.tx.set_gain(gain_db)
-            self._rig.rx.set_gain(self._rx_gains_db.get(self.gain_db, self._rig.settings.rx_gain_db))
+            self._rig.rx.set_gain(self._rx_gains_db.get(self.gain_db, self._highest_rx_gain_db))
             if self.gain_db not in self._rx_gains_db:
-                self._rx_gains_db[self.gain_db] = self._probe.avoid_clipping()
+                self._rx_gains_db[self.gain_db] = self._rig.rx.set_gain(self._probe.avoid_clipping())
         return self.gain_db
 
     @property

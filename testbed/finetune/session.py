@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from calibration.probe import left_as_found
+from calibration.measure.hold import users_gains_restored
 from firmware_interface.errors import MeasurementError
 from firmware_interface.layout import pattern_to_hex
-from testbed.finetune.drive import Drive
+from testbed.finetune.drive import Drive, users_gains_db
 from testbed.finetune.learner import Learner
 from testbed.finetune.result import Contender, Finetuning, Role, Settings
 from testbed.measure import FrameLink
@@ -29,9 +29,7 @@ class Session:
 
     def __init__(self, rig: Rig, start: LinkModel, settings: Settings, progress: Progress) -> None:
         self._rig, self._start, self._settings, self._progress = rig, start, settings, progress
-        self._contenders: dict[Role, Contender] = {
-            "start": Contender(start.name, start, rig.settings.tx_gain_db, rig.settings.rx_gain_db)
-        }
+        self._contenders: dict[Role, Contender] = {"start": Contender(start.name, start, *users_gains_db(rig))}
         described = rig.describe() | {"pattern_hex": pattern_to_hex(rig.panel.read_pattern())}
         self.result = Finetuning(self._contenders, described, settings)
         self._settling_rounds = min(8 + settings.rounds // 4, _MOST_SETTLING_ROUNDS)
@@ -53,7 +51,7 @@ class Session:
     @contextmanager
     def _left_as_found(self) -> Iterator[None]:
         restore = ExitStack()
-        restore.enter_context(left_as_found(self._rig))
+        restore.enter_context(users_gains_restored(self._rig))
         try:
             yield
         finally:

@@ -2,14 +2,19 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from msgspec.structs import replace
 
+from calibration.measure.band import others_remark
+from calibration.measure.gain import fit_gain, headroom
+from calibration.measure.listener import DirectListener
 from firmware_interface.errors import InputError, MeasurementError, check_whole_number
 from testbed.measure.frame_services import FrameReceiver, FrameSender, Reception
+from testbed.measure.holding import hold_rig
 from testbed.measure.trains import Tally, Train
 from testbed.models import LinkModel
 from testbed.modem import Modem
@@ -26,23 +31,34 @@ BLIND_STEP_DB = 15.0
 class FrameLink:
     """Deploys a model on the tx and rx nodes. The transmitter stops when the `with` block ends.
 
-    `scheme` is a name such as "qpsk", a model folder or a model, and `seed` fixes the payloads. Gains, tuning and
-    the panel are the caller's, set through the rig.
+    `scheme` is a name such as "qpsk", a model folder or a model, and `seed` fixes the payloads. It transmits at
+    `tx_gain_db`, else at the gain last set, else at the rig file's, and puts back every gain that it changed. Tuning
+    and the panel are the caller's, set through the rig. Outside a block, each call is one of its own.
     """
 
-    def __init__(self, rig: Rig, scheme: str | Path | LinkModel, payload_bytes: int = 1024, seed: int = 0) -> None:
+    def __init__(
+        self,
+        rig: Rig,
+        scheme: str | Path | LinkModel,
+        payload_bytes: int = 1024,
+        seed: int = 0,
+        tx_gain_db: float | None = None,
+    ) -> None:
         self._rig = rig
         self._rng = np.random.default_rng(check_whole_number("seed", seed, 0, 2**128))
         self.modem = Modem(scheme, sample_rate_hz=rig.rx.settings().sample_rate_hz)
         self._payload_bytes = check_whole_number("payload_bytes", payload_bytes, 1, self.modem.max_payload_bytes)
         self._digest = self.modem.model.digest
         self._sender, self._receiver = rig.service(FrameSender), rig.service(FrameReceiver)
+        self.hold = hold_rig(rig, "FrameLink", tx_gain_db)
+        """Its gains, and its use of the transmitter."""
 
     def __enter__(self) -> Self:
+        self.hold.__enter__()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._rig.tx.stop()
+    def __exit__(self, *error: Any) -> None:
+        self.hold.__exit__(*error)
 
     def count(self, min_errors: int = 100, max_symbols: int = 1_000_000) -> Tally:
         """Send frames until `min_errors` independent symbol errors are in, or `max_symbols` are sent.
@@ -60,38 +76,44 @@ class FrameLink:
         frames_left = math.ceil(max_symbols / len(self.modem.messages(bytes(self._payload_bytes), 0)))
         total = Tally()
         while frames_left and total.independent_errors < min_errors:
-            train = self._send(frames_left)
-            reception = self._receive(train, with_captures)
+            with self.hold:
+                train = self._send(frames_left)
+                reception = self._receive(train, with_captures)
             total, frames_left = total + reception.tally, frames_left - train.frames
             yield train, reception
 
     def avoid_clipping(self) -> float:
-        """Lower the receiver's gain if the signal needs it. Returns the gain in dB."""
-        self._send(1)
-        return self._receiver.fit_gain(HEADROOM_DB)
+        """Lower the receiver's gain for this link if the signal needs it. Returns the gain in dB."""
+        with self.hold:
+            self._send(1)
+            return fit_gain(self.hold, self._receiver.level, headroom(HEADROOM_DB))
 
     def aim_at(self, esn0_db: float) -> float:
-        """Set the transmit gain that gives `esn0_db`, or the nearest that the rig allows. Returns the gain in dB."""
+        """Give this link the transmit gain for `esn0_db`, or the nearest that the rig allows. Returns it in dB."""
         if not math.isfinite(esn0_db):
             raise InputError(f"esn0_db = {esn0_db} is not a level to aim at: give a number of dB")
-        tx, rx = self._rig.tx, self._rig.rx
-        gains_db = replace(tx.ranges().gain_db, high=tx.highest_gain_db())
-        gain_db, rx_gain_db = tx.settings().gain_db, rx.settings().gain_db
+        gains_db = replace(self._rig.tx.ranges().gain_db, high=self._rig.tx.highest_gain_db())
         trusted_db = np.clip(esn0_db, *TRUSTED_ESN0_DB)
-        for _ in range(LEVELLING_STEPS):
-            self.avoid_clipping()
-            measured_db = self._receive(self._send(SHORT_TRAIN_FRAMES)).tally.esn0_db
-            rx.set_gain(rx_gain_db)
-            next_db = gains_db.nearest(gain_db + (BLIND_STEP_DB if np.isnan(measured_db) else trusted_db - measured_db))
-            if not np.isnan(measured_db) and abs(next_db - gain_db) < 2:
-                return tx.set_gain(gains_db.nearest(gain_db + esn0_db - measured_db))
-            if next_db == gain_db:
-                break
-            gain_db = tx.set_gain(next_db)
-        raise MeasurementError(
-            f"no steady Es/N0 up to tx gain {gain_db:g} dB: check the antennas and the pattern, or raise "
-            "max_tx_gain_db. `ris-testbed doctor` tests each part."
-        )
+        with self.hold as hold:
+            hold.fall_silent()
+            gain_db, rx_gain_db = hold.tx_gain_db, hold.rx_gain_db
+            for _ in range(LEVELLING_STEPS):
+                self.avoid_clipping()
+                measured_db = self._receive(self._send(SHORT_TRAIN_FRAMES)).tally.esn0_db
+                hold.set_rx_gain(rx_gain_db)
+                change_db = BLIND_STEP_DB if np.isnan(measured_db) else trusted_db - measured_db
+                next_db = gains_db.nearest(gain_db + change_db)
+                if not np.isnan(measured_db) and abs(next_db - gain_db) < 2:
+                    return hold.set_tx_gain(gains_db.nearest(gain_db + esn0_db - measured_db))
+                if next_db == gain_db:
+                    break
+                gain_db = hold.set_tx_gain(next_db)
+            hold.fall_silent()
+            raise MeasurementError(
+                f"no steady Es/N0 up to tx gain {gain_db:g} dB: check the antennas and the pattern, or raise "
+                "max_tx_gain_db. `ris-testbed doctor` tests each part."
+                f"{others_remark(DirectListener(self._rig.rx).scan())}"
+            )
 
     def _receive(self, train: Train, with_capture: bool = False) -> Reception:
         return self._receiver.receive(self._digest, train, with_capture)
@@ -102,5 +124,5 @@ class FrameLink:
                 node.load(self.modem.model.to_bytes())
         train = Train.longest(self.modem, int(self._rng.integers(2**53)), self._payload_bytes)
         train = replace(train, frames=min(train.frames, most_frames))
-        self._sender.send(self._digest, train)
+        self.hold.send(partial(self._sender.send, self._digest, train))
         return train

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calibration.power import fit_gain, gapless_capture
+from calibration.measure.gain import Level
+from calibration.measure.listener import gapless_capture
 from firmware_interface.contract import Clock, Device, Radio
 from firmware_interface.errors import DeviceError
 from firmware_interface.samples import IQ, Capture
@@ -14,6 +15,7 @@ from testbed.modem import Frame, Modem
 from testbed.nodes.service import Service
 
 MAX_MODELS = 32
+LEVEL_SAMPLES = 4096
 SHOWN_SYMBOLS = 1000
 SHOWN_SAMPLES = 16384
 
@@ -77,8 +79,9 @@ class FrameReceiver(ModemService):
     role = "rx"
     repeatable = True
 
-    def fit_gain(self, headroom_db: float) -> float:
-        return fit_gain(self.rx, headroom_db)
+    def level(self) -> Level:
+        capture = self.rx.capture(LEVEL_SAMPLES)
+        return Level.of(capture.iq, capture.clipped)
 
     def receive(self, digest: str, train: Train, with_capture: bool) -> Reception:
         modem = self._modem(digest, self.rx)

@@ -8,6 +8,7 @@ from collections import deque
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from calibration.measure.gain import Level, PeakWindow, step_gain
 from firmware_interface.errors import DeviceError, MeasurementError
 from firmware_interface.layout import Pattern
 from testbed.doctor.silence import confirm_silent
@@ -25,8 +26,7 @@ if TYPE_CHECKING:
 FRAME_SYMBOLS = 1024
 FRAMES_PER_READING = 4
 COUNTED_READINGS = 20
-GAIN_STEP_DB = 10.0
-RAISE_GAIN_BELOW_DBFS = -32.0
+PEAK_WINDOW = PeakWindow(aim_dbfs=-10.0, low_dbfs=-24.0)
 CHECK_INTERVAL_S = 1.0
 RETRY_WAIT_S = 1.0
 
@@ -80,7 +80,9 @@ class Aimer:
         view.update(self._snapshot, Status("waiting", "Starting the link"))
         while not stop.is_set():
             try:
-                self._measure(self._rig or self._open(), view, stop)
+                rig = self._rig or self._open()
+                with self._link:
+                    self._measure(rig, view, stop)
             except DeviceError as error:
                 if str(error) != self._snapshot.fault:
                     _log.warning("%s (trying again)", error)
@@ -101,7 +103,7 @@ class Aimer:
             classifier = None if self._scenario is True else self._scenario
             # A user's classifier states its own bandwidth.
             self._sounder = Sounder(rig, classifier, None if classifier else current_bandwidth_hz(rig))
-        self._level_gain_db = self._rx_gain_db = rig.rx.set_gain(rig.settings.rx_gain_db)
+        self._level_gain_db = rig.rx.set_gain(rig.settings.rx_gain_db)
         tuning = rig.rx.settings()
         self._conditions = {
             "scheme": self._point.values["scheme"],
@@ -136,17 +138,17 @@ class Aimer:
                 check_s = time.monotonic() + CHECK_INTERVAL_S
             _, reception = next(self._link.receptions(sys.maxsize, FRAMES_PER_READING * FRAME_SYMBOLS))
             recent.append(reception.tally)
-            heard_dbfs = power_dbfs(reception.snippet)
             self._show(
                 view,
                 **reception_fields(reception, sum(recent, Tally()), self._link.modem.model),
                 **scenario,
-                power_dbfs=heard_dbfs + self._level_gain_db - self._rx_gain_db,
+                power_dbfs=power_dbfs(reception.snippet) + self._level_gain_db - self._link.hold.rx_gain_db,
                 point=self._conditions | self._gain_conditions(),
                 fault="",
             )
             if not self._holds_gain:
-                self._step_gain(rig, heard_dbfs, bool(reception.tally.clipped_captures))
+                level = Level.of(reception.snippet, bool(reception.tally.clipped_captures))
+                step_gain(self._link.hold, level, PEAK_WINDOW, highest_rx_db=self._level_gain_db)
             stop.wait(started_s + INTERVAL_S - time.monotonic())
 
     def _check_devices(self, rig: Rig) -> None:
@@ -167,13 +169,9 @@ class Aimer:
         return {"scenario": answer.probabilities, "scenario_label": answer.label, "scenario_note": note}
 
     def _gain_conditions(self) -> dict[str, str]:
-        lowered = f" (level referred to {self._level_gain_db:g})" * (self._rx_gain_db != self._level_gain_db)
-        return {"rx_gain_db": f"{self._rx_gain_db:g}{lowered}"}
-
-    def _step_gain(self, rig: Rig, heard_dbfs: float, clipped: bool) -> None:
-        step_db = -GAIN_STEP_DB if clipped else GAIN_STEP_DB if heard_dbfs < RAISE_GAIN_BELOW_DBFS else 0.0
-        if (gain_db := min(self._rx_gain_db + step_db, self._level_gain_db)) != self._rx_gain_db:
-            self._rx_gain_db = rig.rx.set_gain(rig.rx.ranges().gain_db.nearest(gain_db))
+        gain_db = self._link.hold.rx_gain_db
+        lowered = f" (level referred to {self._level_gain_db:g})" if gain_db != self._level_gain_db else ""
+        return {"rx_gain_db": f"{gain_db:g}{lowered}"}
 
     def _show(self, view: View, **fields: Any) -> None:
         self._snapshot = self._snapshot.updated(**fields)

@@ -11,7 +11,7 @@ from bokeh.themes import Theme
 from numpy.typing import ArrayLike, NDArray
 
 from calibration.estimates import decibels
-from calibration.power import power_spectrum
+from calibration.measure.spectra import power_spectrum
 from firmware_interface.samples import IQ
 from testbed.live_feed import Reading
 from testbed.monitor.view import FLOOR_DBFS, HISTORY_S, Moment

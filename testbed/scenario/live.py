@@ -2,19 +2,24 @@
 
 from collections import deque
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from msgspec.structs import replace
 
-from calibration.probe import left_as_found
-from firmware_interface.errors import InputError, check_whole_number
+from calibration.measure.band import foreign_lines, others_remark
+from calibration.measure.gain import PeakWindow, fit_gain
+from calibration.measure.listener import Scan
+from firmware_interface.errors import InputError, MeasurementError, check_whole_number
 from firmware_interface.layout import Pattern
+from testbed.measure.holding import hold_rig
 from testbed.rig import Rig
 from testbed.scenario.builtin import builtin_classifier
 from testbed.scenario.classifier import UNKNOWN, Classifier, Prediction, Predictions, load_classifier
 from testbed.scenario.features import STANDARD_BANDWIDTH_HZ, sounded_bandwidth_hz, sounded_names
+from testbed.scenario.foreign_lines import MOST_LINES
 from testbed.scenario.generate import BANDWIDTH_HZ
 from testbed.scenario.indoors import indoor_rule, names_outdoor_scenarios
 from testbed.scenario.node import Snapshot, SoundingReceiver
@@ -24,6 +29,8 @@ from testbed.scenario.sounding import SAMPLES_PER_TAP, sounding_waveform
 Model = Classifier | str | Path | None
 MAX_WINDOW = 1_000_000
 
+_PEAK_WINDOW = PeakWindow(aim_dbfs=-15.0, low_dbfs=-30.0, high_dbfs=-3.0)  # clear of the converter's noise and ceiling
+_LEVEL_SAMPLES = 4096
 _CARRIER_TOLERANCE = 1.15  # 1.2 dB of path loss
 
 
@@ -31,8 +38,9 @@ class Sounder:
     """Sends the sounding while its `with` block lasts, then goes silent and puts the rate and gains back.
 
     `model` is a classifier or its folder; by default the built-in one. `bandwidth_hz` is by default the model's, or
-    20 MHz, and the radios run at 1.5 times that. `window` is how many snapshots `fused` joins. `tx_gain_db` is by
-    default the rig file's. The receiver keeps its gain unless it clips, or the signal is lost in the converter's noise.
+    20 MHz, and the radios run at 1.5 times that. `window` is how many snapshots `fused` joins. It transmits at
+    `tx_gain_db`, else at the gain last set, else at the rig file's. The receiver keeps its gain unless it clips, or the
+    signal is lost in the converter's noise.
 
     A model of recorded scenes knows their pattern. Each snapshot shows it, and then puts the panel back.
     """
@@ -46,7 +54,8 @@ class Sounder:
         tx_gain_db: float | None = None,
     ) -> None:
         self._rig = rig
-        self._tx_gain_db = rig.settings.tx_gain_db if tx_gain_db is None else tx_gain_db
+        self._given_db = tx_gain_db
+        self._hold = hold_rig(rig, "Sounder", tx_gain_db)
         self._recent: deque[Snapshot] = deque(maxlen=check_whole_number("window", window, 1, MAX_WINDOW))
         classifier = load_classifier(model) if isinstance(model, str | Path) else model
         if bandwidth_hz is None:
@@ -89,24 +98,32 @@ class Sounder:
     def __enter__(self) -> Self:
         rig = self._rig
         self._receiver = rig.service(SoundingReceiver)
-        with ExitStack() as opening:
-            undo = opening.enter_context(left_as_found(rig))
-            if sounded_names(current_bandwidth_hz(rig)) != sounded_names(self.bandwidth_hz):
-                self._retune(undo)
-            rig.tx.set_gain(self._tx_gain_db)
-            rig.tx.transmit(sounding_waveform())
-            self._undo = opening.pop_all()
+        hold = hold_rig(rig, "Sounder", self._given_db)
+        with ExitStack() as on_failure:
+            self._hold = on_failure.enter_context(hold)
+            if not self._has_rate():
+                self._retune()
+            hold.transmit(sounding_waveform())
+            on_failure.pop_all()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._undo.close()
+    def __exit__(self, *error: Any) -> None:
+        self._hold.__exit__(*error)
 
     def snapshot(self) -> Snapshot:
-        """Sound once. Raises MeasurementError if the signal is too weak for an answer."""
+        """Sound once. Raises MeasurementError if the signal is too weak for an answer, or lost among others."""
+        self._hold.claim()
+        if not self._has_rate():
+            raise MeasurementError("the sample rate was changed inside the Sounder's `with` block: start it again")
         reference_db = self._rig.settings.level_reference_db
-        tx_level_db = None if reference_db is None else reference_db + self._rig.tx.settings().gain_db
+        tx_level_db = None if reference_db is None else reference_db + self._hold.tx_gain_db
         with showing(self._rig.panel, self.pattern):
-            snapshot = self._receiver.sound(self._model, self.bandwidth_hz, tx_level_db)
+            quiet = self._listen_and_level()
+            lines = [frequency for frequency, _ in foreign_lines(quiet)[:MOST_LINES]]
+            try:
+                snapshot = self._receiver.sound(self._model, self.bandwidth_hz, tx_level_db, lines)
+            except MeasurementError as error:
+                raise MeasurementError(f"{error}{others_remark(quiet)}") from None
         if self._indoors.applies(snapshot):
             snapshot = replace(snapshot, label=UNKNOWN)
         self._recent.append(snapshot)
@@ -128,9 +145,23 @@ class Sounder:
         """`sounded_pattern` as tables and models store it, for `train_classifier`."""
         return sent_pattern_hex(self._rig, self.sounded_pattern())
 
-    def _retune(self, undo: ExitStack) -> None:
+    def _has_rate(self) -> bool:
+        return sounded_names(current_bandwidth_hz(self._rig)) == sounded_names(self.bandwidth_hz)
+
+    def _listen_and_level(self) -> Scan:
+        """What else is on the air, heard at the gain at which the sounding then goes on."""
+        for _ in range(2):
+            self._hold.fall_silent()
+            quiet = self._receiver.scan()
+            self._hold.transmit(sounding_waveform())
+            gain_db = fit_gain(self._hold, partial(self._receiver.level, _LEVEL_SAMPLES), _PEAK_WINDOW)
+            if gain_db == quiet.settings.gain_db:
+                break
+        return quiet
+
+    def _retune(self) -> None:
         rate_hz, rig = self.bandwidth_hz * SAMPLES_PER_TAP, self._rig
-        undo.callback(rig.set_sample_rate, rig.rx.settings().sample_rate_hz)
+        self._hold.on_exit(partial(rig.set_sample_rate, rig.rx.settings().sample_rate_hz))
         try:
             rig.set_sample_rate(rate_hz)
         except InputError as error:

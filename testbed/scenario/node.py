@@ -7,7 +7,7 @@ import numpy as np
 from scipy import fft
 from threadpoolctl import ThreadpoolController
 
-from calibration.power import fit_gain, gapless_capture, peak_dbfs
+from calibration.measure.listener import Listener, unclipped_capture
 from firmware_interface.errors import MeasurementError
 from firmware_interface.samples import Capture
 from testbed.nodes.service import Service
@@ -21,10 +21,6 @@ WANTED_SNR_DB = 34.0
 """After averaging. The faintest echo that the indoor rule counts then stands clear of the noise."""
 LOWEST_SNR_DB = 27.0
 """After averaging. Below this, noise would pass for taps and move the K-factor."""
-
-_HEADROOM_DB = 10.0
-_LOWEST_PEAK_DBFS = -30.0
-_CAPTURE_ATTEMPTS = 5
 
 _thread_pools = lru_cache(maxsize=1)(ThreadpoolController)
 _decoded = lru_cache(maxsize=1)(decode_classifier)
@@ -52,14 +48,16 @@ class Snapshot(msgspec.Struct, frozen=True):
     time_s: float
 
 
-class SoundingReceiver(Service):
+class SoundingReceiver(Service, Listener):
     role = "rx"
     repeatable = True
 
-    def sound(self, model: bytes, bandwidth_hz: float, tx_level_db: float | None) -> Snapshot:
+    def sound(
+        self, model: bytes, bandwidth_hz: float, tx_level_db: float | None, foreign_lines: list[float]
+    ) -> Snapshot:
         """`tx_level_db` is the level reference plus the tx gain. The model comes each time, to survive restarts."""
         with _thread_pools().limit(limits=1):  # on matrices this small, threads cost up to six times the work
-            capture, estimate = self._estimate()
+            capture, estimate = self._estimate(foreign_lines)
         measured = sounded_features(estimate.tones, bandwidth_hz, estimate.noise_power)
         features = {name: float(value) for name, value in measured.items()}
         path_loss = sounded_names(bandwidth_hz)[1]
@@ -83,12 +81,12 @@ class SoundingReceiver(Service):
             time_s=capture.time_s,
         )
 
-    def _estimate(self) -> tuple[Capture, ChannelEstimate]:
+    def _estimate(self, foreign_lines: list[float]) -> tuple[Capture, ChannelEstimate]:
         """From the shortest capture that averages the noise down far enough."""
         periods = FEWEST_PERIODS
         while True:
-            capture = self._capture(periods * PERIOD_SAMPLES)
-            estimate = estimate_channel(capture.iq)
+            capture = unclipped_capture(self.rx, periods * PERIOD_SAMPLES)
+            estimate = estimate_channel(capture.iq, foreign_lines)
             snr_db = estimate.averaged_snr_db if estimate.fills_band else 0.0
             if snr_db >= (LOWEST_SNR_DB if periods == MOST_PERIODS else WANTED_SNR_DB):
                 return capture, estimate
@@ -99,17 +97,3 @@ class SoundingReceiver(Service):
                     "away from other transmitters."
                 )
             periods = min(periods << int((WANTED_SNR_DB - snr_db) / 3 + 1.1), MOST_PERIODS)  # 3 dB for each doubling
-
-    def _capture(self, samples: int) -> Capture:
-        """Whole, unclipped, and well above the converter's own noise where the gain range allows."""
-        gains_db = self.rx.ranges().gain_db
-        for _ in range(_CAPTURE_ATTEMPTS):
-            capture = gapless_capture(self.rx, samples)
-            gain_db, peak = capture.settings.gain_db, peak_dbfs(capture)
-            if capture.clipped:
-                fit_gain(self.rx, _HEADROOM_DB)
-            elif peak < _LOWEST_PEAK_DBFS and gain_db < gains_db.high:
-                self.rx.set_gain(gains_db.nearest(gain_db - peak - 2 * _HEADROOM_DB))
-            else:
-                return capture
-        raise MeasurementError(f"the level at {self.rx.name} keeps jumping: tune away from other transmitters")

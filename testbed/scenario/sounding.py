@@ -1,5 +1,6 @@
 """The sounding waveform, and the channel estimated from it between two free-running radios."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -7,7 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
+from calibration.measure.spectra import Blocks
 from firmware_interface.samples import IQ, phasors
+from testbed.scenario.foreign_lines import HARMED_TONES, subtract_lines
 from testbed.scenario.tones import TONE_INDICES, TONES, advance, strongest_delay
 
 PERIOD_SAMPLES = 384
@@ -61,6 +64,7 @@ def _sent_tones() -> NDArray[np.complex64]:
     return (spectrum[TONE_INDICES] * _PEAK / np.abs(fft.ifft(spectrum, norm="forward")).max()).astype(np.complex64)
 
 
+@cache
 def sounding_waveform() -> IQ:
     """Repeats without a seam."""
     spectrum = np.zeros(PERIOD_SAMPLES, complex)
@@ -69,34 +73,51 @@ def sounding_waveform() -> IQ:
     return (periods * np.exp(2j * np.pi * _TONE_OFFSET / PERIOD_SAMPLES * np.arange(periods.size))).astype(np.complex64)
 
 
-def estimate_channel(iq: IQ) -> ChannelEstimate:
-    """Average a capture of at least 32 periods, starting anywhere. The carrier may be off by a sixth of the rate."""
-    periods = iq[: iq.size // PERIOD_SAMPLES * PERIOD_SAMPLES].reshape(-1, PERIOD_SAMPLES)
-    periods = periods - periods.mean()
-    count, index = len(periods), np.arange(len(periods))
+def estimate_channel(iq: IQ, foreign_lines: Sequence[float] = ()) -> ChannelEstimate:
+    """Average a capture of at least 32 periods, starting anywhere. The carrier may be off by a sixth of the rate.
+
+    Periods that hold others' bursts are left out, and `foreign_lines`, in cycles a sample, are taken out.
+    """
+    periods = iq[: iq.size // PERIOD_SAMPLES * PERIOD_SAMPLES].reshape(-1, PERIOD_SAMPLES).copy()
+    count, index, clean = len(periods), np.arange(len(periods)), _clean_periods(periods)
+    subtract_lines(periods, clean, foreign_lines)
+    periods -= periods.mean(axis=1)[clean].mean()
+    periods[~clean] = 0
 
     fraction = np.angle(np.vdot(periods[:-1], periods[1:])) / (2 * np.pi)  # of a tone spacing
     samples = np.arange(PERIOD_SAMPLES) / PERIOD_SAMPLES
     periods *= np.outer(phasors(-2 * np.pi * fraction * index), phasors(-2 * np.pi * fraction * samples))
     spectra = fft.fft(periods)
-    shift = _whole_tone_shift(spectra[:_SEARCH_PERIODS].mean(axis=0))
+    shift = _whole_tone_shift(spectra[index[clean][:_SEARCH_PERIODS]].mean(axis=0))
     rough, half = spectra[:, (TONE_INDICES + shift) % PERIOD_SAMPLES], count // 2
     slip_per_period = strongest_delay(rough[half : 2 * half] * rough[:half].conj(), pooled_axis=0) / half
     clock_offset = -float(slip_per_period) / TONES
 
     # The clock offset also spreads the tones off the FFT's grid, so read each at its true frequency.
     tones = periods @ phasors(-2 * np.pi * np.outer(samples, TONE_INDICES * (1 + clock_offset) + shift))
-    tones = advance(tones / (PERIOD_SAMPLES * _sent_tones()), slip_per_period * index)
+    tones = advance(tones / (PERIOD_SAMPLES * _sent_tones()), slip_per_period * index)[clean]
+    count = len(tones)
     for reference_periods in (_SEARCH_PERIODS, count):  # follow the oscillators' phase, against a better mean each time
         tones *= np.exp(-1j * np.angle(tones @ tones[:reference_periods].mean(axis=0).conj()))[:, None]
     noise_power = max(float(tones.var(axis=0, ddof=1).mean()) / count, 1e-30)
 
     mean = tones.mean(axis=0)
     mean = advance(mean, strongest_delay(mean))
-    at_dc = TONES // 2 - shift  # receivers notch 0 Hz, and so did removing the mean
-    mean[at_dc] = (mean[at_dc - 1] + mean[at_dc + 1]) / 2
+    # Receivers notch 0 Hz, and so did removing the mean. A foreign line takes a tone beside it along.
+    places = np.array(foreign_lines) * PERIOD_SAMPLES - shift - fraction
+    harmed = np.rint(places[abs(places - np.rint(places)) < HARMED_TONES]).astype(int)
+    kept = ~np.isin(TONE_INDICES, [-shift, *harmed])
+    mean[~kept] = np.interp(TONE_INDICES[~kept], TONE_INDICES[kept], mean[kept])
     carrier_offset = (shift + fraction - _TONE_OFFSET) / PERIOD_SAMPLES
     return ChannelEstimate(mean, noise_power, count, float(carrier_offset), 1e6 * clock_offset)
+
+
+def _clean_periods(periods: IQ) -> NDArray[np.bool_]:
+    """Where bursts leave too few, all are used, and the bursts count as noise."""
+    clean = Blocks.of(periods.ravel()).gate().reshape(periods.shape).min(axis=1) > 0.99
+    half = len(clean) // 2
+    pairs = np.count_nonzero(clean[:half] & clean[half : 2 * half])  # the clock offset is read from these
+    return clean if pairs >= _SEARCH_PERIODS / 2 else np.ones_like(clean)
 
 
 def _whole_tone_shift(spectrum: NDArray[np.complex64]) -> int:

@@ -2,17 +2,15 @@
 
 from collections.abc import Sequence
 
-import msgspec
 import numpy as np
-from scipy import special
 
-from calibration.estimates import Real, student_95
+from calibration.estimates import Real
+from calibration.measure.panel_effect import FALSE_EFFECT_CHANCE, PanelEffect, Variance
 from firmware_interface.errors import MeasurementError
 from firmware_interface.layout import Pattern
+from testbed.measure.pattern_gain import DB_PER_NEPER, Gain, estimate_gain, reading_order
 from testbed.search.readings import Meter, Reading, Stage, rejection_error
 
-DB_PER_NEPER = 10 / np.log(10)
-FALSE_EFFECT_CHANCE = 2e-4
 STEADY_SPREAD = 0.1  # about 0.4 dB
 MOST_DRIFT = 0.4  # of an amplitude: about 3 dB
 COARSEST_STEP = 1.01 / DB_PER_NEPER
@@ -23,41 +21,22 @@ class NoEffectError(MeasurementError):
     """No pattern changed the received power by more than noise."""
 
 
-class Gain(msgspec.Struct, frozen=True):
-    """Mean received power with the pattern found, over that with the plain reflector. Noise is part of both."""
-
-    db: float
-    uncertainty_db: float
-    """Half the width of the 95% interval."""
-
-    def __str__(self) -> str:
-        return f"{self.db:+.2f} ± {self.uncertainty_db:.2f} dB"
-
-
 def verification_pairs(budget: int) -> int:
     return 2 if budget < 20 else int(np.clip(budget // 32, 3, 8))
 
 
 def verify(meter: Meter, found: Pattern) -> None:
-    """Spend the reserved readings in the order found, plain, plain, found, ..., so that a steady drift cancels."""
+    """Spend the reserved readings on the pattern found and the plain reflector."""
     patterns: dict[Stage, Pattern] = {"found": found, "plain": np.zeros_like(found)}
-    order: tuple[Stage, ...] = ("found", "plain", "plain", "found")
     count, meter.reserved = meter.reserved, 0
-    for index in range(count):
-        meter.read(patterns[order[index % 4]], order[index % 4])
+    for stage in reading_order(count):
+        meter.read(patterns[stage], stage)
     if min(len(_powers(meter.readings, stage)) for stage in patterns) < 2:
         raise rejection_error(meter.readings, next(reading for reading in reversed(meter.readings) if reading.fault))
 
 
 def measure_gain(readings: Sequence[Reading]) -> Gain:
-    found, plain = _powers(readings, "found"), _powers(readings, "plain")
-    means = np.maximum([found.mean(), plain.mean()], LOWEST_RATIO)
-    variance = _variance_of_log_mean(found / means[0]) + _variance_of_log_mean(plain / means[1])
-    # The weaker side has nearly all of the noise, so only its degrees of freedom count.
-    width = student_95(min(len(found), len(plain)) - 1) * np.sqrt(variance)
-    # An instrument that rounds can repeat itself exactly, and still be off by half a step on each side.
-    rounding = _resolution(readings)
-    return Gain(float(DB_PER_NEPER * np.log(means[0] / means[1])), float(DB_PER_NEPER * np.hypot(width, rounding)))
+    return estimate_gain(_powers(readings, "found"), _powers(readings, "plain"), _resolution(readings))
 
 
 def check_not_saturated(readings: Sequence[Reading]) -> None:
@@ -83,24 +62,26 @@ def check_panel_has_effect(readings: Sequence[Reading], thorough: bool) -> None:
     if thorough:  # a working panel gives many high readings, and interference only a few
         ceiling = np.quantile(amplitudes, 0.94, method="lower")
         searched, amplitudes = np.minimum(searched, ceiling), np.minimum(amplitudes, ceiling)
-    sureness = 1 - FALSE_EFFECT_CHANCE * (1 if thorough else 10)
+    chance = FALSE_EFFECT_CHANCE * (1 if thorough else 10)
     # Differences between neighbours ignore drift. With no effect they are noise alone, as those between repeats are.
-    between = np.mean(np.diff(amplitudes) ** 2) / 2
+    between = Variance(np.mean(np.diff(amplitudes) ** 2) / 2, len(amplitudes) / 2)
     rounding = (_resolution(readings) / 2) ** 2 + 1e-20
     freedom = len(found) + len(plain) - 2
-    repeat = (len(found) * found.var() + len(plain) * plain.var()) / freedom
-    varies = between > rounding + repeat * special.fdtri(len(amplitudes) / 2, freedom, sureness)
+    repeat = Variance((len(found) * found.var() + len(plain) * plain.var()) / freedom, freedom)
+    varies = PanelEffect(between, repeat, rounding).is_clear(chance)
 
-    noise = (np.sum(np.diff(searched) ** 2) / 2 + freedom * repeat) / (len(searched[1:]) + freedom)
-    limit = special.stdtrit(len(searched) * 2 / 3 + freedom, sureness) ** 2 * noise + 2 * rounding
+    pooled = (np.sum(np.diff(searched) ** 2) / 2 + freedom * repeat.value) / (len(searched[1:]) + freedom)
+    noise = Variance(pooled, len(searched) * 2 / 3 + freedom)
 
     def differs(other: Real) -> bool:
-        return bool((found.mean() - other.mean()) ** 2 > limit * (1 / len(found) + 1 / len(other)))
+        """A difference counts in either direction, so each has the whole of `chance`."""
+        difference = Variance((found.mean() - other.mean()) ** 2 / (1 / len(found) + 1 / len(other)), 1)
+        return PanelEffect(difference, noise, 2 * rounding).is_clear(2 * chance)
 
     # Where the plain reflector is itself the best pattern, the effect shows against the first readings instead.
     first = amplitudes[:8]
     progressed = differs(first) and abs(found.mean() - first.mean()) > MOST_DRIFT * first.mean()
-    spread = 2 * np.sqrt(between) / max(amplitudes.mean(), LOWEST_RATIO)
+    spread = 2 * np.sqrt(between.value) / max(amplitudes.mean(), LOWEST_RATIO)
     steps = np.abs(np.diff(amplitudes))
     steady = spread < STEADY_SPREAD and steps.max() <= 8 * np.median(steps) + 4 * np.sqrt(rounding)
     if not (varies or differs(plain) or progressed) and (thorough or steady):
@@ -110,11 +91,6 @@ def check_panel_has_effect(readings: Sequence[Reading], thorough: bool) -> None:
             "is powered, that both antennas face it, and that the carrier is in its band. For a weak effect, raise the "
             f"transmit power or the budget{'' if thorough else ', and search for the maximum with the default method'}."
         )
-
-
-def _variance_of_log_mean(ratios: Real) -> float:
-    """The two estimates agree for clean readings. At the noise floor powers are skewed, and either alone runs low."""
-    return float(max(ratios.var(ddof=1), np.log(np.maximum(ratios, 0.01)).var(ddof=1)) / len(ratios))
 
 
 def _resolution(readings: Sequence[Reading]) -> float:

@@ -6,7 +6,7 @@ import pytest
 from calibration.contrast import measure_contrast
 from calibration.element_fit import fit_elements
 from calibration.elements import ElementResponses, measure_elements
-from calibration.panel_effect import measure_pattern_rate
+from calibration.pattern_rate import measure_pattern_rate
 from calibration.wiring import check_wiring
 from calibration.wiring_faults import WIRINGS, command_of_element
 from sim.truth import hidden_truth

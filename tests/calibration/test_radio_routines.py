@@ -8,9 +8,10 @@ import pytest
 from calibration.clock import measure_clock_drift, measure_clock_offset
 from calibration.compression import Amplifier, measure_compression
 from calibration.estimates import Estimate
-from calibration.gains import advise_gains, measure_gain_errors, measure_noise_floor
+from calibration.gains import advise_gains, measure_gain_errors
 from calibration.iq import gain_and_phase, measure_iq
 from calibration.level import measure_level
+from calibration.noise_floor import measure_noise_floor
 from calibration.phase_noise import measure_phase_noise
 from sim.truth import hidden_truth
 from testbed import InputError, MeasurementError, open_rig

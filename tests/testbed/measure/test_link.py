@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from calibration.power import TONE_AMPLITUDE
+from calibration.measure.tone import TONE_AMPLITUDE
 from firmware_interface.samples import MAX_WAVEFORM_SAMPLES
 from sim.truth import hidden_truth
 from testbed import FrameLink, InputError, MeasurementError, Modem, PowerMeter, open_rig
@@ -104,6 +104,7 @@ def test_power_readings_follow_the_true_channel_at_any_level(tx_gain_db):
             powers = np.array([meter(pattern) for pattern in patterns])
             noise = meter.noise_power
         assert rig.rx.settings().gain_db == 62
+        rig.tx.set_gain(tx_gain_db)
         expected = np.array([TONE_AMPLITUDE**2 * truth.power_gain(pattern) for pattern in patterns])
     assert np.all(abs(powers - expected) < 0.05 * expected + 5 * np.sqrt(expected * noise) + 3 * noise)
 

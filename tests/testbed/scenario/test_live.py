@@ -105,10 +105,10 @@ def test_a_bench_stated_as_outdoors_keeps_the_answer_of_a_bare_link():
 @pytest.mark.parametrize(("echo_db", "label"), [(-41, "rma_los"), (-49, "unknown")])
 def test_a_faint_late_echo_counts_the_same_at_any_gain(echo_db, label):
     channel = {"static_path": [2e-5, 0], "echoes": [[5e-7, 2e-5 * 10 ** (echo_db / 20), 0]]}
-    for tx_gain_db in (-25, -10):
+    for tx_gain_db in (-17, -10):  # lower, the longest capture cannot average the noise down to such an echo
         keys = {"level_reference_db": 33, "sim.tx.external_gain_db": 20, "tx_gain_db": tx_gain_db}
         with open_rig(RigSettings().with_keys(keys | {"sim.channel": channel})) as rig:
-            assert sound_once(rig).label == label
+            assert [sound_once(rig).label for _ in range(3)] == [label] * 3
 
 
 def test_the_rig_is_left_silent_and_as_it_was_even_when_nothing_is_heard():

@@ -16,7 +16,7 @@ def test_a_search_through_the_nodes_matches_the_hidden_truth():
         result, truth = search_rig(rig), hidden_truth(rig)
         static, weights = truth.linear_model()
         best = abs(static + np.ravel(weights) @ strongest_signs(static, np.ravel(weights))) ** 2
-        found, plain = truth.power_gain(result.pattern), truth.power_gain(rig.panel.layout.plain_reflector())
+        found, plain = (abs(truth.channel(each)) ** 2 for each in (result.pattern, rig.panel.layout.plain_reflector()))
         assert 10 * np.log10(best / found) < 0.3
         assert result.gain_db == pytest.approx(10 * np.log10(found / plain), abs=0.15)
         assert np.array_equal(rig.panel.read_pattern(), result.pattern)

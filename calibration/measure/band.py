@@ -1,0 +1,111 @@
+"""From scans of the band: which line is the rig's own, where there is room for it, and what else is on the air."""
+
+import math
+
+import numpy as np
+import scipy.fft
+
+from calibration.estimates import decibels
+from calibration.measure.listener import Scan
+from calibration.measure.spectra import BLOCK
+from calibration.measure.tone import PERIOD, TONE_CYCLES
+from firmware_interface.settings import RadioSettings
+
+FLAT_BAND = 1 / 3
+"""Of the sample rate, either side of the carrier. A real radio's filters droop beyond it."""
+HEARD_BAND = 0.42
+"""Beyond this, a line may be the alias of one outside the band."""
+CLEAR_OF_DC = 1 / 16
+"""Of the receiver's DC notch, and of the transmitter's LO leakage."""
+ROOM_BINS = 12
+"""Either side of the tone: enough for its mark, and for the skirts of a strong neighbour."""
+NEW_LINE_RATIO = 2.0
+"""Between two scans of the same noise, the largest is about 1.6."""
+FAINT_LINE_RATIO, FOREIGN_LINE_RATIO = 10.0, 14.0
+"""Over the noise under a line. The strongest of noise alone is about 7."""
+CROWDED_RATIO = 10.0
+NOTABLE_BURST_SHARE = 0.02
+
+_FREQUENCIES = scipy.fft.fftfreq(BLOCK)
+_PLACES = np.array(sorted(range(TONE_CYCLES % 64 - PERIOD // 2, PERIOD // 2, 64), key=lambda n: abs(n - TONE_CYCLES)))
+
+
+class NoiseFloor:
+    """The receiver's own noise over its band, as the least that was heard at each gain of the present tuning."""
+
+    def __init__(self) -> None:
+        self._tuning = 0.0, 0.0
+        self._least: dict[float, float] = {}
+
+    def note(self, settings: RadioSettings, noise_power: float) -> None:
+        if (tuning := (settings.frequency_hz, settings.sample_rate_hz)) != self._tuning:
+            self._tuning, self._least = tuning, {}
+        self._least[settings.gain_db] = min(self._least.get(settings.gain_db, math.inf), noise_power)
+
+    def at(self, settings: RadioSettings) -> float:
+        """Noise rises with the gain, and no faster, so every gain that was heard bounds the others."""
+        return min(noise * 10 ** (max(settings.gain_db - db, 0) / 10) for db, noise in self._least.items())
+
+
+def new_line(sending: Scan, quiet: Scan) -> tuple[float, float] | None:
+    """The frequency in cycles a sample, and the power, of the strongest line that was not there in silence."""
+    has_risen = sending.powers > NEW_LINE_RATIO * np.maximum(quiet.powers, sending.floor)
+    # A line too faint to lift its bin still stands out at full resolution, where nothing else was.
+    was_empty = (quiet.powers < NEW_LINE_RATIO * quiet.floor) & (quiet.line_powers < sending.line_powers / 3)
+    is_new = has_risen | (was_empty & (sending.line_powers > FAINT_LINE_RATIO * sending.line_floor))
+    index = int(np.argmax(sending.line_powers * is_new))
+    if not is_new[index] or abs(_FREQUENCIES[index]) > HEARD_BAND:
+        return None
+    return float(sending.lines[index]), float(sending.line_powers[index])
+
+
+def usable_places(carrier_offset: float) -> np.ndarray:
+    """The tones, in cycles a period, that both radios pass unharmed, starting with the usual one.
+
+    `carrier_offset` is where the receiver hears the transmitter's carrier, in cycles a sample.
+    """
+    frequencies = np.abs([_PLACES / PERIOD, _PLACES / PERIOD + carrier_offset])
+    return _PLACES[((frequencies >= CLEAR_OF_DC) & (frequencies <= FLAT_BAND)).all(axis=0)]
+
+
+def quiet_place(places: np.ndarray, carrier_offset: float, quiet: Scan) -> int | None:
+    """The first of `places` that is about as quiet as any. None if other signals crowd them all."""
+    bins = np.rint((places / PERIOD + carrier_offset) * BLOCK).astype(int)
+    loudest = quiet.powers[(bins[:, None] + np.arange(-ROOM_BINS, ROOM_BINS + 1)) % BLOCK].max(axis=1)
+    if loudest.min() > CROWDED_RATIO * quiet.floor:
+        return None
+    return int(places[np.argmax(loudest <= NEW_LINE_RATIO * loudest.min())])
+
+
+def foreign_lines(quiet: Scan) -> list[tuple[float, float]]:
+    """Steady lines other than DC, as (cycles a sample, power), the strongest first."""
+    powers = quiet.line_powers
+    is_peak = (powers >= np.roll(powers, 1)) & (powers > np.roll(powers, -1))
+    # A strong line's skirts are noise, and so have peaks of their own.
+    stands_out = powers > FOREIGN_LINE_RATIO * np.maximum(quiet.line_floor, _lowest_nearby(quiet))
+    is_line = is_peak & stands_out & (abs(quiet.lines) > 1 / PERIOD)
+    return sorted(zip(quiet.lines[is_line].tolist(), powers[is_line].tolist(), strict=True), key=lambda line: -line[1])
+
+
+def _lowest_nearby(scan: Scan) -> np.ndarray:
+    """The noise under each bin's line, from the quieter of the bins just beyond the line's reach."""
+    return np.minimum(np.roll(scan.powers, 3), np.roll(scan.powers, -3)) * scan.line_floor / scan.floor
+
+
+def describe_others(quiet: Scan) -> str:
+    """What a scan in silence shows besides noise, for a message. Empty if nothing."""
+    found = []
+    if lines := foreign_lines(quiet):
+        frequency, power = lines[0]
+        offset_hz = frequency * quiet.settings.sample_rate_hz
+        found.append(f"a carrier of {decibels(power):.0f} dBFS at {offset_hz / 1e3:+.0f} kHz")
+    if quiet.burst_share > NOTABLE_BURST_SHARE:
+        found.append(f"bursts, such as Wi-Fi's, that spoil {quiet.burst_share:.0%} of a capture")
+    return " and ".join(found)
+
+
+def others_remark(quiet: Scan) -> str:
+    """A sentence to end an error with, or nothing."""
+    if others := describe_others(quiet):
+        return f" With the transmitter off, the receiver hears {others}: switch that off, or change frequency_hz."
+    return ""

@@ -1,0 +1,123 @@
+"""The receiver's side of a tone measurement. Only small results leave it, so it can run in a node."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.fft
+
+from calibration.measure.gain import ClippingError, Level
+from calibration.measure.spectra import BLOCK, Blocks, hann, noise_per_bin, power_spectrum
+from calibration.measure.tone import ToneReading, read_tone
+from firmware_interface.contract import Receiver
+from firmware_interface.errors import DeviceError
+from firmware_interface.samples import Capture
+from firmware_interface.settings import RadioSettings
+
+CAPTURE_ATTEMPTS = 3
+SCAN_SAMPLES = 16384
+
+
+def gapless_capture(rx: Receiver, samples: int) -> Capture:
+    """Capture again when samples were dropped: that is the host's failure, and says nothing of the link."""
+    for _ in range(CAPTURE_ATTEMPTS):
+        if not (capture := rx.capture(samples)).overflowed:
+            return capture
+    raise DeviceError(f"{rx.name} keeps losing samples: lower sample_rate_hz, or free the host and its USB", "rx")
+
+
+def unclipped_capture(rx: Receiver, samples: int) -> Capture:
+    """At a gain that should not clip. Only bursts may, which the caller leaves out."""
+    for _ in range(CAPTURE_ATTEMPTS):
+        capture = gapless_capture(rx, samples)
+        if not _clips_between_bursts(capture):
+            return capture
+    raise late_clipping_error(rx)
+
+
+def _clips_between_bursts(capture: Capture) -> bool:
+    return capture.clipped and Level.between_bursts(Blocks.of(capture.iq), clipped=True).clipped
+
+
+def late_clipping_error(rx: Receiver) -> ClippingError:
+    return ClippingError(
+        f"{rx.name} clipped at gain {rx.settings().gain_db:g} dB, where it had not before, so something else is "
+        "on the air or the bench was moved: switch the other source off or change frequency_hz, and measure again"
+    )
+
+
+@dataclass(frozen=True)
+class Scan:
+    """What is steadily on the air across the receiver's band, in `BLOCK` bins in FFT order."""
+
+    powers: np.ndarray
+    lines: np.ndarray
+    """The exact frequency of the strongest line in each bin, in cycles a sample."""
+    line_powers: np.ndarray
+    line_floor: float
+    """The noise in each of `line_powers`."""
+    level: Level
+    burst_share: float
+    settings: RadioSettings
+    time_s: float
+
+    @property
+    def floor(self) -> float:
+        """The noise in a bin, from the middle of the band, where a real receiver's filter is flat."""
+        return float(np.median(self.powers[abs(scipy.fft.fftfreq(BLOCK)) < 1 / 3])) + 1e-30
+
+
+@dataclass(frozen=True)
+class Heard:
+    readings: list[ToneReading]
+    clipped: bool
+    settings: RadioSettings
+    time_s: float
+
+
+class Listener(ABC):
+    """Its methods are also the requests of the rx node's tone service."""
+
+    @property
+    @abstractmethod
+    def rx(self) -> Receiver: ...
+
+    def level(self, samples: int) -> Level:
+        capture = gapless_capture(self.rx, samples)
+        return Level.between_bursts(Blocks.of(capture.iq), capture.clipped)
+
+    def scan(self) -> Scan:
+        capture = gapless_capture(self.rx, SCAN_SAMPLES)
+        blocks, per_bin = Blocks.of(capture.iq), SCAN_SAMPLES // BLOCK
+        window = hann(SCAN_SAMPLES) * blocks.gate()
+        # Cutting bursts out spreads part of each line away from its bin, which this makes up for.
+        fine = power_spectrum(capture.iq, window) * hann(SCAN_SAMPLES).sum() / window.sum()
+        # With its two neighbours, a bin holds a line's power wherever the line falls in it.
+        summed = np.roll(fine + np.roll(fine, 1) + np.roll(fine, -1), per_bin // 2).reshape(BLOCK, per_bin)
+        return Scan(
+            powers=blocks.mean_spectrum(),
+            lines=scipy.fft.fftfreq(BLOCK) + (summed.argmax(axis=1) - per_bin // 2) / SCAN_SAMPLES,
+            line_powers=summed.max(axis=1),
+            line_floor=3 * noise_per_bin(fine) + 1e-30,
+            level=Level.between_bursts(blocks, capture.clipped),
+            burst_share=float(1 - blocks.clean.mean()),
+            settings=capture.settings,
+            time_s=capture.time_s,
+        )
+
+    def read(self, samples: int, parts: int, at_hz: float) -> Heard:
+        """One capture, read in `parts` of `samples` each."""
+        capture = gapless_capture(self.rx, samples * parts)
+        readings = [read_tone(replace(capture, iq=part), at_hz) for part in capture.iq.reshape(parts, samples)]
+        return Heard(readings, _clips_between_bursts(capture), capture.settings, capture.time_s)
+
+
+class DirectListener(Listener):
+    """Works in the caller's process, wherever the receiver is."""
+
+    def __init__(self, rx: Receiver) -> None:
+        self._rx = rx
+
+    @property
+    def rx(self) -> Receiver:
+        return self._rx

@@ -1,0 +1,230 @@
+"""A tone across the link: placed where the band is quiet, proven to be the rig's own, and read."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from calibration.measure import band
+from calibration.measure.gain import UNCLIPPED, Level, clipping_error, step_gain
+from calibration.measure.hold import Hold
+from calibration.measure.listener import Heard, Listener, Scan
+from calibration.measure.spectra import BLOCK
+from calibration.measure.tone import LOBE, PERIOD, TONE_AMPLITUDE, TONE_CYCLES, ToneReading, segment_samples, tone
+from firmware_interface.errors import MeasurementError
+from firmware_interface.samples import IQ
+from firmware_interface.settings import RadioSettings
+
+MAX_CLOCK_OFFSET_PPM = 60
+SCOUT_CYCLES = (305, -713, 881, -431, 1145, 177, -1009, 657)
+"""Where each attempt first sends the tone. None is a place where it can stay, so it always has to move."""
+FAR_SCOUT_CYCLES = 1393
+"""Either way from the carrier, to reach a receiver whose band the clocks have moved."""
+ATTEMPTS_ON_ONE_PATTERN = 2
+READING_ATTEMPTS = 40
+UNHEARD_S = 0.5
+"""After this long without hearing the tone, a null is checked against the tone's having gone."""
+
+BURST_RATIO = 4.0
+"""Of a reading's noise to the receiver's own."""
+HARMLESS_NOISE_SHARE = 5e-4
+"""Of the tone's power. Noise this weak moves a reading by 0.1 dB rms at most."""
+HARMLESS_NEIGHBOUR_SHARE = 0.02
+LEAST_CLEAN_SHARE = 0.2
+LARGEST_MOVE_BINS = 0.6
+
+
+class ToneNotHeardError(MeasurementError):
+    """No line followed the transmitter's tone."""
+
+
+class ToneLink:
+    """Use `find` first, inside the hold's block. A reading is of the rig's own tone, or it raises.
+
+    A `marked` tone lets every reading be checked by itself. Measurements that need a pure tone use `confirm`.
+    """
+
+    def __init__(self, hold: Hold, listener: Listener, marked: bool) -> None:
+        self.hold, self._listener, self._marked = hold, listener, marked
+        self._amplitude, self._cycles = TONE_AMPLITUDE, TONE_CYCLES
+        self._distort: Callable[[IQ], IQ] | None = None
+        self._floor = band.NoiseFloor()
+        self.farthest_cycles = PERIOD
+        """The tone is placed no further than this from the transmitter's carrier."""
+        self.tone_hz = 0.0
+        """Where the receiver hears the tone."""
+        self.sent_hz = 0.0
+        """From the transmitter's carrier to the tone."""
+        self.quiet: Scan
+        """The band with the transmitter off."""
+
+    def send(self, amplitude: float, distort: Callable[[IQ], IQ] | None = None) -> None:
+        self._amplitude, self._distort = amplitude, distort
+        self._transmit()
+
+    def find(self, prepare: Callable[[], object] = lambda: None) -> None:
+        """Learn where the clocks put the tone, and move it to a quiet place. A null is looked past with other patterns.
+
+        `prepare` may set the gains each time a trial tone is on the air.
+        """
+        panel, rng, shown = self.hold.panel, np.random.default_rng(0), None
+        self._obstacle = ""
+        try:
+            for attempt, scout_cycles in enumerate(SCOUT_CYCLES):
+                if attempt >= ATTEMPTS_ON_ONE_PATTERN:
+                    shown = panel.read_pattern() if shown is None else shown
+                    panel.set_pattern(rng.random(panel.layout.shape) < 0.5)
+                if self._settle(self._scout(scout_cycles, attempt, prepare)):
+                    return
+        finally:
+            if shown is not None:
+                panel.set_pattern(shown)
+        self._transmit()  # a caller that goes on finds the tone where it was
+        raise MeasurementError(self._obstacle) if self._obstacle else self._not_heard()
+
+    def find_again(self) -> None:
+        """At the same gain afterwards, since the caller compares the readings before and after."""
+        gain_db = self.hold.rx.settings().gain_db
+        try:
+            self.find()
+        finally:
+            self.hold.set_rx_gain(gain_db)
+
+    def read(self, samples: int, parts: int = 1) -> list[ToneReading] | None:
+        """At least half of `parts` readings of `samples` each, from one capture. None if it clipped."""
+        is_proven = False
+        for attempt in range(1, READING_ATTEMPTS + 1):
+            self.hold.claim()
+            heard = self._listener.read(samples, parts, self.tone_hz)
+            if _tuning(heard.settings) != self._rx_tuning:
+                needs_proof = True
+            elif heard.clipped:
+                return None
+            elif 2 * len(readings := self._undrowned(heard, samples)) < parts:
+                needs_proof = attempt == READING_ATTEMPTS // 2  # the noise may be a neighbour's, and local
+            # A doubt that outlasts a new proof comes from the rig itself, such as its channel or its phase noise.
+            elif not (needs_proof := not is_proven and self._is_doubtful(readings[-1], samples, heard)):
+                if readings[-1].detected:
+                    self.tone_hz, self._heard_s = readings[-1].frequency_hz, heard.time_s
+                return readings
+            if needs_proof:
+                self.find_again()
+                is_proven = True
+        raise MeasurementError(
+            f"another signal drowned the tone in {READING_ATTEMPTS} captures in a row. Wi-Fi shares this band: switch "
+            "it off or change frequency_hz, or raise tx_gain_db."
+        )
+
+    def confirm(self) -> None:
+        """Raise if another signal has come onto the tone's place since it was found. Ends silent."""
+        self._scan_in_silence()
+        place = np.array([self._cycles])
+        if band.quiet_place(place, self.tone_hz / self._rx_tuning[1] - self._cycles / PERIOD, self.quiet) is None:
+            raise MeasurementError(
+                f"another signal came onto the tone during the measurement: repeat it.{band.others_remark(self.quiet)}"
+            )
+
+    def _transmit(self) -> None:
+        waveform = tone(self._amplitude, self._cycles, self._marked)
+        self.hold.transmit(self._distort(waveform) if self._distort else waveform)
+
+    def _scan(self) -> Scan:
+        while (scan := self._listener.scan()).level.clipped:
+            lower_gain(self.hold)
+        self._floor.note(scan.settings, scan.floor * BLOCK)
+        return scan
+
+    def _scan_in_silence(self) -> None:
+        self.hold.fall_silent()
+        self.quiet = self._scan()
+
+    def _scout(self, cycles: int, attempt: int, prepare: Callable[[], object]) -> list[tuple[float, float, Scan]]:
+        """Where the transmitter's carrier seems to be heard, as (power, cycles a sample, the band in silence)."""
+        tuned, rx_tuned = self.hold.tx.settings(), self.hold.rx.settings()
+        self._rate_ratio = tuned.sample_rate_hz / rx_tuned.sample_rate_hz
+        farthest = 1e-6 * MAX_CLOCK_OFFSET_PPM * tuned.frequency_hz / rx_tuned.sample_rate_hz
+        trials = [cycles]
+        if attempt or farthest + abs(cycles) / PERIOD > band.HEARD_BAND:
+            trials += [sign * (FAR_SCOUT_CYCLES - 48 * attempt) for sign in (1, -1)]
+        seen = []
+        for trial in trials:
+            self.hold.transmit(tone(self._amplitude, trial))
+            prepare()
+            sending = self._scan()
+            self._scan_in_silence()
+            if line := band.new_line(sending, self.quiet):
+                power = line[1] / 10 ** ((self.hold.tx_gain_db + sending.settings.gain_db) / 10)
+                seen.append((power, line[0] - trial / PERIOD * self._rate_ratio, self.quiet))
+        return seen
+
+    def _settle(self, sightings: list[tuple[float, float, Scan]]) -> bool:
+        """Move the tone to its place. Only the rig's own line follows, unlike images, leakage and other signals."""
+        if not sightings:
+            return False
+        _, offset, quiet = max(sightings, key=lambda sighting: sighting[0])
+        places = band.usable_places(offset)
+        places = places[abs(places) <= self.farthest_cycles]
+        if not len(places):
+            self._obstacle = self._bands_apart(offset)
+            return False
+        if (cycles := band.quiet_place(places, offset, quiet)) is None:
+            self._obstacle = f"other signals leave no quiet place for the tone.{band.others_remark(quiet)}"
+            return False
+        self.hold.transmit(tone(self._amplitude, cycles, self._marked))
+        sending = self._scan()
+        line = band.new_line(sending, self.quiet)
+        if line is None or abs(line[0] - offset - cycles / PERIOD * self._rate_ratio) > 1 / BLOCK:
+            return False
+        self._cycles, self._tx_settings, self._rx_tuning = cycles, self.hold.tx.settings(), _tuning(sending.settings)
+        self.sent_hz = cycles / PERIOD * self._tx_settings.sample_rate_hz
+        self.tone_hz, self._heard_s = line[0] * sending.settings.sample_rate_hz, sending.time_s
+        if self._distort:
+            self._transmit()
+        return True
+
+    def _undrowned(self, heard: Heard, samples: int) -> list[ToneReading]:
+        """Those whose noise is the receiver's own, or too weak to matter."""
+        lobe_share = len(LOBE) / segment_samples(samples)
+        usable = [reading for reading in heard.readings if reading.clean_share >= LEAST_CLEAN_SHARE]
+        if usable:
+            self._floor.note(heard.settings, min(reading.noise_power for reading in usable) / lobe_share)
+        allowed = BURST_RATIO * self._floor.at(heard.settings) * lobe_share
+        return [
+            reading
+            for reading in usable
+            if reading.noise_power <= allowed / reading.clean_share + HARMLESS_NOISE_SHARE * reading.power
+        ]
+
+    def _is_doubtful(self, reading: ToneReading, samples: int, heard: Heard) -> bool:
+        if reading.neighbour_power > BURST_RATIO * reading.noise_power + HARMLESS_NEIGHBOUR_SHARE * reading.power:
+            return True
+        if not reading.detected:
+            return heard.time_s > self._heard_s + UNHEARD_S or self.hold.tx.settings() != self._tx_settings
+        bin_hz = heard.settings.sample_rate_hz / segment_samples(samples)
+        has_moved = abs(reading.frequency_hz - self.tone_hz) > LARGEST_MOVE_BINS * bin_hz
+        return has_moved or (self._marked and not reading.bears_mark)
+
+    def _bands_apart(self, offset: float) -> str:
+        tuned = self.quiet.settings
+        offset_hz = offset * tuned.sample_rate_hz
+        return (
+            f"the receiver hears the transmitter's carrier {offset_hz / 1e3:+.0f} kHz "
+            f"({1e6 * offset_hz / tuned.frequency_hz:+.0f} ppm) from its own, so at {tuned.sample_rate_hz / 1e6:g} "
+            "MS/s their bands hardly overlap: raise sample_rate_hz, and check each radio's xo_correction"
+        )
+
+    def _not_heard(self) -> ToneNotHeardError:
+        return ToneNotHeardError(
+            f"no signal: the receiver hears no tone at tx gain {self.hold.tx_gain_db:g} dB. Check the antennas and "
+            "cables, shorten the path, or raise the gain (tx_gain_db, up to max_tx_gain_db)."
+            f"{band.others_remark(self.quiet)}"
+        )
+
+
+def lower_gain(hold: Hold) -> None:
+    """After a capture that clipped."""
+    if not step_gain(hold, Level(0.0, clipped=True), UNCLIPPED):
+        raise clipping_error(hold)
+
+
+def _tuning(settings: RadioSettings) -> tuple[float, float]:
+    return settings.frequency_hz, settings.sample_rate_hz
