@@ -1,4 +1,5 @@
 PYTHON ?= python3
+RIG ?= sim
 BIN := .venv/bin
 
 .PHONY: setup demo test lint bench libiio
@@ -11,7 +12,7 @@ setup: .venv/installed
 	touch $@
 
 demo: setup
-	$(BIN)/ris-testbed demo
+	$(BIN)/ris-testbed demo --rig $(RIG)
 
 test: setup libiio
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup

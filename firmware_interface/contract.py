@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from firmware_interface.errors import DeviceError, InputError
 from firmware_interface.layout import PanelLayout, Pattern
+from firmware_interface.plain_numbers import plain_number
 from firmware_interface.samples import IQ, MAX_CAPTURE_SAMPLES, Capture, check_waveform
 from firmware_interface.settings import DeviceInfo, RadioRanges, RadioSettings, TransmitLimits
 
@@ -42,7 +43,7 @@ class AskedValue:
 
     def note(self, asked: float, read_back: float) -> None:
         # Whoever puts a tuning back asks for its read-back, and means the value that gave it.
-        self.value = self._asked_by_read_back[read_back] = self._asked_by_read_back.get(asked, float(asked))
+        self.value = self._asked_by_read_back[read_back] = self._asked_by_read_back.get(float(asked), float(asked))
 
 
 class Device(ABC):
@@ -255,6 +256,7 @@ class Receiver(Radio):
     def capture(self, samples: int) -> Capture:
         """Exactly `samples` samples, all taken after this call began."""
         self._require_open()
+        samples = plain_number(samples)
         if not (isinstance(samples, Integral) and 1 <= samples <= MAX_CAPTURE_SAMPLES):
             raise InputError(
                 f"{self.name}: cannot capture {samples!r} samples: give a whole number from 1 to {MAX_CAPTURE_SAMPLES}"
@@ -300,7 +302,7 @@ class Clock:
         return time.perf_counter()  # on Windows, `monotonic` ticks only every 16 ms
 
     def sleep(self, duration_s: float) -> None:
-        time.sleep(duration_s)
+        time.sleep(float(duration_s))
 
     def begin_point(self, seed: int, start_s: float) -> None:
         """Make what follows depend only on `seed`, `start_s` and the settings. Hardware cannot, and ignores it."""

@@ -11,6 +11,7 @@ from firmware_interface import pluto_ranges
 from firmware_interface.contract import Clock, Devices, Panel, Radio, Receiver, Transmitter
 from firmware_interface.errors import InputError
 from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern
+from firmware_interface.plain_numbers import plain_number
 from firmware_interface.samples import IQ, Capture
 from firmware_interface.settings import DeviceInfo, RadioRanges, RadioSettings, TransmitLimits
 from sim.air import Air
@@ -38,11 +39,11 @@ class VirtualClock(Clock):
         if not 0 <= duration_s < math.inf:
             raise InputError(f"cannot sleep for {duration_s} s: give a finite time from 0")
         with self.air.lock:
-            self._now_s += duration_s
+            self._now_s += float(duration_s)
             self.air.forget_before(self._now_s)
 
     def begin_point(self, seed: int, start_s: float) -> None:
-        if not (isinstance(seed, Integral) and seed >= 0 and 0 <= start_s < math.inf):
+        if not (isinstance(plain_number(seed), Integral) and seed >= 0 and 0 <= start_s < math.inf):
             raise InputError(
                 f"a point needs a whole seed from 0 and a finite start_s from 0, not {seed!r} and {start_s}"
             )

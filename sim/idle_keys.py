@@ -2,7 +2,7 @@
 
 from operator import attrgetter
 
-from sim.settings import _NEUTRAL_VALUES, Impairment, SimSettings
+from sim.settings import NEUTRAL_VALUES, Impairment, SimSettings
 
 _ROOM_KEYS = {
     "tx.position_m",
@@ -58,7 +58,7 @@ def why_nothing_to_switch_off(settings: SimSettings, impairment: Impairment) -> 
 
 
 def _keys_of(impairment: Impairment) -> list[str]:
-    return [f"{table}.{key}" for table, values in _NEUTRAL_VALUES[impairment].items() for key in values]
+    return [f"{table}.{key}" for table, values in NEUTRAL_VALUES[impairment].items() for key in values]
 
 
 def _channel_in_place_of_room(settings: SimSettings) -> str | None:

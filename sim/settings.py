@@ -214,7 +214,7 @@ def _both_radios(**values: object) -> dict[str, dict[str, Any]]:
     return {"tx": values, "rx": values}
 
 
-_NEUTRAL_VALUES: dict[Impairment, dict[str, dict[str, Any]]] = {
+NEUTRAL_VALUES: dict[Impairment, dict[str, dict[str, Any]]] = {
     "clock_offset": _both_radios(clock_ppm=0.0),
     "clock_drift": _both_radios(drift_ppm_per_hour=0.0),
     "phase_noise": _both_radios(phase_noise_deg=0.0, linewidth_hz=0.0),
@@ -257,6 +257,6 @@ class SimSettings(Table, frozen=True):
         for impairment in (*self.switched_off, *impairments):
             if impairment not in IMPAIRMENTS:
                 raise InputError(f"there is no impairment {impairment!r}: choose from {', '.join(IMPAIRMENTS)}")
-            for table, values in _NEUTRAL_VALUES[impairment].items():
+            for table, values in NEUTRAL_VALUES[impairment].items():
                 settings = replace(settings, **{table: replace(getattr(settings, table), **values)})
         return settings

@@ -1,7 +1,7 @@
 """The panel as built: which elements a command really switches, and what each reflects."""
 
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,8 @@ from sim.streams import random_stream
 
 @cache
 def _measured_curve() -> NDArray[np.float64]:
-    with files("sim").joinpath("opensourceris_reflection.csv").open() as table:
+    # By its place, since a user's own module may hold the name `sim`.
+    with Path(__file__).with_name("opensourceris_reflection.csv").open() as table:
         return np.loadtxt(table, delimiter=",", unpack=True)
 
 

@@ -35,7 +35,8 @@ def check_axes_act(job: Job, plan: Plan) -> None:
         _refuse_if_idle(
             f"grid.{key}", [_why_idle(scene.rig, key, reads_bench) for scene in scenes if key in scene.swept]
         )
-    if len(set(plan.axes["pattern"])) > 1:
+    # On a cable, equal results are the truth, and a control that users run on their bench too.
+    if len(set(plan.axes["pattern"])) > 1 and all(scene.rig.sim.channel.cable_loss_db is None for scene in scenes):
         _refuse_if_idle("grid.pattern", [why_panel_is_idle(scene.rig.sim) for scene in scenes])
     _check_switching_off(scenes)
     if job.rig.profile is not None and plan[0].rig_keys:

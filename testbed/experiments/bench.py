@@ -39,6 +39,8 @@ class Outcome:
     faults: list[str] = field(default_factory=list)
     """One per failed attempt."""
     device_failed: bool = False
+    failed_device: str | None = None
+    """Which one, if that is known."""
 
 
 class Bench:
@@ -70,8 +72,8 @@ class Bench:
         outcome = Outcome(point.number, choice=choice)
         try:
             self._retrying(lambda: self._attempt(point, outcome), outcome.faults)
-        except DeviceError:
-            outcome.device_failed = True
+        except DeviceError as error:
+            outcome.device_failed, outcome.failed_device = True, error.device
         except MeasurementError as error:
             outcome.faults.append(str(error))
         return outcome

@@ -106,7 +106,7 @@ def _measure_rest(
         feed.show(points_done=done)
         failed_in_a_row = failed_in_a_row + 1 if outcome.device_failed else 0
         if failed_in_a_row == MAX_FAILED_POINTS_IN_A_ROW:
-            raise DeviceError(f"{failed_in_a_row} points in a row failed: {outcome.faults[-1]}")
+            raise DeviceError(f"{failed_in_a_row} points in a row failed: {outcome.faults[-1]}", outcome.failed_device)
     store.finish()
 
 

@@ -16,7 +16,6 @@ import tomli_w
 import testbed
 from calibration.gains import HEADROOM_DB, WAVEFORM_DBFS
 from calibration.level import measure_level
-from calibration.power import read_tone, tone
 from calibration.profile import load_profile
 from sim.truth import hidden_truth
 from testbed.calibrate.routines import TASKS, Plan, measure_profile
@@ -31,6 +30,7 @@ from tests.benchmarks.calibration_rigs import (
     true_iq,
     true_noise_dbfs,
 )
+from tests.tones import read_tone, tone
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
 

@@ -14,12 +14,12 @@ import numpy as np
 import pandas as pd
 from scipy.stats import norm
 
-from calibration.power import read_tone, tone
 from sim.emulators.bench import EmulatedBench
 from testbed import RisTestbedError, open_rig
 from testbed.measure import PowerMeter
 from testbed.rig import load_rig
 from testbed.rig.emulated import bench_spec, start_emulators, with_drivers
+from tests.tones import read_tone, tone
 
 SERIAL_S = (68 + 4) * 10 / 115_200 + 1e-4  # command, acknowledgement and latch
 SETTINGS = load_rig("emulated")

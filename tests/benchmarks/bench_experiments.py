@@ -19,11 +19,11 @@ import psutil
 import tomli_w
 
 import testbed
-from calibration.power import read_tone, tone
 from testbed.experiments.summary import loss_against_theory_db
 from testbed.nodes.server import Node
 from testbed.rig import load_rig
 from tests.benchmarks.speed.harness import COMMAND, EXAMPLES, serving
+from tests.tones import read_tone, tone
 
 ROLES = {"tx": "tx", "rx": "rx", "panel": "ris"}
 
@@ -141,7 +141,7 @@ def overhead():
 
 
 def silence():
-    script = "import testbed, time; from calibration.power import tone; rig = testbed.open_rig('remote.toml'); "
+    script = "import testbed, time; from calibration.measure.tone import tone; rig = testbed.open_rig('remote.toml'); "
     script += "rig.tx.set_gain(-20); rig.tx.transmit(tone()); print(flush=True); time.sleep(60)"
     with (
         testbed.open_rig() as rig,

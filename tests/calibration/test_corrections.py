@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 
 from calibration.corrections import Corrections, corrected, predistort
-from calibration.power import power_spectrum, read_tone, tone
+from calibration.measure.spectra import power_spectrum
 from firmware_interface.samples import check_waveform
 from sim.truth import hidden_truth
 from testbed import DeviceError, InputError, open_rig
 from testbed.rig import load_rig
 from tests.benchmarks.calibration_rigs import true_iq
+from tests.tones import read_tone, tone
 
 POOR = {
     "sim.tx": {"clock_ppm": 25, "iq_gain_db": 1, "iq_phase_deg": 6, "lo_leakage": [0.04, -0.03]},

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from calibration.power import fit_gain, read_tone, tone
 from testbed import DeviceError, InputError, Modem, open_rig
+from tests.tones import read_tone, tone
 
 SAMPLES = 16384
 
@@ -12,7 +12,8 @@ SAMPLES = 16384
 def send_tone(rig):
     rig.tx.set_gain(rig.settings.tx_gain_db)
     rig.tx.transmit(tone())
-    fit_gain(rig.rx, headroom_db=12)
+    while np.abs(rig.rx.capture(4096).iq).max() > 0.25 and rig.rx.settings().gain_db > rig.rx.ranges().gain_db.low:
+        rig.rx.set_gain(rig.rx.ranges().gain_db.nearest(rig.rx.settings().gain_db - 6))
     reading = read_tone(rig.rx.capture(SAMPLES))
     assert reading.detected, "no tone across the link: run `ris-testbed doctor`"
     return reading

@@ -122,8 +122,8 @@ def test_a_rig_opens_in_the_script_its_workers_and_the_emulators(python, libiio)
                 return len(opened.rx.capture(64).iq)
 
         with worker_processes(1) as (worker,):
-            in_worker = worker.submit(captured, testbed.load_rig("paper"))
-            print(captured("emulated"), captured("paper"), in_worker.result(), sim.devices)
+            in_worker = worker.submit(captured, testbed.load_rig("sim"))
+            print(captured("emulated"), captured("sim"), in_worker.result(), sim.devices)
     """
     files = siblings() | {"sim.py": USERS_MODULE, "calibration.py": script}
     assert python(files, "calibration.py") == ["64", "64", "64", "mine"]

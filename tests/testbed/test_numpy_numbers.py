@@ -82,10 +82,10 @@ def devices(n):
     with testbed.open_rig("sim") as rig:
         accepted = [rig.set_frequency(n(CARRIER_HZ)), rig.set_sample_rate(n(2e6))]
         accepted += [rig.tx.set_gain(n(-20.25)), rig.rx.set_gain(n(30))]
-        rig.begin_point(3, n(1000.5))
+        rig.begin_point(n(3), n(1000.5))
         rig.tx.transmit(np.ones(16))
-        rig.clock.sleep(0.25)
-        return repr(accepted), rig.rx.capture(64), repr(rig.clock.now_s())
+        rig.clock.sleep(n(0.25))
+        return repr(accepted), rig.rx.capture(n(64)), repr(rig.clock.now_s())
 
 
 @case("PowerMeter")
@@ -118,7 +118,7 @@ def experiment(n):
 
 @case("Modem")
 def modem(n):
-    modem = testbed.Modem("qpsk", 4e6, n(2))
+    modem = testbed.Modem("qpsk", n(4e6), n(2))
     burst = modem.modulate(b"hello", n(3))
     frames = modem.demodulate(np.pad(burst, 200) * np.exp(0.01j * np.arange(len(burst) + 400)))
     return modem.burst_samples(n(5)), modem.messages(b"hello", n(3)), burst, frames
@@ -129,7 +129,7 @@ def recording(n):
     path = RELEASED / "recorded-run/recordings/point-000000.sigmf-meta"
     with testbed.ReplayReceiver(path, n(4e6)) as receiver:
         receiver.position = n(1001)
-        captures = [receiver.capture(100), receiver.capture(100)]
+        captures = [receiver.capture(n(100)), receiver.capture(n(100))]
     frames = []
     return captures, testbed.replay(path, sample_rate_hz=n(4e6), on_frame=frames.append), frames
 

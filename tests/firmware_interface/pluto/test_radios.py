@@ -7,7 +7,6 @@ import time
 import numpy as np
 import pytest
 
-from calibration.power import read_tone, tone
 from firmware_interface.errors import DeviceError, InputError
 from firmware_interface.pluto import receiver
 from firmware_interface.pluto.settings import PlutoSettings
@@ -15,6 +14,7 @@ from firmware_interface.pluto.transmitter import dac_bytes
 from firmware_interface.settings import TransmitLimits
 from sim.emulators import pluto as emulated_pluto
 from sim.emulators import pluto_buffers
+from tests.tones import read_tone, tone
 
 
 def level_db(rx):

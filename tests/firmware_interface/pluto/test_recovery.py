@@ -7,12 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from calibration.power import read_tone, tone
 from firmware_interface.errors import DeviceError, InputError
 from firmware_interface.pluto.link import Link
 from firmware_interface.pluto.radios import silence_radio
 from firmware_interface.pluto.settings import PlutoSettings
 from testbed.rig.on_air import OnAirWatch, WatchedReceiver
+from tests.tones import read_tone, tone
 
 TIMEOUT_S = 0.8
 

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from calibration.power import read_tone, tone
 from firmware_interface.errors import DeviceError, InputError
 from firmware_interface.pluto.link import Link
 from firmware_interface.pluto.radios import silence_radio
 from firmware_interface.pluto.settings import PlutoSettings
 from firmware_interface.pluto.transmit_guard import TransmitGuard
 from firmware_interface.settings import TransmitLimits
+from tests.tones import read_tone, tone
 
 V029, V033, TWO_CHAINS = {"firmware": "v0.29"}, {"firmware": "v0.33"}, {"two_chains": True}
 every_variant = pytest.mark.parametrize("variant", [V029, V033, {}, TWO_CHAINS], ids=["0.29", "0.33", "new", "2r2t"])

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from calibration.estimates import Estimate
 from calibration.level import Level
-from calibration.power import power_spectrum, tone
+from calibration.measure.spectra import power_spectrum
 from calibration.profile import load_profile
 from sim.truth import hidden_truth
 from testbed import DeviceError, InputError, calibrate_rig, open_rig
@@ -19,6 +19,7 @@ from testbed.calibrate.routines import Plan, measure_profile
 from testbed.nodes.server import Node
 from testbed.nodes.service import Service
 from testbed.rig import load_rig
+from tests.tones import tone
 
 pytestmark = pytest.mark.xdist_group("calibrate")
 

@@ -3,10 +3,10 @@ import re
 
 import pytest
 
-from calibration.power import tone
 from testbed import open_rig
 from testbed.doctor.examine import examine_rig
 from testbed.rig import load_rig
+from tests.tones import tone
 
 IN_CENTIMETRES = {"bench.tx_m": [-100, 0, 170], "sim.tx.position_m": [-1, 0, 1.7]}
 IN_CENTIMETRES |= {"bench.rx_m": [20, 0, 200], "sim.rx.position_m": [0.2, 0, 2]}

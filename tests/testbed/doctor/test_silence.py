@@ -9,13 +9,13 @@ from contextlib import suppress
 import pytest
 from msgspec.structs import replace
 
-from calibration.power import tone
 from testbed import DeviceError, open_rig
 from testbed.rig.left_on import WHEREABOUTS_FORMAT, record_files
+from tests.tones import tone
 
 SCRIPT = """
 import sys, testbed
-from calibration.power import tone
+from calibration.measure.tone import tone
 rig = testbed.open_rig(sys.argv[1])  # no `with`, and no close
 rig.tx.set_gain(-20)
 rig.tx.transmit(tone())

@@ -26,7 +26,7 @@ PLACES = [[0, 0, 1], [1, 0, 2]]
         (TWIN, {"sim.tx.gain_drift_period_s": [1, 2]}, "gain_drift_db is 0"),
         (TWIN, {"sim.switched_off": [[], ["noise"], ["direct_path"]]}, '"direct_path" in grid.sim.switched_off'),
         (CABLE, {"sim.tx.antenna_gain_dbi": [0, 10]}, "a cable, which models no antennas"),
-        (CABLE, {"pattern": ["plain", "all-on"]}, "grid.pattern cannot act.*a cable"),
+        (SCENARIO, {"pattern": ["plain", "all-on"]}, "grid.pattern cannot act.*TR 38.901"),
         (SCENARIO, {"sim.panel.stuck": [[], [[0, 0]]]}, "TR 38.901 link, and no path of it passes the panel"),
         (SIM, {"sim.channel.cable_loss_db": [30, 40], "sim.rx.position_m": PLACES}, "position_m cannot act.*a cable"),
         (SIM, {"bench.rx_m": PLACES, "sim.rx.position_m": PLACES}, "sim.rx.position_m places the antenna"),
@@ -72,3 +72,9 @@ def test_a_sweep_may_change_a_profiles_surroundings_but_not_its_devices(tmp_path
             with pytest.raises(InputError, match=f"other devices than those at the grid's {key} = {values[1]}"):
                 run_experiment({"grid": {key: values}}, tmp_path / "run", rig=rig)
     assert not (tmp_path / "run").exists()
+
+
+def test_patterns_on_a_cable_are_a_control_and_give_one_level(tmp_path):
+    control = {"measure": "power", "grid": {"pattern": ["plain", "all-on"]}}
+    plain, all_on = run_experiment(control, tmp_path, rig=CABLE, workers=1, report=False).results.power_dbfs
+    assert plain == pytest.approx(all_on, abs=0.05)

@@ -9,15 +9,15 @@ import time
 import numpy as np
 import pytest
 
-from calibration.power import read_tone, tone
 from testbed import DeviceError, open_rig, run_experiment
 from testbed.nodes.keys import make_keys
 from testbed.nodes.server import Node
 from testbed.rig import load_rig
+from tests.tones import read_tone, tone
 
 TRANSMIT_AND_WAIT = """
 import sys, time, testbed
-from calibration.power import tone
+from calibration.measure.tone import tone
 with testbed.open_rig(sys.argv[1]) as rig:
     rig.tx.set_gain(-20)
     rig.tx.transmit(tone())

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 import zmq
 
-from calibration.power import read_tone, tone
 from testbed import DeviceError, InputError, RisTestbedError, open_rig
 from testbed.nodes import client as client_module
 from testbed.nodes import messages
@@ -20,6 +19,7 @@ from testbed.nodes.keys import make_keys
 from testbed.nodes.server import Node
 from testbed.nodes.service import Service, service_name
 from testbed.rig.hosting import host_roles
+from tests.tones import read_tone, tone
 
 ANY_PORT = "tcp://127.0.0.1:0"
 

@@ -14,11 +14,11 @@ import pytest
 import zmq
 
 import testbed
-from calibration.power import read_tone, tone
 from testbed import InputError, open_rig, run_experiment
 from testbed.nodes.client import Call, NodeClient, silence_node
 from testbed.nodes.server import Node
 from testbed.versions import code_digest, versions
+from tests.tones import read_tone, tone
 
 ANY_PORT = "tcp://127.0.0.1:0"
 

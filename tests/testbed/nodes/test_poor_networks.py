@@ -7,7 +7,6 @@ from contextlib import ExitStack, closing
 import numpy as np
 import pytest
 
-from calibration.power import read_tone, tone
 from testbed import DeviceError, open_rig
 from testbed.nodes import client as client_module
 from testbed.nodes import lease, messages
@@ -17,6 +16,7 @@ from testbed.nodes.keys import make_keys
 from testbed.nodes.server import Node
 from testbed.nodes.service import Service
 from tests.testbed.nodes.relay import Relay
+from tests.tones import read_tone, tone
 
 PAST_THE_GRACE_S = lease.RECONNECT_GRACE_S + 0.4
 

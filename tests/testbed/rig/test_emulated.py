@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from calibration.power import read_tone, tone
 from testbed import InputError, open_rig
 from testbed.rig import load_rig
+from tests.tones import read_tone, tone
 
 pytestmark = pytest.mark.usefixtures("libiio")
 

@@ -5,11 +5,11 @@ from msgspec.structs import replace
 
 from calibration.estimates import Estimate
 from calibration.level import Level
-from calibration.power import tone
 from testbed import DeviceError, InputError, open_rig
 from testbed.calibrate.routines import Plan, measure_profile
 from testbed.rig import load_rig
 from testbed.rig.hosting import host_roles
+from tests.tones import tone
 
 DEVICES = ("tx", "rx", "panel")
 

@@ -6,9 +6,9 @@ import threading
 import pytest
 import tomli_w
 
-from calibration.power import read_tone, tone
 from testbed import InputError, PowerMeter, open_rig
 from testbed.rig import load_rig
+from tests.tones import read_tone, tone
 
 EXAMPLE = """\
 frequency_hz = 5.53e9

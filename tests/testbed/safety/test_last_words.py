@@ -4,8 +4,8 @@ from contextlib import suppress
 
 import pytest
 
-from calibration.power import tone
 from testbed import DeviceError, open_rig, unconfirmed
+from tests.tones import tone
 
 SCRIPTS = {
     "with": "with testbed.open_rig(sys.argv[1]) as rig:\n    send(rig)\n    rig.panel.read_pattern()",
@@ -14,7 +14,7 @@ SCRIPTS = {
 }
 SEND = """
 import sys, testbed
-from calibration.power import tone
+from calibration.measure.tone import tone
 def send(rig):
     rig.tx.transmit(tone())
     print("on air", flush=True)

@@ -6,8 +6,10 @@ import pytest
 from jupyter_client.manager import start_new_kernel
 
 from testbed import DeviceError, open_rig
+from tests.tones import ROOT
 
-OPEN = "import testbed, time\nfrom calibration.power import read_tone, tone\nrig = testbed.open_rig({!r})"
+IMPORTS = f"import sys, testbed, time\nsys.path.append({ROOT!r})\nfrom tests.tones import read_tone, tone\n"
+OPEN = IMPORTS + "rig = testbed.open_rig({!r})"
 SEND = "rig.tx.set_gain(-20); rig.tx.transmit(tone())"
 HEARD = "assert read_tone(rig.rx.capture(4096)).detected"
 

@@ -12,11 +12,13 @@ import psutil
 import pytest
 
 from testbed import load_run
+from tests.tones import ROOT
 
 LONGER_THAN_A_LEASE_S = 3.0
-TONE = """
+TONE = f"""
 import sys, testbed
-from calibration.power import read_tone, tone
+sys.path.append({ROOT!r})
+from tests.tones import read_tone, tone
 with testbed.open_rig(sys.argv[1]) as rig:
     rig.tx.set_gain(-20)
     rig.tx.transmit(tone())
