@@ -6,36 +6,34 @@ on its way there, so only the sent form gives the same channel with the profile 
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import cast
 
-import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
-from calibration.wiring import WiringCheck
-from calibration.wiring_faults import command_of_element
+from calibration.wiring_faults import Wiring, rewired
 from firmware_interface.contract import Panel
 from firmware_interface.errors import InputError
 from firmware_interface.layout import Pattern, pattern_to_hex
+from testbed.found_pattern import recorded_wiring
 from testbed.rig import Rig
 
 
 def sent_pattern_hex(rig: Rig, pattern: Pattern) -> str:
     """What the controller is sent when `rig` shows `pattern`."""
-    sent = np.empty(pattern.size, bool)
-    sent[_commands(rig)] = pattern
-    return pattern_to_hex(sent)
+    return pattern_to_hex(rewired(pattern, rig.panel.layout, _wiring(rig), "straight"))
 
 
 def drawn_pattern(rig: Rig, sent_hex: str, owner: str) -> Pattern:
     """The inverse of `sent_pattern_hex`. `owner` names the table or model in errors."""
     layout = rig.panel.layout
     try:
-        return layout.pattern_from_hex(sent_hex).ravel()[_commands(rig)]
+        sent = layout.pattern_from_hex(sent_hex)
     except InputError:
         raise InputError(
             f"{owner} was recorded with a panel of about {4 * (len(sent_hex) - 2)} elements, and this one has "
             f"{layout.size}: record the scenes again on this rig, in a new table"
         ) from None
+    return rewired(sent, layout, "straight", _wiring(rig))
 
 
 @contextmanager
@@ -51,7 +49,5 @@ def showing(panel: Panel, pattern: Pattern | None) -> Iterator[None]:
         panel.set_pattern(found)
 
 
-def _commands(rig: Rig) -> NDArray[np.int64]:
-    profile = rig.describe()["profile"]
-    check = msgspec.convert(profile["content"]["wiring"], WiringCheck | None) if profile else None
-    return command_of_element(rig.panel.layout, (check and check.decided) or "straight")
+def _wiring(rig: Rig) -> Wiring:
+    return cast(Wiring, recorded_wiring(rig.describe()))
