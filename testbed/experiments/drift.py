@@ -17,7 +17,7 @@ FALSE_ALARMS = 0.01
 
 # Standard deviations on a steady simulated link, rounded up. Rows state no interval for these quantities.
 _FRAME_ESN0_DB = 0.35
-_STRUCK_FRAME_ESN0_DB = 10.0
+_STRUCK_FRAME_ESN0_DB = 1.5
 _POINT_ESN0_DB = 0.03
 _GAIN_STEP_DB = 0.15
 _POINT_POWER_DB = 0.005

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numba
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import gammainccinv
+from scipy.special import gammainccinv, gammaincinv
 
 from firmware_interface.samples import IQ
 from testbed.models import LinkModel
@@ -41,11 +41,20 @@ def frame_outcomes(model: LinkModel, sent: NDArray[np.int32], frames: Sequence[F
     found = outcomes[~outcomes["lost"]]
     found["symbol_errors"], found["bit_errors"] = np.transpose([count_errors(row, f.messages) for row, f in pairs])
     found["bad_crc"] = [not frame.crc_ok for _, frame in pairs]
-    found["noise_to_signal"] = [10 ** (-frame.snr_db / 10) for _, frame in pairs]
     found["cfo_hz"] = [frame.cfo_hz for _, frame in pairs]
 
-    stands_out, noise, ser = _noisiest_stretches(model, pairs)
-    struck = stands_out & (ser > 0)
+    noise, ser = _stretches(model, pairs)
+    symbols = sent.shape[1] // noise.shape[1] * model.uses
+    # From the quietest quarter, since a strong burst misleads the equaliser and so spoils its whole frame.
+    usual_noise = np.quantile(noise, 0.25) / (gammaincinv(symbols, 0.25) / symbols)
+    noisiest = np.arange(len(pairs)), noise.argmax(axis=1)
+    limit = _HEADROOM * usual_noise * gammainccinv(symbols, _FALSE_ALARMS) / symbols
+    noise, ser = noise[noisiest], ser[noisiest]
+    struck = (noise > limit) & (ser > 0)
+    # One burst can outweigh the noise of all other frames, so Es/N0 is that between the bursts.
+    own_noise = np.array([10 ** (-frame.snr_db / 10) for _, frame in pairs])
+    is_disturbed = (np.maximum(noise, own_noise) > limit) & (own_noise > _HEADROOM * usual_noise)
+    found["noise_to_signal"] = np.where(is_disturbed, usual_noise, own_noise)
     found["struck"], found["struck_ser"] = struck, np.where(struck, ser, 0.0)
     risks = np.array([frame.loss_risk for _, frame in pairs])
     # A burst that struck a payload might as well have struck the header.
@@ -55,19 +64,16 @@ def frame_outcomes(model: LinkModel, sent: NDArray[np.int32], frames: Sequence[F
     return outcomes
 
 
-def _noisiest_stretches(
+def _stretches(
     model: LinkModel, pairs: Sequence[tuple[NDArray[np.int32], Frame]]
-) -> tuple[NDArray[np.bool_], NDArray[np.float64], NDArray[np.float64]]:
-    """For each frame's: whether it is far noisier than most of the capture, its noise, and its symbol error rate."""
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """The noise and the symbol error rate of each short stretch, both (frames, stretches)."""
     messages = len(pairs[0][0])
     stretches = max(messages * model.uses // STRETCH_SYMBOLS, 1)
     noise, ser = np.empty((2, len(pairs), stretches))
     for index, (sent, frame) in enumerate(pairs):
         _measure_stretches(model.points, sent, frame.symbols, frame.messages, noise[index], ser[index])
-    symbols = messages // stretches * model.uses
-    limit = _HEADROOM * np.median(noise) * gammainccinv(symbols, _FALSE_ALARMS) / symbols
-    noisiest = np.arange(len(pairs)), noise.argmax(axis=1)
-    return noise[noisiest] > limit, noise[noisiest], ser[noisiest]
+    return noise, ser
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)

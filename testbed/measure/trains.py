@@ -79,7 +79,10 @@ class Tally(msgspec.Struct, frozen=True):
 
     @property
     def esn0_db(self) -> float:
-        """Of the frames found; NaN if none was. Noise is averaged, since a mean of ratios to it reads high."""
+        """Of the frames found, between any bursts of interference; NaN if none was.
+
+        Noise is averaged, since a mean of ratios to it reads high.
+        """
         return -10 * np.log10(self.summed_noise_to_signal / self.frames_found) if self.frames_found else np.nan
 
     @property

@@ -79,3 +79,12 @@ def test_false_alarms_stay_rare_however_many_references_there_are(references):
         track = Track("errors", "", np.arange(references), errors[places], errors[places] - low, high - errors[places])
         count_alarms += track.drift(FALSE_ALARMS) is not None
     assert rate_interval(max(power_alarms, count_alarms), repeats)[0] <= FALSE_ALARMS
+
+
+def test_steady_bursts_of_interference_are_no_drift_and_hide_none(tmp_path):
+    bursts = {"sim.interference.bursts": [{"power_dbm": -60}]}
+    experiment = {"grid": {"repeats": 3, "tx_gain_db": -25}, "stop": {"symbols": 100_000}}
+    steady = run_with_references(experiment, tmp_path / "steady", STEADY.with_keys(bursts))
+    assert steady.results.frames_lost.any() and "agree within their intervals" in " ".join(summarise(steady))
+    drifted = run_with_references(experiment, tmp_path / "drifted", DRIFTING.with_keys(bursts))
+    assert "drifted beyond their intervals: Es/N0" in " ".join(summarise(drifted))

@@ -99,3 +99,12 @@ def test_any_tally_gives_ordered_intervals_around_its_rates():
         assert 0 <= tally.ser_interval[0] <= tally.ser <= tally.ser_interval[1] <= 1
         assert 0 <= tally.ber_interval[0] <= tally.ber <= tally.ber_interval[1] <= 1
         assert 0 <= tally.independent_errors <= tally.symbol_errors
+
+
+@pytest.mark.parametrize("level_db", [0, 30])
+def test_esn0_is_that_between_the_bursts(level_db):
+    rng, modem = np.random.default_rng(7), Modem("qpsk")
+    train = Train.longest(modem, 0)
+    bursts = [(start, 1200, level_db) for start in rng.integers(train.capture_samples(modem), size=15)]
+    tally = Tally.of(hear(modem, train, rng, 13, bursts))
+    assert tally.frames_struck > 5 and tally.esn0_db == pytest.approx(13, abs=0.4)
