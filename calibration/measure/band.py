@@ -1,12 +1,13 @@
 """From scans of the band: which line is the rig's own, where there is room for it, and what else is on the air."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import scipy.fft
 
 from calibration.estimates import decibels
-from calibration.measure.listener import Scan
+from calibration.measure.listener import Listener, Scan
 from calibration.measure.spectra import BLOCK
 from calibration.measure.tone import PERIOD, TONE_CYCLES
 from firmware_interface.settings import RadioSettings
@@ -24,7 +25,9 @@ NEW_LINE_RATIO = 2.0
 FAINT_LINE_RATIO, FOREIGN_LINE_RATIO = 10.0, 14.0
 """Over the noise under a line. The strongest of noise alone is about 7."""
 CROWDED_RATIO = 10.0
-NOTABLE_BURST_SHARE = 0.02
+NOTABLE_BURST_SHARE = 0.003
+SURVEY_SCANS = 24
+"""A tenth of a second at 4 MS/s, in which even an idle Wi-Fi network sends a beacon."""
 
 _FREQUENCIES = scipy.fft.fftfreq(BLOCK)
 _PLACES = np.array(sorted(range(TONE_CYCLES % 64 - PERIOD // 2, PERIOD // 2, 64), key=lambda n: abs(n - TONE_CYCLES)))
@@ -92,6 +95,15 @@ def _lowest_nearby(scan: Scan) -> np.ndarray:
     return np.minimum(np.roll(scan.powers, 3), np.roll(scan.powers, -3)) * scan.line_floor / scan.floor
 
 
+def survey(listener: Listener) -> Scan:
+    """A scan in silence that listens long enough to meet rare bursts."""
+    scans = [listener.scan() for _ in range(SURVEY_SCANS)]
+    quietest = min(scans, key=lambda scan: scan.floor)
+    # A burst that fills a scan shows only against the other scans.
+    shares = [1.0 if scan.floor > NEW_LINE_RATIO * quietest.floor else scan.burst_share for scan in scans]
+    return replace(quietest, burst_share=float(np.mean(shares)))
+
+
 def describe_others(quiet: Scan) -> str:
     """What a scan in silence shows besides noise, for a message. Empty if nothing."""
     found = []
@@ -100,7 +112,7 @@ def describe_others(quiet: Scan) -> str:
         offset_hz = frequency * quiet.settings.sample_rate_hz
         found.append(f"a carrier of {decibels(power):.0f} dBFS at {offset_hz / 1e3:+.0f} kHz")
     if quiet.burst_share > NOTABLE_BURST_SHARE:
-        found.append(f"bursts, such as Wi-Fi's, that spoil {quiet.burst_share:.0%} of a capture")
+        found.append(f"bursts, such as Wi-Fi's, that spoil {100 * quiet.burst_share:.2g}% of the samples")
     return " and ".join(found)
 
 

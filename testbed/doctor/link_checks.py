@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from calibration.estimates import decibels
-from calibration.measure.band import describe_others
+from calibration.measure.band import describe_others, survey
 from calibration.measure.gain import ClippingError, fit_gain, headroom
 from calibration.measure.listener import SCAN_SAMPLES, DirectListener
 from calibration.measure.panel_effect import PATTERNS, measure_panel_effect
@@ -52,7 +52,7 @@ def check_link(rig: Rig) -> Iterator[Finding]:
 
 
 def _check_quiet(rig: Rig) -> Finding:
-    scan = DirectListener(rig.rx).scan()
+    scan = survey(DirectListener(rig.rx))
     seen = f"{decibels(scan.powers.sum()):.1f} dBFS with the transmitter off, at rx gain {scan.settings.gain_db:g} dB"
     if scan.level.clipped:
         fix = "lower rx_gain_db, or find what else transmits here (Wi-Fi shares this band) and move frequency_hz"

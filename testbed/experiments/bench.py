@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+from calibration.measure.band import describe_others, survey
 from firmware_interface.errors import DeviceError, InputError, MeasurementError
 from firmware_interface.layout import pattern_to_hex
 from firmware_interface.samples import IQ
@@ -18,6 +19,7 @@ from testbed.experiments.journal import Row, timestamp
 from testbed.experiments.measurements import Measurement
 from testbed.experiments.plan import Plan, Point
 from testbed.experiments.record import Choice, as_cell
+from testbed.measure.power_meter import ToneReceiver
 from testbed.rig import Rig, open_rig
 
 FIRST_RETRY_WAIT_S = 1.0
@@ -62,6 +64,10 @@ class Bench:
         if self.job.experiment.measure == "scenario":
             self._check_classifier(rig, plan.axes["frequency_hz"])
         return rig.describe() | {"settings": self.job.rig.to_table()}
+
+    def other_signals(self, point: Point) -> str:
+        """What the receiver hears with the transmitter off, in words, at the carrier of `point`."""
+        return self._retrying(lambda: describe_others(survey(self._tune(point).service(ToneReceiver))), [])
 
     def compare(self, label: str, point: Point) -> Choice:
         """What the pattern `label` gains under the conditions of `point`."""

@@ -46,6 +46,8 @@ class Start(msgspec.Struct):
     """The versions of each device's node, if that is another process."""
     workers: dict[str, dict[str, str]] = {}
     """The versions on each of a cluster's workers, by its address."""
+    other_signals: str = ""
+    """What the receiver heard with the transmitter off, in words."""
 
 
 class RunRecord(msgspec.Struct, kw_only=True):

@@ -94,7 +94,7 @@ def _measure_rest(
 ) -> None:
     job, done, failed_in_a_row = bench.job, store.finished_points, 0
     description = bench.check(plan)
-    store.begin(description)
+    store.begin(description, bench.other_signals(plan[0]))
     feed.show(rig=description, sample_rate_hz=job.rig.sample_rate_hz, title=job.experiment.title)
     feed.show(points_done=done, points=len(plan))
     _choose_first(bench, plan, store, progress)

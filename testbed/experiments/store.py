@@ -95,12 +95,13 @@ class RunStore:
         waiting = set(self._waiting)
         return (int(number) for number in np.flatnonzero(~self._settled) if number not in waiting)
 
-    def begin(self, rig: dict[str, Any]) -> None:
+    def begin(self, rig: dict[str, Any], other_signals: str = "") -> None:
         """Record a start on the rig with this description, which must have the devices of any earlier start."""
         earlier, self._record = self._record, msgspec.structs.replace(self._record, rig=rig, serials_cover_faults=True)
         if self._is_resumed:
             self._refuse_changes(earlier, self._record)
-        self._record.starts = [*earlier.starts, Start(timestamp(), versions(), rig.get("nodes", {}))]
+        start = Start(timestamp(), versions(), rig.get("nodes", {}), other_signals=other_signals)
+        self._record.starts = [*earlier.starts, start]
         self._save_record()
 
     def note_workers(self, workers: Mapping[str, dict[str, str]]) -> None:

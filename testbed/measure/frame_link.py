@@ -9,12 +9,12 @@ from typing import Any, Self
 import numpy as np
 from msgspec.structs import replace
 
-from calibration.measure.band import others_remark
+from calibration.measure.band import others_remark, survey
 from calibration.measure.gain import fit_gain, headroom
-from calibration.measure.listener import DirectListener
 from firmware_interface.errors import InputError, MeasurementError, check_whole_number
 from testbed.measure.frame_services import FrameReceiver, FrameSender, Reception
 from testbed.measure.holding import hold_rig
+from testbed.measure.power_meter import ToneReceiver
 from testbed.measure.trains import Tally, Train
 from testbed.models import LinkModel
 from testbed.modem import Modem
@@ -112,7 +112,7 @@ class FrameLink:
             raise MeasurementError(
                 f"no steady Es/N0 up to tx gain {gain_db:g} dB: check the antennas and the pattern, or raise "
                 "max_tx_gain_db. `ris-testbed doctor` tests each part."
-                f"{others_remark(DirectListener(self._rig.rx).scan())}"
+                f"{others_remark(survey(self._rig.service(ToneReceiver)))}"
             )
 
     def _receive(self, train: Train, with_capture: bool = False) -> Reception:

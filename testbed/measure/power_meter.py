@@ -32,7 +32,7 @@ class PowerMeter:
     """
 
     def __init__(self, rig: Rig, tx_gain_db: float | None = None, samples: int = 4096) -> None:
-        self._rig, self._given_db = rig, tx_gain_db
+        self.rig, self._given_db = rig, tx_gain_db
         self._samples = check_whole_number("samples", samples, MIN_SAMPLES, MAX_CAPTURE_SAMPLES)
         self._hold = hold_rig(rig, "PowerMeter", tx_gain_db)
         self.link: ToneLink
@@ -41,8 +41,8 @@ class PowerMeter:
         """What the last reading would have been without the tone."""
 
     def __enter__(self) -> Self:
-        hold = hold_rig(self._rig, "PowerMeter", self._given_db)
-        self.link = ToneLink(hold, self._rig.service(ToneReceiver), marked=True)
+        hold = hold_rig(self.rig, "PowerMeter", self._given_db)
+        self.link = ToneLink(hold, self.rig.service(ToneReceiver), marked=True)
         with ExitStack() as on_failure:
             self._hold = on_failure.enter_context(hold)
             self._scale, self._scaled_gain_db = 1.0, hold.rx_gain_db
@@ -55,7 +55,7 @@ class PowerMeter:
 
     def __call__(self, pattern: ArrayLike) -> float:
         self._hold.claim()
-        self._rig.panel.set_pattern(pattern)
+        self.rig.panel.set_pattern(pattern)
         return self.read()
 
     def read(self) -> float:
