@@ -4,11 +4,10 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 
 import numpy as np
-import scipy.fft
 
 from calibration.measure.gain import ClippingError, Level
 from calibration.measure.spectra import BLOCK, Blocks, hann, noise_per_bin, power_spectrum
-from calibration.measure.tone import ToneReading, read_tone
+from calibration.measure.tone import LOBE, ToneReading, read_tone
 from firmware_interface.contract import Receiver
 from firmware_interface.errors import DeviceError
 from firmware_interface.samples import Capture
@@ -16,6 +15,7 @@ from firmware_interface.settings import RadioSettings
 
 CAPTURE_ATTEMPTS = 3
 SCAN_SAMPLES = 16384
+_MIDDLE = np.arange(-BLOCK // 3, BLOCK // 3)
 
 
 def gapless_capture(rx: Receiver, samples: int) -> Capture:
@@ -51,6 +51,8 @@ class Scan:
     """What is steadily on the air across the receiver's band, in `BLOCK` bins in FFT order."""
 
     powers: np.ndarray
+    floor: float
+    """The noise in each of `powers`, from the middle of the band, where a real receiver's filter is flat."""
     lines: np.ndarray
     """The exact frequency of the strongest line in each bin, in cycles a sample."""
     line_powers: np.ndarray
@@ -61,10 +63,6 @@ class Scan:
     settings: RadioSettings
     time_s: float
 
-    @property
-    def floor(self) -> float:
-        """The noise in a bin, from the middle of the band, where a real receiver's filter is flat."""
-        return float(np.median(self.powers[abs(scipy.fft.fftfreq(BLOCK)) < 1 / 3])) + 1e-30
 
 
 @dataclass(frozen=True)
@@ -86,18 +84,22 @@ class Listener(ABC):
         capture = gapless_capture(self.rx, samples)
         return Level.between_bursts(Blocks.of(capture.iq), capture.clipped)
 
-    def scan(self) -> Scan:
-        capture = gapless_capture(self.rx, SCAN_SAMPLES)
-        blocks, per_bin = Blocks.of(capture.iq), SCAN_SAMPLES // BLOCK
-        window = hann(SCAN_SAMPLES) * blocks.gate()
+    def scan(self, samples: int = SCAN_SAMPLES) -> Scan:
+        """`samples` is a multiple of 512."""
+        capture = gapless_capture(self.rx, samples)
+        blocks, per_bin = Blocks.of(capture.iq), samples // BLOCK
+        window = hann(samples) * blocks.gate()
         # Cutting bursts out spreads part of each line away from its bin, which this makes up for.
-        fine = power_spectrum(capture.iq, window) * hann(SCAN_SAMPLES).sum() / window.sum()
-        # With its two neighbours, a bin holds a line's power wherever the line falls in it.
-        summed = np.roll(fine + np.roll(fine, 1) + np.roll(fine, -1), per_bin // 2).reshape(BLOCK, per_bin)
+        fine = power_spectrum(capture.iq, window) * (samples / 2 / window.sum())
+        peaks = np.arange(0, samples, per_bin) - per_bin // 2
+        peaks += np.roll(fine, per_bin // 2).reshape(BLOCK, per_bin).argmax(axis=1)
+        lobes = fine[(peaks[:, None] + LOBE) % samples].astype(float)
+        line_powers = lobes[:, 1:-1].sum(axis=1) + 1e-30
         return Scan(
-            powers=blocks.mean_spectrum(),
-            lines=scipy.fft.fftfreq(BLOCK) + (summed.argmax(axis=1) - per_bin // 2) / SCAN_SAMPLES,
-            line_powers=summed.max(axis=1),
+            powers=(powers := blocks.mean_spectrum()),
+            floor=float(np.sort(powers[_MIDDLE])[len(_MIDDLE) // 2]) + 1e-30,
+            lines=((peaks + lobes @ LOBE / (lobes.sum(axis=1) + 1e-30)) / samples + 0.5) % 1 - 0.5,
+            line_powers=line_powers,
             line_floor=3 * noise_per_bin(fine) + 1e-30,
             level=Level.between_bursts(blocks, capture.clipped),
             burst_share=float(1 - blocks.clean.mean()),

@@ -8,7 +8,7 @@ import scipy.fft
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from firmware_interface.samples import IQ, phasors
+from firmware_interface.samples import IQ
 
 Floats = NDArray[np.float32]
 Mask = NDArray[np.bool_]
@@ -28,7 +28,7 @@ def hann(samples: int) -> Floats:
 def power_spectrum(iq: IQ, window: Floats | None = None) -> Floats:
     """Power per bin along the last axis, relative to full scale and in FFT order. The bins sum to the mean power."""
     window = hann(iq.shape[-1]) if window is None else window
-    return np.abs(scipy.fft.fft(iq * window)) ** 2 / (len(window) * (window @ window))
+    return np.abs(scipy.fft.fft(iq * window, overwrite_x=True)) ** 2 / (len(window) * (window @ window))
 
 
 def noise_per_bin(spectrum: Floats) -> float:
@@ -39,8 +39,10 @@ def noise_per_bin(spectrum: Floats) -> float:
 
 def shifted_down(iq: IQ, cycles_per_sample: float) -> IQ:
     """`iq` with the line at this frequency moved to zero."""
-    turns = cycles_per_sample * np.arange(len(iq))
-    return iq * phasors(-2 * np.pi * (turns - np.rint(turns)))
+    # Sample 64a + b turns by the product of two phasors, which spares nearly all of the exponentials.
+    radians = -2j * np.pi * cycles_per_sample
+    coarse, fine = np.exp(radians * np.arange(0, len(iq), 64)), np.exp(radians * np.arange(64))
+    return iq * np.outer(coarse.astype(np.complex64), fine.astype(np.complex64)).ravel()[: len(iq)]
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,8 @@ class Blocks:
         spectra = power_spectrum(sliding_window_view(iq, BLOCK)[::HOP])
         # A mean of decibels hardly feels a line, however strong. The floor keeps rounding errors from counting.
         levels_db = 10 * np.log10(spectra + (1e-9 * spectra.max() + 1e-30)).mean(axis=1)
-        return cls(iq, spectra, levels_db < np.quantile(levels_db, 0.1, method="lower") + BURST_RISE_DB)
+        quiet_db = np.sort(levels_db)[(len(levels_db) - 1) // 10]
+        return cls(iq, spectra, levels_db < quiet_db + BURST_RISE_DB)
 
     def mean_spectrum(self) -> Floats:
         return self.spectra[self.clean].mean(axis=0)

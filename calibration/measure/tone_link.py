@@ -7,7 +7,7 @@ import numpy as np
 from calibration.measure import band
 from calibration.measure.gain import UNCLIPPED, Level, clipping_error, step_gain
 from calibration.measure.hold import Hold
-from calibration.measure.listener import Heard, Listener, Scan
+from calibration.measure.listener import SCAN_SAMPLES, Heard, Listener, Scan
 from calibration.measure.spectra import BLOCK
 from calibration.measure.tone import LOBE, PERIOD, TONE_AMPLITUDE, TONE_CYCLES, ToneReading, segment_samples, tone
 from firmware_interface.errors import MeasurementError
@@ -15,11 +15,13 @@ from firmware_interface.samples import IQ
 from firmware_interface.settings import RadioSettings
 
 MAX_CLOCK_OFFSET_PPM = 60
-SCOUT_CYCLES = (305, -713, 881, -431, 1145, 177, -1009, 657)
+SCOUT_CYCLES = (305, -713, 881, -431, 1145, 177, -1009, 657, -241)
 """Where each attempt first sends the tone. None is a place where it can stay, so it always has to move."""
 FAR_SCOUT_CYCLES = 1393
 """Either way from the carrier, to reach a receiver whose band the clocks have moved."""
-ATTEMPTS_ON_ONE_PATTERN = 2
+QUICK_SCAN_SAMPLES = 4096
+"""For the first attempt, which is enough unless the tone is faint."""
+ATTEMPTS_ON_ONE_PATTERN = 3
 READING_ATTEMPTS = 40
 UNHEARD_S = 0.5
 """After this long without hearing the tone, a null is checked against the tone's having gone."""
@@ -70,6 +72,7 @@ class ToneLink:
         self._obstacle = ""
         try:
             for attempt, scout_cycles in enumerate(SCOUT_CYCLES):
+                self._scan_samples = SCAN_SAMPLES if attempt else QUICK_SCAN_SAMPLES
                 if attempt >= ATTEMPTS_ON_ONE_PATTERN:
                     shown = panel.read_pattern() if shown is None else shown
                     panel.set_pattern(rng.random(panel.layout.shape) < 0.5)
@@ -128,7 +131,7 @@ class ToneLink:
         self.hold.transmit(self._distort(waveform) if self._distort else waveform)
 
     def _scan(self) -> Scan:
-        while (scan := self._listener.scan()).level.clipped:
+        while (scan := self._listener.scan(self._scan_samples)).level.clipped:
             lower_gain(self.hold)
         self._floor.note(scan.settings, scan.floor * BLOCK)
         return scan
