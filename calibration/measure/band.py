@@ -52,14 +52,16 @@ class NoiseFloor:
 
 def new_line(sending: Scan, quiet: Scan) -> tuple[float, float] | None:
     """The frequency in cycles a sample, and the power, of the strongest line that was not there in silence."""
-    has_risen = sending.powers > NEW_LINE_RATIO * np.maximum(quiet.powers, sending.floor)
-    # A line too faint to lift its bin still stands out at full resolution, where nothing else was.
-    was_empty = (quiet.powers < NEW_LINE_RATIO * quiet.floor) & (quiet.line_powers < sending.line_powers / 3)
-    is_new = has_risen | (was_empty & (sending.line_powers > FAINT_LINE_RATIO * sending.line_floor))
-    index = int(np.argmax(sending.line_powers * is_new))
-    if not is_new[index] or abs(_FREQUENCIES[index]) > HEARD_BAND:
+    before = np.maximum(quiet.powers, sending.floor)
+    strengths = np.where(sending.powers > NEW_LINE_RATIO * before, sending.powers - before, 0)
+    if not strengths.any():
+        # A line too faint to lift its bin still stands out at full resolution, where nothing else was.
+        was_empty = (quiet.powers < NEW_LINE_RATIO * quiet.floor) & (quiet.line_powers < sending.line_powers / 3)
+        strengths = sending.line_powers * (was_empty & (sending.line_powers > FAINT_LINE_RATIO * sending.line_floor))
+    index = int(np.argmax(strengths))
+    if not strengths[index] or abs(_FREQUENCIES[index]) > HEARD_BAND:
         return None
-    return float(sending.lines[index]), float(sending.line_powers[index])
+    return float(sending.lines[index]), float(strengths[index])
 
 
 def usable_places(carrier_offset: float) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A tone across the link: placed where the band is quiet, proven to be the rig's own, and read."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -28,8 +29,8 @@ UNHEARD_S = 0.5
 
 BURST_RATIO = 4.0
 """Of a reading's noise to the receiver's own."""
-HARMLESS_NOISE_SHARE = 5e-4
-"""Of the tone's power. Noise this weak moves a reading by 0.1 dB rms at most."""
+HARMLESS_NOISE_SHARE = 3e-4
+"""Of the tone's power. Noise this weak moves a reading by 0.07 dB rms at most."""
 HARMLESS_NEIGHBOUR_SHARE = 0.02
 LEAST_CLEAN_SHARE = 0.2
 LARGEST_MOVE_BINS = 0.6
@@ -69,7 +70,7 @@ class ToneLink:
         `prepare` may set the gains each time a trial tone is on the air.
         """
         panel, rng, shown = self.hold.panel, np.random.default_rng(0), None
-        self._obstacle = ""
+        self._obstacle, self._unusable_offset = "", math.inf
         try:
             for attempt, scout_cycles in enumerate(SCOUT_CYCLES):
                 self._scan_samples = SCAN_SAMPLES if attempt else QUICK_SCAN_SAMPLES
@@ -114,7 +115,8 @@ class ToneLink:
                 is_proven = True
         raise MeasurementError(
             f"another signal drowned the tone in {READING_ATTEMPTS} captures in a row. Wi-Fi shares this band: switch "
-            "it off or change frequency_hz, or raise tx_gain_db."
+            "it off or change frequency_hz, or raise tx_gain_db. If `ris-testbed doctor` hears nothing else, the radios' "
+            "own phase noise is extreme."
         )
 
     def confirm(self) -> None:
@@ -167,7 +169,9 @@ class ToneLink:
         places = band.usable_places(offset)
         places = places[abs(places) <= self.farthest_cycles]
         if not len(places):
-            self._obstacle = self._bands_apart(offset)
+            if abs(offset - self._unusable_offset) < 1 / BLOCK:  # seen twice, so it is no stray line
+                self._obstacle = self._bands_apart(offset)
+            self._unusable_offset = offset
             return False
         if (cycles := band.quiet_place(places, offset, quiet)) is None:
             self._obstacle = f"other signals leave no quiet place for the tone.{band.others_remark(quiet)}"

@@ -106,7 +106,7 @@ def search_pattern(
     named = unit_of(measure, unit)
     ceiling = _ceiling(clip_power, named)
     _check_request(layout, frequency_hz, method, budget, seed)
-    meters_rig = measure._rig.describe() if isinstance(measure, PowerMeter) else None
+    meters_rig = measure.rig.describe() if isinstance(measure, PowerMeter) else None
     rig_record = rig_record or meters_rig
     settings = SearchSettings(
         layout=PanelLayout(int(layout.rows), int(layout.columns), float(layout.pitch_x_m), float(layout.pitch_y_m)),
