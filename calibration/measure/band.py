@@ -9,7 +9,7 @@ import scipy.fft
 from calibration.estimates import decibels
 from calibration.measure.listener import Listener, Scan
 from calibration.measure.spectra import BLOCK
-from calibration.measure.tone import PERIOD, TONE_CYCLES
+from calibration.measure.tone import PERIOD, ROOM, TONE_CYCLES
 from firmware_interface.settings import RadioSettings
 
 FLAT_BAND = 1 / 3
@@ -18,8 +18,7 @@ HEARD_BAND = 0.42
 """Beyond this, a line may be the alias of one outside the band."""
 CLEAR_OF_DC = 1 / 16
 """Of the receiver's DC notch, and of the transmitter's LO leakage."""
-ROOM_BINS = 12
-"""Either side of the tone: enough for its mark, and for the skirts of a strong neighbour."""
+ROOM_BINS = round(ROOM * BLOCK)
 NEW_LINE_RATIO = 2.0
 """Between two scans of the same noise, the largest is about 1.6."""
 FAINT_LINE_RATIO, FOREIGN_LINE_RATIO = 10.0, 14.0

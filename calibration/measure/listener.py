@@ -64,7 +64,6 @@ class Scan:
     time_s: float
 
 
-
 @dataclass(frozen=True)
 class Heard:
     readings: list[ToneReading]

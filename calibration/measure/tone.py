@@ -31,6 +31,8 @@ LOBE_BINS = 2
 LOBE = np.arange(-LOBE_BINS, LOBE_BINS + 1)
 NEIGHBOURS = np.concatenate([np.arange(-12, -3), np.arange(4, 13)])
 """The bins from which a foreign line can leak into the lobe."""
+ROOM = 3 / 64
+"""Of the sample rate, on each side of the tone: enough for its mark, and for the skirts of a strong neighbour."""
 DETECTION_RATIO = 10.0
 """The strongest peak of noise alone stays near half of this."""
 CLEAN_SNR = 1e4
@@ -39,7 +41,7 @@ CLEAN_SNR = 1e4
 
 @dataclass(frozen=True)
 class ToneReading:
-    """Powers are relative to full scale, and each is that of one lobe."""
+    """Powers are relative to full scale. All but `room_power` are those of one lobe."""
 
     power: float
     """The noise under the tone is included, so it is never negative."""
@@ -49,6 +51,8 @@ class ToneReading:
     """Relative to the receiver's carrier."""
     neighbour_power: float
     """Beside the tone, noise included."""
+    room_power: float
+    """Of all that lies within `ROOM` of the tone, the tone included, less twice the noise there."""
     mark_power: float
     """The mean of the places where a mark's two lines would be, noise included."""
     clean_share: float
@@ -102,6 +106,7 @@ def read_tone(capture: Capture, at_hz: float) -> ToneReading:
         noise_power=mean("noise_power"),
         frequency_hz=mean("frequency_hz"),
         neighbour_power=mean("neighbour_power"),
+        room_power=mean("room_power"),
         mark_power=mean("mark_power"),
         clean_share=mean("clean_share"),
     )
@@ -121,12 +126,14 @@ def _read_segment(capture: Capture, iq: IQ, cycles_per_sample: float) -> ToneRea
             noise_power, clean_share = noise_per_bin(spectrum) * len(LOBE), float(gated.sum() / window.sum())
     powers = spectrum[LOBE].astype(float)
     power, mark_bin = float(powers.sum()) / lobe_share, round(len(iq) / MARK_PERIOD)
+    room = round(ROOM * len(iq))
     moved_bins = float(powers @ LOBE / powers.sum()) if powers.any() else 0.0
     return ToneReading(
         power=power,
         noise_power=noise_power / lobe_share,
         frequency_hz=(cycles_per_sample + moved_bins / len(iq)) * capture.settings.sample_rate_hz,
         neighbour_power=(float(spectrum[NEIGHBOURS].mean()) * len(LOBE) - spilt_share * power) / lobe_share,
+        room_power=float(spectrum[:room].sum() + spectrum[-room:].sum()) - 4 * room * noise_power / len(LOBE),
         mark_power=float(spectrum[LOBE + mark_bin].sum() + spectrum[LOBE - mark_bin].sum()) / 2 / lobe_share,
         clean_share=clean_share,
     )

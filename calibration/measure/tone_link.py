@@ -31,7 +31,8 @@ BURST_RATIO = 4.0
 """Of a reading's noise to the receiver's own."""
 HARMLESS_NOISE_SHARE = 3e-4
 """Of the tone's power. Noise this weak moves a reading by 0.07 dB rms at most."""
-HARMLESS_NEIGHBOUR_SHARE = 0.02
+MOST_OWN_SKIRT_SHARE = 0.02
+"""Of the tone's power: what the radios' own phase noise is allowed to put beside it."""
 LEAST_CLEAN_SHARE = 0.2
 LARGEST_MOVE_BINS = 0.6
 
@@ -50,6 +51,7 @@ class ToneLink:
         self.hold, self._listener, self._marked = hold, listener, marked
         self._amplitude, self._cycles = TONE_AMPLITUDE, TONE_CYCLES
         self._distort: Callable[[IQ], IQ] | None = None
+        self._skirt_share = HARMLESS_NOISE_SHARE
         self._floor = band.NoiseFloor()
         self.farthest_cycles = PERIOD
         """The tone is placed no further than this from the transmitter's carrier."""
@@ -99,20 +101,18 @@ class ToneLink:
         for attempt in range(1, READING_ATTEMPTS + 1):
             self.hold.claim()
             heard = self._listener.read(samples, parts, self.tone_hz)
-            if _tuning(heard.settings) != self._rx_tuning:
-                needs_proof = True
-            elif heard.clipped:
-                return None
-            elif 2 * len(readings := self._undrowned(heard, samples)) < parts:
-                needs_proof = attempt == READING_ATTEMPTS // 2  # the noise may be a neighbour's, and local
-            # A doubt that outlasts a new proof comes from the rig itself, such as its channel or its phase noise.
-            elif not (needs_proof := not is_proven and self._is_doubtful(readings[-1], samples, heard)):
-                if readings[-1].detected:
-                    self.tone_hz, self._heard_s = readings[-1].frequency_hz, heard.time_s
-                return readings
-            if needs_proof:
-                self.find_again()
-                is_proven = True
+            if _tuning(heard.settings) == self._rx_tuning:
+                if heard.clipped:
+                    return None
+                readings = self._undrowned(heard, samples)
+                if 2 * len(readings) < parts:
+                    if attempt != READING_ATTEMPTS // 2:  # halfway, try another place: the noise may be a neighbour's
+                        continue
+                elif is_proven or not self._is_doubtful(readings[-1], samples, heard):
+                    self._learn_from(readings[-1], heard.time_s, is_proven)
+                    return readings
+            self.find_again()
+            is_proven = True
         raise MeasurementError(
             f"another signal drowned the tone in {READING_ATTEMPTS} captures in a row. Wi-Fi shares this band: switch "
             "it off or change frequency_hz, or raise tx_gain_db. If `ris-testbed doctor` hears nothing else, the radios' "
@@ -202,13 +202,23 @@ class ToneLink:
         ]
 
     def _is_doubtful(self, reading: ToneReading, samples: int, heard: Heard) -> bool:
-        if reading.neighbour_power > BURST_RATIO * reading.noise_power + HARMLESS_NEIGHBOUR_SHARE * reading.power:
+        if reading.neighbour_power > BURST_RATIO * reading.noise_power + self._skirt_share * reading.power:
+            return True
+        if reading.room_power > BURST_RATIO * (reading.power + reading.noise_power):
             return True
         if not reading.detected:
             return heard.time_s > self._heard_s + UNHEARD_S or self.hold.tx.settings() != self._tx_settings
         bin_hz = heard.settings.sample_rate_hz / segment_samples(samples)
         has_moved = abs(reading.frequency_hz - self.tone_hz) > LARGEST_MOVE_BINS * bin_hz
         return has_moved or (self._marked and not reading.bears_mark)
+
+    def _learn_from(self, reading: ToneReading, time_s: float, is_proven: bool) -> None:
+        if not reading.detected:
+            return
+        self.tone_hz, self._heard_s = reading.frequency_hz, time_s
+        if is_proven:  # what is still beside the tone is its own phase noise, and no reason for another doubt
+            skirt_share = BURST_RATIO * (reading.neighbour_power - reading.noise_power) / reading.power
+            self._skirt_share = float(np.clip(skirt_share, HARMLESS_NOISE_SHARE, MOST_OWN_SKIRT_SHARE))
 
     def _bands_apart(self, offset: float) -> str:
         tuned = self.quiet.settings
