@@ -17,6 +17,7 @@ from testbed.experiments.choosing import check_patterns, choice_key, choose, fix
 from testbed.experiments.job import Job
 from testbed.experiments.journal import Row, timestamp
 from testbed.experiments.measurements import Measurement
+from testbed.experiments.patterns import AS_RECORDED
 from testbed.experiments.plan import Plan, Point
 from testbed.experiments.record import Choice, as_cell
 from testbed.measure.power_meter import ToneReceiver
@@ -63,6 +64,7 @@ class Bench:
         check_patterns(self.job, plan, rig.panel.layout)
         if self.job.experiment.measure == "scenario":
             self._check_classifier(rig, plan.axes["frequency_hz"])
+            self._check_classifiers_pattern(rig, plan)
         return rig.describe() | {"settings": self.job.rig.to_table()}
 
     def other_signals(self, point: Point) -> str:
@@ -100,6 +102,20 @@ class Bench:
             raise InputError(
                 "the built-in classifier has other classes at the ends of grid.frequency_hz: split the grid"
             )
+
+    def _check_classifiers_pattern(self, rig: Rig, plan: Plan) -> None:
+        """A sounding shows its model's pattern, so a row that named another would not say what was measured."""
+        classifier = self.job.classifier()
+        if classifier is None or classifier.sent_pattern_hex is None:
+            return
+        recorded = fixed_pattern(self.job, AS_RECORDED, rig, plan[0])
+        for label in plan.axes["pattern"]:
+            varies = label == "bench" or is_measured(self.job, label)
+            if varies or (fixed_pattern(self.job, label, rig, plan[0]) != recorded).any():
+                raise InputError(
+                    f"scenario_model holds only under the pattern that it was recorded with, which {label[:40]} is "
+                    f'not: remove grid.pattern, or make it "{AS_RECORDED}"'
+                )
 
     def _retrying(self, work: Callable[[], T], faults: list[str]) -> T:
         while True:

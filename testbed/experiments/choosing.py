@@ -10,12 +10,13 @@ from firmware_interface.layout import PanelLayout, Pattern, pattern_to_hex
 from testbed.beams.node import choose_beam
 from testbed.beams.selector import ProbeSelector
 from testbed.experiments.job import Job
-from testbed.experiments.patterns import built_in_pattern
+from testbed.experiments.patterns import AS_RECORDED, built_in_pattern
 from testbed.experiments.plan import Plan, Point, derived_seed
 from testbed.experiments.record import Choice, Gain
 from testbed.measure import PowerMeter
 from testbed.measure.pattern_gain import PAIRS, estimate_gain, gain_over_plain
 from testbed.rig import Rig, RigSettings
+from testbed.scenario.panel_pattern import drawn_pattern
 
 RANDOM_ROUNDS = 8
 RANDOM_PATTERNS_PER_ROUND = 8
@@ -31,7 +32,14 @@ def choice_key(label: str, point: Point) -> str:
 
 
 def fixed_pattern(job: Job, label: str, rig: Rig, point: Point) -> Pattern:
+    if sent_hex := _recorded_hex(job, label):
+        return drawn_pattern(rig, sent_hex, "scenario_model")
     return _stated_pattern(job, label, rig.panel.layout, rig.settings, point)
+
+
+def _recorded_hex(job: Job, label: str) -> str | None:
+    classifier = job.classifier()
+    return classifier.sent_pattern_hex if classifier and label == AS_RECORDED else None
 
 
 def check_patterns(job: Job, plan: Plan, layout: PanelLayout) -> None:
@@ -42,7 +50,7 @@ def check_patterns(job: Job, plan: Plan, layout: PanelLayout) -> None:
             if isinstance(selector := job.inputs.get(label), ProbeSelector):
                 for frequency_hz in plan.axes["frequency_hz"]:
                     selector.check_fits(layout, frequency_hz)
-            elif not is_measured(job, label):
+            elif not (is_measured(job, label) or _recorded_hex(job, label)):
                 _stated_pattern(job, label, layout, rig, first)
         except InputError as error:
             raise InputError(f"pattern {label[:40]}: {error}") from None

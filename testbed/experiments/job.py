@@ -78,6 +78,11 @@ def load_job(
     inputs = _Inputs(folder, source)
     table = inputs.take_objects(table) | ({} if seed is None else {"seed": seed})
     settings = inputs.take_files(convert(table, Experiment, source))
+    classifier = inputs.by_label.get(settings.scenario_model or "")
+    names_pattern = any(key.lower() == "pattern" for name in table if name.lower() == "grid" for key in table[name])
+    if isinstance(classifier, Classifier) and classifier.sent_pattern_hex and not names_pattern:
+        grid = msgspec.structs.replace(settings.grid, pattern=(patterns.AS_RECORDED,))
+        settings = msgspec.structs.replace(settings, grid=grid)
     rig_settings = load_rig(settings.rig, folder) if rig is None else load_rig(rig)
     plan = Plan(settings, rig_settings, source)
     try:

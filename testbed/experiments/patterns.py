@@ -16,10 +16,15 @@ from testbed.found_pattern import FoundPattern, Origin, recorded_wiring
 from testbed.models.storage import DESCRIPTION_FILE
 from testbed.rig import RigSettings
 
-BUILT_IN = re.compile(r"plain|all-on|bench|random(:\d+)?|stripes:[1-9]\d*|0x[0-9a-f]+|search(:.+)?", re.IGNORECASE)
+AS_RECORDED = "as-recorded"
+BUILT_IN = re.compile(
+    r"as-recorded|plain|all-on|bench|random(:\d+)?|stripes:[1-9]\d*|0x[0-9a-f]+|search(:.+)?", re.IGNORECASE
+)
 _COMMENT = re.compile(r"#(?!(ref|n/a|div/0|value|name|num|null)\b).*")  # the others are a spreadsheet's errors
 _STATE = re.compile(r"[01](\.0*)?(e[+-]0+)?")
-BUILT_IN_NAMES = "plain, all-on, bench, random, random:N, stripes:N, 0x and hex digits, search, search:METHOD"
+BUILT_IN_NAMES = (
+    "plain, all-on, bench, random, random:N, stripes:N, 0x and hex digits, search, search:METHOD, as-recorded"
+)
 
 
 def built_in_pattern(name: str, layout: PanelLayout, rig: RigSettings, frequency_hz: float, seed: int) -> Pattern:
@@ -33,6 +38,8 @@ def built_in_pattern(name: str, layout: PanelLayout, rig: RigSettings, frequency
             return np.random.default_rng(derived_seed(seed, "random", int(number or 0))).random(layout.shape) < 0.5
         case "stripes":
             return np.tile(np.arange(layout.columns) % int(number) < int(number) / 2, (layout.rows, 1))
+        case "as-recorded":
+            raise InputError("it needs a scenario_model that knows the pattern of its scenes: name another pattern")
         case "bench":
             if rig.bench is None:
                 raise InputError('pattern "bench" focuses on the rig file\'s [bench] positions: give tx_m and rx_m')

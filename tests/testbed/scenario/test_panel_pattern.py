@@ -13,6 +13,7 @@ from calibration.wiring_faults import WIRINGS
 from firmware_interface.errors import InputError, MeasurementError
 from firmware_interface.layout import PanelLayout, pattern_to_hex
 from sim.truth import hidden_truth
+from testbed import run_experiment
 from testbed.rig import RigSettings, open_rig
 from testbed.scenario.classifier import decode_classifier, load_classifier
 from testbed.scenario.live import Sounder
@@ -149,3 +150,19 @@ def test_a_model_of_version_1_keeps_its_bytes_and_one_with_a_pattern_is_version_
     content = replace(model, sent_pattern_hex=None, carriers_hz=None).to_bytes()
     assert json.loads(content) == stored | {"version": 1, "carriers_hz": None}
     assert decode_classifier(content).digest == sha256(content).hexdigest()
+
+
+def test_an_experiment_takes_the_models_pattern_and_refuses_any_other(model, tmp_path):
+    def run(name, experiment):
+        return run_experiment(experiment, tmp_path / name, rig=scene("blocked", 0), workers=1, report=False).results
+
+    experiment = {"measure": "scenario", "scenario_model": model, "stop": {"readings": 1}}
+    (row,) = run("default", experiment).itertuples()
+    assert (row.pattern, row.pattern_hex, row.predicted) == ("as-recorded", RECORDED_HEX, "blocked")
+    assert list(run("repeated", tmp_path / "default/experiment.toml").pattern_hex) == [RECORDED_HEX]
+    assert list(run("stated", experiment | {"grid": {"pattern": RECORDED_HEX}}).predicted) == ["blocked"]
+    for pattern in ("plain", "search", ["as-recorded", "random"]):
+        with pytest.raises(InputError, match="only under the pattern that it was recorded with"):
+            run("refused", experiment | {"grid": {"pattern": pattern}})
+    with pytest.raises(InputError, match="needs a scenario_model"):
+        run("refused", {"measure": "scenario", "grid": {"pattern": "as-recorded"}})
