@@ -256,8 +256,7 @@ class Receiver(Radio):
     def capture(self, samples: int) -> Capture:
         """Exactly `samples` samples, all taken after this call began."""
         self._require_open()
-        samples = plain_number(samples)
-        if not (isinstance(samples, Integral) and 1 <= samples <= MAX_CAPTURE_SAMPLES):
+        if not (isinstance(plain_number(samples), Integral) and 1 <= samples <= MAX_CAPTURE_SAMPLES):
             raise InputError(
                 f"{self.name}: cannot capture {samples!r} samples: give a whole number from 1 to {MAX_CAPTURE_SAMPLES}"
             )

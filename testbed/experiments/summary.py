@@ -35,13 +35,16 @@ def summarise(run: Run) -> list[str]:
     sentences = [f"{len(rows)} of {run.record.points} points, measured on {_RIGS[run.record.rig['backend']]}."]
     if run.missing_points:
         sentences.append(f"{run.missing_points} are missing: run the experiment again to measure them.")
+    if heard := [start.other_signals for start in run.record.starts if start.other_signals]:
+        effect = "These add to the errors counted." if run.measure == "errors" else "The readings avoid them."
+        sentences.append(f"With the transmitter off, the receiver heard {heard[-1]}. {effect}")
     sentences += describe_drift(run)
     if len(rows) and run.measure == "errors":
         sentences.append(f"{rows.frames_lost.sum()} of {rows.frames_sent.sum()} frames were lost.")
         if clipped := np.count_nonzero(rows.clipped_captures):
             sentences.append(f"The receiver clipped at {clipped} points: lower rx_gain_db.")
         if "target_esn0_db" in rows and (missed := np.count_nonzero(abs(rows.esn0_db - rows.target_esn0_db) > 1.5)):
-            sentences.append(f"{missed} points are over 1.5 dB from their target Es/N0, which the rig cannot reach.")
+            sentences.append(f"At {missed} of the points, the rig did not come within 1.5 dB of the target Es/N0.")
         losses = loss_against_theory_db(run).groupby(rows.scheme, sort=False).median().dropna()
         if len(losses):
             stated = ", ".join(f"{scheme} {loss_db:.2f} dB" for scheme, loss_db in losses.head(6).items())

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from firmware_interface.errors import InputError, check_whole_number
+from firmware_interface.plain_numbers import plain_number
 from firmware_interface.samples import IQ, MAX_WAVEFORM_SAMPLES
 from testbed.models import LinkModel, load_model
 from testbed.modem import framing, pulse
@@ -56,7 +57,7 @@ class Modem:
         self, scheme: str | Path | LinkModel, sample_rate_hz: float = 4e6, samples_per_symbol: int = 2
     ) -> None:
         """`scheme` is a name such as "qpsk", a model folder, or a model."""
-        if not (isinstance(sample_rate_hz, int | float | np.integer | np.floating) and 0 < sample_rate_hz < math.inf):
+        if not (isinstance(plain_number(sample_rate_hz), int | float) and 0 < sample_rate_hz < math.inf):
             raise InputError(f"sample_rate_hz must be a positive number, such as 4e6, not {sample_rate_hz!r}")
         self.sample_rate_hz: float = float(sample_rate_hz)
         self.samples_per_symbol: int = check_whole_number(

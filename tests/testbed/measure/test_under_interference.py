@@ -6,6 +6,7 @@ import pytest
 from calibration.noise_floor import measure_noise_floor
 from testbed import FrameLink, MeasurementError, load_rig, open_rig, run_experiment, search_rig
 from testbed.doctor.examine import examine_rig
+from testbed.experiments.summary import summarise
 from tests.benchmarks.bench_interference import calibration_errors, sounding_errors
 
 CARRIER = {"sim.interference.carriers": [{"offset_hz": 615e3, "power_dbm": -78}]}
@@ -61,3 +62,10 @@ def test_a_sweeps_near_field_search_knows_the_bench(tmp_path):
     [choice] = run_experiment(sweep, tmp_path, workers=1, report=False).choices
     with open_rig() as rig:
         assert choice.over_plain.db == pytest.approx(search_rig(rig, method="near-field").gain_db, abs=0.2)
+
+
+def test_a_runs_summary_names_the_other_signals(tmp_path):
+    sweep, disturbed = {"stop": {"symbols": 1}}, load_rig("sim").with_keys(CARRIER)
+    for name, rig in {"quiet": "sim", "disturbed": disturbed}.items():
+        summary = " ".join(summarise(run_experiment(sweep, tmp_path / name, rig=rig, workers=1, report=False)))
+        assert ("heard a carrier of -28 dBFS at +615 kHz" in summary) == ("heard" in summary) == (name == "disturbed")
