@@ -115,8 +115,8 @@ class ToneLink:
             is_proven = True
         raise MeasurementError(
             f"another signal drowned the tone in {READING_ATTEMPTS} captures in a row. Wi-Fi shares this band: switch "
-            "it off or change frequency_hz, or raise tx_gain_db. If `ris-testbed doctor` hears nothing else, the radios' "
-            "own phase noise is extreme."
+            "it off or change frequency_hz, or raise tx_gain_db. If `ris-testbed doctor` hears nothing else, the "
+            "radios' own phase noise is extreme."
         )
 
     def confirm(self) -> None:
