@@ -25,10 +25,11 @@ SPAN_DB = (1.0, 100.0)
 NARROWEST_DB = 0.01
 """Over this span or any smaller one, the logarithm is as good as straight."""
 
-# One path is quick to fit, and mostly shows that another unit is not worth a full fit.
-PROMISING_LEAD, HOPELESS_LEAD = 0.1, -0.3
-POORLY_EXPLAINED = 0.5
-"""The share of the amplitudes' variance that the one path leaves, above which it may be the wrong path."""
+LEAST_LINEAR_RATIO = 3.0
+"""Of the highest reading to the lowest. Over less, a power and an amplitude are too alike to tell apart."""
+
+# One path is quick to fit, and a unit that trails by this much with it is not worth a full fit.
+HOPELESS_LAG, HOPELESS_LAG_OF_DECIBELS = 0.1, 1.0
 
 LEAST_LEAD = 0.25
 LEAST_LEAD_WITH_DECIBELS = 0.45
@@ -39,6 +40,8 @@ MOST_UNEXPLAINED = 0.3
 """Of the variance, by the other unit. If no channel fits, a lead says only how the readings are distributed."""
 BURST_SHARE = 0.15
 """Of the readings, that interference may have raised."""
+LEAST_LEAD_WITHOUT_BURSTS = 0.15
+"""Lower, because the readings that are left out are those that the named unit predicts worst."""
 COMPRESSION_DB = 3.0
 """At the highest reading, of a meter whose unit is right."""
 JITTER_SHARES = (0.0, 1.0, 10.0)
@@ -116,7 +119,7 @@ def check_readings_unit(
     signs, values = _distinct(patterns, values, unit)
     if len(values) < FEWEST_READINGS or np.ptp(values) == 0 or layout.size > MAX_ELEMENTS:
         return
-    if not (rivals := [other for other in UNITS if other != unit and _may_be(values, other)]):
+    if not (rivals := [other for other in UNITS if _is_rival(other, unit, values)]):
         return
     aperture = Aperture(layout, frequency_hz)
     with threadpool_limits(1):
@@ -142,10 +145,13 @@ def _distinct(patterns: Pattern, values: Real, unit: Unit) -> tuple[Real, Real]:
     return 2.0 * patterns[chosen].reshape(len(chosen), patterns[0].size) - 1, values[chosen]
 
 
-def _may_be(values: Real, unit: Unit) -> bool:
-    if unit.in_decibels:
+def _is_rival(other: Unit, unit: Unit, values: Real) -> bool:
+    """Whether `values` may be in the `other` unit, and could show it."""
+    if other == unit:
+        return False
+    if other.in_decibels:
         return bool(np.abs(values).max() <= HIGHEST_DB and SPAN_DB[0] <= np.ptp(values) <= SPAN_DB[1])
-    return bool(values.min() > 0)
+    return bool(values.min() > 0 and (unit.in_decibels or values.max() >= LEAST_LINEAR_RATIO * values.min()))
 
 
 def _interpret(values: Real, unit: Unit) -> _Interpretation:
@@ -157,17 +163,16 @@ def _interpret(values: Real, unit: Unit) -> _Interpretation:
 
 
 def _worth_fitting(rivals: list[Unit], unit: Unit, values: Real, finder: PathFinder, signs: Real) -> list[Unit]:
-    named = _interpret(values, unit)
-    named_misfit = finder.rank(signs, named.amplitudes).misfit[0]
-    named_score = named.score(np.log(named_misfit) / 2)
-    in_doubt = named_misfit > POORLY_EXPLAINED * named.amplitudes.var()
-    worth = []
-    for rival in rivals:
-        readings = _interpret(values, rival)
-        lead = readings.score(np.log(finder.rank(signs, readings.amplitudes).misfit[0]) / 2) - named_score
-        if lead > (HOPELESS_LEAD if in_doubt or rival.in_decibels else PROMISING_LEAD):
-            worth.append(rival)
-    return worth
+    def one_path_score(each: Unit) -> float:
+        readings = _interpret(values, each)
+        return readings.score(np.log(finder.rank(signs, readings.amplitudes).misfit[0]) / 2)
+
+    named_score = one_path_score(unit)
+    return [
+        rival
+        for rival in rivals
+        if named_score - one_path_score(rival) < (HOPELESS_LAG_OF_DECIBELS if rival.in_decibels else HOPELESS_LAG)
+    ]
 
 
 def _far_better(rivals: list[Unit], unit: Unit, values: Real, fitter: _Fitter) -> Unit | None:
@@ -189,4 +194,4 @@ def _far_better(rivals: list[Unit], unit: Unit, values: Real, fitter: _Fitter) -
         return None
     calm_fitter = _Fitter(fitter.aperture, fitter.signs[calm])
     best_score, named_score = (calm_fitter.fit(_interpret(values[calm], each)).score for each in (best, unit))
-    return best if best_score - named_score > LEAST_LEAD else None
+    return best if best_score - named_score > LEAST_LEAD_WITHOUT_BURSTS else None

@@ -14,6 +14,7 @@ from testbed.search import METHODS, NoEffectError, search_pattern
 from tests.benchmarks.search_rooms import Room, in_unit
 
 FIRST_SEED = 1000
+FIRST_UNIT_SEED = 5000  # none of these rooms served to choose the limits of the unit check
 
 
 def search(room, **options):
@@ -100,7 +101,7 @@ def fit(rooms):
 def refusals(rooms, returned, named, options=None, **kind):
     """How many searches refuse readings in the unit `returned`, when told that they are in the unit `named`."""
     count = 0
-    for seed in range(FIRST_SEED, FIRST_SEED + rooms):
+    for seed in range(FIRST_UNIT_SEED, FIRST_UNIT_SEED + rooms):
         room = Room(seed=seed, **kind)
         try:
             search_pattern(

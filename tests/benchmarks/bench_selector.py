@@ -1,16 +1,17 @@
-"""The figures of docs/selectors.md. Usage: bench_selector.py [geometry] [bench] [sizes] [paper]; by default all."""
+"""The figures of docs/selectors.md. Usage: bench_selector.py [geometry] [bench] [sizes] [units] [paper], or all."""
 
 import sys
 import tempfile
 
 import numpy as np
 
+from calibration.channel_fit.unit_check import UnitError
 from calibration.estimates import decibels
 from firmware_interface.layout import PanelLayout
 from sim.truth import hidden_truth
 from testbed.beams.codebooks import paper_channels, signs
 from testbed.beams.node import choose_beam, choose_beam_from_channel, deploy_selector
-from testbed.beams.scenes import draw_receivers, paper_scenes, rig_scenes
+from testbed.beams.scenes import draw_receivers, paper_scenes, responses, rig_scenes
 from testbed.beams.selector import Selector
 from testbed.beams.training import fit_channel_selector, fit_probe_selector, train_selector
 from testbed.measure import FrameLink, PowerMeter
@@ -121,6 +122,31 @@ def sizes():
         against_the_simulator(name, selector, by_probes, rooms(30 if side < 256 else 5, True, settings))
 
 
+def units(count=100):
+    """Readings of modelled scenes, given to `choose_beam` as linear powers."""
+    selector, scenes, rng = train_selector(*RIG_FACTS), rig_scenes(*RIG_FACTS), np.random.default_rng(1)
+    received = responses(scenes.draw(rng, count)[0], signs(selector.probes)) + scenes.draw_static(rng, count)[:, None]
+    powers = abs(received + scenes.draw_noise(rng, *received.shape)).astype(float) ** 2
+    shares = powers / powers.max(axis=1, keepdims=True)
+
+    def is_refused(values):
+        readings = iter(values)
+        try:
+            choose_beam(rig, selector, lambda probe: next(readings))
+        except UnitError:
+            return True
+        return False
+
+    with open_rig(SIM) as rig:
+        for unit, rows in {
+            "power": 80 * shares,
+            "amplitude": 80 * shares**0.5,
+            "db": 80 + decibels(shares),
+            "loss-db": 50 - decibels(shares),
+        }.items():
+            print(f"{unit}: {sum(map(is_refused, rows))} of {count} refused", flush=True)
+
+
 def paper(seeds=3):
     """The paper at its own sizes, then its networks on the nodes of the paper's rig."""
     for seed in range(seeds):
@@ -138,7 +164,7 @@ def paper(seeds=3):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (geometry, bench, sizes, paper)}
+    parts = {part.__name__: part for part in (geometry, bench, sizes, units, paper)}
     for name in sys.argv[1:] or parts:
         print(f"== {name}")
         parts[name]()

@@ -42,6 +42,20 @@ def test_another_unit_states_no_gain_and_is_named(returned, named):
     assert len(caught.value.search_result.readings) == 64
 
 
+def test_a_loss_is_refused_although_the_search_dug_a_deep_null_and_lost_the_main_path():
+    room = Room(seed=1025)
+    with pytest.raises(MeasurementError, match='pass unit="loss-db"'):
+        search_pattern(in_unit(room, "loss-db"), room.layout, FREQUENCY_HZ, seed=1025)
+
+
+@pytest.mark.parametrize("unit", UNITS[1:])
+def test_bursts_are_not_taken_for_a_unit_that_would_shrink_them(unit):
+    for seed in range(3):
+        room = Room(seed=seed, layout=PanelLayout(5, 7), glitch_chance=0.1)
+        found = search_pattern(in_unit(room, unit), room.layout, FREQUENCY_HZ, unit=unit, method="greedy")
+        assert found.gain is not None
+
+
 @pytest.mark.parametrize("scale", [1e-18, 1e-6])
 def test_watts_named_as_dbm_are_not_taken_for_a_dead_panel(scale):
     meter = in_unit(Room(layout=LAYOUT), "power")
