@@ -194,9 +194,9 @@ def _found_patterns_for_rig(inputs: dict[str, Input], plan: Plan, rig: RigSettin
     origins = {label: origin for label, item in inputs.items() if (origin := origin_of(item))}
     if not origins:
         return {}
-    from calibration.profile import load_profile  # slow to import, and seldom needed
+    from testbed.rig.profile import profile_of  # slow to import, and seldom needed
 
-    wiring = "straight" if rig.profile is None else load_profile(rig.profile).known_wiring
+    wiring = "straight" if rig.profile is None else profile_of(rig).known_wiring
     converted = {}
     for label, origin in origins.items():
         # Only a node knows the layout of its panel, which is then checked once the rig is open.
