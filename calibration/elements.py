@@ -136,7 +136,8 @@ def measure_elements(devices: Devices, seed: int = 0, progress: Steps = no_steps
         for total in totals:
             # A later round starts afresh from more readings, in case it was the start that misled the last.
             first = slice(min(len(amplitudes), 4 * FIRST_FIT_READINGS))
-            start = fit_channel(patterns[first], amplitudes[first] ** 2, layout, probe.tx.settings().frequency_hz)
+            frequency_hz = probe.tx.settings().frequency_hz
+            start = fit_channel(patterns[first], amplitudes[first] ** 2, layout, frequency_hz, check_unit=False)
             read(_partly_focused(start, total - len(amplitudes), rng), total)
             signs = 2.0 * patterns.reshape(total, -1) - 1
             fit = fit_elements(signs, amplitudes, np.append(start.static, start.weights))

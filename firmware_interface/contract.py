@@ -9,6 +9,7 @@ from functools import wraps
 from numbers import Integral
 from typing import Any, ClassVar, Self, TypeVar, cast
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from firmware_interface.errors import DeviceError, InputError
@@ -274,12 +275,14 @@ class Panel(Device):
     def __init__(self, name: str, layout: PanelLayout) -> None:
         super().__init__(name)
         self.layout = layout
+        self.convert_pattern: Callable[[ArrayLike], ArrayLike] = np.asarray
+        """Applied to each pattern first. A rig sets it, to convert one that was found under other conditions."""
 
     @blames_device
     def set_pattern(self, pattern: ArrayLike) -> None:
         """Show `pattern`, bool (rows, columns) as seen from the front. Returns once the elements have settled."""
         self._require_open()
-        self._set_pattern(self.layout.check_pattern(pattern))
+        self._set_pattern(self.layout.check_pattern(self.convert_pattern(pattern)))
 
     @blames_device
     def read_pattern(self) -> Pattern:

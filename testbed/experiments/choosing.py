@@ -7,12 +7,14 @@ import numpy as np
 
 from firmware_interface.errors import InputError
 from firmware_interface.layout import PanelLayout, Pattern, pattern_to_hex
+from testbed.beams.codebooks import check_same_panel
 from testbed.beams.node import choose_beam
 from testbed.beams.selector import ProbeSelector
 from testbed.experiments.job import Job
 from testbed.experiments.patterns import AS_RECORDED, built_in_pattern
 from testbed.experiments.plan import Plan, Point, derived_seed
 from testbed.experiments.record import Choice, Gain
+from testbed.found_pattern import origin_of
 from testbed.measure import PowerMeter
 from testbed.measure.pattern_gain import PAIRS, estimate_gain, gain_over_plain
 from testbed.rig import Rig, RigSettings
@@ -58,6 +60,8 @@ def check_patterns(job: Job, plan: Plan, layout: PanelLayout) -> None:
 
 def _stated_pattern(job: Job, label: str, layout: PanelLayout, rig: RigSettings, point: Point) -> Pattern:
     if isinstance(stated := job.inputs.get(label), np.ndarray):
+        if origin := origin_of(stated):
+            check_same_panel(origin.layout, layout, "the search")
         return layout.check_pattern(stated)
     return built_in_pattern(label, layout, rig, point.values["frequency_hz"], job.experiment.seed)
 

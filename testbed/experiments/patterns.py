@@ -7,14 +7,17 @@ import msgspec
 import numpy as np
 
 from firmware_interface.errors import InputError
+from firmware_interface.json_format import JsonFormat
 from firmware_interface.layout import MAX_ELEMENTS, PanelLayout, Pattern
 from testbed.beams.codebooks import near_field_codebook
 from testbed.beams.selector import ProbeSelector
 from testbed.experiments.plan import derived_seed
 from testbed.experiments.record import INPUTS_FOLDER, RECORD_FILE, RunRecord
-from testbed.found_pattern import FoundPattern, Origin, recorded_wiring
+from testbed.folders import write_atomically
+from testbed.found_pattern import FoundPattern, Origin, origin_of, recorded_wiring
 from testbed.models.storage import DESCRIPTION_FILE
 from testbed.rig import RigSettings
+from testbed.tables import csv_text
 
 AS_RECORDED = "as-recorded"
 BUILT_IN = re.compile(
@@ -25,6 +28,8 @@ _STATE = re.compile(r"[01](\.0*)?(e[+-]0+)?")
 BUILT_IN_NAMES = (
     "plain, all-on, bench, random, random:N, stripes:N, 0x and hex digits, search, search:METHOD, as-recorded"
 )
+ORIGIN_SUFFIX = ".origin.json"
+_ORIGIN_FORMAT = JsonFormat("pattern origin", 1, Origin)
 
 
 def built_in_pattern(name: str, layout: PanelLayout, rig: RigSettings, frequency_hz: float, seed: int) -> Pattern:
@@ -59,12 +64,23 @@ def load_pattern_source(path: Path) -> Pattern | ProbeSelector:
     return load_search(path).pattern
 
 
+def keep_pattern_file(path: Path, pattern: Pattern) -> None:
+    """Write rows of 0 and 1, and beside those of a found pattern its origin. A file that exists is left as it is."""
+    beside = path.with_suffix(ORIGIN_SUFFIX)
+    if (origin := origin_of(pattern)) and not beside.exists():
+        write_atomically(beside, _ORIGIN_FORMAT.encode(origin))
+    if not path.exists():
+        write_atomically(path, csv_text(pattern.astype(int).tolist()).encode())
+
+
 def _origin_of_file(path: Path) -> Origin | None:
     """None for a drawn pattern."""
+    if (beside := path.with_suffix(ORIGIN_SUFFIX)).exists():
+        return _ORIGIN_FORMAT.read(beside)
     run_folder = path.parent.parent
     if path.parent.name != INPUTS_FOLDER or not (run_folder / RECORD_FILE).exists():
         return None
-    # A run's record says whether its copy came from a folder, and so from a search.
+    # The first release wrote no origins, but its run says that a copy came from a folder, and so from a search.
     record = RunRecord.read(run_folder)
     source = record.input_sources.get(path.stem)
     if source is None or not _names_a_folder(source, label=path.stem):

@@ -10,9 +10,9 @@ import numpy as np
 import tomli_w
 
 from testbed.experiments.job import Input, Job
+from testbed.experiments.patterns import keep_pattern_file
 from testbed.experiments.record import INPUTS_FOLDER, RunRecord
 from testbed.folders import write_atomically
-from testbed.tables import csv_text
 
 
 def copy_inputs(folder: Path, job: Job, record: RunRecord) -> None:
@@ -29,12 +29,10 @@ def copy_inputs(folder: Path, job: Job, record: RunRecord) -> None:
 
 def _copy(folder: Path, label: str, item: Input) -> Path:
     path = folder / INPUTS_FOLDER / (f"{label}.csv" if isinstance(item, np.ndarray) else label)
-    if path.exists():
-        return path
     path.parent.mkdir(exist_ok=True)
     if isinstance(item, np.ndarray):
-        write_atomically(path, csv_text(item.astype(int).tolist()).encode())
-    else:
+        keep_pattern_file(path, item)
+    elif not path.exists():
         partial = path.with_name(f".{label}.partial")
         shutil.rmtree(partial, ignore_errors=True)
         item.save(partial)

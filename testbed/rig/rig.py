@@ -19,6 +19,7 @@ from firmware_interface.errors import DeviceError, RisTestbedError
 from firmware_interface.panel.settings import SerialPanelSettings
 from firmware_interface.pluto.settings import PlutoSettings
 from firmware_interface.settings import Backend
+from testbed.found_pattern import for_panel
 from testbed.nodes.client import REQUEST_DEADLINE_S, Around, NodeClient, S
 from testbed.nodes.messages import DEVICE_OF_ROLE, ROLES, Role
 from testbed.nodes.server import Node
@@ -63,6 +64,8 @@ class Rig(Devices):
             self._clients, self._watch = opened.clients, opened.watch
             tx, rx, panel = (self._devices[role] for role in ROLES)
             super().__init__(cast(Transmitter, tx), cast(Receiver, rx), cast(Panel, panel), opened.clock)
+            wiring = self._profile.profile.known_wiring if self._profile else "straight"
+            self.panel.convert_pattern = partial(for_panel, layout=self.panel.layout, wiring=wiring)
             tuned = self.tx.settings()
             self.tx.asked_frequency_hz.note(settings.frequency_hz, tuned.frequency_hz)
             self.tx.asked_sample_rate_hz.note(settings.sample_rate_hz, tuned.sample_rate_hz)

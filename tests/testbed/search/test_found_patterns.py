@@ -160,3 +160,20 @@ def test_a_found_pattern_is_an_array_whose_copies_convert_and_whose_changes_are_
         assert commands_of_experiment(UNCORRECTED, changed) == changed.tolist()
         with pytest.raises(InputError, match="for_rig"):
             commands_of_experiment(CORRECTED, changed)
+
+
+@every_search_on_every_rig
+def test_a_script_shows_a_loaded_pattern_on_the_same_elements(folder, rig_file):
+    assert commands(rig_file, testbed.load_search(folder).pattern) == commands_found(folder)
+
+
+@pytest.mark.parametrize(("first", "second"), [(UNCORRECTED, CORRECTED), (CORRECTED, UNCORRECTED)])
+def test_a_run_repeated_under_another_wiring_converts_only_what_was_found(first, second, tmp_path):
+    folder, drawn = RELEASED / "search", np.tri(16, dtype=bool)
+    run(first, [testbed.load_search(folder).pattern, drawn], tmp_path / "first")
+    options = {"rig": second, "workers": 1, "report": False}
+    again = testbed.run_experiment(tmp_path / "first" / "experiment.toml", tmp_path / "second", **options)
+    found, same = map(testbed.PanelLayout().pattern_from_hex, again.results["pattern_hex"])
+    assert commands(second, found) == commands_found(folder)
+    assert np.array_equal(same, drawn)
+    assert commands_of_experiment(first, tmp_path / "second" / "inputs" / "pattern.csv") == commands_found(folder)
