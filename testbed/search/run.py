@@ -153,7 +153,7 @@ def search_pattern(
             write_summary(folder, result)
     if result.rejected:
         message = f"some readings were left out of the search ({remedies(result.rejected)}): {result.summary()}"
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        warnings.warn(message, RuntimeWarning, stacklevel=3)  # past the wrapper of public functions
     return result
 
 

@@ -104,9 +104,8 @@ def gain_over_plain_db(rig_file, pattern):
     return shown - plain
 
 
-@pytest.mark.parametrize(
-    ("search", "rig_file"), [("search", "poor-radios.toml"), ("corrected-search", "poor-radios-corrected.toml")]
-)
+@pytest.mark.parametrize("search", ["search", "corrected-search"])
+@pytest.mark.parametrize("rig_file", ["poor-radios.toml", "poor-radios-corrected.toml"])
 def test_a_search_keeps_its_gain(stored, search, rig_file):
     stated_db = testbed.load_search(search).gain_db
     assert gain_over_plain_db(rig_file, f"./{search}") == pytest.approx(stated_db, abs=1)

@@ -111,7 +111,7 @@ def test_figures_keep_a_curve_per_run_and_own_up_to_points_without_frames(run):
         "qpsk, stepped (simulated)",
     ]
     assert axes.get_title() == "Not shown: 1 point that lost every frame"
-    assert "over 1.5 dB from their target" in " ".join(summarise(aimed))
+    assert "within 1.5 dB of the target" in " ".join(summarise(aimed))
 
 
 def test_patterns_keep_the_grids_order_in_a_figure_and_a_codebook_is_numbered(run):
