@@ -13,6 +13,7 @@ from firmware_interface.layout import Pattern
 from testbed.beams.codebooks import Codebook, Floats, spherical_waves
 from testbed.beams.selector import ChannelSelector, ProbeSelector, Selector
 from testbed.measure import PowerMeter
+from testbed.measure.pattern_gain import gain_over_plain
 from testbed.meter_units import unit_of
 from testbed.nodes.service import Service
 from testbed.rig import Rig
@@ -98,12 +99,11 @@ def deploy_selector(rig: Rig, selector: Selector) -> tuple[BeamChoice, float]:
     """Let either kind of selector set the panel. Also returns its measured gain over a plain reflector, in dB."""
     _check_deployable(rig, selector, type(selector))
     with PowerMeter(rig) as measure:
-        plain = max(measure(rig.panel.layout.plain_reflector()), measure.noise_power)
         if isinstance(selector, ProbeSelector):
             choice = choose_beam(rig, selector, measure)
         else:
             choice = choose_beam_from_channel(rig, cast(ChannelSelector, selector))
-        return choice, float(10 * np.log10(max(measure.read(), measure.noise_power) / plain))
+        return choice, gain_over_plain(measure, choice.pattern).db
 
 
 def _aimed_phase(codebook: Codebook) -> Floats | None:
