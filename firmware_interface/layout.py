@@ -12,6 +12,8 @@ from firmware_interface.plain_numbers import make_fields_plain
 
 SPEED_OF_LIGHT_M_S = 299_792_458.0
 MAX_ELEMENTS = 65_536
+FIT_TOLERANCE = 0.002
+"""Of carrier and pitch. It is 11 MHz at 5.53 GHz, which turns a beam by about 0.1°."""
 
 Pattern = NDArray[np.bool_]
 """Element states, bool (rows, columns), as seen from the front: [0, 0] is top-left and True is ON."""
@@ -86,6 +88,17 @@ class PanelLayout(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             raise InputError(f"{text[:20]}... is not a pattern for this panel: give 0x and {digits} hex digits")
         packed = np.frombuffer(bytes.fromhex(text[2:] + "0" * (digits % 2)), np.uint8)
         return np.unpackbits(packed, count=self.size).astype(bool).reshape(self.shape)
+
+
+def check_same_panel(own: PanelLayout, layout: PanelLayout, what: str) -> None:
+    """Refuse a `layout` other than the one that `what` was made for."""
+    # The pitch along an axis with a single element means nothing.
+    pitch_errors = (
+        abs(layout.pitch_x_m / own.pitch_x_m - 1) * (layout.columns > 1),
+        abs(layout.pitch_y_m / own.pitch_y_m - 1) * (layout.rows > 1),
+    )
+    if layout.shape != own.shape or max(pitch_errors) > FIT_TOLERANCE:
+        raise InputError(f"{what} was made for another panel, {own}, not {layout}: make one for this panel")
 
 
 def pattern_to_hex(pattern: Pattern) -> str:

@@ -1,4 +1,4 @@
-from testbed.cli.app import main
+from testbed.apps.cli.app import main
 
 if __name__ == "__main__":
     main()

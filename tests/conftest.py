@@ -7,7 +7,7 @@ import uuid
 
 import pytest
 
-from testbed import unconfirmed
+from testbed.rig import unconfirmed
 
 # Tests already run one per core.
 for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):

@@ -9,9 +9,9 @@ import pytest
 import typer
 
 import testbed
-from testbed.cli.app import app
+from testbed.apps.cli.app import app
 from testbed.rig import load_rig
-from testbed.settings_files import read_toml
+from testbed.store.settings_files import read_toml
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -67,5 +67,7 @@ def test_every_public_name_is_listed_and_has_a_docstring():
 
 
 def test_help_loads_no_heavy_library():
-    script = "import sys, testbed.cli.app; print({'numpy', 'torch', 'zmq', 'matplotlib', 'pandas'} & set(sys.modules))"
+    script = (
+        "import sys, testbed.apps.cli.app; print({'numpy', 'torch', 'zmq', 'matplotlib', 'pandas'} & set(sys.modules))"
+    )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "set()\n"

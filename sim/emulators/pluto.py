@@ -201,6 +201,9 @@ class EmulatedPluto:
         codes *= CODES
         return np.rint(codes, out=codes).clip(-CODES, CODES - 1, out=codes).astype("<i2")
 
+    def status_register(self, direction: str) -> Attribute:
+        return self.status[direction].attribute()
+
     def rssi_db(self) -> float:
         """Larger for a weaker signal."""
         self._settle_agc()

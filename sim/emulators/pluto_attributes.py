@@ -4,16 +4,13 @@ import errno
 import re
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from firmware_interface import pluto_ranges
-from firmware_interface.pluto.firmware import FIRST_WITH_GAINS_IN_DB
+from firmware_interface.pluto.firmware import FIRST_WITH_GAINS_IN_DB, Version
 from firmware_interface.settings import Range
 from sim.emulators.iio_tree import Attribute, Channel, Device, refusal
 from sim.emulators.transceiver import CRYSTAL_RANGE_HZ, Chain, ToneGenerator, Transceiver, within
-
-if TYPE_CHECKING:
-    from sim.emulators.pluto import EmulatedPluto
 
 RECEIVE_DEVICE = "cf-ad9361-lpc"
 TRANSMIT_DEVICE = "cf-ad9361-dds-core-lpc"
@@ -22,7 +19,20 @@ _TONE_NAMES = [f"TX{chain}_{part}_F{tone}" for chain in (1, 2) for part in "IQ" 
 _ATTENUATION_MDB = Range(0, 89_750, 250)
 
 
-def build_devices(pluto: "EmulatedPluto") -> list[Device]:
+class Board(Protocol):
+    """What the attributes need of their radio."""
+
+    chip: Transceiver
+    version: Version
+
+    def status_register(self, direction: str) -> Attribute: ...
+
+    def rssi_db(self) -> float: ...
+
+    def calibrate(self) -> None: ...
+
+
+def build_devices(pluto: Board) -> list[Device]:
     chip = pluto.chip
     fir = _calibrating(pluto, lambda: chip.fir_enabled, lambda text: chip.enable_fir(_whole(text)))
     rx_path = _signal_path(pluto, chip.rx) | _receiver_only(pluto)
@@ -56,8 +66,8 @@ def build_devices(pluto: "EmulatedPluto") -> list[Device]:
     # The gaps in the numbering are the real radio's, and trip a script that does not look devices up by name.
     dac = Device("iio:device2", TRANSMIT_DEVICE, _converter(chip, chip.tx, "le:S16/16>>0") + tones)
     adc = Device("iio:device3", RECEIVE_DEVICE, _converter(chip, chip.rx, "le:S12/16>>0"))
-    dac.debug_attributes["direct_reg_access"] = pluto.status["tx"].attribute()
-    adc.debug_attributes["direct_reg_access"] = pluto.status["rx"].attribute()
+    dac.debug_attributes["direct_reg_access"] = pluto.status_register("tx")
+    adc.debug_attributes["direct_reg_access"] = pluto.status_register("rx")
     return [phy, dac, adc]
 
 
@@ -70,7 +80,7 @@ def _oscillator(channel_id: str, name: str, chip: Transceiver, chain: Chain) -> 
     return Channel(channel_id, True, attributes, name)
 
 
-def _signal_path(pluto: "EmulatedPluto", chain: Chain) -> dict[str, Attribute]:
+def _signal_path(pluto: Board, chain: Chain) -> dict[str, Attribute]:
     chip = pluto.chip
     if chain is chip.tx and pluto.version < FIRST_WITH_GAINS_IN_DB:
         gains = _range(lambda: _ATTENUATION_MDB)
@@ -89,7 +99,7 @@ def _signal_path(pluto: "EmulatedPluto", chain: Chain) -> dict[str, Attribute]:
     }
 
 
-def _receiver_only(pluto: "EmulatedPluto") -> dict[str, Attribute]:
+def _receiver_only(pluto: Board) -> dict[str, Attribute]:
     trackers = (f"{name}_tracking_en" for name in ("quadrature", "rf_dc_offset", "bb_dc_offset"))
     return {
         "gain_control_mode": _field(pluto.chip, "gain_control_mode", _gain_mode),
@@ -133,7 +143,7 @@ def _tone(chip: Transceiver, tone: ToneGenerator) -> dict[str, Attribute]:
     }
 
 
-def _calibrating(pluto: "EmulatedPluto", read: Callable[[], object], write: Callable[[str], None]) -> Attribute:
+def _calibrating(pluto: Board, read: Callable[[], object], write: Callable[[str], None]) -> Attribute:
     def write_and_calibrate(text: str) -> None:
         write(text)
         pluto.calibrate()

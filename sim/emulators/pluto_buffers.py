@@ -4,7 +4,7 @@ import errno
 import time
 from collections import deque
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,17 +13,26 @@ from firmware_interface.samples import IQ
 from sim.emulators.iio_tree import refusal
 from sim.emulators.pacing import wait_until
 
-if TYPE_CHECKING:
-    from sim.emulators.pluto import EmulatedPluto
-
 USB_BYTES_PER_S = 26.1 * 2**20
 _PIECE_SAMPLES = 1 << 16
 _I_AND_Q = 0b11
 _MOST_CHANNELS = 4
 
 
+class Converters(Protocol):
+    """What a queue needs of its radio."""
+
+    timeout_s: float
+
+    def rate_hz(self, direction: str) -> float: ...
+
+    def digitise(self, start_s: float, samples: int) -> NDArray[np.int16]: ...
+
+    def play(self, queue: "TransmitQueue", iq: IQ, start_s: float, end_s: float) -> None: ...
+
+
 class _Queue:
-    def __init__(self, pluto: "EmulatedPluto", block_samples: int, blocks: int, mask: int) -> None:
+    def __init__(self, pluto: Converters, block_samples: int, blocks: int, mask: int) -> None:
         self.mask = mask
         self.sample_bytes = 2 * mask.bit_count()
         self.block_bytes = block_samples * self.sample_bytes
@@ -59,7 +68,7 @@ class _Queue:
 class ReceiveQueue(_Queue):
     """Blocks fill from the moment it opens. One that has been read is queued again only by the next read."""
 
-    def __init__(self, pluto: "EmulatedPluto", block_samples: int, blocks: int, mask: int) -> None:
+    def __init__(self, pluto: Converters, block_samples: int, blocks: int, mask: int) -> None:
         super().__init__(pluto, block_samples, blocks, mask)
         opened_s = self._end_s
         self._queued = deque(self._schedule(block_samples, pluto.rate_hz("rx"), opened_s) for _ in range(blocks))
@@ -95,7 +104,7 @@ class ReceiveQueue(_Queue):
 class TransmitQueue(_Queue):
     """Cyclic: one push, repeated. Otherwise each block plays once, and the converter idles when none is left."""
 
-    def __init__(self, pluto: "EmulatedPluto", block_samples: int, blocks: int, mask: int, cyclic: bool) -> None:
+    def __init__(self, pluto: Converters, block_samples: int, blocks: int, mask: int, cyclic: bool) -> None:
         super().__init__(pluto, block_samples, blocks, mask)
         self.cyclic = cyclic
         self._ends_s: deque[float] = deque(maxlen=blocks)

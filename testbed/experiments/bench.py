@@ -17,11 +17,11 @@ from testbed.experiments.choosing import check_patterns, choice_key, choose, fix
 from testbed.experiments.job import Job
 from testbed.experiments.journal import Row, timestamp
 from testbed.experiments.measurements import Measurement
-from testbed.experiments.patterns import AS_RECORDED
 from testbed.experiments.plan import Plan, Point
-from testbed.experiments.record import Choice, as_cell
 from testbed.measure.power_meter import ToneReceiver
 from testbed.rig import Rig, open_rig
+from testbed.store.run_record import Choice, as_cell
+from testbed.surface.named_patterns import AS_RECORDED
 
 FIRST_RETRY_WAIT_S = 1.0
 LONGEST_RETRY_WAIT_S = 60.0
@@ -92,7 +92,7 @@ class Bench:
             rig.close()
 
     def _check_classifier(self, rig: Rig, frequencies_hz: list[float]) -> None:
-        from testbed.scenario.live import Sounder
+        from testbed.learn.scenario.live import Sounder
 
         classes = set()
         for frequency_hz in {min(frequencies_hz), max(frequencies_hz)}:

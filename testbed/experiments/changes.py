@@ -7,10 +7,10 @@ import msgspec
 from firmware_interface.layout import PanelLayout
 from firmware_interface.settings import DeviceInfo
 from sim.serials import unmarked
-from testbed.experiments.record import RECORD_FILE, RunRecord, flattened
 from testbed.experiments.settings import Experiment
 from testbed.rig import RigSettings
-from testbed.settings_files import convert, to_table
+from testbed.store.run_record import RECORD_FILE, RunRecord, flattened
+from testbed.store.settings_files import convert, to_table
 
 _FREE_EXPERIMENT_KEYS = ("title", "rig", "retries")
 # Where a device or a profile is found may change. Which one it is, by serial number or hash, may not.

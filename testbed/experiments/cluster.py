@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING, Any
 from firmware_interface.errors import DeviceError, InputError
 from testbed.experiments.bench import FIRST_RETRY_WAIT_S, LONGEST_RETRY_WAIT_S, Outcome
 from testbed.experiments.job import Job
-from testbed.experiments.record import RECORDINGS_FOLDER
 from testbed.experiments.workers import Measure, Task, adopt, adopted_bench
-from testbed.versions import code_digest, name_code, versions
+from testbed.store.run_record import RECORDINGS_FOLDER
+from testbed.store.versions import code_digest, name_code, versions
 
 if TYPE_CHECKING:
     from distributed import Client, Future
@@ -172,7 +172,7 @@ def _make_gate() -> Callable[..., tuple[str, Versions | str, Any]]:
 
         worker = distributed.get_worker().address if call else ""
         try:
-            from testbed.versions import versions
+            from testbed.store.versions import versions
 
             found = versions()
             function = pickle.loads(call) if call and found.get("code") == code else None

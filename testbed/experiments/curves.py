@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from testbed.experiments.record import as_cell
-from testbed.experiments.results import Run
-from testbed.reports.style import COLOURS, MARKERS, literal
+from testbed.experiments.results import RunResults
+from testbed.store.reports.style import COLOURS, MARKERS, literal
+from testbed.store.run_record import as_cell
 
 MAX_CURVES = 48
 MAX_NAMED_TICKS = 24
@@ -45,24 +45,24 @@ class Axis:
     """The labels of places 1, 2 and so on."""
 
 
-def swept_axes(run: Run) -> list[str]:
+def swept_axes(run: RunResults) -> list[str]:
     return [key for key, values in run.record.axes.items() if len(values) > 1]
 
 
-def main_axis(run: Run) -> str:
+def main_axis(run: RunResults) -> str:
     """What a curve runs along: the swept quantity with the most values, or failing that a list of names."""
     axes, swept = run.record.axes, swept_axes(run)
     return max(swept, key=lambda key: (key not in ("scheme", "pattern", "repeat"), len(axes[key])), default="pattern")
 
 
-def shared_axis(runs: Sequence[Run]) -> str:
+def shared_axis(runs: Sequence[RunResults]) -> str:
     along = main_axis(runs[0])
     if along in LEVEL_AXES and any(along not in run.record.axes for run in runs):
         return "tx_gain_db"  # which every row has, whatever was swept
     return along
 
 
-def run_label(run: Run, runs: Sequence[Run]) -> str:
+def run_label(run: RunResults, runs: Sequence[RunResults]) -> str:
     """Enough to tell it from the others; nothing if it is alone."""
     if len(runs) == 1:
         return ""
@@ -72,12 +72,12 @@ def run_label(run: Run, runs: Sequence[Run]) -> str:
     return f"{'/'.join(run.folder.resolve().parts[-depth:])} ({run.record.rig['backend']})"
 
 
-def error_curve_axis(run: Run) -> str | None:
+def error_curve_axis(run: RunResults) -> str | None:
     along = next((key for key in LEVEL_AXES if key in swept_axes(run)), main_axis(run))
     return None if along in ("scheme", "pattern") else along
 
 
-def curves(runs: Sequence[Run], axis_of: Callable[[Run], str | None]) -> Iterator[Curve]:
+def curves(runs: Sequence[RunResults], axis_of: Callable[[RunResults], str | None]) -> Iterator[Curve]:
     """One per run and per combination of the swept axes other than `axis_of` it. References are left out."""
     groups = list(islice((group for run in runs for group in _groups(run, runs, axis_of(run))), MAX_CURVES + 1))
     if len(groups) > MAX_CURVES:
@@ -92,7 +92,9 @@ def curves(runs: Sequence[Run], axis_of: Callable[[Run], str | None]) -> Iterato
         yield Curve(literal(label), rows, along, style)
 
 
-def _groups(run: Run, runs: Sequence[Run], along: str | None) -> Iterator[tuple[str, pd.DataFrame, str | None]]:
+def _groups(
+    run: RunResults, runs: Sequence[RunResults], along: str | None
+) -> Iterator[tuple[str, pd.DataFrame, str | None]]:
     axes, rows = run.record.axes, _grid_rows(run)
     same = "target_esn0_db" if along == "tx_gain_db" else along  # a target is reached by the gain
     keys = [key for key in axes if (key == "scheme" or key in swept_axes(run)) and key not in (along, same, "repeat")]
@@ -103,7 +105,7 @@ def _groups(run: Run, runs: Sequence[Run], along: str | None) -> Iterator[tuple[
         yield ", ".join(filter(None, [*names, run_label(run, runs)])), group, along
 
 
-def _grid_rows(run: Run) -> pd.DataFrame:
+def _grid_rows(run: RunResults) -> pd.DataFrame:
     return run.results[run.results.reference == 0]
 
 

@@ -3,12 +3,12 @@
 from dataclasses import replace
 from pathlib import Path
 
-from testbed.experiments.results import Run
+from testbed.experiments.run import Run
 from testbed.experiments.runner import run_experiment
 from testbed.experiments.warm_up import compiling_in_background
-from testbed.folders import output_folder
-from testbed.progress import Progress, no_progress
 from testbed.rig import RigSettings, open_rig
+from testbed.store.folders import output_folder
+from testbed.store.progress import Progress, no_progress
 
 
 def run_demo(
@@ -23,8 +23,8 @@ def run_demo(
             with open_rig(rig) as opened:  # a rig that does not open says so before any training
                 settings, layout = opened.settings, opened.panel.layout
             progress("Loading torch", 0, 1)
-            from testbed.beams.training import train_selector
-            from testbed.models import train_model
+            from testbed.learn.links.training import train_model
+            from testbed.learn.selectors.training import train_selector
 
             progress("Loading torch", 1, 1)
             model = train_model(bits=2, uses=1, seed=seed, progress=progress)

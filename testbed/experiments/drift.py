@@ -8,9 +8,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
-from testbed.experiments.results import Run
-from testbed.scenario.features import Floats, is_path_loss, sounded_bandwidth_hz
-from testbed.statistics import CONFIDENCE, rate_interval
+from testbed.experiments.results import RunResults
+from testbed.measure.sounding.features import Floats, is_path_loss, sounded_bandwidth_hz
+from testbed.phy.statistics import CONFIDENCE, rate_interval
 
 FALSE_ALARMS = 0.01
 """The most that a steady run risks, however many references it has."""
@@ -67,7 +67,7 @@ class Track:
         return f"{self.name} {change} between points {self.points[first]:.0f} and {self.points[last]:.0f}"
 
 
-def reference_tracks(run: Run) -> list[Track]:
+def reference_tracks(run: RunResults) -> list[Track]:
     """What two references or more measured, the level first."""
     rows = run.results[run.results.reference == 1]
     if len(rows) < 2:
@@ -76,7 +76,7 @@ def reference_tracks(run: Run) -> list[Track]:
     return [track for track in tracks if len(track.values) > 1]
 
 
-def describe_drift(run: Run) -> list[str]:
+def describe_drift(run: RunResults) -> list[str]:
     """One sentence, or none for a run without references to compare."""
     tracks = reference_tracks(run)
     if not tracks:

@@ -14,17 +14,18 @@ import numpy as np
 from firmware_interface import pluto_ranges
 from firmware_interface.errors import InputError
 from firmware_interface.layout import Pattern, pattern_to_hex
-from testbed.beams.selector import ProbeSelector
-from testbed.experiments import patterns
 from testbed.experiments.plan import Plan, as_list
 from testbed.experiments.settings import MAX_POINTS, Experiment
-from testbed.found_pattern import for_panel, origin_of
-from testbed.models import LinkModel, load_model
-from testbed.models.standard import STANDARD_BITS
+from testbed.learn.scenario.classifier import Classifier, load_classifier
+from testbed.phy.models import LinkModel, load_model
+from testbed.phy.models.standard import STANDARD_BITS
 from testbed.rig import RigSettings, load_rig
+from testbed.rig.found_pattern import for_panel, origin_of
 from testbed.rig.settings import RemoteDevice
-from testbed.scenario.classifier import Classifier, load_classifier
-from testbed.settings_files import convert, read_toml
+from testbed.store.settings_files import convert, read_toml
+from testbed.surface.named_patterns import AS_RECORDED, BUILT_IN, VALID_PATTERNS, PatternSource, built_in_name
+from testbed.surface.pattern_files import load_pattern_source
+from testbed.surface.selector import ProbeSelector
 
 _OBJECT = "\0"  # marks the label of a Python object, which no path can be mistaken for
 _standard_model = cache(load_model)  # a model keeps its digest, which every point asks for
@@ -46,6 +47,10 @@ class Job:
     def model(self, scheme: str) -> LinkModel:
         model = self.inputs.get(scheme)
         return model if isinstance(model, LinkModel) else _standard_model(scheme)
+
+    def pattern_source(self, label: str) -> PatternSource:
+        source = self.inputs.get(label)
+        return source if isinstance(source, np.ndarray | ProbeSelector) else label
 
     def classifier(self) -> Classifier | None:
         """None stands for the built-in one."""
@@ -81,7 +86,7 @@ def load_job(
     classifier = inputs.by_label.get(settings.scenario_model or "")
     names_pattern = any(key.lower() == "pattern" for name in table if name.lower() == "grid" for key in table[name])
     if isinstance(classifier, Classifier) and classifier.sent_pattern_hex and not names_pattern:
-        grid = msgspec.structs.replace(settings.grid, pattern=(patterns.AS_RECORDED,))
+        grid = msgspec.structs.replace(settings.grid, pattern=(AS_RECORDED,))
         settings = msgspec.structs.replace(settings, grid=grid)
     rig_settings = load_rig(settings.rig, folder) if rig is None else load_rig(rig)
     plan = Plan(settings, rig_settings, source)
@@ -148,16 +153,11 @@ class _Inputs:
         return self._load("scheme", name, f"{', '.join(STANDARD_BITS)}, or a model folder", load_model)
 
     def _pattern(self, name: str) -> str:
-        if not patterns.BUILT_IN.fullmatch(name):
-            valid = f"{patterns.BUILT_IN_NAMES}, a file of 0 and 1, or the folder of a search or a selector"
-            return self._load("pattern", name, valid, patterns.load_pattern_source)
-        kind, _, method = name.lower().partition(":")
-        if kind == "search" and method:
-            from testbed.search import METHODS
-
-            if method not in METHODS:
-                raise InputError(f"{self._source}: there is no search method {method!r}: use {', '.join(METHODS)}")
-        return name.lower()
+        try:
+            built_in = built_in_name(name)
+        except InputError as error:
+            raise InputError(f"{self._source}: {error}") from None
+        return built_in or self._load("pattern", name, VALID_PATTERNS, load_pattern_source)
 
     def _load(self, key: str, name: str, valid: str, load: Callable[[Path], Input]) -> str:
         if name.startswith(_OBJECT):
@@ -175,7 +175,7 @@ class _Inputs:
 
     def _add(self, name: str, item: Input) -> str:
         stem = label = re.sub(r"[^\w.+=-]+", "-", name).strip(".") or "input"
-        while label.lower() in self._taken or patterns.BUILT_IN.fullmatch(label):
+        while label.lower() in self._taken or BUILT_IN.fullmatch(label):
             self._numbers[stem] = self._numbers.get(stem, 1) + 1
             label = f"{stem}-{self._numbers[stem]}"
         self._taken.add(label.lower())

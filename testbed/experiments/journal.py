@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from firmware_interface.errors import InputError
-from testbed.tables import append_rows, write_rows
+from testbed.store.tables import append_rows, write_rows
 
 Row = dict[str, Any]
 

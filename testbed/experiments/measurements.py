@@ -13,13 +13,13 @@ from calibration.estimates import decibels
 from firmware_interface.samples import IQ
 from testbed.experiments.job import Job
 from testbed.experiments.journal import Row
+from testbed.experiments.live_feed import reception_fields
 from testbed.experiments.plan import Point
-from testbed.experiments.record import RECORDINGS_FOLDER
-from testbed.live_feed import reception_fields
 from testbed.measure import FrameLink, PowerMeter, Tally, Train
-from testbed.modem import Modem
+from testbed.phy.modem import Modem
+from testbed.phy.statistics import mean_with_margin
 from testbed.rig import Rig
-from testbed.statistics import mean_with_margin
+from testbed.store.run_record import RECORDINGS_FOLDER
 
 SHOWN_SAMPLES = 4096
 READINGS_PER_SHOWING = 8
@@ -76,7 +76,7 @@ class Measurement:
                 link.avoid_clipping()
             recorder = None
             if experiment.record and self.folder is not None:
-                from testbed.recordings.writing import record_point
+                from testbed.experiments.recordings.writing import record_point
 
                 path = self.folder / RECORDINGS_FOLDER / f"point-{self.point.number:06d}"
                 recorder = stack.enter_context(record_point(path, self.rig, link.modem, values["scheme"]))
@@ -105,7 +105,7 @@ class Measurement:
         }
 
     def _scenario(self) -> Row:
-        from testbed.scenario.live import Sounder
+        from testbed.learn.scenario.live import Sounder
 
         readings = self.job.experiment.stop.readings
         with Sounder(self.rig, self.job.classifier(), window=readings) as sounder:

@@ -9,8 +9,8 @@ import msgspec
 from firmware_interface.errors import InputError
 from firmware_interface.json_format import JsonFormat
 from testbed.experiments.report import write_report_of
-from testbed.experiments.results import Run, load_run
-from testbed.folders import output_folder, write_atomically
+from testbed.experiments.run import Run, load_run
+from testbed.store.folders import output_folder, write_atomically
 
 RECORD_FILE = "overlay.json"
 MAX_RUNS = 8

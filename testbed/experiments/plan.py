@@ -1,7 +1,6 @@
 """An experiment's grid as an ordered list of points, each with its own seed."""
 
 import math
-import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +13,8 @@ from firmware_interface.errors import InputError
 from firmware_interface.settings import TransmitLimits
 from testbed.experiments.settings import MAX_POINTS, Experiment, Span
 from testbed.rig import RigSettings
-from testbed.settings_files import convert
+from testbed.store.seeds import derived_seed
+from testbed.store.settings_files import convert
 
 
 @dataclass(frozen=True)
@@ -30,12 +30,6 @@ class Point:
     def rig_keys(self) -> dict[str, Any]:
         """The axes that change the rig file, such as `sim.rx.position_m`."""
         return {key: value for key, value in self.values.items() if "." in key}
-
-
-def derived_seed(seed: int, *labels: object) -> int:
-    """An independent seed for each purpose, the same on every host."""
-    entropy = [seed, *(label if isinstance(label, int) else zlib.crc32(str(label).encode()) for label in labels)]
-    return int(np.random.SeedSequence(entropy).generate_state(1, np.uint64)[0] >> 1)
 
 
 def as_list(values: Any) -> list[Any]:

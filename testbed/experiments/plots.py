@@ -20,14 +20,14 @@ from testbed.experiments.curves import (
     shared_axis,
 )
 from testbed.experiments.drift import reference_tracks
-from testbed.experiments.record import Choice
-from testbed.experiments.results import Run
+from testbed.experiments.results import RunResults
 from testbed.experiments.summary import qam_bits
 from testbed.experiments.symbols import read_symbols
-from testbed.models.plots import draw_constellation
-from testbed.reports.panel_plot import draw_pattern
-from testbed.reports.style import COLUMN_IN, MARKERS, PAGE_IN, literal, new_figure
-from testbed.statistics import qam_symbol_error_rate
+from testbed.learn.links.plots import draw_constellation
+from testbed.phy.statistics import qam_symbol_error_rate
+from testbed.store.reports.panel_plot import draw_pattern
+from testbed.store.reports.style import COLUMN_IN, MARKERS, PAGE_IN, literal, new_figure
+from testbed.store.run_record import Choice
 
 THEORY_COLOURS = ("#cfcfcf", "#e8d9b5", "#c5e0d5", "#dccbe6", "#c6d8ec")
 MAX_BARRED_POINTS = 1000
@@ -39,7 +39,7 @@ _DOTS: dict[str, Any] = {"marker": ".", "markersize": 2, "linestyle": "none", "r
 _BARRED: dict[str, Any] = {"linewidth": 0.7, "markerfacecolor": "none", "markeredgewidth": 0.9, "capsize": 2}
 
 
-def error_rate_figure(runs: Sequence[Run], rate: str) -> Figure:
+def error_rate_figure(runs: Sequence[RunResults], rate: str) -> Figure:
     """`rate`, "ser" or "ber", against the measured Es/N0."""
     figure = new_figure(height_in=3.1)
     axes = figure.add_subplot(yscale="log", xlabel=AXIS_LABELS["esn0_db"], ylabel=AXIS_LABELS[rate])
@@ -54,7 +54,7 @@ def error_rate_figure(runs: Sequence[Run], rate: str) -> Figure:
     return figure
 
 
-def swept_error_figure(runs: Sequence[Run]) -> Figure:
+def swept_error_figure(runs: Sequence[RunResults]) -> Figure:
     """The SER against the main axis. What a pattern gains shows here, and against Es/N0 it does not."""
     axis, placed = _along_main_axis(runs)
     figure = new_figure(height_in=3.1)
@@ -66,7 +66,7 @@ def swept_error_figure(runs: Sequence[Run]) -> Figure:
     return figure
 
 
-def level_figure(runs: Sequence[Run], level: str) -> Figure:
+def level_figure(runs: Sequence[RunResults], level: str) -> Figure:
     """The column `level` against the main axis."""
     (axis, placed), crowded = _along_main_axis(runs), _is_crowded(runs)
     figure = new_figure(height_in=3.1)
@@ -84,7 +84,7 @@ def level_figure(runs: Sequence[Run], level: str) -> Figure:
     return figure
 
 
-def reference_figure(runs: Sequence[Run], level: str | None) -> Figure:
+def reference_figure(runs: Sequence[RunResults], level: str | None) -> Figure:
     """Each run's first `reference_tracks`, which must be in dB. `level` is the column that a lost point lacks."""
     figure = new_figure()
     axes = figure.add_subplot(xlabel="Point")
@@ -105,7 +105,7 @@ def reference_figure(runs: Sequence[Run], level: str | None) -> Figure:
     return figure
 
 
-def scenario_figure(runs: Sequence[Run]) -> Figure:
+def scenario_figure(runs: Sequence[RunResults]) -> Figure:
     figure = new_figure()
     axes = figure.add_subplot(xlabel="Point")
     for run, marker in zip(runs, MARKERS, strict=False):
@@ -134,7 +134,7 @@ def gain_figure(choices: Sequence[Choice]) -> Figure:
     return figure
 
 
-def patterns_figure(run: Run, hex_by_title: dict[str, str]) -> Figure:
+def patterns_figure(run: RunResults, hex_by_title: dict[str, str]) -> Figure:
     figure, grid = _panels(len(hex_by_title), 2.3)
     for axes, (title, text) in zip(grid, hex_by_title.items(), strict=True):
         draw_pattern(axes, run.layout.pattern_from_hex(text), run.layout)
@@ -142,7 +142,7 @@ def patterns_figure(run: Run, hex_by_title: dict[str, str]) -> Figure:
     return figure
 
 
-def constellations_figure(run: Run, schemes: Sequence[str]) -> Figure:
+def constellations_figure(run: RunResults, schemes: Sequence[str]) -> Figure:
     figure, grid = _panels(len(schemes), 2.5)
     for axes, scheme in zip(grid, schemes, strict=True):
         received = read_symbols(run.folder, scheme)
@@ -151,7 +151,7 @@ def constellations_figure(run: Run, schemes: Sequence[str]) -> Figure:
     return figure
 
 
-def _along_main_axis(runs: Sequence[Run]) -> tuple[Axis, list[tuple[Curve, pd.DataFrame]]]:
+def _along_main_axis(runs: Sequence[RunResults]) -> tuple[Axis, list[tuple[Curve, pd.DataFrame]]]:
     """Each curve with its rows in order, and their places in the column `x`."""
     along = shared_axis(runs)
     axis = horizontal_axis(along, [value for run in runs for value in run.record.axes.get(along, ())])
@@ -182,17 +182,17 @@ def _draw_rates(axes: Axes, curve: Curve, rows: pd.DataFrame, rate: str, joined:
     axes.plot(lossy.x, lossy[rate], marker="x", color="black", markeredgewidth=0.8, **marks)
 
 
-def _is_crowded(runs: Sequence[Run]) -> bool:
+def _is_crowded(runs: Sequence[RunResults]) -> bool:
     return sum(len(run.results) for run in runs) > MAX_BARRED_POINTS
 
 
-def _note_unplaced(axes: Axes, runs: Sequence[Run], level: str, reference: int = 0) -> None:
+def _note_unplaced(axes: Axes, runs: Sequence[RunResults], level: str, reference: int = 0) -> None:
     count = sum(int(run.results[level][run.results.reference == reference].isna().sum()) for run in runs)
     if count:
         axes.set_title(f"Not shown: {count} point{'s' * (count > 1)} that lost every frame", fontsize=8)
 
 
-def _draw_theory(axes: Axes, runs: Sequence[Run]) -> None:
+def _draw_theory(axes: Axes, runs: Sequence[RunResults]) -> None:
     sizes = {qam_bits(run, scheme) for run in runs for scheme in run.record.axes["scheme"]}
     limits = {"xlim": axes.get_xlim(), "ylim": (axes.get_ylim()[0], 1)}
     esn0_db = np.linspace(*limits["xlim"], 200)

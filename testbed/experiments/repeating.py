@@ -10,9 +10,9 @@ import numpy as np
 import tomli_w
 
 from testbed.experiments.job import Input, Job
-from testbed.experiments.patterns import keep_pattern_file
-from testbed.experiments.record import INPUTS_FOLDER, RunRecord
-from testbed.folders import write_atomically
+from testbed.store.folders import write_atomically
+from testbed.store.run_record import INPUTS_FOLDER, RunRecord
+from testbed.surface.pattern_files import keep_pattern_file
 
 
 def copy_inputs(folder: Path, job: Job, record: RunRecord) -> None:

@@ -12,13 +12,13 @@ from matplotlib.figure import Figure
 from testbed.experiments import plots
 from testbed.experiments.curves import main_axis, run_label, shared_axis, swept_axes
 from testbed.experiments.drift import reference_tracks
-from testbed.experiments.record import flattened
-from testbed.experiments.results import REPORTED_COLUMNS, Run, load_run
+from testbed.experiments.results import REPORTED_COLUMNS, RunResults
 from testbed.experiments.summary import loss_against_theory_db, summarise
-from testbed.folders import write_atomically
-from testbed.reports.page import Plot, Section, Table, write_report
-from testbed.reports.style import paper_style
-from testbed.tables import csv_text
+from testbed.store.folders import write_atomically
+from testbed.store.reports.page import Plot, Section, Table, write_report
+from testbed.store.reports.style import paper_style
+from testbed.store.run_record import flattened
+from testbed.store.tables import csv_text
 
 MAX_TABLE_ROWS = 200
 MAX_PANELS = 6
@@ -30,16 +30,16 @@ Spread = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 
 def write_run_report(folder: Path, spread: Spread = map) -> Path:
     """Write `report.html`, `figures/` and `setup.csv` from the run folder alone. Returns the page's path."""
-    return write_report_of([load_run(folder)], folder, spread)
+    return write_report_of([RunResults.read(folder)], folder, spread)
 
 
 @paper_style()
-def figures_of(runs: Sequence[Run]) -> dict[str, Figure]:
+def figures_of(runs: Sequence[RunResults]) -> dict[str, Figure]:
     blocks = (block for section in _sections(runs) for block in section.blocks)
     return {block.name: block.figure() for block in blocks if isinstance(block, Plot) and callable(block.figure)}
 
 
-def write_report_of(runs: Sequence[Run], folder: Path, spread: Spread = map) -> Path:
+def write_report_of(runs: Sequence[RunResults], folder: Path, spread: Spread = map) -> Path:
     title = " and ".join(dict.fromkeys(run.record.experiment["title"] or run.folder.resolve().name for run in runs))
     summary = " ".join(f"{run_label(run, runs)}: {' '.join(summarise(run))}".removeprefix(": ") for run in runs)
     setup = _setup_table(runs, lambda key: True)
@@ -47,7 +47,7 @@ def write_report_of(runs: Sequence[Run], folder: Path, spread: Spread = map) -> 
     return write_report(folder, title, summary, _sections(runs), spread)
 
 
-def _sections(runs: Sequence[Run]) -> list[Section]:
+def _sections(runs: Sequence[RunResults]) -> list[Section]:
     measured = [run for run in runs if len(run.results)]
     brief = _setup_table(runs, lambda key: not key.startswith(("rig.sim.", "experiment.grid.", "profile.content")))
     brief = replace(brief, rows=brief.rows[:MAX_TABLE_ROWS])
@@ -65,7 +65,7 @@ def _sections(runs: Sequence[Run]) -> list[Section]:
     return [section for section in sections if section.blocks]
 
 
-def _result_plots(runs: Sequence[Run]) -> Iterator[Plot]:
+def _result_plots(runs: Sequence[RunResults]) -> Iterator[Plot]:
     measure, level, along = runs[0].measure, LEVELS[runs[0].measure], shared_axis(runs)
     lacking = ", ".join(run_label(run, runs) for run in runs if along not in run.results)
     left_out = f" Not shown, for lack of {along}: {lacking}." if lacking else ""
@@ -90,7 +90,7 @@ def _result_plots(runs: Sequence[Run]) -> Iterator[Plot]:
         yield Plot("reference", partial(plots.reference_figure, referenced, level), caption)
 
 
-def _panel_blocks(run: Run, runs: Sequence[Run]) -> Iterator[Plot | Table]:
+def _panel_blocks(run: RunResults, runs: Sequence[RunResults]) -> Iterator[Plot | Table]:
     suffix, label = _suffix(run, runs), run_label(run, runs)
     if 0 < len(run.choices) <= MAX_PANELS and len({str(choice.conditions) for choice in run.choices}) == 1:
         caption = f"What each pattern gains, from fresh readings, with 95% intervals. {label}"
@@ -115,13 +115,13 @@ def _panel_blocks(run: Run, runs: Sequence[Run]) -> Iterator[Plot | Table]:
         yield Table(header, rows, f"A plain reflector is all OFF; random patterns are averaged in power. {label}")
 
 
-def _constellation_blocks(run: Run, runs: Sequence[Run]) -> Iterator[Plot]:
+def _constellation_blocks(run: RunResults, runs: Sequence[RunResults]) -> Iterator[Plot]:
     if schemes := run.record.axes.get("scheme", [])[:MAX_PANELS]:
         caption = f"Points, the deployed decoder's decision regions, and received symbols. {run_label(run, runs)}"
         yield Plot(f"constellations{_suffix(run, runs)}", partial(plots.constellations_figure, run, schemes), caption)
 
 
-def _points_table(run: Run, runs: Sequence[Run]) -> Table:
+def _points_table(run: RunResults, runs: Sequence[RunResults]) -> Table:
     rows = run.results.head(MAX_TABLE_ROWS)
     columns = dict.fromkeys(["point", *swept_axes(run), "tx_gain_db", *REPORTED_COLUMNS[run.measure], "reference"])
     unset = [key for key in ("reference", "clipped_captures") if key in rows and not rows[key].any()]
@@ -135,7 +135,7 @@ def _points_table(run: Run, runs: Sequence[Run]) -> Table:
     return _frame_table(table, caption + note)
 
 
-def _faults_table(run: Run, runs: Sequence[Run]) -> Table:
+def _faults_table(run: RunResults, runs: Sequence[RunResults]) -> Table:
     caption = f"{len(run.faults)} failed attempts, all in faults.csv. {run_label(run, runs)}"
     return _frame_table(run.faults.tail(MAX_TABLE_ROWS), caption)
 
@@ -144,14 +144,14 @@ def _frame_table(frame: pd.DataFrame, caption: str) -> Table:
     return Table(list(frame.columns), [[_text(cell) for cell in row] for row in frame.itertuples(index=False)], caption)
 
 
-def _setup_table(runs: Sequence[Run], is_shown: Callable[[str], bool]) -> Table:
+def _setup_table(runs: Sequence[RunResults], is_shown: Callable[[str], bool]) -> Table:
     setups = [dict(flattened(_setup(run))) for run in runs]
     keys = [key for key in dict.fromkeys(key for setup in setups for key in setup) if is_shown(key)]
     rows = [[key, *(str(setup.get(key, "")) for setup in setups)] for key in keys]
     return Table(["Setting", *(run_label(run, runs) or "Value" for run in runs)], rows)
 
 
-def _setup(run: Run) -> dict[str, Any]:
+def _setup(run: RunResults) -> dict[str, Any]:
     record, rig = run.record, dict(run.record.rig)
     starts = {
         ("started" if not number else f"resumed {number}"): start.at for number, start in enumerate(record.starts)
@@ -173,7 +173,7 @@ def _setup(run: Run) -> dict[str, Any]:
     }
 
 
-def _suffix(run: Run, runs: Sequence[Run]) -> str:
+def _suffix(run: RunResults, runs: Sequence[RunResults]) -> str:
     return f"-{[id(other) for other in runs].index(id(run)) + 1}" if len(runs) > 1 else ""
 
 

@@ -1,18 +1,19 @@
-"""A run folder, read back: its table, its record, and its figures."""
+"""A run folder, read back: its tables and its record."""
 
 import io
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import msgspec
 
 from firmware_interface.errors import InputError
 from firmware_interface.layout import PanelLayout
 from testbed.experiments.journal import whole_lines
-from testbed.experiments.record import (
+from testbed.phy.models import LinkModel, load_model
+from testbed.store.run_record import (
     CHOICE_FORMAT,
     CHOICES_FOLDER,
     FAULTS_FILE,
@@ -21,11 +22,9 @@ from testbed.experiments.record import (
     Choice,
     RunRecord,
 )
-from testbed.models import LinkModel, load_model
 
 if TYPE_CHECKING:
     import pandas as pd
-    from matplotlib.figure import Figure
 
 REPORTED_COLUMNS = {
     "errors": (
@@ -39,9 +38,13 @@ _TEXT_COLUMNS = ("scheme", "pattern", "pattern_hex", "predicted", "fault")
 
 
 @dataclass(frozen=True)
-class Run:
+class RunResults:
     folder: Path
     record: RunRecord
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        return cls(folder, RunRecord.read(folder))
 
     @cached_property
     def results(self) -> "pd.DataFrame":
@@ -81,18 +84,6 @@ class Run:
     def model(self, scheme: str) -> LinkModel:
         return load_model(self.folder / INPUTS_FOLDER / scheme if scheme in self.record.input_digests else scheme)
 
-    def figures(self) -> dict[str, "Figure"]:
-        """The report's matplotlib figures, by name."""
-        from testbed.experiments.report import figures_of
-
-        return figures_of([self])
-
-    def write_report(self) -> Path:
-        """Write `report.html`, `figures/` and `setup.csv` again, and return the page's path."""
-        from testbed.experiments.report import write_run_report
-
-        return write_run_report(self.folder)
-
     def _read(self, name: str, columns: Iterable[str]) -> "pd.DataFrame":
         import pandas as pd
 
@@ -112,8 +103,3 @@ class Run:
         for column in table.columns.intersection(_TEXT_COLUMNS):
             table[column] = table[column].str.removeprefix("'")
         return table
-
-
-def load_run(folder: str | Path) -> Run:
-    """Read a run folder, finished or not. `.results` is `results.csv` as a DataFrame, and `.figures()` draws it."""
-    return Run(Path(folder), RunRecord.read(Path(folder)))

@@ -13,9 +13,10 @@ from testbed.experiments.bench import Bench
 from testbed.experiments.choosing import choice_key, is_measured
 from testbed.experiments.cluster import measuring_on_cluster
 from testbed.experiments.job import Job
+from testbed.experiments.live_feed import LiveFeed
 from testbed.experiments.plan import Plan
 from testbed.experiments.preparing import prepare_job
-from testbed.experiments.results import Run, load_run
+from testbed.experiments.run import Run, load_run
 from testbed.experiments.store import RunStore
 from testbed.experiments.workers import (
     Measure,
@@ -25,10 +26,9 @@ from testbed.experiments.workers import (
     worker_count,
     worker_processes,
 )
-from testbed.folders import output_folder
-from testbed.live_feed import LiveFeed
-from testbed.progress import Progress, no_progress
 from testbed.rig import RigSettings
+from testbed.store.folders import output_folder
+from testbed.store.progress import Progress, no_progress
 
 MAX_FAILED_POINTS_IN_A_ROW = 3
 

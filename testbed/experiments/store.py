@@ -17,7 +17,10 @@ from testbed.experiments.changes import changes
 from testbed.experiments.job import Job
 from testbed.experiments.journal import Row, append_row, mend_last_line, timestamp, whole_rows
 from testbed.experiments.plan import Plan
-from testbed.experiments.record import (
+from testbed.experiments.repeating import copy_inputs
+from testbed.experiments.symbols import ReceivedSymbols, read_symbols, write_symbols
+from testbed.store.folders import write_atomically
+from testbed.store.run_record import (
     CHOICE_FORMAT,
     CHOICES_FOLDER,
     FAULTS_FILE,
@@ -30,11 +33,8 @@ from testbed.experiments.record import (
     RunRecord,
     Start,
 )
-from testbed.experiments.repeating import copy_inputs
-from testbed.experiments.symbols import ReceivedSymbols, read_symbols, write_symbols
-from testbed.folders import write_atomically
-from testbed.settings_files import to_table
-from testbed.versions import versions
+from testbed.store.settings_files import to_table
+from testbed.store.versions import versions
 
 
 class RunStore:

@@ -4,21 +4,21 @@ import numpy as np
 import pandas as pd
 
 from testbed.experiments.drift import describe_drift
-from testbed.experiments.results import Run
-from testbed.models.standard import STANDARD_BITS
-from testbed.statistics import qam_symbol_error_rate
+from testbed.experiments.results import RunResults
+from testbed.phy.models.standard import STANDARD_BITS
+from testbed.phy.statistics import qam_symbol_error_rate
 
 TELLING_ERRORS = 100
 _RIGS = {"simulated": "a simulated rig", "emulated": "emulated devices", "hardware": "hardware"}
 
 
-def qam_bits(run: Run, scheme: str) -> int | None:
+def qam_bits(run: RunResults, scheme: str) -> int | None:
     """The size of the BPSK or square QAM that the scheme compares with, if there is one."""
     model = run.model(scheme)
     return model.bits if model.uses == 1 and model.bits in STANDARD_BITS.values() else None
 
 
-def loss_against_theory_db(run: Run) -> pd.Series:
+def loss_against_theory_db(run: RunResults) -> pd.Series:
     """Per row, how much less Es/N0 ideal QAM needs for the same SER. NaN where the count cannot tell."""
     rows = run.results
     loss_db = pd.Series(np.nan, rows.index)
@@ -30,7 +30,7 @@ def loss_against_theory_db(run: Run) -> pd.Series:
     return loss_db
 
 
-def summarise(run: Run) -> list[str]:
+def summarise(run: RunResults) -> list[str]:
     rows = run.results
     sentences = [f"{len(rows)} of {run.record.points} points, measured on {_RIGS[run.record.rig['backend']]}."]
     if run.missing_points:

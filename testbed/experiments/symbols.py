@@ -7,7 +7,7 @@ import numpy as np
 
 from firmware_interface.errors import InputError
 from firmware_interface.samples import IQ
-from testbed.folders import open_atomically
+from testbed.store.folders import open_atomically
 
 
 @dataclass(frozen=True)

@@ -19,8 +19,8 @@ from testbed.experiments.bench import Bench, Outcome
 from testbed.experiments.job import Job
 from testbed.experiments.measurements import train_budget
 from testbed.experiments.plan import Plan, Point
-from testbed.experiments.record import Choice
-from testbed.versions import code_digest
+from testbed.store.run_record import Choice
+from testbed.store.versions import code_digest
 
 MAX_WORKERS = 1024
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")

@@ -16,9 +16,10 @@ from testbed.measure.frame_services import FrameReceiver, FrameSender, Reception
 from testbed.measure.holding import hold_rig
 from testbed.measure.power_meter import ToneReceiver
 from testbed.measure.trains import Tally, Train
-from testbed.models import LinkModel
-from testbed.modem import Modem
+from testbed.phy.models import LinkModel
+from testbed.phy.modem import Modem
 from testbed.rig import Rig
+from testbed.rig.nodes.deploying import deploy
 
 HEADROOM_DB = 6.0
 SHORT_TRAIN_FRAMES = 4
@@ -119,9 +120,8 @@ class FrameLink:
         return self._receiver.receive(self._digest, train, with_capture)
 
     def _send(self, most_frames: int) -> Train:
-        for node in (self._sender, self._receiver):  # each time, since a node forgets its oldest models
-            if not node.holds(self._digest):
-                node.load(self.modem.model.to_bytes())
+        for node in (self._sender, self._receiver):
+            deploy(node, self._digest, self.modem.model.to_bytes)
         train = Train.longest(self.modem, int(self._rng.integers(2**53)), self._payload_bytes)
         train = replace(train, frames=min(train.frames, most_frames))
         self.hold.send(partial(self._sender.send, self._digest, train))

@@ -6,15 +6,13 @@ import numpy as np
 
 from calibration.measure.gain import Level
 from calibration.measure.listener import gapless_capture
-from firmware_interface.contract import Clock, Device, Radio
-from firmware_interface.errors import DeviceError
+from firmware_interface.contract import Radio
 from firmware_interface.samples import IQ, Capture
 from testbed.measure.trains import Tally, Train
-from testbed.models import LinkModel
-from testbed.modem import Frame, Modem
-from testbed.nodes.service import Service
+from testbed.phy.models import LinkModel
+from testbed.phy.modem import Frame, Modem
+from testbed.rig.nodes.deploying import ModelService
 
-MAX_MODELS = 32
 LEVEL_SAMPLES = 4096
 SHOWN_SYMBOLS = 1000
 SHOWN_SAMPLES = 16384
@@ -42,29 +40,16 @@ class Reception:
     """Only on request, since it is large."""
 
 
-class ModemService(Service):
-    """Holds models by their digest."""
+class ModemService(ModelService[LinkModel]):
+    _last_modem: tuple[tuple[str, float], Modem] | None = None
 
-    def __init__(self, device: Device, clock: Clock) -> None:
-        super().__init__(device, clock)
-        self._models: dict[str, LinkModel] = {}
-        self._last_modem: tuple[tuple[str, float], Modem] | None = None
-
-    def holds(self, digest: str) -> bool:
-        return digest in self._models
-
-    def load(self, model: bytes) -> None:
-        loaded = LinkModel.from_bytes(model)
-        self._models[loaded.digest] = loaded
-        if len(self._models) > MAX_MODELS:
-            del self._models[next(iter(self._models))]
+    def _decode(self, content: bytes) -> LinkModel:
+        return LinkModel.from_bytes(content)
 
     def _modem(self, digest: str, radio: Radio) -> Modem:
-        if digest not in self._models:
-            raise DeviceError(f"it does not hold model {digest[:12]}: load the model first")
         key = digest, radio.settings().sample_rate_hz
         if self._last_modem is None or self._last_modem[0] != key:
-            self._last_modem = key, Modem(self._models[digest], sample_rate_hz=key[1])
+            self._last_modem = key, Modem(self._model_of(digest), sample_rate_hz=key[1])
         return self._last_modem[1]
 
 

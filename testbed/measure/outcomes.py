@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 from scipy.special import gammainccinv, gammaincinv
 
 from firmware_interface.samples import IQ
-from testbed.models import LinkModel
-from testbed.models.error_rate import count_errors
-from testbed.modem import Frame
-from testbed.modem.loss_risk import risk_in_white_noise
+from testbed.phy.models import LinkModel
+from testbed.phy.models.error_rate import count_errors
+from testbed.phy.modem import Frame
+from testbed.phy.modem.loss_risk import risk_in_white_noise
 
 STRETCH_SYMBOLS = 64
 _FALSE_ALARMS = 1e-9  # for each stretch, in white noise

@@ -11,8 +11,8 @@ from calibration.measure.tone_link import ToneLink, ToneNotHeardError, lower_gai
 from firmware_interface.errors import check_whole_number
 from firmware_interface.samples import MAX_CAPTURE_SAMPLES
 from testbed.measure.holding import hold_rig
-from testbed.nodes.service import Service
 from testbed.rig import Rig
+from testbed.rig.nodes.service import Service
 
 TX_BACK_OFFS_DB = (0, 12, 24, 36, 48)
 

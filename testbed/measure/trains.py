@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from firmware_interface.samples import IQ, MAX_WAVEFORM_SAMPLES
 from testbed.measure.outcomes import Outcomes, frame_outcomes
-from testbed.modem import MAX_PAYLOAD_BYTES, Frame, Modem
-from testbed.modem.loss_risk import risk_in_white_noise
-from testbed.statistics import clustered_interval, clustering, rate_interval, serial_clustering
+from testbed.phy.modem import MAX_PAYLOAD_BYTES, Frame, Modem
+from testbed.phy.modem.loss_risk import risk_in_white_noise
+from testbed.phy.statistics import clustered_interval, clustering, rate_interval, serial_clustering
 
 GAP_SAMPLES = 64
 MAX_FRAMES = 256

@@ -1,7 +1,6 @@
-"""Rig files, and opening the devices they name. Only this package chooses a backend."""
+"""Rig files, opening the devices they name, and the nodes beside them. Only this package chooses a backend."""
 
-from firmware_interface.panel.plugin import PanelPlugin
-from testbed.rig.rig import Rig, open_rig
-from testbed.rig.settings import RigSettings, load_rig
+import lazy_loader
 
-__all__ = ["PanelPlugin", "Rig", "RigSettings", "load_rig", "open_rig"]
+# The command line's `--help` needs `unconfirmed`, and must not wait for numpy and ZeroMQ.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

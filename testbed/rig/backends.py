@@ -11,11 +11,11 @@ from firmware_interface.contract import Clock, Device, Radio, Receiver, Transmit
 from firmware_interface.errors import DeviceError, InputError
 from firmware_interface.panel.settings import SerialPanelSettings
 from firmware_interface.pluto.settings import PlutoSettings
-from testbed.nodes.client import NodeClient
-from testbed.nodes.messages import ROLES, Role
-from testbed.nodes.remote_devices import RemoteClock, RemotePanel, RemoteReceiver, RemoteTransmitter
 from testbed.rig.guard import GuardedTransmitter
 from testbed.rig.left_on import Whereabouts
+from testbed.rig.nodes.client import NodeClient
+from testbed.rig.nodes.messages import ROLES, Role
+from testbed.rig.nodes.remote_devices import RemoteClock, RemotePanel, RemoteReceiver, RemoteTransmitter
 from testbed.rig.on_air import OnAirWatch, WatchedReceiver
 from testbed.rig.pausable_client import PausableClient
 from testbed.rig.pausing import paused_while_stopped

@@ -14,9 +14,9 @@ from firmware_interface.panel.settings import SerialPanelSettings
 from firmware_interface.pluto.library import load_libiio
 from firmware_interface.pluto.settings import PlutoSettings
 from sim.emulators.process import DEFAULT_FIRMWARE, Addresses, BenchSpec, bench_process, require_terminals
-from testbed.folders import check_unused, new_folder, write_atomically
 from testbed.rig.settings import RigSettings, SimulatedPanel
 from testbed.rig.shutdown import exit_on_fatal_signals
+from testbed.store.folders import check_unused, new_folder, write_atomically
 
 FIRST_LIBIIO_WITH_PORTS = (0, 24)
 

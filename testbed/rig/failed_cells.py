@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from testbed import unconfirmed
+from testbed.rig import unconfirmed
 from testbed.rig.shutdown import uninterrupted
 
 _silencers: list[Callable[[], None]] = []

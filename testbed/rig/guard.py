@@ -9,9 +9,9 @@ from firmware_interface.contract import Transmitter, blames_device
 from firmware_interface.errors import DeviceError, RisTestbedError
 from firmware_interface.forwarding import ForwardingRadio
 from firmware_interface.samples import IQ
-from testbed.nodes.client import NodeRejoinedError
-from testbed.nodes.remote_devices import NodeOutOfReachError
 from testbed.rig.left_on import Whereabouts
+from testbed.rig.nodes.client import NodeRejoinedError
+from testbed.rig.nodes.remote_devices import NodeOutOfReachError
 
 _log = logging.getLogger(__name__)
 

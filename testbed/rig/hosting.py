@@ -6,9 +6,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from firmware_interface.errors import InputError
-from testbed.nodes.messages import ROLES
-from testbed.nodes.server import Node, check_bind
 from testbed.rig.backends import open_devices
+from testbed.rig.nodes.messages import ROLES
+from testbed.rig.nodes.server import Node, check_bind
 from testbed.rig.settings import RigSettings, load_rig
 from testbed.rig.shutdown import closed_at_exit, uninterrupted
 

@@ -12,9 +12,9 @@ import platformdirs
 
 from firmware_interface.json_format import JsonFormat
 from firmware_interface.pluto.settings import PlutoSettings
-from testbed import unconfirmed
-from testbed.folders import write_atomically
+from testbed.rig import unconfirmed
 from testbed.rig.settings import RemoteDevice
+from testbed.store.folders import write_atomically
 
 _log = logging.getLogger(__name__)
 

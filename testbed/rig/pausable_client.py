@@ -6,8 +6,8 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 from firmware_interface.errors import RisTestbedError
-from testbed.nodes.client import Call, NodeClient, NodeRejoinedError
-from testbed.nodes.messages import SESSION
+from testbed.rig.nodes.client import Call, NodeClient, NodeRejoinedError
+from testbed.rig.nodes.messages import SESSION
 
 
 class PausableClient(NodeClient):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from types import FrameType
 
-from testbed import unconfirmed
+from testbed.rig import unconfirmed
 from testbed.rig.shutdown import in_main_thread
 
 Pause = Callable[[], AbstractContextManager[object]]

@@ -12,9 +12,9 @@ from calibration.corrections import Corrections, corrected
 from calibration.profile import Identity, Profile, decode_profile, load_profile
 from firmware_interface.contract import Device, Panel
 from firmware_interface.errors import InputError
-from testbed.nodes.client import Call, NodeClient
-from testbed.nodes.messages import ROLES, SESSION, Role
 from testbed.rig.backends import OpenDevices
+from testbed.rig.nodes.client import Call, NodeClient
+from testbed.rig.nodes.messages import ROLES, SESSION, Role
 from testbed.rig.profile_match import mismatches
 from testbed.rig.settings import RigSettings, RigWithProfile
 

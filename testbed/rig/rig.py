@@ -19,13 +19,13 @@ from firmware_interface.errors import DeviceError, RisTestbedError
 from firmware_interface.panel.settings import SerialPanelSettings
 from firmware_interface.pluto.settings import PlutoSettings
 from firmware_interface.settings import Backend
-from testbed.found_pattern import for_panel
-from testbed.nodes.client import REQUEST_DEADLINE_S, Around, NodeClient, S
-from testbed.nodes.messages import DEVICE_OF_ROLE, ROLES, Role
-from testbed.nodes.server import Node
 from testbed.rig.backends import open_devices
 from testbed.rig.failed_cells import finished_cells, silenced_after_failures
+from testbed.rig.found_pattern import for_panel
 from testbed.rig.left_on import address_of
+from testbed.rig.nodes.client import REQUEST_DEADLINE_S, Around, NodeClient, S
+from testbed.rig.nodes.messages import DEVICE_OF_ROLE, ROLES, Role
+from testbed.rig.nodes.server import Node
 from testbed.rig.pausing import paused_while_stopped
 from testbed.rig.settings import RemoteDevice, RigSettings, load_rig
 from testbed.rig.shutdown import closed_at_exit, uninterrupted
@@ -182,7 +182,7 @@ class Rig(Devices):
             if "tx" in self._clients:
                 self._clients["tx"].ping()  # an interrupted request runs on, and may yet start the transmitter
             was_transmitting = self.tx.is_transmitting()
-        with suppress(RisTestbedError):  # the warning of `testbed.unconfirmed` follows
+        with suppress(RisTestbedError):  # the warning of `testbed.rig.unconfirmed` follows
             self.tx.stop()
             if was_transmitting:
                 _log.warning("%s is now silent, because of the error or interrupt", self.tx.name)

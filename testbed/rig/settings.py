@@ -16,8 +16,8 @@ from firmware_interface.pluto.settings import PlutoSettings
 from firmware_interface.settings import TransmitLimits
 from sim.idle_keys import why_not_modelled
 from sim.settings import SimSettings
-from testbed.nodes.keys import is_loopback
-from testbed.settings_files import convert, read_toml, to_table
+from testbed.rig.nodes.keys import is_loopback
+from testbed.store.settings_files import convert, read_toml, to_table
 
 BUILT_IN_FOLDER = Path(__file__).with_name("builtin")
 PANEL_BAND_HZ = TransmitLimits().allowed_band_hz

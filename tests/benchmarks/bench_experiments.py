@@ -20,8 +20,8 @@ import tomli_w
 
 import testbed
 from testbed.experiments.summary import loss_against_theory_db
-from testbed.nodes.server import Node
 from testbed.rig import load_rig
+from testbed.rig.nodes.server import Node
 from tests.benchmarks.speed.harness import COMMAND, EXAMPLES, serving
 from tests.tones import read_tone, tone
 

@@ -7,9 +7,9 @@ import argparse
 from pathlib import Path
 
 from testbed import open_rig, train_model
-from testbed.finetune import finetune_model
-from testbed.finetune.report import results_table
-from testbed.finetune.result import DEFAULT_ROUNDS
+from testbed.learn.finetune import finetune_model
+from testbed.learn.finetune.report import results_table
+from testbed.learn.finetune.result import DEFAULT_ROUNDS
 from testbed.rig import load_rig
 
 RIG = Path(__file__).parents[2] / "docs/examples/compressing-amplifier.toml"

@@ -15,7 +15,7 @@ from calibration.noise_floor import measure_noise_floor
 from calibration.phase_noise import measure_phase_noise
 from sim.truth import hidden_truth
 from testbed import MeasurementError, PowerMeter, Sounder, load_rig, open_rig
-from testbed.scenario.tones import frequency_response, sounded_features
+from testbed.measure.sounding.tones import frequency_response, sounded_features
 from tests.benchmarks.calibration_rigs import gain_curve_errors_db, true_iq, true_noise_dbfs
 
 PLAIN_DBM = -81.5

@@ -13,7 +13,7 @@ import numpy as np
 from sim.truth import hidden_truth
 from testbed.measure.outcomes import frame_outcomes
 from testbed.measure.trains import Tally, Train
-from testbed.modem import Modem
+from testbed.phy.modem import Modem
 from testbed.rig import load_rig, open_rig
 
 MIN_ERRORS, MAX_SYMBOLS = 100, 1_000_000
@@ -127,7 +127,7 @@ def study(pool, repeats, rng, keep_order=False):
 
 
 def main():
-    from testbed.models.training import train_model
+    from testbed.learn.links.training import train_model
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trains", type=int, default=200, help="in each pool")

@@ -9,10 +9,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from testbed.models import Impairments, compile_model, load_model, symbol_error_rate, train_model
-from testbed.models.assessment import assess
-from testbed.models.networks import PointEncoder, as_rails
-from testbed.models.optimiser import Adam
+from testbed.learn.links.assessment import assess
+from testbed.learn.links.compiling import compile_model
+from testbed.learn.links.impairments import Impairments
+from testbed.learn.links.networks import PointEncoder, as_rails
+from testbed.learn.links.optimiser import Adam
+from testbed.learn.links.training import train_model
+from testbed.phy.models import load_model, symbol_error_rate
 
 
 def gains():

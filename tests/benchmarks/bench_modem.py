@@ -4,8 +4,8 @@ import argparse
 
 import numpy as np
 
-from testbed.modem import Modem
-from tests.testbed.modem.air import loss_db, send
+from testbed.phy.modem import Modem
+from tests.testbed.phy.modem.air import loss_db, send
 
 
 def accuracy(frames, rng):

@@ -19,8 +19,8 @@ import psutil
 import zmq
 
 import testbed
-from testbed.live_feed import dropping_socket
-from tests.testbed.monitor.browser import CHROMIUM, FLAGS, open_page
+from testbed.experiments.live_feed import dropping_socket
+from tests.testbed.apps.monitor.browser import CHROMIUM, FLAGS, open_page
 
 GNURADIO_PYTHON = os.environ.get("GNURADIO_PYTHON", "/usr/bin/python3")
 SWEEP = """

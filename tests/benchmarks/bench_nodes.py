@@ -9,10 +9,10 @@ import numpy as np
 
 import testbed
 from firmware_interface.samples import MAX_CAPTURE_SAMPLES, MAX_WAVEFORM_SAMPLES
-from testbed.nodes.client import NodeClient, NodeRejoinedError
-from testbed.nodes.device_services import ReceiverService, TransmitterService
-from testbed.nodes.server import Node
-from tests.testbed.nodes.relay import Relay
+from testbed.rig.nodes.client import NodeClient, NodeRejoinedError
+from testbed.rig.nodes.device_services import ReceiverService, TransmitterService
+from testbed.rig.nodes.server import Node
+from tests.testbed.rig.nodes.relay import Relay
 
 REPEATS = 10
 

@@ -13,15 +13,15 @@ from scipy.stats import ks_2samp
 
 from firmware_interface.errors import MeasurementError
 from sim.truth import hidden_truth
+from testbed.learn.scenario.builtin import builtin_classifier
+from testbed.learn.scenario.generate import generate_scenarios
+from testbed.learn.scenario.live import Sounder
+from testbed.learn.scenario.training import train_classifier
+from testbed.measure.sounding.estimate import sounding_waveform
+from testbed.measure.sounding.features import PATH_FEATURES, sounded_names
+from testbed.measure.sounding.tones import frequency_response, sounded_features
 from testbed.rig import RigSettings, open_rig
-from testbed.scenario.builtin import builtin_classifier
-from testbed.scenario.features import PATH_FEATURES, sounded_names
-from testbed.scenario.generate import generate_scenarios
-from testbed.scenario.live import Sounder
-from testbed.scenario.sounding import sounding_waveform
-from testbed.scenario.tones import frequency_response, sounded_features
-from testbed.scenario.training import train_classifier
-from testbed.tables import read_table
+from testbed.store.tables import read_table
 
 SCENARIOS = ("rma_los", "rma_nlos", "uma_los", "uma_nlos")
 

@@ -10,7 +10,7 @@ import numpy as np
 from calibration.channel_fit import fit_channel
 from calibration.channel_fit.unit_check import UnitError
 from firmware_interface.layout import PanelLayout
-from testbed.search import METHODS, NoEffectError, search_pattern
+from testbed.surface.search import METHODS, NoEffectError, search_pattern
 from tests.benchmarks.search_rooms import Room, in_unit
 
 FIRST_SEED = 1000

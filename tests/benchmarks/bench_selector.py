@@ -9,15 +9,15 @@ from calibration.channel_fit.unit_check import UnitError
 from calibration.estimates import decibels
 from firmware_interface.layout import PanelLayout
 from sim.truth import hidden_truth
-from testbed.beams.codebooks import paper_channels, signs
-from testbed.beams.node import choose_beam, choose_beam_from_channel, deploy_selector
-from testbed.beams.scenes import draw_receivers, paper_scenes, responses, rig_scenes
-from testbed.beams.selector import Selector
-from testbed.beams.training import fit_channel_selector, fit_probe_selector, train_selector
+from testbed.apps.reproduce.autoencoder import reproduce_autoencoder
+from testbed.learn.selectors.scenes import draw_receivers, paper_scenes, responses, rig_scenes
+from testbed.learn.selectors.training import fit_channel_selector, fit_probe_selector, train_selector
 from testbed.measure import FrameLink, PowerMeter
-from testbed.reproduce.autoencoder import reproduce_autoencoder
+from testbed.phy.statistics import qam_symbol_error_rate
 from testbed.rig import load_rig, open_rig
-from testbed.statistics import qam_symbol_error_rate
+from testbed.surface.beam_choice import choose_beam, choose_beam_from_channel, deploy_selector
+from testbed.surface.codebooks import paper_channels, signs
+from testbed.surface.selector import Selector
 
 SIM = load_rig("sim")
 RIG_FACTS = SIM.panel.layout, SIM.frequency_hz, SIM.bench

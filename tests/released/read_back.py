@@ -16,19 +16,19 @@ import pandas as pd
 
 import testbed
 from calibration.profile import load_profile
-from testbed.calibrate.record import CALIBRATION_FORMAT, TWIN_FORMAT
+from testbed.apps.calibrate.record import CALIBRATION_FORMAT, TWIN_FORMAT
+from testbed.apps.reproduce import autoencoder_record, scenario_record
 from testbed.experiments import overlay
 from testbed.experiments.job import load_job
+from testbed.experiments.live_feed import Address
 from testbed.experiments.symbols import read_symbols
-from testbed.finetune.storage import load_finetuning
-from testbed.live_feed import Address
-from testbed.models.report import TRAINING_FORMAT
-from testbed.models.storage import read_arrays
-from testbed.reproduce import autoencoder_record, scenario_record
-from testbed.scenario import training_record
-from testbed.scenario.sound_folder import load_sounding
-from testbed.search.compare import load_comparison
-from testbed.tables import read_table
+from testbed.learn.finetune.storage import load_finetuning
+from testbed.learn.links.report import TRAINING_FORMAT
+from testbed.learn.scenario import training_record
+from testbed.learn.scenario.sound_folder import load_sounding
+from testbed.phy.models.storage import read_arrays
+from testbed.store.tables import read_table
+from testbed.surface.search.compare import load_comparison
 
 LONGEST_SPELT_OUT = 600
 """A part whose JSON would be longer than this, and which holds only numbers, is given by its hash."""

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 import testbed
 from calibration.iq import measure_iq
 from calibration.profile import load_profile
-from testbed.rebuilding import REPORT_WRITERS, rebuild_report
+from testbed.apps.rebuilding import REPORT_WRITERS, rebuild_report
 from tests.released.read_back import READERS, expected_file, read_back
 
 RELEASED = Path(__file__).with_name("0.1.0")

@@ -167,7 +167,7 @@ def search_until_killed():
 
 
 def write_scenarios():
-    from testbed.scenario.sound_run import sound_rig
+    from testbed.learn.scenario.sound_run import sound_rig
 
     for label, obstruction_db in (("open", 0), ("blocked", 30)):
         for site in range(5):
@@ -180,7 +180,7 @@ def write_scenarios():
 
 
 def sound_until_killed():
-    from testbed.scenario.sound_run import sound_rig
+    from testbed.learn.scenario.sound_run import sound_rig
 
     with testbed.open_rig("small-panel.toml") as rig:
         sound_rig(rig, "classifier", out=Path("killed-sounding"), progress=kill_at("Sounding", 3))
@@ -216,8 +216,8 @@ def classify_until_killed():
 
 
 def write_papers():
-    from testbed.reproduce.autoencoder import reproduce_autoencoder
-    from testbed.reproduce.autoencoder_record import Widths
+    from testbed.apps.reproduce.autoencoder import reproduce_autoencoder
+    from testbed.apps.reproduce.autoencoder_record import Widths
 
     reproduce_autoencoder("autoencoder-paper", widths=Widths((16,), (16, 16), (24, 24)), steps=200, lowest_ser=1e-2)
     command("scenario", "generate", "--links", 60, "--out", "links.csv")

@@ -160,7 +160,7 @@ def compiling(n):
 
 @case("finetune_model")
 def finetuning(n):
-    from testbed.finetune import save_finetuning
+    from testbed.learn.finetune import save_finetuning
 
     with testbed.open_rig("sim") as rig:
         options = {"seed": n(1), "rounds": n(1), "tx_gain_db": n(-30.5), "baselines": n(False)}

@@ -12,7 +12,7 @@ from pathlib import Path
 import tomli_w
 
 from testbed.rig.settings import load_rig
-from testbed.settings_files import to_table
+from testbed.store.settings_files import to_table
 
 COMMAND = [sys.executable, "-m", "testbed"]
 EXAMPLES = Path(__file__).resolve().parents[3] / "docs" / "examples"

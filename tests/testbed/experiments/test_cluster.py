@@ -15,7 +15,7 @@ import testbed
 from testbed import DeviceError, InputError, calibrate_rig, load_rig, load_run, run_experiment
 from testbed.experiments.preparing import prepare_job
 from testbed.experiments.workers import _join, _measure, worker_processes
-from testbed.versions import versions
+from testbed.store.versions import versions
 
 pytestmark = pytest.mark.xdist_group("resuming")
 
@@ -93,7 +93,9 @@ def test_a_worker_with_other_code_is_refused_by_name_before_anything_is_written(
     cluster, join, other_code, tmp_path, states_its_code
 ):
     if not states_its_code:
-        (other_code / "testbed" / "versions.py").write_text("def versions():\n    return {'ris-testbed': '0.1.0'}\n")
+        (other_code / "testbed" / "store" / "versions.py").write_text(
+            "def versions():\n    return {'ris-testbed': '0.1.0'}\n"
+        )
     worker, _ = join(other_code)
     with pytest.raises(InputError, match=f"{worker} runs other code.*{versions()['code']}.*restart the worker"):
         run_experiment(EXPERIMENT, tmp_path / "run", cluster=cluster.scheduler_address)
@@ -104,7 +106,7 @@ def test_a_worker_with_other_code_is_refused_by_name_before_anything_is_written(
 def test_a_late_worker_that_cannot_load_the_package_measures_nothing(
     cluster, join, other_code, tmp_path, monkeypatch, is_seen_joining
 ):
-    (other_code / "testbed" / "versions.py").unlink()
+    (other_code / "testbed" / "store" / "versions.py").unlink()
     if not is_seen_joining:
         monkeypatch.setattr("distributed.Client.run", lambda *arguments, **options: {})
     late = []

@@ -9,8 +9,8 @@ import pytest
 from testbed import run_experiment
 from testbed.experiments.drift import FALSE_ALARMS, Track, reference_tracks
 from testbed.experiments.summary import summarise
+from testbed.phy.statistics import rate_interval
 from testbed.rig import load_rig
-from testbed.statistics import rate_interval
 
 STEADY = load_rig("sim").with_keys({"level_reference_db": 33, "sim.switched_off": ["gain_drift"]})
 DRIFTING = load_rig("sim").with_keys(

@@ -7,15 +7,15 @@ import pandas as pd
 import pytest
 
 from testbed import InputError, load_model, load_run, overlay_runs, run_experiment
+from testbed.apps.rebuilding import rebuild_report
 from testbed.experiments import plots
 from testbed.experiments.estimate import estimate_experiment
 from testbed.experiments.job import load_job
-from testbed.experiments.patterns import read_pattern_file
 from testbed.experiments.report import figures_of
 from testbed.experiments.summary import loss_against_theory_db, summarise
-from testbed.rebuilding import rebuild_report
 from testbed.rig import load_rig
 from testbed.rig.hosting import host_roles
+from testbed.surface.pattern_files import read_pattern_file
 
 BRIEF = {"symbols": 8000}
 

@@ -19,7 +19,7 @@ from testbed.experiments.job import load_job
 from testbed.experiments.store import RunStore
 from testbed.rig import load_rig
 from testbed.rig.hosting import host_roles
-from testbed.versions import versions
+from testbed.store.versions import versions
 
 pytestmark = pytest.mark.xdist_group("resuming")
 
@@ -209,7 +209,7 @@ def test_keys_that_a_run_does_not_record_count_as_their_defaults_and_its_softwar
 
 
 def test_a_node_that_stays_dead_is_recorded_and_the_run_resumes_at_its_new_address(tmp_path, monkeypatch):
-    monkeypatch.setattr("testbed.nodes.client.CONNECT_DEADLINE_S", 0.3)
+    monkeypatch.setattr("testbed.rig.nodes.client.CONNECT_DEADLINE_S", 0.3)
     experiment = {"measure": "power", "retries": 0, "grid": {"repeats": 8}}
 
     def run(node, **options):

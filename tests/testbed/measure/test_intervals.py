@@ -6,10 +6,10 @@ import pytest
 
 from testbed.measure import Tally, Train
 from testbed.measure.outcomes import frame_outcomes
-from testbed.modem import Modem
-from testbed.statistics import rate_interval, serial_clustering
+from testbed.phy.modem import Modem
+from testbed.phy.statistics import rate_interval, serial_clustering
 from tests.benchmarks.bench_intervals import Condition, draw_pool, study
-from tests.testbed.modem.air import noise, random_model
+from tests.testbed.phy.modem.air import noise, random_model
 
 REPEATS = 200
 

@@ -7,10 +7,10 @@ from firmware_interface.samples import MAX_WAVEFORM_SAMPLES
 from sim.truth import hidden_truth
 from testbed import FrameLink, InputError, MeasurementError, Modem, PowerMeter, open_rig
 from testbed.measure import Tally, Train
-from testbed.measure.frame_services import MAX_MODELS
+from testbed.phy.statistics import ErrorCount, clustering, qam_symbol_error_rate, rate_interval
 from testbed.rig import load_rig
-from testbed.statistics import ErrorCount, clustering, qam_symbol_error_rate, rate_interval
-from tests.testbed.modem.air import random_model
+from testbed.rig.nodes.deploying import MAX_MODELS
+from tests.testbed.phy.modem.air import random_model
 
 
 def open_with(**keys):

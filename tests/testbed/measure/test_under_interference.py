@@ -5,7 +5,7 @@ import pytest
 
 from calibration.noise_floor import measure_noise_floor
 from testbed import FrameLink, MeasurementError, load_rig, open_rig, run_experiment, search_rig
-from testbed.doctor.examine import examine_rig
+from testbed.apps.doctor.examine import examine_rig
 from testbed.experiments.summary import summarise
 from tests.benchmarks.bench_interference import calibration_errors, sounding_errors
 

@@ -6,10 +6,10 @@ import pytest
 
 from sim.emulators.bench import EmulatedBench
 from testbed import DeviceError, MeasurementError, open_rig
-from testbed.nodes.service import Service
 from testbed.rig import load_rig
 from testbed.rig.emulated import bench_spec, with_drivers
 from testbed.rig.hosting import host_roles
+from testbed.rig.nodes.service import Service
 from tests.tones import read_tone, tone
 
 

@@ -111,7 +111,7 @@ def test_closing_leaves_no_thread_behind():
 
 
 def test_starting_a_node_leaves_the_transmitter_as_it_is():
-    from testbed.nodes.device_services import TransmitterService
+    from testbed.rig.nodes.device_services import TransmitterService
 
     with open_rig() as rig:
         rig.tx.set_gain(-20)

@@ -6,7 +6,7 @@ import tomli_w
 
 import testbed
 from testbed.rig import load_rig
-from testbed.settings_files import to_table
+from testbed.store.settings_files import to_table
 from tests.benchmarks.speed.harness import EXAMPLES, Job, case, command, node_rig
 
 CODES = ("4 bits in 1 use", "8 bits in 8 uses")
@@ -41,7 +41,7 @@ def train_command(code):
 
 
 def finetuning_round(rig_file, points):
-    from testbed.finetune.learner import Learner
+    from testbed.learn.finetune.learner import Learner
 
     with testbed.open_rig(rig_file) as rig:
         rig.tx.set_gain(-16)
@@ -115,6 +115,6 @@ def beam_command(elements):
 
 @case("Reproduce the autoencoder paper at its widths, down to SER 1e-3", "Python", (60,), "of its 600 steps")
 def reproduce(steps):
-    from testbed.reproduce.autoencoder import reproduce_autoencoder
+    from testbed.apps.reproduce.autoencoder import reproduce_autoencoder
 
     yield Job(lambda: reproduce_autoencoder(seed=7, steps=steps, lowest_ser=1e-3))

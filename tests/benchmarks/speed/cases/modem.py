@@ -11,7 +11,7 @@ import numpy as np
 import testbed
 from tests.benchmarks.speed.codes import saved_model
 from tests.benchmarks.speed.harness import Job, case, node_rig, peer_rate
-from tests.testbed.modem.air import noise, through_air
+from tests.testbed.phy.modem.air import noise, through_air
 
 CAPTURE_SIZES = (1 << 16, 10 << 18)
 PAYLOAD_SIZES = (16, 65_535)

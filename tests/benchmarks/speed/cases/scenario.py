@@ -21,7 +21,7 @@ def links(rows, seed=11):
 
 
 def write_links(path, rows):
-    from testbed.tables import write_table
+    from testbed.store.tables import write_table
 
     values, labels = links(rows)
     write_table(path, {**dict(zip(FEATURES, values.T, strict=True)), "label": labels})
@@ -123,7 +123,7 @@ def predict_command(rows):
 def features_command(rows):
     import numpy as np
 
-    from testbed.tables import write_table
+    from testbed.store.tables import write_table
 
     rng, runs = np.random.default_rng(11), itertools.count()
     write_table("taps.csv", {f"{part}{tap}": rng.integers(-999, 999, rows) for part in "iq" for tap in range(160)})

@@ -1,0 +1,124 @@
+"""The whole of `ris-testbed calibrate`."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any
+
+from msgspec.structs import replace
+
+from calibration.profile import Identity, Profile, load_profile
+from firmware_interface.errors import InputError
+from testbed.apps.calibrate.comparison import compare_link
+from testbed.apps.calibrate.record import CALIBRATION_FILE, CALIBRATION_FORMAT, PROFILE_FILE, CalibrationRecord, Trial
+from testbed.apps.calibrate.report import write_calibration_report
+from testbed.apps.calibrate.routines import Plan, measure_profile
+from testbed.rig import Rig, RigSettings, load_rig, open_rig
+from testbed.rig.profile_match import mismatches
+from testbed.store.folders import output_folder, write_atomically
+from testbed.store.progress import Progress, no_progress
+from testbed.store.versions import versions
+
+PREVIOUS_FILE = "previous-profile.json"
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Calibration:
+    profile: Profile
+    profile_path: Path
+    """The one that the rig file names, or else the one in `folder`."""
+    folder: Path
+    report: Path
+    trials: list[Trial]
+    backend: str
+
+
+def calibrate_rig(
+    rig: str | Path | RigSettings = "sim",
+    out: str | Path | None = None,
+    *,
+    compare: bool = False,
+    progress: Progress = no_progress,
+    **choices: Any,
+) -> Calibration:
+    """Measure the rig's uncorrected devices, and write a new folder, which gains each result as it is measured.
+
+    If the rig file names a profile, that file is replaced once all else has succeeded. It keeps the results that are
+    not measured again, and the folder gets a copy of it as it was.
+
+    Args:
+        compare: afterwards, send 64-QAM without and with the profile.
+        choices: `only` and `skip`, lists of routines or of the groups "panel" and "radios"; `drift_s`, for how long to
+            follow the clocks; `cable_loss_db` and `antenna_gains_dbi`, for the absolute level; and `seed`.
+    """
+    settings, plan = load_rig(rig), Plan(**choices)
+    plan.routines()  # refuses a plan that cannot be carried out
+    named = None if settings.profile is None else Path(settings.profile).resolve()
+    earlier = load_profile(named) if named and named.exists() else None
+    if named:
+        _check_writable(named)
+    with output_folder(out, "calibration") as folder:
+        record = _measure_into(folder, replace(settings, profile=None), plan, earlier, progress)
+    profile = record.profile
+    load_profile(folder / PROFILE_FILE)  # what cannot be read back must not replace what can
+    if compare:
+        record.trials = compare_link(settings, folder / PROFILE_FILE, plan.seed, progress)
+        write_atomically(folder / CALIBRATION_FILE, CALIBRATION_FORMAT.encode(record))
+    report = write_calibration_report(folder)
+    if named and named != (folder / PROFILE_FILE).resolve():
+        if earlier:
+            write_atomically(folder / PREVIOUS_FILE, named.read_bytes())
+        named.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(named, profile.to_json())
+    return Calibration(profile, named or folder / PROFILE_FILE, folder, report, record.trials, record.rig["backend"])
+
+
+def _measure_into(
+    folder: Path, settings: RigSettings, plan: Plan, earlier: Profile | None, progress: Progress
+) -> CalibrationRecord:
+    routines = plan.routines()
+    saved: list[CalibrationRecord] = []
+
+    def keep(routine: str, profile: Profile) -> None:
+        done = routines[: routines.index(routine) + 1]
+        if routine != "speed" or done == routines:  # alone, it is no calibration of a link that then fails
+            record = CalibrationRecord(
+                routines=done, seed=plan.seed, rig=described, versions=versions(), profile=profile
+            )
+            write_atomically(folder / PROFILE_FILE, profile.to_json())
+            write_atomically(folder / CALIBRATION_FILE, CALIBRATION_FORMAT.encode(record))
+            saved.append(record)
+
+    try:
+        with open_rig(settings) as rig:
+            rig.begin_point(plan.seed, 0)
+            described = rig.describe()
+            measure_profile(rig, plan, earlier and _if_of_this_rig(earlier, rig), progress, keep)
+    except BaseException as error:
+        if saved and (left := routines[len(saved[-1].routines) :]):
+            error.add_note(
+                f"What was measured ({', '.join(saved[-1].routines)}) is in {folder / PROFILE_FILE}. To add the rest, "
+                f"name that profile in the rig file and calibrate with `--only {','.join(left)}`."
+            )
+        raise
+    return saved[-1]
+
+
+def _if_of_this_rig(earlier: Profile, rig: Rig) -> Profile | None:
+    """Under the serial numbers that the devices have now."""
+    identity = Identity.of(rig)
+    if found := mismatches(earlier, identity, rig.settings):
+        _log.warning("the old profile held for other devices (%s), so none of its results is kept", "; ".join(found))
+        return None
+    return replace(earlier, devices=identity)
+
+
+def _check_writable(path: Path) -> None:
+    """Find out before measuring, not after, that the profile cannot be replaced."""
+    try:
+        TemporaryFile(dir=next(parent for parent in path.parents if parent.exists())).close()
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}. Name a profile in another place.") from None

@@ -1,0 +1,49 @@
+"""`ris-testbed monitor`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from testbed.apps.cli.common import JsonOption, print_result
+
+app = typer.Typer()
+
+
+@app.command()
+def monitor(
+    run: Annotated[Path | None, typer.Argument(help="A run folder to follow. It need not exist yet.")] = None,
+    rig: Annotated[str | None, typer.Option(help="An idle rig to drive, for aiming; by default sim.")] = None,
+    scheme: Annotated[str | None, typer.Option(help="A standard scheme or a model folder; by default qpsk.")] = None,
+    pattern: Annotated[str | None, typer.Option(help="As in an experiment file; by default plain.")] = None,
+    tx_gain_db: Annotated[float | None, typer.Option(help="In place of the rig file's.")] = None,
+    rx_gain_db: Annotated[float | None, typer.Option(help="Hold this gain, even if the receiver clips.")] = None,
+    scenario: Annotated[bool, typer.Option("--scenario", help="Also classify the channel, once a second.")] = False,
+    scenario_model: Annotated[Path | None, typer.Option(help="Do so with this classifier folder.")] = None,
+    seed: Annotated[int | None, typer.Option(min=0, max=2**32 - 1, help="Fixes payloads and patterns.")] = None,
+    port: Annotated[int | None, typer.Option(min=0, max=65535, help="The page's; by default 8770 if free.")] = None,
+    iq_tap: Annotated[
+        int | None, typer.Option(min=0, max=65535, metavar="PORT", help="Publish IQ for GNU Radio. 0 picks a port.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show a run live in a browser, or drive an idle rig for aiming antennas. Serves until stopped."""
+    from contextlib import suppress
+
+    from firmware_interface.errors import InputError
+    from testbed.apps.monitor.session import run_monitor
+
+    options = {"rig": rig, "scheme": scheme, "pattern": pattern, "tx_gain_db": tx_gain_db, "rx_gain_db": rx_gain_db}
+    aiming = {**options, "scenario": scenario_model or scenario or None, "seed": seed}
+    aiming = {name: value for name, value in aiming.items() if value is not None}
+    if run is not None and aiming:
+        option = next(iter(aiming)).replace("_", "-")
+        raise InputError(f"a run is only watched, and --{option} is for driving a rig: leave out one of the two")
+
+    def announce(url: str, tap: str | None) -> None:
+        doing = "Transmitting" if run is None else f"Following {run}"
+        text = f"{doing}. Open {url} and stop with Ctrl-C." + (f"\nIQ tap: {tap}" if tap else "")
+        print_result({"url": url, "iq_tap": tap}, text, as_json)
+
+    with suppress(KeyboardInterrupt):
+        run_monitor(run, aiming, port, iq_tap, announce)

@@ -1,0 +1,58 @@
+"""`ris-testbed selector` and `ris-testbed beam`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from testbed.apps.cli.common import JsonOption, OutOption, RigOption, SeedOption, print_result, show_progress
+
+app = typer.Typer()
+
+
+@app.command()
+def selector(
+    rig: RigOption = "sim",
+    probes: Annotated[
+        int | None, typer.Option(help="Patterns measured for one choice: by default 16, or 48 without [bench].")
+    ] = None,
+    steps: Annotated[int, typer.Option(help="Training steps. More help most when probes are few.")] = 800,
+    seed: SeedOption = 0,
+    out: OutOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Train and save a beam selector for a rig. Nothing is transmitted."""
+    from testbed.learn.selectors.run import train_selector_into_folder
+
+    with show_progress() as progress:
+        trained, folder = train_selector_into_folder(out, rig, probes=probes, steps=steps, seed=seed, progress=progress)
+    sizes = {"probes": len(trained.probes), "beams": len(trained.codebook)}
+    text = (
+        f"Saved a selector with {sizes['probes']} probes and {sizes['beams']} beams in {folder}\n"
+        f"It comes within 1 dB of a full sweep in {trained.record['within_1_db']:.1%} of "
+        f"{trained.record['held_out_scenes']} modelled scenes held out of training. `ris-testbed beam` uses it."
+    )
+    print_result({"folder": folder, "digest": trained.digest} | sizes | trained.record, text, as_json)
+
+
+@app.command()
+def beam(
+    selector: Annotated[Path, typer.Argument(help="A saved selector's folder.")],
+    rig: RigOption = "sim",
+    as_json: JsonOption = False,
+) -> None:
+    """Let a saved selector choose a beam, leave it on the panel, and measure what it gains."""
+    from testbed.rig import open_rig
+    from testbed.surface.beam_choice import deploy_selector
+    from testbed.surface.selector import load_selector
+
+    loaded = load_selector(selector)
+    with open_rig(rig) as opened:
+        choice, gain_db = deploy_selector(opened, loaded)
+        backend = opened.backend
+    result = {"index": choice.index, "gain_over_plain_db": gain_db, "backend": backend}
+    text = (
+        f"Beam {choice.index} of {len(loaded.codebook)}, chosen from {loaded.observes}, "
+        f"measures {gain_db:+.1f} dB against a plain reflector ({backend})."
+    )
+    print_result(result | {"probe_powers": choice.probe_powers, "pattern": choice.pattern.astype(int)}, text, as_json)

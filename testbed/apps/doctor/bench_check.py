@@ -1,0 +1,45 @@
+"""Whether the antennas stand where the rig file's `[bench]` says, which codebooks and selectors rely on."""
+
+import math
+
+import numpy as np
+
+from firmware_interface.errors import MeasurementError
+from firmware_interface.layout import BenchGeometry
+from testbed.apps.doctor.findings import Finding
+from testbed.measure import PowerMeter
+from testbed.rig import Rig
+from testbed.surface.codebooks import near_field_codebook
+from testbed.surface.search import search_pattern
+
+CHECKED_ELEMENTS = range(32, 1025)
+"""A smaller panel's beam is too wide to miss, and a larger one needs a longer search."""
+_RANDOM_PATTERNS = 8
+_LEAST_SHARE = 0.5
+_FURTHEST_M = 80.0  # an indoor bench in centimetres is further
+
+
+def check_bench(rig: Rig, bench: BenchGeometry) -> Finding:
+    """A beam aimed by the tape measure should add nearly as much field as the best pattern does."""
+    layout, frequency_hz, rng = rig.panel.layout, rig.rx.settings().frequency_hz, np.random.default_rng(2)
+    try:
+        with PowerMeter(rig) as measure:
+            best = measure(search_pattern(measure, layout, frequency_hz).pattern) ** 0.5
+            random = np.mean([measure(rng.random(layout.shape) < 0.5) ** 0.5 for _ in range(_RANDOM_PATTERNS)])
+            aimed = max(map(measure, near_field_codebook(layout, frequency_hz, bench, reach=(0, 0)).patterns)) ** 0.5
+    except MeasurementError as error:
+        return Finding("bench", "warning", f"not checked: {error}")
+    tx_m, rx_m = math.hypot(*bench.tx_m), math.hypot(*bench.rx_m)
+    seen = (
+        f"a beam for antennas {tx_m:.3g} and {rx_m:.3g} m away reads {20 * math.log10(aimed / best):+.1f} dB "
+        "against the best pattern found"
+    )
+    if aimed - random < _LEAST_SHARE * (best - random):
+        fix = (
+            "measure [bench] again: right, up and out from the panel's centre, as you face it. If it is right, "
+            "`ris-testbed calibrate --only panel` checks the wiring"
+        )
+        return Finding("bench", "warning", seen, fix)
+    if min(tx_m, rx_m) > _FURTHEST_M:
+        return Finding("bench", "warning", seen, "unless both are that far, give [bench] in metres")
+    return Finding("bench", "ok", seen)

@@ -1,0 +1,138 @@
+"""Checks over the air, with a tone. They see only what the receiver captures."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from calibration.estimates import decibels
+from calibration.measure.band import describe_others, survey
+from calibration.measure.gain import ClippingError, fit_gain, headroom
+from calibration.measure.listener import SCAN_SAMPLES, DirectListener
+from calibration.measure.panel_effect import PATTERNS, measure_panel_effect
+from firmware_interface.errors import MeasurementError
+from testbed.apps.doctor.bench_check import CHECKED_ELEMENTS, check_bench
+from testbed.apps.doctor.findings import Finding
+from testbed.measure import PowerMeter
+from testbed.rig import Rig
+
+_TRIED_PATTERNS = 8
+_HEADROOM_DB = 12.0
+_CRYSTALS_PPM = 50.0  # two at ±25
+_FRAME_BAND = 1.35 / 2  # of the sample rate, at two samples a symbol
+_GAIN_STEP_DB = 6.0
+_GAIN_TOLERANCE_DB = 1.5
+_WEAK_TONE_DB = 25.0
+
+
+def check_link(rig: Rig) -> Iterator[Finding]:
+    quiet = _check_quiet(rig)
+    yield quiet
+    if quiet.status == "failed":
+        return
+    try:
+        with PowerMeter(rig, rig.settings.tx_gain_db, SCAN_SAMPLES) as meter:
+            _show_strongest(rig, meter)
+            yield _check_clipping(rig, meter)
+            yield _check_tone(rig, meter)
+            yield _check_gain_step(rig, meter)
+            yield (effect := _check_panel_effect(rig, meter))
+    except ClippingError:
+        fix = "lower tx_gain_db, and on a cable put in a 30 dB attenuator: over +2.5 dBm may damage the receiver"
+        yield Finding("clipping", "failed", f"the receiver clips at tx gain {rig.settings.tx_gain_db:g} dB", fix)
+    except MeasurementError as error:
+        fix = (
+            "check that the antennas are on the transmitter's Tx and the receiver's Rx socket, face the panel and "
+            "are made for this band, and that tx and rx are not swapped in the rig file"
+        )
+        yield Finding("tone", "failed", str(error), fix)
+    else:
+        if effect.status == "ok" and rig.settings.bench and rig.panel.layout.size in CHECKED_ELEMENTS:
+            yield check_bench(rig, rig.settings.bench)
+
+
+def _check_quiet(rig: Rig) -> Finding:
+    scan = survey(DirectListener(rig.rx))
+    seen = f"{decibels(scan.powers.sum()):.1f} dBFS with the transmitter off, at rx gain {scan.settings.gain_db:g} dB"
+    if scan.level.clipped:
+        fix = "lower rx_gain_db, or find what else transmits here (Wi-Fi shares this band) and move frequency_hz"
+        return Finding("noise", "failed", f"{seen}, and it clips", fix)
+    if others := describe_others(scan):
+        fix = (
+            "power readings avoid other signals, but frames suffer from them. Run `ris-testbed silence --uri URI` on "
+            "any other Pluto nearby, or move frequency_hz"
+        )
+        return Finding("noise", "warning", f"{seen}, with {others}", fix)
+    return Finding("noise", "ok", seen)
+
+
+def _show_strongest(rig: Rig, meter: PowerMeter) -> None:
+    layout = rig.panel.layout
+    random = np.random.default_rng(1).random((_TRIED_PATTERNS - 1, *layout.shape)) < 0.5
+    rig.panel.set_pattern(max([layout.plain_reflector(), *random], key=meter))
+
+
+def _check_clipping(rig: Rig, meter: PowerMeter) -> Finding:
+    hold, hear = meter.link.hold, partial(DirectListener(rig.rx).level, SCAN_SAMPLES)
+    gains = f"at tx gain {hold.tx_gain_db:g} dB and rx gain {hold.set_rx_gain(rig.settings.rx_gain_db):g} dB"
+    if not (level := hear()).clipped:
+        return Finding("clipping", "ok", f"none: the peak is {level.peak_dbfs:.1f} dBFS {gains}")
+    fix = f"set rx_gain_db = {fit_gain(hold, hear, headroom(_HEADROOM_DB)):g}, or lower tx_gain_db"
+    return Finding("clipping", "failed", f"the receiver clips {gains}", fix)
+
+
+def _check_tone(rig: Rig, meter: PowerMeter) -> Finding:
+    power, tuned = meter.read(), rig.rx.settings()
+    offset_hz = meter.link.tone_hz - meter.link.sent_hz
+    offset_ppm, margin_db = 1e6 * offset_hz / tuned.frequency_hz, _margin_db(power, meter)
+    seen = (
+        f"{decibels(power):.1f} dBFS, {margin_db:.0f} dB above the noise at its frequency; "
+        f"the clocks differ by {offset_ppm:+.1f} ppm ({offset_hz / 1e3:+.1f} kHz)"
+    )
+    if (needed_hz := 2 * abs(offset_hz) / (1 - _FRAME_BAND)) > tuned.sample_rate_hz:
+        fix = (
+            f"that moves part of each frame out of the receiver's band. Set sample_rate_hz to "
+            f"{needed_hz / 1e6 + 0.05:.1f}e6 or more, or use the profile from `ris-testbed calibrate --only clock`"
+        )
+        return Finding("tone", "failed", seen, fix)
+    if abs(offset_ppm) > _CRYSTALS_PPM:
+        fix = "two healthy crystals differ by 50 ppm at most: check each radio's xo_correction, normally near 40000000"
+        return Finding("tone", "warning", seen, fix)
+    if margin_db < _WEAK_TONE_DB:
+        return Finding("tone", "warning", seen, "frames need more: raise tx_gain_db, or move the antennas closer")
+    return Finding("tone", "ok", seen)
+
+
+def _check_gain_step(rig: Rig, meter: PowerMeter) -> Finding:
+    """A level that does not follow the gain means compression or AGC."""
+    hold, high = meter.link.hold, meter.read()
+    if _margin_db(high, meter) < _WEAK_TONE_DB:
+        return Finding("linearity", "warning", "the tone is too weak to judge", "raise tx_gain_db")
+    high_db = hold.tx_gain_db
+    step_db = high_db - hold.set_tx_gain(rig.tx.ranges().gain_db.nearest(high_db - _GAIN_STEP_DB))
+    fell_db = decibels(high) - decibels(meter.read())
+    hold.set_tx_gain(high_db)
+    seen = f"{step_db:g} dB less tx gain lowered the tone by {fell_db:.1f} dB"
+    if abs(fell_db - step_db) <= _GAIN_TOLERANCE_DB:
+        return Finding("linearity", "ok", seen)
+    fix = "an amplifier is compressing, or something moved: lower tx_gain_db or add an attenuator, and keep still"
+    return Finding("linearity", "failed", seen, fix)
+
+
+def _check_panel_effect(rig: Rig, meter: PowerMeter) -> Finding:
+    effect = measure_panel_effect(meter, rig.panel.layout, seed=1)
+    seen = (
+        f"{PATTERNS} patterns differ by {effect.between_patterns.spread_db:.2f} dB rms, and repeat within "
+        f"{effect.between_repeats.spread_db:.2f} dB"
+    )
+    if effect.is_clear():
+        return Finding("panel effect", "ok", seen)
+    fix = (
+        "on a cable this is as it should be. Over the air, aim both antennas at the panel, match their polarisation "
+        "to it, screen the direct path, and check its supply"
+    )
+    return Finding("panel effect", "warning", f"{seen}: the panel does not change the signal", fix)
+
+
+def _margin_db(power: float, meter: PowerMeter) -> float:
+    return float(decibels(power) - decibels(meter.noise_power))

@@ -1,0 +1,97 @@
+"""Follows whichever run writes a folder, through its start, end, death and resumption."""
+
+import threading
+import time
+from functools import lru_cache
+from pathlib import Path
+
+import msgspec
+import zmq
+
+from firmware_interface.errors import InputError
+from testbed.apps.monitor.view import STALE_S, Status, View
+from testbed.experiments.journal import whole_rows
+from testbed.experiments.live_feed import Address, Snapshot, dropping_socket
+from testbed.rig.nodes.messages import decoder
+from testbed.store.run_record import RECORD_FILE, RESULTS_FILE, WAITING_FOLDER, RunRecord
+
+LOOK_INTERVAL_S = 0.1
+RETRY_WAIT_S = 1.0
+
+_decode = decoder(Snapshot).decode
+
+
+class Follower:
+    """Only reads: the folder, and the feed that the folder names. The folder need not exist yet."""
+
+    def __init__(self, folder: str | Path) -> None:
+        self._folder = Path(folder).expanduser().absolute()
+        if any(path.is_file() for path in (self._folder, *self._folder.parents)):
+            raise InputError(
+                f"{folder} is not a folder: give the run's folder (by default runs/<experiment's name>), "
+                "or a rig file after --rig"
+            )
+        self._snapshot = Snapshot()
+
+    def run(self, view: View, stop: threading.Event) -> None:
+        while not stop.is_set():
+            try:
+                if (address := Address.read(self._folder)) is None:
+                    self._show_folder(view, "Stopped", "The same command resumes it.")
+                    stop.wait(LOOK_INTERVAL_S)
+                else:
+                    self._listen(address, view, stop)
+            except (InputError, OSError) as error:
+                view.update(Snapshot(), Status("fault", str(error)))
+                stop.wait(RETRY_WAIT_S)
+
+    def _listen(self, address: Address, view: View, stop: threading.Event) -> None:
+        """Until the folder names another feed, or none."""
+        topic, heard_s = address.topic.encode(), time.monotonic()
+        self._snapshot = Snapshot()
+        with dropping_socket(zmq.SUB) as socket:
+            socket.subscribe(topic)
+            socket.connect(f"tcp://127.0.0.1:{address.port}")
+            while not stop.is_set() and Address.read(self._folder) == address:
+                if socket.poll(round(1000 * LOOK_INTERVAL_S)):
+                    try:
+                        self._snapshot, heard_s = _decode(socket.recv()[len(topic) :]), time.monotonic()
+                    except msgspec.DecodeError as error:
+                        raise InputError(f"the run's feed is unreadable ({error}): use the run's ris-testbed") from None
+                    view.update(self._snapshot)
+                elif time.monotonic() - heard_s > STALE_S:
+                    self._show_folder(view, "Out of touch", "The run was killed, is paused, or is on another host.")
+
+    def _show_folder(self, view: View, state: str, advice: str) -> None:
+        """With no feed, the folder says how far the run got."""
+        if not (self._folder / RECORD_FILE).exists():
+            text = "The command has ended" if self._snapshot.reading else f"Waiting for a run in {self._folder}"
+            view.update(self._snapshot, Status("waiting", text))
+            return
+        record, done = _read_record(self._folder, _stamp(self._folder / RECORD_FILE)), self._finished_points()
+        title = record.experiment.get("title", "")
+        snapshot = self._snapshot.updated(title=title, rig=record.rig, points=record.points, points_done=done, fault="")
+        if done >= record.points:
+            view.update(snapshot, Status("ended", "Finished"))
+        else:
+            view.update(snapshot, Status("stale", f"{state} at {done:,} of {record.points:,} points. {advice}"))
+
+    def _finished_points(self) -> int:
+        path = self._folder / RESULTS_FILE
+        waiting = sum(1 for _ in self._folder.glob(f"{WAITING_FOLDER}/*.json"))
+        return waiting + (_count_rows(path, _stamp(path)) if path.exists() else 0)
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    """A large file is read again only when this changes."""
+    return (stat := path.stat()).st_size, stat.st_mtime_ns
+
+
+@lru_cache(1)
+def _read_record(folder: Path, stamp: tuple[int, int]) -> RunRecord:
+    return RunRecord.read(folder)
+
+
+@lru_cache(1)
+def _count_rows(path: Path, stamp: tuple[int, int]) -> int:
+    return sum(1 for _ in whole_rows(path))

@@ -1,0 +1,146 @@
+"""The page's Bokeh plots, built once, and the numbers that fill them. Both go by the plot's name."""
+
+import math
+from typing import Any
+
+import numpy as np
+from bokeh.embed import json_item
+from bokeh.models import ColumnDataSource, Range1d
+from bokeh.plotting import figure
+from bokeh.themes import Theme
+from numpy.typing import ArrayLike, NDArray
+
+from calibration.estimates import decibels
+from calibration.measure.spectra import power_spectrum
+from firmware_interface.samples import IQ
+from testbed.apps.monitor.view import FLOOR_DBFS, HISTORY_S, Moment
+from testbed.experiments.live_feed import Reading
+
+SPECTRUM_BINS = 512
+MAX_SEGMENTS = 32
+MAX_SYMBOLS = 1000
+MAX_IDEAL_SYMBOLS = 256
+NO_ERRORS = -8
+"""Where a rate of zero is drawn on the axis of log10 rates."""
+
+BLUE, GREEN, AMBER, PINK, GREY, GRID = "#56b4e9", "#3ddc97", "#f5b942", "#e58fc0", "#93a1b5", "#263143"
+_LOOK: dict[str, dict[str, Any]] = {
+    "Plot": {
+        "sizing_mode": "stretch_both",
+        "background_fill_color": None,
+        "border_fill_color": None,
+        "outline_line_color": GRID,
+        "min_border_left": 40,
+        "min_border_right": 12,
+        "context_menu": None,
+    },
+    "Grid": {"grid_line_color": GRID},
+    "BasicTicker": {"desired_num_ticks": 5},
+    "Axis": {
+        "axis_line_color": None,
+        "major_tick_line_color": None,
+        "minor_tick_line_color": None,
+        "major_tick_out": 0,
+        "major_label_text_color": GREY,
+        "axis_label_text_color": GREY,
+        "axis_label_text_font_style": "normal",
+        "axis_label_text_font_size": "11px",
+        "axis_label_standoff": 2,
+    },
+}
+
+Trace = dict[str, Any]
+
+
+def plot_items() -> dict[str, Any]:
+    """For `Bokeh.embed.embed_item`."""
+    plots = {
+        "spectrum": _line("spectrum", BLUE, "MHz from the carrier"),
+        "constellation": _constellation(),
+        "level": _line("level", BLUE, "seconds"),
+        "snr": _line("snr", GREEN, "seconds"),
+        "errors": _line("errors", PINK, "seconds"),
+    }
+    labels: dict[Any, Any] = {0: "1", -2: "1e-2", -4: "1e-4", -6: "1e-6", NO_ERRORS: "0"}
+    plots["errors"].yaxis.ticker, plots["errors"].yaxis.major_label_overrides = list(labels), labels
+    return {name: json_item(plot, theme=Theme(json={"attrs": _LOOK})) for name, plot in plots.items()}
+
+
+def plot_data(moment: Moment) -> dict[str, dict[str, Trace]]:
+    """Columns for each named data source, and limits for each named range."""
+    reading, rate_mhz = moment.snapshot.reading or Reading(0.0), moment.snapshot.sample_rate_hz / 1e6 or 1.0
+    spectrum_db = spectrum_dbfs(reading.iq) if reading.iq is not None else np.empty(0)
+    symbols, ideal = (np.ravel([] if values is None else values) for values in (reading.symbols, reading.ideal_symbols))
+    symbols, ideal = symbols[:MAX_SYMBOLS], ideal[: MAX_IDEAL_SYMBOLS * (len(ideal) <= MAX_IDEAL_SYMBOLS)]
+    reach = 0.5 + math.ceil(4 * np.abs([*ideal.real, *ideal.imag, 1]).max()) / 4
+    times_s, level_db, esn0_db, ser = moment.history.T
+    with np.errstate(divide="ignore"):
+        log_ser = np.where(ser == 0, NO_ERRORS, np.maximum(np.log10(ser), NO_ERRORS + 1))
+    last_minute = {"start": -HISTORY_S, "end": 0}
+    return {
+        "sources": {
+            "spectrum": _columns((np.arange(len(spectrum_db)) / SPECTRUM_BINS - 0.5) * rate_mhz, spectrum_db, 4),
+            "constellation": _columns(symbols.real, symbols.imag, 3),
+            "ideal": _columns(ideal.real, ideal.imag, 3),
+            "level": _columns(times_s, level_db),
+            "snr": _columns(times_s, esn0_db),
+            "errors": _columns(times_s, log_ser),
+        },
+        "ranges": {
+            "spectrum x": {"start": -rate_mhz / 2, "end": rate_mhz / 2},
+            "spectrum y": {"start": -120, "end": 0},
+            "constellation x": {"start": -reach, "end": reach},
+            "constellation y": {"start": -reach, "end": reach},
+            "level x": last_minute,
+            "level y": _span(level_db, -40),
+            "snr x": last_minute,
+            "snr y": _span(esn0_db, 15),
+            "errors x": last_minute,
+            "errors y": {"start": NO_ERRORS - 0.5, "end": 0.5},
+        },
+    }
+
+
+def spectrum_dbfs(iq: IQ) -> NDArray[np.float64]:
+    """Mean power per bin, from the lowest frequency up. Empty if the capture is shorter than one segment."""
+    segments = iq[: len(iq) // SPECTRUM_BINS * SPECTRUM_BINS].reshape(-1, SPECTRUM_BINS)[:MAX_SEGMENTS]
+    if not len(segments):
+        return np.empty(0)
+    power = np.mean([power_spectrum(segment) for segment in segments], axis=0, dtype=float)
+    return np.maximum(decibels(np.fft.fftshift(power)), FLOOR_DBFS)
+
+
+def _columns(x: ArrayLike, y: ArrayLike, decimals: int = 2) -> Trace:
+    return {name: np.asarray(values, float).round(decimals).tolist() for name, values in (("x", x), ("y", y))}
+
+
+def _span(values_db: NDArray[np.float64], default_db: float) -> Trace:
+    """In steps of 5 dB, so that the axis stands still."""
+    known_db = values_db[np.isfinite(values_db)]
+    low_db, high_db = (known_db.min(), known_db.max()) if known_db.size else (default_db, default_db)
+    return {"start": 5 * math.floor((low_db - 1) / 5), "end": 5 * math.ceil((high_db + 1) / 5)}
+
+
+def _source(name: str) -> ColumnDataSource:
+    return ColumnDataSource({"x": [], "y": []}, name=name)
+
+
+def _line(name: str, colour: str, x_label: str) -> figure:
+    plot = _plot(name)
+    plot.xaxis.axis_label = x_label
+    plot.line(source=_source(name), color=colour, line_width=1)  # wider lines are far slower to draw
+    return plot
+
+
+def _constellation() -> figure:
+    plot = _plot("constellation", x_axis_location=None, y_axis_location=None)
+    plot.frame_width = plot.frame_height = 196
+    plot.min_border_left = plot.min_border_right = 5
+    plot.scatter(source=_source("constellation"), marker="square", size=2.5, color=AMBER, alpha=0.7, line_color=None)
+    plot.scatter(source=_source("ideal"), marker="cross", size=7, color="white")
+    return plot
+
+
+def _plot(name: str, **options: Any) -> figure:
+    x_range, y_range = Range1d(name=f"{name} x"), Range1d(name=f"{name} y")
+    return figure(x_range=x_range, y_range=y_range, title=None, tools="", toolbar_location=None, **options)

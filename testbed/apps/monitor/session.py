@@ -1,0 +1,37 @@
+"""A monitor from start to stop."""
+
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from testbed.apps.monitor.following import Follower
+from testbed.apps.monitor.server import serve_page
+from testbed.apps.monitor.tap import open_tap
+from testbed.apps.monitor.view import View
+
+
+def run_monitor(
+    folder: Path | None,
+    aiming: Mapping[str, Any],
+    port: int | None,
+    tap_port: int | None,
+    announce: Callable[[str, str | None], None],
+) -> None:
+    """Follow the run in `folder` or, with none, drive `Aimer(**aiming)`, until a signal ends the program.
+
+    `announce` gets the page's URL and the tap's address once all is open. The rig is opened last and closed first.
+    """
+    with ExitStack() as stack:
+        tap_address, tap = (None, None) if tap_port is None else stack.enter_context(open_tap(tap_port))
+        view = View(tap)
+        url = stack.enter_context(serve_page(view, port))
+        if folder is None:
+            from testbed.apps.monitor.aiming import Aimer
+
+            run = stack.enter_context(Aimer(**aiming)).run
+        else:
+            run = Follower(folder).run
+        announce(url, tap_address)
+        run(view, threading.Event())

@@ -1,1 +1,0 @@
-"""RIS codebooks, and learned selectors that choose a beam from one."""

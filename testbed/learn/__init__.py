@@ -1,0 +1,1 @@
+"""Training: links, fine-tuning over the air, selectors, and the scenario classifier."""

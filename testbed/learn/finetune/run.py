@@ -1,0 +1,78 @@
+"""Fine-tunes a model on a rig, and holds the result against the start and against QAM."""
+
+from pathlib import Path
+
+from firmware_interface.errors import InputError, RisTestbedError
+from testbed.learn.finetune.report import write_finetune_report
+from testbed.learn.finetune.result import DEFAULT_ROUNDS, Finetuning, Settings
+from testbed.learn.finetune.session import Session
+from testbed.learn.finetune.storage import LINKS_FOLDER, save_finetuning
+from testbed.learn.links.training import train_model
+from testbed.phy.models import LinkModel, load_model
+from testbed.rig import Rig, RigSettings, open_rig
+from testbed.rig.shutdown import uninterrupted
+from testbed.store.folders import output_folder
+from testbed.store.progress import Progress, no_progress
+from testbed.surface.named_patterns import pattern_on_rig, pattern_source
+
+DEFAULT_BITS = 6
+
+
+def finetune_model(
+    rig: Rig,
+    start: LinkModel | str | Path,
+    *,
+    seed: int = 0,
+    rounds: int = DEFAULT_ROUNDS,
+    tx_gain_db: float | None = None,
+    baselines: bool = True,
+    progress: Progress = no_progress,
+) -> Finetuning:
+    """Train `start` further over the link, with the panel as it is. The result's `.model` is the one to use.
+
+    Each link gets its own best transmit gain, up to the rig's limit, unless `tx_gain_db` fixes one for all.
+    With `baselines`, QAM of the same size and links with only the decoder retrained are measured too.
+    Ctrl-C ends training and judges what there is; a second ends the judging. Either way the result comes back, with
+    `.interrupted` set. The transmitter ends silent, and both gains as they were found.
+    """
+    return Session(rig, load_model(start), Settings(seed, rounds, tx_gain_db, baselines), progress).run()
+
+
+def finetune_into_folder(
+    out: str | Path | None,
+    rig: str | Path | RigSettings,
+    settings: Settings,
+    *,
+    model: str | Path | None = None,
+    bits: int | None = None,
+    pattern: str | None = None,
+    progress: Progress = no_progress,
+) -> tuple[Finetuning, Path]:
+    """Start from `model`, or from a new white-noise model of `bits`. Also returns the report's path.
+
+    `pattern` is any that an experiment can name.
+    """
+    if model is not None and bits is not None:
+        raise InputError("give --model or --bits, not both: a model has its own size")
+    start = None if model is None else load_model(model)
+    source = None if pattern is None else pattern_source(pattern)
+    with output_folder(out, "finetuned", parent="models") as folder, open_rig(rig) as opened:
+        if source is not None:
+            opened.panel.set_pattern(pattern_on_rig(source, opened, settings.seed))
+        start = start or train_model(bits or DEFAULT_BITS, seed=settings.seed, progress=progress)
+        result = _run_and_save(Session(opened, start, settings, progress), folder)
+    return result, write_finetune_report(folder)
+
+
+def _run_and_save(session: Session, folder: Path) -> Finetuning:
+    try:
+        session.run()
+    except RisTestbedError as error:
+        if "learned" in session.result.contenders:
+            session.result.interrupted = True
+            save_finetuning(session.result, folder)
+            error.add_note(f"What was learned before this is saved in {folder / LINKS_FOLDER / 'learned'}")
+        raise
+    with uninterrupted():
+        save_finetuning(session.result, folder)
+    return session.result

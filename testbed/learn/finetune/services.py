@@ -1,0 +1,149 @@
+"""The two ends of training over the air, after Ait Aoudia and Hoydis (arXiv 1812.05929).
+
+The receiver knows the training messages, so it can train its decoder directly. The air has no gradient, so the
+transmitter nudges every symbol at random, hears each symbol's loss, and moves its points the way that lowered it.
+A node imports this module, and with it torch, only when a coordinator starts to fine-tune.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.ndimage import convolve1d
+
+from firmware_interface.contract import Radio
+from firmware_interface.samples import IQ
+from sim.noise import complex_noise
+from testbed.learn.links.networks import (
+    HIDDEN_UNITS,
+    PointDecoder,
+    PointEncoder,
+    as_rails,
+    as_symbols,
+    cross_entropies,
+    one_thread,
+    seeded,
+    state_arrays,
+    unit_power,
+)
+from testbed.learn.links.optimiser import Adam
+from testbed.measure.frame_services import FrameReceiver
+from testbed.measure.trains import Train
+from testbed.phy.models.decoders import nearest_point_decoder
+from testbed.phy.models.link_model import LinkModel
+from testbed.phy.models.storage import Arrays
+from testbed.phy.modem import Modem
+from testbed.rig.nodes.service import Service
+
+_WORST_LOSS_NATS = 12.0
+"""A symbol that is further off than this was hit by something else, such as a phase slip, and teaches nothing."""
+_EASY_SHARE = 0.02
+_DECODER_STEPS = 4
+
+
+@dataclass(frozen=True)
+class Feedback:
+    losses: NDArray[np.float32]
+    """Each symbol's cross-entropy in nats, (frames, messages per frame). NaN throughout a lost frame."""
+    symbol_errors: int
+    """Made before the decoder learned from this capture. Lost frames count in full."""
+    sigma: float
+    """The decoder's estimate of noise and distortion, per rail."""
+
+
+class EncoderTrainer(Service):
+    role = "tx"
+
+    def start(self, points: IQ) -> None:
+        self._encoder = PointEncoder(as_rails(points))
+        self._optimiser = Adam(self._encoder.parameters(), beta2=0.99)
+        self._points = points
+
+    def send(self, train: Train, nudge_sigma: float) -> None:
+        """Transmit `train`, with Gaussian nudges of `nudge_sigma` per rail."""
+        modem = _modem_for(self._points, self.tx)
+        self._messages = train.messages(modem)
+        shape = (*self._messages.shape, modem.model.uses)
+        rng = np.random.default_rng([train.seed, 1])
+        self._nudges = complex_noise(rng, int(np.prod(shape)), 2 * nudge_sigma**2).reshape(shape)
+        self.tx.transmit(train.waveform(modem, self._nudges))
+
+    def learn(self, losses: NDArray[np.float32], learning_rate: float) -> IQ:
+        """Take one step on the losses of the train last sent, and return the new points."""
+        heard = ~np.isnan(losses[:, 0])
+        if not heard.any():
+            return self._points
+        order, messages = len(self._points), self._messages[heard].ravel()
+        # Pulses overlap in the amplifier, so a symbol is also to blame for its neighbours' losses.
+        blame = convolve1d(losses[heard], np.ones(3), axis=1, mode="constant").ravel()
+        blame -= (np.bincount(messages, blame, order) / np.bincount(messages, minlength=order).clip(1))[messages]
+        nudges = self._nudges[heard].reshape(len(messages), -1).view(np.float32)
+        slope = np.column_stack([np.bincount(messages, blame * rail, order) for rail in nudges.T])
+        uphill = torch.from_numpy(slope / (np.std(slope) + 1e-12)).float()
+        self._optimiser.descend((uphill * unit_power(self._encoder.rails)).sum(), learning_rate)
+        self._points = as_symbols(unit_power(self._encoder.rails))
+        return self._points
+
+
+class DecoderTrainer(FrameReceiver):
+    repeatable = False  # `learn` changes the weights
+
+    def start(self, points: IQ, sigma: float, seed: int) -> None:
+        with seeded(seed, torch.device("cpu")):
+            self._decoder = PointDecoder(as_rails(points), sigma, HIDDEN_UNITS)
+        self._optimiser = Adam(self._decoder.parameters())
+        self._points = points
+
+    def learn(self, points: IQ, train: Train, learning_rate: float) -> Feedback:
+        """Capture `train`, which is on the air with `points`, score each symbol, and then learn from them."""
+        with torch.no_grad():
+            # Following the encoder at once keeps the decoder from holding the points where they were.
+            self._decoder.centres.add_(as_rails(points - self._points))
+        self._points = points
+        modem = _modem_for(points, self.rx)
+        _, frames = self._hear(modem, train)
+        sent = train.messages(modem)
+        heard = np.array([frame is not None for frame in frames])
+        losses, errors = np.full(sent.shape, np.nan, np.float32), sent[~heard].size
+        if heard.any():
+            received = as_rails(np.concatenate([frame.symbols for frame in frames if frame is not None]))
+            messages = torch.from_numpy(sent[heard].ravel()).long()
+            with one_thread():
+                scored, wrong = self._score(received, messages)
+                self._descend(received, messages, scored, learning_rate, np.random.default_rng([train.seed, 2]))
+            losses[heard], errors = scored.reshape(-1, sent.shape[1]), errors + wrong
+        return Feedback(losses, errors, self._decoder.log_sigma.exp().item())
+
+    def weights(self) -> Arrays:
+        return state_arrays(self._decoder)
+
+    @torch.no_grad()
+    def _score(self, received: torch.Tensor, messages: torch.Tensor) -> tuple[NDArray[np.float32], int]:
+        batches = zip(received.split(2048), messages.split(2048), strict=True)
+        losses = torch.cat([cross_entropies(self._decoder(rails), sent) for rails, sent in batches])
+        doubtful = losses > 0.69  # below ln 2, the sent message outweighs all its rivals together
+        errors = (self._decoder(received[doubtful]).argmax(1) != messages[doubtful]).sum()
+        return losses.clamp_max(_WORST_LOSS_NATS).numpy(), int(errors)
+
+    def _descend(
+        self,
+        received: torch.Tensor,
+        messages: torch.Tensor,
+        losses: NDArray[np.float32],
+        learning_rate: float,
+        rng: np.random.Generator,
+    ) -> None:
+        """Most symbols are far from any border. A weighted sample of them gives the same gradient much sooner."""
+        chances = np.minimum(_EASY_SHARE + 10 * losses, 1)
+        chosen = rng.permutation(np.flatnonzero(rng.random(len(losses)) < chances))
+        for batch in np.array_split(chosen, _DECODER_STEPS):
+            weights = torch.from_numpy(_DECODER_STEPS / (chances[batch] * len(losses)))
+            batch_losses = cross_entropies(self._decoder(received[batch]), messages[batch])
+            # Beyond the worst loss, only the logarithm grows: outliers pull little, but a poor start still recovers.
+            self._optimiser.descend(weights @ (batch_losses / _WORST_LOSS_NATS).asinh(), learning_rate)
+
+
+def _modem_for(points: IQ, radio: Radio) -> Modem:
+    model = LinkModel("in training", points, nearest_point_decoder(points))
+    return Modem(model, sample_rate_hz=radio.settings().sample_rate_hz)

@@ -1,0 +1,165 @@
+"""The course of one fine-tuning: each link gets its drive and its training, and then all are judged."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from calibration.measure.hold import users_gains_restored
+from firmware_interface.errors import MeasurementError
+from firmware_interface.layout import pattern_to_hex
+from testbed.learn.finetune.drive import Drive, users_gains_db
+from testbed.learn.finetune.learner import Learner
+from testbed.learn.finetune.result import Contender, Finetuning, Role, Settings
+from testbed.measure import FrameLink
+from testbed.measure.trains import Tally
+from testbed.phy.models import LinkModel, load_model
+from testbed.phy.models.standard import STANDARD_BITS
+from testbed.rig import Rig
+from testbed.rig.shutdown import uninterrupted
+from testbed.store.progress import Progress
+
+_SEARCH_ERRORS, _SEARCH_SYMBOLS = 2000, 400_000
+_JUDGING_ERRORS, _JUDGING_SYMBOLS = 2000, 4_000_000
+_FEWEST_ERRORS, _TRIAL_SYMBOLS = 10, 1_000_000
+_FULL_SEARCH_DB, _LOCAL_SEARCH_DB = (2, 1, 0.5, 0.25), (1, 0.5)
+_MOST_SETTLING_ROUNDS = 40
+
+
+class Session:
+    """`result` fills as it runs, so that it holds what was finished however the run ends."""
+
+    def __init__(self, rig: Rig, start: LinkModel, settings: Settings, progress: Progress) -> None:
+        self._rig, self._start, self._settings, self._progress = rig, start, settings, progress
+        self._contenders: dict[Role, Contender] = {"start": Contender(start.name, start, *users_gains_db(rig))}
+        described = rig.describe() | {"pattern_hex": pattern_to_hex(rig.panel.read_pattern())}
+        self.result = Finetuning(self._contenders, described, settings)
+        self._settling_rounds = min(8 + settings.rounds // 4, _MOST_SETTLING_ROUNDS)
+        self._links_made = 0
+
+    def run(self) -> Finetuning:
+        self._rig.begin_point(self._settings.seed, 0.0)
+        with self._left_as_found(), self._until_interrupted():
+            self._drive = Drive(self._rig, self._link(self._start), self._settings.tx_gain_db)
+            self._enter("start", self._start)
+            if not self._start_is_flawless():
+                with self._until_interrupted():
+                    self._learn()
+                    if self._settings.baselines:
+                        self._add_baselines()
+                self._judge()
+        return self.result
+
+    @contextmanager
+    def _left_as_found(self) -> Iterator[None]:
+        restore = ExitStack()
+        restore.enter_context(users_gains_restored(self._rig))
+        try:
+            yield
+        finally:
+            with uninterrupted():  # so that another Ctrl-C cannot leave the transmitter on
+                restore.close()
+
+    @contextmanager
+    def _until_interrupted(self) -> Iterator[None]:
+        try:
+            yield
+        except KeyboardInterrupt:
+            self.result.interrupted = True
+
+    def _enter(self, role: Role, model: LinkModel) -> None:
+        """Add `model` as it is, at its best drive."""
+        task, link = f"Finding the best drive for {model.name}", self._link(model)
+        self._progress(task, 0, 1)
+        rates = self._drive.tune(lambda: link.count(_SEARCH_ERRORS, _SEARCH_SYMBOLS).ser, _FULL_SEARCH_DB)
+        if min(rates.values()) == 1:
+            raise MeasurementError(
+                f"no frame came through at tx gains up to {max(rates):g} dB: check the antennas and the pattern. "
+                "`ris-testbed doctor` tests each part."
+            )
+        self._contenders[role] = Contender(model.name, model, *self._drive.gains_db, rates)
+        self._progress(task, 1, 1)
+
+    def _start_is_flawless(self) -> bool:
+        """Whether it makes too few errors to learn from. If so, this count is its judgement."""
+        start = self._contenders["start"]
+        receptions = [reception for _, reception in self._link(start.model).receptions(_FEWEST_ERRORS, _TRIAL_SYMBOLS)]
+        tally = sum((reception.tally for reception in receptions), Tally())
+        if tally.symbol_errors >= _FEWEST_ERRORS:
+            return False
+        start.tally, start.received = tally, receptions[-1].symbols
+        return True
+
+    def _learn(self) -> None:
+        """Train both ends. The best drive rises as the points learn to stand it, so it is tuned again on the way."""
+        start, rounds = self._start, self._settings.rounds
+        learner = Learner(self._rig, start, self._settings.seed)
+        self.result.history, rates = learner.history, {}
+        try:
+            self._settle(learner, self._settling_rounds // 4)
+            for number in range(rounds):
+                if number in (0, rounds // 4, rounds // 2):
+                    rates = self._drive.tune(learner.error_rate, _LOCAL_SEARCH_DB)
+                learner.round(min(1, 2 * (1 - number / rounds)), with_encoder=True)
+                self._progress("Training over the air", number + 1, rounds)
+            rates = self._drive.tune(learner.error_rate, _LOCAL_SEARCH_DB[-1:])
+        except KeyboardInterrupt:
+            self._enter_trained("learned", "fine-tuned", learner, start, rates, self._settling_rounds // 4)
+            raise
+        self._enter_trained("learned", "fine-tuned", learner, start, rates, self._settling_rounds)
+
+    def _add_baselines(self) -> None:
+        start = self._start
+        self._retrain_decoder("start", "start_retrained")
+        for name, bits in STANDARD_BITS.items():
+            if (bits, 1) == (start.bits, start.uses) and (qam := load_model(name)).digest != start.digest:
+                self._enter("qam", qam)
+                self._retrain_decoder("qam", "qam_retrained")
+
+    def _judge(self) -> None:
+        """Count errors on fresh captures. The links take turns, so that drift treats them all alike."""
+        links = [(entry, self._link(entry.model)) for entry in self._contenders.values()]
+        turns = 8
+        for turn in range(turns):
+            for entry, link in links:
+                self._drive.set(entry.tx_gain_db)
+                for _, reception in link.receptions(_JUDGING_ERRORS // turns, _JUDGING_SYMBOLS // turns):
+                    entry.tally, entry.received = entry.tally + reception.tally, reception.symbols
+            self._progress("Judging on fresh captures", turn + 1, turns)
+
+    def _retrain_decoder(self, fixed: Role, role: Role) -> None:
+        entry = self._contenders[fixed]
+        task = f"Retraining only the decoder of {entry.label}"
+        self._progress(task, 0, 1)
+        self._drive.set(entry.tx_gain_db)
+        learner = Learner(self._rig, entry.model, self._settings.seed)
+        self._settle(learner, self._settling_rounds // 2)
+        rates = self._drive.tune(learner.error_rate, _LOCAL_SEARCH_DB)
+        self._enter_trained(
+            role, f"{entry.label}, retrained decoder", learner, entry.model, rates, self._settling_rounds
+        )
+        self._progress(task, 1, 1)
+
+    def _enter_trained(
+        self, role: Role, label: str, learner: Learner, origin: LinkModel, rates: dict[float, float], settling: int
+    ) -> None:
+        record = {
+            "fine_tuned_from": {"name": origin.name, "digest": origin.digest},
+            "backend": self.result.rig["backend"],
+            "tx_gain_db": self._drive.gain_db,
+            "seed": self._settings.seed,
+            "encoder_rounds": sum(one.nudged for one in learner.history),
+        }
+        with uninterrupted():  # a few seconds, in which Ctrl-C would lose all that was learned
+            self._settle(learner, settling)
+            model = learner.compile(f"{origin.name.removesuffix('-tuned')}-tuned", record)
+            self._contenders[role] = Contender(label, model, *self._drive.gains_db, rates)
+
+    @staticmethod
+    def _settle(learner: Learner, rounds: int) -> None:
+        """Fit the decoder to symbols without nudges, which is what it will meet."""
+        for number in range(rounds):
+            learner.round(1 - number / rounds, with_encoder=False)
+
+    def _link(self, model: LinkModel) -> FrameLink:
+        """Each has payloads of its own, so that judging never repeats frames that chose a gain."""
+        self._links_made += 1
+        return FrameLink(self._rig, model, seed=self._settings.seed * 100 + self._links_made)

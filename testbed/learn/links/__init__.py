@@ -1,0 +1,1 @@
+"""Trains link models, and compiles them for the modem."""

@@ -1,0 +1,161 @@
+"""Turns a trained torch encoder and decoder into a `LinkModel`, and measures what that costs."""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from firmware_interface.errors import InputError
+from firmware_interface.plain_numbers import plain_values
+from testbed.learn.links.fidelity import Trial
+from testbed.learn.links.labels import choose_labels
+from testbed.learn.links.networks import (
+    Channel,
+    PointDecoder,
+    as_symbols,
+    check_networks,
+    constellation,
+    seeded,
+    state_arrays,
+)
+from testbed.learn.links.optimiser import Adam
+from testbed.learn.links.tracing import trace
+from testbed.phy.models.decoders import TRACED_ROWS, CompiledDecoder, DecisionTable, DenseDecoder, TracedDecoder
+from testbed.phy.models.link_model import LinkModel, check_size
+from testbed.phy.models.storage import with_prefix
+
+MAX_LOSS_DB = 0.02
+_TABLE_SIZES = (512, 1024, 2048, 4096)
+_STUDENT_WIDTHS = (0, 64, 256)
+
+
+def compile_model(
+    encoder: nn.Module,
+    decoder: nn.Module,
+    bits: int,
+    uses: int = 1,
+    *,
+    name: str = "learned",
+    seed: int = 0,
+    channel: Channel | None = None,
+    record: Mapping[str, Any] | None = None,
+) -> LinkModel:
+    """Deploy networks trained by any loop, and leave them in eval mode. `networks.py` gives their shapes.
+
+    Messages are renumbered to keep bit errors low: the networks' message `m` is the model's `weights["labels"][m]`.
+    The compiled decoder is compared with the network behind `channel`, and refused if it loses 0.02 dB or more.
+    """
+    check_size(bits, uses)
+    device = next(decoder.parameters(), torch.empty(0)).device
+    check_networks(encoder.eval(), decoder.eval(), bits, uses, device)
+    with seeded(seed, device), torch.no_grad():
+        rails = constellation(encoder, bits, device).float()
+        if not rails.isfinite().all():
+            raise InputError("the encoder's outputs are all zero or not finite: train it first")
+        trial = Trial(rails, decoder, channel)
+        labels = choose_labels(rails.cpu().numpy(), trial.spacing / 6, np.random.default_rng(seed))
+        compiled, loss_db = _first_faithful(trial)
+    by_label = np.argsort(labels)
+    weights = with_prefix("encoder", state_arrays(encoder)) | with_prefix("decoder", state_arrays(decoder))
+    record = {
+        **plain_values(dict(record or {})),
+        "compiled_as": compiled.describe(),
+        "compile_loss_db": round(loss_db, 4),
+    }
+    return LinkModel(
+        name, as_symbols(rails)[by_label], compiled.relabelled(labels), record, weights | {"labels": labels}
+    )
+
+
+def _first_faithful(trial: Trial) -> tuple[CompiledDecoder, float]:
+    """The fastest form that behaves as the network does; failing that, the closest that is no worse than it."""
+    tried = []
+    for compiled in _candidates(trial):
+        losses_db = trial.losses_db(compiled)
+        # Short of the limit, to leave room for the measurement's own scatter.
+        if abs(losses_db).max() < 0.7 * MAX_LOSS_DB:
+            return compiled, float(max(losses_db, key=abs))
+        tried.append((compiled, losses_db))
+    compiled, losses_db = min(tried, key=lambda entry: (entry[1].max() >= MAX_LOSS_DB, abs(entry[1]).max()))
+    if losses_db.max() >= MAX_LOSS_DB:
+        raise InputError(
+            f"the decoder cannot be compiled: its closest compiled form loses {losses_db.max():.3f} dB, and the limit "
+            f"is {MAX_LOSS_DB}. Linear layers, normalisation and the usual activations compile exactly"
+        )
+    return compiled, float(max(losses_db, key=abs))
+
+
+def _candidates(trial: Trial) -> Iterator[CompiledDecoder]:
+    """From the fastest to the slowest."""
+    order, width = trial.rails.shape
+    if width == 2:
+        span = trial.rails.abs().max().item() + 1.5 * max(trial.spacing, 0.2)
+        yield from (_tabulate(trial.decisions, size, span) for size in _TABLE_SIZES[order > 4 :])
+    exact = _exact_copy(trial)
+    if width > 2 and not (exact and trial.is_small):
+        yield from _distilled(trial)
+    if exact:
+        yield exact
+
+
+def _tabulate(decisions: Callable[[Tensor], NDArray[np.int64]], size: int, span: float) -> DecisionTable:
+    """Decide a coarse grid, then halve its step again and again, asking the network only next to borders."""
+    side = 128
+    cells = np.zeros((side, side), np.uint8)
+    doubtful = np.ones(cells.shape, bool)
+    while True:
+        centres = (np.argwhere(doubtful) + 0.5) * (2 * span / side) - span
+        if len(centres):
+            cells[doubtful] = decisions(torch.from_numpy(centres.astype(np.float32)))
+        if side == size:
+            return DecisionTable(cells, span)
+        padded = np.pad(cells, 1, mode="edge")
+        shifts = [padded[i : i + side, q : q + side] != cells for i in range(3) for q in range(3)]
+        cells, doubtful = (grid.repeat(2, 0).repeat(2, 1) for grid in (cells, np.logical_or.reduce(shifts)))
+        side *= 2
+
+
+def _exact_copy(trial: Trial) -> CompiledDecoder | None:
+    """None if the network uses an operation that numpy does not have here."""
+    if isinstance(trial.network, PointDecoder):
+        return _dense(trial.network.dense_layers())
+    examples = trial.draw(2 * TRACED_ROWS).reshape(2, -1).cpu()
+    try:
+        return TracedDecoder(trace(_OnRows(copy.deepcopy(trial.network).cpu()), examples), np.arange(len(trial.rails)))
+    except InputError:
+        return None
+
+
+class _OnRows(nn.Module):
+    """Tracing takes one example at a time, so each example is a whole block of symbols."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, blocks: Tensor) -> Tensor:
+        return self.network(blocks.reshape(len(blocks) * TRACED_ROWS, -1)).reshape(len(blocks), -1)
+
+
+def _dense(layers: list[Tensor]) -> DenseDecoder:
+    return DenseDecoder(tuple(np.array(layer.detach().cpu().numpy(), np.float32, order="C") for layer in layers))
+
+
+def _distilled(trial: Trial) -> Iterator[DenseDecoder]:
+    """Ever wider compact decoders, trained to give the network's probabilities."""
+    received = trial.draw(200_000)
+    teacher = torch.cat([logits.log_softmax(1).clamp_min(-30).exp() for logits in trial.logits(received)])
+    for hidden in _STUDENT_WIDTHS:
+        student = PointDecoder(trial.rails, trial.spacing / 6, hidden).to(received.device)
+        optimiser = Adam(student.parameters())
+        steps = 3000 if hidden else 1000
+        for step in range(steps):
+            batch = torch.randint(len(received), (512,), device=received.device)
+            with torch.enable_grad():
+                loss = nn.functional.cross_entropy(student(received[batch]), teacher[batch])
+                optimiser.descend(loss, 0.02 * min(step / 100, 1 - step / steps))
+        yield _dense(student.dense_layers())

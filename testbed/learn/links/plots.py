@@ -1,0 +1,69 @@
+"""Draws a link model and its error rates, on axes that the caller supplies."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+from numpy.typing import ArrayLike, NDArray
+
+from testbed.learn.links.curves import Curve
+from testbed.phy.models.link_model import LinkModel
+from testbed.store.reports.style import COLOURS, MARKERS
+
+_PIXELS = 700
+_MOST_RECEIVED = 6000
+_REGION_COLOURS = ("#dcebf5", "#fbe6d6", "#daf0e6", "#f5e3ee", "#fcf3d4", "#e6e3f6", "#ececec")
+_BORDER_COLOUR = "#8a929c"
+
+
+def draw_curve(axes: Axes, curve: Curve, label: str, style: int) -> Any:
+    """The SER with its 95% intervals, in the `style`th colour and marker. Returns the legend's handle."""
+    rates = np.array([rate or np.nan for rate in curve.rates])  # a point without errors has no place on a log axis
+    bars = abs(np.transpose([count.interval for count in curve.counts]) - rates)
+    return axes.errorbar(curve.esn0_db, rates, bars, color=COLOURS[style], marker=MARKERS[style], ms=3, label=label)
+
+
+def draw_constellation(axes: Axes, model: LinkModel, received: ArrayLike | None = None, use: int = 0) -> None:
+    """The points over the deployed decoder's decision regions, with `received` equalised symbols if given.
+
+    A code of several uses has no regions in a plane: its points are drawn as they appear in channel use `use`.
+    """
+    points = model.points[:, use]
+    reach = 1.15 * max(abs(model.points.real).max(), abs(model.points.imag).max()) + 0.9 / np.sqrt(len(points))
+    axes.grid(model.uses > 1)
+    if model.uses == 1:
+        _draw_regions(axes, model, reach)
+    if received is not None:
+        cloud = np.asarray(received).reshape(-1, model.uses)[:_MOST_RECEIVED, use]
+        axes.scatter(cloud.real, cloud.imag, s=1.5, color=COLOURS[0], alpha=0.35, linewidths=0, rasterized=True)
+    axes.scatter(points.real, points.imag, s=16 if model.bits <= 4 else 6, color="black", linewidths=0, zorder=3)
+    if model.uses == 1 and model.bits <= 4:
+        for message, point in enumerate(points):
+            label = f"{message:0{model.bits}b}"
+            axes.annotate(label, (point.real, point.imag), (0, 4), textcoords="offset points", ha="center", size=6.5)
+    which = f", use {use + 1} of {model.uses}" if model.uses > 1 else ""
+    axes.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal", xlabel=f"In-phase{which}", ylabel="Quadrature")
+
+
+def _draw_regions(axes: Axes, model: LinkModel, reach: float) -> None:
+    axis = ((np.arange(_PIXELS) + 0.5) * 2 / _PIXELS - 1) * reach
+    regions = model.decode((axis + 1j * axis[:, None]).ravel()).reshape(_PIXELS, _PIXELS)
+    shades = _shade_neighbours_apart(regions, len(model.points))[regions]
+    padded = np.pad(regions, 1, mode="edge")
+    shades[(padded[2:, 1:-1] != padded[:-2, 1:-1]) | (padded[1:-1, 2:] != padded[1:-1, :-2])] = len(_REGION_COLOURS)
+    colours = ListedColormap([*_REGION_COLOURS, _BORDER_COLOUR])
+    axes.imshow(
+        colours(shades, bytes=True), origin="lower", interpolation="none", extent=(-reach, reach, -reach, reach)
+    )
+
+
+def _shade_neighbours_apart(regions: NDArray[np.int32], order: int) -> NDArray[np.int64]:
+    touching = np.zeros((order, order), bool)
+    touching[regions[1:], regions[:-1]] = touching[regions[:, 1:], regions[:, :-1]] = True
+    touching |= touching.T
+    shades = np.full(order, -1)
+    for region in range(order):
+        taken = shades[touching[region] & (shades >= 0)]
+        shades[region] = np.bincount(taken, minlength=len(_REGION_COLOURS)).argmin()
+    return shades

@@ -1,0 +1,67 @@
+"""The record that `ris-testbed train` leaves beside a model, and the report that is drawn from both."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from matplotlib.figure import Figure
+
+from firmware_interface.json_format import JsonFormat
+from testbed.learn.links.assessment import LOWEST_SER, Assessment
+from testbed.learn.links.plots import draw_constellation, draw_curve
+from testbed.phy.models.link_model import LinkModel
+from testbed.store.reports.page import Plot, Section, Table, write_report
+from testbed.store.reports.style import COLOURS, PAGE_IN, new_figure, paper_style
+
+RECORD_FILE = "training.json"
+
+
+class TrainingRecord(msgspec.Struct, frozen=True):
+    seed: int
+    settings: dict[str, Any]
+    """The model's own record."""
+    versions: dict[str, str]
+    digest: str
+    assessment: Assessment
+
+
+TRAINING_FORMAT = JsonFormat("training record", 1, TrainingRecord)
+
+
+@paper_style()
+def write_training_report(folder: Path) -> Path:
+    """Returns the page's path."""
+    assessment, model = TRAINING_FORMAT.read(folder / RECORD_FILE).assessment, LinkModel.from_folder(folder)
+    rates_caption = f"Counted in {assessment.channel}, with 95% intervals. A symbol is one whole message."
+    points_caption = "Points and decision regions." if model.uses == 1 else "The points in each channel use."
+    sections = [
+        Section("Error rates", [Plot("error_rates", _error_rates(assessment), rates_caption)]),
+        Section("Constellation", [Plot("constellation", _constellation(model), points_caption)]),
+        Section("Training", [Table(("Setting", "Value"), [*model.record.items(), ("digest", model.digest)])]),
+    ]
+    return write_report(folder, f"Link model {model.name}", assessment.summary, sections)
+
+
+def _error_rates(assessment: Assessment) -> Figure:
+    figure, curve = new_figure(), assessment.curve
+    axes = figure.add_subplot(yscale="log", xlabel="$E_s/N_0$ per use (dB)", ylabel="Error rate")
+    lines = [draw_curve(axes, curve, "Learned, SER", style=0)]
+    bit_rates = [count.bit_error_rate or math.nan for count in curve.counts]
+    lines += axes.plot(curve.esn0_db, bit_rates, "s--", color=COLOURS[1], markersize=3, label="Learned, BER")
+    if uncoded := assessment.uncoded:
+        shown = [rate if LOWEST_SER / 10 < rate < 0.5 else math.nan for rate in uncoded.rates]
+        lines += axes.plot(uncoded.esn0_db, shown, color=COLOURS[6], label=f"Uncoded {uncoded.scheme}, SER", zorder=1)
+    axes.locator_params(axis="x", integer=True)
+    axes.legend(handles=lines, loc="lower left")
+    return figure
+
+
+def _constellation(model: LinkModel) -> Figure:
+    columns = min(model.uses, 4)
+    rows = math.ceil(model.uses / columns)
+    side_in = min(PAGE_IN / columns, 3.5)
+    figure = new_figure(side_in * columns, side_in * rows)
+    for use in range(model.uses):
+        draw_constellation(figure.add_subplot(rows, columns, use + 1), model, use=use)
+    return figure

@@ -1,0 +1,146 @@
+"""Trains an encoder and a decoder together, end to end, and compiles them."""
+
+import math
+from contextlib import nullcontext
+
+import torch
+from torch import nn
+
+from firmware_interface.errors import InputError, RisTestbedError, check_whole_number
+from testbed.learn.links.compiling import compile_model
+from testbed.learn.links.networks import (
+    HIDDEN_UNITS,
+    MAX_STEPS,
+    Channel,
+    PointDecoder,
+    PointEncoder,
+    check_networks,
+    checked_device,
+    constellation,
+    cross_entropies,
+    one_thread,
+    seeded,
+)
+from testbed.learn.links.optimiser import Adam
+from testbed.learn.links.rare_errors import esn0_db_at, longest_noise, noise_weights, sigma_at, spread_noise
+from testbed.learn.links.shaping import shape_constellation
+from testbed.phy.models.error_rate import check_esn0_db, check_seed
+from testbed.phy.models.link_model import LinkModel, check_size
+from testbed.store.progress import Progress, no_progress
+
+_BATCH = 1024
+_ANNEALING_DB = 6.0
+
+
+class TrainingDiverged(RisTestbedError, RuntimeError):
+    """Training blew up, or ended no better than guessing."""
+
+
+def train_model(
+    bits: int,
+    uses: int = 1,
+    seed: int = 0,
+    *,
+    esn0_db: float | None = None,
+    channel: Channel | None = None,
+    encoder: nn.Module | None = None,
+    decoder: nn.Module | None = None,
+    steps: int | None = None,
+    learning_rate: float | None = None,
+    device: str = "cpu",
+    name: str | None = None,
+    progress: Progress = no_progress,
+) -> LinkModel:
+    """Learn to send `bits` bits (1 to 8) in `uses` complex channel uses (1 to 8).
+
+    `esn0_db` is the SNR per use to train for: by default, where white noise costs one message in a thousand.
+    `channel` is a differentiable distortion ahead of that noise, such as `testbed.learn.links.impairments.Impairments`.
+    `encoder` and `decoder` replace the compact defaults and are trained in place: the first maps int64 messages (n,)
+    to floats (n, 2 * uses), the second those floats to logits (n, 2**bits).
+    """
+    check_size(bits, uses)
+    check_seed(seed)
+    if esn0_db is not None:
+        check_esn0_db(esn0_db)
+    own_networks = encoder is not None or decoder is not None
+    if steps is not None:
+        steps = check_whole_number("steps", steps, 1, MAX_STEPS)
+    if learning_rate is not None and not 0 < learning_rate < math.inf:
+        raise InputError(f"learning_rate must be above 0, not {learning_rate!r}")
+    bits, uses, seed, target = int(bits), int(uses), int(seed), checked_device(device)
+
+    with seeded(seed, target), nullcontext() if own_networks else one_thread():
+        with one_thread():
+            rails, sigma = shape_constellation(bits, uses, target, progress)
+        sigma = sigma if esn0_db is None else sigma_at(esn0_db)
+        hidden = 0 if channel is None else HIDDEN_UNITS
+        networks = (
+            (PointEncoder(rails) if encoder is None else encoder).to(target),
+            (PointDecoder(rails, sigma, hidden) if decoder is None else decoder).to(target),
+        )
+        check_networks(*networks, bits, uses, target)
+        # Many points share a batch thinly, so their gradients are noisy and their steps must be small.
+        compact_rate = min(0.1 * sigma, 0.02, 0.5 / 2**bits)
+        if own_networks:
+            default_steps, default_rate = 1500, 3e-3
+        elif channel is not None:
+            default_steps, default_rate = round(1500 / math.sqrt(uses)), compact_rate
+        elif esn0_db is not None:
+            default_steps, default_rate = 500, compact_rate / 10
+        else:  # the shaped start is all but optimal, and only needs a polish
+            default_steps, default_rate = 200, compact_rate / 100
+        steps, rate = steps or default_steps, learning_rate or default_rate
+        loss = _descend(*networks, bits, channel, sigma, steps, rate, _ANNEALING_DB * own_networks, target, progress)
+        record = {
+            "seed": seed,
+            "esn0_db": round(esn0_db_at(sigma), 2),
+            "channel": "white noise" if channel is None else getattr(channel, "__name__", repr(channel)),
+            "steps": steps,
+            "learning_rate": float(f"{rate:.4g}"),
+            "cross_entropy_nats": loss,
+            "device": device,
+            "torch": str(torch.__version__),
+        }
+        name = name or f"learned-{bits}x{uses}"
+        return compile_model(*networks, bits, uses, name=name, seed=seed, channel=channel, record=record)
+
+
+def _descend(
+    encoder: nn.Module,
+    decoder: nn.Module,
+    bits: int,
+    channel: Channel | None,
+    final_sigma: float,
+    steps: int,
+    learning_rate: float,
+    annealing_db: float,
+    device: torch.device,
+    progress: Progress,
+) -> float:
+    """Adam on the cross-entropy, while the SNR rises by `annealing_db`. Returns the loss over the last steps."""
+    optimiser = Adam(nn.ModuleList([encoder, decoder]).train().parameters())
+    losses = []
+    for step in range(steps):
+        done = step / steps
+        sigma = final_sigma * 10 ** (annealing_db * max(1 - done / 0.7, 0) / 20)
+        messages = torch.randperm(_BATCH, device=device) % 2**bits
+        sent = constellation(encoder, bits, device).index_select(0, messages)
+        width = sent.shape[1]
+        noise, lengths = spread_noise(_BATCH, width, longest_noise(sigma, width), device)
+        logits = decoder((sent if channel is None else channel(sent)) + noise)
+        loss = noise_weights(lengths, width, sigma) @ cross_entropies(logits, messages)
+        losses.append(loss.item())
+        if not math.isfinite(losses[-1]):
+            raise TrainingDiverged(
+                f"training diverged at step {step + 1} of {steps}: the loss is {losses[-1]}. "
+                f"Try a learning rate below {learning_rate:.2g}"
+            )
+        optimiser.descend(loss, learning_rate * min((step + 1) / 20, 1) * (1 - done))
+        progress("Training encoder and decoder", step + 1, steps)
+    final = sum(losses[-20:]) / len(losses[-20:])
+    if final > 0.99 * bits * math.log(2):
+        raise TrainingDiverged(
+            f"training diverged: after {steps} steps the loss is {final:.3g}, and guessing scores "
+            f"{bits * math.log(2):.3g}. Try a learning rate below {learning_rate:.2g}, more steps or a higher SNR"
+        )
+    return final

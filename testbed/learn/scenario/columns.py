@@ -1,0 +1,148 @@
+"""Decides which of a table's columns are the label, the groups and the features, and reads them."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from firmware_interface.errors import InputError
+from testbed.learn.scenario.classifier import check_pattern_hex
+from testbed.measure.sounding.features import PATH_FEATURES, Floats, response_features, sounded_bandwidth_hz
+from testbed.store.tables import Table, column_name
+
+LABEL_COLUMNS = ("label", "class", "scenario", "room")
+GROUP_COLUMNS = ("group", "site", "site_id", "link", "link_id")
+PATTERN_COLUMN = "sent_pattern_hex"
+RESPONSE_FEATURES = ("cir_ds_samples", "cir_loss_db", "cir_kf_db")
+"""Computed from a table's impulse responses, in columns i0, i1, ... and q0, q1, ..."""
+
+_TAP = re.compile(r"[iq]_?(\d+)")
+_DISTANCE = re.compile(r"(^|_)(distance|dist|d[23]d)(_|$)|^(d|range)$|_k?m$")
+_BOOKKEEPING = re.compile(
+    r"(^|_)(label|class|target|id|idx|index|timestamp|seed|unnamed)(_|$)|^(row|line|time|time_s|date|no|nr)$"
+    r"|^(group|site|link|room|scenario|run|session|snapshot|frame|sample)(_?(no|nr|num|number|code))?$"
+)
+_RESPONSE_BLOCK_ROWS = 4096
+
+
+def first_present(table: Table, names: Sequence[str]) -> str | None:
+    return next((name for name in names if name in table.names), None)
+
+
+def label_key(label: str) -> str:
+    """The same for "RMa LoS", "rma-los." and "rma_los"."""
+    return re.sub(r"(?<=\w)[\s_-]+(?=\w)", "_", unicodedata.normalize("NFKC", label).casefold()).rstrip(".")
+
+
+def read_labels(table: Table, name: str) -> list[str]:
+    """A column of class or group names. Spellings with one `label_key` become the commonest of them."""
+    labels = table.texts(name)
+    commonest: dict[str, str] = {}
+    spelling = {label: commonest.setdefault(label_key(label), label) for label, _ in Counter(labels).most_common()}
+    return [spelling[label] for label in labels]
+
+
+def read_pattern_hex(table: Table) -> str | None:
+    """The one pattern that the table was recorded with, if it says. Empty cells are taken to agree with the others."""
+    if PATTERN_COLUMN not in table.names:
+        return None
+    cells = table.texts(PATTERN_COLUMN, allow_empty=True)
+    first_rows: dict[str, int] = {}
+    for cell in filter(None, dict.fromkeys(cells)):
+        row = int(table.row_numbers[cells.index(cell)])
+        first_rows.setdefault(check_pattern_hex(cell, f"{table.path}, row {row}, column {PATTERN_COLUMN}"), row)
+        if len(first_rows) > 1:
+            raise InputError(
+                f"{table.path}: rows {min(first_rows.values())} and {row} were recorded with different patterns on "
+                f"the panel, which is part of the channel. Keep the rows of one pattern, or remove the column "
+                f"{PATTERN_COLUMN} if the model is meant to hold under all of them."
+            )
+    return next(iter(first_rows), None)
+
+
+def groups_by_class(labels: Sequence[str], groups: Sequence[str]) -> dict[str, int]:
+    """How many groups each class has rows in."""
+    return dict(Counter(label for label, _ in sorted(set(zip(labels, groups, strict=True)))))
+
+
+def tap_columns(table: Table) -> list[str]:
+    return [name for name in table.names if _TAP.fullmatch(name)] if first_present(table, ("i0", "i_0")) else []
+
+
+def choose_features(table: Table, labels: Sequence[str], taken: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """The features to learn from, and the reason for each other column that is not `taken` as label or group."""
+    standard = _standard_features(table)
+    skipped = {"", PATTERN_COLUMN, *taken, *standard, *tap_columns(table)}
+    reasons = {name: _objection(table, name, labels) for name in table.names if name not in skipped}
+    features = standard or [name for name, reason in reasons.items() if reason is None]
+    ignored = {name: reason or "not a standard feature" for name, reason in reasons.items() if name not in features}
+    if not features:
+        passed_over = "; ".join(f"{name}: {reason}" for name, reason in ignored.items())
+        raise InputError(f"{table.path} has no feature columns ({passed_over}): name some with --features")
+    return features, ignored
+
+
+def read_features(table: Table, features: Sequence[str]) -> Floats:
+    """(rows, features). Any `RESPONSE_FEATURES` that the table lacks are computed from its responses."""
+    derived = set(features) & set(RESPONSE_FEATURES) - set(table.names)
+    if not derived:
+        return table.numbers(features)
+    computed = dict(zip(RESPONSE_FEATURES, read_response_features(table), strict=True))
+    return np.column_stack([computed[name] if name in derived else table.numbers([name]) for name in features])
+
+
+def read_response_features(table: Table) -> Floats:
+    """The `RESPONSE_FEATURES`, (3, rows)."""
+    taps = tap_columns(table)
+    if not taps:
+        raise InputError(f"{table.path} has no impulse responses: they go in columns i0, i1, ... and q0, q1, ...")
+    joint = "_" if "i_0" in taps else ""
+    count = 1 + max(int(name.lstrip("iq_")) for name in taps)
+    parts = table.numbers([f"{part}{joint}{tap}" for tap in range(min(count, len(taps))) for part in "iq"])
+    silent = ~parts.any(axis=1)
+    if silent.any():
+        raise InputError(
+            f"{table.path}, row {table.row_numbers[silent.argmax()]}: the response is all zero. Remove it."
+        )
+    blocks = np.array_split(parts.view(complex), len(parts) // _RESPONSE_BLOCK_ROWS + 1)
+    return np.hstack([np.array(response_features(block)) for block in blocks])
+
+
+def parse_names(text: str) -> list[str]:
+    """A comma-separated list of columns, without repeats."""
+    return list(dict.fromkeys(filter(None, map(column_name, text.split(",")))))
+
+
+def _standard_features(table: Table) -> list[str]:
+    """A complete set that this package knows, if the table has one."""
+    if set(PATH_FEATURES) <= set(table.names):
+        return list(PATH_FEATURES)
+    sounded = sorted(name for name in table.names if sounded_bandwidth_hz(name))
+    if len(sounded) > 1:
+        return sounded
+    spread, loss, k_factor = RESPONSE_FEATURES
+    # Radios scale their responses by their own gain control, so a stated power is the better level.
+    level = first_present(table, ("rx_power_dbm", "pl_db")) or loss
+    if tap_columns(table):
+        return [spread, k_factor, level]
+    return ["cir_ds_ns", k_factor, level] if {"cir_ds_ns", k_factor, level} <= set(table.names) else []
+
+
+def _objection(table: Table, name: str, labels: Sequence[str]) -> str | None:
+    if _DISTANCE.search(name):
+        return "a distance, which a receiver does not know"
+    if _BOOKKEEPING.search(name):
+        return "an identifier"
+    if not table.holds_numbers(name):
+        example = table.first_cell(name)
+        return f"not numbers, such as {example[:30]!r}" if example else "empty"
+    cells = table.texts(name, allow_empty=True)
+    if len(set(cells)) == 1:
+        return "constant"
+    if len(set(cells)) <= len(set(labels)) and len(set(zip(cells, labels, strict=True))) == len(set(labels)):
+        return "the same within each class, so it gives the label away"
+    if all(map(str.isdecimal, cells)) and (np.diff(table.numbers([name])[:, 0]) == 1).all():
+        return "a row counter"
+    return None

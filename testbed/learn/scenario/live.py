@@ -1,0 +1,203 @@
+"""Classifies a rig's channel as it is now."""
+
+from collections import deque
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from msgspec.structs import replace
+
+from calibration.measure.band import foreign_lines, others_remark
+from calibration.measure.gain import PeakWindow, fit_gain
+from calibration.measure.listener import Scan
+from firmware_interface.errors import InputError, MeasurementError, check_whole_number
+from firmware_interface.layout import Pattern
+from testbed.learn.scenario.builtin import builtin_classifier
+from testbed.learn.scenario.classifier import UNKNOWN, Classifier, Prediction, Predictions, load_classifier
+from testbed.learn.scenario.generate import BANDWIDTH_HZ
+from testbed.learn.scenario.indoors import indoor_rule, names_outdoor_scenarios
+from testbed.learn.scenario.node import Snapshot, SoundingReceiver
+from testbed.learn.scenario.panel_pattern import drawn_pattern, sent_pattern_hex, showing
+from testbed.measure.holding import hold_rig
+from testbed.measure.sounding.estimate import SAMPLES_PER_TAP, sounding_waveform
+from testbed.measure.sounding.features import STANDARD_BANDWIDTH_HZ, sounded_bandwidth_hz, sounded_names
+from testbed.measure.sounding.foreign_lines import MOST_LINES
+from testbed.rig import Rig
+from testbed.rig.nodes.deploying import deploy
+
+Model = Classifier | str | Path | None
+MAX_WINDOW = 1_000_000
+
+_PEAK_WINDOW = PeakWindow(aim_dbfs=-15.0, low_dbfs=-30.0, high_dbfs=-3.0)  # clear of the converter's noise and ceiling
+_LEVEL_SAMPLES = 4096
+_CARRIER_TOLERANCE = 1.15  # 1.2 dB of path loss
+
+
+class Sounder:
+    """Sends the sounding while its `with` block lasts, then goes silent and puts the rate and gains back.
+
+    `model` is a classifier or its folder; by default the built-in one. `bandwidth_hz` is by default the model's, or
+    20 MHz, and the radios run at 1.5 times that. `window` is how many snapshots `fused` joins. It transmits at
+    `tx_gain_db`, else at the gain last set, else at the rig file's. The receiver keeps its gain unless it clips, or the
+    signal is lost in the converter's noise.
+
+    A model of recorded scenes knows their pattern. Each snapshot shows it, and then puts the panel back.
+    """
+
+    def __init__(
+        self,
+        rig: Rig,
+        model: Model = None,
+        bandwidth_hz: float | None = None,
+        window: int = 5,
+        tx_gain_db: float | None = None,
+    ) -> None:
+        self._rig = rig
+        self._given_db = tx_gain_db
+        self._hold = hold_rig(rig, "Sounder", tx_gain_db)
+        self._recent: deque[Snapshot] = deque(maxlen=check_whole_number("window", window, 1, MAX_WINDOW))
+        classifier = load_classifier(model) if isinstance(model, str | Path) else model
+        if bandwidth_hz is None:
+            stated_hz = sounded_bandwidth_hz(classifier.features[0]) if classifier else None
+            bandwidth_hz = stated_hz or STANDARD_BANDWIDTH_HZ
+        self.bandwidth_hz = BANDWIDTH_HZ.check(bandwidth_hz, "bandwidth_hz")
+        spread, path_loss, k_factor = sounded_names(self.bandwidth_hz)
+        has_reference = rig.settings.level_reference_db is not None
+        self.features = [spread, path_loss, k_factor] if has_reference else [spread, k_factor]
+        self.notes: list[str] = []
+        """What limits the answers on this rig, for the user."""
+
+        frequency_hz = rig.rx.settings().frequency_hz
+        if classifier is None:
+            classifier = builtin_classifier(self.bandwidth_hz, frequency_hz if has_reference else None)
+            if not has_reference:
+                self.notes.append("Without level_reference_db path loss is not known, so the answer is los or nlos.")
+            elif path_loss not in classifier.features:
+                self.notes.append(
+                    "The outdoor path loss models do not cover this carrier, so the answer is los or nlos."
+                )
+        self.classifier = classifier
+        self._check_measurable()
+        self._check_carrier(frequency_hz)
+        self._indoors = indoor_rule(classifier, rig.settings, frequency_hz)
+        self.notes += self._indoors.notes
+        self._digest = self.classifier.digest
+        self.pattern: Pattern | None = None
+        """Shown for each snapshot. With None, the panel is left as it is."""
+        if classifier.sent_pattern_hex is not None:
+            self.pattern = drawn_pattern(rig, classifier.sent_pattern_hex, "the model")
+            if not np.array_equal(self.pattern, rig.panel.read_pattern()):
+                self.notes.append("Each snapshot shows the pattern that the model was recorded with.")
+        elif model is not None and not names_outdoor_scenarios(classifier):
+            self.notes.append(
+                "The model does not know the panel pattern of its scenes, and holds only under that pattern. Show "
+                "it, add a site to the table with `scenario sound --record`, and train again."
+            )
+
+    def __enter__(self) -> Self:
+        rig = self._rig
+        self._receiver = rig.service(SoundingReceiver)
+        hold = hold_rig(rig, "Sounder", self._given_db)
+        with ExitStack() as on_failure:
+            self._hold = on_failure.enter_context(hold)
+            if not self._has_rate():
+                self._retune()
+            hold.transmit(sounding_waveform())
+            on_failure.pop_all()
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._hold.__exit__(*error)
+
+    def snapshot(self) -> Snapshot:
+        """Sound once. Raises MeasurementError if the signal is too weak for an answer, or lost among others."""
+        self._hold.claim()
+        if not self._has_rate():
+            raise MeasurementError("the sample rate was changed inside the Sounder's `with` block: start it again")
+        reference_db = self._rig.settings.level_reference_db
+        tx_level_db = None if reference_db is None else reference_db + self._hold.tx_gain_db
+        deploy(self._receiver, self._digest, self.classifier.to_bytes)
+        with showing(self._rig.panel, self.pattern):
+            quiet = self._listen_and_level()
+            lines = [frequency for frequency, _ in foreign_lines(quiet)[:MOST_LINES]]
+            try:
+                snapshot = self._receiver.sound(self._digest, self.bandwidth_hz, tx_level_db, lines)
+            except MeasurementError as error:
+                raise MeasurementError(f"{error}{others_remark(quiet)}") from None
+        if self._indoors.applies(snapshot):
+            snapshot = replace(snapshot, label=UNKNOWN)
+        self._recent.append(snapshot)
+        return snapshot
+
+    def fused(self) -> Prediction:
+        """The joint answer of the last `window` snapshots: steadier than one, and about half a window behind."""
+        if not self._recent:
+            raise InputError("there is nothing to fuse yet: call snapshot() first")
+        log_probabilities = np.log([list(snapshot.probabilities.values()) for snapshot in self._recent])
+        known = np.array([snapshot.label != UNKNOWN for snapshot in self._recent])
+        return self.classifier.fuse(Predictions(self.classifier.classes, log_probabilities, known))[0]
+
+    def sounded_pattern(self) -> Pattern:
+        """What the panel would show during a snapshot taken now."""
+        return self._rig.panel.read_pattern() if self.pattern is None else self.pattern
+
+    def sent_pattern_hex(self) -> str:
+        """`sounded_pattern` as tables and models store it, for `train_classifier`."""
+        return sent_pattern_hex(self._rig, self.sounded_pattern())
+
+    def _has_rate(self) -> bool:
+        return sounded_names(current_bandwidth_hz(self._rig)) == sounded_names(self.bandwidth_hz)
+
+    def _listen_and_level(self) -> Scan:
+        """What else is on the air, heard at the gain at which the sounding then goes on."""
+        for _ in range(2):
+            self._hold.fall_silent()
+            quiet = self._receiver.scan()
+            self._hold.transmit(sounding_waveform())
+            gain_db = fit_gain(self._hold, partial(self._receiver.level, _LEVEL_SAMPLES), _PEAK_WINDOW)
+            if gain_db == quiet.settings.gain_db:
+                break
+        return quiet
+
+    def _retune(self) -> None:
+        rate_hz, rig = self.bandwidth_hz * SAMPLES_PER_TAP, self._rig
+        self._hold.on_exit(partial(rig.set_sample_rate, rig.rx.settings().sample_rate_hz))
+        try:
+            rig.set_sample_rate(rate_hz)
+        except InputError as error:
+            room_hz = 2 * min(abs(edge - rig.tx.settings().frequency_hz) for edge in rig.tx.limits.allowed_band_hz)
+            error.add_note(
+                f"Sounding {self.bandwidth_hz / 1e6:g} MHz needs {rate_hz / 1e6:g} MS/s. "
+                f"The allowed band has room for --bandwidth-hz {round(room_hz, -3) / SAMPLES_PER_TAP // 1e5 / 10:g}e6."
+            )
+            raise
+
+    def _check_measurable(self) -> None:
+        lacking = [name for name in self.classifier.features if name not in self.features]
+        if lacking == [sounded_names(self.bandwidth_hz)[1]]:
+            raise InputError(
+                f"the model uses path loss ({lacking[0]}), but the rig file has no level_reference_db: add it, or "
+                f"train with --features {','.join(self.features)}"
+            )
+        if lacking:
+            raise InputError(
+                f"the model uses {', '.join(lacking)}, but one antenna sounding {self.bandwidth_hz / 1e6:g} MHz "
+                f"measures {', '.join(self.features)}: train on a table from `scenario sound --record`, or from "
+                "`scenario generate --bandwidth-hz`"
+            )
+
+    def _check_carrier(self, frequency_hz: float) -> None:
+        low_hz, high_hz = self.classifier.carriers_hz or (frequency_hz, frequency_hz)
+        if not low_hz / _CARRIER_TOLERANCE <= frequency_hz <= high_hz * _CARRIER_TOLERANCE:
+            raise InputError(
+                f"the model learnt path loss at {min(max(frequency_hz, low_hz), high_hz) / 1e9:.3g} GHz, and the rig "
+                f"is at {frequency_hz / 1e9:.3g} GHz: record the table at this carrier, or generate it with "
+                f"--frequency-hz {frequency_hz / 1e9:.3g}e9"
+            )
+
+
+def current_bandwidth_hz(rig: Rig) -> float:
+    """The band that can be sounded at the rig's present sample rate."""
+    return rig.rx.settings().sample_rate_hz / SAMPLES_PER_TAP

@@ -1,0 +1,53 @@
+"""The panel is part of the channel, so a table or a model of recorded scenes belongs to one pattern.
+
+That pattern is stored as the panel's controller was sent it. A profile's wiring correction reorders a drawn pattern
+on its way there, so only the sent form gives the same channel with the profile and without it.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import cast
+
+import numpy as np
+
+from calibration.wiring_faults import Wiring, rewired
+from firmware_interface.contract import Panel
+from firmware_interface.errors import InputError
+from firmware_interface.layout import Pattern, pattern_to_hex
+from testbed.rig import Rig
+from testbed.rig.found_pattern import recorded_wiring
+
+
+def sent_pattern_hex(rig: Rig, pattern: Pattern) -> str:
+    """What the controller is sent when `rig` shows `pattern`."""
+    return pattern_to_hex(rewired(pattern, rig.panel.layout, _wiring(rig), "straight"))
+
+
+def drawn_pattern(rig: Rig, sent_hex: str, owner: str) -> Pattern:
+    """The inverse of `sent_pattern_hex`. `owner` names the table or model in errors."""
+    layout = rig.panel.layout
+    try:
+        sent = layout.pattern_from_hex(sent_hex)
+    except InputError:
+        raise InputError(
+            f"{owner} was recorded with a panel of about {4 * (len(sent_hex) - 2)} elements, and this one has "
+            f"{layout.size}: record the scenes again on this rig, in a new table"
+        ) from None
+    return rewired(sent, layout, "straight", _wiring(rig))
+
+
+@contextmanager
+def showing(panel: Panel, pattern: Pattern | None) -> Iterator[None]:
+    """Show `pattern`, if there is one, and then put back what the panel showed before."""
+    if pattern is None or np.array_equal(found := panel.read_pattern(), pattern):
+        yield
+        return
+    try:
+        panel.set_pattern(pattern)
+        yield
+    finally:
+        panel.set_pattern(found)
+
+
+def _wiring(rig: Rig) -> Wiring:
+    return cast(Wiring, recorded_wiring(rig.describe()))

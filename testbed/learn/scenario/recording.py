@@ -1,0 +1,98 @@
+"""The table that `scenario sound --record` adds labelled snapshots to."""
+
+import csv
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
+
+import numpy as np
+
+from firmware_interface.errors import InputError
+from testbed.learn.scenario.columns import PATTERN_COLUMN, groups_by_class, label_key, read_labels, read_pattern_hex
+from testbed.measure.sounding.features import is_path_loss
+from testbed.store.folders import write_atomically
+from testbed.store.tables import csv_text, read_table
+
+ADVISED_SITES = 5
+_SAME_SITE_DB, _SAME_SITE_SHARE = 0.15, 0.01
+
+
+def prepare_table(path: Path, columns: Sequence[str]) -> str | None:
+    """Rows are added only under the very header that they would have started, and to a table that still reads.
+
+    Returns the pattern of the table's rows, if they state one. A table that lacks only that column gains it.
+    """
+    lines = path.read_bytes().decode("utf-8-sig", "replace").splitlines(keepends=True) if path.exists() else []
+    header, header_without_pattern = ",".join(columns), ",".join(name for name in columns if name != PATTERN_COLUMN)
+    if lines and lines[0].rstrip() not in (header, header_without_pattern):
+        raise InputError(
+            f"{path} does not start with this rig's header, {header}: record to another file, or sound "
+            "with the bandwidth and the level reference that it was made with"
+        )
+    pattern_hex = None
+    if _has_rows(path):
+        count_classes(path)
+        pattern_hex = read_pattern_hex(read_table(path))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if lines and lines[0].rstrip() == header_without_pattern:
+        _add_last_column(path, columns)
+    elif lines and not lines[-1].endswith("\n"):
+        with path.open("a") as file:
+            file.write("\n")
+    return pattern_hex
+
+
+def _add_last_column(path: Path, columns: Sequence[str]) -> None:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        _, *rows = csv.reader(file)
+    write_atomically(path, csv_text([columns, *([*row, ""] for row in rows)]).encode())
+
+
+def site_name(path: Path | None, label: str, features: Mapping[str, float]) -> str:
+    """A new name, or that of the class's site that reads the same: its near copies must not be split in training."""
+    if path is not None and _has_rows(path):
+        table, now = read_table(path), np.array(list(features.values()))
+        tolerances = np.where([name.endswith("_db") for name in features], _SAME_SITE_DB, _SAME_SITE_SHARE * now)
+        alike = (abs(table.numbers(list(features)) - now) <= tolerances).all(axis=1)
+        for is_alike, other, site in zip(alike, table.texts("label"), table.texts("site"), strict=True):
+            if is_alike and label_key(other) == label_key(label):
+                return site
+    return f"site {datetime.now().isoformat()}"
+
+
+def _has_rows(path: Path) -> bool:
+    return path.exists() and any(line.strip(b", ") for line in path.read_bytes().splitlines()[1:])
+
+
+def count_classes(path: Path) -> dict[str, dict[str, int]]:
+    """The snapshots and sites of each class."""
+    table = read_table(path)
+    labels = read_labels(table, "label")
+    snapshots = Counter(labels)
+    sites = groups_by_class(labels, read_labels(table, "site"))
+    return {name: {"snapshots": snapshots[name], "sites": count} for name, count in sites.items()}
+
+
+def describe_table(path: Path, classes: Mapping[str, Mapping[str, int]], features: Sequence[str]) -> list[str]:
+    """What `count_classes` found, and what to do next."""
+    held = ", ".join(
+        f"{name} (snapshots {count['snapshots']}, sites {count['sites']})" for name, count in classes.items()
+    )
+    few = [name for name, count in classes.items() if count["sites"] < ADVISED_SITES]
+    if few:
+        advice = (
+            f"Move an antenna and record again: aim for {ADVISED_SITES} sites or more of {', '.join(few)}. "
+            "Positions that read alike count as one site."
+        )
+    elif len(classes) < 2:
+        advice = "Record a second class, with another --label."
+    else:
+        advice = f"Next: ris-testbed scenario train {path} --out {path.stem}-model"
+    lines = [f"{path} now holds {held}.", advice]
+    if not any(map(is_path_loss, features)):
+        lines.append(
+            "Path loss is not recorded, and small rooms differ in little else. To have it, state level_reference_db "
+            "in the rig file (for your own classes any fixed value will do), and start a new table."
+        )
+    return lines

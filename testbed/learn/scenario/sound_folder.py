@@ -1,0 +1,104 @@
+"""The folder of a series of soundings: its files, and what they add up to."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from firmware_interface.json_format import JsonFormat
+from testbed.learn.scenario.classifier import UNKNOWN
+from testbed.measure.sounding.features import Floats
+from testbed.store.tables import read_table
+
+RECORD_FILE = "sounding.json"
+RESULTS_FILE = "results.csv"
+PROFILE_FILE = "delay-profile.csv"
+
+
+class SoundingRecord(msgspec.Struct, frozen=True):
+    snapshots: int
+    """As asked for. An interrupted run has fewer rows."""
+    interval_s: float
+    window: int
+    bandwidth_hz: float
+    seed: int
+    features: list[str]
+    classes: list[str]
+    model_sha256: str
+    notes: list[str]
+    pattern_hex: str
+    """On the panel during the snapshots, as drawn on this rig. The panel is part of the channel."""
+    rig: dict[str, Any]
+    """`Rig.describe`."""
+    versions: dict[str, str]
+
+
+RECORD_FORMAT = JsonFormat("sounding", 1, SoundingRecord)
+
+
+@dataclass(frozen=True)
+class Sounding:
+    record: SoundingRecord
+    lost: int
+    """Snapshots too weak or unsteady to measure. The other fields have a value for each of the rest."""
+    time_s: Floats
+    predicted: list[str]
+    fused: list[str]
+    fused_probability: Floats
+    measured: dict[str, Floats]
+    """The features, and `snr_db`."""
+
+    def summary(self) -> dict[str, Any]:
+        """For JSON. The answer is the last fused one."""
+        changed = [index for index, name in enumerate(self.fused) if not index or name != self.fused[index - 1]]
+        return {
+            "backend": self.record.rig["backend"],
+            "snapshots": len(self.fused) + self.lost,
+            "lost": self.lost,
+            "bandwidth_hz": self.record.bandwidth_hz,
+            "predicted": self.fused[-1],
+            "probability": self.fused_probability[-1],
+            "counts": dict(Counter(self.predicted)),
+            "changes": [{"time_s": self.time_s[index], "scenario": self.fused[index]} for index in changed],
+            "medians": {name: float(np.median(values)) for name, values in self.measured.items()},
+            "notes": self.record.notes,
+        }
+
+    def sentences(self) -> list[str]:
+        """The answer first, then what was measured, then the notes."""
+        answer = self.fused[-1]
+        probability = "" if answer == UNKNOWN else f" (probability {self.fused_probability[-1]:.2f})"
+        counts = ", ".join(f"{name} {count}" for name, count in Counter(self.predicted).items())
+        return [
+            f"The channel is {answer}{probability}.",
+            f"Snapshots: {counts}.",
+            self.describe_medians(),
+            *self.record.notes,
+        ]
+
+    def describe_medians(self) -> str:
+        """What was measured, in a sentence."""
+        medians = ", ".join(f"{name} {np.median(values):.1f}" for name, values in self.measured.items())
+        lost = f" Snapshots lost to a weak or unsteady signal: {self.lost}." if self.lost else ""
+        band = f"{self.record.bandwidth_hz / 1e6:.4g} MHz"
+        return f"Medians over {band}: {medians}. Devices: {self.record.rig['backend']}.{lost}"
+
+
+def load_sounding(folder: Path) -> Sounding:
+    record, table = RECORD_FORMAT.read(folder / RECORD_FILE), read_table(folder / RESULTS_FILE)
+    predicted, fused = (table.texts(name, allow_empty=True) for name in ("predicted", "fused"))
+    heard = [index for index, name in enumerate(fused) if name]
+    measured = [*record.features, "snr_db"]
+    time_s, probability, *values = table.numbers(["time_s", "fused_probability", *measured], allow_empty=True)[heard].T
+    return Sounding(
+        record=record,
+        lost=len(table) - len(heard),
+        time_s=time_s,
+        predicted=[predicted[index] for index in heard],
+        fused=[fused[index] for index in heard],
+        fused_probability=probability,
+        measured=dict(zip(measured, values, strict=True)),
+    )

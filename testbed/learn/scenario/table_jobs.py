@@ -1,0 +1,160 @@
+"""The classifier's work on files: tables in, and models or tables out."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from firmware_interface.errors import InputError
+from testbed.learn.scenario import columns
+from testbed.learn.scenario.classifier import Classifier, confusion_counts
+from testbed.learn.scenario.training_record import RECORD_FILE, RECORD_FORMAT, TrainingRecord
+from testbed.measure.sounding.features import is_path_loss
+from testbed.store.folders import output_folder, write_atomically
+from testbed.store.progress import Progress, no_progress
+from testbed.store.tables import Table, column_name, read_table, write_table
+from testbed.store.tables.cells import SWAP_MARKS
+from testbed.store.versions import versions
+
+_CARRIER_COLUMN = "frequency_hz"
+
+
+def train_from_table(
+    path: str | Path,
+    out: str | Path | None = None,
+    label: str | None = None,
+    group: str | None = None,
+    features: Sequence[str] | None = None,
+    seed: int = 0,
+    progress: Progress = no_progress,
+) -> tuple[Path, TrainingRecord]:
+    """Train on a labelled table, and write the model, its record and a report. Columns not named are found."""
+    with output_folder(out, "scenario", "models") as folder:
+        classifier, record = _train(path, label, group, features, seed, progress)
+        classifier.save(folder)
+        write_atomically(folder / RECORD_FILE, RECORD_FORMAT.encode(record))
+    from testbed.learn.scenario.training_report import write_classifier_report  # predicting needs no matplotlib
+
+    write_classifier_report(folder)
+    return folder, record
+
+
+def _train(
+    path: str | Path,
+    label: str | None,
+    group: str | None,
+    features: Sequence[str] | None,
+    seed: int,
+    progress: Progress,
+) -> tuple[Classifier, TrainingRecord]:
+    table = read_table(path)
+    label = column_name(label or columns.first_present(table, columns.LABEL_COLUMNS) or "label")
+    labels = columns.read_labels(table, label)
+    group, groups, split = _read_groups(table, group, labels)
+    ignored: dict[str, str] = {}
+    if features is None:
+        features, ignored = columns.choose_features(table, labels, [label, group or ""])
+    features = [column_name(name) for name in features]
+    if label in features:
+        raise InputError(f"column {label} is the label, so it cannot be a feature too: take it out of --features")
+    values, blank_rows, carriers_hz = columns.read_features(table, features), table.blank_rows, None
+    if _CARRIER_COLUMN in table.names and table.holds_numbers(_CARRIER_COLUMN) and any(map(is_path_loss, features)):
+        stated_hz = table.numbers([_CARRIER_COLUMN], allow_empty=True)
+        carriers_hz = float(np.nanmin(stated_hz)), float(np.nanmax(stated_hz))
+        ignored.pop(_CARRIER_COLUMN, None)
+    pattern_hex = columns.read_pattern_hex(table)
+    del table  # its text is most of the memory
+
+    from testbed.learn.scenario.training import (
+        train_classifier,  # scikit-learn takes a second to load: refuse bad files first
+    )
+
+    training = train_classifier(values, labels, features, groups, seed, progress, sent_pattern_hex=pattern_hex)
+    classifier = replace(training.classifier, carriers_hz=carriers_hz)
+    return classifier, TrainingRecord(
+        table=str(path),
+        rows=len(labels),
+        blank_rows=blank_rows,
+        fitted_rows=len(training.truth),
+        classes=dict(sorted(Counter(labels).items())),
+        features=features,
+        ignored_columns=ignored,
+        group=group,
+        split=split,
+        seed=seed,
+        accuracy=training.accuracy,
+        unknown_rate=training.unknown_rate,
+        confusion=confusion_counts(training.truth, training.held_out.choices, len(classifier.classes)).tolist(),
+        reliability=training.reliability(),
+        model_sha256=classifier.digest,
+        versions=versions(),
+    )
+
+
+def predict_table(
+    classifier: Classifier, path: str | Path, out: str | Path, fuse: str | None = None, independent: bool = False
+) -> dict[str, Any]:
+    """Write a row of predictions for each of the table's. Rows with the same value in column `fuse` share one."""
+    if independent and fuse is None:
+        raise InputError("--independent says how to fuse rows: name the column that groups them with --fuse")
+    table = read_table(path)
+    if classifier.sent_pattern_hex and columns.read_pattern_hex(table) not in (None, classifier.sent_pattern_hex):
+        raise InputError(
+            f"{table.path} was recorded with another pattern on the panel than the model was, so the answers would be "
+            "wrong: record a new table with `scenario sound --model`, which shows the model's pattern"
+        )
+    predictions = classifier.predict_rows(columns.read_features(table, classifier.features))
+    result: dict[str, Any] = {"input_row": table.row_numbers}
+    if fuse is not None:
+        result["fused_group"] = columns.read_labels(table, fuse)
+        predictions = classifier.fuse(predictions, np.array(result["fused_group"], object), independent)
+    label = columns.first_present(table, columns.LABEL_COLUMNS)
+    truth = table.texts(label, allow_empty=True) if label else []
+    summary: dict[str, Any] = {"file": Path(out), "rows": len(table), "blank_rows": table.blank_rows}
+    del table
+
+    probabilities, predicted = predictions.probabilities, predictions.labels
+    result |= {"predicted": predicted, "probability": np.where(predictions.known, probabilities.max(axis=1), np.nan)}
+    result |= {f"p_{name}": probabilities[:, index] for index, name in enumerate(classifier.classes)}
+    write_table(out, result)
+    classes = {columns.label_key(name): name for name in classifier.classes}
+    scored = right = 0
+    for (true, said), count in Counter(zip(truth, predicted, strict=False)).items():
+        scored += count * (columns.label_key(true) in classes)
+        right += count * (classes.get(columns.label_key(true)) == said)
+    counts = dict(sorted(Counter(predicted).items()))
+    return summary | {"predicted": counts, "scored_rows": scored, "accuracy": right / scored if scored else None}
+
+
+def extract_features(path: str | Path, out: str | Path, sample_period_ns: float) -> dict[str, Any]:
+    """Copy a table, with three features in place of its impulse responses."""
+    if not 0 < sample_period_ns < np.inf:
+        raise InputError(f"the sample period is {sample_period_ns:g} ns: give the time between taps, above 0")
+    table = read_table(path)
+    spread, loss_db, k_factor_db = columns.read_response_features(table)
+    dropped = {"", *columns.tap_columns(table)}
+    kept = {name: _copy_column(table, name) for name in table.names if name not in dropped}
+    write_table(out, kept | {"cir_ds_ns": spread * sample_period_ns, "cir_loss_db": loss_db, "cir_kf_db": k_factor_db})
+    return {"file": Path(out), "rows": len(table), "blank_rows": table.blank_rows}
+
+
+def _copy_column(table: Table, name: str) -> list[str]:
+    cells = table.texts(name, allow_empty=True)
+    if table.decimal_mark == "," and table.holds_numbers(name):  # the copy has decimal points throughout
+        return [cell.translate(SWAP_MARKS) for cell in cells]
+    return cells
+
+
+def _read_groups(table: Table, group: str | None, labels: list[str]) -> tuple[str | None, list[str] | None, str]:
+    """The group column, its cells, and how the rows will be split, in words."""
+    name = column_name(group) if group else columns.first_present(table, columns.GROUP_COLUMNS)
+    if name is None or name == "none":
+        return None, None, "by row"
+    groups = columns.read_labels(table, name)
+    rarest, count = min(columns.groups_by_class(labels, groups).items(), key=lambda item: item[1])
+    if group is None and count < 2:
+        return None, None, f"by row, which flatters it, because {rarest} has only one {name}"
+    return name, groups, f"with each of the {len(set(groups))} values of {name} held out whole"

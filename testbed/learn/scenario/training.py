@@ -1,0 +1,257 @@
+"""Trains a classifier. Cross-validation chooses its shape, calibrates it and sets its limit for "unknown"."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.optimize import minimize
+from sklearn.exceptions import ConvergenceWarning
+from threadpoolctl import threadpool_limits
+
+from firmware_interface.errors import InputError
+from testbed.learn.scenario.classifier import (
+    UNKNOWN,
+    Array,
+    Classifier,
+    Experts,
+    Mixtures,
+    Predictions,
+    blend,
+    check_pattern_hex,
+    check_rows,
+)
+from testbed.learn.scenario.experts import fit_mixtures, fit_networks, fit_scaling
+from testbed.measure.sounding.features import is_path_loss, sounded_bandwidth_hz
+from testbed.store.progress import Progress, no_progress
+
+MAX_CLASSES = 100
+MAX_FEATURES = 64
+MAX_VALUE = 1e30
+MIN_CLASS_ROWS = 5
+FITTED_ROWS = 20_000
+"""About this many rows are drawn from a larger table. The experts are small, and gain nothing from more."""
+MIXTURE_SHAPES = ((1, 0.3), (1, 0.03), (1, 1e-3), (2, 1e-3), (4, 1e-3))
+"""The (components, blur) to choose from, simplest first."""
+
+_UNKNOWN_RATE = 0.001
+_AMPLE_GROUPS = 1500  # in each class: half of them train nearly as good a model as all, so two folds are enough
+_DRIFT_DB = 0.5
+_DRIFT_OF_SPREAD = 0.005
+
+
+@dataclass(frozen=True)
+class Training:
+    classifier: Classifier
+    held_out: Predictions
+    """Each fitted row, as predicted by experts that saw neither it nor its group."""
+    truth: Array
+    """Those rows' class indices."""
+    row_weights: Array
+    """Each row's share of the whole table."""
+
+    @property
+    def accuracy(self) -> float:
+        """Cross-validated. "unknown" counts as wrong."""
+        return float(np.average(self.held_out.choices == self.truth, weights=self.row_weights))
+
+    @property
+    def unknown_rate(self) -> float:
+        return float(np.average(~self.held_out.known, weights=self.row_weights))
+
+    def reliability(self) -> list[tuple[float, float]]:
+        """For bins of held-out rows, the likeliest class's mean probability and the share that was right."""
+        probabilities = self.held_out.probabilities
+        stated, right = probabilities.max(axis=1), probabilities.argmax(axis=1) == self.truth
+        bins = np.array_split(np.argsort(stated), min(20, len(stated) // 50 + 1))
+        return [tuple(np.average([stated[rows], right[rows]], 1, self.row_weights[rows]).tolist()) for rows in bins]
+
+
+def train_classifier(
+    values: ArrayLike,
+    labels: Sequence[str] | Array,
+    features: Sequence[str],
+    groups: Sequence[object] | Array | None = None,
+    seed: int = 0,
+    progress: Progress = no_progress,
+    mixture_shapes: Sequence[tuple[int, float]] = MIXTURE_SHAPES,
+    sent_pattern_hex: str | None = None,
+) -> Training:
+    """Learn `labels` (rows,) from `values` (rows, features), whose columns `features` names.
+
+    Rows that share one of `groups` (rows,) are never split apart in the cross-validation. For rows that a `Sounder`
+    measured, pass on its `sent_pattern_hex()`, so that the model is always used under that pattern.
+    """
+    if sent_pattern_hex is not None:
+        sent_pattern_hex = check_pattern_hex(sent_pattern_hex, "sent_pattern_hex")
+    rows = check_rows(values, features)
+    if len(labels) != len(rows) or (groups is not None and len(groups) != len(rows)):
+        raise InputError(f"there are {len(rows)} rows of features: give one label, and any group, for each")
+    for name, largest in zip(features, np.abs(rows).max(axis=0), strict=True):
+        if largest > MAX_VALUE:
+            raise InputError(f"{name} reaches {largest:g}: remove the rows where that stands for a missing reading")
+    names, classes = _index(labels)
+    group = np.arange(len(rows)) if groups is None else _index(groups)[1]
+    _check_size(names, classes, features)
+    rng = np.random.default_rng(seed)
+    prior = np.bincount(classes) / len(classes)
+    kept = _draw_rows(classes, rng)
+    rows, classes, group = rows[kept], classes[kept], np.unique(group[kept], return_inverse=True)[1]
+    measured = rows.copy()
+    _add_drift(rows, features, rng)
+    row_weights = (prior / np.bincount(classes))[classes]
+    held_out = _split(names, classes, group, rng)
+
+    with threadpool_limits(1), warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # stopping early is part of the regularisation
+        shape, fold_mixtures = _choose_mixtures(rows, classes, held_out, mixture_shapes, seed, progress)
+        opinions, novelty = np.empty((3, len(rows), len(names))), np.empty(len(rows))
+        measured_opinions, measured_novelty = np.empty_like(opinions), np.empty_like(novelty)
+        for done, (test, mixtures) in enumerate(zip(held_out, fold_mixtures, strict=True)):
+            progress("Cross-validating", done, len(held_out))
+            scaling = fit_scaling(rows[~test], classes[~test])
+            experts = Experts(scaling, mixtures, fit_networks(scaling(rows[~test]), classes[~test], seed))
+            opinions[:, test], novelty[test] = experts.assess(rows[test])
+            measured_opinions[:, test], measured_novelty[test] = experts.assess(measured[test])
+        scaling = fit_scaling(rows, classes)
+        scaled = scaling(rows)
+        experts = Experts(scaling, fit_mixtures(scaled, classes, *shape, seed), fit_networks(scaled, classes, seed))
+        progress("Cross-validating", len(held_out), len(held_out))
+        weights = _calibrate(opinions, classes, np.log(prior), row_weights)
+
+    limit, floors = _novelty_limit(novelty, group), _path_loss_floors(rows, features, group.max() + 1)
+    classifier = Classifier(
+        features=list(features),
+        classes=names,
+        experts=experts,
+        expert_weights=weights,
+        log_prior=np.log(prior),
+        novelty_limit=limit,
+        floors=floors,
+        carriers_hz=None,
+        sent_pattern_hex=sent_pattern_hex,
+    )
+    known = classifier.recognises(measured, measured_novelty)  # the score is of the user's rows, without the drift
+    predictions = Predictions(names, blend(measured_opinions, weights, np.log(prior)), known)
+    return Training(classifier, predictions, classes, row_weights)
+
+
+def _index(items: Sequence[object] | Array) -> tuple[list[str], Array]:
+    """The distinct items as sorted text, and each item's place among them."""
+    names = sorted(map(str, set(items)))
+    place = {name: index for index, name in enumerate(names)}
+    return names, np.fromiter((place[str(item)] for item in items), int, len(items))
+
+
+def _check_size(names: list[str], classes: Array, features: Sequence[str]) -> None:
+    if not 2 <= len(names) <= MAX_CLASSES:
+        raise InputError(
+            f"the labels name {len(names)} classes ({', '.join(names[:5])}): "
+            f"training needs 2 to {MAX_CLASSES}. Check that the label column is the right one."
+        )
+    if not 1 <= len(features) <= MAX_FEATURES:
+        raise InputError(f"there are {len(features)} features: choose 1 to {MAX_FEATURES} with --features")
+    for name, count in zip(names, np.bincount(classes), strict=True):
+        if name.casefold() == UNKNOWN:
+            raise InputError(f"the class name {name!r} is kept for channels unlike any class: rename or remove it")
+        if count < MIN_CLASS_ROWS:
+            raise InputError(
+                f"class {name!r} has only {count} of the {MIN_CLASS_ROWS} rows it needs: "
+                "correct its spelling, record more, or remove it"
+            )
+
+
+def _draw_rows(classes: Array, rng: np.random.Generator) -> Array:
+    """Every row of a small table. Of a large one an equal number per class, so that rare classes keep all theirs."""
+    if len(classes) <= FITTED_ROWS:
+        return np.arange(len(classes))
+    count = classes.max() + 1
+    drawn = [rng.permutation(np.flatnonzero(classes == index))[: FITTED_ROWS // count] for index in range(count)]
+    return np.sort(np.concatenate(drawn))
+
+
+def _add_drift(rows: Array, features: Sequence[str], rng: np.random.Generator) -> None:
+    """A sounding repeats to 0.01 dB within a run, but radios drift: the next run must not be "unknown" for that."""
+    for column, name in zip(rows.T, features, strict=True):
+        if sounded_bandwidth_hz(name):
+            column += rng.normal(size=len(rows)) * (_DRIFT_DB if name.endswith("_db") else _DRIFT_OF_SPREAD * column)
+
+
+def _split(names: list[str], classes: Array, group: Array, rng: np.random.Generator) -> list[Array]:
+    """Masks of held-out rows. Groups are dealt out class by class, rarest first, so that no fold takes a whole class.
+
+    scikit-learn's grouped splitters do not promise that, and take quadratic time over many groups.
+    """
+    fold_of_group = np.full(group.max() + 1, -1)
+    groups_by_class = [np.unique(group[classes == index]) for index in range(len(names))]
+    folds, dealt = 2 if min(map(len, groups_by_class)) >= _AMPLE_GROUPS else 5, 0
+    for members in sorted(groups_by_class, key=len):
+        waiting = rng.permutation(members[fold_of_group[members] < 0])
+        fold_of_group[waiting] = (dealt + np.arange(len(waiting))) % folds
+        dealt += len(waiting)
+    masks = [fold_of_group[group] == fold for fold in np.unique(fold_of_group)]
+    left = np.min([np.bincount(classes[~test], minlength=len(names)) for test in masks], axis=0)
+    if left.min() < 2:
+        raise InputError(
+            f"class {names[left.argmin()]!r} has too few groups to hold one out and still learn it: "
+            "record it at more sites, or split by rows with --group none"
+        )
+    return masks
+
+
+def _choose_mixtures(
+    rows: Array,
+    classes: Array,
+    held_out: list[Array],
+    shapes: Sequence[tuple[int, float]],
+    seed: int,
+    progress: Progress,
+) -> tuple[tuple[int, float], list[Mixtures]]:
+    """The shape that best explains held-out rows, and its mixtures for each fold."""
+    fewest_rows = min(np.bincount(classes[~test]).min() for test in held_out)
+    shapes = [shape for shape in shapes if shape[0] == 1 or fewest_rows >= 5 * shape[0] * rows.shape[1]]
+    mixtures: dict[tuple[int, float], list[Mixtures]] = {shape: [] for shape in shapes}
+    scores = dict.fromkeys(shapes, 0.0)
+    for done, test in enumerate(held_out, 1):
+        scaled = fit_scaling(rows[~test], classes[~test])(rows)
+        for shape in shapes:
+            mixtures[shape].append(fit_mixtures(scaled[~test], classes[~test], *shape, seed))
+            own = mixtures[shape][-1].log_densities(scaled[test])[np.arange(test.sum()), classes[test]]
+            scores[shape] += np.maximum(own, -50 * rows.shape[1]).sum()  # one mistyped cell must not decide
+        progress("Choosing the model", done, len(held_out))
+    best = max(shapes, key=scores.__getitem__)
+    return best, mixtures[best]
+
+
+def _calibrate(opinions: Array, classes: Array, log_prior: Array, row_weights: Array) -> Array:
+    """The experts' weights with the least held-out log loss: a temperature and a choice of model in one."""
+
+    def log_loss(weights: Array) -> float:
+        return -blend(opinions, weights, log_prior)[np.arange(len(classes)), classes] @ row_weights
+
+    experts = len(opinions)
+    return minimize(log_loss, np.full(experts, 1 / experts), bounds=[(0, 1.5)] * experts).x
+
+
+def _novelty_limit(novelty: Array, group: Array) -> float:
+    """A held-out novelty that about `_UNKNOWN_RATE` of new rows pass, even where there are too few rows to count that.
+
+    Novelty has a nearly exponential tail, which is fitted by its median so that a few wild rows do not stretch it.
+    A group counts once, by its most novel row.
+    """
+    worst = np.full(group.max() + 1, -np.inf)
+    np.maximum.at(worst, group, novelty)
+    worst = np.sort(worst)[::-1]
+    tail = min(max(40, len(worst) // 100), len(worst) - 1)
+    scale = np.median(worst[:tail] - worst[tail]) / np.log(2) * (1 + 1.5 / np.sqrt(tail))
+    extrapolated = worst[tail] + scale * np.log(tail / len(worst) / _UNKNOWN_RATE)
+    return float(max(extrapolated, worst[int(np.ceil(_UNKNOWN_RATE * len(worst)))]))
+
+
+def _path_loss_floors(rows: Array, features: Sequence[str], groups: int) -> dict[str, float]:
+    """Shadowing gives outdoor path loss a long Gaussian tail, in which an indoor link would pass as merely rare."""
+    if groups * _UNKNOWN_RATE < 1:
+        return {}
+    lowest = np.quantile(rows, _UNKNOWN_RATE / 2, axis=0, method="lower").tolist()
+    return {name: floor for name, floor in zip(features, lowest, strict=True) if is_path_loss(name)}

@@ -1,0 +1,64 @@
+"""The report kept with a trained classifier."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
+
+from testbed.learn.scenario.classifier import UNKNOWN
+from testbed.learn.scenario.training_record import RECORD_FILE, RECORD_FORMAT, TrainingRecord
+from testbed.store.reports.page import Plot, Section, write_report
+from testbed.store.reports.style import COLUMN_IN, literal, new_figure, paper_style
+
+_MOST_NUMBERED_CLASSES = 12
+
+
+@paper_style()
+def write_classifier_report(folder: Path) -> Path:
+    record = RECORD_FORMAT.read(folder / RECORD_FILE)
+    plots = [
+        Plot("confusion", _confusion(record), "Percent of each class, on held-out rows."),
+        Plot("reliability", _reliability(record), "Calibrated probabilities lie on the diagonal."),
+    ]
+    result, *data = record.sentences()
+    sections = [Section("Data", data), Section("Cross-validation", plots)]
+    return write_report(folder, "Scenario classifier", result, sections)
+
+
+def draw_confusion(axes: Axes, counts: ArrayLike, classes: Sequence[str]) -> None:
+    """`counts` as `confusion_counts` gives them, in percent of each class. "unknown" shows only if it was answered."""
+    counts = np.asarray(counts)
+    names = [*classes, UNKNOWN] if counts[:, -1].any() else classes
+    percent = 100 * counts[:, : len(names)] / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    axes.grid(False)
+    axes.imshow(percent, cmap="Blues", vmin=0, vmax=100)
+    axes.set_xticks(range(len(names)), map(short_label, names), rotation=40, ha="right", rotation_mode="anchor")
+    axes.set_yticks(range(len(classes)), map(short_label, classes))
+    axes.set(xlabel="Predicted (% of the true class)", ylabel="True")
+    if len(classes) <= _MOST_NUMBERED_CLASSES:
+        for (row, column), share in np.ndenumerate(percent):
+            axes.text(column, row, f"{share:.0f}", ha="center", va="center", color="white" if share > 55 else "black")
+
+
+def short_label(name: str) -> str:
+    """The end is kept too, since long names tend to differ there."""
+    return literal(name if len(name) <= 24 else f"{name[:11]}…{name[-12:]}")
+
+
+def _confusion(record: TrainingRecord) -> Figure:
+    side_in = max(COLUMN_IN, 2 + 0.25 * min(len(record.classes), _MOST_NUMBERED_CLASSES), 0.16 * len(record.classes))
+    figure = new_figure(side_in, 0.85 * side_in)
+    draw_confusion(figure.subplots(), record.confusion, list(record.classes))
+    return figure
+
+
+def _reliability(record: TrainingRecord) -> Figure:
+    figure = new_figure(COLUMN_IN, 0.8 * COLUMN_IN)
+    axes = figure.subplots()
+    axes.plot([0, 1], [0, 1], color="grey", linestyle="--")
+    axes.plot(*np.transpose(record.reliability), marker="o")
+    axes.set(xlabel="Probability of the likeliest class", ylabel="Share that was right")
+    return figure

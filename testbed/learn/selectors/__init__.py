@@ -1,0 +1,1 @@
+"""Trains beam selectors on simulated scenes."""

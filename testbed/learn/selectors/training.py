@@ -1,0 +1,245 @@
+"""Trains selectors in torch. A probe selector's patterns are learned along with its network."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import pairwise
+from typing import TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from firmware_interface.errors import InputError, check_whole_number
+from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern
+from testbed.learn.links.networks import MAX_STEPS, one_thread, seeded
+from testbed.learn.links.optimiser import Adam
+from testbed.learn.links.tracing import trace
+from testbed.learn.links.training import TrainingDiverged
+from testbed.learn.selectors.scenes import Scenes, responses, rig_scenes
+from testbed.learn.selectors.scoring import sweep_losses_db
+from testbed.phy.models.error_rate import check_seed
+from testbed.phy.models.graph import Graph
+from testbed.store.progress import Progress, no_progress
+from testbed.store.versions import versions
+from testbed.surface.codebooks import Codebook, signs
+from testbed.surface.selector import ChannelSelector, ProbeSelector, channel_features, power_features
+
+DEFAULT_STEPS = 800
+MAX_PROBES = 256
+MAX_BEAMS = 4096
+MAX_READ_ELEMENTS = 512
+BATCH = 256
+LEARNING_RATE = 8e-3
+PROBE_LEARNING_RATE = 0.05
+PROBE_SHARE = 0.6
+"""Probes learn for this share of the steps. The network then settles on their final form."""
+
+MakeNetwork = Callable[[int, int], nn.Module]
+"""Called with (inputs, beams). The module maps floats (n, inputs) to a logit for each beam, (n, beams)."""
+
+Trained = TypeVar("Trained", ProbeSelector, ChannelSelector)
+
+
+def default_network(inputs: int, beams: int) -> nn.Module:
+    hidden = [layer for sizes in pairwise((inputs, 128, 128, 128)) for layer in (nn.Linear(*sizes), nn.SiLU())]
+    return nn.Sequential(*hidden, nn.Linear(128, beams))
+
+
+def train_selector(
+    layout: PanelLayout,
+    frequency_hz: float,
+    bench: BenchGeometry | None,
+    *,
+    probes: int | None = None,
+    codebook: Codebook | None = None,
+    network: MakeNetwork = default_network,
+    steps: int = DEFAULT_STEPS,
+    seed: int = 0,
+    progress: Progress = no_progress,
+) -> ProbeSelector:
+    """Learn a few probe patterns, and a network that names a beam from their powers. Nothing is transmitted.
+
+    `bench` holds the antennas' positions in metres, as in `rig.settings.bench`. There are 16 `probes` by default, or
+    48 without a bench to say where to look. `network(inputs, beams)` makes a torch module that maps floats
+    (n, inputs) to logits (n, beams). The result's `.record` has its score on scenes held out of training.
+    """
+    if probes is None:
+        probes = 48 if bench is None else 16
+    scenes = rig_scenes(layout, frequency_hz, bench, codebook)
+    return fit_probe_selector(scenes, probes, network=network, steps=steps, seed=seed, progress=progress)
+
+
+def fit_probe_selector(
+    scenes: Scenes,
+    probes: int,
+    *,
+    network: MakeNetwork = default_network,
+    steps: int = DEFAULT_STEPS,
+    seed: int = 0,
+    progress: Progress = no_progress,
+) -> ProbeSelector:
+    """Learn `probes` patterns, and the network that turns their powers into a beam, for any family of scenes."""
+    check_whole_number("probes", probes, 2, MAX_PROBES)
+    with _training(scenes, steps, seed) as rng:
+        channels, gains = _draw_pool(scenes, rng)
+        design = _ProbeDesign(scenes.codebook, channels, probes, rng)
+
+        def draw_batch(share_done: float) -> tuple[Tensor, Tensor]:
+            rows, static = rng.integers(len(channels), size=BATCH), scenes.draw_static(rng, BATCH)[:, None]
+            rest = _rails(static + scenes.draw_noise(rng, BATCH, probes))
+            received = design.responses(rows, learning=share_done < PROBE_SHARE) + rest
+            return power_features(received.square().sum(1)), _relative_powers(gains[rows] + static)
+
+        graph = _fit(network(probes, len(scenes.codebook)), draw_batch, steps, progress, design.mixtures)
+        return _scored(ProbeSelector(scenes.codebook, graph, design.patterns()), scenes, rng, steps, seed)
+
+
+def fit_channel_selector(
+    scenes: Scenes,
+    *,
+    network: MakeNetwork = default_network,
+    steps: int = DEFAULT_STEPS,
+    seed: int = 0,
+    progress: Progress = no_progress,
+) -> ChannelSelector:
+    """Learn to name the best beam from the elements' complex gains and the static path."""
+    with _training(scenes, steps, seed) as rng:
+        channels, gains = _draw_pool(scenes, rng)
+        elements = _some_of(_steered_elements(scenes.codebook), rng)
+        read = channels.take(elements, axis=1)
+
+        def draw_batch(share_done: float) -> tuple[Tensor, Tensor]:
+            rows, static = rng.integers(len(channels), size=BATCH), scenes.draw_static(rng, BATCH)
+            features = channel_features(read[rows], static, scenes.codebook.layout.size)
+            return torch.from_numpy(features), _relative_powers(gains[rows] + static[:, None])
+
+        graph = _fit(network(2 * len(elements) + 1, len(scenes.codebook)), draw_batch, steps, progress)
+        return _scored(ChannelSelector(scenes.codebook, graph, elements), scenes, rng, steps, seed)
+
+
+class _ProbeDesign:
+    """Each probe is the sign of a learned mixture of the codebook's beams, so it lights only where they do.
+
+    The sign passes gradients straight through. While learning, a large panel is stood in for by some of its elements.
+    """
+
+    def __init__(
+        self, codebook: Codebook, channels: NDArray[np.complex64], probes: int, rng: np.random.Generator
+    ) -> None:
+        self.mixtures = torch.randn(probes, len(codebook), requires_grad=True)
+        self._codebook, self._channels, self._beams = codebook, channels, signs(codebook.patterns)
+        self._steered = _steered_elements(codebook)
+        sample = _some_of(self._steered, rng)
+        self._sample_beams = torch.from_numpy(self._beams[:, sample])
+        # `take` keeps each scene contiguous. Indexing would not, which makes picking a batch many times slower.
+        self._sample_channels = _rails(channels.take(sample, axis=1) * (len(self._steered) / len(sample)))
+        held = self._beams[:1].copy()
+        held[:, self._steered] = 0
+        self._held_response = _rails(responses(channels, held))
+        self._final_responses: Tensor | None = None
+
+    def responses(self, rows: NDArray[np.int64], learning: bool) -> Tensor:
+        """I and Q of each probe's gain in the pool's scenes `rows`: (rows, 2, probes)."""
+        picked = torch.from_numpy(rows)
+        if not learning:
+            if self._final_responses is None:
+                self._final_responses = _rails(responses(self._channels, signs(self.patterns())))
+            return self._final_responses.index_select(0, picked)
+        mixed = self.mixtures @ self._sample_beams
+        soft = (mixed * mixed.square().mean(1, keepdim=True).rsqrt()).tanh()
+        states = soft + (mixed.sign() - soft).detach()
+        return self._sample_channels.index_select(0, picked) @ states.T + self._held_response.index_select(0, picked)
+
+    def patterns(self) -> Pattern:
+        states = np.repeat(self._beams[:1], len(self.mixtures), axis=0)
+        states[:, self._steered] = self.mixtures.detach().numpy() @ self._beams[:, self._steered]
+        return (states > 0).reshape(-1, *self._codebook.layout.shape)
+
+
+@contextmanager
+def _training(scenes: Scenes, steps: int, seed: int) -> Iterator[np.random.Generator]:
+    check_whole_number("steps", steps, 1, MAX_STEPS)
+    check_seed(seed)
+    check_whole_number("the number of beams in the codebook", len(scenes.codebook), 2, MAX_BEAMS)
+    with one_thread(), seeded(seed, torch.device("cpu")):
+        yield np.random.default_rng(seed)
+
+
+def _fit(
+    network: nn.Module,
+    draw_batch: Callable[[float], tuple[Tensor, Tensor]],
+    steps: int,
+    progress: Progress,
+    *probe_parameters: Tensor,
+) -> Graph:
+    """`draw_batch(share of training done)` gives features, and each beam's power relative to the best."""
+    features, powers = draw_batch(0)
+    if (shape := tuple(network(features).shape)) != powers.shape:
+        raise InputError(f"the selector's network must give a logit for each beam, {tuple(powers.shape)}, not {shape}")
+    trace(network, features[:4].detach())  # so that a network that cannot be deployed is refused now
+    network.train()
+    optimiser = Adam(network.parameters(), probe_parameters, beta2=0.98)
+    for step in range(steps):
+        done = step / steps
+        features, powers = draw_batch(done)
+        loss = _loss(network(features), powers, done)
+        if not loss.isfinite():
+            raise TrainingDiverged(
+                f"training the selector diverged at step {step + 1}: check its network and its scenes"
+            )
+        optimiser.descend(loss, LEARNING_RATE * min(1, 0.02 + done / 0.05, (1 - done) / 0.6), PROBE_LEARNING_RATE)
+        progress("Training the selector", step + 1, steps)
+    return trace(network, features[:64].detach())
+
+
+def _loss(logits: Tensor, powers: Tensor, share_done: float) -> Tensor:
+    """First learn which beams are strong. Then raise the chance of picking any one within 1 dB of the best."""
+    if share_done < PROBE_SHARE:
+        return nn.functional.cross_entropy(logits, (10 * powers).softmax(1))
+    good = (20 * (powers - 0.8)).sigmoid()
+    return -((logits.softmax(1) * good).sum(1) + 0.02).log().mean()
+
+
+def _scored(selector: Trained, scenes: Scenes, rng: np.random.Generator, steps: int, seed: int) -> Trained:
+    losses_db = sweep_losses_db(selector, scenes, _pool_size(scenes) // 8, rng)
+    record = {
+        "seed": int(seed),
+        "steps": int(steps),
+        "held_out_scenes": len(losses_db),
+        "within_1_db": float(np.mean(losses_db <= 1)),
+        "mean_loss_db": float(losses_db.mean()),
+        "versions": versions(),
+    }
+    return replace(selector, record=record)
+
+
+def _pool_size(scenes: Scenes) -> int:
+    return int(np.clip(2**23 // scenes.codebook.layout.size, 512, 8192))
+
+
+def _draw_pool(scenes: Scenes, rng: np.random.Generator) -> tuple[NDArray[np.complex64], NDArray[np.complex64]]:
+    """Geometry is the costly part, so it is drawn once. Static paths and noise are fresh in every batch."""
+    return scenes.draw(rng, _pool_size(scenes))
+
+
+def _steered_elements(codebook: Codebook) -> NDArray[np.int64]:
+    elements = np.flatnonzero(codebook.patterns.any(axis=0) != codebook.patterns.all(axis=0))
+    if not len(elements):
+        raise InputError("the codebook's beams are all the same pattern: a selector needs two that differ")
+    return elements
+
+
+def _some_of(elements: NDArray[np.int64], rng: np.random.Generator) -> NDArray[np.int64]:
+    return np.sort(rng.permutation(elements)[:MAX_READ_ELEMENTS])
+
+
+def _rails(values: NDArray[np.complex64]) -> Tensor:
+    """Complex (n, m) to float (n, 2, m)."""
+    return torch.from_numpy(np.stack([values.real, values.imag], axis=1))
+
+
+def _relative_powers(gains: NDArray[np.complex64]) -> Tensor:
+    powers = np.square(abs(gains))
+    return torch.from_numpy(powers / powers.max(axis=1, keepdims=True))

@@ -1,5 +1,0 @@
-"""Link models: the encoder and decoder that a modem carries. Only training imports torch."""
-
-import lazy_loader
-
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

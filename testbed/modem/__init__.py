@@ -1,6 +1,0 @@
-"""A burst modem for free-running radios. See docs/modem.md."""
-
-from testbed.modem.framing import MAX_PAYLOAD_BYTES, MAX_SEQUENCE
-from testbed.modem.modem import Frame, Modem
-
-__all__ = ["MAX_PAYLOAD_BYTES", "MAX_SEQUENCE", "Frame", "Modem"]

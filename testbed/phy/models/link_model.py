@@ -1,0 +1,121 @@
+"""An encoder and decoder pair as it is deployed, stored and sent to nodes."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from firmware_interface.errors import InputError, check_whole_number
+from testbed.phy.models.decoders import CompiledDecoder, decoder_from_arrays
+from testbed.phy.models.storage import Arrays, ModelFormat, digest_of, under_prefix, with_prefix
+
+MAX_BITS = 8
+MAX_USES = 8
+
+
+class _Description(msgspec.Struct):
+    name: str
+    bits: int
+    uses: int
+    digest: str
+    record: dict[str, Any]
+
+
+_FORMAT = ModelFormat("link model", 1, _Description)
+
+
+def check_size(bits: int, uses: int) -> None:
+    check_whole_number("bits", bits, 1, MAX_BITS)
+    check_whole_number("uses", uses, 1, MAX_USES)
+
+
+@dataclass(frozen=True, eq=False)
+class LinkModel:
+    """Maps each message of `bits` bits to `uses` complex symbols, and back. A message is its own bit label."""
+
+    name: str
+    points: NDArray[np.complex64] = field(repr=False)
+    """(2**bits, uses), indexed by message, with unit mean power per use."""
+    decoder: CompiledDecoder = field(repr=False)
+    record: dict[str, Any] = field(default_factory=dict, repr=False)
+    """How it was trained and what compiling cost, as JSON values. Empty for QAM."""
+    weights: Arrays = field(default_factory=dict, repr=False)
+    """The torch networks' state. It is saved, but not sent to nodes."""
+
+    def __post_init__(self) -> None:
+        points = np.array(self.points, np.complex64, order="C")
+        object.__setattr__(self, "points", points)
+        if points.ndim != 2 or len(points) != 2 ** max(self.bits, 0):
+            raise InputError(f"model {self.name}: points must have shape (2**bits, uses), not {points.shape}")
+        check_size(self.bits, self.uses)
+        power = np.mean(abs(points) ** 2)
+        if not abs(power - 1) < 1e-3:
+            raise InputError(f"model {self.name}: points must have unit mean power, not {power:.4g}")
+        if not self.decoder.fits(len(points), self.uses):
+            raise InputError(f"model {self.name}: its decoder is not one for {self.bits} bits in {self.uses} uses")
+
+    @cached_property
+    def bits(self) -> int:
+        return len(self.points).bit_length() - 1
+
+    @cached_property
+    def uses(self) -> int:
+        return self.points.shape[1]
+
+    @cached_property
+    def digest(self) -> str:
+        """SHA-256, in hex, of what decides behaviour on the air: the points and the compiled decoder."""
+        return digest_of(self._deployed_arrays())
+
+    def encode(self, messages: ArrayLike) -> NDArray[np.complex64]:
+        """Integers (n,) to symbols (n, uses)."""
+        messages = np.asarray(messages)
+        if messages.size == 0:
+            messages = messages.astype(int)
+        elif messages.dtype.kind not in "iub" or messages.min() < 0 or messages.max() >= len(self.points):
+            raise InputError(f"model {self.name} takes messages that are integers from 0 to {len(self.points) - 1}")
+        return self.points.take(messages, axis=0)
+
+    def decode(self, symbols: ArrayLike) -> NDArray[np.int32]:
+        """Equalised symbols (n, uses), or (n * uses,), on the scale of `points`, to messages (n,)."""
+        symbols = np.ascontiguousarray(symbols, np.complex64)
+        if symbols.shape[1:] not in ((), (self.uses,)) or symbols.size % self.uses:
+            raise InputError(f"model {self.name} decodes symbols of shape (n, {self.uses}), not {symbols.shape}")
+        rails = symbols.reshape(-1, self.uses).view(np.float32)
+        if not np.isfinite(rails).all():
+            raise InputError(f"model {self.name} cannot decode symbols that are NaN or infinite")
+        messages = np.empty(len(rails), np.int32)
+        self.decoder.decide(rails, messages)
+        return messages
+
+    def save(self, folder: str | Path) -> Path:
+        """Write `model.json` and `model.safetensors` into a new or empty folder."""
+        return _FORMAT.save(folder, self._description(), self._deployed_arrays() | with_prefix("torch", self.weights))
+
+    @classmethod
+    def from_folder(cls, folder: str | Path) -> "LinkModel":
+        return cls._assemble(*_FORMAT.load(folder))
+
+    def to_bytes(self) -> bytes:
+        """What a node needs: everything but the torch weights."""
+        return _FORMAT.pack(self._description(), self._deployed_arrays())
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "LinkModel":
+        return cls._assemble(*_FORMAT.unpack(content))
+
+    def _description(self) -> _Description:
+        return _Description(self.name, self.bits, self.uses, self.digest, self.record)
+
+    def _deployed_arrays(self) -> Arrays:
+        return {"points": self.points} | with_prefix("compiled", self.decoder.arrays())
+
+    @classmethod
+    def _assemble(cls, description: _Description, arrays: Arrays) -> "LinkModel":
+        decoder = decoder_from_arrays(under_prefix("compiled", arrays))
+        points = arrays.get("points", np.empty(0))
+        return cls(description.name, points, decoder, description.record, under_prefix("torch", arrays))

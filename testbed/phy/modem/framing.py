@@ -1,0 +1,208 @@
+"""What a burst holds: preamble, header, then groups of payload symbols that each end in a pilot.
+
+Every symbol goes on the air multiplied by its *cover*, a unit phasor that the receiver knows once it has the
+header. Preamble, header and pilots are the cover alone. Over the payload the cover is a pseudo-random quarter turn,
+so that any constellation has zero mean and no preferred axis on the air.
+"""
+
+import binascii
+import hashlib
+import zlib
+from functools import cache
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from firmware_interface.samples import IQ
+from testbed.phy.modem.kernels import inner, kernel
+
+Bytes = NDArray[np.uint8]
+
+FORMAT_VERSION = 1
+
+# The steps from each preamble symbol to the next are a Golay sequence, which correlates in eight additions a sample.
+# These delays and signs give low sidelobes to both the steps and the symbols.
+GOLAY_DELAYS = (128, 1, 8, 32, 4, 2, 16, 64)
+GOLAY_SIGNS = (-1, 1, 1, 1, -1, 1, -1, -1)
+PREAMBLE_SYMBOLS = 256
+
+HEADER_WORDS = 10
+WORD_BITS = 6
+WORD_SYMBOLS = 16
+PREFIX_SYMBOLS = PREAMBLE_SYMBOLS + HEADER_WORDS * WORD_SYMBOLS
+
+GROUP_SYMBOLS = 32
+GROUP_PAYLOAD = GROUP_SYMBOLS - 1
+FIRST_PILOT = PREFIX_SYMBOLS + GROUP_PAYLOAD
+
+MAX_SEQUENCE = (1 << 28) - 1
+MAX_PAYLOAD_BYTES = (1 << 16) - 1
+CRC_BYTES = 4
+
+_QUARTER_TURNS = np.array([1, 1j, -1, -1j], np.complex64)
+
+
+class Header(msgspec.Struct, frozen=True):
+    sequence: int
+    payload_bytes: int
+
+
+def _pseudo_random_bytes(key: str, count: int) -> Bytes:
+    return np.frombuffer(hashlib.shake_128(key.encode()).digest(count), np.uint8)
+
+
+def _preamble() -> IQ:
+    steps = np.eye(1, PREAMBLE_SYMBOLS)[0]
+    partner = steps
+    for delay, sign in zip(GOLAY_DELAYS, GOLAY_SIGNS, strict=True):
+        delayed = sign * np.roll(partner, delay)
+        steps, partner = steps + delayed, steps - delayed
+    return np.cumprod(1j * steps).astype(np.complex64)
+
+
+@cache
+def _blank_cover(symbols: int) -> IQ:
+    cover = _QUARTER_TURNS[_pseudo_random_bytes("cover", symbols) % 4]
+    cover[:PREAMBLE_SYMBOLS] = _preamble()
+    return cover
+
+
+def blank_cover(symbols: int) -> IQ:
+    """At least `symbols` of the cover, before a header is written into it. Shared: do not change it."""
+    return _blank_cover(1 << symbols.bit_length())
+
+
+@cache
+def word_code() -> IQ:
+    """(64, 16): the Reed-Muller (32, 6) code on QPSK. Word 32 + n is the negative of word n."""
+    rows: NDArray[np.floating] = np.ones((1, 1))
+    while len(rows) < 2 * WORD_SYMBOLS:
+        rows = np.kron([[1, 1], [1, -1]], rows)
+    return (np.vstack([rows, -rows]) / np.sqrt(2)).astype(np.float32).view(np.complex64)
+
+
+def write_cover(header_bits: int, cover: IQ) -> None:
+    """Fill `cover` for a frame with this header."""
+    _write_cover(blank_cover(len(cover)), word_code(), header_bits, cover)
+
+
+@kernel
+def _write_cover(blank: IQ, code: IQ, header_bits: int, cover: IQ) -> None:
+    for index in range(len(cover)):
+        cover[index] = blank[index]
+    for word in range(HEADER_WORDS):
+        row = header_bits >> WORD_BITS * (HEADER_WORDS - 1 - word) & (1 << WORD_BITS) - 1
+        for index in range(WORD_SYMBOLS):
+            cover[PREAMBLE_SYMBOLS + word * WORD_SYMBOLS + index] *= code[row, index]
+
+
+def _header_crc(fields: int, bits: int, uses: int) -> int:
+    # Version and model size are checked but not sent, so that a frame this modem would misread is no frame.
+    return binascii.crc_hqx(bytes((FORMAT_VERSION, bits, uses)) + fields.to_bytes(6), 0xFFFF)
+
+
+def pack_header(header: Header, bits: int, uses: int) -> int:
+    """28 bits of sequence number, 16 of length and 16 of CRC."""
+    fields = header.sequence << 16 | header.payload_bytes
+    return fields << 16 | _header_crc(fields, bits, uses)
+
+
+def parse_header(header_bits: int, bits: int, uses: int) -> Header | None:
+    """None if the CRC fails."""
+    fields, crc = divmod(header_bits, 1 << 16)
+    return Header(*divmod(fields, 1 << 16)) if crc == _header_crc(fields, bits, uses) else None
+
+
+def message_count(payload_bytes: int, bits: int) -> int:
+    return -(-8 * (payload_bytes + CRC_BYTES) // bits)
+
+
+def frame_symbols(payload_symbols: int) -> int:
+    return PREFIX_SYMBOLS + GROUP_SYMBOLS * -(-payload_symbols // GROUP_PAYLOAD)
+
+
+@inner
+def known_count(symbols: int) -> int:
+    """How many of a frame's symbols are preamble, header or pilot."""
+    return PREFIX_SYMBOLS + (symbols - PREFIX_SYMBOLS) // GROUP_SYMBOLS
+
+
+@inner
+def gather_known(frame: NDArray[Any], known: NDArray[Any]) -> None:
+    """Copy preamble, header and pilots out of `frame`."""
+    for index in range(PREFIX_SYMBOLS):
+        known[index] = frame[index]
+    for pilot in range(len(known) - PREFIX_SYMBOLS):
+        known[PREFIX_SYMBOLS + pilot] = frame[FIRST_PILOT + pilot * GROUP_SYMBOLS]
+
+
+@inner
+def gather_payload(frame: IQ, payload: IQ) -> None:
+    """Copy the payload's symbols out of `frame`."""
+    for group, first in enumerate(range(0, len(payload), GROUP_PAYLOAD)):
+        target, source = payload[first : first + GROUP_PAYLOAD], frame[PREFIX_SYMBOLS + group * GROUP_SYMBOLS :]
+        for index in range(len(target)):
+            target[index] = source[index]
+
+
+@kernel
+def lay_out(payload: IQ, frame: IQ) -> None:
+    """Fill `frame` with the payload's symbols in their places, and ones everywhere else."""
+    for index in range(len(frame)):
+        frame[index] = 1
+    for group, first in enumerate(range(0, len(payload), GROUP_PAYLOAD)):
+        source, target = payload[first : first + GROUP_PAYLOAD], frame[PREFIX_SYMBOLS + group * GROUP_SYMBOLS :]
+        for index in range(len(source)):
+            target[index] = source[index]
+
+
+def _scrambler(sequence: int, count: int) -> Bytes:
+    return _pseudo_random_bytes(f"scramble {sequence}", count)
+
+
+def _payload_crc(payload: bytes, sequence: int) -> bytes:
+    return zlib.crc32(payload, sequence).to_bytes(CRC_BYTES)
+
+
+def to_messages(payload: bytes, sequence: int, bits: int) -> NDArray[np.int32]:
+    """Payload and CRC, scrambled and cut into messages of `bits` bits, most significant first."""
+    content = payload + _payload_crc(payload, sequence) + b"\0"  # the zero fills a message
+    messages = np.empty(message_count(len(payload), bits), np.int32)
+    _unpack_bits(np.frombuffer(content, np.uint8), _scrambler(sequence, len(content)), bits, messages)
+    return messages
+
+
+def from_messages(messages: NDArray[np.int32], header: Header, bits: int) -> tuple[bytes, bool]:
+    """The payload, and whether its CRC holds."""
+    sequence, payload_bytes = header.sequence, header.payload_bytes
+    packed = np.empty(payload_bytes + CRC_BYTES, np.uint8)
+    _pack_bits(messages, _scrambler(sequence, len(packed)), bits, packed)
+    content = packed.tobytes()
+    payload = content[:payload_bytes]
+    return payload, content[payload_bytes:] == _payload_crc(payload, sequence)
+
+
+@kernel
+def _pack_bits(messages: NDArray[np.int32], scrambler: Bytes, bits: int, packed: Bytes) -> None:
+    register = held = taken = 0
+    for index in range(len(packed)):
+        while held < 8:
+            register = register << bits | messages[np.uint64(taken)]
+            held += bits
+            taken += 1
+        held -= 8
+        packed[index] = register >> held & 0xFF ^ scrambler[index]
+
+
+@kernel
+def _unpack_bits(packed: Bytes, scrambler: Bytes, bits: int, messages: NDArray[np.int32]) -> None:
+    register = held = taken = 0
+    for index in range(len(messages)):
+        if held < bits:
+            register = register << 8 | packed[np.uint64(taken)] ^ scrambler[np.uint64(taken)]
+            held += 8
+            taken += 1
+        held -= bits
+        messages[index] = register >> held & (1 << bits) - 1

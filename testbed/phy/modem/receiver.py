@@ -1,0 +1,119 @@
+"""The receiver's steps in order, from a capture to equalised payload symbols."""
+
+import math
+from collections.abc import Iterator
+
+import msgspec
+import numpy as np
+
+from firmware_interface.samples import IQ
+from testbed.phy.modem import framing
+from testbed.phy.modem.acquisition import MIN_COHERENCE, level_and_offset, read_header
+from testbed.phy.modem.carrier import follow_decisions, follow_pilots, uncover
+from testbed.phy.modem.decisions import SoftDecider
+from testbed.phy.modem.detection import find_preambles
+from testbed.phy.modem.equaliser import equalise
+from testbed.phy.modem.framing import PREFIX_SYMBOLS
+from testbed.phy.modem.kernels import TINY
+from testbed.phy.modem.pulse import TAIL_SYMBOLS
+from testbed.phy.modem.timing import MAX_CLOCK_ERROR, PAD_SYMBOLS, Sampler
+
+# The clock tells the delay only to a whole symbol. An echo can pull it so far that a neighbour seems the first.
+_DOUBTFUL_DELAY = 0.4
+_REFIT = 0.5  # distortion above this share of the noise has disturbed the phases that the equaliser was fitted with
+_MAX_DECISION_PASSES = 4
+_SETTLED = 0.004  # the phase error left, as a share of the noise, at which another pass is not worth its time
+
+
+class Lock(msgspec.Struct, frozen=True):
+    """What a preamble and header tell of a burst."""
+
+    start: int
+    """The sample nearest the first symbol's centre."""
+    delay: float
+    """From `start` to that centre, in symbols."""
+    offset: float
+    """The carrier offset, in turns a symbol."""
+    scale: float
+    """Gives the samples unit power."""
+    noise: float
+    """The rough noise-to-signal ratio."""
+    header_bits: int
+    """Not yet checked."""
+    header_margin: float
+    """As `read_header` gives it."""
+
+
+class Reception(msgspec.Struct, frozen=True):
+    noise: float
+    """The noise-to-signal ratio."""
+    offset: float
+    """The mean carrier offset over the frame, in turns a symbol."""
+    start_sample: int
+    """Of the burst's leading tail."""
+
+
+def find_bursts(iq: IQ, peak: float, sps: int) -> Iterator[Lock]:
+    """Lock to every preamble in `iq`, in order. `peak` is the largest I or Q."""
+    sampler, cover, code = Sampler(PREFIX_SYMBOLS, sps), framing.blank_cover(PREFIX_SYMBOLS), framing.word_code()
+
+    def lock_near(start: int, offset: float, scale: float, delay: float) -> Lock:
+        sampler.sample(iq, start, offset, scale, delay, 0.3)
+        header_bits, margin, coherence, offset_left = read_header(sampler.filtered, cover, code)
+        noise = max(1 / (coherence + TINY) - 1, 0.0)
+        return Lock(start, sampler.delays.item(0), offset + offset_left, scale, noise, header_bits, margin)
+
+    for position, rough_offset in find_preambles(iq, 1 / peak, sps).tolist():
+        start = int(position)
+        scale, offset = level_and_offset(iq, start, rough_offset, 1 / peak, sps)
+        lock = lock_near(start, offset, scale, 0.0)
+        if abs(lock.delay) > _DOUBTFUL_DELAY:
+            other = lock_near(start, offset, scale, lock.delay - math.copysign(1.0, lock.delay))
+            lock = other if other.noise < lock.noise else lock
+        if lock.noise < 1 / MIN_COHERENCE - 1:
+            yield lock
+
+
+def may_be_whole(iq: IQ, lock: Lock, payload_symbols: int, sps: int) -> bool:
+    """Whether the capture is long enough for this burst, at the fastest clock."""
+    return framing.frame_symbols(payload_symbols) * (1 - MAX_CLOCK_ERROR) - 1 <= (len(iq) - lock.start) / sps
+
+
+class BurstReceiver:
+    """For bursts of one length, one at a time. Its arrays are made once, which saves short bursts a tenth."""
+
+    def __init__(self, payload_symbols: int, decider: SoftDecider, sps: int) -> None:
+        count = framing.frame_symbols(payload_symbols)
+        self._decider, self._sps, self._sampler = decider, sps, Sampler(count, sps)
+        self._cover, self._equalised, self._values, self._expected = np.empty((4, count), np.complex64)
+        self._phases = np.empty(count, np.float32)
+
+    def receive(self, iq: IQ, lock: Lock, payload: IQ) -> Reception | None:
+        """Fill `payload`, flat, with the symbols after `lock`. None if the capture ends before they do."""
+        sampler, cover, phases, equalised = self._sampler, self._cover, self._phases, self._equalised
+        sampler.sample(iq, lock.start, lock.offset, lock.scale, lock.delay, lock.noise)
+        if lock.start + (len(cover) + sampler.delays.item(-1)) * self._sps > len(iq):
+            return None
+
+        framing.write_cover(lock.header_bits, cover)
+        for measured in (sampler.filtered[PAD_SYMBOLS:], equalised):
+            wander = follow_pilots(measured, cover, phases)
+            fitted, removed = equalise(sampler.filtered, cover, phases, lock.offset, sampler.delays, equalised)
+            if removed <= _REFIT:
+                break
+        # The fit takes this share of the noise off the known symbols, and adds as much to the payload.
+        noise = self._settle_phases(wander, payload) * (1 + fitted) / (1 - fitted)
+        offset = lock.offset + (phases.item(-1) - phases.item(0)) / (len(cover) - 1)
+        return Reception(noise, offset, lock.start + round((lock.delay - TAIL_SYMBOLS) * self._sps))
+
+    def _settle_phases(self, wander: float, payload: IQ) -> float:
+        """Refine the phases by expectation-maximisation, and fill `payload`. Returns the noise."""
+        noise = uncover(self._equalised, self._cover, self._phases, self._values, payload)
+        for _ in range(_MAX_DECISION_PASSES):
+            self._decider.decide(payload, noise)
+            framing.lay_out(payload, self._expected)
+            left = follow_decisions(self._values, self._expected, noise, wander, self._phases)
+            noise = uncover(self._equalised, self._cover, self._phases, self._values, payload)
+            if left < _SETTLED:
+                break
+        return noise

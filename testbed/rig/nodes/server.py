@@ -1,0 +1,277 @@
+"""A node: answers one coordinator's requests on the devices of its roles."""
+
+import logging
+import threading
+import uuid
+import warnings
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple, Self, cast
+
+import msgspec
+import zmq
+from zmq.auth.thread import ThreadAuthenticator
+
+from calibration.corrections import Corrections, corrected
+from firmware_interface.contract import Clock, Device, Transmitter
+from firmware_interface.errors import DeviceError, InputError, RisTestbedError
+from testbed.rig.nodes import messages
+from testbed.rig.nodes.inbox import Inbox
+from testbed.rig.nodes.joining import Joined, Joining, other_code_refusal
+from testbed.rig.nodes.keys import check_node_keys, is_loopback, secure_node
+from testbed.rig.nodes.lease import Lease
+from testbed.rig.nodes.messages import Buffer, Reply, Request, Role
+from testbed.rig.nodes.service import Service, find_service, request_type
+from testbed.store.versions import versions
+
+STOP_DEADLINE_S = 10.0
+
+_log = logging.getLogger(__name__)
+_decode_header = messages.decoder(messages.Header).decode
+_decode_request = messages.decoder(Request).decode
+_decode_joining = messages.decoder(Joining | None).decode
+
+
+class _Arrival(NamedTuple):
+    route: bytes
+    request: Request
+    attached: list[Buffer]
+    connection: int | None
+
+
+class _Refusal(NamedTuple):
+    """A message that is no request."""
+
+    route: bytes
+    number: int
+    error: Exception
+
+
+class Node:
+    """Serves from its own thread until closed. It silences its transmitter, but the caller closes the devices.
+
+    With no `bind`, it is reachable only inside this process, through `context`.
+    """
+
+    def __init__(
+        self, devices: Mapping[Role, Device], clock: Clock, bind: str | None = None, keys: Path | None = None
+    ) -> None:
+        if bind is not None:
+            check_bind(bind, keys)
+            versions()  # now, while the source on the disk is still the source that runs
+        self._uncorrected, self._devices, self._clock = dict(devices), dict(devices), clock
+        self.roles = list(devices)
+        self._services: dict[tuple[Role, str], Service] = {}
+        self._last_reply: tuple[str, int, list[Buffer]] | None = None
+        self._stopping = threading.Event()
+        self._authenticator: ThreadAuthenticator | None = None
+        self.context = zmq.Context()
+        self._socket = messages.open_socket(self.context, zmq.ROUTER)
+        self._lease = Lease(self._socket, self._silence)
+        self._inbox = Inbox(self._socket, self._on_arrival)
+        self._own_address = f"inproc://node-{uuid.uuid4().hex}"
+        try:
+            self.address = self._bind(bind, keys)
+        except BaseException:
+            self._close_sockets()
+            raise
+        name = f"{'+'.join(devices)} node"
+        self._threads = [threading.Thread(target=self._serve, name=name, daemon=True)]
+        if bind is not None:
+            watch = partial(self._lease.watch, self._stopping, self._inbox.read_ahead)
+            self._threads.append(threading.Thread(target=watch, daemon=True))
+        for thread in self._threads:
+            thread.start()
+
+    def _bind(self, address: str | None, keys: Path | None) -> str:
+        # Past this size ZeroMQ drops the connection unread; up to it, the sender gets a reply that says why.
+        self._socket.maxmsgsize = 4 * messages.MAX_REQUEST_BYTES
+        self._socket.rcvhwm = 8
+        if keys is not None:
+            admitted = secure_node(self._socket, keys)
+            warnings.filterwarnings("ignore", "Proactor event loop")  # on Windows, pyzmq announces its own remedy
+            self._authenticator = ThreadAuthenticator(self.context)
+            self._authenticator.start()
+            self._authenticator.configure_curve(location=str(admitted))
+        self._socket.bind(self._own_address)
+        if address is None:
+            return self._own_address
+        try:
+            self._socket.bind(address)
+        except zmq.ZMQError as error:
+            raise InputError(f"cannot listen on {address}: {error}. Choose another --bind.") from None
+        return self._socket.getsockopt_string(zmq.LAST_ENDPOINT)
+
+    def close(self) -> None:
+        if self._stopping.is_set():
+            return
+        self._stopping.set()
+        try:
+            self._silence()
+        finally:
+            with self.context.socket(zmq.DEALER) as wake_up:
+                wake_up.connect(self._own_address)
+                wake_up.send(b"")
+                for thread in self._threads:
+                    thread.join(STOP_DEADLINE_S)
+            if not any(thread.is_alive() for thread in self._threads):
+                self._close_sockets()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _close_sockets(self) -> None:
+        if self._authenticator is not None:
+            self._authenticator.stop()
+        self._socket.disable_monitor()
+        self._lease.close()
+        self.context.destroy(linger=0)
+
+    def _silence(self) -> None:
+        if "tx" in self._devices:
+            cast(Transmitter, self._devices["tx"]).stop()
+
+    def _serve(self) -> None:
+        while not self._stopping.is_set():
+            self._answer(self._inbox.take())
+
+    def _on_arrival(self, route: bytes, parts: list[zmq.Frame]) -> _Arrival | _Refusal | None:
+        """Do what cannot wait for the request in progress, and return what can."""
+        number = 0
+        try:
+            if (size_bytes := messages.size_bytes(parts)) > messages.MAX_REQUEST_BYTES:
+                raise InputError(f"a request of {size_bytes} bytes is over the limit of {messages.MAX_REQUEST_BYTES}")
+            message, attached = messages.join_parts(parts)
+            header = _decode_header(message)
+            number = header.number
+            if header.version != messages.VERSION:
+                raise InputError(
+                    f"the request is of protocol version {header.version} and the node speaks {messages.VERSION}: "
+                    "install the same ris-testbed version on both hosts"
+                )
+            request = _decode_request(message)
+            connection = None if self.address == self._own_address else cast(int, parts[0].get(zmq.SRCFD))
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            return _Refusal(route, number, InputError(f"malformed request: {error}"))
+        except Exception as error:
+            return _Refusal(route, number, error)
+        if (request.service, request.method) == (messages.SESSION, "resume"):
+            self._lease.resume(request.coordinator, connection)
+            return None
+        if request.wants_notices and size_bytes > messages.PART_BYTES:
+            self._inbox.send(route, [messages.encode(Reply(messages.VERSION, number, notice="received"))])
+        return _Arrival(route, request, attached, connection)
+
+    def _answer(self, arrival: _Arrival | _Refusal) -> None:
+        if self._stopping.is_set():
+            return
+        if isinstance(arrival, _Refusal):
+            self._inbox.send(arrival.route, _error_reply(arrival.number, arrival.error))
+            return
+        route, request, attached, connection = arrival
+        try:
+            reply = self._answer_once(request, attached, connection)
+        except Exception as error:
+            reply = _error_reply(request.number, error)
+        if request.wants_notices and (size_bytes := messages.size_bytes(reply)) > messages.PART_BYTES:
+            notice = Reply(messages.VERSION, request.number, notice="sending", size_bytes=size_bytes)
+            self._inbox.send(route, [messages.encode(notice)])
+        self._inbox.send(route, reply)
+
+    def _answer_once(self, request: Request, attached: list[Buffer], connection: int | None) -> list[Buffer]:
+        if (request.service, request.method) == (messages.SESSION, "join"):
+            return _reply(request.number, self._join(request, connection))
+        self._lease.require(request.coordinator, connection)
+        if (request.service, request.method) == (messages.SESSION, "pause"):
+            self._pause()
+            return _reply(request.number, None)
+        if self._last_reply is None or self._last_reply[:2] != (request.coordinator, request.number):
+            self._last_reply = None  # it may hold a long capture
+            try:
+                reply = _reply(request.number, self._act(request, attached))
+            except Exception as error:
+                reply = _error_reply(request.number, error)
+            self._last_reply = request.coordinator, request.number, reply
+            if not self._lease.is_held() or self._stopping.is_set():
+                self._silence()  # the request may have started the transmitter after the watch stopped it
+        return self._last_reply[2]
+
+    def _join(self, request: Request, connection: int | None) -> Joined | list[Role]:
+        """Give each coordinator the same start: no models, no corrections, and a quiet transmitter."""
+        try:
+            joining = _decode_joining(request.arguments)
+        except msgspec.DecodeError as error:
+            raise InputError(f"malformed arguments to join: {error}") from None
+        self._lease.acquire(request.coordinator, connection)
+        stated = None if joining is None else joining.versions
+        takes_any_code = joining == Joining()
+        if not takes_any_code and (refusal := other_code_refusal(versions(), stated)):
+            self._lease.release()  # which silences, in case that is what the coordinator came for
+            raise InputError(f"{refusal} Its transmitter is silent." if "tx" in self._devices else refusal)
+        self._services.clear()
+        self._devices = dict(self._uncorrected)
+        # A node inside the coordinator's process shares its devices with it, and leaves them as they are.
+        if "tx" in self._devices and self.address != self._own_address:
+            tx = cast(Transmitter, self._devices["tx"])
+            tx.stop()
+            tx.borrow_gain(tx.ranges().gain_db.low)
+        return self.roles if takes_any_code else Joined(self.roles, versions())
+
+    def _pause(self) -> None:
+        """A paused lease does not end, so it is granted only once the transmitter is known to be silent."""
+        if "tx" in self._devices:
+            cast(Transmitter, self._devices["tx"]).pause()
+        self._lease.pause()
+
+    def _correct(self, role: Role | None, corrections: Corrections) -> None:
+        """Put the coordinator's profile between a device and every service, until the next join."""
+        if role not in self._devices or self._devices[role] is not self._uncorrected[role]:
+            raise InputError(f"it has no uncorrected {role} to correct")
+        self._devices[role] = corrected(self._devices[role], corrections)
+        self._services.clear()
+
+    def _act(self, request: Request, attached: list[Buffer]) -> Any:
+        if request.service == messages.SESSION and request.method in ("leave", "ping"):
+            return self._lease.release() if request.method == "leave" else None
+        if (request.service, request.method) == (messages.SESSION, "correct"):
+            return self._correct(request.role, messages.decoder(Corrections).decode(request.arguments))
+        service = find_service(request.service)
+        role = getattr(service, "role", request.role)
+        if role not in self._devices:
+            raise InputError(f"it hosts {', '.join(self._devices)}, not {role}")
+        try:
+            kind = request_type(request.service, request.method).arguments
+            arguments = messages.decoder(kind, attached).decode(request.arguments)
+        except msgspec.DecodeError as error:
+            raise InputError(f"malformed arguments to {request.method}: {error}") from None
+        if (role, request.service) not in self._services:
+            self._services[role, request.service] = service(self._devices[role], self._clock)
+        return getattr(self._services[role, request.service], request.method)(**msgspec.structs.asdict(arguments))
+
+
+def check_bind(address: str, keys: Path | None) -> None:
+    if not is_loopback(address) and keys is None:
+        raise InputError(
+            f"{address} is not a loopback address such as 127.0.0.1, so anyone on the network could transmit. "
+            "Make keys with `ris-testbed keys FOLDER` and pass --keys FOLDER/node."
+        )
+    if keys is not None:
+        check_node_keys(keys)
+
+
+def _reply(number: int, result: Any) -> list[Buffer]:
+    attached: list[Buffer] = []
+    return [messages.encode(Reply(messages.VERSION, number, msgspec.Raw(messages.encode(result, attached)))), *attached]
+
+
+def _error_reply(number: int, error: Exception) -> list[Buffer]:
+    if not isinstance(error, RisTestbedError):
+        _log.error("a request failed", exc_info=error)
+        error = RisTestbedError(f"{type(error).__name__}: {error}")
+    kind = next(name for name, kind in messages.ERRORS.items() if isinstance(error, kind))
+    device = error.device if isinstance(error, DeviceError) else None
+    return [messages.encode(Reply(messages.VERSION, number, error=kind, message=str(error), device=device))]

@@ -1,0 +1,74 @@
+"""Writes `report.html`, and each of its figures as PNG and PDF."""
+
+import base64
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import jinja2
+from matplotlib.figure import Figure
+
+from testbed.store.folders import write_atomically
+from testbed.store.reports.style import paper_style
+
+_TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("testbed.store.reports", "."), autoescape=True)
+
+
+@dataclass(frozen=True)
+class Table:
+    """Cells are shown as given, so format numbers first."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[object]]
+    caption: str = ""
+
+
+@dataclass(frozen=True)
+class Plot:
+    name: str
+    """File name, without a suffix."""
+    figure: Figure | Callable[[], Figure]
+    """A function lets another process draw it."""
+    caption: str
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    blocks: Sequence[str | Table | Plot]
+    """In order. A string is a paragraph of plain text."""
+
+
+@dataclass(frozen=True)
+class _Image:
+    name: str
+    png_base64: str
+    width_in: float
+
+
+def write_report(
+    folder: Path, title: str, summary: str, sections: Sequence[Section], spread: Callable[..., Iterable[_Image]] = map
+) -> Path:
+    """Write the page and `figures/`, and return the page's path. The page needs no other file.
+
+    `spread` is a `map` that may draw the figures in parallel.
+    """
+    plots = [block for section in sections for block in section.blocks if isinstance(block, Plot)]
+    images = {image.name: image for image in spread(partial(_save_figure, folder=folder / "figures"), plots)}
+    html = _TEMPLATES.get_template("page.html").render(title=title, summary=summary, sections=sections, images=images)
+    write_atomically(folder / "report.html", html.encode())
+    return folder / "report.html"
+
+
+@paper_style()
+def _save_figure(plot: Plot, folder: Path) -> _Image:
+    figure = plot.figure if isinstance(plot.figure, Figure) else plot.figure()
+    if engine := figure.get_layout_engine():  # once, where each `savefig` would lay out and draw twice
+        engine.execute(figure)
+        figure.set_layout_engine(None)
+    folder.mkdir(exist_ok=True)
+    png = folder / f"{plot.name}.png"
+    figure.savefig(png)
+    figure.savefig(folder / f"{plot.name}.pdf")
+    return _Image(plot.name, base64.b64encode(png.read_bytes()).decode(), figure.get_figwidth())

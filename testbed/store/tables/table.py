@@ -1,0 +1,94 @@
+"""A table that has been read, and the conversion of its columns."""
+
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from firmware_interface.errors import InputError
+from testbed.store.tables.cells import column_name, count_numbers, parse_number, unguarded
+
+_SAMPLE_ROWS = 200
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table's cells as text. `numbers` and `texts` convert columns, and name any cell they cannot."""
+
+    path: Path
+    names: list[str]
+    """Each column's `column_name`; empty where it has no heading."""
+    blocks: list[NDArray[Any]]
+    """Strings, (some rows, columns) each. Joining them would double the memory."""
+    row_numbers: NDArray[np.int64]
+    """Where each data row is in the file, as a spreadsheet counts from 1."""
+    header_row: int
+    decimal_mark: str
+
+    def __len__(self) -> int:
+        return len(self.row_numbers)
+
+    @property
+    def blank_rows(self) -> int:
+        """How many empty rows were passed over between the header and the last data row."""
+        return int(self.row_numbers[-1]) - self.header_row - len(self)
+
+    def holds_numbers(self, name: str) -> bool:
+        """Whether most filled cells at the top of the column are numbers."""
+        filled = [cell for cell in self._column(name)[:_SAMPLE_ROWS].tolist() if cell]
+        return 2 * count_numbers(filled) > len(filled)
+
+    def first_cell(self, name: str) -> str:
+        """The column's first filled cell as it stands, for a message."""
+        return next(filter(None, self._column(name)), "")
+
+    def numbers(self, names: Sequence[str], allow_empty: bool = False) -> NDArray[np.float64]:
+        """(rows, len(names)), all finite but for the NaN of an allowed empty cell."""
+        values = np.empty((len(self), len(names)))
+        for index, name in enumerate(names):
+            cells = self._column(name)
+            if self.decimal_mark == ",":  # a point is then no decimal mark, so it must not convert as one
+                cells = np.strings.replace(np.strings.replace(cells, ".", "?"), ",", ".")
+            try:
+                values[:, index] = cells
+            except ValueError:
+                values[:, index] = [parse_number(cell, self.decimal_mark) for cell in self._column(name)]
+            bad = ~np.isfinite(values[:, index])
+            if allow_empty:
+                bad &= cells != ""
+            style = "comma" if self.decimal_mark == "," else "point"
+            self._refuse_any(bad, name, f"is not a finite number with a decimal {style}")
+        return values
+
+    def texts(self, name: str, allow_empty: bool = False) -> list[str]:
+        cells = self._column(name)
+        self._refuse_any(np.strings.find(cells, "\ufffd") >= 0, name, "is not UTF-8 text (save the file as CSV UTF-8)")
+        if not allow_empty:
+            self._refuse_any(cells == "", name, "is empty")
+        texts = cells.tolist()
+        clean = {text: unguarded(unicodedata.normalize("NFC", text)) for text in set(texts)}
+        return [clean[text] for text in texts]
+
+    def _column(self, name: str) -> NDArray[Any]:
+        name = column_name(name)
+        if self.names.count(name) > 1:
+            raise InputError(f"{self.path}: row {self.header_row} names column {name} twice: rename or remove one")
+        if name not in self.names:
+            found = ", ".join(self.names[:20]) + ", ..." * (len(self.names) > 20)
+            raise InputError(f"{self.path} has no column {name}: its header, row {self.header_row}, has {found}")
+        index = self.names.index(name)
+        return np.concatenate([block[:, index] for block in self.blocks])
+
+    def _refuse_any(self, bad: NDArray[np.bool_], name: str, fault: str) -> None:
+        if bad.any():
+            cell, others = self._column(name)[bad.argmax()], bad.sum() - 1
+            problem = f"{cell[:40]!r} {fault}" if cell else "the cell is empty"
+            more = f" The column has {others} more such cells." if others else ""
+            raise InputError(
+                f"{self.path}, row {self.row_numbers[bad.argmax()]}, column {name}: {problem}. "
+                f"Correct the cell or remove the row.{more}"
+            )

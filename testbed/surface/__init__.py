@@ -1,0 +1,1 @@
+"""Patterns for the panel: named ones, codebooks, the search, and deployed selectors."""

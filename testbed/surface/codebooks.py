@@ -1,0 +1,209 @@
+"""One-bit beam codebooks for any panel and carrier.
+
+A beam is named by its slope (u, v): the sum of the direction cosines of the two antennas, to the right and upward.
+Slope zero is the mirror direction. A panel resolves slopes one wavelength over its aperture apart: a beamwidth.
+"""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from firmware_interface.errors import InputError
+from firmware_interface.layout import FIT_TOLERANCE, BenchGeometry, PanelLayout, Pattern, check_same_panel, wavelength_m
+from firmware_interface.samples import phasors
+
+Floats = NDArray[np.float64]
+Channels = NDArray[np.complex64]
+"""Gain from the transmitter through each element to the receiver, (scenes, elements), in `pattern.ravel()` order."""
+
+MAX_CODEBOOK_STATES = 1 << 26
+LEAST_SERVED_GAIN = 1 / np.pi
+"""Per element: 6 dB below a well-aimed one-bit beam."""
+BENCH_REACH = (0.45, 0.15)
+BENCH_REACH_BEAMWIDTHS = (2.5, 1.0)
+PAPER_ELEMENTS = 32
+PAPER_ANGLES_DEG = (100.0, 160.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Codebook:
+    """The patterns a selector chooses from, bool (beams, rows, columns), with the panel and carrier they are for."""
+
+    layout: PanelLayout
+    frequency_hz: float
+    patterns: Pattern
+    bench: BenchGeometry | None = None
+    """The positions that the beams are aimed around, if any."""
+
+    def __post_init__(self) -> None:
+        wavelength_m(self.frequency_hz)
+        object.__setattr__(self, "patterns", check_patterns(self.patterns, self.layout, "a codebook"))
+
+    def __len__(self) -> int:
+        return len(self.patterns)
+
+    def __getitem__(self, index: int) -> Pattern:
+        return self.patterns[index].copy()
+
+    @cached_property
+    def digest(self) -> str:
+        """SHA-256 of the patterns, in order."""
+        return hashlib.sha256(f"{self.patterns.shape}".encode() + np.packbits(self.patterns).tobytes()).hexdigest()
+
+    def check_fits(self, layout: PanelLayout, frequency_hz: float, what: str) -> None:
+        """Refuse another panel or carrier. `what` names the codebook, or the thing that holds it."""
+        check_same_panel(self.layout, layout, what)
+        if not abs(frequency_hz / self.frequency_hz - 1) <= FIT_TOLERANCE:
+            raise InputError(
+                f"{what} was made for another carrier, {self.frequency_hz / 1e6:g} MHz, "
+                f"not {frequency_hz / 1e6:g} MHz: make one for this carrier"
+            )
+
+    def check_serves(self, bench: BenchGeometry | None, what: str) -> None:
+        """Refuse antennas that have moved so far from those it was aimed at that no beam joins them."""
+        if self.bench is None or bench is None:
+            return
+        channel = spherical_waves(self.layout.element_positions_m(), self.frequency_hz, bench.tx_m, bench.rx_m)[0]
+        if abs(signs(self.patterns) @ channel).max() < LEAST_SERVED_GAIN * self.layout.size:
+            raise InputError(
+                f"{what} was made for another bench, {self.bench}, and its codebook has no beam for {bench}: "
+                "make one for this [bench]"
+            )
+
+
+def check_patterns(patterns: ArrayLike, layout: PanelLayout, what: str) -> Pattern:
+    """Return a read-only bool copy of a stack of patterns, (count, rows, columns)."""
+    stack = np.asarray(patterns)
+    if stack.ndim != 3 or not len(stack):
+        raise InputError(f"{what} needs one or more patterns, (count, rows, columns), not the shape {stack.shape}")
+    checked = np.stack([layout.check_pattern(pattern) for pattern in stack])
+    checked.flags.writeable = False
+    return checked
+
+
+def signs(patterns: Pattern) -> NDArray[np.float32]:
+    """Ideal reflection of each element, +1 for ON and -1 for OFF: (count, elements)."""
+    return 2 * patterns.reshape(len(patterns), -1).astype(np.float32) - 1
+
+
+def beamwidths(layout: PanelLayout, frequency_hz: float) -> Floats:
+    """The change of slope (u, v) from a beam's peak to its first null."""
+    return wavelength_m(frequency_hz) / np.array([layout.columns * layout.pitch_x_m, layout.rows * layout.pitch_y_m])
+
+
+def plane_waves(elements_m: Floats, frequency_hz: float, slopes: ArrayLike) -> Channels:
+    """Unit-gain far-field channels for `slopes` (scenes, 2), with phase zero at the panel's centre."""
+    return phasors(2 * np.pi * np.atleast_2d(slopes) @ elements_m[:, :2].T / wavelength_m(frequency_hz))
+
+
+def spherical_waves(elements_m: Floats, frequency_hz: float, *antennas_m: ArrayLike) -> Channels:
+    """Unit-gain channels to each of `antennas_m` (scenes, 3) in turn, with phase zero at the panel's centre."""
+    extra_m = np.zeros((1, len(elements_m)))
+    for antenna_m in map(np.atleast_2d, antennas_m):
+        squared_m2 = (antenna_m**2).sum(axis=1, keepdims=True)
+        distances_m = np.sqrt(squared_m2 - 2 * antenna_m @ elements_m.T + (elements_m**2).sum(axis=1))
+        extra_m = extra_m + distances_m - np.sqrt(squared_m2)
+    return phasors(-2 * np.pi / wavelength_m(frequency_hz) * extra_m)
+
+
+def one_bit_beams(channels: Channels, layout: PanelLayout, phases: int = 1) -> Pattern:
+    """For each channel, the `phases` patterns that add its elements up at evenly spaced phases.
+
+    Returns (scenes * phases, rows, columns). Phases matter once a static path arrives beside the panel's: the
+    beam must then add to it, and a beam and its complement (2 phases) differ.
+    """
+    rotations = phasors(2 * np.pi * np.arange(phases) / phases)
+    return np.stack([(channels * rotation).real > 0 for rotation in rotations], axis=1).reshape(-1, *layout.shape)
+
+
+def slope_grid(layout: PanelLayout, frequency_hz: float, reach: ArrayLike, step: float = 0.5) -> Floats:
+    """Slopes (count, 2) about zero, `step` beamwidths apart, covering ±`reach` (u, v) short of grating repeats."""
+    reach = np.asarray(reach, float)
+    if not (step > 0 and reach.shape == (2,) and reach.min() >= 0):
+        raise InputError(f"step = {step} must be above 0, and reach = {reach} two slopes of 0 or more")
+    spacing = step * beamwidths(layout, frequency_hz)
+    each_side = np.minimum(np.rint(reach / spacing), (np.array([layout.columns, layout.rows]) - 1) / 2 // step)
+    _check_size(np.prod(2 * each_side + 1), layout)
+    u, v = (np.arange(-count, count + 1) * gap for count, gap in zip(each_side, spacing, strict=True))
+    return np.stack(np.meshgrid(u, v), axis=-1).reshape(-1, 2)
+
+
+def far_field_codebook(
+    layout: PanelLayout, frequency_hz: float, *, reach: ArrayLike = (2, 2), step: float = 0.5, phases: int = 1
+) -> Codebook:
+    """Plane-wave beams for unknown antenna positions, by default in every direction.
+
+    A one-bit beam also serves the opposite slope, its mirror lobe, so only one of each pair is listed.
+    """
+    slopes = slope_grid(layout, frequency_hz, reach, step)
+    return steered_codebook(layout, frequency_hz, slopes[len(slopes) // 2 :], phases=phases)
+
+
+def near_field_codebook(
+    layout: PanelLayout,
+    frequency_hz: float,
+    bench: BenchGeometry,
+    *,
+    reach: ArrayLike | None = None,
+    step: float = 0.5,
+    phases: int = 4,
+) -> Codebook:
+    """Beams from the bench's transmitter, focused at its receiver's distance, on and around its receiver.
+
+    `reach` is how far they fan out, as direction cosines; the default is `bench_reach`. Nearest beams come first.
+    """
+    reach = bench_reach(layout, frequency_hz) if reach is None else reach
+    slopes = slope_grid(layout, frequency_hz, reach, step)
+    direction = np.array(bench.rx_m[:2]) / np.linalg.norm(bench.rx_m)
+    in_front = np.linalg.norm(direction + slopes, axis=1) <= 1
+    return steered_codebook(layout, frequency_hz, slopes[in_front], focus=bench, phases=phases)
+
+
+def bench_reach(layout: PanelLayout, frequency_hz: float) -> Floats:
+    """About ±27° across and ±9° up and down, and less for a panel with narrow beams."""
+    return np.minimum(BENCH_REACH, BENCH_REACH_BEAMWIDTHS * beamwidths(layout, frequency_hz))
+
+
+def steered_codebook(
+    layout: PanelLayout, frequency_hz: float, slopes: Floats, *, focus: BenchGeometry | None = None, phases: int = 1
+) -> Codebook:
+    """The distinct beams at `slopes` (count, 2) from the mirror direction or from `focus`, least steered first."""
+    if phases < 1:
+        raise InputError(f"phases = {phases} must be 1 or more")
+    _check_size(len(slopes) * phases, layout)
+    elements_m = layout.element_positions_m()
+    channels = plane_waves(elements_m, frequency_hz, slopes[np.argsort(np.hypot(*slopes.T), kind="stable")])
+    if focus is not None:
+        channels *= spherical_waves(elements_m, frequency_hz, focus.tx_m, focus.rx_m)
+    # Off the axes by a little, so that rounding error never decides an element's state.
+    patterns = one_bit_beams(channels * np.complex64(np.exp(0.01j)), layout, phases)
+    distinct = {pattern.tobytes(): pattern for pattern in patterns}
+    return Codebook(layout, frequency_hz, np.stack(list(distinct.values())), focus)
+
+
+def paper_layout(frequency_hz: float = 5.53e9) -> PanelLayout:
+    """The autoencoder paper's panel: 32 elements in a line, half a wavelength apart."""
+    pitch_m = wavelength_m(frequency_hz) / 2
+    return PanelLayout(rows=1, columns=PAPER_ELEMENTS, pitch_x_m=pitch_m, pitch_y_m=pitch_m)
+
+
+def paper_channels(angles_deg: ArrayLike) -> Channels:
+    """The paper's panel lit from broadside (90°), for receivers at `angles_deg`: element n has phase πn cos(angle)."""
+    return phasors(np.pi * np.outer(np.cos(np.radians(angles_deg)), np.arange(PAPER_ELEMENTS)))
+
+
+def paper_codebook(frequency_hz: float = 5.53e9) -> Codebook:
+    """The paper's 32 beams, evenly spaced from 100° to 160°."""
+    layout = paper_layout(frequency_hz)
+    return Codebook(layout, frequency_hz, one_bit_beams(paper_channels(np.linspace(*PAPER_ANGLES_DEG, 32)), layout))
+
+
+def _check_size(beams: float, layout: PanelLayout) -> None:
+    if beams * layout.size > MAX_CODEBOOK_STATES:
+        raise InputError(
+            f"{beams:.0f} beams of {layout.size} elements are over the limit of {MAX_CODEBOOK_STATES} states: "
+            "use a smaller reach or a larger step"
+        )

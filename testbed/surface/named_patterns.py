@@ -1,0 +1,108 @@
+"""What a pattern's name means, in an experiment's grid and in a command's `--pattern`."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from firmware_interface.errors import InputError
+from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern, check_same_panel
+from testbed.measure import PowerMeter
+from testbed.rig import Rig
+from testbed.rig.found_pattern import origin_of
+from testbed.store.seeds import derived_seed
+from testbed.surface.beam_choice import choose_beam
+from testbed.surface.codebooks import near_field_codebook
+from testbed.surface.pattern_files import load_pattern_source
+from testbed.surface.selector import ProbeSelector
+
+PatternSource = str | Pattern | ProbeSelector
+"""A built-in name in lower case, or what a file or folder held."""
+
+AS_RECORDED = "as-recorded"
+BUILT_IN = re.compile(
+    r"as-recorded|plain|all-on|bench|random(:\d+)?|stripes:[1-9]\d*|0x[0-9a-f]+|search(:.+)?", re.IGNORECASE
+)
+VALID_PATTERNS = (
+    "plain, all-on, bench, random, random:N, stripes:N, 0x and hex digits, search, search:METHOD, as-recorded, "
+    "a file of 0 and 1, or the folder of a search or a selector"
+)
+SEARCH_BUDGET = 64
+
+
+def built_in_name(name: str) -> str | None:
+    """`name` in lower case if it is a built-in one, and None if it has to be a path."""
+    if not BUILT_IN.fullmatch(name):
+        return None
+    kind, _, method = name.lower().partition(":")
+    if kind == "search" and method:
+        from testbed.surface.search import METHODS
+
+        if method not in METHODS:
+            raise InputError(f"there is no search method {method!r}: use {', '.join(METHODS)}")
+    return name.lower()
+
+
+def pattern_source(name: str) -> PatternSource:
+    """Check a name, or read the file or folder that it names. No rig is needed."""
+    if built_in := built_in_name(name):
+        return built_in
+    if not (path := Path(name).expanduser().resolve()).exists():
+        raise InputError(f"pattern = {name!r} is not valid, and {path} does not exist: use {VALID_PATTERNS}")
+    return load_pattern_source(path)
+
+
+def needs_readings(source: PatternSource) -> bool:
+    return isinstance(source, ProbeSelector) or (isinstance(source, str) and source.partition(":")[0] == "search")
+
+
+def stated_pattern(
+    source: PatternSource, layout: PanelLayout, bench: BenchGeometry | None, frequency_hz: float, seed: int
+) -> Pattern:
+    """Of a source that needs no readings."""
+    if isinstance(source, np.ndarray):
+        if origin := origin_of(source):
+            check_same_panel(origin.layout, layout, "the search")
+        return layout.check_pattern(source)
+    kind, _, number = str(source).partition(":")
+    match kind:
+        case "plain":
+            return layout.plain_reflector()
+        case "all-on":
+            return ~layout.plain_reflector()
+        case "random":
+            return np.random.default_rng(derived_seed(seed, "random", int(number or 0))).random(layout.shape) < 0.5
+        case "stripes":
+            return np.tile(np.arange(layout.columns) % int(number) < int(number) / 2, (layout.rows, 1))
+        case "as-recorded":
+            raise InputError("it needs a scenario_model that knows the pattern of its scenes: name another pattern")
+        case "bench":
+            if bench is None:
+                raise InputError('pattern "bench" focuses on the rig file\'s [bench] positions: give tx_m and rx_m')
+            return near_field_codebook(layout, frequency_hz, bench, reach=(0, 0))[0]
+    return layout.pattern_from_hex(str(source))
+
+
+def measured_pattern(source: PatternSource, meter: PowerMeter, seed: int, budget: int) -> tuple[Pattern, int]:
+    """Of a source that needs readings. Also gives how many it took."""
+    rig = meter.rig
+    if isinstance(source, ProbeSelector):
+        return choose_beam(rig, source, meter).pattern, len(source.probes)
+    from testbed.surface.search import DEFAULT_METHOD, search_pattern
+
+    method, frequency_hz = str(source).partition(":")[2] or DEFAULT_METHOD, rig.rx.settings().frequency_hz
+    found = search_pattern(
+        meter, rig.panel.layout, frequency_hz, budget=budget, seed=seed, method=method, bench=rig.settings.bench
+    )
+    return found.pattern, budget
+
+
+def pattern_on_rig(source: PatternSource, rig: Rig, seed: int) -> Pattern:
+    """The pattern of any source on an open rig, measured now if need be."""
+    if needs_readings(source):
+        with PowerMeter(rig) as meter:
+            return np.array(measured_pattern(source, meter, seed, SEARCH_BUDGET)[0])
+    if isinstance(source, np.ndarray) and (origin := origin_of(source)):
+        origin.check_carriers([rig.settings.frequency_hz])
+        return np.array(rig.panel.convert_pattern(source))
+    return stated_pattern(source, rig.panel.layout, rig.settings.bench, rig.settings.frequency_hz, seed)

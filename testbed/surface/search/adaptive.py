@@ -1,0 +1,194 @@
+"""The default method: find the main path, then probe where the fitted channel leaves the best pattern in doubt."""
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from calibration.channel_fit import ChannelFit, strongest_signs, weakest_signs
+from calibration.channel_fit.aperture import Aperture
+from calibration.channel_fit.main_path import Candidates, PathFinder
+from calibration.channel_fit.posterior import Posterior
+from calibration.channel_fit.prior import WEIGHTS
+from calibration.estimates import Complex, Real
+from firmware_interface.layout import Pattern
+from testbed.surface.search.problem import Problem
+from testbed.surface.search.readings import Meter
+
+FIRST_PROBES = (12, 32)
+"""How many, and how many plausible paths each one blends."""
+FIRST_PROBES_AFTER_A_MOVE = (8, 1)
+PATH_READINGS_PER_DOUBLING = 6
+"""Of the elements. A main path that these have not found does not stand out, and the full fit does better."""
+SURE = 0.9
+MISSED_PATH = 0.3
+CLEARLY_HIGHER = 1.25
+BURST_SIGMAS = 4.0
+
+
+class AdaptiveSearch:
+    def __init__(self, problem: Problem, meter: Meter) -> None:
+        self._problem, self._meter, self._rng = problem, meter, problem.rng
+        self._aperture = Aperture(problem.layout, problem.frequency_hz)
+        self._finder = PathFinder(self._aperture, problem.start_channel)
+        self._signs = np.empty((0, problem.layout.size))
+        self._powers = np.empty(0)
+        self._unit_power = 0.0
+        self._most_noise = np.inf
+
+    def run(self) -> tuple[Pattern, ChannelFit | None]:
+        """The pattern and the channel. There is no channel if the readings never differed."""
+        with threadpool_limits(1):
+            readings = self._meter.left
+            most = PATH_READINGS_PER_DOUBLING * np.log2(2 + self._problem.layout.size)
+            candidates = self._find_main_path(int(min((0.5 if self._problem.minimise else 0.9) * readings, most)))
+            if candidates is None:
+                return self._problem.layout.plain_reflector(), None
+            if candidates.agreement() < SURE and self._meter.left > 32:
+                self._bound_noise()
+            if self._problem.minimise:
+                posterior = self._climb(self._fit(candidates), leave=2 * readings // 3)
+                pattern = self._descend(posterior)
+            else:
+                posterior = self._climb(self._fit(candidates), leave=2)
+                pattern = self._settle(posterior)
+            return pattern, posterior.channel(self._unit_power)
+
+    @property
+    def _amplitudes(self) -> Real:
+        return np.sqrt(self._powers / self._unit_power)
+
+    def _read(self, patterns: list[Pattern]) -> None:
+        patterns = patterns[: self._meter.left]
+        powers = np.array([self._meter.read(pattern) for pattern in patterns])
+        signs = 2.0 * np.reshape(patterns, (len(patterns), self._problem.layout.size)) - 1
+        self._signs = np.vstack([self._signs, signs[np.isfinite(powers)]])
+        self._powers = np.append(self._powers, powers[np.isfinite(powers)])
+
+    def _find_main_path(self, most_readings: int) -> Candidates | None:
+        """Each probe serves all paths that are still plausible: at first it is random, and in the end one beam."""
+        first, paths = FIRST_PROBES if self._problem.start_channel is None else FIRST_PROBES_AFTER_A_MOVE
+        while len(self._powers) < 2 or np.ptp(self._powers) == 0:
+            if not self._meter.left:
+                return None
+            count = min(first, max(most_readings, 4))
+            self._probe([self._blend(self._finder.draw_waves(paths, self._rng), np.ones(paths)) for _ in range(count)])
+        self._unit_power = float(self._powers.mean())
+        rounds_sure = 0
+        while True:
+            candidates = self._finder.rank(self._signs, self._amplitudes)
+            rounds_sure = rounds_sure + 1 if candidates.agreement() > SURE else 0
+            if rounds_sure == 2 or len(self._meter.readings) >= most_readings:
+                return candidates
+            waves, shares = candidates.waves(), candidates.probability**0.5
+            self._probe([self._blend(waves, shares) for _ in range(max(2, len(self._powers) // 10))])
+
+    def _probe(self, patterns: list[Pattern]) -> None:
+        """Read `patterns`. Interference can pass for a beam, so read a lone peak again and keep the lower power."""
+        first = len(self._powers)
+        self._read(patterns)
+        if len(self._powers) == first:
+            return
+        amplitudes, top = np.sqrt(self._powers), int(self._powers.argmax())
+        usual = np.median(amplitudes)
+        threshold = usual + BURST_SIGMAS * 1.48 * np.median(np.abs(amplitudes - usual))
+        alike = np.abs(self._signs @ self._signs[top]) > 0.4 * self._signs.shape[1]
+        supported = np.sum(alike & (amplitudes > (usual + amplitudes[top]) / 2)) > 1
+        if top >= first and amplitudes[top] > threshold and not supported and self._meter.left:
+            again = self._meter.read(self._pattern_read(top))
+            self._powers[top] = np.fmin(self._powers[top], again)
+
+    def _bound_noise(self) -> None:
+        """With no clear path, a fit can settle on calling everything noise. A few repeats rule that out."""
+        highest = np.argsort(self._powers)[-3:]
+        again = np.array([self._meter.read(self._pattern_read(index)) for index in highest])
+        if np.isfinite(again).all():
+            self._most_noise = 4 * np.mean((np.sqrt(again / self._unit_power) - self._amplitudes[highest]) ** 2)
+
+    def _blend(self, waves: Complex, shares: Real) -> Pattern:
+        amounts = self._rng.standard_normal(2 * len(shares)).view(complex) * np.sqrt(shares)
+        return self._problem.pattern(self._problem.pool((amounts @ waves).real))
+
+    def _fit(self, candidates: Candidates, steps: int = 4) -> Posterior:
+        posterior = Posterior(self._aperture, candidates, self._signs, self._amplitudes, self._most_noise)
+        posterior.refine(self._signs, self._amplitudes, steps)
+        return posterior
+
+    def _climb(self, posterior: Posterior, leave: int) -> Posterior:
+        """Thompson sampling: each probe is the optimum of one channel that the readings allow."""
+        review_at = 1.4 * len(self._powers)
+        while self._meter.left > leave:
+            count = min(self._batch_size(), self._meter.left - leave)
+            probes = self._new_probes(posterior.draw(count, self._rng))
+            if posterior.main_share < 0.5 and self._meter.left > 0.45 * self._meter.budget:
+                probes[0] = self._opposed(probes[0])
+            self._read(probes)
+            posterior.refine(self._signs, self._amplitudes, steps=3)
+            if review_at <= len(self._powers) <= self._finder.capacity:
+                review_at = 1.4 * len(self._powers)
+                posterior = self._review(posterior)
+        return posterior
+
+    def _new_probes(self, draws: Complex) -> list[Pattern]:
+        """Once the draws only repeat patterns, readings are better spent on other phases, which may be higher still."""
+        known = {(signs > 0).tobytes() for signs in self._signs}
+        probes = []
+        for draw in draws:
+            probe = self._strongest(draw)
+            if probe.tobytes() in known:
+                probe = self._blend(draw[None, WEIGHTS], np.ones(1))
+            if probe.tobytes() in known:
+                probe = self._problem.random_pattern()
+            known.add(probe.tobytes())
+            probes.append(probe)
+        return probes
+
+    def _opposed(self, beam: Pattern) -> Pattern:
+        """Invert most of a beam. Set against the static path, it shows the phase between them, which beams hide."""
+        return beam ^ self._problem.pattern(self._rng.random(self._problem.blocks) < self._rng.uniform(0.5, 1))
+
+    def _review(self, posterior: Posterior) -> Posterior:
+        """A fit that lacks the most probable path, or any strong one, may be stuck. Try a fresh one against it."""
+        candidates = self._finder.rank(self._signs, self._amplitudes)
+        wave, weights = candidates.waves()[0], posterior.weights
+        share = max(abs(wave @ weights), abs(wave.conj() @ weights)) / np.linalg.norm(wave) / np.linalg.norm(weights)
+        if share > MISSED_PATH and posterior.main_share > 0.3:
+            return posterior
+        rival = self._fit(candidates, steps=12)
+        # The older fit has tuned its variances to these readings for longer, which flatters it.
+        return rival if rival.misfit < 1.1 * posterior.misfit else posterior
+
+    def _settle(self, posterior: Posterior) -> Pattern:
+        """The fit's optimum, unless the last two readings show that a pattern read earlier clearly beats it."""
+        before, highest = len(self._powers), self._pattern_read(self._powers.argmax())
+        self._read([self._strongest(posterior.mean), highest])
+        posterior.refine(self._signs, self._amplitudes, steps=4)
+        last = self._powers[before:]
+        return highest if len(last) == 2 and last[1] > CLEARLY_HIGHER * last[0] else self._strongest(posterior.mean)
+
+    def _descend(self, posterior: Posterior) -> Pattern:
+        """Step from the lowest reading towards the nulls of plausible channels, then read the best few again."""
+        problem, leave = self._problem, self._meter.left // 8
+        while self._meter.left > leave:
+            lowest = problem.signs(self._signs[self._powers.argmin()] > 0)
+            count = min(self._batch_size(), self._meter.left - leave)
+            draws = posterior.draw(count, self._rng)
+            self._read([problem.pattern(weakest_signs(x[0], problem.pool(x[WEIGHTS]), lowest)) for x in draws])
+            posterior.refine(self._signs, self._amplitudes, steps=2)
+        # The lowest of many noisy readings is partly luck, so halve the field of finalists on fresh ones.
+        finalists = {self._signs[index].tobytes(): index for index in np.argsort(self._powers)[: max(1, leave // 2)]}
+        seen = {index: [self._powers[index]] for index in finalists.values()}
+        ranking = list(seen)
+        while self._meter.left and len(ranking) > 1:
+            for index in ranking[: self._meter.left]:
+                seen[index].append(self._meter.read(self._pattern_read(index)))
+            ranking = sorted(ranking, key=lambda index: float(np.nanmean(seen[index])))[: (len(ranking) + 1) // 2]
+        return self._pattern_read(ranking[0])
+
+    def _batch_size(self) -> int:
+        """Batches grow with the readings, which keeps the total time in step with the last fit's."""
+        return max(3, len(self._powers) // (12 if len(self._powers) < 256 else 5))
+
+    def _pattern_read(self, index: int | np.intp) -> Pattern:
+        return self._signs[index].reshape(self._problem.layout.shape) > 0
+
+    def _strongest(self, unknowns: Complex) -> Pattern:
+        return self._problem.pattern(strongest_signs(unknowns[0], self._problem.pool(unknowns[WEIGHTS])))

@@ -1,0 +1,91 @@
+"""The figures of a search and of a comparison."""
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullLocator, ScalarFormatter
+
+from calibration.channel_fit import ChannelFit
+from calibration.channel_fit.directions import Direction, tilt_spectrum
+from testbed.store.reports.panel_plot import draw_pattern
+from testbed.store.reports.style import COLOURS, MARKERS, new_figure, paper_style
+from testbed.surface.search.compare import Comparison
+from testbed.surface.search.result import SearchResult, SearchSettings
+
+GAIN_LABEL = "Gain over a plain reflector (dB)"
+
+
+@paper_style()
+def plot_pattern(result: SearchResult) -> Figure:
+    figure = new_figure()
+    draw_pattern(figure.subplots(), result.pattern, result.settings.layout)
+    return figure
+
+
+@paper_style()
+def plot_convergence(result: SearchResult) -> Figure:
+    powers = np.array([np.nan if reading.fault else reading.power for reading in result.readings])
+    stages = np.array([reading.stage for reading in result.readings])
+    reference = np.nanmean(powers[stages == "plain"]) if result.gain else 0.0
+    with np.errstate(divide="ignore"):
+        levels_db = 10 * np.log10(powers / (reference or 1.0))
+    numbers, searched = np.arange(1, len(powers) + 1), stages == "search"
+    best_db = (np.fmin if result.settings.minimise else np.fmax).accumulate(levels_db[searched])
+
+    figure = new_figure()
+    axes = figure.subplots()
+    axes.plot(
+        numbers[searched], levels_db[searched], ".", color=COLOURS[5], label="Probe", rasterized=len(numbers) > 2000
+    )
+    axes.step(numbers[searched], best_db, where="post", color=COLOURS[0], label="Best so far")
+    for stage, label, marker, colour in (("found", "Pattern found", "o", 1), ("plain", "Plain reflector", "s", 6)):
+        if (chosen := stages == stage).any():
+            axes.plot(numbers[chosen], levels_db[chosen], marker, color=COLOURS[colour], label=label)
+    if (rejected := numbers[np.isnan(powers)]).size:
+        at_foot = np.full(rejected.size, 0.03)
+        axes.plot(rejected, at_foot, "kx", transform=axes.get_xaxis_transform(), label="Rejected")
+    axes.set(xlabel="Reading", ylabel=GAIN_LABEL if reference else "Power (dB, in the meter's unit)")
+    figure.legend(loc="outside upper center", ncols=2 + bool(rejected.size), frameon=False)
+    return figure
+
+
+@paper_style()
+def plot_directions(channel: ChannelFit, settings: SearchSettings, directions: list[Direction]) -> Figure:
+    right, up, shares = tilt_spectrum(channel, settings.layout, settings.frequency_hz)
+    shares_db = 10 * np.log10(np.maximum(shares, 1e-3))
+    figure = new_figure()
+    axes = figure.subplots()
+    if min(shares.shape) == 1:
+        axes.plot(right if len(up) == 1 else up, shares_db.ravel(), marker="." if shares.size == 1 else "")
+        axes.set(xlabel="Tilt along the panel", ylabel="Share of the power (dB)")
+        return figure
+    axes.grid(False)
+    mesh = axes.pcolormesh(right, up, shares_db, vmin=-25, vmax=0, cmap="Blues", rasterized=True)
+    label_box = {"boxstyle": "circle,pad=0.15", "facecolor": "white", "edgecolor": COLOURS[1], "linewidth": 0.6}
+    for number, direction in enumerate(directions, 1):
+        place = (direction.tilt_right, direction.tilt_up)
+        axes.plot(*place, "+", color=COLOURS[1])
+        axes.annotate(str(number), place, xytext=(7, 7), textcoords="offset points", bbox=label_box)
+    axes.set(xlabel="Tilt to the right", ylabel="Tilt upward")
+    figure.colorbar(mesh, label="Share of the power (dB)")
+    return figure
+
+
+@paper_style()
+def plot_comparison(comparison: Comparison) -> Figure:
+    figure = new_figure(height_in=3.2)
+    axes = figure.subplots()
+    for (method, results), marker, colour in zip(comparison.curves(), MARKERS, COLOURS, strict=False):
+        readings = [len(result.readings) for result in results]
+        gains_db = [result.gain_db for result in results]
+        axes.plot(readings, gains_db, marker=marker, color=colour, label=method, zorder=3 + (colour == COLOURS[0]))
+    axes.set_xscale("log", base=2)
+    # The curves alone set the scale: an interval from two readings at the noise floor can span the page.
+    axes.set_ylim(axes.get_ylim())
+    for (_, results), colour in zip(comparison.curves(), COLOURS, strict=False):
+        for result in results:
+            span_db = result.gain_db + result.gain_uncertainty_db * np.array([-1, 1])
+            axes.plot([len(result.readings)] * 2, span_db, color=colour, alpha=0.4, linewidth=0.8)
+    axes.xaxis.set(major_formatter=ScalarFormatter(), minor_locator=NullLocator())
+    axes.set(xlabel="Readings, verification included", ylabel=GAIN_LABEL)
+    figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    return figure

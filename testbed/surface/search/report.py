@@ -1,0 +1,94 @@
+"""The report of a search or of a comparison, built from its folder alone."""
+
+from pathlib import Path
+
+from calibration.channel_fit import ChannelFit
+from calibration.channel_fit.directions import receiver_angles_deg, strongest_directions
+from calibration.reading_units import unit_named
+from firmware_interface.errors import InputError
+from testbed.store.reports.page import Plot, Section, Table, write_report
+from testbed.surface.search import plots
+from testbed.surface.search.compare import COMPARISON_FILE, Comparison, load_comparison
+from testbed.surface.search.result import READINGS_FILE, SearchResult, SearchSettings, load_search
+
+
+def write_search_report(folder: str | Path) -> Path:
+    """Write `report.html` and `figures/` into a folder that `search_pattern` or `compare_methods` filled."""
+    folder = Path(folder)
+    if (folder / COMPARISON_FILE).exists():
+        comparison = load_comparison(folder)
+        summary = "Each point is a separate search, whose gain comes from fresh readings within its budget."
+        sections = [_comparison_section(comparison), _settings_section(comparison.results[0], alone=False)]
+        return write_report(folder, "RIS search methods compared", summary, sections)
+    result = load_search(folder)
+    if result.gain and not result.readings:
+        raise InputError(f"{folder / READINGS_FILE} is missing or empty, and the report shows its readings: restore it")
+    return write_report(folder, "RIS pattern search", result.summary(), search_sections(result))
+
+
+def search_sections(result: SearchResult) -> list[Section]:
+    name = "The best pattern read before the search stopped" if result.stopped else "The pattern found"
+    pattern = Plot("pattern", plots.plot_pattern(result), f"{name}, seen from the front. ON elements are blue.")
+    sections = [Section("Pattern", [pattern])]
+    if result.readings:
+        convergence = Plot("convergence", plots.plot_convergence(result), "Every reading, in the order taken.")
+        sections.append(Section("Convergence", [convergence]))
+    if result.channel:
+        sections.append(_directions_section(result.channel, result.settings))
+    if result.rejected:
+        rows = [
+            (n, f"{reading.power:g}", reading.fault) for n, reading in enumerate(result.readings, 1) if reading.fault
+        ]
+        sections.append(Section("Rejected readings", [Table(("Reading", "Power", "Fault"), rows, "None was used.")]))
+    return [*sections, _settings_section(result, alone=True)]
+
+
+def _comparison_section(comparison: Comparison) -> Section:
+    figure = Plot("comparison", plots.plot_comparison(comparison), "Gain against readings. Bars are 95% intervals.")
+    header, *rows = comparison.table()
+    caption = "Gain over a plain reflector, with its 95% interval. A codebook may need less than its budget."
+    unfinished = [f"{r.settings.method}, {r.settings.budget}: {r.stopped}" for r in comparison.results if r.stopped]
+    return Section("Gain against readings", [figure, Table(header, rows, caption), *unfinished])
+
+
+def _directions_section(channel: ChannelFit, settings: SearchSettings) -> Section:
+    directions = strongest_directions(channel, settings.layout, settings.frequency_hz)
+    rows = [(n, f"{d.tilt_right:+.2f}", f"{d.tilt_up:+.2f}", f"{d.share:.0%}") for n, d in enumerate(directions, 1)]
+    blocks: list[str | Table | Plot] = [
+        "A path's tilt is the sum of the direction cosines of its two legs: zero is the mirror direction. Powers alone "
+        "hardly tell a tilt from its opposite, and weak paths are tentative after few readings.",
+        Plot("directions", plots.plot_directions(channel, settings, directions), "Directions in the fitted channel."),
+        Table(("Path", "Tilt to the right", "Tilt upward", "Share of the power"), rows),
+    ]
+    if settings.block != (1, 1):
+        blocks.append("Elements switched in blocks, so the readings say little about tilts finer than a block allows.")
+    elif directions[0].share < 0.25:
+        blocks.append("No path stands out: the room scatters strongly, or the panel is not wired as its layout says.")
+    elif settings.bench and (
+        angles := receiver_angles_deg(directions[0], settings.bench, settings.layout, settings.frequency_hz)
+    ):
+        blocks.append(
+            f"With the transmitter where [bench] puts it, path 1 leaves the panel at {angles[0]:+.0f}° azimuth "
+            f"(positive to the right) and {angles[1]:+.0f}° elevation."
+        )
+    return Section("Inferred directions", blocks)
+
+
+def _settings_section(result: SearchResult, alone: bool) -> Section:
+    settings, layout = result.settings, result.settings.layout
+    rows = [
+        ("Devices", (result.rig or {}).get("backend", "the caller's own measure function")),
+        ("Readings", unit_named(settings.unit).readings),
+        ("Aim", "least power" if settings.minimise else "most power"),
+        ("Carrier", f"{settings.frequency_hz / 1e9:g} GHz"),
+        (
+            "Panel",
+            f"{layout.rows} × {layout.columns}, pitch {layout.pitch_x_m * 1e3:g} × {layout.pitch_y_m * 1e3:g} mm",
+        ),
+        ("Switched as one", f"{settings.block[0]} × {settings.block[1]} elements"),
+        ("Started from", "an earlier result" if settings.warm_start else "nothing"),
+        ("Seed", settings.seed),
+    ]
+    if alone:
+        rows += [("Method", settings.method), ("Budget", f"{settings.budget} readings")]
+    return Section("Settings", [Table(("Setting", "Value"), rows)])

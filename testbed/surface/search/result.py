@@ -1,0 +1,241 @@
+"""A search's outcome, and its folder: `search.json` and `results.csv`, which need no package to read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import msgspec
+import numpy as np
+
+from calibration.channel_fit import ChannelFit
+from calibration.wiring_faults import Wiring, rewired
+from firmware_interface.errors import InputError, MeasurementError
+from firmware_interface.json_format import JsonFormat
+from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern, check_same_panel, pattern_to_hex
+from testbed.rig.found_pattern import FoundPattern, Origin, recorded_wiring
+from testbed.store.folders import output_folder, write_atomically
+from testbed.store.tables import append_rows, read_table
+from testbed.store.versions import versions
+from testbed.surface.search.readings import Fault, Reading, Stage
+from testbed.surface.search.verdict import Gain
+
+if TYPE_CHECKING:
+    from testbed.rig import Rig
+
+SUMMARY_FILE = "search.json"
+READINGS_FILE = "results.csv"
+_COLUMNS = ("reading", "stage", "power", "fault", "pattern")
+
+
+class SearchSettings(msgspec.Struct, frozen=True):
+    layout: PanelLayout
+    frequency_hz: float
+    method: str
+    budget: int
+    seed: int
+    minimise: bool
+    block: tuple[int, int]
+    """The (rows, columns) that switch as one."""
+    warm_start: bool
+    bench: BenchGeometry | None
+    wiring: Wiring | None
+    """The correction of the panel's wiring under which the patterns hold, or None if the rig is not known."""
+    unit: str
+    """What `measure` returned. The readings are kept as linear powers."""
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(self.layout, self.frequency_hz, self.wiring)
+
+
+@dataclass(frozen=True, eq=False)
+class SearchResult:
+    settings: SearchSettings
+    pattern: Pattern = field(repr=False)
+    """Bool (rows, columns): the pattern found or, if the search stopped early, the best one read.
+
+    A rig's panel converts it if the wiring correction has changed since the search.
+    """
+    readings: tuple[Reading, ...] = field(repr=False)
+    """Every call of `measure`, in order."""
+    gain: Gain | None = None
+    """Over the plain reflector. None if the search stopped early."""
+    channel: ChannelFit | None = field(default=None, repr=False)
+    """What the default method fitted."""
+    stopped: str = ""
+    """Why the search did not finish, or empty."""
+    rig: dict[str, Any] | None = field(default=None, repr=False)
+    """The rig's own record, if the search ran on one."""
+
+    def __post_init__(self) -> None:
+        if self.settings.wiring is not None:
+            object.__setattr__(self, "pattern", FoundPattern.of(self.pattern, self.settings.origin))
+
+    @property
+    def gain_db(self) -> float:
+        """Over the plain reflector. Raises MeasurementError if the search stopped early."""
+        return self._finished_gain().db
+
+    @property
+    def gain_uncertainty_db(self) -> float:
+        """Half the width of the gain's 95% interval."""
+        return self._finished_gain().uncertainty_db
+
+    @property
+    def rejected(self) -> list[Reading]:
+        return [reading for reading in self.readings if reading.fault]
+
+    def summary(self) -> str:
+        taken = f"{len(self.readings)} readings"
+        if self.rejected:
+            taken += f" ({len(self.rejected)} rejected: {', '.join(sorted({r.fault for r in self.rejected}))})"
+        if self.gain is None:
+            return f"The search stopped after {taken}, and states no gain: {self.stopped}"
+        return f"{self.gain} over a plain reflector (95% interval), by {self.settings.method} in {taken}."
+
+    def record(self) -> dict[str, Any]:
+        """The outcome as one row of plain values."""
+        return {
+            "method": self.settings.method,
+            "budget": self.settings.budget,
+            "readings": len(self.readings),
+            "rejected": len(self.rejected),
+            "gain_db": self.gain and self.gain.db,
+            "gain_uncertainty_db": self.gain and self.gain.uncertainty_db,
+            "pattern": pattern_to_hex(self.pattern),
+        }
+
+    def for_rig(self, rig: "Rig") -> Self:
+        """The same search with its pattern, readings and channel in the order in which `rig` addresses the panel.
+
+        That order changes when a profile that corrects the wiring is added or removed. Raises InputError for another
+        panel or carrier.
+        """
+        check_same_panel(self.settings.layout, rig.panel.layout, "the search")
+        self.settings.origin.check_carriers([rig.tx.settings().frequency_hz])
+        return self.with_wiring(recorded_wiring(rig.describe()))
+
+    def with_wiring(self, wiring: Wiring | None) -> Self:
+        """The same search, as it would have been recorded under that wiring correction."""
+        if (change := self.settings.origin.wiring_change(wiring)) is None:
+            return self
+
+        def moved(values: np.ndarray) -> np.ndarray:
+            return rewired(values, self.settings.layout, *change)
+
+        fit = self.channel
+        return replace(
+            self,
+            settings=msgspec.structs.replace(self.settings, wiring=wiring),
+            pattern=moved(self.pattern),
+            readings=tuple(replace(reading, pattern=moved(reading.pattern)) for reading in self.readings),
+            channel=fit and ChannelFit(fit.static, moved(fit.weights), moved(fit.weight_errors), moved(fit.main_phase)),
+        )
+
+    def save(self, folder: str | Path) -> Path:
+        """Write a new folder that `load_search` reads."""
+        with output_folder(folder, "search") as folder:
+            append_readings(folder, 1, self.readings)
+            write_summary(folder, self)
+        return folder
+
+    def _finished_gain(self) -> Gain:
+        if self.gain is None:
+            raise MeasurementError(self.summary())
+        return self.gain
+
+
+class _StoredChannel(msgspec.Struct):
+    static: float
+    weights_real: list[list[float]]
+    weights_imag: list[list[float]]
+    weight_errors: list[list[float]]
+    main_phase: list[list[float]]
+
+
+class _Summary(msgspec.Struct):
+    settings: SearchSettings
+    stopped: str
+    gain: Gain | None
+    pattern: list[str] | None
+    """A string of 0 and 1 for each row, from the top. None while the search runs."""
+    channel: _StoredChannel | None
+    rig: dict[str, Any] | None
+    versions: dict[str, str]
+
+
+def _from_version_1(table: dict[str, Any]) -> dict[str, Any]:
+    """It took only linear powers, and held the wiring correction only inside its rig's profile."""
+    return table | {"settings": {**table["settings"], "wiring": recorded_wiring(table["rig"]), "unit": "power"}}
+
+
+_FORMAT = JsonFormat("search", 2, _Summary, migrations={1: _from_version_1})
+
+
+def best_pattern_read(readings: Sequence[Reading], settings: SearchSettings) -> Pattern:
+    """For a search that stopped: its choice if it had made one, else the best reading's pattern."""
+    if chosen := [reading for reading in readings if reading.stage == "found"]:
+        return chosen[0].pattern
+    usable = [reading for reading in readings if not reading.fault]
+    if not usable:
+        return settings.layout.plain_reflector()
+    return (min if settings.minimise else max)(usable, key=lambda reading: reading.power).pattern
+
+
+def append_readings(folder: Path, first_number: int, readings: Sequence[Reading]) -> None:
+    rows = [(n, r.stage, r.power, r.fault, pattern_to_hex(r.pattern)) for n, r in enumerate(readings, first_number)]
+    if rows:
+        append_rows(folder / READINGS_FILE, _COLUMNS, rows)
+
+
+def write_summary(folder: Path, result: SearchResult) -> None:
+    channel = None
+    if fit := result.channel:
+        arrays = (fit.weights.real, fit.weights.imag, fit.weight_errors, fit.main_phase)
+        channel = _StoredChannel(fit.static, *(array.tolist() for array in arrays))
+    rows = ["".join(map(str, row)) for row in result.pattern.astype(int).tolist()] if result.readings else None
+    summary = _Summary(result.settings, result.stopped, result.gain, rows, channel, result.rig, versions())
+    write_atomically(folder / SUMMARY_FILE, _FORMAT.encode(summary))
+
+
+def load_search(path: str | Path) -> SearchResult:
+    """Read a search's folder, or its `search.json`. That of a killed search gives the best pattern it had read."""
+    path = Path(path) / SUMMARY_FILE if Path(path).is_dir() else Path(path)
+    stored = _FORMAT.read(path)
+    layout = stored.settings.layout
+    try:
+        readings = _read_readings(path.with_name(READINGS_FILE), layout, bool(stored.stopped))
+        if stored.pattern is None:
+            pattern = best_pattern_read(readings, stored.settings)
+        else:
+            pattern = layout.check_pattern([[int(state) for state in row] for row in stored.pattern])
+        channel = None if stored.channel is None else _restore_channel(stored.channel, layout)
+    except ValueError as error:
+        raise InputError(f"{path.parent} cannot be read as a search: {error}") from None
+    # Also if the wiring is unknown: a saved search may be older than the rig's profile.
+    pattern = FoundPattern.of(pattern, stored.settings.origin)
+    return SearchResult(stored.settings, pattern, readings, stored.gain, channel, stored.stopped, stored.rig)
+
+
+def _restore_channel(stored: _StoredChannel, layout: PanelLayout) -> ChannelFit:
+    real, imag, errors, phase = (np.reshape(rows, layout.shape) for rows in msgspec.structs.astuple(stored)[1:])
+    return ChannelFit(stored.static, real + 1j * imag, errors, phase)
+
+
+def _read_readings(path: Path, layout: PanelLayout, stopped: bool) -> tuple[Reading, ...]:
+    """In the order taken, however a spreadsheet has sorted them. Powers are text first, since some are not finite."""
+    if not (path.exists() and path.stat().st_size):
+        return ()
+    table = read_table(path, lambda line: not stopped or line.endswith(("\n", "\r")) or "0x" in line.lower())
+    rows = list(zip(table.numbers(["reading"])[:, 0], *(table.texts(name, True) for name in _COLUMNS[1:]), strict=True))
+    if stopped and len(rows[-1][-1]) != len(pattern_to_hex(layout.plain_reflector())):
+        rows.pop()  # cut short by a crash
+    readings = []
+    for number, stage, power, fault, pattern in sorted(rows):
+        try:
+            labels = msgspec.convert((stage.lower(), fault.lower()), tuple[Stage, Fault])
+            readings.append(Reading(layout.pattern_from_hex(pattern), float(power.replace(",", ".")), *labels))
+        except ValueError as error:
+            raise ValueError(f"reading {number:g} of {path.name} is damaged ({error})") from None
+    return tuple(readings)

@@ -1,8 +1,0 @@
-"""Reads tables as people and spreadsheets save them, and writes CSV that a spreadsheet cannot mistake for formulas."""
-
-from testbed.tables.cells import column_name
-from testbed.tables.reading import read_table
-from testbed.tables.table import Table
-from testbed.tables.writing import append_rows, csv_blocks, csv_text, write_rows, write_table
-
-__all__ = ["Table", "append_rows", "column_name", "csv_blocks", "csv_text", "read_table", "write_rows", "write_table"]

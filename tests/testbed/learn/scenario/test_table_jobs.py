@@ -1,0 +1,128 @@
+"""The table commands, as a user runs them."""
+
+import csv
+import json
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+from firmware_interface.errors import InputError
+from testbed.apps.cli.commands.scenario import app
+from testbed.learn.scenario.columns import choose_features, read_labels
+from testbed.learn.scenario.training_report import write_classifier_report
+from testbed.measure.sounding.features import PATH_FEATURES
+from testbed.store.tables import read_table, write_table
+
+
+def run(*arguments):
+    result = CliRunner().invoke(app, [*map(str, arguments), "--json"], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return json.loads(result.stdout)
+
+
+def column(path, name):
+    return [row[name] for row in csv.DictReader(path.read_text(encoding="utf-8").splitlines())]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("scenario")
+    run("generate", "--out", folder / "train.csv", "--links", 400)
+    run("generate", "--out", folder / "test.csv", "--links", 200, "--seed", 1)
+    summary = run("train", folder / "train.csv", "--out", folder / "model")
+    assert (summary["features"], list(summary["ignored_columns"])) == (list(PATH_FEATURES), ["distance_m"])
+    return folder
+
+
+def test_a_spreadsheets_copy_gets_the_same_predictions(folder, tmp_path):
+    clean = run("predict", folder / "model", folder / "test.csv", "--out", tmp_path / "clean.csv")
+    predicted = column(tmp_path / "clean.csv", "predicted")
+    assert clean["accuracy"] == np.mean(np.equal(predicted, column(folder / "test.csv", "label"))) > 0.88
+
+    lines = [
+        ";".join(line.upper().replace(".", "#").split(",")[::-1]) for line in (folder / "test.csv").read_text().split()
+    ]
+    text = "\r\n".join(["Drive test, May", "", *lines[:50], ";;;", *lines[50:]]).replace("#", ",")
+    (tmp_path / "saved.csv").write_text(text, encoding="utf-8-sig")
+    saved = run("predict", folder / "model", tmp_path / "saved.csv", "--out", tmp_path / "again.csv")
+    assert column(tmp_path / "again.csv", "predicted") == predicted
+    assert (saved["blank_rows"], saved["accuracy"]) == (1, clean["accuracy"])
+    assert column(tmp_path / "again.csv", "input_row")[48:50] == ["52", "54"]
+
+
+def test_fused_rows_share_an_answer(folder, tmp_path):
+    options = "--out", tmp_path / "fused.csv", "--fuse", "label", "--independent"
+    assert run("predict", folder / "model", folder / "test.csv", *options)["accuracy"] == 1
+
+
+def test_nothing_is_overwritten(folder):
+    before = (folder / "test.csv").read_bytes()
+    with pytest.raises(InputError, match="never overwritten"):
+        run("predict", folder / "model", folder / "test.csv", "--out", folder / "test.csv")
+    with pytest.raises(InputError, match="never overwritten"):
+        run("train", folder / "train.csv", "--out", folder / "model")
+    with pytest.raises(InputError, match="never overwritten"):
+        run("generate", "--out", folder / "test.csv", "--links", 5_000_000)
+    assert (folder / "test.csv").read_bytes() == before
+
+
+def test_a_refused_table_leaves_no_folder(folder, tmp_path):
+    with pytest.raises(InputError, match="no column room"):
+        run("train", folder / "train.csv", "--label", "room", "--out", tmp_path / "model")
+    assert not (tmp_path / "model").exists()
+
+
+def test_the_report_is_rebuilt_from_the_folder_alone(folder):
+    page = (folder / "model/report.html").read_bytes()
+    (folder / "model/report.html").unlink()
+    assert write_classifier_report(folder / "model").read_bytes() == page
+    confusion = np.array(json.loads((folder / "model/scenario-training.json").read_text())["confusion"])
+    assert confusion.sum(axis=1).tolist() == [100] * 4
+    assert f"Accuracy {np.trace(confusion) / 400:.1%}".encode() in page and b"hardly tell" not in page
+
+
+def test_columns_that_give_the_answer_away_are_not_features(tmp_path):
+    rng, rooms = np.random.default_rng(0), np.arange(40) // 20
+    table = {
+        "Unnamed: 0": np.arange(40),
+        "n": np.arange(40),
+        "Distance (m)": rng.random(40),
+        "is_hall": rooms,
+        "link_id": np.arange(40) // 5,
+        "band": np.full(40, 5.5),
+        "note": ["x"] * 40,
+        "Rise time (ns)": rng.random(40),
+        "taps": [f"1 {number}" for number in rng.integers(100, 999, 40)],
+        "rssi": rng.integers(-90, -40, 40),
+        "label": np.take(["Office", "hall"], rooms),
+    }
+    table["label"][:2] = "OFFICE", "ｏffice"
+    write_table(tmp_path / "rooms.csv", table)
+    table = read_table(tmp_path / "rooms.csv")
+    labels = read_labels(table, "label")
+    assert set(labels) == {"Office", "hall"}
+    features, ignored = choose_features(table, labels, ["label"])
+    assert features == ["rise_time_ns", "taps", "rssi"]
+    assert ignored["note"] == "not numbers, such as 'x'"
+    assert set(ignored) == {"unnamed_0", "n", "distance_m", "is_hall", "link_id", "band", "note"}
+
+
+def test_a_table_of_responses_trains_by_link_and_keeps_odd_names_as_text(tmp_path):
+    rng, link = np.random.default_rng(0), np.arange(80) // 10
+    responses = rng.normal(0, 0.01, (80, 12, 2))
+    responses[:, 2, 0] += 1
+    responses[link % 2 == 1, 10, 1] += 1
+    taps = {f"{part}{tap}": responses[:, tap, index] for index, part in enumerate("iq") for tap in range(12)}
+    labels = np.take(["=1+1", "<b>$hall$"], link % 2)
+    write_table(tmp_path / "cir.csv", {"label": labels, "link": link, **taps})
+
+    trained = run("train", tmp_path / "cir.csv", "--out", tmp_path / "model")
+    assert (trained["group"], trained["accuracy"]) == ("link", 1)
+    assert "<b>$" not in (tmp_path / "model/report.html").read_text(encoding="utf-8")
+    run("predict", tmp_path / "model", tmp_path / "cir.csv", "--out", tmp_path / "out.csv")
+    assert set(column(tmp_path / "out.csv", "predicted")) == {"'=1+1", "<b>$hall$"}
+
+    run("features", tmp_path / "cir.csv", "--out", tmp_path / "features.csv", "--sample-period-ns", 2)
+    spreads_ns = read_table(tmp_path / "features.csv").numbers(["cir_ds_ns"])[:, 0]
+    assert spreads_ns == pytest.approx(8 * (link % 2), abs=0.05)

@@ -1,0 +1,89 @@
+"""The default method, against the true optimum of rooms it knows nothing about."""
+
+import numpy as np
+import pytest
+
+from calibration.channel_fit import strongest_signs
+from firmware_interface.layout import PanelLayout
+from testbed.surface.search import search_pattern
+from tests.benchmarks.search_rooms import Room
+
+SMALL = PanelLayout(8, 8, 0.025, 0.025)
+
+
+def search(room, **options):
+    result = search_pattern(room, room.layout, frequency_hz=room.frequency_hz, **options)
+    assert room.calls == len(result.readings) <= result.settings.budget
+    return result
+
+
+@pytest.mark.parametrize(
+    ("budget", "most_db", "kind"),
+    [
+        (64, 0.5, {}),
+        (64, 0.5, {"distance_m": (0.4, 0.8)}),
+        (64, 0.6, {"distance_m": (0.28, 0.33)}),
+        (64, 0.2, {"static_db": (30, 30), "jitter_db": 0.01}),
+        (64, 0.5, {"snr_db": 300, "jitter_db": 0}),
+        (64, 0.6, {"drift_db": 1}),
+        (64, 0.6, {"glitch_chance": 0.04}),
+        (96, 0.7, {"snr_db": 5}),
+        (96, 0.5, {"layout": SMALL, "echo_db": 0}),
+        (160, 0.3, {"layout": SMALL, "wiring": "shuffled"}),
+        (48, 0.3, {"layout": PanelLayout(1, 32, 0.06, 0.06), "frequency_hz": 2.4e9, "distance_m": (5, 20)}),
+        (48, 0.5, {"layout": PanelLayout(10, 7, 0.005, 0.005), "frequency_hz": 28e9}),
+    ],
+    ids=str,
+)
+def test_it_ends_close_to_the_optimum(budget, most_db, kind, count=3):
+    rooms = [Room(seed=seed, **kind) for seed in range(count)]
+    losses_db = [room.loss_db(search(room, budget=budget).pattern) for room in rooms]
+    assert np.median(losses_db) < most_db
+    assert max(losses_db) < 1.5
+
+
+def test_with_no_static_path():
+    """Such rooms differ more from one another, so the median needs more of them."""
+    test_it_ends_close_to_the_optimum(64, 0.5, {"static_db": (-40, -40)}, count=7)
+
+
+def test_a_surface_of_1024_elements():
+    room = Room(layout=PanelLayout(32, 32))
+    assert room.loss_db(search(room, budget=96).pattern) < 1
+
+
+def test_the_seed_fixes_the_result_and_the_unit_of_power_does_not_matter():
+    def run(seed, unit):
+        room = Room(layout=SMALL)
+        result = search_pattern(lambda pattern: unit * room(pattern), SMALL, 5.53e9, budget=32, seed=seed)
+        return [reading.pattern.tobytes() for reading in result.readings]
+
+    assert run(0, 1.0) == run(0, 2.0**-200) == run(0, 2.0**200) != run(1, 1.0)
+
+
+@pytest.mark.parametrize("first_method", ["channel-fit", "sample-mean"])
+def test_it_follows_a_moved_receiver_in_24_readings(first_method):
+    earlier = search(Room(seed=2), method=first_method)
+    moved = Room(seed=2, turn_deg=5)
+    assert moved.loss_db(earlier.pattern) > 2
+    assert moved.loss_db(search(moved, budget=24, start=earlier).pattern) < 1
+
+
+def test_it_nulls():
+    room = Room(seed=1, static_db=(6, 6), snr_db=35)
+    result = search(room, budget=128, minimise=True)
+    assert room.gain_db(result.pattern) < -25
+    assert result.gain_db < -20
+
+
+@pytest.mark.parametrize(("group", "block"), [("column", (16, 1)), ("2x4", (2, 4)), ((3, 5), (3, 5))])
+def test_it_finds_the_best_pattern_of_whole_blocks(group, block):
+    room = Room(seed=4, static_db=(3, 3))
+    result = search(room, group=group, budget=80)
+    row, column = np.indices((16, 16))
+    labels = np.unique(row // block[0] * 16 + column // block[1], return_inverse=True)[1].ravel()
+    for reading in result.readings:
+        assert len(set(zip(labels, reading.pattern.ravel(), strict=True))) == labels.max() + 1
+    weights = np.array([room.weights[labels == label].sum() for label in range(labels.max() + 1)])
+    best = strongest_signs(room.static, weights)[labels] > 0
+    assert room.loss_db(result.pattern) - room.loss_db(best) < 0.5
