@@ -41,7 +41,7 @@ def probing(devices: Devices) -> Iterator["Probe"]:
     """Send a tone and find it. The devices are left as found, and the transmitter off."""
     with Hold(devices, "calibration") as hold:
         for radio in (devices.rx, devices.tx):
-            hold.on_exit(partial(_tune_back, radio, radio.settings().frequency_hz))
+            hold.borrow_tuning(partial(_tune_back, radio, radio.settings().frequency_hz))
         probe = Probe(hold)
         probe.find()
         yield probe
@@ -79,7 +79,7 @@ class Probe:
         self.sent_dbfs = level_dbfs
 
     def show(self, pattern: ArrayLike) -> None:
-        self.hold.show(pattern)
+        self.hold.borrowed_panel.show(pattern)
 
     def capture(self, samples: int) -> Blocks:
         """With `tone_hz` up to date."""

@@ -318,3 +318,7 @@ class Devices:
     rx: Receiver
     panel: Panel
     clock: Clock
+
+    def silence(self) -> None:
+        """Stop the transmitter for good, also after an interrupt that has left work under way."""
+        self.tx.stop()

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from calibration.measure import band
+from calibration.measure.borrowed_panel import borrowed_panel
 from calibration.measure.gain import UNCLIPPED, Level, clipping_error, step_gain
 from calibration.measure.hold import Hold
 from calibration.measure.listener import SCAN_SAMPLES, Heard, Listener, Scan
@@ -24,6 +25,8 @@ QUICK_SCAN_SAMPLES = 4096
 """For the first attempt, which is enough unless the tone is faint."""
 ATTEMPTS_ON_ONE_PATTERN = 3
 READING_ATTEMPTS = 40
+MOST_PROOFS = 2
+"""A doubt that outlasts them is the rig's own, such as its phase noise. One could have met a carrier's start."""
 UNHEARD_S = 0.5
 """After this long without hearing the tone, a null is checked against the tone's having gone."""
 
@@ -71,19 +74,15 @@ class ToneLink:
 
         `prepare` may set the gains each time a trial tone is on the air.
         """
-        panel, rng, shown = self.hold.panel, np.random.default_rng(0), None
+        rng = np.random.default_rng(0)
         self._obstacle, self._unusable_offset = "", math.inf
-        try:
+        with borrowed_panel(self.hold.panel) as show:
             for attempt, scout_cycles in enumerate(SCOUT_CYCLES):
                 self._scan_samples = SCAN_SAMPLES if attempt else QUICK_SCAN_SAMPLES
                 if attempt >= ATTEMPTS_ON_ONE_PATTERN:
-                    shown = panel.read_pattern() if shown is None else shown
-                    panel.set_pattern(rng.random(panel.layout.shape) < 0.5)
+                    show(rng.random(self.hold.panel.layout.shape) < 0.5)
                 if self._settle(self._scout(scout_cycles, attempt, prepare)):
                     return
-        finally:
-            if shown is not None:
-                panel.set_pattern(shown)
         self._transmit()  # a caller that goes on finds the tone where it was
         raise MeasurementError(self._obstacle) if self._obstacle else self._not_heard()
 
@@ -97,7 +96,7 @@ class ToneLink:
 
     def read(self, samples: int, parts: int = 1) -> list[ToneReading] | None:
         """At least half of `parts` readings of `samples` each, from one capture. None if it clipped."""
-        is_proven = False
+        proofs = 0
         for attempt in range(1, READING_ATTEMPTS + 1):
             self.hold.claim()
             heard = self._listener.read(samples, parts, self.tone_hz)
@@ -108,11 +107,11 @@ class ToneLink:
                 if 2 * len(readings) < parts:
                     if attempt != READING_ATTEMPTS // 2:  # halfway, try another place: the noise may be a neighbour's
                         continue
-                elif is_proven or not self._is_doubtful(readings[-1], samples, heard):
-                    self._learn_from(readings[-1], heard.time_s, is_proven)
+                elif proofs >= MOST_PROOFS or not self._is_doubtful(readings[-1], samples, heard):
+                    self._learn_from(readings[-1], heard.time_s, proofs >= MOST_PROOFS)
                     return readings
             self.find_again()
-            is_proven = True
+            proofs += 1
         raise MeasurementError(
             f"another signal drowned the tone in {READING_ATTEMPTS} captures in a row. Wi-Fi shares this band: switch "
             "it off or change frequency_hz, or raise tx_gain_db. If `ris-testbed doctor` hears nothing else, the "

@@ -72,11 +72,18 @@ class PlutoTransmitter(Transmitter):
                 )
             return self._link.connections
 
+    def pause(self) -> None:
+        with self._link.lock:
+            switched_off = self._switched_off
+            super().pause()
+            self._switched_off = switched_off
+
     def _check_in(self) -> None:
         with self._link.lock:
             if not self._link.run(is_powered) and self._waveform is not None:
                 log.warning("%s was switched off by another program, and stays off until the next transmit", self.name)
                 self._waveform, self._switched_off = None, True
+                self._repeating = None  # or the end of a pause would switch it on again
                 self._link.run(silence)
 
     def _beat(self) -> None:

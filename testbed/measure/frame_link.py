@@ -34,7 +34,8 @@ class FrameLink:
 
     `scheme` is a name such as "qpsk", a model folder or a model, and `seed` fixes the payloads. It transmits at
     `tx_gain_db`, else at the gain last set, else at the rig file's, and puts back every gain that it changed. Tuning
-    and the panel are the caller's, set through the rig. Outside a block, each call is one of its own.
+    and the panel are the caller's, set through the rig. Outside a block it transmits only during each call, and
+    keeps the gains of `aim_at` and `avoid_clipping` for its next calls.
     """
 
     def __init__(
@@ -59,7 +60,10 @@ class FrameLink:
         return self
 
     def __exit__(self, *error: Any) -> None:
-        self.hold.__exit__(*error)
+        try:
+            self.hold.__exit__(*error)
+        finally:
+            self.hold.forget_gains()
 
     def count(self, min_errors: int = 100, max_symbols: int = 1_000_000) -> Tally:
         """Send frames until `min_errors` independent symbol errors are in, or `max_symbols` are sent.

@@ -3,10 +3,11 @@
 from contextlib import ExitStack
 from typing import Any, Self
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from calibration.measure.listener import SCAN_SAMPLES, Listener
-from calibration.measure.tone import CLEAN_SNR, MAIN_SHARE, MIN_SAMPLES, ToneReading
+from calibration.measure.tone import MAIN_SHARE, MIN_SAMPLES, ToneReading
 from calibration.measure.tone_link import ToneLink, ToneNotHeardError, lower_gain
 from firmware_interface.errors import check_whole_number
 from firmware_interface.samples import MAX_CAPTURE_SAMPLES
@@ -14,7 +15,9 @@ from testbed.measure.holding import hold_rig
 from testbed.rig import Rig
 from testbed.rig.nodes.service import Service
 
-TX_BACK_OFFS_DB = (0, 12, 24, 36, 48)
+TX_BACK_OFFS_DB = (0, 6, 12, 24, 36, 48)
+STEP_READINGS, STEP_SNR = 6, 300.0
+"""At this SNR, so many readings give a step to 0.1 dB rms."""
 
 
 class ToneReceiver(Service, Listener):
@@ -41,11 +44,15 @@ class PowerMeter:
         """What the last reading would have been without the tone."""
 
     def __enter__(self) -> Self:
+        if self._hold.is_held:
+            self._hold.__enter__()
+            return self
         hold = hold_rig(self.rig, "PowerMeter", self._given_db)
         self.link = ToneLink(hold, self.rig.service(ToneReceiver), marked=True)
         with ExitStack() as on_failure:
             self._hold = on_failure.enter_context(hold)
             self._scale, self._scaled_gain_db = 1.0, hold.rx_gain_db
+            self._measured_scales = {hold.rx_gain_db: 1.0}
             self.link.find()
             on_failure.pop_all()
         return self
@@ -63,36 +70,54 @@ class PowerMeter:
         self._hold.claim()
         while True:
             if self._hold.rx_gain_db != self._scaled_gain_db:
-                self._measure_gain_step()
-            if readings := self.link.read(self._samples):
+                self._follow_gain()
+            if not (readings := self.link.read(self._samples)):
+                lower_gain(self._hold)
+            elif self._hold.rx_gain_db == self._scaled_gain_db:  # a retuning can move the gain into another range
                 break
-            lower_gain(self._hold)
         reading, scale = readings[0], self._scale / MAIN_SHARE
         self.noise_power = reading.noise_power * scale
         return reading.power * scale
 
-    def _measure_gain_step(self) -> None:
-        """A radio's steps are inexact, so this one is measured, on a tone weak enough for both gains."""
+    def _follow_gain(self) -> None:
+        """Each gain has one scale, found from the nearest measured one, so errors do not pile up as the gain moves."""
+        gain_db = self._hold.rx_gain_db
+        known_db = min(self._measured_scales, key=lambda known_db: abs(known_db - gain_db))
+        if known_db != gain_db and (step := self._measure_step(known_db, gain_db)):
+            self._measured_scales[gain_db], known_db = self._measured_scales[known_db] * step, gain_db
+        self._scale = self._measured_scales[known_db] * 10 ** ((known_db - gain_db) / 10)
+        self._scaled_gain_db = gain_db
+        self.link.find_again()
+
+    def _measure_step(self, known_db: float, gain_db: float) -> float | None:
+        """A radio's steps are inexact, so this one is read from a tone that suits both gains. None if none does."""
         hold, tx_gain_db = self._hold, self._hold.tx_gain_db
-        old_db, new_db = hold.rx.ranges().gain_db.nearest(self._scaled_gain_db), hold.rx_gain_db
-        step = 10 ** ((self._scaled_gain_db - new_db) / 10)
+        if hold.rx.ranges().gain_db.nearest(known_db) != known_db:  # the carrier has moved to another band
+            return None
         try:
             for back_off_db in TX_BACK_OFFS_DB:
                 hold.set_tx_gain(hold.tx.ranges().gain_db.nearest(tx_gain_db - back_off_db))
-                old, new = self._read_at(old_db), self._read_at(new_db)
-                if old and new:
-                    if all(reading.power > CLEAN_SNR * reading.noise_power for reading in (old, new)):
-                        step = old.power / new.power * 10 ** ((self._scaled_gain_db - old_db) / 10)
-                    break
+                if (louder := self._read_at(max(known_db, gain_db))) and (
+                    softer := self._read_at(min(known_db, gain_db))
+                ):
+                    ratio = _power_ratio(louder, softer)
+                    return ratio and (ratio if known_db > gain_db else 1 / ratio)
         except ToneNotHeardError:
-            pass  # backed off too far, under a foreign signal that does the clipping: the nominal step has to do
+            pass  # backed off too far, under a foreign signal that does the clipping
         finally:
-            hold.set_rx_gain(new_db)
+            hold.set_rx_gain(gain_db)
             hold.set_tx_gain(tx_gain_db)
-        self._scale, self._scaled_gain_db = self._scale * step, new_db
-        self.link.find_again()
+        return None
 
-    def _read_at(self, rx_gain_db: float) -> ToneReading | None:
+    def _read_at(self, rx_gain_db: float) -> list[ToneReading] | None:
         self._hold.set_rx_gain(rx_gain_db)
-        readings = self.link.read(SCAN_SAMPLES)
-        return readings[0] if readings else None
+        return self.link.read(SCAN_SAMPLES, STEP_READINGS)
+
+
+def _power_ratio(*sides: list[ToneReading]) -> float | None:
+    """Of the first side's tone to the second's. None if noise leaves it in more doubt than a nominal step is."""
+    powers, noises = np.transpose([np.mean([(r.power, r.noise_power) for r in side], axis=0) for side in sides])
+    if (powers < STEP_SNR * noises).any():
+        return None
+    louder, softer = powers - noises
+    return float(louder / softer)

@@ -4,7 +4,9 @@ A drawn pattern says what the panel should look like, so a profile's wiring corr
 says which commands worked, so it must be reordered whenever that correction changes.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, Self
 
 import msgspec
@@ -14,6 +16,8 @@ from numpy.typing import ArrayLike
 from calibration.wiring_faults import Wiring, rewired
 from firmware_interface.errors import InputError
 from firmware_interface.layout import FIT_TOLERANCE, PanelLayout, check_same_panel
+
+_watched_wirings: ContextVar[set[Wiring]] = ContextVar("watched_wirings")
 
 
 class Origin(msgspec.Struct, frozen=True):
@@ -83,6 +87,17 @@ class FoundPattern(np.ndarray):
         vars(self).update(attributes)
 
 
+@contextmanager
+def watching_wirings() -> Iterator[set[Wiring]]:
+    """Collects the wiring correction of each rig whose panel is given a pattern meanwhile, by this thread."""
+    seen: set[Wiring] = set()
+    token = _watched_wirings.set(seen)
+    try:
+        yield seen
+    finally:
+        _watched_wirings.reset(token)
+
+
 def origin_of(pattern: object) -> Origin | None:
     """None for a drawn pattern."""
     return pattern.origin if isinstance(pattern, FoundPattern) else None
@@ -90,6 +105,8 @@ def origin_of(pattern: object) -> Origin | None:
 
 def for_panel(pattern: ArrayLike, layout: PanelLayout, wiring: Wiring) -> Any:
     """What to show on a panel with this wiring correction: a found pattern converted, and any other as it is."""
+    if (seen := _watched_wirings.get(None)) is not None:
+        seen.add(wiring)
     if not isinstance(pattern, FoundPattern) or (origin := pattern.origin) is None:
         return pattern
     check_same_panel(origin.layout, layout, "the search")

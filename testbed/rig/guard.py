@@ -74,6 +74,8 @@ class GuardedTransmitter(ForwardingRadio, Transmitter):
 
     def _resume_if_paused(self) -> None:
         if self._paused and not self.closed:
+            if self._whereabouts:
+                self._whereabouts.remember()  # `ris-testbed silence` may have struck it off meanwhile
             self._radio.resume()
         self._paused = False
 

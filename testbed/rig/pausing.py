@@ -16,6 +16,7 @@ Pause = Callable[[], AbstractContextManager[object]]
 
 _pauses: list[Pause] = []
 _one_at_a_time = threading.Lock()
+_pausing_thread: threading.Thread | None = None
 _stop_wanted = False
 
 
@@ -60,17 +61,32 @@ def _on_continue(number: int, frame: FrameType | None) -> None:
     _stop_wanted = False
 
 
+@contextmanager
+def all_paused() -> Iterator[None]:
+    global _pausing_thread
+    with _one_at_a_time, ExitStack() as stack:
+        _pausing_thread = threading.current_thread()
+        for pause in _pauses[::-1]:
+            stack.enter_context(pause())
+        yield
+
+
+def in_pausing_thread() -> bool:
+    """An error that this thread meets does not reach the program."""
+    return threading.current_thread() is _pausing_thread
+
+
 def _stop_silently() -> None:
     global _stop_wanted
-    with _one_at_a_time, ExitStack() as stack:
-        try:
-            for pause in _pauses[::-1]:
-                stack.enter_context(pause())
+    try:
+        with all_paused():
             if _stop_wanted:
                 unconfirmed.print_warnings()
                 signal.raise_signal(signal.SIGSTOP)
-        finally:
-            _stop_wanted = False
+            _stop_wanted = False  # before the signal is back, so that a Ctrl-Z from now on is not missed
+    except BaseException:
+        _stop_wanted = False
+        raise
 
 
 _HANDLERS: dict[int, Callable[[int, FrameType | None], None]] = {}

@@ -97,6 +97,16 @@ class Rig(Devices):
 
         return self._clients[service.role].service(service, service.role, deadline_s, around)
 
+    def silence(self) -> None:
+        """Stop the transmitter, and again once its node is idle: an interrupted request runs on, and may start it."""
+        with uninterrupted():
+            try:
+                self.tx.stop()
+            finally:
+                if "tx" in self._clients and self._clients["tx"].reachable and not self.tx.closed:
+                    self._clients["tx"].ping()
+                    self.tx.stop()
+
     def check_nodes(self) -> None:
         """Raise DeviceError if a node has died or restarted, which spoils a measurement that did not notice."""
         for client in dict.fromkeys(self._clients.values()):
@@ -179,11 +189,9 @@ class Rig(Devices):
             return
         was_transmitting = False
         with suppress(RisTestbedError):
-            if "tx" in self._clients:
-                self._clients["tx"].ping()  # an interrupted request runs on, and may yet start the transmitter
             was_transmitting = self.tx.is_transmitting()
         with suppress(RisTestbedError):  # the warning of `testbed.rig.unconfirmed` follows
-            self.tx.stop()
+            self.silence()
             if was_transmitting:
                 _log.warning("%s is now silent, because of the error or interrupt", self.tx.name)
 

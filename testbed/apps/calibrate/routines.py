@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Collection
-from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
@@ -16,6 +15,7 @@ from calibration.estimates import Steps
 from calibration.gains import advise_gains, measure_gain_errors
 from calibration.iq import measure_iq
 from calibration.level import check_cable, measure_level
+from calibration.measure.borrowed_panel import borrowed_panel
 from calibration.noise_floor import measure_noise_floor
 from calibration.pattern_rate import measure_pattern_rate
 from calibration.phase_noise import measure_phase_noise
@@ -113,11 +113,10 @@ def measure_profile(
     measured_at = _still_valid(earlier, identity, setup)
     results: dict[str, Any] = {name: getattr(earlier, name) for name in measured_at}
     old_wiring = results["wiring"].decided if "wiring" in results else None
-    with ExitStack() as stack:
-        stack.callback(rig.panel.set_pattern, rig.panel.read_pattern())
+    with borrowed_panel(rig.panel) as show:
         for name in routines:
             if "elements" in results and name in (*GROUPS["radios"], "drift") and plan.cable_loss_db is None:
-                rig.panel.set_pattern(results["elements"].best_pattern())
+                show(results["elements"].best_pattern())
             steps = partial(_show_percent, progress, TASKS[name])
             steps(0, 1)
             if (result := _measure(name, rig, plan, setup, results, steps)) is not None:

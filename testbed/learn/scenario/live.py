@@ -10,6 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from calibration.measure.band import foreign_lines, others_remark
+from calibration.measure.borrowed_panel import borrowed_panel
 from calibration.measure.gain import PeakWindow, fit_gain
 from calibration.measure.listener import Scan
 from firmware_interface.errors import InputError, MeasurementError, check_whole_number
@@ -19,7 +20,7 @@ from testbed.learn.scenario.classifier import UNKNOWN, Classifier, Prediction, P
 from testbed.learn.scenario.generate import BANDWIDTH_HZ
 from testbed.learn.scenario.indoors import indoor_rule, names_outdoor_scenarios
 from testbed.learn.scenario.node import Snapshot, SoundingReceiver
-from testbed.learn.scenario.panel_pattern import drawn_pattern, sent_pattern_hex, showing
+from testbed.learn.scenario.panel_pattern import drawn_pattern, sent_pattern_hex
 from testbed.measure.holding import hold_rig
 from testbed.measure.sounding.estimate import SAMPLES_PER_TAP, sounding_waveform
 from testbed.measure.sounding.features import STANDARD_BANDWIDTH_HZ, sounded_bandwidth_hz, sounded_names
@@ -97,6 +98,9 @@ class Sounder:
             )
 
     def __enter__(self) -> Self:
+        if self._hold.is_held:
+            self._hold.__enter__()
+            return self
         rig = self._rig
         self._receiver = rig.service(SoundingReceiver)
         hold = hold_rig(rig, "Sounder", self._given_db)
@@ -114,12 +118,15 @@ class Sounder:
     def snapshot(self) -> Snapshot:
         """Sound once. Raises MeasurementError if the signal is too weak for an answer, or lost among others."""
         self._hold.claim()
-        if not self._has_rate():
-            raise MeasurementError("the sample rate was changed inside the Sounder's `with` block: start it again")
+        if not self._has_rate():  # another measurement has had the rig's own rate meanwhile
+            self._hold.fall_silent()
+            self._retune()
         reference_db = self._rig.settings.level_reference_db
         tx_level_db = None if reference_db is None else reference_db + self._hold.tx_gain_db
         deploy(self._receiver, self._digest, self.classifier.to_bytes)
-        with showing(self._rig.panel, self.pattern):
+        with borrowed_panel(self._rig.panel) as show:
+            if self.pattern is not None:
+                show(self.pattern)
             quiet = self._listen_and_level()
             lines = [frequency for frequency, _ in foreign_lines(quiet)[:MOST_LINES]]
             try:
@@ -163,7 +170,7 @@ class Sounder:
 
     def _retune(self) -> None:
         rate_hz, rig = self.bandwidth_hz * SAMPLES_PER_TAP, self._rig
-        self._hold.on_exit(partial(rig.set_sample_rate, rig.rx.settings().sample_rate_hz))
+        self._hold.borrow_tuning(partial(rig.set_sample_rate, rig.rx.settings().sample_rate_hz))
         try:
             rig.set_sample_rate(rate_hz)
         except InputError as error:

@@ -4,14 +4,9 @@ That pattern is stored as the panel's controller was sent it. A profile's wiring
 on its way there, so only the sent form gives the same channel with the profile and without it.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import cast
 
-import numpy as np
-
 from calibration.wiring_faults import Wiring, rewired
-from firmware_interface.contract import Panel
 from firmware_interface.errors import InputError
 from firmware_interface.layout import Pattern, pattern_to_hex
 from testbed.rig import Rig
@@ -34,19 +29,6 @@ def drawn_pattern(rig: Rig, sent_hex: str, owner: str) -> Pattern:
             f"{layout.size}: record the scenes again on this rig, in a new table"
         ) from None
     return rewired(sent, layout, "straight", _wiring(rig))
-
-
-@contextmanager
-def showing(panel: Panel, pattern: Pattern | None) -> Iterator[None]:
-    """Show `pattern`, if there is one, and then put back what the panel showed before."""
-    if pattern is None or np.array_equal(found := panel.read_pattern(), pattern):
-        yield
-        return
-    try:
-        panel.set_pattern(pattern)
-        yield
-    finally:
-        panel.set_pattern(found)
 
 
 def _wiring(rig: Rig) -> Wiring:

@@ -7,6 +7,8 @@ from testbed.rig.nodes import messages
 SLOWEST_RATE_BIT_S = 1e6
 """Below the rate that heartbeats need, so a transfer on a live connection always has time enough."""
 MAX_DROPS = 4
+STOPPED_AFTER_S = 1.0
+"""A waiting client asks for the time left five times a second."""
 
 _NETWORK_REMEDY = "check the network, which must carry at least 2 Mbit/s"
 
@@ -21,16 +23,23 @@ class Deadline:
 
     def begin_work(self) -> None:
         self._travelling_bytes = 0
-        self._ends_at_s = time.monotonic() + self._work_s
+        self._asked_at_s = time.monotonic()
+        self._ends_at_s = self._asked_at_s + self._work_s
 
     def begin_transfer(self, size_bytes: int) -> None:
         self._travelling_bytes = size_bytes
-        self._ends_at_s = time.monotonic() + messages.HEARTBEAT_TIMEOUT_MS / 1000 + 8 * size_bytes / SLOWEST_RATE_BIT_S
+        self._asked_at_s = time.monotonic()
+        self._ends_at_s = self._asked_at_s + messages.HEARTBEAT_TIMEOUT_MS / 1000 + 8 * size_bytes / SLOWEST_RATE_BIT_S
 
     def count_drop(self) -> None:
         self._drops += 1
 
     def left_s(self) -> float:
+        """Time in which the process was stopped does not count, since a node inside it was stopped too."""
+        unwatched_s = time.monotonic() - self._asked_at_s
+        self._asked_at_s += unwatched_s
+        if unwatched_s > STOPPED_AFTER_S:
+            self._ends_at_s += unwatched_s
         return 0.0 if self._drops > MAX_DROPS else max(self._ends_at_s - time.monotonic(), 0.0)
 
     def fault(self) -> str:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from calibration.channel_fit import ChannelFit, fit_channel
@@ -19,7 +20,7 @@ from firmware_interface.errors import InputError, check_whole_number
 from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern, wavelength_m
 from testbed.measure import PowerMeter
 from testbed.measure.units import unit_of
-from testbed.rig.found_pattern import recorded_wiring
+from testbed.rig.found_pattern import recorded_wiring, watching_wirings
 from testbed.store.folders import output_folder
 from testbed.store.progress import Progress, no_progress
 from testbed.surface.search import baselines, verdict
@@ -122,10 +123,13 @@ def search_pattern(
         unit=named.name,
     )
     earlier = None if start is None else _load_start(start, settings)
-    with nullcontext() if out is None else output_folder(out, "search") as folder:
+    with nullcontext() if out is None else output_folder(out, "search") as folder, watching_wirings() as wirings:
         unfinished = SearchResult(settings, layout.plain_reflector(), (), stopped=_KILLED, rig=rig_record)
 
         def record(reading: Reading) -> None:
+            nonlocal unfinished
+            if unfinished.settings.wiring is None and len(wirings) == 1:  # the caller's `measure` uses a rig's panel
+                unfinished = replace(unfinished, settings=msgspec.structs.replace(settings, wiring=next(iter(wirings))))
             if folder:
                 if len(meter.readings) == 1:
                     write_summary(folder, unfinished)

@@ -1,11 +1,26 @@
 """One rule for gains, and one owner of the transmitter, for every measurement."""
 
+import signal
+import threading
+import time
+
 import numpy as np
 import pytest
 
 from calibration.clock import measure_clock_offset
 from sim.truth import hidden_truth
-from testbed import FrameLink, InputError, MeasurementError, PowerMeter, Sounder, load_rig, open_rig, search_rig
+from testbed import (
+    DeviceError,
+    FrameLink,
+    InputError,
+    MeasurementError,
+    PowerMeter,
+    Sounder,
+    load_rig,
+    open_rig,
+    search_rig,
+)
+from testbed.measure.trains import Train
 
 MEASUREMENTS = {
     "power": (PowerMeter, PowerMeter.read),
@@ -109,3 +124,104 @@ def test_powers_stay_referred_to_the_gain_on_entry_through_inexact_steps():
         for gain_db in (30, 62, 23, 40):
             rig.rx.set_gain(gain_db)
             assert meter.read() == pytest.approx(before, rel=0.04)
+
+
+def test_a_given_gain_holds_from_one_use_to_the_next():
+    with open_rig() as rig:
+        link = FrameLink(rig, "qpsk", tx_gain_db=-50)
+        for _ in range(2):
+            rig.tx.set_gain(-15)
+            with link:
+                assert rig.tx.settings().gain_db == -50
+
+
+def test_blocks_that_end_out_of_order_leave_the_users_gain():
+    with open_rig() as rig:
+        rig.tx.set_gain(-60)
+        first, second = PowerMeter(rig, -20).__enter__(), FrameLink(rig, "qpsk").__enter__()
+        first.__exit__()
+        second.__exit__()
+        assert rig.tx.settings().gain_db == -60
+
+
+def test_everything_is_put_back_when_stopping_fails(monkeypatch):
+    def fail_once():
+        monkeypatch.undo()
+        raise DeviceError("no answer")
+
+    with open_rig() as rig:
+        rig.tx.set_gain(-60)
+        found = rig.tx.settings(), rig.rx.settings()
+        with pytest.raises(DeviceError, match="no answer"), Sounder(rig, tx_gain_db=-20):
+            monkeypatch.setattr(rig.tx, "_stop", fail_once)
+        assert (rig.tx.settings(), rig.rx.settings()) == found
+
+
+def test_a_users_stop_is_noticed_though_another_measurement_has_come_since():
+    with open_rig() as rig, PowerMeter(rig) as meter:
+        rig.tx.stop()
+        FrameLink(rig, "qpsk").count(max_symbols=1)
+        with pytest.raises(MeasurementError, match="no longer on the air"):
+            meter.read()
+
+
+def test_an_interrupt_while_the_node_prepares_a_train_leaves_the_transmitter_off(monkeypatch):
+    waveform = Train.waveform
+
+    def interrupted(*arguments):
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        time.sleep(0.3)
+        return waveform(*arguments)
+
+    monkeypatch.setattr(Train, "waveform", interrupted)
+    with open_rig() as rig:
+        with pytest.raises(KeyboardInterrupt), FrameLink(rig, "qpsk") as link:
+            link.count()
+        rig.check_nodes()  # waits for the request that was abandoned
+        assert not is_on_air(rig)
+
+
+def test_a_retuning_that_lowers_the_gain_is_referred_back_at_once():
+    keys = {"frequency_hz": 3.9e9, "allowed_band_hz": [3e9, 6e9], "rx_gain_db": 70, "tx_gain_db": -45}
+    with open_rig(load_rig("sim").with_keys(keys)) as rig, PowerMeter(rig) as meter:
+        rig.set_frequency(4.1e9)
+        assert meter.read() == pytest.approx(meter.read(), rel=0.3)
+
+
+def test_errors_of_the_gains_steps_do_not_pile_up():
+    with open_rig(load_rig("sim").with_keys({"sim.rx.gain_step_error_db": 1})) as rig, PowerMeter(rig) as meter:
+        before = meter.read()
+        for gain_db in [20, -10, 40] * 5:
+            rig.rx.set_gain(gain_db)
+            meter.read()
+        assert meter.read() == pytest.approx(before, rel=0.03)
+
+
+def test_an_aimed_gain_ends_with_its_block():
+    with open_rig() as rig:
+        rig.tx.set_gain(-40)
+        with FrameLink(rig, "qpsk") as link:
+            assert link.aim_at(25) > -20
+        with link:
+            assert rig.tx.settings().gain_db == -40
+
+
+def test_frames_inside_a_sounders_block_go_at_the_rigs_own_rate():
+    with open_rig() as rig, FrameLink(rig, "qpsk") as link:
+        before_db = link.count(max_symbols=10_000).esn0_db
+        with Sounder(rig) as sounder:
+            snr_db = sounder.snapshot().snr_db
+            assert link.count(max_symbols=10_000).esn0_db == pytest.approx(before_db, abs=0.5)
+            assert sounder.snapshot().snr_db == pytest.approx(snr_db, abs=1)
+        assert rig.settings.sample_rate_hz == 4e6
+
+
+@each_measurement
+def test_one_measurements_block_may_be_entered_twice(make, take):
+    with open_rig() as rig:
+        rig.tx.set_gain(-60)
+        with make(rig, tx_gain_db=-20) as measurement:
+            with measurement:
+                take(measurement)
+            take(measurement)
+        assert rig.tx.settings().gain_db == -60 and not is_on_air(rig)

@@ -51,10 +51,10 @@ def run(rig_file, pattern, out, **keys):
 
 
 @every_search_on_every_rig
-def test_a_commands_pattern_option_converts_as_an_experiment_does(search, rig_file):
+def test_a_commands_pattern_option_converts_as_an_experiment_does(folder, rig_file):
     with testbed.open_rig(rig_file) as rig:
-        shown = pattern_on_rig(pattern_source(str(search)), rig, seed=0)
-    assert np.array_equal(commands(rig_file, shown), commands_of_experiment(rig_file, str(search)))
+        shown = pattern_on_rig(pattern_source(str(folder)), rig, seed=0)
+    assert np.array_equal(commands(rig_file, shown), commands_of_experiment(rig_file, str(folder)))
 
 
 def test_every_change_of_wiring_keeps_the_commands():
@@ -184,3 +184,12 @@ def test_a_run_repeated_under_another_wiring_converts_only_what_was_found(first,
     assert commands(second, found) == commands_found(folder)
     assert np.array_equal(same, drawn)
     assert commands_of_experiment(first, tmp_path / "second" / "inputs" / "pattern.csv") == commands_found(folder)
+
+
+@pytest.mark.parametrize(("before", "after"), [(UNCORRECTED, CORRECTED), (CORRECTED, UNCORRECTED)], ids=["on", "off"])
+def test_a_search_through_the_users_own_function_learns_its_rigs_wiring(before, after):
+    with testbed.open_rig(before) as rig, testbed.PowerMeter(rig) as meter:
+        found = testbed.search_pattern(lambda pattern: meter(pattern), rig.panel.layout, 5.53e9, budget=32)
+    with testbed.open_rig(after) as rig, testbed.PowerMeter(rig) as meter:
+        gain_db = 10 * np.log10(meter(found.pattern) / meter(rig.panel.layout.plain_reflector()))
+    assert gain_db == pytest.approx(found.gain_db, abs=0.5)
