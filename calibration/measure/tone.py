@@ -33,6 +33,8 @@ NEIGHBOURS = np.concatenate([np.arange(-12, -3), np.arange(4, 13)])
 """The bins from which a foreign line can leak into the lobe."""
 ROOM = 3 / 64
 """Of the sample rate, on each side of the tone: enough for its mark, and for the skirts of a strong neighbour."""
+PEAK_REACH = 1 / 256
+"""Of the sample rate: how far off a scan that bursts have cut short can put the tone."""
 DETECTION_RATIO = 10.0
 """The strongest peak of noise alone stays near half of this."""
 CLEAN_SNR = 1e4
@@ -48,7 +50,9 @@ class ToneReading:
     noise_power: float
     """The part of `power` that noise alone would give."""
     frequency_hz: float
-    """Relative to the receiver's carrier."""
+    """Of the strongest line at or near the place that was read, relative to the receiver's carrier."""
+    peak_power: float
+    """What a reading at that frequency would have given."""
     neighbour_power: float
     """Beside the tone, noise included."""
     room_power: float
@@ -61,6 +65,10 @@ class ToneReading:
     @property
     def detected(self) -> bool:
         return self.power > DETECTION_RATIO * self.noise_power
+
+    @property
+    def is_off_centre(self) -> bool:
+        return self.peak_power > 1.02 * self.power + DETECTION_RATIO * self.noise_power
 
     @property
     def bears_mark(self) -> bool:
@@ -105,6 +113,7 @@ def read_tone(capture: Capture, at_hz: float) -> ToneReading:
         power=mean("power"),
         noise_power=mean("noise_power"),
         frequency_hz=mean("frequency_hz"),
+        peak_power=mean("peak_power"),
         neighbour_power=mean("neighbour_power"),
         room_power=mean("room_power"),
         mark_power=mean("mark_power"),
@@ -124,14 +133,18 @@ def _read_segment(capture: Capture, iq: IQ, cycles_per_sample: float) -> ToneRea
             spectrum, own = power_spectrum(centred, gated), power_spectrum(np.ones_like(centred), gated)
             lobe_share, spilt_share = float(own[LOBE].sum()), float(own[NEIGHBOURS].mean()) * len(LOBE)
             noise_power, clean_share = noise_per_bin(spectrum) * len(LOBE), float(gated.sum() / window.sum())
-    powers = spectrum[LOBE].astype(float)
-    power, mark_bin = float(powers.sum()) / lobe_share, round(len(iq) / MARK_PERIOD)
-    room = round(ROOM * len(iq))
-    moved_bins = float(powers @ LOBE / powers.sum()) if powers.any() else 0.0
+    power, mark_bin = float(spectrum[LOBE].sum()) / lobe_share, round(len(iq) / MARK_PERIOD)
+    room, reach = round(ROOM * len(iq)), max(round(PEAK_REACH * len(iq)), LOBE_BINS)
+    peak_bin = int(np.argmax(spectrum[np.arange(-reach, reach + 1)])) - reach
+    if spectrum[LOBE + peak_bin].sum() < DETECTION_RATIO * noise_power:
+        peak_bin = 0
+    peak = spectrum[LOBE + peak_bin].astype(float)
+    moved_bins = peak_bin + (float(peak @ LOBE / peak.sum()) if peak.any() else 0.0)
     return ToneReading(
         power=power,
         noise_power=noise_power / lobe_share,
         frequency_hz=(cycles_per_sample + moved_bins / len(iq)) * capture.settings.sample_rate_hz,
+        peak_power=float(peak.sum()) / lobe_share,
         neighbour_power=(float(spectrum[NEIGHBOURS].mean()) * len(LOBE) - spilt_share * power) / lobe_share,
         room_power=float(spectrum[:room].sum() + spectrum[-room:].sum()) - 4 * room * noise_power / len(LOBE),
         mark_power=float(spectrum[LOBE + mark_bin].sum() + spectrum[LOBE - mark_bin].sum()) / 2 / lobe_share,

@@ -107,6 +107,9 @@ class ToneLink:
                 if 2 * len(readings) < parts:
                     if attempt != READING_ATTEMPTS // 2:  # halfway, try another place: the noise may be a neighbour's
                         continue
+                elif proofs and readings[-1].is_off_centre:  # a reading tells the frequency better than a scan
+                    self.tone_hz = readings[-1].frequency_hz
+                    continue
                 elif proofs >= MOST_PROOFS or not self._is_doubtful(readings[-1], samples, heard):
                     self._learn_from(readings[-1], heard.time_s, proofs >= MOST_PROOFS)
                     return readings
@@ -203,7 +206,7 @@ class ToneLink:
     def _is_doubtful(self, reading: ToneReading, samples: int, heard: Heard) -> bool:
         if reading.neighbour_power > BURST_RATIO * reading.noise_power + self._skirt_share * reading.power:
             return True
-        if reading.room_power > BURST_RATIO * (reading.power + reading.noise_power):
+        if reading.is_off_centre or reading.room_power > BURST_RATIO * (reading.power + reading.noise_power):
             return True
         if not reading.detected:
             return heard.time_s > self._heard_s + UNHEARD_S or self.hold.tx.settings() != self._tx_settings

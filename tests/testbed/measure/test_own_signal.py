@@ -1,5 +1,7 @@
 """A power reading is of the rig's own tone, at any rate and clock offset and beside other signals, or it raises."""
 
+from contextlib import suppress
+
 import numpy as np
 import pytest
 
@@ -114,3 +116,14 @@ def test_a_sweep_and_a_search_beside_a_carrier_give_what_they_do_without(tmp_pat
     assert list(disturbed) == pytest.approx(list(quiet), abs=0.3) and np.ptp(quiet) > 26
     with open_rig(rigs[1]) as rig:
         assert search_rig(rig).gain_db > 12.4
+
+
+@pytest.mark.parametrize(("rate_hz", "samples", "duty"), [(1e6, 4096, 0.3), (7.68e6, 50_000, 0.6), (1e6, 50_000, 0.3)])
+def test_bursts_that_leave_only_scraps_of_a_capture_give_a_right_reading_or_an_error(rate_hz, samples, duty):
+    bursts = {"power_dbm": PLAIN_DBFS + 25 - DBFS_OVER_DBM, "duty": duty, "duration_s": 50e-6}
+    errors_db = []
+    with open_rig(settings_with(rate_hz, bursts=[bursts])) as rig:
+        for _ in range(10):
+            with suppress(MeasurementError), PowerMeter(rig, samples=samples) as meter:
+                errors_db += [error_db(rig, meter), error_db(rig, meter)]
+    assert len(errors_db) >= 4 and np.abs(errors_db).max() < 0.3
