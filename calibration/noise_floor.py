@@ -18,9 +18,10 @@ LINE_RATIO = 1.6
 LINE_BINS = 9
 SKIRTED_RATIO = 1e4
 """A line this far above the noise has phase noise that shows across the band."""
-SKIRT_ALLOWANCE = 2.0
-"""For two lines, whose skirts fill in each other's quiet side."""
-MOST_SKIRTS_DB = 2.0
+NEAR_SQUARED = (0.02, 0.1)
+"""The squared sine of π times the distance from a line, in cycles a sample, at which its skirt is read."""
+MOST_SKIRTS_DB = 1.0
+RETAKES = 6
 FAINT_BURST_DB = 0.5
 
 _FREQUENCIES = scipy.fft.fftfreq(BLOCK)
@@ -30,15 +31,22 @@ _FLAT = np.abs(np.abs(_FREQUENCIES) - 0.185) < 0.165
 
 def measure_noise_floor(devices: Devices, progress: Steps = no_steps) -> Curve:
     """Noise in dBFS over the sample rate, against the rx gain, up to the highest gain at which it does not clip."""
-    rx, points = devices.rx, {}
+    rx, points, expected_dbfs = devices.rx, {}, np.inf
     gains_db = np.arange(rx.ranges().gain_db.low, rx.ranges().gain_db.high + 0.5).tolist()
     with Hold(devices, "calibration") as hold:
         for done, gain_db in enumerate(gains_db):
             progress(done, len(gains_db))
             gain_db = hold.set_rx_gain(gain_db)
-            if (noise_dbfs := _read_noise(rx)) is None:
+            readings = []
+            for _ in range(RETAKES):  # noise rises no faster than the gain, so more is a burst that filled the captures
+                if noise_dbfs := _read_noise(rx):
+                    readings.append(noise_dbfs)
+                    if noise_dbfs.value < expected_dbfs + FAINT_BURST_DB:
+                        break
+            if not readings:
                 break
-            points[gain_db] = noise_dbfs
+            points[gain_db] = min(readings, key=lambda reading: reading.value)
+            expected_dbfs = points[gain_db].value + 1
     progress(len(gains_db), len(gains_db))
     if not points:
         raise MeasurementError(
@@ -67,17 +75,20 @@ def _read_noise(rx: Receiver) -> Estimate | None:
     parts_dbfs = decibels(BLOCK * parts[:, kept].mean(axis=1))
     # Some bursts are too faint to show in one block, or so long that they fill a capture.
     noise = Estimate.mean_of(parts_dbfs[parts_dbfs <= np.quantile(parts_dbfs, 0.25) + FAINT_BURST_DB])
-    return Estimate(noise.value, noise.margin + skirts_db)
+    return Estimate(noise.value, noise.margin + 1.5 * skirts_db)
 
 
 def _noise_bins(spectrum: Floats) -> tuple[Mask, float]:
-    """The bins that hold no line, and by how many dB a strong line's skirts may still raise them."""
+    """The bins that hold no line, and by how many dB the skirts of strong lines raise them."""
     typical = np.median(spectrum[_FLAT])
     kept = _FLAT & ~scipy.ndimage.maximum_filter1d(_FLAT & (spectrum > LINE_RATIO * typical), LINE_BINS, mode="wrap")
     kept = kept if kept.sum() > LINE_BINS else _FLAT
-    if spectrum[2:-1].max() < SKIRTED_RATIO * typical:
-        return kept, 0.0
-    smooth = scipy.ndimage.median_filter(spectrum, 2 * LINE_BINS + 1, mode="wrap")
-    quietest = kept & (smooth <= np.quantile(smooth[kept], 0.25))
-    # A skirt falls with the square of the distance, so what is left of it far away is less than what it has lost.
-    return quietest, float(abs(decibels(spectrum[kept].mean()) - decibels(spectrum[quietest].mean()))) * SKIRT_ALLOWANCE
+    is_peak = spectrum == scipy.ndimage.maximum_filter1d(spectrum, LINE_BINS, mode="wrap")
+    skirts = np.zeros(BLOCK)
+    for line in _FREQUENCIES[is_peak & (spectrum > SKIRTED_RATIO * typical)]:
+        # Phase noise falls with the square of the distance, so its rise near the line tells what is left far away.
+        squared = np.sin(np.pi * (_FREQUENCIES - line)) ** 2 + 1e-9
+        near = (squared > NEAR_SQUARED[0]) & (squared < NEAR_SQUARED[1])
+        skirts += max(np.median((spectrum[near] - typical) * squared[near]), 0) / squared
+    kept &= skirts <= np.quantile(skirts[kept], 0.5)
+    return kept, float(-decibels(1 - skirts[kept].mean() / spectrum[kept].mean()))

@@ -39,8 +39,13 @@ class Level:
         kept = blocks.iq
         if not blocks.clean.all() and (is_clean := blocks.gate() > 0.99).any():
             kept = kept[is_clean]
-            clipped = clipped and cls.of(kept, clipped).peak_dbfs > _SURELY_UNCLIPPED_DBFS
+            clipped = clipped and is_near_full_scale(kept)
         return cls.of(kept - kept.mean(), clipped)
+
+
+def is_near_full_scale(iq: IQ) -> bool:
+    """Whether these samples may be the ones that made a capture clip."""
+    return Level.of(iq, clipped=False).peak_dbfs > _SURELY_UNCLIPPED_DBFS
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from functools import lru_cache
 import numpy as np
 import scipy.special
 
+from calibration.measure.gain import is_near_full_scale
 from calibration.measure.spectra import Blocks, Floats, hann, noise_per_bin, power_spectrum, shifted_down
 from firmware_interface.samples import IQ, Capture
 
@@ -106,7 +107,7 @@ def read_tone(capture: Capture, at_hz: float) -> ToneReading:
 
     def mean(field: str) -> float:
         # A segment that one burst fills looks clean, but it has the burst's noise.
-        weights = [1 / (reading.noise_power + 1e-30) for reading in readings]
+        weights = [(reading.clean_share + 1e-9) / (reading.noise_power + 1e-30) for reading in readings]
         return float(np.average([getattr(reading, field) for reading in readings], weights=weights))
 
     return ToneReading(
@@ -124,15 +125,20 @@ def read_tone(capture: Capture, at_hz: float) -> ToneReading:
 def _read_segment(capture: Capture, iq: IQ, cycles_per_sample: float) -> ToneReading:
     centred, window = shifted_down(iq, cycles_per_sample), hann(len(iq))
     spectrum = power_spectrum(centred)
-    lobe_share, spilt_share, clean_share = 1.0, 0.0, 1.0
+    lobe_share, spilt_share, clean_share, kept = 1.0, 0.0, 1.0, iq
     noise_power = _nearby_noise(spectrum)
-    if len(iq) >= MIN_GATED_SAMPLES and spectrum[LOBE].sum() < CLEAN_SNR * noise_power:
+    # At a burst's band edge, only the bins next to the tone show it.
+    is_clear = spectrum[LOBE].sum() > CLEAN_SNR * max(noise_power, spectrum[NEIGHBOURS].mean() * len(LOBE))
+    if len(iq) >= MIN_GATED_SAMPLES and (capture.clipped or not is_clear):
         blocks = Blocks.of(iq)
         if not blocks.clean.all():
-            gated = window * blocks.gate()
+            gate = blocks.gate()
+            gated, kept = window * gate, iq * gate
             spectrum, own = power_spectrum(centred, gated), power_spectrum(np.ones_like(centred), gated)
             lobe_share, spilt_share = float(own[LOBE].sum()), float(own[NEIGHBOURS].mean()) * len(LOBE)
             noise_power, clean_share = noise_per_bin(spectrum) * len(LOBE), float(gated.sum() / window.sum())
+    if capture.clipped and is_near_full_scale(kept):
+        clean_share = 0.0  # a burst that clips squeezes the tone, even from elsewhere in the band
     power, mark_bin = float(spectrum[LOBE].sum()) / lobe_share, round(len(iq) / MARK_PERIOD)
     room, reach = round(ROOM * len(iq)), max(round(PEAK_REACH * len(iq)), LOBE_BINS)
     peak_bin = int(np.argmax(spectrum[np.arange(-reach, reach + 1)])) - reach

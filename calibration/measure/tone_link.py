@@ -197,14 +197,19 @@ class ToneLink:
         if usable:
             self._floor.note(heard.settings, min(reading.noise_power for reading in usable) / lobe_share)
         allowed = BURST_RATIO * self._floor.at(heard.settings) * lobe_share
-        return [
+        quiet = [
             reading
             for reading in usable
             if reading.noise_power <= allowed / reading.clean_share + HARMLESS_NOISE_SHARE * reading.power
         ]
+        # A neighbour in only some parts is a burst. One in all of them is a reason to look for another place.
+        return [reading for reading in quiet if not self._has_neighbour(reading)] or quiet
+
+    def _has_neighbour(self, reading: ToneReading) -> bool:
+        return reading.neighbour_power > BURST_RATIO * reading.noise_power + self._skirt_share * reading.power
 
     def _is_doubtful(self, reading: ToneReading, samples: int, heard: Heard) -> bool:
-        if reading.neighbour_power > BURST_RATIO * reading.noise_power + self._skirt_share * reading.power:
+        if self._has_neighbour(reading):
             return True
         if reading.is_off_centre or reading.room_power > BURST_RATIO * (reading.power + reading.noise_power):
             return True

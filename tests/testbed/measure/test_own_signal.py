@@ -127,3 +127,19 @@ def test_bursts_that_leave_only_scraps_of_a_capture_give_a_right_reading_or_an_e
             with suppress(MeasurementError), PowerMeter(rig, samples=samples) as meter:
                 errors_db += [error_db(rig, meter), error_db(rig, meter)]
     assert len(errors_db) >= 4 and np.abs(errors_db).max() < 0.3
+
+
+def test_a_burst_that_clips_from_elsewhere_in_the_band_does_not_squeeze_the_tone():
+    bursts = {"power_dbm": -45.0, "duty": 0.3, "offset_hz": -15e6}
+    with open_rig(settings_with(50e6, bursts=[bursts])) as rig:
+        for _ in range(6):
+            with PowerMeter(rig, samples=65536) as meter:
+                assert max(abs(error_db(rig, meter)) for _ in range(4)) < 0.3
+
+
+def test_a_burst_whose_band_ends_at_the_tone_spoils_no_step_of_the_gain():
+    bursts = {"power_dbm": PLAIN_DBFS + 25 - DBFS_OVER_DBM, "duty": 0.25, "duration_s": 600e-6}
+    with open_rig(settings_with(61e6, bursts=[bursts])) as rig, PowerMeter(rig) as meter:
+        for gain_db in range(39, 29, -1):
+            rig.rx.set_gain(gain_db)
+            assert abs(error_db(rig, meter)) < 0.3

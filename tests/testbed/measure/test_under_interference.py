@@ -8,6 +8,7 @@ from testbed import FrameLink, MeasurementError, load_rig, open_rig, run_experim
 from testbed.apps.doctor.examine import examine_rig
 from testbed.experiments.summary import summarise
 from tests.benchmarks.bench_interference import calibration_errors, sounding_errors
+from tests.benchmarks.calibration_rigs import true_noise_dbfs
 
 CARRIER = {"sim.interference.carriers": [{"offset_hz": 615e3, "power_dbm": -78}]}
 
@@ -26,6 +27,13 @@ def test_calibration_finds_the_benchs_own_faults():
     assert worst["cells misjudged"] == 0 and worst["clock_ppm"] < 0.01 and worst["iq"] < 10 ** (-55 / 20)
     assert worst["jitter_deg"] < 0.05 and worst["rx_gain_db"] < 0.5
     assert np.mean(np.abs(errors["noise over its margin"]) <= 1) > 0.85
+
+
+def test_long_bursts_do_not_pass_for_the_noise_floor():
+    bursts = {"sim.interference.bursts": [{"power_dbm": -60, "duty": 0.4, "duration_s": 5e-3}]}
+    with open_rig(load_rig("sim").with_keys(bursts)) as rig:
+        noise = measure_noise_floor(rig)
+        assert np.abs(noise.y - true_noise_dbfs(rig, noise.x)).max() < 0.6
 
 
 def test_a_noise_floor_hidden_by_a_strong_carrier_is_refused():
