@@ -1,6 +1,5 @@
 """From scans of the band: which line is the rig's own, where there is room for it, and what else is on the air."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +9,6 @@ from calibration.estimates import decibels
 from calibration.measure.listener import Listener, Scan
 from calibration.measure.spectra import BLOCK
 from calibration.measure.tone import PERIOD, ROOM, TONE_CYCLES
-from firmware_interface.settings import RadioSettings
 
 FLAT_BAND = 1 / 3
 """Of the sample rate, either side of the carrier. A real radio's filters droop beyond it."""
@@ -30,23 +28,6 @@ SURVEY_SCANS = 24
 
 _FREQUENCIES = scipy.fft.fftfreq(BLOCK)
 _PLACES = np.array(sorted(range(TONE_CYCLES % 64 - PERIOD // 2, PERIOD // 2, 64), key=lambda n: abs(n - TONE_CYCLES)))
-
-
-class NoiseFloor:
-    """The receiver's own noise over its band, as the least that was heard at each gain of the present tuning."""
-
-    def __init__(self) -> None:
-        self._tuning = 0.0, 0.0
-        self._least: dict[float, float] = {}
-
-    def note(self, settings: RadioSettings, noise_power: float) -> None:
-        if (tuning := (settings.frequency_hz, settings.sample_rate_hz)) != self._tuning:
-            self._tuning, self._least = tuning, {}
-        self._least[settings.gain_db] = min(self._least.get(settings.gain_db, math.inf), noise_power)
-
-    def at(self, settings: RadioSettings) -> float:
-        """Noise rises with the gain, and no faster, so every gain that was heard bounds the others."""
-        return min(noise * 10 ** (max(settings.gain_db - db, 0) / 10) for db, noise in self._least.items())
 
 
 def new_line(sending: Scan, quiet: Scan) -> tuple[float, float] | None:

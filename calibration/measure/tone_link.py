@@ -10,11 +10,11 @@ from calibration.measure.borrowed_panel import borrowed_panel
 from calibration.measure.gain import UNCLIPPED, Level, clipping_error, step_gain
 from calibration.measure.hold import Hold
 from calibration.measure.listener import SCAN_SAMPLES, Heard, Listener, Scan
+from calibration.measure.reading_checks import ReadingChecks, tuning_of
 from calibration.measure.spectra import BLOCK
-from calibration.measure.tone import LOBE, PERIOD, TONE_AMPLITUDE, TONE_CYCLES, ToneReading, segment_samples, tone
+from calibration.measure.tone import PERIOD, TONE_AMPLITUDE, TONE_CYCLES, ToneReading, segment_samples, tone
 from firmware_interface.errors import MeasurementError
 from firmware_interface.samples import IQ
-from firmware_interface.settings import RadioSettings
 
 MAX_CLOCK_OFFSET_PPM = 60
 SCOUT_CYCLES = (305, -713, 881, -431, 1145, 177, -1009, 657, -241)
@@ -29,15 +29,6 @@ MOST_PROOFS = 2
 """A doubt that outlasts them is the rig's own, such as its phase noise. One could have met a carrier's start."""
 UNHEARD_S = 0.5
 """After this long without hearing the tone, a null is checked against the tone's having gone."""
-
-BURST_RATIO = 4.0
-"""Of a reading's noise to the receiver's own."""
-HARMLESS_NOISE_SHARE = 3e-4
-"""Of the tone's power. Noise this weak moves a reading by 0.07 dB rms at most."""
-MOST_OWN_SKIRT_SHARE = 0.02
-"""Of the tone's power: what the radios' own phase noise is allowed to put beside it."""
-LEAST_CLEAN_SHARE = 0.2
-LARGEST_MOVE_BINS = 0.6
 
 
 class ToneNotHeardError(MeasurementError):
@@ -54,8 +45,7 @@ class ToneLink:
         self.hold, self._listener, self._marked = hold, listener, marked
         self._amplitude, self._cycles = TONE_AMPLITUDE, TONE_CYCLES
         self._distort: Callable[[IQ], IQ] | None = None
-        self._skirt_share = HARMLESS_NOISE_SHARE
-        self._floor = band.NoiseFloor()
+        self._checks = ReadingChecks(marked)
         self.farthest_cycles = PERIOD
         """The tone is placed no further than this from the transmitter's carrier."""
         self.tone_hz = 0.0
@@ -100,10 +90,10 @@ class ToneLink:
         for attempt in range(1, READING_ATTEMPTS + 1):
             self.hold.claim()
             heard = self._listener.read(samples, parts, self.tone_hz)
-            if _tuning(heard.settings) == self._rx_tuning:
+            if tuning_of(heard.settings) == self._rx_tuning:
                 if heard.clipped:
                     return None
-                readings = self._undrowned(heard, samples)
+                readings = self._checks.free_of_bursts(heard, samples)
                 if 2 * len(readings) < parts:
                     if attempt != READING_ATTEMPTS // 2:  # halfway, try another place: the noise may be a neighbour's
                         continue
@@ -137,7 +127,7 @@ class ToneLink:
     def _scan(self) -> Scan:
         while (scan := self._listener.scan(self._scan_samples)).level.clipped:
             lower_gain(self.hold)
-        self._floor.note(scan.settings, scan.floor * BLOCK)
+        self._checks.note_noise(scan.settings, scan.floor * BLOCK)
         return scan
 
     def _scan_in_silence(self) -> None:
@@ -183,49 +173,26 @@ class ToneLink:
         line = band.new_line(sending, self.quiet)
         if line is None or abs(line[0] - offset - cycles / PERIOD * self._rate_ratio) > 1 / BLOCK:
             return False
-        self._cycles, self._tx_settings, self._rx_tuning = cycles, self.hold.tx.settings(), _tuning(sending.settings)
+        self._cycles, self._tx_settings, self._rx_tuning = cycles, self.hold.tx.settings(), tuning_of(sending.settings)
         self.sent_hz = cycles / PERIOD * self._tx_settings.sample_rate_hz
         self.tone_hz, self._heard_s = line[0] * sending.settings.sample_rate_hz, sending.time_s
         if self._distort:
             self._transmit()
         return True
 
-    def _undrowned(self, heard: Heard, samples: int) -> list[ToneReading]:
-        """Those whose noise is the receiver's own, or too weak to matter."""
-        lobe_share = len(LOBE) / segment_samples(samples)
-        usable = [reading for reading in heard.readings if reading.clean_share >= LEAST_CLEAN_SHARE]
-        if usable:
-            self._floor.note(heard.settings, min(reading.noise_power for reading in usable) / lobe_share)
-        allowed = BURST_RATIO * self._floor.at(heard.settings) * lobe_share
-        quiet = [
-            reading
-            for reading in usable
-            if reading.noise_power <= allowed / reading.clean_share + HARMLESS_NOISE_SHARE * reading.power
-        ]
-        # A neighbour in only some parts is a burst. One in all of them is a reason to look for another place.
-        return [reading for reading in quiet if not self._has_neighbour(reading)] or quiet
-
-    def _has_neighbour(self, reading: ToneReading) -> bool:
-        return reading.neighbour_power > BURST_RATIO * reading.noise_power + self._skirt_share * reading.power
-
     def _is_doubtful(self, reading: ToneReading, samples: int, heard: Heard) -> bool:
-        if self._has_neighbour(reading):
+        moved_bins = (reading.frequency_hz - self.tone_hz) / heard.settings.sample_rate_hz * segment_samples(samples)
+        if self._checks.suggest_another_line(reading, moved_bins):
             return True
-        if reading.is_off_centre or reading.room_power > BURST_RATIO * (reading.power + reading.noise_power):
-            return True
-        if not reading.detected:
-            return heard.time_s > self._heard_s + UNHEARD_S or self.hold.tx.settings() != self._tx_settings
-        bin_hz = heard.settings.sample_rate_hz / segment_samples(samples)
-        has_moved = abs(reading.frequency_hz - self.tone_hz) > LARGEST_MOVE_BINS * bin_hz
-        return has_moved or (self._marked and not reading.bears_mark)
+        if reading.detected:
+            return False
+        return heard.time_s > self._heard_s + UNHEARD_S or self.hold.tx.settings() != self._tx_settings
 
     def _learn_from(self, reading: ToneReading, time_s: float, is_proven: bool) -> None:
-        if not reading.detected:
-            return
-        self.tone_hz, self._heard_s = reading.frequency_hz, time_s
-        if is_proven:  # what is still beside the tone is its own phase noise, and no reason for another doubt
-            skirt_share = BURST_RATIO * (reading.neighbour_power - reading.noise_power) / reading.power
-            self._skirt_share = float(np.clip(skirt_share, HARMLESS_NOISE_SHARE, MOST_OWN_SKIRT_SHARE))
+        if reading.detected:
+            self.tone_hz, self._heard_s = reading.frequency_hz, time_s
+            if is_proven:
+                self._checks.note_own_skirt(reading)
 
     def _bands_apart(self, offset: float) -> str:
         tuned = self.quiet.settings
@@ -248,7 +215,3 @@ def lower_gain(hold: Hold) -> None:
     """After a capture that clipped."""
     if not step_gain(hold, Level(0.0, clipped=True), UNCLIPPED):
         raise clipping_error(hold)
-
-
-def _tuning(settings: RadioSettings) -> tuple[float, float]:
-    return settings.frequency_hz, settings.sample_rate_hz

@@ -97,11 +97,9 @@ class PowerMeter:
         try:
             for back_off_db in TX_BACK_OFFS_DB:
                 hold.set_tx_gain(hold.tx.ranges().gain_db.nearest(tx_gain_db - back_off_db))
-                if (louder := self._read_at(max(known_db, gain_db))) and (
-                    softer := self._read_at(min(known_db, gain_db))
-                ):
-                    ratio = _power_ratio(louder, softer)
-                    return ratio and (ratio if known_db > gain_db else 1 / ratio)
+                at_known, at_new = self._read_at(known_db), self._read_at(gain_db)
+                if at_known and at_new:
+                    return _power_ratio(at_known, at_new)
         except ToneNotHeardError:
             pass  # backed off too far, under a foreign signal that does the clipping
         finally:
@@ -114,10 +112,10 @@ class PowerMeter:
         return self.link.read(SCAN_SAMPLES, STEP_READINGS)
 
 
-def _power_ratio(*sides: list[ToneReading]) -> float | None:
-    """Of the first side's tone to the second's. None if noise leaves it in more doubt than a nominal step is."""
-    powers, noises = np.transpose([np.mean([(r.power, r.noise_power) for r in side], axis=0) for side in sides])
+def _power_ratio(first: list[ToneReading], second: list[ToneReading]) -> float | None:
+    """Of the tone alone. None if noise leaves it in more doubt than a nominal step is."""
+    powers = np.array([np.mean([reading.power for reading in side]) for side in (first, second)])
+    noises = np.array([np.mean([reading.noise_power for reading in side]) for side in (first, second)])
     if (powers < STEP_SNR * noises).any():
         return None
-    louder, softer = powers - noises
-    return float(louder / softer)
+    return float((powers[0] - noises[0]) / (powers[1] - noises[1]))

@@ -64,10 +64,14 @@ class Finetuning:
     settings: Settings = Settings()
     history: list[Round] = field(default_factory=list)
     interrupted: bool = False
+    kept: Role | None = None
+    """Of a loaded result: the link that its folder holds, which today's intervals must not overrule."""
 
     @property
     def winner(self) -> Contender:
         """The start, unless a trained link's whole 95% interval lies below the start's."""
+        if self.kept is not None:
+            return self.contenders[self.kept]
         start = self.contenders["start"]
         trained = [entry for role, entry in self.contenders.items() if role in ("start_retrained", "learned")]
         judged = [entry for entry in trained if entry.tally.symbols and start.tally.symbols]

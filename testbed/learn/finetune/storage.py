@@ -67,4 +67,6 @@ def load_finetuning(folder: str | Path) -> Finetuning:
         contenders[role] = Contender(
             link.label, model, link.tx_gain_db, link.rx_gain_db, dict(link.drive_search), link.tally, symbols
         )
-    return Finetuning(contenders, record.rig, record.settings, record.history, record.interrupted)
+    kept_digest = LinkModel.from_folder(folder).digest
+    kept = next((role for role, entry in contenders.items() if entry.model.digest == kept_digest), None)
+    return Finetuning(contenders, record.rig, record.settings, record.history, record.interrupted, kept)

@@ -44,6 +44,8 @@ def test_training_the_encoder_beats_retraining_the_decoder_alone(tmp_path):
     loaded = load_finetuning(tmp_path)
     assert (loaded.summary(), loaded.history, loaded.settings) == (result.summary(), result.history, result.settings)
     np.testing.assert_array_equal(loaded.winner.received, result.winner.received)
+    loaded.contenders["start"].tally = loaded.winner.tally  # as if intervals had widened since it was saved
+    assert loaded.model.digest == saved.digest
     assert pd.read_csv(tmp_path / "results.csv", index_col="link").symbol_errors.learned == learned.symbol_errors
 
 
