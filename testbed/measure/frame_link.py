@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
 
 import numpy as np
 from msgspec.structs import replace
@@ -13,7 +12,7 @@ from calibration.measure.band import others_remark, survey
 from calibration.measure.gain import fit_gain, headroom
 from firmware_interface.errors import InputError, MeasurementError, check_whole_number
 from testbed.measure.frame_services import FrameReceiver, FrameSender, Reception
-from testbed.measure.holding import hold_rig
+from testbed.measure.holding import RigMeasurement
 from testbed.measure.power_meter import ToneReceiver
 from testbed.measure.trains import Tally, Train
 from testbed.phy.models import LinkModel
@@ -29,7 +28,7 @@ LEVELLING_STEPS = 8
 BLIND_STEP_DB = 15.0
 
 
-class FrameLink:
+class FrameLink(RigMeasurement):
     """Deploys a model on the tx and rx nodes. The transmitter stops when the `with` block ends.
 
     `scheme` is a name such as "qpsk", a model folder or a model, and `seed` fixes the payloads. It transmits at
@@ -46,24 +45,12 @@ class FrameLink:
         seed: int = 0,
         tx_gain_db: float | None = None,
     ) -> None:
-        self._rig = rig
+        super().__init__(rig, tx_gain_db)
         self._rng = np.random.default_rng(check_whole_number("seed", seed, 0, 2**128))
         self.modem = Modem(scheme, sample_rate_hz=rig.rx.settings().sample_rate_hz)
         self._payload_bytes = check_whole_number("payload_bytes", payload_bytes, 1, self.modem.max_payload_bytes)
         self._digest = self.modem.model.digest
         self._sender, self._receiver = rig.service(FrameSender), rig.service(FrameReceiver)
-        self.hold = hold_rig(rig, "FrameLink", tx_gain_db)
-        """Its gains, and its use of the transmitter."""
-
-    def __enter__(self) -> Self:
-        self.hold.__enter__()
-        return self
-
-    def __exit__(self, *error: Any) -> None:
-        try:
-            self.hold.__exit__(*error)
-        finally:
-            self.hold.forget_gains()
 
     def count(self, min_errors: int = 100, max_symbols: int = 1_000_000) -> Tally:
         """Send frames until `min_errors` independent symbol errors are in, or `max_symbols` are sent.
@@ -97,7 +84,7 @@ class FrameLink:
         """Give this link the transmit gain for `esn0_db`, or the nearest that the rig allows. Returns it in dB."""
         if not math.isfinite(esn0_db):
             raise InputError(f"esn0_db = {esn0_db} is not a level to aim at: give a number of dB")
-        gains_db = replace(self._rig.tx.ranges().gain_db, high=self._rig.tx.highest_gain_db())
+        gains_db = replace(self.rig.tx.ranges().gain_db, high=self.rig.tx.highest_gain_db())
         trusted_db = np.clip(esn0_db, *TRUSTED_ESN0_DB)
         with self.hold as hold:
             hold.fall_silent()
@@ -117,7 +104,7 @@ class FrameLink:
             raise MeasurementError(
                 f"no steady Es/N0 up to tx gain {gain_db:g} dB: check the antennas and the pattern, or raise "
                 "max_tx_gain_db. `ris-testbed doctor` tests each part."
-                f"{others_remark(survey(self._rig.service(ToneReceiver)))}"
+                f"{others_remark(survey(self.rig.service(ToneReceiver)))}"
             )
 
     def _receive(self, train: Train, with_capture: bool = False) -> Reception:

@@ -1,8 +1,5 @@
 """Received power for a panel pattern: the `measure` function of selectors, searches and beam patterns."""
 
-from contextlib import ExitStack
-from typing import Any, Self
-
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -11,7 +8,7 @@ from calibration.measure.tone import MAIN_SHARE, MIN_SAMPLES, ToneReading
 from calibration.measure.tone_link import ToneLink, ToneNotHeardError, lower_gain
 from firmware_interface.errors import check_whole_number
 from firmware_interface.samples import MAX_CAPTURE_SAMPLES
-from testbed.measure.holding import hold_rig
+from testbed.measure.holding import RigMeasurement
 from testbed.rig import Rig
 from testbed.rig.nodes.service import Service
 
@@ -25,7 +22,7 @@ class ToneReceiver(Service, Listener):
     repeatable = True
 
 
-class PowerMeter:
+class PowerMeter(RigMeasurement):
     """Sends a tone while its `with` block lasts. Call it with a pattern, bool (rows, columns), for the power received.
 
     It transmits at `tx_gain_db`, else at the gain last set, else at the rig file's, and puts back every gain that it
@@ -35,53 +32,41 @@ class PowerMeter:
     """
 
     def __init__(self, rig: Rig, tx_gain_db: float | None = None, samples: int = 4096) -> None:
-        self.rig, self._given_db = rig, tx_gain_db
+        super().__init__(rig, tx_gain_db)
         self._samples = check_whole_number("samples", samples, MIN_SAMPLES, MAX_CAPTURE_SAMPLES)
-        self._hold = hold_rig(rig, "PowerMeter", tx_gain_db)
         self.link: ToneLink
         """Where the tone is, and what else is on the air."""
         self.noise_power = 0.0
         """What the last reading would have been without the tone."""
 
-    def __enter__(self) -> Self:
-        if self._hold.is_held:
-            self._hold.__enter__()
-            return self
-        hold = hold_rig(self.rig, "PowerMeter", self._given_db)
-        self.link = ToneLink(hold, self.rig.service(ToneReceiver), marked=True)
-        with ExitStack() as on_failure:
-            self._hold = on_failure.enter_context(hold)
-            self._scale, self._scaled_gain_db = 1.0, hold.rx_gain_db
-            self._measured_scales = {hold.rx_gain_db: 1.0}
-            self.link.find()
-            on_failure.pop_all()
-        return self
-
-    def __exit__(self, *error: Any) -> None:
-        self._hold.__exit__(*error)
-
     def __call__(self, pattern: ArrayLike) -> float:
-        self._hold.claim()
+        self.hold.claim()
         self.rig.panel.set_pattern(pattern)
         return self.read()
 
     def read(self) -> float:
         """The power with the panel as it is."""
-        self._hold.claim()
+        self.hold.claim()
         while True:
-            if self._hold.rx_gain_db != self._scaled_gain_db:
+            if self.hold.rx_gain_db != self._scaled_gain_db:
                 self._follow_gain()
             if not (readings := self.link.read(self._samples)):
-                lower_gain(self._hold)
-            elif self._hold.rx_gain_db == self._scaled_gain_db:  # a retuning can move the gain into another range
+                lower_gain(self.hold)
+            elif self.hold.rx_gain_db == self._scaled_gain_db:  # a retuning can move the gain into another range
                 break
         reading, scale = readings[0], self._scale / MAIN_SHARE
         self.noise_power = reading.noise_power * scale
         return reading.power * scale
 
+    def _begin(self) -> None:
+        self.link = ToneLink(self.hold, self.rig.service(ToneReceiver), marked=True)
+        self._scale, self._scaled_gain_db = 1.0, self.hold.rx_gain_db
+        self._measured_scales = {self.hold.rx_gain_db: 1.0}
+        self.link.find()
+
     def _follow_gain(self) -> None:
         """Each gain has one scale, found from the nearest measured one, so errors do not pile up as the gain moves."""
-        gain_db = self._hold.rx_gain_db
+        gain_db = self.hold.rx_gain_db
         known_db = min(self._measured_scales, key=lambda known_db: abs(known_db - gain_db))
         if known_db != gain_db and (step := self._measure_step(known_db, gain_db)):
             self._measured_scales[gain_db], known_db = self._measured_scales[known_db] * step, gain_db
@@ -91,7 +76,7 @@ class PowerMeter:
 
     def _measure_step(self, known_db: float, gain_db: float) -> float | None:
         """A radio's steps are inexact, so this one is read from a tone that suits both gains. None if none does."""
-        hold, tx_gain_db = self._hold, self._hold.tx_gain_db
+        hold, tx_gain_db = self.hold, self.hold.tx_gain_db
         if hold.rx.ranges().gain_db.nearest(known_db) != known_db:  # the carrier has moved to another band
             return None
         try:
@@ -108,7 +93,7 @@ class PowerMeter:
         return None
 
     def _read_at(self, rx_gain_db: float) -> list[ToneReading] | None:
-        self._hold.set_rx_gain(rx_gain_db)
+        self.hold.set_rx_gain(rx_gain_db)
         return self.link.read(SCAN_SAMPLES, STEP_READINGS)
 
 

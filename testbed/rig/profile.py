@@ -33,10 +33,14 @@ class RigProfile:
     """Read before any device opens, so that a bad file is refused first."""
 
     def __init__(self, settings: RigSettings) -> None:
-        self._path, self._frequency_hz = str(settings.profile), settings.frequency_hz
-        self._settings = settings
+        self._path, self._settings = str(settings.profile), settings
         self.profile = profile_of(settings)
         self._corrections: Corrections = self.profile.corrections()
+        is_level_wanted = self.profile.level and settings.level_reference_db is None
+        if is_level_wanted and self.level_reference_db(settings.frequency_hz) is None:
+            _log.warning(
+                "%s: its level is for %g MHz, so it is not used", self._path, self._corrections.frequency_hz / 1e6
+            )
 
     def apply(self, opened: OpenDevices, stack: ExitStack) -> dict[Role, Device]:
         """The devices to use from now on. Each is corrected in the process that holds it, where its services run."""
@@ -52,16 +56,10 @@ class RigProfile:
                 devices[role] = stack.enter_context(corrected(devices[role], self._corrections))
         return devices
 
-    def level_reference_db(self) -> float | None:
-        """The profile's, if it was measured near the rig's carrier."""
-        if self.profile.level is None:
-            return None
-        if not self._corrections.hold_at(self._frequency_hz):
-            _log.warning(
-                "%s: its level is for %g MHz, so it is not used", self._path, self._corrections.frequency_hz / 1e6
-            )
-            return None
-        return self.profile.level.reference_db
+    def level_reference_db(self, frequency_hz: float) -> float | None:
+        """The profile's, if it was measured near this carrier."""
+        level = self.profile.level
+        return level.reference_db if level and self._corrections.hold_at(frequency_hz) else None
 
     def describe(self) -> dict[str, Any]:
         return {"sha256": self.profile.digest, "content": msgspec.json.decode(self.profile.to_json())}

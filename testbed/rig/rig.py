@@ -13,6 +13,7 @@ from typing import Any, Self, cast
 
 import msgspec
 
+from calibration.wiring_faults import Wiring
 from firmware_interface import pluto_ranges
 from firmware_interface.contract import Devices, Panel, Receiver, Transmitter
 from firmware_interface.errors import DeviceError, RisTestbedError
@@ -51,8 +52,8 @@ class Rig(Devices):
 
             self._profile = RigProfile(settings)
         self._settings = self._settings_at(settings.frequency_hz, settings.sample_rate_hz)
-        if self._profile and self._settings.level_reference_db is None:
-            self._profile.level_reference_db()  # says why its level is not used
+        self.wiring: Wiring = self._profile.profile.known_wiring if self._profile else "straight"
+        """The correction of the panel's wiring that is in force."""
         self._opener = threading.current_thread()
         self._entered_in_cell: int | None = None
         self._requests = {role: threading.RLock() for role in ROLES}
@@ -64,8 +65,7 @@ class Rig(Devices):
             self._clients, self._watch = opened.clients, opened.watch
             tx, rx, panel = (self._devices[role] for role in ROLES)
             super().__init__(cast(Transmitter, tx), cast(Receiver, rx), cast(Panel, panel), opened.clock)
-            wiring = self._profile.profile.known_wiring if self._profile else "straight"
-            self.panel.convert_pattern = partial(for_panel, layout=self.panel.layout, wiring=wiring)
+            self.panel.convert_pattern = partial(for_panel, layout=self.panel.layout, wiring=self.wiring)
             tuned = self.tx.settings()
             self.tx.asked_frequency_hz.note(settings.frequency_hz, tuned.frequency_hz)
             self.tx.asked_sample_rate_hz.note(settings.sample_rate_hz, tuned.sample_rate_hz)
@@ -165,9 +165,7 @@ class Rig(Devices):
                 "rx_gain_db": pluto_ranges.rx_gain_db(frequency_hz).nearest(stated.rx_gain_db),
             }
         if self._profile and stated.level_reference_db is None:
-            profile = self._profile.profile
-            if profile.level and profile.corrections().hold_at(frequency_hz):
-                changes["level_reference_db"] = profile.level.reference_db
+            changes["level_reference_db"] = self._profile.level_reference_db(frequency_hz)
         return msgspec.structs.replace(stated, **changes) if changes else stated
 
     @contextmanager

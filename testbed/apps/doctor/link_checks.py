@@ -73,7 +73,7 @@ def _show_strongest(rig: Rig, meter: PowerMeter) -> None:
 
 
 def _check_clipping(rig: Rig, meter: PowerMeter) -> Finding:
-    hold, hear = meter.link.hold, partial(DirectListener(rig.rx).level, SCAN_SAMPLES)
+    hold, hear = meter.hold, partial(DirectListener(rig.rx).level, SCAN_SAMPLES)
     gains = f"at tx gain {hold.tx_gain_db:g} dB and rx gain {hold.set_rx_gain(rig.settings.rx_gain_db):g} dB"
     if not (level := hear()).clipped:
         return Finding("clipping", "ok", f"none: the peak is {level.peak_dbfs:.1f} dBFS {gains}")
@@ -105,7 +105,7 @@ def _check_tone(rig: Rig, meter: PowerMeter) -> Finding:
 
 def _check_gain_step(rig: Rig, meter: PowerMeter) -> Finding:
     """A level that does not follow the gain means compression or AGC."""
-    hold, high = meter.link.hold, meter.read()
+    hold, high = meter.hold, meter.read()
     if _margin_db(high, meter) < _WEAK_TONE_DB:
         return Finding("linearity", "warning", "the tone is too weak to judge", "raise tx_gain_db")
     high_db = hold.tx_gain_db

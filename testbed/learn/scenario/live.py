@@ -1,10 +1,8 @@
 """Classifies a rig's channel as it is now."""
 
 from collections import deque
-from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
 
 import numpy as np
 from msgspec.structs import replace
@@ -21,7 +19,7 @@ from testbed.learn.scenario.generate import BANDWIDTH_HZ
 from testbed.learn.scenario.indoors import indoor_rule, names_outdoor_scenarios
 from testbed.learn.scenario.node import Snapshot, SoundingReceiver
 from testbed.learn.scenario.panel_pattern import drawn_pattern, sent_pattern_hex
-from testbed.measure.holding import hold_rig
+from testbed.measure.holding import RigMeasurement
 from testbed.measure.sounding.estimate import SAMPLES_PER_TAP, sounding_waveform
 from testbed.measure.sounding.features import STANDARD_BANDWIDTH_HZ, sounded_bandwidth_hz, sounded_names
 from testbed.measure.sounding.foreign_lines import MOST_LINES
@@ -36,7 +34,7 @@ _LEVEL_SAMPLES = 4096
 _CARRIER_TOLERANCE = 1.15  # 1.2 dB of path loss
 
 
-class Sounder:
+class Sounder(RigMeasurement):
     """Sends the sounding while its `with` block lasts, then goes silent and puts the rate and gains back.
 
     `model` is a classifier or its folder; by default the built-in one. `bandwidth_hz` is by default the model's, or
@@ -55,9 +53,7 @@ class Sounder:
         window: int = 5,
         tx_gain_db: float | None = None,
     ) -> None:
-        self._rig = rig
-        self._given_db = tx_gain_db
-        self._hold = hold_rig(rig, "Sounder", tx_gain_db)
+        super().__init__(rig, tx_gain_db)
         self._recent: deque[Snapshot] = deque(maxlen=check_whole_number("window", window, 1, MAX_WINDOW))
         classifier = load_classifier(model) if isinstance(model, str | Path) else model
         if bandwidth_hz is None:
@@ -97,34 +93,16 @@ class Sounder:
                 "it, add a site to the table with `scenario sound --record`, and train again."
             )
 
-    def __enter__(self) -> Self:
-        if self._hold.is_held:
-            self._hold.__enter__()
-            return self
-        rig = self._rig
-        self._receiver = rig.service(SoundingReceiver)
-        hold = hold_rig(rig, "Sounder", self._given_db)
-        with ExitStack() as on_failure:
-            self._hold = on_failure.enter_context(hold)
-            if not self._has_rate():
-                self._retune()
-            hold.transmit(sounding_waveform())
-            on_failure.pop_all()
-        return self
-
-    def __exit__(self, *error: Any) -> None:
-        self._hold.__exit__(*error)
-
     def snapshot(self) -> Snapshot:
         """Sound once. Raises MeasurementError if the signal is too weak for an answer, or lost among others."""
-        self._hold.claim()
+        self.hold.claim()
         if not self._has_rate():  # another measurement has had the rig's own rate meanwhile
-            self._hold.fall_silent()
+            self.hold.fall_silent()
             self._retune()
-        reference_db = self._rig.settings.level_reference_db
-        tx_level_db = None if reference_db is None else reference_db + self._hold.tx_gain_db
+        reference_db = self.rig.settings.level_reference_db
+        tx_level_db = None if reference_db is None else reference_db + self.hold.tx_gain_db
         deploy(self._receiver, self._digest, self.classifier.to_bytes)
-        with borrowed_panel(self._rig.panel) as show:
+        with borrowed_panel(self.rig.panel) as show:
             if self.pattern is not None:
                 show(self.pattern)
             quiet = self._listen_and_level()
@@ -148,29 +126,35 @@ class Sounder:
 
     def sounded_pattern(self) -> Pattern:
         """What the panel would show during a snapshot taken now."""
-        return self._rig.panel.read_pattern() if self.pattern is None else self.pattern
+        return self.rig.panel.read_pattern() if self.pattern is None else self.pattern
 
     def sent_pattern_hex(self) -> str:
         """`sounded_pattern` as tables and models store it, for `train_classifier`."""
-        return sent_pattern_hex(self._rig, self.sounded_pattern())
+        return sent_pattern_hex(self.rig, self.sounded_pattern())
+
+    def _begin(self) -> None:
+        self._receiver = self.rig.service(SoundingReceiver)
+        if not self._has_rate():
+            self._retune()
+        self.hold.transmit(sounding_waveform())
 
     def _has_rate(self) -> bool:
-        return sounded_names(current_bandwidth_hz(self._rig)) == sounded_names(self.bandwidth_hz)
+        return sounded_names(current_bandwidth_hz(self.rig)) == sounded_names(self.bandwidth_hz)
 
     def _listen_and_level(self) -> Scan:
         """What else is on the air, heard at the gain at which the sounding then goes on."""
         for _ in range(2):
-            self._hold.fall_silent()
+            self.hold.fall_silent()
             quiet = self._receiver.scan()
-            self._hold.transmit(sounding_waveform())
-            gain_db = fit_gain(self._hold, partial(self._receiver.level, _LEVEL_SAMPLES), _PEAK_WINDOW)
+            self.hold.transmit(sounding_waveform())
+            gain_db = fit_gain(self.hold, partial(self._receiver.level, _LEVEL_SAMPLES), _PEAK_WINDOW)
             if gain_db == quiet.settings.gain_db:
                 break
         return quiet
 
     def _retune(self) -> None:
-        rate_hz, rig = self.bandwidth_hz * SAMPLES_PER_TAP, self._rig
-        self._hold.borrow_tuning(partial(rig.set_sample_rate, rig.rx.settings().sample_rate_hz))
+        rate_hz, rig = self.bandwidth_hz * SAMPLES_PER_TAP, self.rig
+        self.hold.borrow_tuning(partial(rig.set_sample_rate, rig.rx.settings().sample_rate_hz))
         try:
             rig.set_sample_rate(rate_hz)
         except InputError as error:

@@ -4,18 +4,15 @@ That pattern is stored as the panel's controller was sent it. A profile's wiring
 on its way there, so only the sent form gives the same channel with the profile and without it.
 """
 
-from typing import cast
-
-from calibration.wiring_faults import Wiring, rewired
+from calibration.wiring_faults import rewired
 from firmware_interface.errors import InputError
 from firmware_interface.layout import Pattern, pattern_to_hex
 from testbed.rig import Rig
-from testbed.rig.found_pattern import recorded_wiring
 
 
 def sent_pattern_hex(rig: Rig, pattern: Pattern) -> str:
     """What the controller is sent when `rig` shows `pattern`."""
-    return pattern_to_hex(rewired(pattern, rig.panel.layout, _wiring(rig), "straight"))
+    return pattern_to_hex(rewired(pattern, rig.panel.layout, rig.wiring, "straight"))
 
 
 def drawn_pattern(rig: Rig, sent_hex: str, owner: str) -> Pattern:
@@ -28,8 +25,4 @@ def drawn_pattern(rig: Rig, sent_hex: str, owner: str) -> Pattern:
             f"{owner} was recorded with a panel of about {4 * (len(sent_hex) - 2)} elements, and this one has "
             f"{layout.size}: record the scenes again on this rig, in a new table"
         ) from None
-    return rewired(sent, layout, "straight", _wiring(rig))
-
-
-def _wiring(rig: Rig) -> Wiring:
-    return cast(Wiring, recorded_wiring(rig.describe()))
+    return rewired(sent, layout, "straight", rig.wiring)

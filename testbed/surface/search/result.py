@@ -114,7 +114,7 @@ class SearchResult:
         """
         check_same_panel(self.settings.layout, rig.panel.layout, "the search")
         self.settings.origin.check_carriers([rig.tx.settings().frequency_hz])
-        return self.with_wiring(recorded_wiring(rig.describe()))
+        return self.with_wiring(rig.wiring)
 
     def with_wiring(self, wiring: Wiring | None) -> Self:
         """The same search, as it would have been recorded under that wiring correction."""
