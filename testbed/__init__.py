@@ -10,7 +10,8 @@ from testbed.documented_modules import DocumentedModules, child_module
 from testbed.name_clashes import claim_package_names
 
 claim_package_names()
-sys.meta_path.append(DocumentedModules())
+# First, since an updated clone keeps folders of these names that hold only caches.
+sys.meta_path.insert(0, DocumentedModules())
 
 # Loaded on first use, so that the command line starts at once and a receiver never imports torch.
 _load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

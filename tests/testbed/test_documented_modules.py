@@ -36,3 +36,9 @@ def test_each_still_works(program):
 
 def test_other_names_are_missing_as_usual():
     assert not hasattr(testbed, "nothing") and not hasattr(testbed.beams, "nothing")
+
+
+def test_a_folder_of_caches_left_by_an_update_hides_nothing(tmp_path):
+    (tmp_path / "models" / "__pycache__").mkdir(parents=True)
+    program = f"import testbed; testbed.__path__.append({str(tmp_path)!r}); assert testbed.models.graph.OPERATIONS"
+    subprocess.run([sys.executable, "-c", program], check=True)
