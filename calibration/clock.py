@@ -6,7 +6,7 @@ import numpy as np
 
 from calibration.estimates import Curve, Estimate, Record, Steps, no_steps, student_95
 from calibration.probe import Probe, probing
-from firmware_interface.contract import Devices
+from firmware_interface.devices import Devices
 from firmware_interface.errors import InputError
 
 CAPTURE_SAMPLES = 1 << 17

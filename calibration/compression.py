@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from calibration.estimates import NORMAL_95, Curve, Estimate, Real, Record, Steps, no_steps, student_95
 from calibration.probe import probing
-from firmware_interface.contract import Devices
+from firmware_interface.devices import Devices
 from firmware_interface.errors import MeasurementError
 
 LEVELS_DBFS = np.arange(0, -36.1, -1.5)

@@ -11,7 +11,7 @@ from calibration.elements import ElementResponses, focusing_patterns
 from calibration.estimates import Complex, Curve, Estimate, Real, Record, Steps, decibels, no_steps, rounded, student_95
 from calibration.probe import probing
 from calibration.wiring_faults import Wiring, command_of_element
-from firmware_interface.contract import Devices
+from firmware_interface.devices import Devices
 from firmware_interface.errors import MeasurementError
 
 STEP, REACH = 0.008, 0.07

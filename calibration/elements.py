@@ -15,7 +15,7 @@ from calibration.estimates import NORMAL_95, Complex, Real, Record, Steps, no_st
 from calibration.measure.panel_effect import PanelEffect, measure_panel_effect
 from calibration.measure.tone import PERIOD
 from calibration.probe import Probe, probing
-from firmware_interface.contract import Devices
+from firmware_interface.devices import Devices
 from firmware_interface.errors import InputError, MeasurementError
 from firmware_interface.layout import PanelLayout, Pattern
 

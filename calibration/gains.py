@@ -12,7 +12,8 @@ from calibration.compression import LINEAR_DB, Compression
 from calibration.estimates import Curve, Estimate, Real, Record, Steps, decibels, no_steps, student_95
 from calibration.measure.gain import ClippingError, fit_gain, headroom
 from calibration.probe import TONE_DBFS, Probe, probing
-from firmware_interface.contract import Devices, Radio
+from firmware_interface.contract import Radio
+from firmware_interface.devices import Devices
 from firmware_interface.errors import MeasurementError
 from firmware_interface.settings import Range
 

@@ -21,7 +21,7 @@ from calibration.measure.listener import unclipped_capture
 from calibration.measure.spectra import Blocks, hann, power_spectrum
 from calibration.measure.tone import LOBE, PERIOD
 from calibration.probe import LEVEL_DBFS, Probe, probing
-from firmware_interface.contract import Devices
+from firmware_interface.devices import Devices
 from firmware_interface.errors import MeasurementError
 
 SAMPLES = 16 * PERIOD

@@ -7,7 +7,7 @@ import numpy as np
 from calibration.estimates import Estimate, Record
 from calibration.measure.panel_effect import measure_panel_effect
 from calibration.probe import probing
-from firmware_interface.contract import Devices
+from firmware_interface.devices import Devices
 from firmware_interface.errors import InputError, MeasurementError
 
 LOUD_DBFS, SOFT_DBFS = -12.0, -18.0

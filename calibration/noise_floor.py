@@ -9,7 +9,8 @@ from calibration.measure.gain import Level
 from calibration.measure.hold import Hold
 from calibration.measure.listener import DirectListener, gapless_capture
 from calibration.measure.spectra import BLOCK, Blocks, Floats, Mask
-from firmware_interface.contract import Devices, Receiver
+from firmware_interface.contract import Receiver
+from firmware_interface.devices import Devices
 from firmware_interface.errors import MeasurementError
 
 SAMPLES, CAPTURES, PARTS = 16384, 3, 16

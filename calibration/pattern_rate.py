@@ -4,7 +4,7 @@ import numpy as np
 
 from calibration.estimates import Estimate
 from calibration.measure.borrowed_panel import borrowed_panel
-from firmware_interface.contract import Devices
+from firmware_interface.devices import Devices
 
 BATCHES, BATCH = 8, 8
 LEAST_MARGIN = 0.005

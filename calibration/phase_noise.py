@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from calibration.estimates import NORMAL_95, Curve, Estimate, Real, Record, decibels, student_95
 from calibration.measure.spectra import shifted_down
 from calibration.probe import Probe, probing
-from firmware_interface.contract import Devices
+from firmware_interface.devices import Devices
 
 SAMPLES = 1 << 16
 CAPTURES = 16

@@ -16,7 +16,8 @@ from calibration.measure.listener import CAPTURE_ATTEMPTS, DirectListener, late_
 from calibration.measure.spectra import Blocks
 from calibration.measure.tone import LOBE, PERIOD, ToneReading
 from calibration.measure.tone_link import ToneLink, ToneNotHeardError
-from firmware_interface.contract import Devices, Radio
+from firmware_interface.contract import Radio
+from firmware_interface.devices import Devices
 from firmware_interface.errors import MeasurementError
 from firmware_interface.layout import Pattern
 from firmware_interface.samples import IQ

@@ -20,7 +20,7 @@ from calibration.level import Level
 from calibration.phase_noise import PhaseNoise
 from calibration.wiring import WiringCheck
 from calibration.wiring_faults import Wiring, command_of_element
-from firmware_interface.contract import Devices
+from firmware_interface.devices import Devices
 from firmware_interface.errors import InputError
 from firmware_interface.json_format import JsonFormat
 from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern

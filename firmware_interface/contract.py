@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import wraps
 from numbers import Integral
-from typing import Any, ClassVar, Self, TypeVar, cast
+from typing import Any, ClassVar, Literal, Self, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,7 +17,9 @@ from firmware_interface.layout import PanelLayout, Pattern
 from firmware_interface.plain_numbers import plain_number
 from firmware_interface.samples import IQ, MAX_CAPTURE_SAMPLES, Capture, check_waveform
 from firmware_interface.settings import DeviceInfo, RadioRanges, RadioSettings, TransmitLimits
+from firmware_interface.stage import Stage
 
+Kind = Literal["transmitter", "receiver", "panel", "instrument"]
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
@@ -50,8 +52,9 @@ class AskedValue:
 class Device(ABC):
     """An open device. `name` appears in its errors, for example "tx (ip:192.168.3.1)"."""
 
-    key: ClassVar[str]
-    """As in a rig file and in `DeviceError.device`: "tx", "rx" or "panel"."""
+    kind: ClassVar[Kind]
+    key: str
+    """Its name in the rig file and in `DeviceError.device`, such as "tx" or "eve". The rig sets it."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -155,6 +158,7 @@ class Radio(Device):
 class Transmitter(Radio):
     """Opens silent and at its lowest gain, stays within `limits`, and closes silent."""
 
+    kind = "transmitter"
     key = "tx"
 
     def __init__(self, name: str, limits: TransmitLimits) -> None:
@@ -251,6 +255,7 @@ class Transmitter(Radio):
 class Receiver(Radio):
     """Always under manual gain, since AGC would hide what the panel does."""
 
+    kind = "receiver"
     key = "rx"
 
     @blames_device
@@ -268,8 +273,9 @@ class Receiver(Radio):
 
 
 class Panel(Device):
-    """A 1-bit reflecting surface."""
+    """A reflecting surface of one or more tiles."""
 
+    kind = "panel"
     key = "panel"
 
     def __init__(self, name: str, layout: PanelLayout) -> None:
@@ -280,7 +286,7 @@ class Panel(Device):
 
     @blames_device
     def set_pattern(self, pattern: ArrayLike) -> None:
-        """Show `pattern`, bool (rows, columns) as seen from the front. Returns once the elements have settled."""
+        """Show `pattern`, states (rows, columns) seen from the front. Returns once the elements have settled."""
         self._require_open()
         self._set_pattern(self.layout.check_pattern(self.convert_pattern(pattern)))
 
@@ -297,6 +303,27 @@ class Panel(Device):
     def _read_pattern(self) -> Pattern: ...
 
 
+class Instrument(Device):
+    """Any other device, such as a turntable. Its own public methods are its calls, here and through a node.
+
+    One with `s21(frequencies_hz)`, which gives a complex gain for each frequency, can read powers for a search.
+    """
+
+    kind = "instrument"
+    key = "instrument"
+
+    def info(self) -> DeviceInfo:
+        return DeviceInfo(type(self).__name__, "", "hardware")
+
+    def calls(self) -> tuple[str, ...]:
+        """The names of its own public methods."""
+        own = [name for name in dir(type(self)) if not name.startswith("_") and name not in dir(Instrument)]
+        return tuple(name for name in own if callable(getattr(type(self), name)))
+
+    def _close(self) -> None:
+        """Release whatever the constructor opened."""
+
+
 class Clock:
     """A rig's time: the wall clock here, a virtual one in the simulator."""
 
@@ -310,15 +337,16 @@ class Clock:
         """Make what follows depend only on `seed`, `start_s` and the settings. Hardware cannot, and ignores it."""
 
 
-@dataclass
-class Devices:
-    """Everything a measurement needs, whatever the backend."""
+@dataclass(frozen=True)
+class DeviceSetup:
+    """What a rig hands to the constructor of a device's class, before the other keys of its table."""
 
-    tx: Transmitter
-    rx: Receiver
-    panel: Panel
+    name: str
+    """As in the rig file, such as "rx" or "eve"."""
+    frequency_hz: float
+    """The rig's carrier, or what a radio behind a converter is tuned to for it."""
+    sample_rate_hz: float
+    limits: TransmitLimits
     clock: Clock
-
-    def silence(self) -> None:
-        """Stop the transmitter for good, also after an interrupt that has left work under way."""
-        self.tx.stop()
+    stage: Stage | None
+    """The bench of a simulated or emulated rig. A real one has None."""

@@ -19,7 +19,7 @@ class DeviceError(RisTestbedError, RuntimeError):
     def __init__(self, message: str, device: str | None = None) -> None:
         super().__init__(message)
         self.device = device
-        """Which of the rig's devices failed: "tx", "rx" or "panel". None if the fault is not one device's."""
+        """Which of the rig's devices failed, by its name. None if the fault is not one device's."""
 
 
 class MeasurementError(RisTestbedError, RuntimeError):

@@ -8,7 +8,8 @@ from numbers import Integral
 from typing import Any
 
 from firmware_interface import pluto_ranges
-from firmware_interface.contract import Clock, Devices, Panel, Radio, Receiver, Transmitter
+from firmware_interface.contract import Clock, Panel, Radio, Receiver, Transmitter
+from firmware_interface.devices import Devices
 from firmware_interface.errors import InputError
 from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern
 from firmware_interface.plain_numbers import plain_number
@@ -191,4 +192,7 @@ def open_devices(
     sample_rate_hz = pluto_ranges.SAMPLE_RATE_HZ.check(sample_rate_hz, "sample_rate_hz")
     limits.check_band(frequency_hz, sample_rate_hz)
     clock = VirtualClock(Air(settings, layout, bench, frequency_hz, sample_rate_hz))
-    return Devices(SimulatedTransmitter(clock, limits), SimulatedReceiver(clock), SimulatedPanel(clock), clock)
+    return Devices(
+        {"tx": SimulatedTransmitter(clock, limits), "rx": SimulatedReceiver(clock), "panel": SimulatedPanel(clock)},
+        clock,
+    )

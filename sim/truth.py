@@ -5,7 +5,8 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from firmware_interface.contract import Clock, Devices
+from firmware_interface.contract import Clock
+from firmware_interface.devices import Devices
 from firmware_interface.errors import InputError
 from sim.air import Air
 from sim.devices import VirtualClock

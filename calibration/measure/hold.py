@@ -7,7 +7,8 @@ from typing import Self
 from weakref import WeakKeyDictionary
 
 from calibration.measure.borrowed_panel import BorrowedPanel
-from firmware_interface.contract import Devices, Radio, Transmitter
+from firmware_interface.contract import Radio, Transmitter
+from firmware_interface.devices import Devices
 from firmware_interface.errors import MeasurementError, RisTestbedError
 from firmware_interface.samples import IQ
 

@@ -24,7 +24,7 @@ class OpenSourceRis(DescribedPanel):
 
     def __init__(self, settings: SerialPanelSettings) -> None:
         description = PanelDescription(
-            **msgspec.structs.asdict(settings.layout),
+            **msgspec.to_builtins(settings.layout),
             prefix="!0x",
             ok_reply="#OK\n",
             resync="\r",

@@ -1,16 +1,11 @@
 """A user's own panel class, for controllers that no description fits."""
 
-import functools
-import importlib
-import importlib.util
-import sys
 from abc import ABC, abstractmethod
-from pathlib import Path
-from types import ModuleType
 from typing import ClassVar
 
 from firmware_interface.errors import InputError
 from firmware_interface.layout import PanelLayout, Pattern
+from firmware_interface.user_code import load_reference
 
 
 class PanelPlugin(ABC):
@@ -33,30 +28,11 @@ class PanelPlugin(ABC):
         """Release whatever the constructor opened."""
 
 
-@functools.cache
 def load_plugin(reference: str) -> type[PanelPlugin]:
     """Import "module:Class" or "file.py:Class". This runs the user's code."""
-    source, _, class_name = reference.rpartition(":")
-    try:
-        plugin = getattr(_import(source), class_name)
-    except Exception as error:
-        raise InputError(
-            f'model = "{reference}" cannot be loaded: {type(error).__name__}: {error}. '
-            'Name a class as "file.py:Class" or "module:Class"'
-        ) from error
+    plugin = load_reference(reference, "model")
     if not (isinstance(plugin, type) and issubclass(plugin, PanelPlugin)):
         raise InputError(f'model = "{reference}" must be a subclass of testbed.PanelPlugin')
     if not isinstance(getattr(plugin, "layout", None), PanelLayout):
         raise InputError(f'model = "{reference}" needs a class attribute `layout = PanelLayout(...)`')
     return plugin
-
-
-def _import(source: str) -> ModuleType:
-    if not source.endswith(".py"):
-        return importlib.import_module(source)
-    path = Path(source).expanduser()
-    spec = importlib.util.spec_from_file_location(f"ris_panel_plugin_{path.stem}", path)
-    assert spec and spec.loader
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module

@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import msgspec
 
 from calibration.wiring_faults import Wiring
 from firmware_interface import pluto_ranges
-from firmware_interface.contract import Devices, Panel, Receiver, Transmitter
+from firmware_interface.devices import Devices
 from firmware_interface.errors import DeviceError, RisTestbedError
 from firmware_interface.panel.settings import SerialPanelSettings
 from firmware_interface.pluto.settings import PlutoSettings
@@ -63,8 +63,7 @@ class Rig(Devices):
             opened = open_devices(settings, stack)
             self._devices = self._profile.apply(opened, stack) if self._profile else opened.devices
             self._clients, self._watch = opened.clients, opened.watch
-            tx, rx, panel = (self._devices[role] for role in ROLES)
-            super().__init__(cast(Transmitter, tx), cast(Receiver, rx), cast(Panel, panel), opened.clock)
+            super().__init__({DEVICE_OF_ROLE[role]: self._devices[role] for role in ROLES}, opened.clock)
             self.panel.convert_pattern = partial(for_panel, layout=self.panel.layout, wiring=self.wiring)
             tuned = self.tx.settings()
             self.tx.asked_frequency_hz.note(settings.frequency_hz, tuned.frequency_hz)

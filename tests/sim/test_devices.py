@@ -3,7 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from firmware_interface.contract import Clock, Devices
+from firmware_interface.contract import Clock
+from firmware_interface.devices import Devices
 from firmware_interface.errors import InputError
 from firmware_interface.layout import BenchGeometry
 from sim.settings import IMPAIRMENTS, SimSettings
@@ -122,4 +123,4 @@ def test_bad_times_and_seeds_are_refused():
     with pytest.raises(InputError, match="cannot sleep"):
         devices.clock.sleep(-1)
     with pytest.raises(InputError, match="simulated in this process"):
-        hidden_truth(Devices(devices.tx, devices.rx, devices.panel, Clock()))
+        hidden_truth(Devices(devices.devices, Clock()))
