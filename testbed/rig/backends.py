@@ -43,7 +43,7 @@ def open_devices(settings: RigSettings, stack: ExitStack, roles: Collection[Role
     if settings.is_emulated:
         from testbed.rig.emulated import start_emulators
 
-        settings = stack.enter_context(start_emulators(settings))
+        settings, _stage = stack.enter_context(start_emulators(settings))
     opened = OpenDevices()
     if isinstance(settings.panel, SimulatedPanel):
         _open_simulated(settings, settings.panel, stack, opened)

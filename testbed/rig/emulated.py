@@ -13,6 +13,7 @@ from firmware_interface.layout import PanelLayout
 from firmware_interface.panel.settings import SerialPanelSettings
 from firmware_interface.pluto.library import load_libiio
 from firmware_interface.pluto.settings import PlutoSettings
+from firmware_interface.stage import Stage
 from sim.emulators.process import DEFAULT_FIRMWARE, Addresses, BenchSpec, bench_process, require_terminals
 from testbed.rig.settings import RigSettings, SimulatedPanel
 from testbed.rig.shutdown import exit_on_fatal_signals
@@ -58,11 +59,11 @@ def with_drivers(settings: RigSettings, addresses: Addresses) -> RigSettings:
 
 
 @contextmanager
-def start_emulators(settings: RigSettings) -> Iterator[RigSettings]:
-    """Serve the rig's bench from a child process, and give the settings that reach it."""
+def start_emulators(settings: RigSettings) -> Iterator[tuple[RigSettings, Stage | None]]:
+    """Serve the rig's bench from a child process, and give the settings that reach it, and its stage."""
     iio, _ = load_libiio()
     with bench_process(bench_spec(settings, standard_port=iio.version[:2] < FIRST_LIBIIO_WITH_PORTS)) as addresses:
-        yield with_drivers(settings, addresses)
+        yield with_drivers(settings, addresses), None
 
 
 @contextmanager

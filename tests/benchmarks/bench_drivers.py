@@ -57,7 +57,7 @@ def stale():
     import adi
     import serial
 
-    with start_emulators(SETTINGS) as settings:
+    with start_emulators(SETTINGS) as (settings, _):
         with open_rig(settings) as rig:
             send_tone(rig)
             stripes = [

@@ -24,7 +24,7 @@ def settings(request):
             from testbed.rig.emulated import start_emulators
 
             request.getfixturevalue("libiio")
-            yield stack.enter_context(start_emulators(load_rig(request.param)))
+            yield stack.enter_context(start_emulators(load_rig(request.param)))[0]
         else:
             yield load_rig(request.param)
 
