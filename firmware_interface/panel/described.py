@@ -10,9 +10,10 @@ from typing import TypeVar
 from firmware_interface.contract import Panel
 from firmware_interface.errors import DeviceError
 from firmware_interface.layout import Pattern
+from firmware_interface.panel.controller import Controller, PatternLostError
 from firmware_interface.panel.line import Line
 from firmware_interface.panel.payload import PayloadFormat
-from firmware_interface.panel.settings import PanelDescription, SerialPanelSettings
+from firmware_interface.panel.settings import PanelDescription
 from firmware_interface.settings import DeviceInfo
 
 log = logging.getLogger(__name__)
@@ -44,11 +45,13 @@ class DescribedPanel(Panel):
     only_acknowledges_patterns = False
     """If set, an acknowledgement that comes between our commands means that another program sent a pattern."""
 
-    def __init__(self, settings: SerialPanelSettings, description: PanelDescription) -> None:
-        super().__init__(f"panel ({settings.port})", description.layout)
-        self._settings = settings
+    def __init__(self, controller: Controller, description: PanelDescription) -> None:
+        super().__init__(controller.name, controller.layout)
+        self._controller = controller
         self._description = description
         self._payload = PayloadFormat(description)
+        self._payload_bytes = len(self._payload.encode(description.layout.plain_reflector()))
+        self._prefixes = [description.prefix if prefix is None else prefix for prefix in controller.prefixes]
         self._lock = threading.RLock()
         self._line: Line | None = None
         self._in_step = False
@@ -76,7 +79,7 @@ class DescribedPanel(Panel):
             self._read_pattern()
         else:
             self._set_pattern(self.layout.plain_reflector())  # the only way to know what it shows
-        return DeviceInfo(f"home-built {self.layout.rows} x {self.layout.columns} panel", "", "hardware")
+        return DeviceInfo(f"home-built {self._description.rows} x {self._description.columns} panel", "", "hardware")
 
     def _set_pattern(self, pattern: Pattern) -> None:
         with self._lock:
@@ -103,13 +106,15 @@ class DescribedPanel(Panel):
         if upset and was_showing is not None:
             if (pattern := self._shown) is not None and not self.closed:
                 self._exchange(lambda line: self._show(line, pattern))
-            raise DeviceError(f"{self.name} {upset}", "panel")
+            raise PatternLostError(f"{self.name} {upset}", "panel")
 
     def _exchange(self, command: Callable[[Line], T]) -> T:
         """Run `command`, which must be safe to repeat."""
         with self._lock:
             for attempt in range(1, ATTEMPTS + 1):
                 self._require_open()
+                if self._controller.closing.is_set():
+                    raise DeviceError(f"{self.name} was closed before it had answered", "panel")
                 line = self._line or self._open_line()
                 try:
                     # Cleared first, so that Ctrl-C in mid-command also leads to a resynchronisation.
@@ -120,7 +125,7 @@ class DescribedPanel(Panel):
                         self._resynchronise(line)
                     result = command(line)
                     if attempt > 1 and not self._description.read_command:
-                        line.drain(self._settings.timeout_s)  # that reply may have been the earlier attempt's
+                        line.drain(self._controller.timeout_s)  # that reply may have been the earlier attempt's
                     self._in_step = True
                     return result
                 except ReplyError as error:
@@ -131,7 +136,8 @@ class DescribedPanel(Panel):
                     self._line, self._upset = None, _RESTARTED
                 finally:
                     self._note_restart(line)
-                log.warning("%s: %s, attempt %d of %d", self.name, cause, attempt, ATTEMPTS)
+                if not self._controller.closing.is_set():
+                    log.warning("%s: %s, attempt %d of %d", self.name, cause, attempt, ATTEMPTS)
             raise DeviceError(
                 f"{self.name}: {cause}, {ATTEMPTS} times running. Check that it has power, that port is the panel's, "
                 "and that model in the rig file matches its firmware.",
@@ -152,8 +158,8 @@ class DescribedPanel(Panel):
                 self._upset = _SHARED
 
     def _open_line(self) -> Line:
-        self._line = Line(self.name, self._settings.port, self._description, self._settings.timeout_s)
-        time.sleep(self._description.startup_s)
+        self._line = Line(self._controller, self._description, self._payload_bytes)
+        self._controller.closing.wait(self._description.startup_s)
         return self._line
 
     def _resynchronise(self, line: Line) -> None:
@@ -163,24 +169,32 @@ class DescribedPanel(Panel):
             self._ask_pattern(line)  # replies keep their order, so none is still due after this one
 
     def _show(self, line: Line, pattern: Pattern) -> None:
+        rows = self._description.rows
+        for index, prefix in enumerate(self._prefixes):
+            self._send_frame(line, prefix, pattern[index * rows : (index + 1) * rows])
+        if self._description.settle_s:
+            time.sleep(self._description.settle_s)
+
+    def _send_frame(self, line: Line, prefix: str, pattern: Pattern) -> None:
         description = self._description
-        frame = _bytes(description.prefix) + self._payload.encode(pattern) + _bytes(description.terminator)
+        frame = _bytes(prefix) + self._payload.encode(pattern) + _bytes(description.terminator)
+        what = "the pattern" if len(self._prefixes) == 1 else f"the pattern of the tile with prefix {prefix!r}"
         if description.delay_s is not None:
             line.drain(0.0)
             line.send(frame)
             time.sleep(len(frame) * line.byte_s + description.delay_s)
         elif not (reply := line.ask(frame, self._acknowledgement)):
-            raise ReplyError("the pattern was not acknowledged")
+            raise ReplyError(f"{what} was not acknowledged")
         elif reply[0].decode("latin-1") != description.ok_reply:
-            raise ReplyError("the pattern was refused")
-        if description.settle_s:
-            time.sleep(description.settle_s)
+            raise ReplyError(f"{what} was refused")
 
     def _ask_pattern(self, line: Line) -> Pattern:
-        reply_s = len(self._payload.encode(self.layout.plain_reflector())) * line.byte_s
+        reply_s = self._payload_bytes * line.byte_s
         if not (reply := line.ask(_bytes(self._description.read_command or ""), self._read_reply, reply_s)):
             raise ReplyError("it did not report its pattern")
-        return self._payload.decode(reply[1])
+        if (pattern := self._payload.decode(reply[1])) is None:
+            raise ReplyError("it reported bits that are not among the description's codes")
+        return pattern
 
     def _close(self) -> None:
         with self._lock:

@@ -11,6 +11,7 @@ from contextlib import suppress
 import serial
 
 from firmware_interface.errors import DeviceError, InputError
+from firmware_interface.panel.controller import Controller
 from firmware_interface.panel.settings import PanelDescription
 
 log = logging.getLogger(__name__)
@@ -43,24 +44,24 @@ def _set_exclusive(port: serial.SerialBase, exclusive: bool) -> None:
 class Line:
     """Once open, its methods raise OSError when the port goes away."""
 
-    def __init__(self, name: str, port: str, description: PanelDescription, timeout_s: float) -> None:
-        self._name = name
-        self._timeout_s = timeout_s
+    def __init__(self, controller: Controller, description: PanelDescription, frame_bytes: int) -> None:
+        name = self._name = controller.name
+        self._timeout_s = controller.timeout_s
+        self._closing = controller.closing
         self.byte_s = (9 + description.stop_bits + (description.parity != "none")) / description.baud
         self.heard = bytearray()
         """All that has arrived since its owner last cleared it."""
         try:
             # pyserial asserts RTS on opening, without which OpenSourceRIS loses its replies.
             self._port = serial.serial_for_url(
-                port,
+                controller.port,
                 baudrate=description.baud,
                 parity=_PARITIES[description.parity],
                 stopbits=description.stop_bits,
                 rtscts=description.rtscts,
                 exclusive=True,
                 timeout=_POLL_S,
-                # A frame takes at most four bytes an element, with room for its prefix.
-                write_timeout=timeout_s + (4 * description.layout.size + 256) * self.byte_s,
+                write_timeout=self._timeout_s + (2 * frame_bytes + 256) * self.byte_s,
             )
         except ValueError as error:
             raise InputError(f"{name}: {error}. Check port and baud in the rig file.") from error
@@ -90,7 +91,7 @@ class Line:
         deadline_s = time.perf_counter() + len(frame) * self.byte_s + extra_s + self._timeout_s
         while True:
             # Look once more after the deadline, in case it was this process that was held up.
-            expired = time.perf_counter() > deadline_s
+            expired = time.perf_counter() > deadline_s or self._closing.is_set()
             self._receive()
             if (found := reply.search(bytes(self.heard), start)) or expired:
                 return found
@@ -102,6 +103,8 @@ class Line:
         while (self._port.in_waiting or time.perf_counter() < quiet_at_s) and time.perf_counter() < give_up_s:
             if self._receive():
                 quiet_at_s = time.perf_counter() + quiet_s
+            elif self._closing.is_set():
+                return
 
     def close(self) -> None:
         _set_exclusive(self._port, False)  # on a pseudo-terminal it would outlast the close

@@ -4,12 +4,11 @@ import math
 import re
 import time
 
-import msgspec
-
 from firmware_interface.layout import Pattern
+from firmware_interface.panel.controller import Controller
 from firmware_interface.panel.described import QUIET_S, DescribedPanel, ReplyError
 from firmware_interface.panel.line import Line
-from firmware_interface.panel.settings import PanelDescription, SerialPanelSettings
+from firmware_interface.panel.settings import PanelDescription
 from firmware_interface.settings import Backend, DeviceInfo
 
 _RESET_S = 1.5
@@ -22,9 +21,12 @@ class OpenSourceRis(DescribedPanel):
     restart_banner = b"#READY"
     only_acknowledges_patterns = True
 
-    def __init__(self, settings: SerialPanelSettings) -> None:
+    def __init__(self, controller: Controller) -> None:
         description = PanelDescription(
-            **msgspec.to_builtins(settings.layout),
+            rows=controller.layout.rows,
+            columns=controller.layout.columns,
+            pitch_x_m=controller.layout.pitch_x_m,
+            pitch_y_m=controller.layout.pitch_y_m,
             prefix="!0x",
             ok_reply="#OK\n",
             resync="\r",
@@ -32,7 +34,7 @@ class OpenSourceRis(DescribedPanel):
             read_prefix="#0X",
         )
         self._timings_s: dict[str, float] = {}
-        super().__init__(settings, description)
+        super().__init__(controller, description)
 
     def status(self) -> dict[str, str | float]:
         """`supply_v` and, once a pattern is set, its bytes' time on the line and the fastest that one has taken."""

@@ -9,7 +9,10 @@ from firmware_interface.user_code import load_reference
 
 
 class PanelPlugin(ABC):
-    """Subclass this, set `layout` and write `show`. The rig file's `port` is passed in as it is."""
+    """Subclass this, set `layout` and write `show`. The rig file's `port` is passed in as it is.
+
+    Each tile of a surface gets an instance, which is made, used and closed in a thread of its own.
+    """
 
     layout: ClassVar[PanelLayout]
 
@@ -18,7 +21,10 @@ class PanelPlugin(ABC):
 
     @abstractmethod
     def show(self, pattern: Pattern) -> None:
-        """Return once the elements have settled. `pattern` is bool (rows, columns), as seen from the front."""
+        """Return once the elements have settled. `pattern` is (rows, columns), as seen from the front.
+
+        It is bool, or int8 from 0 if the layout has more than two states.
+        """
 
     def read(self) -> Pattern | None:
         """The pattern the controller holds, or None if it cannot be asked."""

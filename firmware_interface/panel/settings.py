@@ -1,5 +1,8 @@
 """A rig file's `{ device = "serial", ... }`."""
 
+import os
+import re
+from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
@@ -7,8 +10,14 @@ import msgspec
 from firmware_interface.errors import InputError
 from firmware_interface.layout import PanelLayout
 from firmware_interface.panel.plugin import load_plugin
+from firmware_interface.tiles import TilePlace
 
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=60)]
+Port = Annotated[str, msgspec.Meta(min_length=1)]
+Reflections = tuple[tuple[float, float], ...]
+MAX_CODE_BITS = 32
+
+# Stored settings leave out a key that is None, so those of a single 1-bit panel say nothing of tiles or states.
 
 
 class PanelDescription(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
@@ -21,6 +30,12 @@ class PanelDescription(msgspec.Struct, frozen=True, forbid_unknown_fields=True, 
     columns: int
     pitch_x_m: float
     pitch_y_m: float
+    states: int | None = None
+    """By default as many as there are `codes` or `reflections`, or else 2."""
+    codes: tuple[str, ...] | None = None
+    """The bits that are sent for each state, such as ("00", "01", "11", "10"). By default, its number in binary."""
+    reflections: Reflections | None = None
+    """Each state's measured (dB, degrees)."""
 
     baud: Annotated[int, msgspec.Meta(ge=50, le=20_000_000)] = 115_200
     parity: Literal["none", "even", "odd"] = "none"
@@ -32,7 +47,7 @@ class PanelDescription(msgspec.Struct, frozen=True, forbid_unknown_fields=True, 
     payload: Literal["hex", "bits", "packed"] = "hex"
     separator: str = ""
     bit_order: Literal["msb", "lsb"] = "msb"
-    """Whether the first element of each eight is the byte's most or least significant bit."""
+    """Whether the first bit of each eight is the byte's most or least significant bit."""
     flip_horizontal: bool = False
     flip_vertical: bool = False
     transpose: bool = False
@@ -54,7 +69,13 @@ class PanelDescription(msgspec.Struct, frozen=True, forbid_unknown_fields=True, 
     """`read_command` is answered by `read_prefix`, the elements and `terminator`."""
 
     def __post_init__(self) -> None:
-        self.layout  # noqa: B018  (checks size and pitch)
+        codes, states = self.state_codes, self.layout.states
+        is_binary = all(re.fullmatch(f"[01]{{1,{MAX_CODE_BITS}}}", code) for code in codes)
+        if not (is_binary and len(codes) == len(set(codes)) == states and len(set(map(len, codes))) == 1):
+            raise InputError(
+                f"codes = {list(codes)} is not valid: give each of the {states} states a text of its own, all of "
+                f'one length of 1 to {MAX_CODE_BITS} bits, such as "01"'
+            )
         if bool(self.ok_reply) == (self.delay_s is not None):
             raise InputError(
                 "give exactly one of ok_reply (what the controller answers to a pattern) "
@@ -70,12 +91,33 @@ class PanelDescription(msgspec.Struct, frozen=True, forbid_unknown_fields=True, 
                 "use flip_horizontal and flip_vertical to reverse the elements"
             )
         for key, text in msgspec.structs.asdict(self).items():
-            if isinstance(text, str) and any(ord(character) > 0xFF for character in text):
-                raise InputError(f'{key} = "{text}" is not made of bytes: write each as "\\u0000" to "\\u00ff"')
+            if isinstance(text, str):
+                _check_bytes(key, text)
 
     @property
     def layout(self) -> PanelLayout:
-        return PanelLayout(self.rows, self.columns, self.pitch_x_m, self.pitch_y_m)
+        listed = self.codes or self.reflections
+        states = self.states
+        if states is None:
+            states = len(listed) if listed else 2
+        return PanelLayout(self.rows, self.columns, self.pitch_x_m, self.pitch_y_m, states, self.reflections or ())
+
+    @property
+    def state_codes(self) -> tuple[str, ...]:
+        layout = self.layout
+        return self.codes or tuple(f"{state:0{layout.bits}b}" for state in range(layout.states))
+
+
+class SerialTile(TilePlace, frozen=True, kw_only=True):
+    """One of a surface's equal panels."""
+
+    port: Port
+    prefix: str | None = None
+    """In place of the description's, for a controller that tells its tiles apart by an address."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_bytes("prefix", self.prefix or "")
 
 
 class SerialPanelSettings(
@@ -83,12 +125,16 @@ class SerialPanelSettings(
 ):
     """Where a panel is, and what it speaks."""
 
-    port: Annotated[str, msgspec.Meta(min_length=1)]
+    port: Port | None = None
     """A serial port, or a pyserial URL such as "socket://host:port"."""
+    tiles: tuple[SerialTile, ...] | None = None
+    """In place of `port`, for a surface of several panels of one model."""
     model: str | PanelDescription = "opensourceris"
     """"opensourceris", a description, or a plug-in class as "module:Class" or "file.py:Class"."""
     grid: PanelLayout | None = None
     """For OpenSourceRIS firmware that drives another grid than 16 x 16."""
+    reflections: Reflections | None = None
+    """Each state's measured (dB, degrees), in place of the model's."""
     timeout_s: Annotated[float, msgspec.Meta(ge=0.01, le=60)] = 0.5
     """How long the controller may take to answer, beyond the time the bytes need."""
 
@@ -100,13 +146,69 @@ class SerialPanelSettings(
             )
         if self.grid and not self.is_opensourceris:
             raise InputError('grid applies only to model = "opensourceris": any other model states its own size')
+        if self.grid and (self.grid.states != 2 or self.grid.tiles):
+            raise InputError(
+                "grid is one OpenSourceRIS panel, with 2 states: put tiles beside it, and describe a panel that has "
+                "more states (see docs/drivers.md)"
+            )
+        if (self.port is None) == (self.tiles is None):
+            raise InputError("give exactly one of port (for one panel) and tiles (each with its port and position_m)")
+        self._check_addresses()
+        if self.is_opensourceris or isinstance(self.model, PanelDescription):  # a plug-in's code runs only when needed
+            self.layout  # noqa: B018  (checks the reflections and the tiles' places)
+
+    def _check_addresses(self) -> None:
+        tiles = self.tiles or ()
+        description = self.model if isinstance(self.model, PanelDescription) else None
+        if not description and any(tile.prefix is not None for tile in tiles):
+            raise InputError("a tile's prefix applies only to a model that is described in the rig file: remove it")
+        for port, indices in self.tiles_by_port().items():
+            if len(indices) == 1:
+                continue
+            sharing = f"tiles {' and '.join(str(index + 1) for index in indices)} name one port, {port}"
+            if not description:
+                raise InputError(f"{sharing}: give each its own")
+            prefixes = {tiles[index].prefix for index in indices}
+            if None in prefixes or len(prefixes) < len(indices):
+                raise InputError(f"{sharing}: give each its own port, or its own prefix as an address")
+            if description.read_command:
+                raise InputError(f"{sharing}, and read_command cannot say which of them it asks: remove it")
+
+    def tiles_by_port(self) -> dict[str, list[int]]:
+        """The indices in `tiles` that each port serves. A link to a port, as in /dev/serial/by-id, is that port."""
+        spellings: dict[str, str] = {}
+        served: dict[str, list[int]] = {}
+        for index, tile in enumerate(self.tiles or ()):
+            device = os.path.realpath(tile.port) if Path(tile.port).is_absolute() else tile.port
+            served.setdefault(spellings.setdefault(device, tile.port), []).append(index)
+        return served
+
+    @property
+    def ports(self) -> tuple[str, ...]:
+        """Every port, once."""
+        return tuple(self.tiles_by_port()) if self.port is None else (self.port,)
 
     @property
     def is_opensourceris(self) -> bool:
         return isinstance(self.model, str) and self.model.lower() == "opensourceris"
 
     @property
-    def layout(self) -> PanelLayout:
+    def tile_layout(self) -> PanelLayout:
+        """Of one panel of this model."""
         if isinstance(self.model, PanelDescription):
-            return self.model.layout
-        return (self.grid or PanelLayout()) if self.is_opensourceris else load_plugin(self.model).layout
+            layout = self.model.layout
+        else:
+            layout = (self.grid or PanelLayout()) if self.is_opensourceris else load_plugin(self.model).layout
+        if self.reflections is None:
+            return layout
+        return PanelLayout(**msgspec.structs.asdict(layout) | {"reflections": self.reflections})
+
+    @property
+    def layout(self) -> PanelLayout:
+        """Of the whole surface."""
+        return self.tile_layout if self.tiles is None else self.tile_layout.tiled(self.tiles)
+
+
+def _check_bytes(key: str, text: str) -> None:
+    if any(ord(character) > 0xFF for character in text):
+        raise InputError(f'{key} = "{text}" is not made of bytes: write each as "\\u0000" to "\\u00ff"')

@@ -2,21 +2,71 @@
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import ListedColormap
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import LinearSegmentedColormap, Normalize
+from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from firmware_interface.layout import PanelLayout
+from firmware_interface.tiles import rotation_matrix
 from testbed.store.reports.style import COLOURS
+
+_STATE_0 = "#e8ebef"
+_LEAST_FACING = 0.4
+"""The cosine of a tile's turn beyond which its elements are too narrow to read from the front."""
 
 
 def draw_pattern(axes: Axes, pattern: ArrayLike, layout: PanelLayout) -> None:
-    """ON elements are blue."""
-    columns, rows = np.arange(layout.columns + 1) - 0.5, np.arange(layout.rows + 1) - 0.5
-    colours = ListedColormap(["#e8ebef", COLOURS[0]])
+    """ON elements are blue. More states are shades of blue, with a key. Tiles are numbered, and at their places."""
+    shades = [_STATE_0, COLOURS[0]] if layout.states == 2 else [_STATE_0, COLOURS[5], COLOURS[0], "#00253b"]
+    colours = ScalarMappable(
+        Normalize(-0.5, layout.states - 0.5), LinearSegmentedColormap.from_list("states", shades, layout.states)
+    )
     axes.grid(False)
-    axes.pcolormesh(columns, rows, np.asarray(pattern), cmap=colours, vmin=0, vmax=1, edgecolors="white", linewidth=0.3)
+    if layout.tiles and layout.element_normals()[:, 2].min() >= _LEAST_FACING:
+        _draw_at_places(axes, np.asarray(pattern), layout, colours)
+    else:
+        _draw_grid(axes, np.asarray(pattern), layout, colours)
+    if layout.states > 2:
+        key = axes.inset_axes((1.03, 0, 0.04, 1))
+        axes.figure.colorbar(colours, cax=key, ticks=range(layout.states), label="State")
+
+
+def _draw_grid(axes: Axes, pattern: NDArray[np.integer], layout: PanelLayout, colours: ScalarMappable) -> None:
+    _draw_elements(axes, np.arange(layout.columns + 1) - 0.5, np.arange(layout.rows + 1) - 0.5, pattern, colours)
+    rows, columns = layout.tile_shape
+    for number, tile in enumerate(layout.tiles, 1):
+        left, top = tile.first_column - 0.5, tile.first_row - 0.5
+        axes.add_patch(Rectangle((left, top), columns, rows, fill=False, linewidth=0.8))
+        _draw_number(axes, number, left + columns / 2, top)
     axes.invert_yaxis()
     axes.set(aspect=layout.pitch_y_m / layout.pitch_x_m, xlabel="Column", ylabel="Row")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+
+
+def _draw_at_places(axes: Axes, pattern: NDArray[np.integer], layout: PanelLayout, colours: ScalarMappable) -> None:
+    rows, columns = layout.tile_shape
+    right_m, up_m = np.meshgrid(
+        (np.arange(columns + 1) - columns / 2) * layout.pitch_x_m, (rows / 2 - np.arange(rows + 1)) * layout.pitch_y_m
+    )
+    for number, (tile, block) in enumerate(zip(layout.tiles, layout.tile_blocks(), strict=True), 1):
+        corners_m = np.dstack([right_m, up_m]) @ rotation_matrix(tile.rotation_deg)[:, :2].T + tile.position_m
+        _draw_elements(axes, corners_m[..., 0], corners_m[..., 1], pattern[block], colours)
+        outline_m = corners_m[[0, 0, -1, -1], [0, -1, -1, 0]]
+        axes.fill(outline_m[:, 0], outline_m[:, 1], fill=False, linewidth=0.6)
+        _draw_number(axes, number, *outline_m[:2, :2].mean(axis=0))
+    axes.use_sticky_edges = False
+    axes.margins(0.02, 0.06)
+    axes.set(aspect=1, xlabel="Right (m)", ylabel="Up (m)")
+
+
+def _draw_elements(axes: Axes, x: ArrayLike, y: ArrayLike, pattern: ArrayLike, colours: ScalarMappable) -> None:
+    axes.pcolormesh(x, y, pattern, cmap=colours.cmap, norm=colours.norm, edgecolors="white", linewidth=0.3)
+
+
+def _draw_number(axes: Axes, number: int, x: float, y: float) -> None:
+    """At the middle of the tile's own top edge, which shows how it is turned."""
+    box = {"boxstyle": "round,pad=0.15", "facecolor": "white", "linewidth": 0.4}
+    axes.text(x, y, str(number), fontsize=6, ha="center", va="center", bbox=box)
