@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from firmware_interface.errors import InputError
 from firmware_interface.layout import check_in_front
-from firmware_interface.settings import TransmitLimits
+from firmware_interface.settings import Range, TransmitLimits
 from firmware_interface.tiles import Position
 
 Gain = Annotated[float, Meta(ge=-200, le=200)]
@@ -29,6 +29,10 @@ class Converter(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     def radio_hz(self, on_air_hz: float) -> float:
         return self.lo_hz - on_air_hz if self.mirrors else on_air_hz - self.lo_hz
+
+    def on_air_range(self, radio_hz: Range) -> Range:
+        low_hz, high_hz = sorted(map(self.on_air_hz, (radio_hz.low, radio_hz.high)))
+        return Range(max(low_hz, 0.0), high_hz, radio_hz.step)
 
 
 class RadioKeys(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):

@@ -6,14 +6,13 @@ from typing import Annotated
 import msgspec
 
 from firmware_interface.errors import InputError
+from firmware_interface.radio_keys import RadioKeys
 
 # libiio scans for a radio when the part after the colon is empty, and takes whichever answers first.
 _EXPLICIT_URI = re.compile(r"(ip|usb|serial):[!-~]+|local:")
 
 
-class PlutoSettings(
-    msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True, tag_field="device", tag="pluto"
-):
+class PlutoSettings(RadioKeys, frozen=True, kw_only=True, tag_field="device", tag="pluto"):
     """Where a Pluto is, and how to tell that it is the right one."""
 
     uri: str
@@ -25,6 +24,7 @@ class PlutoSettings(
     """How long the radio may take over one answer, beyond the time its samples need."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not _EXPLICIT_URI.fullmatch(self.uri):
             raise InputError(
                 f'uri = "{self.uri}" does not name one radio: write it as "ip:192.168.3.1" or "usb:1.4.5". '

@@ -39,7 +39,7 @@ def _identity(record: RunRecord, with_devices: bool) -> dict[str, Any]:
     identity = {
         "experiment": {key: value for key, value in experiment.items() if key not in _FREE_EXPERIMENT_KEYS},
         "input_digests": record.input_digests,
-        "settings": convert(record.rig["settings"], RigSettings, RECORD_FILE).to_table(),
+        "settings": RigSettings.from_table(record.rig["settings"], RECORD_FILE).to_table(),
     }
     if with_devices:
         identity |= {

@@ -18,7 +18,7 @@ from testbed.experiments.measurements import SAMPLE_BYTES, TrainBudget, train_bu
 from testbed.experiments.plan import Plan, Point
 from testbed.experiments.preparing import prepare_job
 from testbed.experiments.workers import worker_count
-from testbed.rig.settings import RemoteDevice, RigSettings
+from testbed.rig.settings import RigSettings
 
 SAMPLED_POINTS = 32
 TIMING_SPREAD = (0.8, 1.25)
@@ -51,8 +51,8 @@ def estimate_experiment(
     A simulated rig is timed on the start of a few points. Any other is estimated from air time.
     """
     job, plan = prepare_job(experiment, rig, seed)
-    if not isinstance(job.rig.panel, RemoteDevice):
-        check_patterns(job, plan, job.rig.panel.layout)
+    if job.rig.layout:
+        check_patterns(job, plan, job.rig.layout)
     workers = min(worker_count(job, plan, workers, None), len(plan))
     points = [plan[int(number)] for number in np.sort(np.random.default_rng(0).permutation(len(plan))[:SAMPLED_POINTS])]
     with closing(Bench(job)) as bench:

@@ -21,7 +21,6 @@ from testbed.phy.models import LinkModel, load_model
 from testbed.phy.models.standard import STANDARD_BITS
 from testbed.rig import RigSettings, load_rig
 from testbed.rig.found_pattern import for_panel, origin_of
-from testbed.rig.settings import RemoteDevice
 from testbed.store.settings_files import convert, read_toml
 from testbed.surface.named_patterns import AS_RECORDED, BUILT_IN, VALID_PATTERNS, PatternSource, built_in_name
 from testbed.surface.pattern_files import load_pattern_source
@@ -200,7 +199,7 @@ def _found_patterns_for_rig(inputs: dict[str, Input], plan: Plan, rig: RigSettin
     converted = {}
     for label, origin in origins.items():
         # Only a node knows the layout of its panel, which is then checked once the rig is open.
-        layout = origin.layout if isinstance(rig.panel, RemoteDevice) else rig.panel.layout
+        layout = rig.layout or origin.layout
         try:
             origin.check_carriers(plan.axes["frequency_hz"])
             converted[label] = for_panel(cast(Pattern, inputs[label]), layout, wiring)

@@ -11,6 +11,7 @@ from firmware_interface.contract import Clock, Device, Radio, Receiver, Transmit
 from firmware_interface.errors import DeviceError, InputError
 from firmware_interface.panel.settings import SerialPanelSettings
 from firmware_interface.pluto.settings import PlutoSettings
+from testbed.rig.choices import RemoteDevice, SimulatedPanel
 from testbed.rig.guard import GuardedTransmitter
 from testbed.rig.left_on import Whereabouts
 from testbed.rig.nodes.client import NodeClient
@@ -19,7 +20,7 @@ from testbed.rig.nodes.remote_devices import RemoteClock, RemotePanel, RemoteRec
 from testbed.rig.on_air import OnAirWatch, WatchedReceiver
 from testbed.rig.pausable_client import PausableClient
 from testbed.rig.pausing import paused_while_stopped
-from testbed.rig.settings import RadioChoice, RemoteDevice, RigSettings, SimulatedPanel
+from testbed.rig.settings import RigSettings
 
 
 @dataclass
@@ -124,7 +125,7 @@ def _open_remote(
     return clients
 
 
-def _guard_transmitter(stated: RadioChoice, stack: ExitStack, opened: OpenDevices) -> GuardedTransmitter | None:
+def _guard_transmitter(stated: object, stack: ExitStack, opened: OpenDevices) -> GuardedTransmitter | None:
     if (tx := opened.devices.get("tx")) is None:
         return None
     whereabouts = Whereabouts(stated, tx.info().serial) if isinstance(stated, PlutoSettings | RemoteDevice) else None

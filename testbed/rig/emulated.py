@@ -15,7 +15,8 @@ from firmware_interface.pluto.library import load_libiio
 from firmware_interface.pluto.settings import PlutoSettings
 from firmware_interface.stage import Stage
 from sim.emulators.process import DEFAULT_FIRMWARE, Addresses, BenchSpec, bench_process, require_terminals
-from testbed.rig.settings import RigSettings, SimulatedPanel
+from testbed.rig.choices import SimulatedPanel
+from testbed.rig.settings import RigSettings
 from testbed.rig.shutdown import exit_on_fatal_signals
 from testbed.store.folders import check_unused, new_folder, write_atomically
 

@@ -13,7 +13,7 @@ import platformdirs
 from firmware_interface.json_format import JsonFormat
 from firmware_interface.pluto.settings import PlutoSettings
 from testbed.rig import unconfirmed
-from testbed.rig.settings import RemoteDevice
+from testbed.rig.choices import RemoteDevice
 from testbed.store.folders import write_atomically
 
 _log = logging.getLogger(__name__)

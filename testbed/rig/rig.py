@@ -21,6 +21,7 @@ from firmware_interface.panel.settings import SerialPanelSettings
 from firmware_interface.pluto.settings import PlutoSettings
 from firmware_interface.settings import Backend
 from testbed.rig.backends import open_devices
+from testbed.rig.choices import RemoteDevice
 from testbed.rig.failed_cells import finished_cells, silenced_after_failures
 from testbed.rig.found_pattern import for_panel
 from testbed.rig.left_on import address_of
@@ -28,7 +29,7 @@ from testbed.rig.nodes.client import REQUEST_DEADLINE_S, Around, NodeClient, S
 from testbed.rig.nodes.messages import DEVICE_OF_ROLE, ROLES, Role
 from testbed.rig.nodes.server import Node
 from testbed.rig.pausing import paused_while_stopped
-from testbed.rig.settings import RemoteDevice, RigSettings, load_rig
+from testbed.rig.settings import RigSettings, load_rig
 from testbed.rig.shutdown import closed_at_exit, uninterrupted
 
 FINISHING_S = 1.0

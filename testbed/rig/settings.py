@@ -2,101 +2,169 @@
 
 import copy
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, cast
 
 import msgspec
 from msgspec import Meta
 
 from firmware_interface import pluto_ranges
+from firmware_interface.contract import Kind
+from firmware_interface.devices import require_devices
 from firmware_interface.errors import InputError
 from firmware_interface.layout import BenchGeometry, PanelLayout
 from firmware_interface.panel.settings import SerialPanelSettings
 from firmware_interface.pluto.settings import PlutoSettings
-from firmware_interface.settings import TransmitLimits
+from firmware_interface.radio_keys import Gain, RadioKeys
+from firmware_interface.settings import RadioRanges, TransmitLimits
+from firmware_interface.tiles import Position
 from sim.idle_keys import why_not_modelled
 from sim.settings import SimSettings
-from testbed.rig.nodes.keys import is_loopback
+from testbed.rig import settings_checks
+from testbed.rig.choices import (
+    DeviceChoice,
+    InstrumentChoice,
+    NoDevice,
+    PanelChoice,
+    RadioChoice,
+    SimulatedInstrument,
+    SimulatedPanel,
+    SimulatedRadio,
+    radio_keys_of,
+    tag_of,
+)
+from testbed.rig.device_tables import KIND_OF_GROUP, KIND_OF_MAIN, as_held, as_written
 from testbed.store.settings_files import convert, read_toml, to_table
 
 BUILT_IN_FOLDER = Path(__file__).with_name("builtin")
 PANEL_BAND_HZ = TransmitLimits().allowed_band_hz
 WORKING_TX_GAIN_DB = -20.0
+WORKING_RX_GAIN_DB = 40.0
 
-Frequency = Annotated[float, Meta(ge=pluto_ranges.RX_FREQUENCY_HZ.low, le=pluto_ranges.RX_FREQUENCY_HZ.high)]
-SampleRate = Annotated[float, Meta(ge=pluto_ranges.SAMPLE_RATE_HZ.low, le=pluto_ranges.SAMPLE_RATE_HZ.high)]
-TxGain = Annotated[float, Meta(ge=pluto_ranges.TX_GAIN_DB.low, le=pluto_ranges.TX_GAIN_DB.high)]
-RxGain = Annotated[float, Meta(ge=-10, le=73)]
-BandEdge = Annotated[float, Meta(ge=1e6, le=7e9)]
-
-
-class SimulatedRadio(msgspec.Struct, frozen=True, forbid_unknown_fields=True, tag_field="device", tag="sim"):
-    """A radio whose properties are in `[sim]`."""
+Frequency = Annotated[float, Meta(ge=1e7, le=1e12)]
+SampleRate = Annotated[float, Meta(ge=1e3, le=1e10)]
+BandEdge = Annotated[float, Meta(ge=1e6, le=1e12)]
 
 
-class EmulatedRadio(SimulatedRadio, frozen=True, tag="emulated"):
-    """The same, behind the real driver."""
-
-
-class SimulatedPanel(PanelLayout, frozen=True, tag_field="device", tag="sim"):
-    @property
-    def layout(self) -> PanelLayout:
-        return PanelLayout(**msgspec.structs.asdict(self))
-
-
-class EmulatedPanel(SimulatedPanel, frozen=True, tag="emulated"):
-    """The same, behind the real driver."""
-
-
-class RemoteDevice(msgspec.Struct, frozen=True, forbid_unknown_fields=True, tag_field="device", tag="node"):
-    """A device that `ris-testbed node` hosts."""
-
-    node: str
-    keys: str | None = None
-    """A coordinator's folder from `ris-testbed keys`."""
-
-    def __post_init__(self) -> None:
-        is_loopback(self.node)  # checks the address's form
-
-
-RadioChoice = SimulatedRadio | EmulatedRadio | PlutoSettings | RemoteDevice
-PanelChoice = SimulatedPanel | EmulatedPanel | SerialPanelSettings | RemoteDevice
-
-
-class RigSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+class RigSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True, dict=True):
     """A rig file. Algorithms may use all of it but `sim`."""
 
     version: Literal[1] = 1
     frequency_hz: Frequency = 5.53e9
     sample_rate_hz: SampleRate = 4e6
-    max_tx_gain_db: TxGain = TransmitLimits().max_gain_db
+    max_tx_gain_db: Gain = TransmitLimits().max_gain_db
     allowed_band_hz: tuple[BandEdge, BandEdge] | None = None
-    stated_tx_gain_db: TxGain | None = msgspec.field(default=None, name="tx_gain_db")
-    rx_gain_db: RxGain = 40.0
+    stated_tx_gain_db: Gain | None = msgspec.field(default=None, name="tx_gain_db")
+    rx_gain_db: Gain = WORKING_RX_GAIN_DB
     level_reference_db: Annotated[float, Meta(ge=-300, le=300)] | None = None
     profile: str | None = None
     """A file from `ris-testbed calibrate`, whose corrections the rig applies."""
-    tx: RadioChoice = SimulatedRadio()
-    rx: RadioChoice = SimulatedRadio()
-    panel: PanelChoice = SimulatedPanel()
+    tx: RadioChoice | NoDevice = SimulatedRadio()
+    rx: RadioChoice | NoDevice = SimulatedRadio()
+    panel: PanelChoice | NoDevice = SimulatedPanel()
+    transmitters: dict[str, RadioChoice] = {}
+    receivers: dict[str, RadioChoice] = {}
+    instruments: dict[str, InstrumentChoice] = {}
     bench: BenchGeometry | None = None
     sim: SimSettings = SimSettings()
 
     def __post_init__(self) -> None:
-        if self.tx_gain_db > self.max_tx_gain_db:
-            raise InputError(
-                f"tx_gain_db = {self.tx_gain_db:g} is above max_tx_gain_db = {self.max_tx_gain_db:g}: "
-                f"use {pluto_ranges.TX_GAIN_DB.low:g} to {self.max_tx_gain_db:g}"
-            )
-        self.limits.check_band(self.frequency_hz, self.sample_rate_hz)
-        gains_db = pluto_ranges.rx_gain_db(self.frequency_hz)
-        gains_db.check(self.rx_gain_db, "rx_gain_db", f"That is the range at {self.frequency_hz / 1e9:g} GHz.")
-        kinds = {key: _kind(getattr(self, key)) for key in ("tx", "rx", "panel")}
-        if len(set(kinds.values())) > 1 and {"sim", "emulated"} & set(kinds.values()):
-            raise InputError(
-                f"the devices are {', '.join(f'{key}: {kind}' for key, kind in kinds.items())}, but simulated or "
-                'emulated devices share one air, so it is all three or none. A device left out is "sim".'
-            )
+        settings_checks.check_names([*self.transmitters, *self.receivers, *self.instruments])
+        settings_checks.check_one_air(self.devices, self.kinds)
+        for name, keys in (self.transmitter_keys | self.receiver_keys).items():
+            settings_checks.check_radio_keys(name, self.kinds[name], keys)
+            self._check_radio(name)
+        if self.transmitter_keys:
+            self.limits.check_band(self.frequency_hz, self.sample_rate_hz)
+
+    @classmethod
+    def from_table(cls, table: dict[str, Any], source: str) -> "RigSettings":
+        """The inverse of `to_table`. `source` names the table in errors."""
+        return convert(as_held(table), RigSettings, source)
+
+    @cached_property
+    def devices(self) -> dict[str, DeviceChoice]:
+        """Those that are there, by name."""
+        main = {"tx": self.tx, "rx": self.rx, "panel": self.panel}
+        present = {name: device for name, device in main.items() if not isinstance(device, NoDevice)}
+        return {**present, **self.transmitters, **self.receivers, **self.instruments}
+
+    @cached_property
+    def kinds(self) -> dict[str, Kind]:
+        named = {name: kind for group, kind in KIND_OF_GROUP.items() for name in getattr(self, group)}
+        return {name: named.get(name) or KIND_OF_MAIN[name] for name in self.devices}
+
+    @cached_property
+    def transmitter_keys(self) -> dict[str, RadioKeys]:
+        """Of every transmitter, tx included."""
+        return self._radio_keys("transmitter")
+
+    @cached_property
+    def receiver_keys(self) -> dict[str, RadioKeys]:
+        return self._radio_keys("receiver")
+
+    def has(self, name: str) -> bool:
+        return name in self.devices
+
+    def require(self, feature: str, *names: str) -> None:
+        """Raise an InputError that names `feature`, unless these devices are there."""
+        require_devices(self.devices, feature, *names)
+
+    @property
+    def layout(self) -> PanelLayout | None:
+        """None without a panel, and where only the open panel knows it: behind a node, or in a user's class."""
+        return self.panel.layout if isinstance(self.panel, SimulatedPanel | SerialPanelSettings) else None
+
+    def radio_keys(self, name: str) -> RadioKeys:
+        self.require("this", name)
+        return self.transmitter_keys.get(name) or self.receiver_keys[name]
+
+    def nominal_ranges(self, name: str, frequency_hz: float | None = None) -> RadioRanges | None:
+        """A Pluto's, at this carrier or the rig's. None for a radio that has to be opened and asked."""
+        if not isinstance(self.devices.get(name), SimulatedRadio | PlutoSettings):
+            return None
+        carrier_hz = self.frequency_hz if frequency_hz is None else frequency_hz
+        return settings_checks.pluto_ranges_on_air(name, self.kinds[name], self.radio_keys(name), carrier_hz)
+
+    def gain_db_of(self, name: str) -> float:
+        """The gain that measurements start from on this radio."""
+        if (own_db := self.radio_keys(name).gain_db) is not None:
+            return own_db
+        if self.kinds[name] == "receiver":
+            return self.rx_gain_db
+        return self.tx_gain_db if name == "tx" else min(self.tx_gain_db, self.limits_of(name).max_gain_db)
+
+    def limits_of(self, name: str) -> TransmitLimits:
+        """The rig's, with this radio's own ceiling if it has one."""
+        ceiling_db = self.radio_keys(name).max_gain_db
+        return self.limits if ceiling_db is None else TransmitLimits(ceiling_db, self.limits.allowed_band_hz)
+
+    def position_of(self, name: str) -> Position | None:
+        """Where the rig file says that this radio's antenna is."""
+        if name in ("tx", "rx"):
+            return None if self.bench is None else {"tx": self.bench.tx_m, "rx": self.bench.rx_m}[name]
+        return self.radio_keys(name).position_m
+
+    def using(self, tx: str | None = None, rx: str | None = None) -> Self:
+        """What a measurement between these radios is told: their places and gains. Open the rig itself, not this."""
+        tx, rx = tx or "tx", rx or "rx"
+        if (tx, rx) == ("tx", "rx"):
+            return self
+        tx_m, rx_m = self.position_of(tx), self.position_of(rx)
+        told: dict[str, Any] = {"bench": tx_m and rx_m and BenchGeometry(tx_m, rx_m), "level_reference_db": None}
+        if tx != "tx":
+            told.update(stated_tx_gain_db=self.gain_db_of(tx), max_tx_gain_db=self.limits_of(tx).max_gain_db)
+        if rx != "rx":
+            told.update(rx_gain_db=self.gain_db_of(rx))
+        return self.as_in_force(**told)
+
+    def as_in_force(self, **values: Any) -> Self:
+        """A copy with values that open devices have accepted, which the checks of a rig file cannot judge."""
+        changed = copy.copy(self)
+        for key, value in values.items():
+            msgspec.structs.force_setattr(changed, key, value)
+        return changed
 
     @property
     def tx_gain_db(self) -> float:
@@ -111,7 +179,7 @@ class RigSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_on
         """Without `allowed_band_hz`: the stated carrier at any sample rate, or the panel's band if that holds it."""
         if self.allowed_band_hz is not None:
             return TransmitLimits(self.max_tx_gain_db, self.allowed_band_hz)
-        reach_hz = pluto_ranges.SAMPLE_RATE_HZ.high / 2
+        reach_hz = max(pluto_ranges.SAMPLE_RATE_HZ.high, self.sample_rate_hz) / 2
         low_hz, high_hz = self.frequency_hz - reach_hz, self.frequency_hz + reach_hz
         if PANEL_BAND_HZ[0] <= self.frequency_hz <= PANEL_BAND_HZ[1]:
             low_hz = min(PANEL_BAND_HZ[0], self.frequency_hz - self.sample_rate_hz / 2)
@@ -120,16 +188,21 @@ class RigSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_on
 
     @property
     def is_simulated(self) -> bool:
-        """In this process and on a virtual clock, so that any number of copies can run at once."""
-        return _kind(self.tx) == "sim"
+        """In this process and on a virtual clock."""
+        return self._air == "sim"
 
     @property
     def is_emulated(self) -> bool:
-        return _kind(self.tx) == "emulated"
+        return self._air == "emulated"
+
+    @property
+    def runs_in_copies(self) -> bool:
+        """Whether any number of copies can be open at once: a user's instrument may be a real one."""
+        return self.is_simulated and all(isinstance(one, SimulatedInstrument) for one in self.instruments.values())
 
     def to_table(self) -> dict[str, Any]:
         """Every key that has a value, as plain data for TOML or JSON. Only a simulated air has `sim`."""
-        table = to_table(self)
+        table = as_written(to_table(self))
         return table if self.is_simulated or self.is_emulated else {key: table[key] for key in table if key != "sim"}
 
     def with_keys(self, values: Mapping[str, Any], source: str = "rig") -> "RigSettings":
@@ -143,10 +216,40 @@ class RigSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_on
                 if not isinstance(inner, dict):
                     raise InputError(f"{source}: {dotted_key} is not a key of a rig file: {parent} is not a table")
             inner[key] = copy.deepcopy(value)
-        changed = convert(table, RigSettings, source)
+        changed = self.from_table(table, source)
         for dotted_key in values:
             self._refuse_if_not_modelled(changed, dotted_key.lower(), source)
         return changed
+
+    @property
+    def _air(self) -> str:
+        """The radios and the panel come first, and if one of them is simulated or emulated, all are."""
+        tags = [tag_of(device) for device in self.devices.values()]
+        return "sim" if "sim" in tags and set(self.kinds.values()) == {"instrument"} else tags[0]
+
+    def _radio_keys(self, kind: Kind) -> dict[str, RadioKeys]:
+        names = [name for name in self.devices if self.kinds[name] == kind]
+        return {name: radio_keys_of(cast(RadioChoice, self.devices[name])) for name in names}
+
+    def _check_radio(self, name: str) -> None:
+        is_transmitter = self.kinds[name] == "transmitter"
+        gain_key, ceiling_key = "tx_gain_db" if is_transmitter else "rx_gain_db", "max_tx_gain_db"
+        keys, gain_db, ceiling_db = self.radio_keys(name), self.gain_db_of(name), self.limits_of(name).max_gain_db
+        if keys.gain_db is not None:
+            gain_key = f"{self.kinds[name]}s.{name}.gain_db"
+        if keys.max_gain_db is not None:
+            ceiling_key = f"transmitters.{name}.max_gain_db"
+        keys.radio_hz(self.frequency_hz)
+        if ranges := self.nominal_ranges(name):
+            ranges.sample_rate_hz.check(self.sample_rate_hz, "sample_rate_hz", "That is a Pluto's range.")
+            if is_transmitter:
+                ranges.gain_db.check(ceiling_db, ceiling_key, f"That is the range of {name}.")
+            ranges.gain_db.check(gain_db, gain_key, f"That is the range of {name} at {self.frequency_hz / 1e9:g} GHz.")
+        if is_transmitter and gain_db > ceiling_db:
+            lowest = f"{ranges.gain_db.low:g} to " if ranges else "at most "
+            raise InputError(
+                f"{gain_key} = {gain_db:g} is above {ceiling_key} = {ceiling_db:g}: use {lowest}{ceiling_db:g}"
+            )
 
     def _refuse_if_not_modelled(self, changed: "RigSettings", dotted_key: str, source: str) -> None:
         """A script that moves a twin's antennas in a loop would get a flat curve."""
@@ -176,10 +279,6 @@ class RigWithProfile(RigSettings, frozen=True, kw_only=True):
         return self.of(changed, self.profile_json) if changed.profile == self.profile else changed
 
 
-def _kind(device: RadioChoice | PanelChoice) -> str:
-    return str(device.__struct_config__.tag)
-
-
 def load_rig(rig: str | Path | RigSettings, folder: Path = Path()) -> RigSettings:
     """Read a rig file, relative to `folder`, or the built-in rig of that name. No device is opened.
 
@@ -195,7 +294,7 @@ def load_rig(rig: str | Path | RigSettings, folder: Path = Path()) -> RigSetting
     if not table:
         raise InputError(f'{path} has no keys: name its devices (see docs/rigs.md), or use the built-in rig "sim"')
     _anchor_paths(table, path.parent)
-    return convert(table, RigSettings, str(path))
+    return RigSettings.from_table(table, str(path))
 
 
 def _anchor_paths(table: dict[str, Any], folder: Path) -> None:

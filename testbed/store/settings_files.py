@@ -1,10 +1,12 @@
 """Reads TOML into typed settings. An error names the file, the key and the valid values."""
 
+import copy
 import difflib
+import operator
 import re
 import tomllib
 from collections.abc import Callable
-from functools import cache
+from functools import cache, reduce
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -48,7 +50,26 @@ def convert(table: dict[str, Any], kind: type[T], source: str) -> T:
     try:
         return msgspec.convert(table, kind, strict=False)
     except msgspec.ValidationError as error:
-        raise InputError(f"{source}: {walk.explain(error)}") from None
+        raise InputError(f"{source}: {walk.explain(error, _place_of(error, table, kind))}") from None
+
+
+def _place_of(error: msgspec.ValidationError, table: dict[str, Any], kind: type) -> str:
+    """The dotted key at fault. msgspec writes `[...]` for a named table, so each is tried alone to find which."""
+    place = str(error).partition(" - at `$")[2].strip(".`")
+    group, is_named, rest = place.partition("[...]")
+    if not is_named:
+        return place
+    alone = copy.deepcopy(table)
+    tables = reduce(operator.getitem, group.split("."), alone)
+    for name, named in list(tables.items()):
+        tables.clear()
+        tables[name] = named
+        try:
+            msgspec.convert(alone, kind, strict=False)
+        except msgspec.ValidationError as own_error:
+            if str(own_error) == str(error):
+                return f"{group}.{name}{rest}"
+    return group
 
 
 def to_table(settings: msgspec.Struct) -> dict[str, Any]:
@@ -77,15 +98,29 @@ class _Walk:
                 return self._tidy_table(value, kind, key)
             if isinstance(option, types.VarTupleType | types.ListType) and isinstance(value, list | tuple):
                 return [self.tidy(item, option.item_type, f"{key}[{index}]") for index, item in enumerate(value)]
+            if isinstance(option, types.DictType) and isinstance(value, dict) and _is_table(option.value_type):
+                return self._tidy_named_tables(value, option.value_type, key)
             if isinstance(option, types.LiteralType) and isinstance(value, str):
                 return next((name for name in option.values if str(name).lower() == value.lower()), value)
         return value
 
-    def _tidy_table(self, table: dict[str, Any], kind: types.Type, key: str) -> dict[str, Any]:
-        prefix = f"{key}." if key else ""
+    def _tidy_named_tables(self, tables: dict[str, Any], kind: types.Type, key: str) -> dict[str, Any]:
+        tidied = {}
+        for name, table in self._lowered(tables, key).items():
+            if not isinstance(table, dict):
+                raise InputError(f"{self._source}: {key}.{name} is not a table: write [{key}.NAME] above its keys")
+            tidied[name] = self.tidy(table, kind, f"{key}.{name}")
+        return tidied
+
+    def _lowered(self, table: dict[str, Any], key: str) -> dict[str, Any]:
         lowered = {name.lower(): value for name, value in table.items()}
         if len(lowered) < len(table):
             raise InputError(f"{self._source}: {key or 'the file'} has one key twice, in different letter case")
+        return lowered
+
+    def _tidy_table(self, table: dict[str, Any], kind: types.Type, key: str) -> dict[str, Any]:
+        prefix = f"{key}." if key else ""
+        lowered = self._lowered(table, key)
         structs = [option for option in _options(kind) if isinstance(option, types.StructType)]
         struct, tidied = structs[0], {}
         if tag_key := struct.tag_field:
@@ -110,9 +145,8 @@ class _Walk:
             tidied[name] = self.tidy(value, fields[name], prefix + name)
         return tidied
 
-    def explain(self, error: msgspec.ValidationError) -> str:
-        cause, _, place = str(error).partition(" - at `$")
-        key = place.strip(".`")
+    def explain(self, error: msgspec.ValidationError, key: str) -> str:
+        cause = str(error).partition(" - at `$")[0]
         if error.__cause__ is not None:  # raised by the settings' own checks, which explain themselves
             return f"in {key}, {cause}" if key else cause
         if missing := re.fullmatch(r"Object missing required field `(.*)`", cause):
@@ -128,6 +162,10 @@ def _options(kind: types.Type) -> list[types.Type]:
     if isinstance(kind, types.UnionType):
         return [option for member in kind.types for option in _options(member)]
     return [] if isinstance(kind, types.NoneType) else [kind]
+
+
+def _is_table(kind: types.Type) -> bool:
+    return any(isinstance(option, types.StructType) for option in _options(kind))
 
 
 def _one_of(names: Any) -> str:

@@ -18,7 +18,6 @@ from sim.settings import SimRadio, SimReceiver, SimTransmitter
 from testbed.apps.calibrate.record import CORRECTED_RIG_FILE, TWIN_RIG_FILE
 from testbed.rig import RigSettings, open_rig
 from testbed.store.folders import write_atomically
-from testbed.store.settings_files import convert
 
 TWIN_PROFILE_FILE = "twin-profile.json"
 NEEDED = ("clock", "gains", "iq", "phase_noise")
@@ -29,7 +28,7 @@ Keys = dict[str, Any]
 
 def twin_settings(profile: Profile) -> RigSettings:
     """The bench as it is with no profile applied. `open_rig` takes the result."""
-    return convert(_twin_table(profile), RigSettings, "the twin")
+    return RigSettings.from_table(_twin_table(profile), "the twin")
 
 
 def write_twin_files(profile: Profile, folder: Path) -> tuple[Path, Path]:

@@ -12,9 +12,10 @@ from firmware_interface.errors import DeviceError, InputError, RisTestbedError
 from firmware_interface.pluto.radios import silence_radio
 from firmware_interface.pluto.settings import PlutoSettings
 from testbed.rig import unconfirmed
+from testbed.rig.choices import RemoteDevice
 from testbed.rig.left_on import WHEREABOUTS_FORMAT, Whereabouts, address_of, record_files, record_folder
 from testbed.rig.nodes.client import silence_node
-from testbed.rig.settings import RemoteDevice, RigSettings, load_rig
+from testbed.rig.settings import RigSettings, load_rig
 
 
 class Silenced(msgspec.Struct, frozen=True):

@@ -6,7 +6,6 @@ from typing import Any
 from firmware_interface.layout import PanelLayout
 from testbed.learn.selectors.training import train_selector
 from testbed.rig import RigSettings, load_rig, open_rig
-from testbed.rig.settings import RemoteDevice
 from testbed.store.folders import output_folder
 from testbed.surface.selector import ProbeSelector
 
@@ -23,7 +22,7 @@ def train_selector_into_folder(
 
 def _layout(settings: RigSettings) -> PanelLayout:
     """No device is opened unless the panel is on a node, which alone knows it."""
-    if not isinstance(settings.panel, RemoteDevice):
-        return settings.panel.layout
+    if settings.layout:
+        return settings.layout
     with open_rig(settings) as rig:
         return rig.panel.layout

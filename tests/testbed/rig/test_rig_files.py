@@ -57,7 +57,7 @@ def test_files_as_people_save_them_read_the_same(load, save):
     [
         ("frequncy_hz = 5e9", r"unknown key frequncy_hz\. Did you mean frequency_hz\? Valid keys: .*sample_rate_hz"),
         ("sim.tx.clock_pmm = 1", r"unknown key sim\.tx\.clock_pmm\. Did you mean clock_ppm"),
-        ("frequency_hz = 5.53", r"frequency_hz = 5\.53 is not valid: use a number from 7e\+07 up to 6e\+09"),
+        ("frequency_hz = 5.53", r"frequency_hz = 5\.53 is not valid: use a number from 1e\+07 up to 1e\+12"),
         ("sample_rate_hz = nan", r"sample_rate_hz = nan is not valid: use a number from"),
         ("sim.rx.clock_ppm = 900", r"sim\.rx\.clock_ppm = 900 is not valid: use a number from -200 up to 200"),
         ("sim.panel.wiring = ['upside']", r"sim\.panel\.wiring\[0\] = upside is not valid: use one of .*'transposed'"),
@@ -65,7 +65,7 @@ def test_files_as_people_save_them_read_the_same(load, save):
         ("tx = 'sim'", r"tx = sim is not valid: use a table"),
         ("tx = { device = 'pluto' }", r"tx\.uri is required"),
         ("tx = { node = '127.0.0.1' }", r"in tx, .*tcp://HOST:PORT"),
-        ("tx = { node = 'tcp://127.0.0.1:1' }", r"all three or none"),
+        ("tx = { node = 'tcp://127.0.0.1:1' }", r"all of them or none"),
         ("panel = { rows = 0 }", r"in panel, a panel of 0 rows"),
         ("bench = { tx_m = [0, 1], rx_m = [0, 0, 1] }", r"bench\.tx_m = .* use a list of 3 values"),
         ("bench = { tx_m = [0, 0, -1], rx_m = [0, 0, 1] }", r"in bench, tx_m .* not in front"),

@@ -17,10 +17,10 @@ from testbed.apps.monitor import aiming
 from testbed.apps.monitor.aiming import Aimer
 from testbed.apps.monitor.panels import node_health
 from testbed.rig import load_rig
+from testbed.rig.choices import RemoteDevice
 from testbed.rig.emulated import bench_spec, with_drivers
 from testbed.rig.hosting import host_roles
 from testbed.rig.nodes import client
-from testbed.rig.settings import RemoteDevice
 
 
 def is_live(moment):

@@ -1,0 +1,110 @@
+"""What a rig file may name as each kind of device."""
+
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
+from firmware_interface.layout import PanelLayout
+from firmware_interface.panel.settings import SerialPanelSettings
+from firmware_interface.pluto.settings import PlutoSettings
+from firmware_interface.radio_keys import RadioKeys
+from firmware_interface.tiles import TilePlace
+from testbed.rig.nodes.keys import is_loopback
+
+OWN_CLASS = "file.py:class"
+"""The tag of a user's class, as errors list it among the valid devices."""
+
+
+class Choice(msgspec.Struct, frozen=True, forbid_unknown_fields=True, tag_field="device"):
+    """The base of the choices that are no radio."""
+
+
+class NoDevice(Choice, frozen=True, tag="none"):
+    """In place of tx, rx or the panel."""
+
+
+class SimulatedRadio(RadioKeys, frozen=True, tag_field="device", tag="sim"):
+    """A radio whose properties are in `[sim]`."""
+
+
+class EmulatedRadio(SimulatedRadio, frozen=True, tag="emulated"):
+    """The same, behind the real driver."""
+
+
+class SimulatedPanel(Choice, frozen=True, tag="sim"):
+    """The size is that of one tile."""
+
+    rows: int = 16
+    columns: int = 16
+    pitch_x_m: float = 0.020
+    pitch_y_m: float = 0.013
+    states: int | None = None
+    reflections: tuple[tuple[float, float], ...] | None = None
+    tiles: tuple[TilePlace, ...] | None = None
+
+    def __post_init__(self) -> None:
+        self.layout  # noqa: B018  (checks every key)
+
+    @property
+    def layout(self) -> PanelLayout:
+        states = (len(self.reflections) if self.reflections else 2) if self.states is None else self.states
+        tile = PanelLayout(self.rows, self.columns, self.pitch_x_m, self.pitch_y_m, states, self.reflections or ())
+        return tile if self.tiles is None else tile.tiled(self.tiles)
+
+
+class EmulatedPanel(SimulatedPanel, frozen=True, tag="emulated"):
+    """The same, behind the real driver."""
+
+
+class SimulatedInstrument(Choice, frozen=True, tag="sim"):
+    """One of `sim.instruments.MODELS`. It serves a simulated and an emulated rig alike."""
+
+    model: str | None = None
+    """The instrument's name, if None."""
+    options: dict[str, Any] = {}
+
+
+class RemoteDevice(msgspec.Struct, frozen=True, forbid_unknown_fields=True, tag_field="device", tag="node"):
+    """A device that `ris-testbed node` hosts."""
+
+    node: str
+    keys: str | None = None
+    """A coordinator's folder from `ris-testbed keys`."""
+
+    def __post_init__(self) -> None:
+        is_loopback(self.node)  # checks the address's form
+
+
+class RemoteRadio(RemoteDevice, frozen=True, tag="node"):
+    """A converter belongs in the node's own rig file, since the node keeps to limits of its own."""
+
+    position_m: tuple[float, float, float] | None = None
+    gain_db: float | None = None
+    max_gain_db: float | None = None
+
+
+class OwnDevice(Choice, frozen=True, tag=OWN_CLASS):
+    """A class of the user's, and the keyword arguments of its constructor."""
+
+    reference: Annotated[str, Meta(pattern=".:.")]
+    options: dict[str, Any] = {}
+
+
+class OwnRadio(RadioKeys, frozen=True, kw_only=True, tag_field="device", tag=OWN_CLASS):
+    reference: Annotated[str, Meta(pattern=".:.")]
+    options: dict[str, Any] = msgspec.field(default_factory=dict)
+
+
+RadioChoice = SimulatedRadio | EmulatedRadio | PlutoSettings | RemoteRadio | OwnRadio
+PanelChoice = SimulatedPanel | EmulatedPanel | SerialPanelSettings | RemoteDevice | OwnDevice
+InstrumentChoice = SimulatedInstrument | RemoteDevice | OwnDevice
+DeviceChoice = RadioChoice | PanelChoice | InstrumentChoice
+
+
+def tag_of(device: DeviceChoice) -> str:
+    return str(device.__struct_config__.tag)
+
+
+def radio_keys_of(radio: RadioChoice) -> RadioKeys:
+    return RadioKeys(**{key: getattr(radio, key, None) for key in RadioKeys.__struct_fields__})
