@@ -15,25 +15,26 @@ from testbed.rig.choices import RemoteDevice, SimulatedPanel
 from testbed.rig.guard import GuardedTransmitter
 from testbed.rig.left_on import Whereabouts
 from testbed.rig.nodes.client import NodeClient
-from testbed.rig.nodes.messages import ROLES, Role
-from testbed.rig.nodes.remote_devices import RemoteClock, RemotePanel, RemoteReceiver, RemoteTransmitter
+from testbed.rig.nodes.remote_devices import RemoteClock, remote_device
 from testbed.rig.on_air import OnAirWatch, WatchedReceiver
 from testbed.rig.pausable_client import PausableClient
 from testbed.rig.pausing import paused_while_stopped
 from testbed.rig.settings import RigSettings
 
+ROLES = ("tx", "rx", "panel")
+
 
 @dataclass
 class OpenDevices:
-    devices: dict[Role, Device] = field(default_factory=dict)
+    devices: dict[str, Device] = field(default_factory=dict)
     clock: Clock = field(default_factory=Clock)
-    clients: dict[Role, NodeClient] = field(default_factory=dict)
+    clients: dict[str, NodeClient] = field(default_factory=dict)
     """The connections of the roles that are behind nodes."""
     watch: OnAirWatch | None = None
     """Set if the receiver is behind a node that cannot see the transmitter, so that its requests need watching."""
 
 
-def open_devices(settings: RigSettings, stack: ExitStack, roles: Collection[Role] = ROLES) -> OpenDevices:
+def open_devices(settings: RigSettings, stack: ExitStack, roles: Collection[str] = ROLES) -> OpenDevices:
     """Open and tune the devices of `roles`. Unwinding `stack` closes them, the transmitter first."""
     if (settings.is_simulated or settings.is_emulated) and set(roles) != set(ROLES):
         raise InputError(
@@ -66,19 +67,19 @@ def _open_simulated(settings: RigSettings, panel: SimulatedPanel, stack: ExitSta
 
     tuning = settings.frequency_hz, settings.sample_rate_hz
     simulated = sim.devices.open_devices(settings.sim, panel.layout, settings.bench, settings.limits, *tuning)
-    opened.devices = {"tx": simulated.tx, "rx": simulated.rx, "ris": simulated.panel}
+    opened.devices = {"tx": simulated.tx, "rx": simulated.rx, "panel": simulated.panel}
     opened.clock = simulated.clock
     for device in opened.devices.values():
         stack.enter_context(device)
 
 
-def _open_drivers(settings: RigSettings, roles: Collection[Role], stack: ExitStack, opened: OpenDevices) -> None:
+def _open_drivers(settings: RigSettings, roles: Collection[str], stack: ExitStack, opened: OpenDevices) -> None:
     # The panel first: its port is exclusive, so a second program is refused before it retunes the radios.
-    if "ris" in roles and isinstance(settings.panel, SerialPanelSettings):
+    if "panel" in roles and isinstance(settings.panel, SerialPanelSettings):
         from firmware_interface.panel.driver import open_panel
 
         try:
-            opened.devices["ris"] = stack.enter_context(open_panel(settings.panel))
+            opened.devices["panel"] = stack.enter_context(open_panel(settings.panel))
         except DeviceError as error:
             error.device = "panel"
             raise
@@ -97,28 +98,22 @@ def _open_drivers(settings: RigSettings, roles: Collection[Role], stack: ExitSta
 
 
 def _open_remote(
-    settings: RigSettings, roles: Collection[Role], stack: ExitStack, opened: OpenDevices
-) -> dict[Role, PausableClient]:
-    clients: dict[Role, PausableClient] = {}
+    settings: RigSettings, roles: Collection[str], stack: ExitStack, opened: OpenDevices
+) -> dict[str, PausableClient]:
+    clients: dict[str, PausableClient] = {}
     stated = zip(ROLES, (settings.tx, settings.rx, settings.panel), strict=True)
     remote = {role: device for role, device in stated if role in roles and isinstance(device, RemoteDevice)}
     for node in dict.fromkeys(remote.values()):
         hosted = [role for role in remote if remote[role] == node]
         keys = None if node.keys is None else Path(node.keys)
         name = f"{'+'.join(hosted)} node {node.node}"
-        client = stack.enter_context(closing(PausableClient(name, node.node, keys, roles=hosted)))
-        if missing := [role for role in hosted if role not in client.roles]:
-            raise InputError(f"{client.name} hosts {', '.join(client.roles)}, not {missing[0]}: check its --roles")
+        client = stack.enter_context(closing(PausableClient(name, node.node, keys, devices=hosted)))
         clients.update(dict.fromkeys(hosted, client))
     opened.clients.update(clients)
     for role, client in clients.items():
-        device: Device
-        if role == "tx":
-            device = RemoteTransmitter(client, settings.limits)
-        elif role == "rx":
-            device, opened.clock = RemoteReceiver(client), RemoteClock(client)
-        else:
-            device = RemotePanel(client)
+        device = remote_device(client, role, settings.limits)
+        if role == "rx":
+            opened.clock = RemoteClock(client, role)
         opened.devices[role] = stack.enter_context(device)
         if isinstance(device, Radio):
             device.tune(settings.frequency_hz, settings.sample_rate_hz)
@@ -136,7 +131,7 @@ def _guard_transmitter(stated: object, stack: ExitStack, opened: OpenDevices) ->
 
 
 @contextmanager
-def _paused(tx: GuardedTransmitter | None, nodes: dict[Role, PausableClient]) -> Iterator[None]:
+def _paused(tx: GuardedTransmitter | None, nodes: dict[str, PausableClient]) -> Iterator[None]:
     with ExitStack() as stack:
         if tx is not None:
             stack.enter_context(tx.lock)  # before the connection, as in the transmitter's own calls

@@ -6,8 +6,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from firmware_interface.errors import InputError
-from testbed.rig.backends import open_devices
-from testbed.rig.nodes.messages import ROLES
+from testbed.rig.backends import ROLES, open_devices
+from testbed.rig.nodes.roles import device_of_role
 from testbed.rig.nodes.server import Node, check_bind
 from testbed.rig.settings import RigSettings, load_rig
 from testbed.rig.shutdown import closed_at_exit, uninterrupted
@@ -20,6 +20,7 @@ def host_roles(
     rig: str | Path | RigSettings, roles: Collection[str], bind: str, keys: Path | None = None
 ) -> Iterator[Node]:
     """Serve the devices of `roles` on `bind` while the `with` block lasts."""
+    roles = [device_of_role(role) for role in roles]
     hosted = [role for role in ROLES if role in roles]
     if not hosted or set(roles) - set(ROLES):
         raise InputError(f"--roles {','.join(roles)} is not valid: give one or more of {', '.join(ROLES)}")

@@ -12,9 +12,9 @@ from calibration.corrections import Corrections, corrected
 from calibration.profile import Identity, Profile, decode_profile, load_profile
 from firmware_interface.contract import Device, Panel
 from firmware_interface.errors import InputError
-from testbed.rig.backends import OpenDevices
+from testbed.rig.backends import ROLES, OpenDevices
 from testbed.rig.nodes.client import Call, NodeClient
-from testbed.rig.nodes.messages import ROLES, SESSION, Role
+from testbed.rig.nodes.messages import SESSION
 from testbed.rig.profile_match import mismatches
 from testbed.rig.settings import RigSettings, RigWithProfile
 
@@ -42,7 +42,7 @@ class RigProfile:
                 "%s: its level is for %g MHz, so it is not used", self._path, self._corrections.frequency_hz / 1e6
             )
 
-    def apply(self, opened: OpenDevices, stack: ExitStack) -> dict[Role, Device]:
+    def apply(self, opened: OpenDevices, stack: ExitStack) -> dict[str, Device]:
         """The devices to use from now on. Each is corrected in the process that holds it, where its services run."""
         tx, rx, panel = (opened.devices[role] for role in ROLES)
         self._check(Identity(tx.info(), rx.info(), panel.info(), cast(Panel, panel).layout))
@@ -74,5 +74,5 @@ class RigProfile:
         if datetime.now(UTC) - oldest > STALE_AFTER:
             _log.warning("%s holds measurements from %s: crystals age, so calibrate again", self._path, oldest.date())
 
-    def _correct_in_node(self, client: NodeClient, role: Role) -> None:
+    def _correct_in_node(self, client: NodeClient, role: str) -> None:
         client.call(Call(role, SESSION, "correct", self._corrections))

@@ -20,13 +20,13 @@ from firmware_interface.errors import DeviceError, RisTestbedError
 from firmware_interface.panel.settings import SerialPanelSettings
 from firmware_interface.pluto.settings import PlutoSettings
 from firmware_interface.settings import Backend
-from testbed.rig.backends import open_devices
+from testbed.rig.backends import ROLES, open_devices
 from testbed.rig.choices import RemoteDevice
 from testbed.rig.failed_cells import finished_cells, silenced_after_failures
 from testbed.rig.found_pattern import for_panel
 from testbed.rig.left_on import address_of
 from testbed.rig.nodes.client import REQUEST_DEADLINE_S, Around, NodeClient, S
-from testbed.rig.nodes.messages import DEVICE_OF_ROLE, ROLES, Role
+from testbed.rig.nodes.roles import device_of_role
 from testbed.rig.nodes.server import Node
 from testbed.rig.pausing import paused_while_stopped
 from testbed.rig.settings import RigSettings, load_rig
@@ -64,7 +64,7 @@ class Rig(Devices):
             opened = open_devices(settings, stack)
             self._devices = self._profile.apply(opened, stack) if self._profile else opened.devices
             self._clients, self._watch = opened.clients, opened.watch
-            super().__init__({DEVICE_OF_ROLE[role]: self._devices[role] for role in ROLES}, opened.clock)
+            super().__init__({role: self._devices[role] for role in ROLES}, opened.clock)
             self.panel.convert_pattern = partial(for_panel, layout=self.panel.layout, wiring=self.wiring)
             tuned = self.tx.settings()
             self.tx.asked_frequency_hz.note(settings.frequency_hz, tuned.frequency_hz)
@@ -85,17 +85,18 @@ class Rig(Devices):
 
     def service(self, service: type[S], deadline_s: float = REQUEST_DEADLINE_S) -> S:
         """An object whose methods run in the node of the service's role. A local device's node is a thread."""
-        if service.role not in self._clients:
-            self._start_node(service.role)
+        name = device_of_role(service.role)
+        if name not in self._clients:
+            self._start_node(name)
         make: Around = operator.call
-        if service.role == "rx" and self._watch:
+        if name == "rx" and self._watch:
             make = partial(self._watch.vouch_for, repeatable=service.repeatable)
 
         def around(request: Callable[[], Any]) -> Any:
-            with self._requests[service.role]:
+            with self._requests[name]:
                 return make(request)
 
-        return self._clients[service.role].service(service, service.role, deadline_s, around)
+        return self._clients[name].service(service, name, deadline_s, around)
 
     def silence(self) -> None:
         """Stop the transmitter, and again once its node is idle: an interrupted request runs on, and may start it."""
@@ -136,7 +137,7 @@ class Rig(Devices):
         return {
             "backend": self.backend,
             "devices": {key: msgspec.to_builtins(device.info()) for key, device in devices.items()},
-            "nodes": {DEVICE_OF_ROLE[role]: node.versions for role, node in self._clients.items() if node.versions},
+            "nodes": {role: node.versions for role, node in self._clients.items() if node.versions},
             "layout": msgspec.to_builtins(self.panel.layout),
             "settings": self.settings.to_table(),
             "profile": self._profile and self._profile.describe(),
@@ -202,9 +203,9 @@ class Rig(Devices):
             with suppress(DeviceError):  # opening meets the fault again, if it lasts
                 self.close()
 
-    def _start_node(self, role: Role) -> None:
+    def _start_node(self, role: str) -> None:
         if self._devices[role].closed:
-            raise DeviceError("the rig is closed: use it inside the `with open_rig(...)` block", DEVICE_OF_ROLE[role])
+            raise DeviceError("the rig is closed: use it inside the `with open_rig(...)` block", role)
         node = self._stack.enter_context(Node({role: self._devices[role]}, self.clock))
         client = NodeClient(f"{role} node", node.address, context=node.context)
         self._clients[role] = self._stack.enter_context(closing(client))

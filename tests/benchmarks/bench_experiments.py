@@ -145,7 +145,7 @@ def silence():
     script += "rig.tx.set_gain(-20); rig.tx.transmit(tone()); print(flush=True); time.sleep(60)"
     with (
         testbed.open_rig() as rig,
-        Node({"tx": rig.tx, "rx": rig.rx, "ris": rig.panel}, rig.clock, "tcp://127.0.0.1:0") as node,
+        Node({"tx": rig.tx, "rx": rig.rx, "panel": rig.panel}, rig.clock, "tcp://127.0.0.1:0") as node,
     ):
         Path("remote.toml").write_text(tomli_w.dumps({key: {"node": node.address} for key in ROLES}))
         for how in (signal.SIGKILL, signal.SIGSTOP):

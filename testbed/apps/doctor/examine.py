@@ -16,11 +16,8 @@ from testbed.apps.doctor.findings import Finding
 from testbed.apps.doctor.link_checks import check_link
 from testbed.rig import Rig, RigSettings, load_rig
 from testbed.rig.backends import open_devices
-from testbed.rig.nodes.messages import Role
 
 log = logging.getLogger(__name__)
-
-_DEVICE_ROLES: dict[str, Role] = {"panel": "ris", "tx": "tx", "rx": "rx"}
 
 
 def examine_rig(rig: str | Path | RigSettings) -> list[Finding]:
@@ -105,7 +102,7 @@ def _explain(settings: RigSettings, error: RisTestbedError) -> Iterator[Finding]
         yield Finding("panel", "failed", str(error))
         return
     shares_air = settings.is_simulated or settings.is_emulated
-    alone = [] if shares_air else list(_check_alone(settings, list(_DEVICE_ROLES)))
+    alone = [] if shares_air else list(_check_alone(settings, ["panel", "tx", "rx"]))
     yield from alone
     if str(error) not in (finding.seen for finding in alone):
         yield Finding("devices", "failed", str(error))
@@ -113,10 +110,9 @@ def _explain(settings: RigSettings, error: RisTestbedError) -> Iterator[Finding]
 
 def _check_alone(settings: RigSettings, devices: list[str]) -> Iterator[Finding]:
     for device in devices:
-        role = _DEVICE_ROLES[device]
         try:
             with ExitStack() as stack:
-                finding = check_identity(device, open_devices(settings, stack, [role]).devices[role])
+                finding = check_identity(device, open_devices(settings, stack, [device]).devices[device])
         except RisTestbedError as error:
             yield Finding(device, "failed", str(error))
         else:

@@ -1,1 +1,1 @@
-"""The tx, rx and ris nodes, and the coordinator's side of them, over ZeroMQ."""
+"""Nodes that host named devices, and the coordinator's side of them, over ZeroMQ."""

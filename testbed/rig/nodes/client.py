@@ -8,7 +8,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
@@ -17,12 +17,14 @@ import msgspec
 import numpy as np
 import zmq
 
+from firmware_interface.contract import Kind
 from firmware_interface.errors import DeviceError, InputError, RisTestbedError
 from testbed.rig.nodes import messages
 from testbed.rig.nodes.connection import Connection
 from testbed.rig.nodes.deadline import Deadline
 from testbed.rig.nodes.joining import Joined, Joining, other_code_refusal
-from testbed.rig.nodes.messages import Buffer, NodeBusyError, NotJoinedError, Reply, Request, Role
+from testbed.rig.nodes.messages import Buffer, NodeBusyError, NotJoinedError, Reply, Request
+from testbed.rig.nodes.roles import KIND_OF_ROLE, device_of_role
 from testbed.rig.nodes.service import Service, request_type, service_name
 from testbed.store.versions import versions
 
@@ -43,7 +45,7 @@ class NodeRejoinedError(DeviceError):
 
 
 class Call(NamedTuple):
-    role: Role | None
+    device: str | None
     service: str
     method: str
     arguments: Any = None
@@ -56,7 +58,7 @@ class Call(NamedTuple):
 class NodeClient:
     """Holds the node from construction to `close`.
 
-    `roles` are those expected of it, for the errors of joining. A node of other code is refused, unless `any_code`.
+    A node that lacks one of `devices` is refused. So is a node of other code, unless `any_code`.
     """
 
     def __init__(
@@ -65,17 +67,20 @@ class NodeClient:
         address: str,
         keys: Path | None = None,
         context: zmq.Context | None = None,
-        roles: Sequence[Role] = (),
+        devices: Sequence[str] = (),
         any_code: bool = False,
     ) -> None:
         self.name = name
-        self.roles = list(roles)
-        """Those that the node hosts."""
+        self.devices: dict[str, Kind] = {}
+        """Those that the node hosts, by name."""
+        self.has_stage = False
+        """Whether the node hosts a whole simulated or emulated rig."""
         self.versions: dict[str, str] | None = None
         """The node's `testbed.store.versions.versions()` at the last join. None for a thread of this process."""
         self.after_rejoin: list[Callable[[], None]] = []
         """Called to restore the devices' settings on a node that had forgotten this coordinator."""
-        self._address, self._keys = address, keys
+        self._address, self._keys, self._expected = address, keys, list(devices)
+        self._version = messages.FIRST_VERSION if any_code else messages.VERSION
         self._context = context or zmq.Context.instance()
         self._coordinator = f"{platform.node()} (process {os.getpid()}, {uuid.uuid4().hex[:8]})"
         self._lock = threading.RLock()
@@ -87,7 +92,7 @@ class NodeClient:
         """False from a failure to reach the node until it next answers."""
         self._is_remote = not address.startswith("inproc://")
         self._compares_code = self._is_remote and not any_code
-        resume = Request(messages.VERSION, 0, self._coordinator, None, messages.SESSION, "resume", messages.NIL)
+        resume = Request(self._version, 0, self._coordinator, None, messages.SESSION, "resume", messages.NIL)
         self._resume = [messages.encode(resume)]
         self._connection = self._connect()
         try:
@@ -99,10 +104,10 @@ class NodeClient:
             threading.Thread(target=self._keep_lease, name=f"lease of {name}", daemon=True).start()
 
     def service(
-        self, service: type[S], role: Role, deadline_s: float = REQUEST_DEADLINE_S, around: Around = operator.call
+        self, service: type[S], device: str, deadline_s: float = REQUEST_DEADLINE_S, around: Around = operator.call
     ) -> S:
         """An object whose methods run those of `service` in the node. `around` is given each request to make."""
-        return cast(S, _Proxy(self, service, role, deadline_s, around))
+        return cast(S, _Proxy(self, service, device, deadline_s, around))
 
     def ping(self) -> None:
         """Raise unless the node has held this coordinator's state since the last request."""
@@ -138,11 +143,12 @@ class NodeClient:
 
     def _device(self, call: Call) -> str | None:
         """The device that a failure of the node or its link is put down to."""
-        if call.role is not None:
-            return messages.DEVICE_OF_ROLE[call.role]
-        if len(self.roles) == 1:
-            return messages.DEVICE_OF_ROLE[self.roles[0]]
-        return "tx" if "tx" in self.roles else None
+        if call.device is not None:
+            return call.device
+        hosted = list(self.devices) or self._expected
+        if len(hosted) == 1:
+            return hosted[0]
+        return next((name for name in hosted if name == "tx" or self.devices.get(name) == "transmitter"), None)
 
     def _reported_error(self, reply: Reply, call: Call) -> RisTestbedError:
         kind, message = messages.ERRORS.get(str(reply.error), RisTestbedError), f"{self.name}: {reply.message}"
@@ -181,14 +187,20 @@ class NodeClient:
 
     def _join(self) -> None:
         stated = versions() if self._compares_code else None
-        join = Call(None, messages.SESSION, "join", Joining(stated), Joined | list[Role])
+        join = Call(None, messages.SESSION, "join", Joining(stated), Joined | list[str])
         joined = self._request_when_free(join)
         self._has_answered = True
-        roles, nodes_versions = (joined.roles, joined.versions) if isinstance(joined, Joined) else (joined, None)
-        if stated is not None and (refusal := other_code_refusal(nodes_versions, stated)):
+        if isinstance(joined, list):
+            joined = Joined({device_of_role(role): KIND_OF_ROLE[role] for role in joined}, {})
+        if stated is not None and (refusal := other_code_refusal(joined.versions, stated)):
             self._leave()
             raise InputError(f"{self.name}: {refusal}")
-        self.roles, self.versions = roles, nodes_versions
+        if missing := [name for name in self._expected if name not in joined.devices]:
+            self._leave()
+            hosted = ", ".join(joined.devices) or "no radio"
+            raise InputError(f"{self.name} hosts {hosted}, not {missing[0]}: check its --devices")
+        self.devices, self.has_stage = joined.devices, joined.has_stage
+        self.versions = joined.versions if self._compares_code else None
 
     def _request_when_free(self, join: Call) -> Any:
         # A coordinator that was just killed still holds the node for a moment.
@@ -219,7 +231,7 @@ class NodeClient:
         self._number += 1
         attached: list[Buffer] = []
         arguments = msgspec.Raw(messages.encode(call.arguments, attached))
-        request = Request(messages.VERSION, self._number, self._coordinator, *call[:3], arguments, self._is_remote)
+        request = Request(self._version, self._number, self._coordinator, *call[:3], arguments, self._is_remote)
         try:
             reply, attached = self._exchange([messages.encode(request), *attached], call)
         except BaseException as error:
@@ -290,17 +302,15 @@ class NodeClient:
 
 
 def silence_node(name: str, address: str, keys: Path | None = None) -> None:
-    """Stop a node's transmitter, whatever code it runs: every version does so when joined, or reports why not."""
-    with closing(NodeClient(name, address, keys, roles=["tx"], any_code=True)) as client:
-        if "tx" not in client.roles:
-            raise InputError(f"{name} hosts {', '.join(client.roles)}, not tx: check its --roles")
+    """Stop a node's transmitters, whatever code it runs: every version does so when joined, or reports why not."""
+    NodeClient(name, address, keys, devices=["tx"], any_code=True).close()
 
 
 class _Proxy:
     def __init__(
-        self, client: NodeClient, service: type[Service], role: Role, deadline_s: float, around: Around
+        self, client: NodeClient, service: type[Service], device: str, deadline_s: float, around: Around
     ) -> None:
-        self._client, self._service, self._role, self._deadline_s = client, service, role, deadline_s
+        self._client, self._service, self._device, self._deadline_s = client, service, device, deadline_s
         self._around = around
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
@@ -314,7 +324,7 @@ class _Proxy:
             bound.apply_defaults()
             for key in request.plain_arguments:
                 bound.arguments[key] = _without_arrays(bound.arguments[key])
-            made = Call(self._role, name, method, bound.arguments, request.result, self._deadline_s)
+            made = Call(self._device, name, method, bound.arguments, request.result, self._deadline_s)
             return self._around(partial(self._client.call, made))
 
         return call

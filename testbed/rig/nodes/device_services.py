@@ -10,7 +10,7 @@ from testbed.rig.nodes.service import Service
 
 
 class DeviceService(Service):
-    """Runs in whichever role a request names."""
+    """Runs beside whichever device a request names."""
 
     def info(self) -> DeviceInfo:
         return self.device.info()

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from testbed.rig.nodes.messages import Role
+from firmware_interface.contract import Kind
 from testbed.store.versions import name_code
 
 Versions = dict[str, str]
@@ -14,8 +14,9 @@ class Joining(msgspec.Struct):
 
 
 class Joined(msgspec.Struct):
-    roles: list[Role]
+    devices: dict[str, Kind]
     versions: Versions
+    has_stage: bool = False
 
 
 def other_code_refusal(node: Versions | None, coordinator: Versions | None) -> str | None:

@@ -11,7 +11,9 @@ import zmq
 
 from firmware_interface.errors import DeviceError, InputError, MeasurementError, RisTestbedError
 
-VERSION = 1
+VERSION = 2
+FIRST_VERSION = 1
+"""Every node takes "join", "resume" and "leave" in this version too, so that any program can silence any node."""
 MAX_REQUEST_BYTES = 64 << 20
 # Only a complete frame counts as a sign of life, so long messages go in parts.
 PART_BYTES = 256 << 10
@@ -21,10 +23,6 @@ HEARTBEAT_TIMEOUT_MS = 1500
 NIL = msgspec.Raw(b"\xc0")
 
 Buffer = bytes | memoryview
-Role = Literal["tx", "rx", "ris"]
-ROLES: tuple[Role, ...] = ("tx", "rx", "ris")
-DEVICE_OF_ROLE: dict[Role, str] = {"tx": "tx", "rx": "rx", "ris": "panel"}
-"""As rig files and `DeviceError.device` name them."""
 
 SESSION = "session"
 """The service that every node has, with the methods "join", "resume", "pause", "leave", "ping" and "correct"."""
@@ -51,12 +49,13 @@ class Header(msgspec.Struct):
     number: int = 0
 
 
-class Request(msgspec.Struct):
+class Request(msgspec.Struct, rename={"device": "role"}):
     version: int
     number: int
     """Rises by one per request. A repeated number gets the stored reply, and does not act again."""
     coordinator: str
-    role: Role | None
+    device: str | None
+    """Its name in the rig file. None for the whole node, or for the device that the service's role names."""
     service: str
     method: str
     arguments: msgspec.Raw

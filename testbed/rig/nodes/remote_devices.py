@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from msgspec.structs import asdict
 
-from firmware_interface.contract import Clock, Panel, Radio, Receiver, Transmitter
+from firmware_interface.contract import Clock, Device, Panel, Radio, Receiver, Transmitter
 from firmware_interface.errors import DeviceError
 from firmware_interface.layout import Pattern
 from firmware_interface.samples import IQ, Capture
@@ -17,6 +17,7 @@ from testbed.rig.nodes.device_services import (
     ReceiverService,
     TransmitterService,
 )
+from testbed.rig.nodes.instruments import RemoteInstrument
 
 LONGEST_SLEEP_S = 1.0
 
@@ -69,16 +70,16 @@ class _RemoteRadio(Radio):
             self.borrow_gain(self.ranges().gain_db.nearest(self._wanted["gain_db"]))
 
     def _close(self) -> None:
-        """The rig closes the connection, which several roles may share."""
+        """The rig closes the connection, which several devices may share."""
 
 
 class RemoteTransmitter(_RemoteRadio, Transmitter):
     """Held to the limits of both rig files: the coordinator's and the node's."""
 
-    def __init__(self, client: NodeClient, limits: TransmitLimits) -> None:
-        self._client = client
-        self._node = client.service(TransmitterService, "tx")
-        Transmitter.__init__(self, f"tx on {client.name}", limits.within(self._node.limits()))
+    def __init__(self, client: NodeClient, name: str, limits: TransmitLimits) -> None:
+        self._client, self.key = client, name
+        self._node = client.service(TransmitterService, name)
+        Transmitter.__init__(self, f"{name} on {client.name}", limits.within(self._node.limits()))
         self._attach(client, self._node)
 
     def _transmit(self, iq: IQ) -> None:
@@ -108,9 +109,10 @@ class RemoteTransmitter(_RemoteRadio, Transmitter):
 
 
 class RemoteReceiver(_RemoteRadio, Receiver):
-    def __init__(self, client: NodeClient) -> None:
-        Receiver.__init__(self, f"rx on {client.name}")
-        self._node = client.service(ReceiverService, "rx")
+    def __init__(self, client: NodeClient, name: str) -> None:
+        Receiver.__init__(self, f"{name} on {client.name}")
+        self.key = name
+        self._node = client.service(ReceiverService, name)
         self._attach(client, self._node)
 
     def _capture(self, samples: int) -> Capture:
@@ -118,9 +120,9 @@ class RemoteReceiver(_RemoteRadio, Receiver):
 
 
 class RemotePanel(Panel):
-    def __init__(self, client: NodeClient) -> None:
-        self._node = client.service(PanelService, "ris")
-        super().__init__(f"panel on {client.name}", self._node.layout())
+    def __init__(self, client: NodeClient, name: str) -> None:
+        self._node = client.service(PanelService, name)
+        super().__init__(f"{name} on {client.name}", self._node.layout())
         self._wanted: Pattern | None = None
         client.after_rejoin.append(self._restore)
 
@@ -142,14 +144,27 @@ class RemotePanel(Panel):
             self._node.set_pattern(self._wanted)
 
     def _close(self) -> None:
-        """The rig closes the connection, which several roles may share."""
+        """The rig closes the connection, which several devices may share."""
+
+
+def remote_device(client: NodeClient, name: str, limits: TransmitLimits) -> Device:
+    """The node's device of that name, whatever its kind. `limits` are the coordinator's, for a transmitter."""
+    match client.devices[name]:
+        case "transmitter":
+            return RemoteTransmitter(client, name, limits)
+        case "receiver":
+            return RemoteReceiver(client, name)
+        case "panel":
+            return RemotePanel(client, name)
+        case "instrument":
+            return RemoteInstrument(client, name)
 
 
 class RemoteClock(Clock):
-    """The rx node's clock, on which captures are stamped."""
+    """The clock of the node that hosts the device `name`, on which its captures are stamped."""
 
-    def __init__(self, client: NodeClient) -> None:
-        self._node = client.service(DeviceService, "rx")
+    def __init__(self, client: NodeClient, name: str) -> None:
+        self._node = client.service(DeviceService, name)
 
     def now_s(self) -> float:
         return self._node.now_s()

@@ -1,10 +1,11 @@
-"""A node: answers one coordinator's requests on the devices of its roles."""
+"""A node: answers one coordinator's requests on the devices that it hosts."""
 
 import logging
 import threading
 import uuid
 import warnings
 from collections.abc import Mapping
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self, cast
@@ -14,18 +15,23 @@ import zmq
 from zmq.auth.thread import ThreadAuthenticator
 
 from calibration.corrections import Corrections, corrected
-from firmware_interface.contract import Clock, Device, Transmitter
+from firmware_interface.contract import Clock, Device
+from firmware_interface.devices import Devices
 from firmware_interface.errors import DeviceError, InputError, RisTestbedError
+from firmware_interface.stage import Stage
 from testbed.rig.nodes import messages
 from testbed.rig.nodes.inbox import Inbox
 from testbed.rig.nodes.joining import Joined, Joining, other_code_refusal
 from testbed.rig.nodes.keys import check_node_keys, is_loopback, secure_node
 from testbed.rig.nodes.lease import Lease
-from testbed.rig.nodes.messages import Buffer, Reply, Request, Role
-from testbed.rig.nodes.service import Service, find_service, request_type
+from testbed.rig.nodes.messages import Buffer, Reply, Request
+from testbed.rig.nodes.roles import KIND_OF_ROLE, ROLE_OF_KIND, device_of_role
+from testbed.rig.nodes.service import Service, WholeNodeService, find_service, request_type
 from testbed.store.versions import versions
 
 STOP_DEADLINE_S = 10.0
+
+_IN_EVERY_VERSION = {(messages.SESSION, method) for method in ("join", "resume", "leave")}
 
 _log = logging.getLogger(__name__)
 _decode_header = messages.decoder(messages.Header).decode
@@ -49,20 +55,26 @@ class _Refusal(NamedTuple):
 
 
 class Node:
-    """Serves from its own thread until closed. It silences its transmitter, but the caller closes the devices.
+    """Serves from its own thread until closed. It silences its transmitters, but the caller closes the devices.
 
     With no `bind`, it is reachable only inside this process, through `context`.
     """
 
     def __init__(
-        self, devices: Mapping[Role, Device], clock: Clock, bind: str | None = None, keys: Path | None = None
+        self,
+        devices: Mapping[str, Device],
+        clock: Clock,
+        bind: str | None = None,
+        keys: Path | None = None,
+        stage: Stage | None = None,
     ) -> None:
         if bind is not None:
             check_bind(bind, keys)
             versions()  # now, while the source on the disk is still the source that runs
-        self._uncorrected, self._devices, self._clock = dict(devices), dict(devices), clock
-        self.roles = list(devices)
-        self._services: dict[tuple[Role, str], Service] = {}
+        self._uncorrected = self._hosted = Devices(devices, clock, stage)
+        self.devices = {name: device.kind for name, device in devices.items()}
+        """The kind of each hosted device, by its name."""
+        self._services: dict[tuple[str, str], Service] = {}
         self._last_reply: tuple[str, int, list[Buffer]] | None = None
         self._stopping = threading.Event()
         self._authenticator: ThreadAuthenticator | None = None
@@ -132,8 +144,7 @@ class Node:
         self.context.destroy(linger=0)
 
     def _silence(self) -> None:
-        if "tx" in self._devices:
-            cast(Transmitter, self._devices["tx"]).stop()
+        self._hosted.silence()
 
     def _serve(self) -> None:
         while not self._stopping.is_set():
@@ -148,12 +159,11 @@ class Node:
             message, attached = messages.join_parts(parts)
             header = _decode_header(message)
             number = header.number
-            if header.version != messages.VERSION:
-                raise InputError(
-                    f"the request is of protocol version {header.version} and the node speaks {messages.VERSION}: "
-                    "install the same ris-testbed version on both hosts"
-                )
+            if header.version not in (messages.VERSION, messages.FIRST_VERSION):
+                raise InputError(_other_protocol(header.version))
             request = _decode_request(message)
+            if header.version != messages.VERSION and (request.service, request.method) not in _IN_EVERY_VERSION:
+                raise InputError(_other_protocol(header.version))
             connection = None if self.address == self._own_address else cast(int, parts[0].get(zmq.SRCFD))
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             return _Refusal(route, number, InputError(f"malformed request: {error}"))
@@ -200,57 +210,87 @@ class Node:
                 self._silence()  # the request may have started the transmitter after the watch stopped it
         return self._last_reply[2]
 
-    def _join(self, request: Request, connection: int | None) -> Joined | list[Role]:
-        """Give each coordinator the same start: no models, no corrections, and a quiet transmitter."""
+    def _join(self, request: Request, connection: int | None) -> Joined | list[str]:
+        """Give each coordinator the same start: no models, no corrections, and quiet transmitters."""
         try:
             joining = _decode_joining(request.arguments)
         except msgspec.DecodeError as error:
             raise InputError(f"malformed arguments to join: {error}") from None
         self._lease.acquire(request.coordinator, connection)
-        stated = None if joining is None else joining.versions
-        takes_any_code = joining == Joining()
-        if not takes_any_code and (refusal := other_code_refusal(versions(), stated)):
+        if refusal := _refusal_to_join(request.version, joining):
             self._lease.release()  # which silences, in case that is what the coordinator came for
-            raise InputError(f"{refusal} Its transmitter is silent." if "tx" in self._devices else refusal)
+            raise InputError(f"{refusal} Its transmitter is silent." if self._hosted.transmitters else refusal)
         self._services.clear()
-        self._devices = dict(self._uncorrected)
+        self._hosted = self._uncorrected
         # A node inside the coordinator's process shares its devices with it, and leaves them as they are.
-        if "tx" in self._devices and self.address != self._own_address:
-            tx = cast(Transmitter, self._devices["tx"])
-            tx.stop()
-            tx.borrow_gain(tx.ranges().gain_db.low)
-        return self.roles if takes_any_code else Joined(self.roles, versions())
+        if self.address != self._own_address:
+            self._silence()
+            for tx in self._hosted.transmitters.values():
+                tx.borrow_gain(tx.ranges().gain_db.low)
+        if request.version == messages.FIRST_VERSION:
+            return [role for kind, role in ROLE_OF_KIND.items() if kind in self.devices.values()]
+        return Joined(self.devices, versions(), self._hosted.stage is not None)
 
     def _pause(self) -> None:
-        """A paused lease does not end, so it is granted only once the transmitter is known to be silent."""
-        if "tx" in self._devices:
-            cast(Transmitter, self._devices["tx"]).pause()
+        """A paused lease does not end, so it is granted only once every transmitter is known to be silent."""
+        with ExitStack() as stack:  # one that fails must not leave the others on
+            for tx in self._hosted.transmitters.values():
+                stack.callback(tx.pause)
         self._lease.pause()
 
-    def _correct(self, role: Role | None, corrections: Corrections) -> None:
+    def _correct(self, name: str | None, corrections: Corrections) -> None:
         """Put the coordinator's profile between a device and every service, until the next join."""
-        if role not in self._devices or self._devices[role] is not self._uncorrected[role]:
-            raise InputError(f"it has no uncorrected {role} to correct")
-        self._devices[role] = corrected(self._devices[role], corrections)
+        devices = self._hosted.devices
+        if name not in devices or devices[name] is not self._uncorrected.devices[name]:
+            raise InputError(f"it has no uncorrected {name} to correct")
+        devices = devices | {name: corrected(devices[name], corrections)}
+        self._hosted = Devices(devices, self._hosted.clock, self._hosted.stage)
         self._services.clear()
 
     def _act(self, request: Request, attached: list[Buffer]) -> Any:
         if request.service == messages.SESSION and request.method in ("leave", "ping"):
             return self._lease.release() if request.method == "leave" else None
         if (request.service, request.method) == (messages.SESSION, "correct"):
-            return self._correct(request.role, messages.decoder(Corrections).decode(request.arguments))
-        service = find_service(request.service)
-        role = getattr(service, "role", request.role)
-        if role not in self._devices:
-            raise InputError(f"it hosts {', '.join(self._devices)}, not {role}")
+            return self._correct(request.device, messages.decoder(Corrections).decode(request.arguments))
+        service = self._service_for(request)
         try:
             kind = request_type(request.service, request.method).arguments
             arguments = messages.decoder(kind, attached).decode(request.arguments)
         except msgspec.DecodeError as error:
             raise InputError(f"malformed arguments to {request.method}: {error}") from None
-        if (role, request.service) not in self._services:
-            self._services[role, request.service] = service(self._devices[role], self._clock)
-        return getattr(self._services[role, request.service], request.method)(**msgspec.structs.asdict(arguments))
+        return getattr(service, request.method)(**msgspec.structs.asdict(arguments))
+
+    def _service_for(self, request: Request) -> Service:
+        service = find_service(request.service)
+        role = getattr(service, "role", "")
+        name = request.device or device_of_role(role)
+        if (name, request.service) not in self._services:
+            if name not in self.devices:
+                raise InputError(f"it hosts {', '.join(self.devices)}, not {name[:200] or 'a device without a name'}")
+            device = self._hosted.devices[name]
+            if (kind := KIND_OF_ROLE.get(role, device.kind)) != device.kind:
+                raise InputError(f"{service.__name__} works beside a {kind}, and {name} is none: name another device")
+            self._services[name, request.service] = (
+                service(device, self._hosted)
+                if issubclass(service, WholeNodeService)
+                else service(device, self._hosted.clock)
+            )
+        return self._services[name, request.service]
+
+
+def _other_protocol(version: int) -> str:
+    return (
+        f"the request is of protocol version {version} and the node speaks {messages.VERSION}: "
+        "install the same ris-testbed version on both hosts"
+    )
+
+
+def _refusal_to_join(version: int, joining: Joining | None) -> str | None:
+    if joining == Joining():
+        return None
+    if version != messages.VERSION:
+        return f"{_other_protocol(version)}."
+    return other_code_refusal(versions(), joining.versions if joining else None)
 
 
 def check_bind(address: str, keys: Path | None) -> None:

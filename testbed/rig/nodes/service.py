@@ -12,8 +12,8 @@ import msgspec
 import msgspec.inspect
 
 from firmware_interface.contract import Clock, Device, Panel, Receiver, Transmitter
+from firmware_interface.devices import Devices
 from firmware_interface.errors import InputError
-from testbed.rig.nodes.messages import Role
 from testbed.store.versions import code_digest, digest_on_disk
 
 _SERVICES: dict[str, type["Service"]] = {}
@@ -25,7 +25,8 @@ class Service:
     Arguments and results are msgspec types, dataclasses, bytes and numpy arrays.
     """
 
-    role: ClassVar[Role]
+    role: ClassVar[str]
+    """The device that it runs beside unless another is named: "tx", "rx", "ris" for the panel, or any other's name."""
     repeatable: ClassVar[bool] = False
     """For an rx service in another process than the transmitter: whether a request during which that dropped out
     may simply run again. If not, it raises DeviceError."""
@@ -112,3 +113,11 @@ def _takes_plain_numbers(kind: msgspec.inspect.Type) -> bool:
         case msgspec.inspect.CustomType(cls=cls):
             return cls is complex
     return isinstance(kind, msgspec.inspect.IntType | msgspec.inspect.FloatType | msgspec.inspect.BoolType)
+
+
+class WholeNodeService(Service):
+    """Reaches every device of its node, and not only the one that the request names."""
+
+    def __init__(self, device: Device, devices: Devices) -> None:
+        super().__init__(device, devices.clock)
+        self.devices = devices

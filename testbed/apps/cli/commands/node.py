@@ -24,7 +24,7 @@ def node(
     from testbed.rig.hosting import host_roles
 
     with host_roles(rig, roles.replace(",", " ").lower().split(), bind, keys) as hosted:
-        print_result({"address": hosted.address, "roles": hosted.roles, "encrypted": keys is not None}, "", as_json)
+        print_result({"address": hosted.address, "devices": hosted.devices, "encrypted": keys is not None}, "", as_json)
         while True:
             time.sleep(3600)
 

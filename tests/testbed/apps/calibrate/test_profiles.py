@@ -58,7 +58,7 @@ def is_corrected(rig, bench):
 
 
 def serve(bench, bind="tcp://127.0.0.1:0"):
-    return Node({"tx": bench.tx, "rx": bench.rx, "ris": bench.panel}, bench.clock, bind)
+    return Node({"tx": bench.tx, "rx": bench.rx, "panel": bench.panel}, bench.clock, bind)
 
 
 def behind(node, rig_file):

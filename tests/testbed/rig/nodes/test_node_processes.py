@@ -39,7 +39,7 @@ def test_a_transmitter_goes_silent_when_its_coordinator_vanishes(tmp_path, vanis
     keys = make_keys(tmp_path / "keys")[0] if with_keys else None
     with (
         open_rig() as rig,
-        Node({"tx": rig.tx, "rx": rig.rx, "ris": rig.panel}, rig.clock, "tcp://127.0.0.1:0", keys) as node,
+        Node({"tx": rig.tx, "rx": rig.rx, "panel": rig.panel}, rig.clock, "tcp://127.0.0.1:0", keys) as node,
     ):
         path = rig_file(tmp_path, tx=node.address, rx=node.address, panel=node.address)
         with subprocess.Popen([sys.executable, "-c", TRANSMIT_AND_WAIT, path], stdout=subprocess.PIPE) as coordinator:

@@ -66,7 +66,7 @@ def rig():
 
 
 def serve(rig, bind=ANY_PORT, keys=None):
-    return Node({"tx": rig.tx, "rx": rig.rx, "ris": rig.panel}, rig.clock, bind, keys)
+    return Node({"tx": rig.tx, "rx": rig.rx, "panel": rig.panel}, rig.clock, bind, keys)
 
 
 @pytest.fixture
@@ -97,7 +97,7 @@ def raw(node):
 
 
 def request(number, service, method, arguments=None, **changes):
-    fields = {"version": 1, "number": number, "coordinator": "raw", "role": None, "service": service, "method": method}
+    fields = {"version": 2, "number": number, "coordinator": "raw", "role": None, "service": service, "method": method}
     return msgspec.msgpack.encode(fields | {"arguments": arguments or {}} | changes)
 
 
@@ -160,10 +160,10 @@ def test_an_error_keeps_its_device_across_a_node(client, device):
 
 @pytest.mark.parametrize(
     ("hosted", "asked", "device"),
-    [("tx rx ris", "ris", "panel"), ("rx tx", None, "tx"), ("ris", None, "panel"), ("rx ris", None, None)],
+    [("tx rx panel", "panel", "panel"), ("rx tx", None, "tx"), ("panel", None, "panel"), ("rx panel", None, None)],
 )
 def test_a_lost_node_is_put_down_to_the_device_asked_for_or_hosted(rig, monkeypatch, hosted, asked, device):
-    devices = {"tx": rig.tx, "rx": rig.rx, "ris": rig.panel}
+    devices = {"tx": rig.tx, "rx": rig.rx, "panel": rig.panel}
     with Node({role: devices[role] for role in hosted.split()}, rig.clock, ANY_PORT) as node:
         client = NodeClient("the node", node.address)
     monkeypatch.setattr(client_module, "CONNECT_DEADLINE_S", 0.05)
@@ -189,7 +189,7 @@ def test_no_node_is_an_error_that_names_it():
     with socket.create_server(("127.0.0.1", 0)) as silent:
         address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"
         with pytest.raises(DeviceError, match=f"tx node {address} does not answer") as caught:
-            NodeClient(f"tx node {address}", address, roles=["tx"])
+            NodeClient(f"tx node {address}", address, devices=["tx"])
     assert caught.value.device == "tx"
 
 
@@ -279,7 +279,8 @@ def test_bad_messages_get_an_error_and_the_node_lives_on(raw):
             request(2, 5, "x"),
             request(3, capture, "capture", {"samples": "a"}),
         ],
-        "version 2": [request(4, None, "info", version=2)],
+        "version 3": [request(4, None, "info", version=3)],
+        "version 1": [request(4, capture, "info", version=1)],
         "over the limit": [bytes(messages.MAX_REQUEST_BYTES + 1)],
         "no service": [request(5, "os:system", "x"), request(6, "testbed.nothing:X", "x")],
         "no request": [request(7, capture, "__init__"), request(8, capture, "rx")],

@@ -72,7 +72,7 @@ def test_a_run_resumes_on_a_node_with_other_libraries_and_records_them(tmp_path,
 
     experiment = {"grid": {"esn0_db": [8, 9, 10]}, "stop": {"symbols": 2000}}
     nodes_versions = versions() | {"numpy": "1.0", "torch": "none", "system": "Windows AMD64"}
-    with open_rig() as rig, Node({"tx": rig.tx, "rx": rig.rx, "ris": rig.panel}, rig.clock, ANY_PORT) as node:
+    with open_rig() as rig, Node({"tx": rig.tx, "rx": rig.rx, "panel": rig.panel}, rig.clock, ANY_PORT) as node:
         with pytest.raises(KeyboardInterrupt):
             run_experiment(experiment, tmp_path, rig=behind(node.address), report=False, progress=interrupt)
         monkeypatch.setattr("testbed.rig.nodes.server.versions", lambda: nodes_versions)
@@ -104,28 +104,30 @@ def test_the_released_coordinator_is_refused_by_name_and_leaves_the_node_silent_
         dealer.send(msgspec.msgpack.encode(join | {"arguments": None}))
         reply = msgspec.msgpack.decode(dealer.recv())
         assert reply["error"] == "InputError"
-        assert "the coordinator has ris-testbed 0.1.0, which does not state its code" in reply["message"]
+        assert "protocol version 1 and the node speaks 2: install the same" in reply["message"]
         assert not read_tone(rig.rx.capture(4096)).detected
         NodeClient("the node", node.address).close()
 
 
-def test_the_released_node_is_refused_by_name_and_let_go_and_can_still_be_silenced():
+def test_the_released_node_is_refused_by_name_and_can_still_be_silenced():
     methods = []
 
     def answer(router):
-        for result in (["tx"], None, ["tx"], None):
+        refusal = "the request is of protocol version 2 and the node speaks 1"
+        for result, error in ((None, "InputError"), (["tx"], None), (None, None)):
             route, message = router.recv_multipart()
             request = msgspec.msgpack.decode(message)
             methods.append((request["version"], request["method"]))
-            reply = {"version": 1, "number": request["number"], "result": result, "error": None, "message": ""}
+            reply = {"version": 1, "number": request["number"], "result": result, "error": error}
+            reply["message"] = refusal if error else ""
             router.send_multipart([route, msgspec.msgpack.encode(reply)])
 
     with zmq.Context.instance().socket(zmq.ROUTER) as router:
         address = f"tcp://127.0.0.1:{router.bind_to_random_port('tcp://127.0.0.1')}"
         answering = threading.Thread(target=answer, args=[router], daemon=True)
         answering.start()
-        with pytest.raises(InputError, match=r"the node: it runs other code.* the node has ris-testbed 0.1.0, which"):
+        with pytest.raises(InputError, match="the node: the request is of protocol version 2 and the node speaks 1"):
             NodeClient("the node", address)
         silence_node("the node", address)
         answering.join()
-    assert methods == 2 * [(1, "join"), (1, "leave")]
+    assert methods == [(2, "join"), (1, "join"), (1, "leave")]
