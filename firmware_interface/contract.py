@@ -1,5 +1,6 @@
 """What a device is. Public methods check their input once, here; a backend supplies the underscored ones."""
 
+import inspect
 import math
 import time
 from abc import ABC, abstractmethod
@@ -12,7 +13,7 @@ from typing import Any, ClassVar, Literal, Self, TypeVar, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from firmware_interface.errors import DeviceError, InputError
+from firmware_interface.errors import DeviceError, InputError, RisTestbedError
 from firmware_interface.layout import PanelLayout, Pattern
 from firmware_interface.plain_numbers import plain_number
 from firmware_interface.samples import IQ, MAX_CAPTURE_SAMPLES, Capture, check_waveform
@@ -24,7 +25,7 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def blames_device(method: Method) -> Method:
-    """Make a DeviceError of this method carry the device, unless it already blames another."""
+    """Make this method's faults a DeviceError that carries the device, unless it already blames another."""
 
     @wraps(method)
     def blaming(device: "Device", *positional: Any, **named: Any) -> Any:
@@ -33,6 +34,13 @@ def blames_device(method: Method) -> Method:
         except DeviceError as error:
             error.device = error.device or device.key
             raise
+        except RisTestbedError:
+            raise
+        except device.faults as error:
+            cause = f"{type(error).__name__}: {error}"
+            raise DeviceError(
+                f"{device.name} failed with {cause}. Check its connection and power", device.key
+            ) from error
 
     return cast(Method, blaming)
 
@@ -55,13 +63,16 @@ class Device(ABC):
     kind: ClassVar[Kind]
     key: str
     """Its name in the rig file and in `DeviceError.device`, such as "tx" or "eve". The rig sets it."""
+    faults: ClassVar[tuple[type[Exception], ...]] = (OSError,)
+    """The exceptions that mean a failed device, and become DeviceError. Any other is a bug, and shows its traceback."""
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.closed = False
 
-    @abstractmethod
-    def info(self) -> DeviceInfo: ...
+    def info(self) -> DeviceInfo:
+        """Recorded with every run. With a serial number here, a run refuses to resume on another device."""
+        return DeviceInfo(type(self).__name__, "", "hardware")
 
     def status(self) -> dict[str, str | float]:
         """What else the device can say of itself now, such as its `firmware` or `supply_v`."""
@@ -74,8 +85,8 @@ class Device(ABC):
             self.closed = True
             self._close()
 
-    @abstractmethod
-    def _close(self) -> None: ...
+    def _close(self) -> None:  # noqa: B027  (optional)
+        """Release whatever the constructor opened."""
 
     def _require_open(self) -> None:
         if self.closed:
@@ -95,6 +106,10 @@ class Radio(Device):
     """What `set_gain` last set. Measurements start from it, and put it back."""
     gain_choices = 0
     """Counts the calls of `set_gain`, so that a measurement notices one."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.asked_frequency_hz, self.asked_sample_rate_hz = AskedValue(), AskedValue()
 
     @abstractmethod
     def settings(self) -> RadioSettings: ...
@@ -119,13 +134,17 @@ class Radio(Device):
         """Retune. A gain that the new band lacks moves to the nearest one it has."""
         self._require_open()
         self._set_frequency(self._check_frequency(frequency_hz))
-        return self.settings().frequency_hz
+        read_back_hz = self.settings().frequency_hz
+        self.asked_frequency_hz.note(frequency_hz, read_back_hz)
+        return read_back_hz
 
     @blames_device
     def set_sample_rate(self, sample_rate_hz: float) -> float:
         self._require_open()
         self._set_sample_rate(self._check_sample_rate(sample_rate_hz))
-        return self.settings().sample_rate_hz
+        read_back_hz = self.settings().sample_rate_hz
+        self.asked_sample_rate_hz.note(sample_rate_hz, read_back_hz)
+        return read_back_hz
 
     def tune(self, frequency_hz: float, sample_rate_hz: float) -> None:
         """Set both, in the order that keeps the step between them inside an allowed band."""
@@ -135,6 +154,12 @@ class Radio(Device):
         else:
             self.set_frequency(frequency_hz)
             self.set_sample_rate(sample_rate_hz)
+
+    @blames_device
+    def tune_at_opening(self, frequency_hz: float, sample_rate_hz: float) -> None:
+        """Set both on a silent radio, which may have been left anywhere, so that only its own ranges apply."""
+        self._set_sample_rate(Radio._check_sample_rate(self, sample_rate_hz))
+        self._set_frequency(Radio._check_frequency(self, frequency_hz))
 
     def _accepted_gain_db(self) -> float:
         return self.settings().gain_db
@@ -166,24 +191,14 @@ class Transmitter(Radio):
         self.limits = limits
         self.owner: object | None = None
         """The measurement whose signal is on the air. `transmit` and `stop` take the transmitter from it."""
-        self.asked_frequency_hz, self.asked_sample_rate_hz = AskedValue(), AskedValue()
         self._repeating: IQ | None = None
-
-    def set_frequency(self, frequency_hz: float) -> float:
-        read_back_hz = super().set_frequency(frequency_hz)
-        self.asked_frequency_hz.note(frequency_hz, read_back_hz)
-        return read_back_hz
-
-    def set_sample_rate(self, sample_rate_hz: float) -> float:
-        read_back_hz = super().set_sample_rate(sample_rate_hz)
-        self.asked_sample_rate_hz.note(sample_rate_hz, read_back_hz)
-        return read_back_hz
 
     def borrow_gain(self, gain_db: float) -> float:
         # Compare after rounding to the device's step, which could otherwise round up through the ceiling.
         if max(gain_db, self.ranges().gain_db.check(gain_db, f"{self.name}: gain_db")) > self.limits.max_gain_db:
+            key = "max_tx_gain_db" if self.key == "tx" else "its max_gain_db"
             raise InputError(
-                f"{self.name}: gain_db = {gain_db:g} is above max_tx_gain_db = {self.limits.max_gain_db:g}. "
+                f"{self.name}: gain_db = {gain_db:g} is above {key} = {self.limits.max_gain_db:g}. "
                 "Raise that key in the rig file (and in a tx node's own) only if the receiver and your licence allow."
             )
         return super().borrow_gain(gain_db)
@@ -266,7 +281,14 @@ class Receiver(Radio):
             raise InputError(
                 f"{self.name}: cannot capture {samples!r} samples: give a whole number from 1 to {MAX_CAPTURE_SAMPLES}"
             )
-        return self._capture(int(samples))
+        capture = self._capture(int(samples))
+        if not (isinstance(capture, Capture) and capture.iq.shape == (samples,) and capture.iq.dtype == np.complex64):
+            given = f"{capture.iq.dtype} of shape {capture.iq.shape}" if isinstance(capture, Capture) else "no Capture"
+            raise InputError(
+                f"{self.name}: {type(self).__name__}._capture gave {given}: "
+                f"return a Capture whose iq is complex64 of shape ({samples},)"
+            )
+        return capture
 
     @abstractmethod
     def _capture(self, samples: int) -> Capture: ...
@@ -312,16 +334,28 @@ class Instrument(Device):
     kind = "instrument"
     key = "instrument"
 
-    def info(self) -> DeviceInfo:
-        return DeviceInfo(type(self).__name__, "", "hardware")
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        for name, method in list(vars(cls).items()):
+            if inspect.isfunction(method) and _is_call(name):
+                setattr(cls, name, blames_device(_while_open(method)))
 
     def calls(self) -> tuple[str, ...]:
         """The names of its own public methods."""
-        own = [name for name in dir(type(self)) if not name.startswith("_") and name not in dir(Instrument)]
-        return tuple(name for name in own if callable(getattr(type(self), name)))
+        return tuple(name for name in dir(type(self)) if _is_call(name) and callable(getattr(type(self), name)))
 
-    def _close(self) -> None:
-        """Release whatever the constructor opened."""
+
+def _is_call(name: str) -> bool:
+    return not name.startswith("_") and not hasattr(Instrument, name)
+
+
+def _while_open(method: Method) -> Method:
+    @wraps(method)
+    def checked(instrument: Instrument, *positional: Any, **named: Any) -> Any:
+        instrument._require_open()
+        return method(instrument, *positional, **named)
+
+    return cast(Method, checked)
 
 
 class Clock:

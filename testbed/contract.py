@@ -1,7 +1,27 @@
 """The names of the device layer that users reach as `testbed.<name>`."""
 
+from firmware_interface.contract import DeviceSetup, Instrument, Panel, Receiver, Transmitter
 from firmware_interface.errors import DeviceError, InputError, MeasurementError, RisTestbedError
 from firmware_interface.layout import PanelLayout
 from firmware_interface.panel.plugin import PanelPlugin
+from firmware_interface.samples import Capture
+from firmware_interface.settings import DeviceInfo, RadioRanges, RadioSettings, Range
 
-__all__ = ["DeviceError", "InputError", "MeasurementError", "PanelLayout", "PanelPlugin", "RisTestbedError"]
+__all__ = [
+    "Capture",
+    "DeviceError",
+    "DeviceInfo",
+    "DeviceSetup",
+    "InputError",
+    "Instrument",
+    "MeasurementError",
+    "Panel",
+    "PanelLayout",
+    "PanelPlugin",
+    "RadioRanges",
+    "RadioSettings",
+    "Range",
+    "Receiver",
+    "RisTestbedError",
+    "Transmitter",
+]

@@ -6,8 +6,10 @@ from functools import partial
 from typing import Self
 from weakref import WeakKeyDictionary
 
+import numpy as np
+
 from calibration.measure.borrowed_panel import BorrowedPanel
-from firmware_interface.contract import Radio, Transmitter
+from firmware_interface.contract import Panel, Radio, Transmitter
 from firmware_interface.devices import Devices
 from firmware_interface.errors import MeasurementError, RisTestbedError
 from firmware_interface.samples import IQ
@@ -36,17 +38,24 @@ class Hold:
         default_tx_gain_db: float | None = None,
         default_rx_gain_db: float | None = None,
     ) -> None:
-        self.tx, self.rx, self.panel = devices.tx, devices.rx, devices.panel
+        devices.require(f"a {name}", "tx", "rx")
+        self.tx, self.rx = devices.tx, devices.rx
+        self.panel_if_any = devices.panel if devices.has("panel") else None
         self._devices, self._name, self._given_db = devices, name, tx_gain_db
         self._defaults_db = {self.rx: default_rx_gain_db, self.tx: default_tx_gain_db}
         self._gains_db: dict[Radio, float] = {}
         self._choices_seen: dict[Radio, int] = {}
         self._start_signal: Callable[[], None] | None = None
+        self._waveform: IQ | None = None
         self._tunings_back: list[Callable[[], object]] = []
         self._depth = 0
         self.tenure = _Tenure()
-        self.borrowed_panel = BorrowedPanel(self.panel)
+        self.borrowed_panel = BorrowedPanel(self.panel_if_any)
         """What it shows lasts until the block ends."""
+
+    @property
+    def panel(self) -> Panel:
+        return self._devices.panel
 
     @property
     def tx_gain_db(self) -> float:
@@ -75,7 +84,7 @@ class Hold:
         self._depth -= 1
         if self._depth:
             return
-        self._start_signal = None
+        self._start_signal = self._waveform = None
         gains = [partial(_put_gain_back, radio) for radio in (self.tx, self.rx)]
         hand_back = partial(self._hand_back, was_cut_short=error is not None)
         _run_all([hand_back, self._tune_back, *gains, self.borrowed_panel.put_back], hide_errors=error is not None)
@@ -102,7 +111,7 @@ class Hold:
 
     def send(self, start_signal: Callable[[], None]) -> None:
         """Put a signal on the air, and again whenever another measurement has had the transmitter in between."""
-        self._start_signal = None
+        self._start_signal = self._waveform = None
         self.claim()
         self._start_signal = start_signal  # if it fails, the next claim finds that the signal is lost
         start_signal()
@@ -110,6 +119,7 @@ class Hold:
 
     def transmit(self, iq: IQ) -> None:
         self.send(partial(self.tx.transmit, iq))
+        self._waveform = iq
 
     def fall_silent(self) -> None:
         """Until the next `send`."""
@@ -153,6 +163,11 @@ class Hold:
 
     def _take(self) -> None:
         previous, self.tenure = self.tx.owner, _tenure_of(self.tx) or _Tenure()
+        if isinstance(previous, Hold) and self._can_listen_with(previous):
+            if self.rx.settings().gain_db != self.rx_gain_db:
+                self.set_rx_gain(self.rx.ranges().gain_db.nearest(self.rx_gain_db))
+            self.tx.owner = self
+            return
         self.tx.stop()  # another's signal must not go out at this one's gain
         self.tx.owner = self.tenure
         if isinstance(previous, Hold):
@@ -162,6 +177,13 @@ class Hold:
         if self._start_signal is not None:
             self._start_signal()
         self.tx.owner = self
+
+    def _can_listen_with(self, owner: "Hold") -> bool:
+        """Whether the owner is sending just what this one would, as when several receivers read one tone."""
+        if self._waveform is None or owner._waveform is None or owner._tunings_back:
+            return False
+        is_same_gain = self.tx_gain_db == owner.tx_gain_db == self.tx.settings().gain_db
+        return is_same_gain and np.array_equal(self._waveform, owner._waveform)
 
     def _hand_back(self, was_cut_short: bool) -> None:
         tenure = _tenure_of(self.tx)

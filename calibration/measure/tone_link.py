@@ -48,6 +48,8 @@ class ToneLink:
         self._checks = ReadingChecks(marked)
         self.farthest_cycles = PERIOD
         """The tone is placed no further than this from the transmitter's carrier."""
+        self.shares_with: ToneLink | None = None
+        """Another receiver's link. Its tone is used if that suits this one too, which spares a change of waveform."""
         self.tone_hz = 0.0
         """Where the receiver hears the tone."""
         self.sent_hz = 0.0
@@ -66,11 +68,11 @@ class ToneLink:
         """
         rng = np.random.default_rng(0)
         self._obstacle, self._unusable_offset = "", math.inf
-        with borrowed_panel(self.hold.panel) as show:
+        with borrowed_panel(self.hold.panel_if_any) as show:
             for attempt, scout_cycles in enumerate(SCOUT_CYCLES):
                 self._scan_samples = SCAN_SAMPLES if attempt else QUICK_SCAN_SAMPLES
-                if attempt >= ATTEMPTS_ON_ONE_PATTERN:
-                    show(rng.random(self.hold.panel.layout.shape) < 0.5)
+                if attempt >= ATTEMPTS_ON_ONE_PATTERN and self.hold.panel_if_any:
+                    show(self.hold.panel.layout.random_pattern(rng))
                 if self._settle(self._scout(scout_cycles, attempt, prepare)):
                     return
         self._transmit()  # a caller that goes on finds the tone where it was
@@ -165,7 +167,9 @@ class ToneLink:
                 self._obstacle = self._bands_apart(offset)
             self._unusable_offset = offset
             return False
-        if (cycles := band.quiet_place(places, offset, quiet)) is None:
+        shared = places[places == self.shares_with._cycles] if self.shares_with else places[:0]
+        cycles = band.quiet_place(shared, offset, quiet) if len(shared) else None
+        if cycles is None and (cycles := band.quiet_place(places, offset, quiet)) is None:
             self._obstacle = f"other signals leave no quiet place for the tone.{band.others_remark(quiet)}"
             return False
         self.hold.transmit(tone(self._amplitude, cycles, self._marked))

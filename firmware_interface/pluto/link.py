@@ -61,11 +61,11 @@ class _Worker:
 class Link:
     """The way to one radio, which a transmitter and a receiver may share. Connecting changes nothing on it."""
 
-    def __init__(self, role: str, settings: PlutoSettings) -> None:
+    def __init__(self, device: str, settings: PlutoSettings) -> None:
         load_libiio()  # a slow import must not count against the radio
-        self.name = f"{role} ({settings.uri})"
-        self.device = role if role in ("tx", "rx") else None
-        """What its errors carry. A radio that is known only by its uri has no place in a rig."""
+        self.name = f"{device} ({settings.uri})"
+        self.device = device
+        """The name that its errors carry."""
         self.lock = threading.RLock()
         self.restorers: list[Callable[[Session], None]] = []
         """Each user's way to bring a newly connected radio to the state it should be in."""

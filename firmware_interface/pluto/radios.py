@@ -1,8 +1,10 @@
 """Opens a rig's Plutos."""
 
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 
-from firmware_interface.contract import Receiver, Transmitter
+from firmware_interface.contract import Radio
 from firmware_interface.errors import InputError
 from firmware_interface.pluto.link import Link
 from firmware_interface.pluto.receiver import PlutoReceiver
@@ -13,67 +15,85 @@ from firmware_interface.pluto.tuning import SampleClock
 from firmware_interface.settings import TransmitLimits
 
 
+@dataclass(frozen=True)
+class PlutoEnd:
+    """One direction of a Pluto, by its name. Frequency and limits are the radio's own, not a converter's."""
+
+    name: str
+    settings: PlutoSettings
+    frequency_hz: float
+    limits: TransmitLimits
+
+
 def open_radios(
-    tx: PlutoSettings | None,
-    rx: PlutoSettings | None,
-    limits: TransmitLimits,
-    frequency_hz: float,
-    sample_rate_hz: float,
-) -> tuple[Transmitter | None, Receiver | None]:
+    transmitters: Sequence[PlutoEnd], receivers: Sequence[PlutoEnd], sample_rate_hz: float
+) -> dict[str, Radio]:
     """Open the ends that this process hosts, tuned and silent. A failure leaves nothing open."""
-    both_ends = any(end.both_ends for end in (tx, rx) if end)
-    transmitter = receiver = None
+    radios: dict[str, Radio] = {}
     with ExitStack() as on_failure:
-        tx_link = _connect("tx", tx, on_failure) if tx else None
-        if tx_link:
-            tx_link.run(silence)  # first, in case an earlier program left it on and something below fails
-        rx_link = _connect_receiver(rx, tx, tx_link, both_ends, on_failure) if rx else None
-        shared_clock = SampleClock(sample_rate_hz, ("tx", "rx")) if tx_link is rx_link else None
-        if tx_link:
-            clock = shared_clock or SampleClock(sample_rate_hz, ("tx",))
-            transmitter = PlutoTransmitter(tx_link.name, tx_link, limits, clock, frequency_hz)
+        links: dict[PlutoEnd, Link] = {}
+        for end in transmitters:
+            links[end] = _link_for(end, links, [], on_failure)
+            links[end].run(silence)  # first, in case an earlier program left it on and something below fails
+        for end in receivers:
+            links[end] = _link_for(end, links, transmitters, on_failure)
+        on_link: dict[Link, tuple[PlutoTransmitter, SampleClock]] = {}
+        for end in transmitters:
+            link = links[end]
+            is_shared = any(links[receiver] is link for receiver in receivers)
+            clock = SampleClock(sample_rate_hz, ("tx", "rx") if is_shared else ("tx",))
+            radios[end.name] = transmitter = PlutoTransmitter(link.name, link, end.limits, clock, end.frequency_hz)
             on_failure.callback(transmitter.close)
-        if rx and rx_link:
-            clock = shared_clock or SampleClock(sample_rate_hz, ("rx",))
-            same_radio = transmitter if shared_clock else None
-            receiver = PlutoReceiver(f"rx ({rx.uri})", rx_link, limits, clock, frequency_hz, both_ends, same_radio)
+            on_link[link] = transmitter, clock
+        for end in receivers:
+            same_radio, clock = on_link.get(links[end], (None, SampleClock(sample_rate_hz, ("rx",))))
+            name, both_ends = f"{end.name} ({end.settings.uri})", end.settings.both_ends or same_radio is not None
+            radios[end.name] = PlutoReceiver(
+                name, links[end], end.limits, clock, end.frequency_hz, both_ends, same_radio
+            )
         on_failure.pop_all()
-    return transmitter, receiver
+    for name, radio in radios.items():
+        radio.key = name
+    return radios
 
 
-def silence_radio(role: str, settings: PlutoSettings) -> None:
+def silence_radio(name: str, settings: PlutoSettings) -> None:
     """Switch a radio's transmit side off, whatever state it is in, and change nothing else."""
     with ExitStack() as stack:
-        _connect(role, settings, stack).run(silence)
+        _connect(name, settings, stack).run(silence)
 
 
-def _connect(role: str, settings: PlutoSettings, stack: ExitStack) -> Link:
-    link = Link(role, settings)
+def _connect(name: str, settings: PlutoSettings, stack: ExitStack) -> Link:
+    link = Link(name, settings)
     stack.callback(link.close)
     return link
 
 
-def _connect_receiver(
-    rx: PlutoSettings, tx: PlutoSettings | None, tx_link: Link | None, both_ends: bool, stack: ExitStack
+def _link_for(
+    end: PlutoEnd, earlier: Mapping[PlutoEnd, Link], transmitters: Sequence[PlutoEnd], stack: ExitStack
 ) -> Link:
-    """The receiver's link. One radio gets one link, since a usb: radio accepts no second."""
-    if tx is None or tx_link is None:
-        return _connect("rx", rx, stack)
-    if rx.uri != tx.uri:
-        link = _connect("rx", rx, stack)
-        if not _same_radio(tx_link, link):
-            if both_ends:
-                raise InputError(f"both_ends is set, but {tx.uri} and {rx.uri} are two radios: remove it")
+    """One radio gets one link, since a usb: radio accepts no second. `end` may share that of one of `transmitters`."""
+    sharing = [other for other in earlier if other.settings.uri == end.settings.uri]
+    if not sharing:
+        link = _connect(end.name, end.settings, stack)
+        sharing = [other for other in earlier if _same_radio(earlier[other], link)]
+        if not sharing:
+            partners = [tx.settings.uri for tx in transmitters if tx.settings.both_ends]
+            if end.settings.both_ends and partners:
+                uris = f"{' or '.join(partners)} and {end.settings.uri}"
+                raise InputError(f"both_ends is set, but {uris} are two radios: remove it")
             return link
         link.close()
-    if not both_ends:
+    other = sharing[-1]
+    if other not in transmitters or not (end.settings.both_ends or other.settings.both_ends):
+        both = f"To use one Pluto for both, add `both_ends = true` to {other.name} and {end.name}."
         raise InputError(
-            f'tx ({tx.uri}) and rx ({rx.uri}) are the same radio, serial number "{tx_link.info.serial}". '
-            "Every Pluto leaves the factory with one address, so give the second its own subnet (see docs/bench.md). "
-            "To use one Pluto for both, add `both_ends = true` to tx and rx."
+            f"{other.name} ({other.settings.uri}) and {end.name} ({end.settings.uri}) are the same radio, serial "
+            f'number "{earlier[other].info.serial}". Every Pluto leaves the factory with one address, so give the '
+            f"second its own subnet (see docs/bench.md). {both if other in transmitters else ''}".strip()
         )
-    tx_link.require_serial(rx.serial)
-    return tx_link
+    earlier[other].require_serial(end.settings.serial)
+    return earlier[other]
 
 
 def _same_radio(first: Link, second: Link) -> bool:

@@ -18,7 +18,7 @@ from testbed.experiments.job import Job
 from testbed.experiments.journal import Row, timestamp
 from testbed.experiments.measurements import Measurement
 from testbed.experiments.plan import Plan, Point
-from testbed.measure.power_meter import ToneReceiver
+from testbed.measure.tone_meter import ToneReceiver
 from testbed.rig import Rig, open_rig
 from testbed.store.run_record import Choice, as_cell
 from testbed.surface.named_patterns import AS_RECORDED

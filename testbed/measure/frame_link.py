@@ -13,7 +13,7 @@ from calibration.measure.gain import fit_gain, headroom
 from firmware_interface.errors import InputError, MeasurementError, check_whole_number
 from testbed.measure.frame_services import FrameReceiver, FrameSender, Reception
 from testbed.measure.holding import RigMeasurement
-from testbed.measure.power_meter import ToneReceiver
+from testbed.measure.tone_meter import ToneReceiver
 from testbed.measure.trains import Tally, Train
 from testbed.phy.models import LinkModel
 from testbed.phy.modem import Modem

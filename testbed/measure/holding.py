@@ -10,9 +10,10 @@ from testbed.rig import Rig
 class RigMeasurement:
     """Each block starts at `tx_gain_db`, else at the gains that the user last set, else at the rig file's."""
 
-    def __init__(self, rig: Rig, tx_gain_db: float | None) -> None:
+    def __init__(self, rig: Rig, tx_gain_db: float | None, name: str | None = None) -> None:
+        """`name` is what errors call it, if not its class's."""
         self.rig = rig
-        self.hold = Hold(rig, type(self).__name__, tx_gain_db, rig.settings.tx_gain_db, rig.settings.rx_gain_db)
+        self.hold = Hold(rig, name or type(self).__name__, tx_gain_db, rig.settings.tx_gain_db, rig.settings.rx_gain_db)
         """Its gains, and its use of the transmitter."""
 
     def __enter__(self) -> Self:

@@ -1,106 +1,126 @@
 """Received power for a panel pattern: the `measure` function of selectors, searches and beam patterns."""
 
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any, Self
+
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calibration.measure.listener import SCAN_SAMPLES, Listener
-from calibration.measure.tone import MAIN_SHARE, MIN_SAMPLES, ToneReading
-from calibration.measure.tone_link import ToneLink, ToneNotHeardError, lower_gain
-from firmware_interface.errors import check_whole_number
-from firmware_interface.samples import MAX_CAPTURE_SAMPLES
-from testbed.measure.holding import RigMeasurement
+from firmware_interface.errors import InputError, MeasurementError
+from testbed.measure.tone_meter import ToneMeter
 from testbed.rig import Rig
-from testbed.rig.nodes.service import Service
-
-TX_BACK_OFFS_DB = (0, 6, 12, 24, 36, 48)
-STEP_READINGS, STEP_SNR = 6, 300.0
-"""At this SNR, so many readings give a step to 0.1 dB rms."""
 
 
-class ToneReceiver(Service, Listener):
-    role = "rx"
-    repeatable = True
+class AnalyserMeter:
+    """The power gain between an analyser's ports, at the rig's carrier."""
+
+    noise_power = 0.0
+    """An analyser does not say."""
+
+    def __init__(self, rig: Rig, name: str) -> None:
+        self._rig, self._name = rig, name
+
+    def read(self) -> float:
+        analyser: Any = self._rig.instruments[self._name]
+        gains = np.asarray(analyser.s21([self._rig.settings.frequency_hz]))
+        if gains.size != 1 or gains.dtype.kind not in "fc":
+            raise InputError(f"{self._name}.s21 gave {gains!r} for one frequency: return one complex gain for each")
+        if not np.isfinite(gains).all():
+            raise MeasurementError(f"{self._name} read {gains.item()}: check its calibration and its cables")
+        return float(abs(gains.item()) ** 2)
 
 
-class PowerMeter(RigMeasurement):
-    """Sends a tone while its `with` block lasts. Call it with a pattern, bool (rows, columns), for the power received.
+def power_readers(rig: Rig) -> list[str]:
+    """The names that `PowerMeter` takes as `receivers` on this rig."""
+    receivers = list(rig.receivers) if rig.has("tx") else []
+    return [*receivers, *(name for name, instrument in rig.instruments.items() if "s21" in instrument.calls())]
+
+
+def default_reader(rig: Rig, feature: str = "a PowerMeter") -> str:
+    """The receiver in use, or else the rig's only other way to read a power."""
+    readers = power_readers(rig)
+    if rig.rx_name in readers:
+        return rig.rx_name
+    if len(readers) > 1:
+        raise InputError(f"{feature} can read {' or '.join(readers)} on this rig: say which")
+    if not readers:
+        raise InputError(
+            f"{feature} needs a transmitter `tx` and a receiver, or an instrument with `s21` such as an analyser, and "
+            f"this rig has {', '.join(rig.devices)}: add what is missing to the rig file (see docs/rigs.md)"
+        )
+    return readers[0]
+
+
+class PowerMeter:
+    """Sends a tone while its `with` block lasts. Call it with a pattern, (rows, columns), for the power received.
 
     It transmits at `tx_gain_db`, else at the gain last set, else at the rig file's, and puts back every gain that it
     changed. Powers are linear, relative to full scale at the receiver's gain on entry: a reading at another gain, after
     clipping or `rig.rx.set_gain`, is referred back by the measured step. A reading is of the rig's own tone, clear of
     other signals, or it raises MeasurementError.
+
+    With a list of names as `receivers`, a call gives an array with a power for each, from one showing of the pattern.
+    A name may be that of an analyser, whose power is |S21|² at the carrier.
     """
 
-    def __init__(self, rig: Rig, tx_gain_db: float | None = None, samples: int = 4096) -> None:
-        super().__init__(rig, tx_gain_db)
-        self._samples = check_whole_number("samples", samples, MIN_SAMPLES, MAX_CAPTURE_SAMPLES)
-        self.link: ToneLink
-        """Where the tone is, and what else is on the air."""
-        self.noise_power = 0.0
-        """What the last reading would have been without the tone."""
+    def __init__(
+        self,
+        rig: Rig,
+        tx_gain_db: float | None = None,
+        samples: int = 4096,
+        receivers: str | Sequence[str] | None = None,
+    ) -> None:
+        self.rig = rig
+        self._gives_array = not (receivers is None or isinstance(receivers, str))
+        stated = default_reader(rig) if receivers is None else receivers
+        self.receivers = [rig.resolve(name) for name in ([stated] if isinstance(stated, str) else stated)]
+        """The names that it reads, in the order of its powers."""
+        self._check_receivers()
+        self.meters: list[ToneMeter | AnalyserMeter] = [
+            ToneMeter(rig.using(rx=name), tx_gain_db, samples) if name in rig.receivers else AnalyserMeter(rig, name)
+            for name in self.receivers
+        ]
+        self._blocks: list[ExitStack] = []
 
-    def __call__(self, pattern: ArrayLike) -> float:
-        self.hold.claim()
+    def __enter__(self) -> Self:
+        tone_meters = [meter for meter in self.meters if isinstance(meter, ToneMeter)]
+        with ExitStack() as stack:
+            for meter in tone_meters:
+                meter.leader = None if meter is tone_meters[0] else tone_meters[0]
+                stack.enter_context(meter)
+            self._blocks.append(stack.pop_all())
+        return self
+
+    def __exit__(self, kind: Any = None, error: Any = None, traceback: Any = None) -> None:
+        self._blocks.pop().__exit__(kind, error, traceback)
+
+    def __call__(self, pattern: ArrayLike) -> Any:
+        if isinstance(first := self.meters[0], ToneMeter):
+            first.hold.claim()  # a meter that has lost its tone must not change the panel
         self.rig.panel.set_pattern(pattern)
         return self.read()
 
-    def read(self) -> float:
-        """The power with the panel as it is."""
-        self.hold.claim()
-        while True:
-            if self.hold.rx_gain_db != self._scaled_gain_db:
-                self._follow_gain()
-            if not (readings := self.link.read(self._samples)):
-                lower_gain(self.hold)
-            elif self.hold.rx_gain_db == self._scaled_gain_db:  # a retuning can move the gain into another range
-                break
-        reading, scale = readings[0], self._scale / MAIN_SHARE
-        self.noise_power = reading.noise_power * scale
-        return reading.power * scale
+    def read(self) -> Any:
+        """The power with the panel as it is: a float, or an array if `receivers` was a list."""
+        return self._as_asked([meter.read() for meter in self.meters])
 
-    def _begin(self) -> None:
-        self.link = ToneLink(self.hold, self.rig.service(ToneReceiver), marked=True)
-        self._scale, self._scaled_gain_db = 1.0, self.hold.rx_gain_db
-        self._measured_scales = {self.hold.rx_gain_db: 1.0}
-        self.link.find()
+    @property
+    def noise_power(self) -> Any:
+        """What the last reading would have been without the tone. It is 0 for an analyser."""
+        return self._as_asked([meter.noise_power for meter in self.meters])
 
-    def _follow_gain(self) -> None:
-        """Each gain has one scale, found from the nearest measured one, so errors do not pile up as the gain moves."""
-        gain_db = self.hold.rx_gain_db
-        known_db = min(self._measured_scales, key=lambda known_db: abs(known_db - gain_db))
-        if known_db != gain_db and (step := self._measure_step(known_db, gain_db)):
-            self._measured_scales[gain_db], known_db = self._measured_scales[known_db] * step, gain_db
-        self._scale = self._measured_scales[known_db] * 10 ** ((known_db - gain_db) / 10)
-        self._scaled_gain_db = gain_db
-        self.link.find_again()
+    def _as_asked(self, powers: list[float]) -> Any:
+        return np.array(powers) if self._gives_array else powers[0]
 
-    def _measure_step(self, known_db: float, gain_db: float) -> float | None:
-        """A radio's steps are inexact, so this one is read from a tone that suits both gains. None if none does."""
-        hold, tx_gain_db = self.hold, self.hold.tx_gain_db
-        if hold.rx.ranges().gain_db.nearest(known_db) != known_db:  # the carrier has moved to another band
-            return None
-        try:
-            for back_off_db in TX_BACK_OFFS_DB:
-                hold.set_tx_gain(hold.tx.ranges().gain_db.nearest(tx_gain_db - back_off_db))
-                at_known, at_new = self._read_at(known_db), self._read_at(gain_db)
-                if at_known and at_new:
-                    return _power_ratio(at_known, at_new)
-        except ToneNotHeardError:
-            pass  # backed off too far, under a foreign signal that does the clipping
-        finally:
-            hold.set_rx_gain(gain_db)
-            hold.set_tx_gain(tx_gain_db)
-        return None
-
-    def _read_at(self, rx_gain_db: float) -> list[ToneReading] | None:
-        self.hold.set_rx_gain(rx_gain_db)
-        return self.link.read(SCAN_SAMPLES, STEP_READINGS)
-
-
-def _power_ratio(first: list[ToneReading], second: list[ToneReading]) -> float | None:
-    """Of the tone alone. None if noise leaves it in more doubt than a nominal step is."""
-    powers = np.array([np.mean([reading.power for reading in side]) for side in (first, second)])
-    noises = np.array([np.mean([reading.noise_power for reading in side]) for side in (first, second)])
-    if (powers < STEP_SNR * noises).any():
-        return None
-    return float((powers[0] - noises[0]) / (powers[1] - noises[1]))
+    def _check_receivers(self) -> None:
+        if not self.receivers or len(set(self.receivers)) < len(self.receivers):
+            raise InputError(f"receivers = {self.receivers} is not valid: name one or more, each once")
+        if set(self.receivers) & set(self.rig.receivers):
+            self.rig.require("a PowerMeter", "tx")
+        readers = power_readers(self.rig)
+        if unknown := [name for name in self.receivers if name not in readers]:
+            raise InputError(
+                f"this rig has no receiver or analyser `{unknown[0]}`: use {' or '.join(readers) or 'another rig'}, "
+                "or add it to the rig file (see docs/rigs.md)"
+            )

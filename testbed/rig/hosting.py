@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from firmware_interface.errors import InputError
-from testbed.rig.backends import ROLES, open_devices
+from testbed.rig.backends import open_devices
 from testbed.rig.nodes.roles import device_of_role
 from testbed.rig.nodes.server import Node, check_bind
 from testbed.rig.settings import RigSettings, load_rig
@@ -20,18 +20,17 @@ def host_roles(
     rig: str | Path | RigSettings, roles: Collection[str], bind: str, keys: Path | None = None
 ) -> Iterator[Node]:
     """Serve the devices of `roles` on `bind` while the `with` block lasts."""
-    roles = [device_of_role(role) for role in roles]
-    hosted = [role for role in ROLES if role in roles]
-    if not hosted or set(roles) - set(ROLES):
-        raise InputError(f"--roles {','.join(roles)} is not valid: give one or more of {', '.join(ROLES)}")
     check_bind(bind, keys)
     settings, stack = load_rig(rig), ExitStack()
+    hosted = [device_of_role(role) for role in roles]
+    if not hosted or set(hosted) - set(settings.devices):
+        raise InputError(f"--roles {','.join(roles)} is not valid: give one or more of {', '.join(settings.devices)}")
     if settings.profile is not None:
         _log.warning("the node ignores its profile: the coordinator's rig file names one, so that its runs record it")
     try:
         stack.enter_context(closed_at_exit(stack.close))
         opened = open_devices(settings, stack, hosted)
-        yield stack.enter_context(Node({role: opened.devices[role] for role in hosted}, opened.clock, bind, keys))
+        yield stack.enter_context(Node(opened.devices, opened.clock, bind, keys, opened.stage))
     finally:
         with uninterrupted():
             stack.close()

@@ -12,18 +12,30 @@ import platformdirs
 
 from firmware_interface.json_format import JsonFormat
 from firmware_interface.pluto.settings import PlutoSettings
+from firmware_interface.settings import TransmitLimits
 from testbed.rig import unconfirmed
-from testbed.rig.choices import RemoteDevice
+from testbed.rig.choices import OwnDevice, OwnRadio, RemoteDevice
+from testbed.rig.settings import RigSettings
 from testbed.store.folders import write_atomically
 
 _log = logging.getLogger(__name__)
 
 
+class OwnTuning(msgspec.Struct, frozen=True):
+    """What the constructor of a user's class was given, which silencing it needs again."""
+
+    frequency_hz: float
+    sample_rate_hz: float
+    limits: TransmitLimits
+
+
 class Whereabouts(msgspec.Struct, frozen=True, dict=True):
     """How to reach a transmitter, and how to tell it from another radio that has since got its address."""
 
-    device: PlutoSettings | RemoteDevice
+    device: PlutoSettings | RemoteDevice | OwnRadio
     serial: str
+    name: str = "tx"
+    tuning: OwnTuning | None = None
 
     @property
     def address(self) -> str:
@@ -31,13 +43,15 @@ class Whereabouts(msgspec.Struct, frozen=True, dict=True):
 
     @cached_property
     def file_name(self) -> str:
-        return hashlib.sha256(f"{self.address} {self.serial}".encode()).hexdigest()[:16] + ".json"
+        # A user's class may report no serial number, and a node may host several such radios.
+        identity = f"{self.address} {self.serial}" + ("" if self.name == "tx" else f" {self.name}")
+        return hashlib.sha256(identity.encode()).hexdigest()[:16] + ".json"
 
     @property
     def warning(self) -> str:
-        where = "once it answers" if isinstance(self.device, PlutoSettings) else "on the node's host"
+        where = "on the node's host" if isinstance(self.device, RemoteDevice) else "once it answers"
         remedy = f"unplug it, or run `ris-testbed silence` {where}"
-        return f"WARNING: tx ({self.address}) may still be transmitting: {remedy}."
+        return f"WARNING: {self.name} ({self.address}) may still be transmitting: {remedy}."
 
     def remember(self) -> None:
         try:
@@ -48,8 +62,9 @@ class Whereabouts(msgspec.Struct, frozen=True, dict=True):
             if self.file_name not in _unrecorded:
                 _unrecorded.add(self.file_name)
                 _log.warning(
-                    "`ris-testbed silence` will need --rig to find tx (%s), which cannot be put on record: %s. "
+                    "`ris-testbed silence` will need --rig to find %s (%s), which cannot be put on record: %s. "
                     "Set RIS_TESTBED_STATE to a folder that you can write.",
+                    self.name,
                     self.address,
                     error,
                 )
@@ -67,12 +82,30 @@ class Whereabouts(msgspec.Struct, frozen=True, dict=True):
         self.remember()
 
 
-WHEREABOUTS_FORMAT = JsonFormat("transmitter", 1, Whereabouts)
+WHEREABOUTS_FORMAT = JsonFormat("transmitter", 2, Whereabouts, migrations={1: lambda table: table | {"name": "tx"}})
 _unrecorded: set[str] = set()
 
 
-def address_of(device: PlutoSettings | RemoteDevice) -> str:
-    return device.uri if isinstance(device, PlutoSettings) else device.node
+def whereabouts_of(settings: RigSettings, name: str, serial: str = "") -> Whereabouts | None:
+    """None for a simulated or emulated radio, which ends with this process."""
+    match settings.devices[name]:
+        case PlutoSettings() as pluto:
+            return Whereabouts(pluto, serial, name)
+        case RemoteDevice(node=node, keys=keys):
+            return Whereabouts(RemoteDevice(node, keys), serial, name)
+        case OwnRadio() as own:
+            radio_hz, limits = own.radio_hz(settings.frequency_hz), own.radio_limits(settings.limits)
+            return Whereabouts(own, serial, name, OwnTuning(radio_hz, settings.sample_rate_hz, limits))
+    return None
+
+
+def address_of(device: PlutoSettings | RemoteDevice | OwnRadio | OwnDevice) -> str:
+    match device:
+        case PlutoSettings():
+            return device.uri
+        case RemoteDevice():
+            return device.node
+    return " ".join([device.reference, *(f"{key}={value}" for key, value in sorted(device.options.items()))])
 
 
 def record_folder() -> Path:

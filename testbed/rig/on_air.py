@@ -1,6 +1,6 @@
 """A transmitter that drops out for a moment would pass for a weak link, so what was captured then is never used."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from firmware_interface.contract import Receiver, Transmitter
@@ -14,40 +14,42 @@ T = TypeVar("T")
 
 
 class OnAirWatch:
-    """Asks a transmitter, in this process or behind a node, whether it stayed on the air."""
+    """Asks transmitters, in this process or behind nodes, whether they stayed on the air."""
 
-    def __init__(self, tx: Transmitter) -> None:
-        self._tx = tx
-        self._interruptions = tx.interruptions()
+    def __init__(self, transmitters: Sequence[Transmitter]) -> None:
+        self._interruptions = {tx: tx.interruptions() for tx in transmitters}
 
     def vouch_for(self, measure: Callable[[], T], repeatable: bool = True) -> T:
-        """The result of a call of `measure` during which the transmitter did not drop out."""
+        """The result of a call of `measure` during which no transmitter dropped out."""
         if not repeatable:
             self._ask()  # an earlier drop-out must not spoil the only attempt
         for _ in range(ATTEMPTS if repeatable else 1):
-            before = self._interruptions
+            before = dict(self._interruptions)
             try:
                 result = measure()
             except MeasurementError:  # "too weak" is just what a drop-out looks like
-                if self._ask() == before:
+                if (tx := self._interrupted_since(before)) is None:
                     raise
             else:
-                if self._ask() == before:
+                if (tx := self._interrupted_since(before)) is None:
                     return result
+        assert tx is not None
         raise DeviceError(
-            f"{self._tx.name} lost its connection during the measurement, and fell silent: repeat it. "
+            f"{tx.name} lost its connection during the measurement, and fell silent: repeat it. "
             "If that recurs, check the radio's cable and power.",
-            "tx",
+            tx.key,
         )
 
-    def _ask(self) -> int:
-        if not self._tx.closed:
-            self._interruptions = self._tx.interruptions()
-        return self._interruptions
+    def _ask(self) -> None:
+        self._interruptions.update({tx: tx.interruptions() for tx in self._interruptions if not tx.closed})
+
+    def _interrupted_since(self, before: dict[Transmitter, int]) -> Transmitter | None:
+        self._ask()
+        return next((tx for tx, count in before.items() if self._interruptions[tx] != count), None)
 
 
 class WatchedReceiver(ForwardingRadio, Receiver):
-    """`rx`, but for taking a capture again if the transmitter dropped out during it."""
+    """`rx`, but for taking a capture again if a transmitter dropped out during it."""
 
     _radio: Receiver
 

@@ -1,6 +1,7 @@
 """The profile that a rig file names: checked against the open devices, then put in front of each."""
 
 import logging
+from collections.abc import Mapping
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -11,10 +12,11 @@ import msgspec
 from calibration.corrections import Corrections, corrected
 from calibration.profile import Identity, Profile, decode_profile, load_profile
 from firmware_interface.contract import Device, Panel
+from firmware_interface.devices import require_devices
 from firmware_interface.errors import InputError
-from testbed.rig.backends import ROLES, OpenDevices
 from testbed.rig.nodes.client import Call, NodeClient
 from testbed.rig.nodes.messages import SESSION
+from testbed.rig.opened import OpenDevices
 from testbed.rig.profile_match import mismatches
 from testbed.rig.settings import RigSettings, RigWithProfile
 
@@ -27,6 +29,12 @@ def profile_of(settings: RigSettings) -> Profile:
     if isinstance(settings, RigWithProfile):
         return decode_profile(settings.profile_json, str(settings.profile))
     return load_profile(str(settings.profile))
+
+
+def identity_of(devices: Mapping[str, Device]) -> Identity:
+    require_devices(devices, "a profile", "tx", "rx", "panel")
+    tx, rx, panel = devices["tx"], devices["rx"], cast(Panel, devices["panel"])
+    return Identity(tx.info(), rx.info(), panel.info(), panel.layout)
 
 
 class RigProfile:
@@ -44,16 +52,16 @@ class RigProfile:
 
     def apply(self, opened: OpenDevices, stack: ExitStack) -> dict[str, Device]:
         """The devices to use from now on. Each is corrected in the process that holds it, where its services run."""
-        tx, rx, panel = (opened.devices[role] for role in ROLES)
-        self._check(Identity(tx.info(), rx.info(), panel.info(), cast(Panel, panel).layout))
+        self._check(identity_of(opened.devices))
         devices = dict(opened.devices)
-        for role in reversed(ROLES):  # so that the transmitter closes first
-            if client := opened.clients.get(role):
-                correct = partial(self._correct_in_node, client, role)
+        # The transmitter last, so that it closes first.
+        for name in filter(devices.__contains__, ("panel", "rx", "tx")):
+            if client := opened.clients.get(name):
+                correct = partial(self._correct_in_node, client, name)
                 correct()
                 client.after_rejoin.insert(0, correct)  # so that the pattern and tuning are restored through it
             else:
-                devices[role] = stack.enter_context(corrected(devices[role], self._corrections))
+                devices[name] = stack.enter_context(corrected(devices[name], self._corrections))
         return devices
 
     def level_reference_db(self, frequency_hz: float) -> float | None:
@@ -74,5 +82,5 @@ class RigProfile:
         if datetime.now(UTC) - oldest > STALE_AFTER:
             _log.warning("%s holds measurements from %s: crystals age, so calibrate again", self._path, oldest.date())
 
-    def _correct_in_node(self, client: NodeClient, role: str) -> None:
-        client.call(Call(role, SESSION, "correct", self._corrections))
+    def _correct_in_node(self, client: NodeClient, name: str) -> None:
+        client.call(Call(name, SESSION, "correct", self._corrections))

@@ -60,6 +60,8 @@ class RigSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_on
     level_reference_db: Annotated[float, Meta(ge=-300, le=300)] | None = None
     profile: str | None = None
     """A file from `ris-testbed calibrate`, whose corrections the rig applies."""
+    stage: str | None = None
+    """The address of a running emulated bench, which `ris-testbed emulate` writes."""
     tx: RadioChoice | NoDevice = SimulatedRadio()
     rx: RadioChoice | NoDevice = SimulatedRadio()
     panel: PanelChoice | NoDevice = SimulatedPanel()
@@ -71,7 +73,7 @@ class RigSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_on
 
     def __post_init__(self) -> None:
         settings_checks.check_names([*self.transmitters, *self.receivers, *self.instruments])
-        settings_checks.check_one_air(self.devices, self.kinds)
+        settings_checks.check_one_air(self.devices, self.kinds, has_stage=self.stage is not None)
         for name, keys in (self.transmitter_keys | self.receiver_keys).items():
             settings_checks.check_radio_keys(name, self.kinds[name], keys)
             self._check_radio(name)

@@ -29,7 +29,7 @@ def check_names(names: Sequence[str]) -> None:
             raise InputError(f"two devices are named {name}: rename one")
 
 
-def check_one_air(devices: Mapping[str, DeviceChoice], kinds: Mapping[str, Kind]) -> None:
+def check_one_air(devices: Mapping[str, DeviceChoice], kinds: Mapping[str, Kind], has_stage: bool) -> None:
     if not devices:
         raise InputError('every device is "none": name at least one (see docs/rigs.md)')
     tags = {name: tag_of(device) for name, device in devices.items() if kinds[name] != "instrument"}
@@ -39,8 +39,9 @@ def check_one_air(devices: Mapping[str, DeviceChoice], kinds: Mapping[str, Kind]
             f"the devices are {listed}, but simulated or emulated radios and panels share one air, so it is all of "
             'them or none. A device left out is "sim", and one that is not there is { device = "none" }.'
         )
+    is_real = not has_stage and set(tags.values()) - SIMULATED_TAGS
     for name, device in devices.items():
-        if isinstance(device, SimulatedInstrument) and set(tags.values()) - SIMULATED_TAGS:
+        if is_real and isinstance(device, SimulatedInstrument):
             raise InputError(
                 f"instruments.{name} is simulated, and cannot act on {listed}: "
                 'give it your own class, as device = "file.py:Class" (see docs/own-devices.md)'

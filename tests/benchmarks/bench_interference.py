@@ -50,7 +50,7 @@ def power_errors(kind, rng):
         rig.clock.sleep(1)
         for _ in range(10):
             power, gain_db = meter.read(), rig.rx.settings().gain_db
-            tilt = abs(truth.channel(offset_hz=meter.link.sent_hz) / truth.channel()) ** 2
+            tilt = abs(truth.channel(offset_hz=meter.meters[0].link.sent_hz) / truth.channel()) ** 2
             referred_db = truth.air.rx_frontend.true_gain_db(40) - truth.air.rx_frontend.true_gain_db(gain_db)
             errors_db.append(10 * np.log10(power / (TONE_AMPLITUDE**2 * truth.power_gain() * tilt)) - referred_db)
     return {"power_db": errors_db}

@@ -13,7 +13,7 @@ from calibration.measure.panel_effect import PATTERNS, measure_panel_effect
 from firmware_interface.errors import MeasurementError
 from testbed.apps.doctor.bench_check import CHECKED_ELEMENTS, check_bench
 from testbed.apps.doctor.findings import Finding
-from testbed.measure import PowerMeter
+from testbed.measure.tone_meter import ToneMeter
 from testbed.rig import Rig
 
 _TRIED_PATTERNS = 8
@@ -31,7 +31,7 @@ def check_link(rig: Rig) -> Iterator[Finding]:
     if quiet.status == "failed":
         return
     try:
-        with PowerMeter(rig, rig.settings.tx_gain_db, SCAN_SAMPLES) as meter:
+        with ToneMeter(rig, rig.settings.tx_gain_db, SCAN_SAMPLES) as meter:
             _show_strongest(rig, meter)
             yield _check_clipping(rig, meter)
             yield _check_tone(rig, meter)
@@ -66,13 +66,13 @@ def _check_quiet(rig: Rig) -> Finding:
     return Finding("noise", "ok", seen)
 
 
-def _show_strongest(rig: Rig, meter: PowerMeter) -> None:
+def _show_strongest(rig: Rig, meter: ToneMeter) -> None:
     layout = rig.panel.layout
     random = np.random.default_rng(1).random((_TRIED_PATTERNS - 1, *layout.shape)) < 0.5
     rig.panel.set_pattern(max([layout.plain_reflector(), *random], key=meter))
 
 
-def _check_clipping(rig: Rig, meter: PowerMeter) -> Finding:
+def _check_clipping(rig: Rig, meter: ToneMeter) -> Finding:
     hold, hear = meter.hold, partial(DirectListener(rig.rx).level, SCAN_SAMPLES)
     gains = f"at tx gain {hold.tx_gain_db:g} dB and rx gain {hold.set_rx_gain(rig.settings.rx_gain_db):g} dB"
     if not (level := hear()).clipped:
@@ -81,7 +81,7 @@ def _check_clipping(rig: Rig, meter: PowerMeter) -> Finding:
     return Finding("clipping", "failed", f"the receiver clips {gains}", fix)
 
 
-def _check_tone(rig: Rig, meter: PowerMeter) -> Finding:
+def _check_tone(rig: Rig, meter: ToneMeter) -> Finding:
     power, tuned = meter.read(), rig.rx.settings()
     offset_hz = meter.link.tone_hz - meter.link.sent_hz
     offset_ppm, margin_db = 1e6 * offset_hz / tuned.frequency_hz, _margin_db(power, meter)
@@ -103,7 +103,7 @@ def _check_tone(rig: Rig, meter: PowerMeter) -> Finding:
     return Finding("tone", "ok", seen)
 
 
-def _check_gain_step(rig: Rig, meter: PowerMeter) -> Finding:
+def _check_gain_step(rig: Rig, meter: ToneMeter) -> Finding:
     """A level that does not follow the gain means compression or AGC."""
     hold, high = meter.hold, meter.read()
     if _margin_db(high, meter) < _WEAK_TONE_DB:
@@ -119,7 +119,7 @@ def _check_gain_step(rig: Rig, meter: PowerMeter) -> Finding:
     return Finding("linearity", "failed", seen, fix)
 
 
-def _check_panel_effect(rig: Rig, meter: PowerMeter) -> Finding:
+def _check_panel_effect(rig: Rig, meter: ToneMeter) -> Finding:
     effect = measure_panel_effect(meter, rig.panel.layout, seed=1)
     seen = (
         f"{PATTERNS} patterns differ by {effect.between_patterns.spread_db:.2f} dB rms, and repeat within "
@@ -134,5 +134,5 @@ def _check_panel_effect(rig: Rig, meter: PowerMeter) -> Finding:
     return Finding("panel effect", "warning", f"{seen}: the panel does not change the signal", fix)
 
 
-def _margin_db(power: float, meter: PowerMeter) -> float:
+def _margin_db(power: float, meter: ToneMeter) -> float:
     return float(decibels(power) - decibels(meter.noise_power))

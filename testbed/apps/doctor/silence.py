@@ -2,18 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
+from firmware_interface.contract import Clock, DeviceSetup
 from firmware_interface.errors import DeviceError, InputError, RisTestbedError
+from firmware_interface.opening import construct, load_class
 from firmware_interface.pluto.radios import silence_radio
 from firmware_interface.pluto.settings import PlutoSettings
 from testbed.rig import unconfirmed
-from testbed.rig.choices import RemoteDevice
-from testbed.rig.left_on import WHEREABOUTS_FORMAT, Whereabouts, address_of, record_files, record_folder
+from testbed.rig.choices import OwnRadio, RemoteDevice
+from testbed.rig.left_on import WHEREABOUTS_FORMAT, Whereabouts, record_files, record_folder, whereabouts_of
 from testbed.rig.nodes.client import silence_node
 from testbed.rig.settings import RigSettings, load_rig
 
@@ -26,19 +27,16 @@ class Silenced(msgspec.Struct, frozen=True):
 
 
 def silence_rig(rig: str | Path | RigSettings) -> list[Silenced]:
-    """Silence both radios, as the receiving one leaks too. One that fails does not stop the other's turn."""
+    """Silence every transmitter, and each receiving Pluto, which leaks too. One that fails stops no other's turn."""
     settings = load_rig(rig)
-    outcomes = []
-    if isinstance(settings.tx, PlutoSettings | RemoteDevice):
-        outcomes.append(_silence_named("tx", settings.tx))
-    if isinstance(settings.rx, PlutoSettings):
-        outcomes.append(_silence_named("rx", settings.rx))
-    return outcomes
+    plutos = [name for name in settings.receiver_keys if isinstance(settings.devices[name], PlutoSettings)]
+    radios = [whereabouts_of(settings, name) for name in (*settings.transmitter_keys, *plutos)]
+    return [_silence_named(radio) for radio in radios if radio]
 
 
 def silence_uris(uris: Sequence[str]) -> list[Silenced]:
-    radios = [PlutoSettings(uri=uri) for uri in uris]
-    return [_silence_named("radio", radio) for radio in radios]
+    radios = [Whereabouts(PlutoSettings(uri=uri), "", "radio") for uri in uris]
+    return [_silence_named(radio) for radio in radios]
 
 
 def silence_left_on() -> list[Silenced]:
@@ -67,11 +65,14 @@ def forget_left_on() -> None:
 
 
 def confirm_silent(settings: RigSettings) -> None:
-    """Try once more to silence the rig's transmitter if this process has failed to, and raise if that fails too."""
-    for record in _read_records()[0]:
-        is_in_doubt = record.device == settings.tx and record.file_name in unconfirmed.TRANSMITTERS
-        if is_in_doubt and not (outcome := _silence_recorded(record)).silent:
-            raise DeviceError(f"the transmitter cannot be confirmed silent, so unplug it. {outcome.error}", "tx")
+    """Try once more to silence each transmitter that this process has failed to, and raise if that fails too."""
+    radios = [whereabouts_of(settings, name) for name in settings.transmitter_keys]
+    addresses = {radio.address for radio in radios if radio}
+    in_doubt = [record for record in _read_records()[0] if record.file_name in unconfirmed.TRANSMITTERS]
+    outcomes = {record.name: _silence_recorded(record) for record in in_doubt if record.address in addresses}
+    for name, outcome in outcomes.items():
+        if not outcome.silent:
+            raise DeviceError(f"the transmitter cannot be confirmed silent, so unplug it. {outcome.error}", name)
 
 
 def _read_records() -> tuple[list[Whereabouts], list[Silenced]]:
@@ -86,44 +87,57 @@ def _read_records() -> tuple[list[Whereabouts], list[Silenced]]:
     return records, failures
 
 
-def _silence_named(role: str, device: PlutoSettings | RemoteDevice) -> Silenced:
-    outcome = _attempt(role, device, partial(_switch_off, role, device))
+def _silence_named(radio: Whereabouts) -> Silenced:
+    outcome = _attempt(radio, _switch_off)
     for record in _read_records()[0] if outcome.silent else []:
-        if record.address == address_of(device):
+        if record.address == radio.address:
             with suppress(RisTestbedError):  # the record is of another radio, and stays
                 _switch_off_recorded(record)
     return outcome
 
 
 def _silence_recorded(record: Whereabouts) -> Silenced:
-    return _attempt("tx", record.device, partial(_switch_off_recorded, record))
+    return _attempt(record, _switch_off_recorded)
 
 
-def _attempt(role: str, device: PlutoSettings | RemoteDevice, switch_off: Callable[[], None]) -> Silenced:
-    radio = f"{role} ({address_of(device)})"
+def _attempt(radio: Whereabouts, switch_off: Callable[[Whereabouts], None]) -> Silenced:
+    label = f"{radio.name} ({radio.address})"
     try:
-        switch_off()
+        switch_off(radio)
     except RisTestbedError as error:
-        return Silenced(radio, False, str(error))
-    return Silenced(radio, True)
+        return Silenced(label, False, str(error))
+    except Exception as error:  # a bug in a user's class must not cost the other radios their turn
+        return Silenced(label, False, f"{label}: {type(error).__name__}: {error}")
+    return Silenced(label, True)
 
 
 def _switch_off_recorded(record: Whereabouts) -> None:
-    if isinstance(record.device, RemoteDevice):
-        _switch_off("tx", record.device)
-    else:
+    if isinstance(record.device, PlutoSettings):
         try:
-            _switch_off("tx", replace(record.device, serial=record.serial))
+            _switch_off(replace(record, device=replace(record.device, serial=record.serial)))
         except InputError as error:
             raise InputError(f"{error} Once you know where the radio is, give that with --uri.") from error
+    else:
+        _switch_off(record)
     record.forget()
 
 
-def _switch_off(role: str, device: PlutoSettings | RemoteDevice) -> None:
-    if isinstance(device, PlutoSettings):
-        silence_radio(role, device)
-        return
-    try:
-        silence_node(f"tx node {device.node}", device.node, None if device.keys is None else Path(device.keys))
-    except DeviceError as error:
-        raise DeviceError(f"{error}. If the node is dead, run `ris-testbed silence` on its host.", "tx") from error
+def _switch_off(radio: Whereabouts) -> None:
+    match radio.device:
+        case PlutoSettings():
+            silence_radio(radio.name, radio.device)
+        case RemoteDevice(node=node, keys=keys):
+            try:
+                silence_node(f"{radio.name} node {node}", node, None if keys is None else Path(keys))
+            except DeviceError as error:
+                remedy = "If the node is dead, run `ris-testbed silence` on its host."
+                raise DeviceError(f"{error}. {remedy}", radio.name) from error
+        case OwnRadio(reference=reference, options=options):
+            tuning = radio.tuning
+            assert tuning is not None
+            setup = DeviceSetup(radio.name, tuning.frequency_hz, tuning.sample_rate_hz, tuning.limits, Clock(), None)
+            with construct(load_class(reference, radio.name, "transmitter"), setup, options) as tx:
+                if radio.serial and tx.info().serial != radio.serial:
+                    raise InputError(
+                        f'{tx.name} is now another radio than "{radio.serial}": find that one, or unplug it'
+                    )

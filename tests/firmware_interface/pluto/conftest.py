@@ -2,7 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from firmware_interface.pluto.radios import open_radios
+from firmware_interface.pluto.radios import PlutoEnd, open_radios
 from firmware_interface.pluto.settings import PlutoSettings
 from firmware_interface.settings import TransmitLimits
 from sim.emulators.bench import EmulatedBench
@@ -28,11 +28,16 @@ def radios(bench):
     with ExitStack() as stack:
 
         def open_ends(tx=(), rx=(), frequency_hz=5.53e9, sample_rate_hz=4e6, limits=None, **keys):
-            ends = [
-                None if own is None else PlutoSettings(**{"uri": server.uri, "timeout_s": 20} | keys | dict(own))
-                for server, own in ((bench.tx, tx), (bench.rx, rx))
-            ]
-            opened = open_radios(*ends, limits or TransmitLimits(), frequency_hz, sample_rate_hz)
-            return [end and stack.enter_context(end) for end in opened]
+            ends = {
+                name: PlutoSettings(**{"uri": server.uri, "timeout_s": 20} | keys | dict(own))
+                for name, server, own in (("tx", bench.tx, tx), ("rx", bench.rx, rx))
+                if own is not None
+            }
+            transmitters, receivers = (
+                [PlutoEnd(name, ends[name], frequency_hz, limits or TransmitLimits())] if name in ends else []
+                for name in ("tx", "rx")
+            )
+            opened = open_radios(transmitters, receivers, sample_rate_hz)
+            return [stack.enter_context(opened[name]) if name in opened else None for name in ("tx", "rx")]
 
         yield open_ends

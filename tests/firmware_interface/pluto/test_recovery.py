@@ -30,7 +30,7 @@ def wait_for(condition):
 def link(radios, request):
     """A tone at tx gain -20, and its level. Only a test that waits for a time-out has a short one."""
     tx, rx = radios(timeout_s=TIMEOUT_S if "_reply" in request.node.name else 20)
-    rx = WatchedReceiver(rx, OnAirWatch(tx))
+    rx = WatchedReceiver(rx, OnAirWatch([tx]))
     tx.set_gain(-20)
     tx.transmit(tone())
     return tx, rx, level_db(rx)

@@ -26,7 +26,7 @@ def carrier(offset_hz, level_dbfs, **more):
 def error_db(rig, meter, rx_gain_db=40):
     """Of one reading. The truth is taken at the tone's own frequency, and referred to the rx gain on entry."""
     power, truth = meter.read(), hidden_truth(rig)
-    tilt = abs(truth.channel(offset_hz=meter.link.sent_hz) / truth.channel()) ** 2
+    tilt = abs(truth.channel(offset_hz=meter.meters[0].link.sent_hz) / truth.channel()) ** 2
     true_gains_db = [truth.air.rx_frontend.true_gain_db(db) for db in (rx_gain_db, rig.rx.settings().gain_db)]
     return 10 * np.log10(power / (TONE_AMPLITUDE**2 * truth.power_gain() * tilt)) - np.subtract(*true_gains_db)
 
@@ -53,7 +53,7 @@ def test_any_rate_and_clock_offset_beside_a_carrier_30_db_stronger():
 def test_a_carrier_that_comes_onto_the_tone_midway(apart_hz, level_db):
     stranger = carrier(USUAL_TONE_HZ + apart_hz, PLAIN_DBFS + level_db, start_s=1.0)
     with open_rig(settings_with(carriers=[stranger])) as rig, PowerMeter(rig) as meter:
-        assert meter.link.tone_hz == pytest.approx(USUAL_TONE_HZ, abs=200)
+        assert meter.meters[0].link.tone_hz == pytest.approx(USUAL_TONE_HZ, abs=200)
         rig.clock.sleep(1)
         assert max(abs(error_db(rig, meter)) for _ in range(8)) < 0.3
 

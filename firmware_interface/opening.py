@@ -1,0 +1,84 @@
+"""Opens a device from its class. The user's classes and our simulated instruments come in by this one way."""
+
+import inspect
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import Any
+
+from firmware_interface.contract import Device, DeviceSetup, Instrument, Kind, Panel, Radio, Receiver, Transmitter
+from firmware_interface.errors import DeviceError, InputError
+from firmware_interface.user_code import load_reference
+
+BASE_OF_KIND: dict[Kind, type[Device]] = {
+    "transmitter": Transmitter,
+    "receiver": Receiver,
+    "panel": Panel,
+    "instrument": Instrument,
+}
+
+
+def load_class(reference: str, name: str, kind: Kind) -> type[Device]:
+    """The class that a rig file names for the device `name`. This runs the user's code."""
+    device_class, base = load_reference(reference, f"{name}.device"), BASE_OF_KIND[kind]
+    if not (isinstance(device_class, type) and issubclass(device_class, base)):
+        raise InputError(f'{name}.device = "{reference}" must be a subclass of testbed.{base.__name__}')
+    if missing := sorted(getattr(device_class, "__abstractmethods__", ())):
+        raise InputError(f"{name}: {device_class.__name__} lacks {', '.join(missing)}: see docs/own-devices.md")
+    return device_class
+
+
+def open_class(device_class: type[Device], setup: DeviceSetup, options: Mapping[str, Any]) -> Device:
+    """The open device: a radio tuned, and a transmitter silent at its lowest gain. A failure leaves nothing open."""
+    device = construct(device_class, setup, options)
+    with ExitStack() as on_failure:
+        on_failure.callback(device.close)
+        if isinstance(device, Transmitter):
+            device.stop()  # an earlier program may have left it on
+            device.borrow_gain(_lowest_gain_db(device))
+            setup.limits.check_band(setup.frequency_hz, setup.sample_rate_hz)
+        if isinstance(device, Radio):
+            device.tune_at_opening(setup.frequency_hz, setup.sample_rate_hz)
+        if isinstance(device, Transmitter):
+            device.borrow_gain(_lowest_gain_db(device))  # the range may differ in this band
+        on_failure.pop_all()
+    return device
+
+
+def construct(device_class: type[Device], setup: DeviceSetup, options: Mapping[str, Any]) -> Device:
+    """The device as its constructor leaves it, held to the rig's limits."""
+    signature, class_name = inspect.signature(device_class), device_class.__name__
+    try:
+        signature.bind(setup, **options)
+    except TypeError as error:
+        keys = ", ".join(list(signature.parameters)[1:]) or "none"
+        raise InputError(
+            f"{setup.name}: {class_name}(setup, ...) does not fit its table in the rig file: {error}. Its keys: {keys}"
+        ) from None
+    try:
+        device = device_class(setup, **options)  # type: ignore[arg-type]
+    except DeviceError as error:
+        error.device = setup.name
+        raise
+    except device_class.faults as error:
+        raise DeviceError(
+            f"{setup.name}: {class_name} cannot open: {type(error).__name__}: {error}. Check its connection, and its "
+            "keys in the rig file",
+            setup.name,
+        ) from error
+    if not isinstance(getattr(device, "name", None), str):
+        raise InputError(f"{setup.name}: {class_name}.__init__ must call `super().__init__(setup.name, ...)`")
+    device.key = setup.name
+    if isinstance(device, Transmitter):
+        device.limits = setup.limits
+    return device
+
+
+def _lowest_gain_db(tx: Transmitter) -> float:
+    gains_db = tx.ranges().gain_db
+    if gains_db.low > tx.limits.max_gain_db:
+        key = "max_tx_gain_db" if tx.key == "tx" else f"transmitters.{tx.key}.max_gain_db"
+        raise InputError(
+            f"{tx.name} has gains from {gains_db.low:g} to {gains_db.high:g} dB, all above the rig's ceiling of "
+            f"{tx.limits.max_gain_db:g}: set {key} to the highest that your receiver and your licence allow"
+        )
+    return gains_db.low
