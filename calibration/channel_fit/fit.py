@@ -8,6 +8,7 @@ from calibration.channel_fit.aperture import MAX_ELEMENTS, Aperture
 from calibration.channel_fit.channel import ChannelFit
 from calibration.channel_fit.main_path import PathFinder
 from calibration.channel_fit.posterior import Posterior
+from calibration.channel_fit.states import pattern_factors, state_factors
 from calibration.channel_fit.unit_check import check_readings_unit
 from calibration.reading_units import linear_powers, unit_named
 from firmware_interface.errors import InputError, MeasurementError
@@ -36,12 +37,20 @@ def fit_channel(
     unit: str = "power",
     check_unit: bool = True,
 ) -> ChannelFit:
-    """Fit `powers` (readings,) to `patterns` (readings, rows, columns), in the order read.
-
-    `unit` is "power" (linear, at any scale), "amplitude", "db", "dbm" or "loss-db". With `check_unit`, readings that
-    another unit explains far better raise MeasurementError.
+    """Fit the channel through each element of a panel to power readings that you already have.
 
     Some tens of random patterns give the main path. Eight per element give each element's own response.
+
+    Args:
+        patterns: (readings, rows, columns), in the order read.
+        powers: (readings,), in `unit`.
+        layout: the panel, with 2 to 8 states and any tiles.
+        frequency_hz: the carrier.
+        unit: "power" (linear, at any scale), "amplitude", "db", "dbm" or "loss-db".
+        check_unit: raise MeasurementError for readings that another unit explains far better.
+
+    Returns:
+        A fit with `static`, `weights` and `weight_errors` (rows, columns), `power(patterns)` and `best_pattern()`.
     """
     named, values = unit_named(unit), np.asarray(powers, float)
     powers = linear_powers(values, named)
@@ -60,15 +69,15 @@ def fit_channel(
     if np.ptp(powers) == 0:
         raise MeasurementError("every pattern gave the same power: check that the panel is on, and in the path")
     stack = np.array([layout.check_pattern(pattern) for pattern in stack])
-    signs = 2.0 * stack.reshape(len(stack), -1) - 1
+    shown = pattern_factors(stack, state_factors(layout))
     amplitudes = np.sqrt(powers / powers.mean())
     aperture = Aperture(layout, frequency_hz)
     with threadpool_limits(1):
-        candidates = PathFinder(aperture).rank(signs, amplitudes)
-        posterior = Posterior(aperture, candidates, signs, amplitudes)
+        candidates = PathFinder(aperture).rank(shown, amplitudes)
+        posterior = Posterior(aperture, candidates, shown, amplitudes)
         for _ in range(MAX_STEPS // 2):
             before = posterior.weights
-            posterior.refine(signs, amplitudes, steps=2)
+            posterior.refine(shown, amplitudes, steps=2)
             if np.sum(np.abs(posterior.weights - before) ** 2) < 0.002 * posterior.weight_variances().sum():
                 break
     channel = posterior.channel(powers.mean())

@@ -7,6 +7,7 @@ import numpy as np
 
 from calibration.channel_fit.aperture import Aperture, cached_parts
 from calibration.channel_fit.channel import ChannelFit
+from calibration.channel_fit.states import Factors
 from calibration.estimates import Complex, Real
 from firmware_interface.samples import phasors
 
@@ -76,14 +77,14 @@ class PathFinder:
         phase, envelope = self._paths(rng.choice(self._prior.size, count, p=self._prior))
         return envelope * phasors(phase)
 
-    def rank(self, signs: Real, amplitudes: Real) -> Candidates:
-        """`signs` is (readings, elements), and must begin with the rows of the previous call."""
-        signs, amplitudes = signs[: self.capacity], amplitudes[: self.capacity]
-        for index in range(self._known, len(signs)):
-            shown = (signs[index] / signs.shape[1] ** 0.5).astype(np.float32) * self._fronts
-            self._responses[index] = self._aperture.respond(shown, self._oversampling).ravel()
-        self._known = len(signs)
-        responses, freedom = self._responses[: len(signs)], max(len(amplitudes) - 3, 1) / 2
+    def rank(self, shown: Factors, amplitudes: Real) -> Candidates:
+        """`shown` is (readings, elements), and must begin with the rows of the previous call."""
+        shown, amplitudes = shown[: self.capacity], amplitudes[: self.capacity]
+        for index in range(self._known, len(shown)):
+            lit = (shown[index] / shown.shape[1] ** 0.5).astype(np.complex64) * self._fronts
+            self._responses[index] = self._aperture.respond(lit, self._oversampling).ravel()
+        self._known = len(shown)
+        responses, freedom = self._responses[: len(shown)], max(len(amplitudes) - 3, 1) / 2
         terms, unexplained = _regress_powers(responses, amplitudes**2)
         cost = freedom * np.log(unexplained) - np.log(self._prior)
         kept = np.argpartition(cost, min(SHORTLIST, cost.size) - 1)[:SHORTLIST]
@@ -94,7 +95,7 @@ class PathFinder:
         return Candidates(
             *self._paths(kept[order]),
             static[order],
-            amplitude[order] / signs.shape[1] ** 0.5,
+            amplitude[order] / shown.shape[1] ** 0.5,
             misfit[order],
             probability / probability.sum(),
         )
@@ -125,7 +126,7 @@ def _trial_fronts(aperture: Aperture, most: int) -> tuple[Real, Complex, Real]:
     phases = aperture.focus_phase(curvatures * per_width, flattenings)
     # The squared angle from each antenna's axis to each element, with both antennas equally far away.
     off_axis = -phases * aperture.wavelength_m / np.pi * (curvatures * per_width)[:, None] / 4
-    return phases, np.exp(-(BEAM_POWER + 1) * off_axis).astype(complex), odds
+    return phases + aperture.depth_phase, np.exp(-(BEAM_POWER + 1) * off_axis).astype(complex), odds
 
 
 def _regress_powers(responses: np.ndarray, powers: Real) -> tuple[Real, Real]:

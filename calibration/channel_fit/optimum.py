@@ -1,20 +1,27 @@
-"""The power and the best 1-bit states of a known channel `static + weights @ signs`, with signs of ±1."""
+"""The power and the best states of a known channel, `static + weights @ factors[states]`."""
+
+from functools import lru_cache
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
+from calibration.channel_fit.states import SIGNS, Factors, aligned_states
 from calibration.estimates import Complex, Real
 from firmware_interface.layout import Pattern
 
-
-def pattern_power(static: complex, weights: Complex, patterns: ArrayLike) -> Real:
-    """`weights` is (rows, columns), and `patterns` (..., rows, columns) with ON as the sign +1."""
-    return np.abs(static + np.tensordot(2.0 * np.asarray(patterns) - 1, weights, 2)) ** 2
+MOST_PAIRED_CHANGES = 128
+"""On the way to a null, pairs are tried among an evenly spread sample of this many changes."""
 
 
-def strongest_pattern(static: complex, weights: Complex) -> Pattern:
-    """`strongest_signs` for `weights` of (rows, columns)."""
-    return strongest_signs(static, weights.ravel()).reshape(weights.shape) > 0
+def pattern_power(static: complex, weights: Complex, patterns: ArrayLike, factors: Factors = SIGNS) -> Real:
+    """`weights` is (rows, columns), and `patterns` (..., rows, columns)."""
+    return np.abs(static + np.tensordot(factors[np.asarray(patterns, np.intp)], weights, 2)) ** 2
+
+
+def strongest_pattern(static: complex, weights: Complex, factors: Factors = SIGNS) -> Pattern:
+    """`strongest_states` for `weights` of (rows, columns)."""
+    states = strongest_states(static, weights.ravel(), factors).reshape(weights.shape)
+    return states.astype(bool if len(factors) == 2 else np.int8)
 
 
 def strongest_signs(static: complex, weights: Complex) -> Real:
@@ -32,23 +39,57 @@ def strongest_signs(static: complex, weights: Complex) -> Real:
     return -first if side else first
 
 
-def weakest_signs(static: complex, weights: Complex, start: Real) -> Real:
-    """Signs near `start` that no change of one or two can bring closer to a null.
+def strongest_states(static: complex, weights: Complex, factors: Factors) -> NDArray[np.intp]:
+    """The exact maximiser of `abs(static + weights @ factors[states])`, for any number of states.
+
+    As in `strongest_signs`, a trial direction goes round the circle. On the way each element passes through the same
+    cycle of states, from a start that its own phase sets.
+    """
+    if len(factors) == 2:
+        swing, middle = (factors[1] - factors[0]) / 2, factors.mean()
+        return (strongest_signs(static + middle * weights.sum(), swing * weights) > 0).astype(np.intp)
+    cycle, entered_rad = _cycle_of_states(tuple(factors))
+    changes_rad = (np.angle(weights)[:, None] + entered_rad) % (2 * np.pi)
+    first = changes_rad.argmax(axis=1)  # the last change of one turn gives the state in which the next begins
+    steps = weights[:, None] * (factors[cycle] - np.roll(factors[cycle], 1))
+    order = np.argsort(changes_rad, axis=None)
+    fields = static + weights @ factors[cycle[first]] + np.cumsum(steps.ravel()[order])
+    changes_made = np.bincount(order[: np.abs(fields).argmax() + 1] // len(cycle), minlength=weights.size)
+    return cycle[(first + changes_made) % len(cycle)]
+
+
+@lru_cache(maxsize=16)
+def _cycle_of_states(factors: tuple[complex, ...]) -> tuple[NDArray[np.intp], Real]:
+    """The states that reach furthest in some direction, anticlockwise, and the direction at which each takes over."""
+    points = np.array(factors)
+    ties_rad = np.unique(np.round(np.angle(1j * (points[:, None] - points)) % (2 * np.pi), 9))
+    between_rad = ties_rad + np.diff(ties_rad, append=ties_rad[0] + 2 * np.pi) / 2
+    furthest = aligned_states(np.exp(-1j * between_rad), points)
+    takes_over = furthest != np.roll(furthest, 1)
+    return furthest[takes_over], ties_rad[takes_over]
+
+
+def weakest_states(static: complex, weights: Complex, factors: Factors, start: NDArray) -> NDArray[np.intp]:
+    """States near `start` that no change of one or two can bring closer to a null.
 
     The global minimum is a number partitioning problem, which has no fast exact solution.
     """
-    signs = start.copy()
-    for _ in range(4 * signs.size):
-        field = static + weights @ signs
-        steps = -2 * weights * signs
+    states, others = start.astype(np.intp), np.arange(1, len(factors))
+    element_of_change = np.repeat(np.arange(states.size), len(others))
+    targets_of_state = (np.arange(len(factors))[:, None] + others) % len(factors)
+    steps_of_state = factors[targets_of_state] - factors[:, None]
+    for _ in range(4 * states.size):
+        field = static + weights @ factors[states]
+        steps = (weights[:, None] * steps_of_state.take(states, axis=0)).ravel()
         single = np.abs(field + steps)
-        if single.min() < abs(field) * (1 - 1e-9):
-            signs[single.argmin()] *= -1
-            continue
-        pool = np.argsort(single)[:: 1 + signs.size // 129]
-        pairs = np.abs(field + steps[pool, None] + steps[pool])
-        np.fill_diagonal(pairs, np.inf)
-        if pairs.min() >= abs(field) * (1 - 1e-9):
-            break
-        signs[pool[list(np.divmod(pairs.argmin(), pool.size))]] *= -1
-    return signs
+        changes = single.argmin(keepdims=True)
+        if single.min() >= abs(field) * (1 - 1e-9):
+            pool = np.argsort(single)[:: 1 + single.size // (MOST_PAIRED_CHANGES + 1)]
+            pairs = np.abs(field + steps[pool, None] + steps[pool])
+            pairs[element_of_change[pool, None] == element_of_change[pool]] = np.inf
+            if pairs.min() >= abs(field) * (1 - 1e-9):
+                break
+            changes = pool[list(np.divmod(pairs.argmin(), pool.size))]
+        elements, other = np.divmod(changes, len(others))
+        states[elements] = targets_of_state[states[elements], other]
+    return states

@@ -12,6 +12,7 @@ from calibration.channel_fit.channel import ChannelFit
 from calibration.channel_fit.main_path import Candidates
 from calibration.channel_fit.prior import DRIFT, DRIFT_TERMS, WEIGHTS, ChannelPrior, relearn
 from calibration.channel_fit.ring import observe_along, split_power
+from calibration.channel_fit.states import Factors
 from calibration.estimates import Complex, Real
 
 OUTLIER_SIGMAS = 3.5
@@ -21,17 +22,17 @@ JITTER_GUESS = 0.007**2  # 0.06 dB
 class Posterior:
     """Starts from the most probable path. Call `refine` with all readings so far, as often as time allows.
 
-    `signs` is (readings, elements) of ±1 in the order read, and `amplitudes` the root of each power, of the order of 1.
-    `most_noise` bounds the variance of an amplitude, where repeated readings have shown it.
+    `shown` is the factor of each element's state, (readings, elements), in the order read. `amplitudes` is the root of
+    each power, of the order of 1. `most_noise` bounds the variance of an amplitude, where repeats have shown it.
     """
 
     def __init__(
-        self, aperture: Aperture, candidates: Candidates, signs: Real, amplitudes: Real, most_noise: float = np.inf
+        self, aperture: Aperture, candidates: Candidates, shown: Factors, amplitudes: Real, most_noise: float = np.inf
     ) -> None:
         phase, envelope = candidates.phase[0], candidates.envelope[0]
         weights = candidates.amplitude[0] * envelope * np.exp(1j * phase)
         static, factor, unexplained = split_power(
-            amplitudes, signs @ weights, candidates.static[0], 2 * candidates.misfit[0] + 1e-7
+            amplitudes, shown @ weights, candidates.static[0], 2 * candidates.misfit[0] + 1e-7
         )
         weights = factor * weights
         main = float(np.vdot(weights, weights).real) + 0.1 * unexplained
@@ -63,14 +64,14 @@ class Posterior:
         """Of the weights' power, the part in the main path."""
         return self.prior.main / float(np.vdot(self.weights, self.weights).real + 1e-300)
 
-    def refine(self, signs: Real, amplitudes: Real, steps: int) -> None:
-        """`signs` must begin with the rows of the previous call."""
-        fresh = len(signs) - len(self._doubt)
+    def refine(self, shown: Factors, amplitudes: Real, steps: int) -> None:
+        """`shown` must begin with the rows of the previous call."""
+        fresh = len(shown) - len(self._doubt)
         self._doubt = np.append(self._doubt, np.full(fresh, self._first_doubt))
         self._pull = np.append(self._pull, np.zeros(fresh))
         self._excess = np.append(self._excess, np.zeros(fresh))
-        design = np.hstack([np.ones((len(signs), 1)), np.zeros((len(signs), DRIFT_TERMS)), signs])
-        drift_shapes = np.polynomial.legendre.legvander(np.linspace(-1, 1, len(signs)), DRIFT_TERMS)[:, 1:].astype(
+        design = np.hstack([np.ones((len(shown), 1)), np.zeros((len(shown), DRIFT_TERMS)), shown])
+        drift_shapes = np.polynomial.legendre.legvander(np.linspace(-1, 1, len(shown)), DRIFT_TERMS)[:, 1:].astype(
             float
         )
         for _ in range(steps):
@@ -94,14 +95,13 @@ class Posterior:
         aperture, unit = self.prior.aperture, np.sqrt(unit_power)
         weights = unit * self.weights * np.exp(-1j * np.angle(self.mean[0]))
         phase, focus = self.prior.phase, aperture.focus_phase(np.ones(1))[0]
-        if phase @ (focus - focus.mean()) < 0:
+        if aperture.layout.states == 2 and phase @ (focus - focus.mean()) < 0:
             weights, phase = weights.conj(), -phase
         errors, shape = unit * np.sqrt(self.weight_variances()), aperture.layout.shape
-        return ChannelFit(
-            float(unit * abs(self.mean[0])), weights.reshape(shape), errors.reshape(shape), phase.reshape(shape)
-        )
+        static = float(unit * abs(self.mean[0]))
+        return ChannelFit(static, weights.reshape(shape), errors.reshape(shape), phase.reshape(shape), aperture.factors)
 
-    def _step(self, design: Real, drift_shapes: Real, amplitudes: Real) -> None:
+    def _step(self, design: Factors, drift_shapes: Real, amplitudes: Real) -> None:
         # Each reading is linearised about the fit without it, or it would confirm its own angle and noise.
         field = design @ self.mean.real + 1j * (design @ self.mean.imag) - self._pull
         length, direction = np.abs(field), np.exp(1j * np.angle(field))

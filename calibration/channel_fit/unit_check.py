@@ -7,12 +7,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from calibration.channel_fit.aperture import MAX_ELEMENTS, Aperture
 from calibration.channel_fit.channel import ChannelFit
 from calibration.channel_fit.main_path import PathFinder
 from calibration.channel_fit.posterior import Posterior
+from calibration.channel_fit.states import Factors, pattern_factors, state_factors
 from calibration.estimates import Real
 from calibration.reading_units import POWER, UNITS, Unit
 from firmware_interface.errors import MeasurementError
@@ -89,14 +91,14 @@ class _Fit:
 class _Fitter:
     """Fits a whole channel to one set of patterns, for each interpretation of their readings."""
 
-    def __init__(self, aperture: Aperture, signs: Real) -> None:
-        self.aperture, self.signs = aperture, signs
+    def __init__(self, aperture: Aperture, shown: Factors) -> None:
+        self.aperture, self.shown = aperture, shown
         self._finder = PathFinder(aperture)
 
     def fit(self, readings: _Interpretation) -> _Fit:
         amplitudes = readings.amplitudes
-        posterior = Posterior(self.aperture, self._finder.rank(self.signs, amplitudes), self.signs, amplitudes)
-        posterior.refine(self.signs, amplitudes, steps=10)
+        posterior = Posterior(self.aperture, self._finder.rank(self.shown, amplitudes), self.shown, amplitudes)
+        posterior.refine(self.shown, amplitudes, steps=10)
         # The errors are taken as Laplace's, with whichever share of jitter suits them best.
         errors, predicted = np.abs(posterior.surprises) + 1e-30, amplitudes - posterior.surprises
         spreads = np.sqrt(1 + np.outer(JITTER_SHARES, predicted**2))
@@ -116,16 +118,17 @@ def check_readings_unit(
 
     `main_phase` is that of the strongest path across the panel, if it is roughly known. It saves time.
     """
-    signs, values = _distinct(patterns, values, unit)
+    distinct = _distinct(patterns, values, unit)
+    values = values[distinct]
     if len(values) < FEWEST_READINGS or np.ptp(values) == 0 or layout.size > MAX_ELEMENTS:
         return
     if not (rivals := [other for other in UNITS if _is_rival(other, unit, values)]):
         return
-    aperture = Aperture(layout, frequency_hz)
+    aperture, shown = Aperture(layout, frequency_hz), pattern_factors(patterns[distinct], state_factors(layout))
     with threadpool_limits(1):
         finder = PathFinder(aperture, None if main_phase is None else ChannelFit.of_one_path(main_phase))
-        rivals = _worth_fitting(rivals, unit, values, finder, signs)
-        if not rivals or (best := _far_better(rivals, unit, values, _Fitter(aperture, signs))) is None:
+        rivals = _worth_fitting(rivals, unit, values, finder, shown)
+        if not rivals or (best := _far_better(rivals, unit, values, _Fitter(aperture, shown))) is None:
             return
     convert = f", or convert them with {best.formula}" if unit == POWER else ""
     raise UnitError(
@@ -135,14 +138,13 @@ def check_readings_unit(
     )
 
 
-def _distinct(patterns: Pattern, values: Real, unit: Unit) -> tuple[Real, Real]:
-    """Signs (readings, elements) and values, of each pattern once: a repeat is predicted by its twin in any unit."""
+def _distinct(patterns: Pattern, values: Real, unit: Unit) -> NDArray[np.intp]:
+    """The indices of the readings to fit, with each pattern once: a repeat is predicted by its twin in any unit."""
     # A power of zero has no logarithm.
     usable = np.flatnonzero(unit.to_power(values) > 0)
-    first_reads = {np.packbits(patterns[index]).tobytes(): index for index in usable[::-1]}
+    first_reads = {patterns[index].tobytes(): index for index in usable[::-1]}
     distinct = np.array(sorted(first_reads.values()), int)
-    chosen = distinct[:: len(distinct) // (MOST_READINGS + 1) + 1]
-    return 2.0 * patterns[chosen].reshape(len(chosen), patterns[0].size) - 1, values[chosen]
+    return distinct[:: len(distinct) // (MOST_READINGS + 1) + 1]
 
 
 def _is_rival(other: Unit, unit: Unit, values: Real) -> bool:
@@ -162,10 +164,10 @@ def _interpret(values: Real, unit: Unit) -> _Interpretation:
     return _Interpretation(unit.to_power(stretch * (values - values.min())), stretch * unit.log_slope(values))
 
 
-def _worth_fitting(rivals: list[Unit], unit: Unit, values: Real, finder: PathFinder, signs: Real) -> list[Unit]:
+def _worth_fitting(rivals: list[Unit], unit: Unit, values: Real, finder: PathFinder, shown: Factors) -> list[Unit]:
     def one_path_score(each: Unit) -> float:
         readings = _interpret(values, each)
-        return readings.score(np.log(finder.rank(signs, readings.amplitudes).misfit[0]) / 2)
+        return readings.score(np.log(finder.rank(shown, readings.amplitudes).misfit[0]) / 2)
 
     named_score = one_path_score(unit)
     return [
@@ -192,6 +194,6 @@ def _far_better(rivals: list[Unit], unit: Unit, values: Real, fitter: _Fitter) -
     calm = np.sort(np.argsort(named_fit.surprises)[: round((1 - BURST_SHARE) * len(values))])
     if np.ptp(values[calm]) == 0:
         return None
-    calm_fitter = _Fitter(fitter.aperture, fitter.signs[calm])
+    calm_fitter = _Fitter(fitter.aperture, fitter.shown[calm])
     best_score, named_score = (calm_fitter.fit(_interpret(values[calm], each)).score for each in (best, unit))
     return best if best_score - named_score > LEAST_LEAD_WITHOUT_BURSTS else None

@@ -1,17 +1,17 @@
-"""The default method: find the main path, then probe where the fitted channel leaves the best pattern in doubt."""
+"""The adaptive search: find the main path, then probe where the fitted channel leaves the best pattern in doubt."""
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from calibration.channel_fit import ChannelFit, strongest_signs, weakest_signs
+from calibration.channel_fit import ChannelFit, strongest_states, weakest_states
 from calibration.channel_fit.aperture import Aperture
 from calibration.channel_fit.main_path import Candidates, PathFinder
 from calibration.channel_fit.posterior import Posterior
 from calibration.channel_fit.prior import WEIGHTS
+from calibration.channel_fit.states import aligned_states, pattern_factors
 from calibration.estimates import Complex, Real
 from firmware_interface.layout import Pattern
-from testbed.surface.search.problem import Problem
-from testbed.surface.search.readings import Meter
+from testbed.surface.search.search_meter import SearchMeter
 
 FIRST_PROBES = (12, 32)
 """How many, and how many plausible paths each one blends."""
@@ -25,11 +25,18 @@ BURST_SIGMAS = 4.0
 
 
 class AdaptiveSearch:
-    def __init__(self, problem: Problem, meter: Meter) -> None:
-        self._problem, self._meter, self._rng = problem, meter, problem.rng
-        self._aperture = Aperture(problem.layout, problem.frequency_hz)
-        self._finder = PathFinder(self._aperture, problem.start_channel)
-        self._signs = np.empty((0, problem.layout.size))
+    """With an `earlier` fit, it looks for that channel, moved a little."""
+
+    def __init__(
+        self, meter: SearchMeter, aperture: Aperture, rng: np.random.Generator, earlier: ChannelFit | None
+    ) -> None:
+        self._meter, self._aperture, self._rng = meter, aperture, rng
+        self._layout, self._blocks, self._factors = aperture.layout, meter.blocks, aperture.factors
+        self._finder = PathFinder(aperture, earlier)
+        self._first_probes = FIRST_PROBES if earlier is None else FIRST_PROBES_AFTER_A_MOVE
+        # Of each usable reading:
+        self._patterns: list[Pattern] = []
+        self._shown = np.empty((0, self._layout.size), self._factors.dtype)
         self._powers = np.empty(0)
         self._unit_power = 0.0
         self._most_noise = np.inf
@@ -38,13 +45,13 @@ class AdaptiveSearch:
         """The pattern and the channel. There is no channel if the readings never differed."""
         with threadpool_limits(1):
             readings = self._meter.left
-            most = PATH_READINGS_PER_DOUBLING * np.log2(2 + self._problem.layout.size)
-            candidates = self._find_main_path(int(min((0.5 if self._problem.minimise else 0.9) * readings, most)))
+            most = PATH_READINGS_PER_DOUBLING * np.log2(2 + self._layout.size)
+            candidates = self._find_main_path(int(min((0.5 if self._meter.minimise else 0.9) * readings, most)))
             if candidates is None:
-                return self._problem.layout.plain_reflector(), None
+                return self._layout.plain_reflector(), None
             if candidates.agreement() < SURE and self._meter.left > 32:
                 self._bound_noise()
-            if self._problem.minimise:
+            if self._meter.minimise:
                 posterior = self._climb(self._fit(candidates), leave=2 * readings // 3)
                 pattern = self._descend(posterior)
             else:
@@ -57,15 +64,16 @@ class AdaptiveSearch:
         return np.sqrt(self._powers / self._unit_power)
 
     def _read(self, patterns: list[Pattern]) -> None:
-        patterns = patterns[: self._meter.left]
-        powers = np.array([self._meter.read(pattern) for pattern in patterns])
-        signs = 2.0 * np.reshape(patterns, (len(patterns), self._problem.layout.size)) - 1
-        self._signs = np.vstack([self._signs, signs[np.isfinite(powers)]])
-        self._powers = np.append(self._powers, powers[np.isfinite(powers)])
+        for pattern in patterns[: self._meter.left]:
+            if np.isfinite(power := self._meter.power(pattern)):
+                self._patterns.append(pattern)
+                self._powers = np.append(self._powers, power)
+        if fresh := self._patterns[len(self._shown) :]:
+            self._shown = np.vstack([self._shown, pattern_factors(fresh, self._factors)])
 
     def _find_main_path(self, most_readings: int) -> Candidates | None:
         """Each probe serves all paths that are still plausible: at first it is random, and in the end one beam."""
-        first, paths = FIRST_PROBES if self._problem.start_channel is None else FIRST_PROBES_AFTER_A_MOVE
+        first, paths = self._first_probes
         while len(self._powers) < 2 or np.ptp(self._powers) == 0:
             if not self._meter.left:
                 return None
@@ -74,9 +82,9 @@ class AdaptiveSearch:
         self._unit_power = float(self._powers.mean())
         rounds_sure = 0
         while True:
-            candidates = self._finder.rank(self._signs, self._amplitudes)
+            candidates = self._finder.rank(self._shown, self._amplitudes)
             rounds_sure = rounds_sure + 1 if candidates.agreement() > SURE else 0
-            if rounds_sure == 2 or len(self._meter.readings) >= most_readings:
+            if rounds_sure == 2 or len(self._meter.powers) >= most_readings:
                 return candidates
             waves, shares = candidates.waves(), candidates.probability**0.5
             self._probe([self._blend(waves, shares) for _ in range(max(2, len(self._powers) // 10))])
@@ -90,26 +98,26 @@ class AdaptiveSearch:
         amplitudes, top = np.sqrt(self._powers), int(self._powers.argmax())
         usual = np.median(amplitudes)
         threshold = usual + BURST_SIGMAS * 1.48 * np.median(np.abs(amplitudes - usual))
-        alike = np.abs(self._signs @ self._signs[top]) > 0.4 * self._signs.shape[1]
+        alike = np.abs(self._shown @ self._shown[top].conj()) > 0.4 * self._shown.shape[1]
         supported = np.sum(alike & (amplitudes > (usual + amplitudes[top]) / 2)) > 1
         if top >= first and amplitudes[top] > threshold and not supported and self._meter.left:
-            again = self._meter.read(self._pattern_read(top))
+            again = self._meter.power(self._patterns[top])
             self._powers[top] = np.fmin(self._powers[top], again)
 
     def _bound_noise(self) -> None:
         """With no clear path, a fit can settle on calling everything noise. A few repeats rule that out."""
         highest = np.argsort(self._powers)[-3:]
-        again = np.array([self._meter.read(self._pattern_read(index)) for index in highest])
+        again = np.array([self._meter.power(self._patterns[index]) for index in highest])
         if np.isfinite(again).all():
             self._most_noise = 4 * np.mean((np.sqrt(again / self._unit_power) - self._amplitudes[highest]) ** 2)
 
     def _blend(self, waves: Complex, shares: Real) -> Pattern:
         amounts = self._rng.standard_normal(2 * len(shares)).view(complex) * np.sqrt(shares)
-        return self._problem.pattern(self._problem.pool((amounts @ waves).real))
+        return self._blocks.pattern(aligned_states(self._blocks.pool(amounts @ waves), self._factors))
 
     def _fit(self, candidates: Candidates, steps: int = 4) -> Posterior:
-        posterior = Posterior(self._aperture, candidates, self._signs, self._amplitudes, self._most_noise)
-        posterior.refine(self._signs, self._amplitudes, steps)
+        posterior = Posterior(self._aperture, candidates, self._shown, self._amplitudes, self._most_noise)
+        posterior.refine(self._shown, self._amplitudes, steps)
         return posterior
 
     def _climb(self, posterior: Posterior, leave: int) -> Posterior:
@@ -118,10 +126,10 @@ class AdaptiveSearch:
         while self._meter.left > leave:
             count = min(self._batch_size(), self._meter.left - leave)
             probes = self._new_probes(posterior.draw(count, self._rng))
-            if posterior.main_share < 0.5 and self._meter.left > 0.45 * self._meter.budget:
+            if posterior.main_share < 0.5 and self._meter.left > 0.45 * (self._meter.budget + self._meter.reserved):
                 probes[0] = self._opposed(probes[0])
             self._read(probes)
-            posterior.refine(self._signs, self._amplitudes, steps=3)
+            posterior.refine(self._shown, self._amplitudes, steps=3)
             if review_at <= len(self._powers) <= self._finder.capacity:
                 review_at = 1.4 * len(self._powers)
                 posterior = self._review(posterior)
@@ -129,25 +137,27 @@ class AdaptiveSearch:
 
     def _new_probes(self, draws: Complex) -> list[Pattern]:
         """Once the draws only repeat patterns, readings are better spent on other phases, which may be higher still."""
-        known = {(signs > 0).tobytes() for signs in self._signs}
+        known = {pattern.tobytes() for pattern in self._patterns}
         probes = []
         for draw in draws:
             probe = self._strongest(draw)
             if probe.tobytes() in known:
                 probe = self._blend(draw[None, WEIGHTS], np.ones(1))
             if probe.tobytes() in known:
-                probe = self._problem.random_pattern()
+                probe = self._blocks.random_pattern(self._rng)
             known.add(probe.tobytes())
             probes.append(probe)
         return probes
 
     def _opposed(self, beam: Pattern) -> Pattern:
         """Invert most of a beam. Set against the static path, it shows the phase between them, which beams hide."""
-        return beam ^ self._problem.pattern(self._rng.random(self._problem.blocks) < self._rng.uniform(0.5, 1))
+        states, opposite = self._blocks.states(beam), aligned_states(-self._factors.conj(), self._factors)
+        is_inverted = self._rng.random(self._blocks.count) < self._rng.uniform(0.5, 1)
+        return self._blocks.pattern(np.where(is_inverted, opposite[states], states))
 
     def _review(self, posterior: Posterior) -> Posterior:
         """A fit that lacks the most probable path, or any strong one, may be stuck. Try a fresh one against it."""
-        candidates = self._finder.rank(self._signs, self._amplitudes)
+        candidates = self._finder.rank(self._shown, self._amplitudes)
         wave, weights = candidates.waves()[0], posterior.weights
         share = max(abs(wave @ weights), abs(wave.conj() @ weights)) / np.linalg.norm(wave) / np.linalg.norm(weights)
         if share > MISSED_PATH and posterior.main_share > 0.3:
@@ -158,37 +168,38 @@ class AdaptiveSearch:
 
     def _settle(self, posterior: Posterior) -> Pattern:
         """The fit's optimum, unless the last two readings show that a pattern read earlier clearly beats it."""
-        before, highest = len(self._powers), self._pattern_read(self._powers.argmax())
+        before, highest = len(self._powers), self._patterns[self._powers.argmax()]
         self._read([self._strongest(posterior.mean), highest])
-        posterior.refine(self._signs, self._amplitudes, steps=4)
+        posterior.refine(self._shown, self._amplitudes, steps=4)
         last = self._powers[before:]
         return highest if len(last) == 2 and last[1] > CLEARLY_HIGHER * last[0] else self._strongest(posterior.mean)
 
     def _descend(self, posterior: Posterior) -> Pattern:
         """Step from the lowest reading towards the nulls of plausible channels, then read the best few again."""
-        problem, leave = self._problem, self._meter.left // 8
+        leave = self._meter.left // 8
         while self._meter.left > leave:
-            lowest = problem.signs(self._signs[self._powers.argmin()] > 0)
+            lowest = self._patterns[self._powers.argmin()]
             count = min(self._batch_size(), self._meter.left - leave)
             draws = posterior.draw(count, self._rng)
-            self._read([problem.pattern(weakest_signs(x[0], problem.pool(x[WEIGHTS]), lowest)) for x in draws])
-            posterior.refine(self._signs, self._amplitudes, steps=2)
+            self._read([self._weakest(draw, lowest) for draw in draws])
+            posterior.refine(self._shown, self._amplitudes, steps=2)
         # The lowest of many noisy readings is partly luck, so halve the field of finalists on fresh ones.
-        finalists = {self._signs[index].tobytes(): index for index in np.argsort(self._powers)[: max(1, leave // 2)]}
+        finalists = {self._patterns[index].tobytes(): index for index in np.argsort(self._powers)[: max(1, leave // 2)]}
         seen = {index: [self._powers[index]] for index in finalists.values()}
         ranking = list(seen)
         while self._meter.left and len(ranking) > 1:
             for index in ranking[: self._meter.left]:
-                seen[index].append(self._meter.read(self._pattern_read(index)))
+                seen[index].append(self._meter.power(self._patterns[index]))
             ranking = sorted(ranking, key=lambda index: float(np.nanmean(seen[index])))[: (len(ranking) + 1) // 2]
-        return self._pattern_read(ranking[0])
+        return self._patterns[ranking[0]]
 
     def _batch_size(self) -> int:
         """Batches grow with the readings, which keeps the total time in step with the last fit's."""
         return max(3, len(self._powers) // (12 if len(self._powers) < 256 else 5))
 
-    def _pattern_read(self, index: int | np.intp) -> Pattern:
-        return self._signs[index].reshape(self._problem.layout.shape) > 0
-
     def _strongest(self, unknowns: Complex) -> Pattern:
-        return self._problem.pattern(strongest_signs(unknowns[0], self._problem.pool(unknowns[WEIGHTS])))
+        return self._blocks.pattern(strongest_states(unknowns[0], self._blocks.pool(unknowns[WEIGHTS]), self._factors))
+
+    def _weakest(self, unknowns: Complex, near: Pattern) -> Pattern:
+        weights, start = self._blocks.pool(unknowns[WEIGHTS]), self._blocks.states(near)
+        return self._blocks.pattern(weakest_states(unknowns[0], weights, self._factors, start))

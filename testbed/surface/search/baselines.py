@@ -1,15 +1,16 @@
-"""The methods that papers compare against. Each spends the meter's readings and returns its choice."""
+"""The methods that papers compare against. Each spends its budget and returns its choice."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, cycle, islice
 
 import numpy as np
 
 from calibration.estimates import Real
-from firmware_interface.layout import BenchGeometry, Pattern
+from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern
 from testbed.surface import codebooks
-from testbed.surface.search.problem import Problem
-from testbed.surface.search.readings import Meter
+from testbed.surface.search.search_meter import SearchMeter
+
+Measure = Callable[[Pattern], float]
 
 SWEEP_SHARE = 0.6
 # (reach, step) of a first sweep, from the finest to the coarsest: the first that the budget covers is used.
@@ -22,122 +23,150 @@ STEPS = (0.5, 0.25, 0.125)  # in beamwidths
 class _Best:
     """Reads each new pattern offered while the budget lasts, and remembers the best."""
 
-    def __init__(self, problem: Problem, meter: Meter) -> None:
-        self._problem, self._meter = problem, meter
+    def __init__(self, meter: SearchMeter) -> None:
+        self._meter = meter
         self._scores: dict[bytes, float] = {}
-        self.pattern, self.score = problem.layout.plain_reflector(), -np.inf
-        if problem.start_pattern is not None:
-            self.offer([problem.start_pattern])
+        self.pattern, self.score = meter.blocks.layout.plain_reflector(), -np.inf
+        if meter.start is not None:
+            self.offer([np.array(meter.start.pattern)])
 
     def offer(self, patterns: Iterable[Pattern]) -> float:
         """Returns the best score among `patterns`."""
         top = -np.inf
-        for pattern in map(self._problem.allowed, patterns):
-            if (key := np.packbits(pattern).tobytes()) not in self._scores:
+        for pattern in map(self._meter.blocks.allowed, patterns):
+            if (key := pattern.tobytes()) not in self._scores:
                 if not self._meter.left:
                     break
-                self._scores[key] = self._problem.score(self._meter.read(pattern))
+                self._scores[key] = _signed_power(self._meter, pattern)
             top = max(top, self._scores[key])
             if top > self.score:
                 self.pattern, self.score = pattern, top
         return top
 
 
-def best_of_random(problem: Problem, meter: Meter) -> Pattern:
-    best = _Best(problem, meter)
-    best.offer(problem.random_pattern() for _ in range(meter.left))
+def _signed_power(meter: SearchMeter, pattern: Pattern) -> float:
+    """Takes a reading. Higher is better, and a rejected one is worst."""
+    power = meter.power(pattern)
+    return -np.inf if np.isnan(power) else -power if meter.minimise else power
+
+
+def best_of_random(
+    measure: Measure, layout: PanelLayout, frequency_hz: float, budget: int, rng: np.random.Generator
+) -> Pattern:
+    meter = SearchMeter.within(measure, layout, budget)
+    best = _Best(meter)
+    best.offer(meter.blocks.random_pattern(rng) for _ in range(meter.left))
     return best.pattern
 
 
-def conditional_sample_mean(problem: Problem, meter: Meter) -> Pattern:
-    """Give each block the state under which random patterns were better on average."""
-    patterns = [problem.random_pattern() for _ in range(meter.left)]
-    scores = np.array([problem.score(meter.read(pattern)) for pattern in patterns])
+def conditional_sample_mean(
+    measure: Measure, layout: PanelLayout, frequency_hz: float, budget: int, rng: np.random.Generator
+) -> Pattern:
+    """Give each block the state under which random patterns were best on average."""
+    meter = SearchMeter.within(measure, layout, budget)
+    states = np.array([meter.blocks.states(meter.blocks.random_pattern(rng)) for _ in range(meter.left)], np.int8)
+    scores = np.array([_signed_power(meter, meter.blocks.pattern(row)) for row in states])
     usable = np.isfinite(scores)
-    # The two conditional means lie on either side of the overall mean, so one covariance compares them.
-    return problem.pattern((scores[usable] - scores[usable].mean()) @ np.array([*map(problem.signs, patterns)])[usable])
+    excess, states = scores[usable] - scores[usable].mean(), states[usable]
+    shown = (states == state for state in range(layout.states))
+    return meter.blocks.pattern(np.argmax([excess @ each / np.maximum(each.sum(axis=0), 1) for each in shown], axis=0))
 
 
-def element_greedy(problem: Problem, meter: Meter) -> Pattern:
-    return _greedy(problem, meter, np.ndindex(problem.grid))
+def element_greedy(
+    measure: Measure, layout: PanelLayout, frequency_hz: float, budget: int, rng: np.random.Generator
+) -> Pattern:
+    meter = SearchMeter.within(measure, layout, budget)
+    return _greedy(meter, np.ndindex(meter.blocks.grid), rng)
 
 
-def row_column_greedy(problem: Problem, meter: Meter) -> Pattern:
-    rows, columns = problem.grid
-    return _greedy(problem, meter, chain((np.s_[:, n] for n in range(columns)), (np.s_[n, :] for n in range(rows))))
+def row_column_greedy(
+    measure: Measure, layout: PanelLayout, frequency_hz: float, budget: int, rng: np.random.Generator
+) -> Pattern:
+    meter = SearchMeter.within(measure, layout, budget)
+    rows, columns = meter.blocks.grid
+    return _greedy(meter, chain((np.s_[:, n] for n in range(columns)), (np.s_[n, :] for n in range(rows))), rng)
 
 
-def _greedy(problem: Problem, meter: Meter, moves: Iterable[tuple]) -> Pattern:
-    """Invert each part in turn, and keep the change if the reading is the best so far."""
-    start = problem.layout.plain_reflector() if problem.start_pattern is None else problem.start_pattern
-    signs = problem.signs(start).reshape(problem.grid)
-    best = problem.score(meter.read(problem.pattern(signs)))
-    for move in islice(cycle(moves), meter.left):
+def _greedy(meter: SearchMeter, parts: Iterable[tuple], rng: np.random.Generator) -> Pattern:
+    """Step each part in turn through its other states, and keep a change if its reading is the best so far."""
+    blocks, count = meter.blocks, meter.blocks.layout.states
+    start = blocks.layout.plain_reflector() if meter.start is None else np.array(meter.start.pattern)
+    kept = trial = blocks.states(start).reshape(blocks.grid)
+    best = _signed_power(meter, blocks.pattern(kept))
+    for part, step in islice(cycle((part, step) for part in parts for step in range(1, count)), meter.left):
         if meter.left == 2 and _hardly_changed(meter):
             # Small steps can all drown in noise. Two large ones tell that from a panel with no effect.
             for _ in range(2):
-                meter.read(problem.random_pattern())
+                meter.power(blocks.random_pattern(rng))
             break
-        signs[move] *= -1
-        if (score := problem.score(meter.read(problem.pattern(signs)))) > best:
-            best = score
-        else:
-            signs[move] *= -1
-    return problem.pattern(signs)
+        trial = (kept if step == 1 else trial).copy()
+        trial[part] = (trial[part] + 1) % count
+        if (score := _signed_power(meter, blocks.pattern(trial))) > best:
+            kept, best = trial, score
+    return blocks.pattern(kept)
 
 
-def _hardly_changed(meter: Meter) -> bool:
-    powers = [reading.power for reading in meter.readings if not reading.fault]
+def _hardly_changed(meter: SearchMeter) -> bool:
+    powers = [power for power in meter.powers if np.isfinite(power)]
     return max(powers, default=0) <= 1.5 * min(powers, default=0)
 
 
-def far_field_sweep(problem: Problem, meter: Meter) -> Pattern:
+def far_field_sweep(
+    measure: Measure, layout: PanelLayout, frequency_hz: float, budget: int, rng: np.random.Generator
+) -> Pattern:
     """Sweep plane-wave beams, then the winner's phases and its finer neighbours."""
-    best = _Best(problem, meter)
-    _refine(problem, best, _coarse_sweep(problem, meter, best), None, STEPS)
-    return best.pattern
+    sweep = _BeamSweep(SearchMeter.within(measure, layout, budget), frequency_hz)
+    sweep.refine(sweep.coarse(), None, STEPS)
+    return sweep.pattern
 
 
-def near_field_sweep(problem: Problem, meter: Meter) -> Pattern:
+def near_field_sweep(
+    measure: Measure, layout: PanelLayout, frequency_hz: float, budget: int, rng: np.random.Generator
+) -> Pattern:
     """Sweep focused beams around the bench's positions or, with no bench, a far-field winner's focus distances."""
-    best = _Best(problem, meter)
-    if problem.bench is not None:
-        best.offer(codebooks.near_field_codebook(problem.layout, problem.frequency_hz, problem.bench).patterns)
-        return best.pattern
-    slope = _coarse_sweep(problem, meter, best)
-    width_m = float(np.ptp(problem.layout.element_positions_m(), axis=0).max()) or problem.layout.pitch_x_m
+    meter = SearchMeter.within(measure, layout, budget)
+    sweep = _BeamSweep(meter, frequency_hz)
+    if meter.bench is not None:
+        sweep.offer(codebooks.near_field_codebook(layout, frequency_hz, meter.bench).patterns)
+        return sweep.pattern
+    slope = sweep.coarse()
+    width_m = float(np.ptp(layout.element_positions_m(), axis=0).max()) or layout.pitch_x_m
     focuses = [BenchGeometry((0, 0, n * width_m), (0, 0, n * width_m)) for n in FOCUS_DISTANCES_IN_WIDTHS]
-    # A plane-wave beam also serves the opposite slope, but a focused one does not.
-    trials = [(side * slope, focus) for focus in focuses for side in (1, -1)]
+    # A plane-wave beam of two states also serves the opposite slope, but a focused one does not.
+    trials = [(side * slope, focus) for focus in focuses for side in ((1, -1) if layout.states == 2 else (1,))]
     for steps in (STEPS[:1], STEPS):
-        slope, focus = max(trials, key=lambda trial: best.offer(_beams(problem, trial[0], trial[1], phases=2)))
-        slope = _refine(problem, best, slope, focus, steps)
+        slope, focus = max(trials, key=lambda trial: sweep.offer(sweep.beams(*trial, phases=2)))
+        slope = sweep.refine(slope, focus, steps)
         trials = [(slope, focus) for focus in focuses]
-    return best.pattern
+    return sweep.pattern
 
 
-def _coarse_sweep(problem: Problem, meter: Meter, best: _Best) -> Real:
-    """The slope of the best plane-wave beam."""
-    share = max(1, int(SWEEP_SHARE * meter.left))
-    for reach, step in SWEEPS:
-        slopes = codebooks.slope_grid(problem.layout, problem.frequency_hz, reach, step)
-        slopes = slopes[len(slopes) // 2 :]
-        if len(slopes) <= share:
-            break
-    nearest_first = sorted(slopes, key=lambda slope: np.hypot(slope[0], 3 * slope[1]))
-    return max(nearest_first[:share], key=lambda slope: best.offer(_beams(problem, slope, None, phases=1)))
+class _BeamSweep(_Best):
+    def __init__(self, meter: SearchMeter, frequency_hz: float) -> None:
+        super().__init__(meter)
+        self._layout, self._frequency_hz = meter.blocks.layout, frequency_hz
 
+    def coarse(self) -> Real:
+        """The slope of the best plane-wave beam."""
+        share = max(1, int(SWEEP_SHARE * self._meter.left))
+        for reach, step in SWEEPS:
+            slopes = codebooks.slope_grid(self._layout, self._frequency_hz, reach, step)
+            if self._layout.states == 2:  # each beam has a mirror lobe
+                slopes = slopes[len(slopes) // 2 :]
+            if len(slopes) <= share:
+                break
+        nearest_first = sorted(slopes, key=lambda slope: np.hypot(slope[0], 3 * slope[1]))
+        return max(nearest_first[:share], key=lambda slope: self.offer(self.beams(slope, None, phases=1)))
 
-def _refine(problem: Problem, best: _Best, slope: Real, focus: BenchGeometry | None, steps: tuple[float, ...]) -> Real:
-    """Move to the best neighbouring slope at each step, and return the last."""
-    beamwidths = codebooks.beamwidths(problem.layout, problem.frequency_hz)
-    for step in steps:
-        around = [slope + step * beamwidths * move for move in ((0, 0), (1, 0), (-1, 0), (0, 1), (0, -1))]
-        slope = max(around, key=lambda trial: best.offer(_beams(problem, trial, focus, PHASES)))
-    best.offer(_beams(problem, slope, focus, len(steps) * PHASES))
-    return slope
+    def refine(self, slope: Real, focus: BenchGeometry | None, steps: tuple[float, ...]) -> Real:
+        """Move to the best neighbouring slope at each step, and return the last."""
+        beamwidths = codebooks.beamwidths(self._layout, self._frequency_hz)
+        for step in steps:
+            around = [slope + step * beamwidths * move for move in ((0, 0), (1, 0), (-1, 0), (0, 1), (0, -1))]
+            slope = max(around, key=lambda trial: self.offer(self.beams(trial, focus, PHASES)))
+        self.offer(self.beams(slope, focus, len(steps) * PHASES))
+        return slope
 
-
-def _beams(problem: Problem, slope: Real, focus: BenchGeometry | None, phases: int) -> Iterator[Pattern]:
-    layout, frequency_hz = problem.layout, problem.frequency_hz
-    return iter(codebooks.steered_codebook(layout, frequency_hz, slope[None], focus=focus, phases=phases).patterns)
+    def beams(self, slope: Real, focus: BenchGeometry | None, phases: int) -> Iterator[Pattern]:
+        beams = codebooks.steered_codebook(self._layout, self._frequency_hz, slope[None], focus=focus, phases=phases)
+        return iter(beams.patterns)

@@ -16,9 +16,10 @@ from testbed.store.folders import output_folder, write_atomically
 from testbed.store.progress import Progress, no_progress
 from testbed.store.tables import write_rows
 from testbed.store.versions import versions
+from testbed.surface.search.methods import DEFAULT_METHOD, METHODS
 from testbed.surface.search.readings import Measure
 from testbed.surface.search.result import READINGS_FILE, SUMMARY_FILE, SearchResult, load_search
-from testbed.surface.search.run import DEFAULT_METHOD, MAX_BUDGET, METHODS, search_pattern
+from testbed.surface.search.run import MAX_BUDGET, search_pattern
 from testbed.surface.search.verdict import NoEffectError
 
 SMALLEST_BUDGET = 16

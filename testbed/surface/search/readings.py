@@ -13,7 +13,7 @@ from firmware_interface.errors import InputError, MeasurementError
 from firmware_interface.layout import Pattern
 
 Measure = Callable[[Pattern], float]
-"""Shows a pattern, bool (rows, columns), and returns the reading: by default a linear power, at any scale."""
+"""Shows a pattern, (rows, columns), and returns the reading: by default a linear power, at any scale."""
 
 Stage = Literal["search", "found", "plain"]
 """The last two are the fresh readings, of the pattern found and of the plain reflector, that give the gain."""
@@ -90,6 +90,12 @@ class Meter:
         in_a_row = sum(bool(reading.fault) for reading in self.readings[-MAX_FAULTS_IN_A_ROW:])
         if in_a_row == MAX_FAULTS_IN_A_ROW or self._faults > self.budget / 3:
             raise rejection_error(self.readings, last)
+
+
+def usable_readings(readings: Sequence[Reading]) -> tuple[Pattern, np.ndarray]:
+    """The patterns, (readings, rows, columns), and their powers."""
+    usable = [reading for reading in readings if not reading.fault]
+    return np.array([reading.pattern for reading in usable]), np.array([reading.power for reading in usable])
 
 
 def remedies(readings: Sequence[Reading]) -> str:

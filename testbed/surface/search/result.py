@@ -9,12 +9,14 @@ import msgspec
 import numpy as np
 
 from calibration.channel_fit import ChannelFit
+from calibration.channel_fit.states import state_factors
 from calibration.wiring_faults import Wiring, rewired
 from firmware_interface.errors import InputError, MeasurementError
 from firmware_interface.json_format import JsonFormat
-from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern, check_same_panel, pattern_to_hex
+from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern, check_same_panel
 from testbed.rig.found_pattern import FoundPattern, Origin, recorded_wiring
 from testbed.store.folders import output_folder, write_atomically
+from testbed.store.own_code import CodeRecord
 from testbed.store.tables import append_rows, read_table
 from testbed.store.versions import versions
 from testbed.surface.search.readings import Fault, Reading, Stage
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
 SUMMARY_FILE = "search.json"
 READINGS_FILE = "results.csv"
 _COLUMNS = ("reading", "stage", "power", "fault", "pattern")
+
+Note = bool | int | float | str
 
 
 class SearchSettings(msgspec.Struct, frozen=True):
@@ -43,6 +47,8 @@ class SearchSettings(msgspec.Struct, frozen=True):
     """The correction of the panel's wiring under which the patterns hold, or None if the rig is not known."""
     unit: str
     """What `measure` returned. The readings are kept as linear powers."""
+    code: CodeRecord | None = None
+    """Of a method of the user's."""
 
     @property
     def origin(self) -> Origin:
@@ -53,7 +59,7 @@ class SearchSettings(msgspec.Struct, frozen=True):
 class SearchResult:
     settings: SearchSettings
     pattern: Pattern = field(repr=False)
-    """Bool (rows, columns): the pattern found or, if the search stopped early, the best one read.
+    """(rows, columns): the pattern found or, if the search stopped early, the best one read.
 
     A rig's panel converts it if the wiring correction has changed since the search.
     """
@@ -62,11 +68,15 @@ class SearchResult:
     gain: Gain | None = None
     """Over the plain reflector. None if the search stopped early."""
     channel: ChannelFit | None = field(default=None, repr=False)
-    """What the default method fitted."""
+    """What the method fitted, if it kept that."""
     stopped: str = ""
     """Why the search did not finish, or empty."""
     rig: dict[str, Any] | None = field(default=None, repr=False)
     """The rig's own record, if the search ran on one."""
+    notes: dict[str, Note] = field(default_factory=dict)
+    """What the method kept besides its pattern."""
+    sources: dict[str, str] = field(default_factory=dict, repr=False)
+    """The text of a method of the user's, by file name."""
 
     def __post_init__(self) -> None:
         if self.settings.wiring is not None:
@@ -103,7 +113,7 @@ class SearchResult:
             "rejected": len(self.rejected),
             "gain_db": self.gain and self.gain.db,
             "gain_uncertainty_db": self.gain and self.gain.uncertainty_db,
-            "pattern": pattern_to_hex(self.pattern),
+            "pattern": self.settings.layout.pattern_to_hex(self.pattern),
         }
 
     def for_rig(self, rig: "Rig") -> Self:
@@ -113,7 +123,7 @@ class SearchResult:
         panel or carrier.
         """
         check_same_panel(self.settings.layout, rig.panel.layout, "the search")
-        self.settings.origin.check_carriers([rig.tx.settings().frequency_hz])
+        self.settings.origin.check_carriers([rig.settings.frequency_hz])
         return self.with_wiring(rig.wiring)
 
     def with_wiring(self, wiring: Wiring | None) -> Self:
@@ -130,13 +140,16 @@ class SearchResult:
             settings=msgspec.structs.replace(self.settings, wiring=wiring),
             pattern=moved(self.pattern),
             readings=tuple(replace(reading, pattern=moved(reading.pattern)) for reading in self.readings),
-            channel=fit and ChannelFit(fit.static, moved(fit.weights), moved(fit.weight_errors), moved(fit.main_phase)),
+            channel=fit
+            and ChannelFit(
+                fit.static, moved(fit.weights), moved(fit.weight_errors), moved(fit.main_phase), fit.factors
+            ),
         )
 
     def save(self, folder: str | Path) -> Path:
         """Write a new folder that `load_search` reads."""
         with output_folder(folder, "search") as folder:
-            append_readings(folder, 1, self.readings)
+            append_readings(folder, self.settings.layout, 1, self.readings)
             write_summary(folder, self)
         return folder
 
@@ -159,10 +172,11 @@ class _Summary(msgspec.Struct):
     stopped: str
     gain: Gain | None
     pattern: list[str] | None
-    """A string of 0 and 1 for each row, from the top. None while the search runs."""
+    """A digit for each state, in a string for each row, from the top. None while the search runs."""
     channel: _StoredChannel | None
     rig: dict[str, Any] | None
     versions: dict[str, str]
+    notes: dict[str, Note] = {}
 
 
 def _from_version_1(table: dict[str, Any]) -> dict[str, Any]:
@@ -183,8 +197,10 @@ def best_pattern_read(readings: Sequence[Reading], settings: SearchSettings) -> 
     return (min if settings.minimise else max)(usable, key=lambda reading: reading.power).pattern
 
 
-def append_readings(folder: Path, first_number: int, readings: Sequence[Reading]) -> None:
-    rows = [(n, r.stage, r.power, r.fault, pattern_to_hex(r.pattern)) for n, r in enumerate(readings, first_number)]
+def append_readings(folder: Path, layout: PanelLayout, first_number: int, readings: Sequence[Reading]) -> None:
+    rows = [
+        (n, r.stage, r.power, r.fault, layout.pattern_to_hex(r.pattern)) for n, r in enumerate(readings, first_number)
+    ]
     if rows:
         append_rows(folder / READINGS_FILE, _COLUMNS, rows)
 
@@ -195,7 +211,9 @@ def write_summary(folder: Path, result: SearchResult) -> None:
         arrays = (fit.weights.real, fit.weights.imag, fit.weight_errors, fit.main_phase)
         channel = _StoredChannel(fit.static, *(array.tolist() for array in arrays))
     rows = ["".join(map(str, row)) for row in result.pattern.astype(int).tolist()] if result.readings else None
-    summary = _Summary(result.settings, result.stopped, result.gain, rows, channel, result.rig, versions())
+    summary = _Summary(
+        result.settings, result.stopped, result.gain, rows, channel, result.rig, versions(), result.notes
+    )
     write_atomically(folder / SUMMARY_FILE, _FORMAT.encode(summary))
 
 
@@ -215,12 +233,14 @@ def load_search(path: str | Path) -> SearchResult:
         raise InputError(f"{path.parent} cannot be read as a search: {error}") from None
     # Also if the wiring is unknown: a saved search may be older than the rig's profile.
     pattern = FoundPattern.of(pattern, stored.settings.origin)
-    return SearchResult(stored.settings, pattern, readings, stored.gain, channel, stored.stopped, stored.rig)
+    return SearchResult(
+        stored.settings, pattern, readings, stored.gain, channel, stored.stopped, stored.rig, stored.notes
+    )
 
 
 def _restore_channel(stored: _StoredChannel, layout: PanelLayout) -> ChannelFit:
     real, imag, errors, phase = (np.reshape(rows, layout.shape) for rows in msgspec.structs.astuple(stored)[1:])
-    return ChannelFit(stored.static, real + 1j * imag, errors, phase)
+    return ChannelFit(stored.static, real + 1j * imag, errors, phase, state_factors(layout))
 
 
 def _read_readings(path: Path, layout: PanelLayout, stopped: bool) -> tuple[Reading, ...]:
@@ -229,7 +249,7 @@ def _read_readings(path: Path, layout: PanelLayout, stopped: bool) -> tuple[Read
         return ()
     table = read_table(path, lambda line: not stopped or line.endswith(("\n", "\r")) or "0x" in line.lower())
     rows = list(zip(table.numbers(["reading"])[:, 0], *(table.texts(name, True) for name in _COLUMNS[1:]), strict=True))
-    if stopped and len(rows[-1][-1]) != len(pattern_to_hex(layout.plain_reflector())):
+    if stopped and len(rows[-1][-1]) != len(layout.pattern_to_hex(layout.plain_reflector())):
         rows.pop()  # cut short by a crash
     readings = []
     for number, stage, power, fault, pattern in sorted(rows):

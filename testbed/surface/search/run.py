@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -11,10 +10,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from calibration.channel_fit import ChannelFit, fit_channel
-from calibration.channel_fit.fit import MIN_READINGS, check_size
 from calibration.channel_fit.unit_check import check_readings_unit
-from calibration.estimates import Real
 from calibration.reading_units import Unit, linear_powers
 from firmware_interface.errors import InputError, check_whole_number
 from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern, wavelength_m
@@ -23,10 +19,10 @@ from testbed.measure.units import unit_of
 from testbed.rig.found_pattern import recorded_wiring, watching_wirings
 from testbed.store.folders import output_folder
 from testbed.store.progress import Progress, no_progress
-from testbed.surface.search import baselines, verdict
-from testbed.surface.search.adaptive import AdaptiveSearch
-from testbed.surface.search.problem import Group, Problem, block_shape
-from testbed.surface.search.readings import Measure, Meter, Reading, remedies
+from testbed.surface.search import verdict
+from testbed.surface.search.blocks import Blocks, Group, block_shape
+from testbed.surface.search.methods import DEFAULT_METHOD, GivenMethod, Method, search_method
+from testbed.surface.search.readings import Measure, Meter, Reading, remedies, usable_readings
 from testbed.surface.search.result import (
     SearchResult,
     SearchSettings,
@@ -35,21 +31,9 @@ from testbed.surface.search.result import (
     load_search,
     write_summary,
 )
+from testbed.surface.search.search_meter import SearchMeter
 
-DEFAULT_METHOD = "channel-fit"
-_BASELINES: dict[str, Callable[[Problem, Meter], Pattern]] = {
-    "far-field": baselines.far_field_sweep,
-    "near-field": baselines.near_field_sweep,
-    "greedy": baselines.element_greedy,
-    "row-column": baselines.row_column_greedy,
-    "sample-mean": baselines.conditional_sample_mean,
-    "random": baselines.best_of_random,
-}
-METHODS = (DEFAULT_METHOD, *_BASELINES)
 MIN_BUDGET = 10
-THOROUGH_BUDGET = 48
-START_READINGS = 512
-"""Of an earlier search that fitted no channel, how many of the last are fitted."""
 START_CARRIER_REACH = 0.15
 """How far an earlier search's carrier may lie from this one, as a share of it. Beams turn in proportion."""
 MAX_BUDGET = 100_000
@@ -67,7 +51,7 @@ def search_pattern(
     check_unit: bool = True,
     budget: int = 64,
     seed: int = 0,
-    method: str = DEFAULT_METHOD,
+    method: GivenMethod = DEFAULT_METHOD,
     minimise: bool = False,
     group: Group = "element",
     start: SearchResult | str | Path | None = None,
@@ -106,13 +90,14 @@ def search_pattern(
         raise InputError(f"measure must be a function from a pattern to a power, not {measure!r:.60}")
     named = unit_of(measure, unit)
     ceiling = _ceiling(clip_power, named)
-    _check_request(layout, frequency_hz, method, budget, seed)
+    _check_request(layout, frequency_hz, budget, seed)
+    chosen = search_method(method)
     meters_rig = measure.rig.describe() if isinstance(measure, PowerMeter) else None
     rig_record = rig_record or meters_rig
     settings = SearchSettings(
-        layout=PanelLayout(int(layout.rows), int(layout.columns), float(layout.pitch_x_m), float(layout.pitch_y_m)),
+        layout=layout,
         frequency_hz=float(frequency_hz),
-        method=method,
+        method=chosen.name,
         budget=int(budget),
         seed=int(seed),
         minimise=bool(minimise),
@@ -121,6 +106,7 @@ def search_pattern(
         bench=bench,
         wiring=recorded_wiring(meters_rig or rig_record),
         unit=named.name,
+        code=chosen.code and chosen.code.record,
     )
     earlier = None if start is None else _load_start(start, settings)
     with nullcontext() if out is None else output_folder(out, "search") as folder, watching_wirings() as wirings:
@@ -133,15 +119,19 @@ def search_pattern(
             if folder:
                 if len(meter.readings) == 1:
                     write_summary(folder, unfinished)
-                append_readings(folder, len(meter.readings), [reading])
+                    if chosen.code:
+                        chosen.code.keep(folder)
+                append_readings(folder, layout, len(meter.readings), [reading])
             progress("Searching", len(meter.readings), budget)
 
         def outcome(**found: Any) -> SearchResult:
-            return replace(unfinished, readings=tuple(meter.readings), **found)
+            return replace(unfinished, readings=tuple(meter.readings), notes=given.findings.notes, **found)
 
         meter = Meter(measure, settings.budget, 2 * verdict.verification_pairs(budget), ceiling, record, named)
+        blocks = Blocks(layout, settings.block)
+        given = SearchMeter(meter.read, meter.left, blocks, settings.minimise, bench, earlier, meter.reserved)
         try:
-            pattern, channel = _search(_pose(settings, earlier), meter, method, check_unit and meters_rig is None)
+            pattern = _search(chosen, settings, given, meter, check_unit and meters_rig is None)
         except BaseException as error:
             reason = (str(error) or repr(error)) if isinstance(error, Exception) else "it was interrupted"
             kept = outcome(pattern=best_pattern_read(meter.readings, settings), stopped=reason)
@@ -152,7 +142,9 @@ def search_pattern(
                 if folder:
                     write_summary(folder, kept)
             raise
-        result = outcome(pattern=pattern, gain=verdict.measure_gain(meter.readings), channel=channel, stopped="")
+        result = outcome(
+            pattern=pattern, gain=verdict.measure_gain(meter.readings), channel=given.findings.channel, stopped=""
+        )
         if folder:
             write_summary(folder, result)
     if result.rejected:
@@ -161,29 +153,19 @@ def search_pattern(
     return result
 
 
-def _search(problem: Problem, meter: Meter, method: str, check_unit: bool) -> tuple[Pattern, ChannelFit | None]:
-    if method == DEFAULT_METHOD:
-        pattern, channel = AdaptiveSearch(problem, meter).run()
-    else:
-        pattern, channel = _BASELINES[method](problem, meter), None
+def _search(method: Method, settings: SearchSettings, measure: SearchMeter, meter: Meter, check_unit: bool) -> Pattern:
+    layout, frequency_hz, findings = settings.layout, settings.frequency_hz, measure.findings
+    rng = np.random.default_rng(settings.seed)
+    pattern = measure.blocks.allowed(method(measure, layout, frequency_hz, measure.budget, rng))
     verdict.verify(meter, pattern)
     verdict.check_not_saturated(meter.readings)
     if check_unit:  # first, since the wrong unit can hide the panel's effect
         used = [not reading.fault for reading in meter.readings]
-        patterns, values = _usable(meter.readings)[0], np.array(meter.values)[used]
-        main_phase = channel.main_phase if channel else None
-        check_readings_unit(patterns, values, meter.unit, problem.layout, problem.frequency_hz, main_phase)
-    # Only a full search for the maximum is sure to raise a working panel well above the noise.
-    unrestricted = problem.block == (1, 1) and not problem.minimise
-    thorough = method == DEFAULT_METHOD and meter.budget >= THOROUGH_BUDGET and unrestricted
-    verdict.check_panel_has_effect(meter.readings, thorough)
-    return pattern, channel
-
-
-def _usable(readings: Sequence[Reading]) -> tuple[Pattern, Real]:
-    """The patterns, (readings, rows, columns), and their powers."""
-    usable = [reading for reading in readings if not reading.fault]
-    return np.array([reading.pattern for reading in usable]), np.array([reading.power for reading in usable])
+        patterns, values = usable_readings(meter.readings)[0], np.array(meter.values)[used]
+        main_phase = findings.channel.main_phase if findings.channel else None
+        check_readings_unit(patterns, values, meter.unit, layout, frequency_hz, main_phase)
+    verdict.check_panel_has_effect(meter.readings, findings.thorough)
+    return pattern
 
 
 def _ceiling(clip_power: float | None, unit: Unit) -> float:
@@ -198,16 +180,12 @@ def _ceiling(clip_power: float | None, unit: Unit) -> float:
     return ceiling
 
 
-def _check_request(layout: PanelLayout, frequency_hz: float, method: str, budget: int, seed: int) -> None:
+def _check_request(layout: PanelLayout, frequency_hz: float, budget: int, seed: int) -> None:
     if not isinstance(layout, PanelLayout):
         raise InputError(f"layout must be a PanelLayout, such as rig.panel.layout, not {layout!r:.60}")
     wavelength_m(frequency_hz)
-    if method not in METHODS:
-        raise InputError(f"method = {method!r} is not one of {', '.join(METHODS)}")
     check_whole_number("budget", budget, MIN_BUDGET, min(MAX_BUDGET, MAX_STATES // layout.size))
     check_whole_number("seed", seed, 0, 2**64 - 1)
-    if method == DEFAULT_METHOD:
-        check_size(budget, layout)
 
 
 def _load_start(start: SearchResult | str | Path, settings: SearchSettings) -> SearchResult:
@@ -223,15 +201,3 @@ def _load_start(start: SearchResult | str | Path, settings: SearchSettings) -> S
             "its beam to help: search without it"
         )
     return earlier.with_wiring(settings.wiring)
-
-
-def _pose(settings: SearchSettings, earlier: SearchResult | None) -> Problem:
-    channel = None if earlier is None else earlier.channel
-    if earlier is not None and channel is None and settings.method == DEFAULT_METHOD:
-        patterns, powers = (values[-START_READINGS:] for values in _usable(earlier.readings))
-        if len(set(powers)) >= MIN_READINGS:
-            channel = fit_channel(patterns, powers, settings.layout, earlier.settings.frequency_hz, check_unit=False)
-    rng, pattern = np.random.default_rng(settings.seed), None if earlier is None else np.array(earlier.pattern)
-    return Problem(
-        settings.layout, settings.frequency_hz, settings.minimise, settings.block, rng, settings.bench, pattern, channel
-    )

@@ -15,6 +15,8 @@ STEADY_SPREAD = 0.1  # about 0.4 dB
 MOST_DRIFT = 0.4  # of an amplitude: about 3 dB
 COARSEST_STEP = 1.01 / DB_PER_NEPER
 LOWEST_RATIO = 1e-30
+LEAST_SHARE_SWITCHED = 0.1
+"""Of the elements. A method that switched fewer has not put the panel to the test."""
 
 
 class NoEffectError(MeasurementError):
@@ -57,6 +59,9 @@ def check_panel_has_effect(readings: Sequence[Reading], thorough: bool) -> None:
 
     A search that is not `thorough` can miss a working panel, so it is refused only if the power was plainly steady.
     """
+    patterns = np.array([reading.pattern for reading in readings])
+    if np.mean((patterns != patterns[0]).any(axis=0)) < LEAST_SHARE_SWITCHED:
+        return
     searched, found, plain = (np.sqrt(_powers(readings, stage)) for stage in ("search", "found", "plain"))
     amplitudes = np.sqrt(_powers(readings))
     if thorough:  # a working panel gives many high readings, and interference only a few

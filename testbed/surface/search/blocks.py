@@ -1,16 +1,15 @@
-"""What a search method is given: the panel, which of its elements switch together, and the aim."""
+"""The elements that switch together in a search."""
 
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from calibration.channel_fit import ChannelFit
-from calibration.estimates import Real
 from firmware_interface.errors import InputError
-from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern
+from firmware_interface.layout import PanelLayout, Pattern
 
 Group = str | tuple[int, int]
 """What switches as one: "element", "column", "row", or a block as (rows, columns) or "2x4"."""
@@ -35,52 +34,56 @@ def block_shape(group: Group, layout: PanelLayout) -> tuple[int, int]:
 
 
 @dataclass(frozen=True)
-class Problem:
-    """Methods choose one state per block. Blocks start at the top left, and those at the far edges may be smaller."""
+class Blocks:
+    """Each block has one state. Blocks start at the top left, and those at the far edges may be smaller."""
 
     layout: PanelLayout
-    frequency_hz: float
-    minimise: bool
-    block: tuple[int, int]
-    rng: np.random.Generator
-    bench: BenchGeometry | None = None
-    start_pattern: Pattern | None = None
-    start_channel: ChannelFit | None = None
+    shape: tuple[int, int]
+    """The (rows, columns) of one block."""
 
     @cached_property
-    def _starts(self) -> list[NDArray[np.intp]]:
-        return [np.arange(0, count, side) for count, side in zip(self.layout.shape, self.block, strict=True)]
-
-    @property
     def grid(self) -> tuple[int, int]:
         """Blocks down and across."""
         return len(self._starts[0]), len(self._starts[1])
 
     @property
-    def blocks(self) -> int:
+    def count(self) -> int:
         return self.grid[0] * self.grid[1]
 
     def pattern(self, states: NDArray) -> Pattern:
-        """The panel's pattern for one number per block, ON where it is positive."""
-        rows, columns = (np.arange(count) // side for count, side in zip(self.layout.shape, self.block, strict=True))
-        return (np.reshape(states, self.grid) > 0)[rows[:, None], columns]
+        """The panel's pattern for one state per block."""
+        return np.ravel(states)[self._block_of_element].astype(self.layout.dtype)
 
     def pool(self, values: NDArray) -> NDArray:
-        """Sum one number per element over each block."""
+        """Sum one number per element over each block: (blocks,)."""
+        if self.shape == (1, 1):
+            return np.ravel(values)
         by_row = np.add.reduceat(np.reshape(values, self.layout.shape), self._starts[0], axis=0)
         return np.add.reduceat(by_row, self._starts[1], axis=1).ravel()
 
-    def signs(self, pattern: Pattern) -> Real:
-        """±1 for each block, as most of its elements are in `pattern`."""
-        return np.where(self.pool(2.0 * pattern - 1) > 0, 1.0, -1.0)
+    def states(self, pattern: Pattern) -> NDArray[np.intp]:
+        """The commonest state of each block in `pattern`: (blocks,)."""
+        if self.shape == (1, 1):
+            return pattern.ravel().astype(np.intp)
+        return np.argmax([self.pool(1 * (pattern == state)) for state in range(self.layout.states)], axis=0)
 
     def allowed(self, pattern: Pattern) -> Pattern:
         """The nearest pattern in which each block has one state."""
-        return self.pattern(self.signs(pattern))
+        return pattern if self.shape == (1, 1) else self.pattern(self.states(pattern))
 
-    def random_pattern(self) -> Pattern:
-        return self.pattern(self.rng.random(self.blocks) < 0.5)
+    def random_pattern(self, rng: np.random.Generator) -> Pattern:
+        return self.pattern(self._as_panel.random_pattern(rng))
 
-    def score(self, power: float) -> float:
-        """Higher is better, and a rejected reading is worst."""
-        return -np.inf if np.isnan(power) else -power if self.minimise else power
+    @cached_property
+    def _starts(self) -> list[NDArray[np.intp]]:
+        return [np.arange(0, count, side) for count, side in zip(self.layout.shape, self.shape, strict=True)]
+
+    @cached_property
+    def _block_of_element(self) -> NDArray[np.intp]:
+        rows, columns = np.indices(self.layout.shape)
+        return rows // self.shape[0] * self.grid[1] + columns // self.shape[1]
+
+    @cached_property
+    def _as_panel(self) -> PanelLayout:
+        """With an element for each block."""
+        return msgspec.structs.replace(self.layout, rows=self.grid[0], columns=self.grid[1], tiles=())

@@ -1,0 +1,47 @@
+"""The default method: one adaptive search of the whole surface, or one of each tile if they stand apart."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from calibration.channel_fit import ChannelFit, fit_channel
+from calibration.channel_fit.aperture import Aperture
+from calibration.channel_fit.fit import MIN_READINGS, check_size
+from firmware_interface.layout import PanelLayout, Pattern
+from testbed.surface.search.adaptive import AdaptiveSearch
+from testbed.surface.search.readings import usable_readings
+from testbed.surface.search.search_meter import SearchMeter
+from testbed.surface.search.tile_by_tile import can_go_tile_by_tile, search_tile_by_tile
+
+THOROUGH_BUDGET = 48
+"""Verification included."""
+START_READINGS = 512
+"""Of an earlier search that fitted no channel, how many of the last are fitted."""
+
+
+def channel_fit(
+    measure: Callable[[Pattern], float], layout: PanelLayout, frequency_hz: float, budget: int, rng: np.random.Generator
+) -> Pattern:
+    meter = SearchMeter.within(measure, layout, budget)
+    check_size(meter.budget + meter.reserved, layout)
+    earlier, aperture = _earlier_channel(meter), Aperture(layout, frequency_hz)
+    if not aperture.has_directions and can_go_tile_by_tile(meter):
+        pattern, channel = search_tile_by_tile(meter, frequency_hz, rng, earlier)
+    else:
+        pattern, channel = AdaptiveSearch(meter, aperture, rng, earlier).run()
+    # Only a full search for the maximum is sure to raise a working panel well above the noise.
+    is_unrestricted = meter.blocks.shape == (1, 1) and not meter.minimise
+    searches = 1 if aperture.has_directions else len(layout.tiles)
+    meter.keep(
+        channel=channel, thorough=is_unrestricted and meter.budget + meter.reserved >= searches * THOROUGH_BUDGET
+    )
+    return pattern
+
+
+def _earlier_channel(meter: SearchMeter) -> ChannelFit | None:
+    if (start := meter.start) is None or start.channel is not None:
+        return start and start.channel
+    patterns, powers = (values[-START_READINGS:] for values in usable_readings(start.readings))
+    if len(set(powers)) < MIN_READINGS:
+        return None
+    return fit_channel(patterns, powers, start.settings.layout, start.settings.frequency_hz, check_unit=False)

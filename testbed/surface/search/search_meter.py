@@ -1,0 +1,102 @@
+"""The `measure` that a search method is given: readings within a budget, and what else is known of the search."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from numpy.typing import ArrayLike
+
+from calibration.channel_fit import ChannelFit
+from firmware_interface.errors import InputError
+from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern
+from firmware_interface.plain_numbers import plain_number
+from testbed.surface.search.blocks import Blocks
+from testbed.surface.search.result import Note, SearchResult
+
+LEAST_POWER = 1e-300
+"""It keeps the score of a perfect null finite."""
+
+
+class BudgetError(InputError):
+    """A method asked for more readings than its budget."""
+
+
+@dataclass
+class Findings:
+    """What a method has to tell besides its pattern."""
+
+    channel: ChannelFit | None = None
+    thorough: bool = False
+    notes: dict[str, Note] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class SearchMeter:
+    """The `measure` of a method `(measure, layout, frequency_hz, budget, rng) -> pattern`.
+
+    Call it with a pattern for a score, of which more is better: the linear power, whatever the instrument's unit, or
+    its reciprocal in a search for a null. A rejected reading scores 0. A method needs nothing else, and may use
+    `power`, `left`, `powers`, `minimise`, `blocks`, `bench`, `start` and `keep`.
+    """
+
+    _read: Callable[[Pattern], float]
+    budget: int
+    blocks: Blocks
+    """What switches as one. A pattern that splits a block is shown with the block in its commonest state."""
+    minimise: bool = False
+    bench: BenchGeometry | None = None
+    """The antennas' positions, if the rig file or the caller states them."""
+    start: SearchResult | None = None
+    """An earlier search to go on from, with its `pattern`, `readings` and `channel`."""
+    reserved: int = 0
+    """The readings beyond `budget` with which the search will verify the method's pattern."""
+    findings: Findings = field(default_factory=Findings)
+    powers: list[float] = field(default_factory=list)
+    """What `power` has returned so far."""
+
+    @classmethod
+    def within(cls, measure: Callable[[Pattern], float], layout: PanelLayout, budget: int) -> "SearchMeter":
+        """A meter for `budget` readings of `measure`, which is a search's meter or any function that gives powers."""
+        if isinstance(measure, SearchMeter):
+            return replace(measure, _read=measure.power, budget=min(budget, measure.left), powers=[])
+        return cls(measure, budget, Blocks(layout, (1, 1)))
+
+    @property
+    def left(self) -> int:
+        """Readings. One more raises InputError."""
+        return self.budget - len(self.powers)
+
+    def __call__(self, pattern: ArrayLike) -> float:
+        if math.isnan(power := self.power(pattern)):
+            return 0.0
+        return 1 / max(power, LEAST_POWER) if self.minimise else power
+
+    def power(self, pattern: ArrayLike) -> float:
+        """Take a reading. Returns its linear power whatever the aim, or NaN if it was rejected."""
+        if self.left <= 0:
+            raise BudgetError(
+                f"the method asked for more than its budget of {self.budget} readings: call `measure` at most "
+                "`budget` times, or while `measure.left` is above 0"
+            )
+        self.powers.append(self._read(self.blocks.allowed(self.blocks.layout.check_pattern(pattern))))
+        return self.powers[-1]
+
+    def keep(self, *, channel: ChannelFit | None = None, thorough: bool | None = None, **notes: Note) -> None:
+        """Store diagnostics with the result and in its report.
+
+        Args:
+            channel: a fit of `fit_channel`'s kind, which becomes `result.channel`.
+            thorough: this search is sure to raise a working panel well above the noise, so a result that does not
+                stand out is to be refused as a panel without effect.
+            notes: numbers or text by name, which become `result.notes`.
+        """
+        if channel is not None:
+            if not isinstance(channel, ChannelFit) or channel.weights.shape != self.blocks.layout.shape:
+                raise InputError(f"channel must be what fit_channel returns for this panel, not {channel!r:.60}")
+            self.findings.channel = channel
+        if thorough is not None:
+            self.findings.thorough = bool(thorough)
+        for name, value in notes.items():
+            if not isinstance(note := plain_number(value), Note):
+                raise InputError(f"the note {name} = {value!r:.60} cannot be kept: give a number or text")
+            self.findings.notes[name] = str(note) if isinstance(note, float) and not math.isfinite(note) else note

@@ -1,0 +1,76 @@
+"""Tiles that are turned against each other, or far apart, share no wave. Each is searched with the others held."""
+
+import numpy as np
+
+from calibration.channel_fit import ChannelFit
+from calibration.channel_fit.aperture import Aperture
+from calibration.channel_fit.states import state_factors
+from firmware_interface.layout import Pattern
+from testbed.surface.search.adaptive import AdaptiveSearch
+from testbed.surface.search.blocks import Blocks
+from testbed.surface.search.search_meter import SearchMeter
+
+LEAST_READINGS_A_TILE = 20
+"""Fewer seldom find a tile's main path, so a smaller budget is spent on some of the tiles."""
+LEAST_READINGS_AFTER_A_MOVE = 10
+
+TileBlock = tuple[slice, slice]
+
+
+def can_go_tile_by_tile(meter: SearchMeter) -> bool:
+    """A null needs all tiles at once, and so does a block of elements that lies on two of them."""
+    sides = zip(meter.blocks.layout.tile_shape, meter.blocks.shape, strict=True)
+    return not meter.minimise and all(tile_side % block_side == 0 for tile_side, block_side in sides)
+
+
+def search_tile_by_tile(
+    meter: SearchMeter, frequency_hz: float, rng: np.random.Generator, earlier: ChannelFit | None
+) -> tuple[Pattern, ChannelFit | None]:
+    """Each tile adds its beam to the field so far. There is a channel only if every tile gave one."""
+    layout = meter.blocks.layout
+    tiles, aperture = layout.tile_blocks(), Aperture(layout.tile_layout, frequency_hz)
+    least = LEAST_READINGS_A_TILE if earlier is None else LEAST_READINGS_AFTER_A_MOVE
+    searched = tiles[: max(meter.left // least, 1)]
+    if len(searched) < len(tiles):
+        meter.keep(
+            warning=f"only {len(searched)} of the {len(tiles)} tiles were searched, since each needs {least} readings "
+            "or more: raise the budget"
+        )
+    # A random pattern scatters, so a tile that waits its turn adds little to the field that the others join.
+    pattern = meter.blocks.random_pattern(rng) if meter.start is None else np.array(meter.start.pattern)
+    held, fits = pattern.copy(), []
+    for done, tile in enumerate(searched):
+        tile_meter = _meter_of_tile(meter, pattern, tile, meter.left // (len(searched) - done))
+        pattern[tile], fit = AdaptiveSearch(tile_meter, aperture, rng, earlier and _part(earlier, tile)).run()
+        fits += [fit] if fit else []
+    return pattern, _joined(fits, meter, held, pattern) if len(fits) == len(tiles) else None
+
+
+def _meter_of_tile(meter: SearchMeter, pattern: Pattern, tile: TileBlock, budget: int) -> SearchMeter:
+    def read(tile_pattern: Pattern) -> float:
+        whole = pattern.copy()
+        whole[tile] = tile_pattern
+        return meter.power(whole)
+
+    return SearchMeter(read, budget, Blocks(meter.blocks.layout.tile_layout, meter.blocks.shape))
+
+
+def _part(channel: ChannelFit, tile: TileBlock) -> ChannelFit:
+    arrays = channel.weights[tile], channel.weight_errors[tile], channel.main_phase[tile]
+    return ChannelFit(channel.static, *arrays, channel.factors)
+
+
+def _joined(fits: list[ChannelFit], meter: SearchMeter, held: Pattern, found: Pattern) -> ChannelFit:
+    """Each fit counts phase from the field of all but its own tile, which the fits before it give."""
+    layout = meter.blocks.layout
+    factors = state_factors(layout)
+    before, after = factors[held.astype(np.intp)], factors[found.astype(np.intp)]
+    weights, errors, phase = np.zeros(layout.shape, complex), np.zeros(layout.shape), np.zeros(layout.shape)
+    field, static = 1.0 + 0j, 0j
+    for index, (tile, fit) in enumerate(zip(layout.tile_blocks(), fits, strict=True)):
+        turn = np.exp(1j * np.angle(field / (fit.static + np.sum(fit.weights * before[tile]))))
+        weights[tile], errors[tile], phase[tile] = turn * fit.weights, fit.weight_errors, fit.main_phase
+        field = turn * (fit.static + np.sum(fit.weights * after[tile]))
+        # The first fit reads the static path before any beam covers it, with the waiting tiles as a part of it.
+        static = turn * fit.static if index == 0 else static - np.sum(weights[tile] * before[tile])
+    return ChannelFit(float(abs(static)), weights * np.exp(-1j * np.angle(static)), errors, phase, factors)
