@@ -64,12 +64,23 @@ class Snapshot(msgspec.Struct, frozen=True):
     scenario_note: str = ""
     pattern: np.ndarray | None = None
     reading: Reading | None = None
+    values: dict[str, float] = {}
+    """Any other numbers by name, such as those of a measurement of the user's."""
+    values_time_s: float | None = None
+    """`time.monotonic` when `values` were last shown."""
+    prompt: str = ""
+    """What a person has been asked to do, while the run waits for that."""
+    level_source: str = "rx"
+    """The receiver or analyser that the level comes from."""
 
     def updated(self, **fields: Any) -> Self:
         """Fields of `Reading` make a new one together, so that old and new values never mix."""
         measured = {name: fields.pop(name) for name in Reading.__struct_fields__ if name in fields}
         if measured:
             fields["reading"] = Reading(time.monotonic(), **measured)
+        if "values" in fields:
+            fields["values"] = {str(name): float(value) for name, value in fields["values"].items()}
+            fields["values_time_s"] = time.monotonic()
         return msgspec.structs.replace(self, **fields)
 
 
