@@ -27,6 +27,7 @@ from testbed.learn.links.report import TRAINING_FORMAT
 from testbed.learn.scenario import training_record
 from testbed.learn.scenario.sound_folder import load_sounding
 from testbed.phy.models.storage import read_arrays
+from testbed.store.run_folder import RunFolder
 from testbed.store.tables import read_table
 from testbed.surface.search.compare import load_comparison
 
@@ -63,6 +64,12 @@ def _holds_only_numbers(items):
 
 def _summarised(array):
     return f"{array.dtype} {array.shape} {hashlib.sha256(np.ascontiguousarray(array).tobytes()).hexdigest()[:16]}"
+
+
+def stored_record(folder, record_type):
+    """The release kept the versions in each record."""
+    read = RunFolder.read(folder)
+    return plain(read.record(record_type)) | {"versions": read.starts[0].versions}
 
 
 def rig_file(path):

@@ -12,14 +12,16 @@ from matplotlib.figure import Figure
 import testbed
 from calibration.iq import measure_iq
 from calibration.profile import load_profile
-from testbed.apps.rebuilding import REPORT_WRITERS, rebuild_report
+from testbed.apps.rebuilding import rebuild_report
+from testbed.store.marker import MARKER_FORMAT, RELEASED_MARKERS
+from testbed.store.run_folder import RunFolder
 from tests.released.read_back import READERS, expected_file, read_back
 
 RELEASED = Path(__file__).with_name("0.1.0")
 SOURCE = Path(testbed.__file__).parents[1]
 UNRELEASED_KINDS = {"arrays", "pattern origin", "transmitter"}
 """Kinds of record that no release has written yet."""
-WITH_REPORTS = [name for name in READERS if any((RELEASED / name / record).exists() for record in REPORT_WRITERS)]
+WITH_REPORTS = [name for name in READERS if RunFolder.is_one(RELEASED / name)]
 
 
 @pytest.fixture
@@ -45,7 +47,7 @@ def defined_kinds():
     packages = ("calibration", "firmware_interface", "sim", "testbed")
     texts = (path.read_text("utf-8") for package in packages for path in (SOURCE / package).rglob("*.py"))
     nodes = (node for text in texts if "Format(" in text for node in ast.walk(ast.parse(text)))
-    return {
+    return {marker.kind for marker in (MARKER_FORMAT, *RELEASED_MARKERS.values())} | {
         node.args[0].value
         for node in nodes
         if isinstance(node, ast.Call)

@@ -46,11 +46,11 @@ def parse_number(cell: str, decimal_mark: str) -> float:
 
 
 def guarded(value: object) -> object:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    if isinstance(value, str) and value.startswith(_FORMULA_STARTS) and not _NUMBER.fullmatch(value):
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe. So does text that looks guarded."""
+    if isinstance(value, str) and value.lstrip("'").startswith(_FORMULA_STARTS) and not _NUMBER.fullmatch(value):
         return f"'{value}"
     return value
 
 
 def unguarded(text: str) -> str:
-    return text[1:] if text.startswith("'") and text[1:].startswith(_FORMULA_STARTS) else text
+    return text[1:] if text.startswith("'") and text.lstrip("'").startswith(_FORMULA_STARTS) else text

@@ -1,0 +1,58 @@
+"""Whether a rig is the one on which a run folder was begun, so that new readings belong with its own."""
+
+from typing import Any
+
+import msgspec
+
+from firmware_interface.layout import PanelLayout
+from firmware_interface.settings import DeviceInfo
+from sim.serials import unmarked
+from testbed.rig.settings import RigSettings
+from testbed.store.marker import MARKER_FILE
+from testbed.store.run_folder import RunFolder, flattened
+from testbed.store.settings_files import convert, to_table
+
+# Where a device or a profile is found may change. Which one it is, by serial number or hash, may not.
+_ADDRESS_KEYS = ("uri", "port", "node", "keys", "timeout_s", "profile")
+
+
+def check_same_rig(folder: RunFolder, description: dict[str, Any]) -> None:
+    """Refuse, with the keys that differ, another rig than the one under `rig` in the folder's record.
+
+    `description` is `Rig.describe()`, or only `{"settings": table}` while the rig is not yet open.
+    """
+    if not (earlier := folder.get("rig")):
+        return
+    with_devices = "devices" in earlier and "devices" in description
+    before, now = _identity(earlier, with_devices), _identity(description, with_devices)
+    if "code" not in folder.starts[0].versions:
+        # The first release's simulated serial numbers had no mark of the faults. Its `sim` settings tell them.
+        now |= {key: before[key] for key in now if key.endswith(".serial") and unmarked(now[key]) == before.get(key)}
+    folder.refuse_changes(before, now)
+
+
+def _identity(description: dict[str, Any], with_devices: bool) -> dict[str, Any]:
+    """Each table is read as today's type, which gives the keys that its release lacked their defaults.
+
+    The software is no part of it: a run may resume after an upgrade, and records the versions at each start.
+    """
+    settings = RigSettings.from_table(description["settings"], MARKER_FILE).to_table()
+    identity = {
+        key: value for key, value in flattened(settings, "settings.") if key.rpartition(".")[2] not in _ADDRESS_KEYS
+    }
+    if with_devices:
+        layout, profile = description.get("layout"), description.get("profile")
+        devices = {name: to_table(msgspec.convert(info, DeviceInfo)) for name, info in description["devices"].items()}
+        identity |= flattened(devices, "devices.")
+        if layout:
+            identity |= flattened(to_table(convert(layout, PanelLayout, MARKER_FILE)), "layout.")
+        if profile:
+            identity["profile.sha256"] = _profile_digest(profile["content"])
+    return identity
+
+
+def _profile_digest(content: dict[str, Any]) -> str:
+    """Not the recorded one, which another release may have taken of the same profile in another form."""
+    from calibration.profile import decode_profile  # it brings in scipy, which other runs resume without
+
+    return decode_profile(msgspec.json.encode(content), f"the profile in {MARKER_FILE}").digest
