@@ -2,24 +2,26 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from numbers import Integral
 from typing import Any
 
 from firmware_interface import pluto_ranges
-from firmware_interface.contract import Clock, Panel, Radio, Receiver, Transmitter
+from firmware_interface.contract import Clock, Device, Panel, Radio, Receiver, Transmitter
 from firmware_interface.devices import Devices
 from firmware_interface.errors import InputError
 from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern
 from firmware_interface.plain_numbers import plain_number
+from firmware_interface.radio_keys import RadioKeys
 from firmware_interface.samples import IQ, Capture
 from firmware_interface.settings import DeviceInfo, RadioRanges, RadioSettings, TransmitLimits
 from sim.air import Air
+from sim.equipment import ONE_RECEIVER, ONE_TRANSMITTER
 from sim.radios import RadioState
 from sim.serials import simulated_serial
 from sim.settings import SimSettings
-from sim.streams import random_stream
+from sim.stage import AirStage
 
 USB_SAMPLES_PER_S = 5.3e6
 REQUEST_S = 1e-3  # one round trip to a radio; a capture starts between one and two of these after it is asked for
@@ -31,7 +33,7 @@ class VirtualClock(Clock):
 
     def __init__(self, air: Air) -> None:
         self.air = air
-        self._restart(0.0)
+        self._now_s = 0.0
 
     def now_s(self) -> float:
         return self._now_s
@@ -50,11 +52,7 @@ class VirtualClock(Clock):
             )
         with self.air.lock:
             self.air.begin_point(int(seed), float(start_s))
-            self._restart(float(start_s))
-
-    def _restart(self, start_s: float) -> None:
-        self._now_s = start_s
-        self.latency_rng = random_stream("latency", *self.air.point)
+            self._now_s = float(start_s)
 
     @contextmanager
     def after(self, duration_s: float) -> Iterator[float]:
@@ -95,22 +93,25 @@ class _SimulatedRadio(Radio):
 
 
 class SimulatedTransmitter(_SimulatedRadio, Transmitter):
-    def __init__(self, clock: VirtualClock, limits: TransmitLimits) -> None:
-        super().__init__("tx (simulated)", limits)
+    def __init__(self, clock: VirtualClock, name: str, limits: TransmitLimits) -> None:
+        super().__init__(f"{name} (simulated)", limits)
         self._clock = clock
+        self._sender = clock.air.senders[name]
 
     def info(self) -> DeviceInfo:
-        return DeviceInfo("ADALM-Pluto", simulated_serial(self._clock.air.settings, "tx"), "simulated")
+        serial = simulated_serial(self._clock.air.settings, self._sender.name, self.kind)
+        return DeviceInfo("ADALM-Pluto", serial, "simulated")
 
     def ranges(self) -> RadioRanges:
         return RadioRanges(pluto_ranges.TX_FREQUENCY_HZ, pluto_ranges.SAMPLE_RATE_HZ, pluto_ranges.TX_GAIN_DB)
 
     def _state(self) -> RadioState:
-        return self._clock.air.tx
+        with self._clock.air.lock:
+            return self._sender.state
 
     def _change(self, duration_s: float, **changes: Any) -> None:
         with self._clock.after(duration_s) as now_s:
-            self._clock.air.set_tx(now_s, **changes)
+            self._clock.air.set_tx(now_s, name=self._sender.name, **changes)
 
     def _transmit(self, iq: IQ) -> None:
         self._play(iq, REQUEST_S + iq.size / USB_SAMPLES_PER_S)
@@ -120,28 +121,38 @@ class SimulatedTransmitter(_SimulatedRadio, Transmitter):
 
     def _play(self, iq: IQ | None, duration_s: float) -> None:
         with self._clock.after(duration_s) as now_s:
-            self._clock.air.set_waveform(now_s, iq)
-            self._clock.air.set_tx(now_s, relock=True, lo_on=iq is not None)
+            self._clock.air.set_waveform(now_s, iq, self._sender.name)
+            self._clock.air.set_tx(now_s, relock=True, name=self._sender.name, lo_on=iq is not None)
 
 
 class SimulatedReceiver(_SimulatedRadio, Receiver):
-    def __init__(self, clock: VirtualClock) -> None:
-        super().__init__("rx (simulated)")
+    def __init__(self, clock: VirtualClock, name: str) -> None:
+        super().__init__(f"{name} (simulated)")
         self._clock = clock
+        self._listener = clock.air.listeners[name]
+        self._latency_stream = "latency" if name == "rx" else f"latency of {name}"
+        # A rig sets each receiver's gain as it opens. A further receiver must not delay the main pair by that.
+        self._next_gain_change_s = REQUEST_S if name == "rx" else 0.0
 
     def info(self) -> DeviceInfo:
-        return DeviceInfo("ADALM-Pluto", simulated_serial(self._clock.air.settings, "rx"), "simulated")
+        serial = simulated_serial(self._clock.air.settings, self._listener.name, self.kind)
+        return DeviceInfo("ADALM-Pluto", serial, "simulated")
 
     def ranges(self) -> RadioRanges:
         gains_db = pluto_ranges.rx_gain_db(self._state().frequency_hz)
         return RadioRanges(pluto_ranges.RX_FREQUENCY_HZ, pluto_ranges.SAMPLE_RATE_HZ, gains_db)
 
     def _state(self) -> RadioState:
-        return self._clock.air.rx
+        with self._clock.air.lock:
+            return self._listener.state
 
     def _change(self, duration_s: float, **changes: Any) -> None:
         with self._clock.after(duration_s) as now_s:
-            self._clock.air.set_rx(now_s, **changes)
+            self._clock.air.set_rx(now_s, name=self._listener.name, **changes)
+
+    def _set_gain(self, gain_db: float) -> None:
+        self._change(self._next_gain_change_s, gain_db=gain_db)
+        self._next_gain_change_s = REQUEST_S
 
     def _set_frequency(self, frequency_hz: float) -> None:
         gain_db = pluto_ranges.rx_gain_db(frequency_hz).nearest(self._state().gain_db)
@@ -149,9 +160,9 @@ class SimulatedReceiver(_SimulatedRadio, Receiver):
 
     def _capture(self, samples: int) -> Capture:
         with self._clock.air.lock:
-            self._clock.sleep(REQUEST_S * (1 + self._clock.latency_rng.random()))
+            self._clock.sleep(REQUEST_S * (1 + self._clock.air.stream(self._latency_stream).random()))
             settings, start_s = self.settings(), self._clock.now_s()
-            iq, clipped = self._clock.air.render(start_s, samples)
+            iq, clipped = self._clock.air.render(start_s, samples, self._listener.name)
             self._clock.sleep(samples / min(settings.sample_rate_hz, USB_SAMPLES_PER_S))
         return Capture(iq, clipped, overflowed=False, settings=settings, time_s=start_s)
 
@@ -162,8 +173,8 @@ class SimulatedPanel(Panel):
         self._clock = clock
 
     def info(self) -> DeviceInfo:
-        settings = self._clock.air.settings
-        return DeviceInfo(settings.panel.reflection, simulated_serial(settings, "panel"), "simulated")
+        air = self._clock.air
+        return DeviceInfo(air.scene.surface.model, simulated_serial(air.settings, "panel"), "simulated")
 
     def _set_pattern(self, pattern: Pattern) -> None:
         air = self._clock.air
@@ -181,18 +192,32 @@ class SimulatedPanel(Panel):
 
 def open_devices(
     settings: SimSettings,
-    layout: PanelLayout,
+    layout: PanelLayout | None,
     bench: BenchGeometry | None,
     limits: TransmitLimits,
     frequency_hz: float,
     sample_rate_hz: float,
+    transmitters: Mapping[str, RadioKeys] = ONE_TRANSMITTER,
+    receivers: Mapping[str, RadioKeys] = ONE_RECEIVER,
 ) -> Devices:
-    """A silent transmitter, a receiver and a panel that share one air and one clock."""
-    frequency_hz = pluto_ranges.RX_FREQUENCY_HZ.check(frequency_hz, "frequency_hz")
-    sample_rate_hz = pluto_ranges.SAMPLE_RATE_HZ.check(sample_rate_hz, "sample_rate_hz")
-    limits.check_band(frequency_hz, sample_rate_hz)
-    clock = VirtualClock(Air(settings, layout, bench, frequency_hz, sample_rate_hz))
-    return Devices(
-        {"tx": SimulatedTransmitter(clock, limits), "rx": SimulatedReceiver(clock), "panel": SimulatedPanel(clock)},
-        clock,
-    )
+    """Silent transmitters, receivers, a panel and a stage that share one air and one clock.
+
+    `frequency_hz` and `limits` are those on the air. Each radio is a bare Pluto, tuned for its converter if it has one.
+    """
+    for name, keys in (*transmitters.items(), *receivers.items()):
+        what = f"{name}: the frequency behind its converter" if keys.converter else "frequency_hz"
+        remedy = "That is a Pluto's range: a converter with a fitting lo_hz reaches other carriers."
+        pluto_ranges.RX_FREQUENCY_HZ.check(keys.radio_hz(frequency_hz), what, remedy)
+    if transmitters or receivers:
+        sample_rate_hz = pluto_ranges.SAMPLE_RATE_HZ.check(sample_rate_hz, "sample_rate_hz")
+    if transmitters:
+        limits.check_band(frequency_hz, sample_rate_hz)
+    air = Air(settings, layout, bench, float(frequency_hz), sample_rate_hz, transmitters, receivers)
+    clock = VirtualClock(air)
+    devices: dict[str, Device] = {
+        **{name: SimulatedTransmitter(clock, name, keys.radio_limits(limits)) for name, keys in transmitters.items()},
+        **{name: SimulatedReceiver(clock, name) for name in receivers},
+    }
+    if layout is not None:
+        devices["panel"] = SimulatedPanel(clock)
+    return Devices(devices, clock, AirStage(air, clock.now_s))

@@ -110,8 +110,8 @@ def _convert_and_mix(waveform: Floats, quantize: bool, mixer: Floats, mixed: Flo
 
 
 class TransmitFrontend(Frontend):
-    def __init__(self, settings: SimTransmitter, seed: int) -> None:
-        super().__init__(settings, "tx", seed)
+    def __init__(self, settings: SimTransmitter, seed: int, name: str = "tx") -> None:
+        super().__init__(settings, name, seed)
         self.settings = settings
 
     def amplitude(self, gain_db: float, time_s: float) -> float:
@@ -133,8 +133,8 @@ class TransmitFrontend(Frontend):
 
 
 class ReceiveFrontend(Frontend):
-    def __init__(self, settings: SimReceiver, seed: int) -> None:
-        super().__init__(settings, "rx", seed)
+    def __init__(self, settings: SimReceiver, seed: int, name: str = "rx") -> None:
+        super().__init__(settings, name, seed)
         self.settings = settings
         self._noise_error_db = _lookup(_at_each_step(settings.noise_errors_db))
 

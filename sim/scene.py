@@ -1,99 +1,162 @@
-"""Everything between the two antenna ports: a room, a cable, a stated channel, or a TR 38.901 link."""
+"""Everything between the antennas' ports: a room, a cable, a stated channel, or TR 38.901 links."""
 
 import math
 from bisect import bisect_right
+from collections.abc import Mapping
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from firmware_interface.errors import InputError
 from firmware_interface.layout import BenchGeometry, PanelLayout
-from sim.room import Room
+from sim.antennas import FALLBACK_BENCH, Antenna, check_place
+from sim.equipment import MAIN_PAIR
+from sim.placement import Placement
+from sim.reflection import lossless_reflections
+from sim.room import Rays, Room
 from sim.routes import Routes
 from sim.settings import ScenarioChange, SimSettings
 from sim.streams import random_stream
 from sim.surface import Surface
+from sim.timeline import Timeline
 from sim.tr38901 import DISTANCE_M, draw_taps
 
 SAME_LINK_WITHIN = 0.05
 """A scenario's link keeps its paths over retuning by this fraction of the opening carrier."""
 
+Pair = tuple[str, str]
+"""The names of the sending and the receiving antenna."""
+
+
+class Epoch(NamedTuple):
+    """All that fixes the routes over a stretch of time."""
+
+    placement: Placement
+    schedule_entry: int
+    point: tuple[int, ...]
+
 
 class Scene:
-    """`frequency_hz` is the carrier at which the rig opens, and at which stated gains have their stated phase."""
+    """`frequency_hz` is the carrier at which the rig opens, and at which stated gains have their stated phase.
+
+    Every frequency here is one on the air.
+    """
 
     def __init__(
-        self, settings: SimSettings, layout: PanelLayout, bench: BenchGeometry | None, frequency_hz: float
+        self,
+        settings: SimSettings,
+        layout: PanelLayout | None,
+        bench: BenchGeometry | None,
+        frequency_hz: float,
+        named_antennas: Mapping[str, Antenna] | None = None,
     ) -> None:
-        self.settings = settings.without()
-        self.layout = layout
-        self.surface = Surface(self.settings.panel, layout, settings.seed)
-        self._room = Room(self.settings, self.surface, bench)
-        self._opening_hz = frequency_hz
+        self.settings = settings = settings.without()
+        self.opening_hz = frequency_hz
+        self.has_panel = layout is not None
+        self._surface = None if layout is None else Surface(settings.panel, layout, settings.seed, frequency_hz)
+        self._elements = 0 if layout is None else layout.size
+        bench = bench or FALLBACK_BENCH
+        self.antennas = {
+            "tx": Antenna(settings.tx.position_m or bench.tx_m, settings.tx.antenna_gain_dbi),
+            "rx": Antenna(settings.rx.position_m or bench.rx_m, settings.rx.antenna_gain_dbi),
+            **(named_antennas or {}),
+        }
+        for name, antenna in self.antennas.items():
+            if antenna.position_m is not None:
+                check_place(name, antenna.position_m)
+        self.placements = Timeline(0.0, Placement(self.has_panel and settings.panel.present))
+        self._room = Room(settings, self._surface, self.antennas)
         self._point: tuple[int, ...] = ()
-        self._cached_routes = lru_cache(maxsize=4)(self._build_routes)
+        self._rays = lru_cache(maxsize=1)(lambda pair, placement: Rays(self._room, pair, placement))
+        most_pairs = len(self.antennas) ** 2 // 4
+        self.routes_in = lru_cache(maxsize=most_pairs + 3)(self.build_routes)
+        """`build_routes`, with the last few kept."""
 
-        channel = self.settings.channel
-        if channel.element_responses and len(channel.element_responses) != layout.size:
+        channel = settings.channel
+        if channel.element_responses and len(channel.element_responses) != self._elements:
             raise InputError(
                 f"sim.channel.element_responses has {len(channel.element_responses)} entries, but the panel has "
-                f"{layout.size} elements: give one [real, imaginary] pair for each, row by row"
+                f"{self._elements} elements: give one [real, imaginary] pair for each, row by row"
             )
+        if not settings.panel.present:
+            self.check_panel_can_leave()
         first = [ScenarioChange(-math.inf, channel.scenario, channel.distance_m)] if channel.scenario else []
         self._schedule = [*first, *channel.schedule]
-        self._changes_s = [change.start_s for change in channel.schedule]
+        self._changes_s = [*(change.start_s for change in channel.schedule), math.inf]
         for change in self._schedule:
             if change.distance_m is not None:
                 DISTANCE_M.check(change.distance_m, "sim.channel: distance_m")
         self.routes(frequency_hz)  # a carrier that the channel does not cover is refused now, not at the first capture
 
-    def begin_point(self, point: tuple[int, ...]) -> None:
+    @property
+    def surface(self) -> Surface:
+        if self._surface is None:
+            raise InputError("this rig has no panel: add one to the rig file (see docs/rigs.md)")
+        return self._surface
+
+    @property
+    def layout(self) -> PanelLayout:
+        return self.surface.layout
+
+    def check_panel_can_leave(self) -> None:
+        if self.settings.channel.element_responses:
+            raise InputError(
+                "the panel cannot be taken out of a stated channel, such as a twin's, since its static_path includes "
+                "what the panel reflects in every state: use a simulated room"
+            )
+
+    def begin_point(self, point: tuple[int, ...], start_s: float) -> None:
+        self.placements = Timeline(start_s, self.placements.latest)
         if self.settings.channel.redraw:
             self._point = point
 
-    def next_change_s(self, time_s: float) -> float:
-        return next((start_s for start_s in self._changes_s if start_s > time_s), math.inf)
+    def epoch_at(self, time_s: float) -> tuple[Epoch, float]:
+        """With the time at which it ends."""
+        placement, _, until_s = self.placements.at(time_s)
+        entry = bisect_right(self._changes_s, time_s)
+        return Epoch(placement, entry, self._point), min(until_s, self._changes_s[entry])
 
     def scenario_at(self, time_s: float) -> str | None:
         return self._schedule[bisect_right(self._changes_s, time_s)].scenario if self._schedule else None
 
-    def routes(self, frequency_hz: float, time_s: float = 0.0) -> Routes:
-        return self._cached_routes(frequency_hz, bisect_right(self._changes_s, time_s), self._point)
+    def routes(self, frequency_hz: float, time_s: float = 0.0, pair: Pair = MAIN_PAIR) -> Routes:
+        return self.routes_in(self.epoch_at(time_s)[0], pair, frequency_hz)
 
-    def paths(
-        self, pattern: ArrayLike, frequency_hz: float, time_s: float = 0.0
-    ) -> tuple[NDArray[np.float64], NDArray[np.complex128]]:
-        """Delays in seconds and complex gains, each (paths,), once the panel has been sent `pattern`."""
-        routes = self.routes(frequency_hz, time_s)
-        return routes.delays_s, routes.gains(self.surface.shown(self.layout.check_pattern(pattern)).ravel())
-
-    def _build_routes(self, frequency_hz: float, changes: int, point: tuple[int, ...]) -> Routes:
+    def build_routes(self, epoch: Epoch, pair: Pair, frequency_hz: float) -> Routes:
         channel = self.settings.channel
         if channel.cable_loss_db is not None:
-            return Routes.without_panel([0.0], [10 ** (-channel.cable_loss_db / 20)], self.layout.size)
+            return Routes.without_panel([0.0], [10 ** (-channel.cable_loss_db / 20)], self._elements)
         if channel.is_stated:
             return self._stated_routes(frequency_hz)
         if channel.scenario:
-            rng = random_stream("link", self.settings.seed, changes, *point)
-            return self._scenario_routes(self._schedule[changes], frequency_hz, rng)
-        return self._room.routes(frequency_hz)
+            return self._scenario_routes(epoch, pair, frequency_hz)
+        return self._rays(pair, epoch.placement).routes(frequency_hz)
 
     def _stated_routes(self, frequency_hz: float) -> Routes:
         channel = self.settings.channel
-        responses = np.array([complex(*pair) for pair in channel.element_responses] or [0j] * self.layout.size)
         delays_s = np.array([0.0, *(echo[0] for echo in channel.echoes)])
-        plain = complex(*channel.static_path or ()) - responses.sum()
-        gains = np.array([plain, *(complex(*echo[1:]) for echo in channel.echoes)])
-        return Routes(delays_s, gains * _retuned(delays_s, frequency_hz - self._opening_hz), 2 * responses[None])
+        gains = np.array([complex(*channel.static_path or ()), *(complex(*echo[1:]) for echo in channel.echoes)])
+        gains *= _retuned(delays_s, frequency_hz - self.opening_hz)
+        if not channel.element_responses:
+            return Routes.without_panel(delays_s, gains, self._elements)
+        responses = np.array([complex(*pair) for pair in channel.element_responses])
+        states = lossless_reflections(self.layout)
+        gains[0] += states[0] * responses.sum()
+        return Routes.by_panel(delays_s, gains, responses[None], np.repeat(states[:, None], responses.size, axis=1))
 
-    def _scenario_routes(self, link: ScenarioChange, frequency_hz: float, rng: np.random.Generator) -> Routes:
-        nearby = abs(frequency_hz / self._opening_hz - 1) <= SAME_LINK_WITHIN
-        drawn_hz = self._opening_hz if nearby else frequency_hz
+    def _scenario_routes(self, epoch: Epoch, pair: Pair, frequency_hz: float) -> Routes:
+        link = self._schedule[epoch.schedule_entry]
+        # A link is the same in both directions.
+        purpose = "link" if set(pair) == set(MAIN_PAIR) else f"link of {sorted(pair)}"
+        rng = random_stream(purpose, self.settings.seed, epoch.schedule_entry, *epoch.point)
+        nearby = abs(frequency_hz / self.opening_hz - 1) <= SAME_LINK_WITHIN
+        drawn_hz = self.opening_hz if nearby else frequency_hz
         delays_s, gains = draw_taps(link.scenario, drawn_hz, link.distance_m, rng)
-        antennas = 10 ** ((self.settings.tx.antenna_gain_dbi + self.settings.rx.antenna_gain_dbi) / 20)
+        antennas = 10 ** (sum(self.antennas[name].gain_dbi for name in pair) / 20)
         gains = gains * antennas * drawn_hz / frequency_hz * _retuned(delays_s, frequency_hz - drawn_hz)
-        return Routes.without_panel(delays_s, gains, self.layout.size)
+        return Routes.without_panel(delays_s, gains, self._elements)
 
 
 def _retuned(delays_s: NDArray[np.float64], shift_hz: float) -> NDArray[np.complex128]:

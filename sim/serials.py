@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 import msgspec
 
+from firmware_interface.contract import Kind
+from sim.named_radios import receiver_truth, transmitter_truth
 from sim.settings import SimSettings
 
 Device = Literal["tx", "rx", "panel"]
@@ -18,6 +20,11 @@ _NO_FAULTS = {
     "far_field",
     "antenna_gain_dbi",
     "external_gain_db",
+    "present",
+    "tile_offsets_m",
+    "converter_lo_ppm",
+    "converter_lo_phase_noise_deg",
+    "converter_lo_linewidth_hz",
     # The noise floor, which sets the SNR as interference does. No correction depends on it.
     "noise",
     "noise_figure_db",
@@ -25,13 +32,19 @@ _NO_FAULTS = {
     "noise_errors_db",
 }
 """Every other key of a device's table is a fault."""
-_UNORDERED = {"gain_errors_db", "stuck", "stuck_on", "dead_columns"}
+_UNORDERED = {"gain_errors_db", "stuck", "stuck_on", "stuck_at", "dead_columns"}
 _DEFAULTS = SimSettings()
 _MARKED = re.compile(r"(sim-(?:tx|rx|panel)-\d+|emulated-\d{4})-[0-9a-f]{8}")
 
 
-def simulated_serial(settings: SimSettings, device: Device) -> str:
-    return f"sim-{device}-{settings.seed}{_mark(_faults(settings, device))}"
+def simulated_serial(settings: SimSettings, name: str, kind: Kind = "receiver") -> str:
+    """`kind` matters only for a named radio."""
+    return f"sim-{name}-{settings.seed}{_mark(_faults(settings, name, kind))}"
+
+
+def emulated_named_serial(settings: SimSettings, name: str, kind: Kind) -> str:
+    """Of a radio other than tx and rx. Adding one renames no other device."""
+    return f"emulated-{name}-{settings.seed}{_mark(_faults(settings, name, kind))}"
 
 
 def emulated_serial(settings: SimSettings, radio: int) -> str:
@@ -50,14 +63,21 @@ def unmarked(serial: str) -> str:
     return found[1] if (found := _MARKED.fullmatch(serial)) else serial
 
 
-def _faults(settings: SimSettings, device: Device) -> dict[str, Any]:
+def _faults(settings: SimSettings, name: str, kind: Kind = "receiver") -> dict[str, Any]:
     """Only those that differ from their defaults, so that adding a key to `[sim]` renames no device."""
-    stated, default = (msgspec.structs.asdict(getattr(each.without(), device)) for each in (settings, _DEFAULTS))
+    stated, default = (_table(each, name, kind) for each in (settings, SimSettings(seed=settings.seed)))
     return {
         key: _canonical(sorted(value) if key in _UNORDERED else value)
         for key, value in stated.items()
         if key not in _NO_FAULTS and value != default[key]
     }
+
+
+def _table(settings: SimSettings, name: str, kind: Kind) -> dict[str, Any]:
+    if name in DEVICES:
+        return msgspec.structs.asdict(getattr(settings.without(), name))
+    truth = transmitter_truth if kind == "transmitter" else receiver_truth
+    return msgspec.structs.asdict(truth(settings, name))
 
 
 def _canonical(value: Any) -> Any:

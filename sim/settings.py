@@ -19,6 +19,8 @@ Decibels = Annotated[float, Meta(ge=-200, le=200)]
 Loss = Annotated[float, Meta(ge=0, le=400)]
 Duration = Annotated[float, Meta(ge=0, le=10)]
 ClockError = Annotated[float, Meta(ge=-200, le=200)]
+Jitter = Annotated[float, Meta(ge=0, le=60)]
+Linewidth = Annotated[float, Meta(ge=0, le=1e5)]
 Drift = Annotated[float, Meta(ge=-1000, le=1000)]
 GainImbalance = Annotated[float, Meta(ge=-6, le=6)]
 PhaseImbalance = Annotated[float, Meta(ge=-30, le=30)]
@@ -29,7 +31,7 @@ Offset = Annotated[float, Meta(ge=-6e9, le=6e9)]
 ForeignPower = Annotated[float, Meta(ge=-200, le=30)]
 
 Scenario = Literal["rma_los", "rma_nlos", "uma_los", "uma_nlos"]
-WiringFault = Literal["transposed", "flipped_left_right", "flipped_up_down", "reversed", "inverted"]
+WiringFault = Literal["transposed", "flipped_left_right", "flipped_up_down", "reversed", "inverted", "bits_reversed"]
 Impairment = Literal[
     "clock_offset",
     "clock_drift",
@@ -68,9 +70,9 @@ class SimRadio(Table, frozen=True):
     external_gain_db: Decibels = 0.0
     clock_ppm: ClockError = 0.0
     drift_ppm_per_hour: Drift = 0.0
-    phase_noise_deg: Annotated[float, Meta(ge=0, le=60)] = 0.6
+    phase_noise_deg: Jitter = 0.6
     phase_noise_bandwidth_hz: Annotated[float, Meta(ge=1, le=1e7)] = 100e3
-    linewidth_hz: Annotated[float, Meta(ge=0, le=1e5)] = 0.5
+    linewidth_hz: Linewidth = 0.5
     random_phase: bool = True
     iq_gain_db: GainImbalance = 0.0
     iq_phase_deg: PhaseImbalance = 0.0
@@ -79,6 +81,9 @@ class SimRadio(Table, frozen=True):
     gain_drift_db: Spread = 0.05
     gain_drift_period_s: Annotated[float, Meta(ge=0.1, le=1e6)] = 600.0
     quantize: bool = True
+    converter_lo_ppm: ClockError = 0.0
+    converter_lo_phase_noise_deg: Jitter = 1.5
+    converter_lo_linewidth_hz: Linewidth = 2.0
 
 
 class SimTransmitter(SimRadio, frozen=True):
@@ -88,6 +93,7 @@ class SimTransmitter(SimRadio, frozen=True):
     drift_ppm_per_hour: Drift = 0.2
     iq_gain_db: GainImbalance = 0.04
     iq_phase_deg: PhaseImbalance = 0.25
+    converter_lo_ppm: ClockError = 0.6
     full_scale_dbm: Decibels = 3.0
     lo_leakage: Complex = (0.0025, 0.002)
     saturation_dbm: Decibels = 10.0
@@ -100,12 +106,35 @@ class SimReceiver(SimRadio, frozen=True):
     clock_ppm: ClockError = -9.0
     iq_gain_db: GainImbalance = -0.03
     iq_phase_deg: PhaseImbalance = 0.3
+    converter_lo_ppm: ClockError = -0.4
     full_scale_dbm: Decibels = -10.0
     dc_offset: Complex = (0.0002, -0.00015)
     noise: bool = True
     noise_figure_db: Annotated[float, Meta(ge=0, le=100)] = 6.0
     converter_noise_dbfs: Annotated[float, Meta(ge=-200, le=0)] = -68.0
     noise_errors_db: tuple[tuple[Decibels, Decibels], ...] = ()
+
+
+class NamedTransmitter(SimTransmitter, frozen=True):
+    """`[sim.transmitters.NAME]`. What is None is drawn: `sim.named_radios` gives the whole truth."""
+
+    clock_ppm: ClockError | None = None  # type: ignore[assignment]
+    drift_ppm_per_hour: Drift | None = None  # type: ignore[assignment]
+    iq_gain_db: GainImbalance | None = None  # type: ignore[assignment]
+    iq_phase_deg: PhaseImbalance | None = None  # type: ignore[assignment]
+    converter_lo_ppm: ClockError | None = None  # type: ignore[assignment]
+    lo_leakage: Complex | None = None  # type: ignore[assignment]
+
+
+class NamedReceiver(SimReceiver, frozen=True):
+    """`[sim.receivers.NAME]`, likewise."""
+
+    clock_ppm: ClockError | None = None  # type: ignore[assignment]
+    drift_ppm_per_hour: Drift | None = None  # type: ignore[assignment]
+    iq_gain_db: GainImbalance | None = None  # type: ignore[assignment]
+    iq_phase_deg: PhaseImbalance | None = None  # type: ignore[assignment]
+    converter_lo_ppm: ClockError | None = None  # type: ignore[assignment]
+    dc_offset: Complex | None = None  # type: ignore[assignment]
 
 
 class SimPanel(Table, frozen=True):
@@ -125,6 +154,19 @@ class SimPanel(Table, frozen=True):
     far_field: bool = False
     update_s: Duration = 6.35e-3
     settling_s: Duration = 1e-4
+    present: bool = True
+    state_errors: tuple[tuple[Decibels, Angle], ...] = ()
+    stuck_at: tuple[tuple[Index, Index, Index], ...] = ()
+    tile_wiring: tuple[tuple[WiringFault, ...], ...] = ()
+    swapped_tiles: tuple[tuple[Index, Index], ...] = ()
+    tile_offsets_m: tuple[Point, ...] = ()
+
+
+class SimAnalyser(Table, frozen=True):
+    """`[sim.analyser]`: the noise of whatever reads the stage's `s21`."""
+
+    noise: bool = True
+    noise_floor_db: Annotated[float, Meta(ge=-200, le=0)] = -100.0
 
 
 class SimRoom(Table, frozen=True):
@@ -175,6 +217,10 @@ class SimChannel(Table, frozen=True):
     def is_stated(self) -> bool:
         return self.static_path is not None or bool(self.element_responses or self.echoes)
 
+    @property
+    def is_room(self) -> bool:
+        return self.cable_loss_db is None and self.scenario is None and not self.is_stated
+
 
 class SimCarrier(Table, frozen=True):
     """Someone else's steady carrier: `offset_hz` from the rig file's, with `power_dbm` at the receiver's antenna."""
@@ -215,9 +261,11 @@ def _both_radios(**values: object) -> dict[str, dict[str, Any]]:
 
 
 NEUTRAL_VALUES: dict[Impairment, dict[str, dict[str, Any]]] = {
-    "clock_offset": _both_radios(clock_ppm=0.0),
+    "clock_offset": _both_radios(clock_ppm=0.0, converter_lo_ppm=0.0),
     "clock_drift": _both_radios(drift_ppm_per_hour=0.0),
-    "phase_noise": _both_radios(phase_noise_deg=0.0, linewidth_hz=0.0),
+    "phase_noise": _both_radios(
+        phase_noise_deg=0.0, linewidth_hz=0.0, converter_lo_phase_noise_deg=0.0, converter_lo_linewidth_hz=0.0
+    ),
     "random_phase": _both_radios(random_phase=False),
     "iq_imbalance": _both_radios(iq_gain_db=0.0, iq_phase_deg=0.0),
     "dc_offset": {"rx": {"dc_offset": (0.0, 0.0)}},
@@ -226,10 +274,10 @@ NEUTRAL_VALUES: dict[Impairment, dict[str, dict[str, Any]]] = {
     "gain_error": _both_radios(gain_step_error_db=0.0, gain_errors_db=()),
     "gain_drift": _both_radios(gain_drift_db=0.0),
     "quantization": _both_radios(quantize=False),
-    "noise": {"rx": {"noise": False}},
-    "element_scatter": {"panel": {"element_scatter_db": 0.0, "element_scatter_deg": 0.0}},
-    "stuck_cells": {"panel": {"stuck": (), "stuck_on": (), "dead_columns": ()}},
-    "miswiring": {"panel": {"wiring": ()}},
+    "noise": {"rx": {"noise": False}, "analyser": {"noise": False}},
+    "element_scatter": {"panel": {"element_scatter_db": 0.0, "element_scatter_deg": 0.0, "state_errors": ()}},
+    "stuck_cells": {"panel": {"stuck": (), "stuck_on": (), "stuck_at": (), "dead_columns": ()}},
+    "miswiring": {"panel": {"wiring": (), "tile_wiring": (), "swapped_tiles": ()}},
     "resonance_shift": {"panel": {"resonance_shift_hz": 0.0}},
     "static_reflection": {"panel": {"static_reflection": (0.0, 0.0)}},
     "settling": {"panel": {"settling_s": 0.0}},
@@ -237,6 +285,8 @@ NEUTRAL_VALUES: dict[Impairment, dict[str, dict[str, Any]]] = {
     "direct_path": {"room": {"obstruction_db": 400.0}},
     "interference": {"interference": {"carriers": (), "bursts": (), "spurs": ()}},
 }
+
+RADIO_IMPAIRMENTS = tuple(name for name, tables in NEUTRAL_VALUES.items() if "tx" in tables or "rx" in tables)
 
 
 class SimSettings(Table, frozen=True):
@@ -250,10 +300,19 @@ class SimSettings(Table, frozen=True):
     room: SimRoom = SimRoom()
     channel: SimChannel = SimChannel()
     interference: SimInterference = SimInterference()
+    analyser: SimAnalyser = SimAnalyser()
+    transmitters: dict[str, NamedTransmitter] = {}
+    receivers: dict[str, NamedReceiver] = {}
+    switched_off_in_named_radios: tuple[Impairment, ...] = ()
+    """Where `without` notes its work for them, since a named radio need not have a table that it could change."""
 
     def without(self, *impairments: Impairment) -> Self:
         """These settings with the keys behind `impairments`, and those in `switched_off`, at their ideal values."""
-        settings = replace(self, switched_off=())
+        if not (self.switched_off or impairments):
+            return self
+        off = {*self.switched_off_in_named_radios, *self.switched_off, *impairments}
+        in_named_radios = tuple(name for name in RADIO_IMPAIRMENTS if name in off)
+        settings = replace(self, switched_off=(), switched_off_in_named_radios=in_named_radios)
         for impairment in (*self.switched_off, *impairments):
             if impairment not in IMPAIRMENTS:
                 raise InputError(f"there is no impairment {impairment!r}: choose from {', '.join(IMPAIRMENTS)}")

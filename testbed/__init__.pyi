@@ -40,6 +40,7 @@ from .phy.modem import Modem as Modem
 from .rig import load_rig as load_rig
 from .rig import open_rig as open_rig
 from .rig.nodes.service import Service as Service
+from .rig.truth import hidden_truth as hidden_truth
 from .surface.beam_choice import choose_beam as choose_beam
 from .surface.beam_choice import deploy_selector as deploy_selector
 from .surface.search import compare_methods as compare_methods

@@ -91,7 +91,7 @@ def true_iq(rig):
 
 def true_contrast_db(rig, carriers_hz):
     scene = hidden_truth(rig).scene
-    live = ~(scene.surface.stuck_on | scene.surface.stuck_off).ravel()
+    live = ~scene.surface.stuck.ravel()
     return np.array([20 * np.log10(np.abs(scene.routes(hz).switching.sum(axis=0)[live]).sum()) for hz in carriers_hz])
 
 

@@ -3,8 +3,9 @@ import pytest
 
 from firmware_interface.errors import InputError
 from firmware_interface.layout import PanelLayout
+from sim.reflection import measured_reflection
 from sim.settings import SimPanel
-from sim.surface import Surface, measured_reflection
+from sim.surface import Surface
 from tests.sim.benches import PANEL, amplitude_db
 
 PATTERN = np.random.default_rng(0).random(PANEL.shape) < 0.5
