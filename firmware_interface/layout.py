@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from firmware_interface.errors import InputError, check_whole_number
 from firmware_interface.plain_numbers import make_fields_plain
-from firmware_interface.tiles import Position, Tile, TilePlace, arrange, rotation_matrix
+from firmware_interface.tiles import Position, Tile, TilePlace, arrange, check_mosaic, finite_array, rotation_matrix
 
 SPEED_OF_LIGHT_M_S = 299_792_458.0
 MAX_ELEMENTS = 65_536
@@ -20,6 +20,8 @@ FIT_TOLERANCE = 0.002
 """Of carrier and pitch. It is 11 MHz at 5.53 GHz, which turns a beam by about 0.1°."""
 
 MAX_STATES = 8
+REFLECTION_DB = (-200.0, 40.0)
+"""From an absorbing state to an amplifying one."""
 PLACE_TOLERANCE_M, ANGLE_TOLERANCE_DEG = 0.001, 0.1
 
 Pattern = NDArray[Any]
@@ -64,9 +66,9 @@ class PanelLayout(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
             )
         check_whole_number("states", self.states, 2, MAX_STATES)
         if self.reflections:
-            if np.shape(self.reflections) != (self.states, 2) or not np.isfinite(self.reflections).all():
-                raise InputError(f"reflections needs one [dB, degrees] pair for each of the {self.states} states")
-            msgspec.structs.force_setattr(self, "reflections", tuple(map(tuple, self.reflections)))
+            msgspec.structs.force_setattr(self, "reflections", _checked_reflections(self.reflections, self.states))
+        if self.tiles:
+            check_mosaic(self.tiles, self.shape)
 
     def __str__(self) -> str:
         rows, columns = self.tile_shape
@@ -77,7 +79,9 @@ class PanelLayout(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
 
     def tiled(self, places: Sequence[TilePlace]) -> "PanelLayout":
         """A surface with one such panel at each of `places`. Its pattern is the tiles' patterns as one picture."""
-        tiles = arrange(places, self.shape, self.rows * self.pitch_y_m)
+        if self.tiles:
+            raise InputError("this layout already has tiles: tile its `tile_layout`, with every tile's place")
+        tiles = arrange(places, self.shape, (self.columns * self.pitch_x_m, self.rows * self.pitch_y_m))
         rows = self.rows + max(tile.first_row for tile in tiles)
         columns = self.columns + max(tile.first_column for tile in tiles)
         return msgspec.structs.replace(self, rows=rows, columns=columns, tiles=tiles)
@@ -119,6 +123,13 @@ class PanelLayout(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
         right_m = (column - (self.columns - 1) / 2) * self.pitch_x_m
         up_m = ((self.rows - 1) / 2 - row) * self.pitch_y_m
         return np.column_stack([right_m, up_m, np.zeros(self.size)])
+
+    def aperture_m(self) -> tuple[float, float]:
+        """Width and height as seen from the front, with any gaps between tiles."""
+        if not self.tiles:
+            return self.columns * self.pitch_x_m, self.rows * self.pitch_y_m
+        width_m, height_m, _ = np.ptp(self.element_positions_m(), axis=0).tolist()
+        return width_m + self.pitch_x_m, height_m + self.pitch_y_m
 
     def element_normals(self) -> NDArray[np.float64]:
         """The unit vector that each element faces, (rows * columns, 3)."""
@@ -203,6 +214,20 @@ class PanelLayout(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
         return -(-self.size * self.bits // 4)
 
 
+def _checked_reflections(reflections: object, states: int) -> tuple[tuple[float, float], ...]:
+    if (pairs := finite_array(reflections, (states, 2))) is None:
+        raise InputError(f"reflections needs one [dB, degrees] pair for each of the {states} states")
+    low_db, high_db = REFLECTION_DB
+    if not low_db <= pairs[:, 0].min() <= pairs[:, 0].max() <= high_db:
+        raise InputError(
+            f"reflections = {pairs.tolist()} has a level outside {low_db:g} to {high_db:g} dB: "
+            "each pair is [dB, degrees], in that order"
+        )
+    if len({(level_db, phase_deg % 360) for level_db, phase_deg in pairs.tolist()}) == 1:
+        raise InputError("reflections are all the same, so no pattern would change anything: give each state's own")
+    return tuple((level_db, phase_deg) for level_db, phase_deg in pairs.tolist())
+
+
 def check_same_panel(own: PanelLayout, layout: PanelLayout, what: str) -> None:
     """Refuse a `layout` other than the one that `what` was made for."""
     # The pitch along an axis with a single element means nothing.
@@ -216,7 +241,8 @@ def check_same_panel(own: PanelLayout, layout: PanelLayout, what: str) -> None:
     by_block = attrgetter("first_row", "first_column")
     for then, now in zip(sorted(own.tiles, key=by_block), sorted(layout.tiles, key=by_block), strict=True):
         moved = not np.allclose(then.position_m, now.position_m, rtol=0, atol=PLACE_TOLERANCE_M)
-        if moved or not np.allclose(then.rotation_deg, now.rotation_deg, rtol=0, atol=ANGLE_TOLERANCE_DEG):
+        turn = rotation_matrix(then.rotation_deg) - rotation_matrix(now.rotation_deg)
+        if moved or abs(turn).max() > np.radians(ANGLE_TOLERANCE_DEG):
             raise InputError(
                 f"{what} was made with a tile at {list(then.position_m)}, turned by {list(then.rotation_deg)}, which "
                 f"is now at {list(now.position_m)}, turned by {list(now.rotation_deg)}: make one for this surface"

@@ -15,6 +15,7 @@ from .contract import RadioSettings as RadioSettings
 from .contract import Range as Range
 from .contract import Receiver as Receiver
 from .contract import RisTestbedError as RisTestbedError
+from .contract import TilePlace as TilePlace
 from .contract import Transmitter as Transmitter
 from .experiments.estimate import estimate_experiment as estimate_experiment
 from .experiments.live_feed import LiveFeed as LiveFeed

@@ -123,9 +123,10 @@ class DescribedPanel(Panel):
                         self._note_other_writer(line)
                     else:
                         self._resynchronise(line)
+                    start = len(line.heard)
                     result = command(line)
                     if attempt > 1 and not self._description.read_command:
-                        line.drain(self._controller.timeout_s)  # that reply may have been the earlier attempt's
+                        self._await_late_replies(line, start)
                     self._in_step = True
                     return result
                 except ReplyError as error:
@@ -143,6 +144,16 @@ class DescribedPanel(Panel):
                 "and that model in the rig file matches its firmware.",
                 "panel",
             )
+
+    def _await_late_replies(self, line: Line, start: int) -> None:
+        """The reply that was taken may have been an earlier attempt's, with this attempt's still to come.
+
+        What was heard before `start` came before this attempt.
+        """
+        line.drain(self._controller.timeout_s)
+        refusal = self._description.error_reply
+        if refusal and _bytes(refusal) in self._acknowledgement.findall(bytes(line.heard), start):
+            raise ReplyError("the pattern was refused")
 
     def _note_restart(self, line: Line) -> None:
         banner = self.restart_banner

@@ -77,6 +77,13 @@ def geometry(n):
     return repr(layout), hash(layout), repr(bench), hash(bench), layout.element_positions_m()
 
 
+@case("TilePlace")
+def tiles(n):
+    places = [testbed.TilePlace(n((right_m, 0.0, 0.0)), n((15, 0, 0))) for right_m in (-0.25, 0.25)]
+    layout = testbed.PanelLayout(states=n(3), reflections=n([[0, 0], [-1, 120], [-2, 240]])).tiled(places)
+    return repr(layout), hash(layout), layout.element_positions_m()
+
+
 @case("open_rig")
 def devices(n):
     with testbed.open_rig("sim") as rig:

@@ -40,11 +40,32 @@ def test_payloads_worked_by_hand(keys, payload):
     assert PayloadFormat(PanelDescription(**GRID, delay_s=0, **keys)).encode(PATTERN) == payload
 
 
+@pytest.mark.parametrize(
+    ("keys", "payload"),
+    [
+        ({"states": 4}, b"1B93E0"),
+        ({"states": 4, "payload": "bits", "flip_vertical": True}, b"01001111100001101110"),
+        ({"codes": ("00", "01", "11", "10")}, b"1ED2B0"),
+        ({"codes": ("0000", "0001", "0010", "0100"), "invert": True}, b"FEDBDEFBBD"),
+        (
+            {"codes": ("00000000", "01010101", "10101010", "11111111"), "payload": "packed"},
+            b"\0U\xaa\xff\xaaU\0\xff\xff\xaa",
+        ),
+    ],
+)
+def test_payloads_of_four_states_worked_by_hand(keys, payload):
+    pattern = np.array([[0, 1, 2, 3, 2], [1, 0, 3, 3, 2]], np.int8)
+    assert PayloadFormat(PanelDescription(**GRID, delay_s=0, **keys)).encode(pattern) == payload
+
+
 def test_any_description_reads_back_what_it_wrote():
     rng = np.random.default_rng(0)
     for _ in range(200):
         payload = str(rng.choice(["hex", "bits", "packed"]))
+        states, width = rng.integers(2, 9), rng.integers(3, 10)
+        codes = tuple(f"{code:0{width}b}" for code in rng.permutation(2**width)[:states])
         description = PanelDescription(
+            **({"codes": codes} if rng.random() < 0.5 else {"states": int(states)}),
             **GRID | {"rows": int(rng.integers(1, 12)), "columns": int(rng.integers(1, 12))},
             **{key: rng.random() < 0.5 for key in ("flip_horizontal", "flip_vertical", "transpose", "invert")},
             payload=payload,
@@ -52,7 +73,7 @@ def test_any_description_reads_back_what_it_wrote():
             bit_order="msb" if payload == "bits" else str(rng.choice(["msb", "lsb"])),
             delay_s=0,
         )
-        form, pattern = PayloadFormat(description), rng.random(description.layout.shape) < 0.5
+        form, pattern = PayloadFormat(description), description.layout.random_pattern(rng)
         assert re.fullmatch(form.expression(), form.encode(pattern))
         assert (form.decode(form.encode(pattern)) == pattern).all()
 
@@ -62,6 +83,18 @@ def test_a_refusal_is_retried_and_chatter_ignored(controller):
     with open_panel(settings(port, 1, prefix="P", terminator="\r\n", ok_reply="ACK", error_reply="NACK")) as panel:
         panel.set_pattern(PATTERN)
         assert (panel.read_pattern() == PATTERN).all()
+
+
+def test_a_late_acknowledgement_does_not_hide_the_next_attempts_refusal(controller):
+    port = controller((b"0000\n", b"a"), (b"D0C0\n", b""), (b"D0C0\n", b"ab"), (b"D0C0\n", b"a"))
+    with open_panel(settings(port, 0.3, ok_reply="a", error_reply="b")) as panel:
+        panel.set_pattern(PATTERN)
+
+
+def test_a_read_back_that_is_no_state_is_asked_for_again(controller):
+    port = controller((b"R", b"FFFFF0\n"), *[(b"R", b"1A9260\n")] * 3)
+    with open_panel(settings(port, states=3, ok_reply="k", read_command="R")) as panel:
+        assert panel.read_pattern().tolist() == [[0, 1, 2, 2, 2], [1, 0, 2, 1, 2]]
 
 
 def test_a_pattern_that_is_always_refused_is_not_reported_as_shown(controller):
@@ -110,6 +143,10 @@ def test_a_controller_on_tcp():
         (GRID | {"delay_s": 0, "pitch_x_m": 20}, "in metres"),
         (GRID | {"delay_s": 0, "prefix": "€"}, "not made of bytes"),
         (GRID | {"delay_s": 0, "payload": "bits", "bit_order": "lsb"}, "has no bytes"),
+        (GRID | {"delay_s": 0, "codes": ["0", "10"]}, "one length"),
+        (GRID | {"delay_s": 0, "codes": ["01", "01"]}, "a text of its own"),
+        (GRID | {"delay_s": 0, "codes": ["0", "2"]}, "such as"),
+        (GRID | {"delay_s": 0, "codes": ["00", "01"], "states": 4}, "each of the 4 states"),
     ],
 )
 def test_a_wrong_description_is_explained(model, message):
