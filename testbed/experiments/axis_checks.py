@@ -11,7 +11,7 @@ from sim.idle_keys import why_idle, why_not_modelled, why_nothing_to_switch_off,
 from testbed.experiments.job import Job
 from testbed.experiments.plan import Plan
 from testbed.rig import RigSettings
-from testbed.store.run_record import flattened
+from testbed.store.run_folder import flattened
 
 SAMPLED_POINTS = 256
 """Whether a key acts may depend on other axes. A larger grid is judged by this many of its points."""

@@ -15,11 +15,12 @@ from firmware_interface.layout import pattern_to_hex
 from firmware_interface.samples import IQ
 from testbed.experiments.choosing import check_patterns, choice_key, choose, fixed_pattern, is_measured
 from testbed.experiments.job import Job
-from testbed.experiments.journal import Row, timestamp
 from testbed.experiments.measurements import Measurement
 from testbed.experiments.plan import Plan, Point
 from testbed.measure.tone_meter import ToneReceiver
 from testbed.rig import Rig, open_rig
+from testbed.store.marker import timestamp
+from testbed.store.rows import Row
 from testbed.store.run_record import Choice, as_cell
 from testbed.surface.named_patterns import AS_RECORDED
 

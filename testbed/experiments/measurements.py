@@ -12,13 +12,13 @@ import numpy as np
 from calibration.estimates import decibels
 from firmware_interface.samples import IQ
 from testbed.experiments.job import Job
-from testbed.experiments.journal import Row
 from testbed.experiments.live_feed import reception_fields
 from testbed.experiments.plan import Point
 from testbed.measure import FrameLink, PowerMeter, Tally, Train
 from testbed.phy.modem import Modem
 from testbed.phy.statistics import mean_with_margin
 from testbed.rig import Rig
+from testbed.store.rows import Row
 from testbed.store.run_record import RECORDINGS_FOLDER
 
 SHOWN_SAMPLES = 4096

@@ -17,7 +17,7 @@ from testbed.experiments.summary import loss_against_theory_db, summarise
 from testbed.store.folders import write_atomically
 from testbed.store.reports.page import Plot, Section, Table, write_report
 from testbed.store.reports.style import paper_style
-from testbed.store.run_record import flattened
+from testbed.store.run_folder import flattened
 from testbed.store.tables import csv_text
 
 MAX_TABLE_ROWS = 200

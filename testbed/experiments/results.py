@@ -1,6 +1,5 @@
 """A run folder, read back: its tables and its record."""
 
-import io
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,16 +8,15 @@ from typing import TYPE_CHECKING, Self
 
 import msgspec
 
-from firmware_interface.errors import InputError
 from firmware_interface.layout import PanelLayout
-from testbed.experiments.journal import whole_lines
 from testbed.phy.models import LinkModel, load_model
+from testbed.store.rows import RESULTS_FILE
+from testbed.store.run_folder import RunFolder
 from testbed.store.run_record import (
     CHOICE_FORMAT,
     CHOICES_FOLDER,
     FAULTS_FILE,
     INPUTS_FOLDER,
-    RESULTS_FILE,
     Choice,
     RunRecord,
 )
@@ -85,21 +83,6 @@ class RunResults:
         return load_model(self.folder / INPUTS_FOLDER / scheme if scheme in self.record.input_digests else scheme)
 
     def _read(self, name: str, columns: Iterable[str]) -> "pd.DataFrame":
-        import pandas as pd
-
-        path, needed = self.folder / name, list(dict.fromkeys(["point", *columns]))
-        if not path.exists():
-            return pd.DataFrame(columns=needed)
-        numbers = dict.fromkeys(set(needed) & set(REPORTED_COLUMNS[self.measure]) - set(_TEXT_COLUMNS), float)
-        try:
-            content = io.BytesIO(whole_lines(path))
-            table = pd.read_csv(content, dtype=dict.fromkeys(_TEXT_COLUMNS, str), keep_default_na=False, na_values="")
-            table[needed].astype(numbers | {"point": int})  # fails on a lost column, and on text among numbers
-        except (ValueError, KeyError) as error:
-            raise InputError(
-                f"{path} is not as the run wrote it ({str(error)[:80]}). A spreadsheet may have saved it with other "
-                "separators: restore it, or save it as comma-separated UTF-8 with decimal points."
-            ) from None
-        for column in table.columns.intersection(_TEXT_COLUMNS):
-            table[column] = table[column].str.removeprefix("'")
-        return table
+        needed = list(dict.fromkeys(["point", *columns]))
+        numbers = {"point", *REPORTED_COLUMNS[self.measure]}.intersection(needed).difference(_TEXT_COLUMNS)
+        return RunFolder.read(self.folder).table(name, _TEXT_COLUMNS, numbers, needed)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
-from contextlib import AbstractContextManager, closing, nullcontext
+from contextlib import AbstractContextManager, closing
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,6 @@ from testbed.experiments.workers import (
     worker_processes,
 )
 from testbed.rig import RigSettings
-from testbed.store.folders import output_folder
 from testbed.store.progress import Progress, no_progress
 
 MAX_FAILED_POINTS_IN_A_ROW = 3
@@ -54,8 +53,8 @@ def run_experiment(
     if out is None and not isinstance(experiment, Mapping):
         out = Path("runs", Path(experiment).stem)
     out = None if out is None else Path(out).expanduser()
-    made = nullcontext(out) if out is not None and out.exists() else output_folder(out, "run")
-    with made as folder, RunStore(folder, job, plan) as store:
+    with RunStore(out, job, plan) as store:
+        folder = store.folder
         points_left = len(plan) - store.finished_points
         with worker_processes(0 if cluster else min(workers, points_left) - 1) as processes:
             if points_left:

@@ -24,7 +24,7 @@ from testbed.store.marker import (
     read_marker,
     timestamp,
 )
-from testbed.store.rows import RESULTS_FILE, WAITING_FOLDER, Rows, waiting_files
+from testbed.store.rows import RESULTS_FILE, WAITING_FOLDER, Rows
 from testbed.store.versions import versions
 
 if TYPE_CHECKING:
@@ -140,27 +140,31 @@ class RunFolder:
         """The command's record. Its type may also have the fields `settings`, `starts` and `finished`."""
         return as_record(self._table(), record_type, self._source)
 
-    def table(self, name: str = RESULTS_FILE, text: Iterable[str] = (), numbers: Iterable[str] = ()) -> "pd.DataFrame":
+    def table(
+        self,
+        name: str = RESULTS_FILE,
+        text: Iterable[str] = (),
+        numbers: Iterable[str] = (),
+        needed: Iterable[str] = (),
+    ) -> "pd.DataFrame":
         """The whole rows of one of the folder's CSV files, in the file's order. It is empty if there is no file yet.
 
-        `numbers` are columns that must be there and hold numbers. `text` names the columns that hold text, which a
-        folder of the first release does not record.
+        Args:
+            text: columns that hold text, which a folder of the first release does not record.
+            numbers: columns that must be there, and hold numbers.
+            needed: other columns that must be there.
         """
         import pandas as pd
 
-        path, numbers, text = self.path / name, list(numbers), list(text)
+        path, stated = self.path / name, dict.fromkeys(numbers, "number")
+        needed = list(dict.fromkeys([*needed, *stated]))
         if not (path.exists() and path.stat().st_size):
-            return pd.DataFrame(columns=numbers)
-        kinds = self._marker.columns.get(name, {}) | dict.fromkeys(text, "text") | dict.fromkeys(numbers, "number")
+            return pd.DataFrame(columns=needed)
+        kinds = self._marker.columns.get(name, {}) | dict.fromkeys(text, "text") | stated
         table = own_csv.read_csv(path, kinds, self.finished)
-        if lost := [column for column in numbers if column not in table]:
+        if lost := [column for column in needed if column not in table]:
             raise own_csv.altered(path, f"it has no column {lost[0]}")
         return table
-
-    def count_rows(self, name: str = RESULTS_FILE) -> int:
-        """Those that still wait for their turn count too."""
-        path = self.path / name
-        return len(waiting_files(path)) + (own_csv.count_rows(path) if path.exists() and path.stat().st_size else 0)
 
     def begin(self, record: Any = None, **start: Any) -> None:
         """Record this start, with the other fields of `Start`. The first write does so by itself."""

@@ -12,7 +12,8 @@ from firmware_interface.layout import MAX_ELEMENTS, PanelLayout, Pattern
 from testbed.phy.models.storage import DESCRIPTION_FILE
 from testbed.rig.found_pattern import FoundPattern, Origin, origin_of, recorded_wiring
 from testbed.store.folders import write_atomically
-from testbed.store.run_record import INPUTS_FOLDER, RECORD_FILE, RunRecord
+from testbed.store.marker import MARKER_FILE
+from testbed.store.run_record import INPUTS_FOLDER, RunRecord
 from testbed.store.tables import csv_text
 from testbed.surface.selector import ProbeSelector
 
@@ -48,7 +49,7 @@ def _origin_of_file(path: Path) -> Origin | None:
     if (beside := path.with_suffix(ORIGIN_SUFFIX)).exists():
         return _ORIGIN_FORMAT.read(beside)
     run_folder = path.parent.parent
-    if path.parent.name != INPUTS_FOLDER or not (run_folder / RECORD_FILE).exists():
+    if path.parent.name != INPUTS_FOLDER or not (run_folder / MARKER_FILE).exists():
         return None
     # The first release wrote no origins, but its run says that a copy came from a folder, and so from a search.
     record = RunRecord.read(run_folder)

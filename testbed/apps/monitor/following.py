@@ -10,10 +10,12 @@ import zmq
 
 from firmware_interface.errors import InputError
 from testbed.apps.monitor.view import STALE_S, Status, View
-from testbed.experiments.journal import whole_rows
 from testbed.experiments.live_feed import Address, Snapshot, dropping_socket
 from testbed.rig.nodes.messages import decoder
-from testbed.store.run_record import RECORD_FILE, RESULTS_FILE, WAITING_FOLDER, RunRecord
+from testbed.store.marker import MARKER_FILE
+from testbed.store.own_csv import count_rows
+from testbed.store.rows import RESULTS_FILE, waiting_files
+from testbed.store.run_record import RunRecord
 
 LOOK_INTERVAL_S = 0.1
 RETRY_WAIT_S = 1.0
@@ -64,11 +66,11 @@ class Follower:
 
     def _show_folder(self, view: View, state: str, advice: str) -> None:
         """With no feed, the folder says how far the run got."""
-        if not (self._folder / RECORD_FILE).exists():
+        if not (self._folder / MARKER_FILE).exists():
             text = "The command has ended" if self._snapshot.reading else f"Waiting for a run in {self._folder}"
             view.update(self._snapshot, Status("waiting", text))
             return
-        record, done = _read_record(self._folder, _stamp(self._folder / RECORD_FILE)), self._finished_points()
+        record, done = _read_record(self._folder, _stamp(self._folder / MARKER_FILE)), self._finished_points()
         title = record.experiment.get("title", "")
         snapshot = self._snapshot.updated(title=title, rig=record.rig, points=record.points, points_done=done, fault="")
         if done >= record.points:
@@ -78,7 +80,7 @@ class Follower:
 
     def _finished_points(self) -> int:
         path = self._folder / RESULTS_FILE
-        waiting = sum(1 for _ in self._folder.glob(f"{WAITING_FOLDER}/*.json"))
+        waiting = len(waiting_files(path))
         return waiting + (_count_rows(path, _stamp(path)) if path.exists() else 0)
 
 
@@ -94,4 +96,4 @@ def _read_record(folder: Path, stamp: tuple[int, int]) -> RunRecord:
 
 @lru_cache(1)
 def _count_rows(path: Path, stamp: tuple[int, int]) -> int:
-    return sum(1 for _ in whole_rows(path))
+    return count_rows(path)

@@ -153,12 +153,12 @@ def test_results_that_a_spreadsheet_changed_are_refused_untouched(unbroken, fold
 
 
 def test_a_run_goes_on_while_a_spreadsheet_locks_its_results(tmp_path, monkeypatch):
-    def locked(path, row):
-        raise PermissionError(13, "Permission denied", str(path))
+    def locked(rows, line):
+        raise PermissionError(13, "Permission denied", str(rows.path))
 
     def lock_after_two(task, done, total):
         if done == 2:
-            monkeypatch.setattr("testbed.experiments.store.append_row", locked)
+            monkeypatch.setattr("testbed.store.rows.Rows._append", locked)
 
     experiment, options = {"measure": "power", "grid": {"repeats": 5}}, {"workers": 1, "report": False}
     with pytest.raises(PermissionError, match="Close the program"):
@@ -199,7 +199,7 @@ def test_keys_that_a_run_does_not_record_count_as_their_defaults_and_its_softwar
     record = json.loads((tmp_path / "run.json").read_text())
     rig = record["rig"]
     del rig["settings"]["sim"]["room"], rig["settings"]["sim"]["tx"]["smoothness"], rig["layout"]["pitch_x_m"]
-    del record["experiment"]["simulated_point_s"]
+    del record["experiment"]["simulated_point_s"], record["settings"]["experiment"]["simulated_point_s"]
     rig["nodes"] = {"rx": {"numpy": "1.0"}}
     (tmp_path / "run.json").write_text(json.dumps(record))
     (tmp_path / "results.csv").write_bytes(b"".join((tmp_path / "results.csv").read_bytes().splitlines(True)[:2]))

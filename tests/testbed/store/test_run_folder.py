@@ -182,7 +182,7 @@ def test_what_no_cell_can_hold_is_refused_by_name_and_leaves_the_table_usable(tm
 def test_a_skipped_row_is_missing_again_at_the_next_start(tmp_path):
     with opened(tmp_path) as folder:
         folder.rows(key="point").add(1, {"point": 1})
-        assert folder.count_rows() == 1 and folder.table().empty
+        assert len(folder.rows()) == 1 and folder.table().empty
         folder.rows().skip(0)
         assert folder.table()["point"].tolist() == [1]
     with opened(tmp_path) as folder:
