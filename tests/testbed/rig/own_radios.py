@@ -1,0 +1,76 @@
+"""A user's classes, whose state is in files so that other processes can see it."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+import testbed
+from testbed import RadioRanges, RadioSettings, Range
+
+
+class OnFile:
+    gains_db = Range(0, 30, 1)
+
+    def start(self, path):
+        self.path = Path(path)
+        self.state = {"frequency_hz": 100e6, "sample_rate_hz": 10e6, "gain_db": 20.0, "on": True}
+        if self.path.exists():
+            self.state = json.loads(self.path.read_text())
+        self.change()
+
+    def change(self, **values):
+        self.state |= values
+        self.path.write_text(json.dumps(self.state))
+
+    def settings(self):
+        return RadioSettings(self.state["frequency_hz"], self.state["sample_rate_hz"], self.state["gain_db"])
+
+    def ranges(self):
+        return RadioRanges(Range(24e6, 7.25e9), Range(2e5, 1e8), self.gains_db)
+
+    def _set_gain(self, gain_db):
+        self.change(gain_db=gain_db)
+
+    def _set_frequency(self, frequency_hz):
+        self.change(frequency_hz=frequency_hz)
+
+    def _set_sample_rate(self, sample_rate_hz):
+        self.change(sample_rate_hz=sample_rate_hz)
+
+
+class FileTransmitter(OnFile, testbed.Transmitter):
+    def __init__(self, setup, path):
+        super().__init__(setup.name, setup.limits)
+        self.start(path)
+
+    def _transmit(self, iq):
+        self.change(on=True, turn=float(np.angle(iq[1] / iq[0])))
+
+    def _stop(self):
+        self.change(on=False)
+
+
+class FileReceiver(OnFile, testbed.Receiver):
+    def __init__(self, setup, path, dtype="complex64"):
+        super().__init__(setup.name)
+        self.dtype = dtype
+        self.start(path)
+
+    def _capture(self, samples):
+        self.path.read_text()
+        iq = 0.5 * np.exp(0.1j * np.arange(samples))
+        return testbed.Capture(iq.astype(self.dtype), False, False, self.settings(), 0.0)
+
+
+class Thermometer(testbed.Instrument):
+    def __init__(self, setup, path):
+        super().__init__(setup.name)
+        self.path = Path(path)
+
+    def celsius(self):
+        return float(self.path.read_text())
+
+
+class Unfinished(testbed.Receiver):
+    pass
