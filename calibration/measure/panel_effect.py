@@ -45,7 +45,7 @@ class PanelEffect:
 
 def measure_panel_effect(measure: Callable[[Pattern], float], layout: PanelLayout, seed: int) -> PanelEffect:
     """`measure` shows a pattern and gives its power. Each is read twice, so that drift counts against the panel."""
-    patterns = np.random.default_rng(seed).random((PATTERNS, *layout.shape)) < 0.5
+    patterns = layout.random_patterns(np.random.default_rng(seed), PATTERNS)
     amplitudes = np.sqrt(np.maximum([measure(pattern) for pattern in (*patterns, *patterns[::-1])], 0))
     first, second = amplitudes[:PATTERNS], amplitudes[PATTERNS:][::-1]
     unit = np.mean(amplitudes**2) + 1e-30

@@ -107,6 +107,8 @@ def _open_simulated(settings: RigSettings, stack: ExitStack, opened: OpenDevices
         settings.limits,
         settings.frequency_hz,
         settings.sample_rate_hz,
+        settings.transmitter_keys,
+        settings.receiver_keys,
     )
     opened.devices = {name: stack.enter_context(device) for name, device in simulated.devices.items()}
     opened.clock, opened.stage = simulated.clock, simulated.stage

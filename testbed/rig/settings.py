@@ -19,6 +19,7 @@ from firmware_interface.pluto.settings import PlutoSettings
 from firmware_interface.radio_keys import Gain, RadioKeys
 from firmware_interface.settings import RadioRanges, TransmitLimits
 from firmware_interface.tiles import Position
+from sim.equipment import Equipment
 from sim.idle_keys import why_not_modelled
 from sim.settings import SimSettings
 from testbed.rig import settings_checks
@@ -79,6 +80,8 @@ class RigSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_on
             self._check_radio(name)
         if self.transmitter_keys:
             self.limits.check_band(self.frequency_hz, self.sample_rate_hz)
+        if self.is_simulated or self.is_emulated:
+            self.equipment.check(self.sim)
 
     @classmethod
     def from_table(cls, table: dict[str, Any], source: str) -> "RigSettings":
@@ -117,6 +120,11 @@ class RigSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_on
     def layout(self) -> PanelLayout | None:
         """None without a panel, and where only the open panel knows it: behind a node, or in a user's class."""
         return self.panel.layout if isinstance(self.panel, SimulatedPanel | SerialPanelSettings) else None
+
+    @property
+    def equipment(self) -> Equipment:
+        """What stands on the bench of a simulated or emulated rig."""
+        return Equipment(self.layout, self.transmitter_keys, self.receiver_keys, self.frequency_hz)
 
     def radio_keys(self, name: str) -> RadioKeys:
         self.require("this", name)

@@ -1,6 +1,7 @@
 """Whether the antennas stand where the rig file's `[bench]` says, which codebooks and selectors rely on."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -19,13 +20,19 @@ _LEAST_SHARE = 0.5
 _FURTHEST_M = 80.0  # an indoor bench in centimetres is further
 
 
-def check_bench(rig: Rig, bench: BenchGeometry) -> Finding:
+def check_bench(rig: Rig, receiver: str) -> Iterator[Finding]:
+    """Nothing where the rig file states no positions, or the panel's size rules the check out."""
+    if rig.settings.bench and rig.panel.layout.size in CHECKED_ELEMENTS:
+        yield _check_beam(rig, receiver, rig.settings.bench)
+
+
+def _check_beam(rig: Rig, receiver: str, bench: BenchGeometry) -> Finding:
     """A beam aimed by the tape measure should add nearly as much field as the best pattern does."""
-    layout, frequency_hz, rng = rig.panel.layout, rig.rx.settings().frequency_hz, np.random.default_rng(2)
+    layout, frequency_hz, rng = rig.panel.layout, rig.settings.frequency_hz, np.random.default_rng(2)
     try:
-        with PowerMeter(rig) as measure:
+        with PowerMeter(rig, receivers=receiver) as measure:
             best = measure(search_pattern(measure, layout, frequency_hz).pattern) ** 0.5
-            random = np.mean([measure(rng.random(layout.shape) < 0.5) ** 0.5 for _ in range(_RANDOM_PATTERNS)])
+            random = np.mean([measure(layout.random_pattern(rng)) ** 0.5 for _ in range(_RANDOM_PATTERNS)])
             aimed = max(map(measure, near_field_codebook(layout, frequency_hz, bench, reach=(0, 0)).patterns)) ** 0.5
     except MeasurementError as error:
         return Finding("bench", "warning", f"not checked: {error}")
@@ -36,7 +43,7 @@ def check_bench(rig: Rig, bench: BenchGeometry) -> Finding:
     )
     if aimed - random < _LEAST_SHARE * (best - random):
         fix = (
-            "measure [bench] again: right, up and out from the panel's centre, as you face it. If it is right, "
+            "measure the positions again: right, up and out from the panel's centre, as you face it. If it is right, "
             "`ris-testbed calibrate --only panel` checks the wiring"
         )
         return Finding("bench", "warning", seen, fix)

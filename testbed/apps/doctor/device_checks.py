@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from firmware_interface.contract import Device
+from firmware_interface.contract import Device, Instrument, Radio
 from firmware_interface.pluto.firmware import WANTED_VERSION, parse_version
 from firmware_interface.pluto.receiver import USB_SAMPLES_PER_S
 from testbed.apps.doctor.findings import Finding
@@ -15,14 +15,16 @@ _FTDI_LATENCY_S = 0.016
 
 
 def check_identities(rig: Rig) -> Iterator[Finding]:
-    for check, device in (("tx", rig.tx), ("rx", rig.rx), ("panel", rig.panel)):
-        yield check_identity(check, device)
+    for name, device in rig.devices.items():
+        yield check_identity(name, device)
 
 
 def check_identity(check: str, device: Device) -> Finding:
     info = device.info()
     seen = f"{device.name}: {info.model}, serial {info.serial or 'unknown'}, {info.backend}"
-    if check == "panel" or (firmware := device.status().get("firmware")) is None:
+    if isinstance(device, Instrument):
+        return Finding(check, "ok", f"{seen}. Its calls: {', '.join(device.calls()) or 'none'}")
+    if not _is_pluto(device) or (firmware := device.status().get("firmware")) is None:
         return Finding(check, "ok", seen)
     wanted = "v{}.{} or later".format(*WANTED_VERSION)
     version = parse_version(str(firmware))
@@ -37,17 +39,30 @@ def check_identity(check: str, device: Device) -> Finding:
     )
 
 
-def check_ranges(rig: Rig) -> Finding:
+def check_ranges(rig: Rig) -> Iterator[Finding]:
     """The rig has opened, so its own tuning is within range. What is left is where it may retune to."""
-    tx, rx, tuned = rig.tx.ranges(), rig.rx.ranges(), rig.rx.settings()
-    low_hz = max(tx.frequency_hz.low, rx.frequency_hz.low)
-    high_hz = min(tx.frequency_hz.high, rx.frequency_hz.high)
+    if rig.transmitters or rig.receivers:
+        yield _check_ranges(rig, {**rig.transmitters, **rig.receivers})
+
+
+def _is_pluto(device: Device) -> bool:
+    return "pluto" in device.info().model.lower()
+
+
+def _check_ranges(rig: Rig, radios: dict[str, Radio]) -> Finding:
+    ranges, tuned = {name: radio.ranges() for name, radio in radios.items()}, rig.settings
+    low_hz = max(own.frequency_hz.low for own in ranges.values())
+    high_hz = min(own.frequency_hz.high for own in ranges.values())
+    gains = [
+        f"{name} gain {ranges[name].gain_db.low:g} to {tx.highest_gain_db():g} dB allowed"
+        for name, tx in rig.transmitters.items()
+    ]
+    gains += [f"{name} gain {ranges[name].gain_db.low:g} to {ranges[name].gain_db.high:g} dB" for name in rig.receivers]
     seen = (
         f"tuned to {tuned.frequency_hz / 1e6:g} MHz of {low_hz / 1e6:g} to {high_hz / 1e6:g}, "
-        f"{tuned.sample_rate_hz / 1e6:g} MS/s; tx gain {tx.gain_db.low:g} to {rig.tx.highest_gain_db():g} dB allowed, "
-        f"rx gain {rx.gain_db.low:g} to {rx.gain_db.high:g} dB"
+        f"{tuned.sample_rate_hz / 1e6:g} MS/s; {', '.join(gains)}"
     )
-    if tuned.sample_rate_hz > USB_SAMPLES_PER_S:
+    if tuned.sample_rate_hz > USB_SAMPLES_PER_S and any(map(_is_pluto, rig.receivers.values())):
         return Finding(
             "ranges",
             "warning",
@@ -59,7 +74,7 @@ def check_ranges(rig: Rig) -> Finding:
 
 def check_panel(rig: Rig) -> Iterator[Finding]:
     panel, durations_s = rig.panel, []
-    for pattern in np.random.default_rng(0).random((_PATTERNS, *panel.layout.shape)) < 0.5:
+    for pattern in panel.layout.random_patterns(np.random.default_rng(0), _PATTERNS):
         start_s = rig.clock.now_s()
         panel.set_pattern(pattern)
         durations_s.append(rig.clock.now_s() - start_s)

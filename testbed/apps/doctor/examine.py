@@ -7,10 +7,13 @@ from contextlib import ExitStack, contextmanager
 from importlib import metadata
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from firmware_interface.errors import InputError, RisTestbedError
 from firmware_interface.panel.line import PortBusyError
 from firmware_interface.pluto.library import load_libiio
 from firmware_interface.pluto.settings import PlutoSettings
+from testbed.apps.doctor.analyser_checks import check_analyser
 from testbed.apps.doctor.device_checks import check_identities, check_identity, check_panel, check_ranges
 from testbed.apps.doctor.findings import Finding
 from testbed.apps.doctor.link_checks import check_link
@@ -57,7 +60,7 @@ def _findings(settings: RigSettings) -> Iterator[Finding]:
     yield libraries
     if libraries.status == "failed":
         if not settings.is_emulated:
-            yield from _check_alone(settings, ["panel"])
+            yield from _check_alone(settings, [name for name in settings.devices if not _is_pluto(settings, name)])
         return
     try:
         rig = Rig(settings)
@@ -67,19 +70,45 @@ def _findings(settings: RigSettings) -> Iterator[Finding]:
     try:
         with rig:
             yield from check_identities(rig)
-            yield check_ranges(rig)
-            found_showing = rig.panel.read_pattern()
-            yield from check_panel(rig)
-            yield from check_link(rig)
-            rig.panel.set_pattern(found_showing)
+            yield from check_ranges(rig)
+            found_showing = rig.panel.read_pattern() if rig.has("panel") else None
+            if found_showing is not None:
+                yield from check_panel(rig)
+            yield from _check_air(rig)
+            if found_showing is not None:
+                rig.panel.set_pattern(found_showing)
     except RisTestbedError as error:
         yield Finding("devices", "failed", str(error))
+
+
+def _check_air(rig: Rig) -> Iterator[Finding]:
+    """Each receiver hears the first transmitter, and each further transmitter is heard by the first receiver."""
+    first_tx, first_rx = next(iter(rig.transmitters), None), next(iter(rig.receivers), None)
+    for rx in rig.receivers:
+        yield from _about(rx, check_link(rig.using(first_tx, rx)))
+    for tx in rig.transmitters:
+        if first_rx is None:
+            yield Finding(_named("tone", tx), "warning", "not checked: no receiver is there to hear it")
+        elif tx != first_tx:
+            findings = check_link(rig.using(tx, first_rx))
+            yield from _about(tx, (finding for finding in findings if finding.check != "noise"))
+    for name, instrument in rig.instruments.items():
+        if "s21" in instrument.calls():
+            yield from _about(name, check_analyser(rig, name))
+
+
+def _about(device: str, findings: Iterator[Finding]) -> Iterator[Finding]:
+    return (replace(finding, check=_named(finding.check, device)) for finding in findings)
+
+
+def _named(check: str, device: str) -> str:
+    return check if device in ("tx", "rx") else f"{check} ({device})"
 
 
 def _check_libraries(settings: RigSettings) -> Finding:
     packages = [f"{name} {_version(name)}" for name in ("ris-testbed", "pyadi-iio", "pylibiio", "pyserial")]
     seen = f"Python {platform.python_version()} on {platform.system()}, {', '.join(packages)}"
-    needed = settings.is_emulated or any(isinstance(end, PlutoSettings) for end in (settings.tx, settings.rx))
+    needed = settings.is_emulated or any(_is_pluto(settings, name) for name in settings.devices)
     try:
         iio, _ = load_libiio()
     except InputError as error:
@@ -87,6 +116,10 @@ def _check_libraries(settings: RigSettings) -> Finding:
             return Finding("libraries", "failed", seen, str(error))
         return Finding("libraries", "ok", f"{seen}; no usable libiio, which this rig does not need")
     return Finding("libraries", "ok", f"{seen}, libiio {iio.version[0]}.{iio.version[1]}")
+
+
+def _is_pluto(settings: RigSettings, name: str) -> bool:
+    return isinstance(settings.devices[name], PlutoSettings)
 
 
 def _version(package: str) -> str:
@@ -102,7 +135,9 @@ def _explain(settings: RigSettings, error: RisTestbedError) -> Iterator[Finding]
         yield Finding("panel", "failed", str(error))
         return
     shares_air = settings.is_simulated or settings.is_emulated
-    alone = [] if shares_air else list(_check_alone(settings, ["panel", "tx", "rx"]))
+    alone = (
+        [] if shares_air else list(_check_alone(settings, sorted(settings.devices, key=lambda name: name != "panel")))
+    )
     yield from alone
     if str(error) not in (finding.seen for finding in alone):
         yield Finding("devices", "failed", str(error))

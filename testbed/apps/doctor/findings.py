@@ -16,8 +16,9 @@ class Finding(msgspec.Struct, frozen=True):
 
 def format_findings(findings: list[Finding]) -> str:
     lines = []
+    width = max([12, *(len(finding.check) for finding in findings)]) + 1
     for finding in findings:
-        label = f"{finding.status if finding.status == 'ok' else finding.status.upper():8}{finding.check:13}"
+        label = f"{finding.status if finding.status == 'ok' else finding.status.upper():8}{finding.check:{width}}"
         indent = " " * len(label)
         lines.append(_wrap(finding.seen, label, indent))
         if finding.fix:

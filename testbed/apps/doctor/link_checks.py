@@ -9,10 +9,10 @@ from calibration.estimates import decibels
 from calibration.measure.band import describe_others, survey
 from calibration.measure.gain import ClippingError, fit_gain, headroom
 from calibration.measure.listener import SCAN_SAMPLES, DirectListener
-from calibration.measure.panel_effect import PATTERNS, measure_panel_effect
 from firmware_interface.errors import MeasurementError
-from testbed.apps.doctor.bench_check import CHECKED_ELEMENTS, check_bench
+from testbed.apps.doctor.bench_check import check_bench
 from testbed.apps.doctor.findings import Finding
+from testbed.apps.doctor.panel_checks import check_panel_effect
 from testbed.measure.tone_meter import ToneMeter
 from testbed.rig import Rig
 
@@ -26,17 +26,20 @@ _WEAK_TONE_DB = 25.0
 
 
 def check_link(rig: Rig) -> Iterator[Finding]:
+    """Between the rig's `tx` and `rx`. Without a transmitter, only what the receiver hears."""
     quiet = _check_quiet(rig)
     yield quiet
-    if quiet.status == "failed":
+    if quiet.status == "failed" or not rig.has("tx"):
         return
     try:
         with ToneMeter(rig, rig.settings.tx_gain_db, SCAN_SAMPLES) as meter:
-            _show_strongest(rig, meter)
+            if rig.has("panel"):
+                _show_strongest(rig, meter)
             yield _check_clipping(rig, meter)
             yield _check_tone(rig, meter)
             yield _check_gain_step(rig, meter)
-            yield (effect := _check_panel_effect(rig, meter))
+            effects = list(check_panel_effect(meter, rig.panel.layout)) if rig.has("panel") else []
+            yield from effects
     except ClippingError:
         fix = "lower tx_gain_db, and on a cable put in a 30 dB attenuator: over +2.5 dBm may damage the receiver"
         yield Finding("clipping", "failed", f"the receiver clips at tx gain {rig.settings.tx_gain_db:g} dB", fix)
@@ -47,8 +50,8 @@ def check_link(rig: Rig) -> Iterator[Finding]:
         )
         yield Finding("tone", "failed", str(error), fix)
     else:
-        if effect.status == "ok" and rig.settings.bench and rig.panel.layout.size in CHECKED_ELEMENTS:
-            yield check_bench(rig, rig.settings.bench)
+        if effects and effects[0].status == "ok":
+            yield from check_bench(rig, rig.rx_name)
 
 
 def _check_quiet(rig: Rig) -> Finding:
@@ -68,7 +71,7 @@ def _check_quiet(rig: Rig) -> Finding:
 
 def _show_strongest(rig: Rig, meter: ToneMeter) -> None:
     layout = rig.panel.layout
-    random = np.random.default_rng(1).random((_TRIED_PATTERNS - 1, *layout.shape)) < 0.5
+    random = layout.random_patterns(np.random.default_rng(1), _TRIED_PATTERNS - 1)
     rig.panel.set_pattern(max([layout.plain_reflector(), *random], key=meter))
 
 
@@ -77,7 +80,8 @@ def _check_clipping(rig: Rig, meter: ToneMeter) -> Finding:
     gains = f"at tx gain {hold.tx_gain_db:g} dB and rx gain {hold.set_rx_gain(rig.settings.rx_gain_db):g} dB"
     if not (level := hear()).clipped:
         return Finding("clipping", "ok", f"none: the peak is {level.peak_dbfs:.1f} dBFS {gains}")
-    fix = f"set rx_gain_db = {fit_gain(hold, hear, headroom(_HEADROOM_DB)):g}, or lower tx_gain_db"
+    key = "rx_gain_db" if rig.rx_name == "rx" else f"receivers.{rig.rx_name}.gain_db"
+    fix = f"set {key} = {fit_gain(hold, hear, headroom(_HEADROOM_DB)):g}, or lower tx_gain_db"
     return Finding("clipping", "failed", f"the receiver clips {gains}", fix)
 
 
@@ -96,7 +100,10 @@ def _check_tone(rig: Rig, meter: ToneMeter) -> Finding:
         )
         return Finding("tone", "failed", seen, fix)
     if abs(offset_ppm) > _CRYSTALS_PPM:
-        fix = "two healthy crystals differ by 50 ppm at most: check each radio's xo_correction, normally near 40000000"
+        fix = (
+            "two healthy crystals differ by 50 ppm at most: check each Pluto's xo_correction, normally near 40000000, "
+            "and the reference of any converter"
+        )
         return Finding("tone", "warning", seen, fix)
     if margin_db < _WEAK_TONE_DB:
         return Finding("tone", "warning", seen, "frames need more: raise tx_gain_db, or move the antennas closer")
@@ -110,6 +117,8 @@ def _check_gain_step(rig: Rig, meter: ToneMeter) -> Finding:
         return Finding("linearity", "warning", "the tone is too weak to judge", "raise tx_gain_db")
     high_db = hold.tx_gain_db
     step_db = high_db - hold.set_tx_gain(rig.tx.ranges().gain_db.nearest(high_db - _GAIN_STEP_DB))
+    if not step_db:
+        return Finding("linearity", "warning", "the transmitter is at its lowest gain", "raise tx_gain_db")
     fell_db = decibels(high) - decibels(meter.read())
     hold.set_tx_gain(high_db)
     seen = f"{step_db:g} dB less tx gain lowered the tone by {fell_db:.1f} dB"
@@ -117,21 +126,6 @@ def _check_gain_step(rig: Rig, meter: ToneMeter) -> Finding:
         return Finding("linearity", "ok", seen)
     fix = "an amplifier is compressing, or something moved: lower tx_gain_db or add an attenuator, and keep still"
     return Finding("linearity", "failed", seen, fix)
-
-
-def _check_panel_effect(rig: Rig, meter: ToneMeter) -> Finding:
-    effect = measure_panel_effect(meter, rig.panel.layout, seed=1)
-    seen = (
-        f"{PATTERNS} patterns differ by {effect.between_patterns.spread_db:.2f} dB rms, and repeat within "
-        f"{effect.between_repeats.spread_db:.2f} dB"
-    )
-    if effect.is_clear():
-        return Finding("panel effect", "ok", seen)
-    fix = (
-        "on a cable this is as it should be. Over the air, aim both antennas at the panel, match their polarisation "
-        "to it, screen the direct path, and check its supply"
-    )
-    return Finding("panel effect", "warning", f"{seen}: the panel does not change the signal", fix)
 
 
 def _margin_db(power: float, meter: ToneMeter) -> float:
