@@ -19,7 +19,15 @@ def statuses(keys):
         ({"tx": NONE, "panel": NONE}, ["libraries", "rx", "ranges", "noise"]),
         (
             {"tx": NONE, "rx": NONE, "instruments.analyser": {}},
-            ["libraries", "panel", "analyser", "patterns", "s21 (analyser)", "panel effect (analyser)", "bench (analyser)"],
+            [
+                "libraries",
+                "panel",
+                "analyser",
+                "patterns",
+                "s21 (analyser)",
+                "panel effect (analyser)",
+                "bench (analyser)",
+            ],
         ),
         (
             {"panel": NONE, "receivers.eve.position_m": [-0.6, 0, 2.5], "transmitters.jam.position_m": [1, 0, 2]},
@@ -40,6 +48,8 @@ def test_a_deaf_second_receiver_is_named():
 
 def test_a_tile_that_faces_away_is_named():
     tiles = [{"position_m": [0, 0, 0]}, {"position_m": [0.4, 0, 0], "rotation_deg": [180, 0, 0]}]
-    settings = testbed.load_rig("sim").with_keys({"panel": {"tiles": tiles, "rows": 4, "columns": 3}, "tx_gain_db": -10})
+    settings = testbed.load_rig("sim").with_keys(
+        {"panel": {"tiles": tiles, "rows": 4, "columns": 3}, "tx_gain_db": -10}
+    )
     [finding] = [finding for finding in examine_rig(settings) if finding.check == "tiles"]
     assert finding.status == "warning" and "tile 2 does not change the signal" in finding.seen
