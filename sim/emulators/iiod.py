@@ -1,15 +1,13 @@
 """The text protocol of iiod 0.21 to 0.24, the server inside a Pluto, on a loopback port."""
 
 import errno
-import socket
 import socketserver
-import threading
 from collections.abc import Iterator
-from contextlib import suppress
 
 from firmware_interface.pluto.firmware import FIRST_THAT_AWAITS_FREEING, Version
 from sim.emulators.faults import Faults
 from sim.emulators.iio_tree import Attribute, Device, refusal
+from sim.emulators.loopback_server import ANY_LOOPBACK_PORT, LoopbackServer
 from sim.emulators.pluto import EmulatedPluto
 from sim.emulators.pluto_buffers import ReceiveQueue, TransmitQueue
 
@@ -25,49 +23,18 @@ def _iiod_version(firmware: Version) -> bytes:
     return b"0.21" if firmware < FIRST_THAT_AWAITS_FREEING else b"0.24"
 
 
-class PlutoServer(socketserver.ThreadingTCPServer):
+class PlutoServer(LoopbackServer):
     """Serves `pluto` at `uri` until `close`."""
 
-    daemon_threads = True
-    allow_reuse_address = True
-    request_queue_size = 64
-
-    def __init__(self, pluto: EmulatedPluto, address: tuple[str, int] = ("127.0.0.1", 0)) -> None:
-        super().__init__(address, _Client)
+    def __init__(self, pluto: EmulatedPluto, address: tuple[str, int] = ANY_LOOPBACK_PORT) -> None:
         self.pluto = pluto
         self.faults = Faults()
-        self.closing = threading.Event()
-        self.clients: set[socket.socket] = set()
-        self.uri = "ip:{}:{}".format(*self.server_address)
-        self._thread = threading.Thread(target=self._accept, name=f"emulated Pluto {self.uri}", daemon=True)
-        self._thread.start()
-
-    def drop_connections(self) -> None:
-        """Cut every client off, as a USB reset does. Their buffers are freed, and settings stay."""
-        for client in list(self.clients):
-            with suppress(OSError):
-                client.shutdown(socket.SHUT_RDWR)
+        super().__init__(_Client, address)
+        self.uri = f"ip:{self.host}:{self.port}"
 
     def reboot(self) -> None:
         self.drop_connections()
         self.pluto.boot()
-
-    def close(self) -> None:
-        """Pull the plug. Safe to repeat."""
-        if not self.closing.is_set():
-            self.closing.set()
-            socket.create_connection(self.socket.getsockname()).close()  # wakes the accepting thread
-            self._thread.join()
-            self.server_close()
-            self.drop_connections()
-
-    def process_request(self, request: socket.socket, client_address: object) -> None:  # type: ignore[override]
-        self.clients.add(request)
-        super().process_request(request, client_address)
-
-    def _accept(self) -> None:
-        while not self.closing.is_set():
-            self.handle_request()
 
 
 class _Client(socketserver.StreamRequestHandler):
@@ -80,14 +47,12 @@ class _Client(socketserver.StreamRequestHandler):
         self._pluto = self.server.pluto
         self._buffers: dict[str, ReceiveQueue | TransmitQueue] = {}
         try:
-            with suppress(ConnectionError):
-                while line := self.rfile.readline(_MAX_LINE_BYTES).decode("latin-1"):
-                    if line.upper().split() == ["EXIT"]:
-                        break
-                    if line.strip():
-                        self._serve(line)
+            while line := self.rfile.readline(_MAX_LINE_BYTES).decode("latin-1"):
+                if line.upper().split() == ["EXIT"]:
+                    break
+                if line.strip():
+                    self._serve(line)
         finally:
-            self.server.clients.discard(self.request)
             for buffer in self._buffers.values():
                 self._pluto.close_buffer(buffer)
 

@@ -20,14 +20,18 @@ _STORABLE = {"!": frozenset(string.ascii_uppercase + string.digits + "-="), "?":
 
 
 class PanelFirmware:
-    """`on_latch` is told each pattern as the elements switch. Other sizes than 16 x 16 follow the same rules."""
+    """`on_latch` is told each pattern as the elements switch. Other sizes than 16 x 16 follow the same rules.
+
+    So do more states than two, as a home-built controller might: each element's number takes `layout.bits`.
+    """
 
     def __init__(self, layout: PanelLayout, on_latch: Callable[[Pattern], None]) -> None:
         self.faults = Faults()
         self.pattern = layout.plain_reflector()
         self._layout = layout
         self._on_latch = on_latch
-        self._digits = 2 * -(-layout.size // 8)
+        self._digits = 2 * -(-layout.size * layout.bits // 8)
+        self._shifts = np.arange(layout.bits)[::-1]
         self._capacity = max(128, self._digits + 64)
         self._mode = ""
         self._buffer = ""
@@ -99,14 +103,18 @@ class PanelFirmware:
     def _answer(self, command: str, time_s: float) -> tuple[str, float]:
         """The reply, which is empty for anything but an exact match, and the work before it in seconds."""
         if re.fullmatch(f"!0X[0-9A-F]{{{self._digits}}}", command):
-            bits = np.unpackbits(np.frombuffer(bytes.fromhex(command[3:]), np.uint8), count=self._layout.size)
-            self._due.append((time_s + LATCH_S, bits.astype(bool).reshape(self._layout.shape)))
+            layout = self._layout
+            bits = np.unpackbits(np.frombuffer(bytes.fromhex(command[3:]), np.uint8), count=layout.size * layout.bits)
+            states = bits.reshape(*layout.shape, layout.bits) @ (1 << self._shifts)
+            if states.max() >= layout.states:
+                return "", 0.0
+            self._due.append((time_s + LATCH_S, states.astype(layout.dtype)))
             return "#OK\n", LATCH_S
         if re.fullmatch("!BT-KEY=[0-9]{6}", command):
             is_new, self._bluetooth_key = command[-6:] != self._bluetooth_key, command[-6:]
             return "#OK\n", 3.0 if is_new else 1.8
         if command == "?PATTERN":
             held = next((event for _, event in reversed(self._due) if not isinstance(event, bytes)), self.pattern)
-            return f"#0X{np.packbits(held).tobytes().hex().upper()}\n", 0.0
+            return f"#0X{np.packbits(held[..., None] >> self._shifts & 1).tobytes().hex().upper()}\n", 0.0
         queries = {"?VEXT": f"#{SUPPLY_V:05.2f} V\n", "?SERIALNO": "#SerNo:   0\n", "?EMULATED": "#EMULATED\n"}
         return queries.get(command, ""), 0.0

@@ -1,4 +1,4 @@
-"""Puts the panel firmware behind a pseudo-terminal, at the pace of its serial line."""
+"""Puts a controller's firmware behind a pseudo-terminal, at the pace of its serial line."""
 
 import errno
 import fcntl
@@ -9,18 +9,38 @@ import threading
 import time
 import tty
 from contextlib import suppress
+from typing import Generic, Protocol, TypeVar
 
+from sim.emulators.faults import Faults
 from sim.emulators.pacing import WAKING_S, wait_until
-from sim.emulators.panel_firmware import BYTE_S, PanelFirmware
+from sim.emulators.panel_firmware import BYTE_S
 
 _GARBLED = 0xFF
 _CLIENT_CHECK_S = 0.01
 
 
-class PanelPort:
+class Firmware(Protocol):
+    """A controller at 115,200 baud, as a state machine that is told the time."""
+
+    faults: Faults
+
+    @property
+    def next_due_s(self) -> float | None: ...
+
+    def receive(self, byte: int, time_s: float) -> None: ...
+
+    def advance(self, time_s: float) -> bytes: ...
+
+    def reboot(self, time_s: float) -> None: ...
+
+
+AnyFirmware = TypeVar("AnyFirmware", bound=Firmware)
+
+
+class PanelPort(Generic[AnyFirmware]):
     """Serves `firmware` at `path` until `close`."""
 
-    def __init__(self, firmware: PanelFirmware) -> None:
+    def __init__(self, firmware: AnyFirmware) -> None:
         self.firmware = firmware
         self.faults = firmware.faults
         # Holding the client's end open too keeps the terminal alive between clients.
@@ -36,11 +56,11 @@ class PanelPort:
         self._closed = False
         self._line_free_s = 0.0
         self._may_be_held = False
-        self._thread = threading.Thread(target=self._serve, name="emulated panel", daemon=True)
+        self._thread = threading.Thread(target=self._serve, name=f"emulated {self.path}", daemon=True)
         self._thread.start()
 
     def reboot(self) -> None:
-        """Dip the supply: every element goes OFF, and the banner follows."""
+        """Dip the supply: a panel's elements go OFF, and the banner follows."""
         with self._lock:
             self.firmware.reboot(time.monotonic())
             self.firmware.advance(time.monotonic())

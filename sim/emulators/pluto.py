@@ -54,19 +54,19 @@ class StatusRegister:
 
 
 class EmulatedPluto:
-    """Radio `number` of `air`. It boots as a real one does: under AGC, and leaking its LO at 2.45 GHz."""
+    """The radio `name` of `air`. It boots as a real one does: under AGC, and leaking its LO at 2.45 GHz."""
 
     def __init__(
         self,
         air: SharedAir,
-        number: int,
+        name: str,
         serial: str,
         unlocked: bool = True,
         firmware: str = DEFAULT_FIRMWARE,
         two_chains: bool = False,
     ) -> None:
         self.air = air
-        self.number = number
+        self.name = name
         self.serial = serial
         self.unlocked = unlocked
         self.firmware = firmware
@@ -136,7 +136,7 @@ class EmulatedPluto:
         gains_db = enumerate(chip.tx_gains_db)
         self.emissions.note([Emission("calibration", chain, chip.tx.frequency_hz, gain) for chain, gain in gains_db])
         self._tx = replace(chip.radio_state(chip.tx), lo_on=True)
-        self.air.set_tx(self.number, time.monotonic(), self._tx)
+        self.air.set_tx(self.name, time.monotonic(), self._tx)
         time.sleep(_CALIBRATION_S)
         chip.calibrated_at_hz = chip.tx.frequency_hz
 
@@ -188,7 +188,7 @@ class EmulatedPluto:
             if queue is self.sending:
                 self._feed(iq, start_s)
                 if not queue.cyclic:
-                    self.air.set_waveform(self.number, end_s, None)
+                    self.air.set_waveform(self.name, end_s, None)
 
     def digitise(self, start_s: float, samples: int) -> NDArray[np.int16]:
         """Interleaved I and Q codes."""
@@ -196,7 +196,7 @@ class EmulatedPluto:
             looped = np.zeros(1, np.complex64) if self.waveform is None else self.waveform
             iq = looped[(round(start_s * self.rate_hz("rx")) + np.arange(samples)) % looped.size]
         else:
-            iq = self.air.hear(self.number, start_s, samples)
+            iq = self.air.hear(self.name, start_s, samples)
         codes = iq.view(np.float32)
         codes *= CODES
         return np.rint(codes, out=codes).clip(-CODES, CODES - 1, out=codes).astype("<i2")
@@ -234,13 +234,13 @@ class EmulatedPluto:
 
     def _feed(self, iq: IQ | None, start_s: float) -> None:
         self.waveform = iq
-        self.air.set_waveform(self.number, start_s, iq)
+        self.air.set_waveform(self.name, start_s, iq)
 
     def _publish_transmitter(self, now_s: float) -> None:
         chip, before = self.chip, self._tx
         self._tx = chip.radio_state(chip.tx)
         if self._tx != before:
-            self.air.set_tx(self.number, now_s, self._tx)
+            self.air.set_tx(self.name, now_s, self._tx)
         tones = (chip.tones_enabled, chip.rate_hz, [tuple(vars(tone).values()) for tone in chip.tones])
         if self.sending is None and tones != self._tones:
             self._tones = tones
@@ -249,10 +249,10 @@ class EmulatedPluto:
     def _publish_receiver(self, now_s: float) -> None:
         before, self._rx = self._rx, self.chip.radio_state(self.chip.rx)
         if self._rx != before:
-            self.air.set_rx(self.number, now_s, self._rx)
+            self.air.set_rx(self.name, now_s, self._rx)
 
     def _level_dbfs(self) -> float:
-        iq = self.air.hear(self.number, time.monotonic() + 1e-3, 4096)  # once the panel has settled
+        iq = self.air.hear(self.name, time.monotonic() + 1e-3, 4096)  # once the panel has settled
         return float(10 * np.log10(np.mean(np.abs(iq) ** 2) + 1e-12))
 
     def _follow_air(self) -> None:

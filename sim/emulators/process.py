@@ -12,6 +12,7 @@ import msgspec
 from firmware_interface.errors import DeviceError, InputError
 from firmware_interface.layout import BenchGeometry, PanelLayout
 from firmware_interface.pluto.firmware import Version, parse_version
+from firmware_interface.radio_keys import RadioKeys
 from sim.settings import SimSettings
 
 DEFAULT_FIRMWARE = "v0.37"
@@ -28,7 +29,9 @@ class BenchSpec(msgspec.Struct, frozen=True, kw_only=True):
     """What to emulate. The radios boot untuned: the frequency and rate here only anchor the scene."""
 
     sim: SimSettings = SimSettings()
-    layout: PanelLayout = PanelLayout()
+    layout: PanelLayout | None = PanelLayout()
+    transmitters: dict[str, RadioKeys] = msgspec.field(default_factory=lambda: {"tx": RadioKeys()})
+    receivers: dict[str, RadioKeys] = msgspec.field(default_factory=lambda: {"rx": RadioKeys()})
     bench: BenchGeometry | None = None
     frequency_hz: float = 5.53e9
     sample_rate_hz: float = 4e6
@@ -46,9 +49,19 @@ class BenchSpec(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Addresses(msgspec.Struct, frozen=True):
-    tx_uri: str
-    rx_uri: str
-    panel_port: str
+    """Where a bench's emulators are. None stands for one that it lacks."""
+
+    tx_uri: str | None
+    rx_uri: str | None
+    panel_port: str | None
+    """Of the only tile, or the first."""
+    radio_uris: dict[str, str]
+    """Of every radio, by its name."""
+    tile_ports: tuple[str, ...]
+    turntable_port: str | None
+    analyser_resource: str
+    rtl_tcp_port: int
+    stage: str
 
 
 def require_terminals() -> None:

@@ -1,85 +1,113 @@
-"""One scene on the wall clock, for two radios that can each both send and receive."""
+"""One scene on the wall clock, for any number of radios that can each both send and receive."""
 
-import threading
 import time
 from collections.abc import Callable
 from dataclasses import asdict
-from itertools import product
 
 import numpy as np
 from msgspec.structs import replace
 
-from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern
+from firmware_interface.layout import Pattern
+from firmware_interface.radio_keys import RadioKeys
 from firmware_interface.samples import IQ
+from firmware_interface.tiles import Position, Rotation
 from sim.air import Air
+from sim.emulators.process import BenchSpec
+from sim.named_radios import receiver_truth, transmitter_truth
 from sim.radios import RadioState
-from sim.settings import SimSettings
+from sim.settings import SimRadio
+from sim.stage import AirStage
 
-RADIOS = (0, 1)
-"""The rig's transmitter and receiver. Either one sends from tx's antenna and listens at rx's."""
+DONGLE = "RTL-SDR"
+"""A listener beside rx, on its antenna and behind its converter. No rig file can give a radio this name."""
+DONGLE_NOISE_DBFS = -42.0  # about one code of 8 bits
 
 
 class SharedAir:
-    """Holds an `Air` for each pair of sender and listener, which differ in their crystals. Times are monotonic."""
+    """Radios go by their names in the rig file. Times are monotonic.
 
-    def __init__(
-        self, sim: SimSettings, layout: PanelLayout, bench: BenchGeometry | None, frequency_hz: float, rate_hz: float
-    ) -> None:
-        self.lock = threading.RLock()
+    The direction that the rig does not use is on the main antenna of its kind: a receiver sends from tx's, and a
+    transmitter listens at rx's. So one Pluto can be both ends, and two can swap their roles.
+    """
+
+    def __init__(self, spec: BenchSpec) -> None:
+        self._air = _build_air(spec)
+        self.lock = self._air.lock
         """Guards the state of every emulator on this air."""
         self.watchers: list[Callable[[], None]] = []
         """Called after each change that a receiver could hear."""
-        self.links = {
-            pair: Air(_between(sim.without(), *pair), layout, bench, frequency_hz, rate_hz)
-            for pair in product(RADIOS, RADIOS)
-        }
-        _compile(Air(sim, layout, bench, frequency_hz, rate_hz))
+        _compile(_build_air(spec))
         self._started_s = time.monotonic()
+        self.stage = _AnnouncingStage(self._air, lambda: time.monotonic() - self._started_s, self.announce)
 
-    def set_tx(self, radio: int, time_s: float, state: RadioState) -> None:
-        for listener in RADIOS:
-            self.links[radio, listener].set_tx(time_s - self._started_s, **asdict(state))
-
-    def set_rx(self, radio: int, time_s: float, state: RadioState) -> None:
-        for sender in RADIOS:
-            self.links[sender, radio].set_rx(time_s - self._started_s, **asdict(state))
-
-    def set_waveform(self, radio: int, time_s: float, iq: IQ | None) -> None:
-        for listener in RADIOS:
-            self.links[radio, listener].set_waveform(time_s - self._started_s, iq)
-
-    def set_pattern(self, pattern: Pattern) -> None:
+    def tx_state(self, radio: str) -> RadioState:
         with self.lock:
-            time_s = time.monotonic() - self._started_s
-            for link in self.links.values():
-                link.set_pattern(time_s, pattern)
+            return self._air.senders[radio].state
+
+    def set_tx(self, radio: str, time_s: float, state: RadioState) -> None:
+        self._air.set_tx(time_s - self._started_s, name=radio, **asdict(state))
+
+    def set_rx(self, radio: str, time_s: float, state: RadioState) -> None:
+        self._air.set_rx(time_s - self._started_s, name=radio, **asdict(state))
+
+    def set_waveform(self, radio: str, time_s: float, iq: IQ | None) -> None:
+        self._air.set_waveform(time_s - self._started_s, iq, radio)
+
+    def set_tile_pattern(self, tile: int, pattern: Pattern) -> None:
+        with self.lock:
+            self._air.set_tile_pattern(time.monotonic() - self._started_s, tile, pattern)
             self.announce()
 
     def announce(self) -> None:
-        for watcher in self.watchers:
-            watcher()
+        with self.lock:
+            for watcher in self.watchers:
+                watcher()
 
-    def hear(self, radio: int, start_s: float, samples: int) -> IQ:
-        """The other radio and the noise, and a radio's own transmitter while that is powered and in its band."""
-        iq, _ = self.links[1 - radio, radio].render(start_s - self._started_s, samples)
-        own = self.links[radio, radio]
-        tx, rx = own.tx, own.rx
-        if tx.lo_on and abs(tx.frequency_hz - rx.frequency_hz) < (tx.sample_rate_hz + rx.sample_rate_hz) / 2:
-            iq += own.render(start_s - self._started_s, samples)[0]
-        return iq
+    def hear(self, radio: str, start_s: float, samples: int) -> IQ:
+        """The noise, and every transmitter that is powered and in the radio's band, its own included."""
+        return self._air.render(start_s - self._started_s, samples, radio)[0]
 
 
-def _between(sim: SimSettings, sender: int, listener: int) -> SimSettings:
-    crystals = [{"clock_ppm": end.clock_ppm, "drift_ppm_per_hour": end.drift_ppm_per_hour} for end in (sim.tx, sim.rx)]
-    tx, rx = replace(sim.tx, **crystals[sender]), replace(sim.rx, **crystals[listener])
-    if sender == listener:  # the receiver's own faults are already in what it hears of the other radio
-        rx = replace(rx, noise=False, dc_offset=(0.0, 0.0), quantize=False)
-        sim = sim.without("interference")
-    return replace(sim, tx=tx, rx=rx)
+class _AnnouncingStage(AirStage):
+    def __init__(self, air: Air, now_s: Callable[[], float], announce: Callable[[], None]) -> None:
+        super().__init__(air, now_s)
+        self._announce = announce
+
+    def turn_panel(self, rotation_deg: Rotation) -> None:
+        super().turn_panel(rotation_deg)
+        self._announce()
+
+    def move_antenna(self, name: str, position_m: Position) -> None:
+        super().move_antenna(name, position_m)
+        self._announce()
+
+    def set_panel_present(self, present: bool) -> None:
+        super().set_panel_present(present)
+        self._announce()
+
+
+def _build_air(spec: BenchSpec) -> Air:
+    air = Air(
+        spec.sim, spec.layout, spec.bench, spec.frequency_hz, spec.sample_rate_hz, spec.transmitters, spec.receivers
+    )
+    sim = air.settings
+    tx_keys, rx_keys = spec.transmitters.get("tx", RadioKeys()), spec.receivers.get("rx", RadioKeys())
+    for name in spec.receivers:
+        air.add_transmitter(name, replace(sim.tx, **_crystal(receiver_truth(spec.sim, name))), "tx", tx_keys)
+    for name in spec.transmitters:
+        air.add_receiver(name, replace(sim.rx, **_crystal(transmitter_truth(spec.sim, name))), "rx", rx_keys)
+    air.add_receiver(DONGLE, replace(sim.rx, converter_noise_dbfs=DONGLE_NOISE_DBFS), "rx", rx_keys)
+    return air
+
+
+def _crystal(radio: SimRadio) -> dict[str, float]:
+    return {"clock_ppm": radio.clock_ppm, "drift_ppm_per_hour": radio.drift_ppm_per_hour}
 
 
 def _compile(air: Air) -> None:
     """Loading the compiled loops takes longer than a client will wait for its first block."""
-    air.set_tx(0.0, lo_on=True, gain_db=0.0)
-    air.set_waveform(0.0, np.ones(64, np.complex64))
-    air.render(0.0, 64)
+    for name in air.senders:
+        air.set_tx(0.0, name=name, lo_on=True, gain_db=0.0)
+        air.set_waveform(0.0, np.ones(64, np.complex64), name)
+    for name in air.listeners:
+        air.render(0.0, 64, name)

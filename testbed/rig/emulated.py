@@ -4,18 +4,20 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
+import msgspec
 import tomli_w
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from firmware_interface.errors import InputError
 from firmware_interface.layout import PanelLayout
-from firmware_interface.panel.settings import SerialPanelSettings
+from firmware_interface.panel.settings import PanelDescription, SerialPanelSettings, SerialTile
 from firmware_interface.pluto.library import load_libiio
 from firmware_interface.pluto.settings import PlutoSettings
 from firmware_interface.stage import Stage
 from sim.emulators.process import DEFAULT_FIRMWARE, Addresses, BenchSpec, bench_process, require_terminals
-from testbed.rig.choices import SimulatedPanel
+from sim.emulators.remote_stage import RemoteStage
 from testbed.rig.settings import RigSettings
 from testbed.rig.shutdown import exit_on_fatal_signals
 from testbed.store.folders import check_unused, new_folder, write_atomically
@@ -31,13 +33,15 @@ def bench_spec(
     two_chains: bool = False,
 ) -> BenchSpec:
     """What the emulators need of a simulated or emulated rig."""
-    if not isinstance(settings.panel, SimulatedPanel):
+    if not (settings.is_simulated or settings.is_emulated):
         raise InputError(
             'only a rig whose devices are "sim" or "emulated" can be emulated: its [sim] table is the bench'
         )
     return BenchSpec(
         sim=settings.sim,
-        layout=settings.panel.layout,
+        layout=settings.layout,
+        transmitters=settings.transmitter_keys,
+        receivers=settings.receiver_keys,
         bench=settings.bench,
         frequency_hz=settings.frequency_hz,
         sample_rate_hz=settings.sample_rate_hz,
@@ -50,21 +54,52 @@ def bench_spec(
 
 def with_drivers(settings: RigSettings, addresses: Addresses) -> RigSettings:
     """`settings` with the real drivers, pointed at the emulators of its own bench."""
-    layout = bench_spec(settings).layout
+    spec = bench_spec(settings)
+    plutos = {
+        name: PlutoSettings(uri=addresses.radio_uris[name], **asdict(keys))
+        for name, keys in (spec.transmitters | spec.receivers).items()
+    }
     return replace(
         settings,
-        tx=PlutoSettings(uri=addresses.tx_uri),
-        rx=PlutoSettings(uri=addresses.rx_uri),
-        panel=SerialPanelSettings(port=addresses.panel_port, grid=None if layout == PanelLayout() else layout),
+        stage=addresses.stage,
+        tx=plutos.get("tx", settings.tx),
+        rx=plutos.get("rx", settings.rx),
+        panel=settings.panel if spec.layout is None else _serial_panel(spec.layout, addresses.tile_ports),
+        transmitters={name: plutos[name] for name in settings.transmitters},
+        receivers={name: plutos[name] for name in settings.receivers},
     )
 
 
+def _serial_panel(layout: PanelLayout, ports: tuple[str, ...]) -> SerialPanelSettings:
+    """OpenSourceRIS panels, or with more states a description of a controller that uses their frames."""
+    tile = layout.tile_layout
+    grid = PanelLayout(tile.rows, tile.columns, tile.pitch_x_m, tile.pitch_y_m)
+    keys: dict[str, Any] = {"reflections": layout.reflections or None}
+    if layout.states > 2:
+        keys["model"] = PanelDescription(
+            **msgspec.to_builtins(grid),
+            states=layout.states,
+            prefix="!0x",
+            ok_reply="#OK\n",
+            resync="\r",
+            read_command="?Pattern\n",
+            read_prefix="#0X",
+        )
+    elif grid != PanelLayout():
+        keys["grid"] = grid
+    if not layout.tiles:
+        return SerialPanelSettings(port=ports[0], **keys)
+    places = zip(layout.tiles, ports, strict=True)
+    tiles = tuple(SerialTile(place.position_m, place.rotation_deg, port=port) for place, port in places)
+    return SerialPanelSettings(tiles=tiles, **keys)
+
+
 @contextmanager
-def start_emulators(settings: RigSettings) -> Iterator[tuple[RigSettings, Stage | None]]:
+def start_emulators(settings: RigSettings) -> Iterator[tuple[RigSettings, Stage]]:
     """Serve the rig's bench from a child process, and give the settings that reach it, and its stage."""
     iio, _ = load_libiio()
     with bench_process(bench_spec(settings, standard_port=iio.version[:2] < FIRST_LIBIIO_WITH_PORTS)) as addresses:
-        yield with_drivers(settings, addresses), None
+        yield with_drivers(settings, addresses), RemoteStage(addresses.stage)
 
 
 @contextmanager

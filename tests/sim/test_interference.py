@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.signal import welch
 
-from firmware_interface.layout import PanelLayout
+from sim.emulators.process import BenchSpec
 from sim.emulators.shared_air import SharedAir
 from sim.radios import RadioState
 from testbed import load_rig, open_rig
@@ -61,7 +61,7 @@ def test_interference_leaves_every_other_draw_as_it_was():
 
 def test_an_emulated_radio_hears_it_once_even_while_it_transmits():
     sim = settings_with(carriers=[{"offset_hz": 700e3, "power_dbm": -78}]).sim
-    air = SharedAir(sim, PanelLayout(), None, 5.53e9, 4e6)
+    air = SharedAir(BenchSpec(sim=sim))
     now_s = air._started_s + 1
-    air.set_tx(1, now_s, RadioState(5.53e9, 4e6, -60))
-    assert line_dbfs(air.hear(1, now_s + 1, 4000), 700e3) == pytest.approx(-28, abs=0.1)
+    air.set_tx("rx", now_s, RadioState(5.53e9, 4e6, -60))
+    assert line_dbfs(air.hear("rx", now_s + 1, 4000), 700e3) == pytest.approx(-28, abs=0.1)

@@ -170,7 +170,7 @@ def test_silent_at_open_after_stop_and_at_close(bench, radios):
 def test_tuning_is_done_muted_and_a_capture_is_thrown_away(bench, radios, caplog):
     """Report 8."""
     states = []
-    bench.air.watchers.append(lambda: states.append(bench.air.links[0, 1].tx))
+    bench.air.watchers.append(lambda: states.append(bench.air.tx_state("tx")))
     caplog.set_level(logging.DEBUG, "firmware_interface")
     tx, _ = radios()
     assert len(re.findall(r"received \d+ bytes", caplog.text)) == 1

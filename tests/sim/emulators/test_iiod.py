@@ -267,7 +267,7 @@ def test_tuning_sends_a_tone_although_the_lo_is_down(bench, connect, target, val
     assert (boot.source, boot.frequency_hz, boot.gain_db) == ("boot", 2.45e9, -10)
     assert [each.frequency_hz for each in later] == pytest.approx(carriers_hz, abs=5)
     assert all((each.source, each.gain_db) == ("calibration", -10) for each in later)
-    assert not bench.air.links[1, 0].tx.lo_on
+    assert not bench.air.tx_state("rx").lo_on
 
 
 def test_the_rate_reads_back_low_on_some_crystals(connect):

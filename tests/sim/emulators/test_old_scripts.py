@@ -106,7 +106,7 @@ def test_a_block_that_is_not_cyclic_plays_once(bench, pair):
     tx.tx_cyclic_buffer = False
     start_s = time.monotonic()
     tx.tx(np.tile(TONE, 8))
-    heard = np.abs(bench.air.hear(1, start_s, round((time.monotonic() - start_s) * 4e6) + 20_000))
+    heard = np.abs(bench.air.hear("rx", start_s, round((time.monotonic() - start_s) * 4e6) + 20_000))
     assert np.sum(heard > heard.max() / 2) == pytest.approx(8192, abs=20)
 
 

@@ -60,7 +60,7 @@ def test_a_firmware_that_is_no_version_is_refused(cli):
 
 def test_the_command_serves_until_stopped_and_cleans_up(start):
     server = start("emulate", "--firmware", "v0.29", "--2r2t")
-    assert list(server.ready) == ["tx_uri", "rx_uri", "panel_port", "rig_file"]
+    assert server.ready.keys() >= {"tx_uri", "rx_uri", "panel_port", "rig_file"}
     with open_rig(server.ready["rig_file"]) as rig:
         assert (rig.backend, rig.settings.tx.uri) == ("emulated", server.ready["tx_uri"])
         assert rig.settings.bench == load_rig("sim").bench

@@ -26,7 +26,7 @@ def emulate(
     ] = False,
     as_json: Annotated[bool, typer.Option("--json", hidden=True)] = True,
 ) -> None:
-    """Serve two emulated Plutos and a panel, on a simulated rig's air, until stopped. Prints one JSON line."""
+    """Serve a simulated rig's devices as emulated ones, with instruments, until stopped. Prints one JSON line."""
     import time
 
     import msgspec
