@@ -40,6 +40,7 @@ from .phy.models import symbol_error_rate as symbol_error_rate
 from .phy.modem import Modem as Modem
 from .rig import load_rig as load_rig
 from .rig import open_rig as open_rig
+from .rig.beside import run_beside as run_beside
 from .rig.nodes.service import Service as Service
 from .rig.truth import hidden_truth as hidden_truth
 from .surface.beam_choice import choose_beam as choose_beam

@@ -22,10 +22,11 @@ from firmware_interface.errors import DeviceError, InputError, RisTestbedError
 from testbed.rig.nodes import messages
 from testbed.rig.nodes.connection import Connection
 from testbed.rig.nodes.deadline import Deadline
+from testbed.rig.nodes.hosted_code import service_digest
 from testbed.rig.nodes.joining import Joined, Joining, other_code_refusal
 from testbed.rig.nodes.messages import Buffer, NodeBusyError, NotJoinedError, Reply, Request
 from testbed.rig.nodes.roles import KIND_OF_ROLE, device_of_role
-from testbed.rig.nodes.service import Service, request_type, service_name
+from testbed.rig.nodes.service import Service, is_own_service, request_type, service_name
 from testbed.store.versions import versions
 
 REQUEST_DEADLINE_S = 60.0
@@ -53,6 +54,7 @@ class Call(NamedTuple):
     """The type of what the method returns."""
     deadline_s: float = REQUEST_DEADLINE_S
     """For the node's work, without the time that a long request or reply travels."""
+    digest: str | None = None
 
 
 class NodeClient:
@@ -88,6 +90,8 @@ class NodeClient:
         self._closed = threading.Event()
         self._has_answered = False
         self._restored = True
+        self._has_code = False
+        self._digests: dict[type[Service], str] = {}
         self.reachable = True
         """False from a failure to reach the node until it next answers."""
         self._is_remote = not address.startswith("inproc://")
@@ -107,7 +111,9 @@ class NodeClient:
         self, service: type[S], device: str, deadline_s: float = REQUEST_DEADLINE_S, around: Around = operator.call
     ) -> S:
         """An object whose methods run those of `service` in the node. `around` is given each request to make."""
-        return cast(S, _Proxy(self, service, device, deadline_s, around))
+        if self._has_code and is_own_service(service) and service not in self._digests:
+            self._digests[service] = service_digest(service)
+        return cast(S, _Proxy(self, service, device, deadline_s, around, self._digests.get(service)))
 
     def ping(self) -> None:
         """Raise unless the node has held this coordinator's state since the last request."""
@@ -154,7 +160,10 @@ class NodeClient:
         kind, message = messages.ERRORS.get(str(reply.error), RisTestbedError), f"{self.name}: {reply.message}"
         if kind in (NodeBusyError, NotJoinedError):
             return kind(message, self._device(call))
-        return kind(message, reply.device) if kind is DeviceError else kind(message)
+        error = kind(message, reply.device) if kind is DeviceError else kind(message)
+        if reply.trace:
+            error.add_note(reply.trace)
+        return error
 
     def _connect(self) -> Connection:
         try:
@@ -199,7 +208,7 @@ class NodeClient:
             self._leave()
             hosted = ", ".join(joined.devices) or "no radio"
             raise InputError(f"{self.name} hosts {hosted}, not {missing[0]}: check its --devices")
-        self.devices, self.has_stage = joined.devices, joined.has_stage
+        self.devices, self.has_stage, self._has_code = joined.devices, joined.has_stage, joined.has_code
         self.versions = joined.versions if self._compares_code else None
 
     def _request_when_free(self, join: Call) -> Any:
@@ -231,7 +240,9 @@ class NodeClient:
         self._number += 1
         attached: list[Buffer] = []
         arguments = msgspec.Raw(messages.encode(call.arguments, attached))
-        request = Request(self._version, self._number, self._coordinator, *call[:3], arguments, self._is_remote)
+        request = Request(
+            self._version, self._number, self._coordinator, *call[:3], arguments, self._is_remote, call.digest
+        )
         try:
             reply, attached = self._exchange([messages.encode(request), *attached], call)
         except BaseException as error:
@@ -308,23 +319,29 @@ def silence_node(name: str, address: str, keys: Path | None = None) -> None:
 
 class _Proxy:
     def __init__(
-        self, client: NodeClient, service: type[Service], device: str, deadline_s: float, around: Around
+        self,
+        client: NodeClient,
+        service: type[Service],
+        device: str,
+        deadline_s: float,
+        around: Around,
+        digest: str | None,
     ) -> None:
         self._client, self._service, self._device, self._deadline_s = client, service, device, deadline_s
-        self._around = around
+        self._around, self._digest = around, digest
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
         if method.startswith("_") or not hasattr(self._service, method):
             raise AttributeError(f"{self._service.__name__} has no request {method!r}")
         name = service_name(self._service)
-        request = request_type(name, method)
+        request = request_type(self._service, method)
 
         def call(*positional: Any, **named: Any) -> Any:
             bound = request.signature.bind(*positional, **named)
             bound.apply_defaults()
             for key in request.plain_arguments:
                 bound.arguments[key] = _without_arrays(bound.arguments[key])
-            made = Call(self._device, name, method, bound.arguments, request.result, self._deadline_s)
+            made = Call(self._device, name, method, bound.arguments, request.result, self._deadline_s, self._digest)
             return self._around(partial(self._client.call, made))
 
         return call

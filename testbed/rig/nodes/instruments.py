@@ -10,10 +10,11 @@ from weakref import WeakKeyDictionary
 import msgspec
 
 from firmware_interface.contract import Clock, Device, Instrument
-from firmware_interface.errors import InputError
+from firmware_interface.errors import InputError, RisTestbedError
 from firmware_interface.settings import DeviceInfo
 from testbed.rig.nodes.client import NodeClient
 from testbed.rig.nodes.device_services import DeviceService
+from testbed.rig.nodes.failures import Failure
 from testbed.rig.nodes.plain_data import Packed, pack, unpack
 
 WAIT_IN_NODE_S = 0.02
@@ -28,13 +29,14 @@ _turns: WeakKeyDictionary[Device, threading.Lock] = WeakKeyDictionary()
 class Outcome(msgspec.Struct):
     is_done: bool
     result: Packed = None
+    failure: Failure | None = None
 
 
 class InstrumentService(DeviceService):
     def __init__(self, device: Device, clock: Clock) -> None:
         super().__init__(device, clock)
         self._turn = _turns.setdefault(device, threading.Lock())
-        self._running: futures.Future[Packed] = futures.Future()
+        self._running: futures.Future[Outcome] = futures.Future()
 
     def calls(self) -> tuple[str, ...]:
         if not isinstance(self.device, Instrument):
@@ -51,16 +53,18 @@ class InstrumentService(DeviceService):
 
     def wait(self) -> Outcome:
         if futures.wait([self._running], WAIT_IN_NODE_S).done:
-            return Outcome(True, self._running.result())
+            return self._running.result()
         return Outcome(False)
 
-    def _run(self, outcome: futures.Future[Packed], call: str, positional: list[Any], named: dict[str, Any]) -> None:
+    def _run(self, outcome: futures.Future[Outcome], call: str, positional: list[Any], named: dict[str, Any]) -> None:
         try:
             with self._turn:
                 result = getattr(self.device, call)(*positional, **named)
-            outcome.set_result(pack(result, f"the result of {self.device.key}.{call}"))
-        except Exception as error:
+            outcome.set_result(Outcome(True, pack(result, f"the result of {self.device.key}.{call}")))
+        except RisTestbedError as error:
             outcome.set_exception(error)
+        except BaseException as error:  # a bug in the user's class
+            outcome.set_result(Outcome(True, failure=Failure.of(error)))
 
 
 class RemoteInstrument(Instrument):
@@ -92,4 +96,6 @@ class RemoteInstrument(Instrument):
             while not outcome.is_done:
                 time.sleep(GAP_S)
                 outcome = self._node.wait()
+        if outcome.failure is not None:
+            raise outcome.failure.as_error(f"by {self.name}")
         return unpack(outcome.result)

@@ -17,6 +17,8 @@ class Joined(msgspec.Struct):
     devices: dict[str, Kind]
     versions: Versions
     has_stage: bool = False
+    has_code: bool = False
+    """Whether it was started with files of the user's, whose services are then asked for by digest."""
 
 
 def other_code_refusal(node: Versions | None, coordinator: Versions | None) -> str | None:

@@ -49,7 +49,7 @@ class Header(msgspec.Struct):
     number: int = 0
 
 
-class Request(msgspec.Struct, rename={"device": "role"}):
+class Request(msgspec.Struct, rename={"device": "role"}, omit_defaults=True):
     version: int
     number: int
     """Rises by one per request. A repeated number gets the stored reply, and does not act again."""
@@ -61,6 +61,8 @@ class Request(msgspec.Struct, rename={"device": "role"}):
     arguments: msgspec.Raw
     wants_notices: bool = False
     """Whether the node says when a long request has arrived, and when a long reply sets out."""
+    digest: str | None = None
+    """Of a service of the user's, which the node must hold with the same code."""
 
 
 class Reply(msgspec.Struct):
@@ -77,6 +79,8 @@ class Reply(msgspec.Struct):
     """If set, the reply itself is still to come."""
     size_bytes: int = 0
     """Of the reply that "sending" announces."""
+    trace: str = ""
+    """The traceback of an error that is none of `ERRORS`."""
 
 
 def _encode_numbers(attached: list[Buffer] | None, value: Any) -> Any:

@@ -20,13 +20,16 @@ from firmware_interface.devices import Devices
 from firmware_interface.errors import DeviceError, InputError, RisTestbedError
 from firmware_interface.stage import Stage
 from testbed.rig.nodes import messages
+from testbed.rig.nodes.failures import own_traceback
+from testbed.rig.nodes.hosted_code import HostedCode
 from testbed.rig.nodes.inbox import Inbox
 from testbed.rig.nodes.joining import Joined, Joining, other_code_refusal
 from testbed.rig.nodes.keys import check_node_keys, is_loopback, secure_node
 from testbed.rig.nodes.lease import Lease
+from testbed.rig.nodes.lent_devices import lent
 from testbed.rig.nodes.messages import Buffer, Reply, Request
 from testbed.rig.nodes.roles import KIND_OF_ROLE, ROLE_OF_KIND, device_of_role
-from testbed.rig.nodes.service import Service, WholeNodeService, find_service, request_type
+from testbed.rig.nodes.service import Service, WholeNode, WholeNodeService, find_service, is_own_service, request_type
 from testbed.store.versions import versions
 
 STOP_DEADLINE_S = 10.0
@@ -67,6 +70,7 @@ class Node:
         bind: str | None = None,
         keys: Path | None = None,
         stage: Stage | None = None,
+        code: HostedCode | None = None,
     ) -> None:
         if bind is not None:
             check_bind(bind, keys)
@@ -74,7 +78,8 @@ class Node:
         self._uncorrected = self._hosted = Devices(devices, clock, stage)
         self.devices = {name: device.kind for name, device in devices.items()}
         """The kind of each hosted device, by its name."""
-        self._services: dict[tuple[str, str], Service] = {}
+        self.code = code or HostedCode()
+        self._services: dict[tuple[str | None, str, str | None], Service] = {}
         self._last_reply: tuple[str, int, list[Buffer]] | None = None
         self._stopping = threading.Event()
         self._authenticator: ThreadAuthenticator | None = None
@@ -146,6 +151,9 @@ class Node:
     def _silence(self) -> None:
         self._hosted.silence()
 
+    def _is_held(self) -> bool:
+        return self._lease.is_held() and not self._stopping.is_set()
+
     def _serve(self) -> None:
         while not self._stopping.is_set():
             self._answer(self._inbox.take())
@@ -203,10 +211,10 @@ class Node:
             self._last_reply = None  # it may hold a long capture
             try:
                 reply = _reply(request.number, self._act(request, attached))
-            except Exception as error:
+            except (Exception, SystemExit) as error:  # a service of the user's must not end this thread
                 reply = _error_reply(request.number, error)
             self._last_reply = request.coordinator, request.number, reply
-            if not self._lease.is_held() or self._stopping.is_set():
+            if not self._is_held():
                 self._silence()  # the request may have started the transmitter after the watch stopped it
         return self._last_reply[2]
 
@@ -229,7 +237,7 @@ class Node:
                 tx.borrow_gain(tx.ranges().gain_db.low)
         if request.version == messages.FIRST_VERSION:
             return [role for kind, role in ROLE_OF_KIND.items() if kind in self.devices.values()]
-        return Joined(self.devices, versions(), self._hosted.stage is not None)
+        return Joined(self.devices, versions(), self._hosted.stage is not None, bool(self.code.files))
 
     def _pause(self) -> None:
         """A paused lease does not end, so it is granted only once every transmitter is known to be silent."""
@@ -254,28 +262,35 @@ class Node:
             return self._correct(request.device, messages.decoder(Corrections).decode(request.arguments))
         service = self._service_for(request)
         try:
-            kind = request_type(request.service, request.method).arguments
+            kind = request_type(type(service), request.method).arguments
             arguments = messages.decoder(kind, attached).decode(request.arguments)
         except msgspec.DecodeError as error:
             raise InputError(f"malformed arguments to {request.method}: {error}") from None
         return getattr(service, request.method)(**msgspec.structs.asdict(arguments))
 
     def _service_for(self, request: Request) -> Service:
-        service = find_service(request.service)
+        key = request.device, request.service, request.digest
+        if key not in self._services:
+            self._services[key] = self._start_service(request)
+        return self._services[key]
+
+    def _start_service(self, request: Request) -> Service:
+        if self.code.files and not request.service.startswith("testbed."):
+            service = self.code.service(request.service.partition(":")[2], request.digest or "")
+        else:
+            service = find_service(request.service)
         role = getattr(service, "role", "")
         name = request.device or device_of_role(role)
-        if (name, request.service) not in self._services:
-            if name not in self.devices:
-                raise InputError(f"it hosts {', '.join(self.devices)}, not {name[:200] or 'a device without a name'}")
-            device = self._hosted.devices[name]
-            if (kind := KIND_OF_ROLE.get(role, device.kind)) != device.kind:
-                raise InputError(f"{service.__name__} works beside a {kind}, and {name} is none: name another device")
-            self._services[name, request.service] = (
-                service(device, self._hosted)
-                if issubclass(service, WholeNodeService)
-                else service(device, self._hosted.clock)
-            )
-        return self._services[name, request.service]
+        if name not in self.devices:
+            raise InputError(f"it hosts {', '.join(self.devices)}, not {name[:200] or 'a device without a name'}")
+        device = self._hosted.devices[name]
+        if (kind := KIND_OF_ROLE.get(role, device.kind)) != device.kind:
+            raise InputError(f"{service.__name__} works beside a {kind}, and {name} is none: name another device")
+        if issubclass(service, WholeNodeService):
+            return service(device, WholeNode(self._hosted, self.code, self._is_held))
+        if is_own_service(service) and device.kind == "transmitter" and self.address != self._own_address:
+            device = lent(device, self._is_held)
+        return service(device, self._hosted.clock)
 
 
 def _other_protocol(version: int) -> str:
@@ -308,10 +323,13 @@ def _reply(number: int, result: Any) -> list[Buffer]:
     return [messages.encode(Reply(messages.VERSION, number, msgspec.Raw(messages.encode(result, attached)))), *attached]
 
 
-def _error_reply(number: int, error: Exception) -> list[Buffer]:
+def _error_reply(number: int, error: BaseException) -> list[Buffer]:
+    trace = ""
     if not isinstance(error, RisTestbedError):
         _log.error("a request failed", exc_info=error)
-        error = RisTestbedError(f"{type(error).__name__}: {error}")
+        trace, error = own_traceback(error), RisTestbedError(f"{type(error).__name__}: {error}")
     kind = next(name for name, kind in messages.ERRORS.items() if isinstance(error, kind))
     device = error.device if isinstance(error, DeviceError) else None
-    return [messages.encode(Reply(messages.VERSION, number, error=kind, message=str(error), device=device))]
+    return [
+        messages.encode(Reply(messages.VERSION, number, error=kind, message=str(error), device=device, trace=trace))
+    ]

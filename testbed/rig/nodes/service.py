@@ -4,9 +4,10 @@ import importlib
 import importlib.util
 import inspect
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, ClassVar, cast, get_type_hints
+from typing import TYPE_CHECKING, Any, ClassVar, cast, get_type_hints
 
 import msgspec
 import msgspec.inspect
@@ -15,6 +16,9 @@ from firmware_interface.contract import Clock, Device, Panel, Receiver, Transmit
 from firmware_interface.devices import Devices
 from firmware_interface.errors import InputError
 from testbed.store.versions import code_digest, digest_on_disk
+
+if TYPE_CHECKING:
+    from testbed.rig.nodes.hosted_code import HostedCode
 
 _SERVICES: dict[str, type["Service"]] = {}
 
@@ -38,7 +42,6 @@ class Service:
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         _SERVICES[service_name(cls)] = cls
-        request_type.cache_clear()  # a notebook may define a service again
 
     @property
     def tx(self) -> Transmitter:
@@ -57,6 +60,15 @@ def service_name(service: type[Service]) -> str:
     return f"{service.__module__}:{service.__qualname__}"
 
 
+def is_own_service(service: type[Service]) -> bool:
+    """Whether it is the user's, and so no part of the code that is compared on joining."""
+    return not service.__module__.startswith("testbed.")
+
+
+def own_services() -> list[type[Service]]:
+    return list(filter(is_own_service, _SERVICES.values()))
+
+
 def find_service(name: str) -> type[Service]:
     """A request can load this package's services, and no other code."""
     module = name.partition(":")[0]
@@ -65,9 +77,10 @@ def find_service(name: str) -> type[Service]:
             _import_unchanged(module)
         return _SERVICES[name]
     except (KeyError, ModuleNotFoundError):
-        raise InputError(
-            f"there is no service {name[:200]!r} here: install the same ris-testbed version on both hosts"
-        ) from None
+        remedy = "start the node with `--code FILE.py`, the file that defines it"
+        if module.startswith("testbed."):
+            remedy = "install the same ris-testbed version on both hosts"
+        raise InputError(f"there is no service {name[:200]!r} here: {remedy}") from None
 
 
 def _import_unchanged(module: str) -> None:
@@ -87,8 +100,7 @@ class RequestType:
 
 
 @cache
-def request_type(name: str, method: str) -> RequestType:
-    service = find_service(name)
+def request_type(service: Any, method: str) -> RequestType:
     function = getattr(service, method, None)
     if method.startswith("_") or not inspect.isfunction(function):
         raise InputError(f"{service.__name__} has no request {method[:200]!r}")
@@ -115,9 +127,17 @@ def _takes_plain_numbers(kind: msgspec.inspect.Type) -> bool:
     return isinstance(kind, msgspec.inspect.IntType | msgspec.inspect.FloatType | msgspec.inspect.BoolType)
 
 
+@dataclass(frozen=True)
+class WholeNode:
+    devices: Devices
+    code: "HostedCode"
+    is_held: Callable[[], bool]
+    """False from the moment that the coordinator is given up for gone."""
+
+
 class WholeNodeService(Service):
     """Reaches every device of its node, and not only the one that the request names."""
 
-    def __init__(self, device: Device, devices: Devices) -> None:
-        super().__init__(device, devices.clock)
-        self.devices = devices
+    def __init__(self, device: Device, node: WholeNode) -> None:
+        super().__init__(device, node.devices.clock)
+        self.node = node

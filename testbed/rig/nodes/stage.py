@@ -16,9 +16,9 @@ from testbed.rig.nodes.service import WholeNodeService
 class StageService(WholeNodeService):
     @property
     def _stage(self) -> Stage:
-        if self.devices.stage is None:
+        if self.node.devices.stage is None:
             raise InputError("it hosts no whole simulated or emulated rig, so nothing on its bench can be moved")
-        return self.devices.stage
+        return self.node.devices.stage
 
     def turn_panel(self, rotation_deg: Rotation) -> None:
         self._stage.turn_panel(rotation_deg)

@@ -14,17 +14,24 @@ app = typer.Typer()
 def node(
     rig: RigOption = "sim",
     bind: Annotated[str, typer.Option(help="Where to listen. Port 0 picks a free one.")] = "tcp://127.0.0.1:5560",
-    roles: Annotated[str, typer.Option(help="Any of tx, rx and ris, separated by commas.")] = "tx,rx,ris",
+    devices: Annotated[
+        str | None, typer.Option("--devices", "--roles", help="Names in the rig file, with commas; by default all.")
+    ] = None,
+    code: Annotated[
+        list[Path] | None, typer.Option(help="A file of your own functions and services to offer. May be repeated.")
+    ] = None,
     keys: Annotated[Path | None, typer.Option(help="The node folder from `keys`. Needed off loopback.")] = None,
     as_json: Annotated[bool, typer.Option("--json", hidden=True)] = True,
 ) -> None:
-    """Host roles next to their devices until stopped. Prints one JSON line when ready."""
+    """Host devices for a coordinator until stopped. Prints one JSON line when ready."""
     import time
 
     from testbed.rig.hosting import host_roles
 
-    with host_roles(rig, roles.replace(",", " ").lower().split(), bind, keys) as hosted:
-        print_result({"address": hosted.address, "devices": hosted.devices, "encrypted": keys is not None}, "", as_json)
+    names = None if devices is None else devices.replace(",", " ").lower().split()
+    with host_roles(rig, names, bind, keys, code or ()) as hosted:
+        offered = {"devices": hosted.devices, "code": hosted.code.names}
+        print_result({"address": hosted.address, **offered, "encrypted": keys is not None}, "", as_json)
         while True:
             time.sleep(3600)
 
