@@ -57,7 +57,7 @@ class Origin(msgspec.Struct, frozen=True):
 
 
 class FoundPattern(np.ndarray):
-    """A bool array (rows, columns) that remembers its `origin`. `np.array(pattern)` gives one that does not."""
+    """An array of states (rows, columns) that remembers its `origin`. `np.array(pattern)` gives one that does not."""
 
     origin: Origin | None
     _states_found: bytes

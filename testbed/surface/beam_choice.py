@@ -9,13 +9,14 @@ from numpy.typing import ArrayLike, NDArray
 
 from calibration.reading_units import linear_powers
 from firmware_interface.errors import InputError
-from firmware_interface.layout import Pattern
+from firmware_interface.layout import BenchGeometry, Pattern
 from testbed.measure import PowerMeter
 from testbed.measure.pattern_gain import gain_over_plain
+from testbed.measure.power_meter import default_reader
 from testbed.measure.units import unit_of
 from testbed.rig import Rig
 from testbed.rig.nodes.deploying import ModelService, deploy
-from testbed.surface.codebooks import Codebook, Floats, spherical_waves
+from testbed.surface.codebooks import Codebook, Floats, line_of_sight
 from testbed.surface.selector import ChannelSelector, ProbeSelector, Selector
 
 
@@ -58,13 +59,14 @@ def choose_beam(
 ) -> BeamChoice:
     """Measure each probe, and leave the chosen beam on the panel.
 
-    `measure`, such as a `PowerMeter`, maps a bool pattern (rows, columns) to a reading in `unit`: "power" (linear, at
+    `measure`, such as a `PowerMeter`, maps a pattern (rows, columns) to a reading in `unit`: "power" (linear, at
     any scale), "amplitude", "db", "dbm" or "loss-db". With `check_unit`, readings that another unit explains far
     better raise MeasurementError.
     """
-    _check_deployable(rig, selector, ProbeSelector)
+    bench = bench_of(measure) if isinstance(measure, PowerMeter) else rig.settings.bench
+    _check_deployable(rig, selector, ProbeSelector, bench)
     named, beams = unit_of(measure, unit), selector.codebook
-    values = np.array([measure(probe) for probe in selector.probes], float)
+    values = np.array([_one_reading(measure(probe)) for probe in selector.probes])
     powers = linear_powers(values, named)
     if not (usable := np.isfinite(powers)).all():
         raise InputError(
@@ -86,13 +88,12 @@ def choose_beam_from_channel(
 
     `channel` and `static` are those of `ChannelSelector.choose`.
     """
-    _check_deployable(rig, selector, ChannelSelector)
+    bench = rig.settings.bench
+    _check_deployable(rig, selector, ChannelSelector, bench)
     if channel is None:
-        bench = rig.settings.bench
         if bench is None:
             raise InputError("this selector needs the channel: pass one, or give tx_m and rx_m in the rig's [bench]")
-        elements_m = rig.panel.layout.element_positions_m()
-        channel = spherical_waves(elements_m, rig.tx.settings().frequency_hz, bench.tx_m, bench.rx_m)[0]
+        channel = line_of_sight(rig.panel.layout, rig.settings.frequency_hz, bench)
     gains, static = np.asarray(channel, complex), complex(static)
     index = _node_with(rig, selector).choose_from_channel(selector.digest, gains, static)
     return BeamChoice(index, selector.codebook[index], np.empty(0))
@@ -100,13 +101,33 @@ def choose_beam_from_channel(
 
 def deploy_selector(rig: Rig, selector: Selector) -> tuple[BeamChoice, float]:
     """Let either kind of selector set the panel. Also returns its measured gain over a plain reflector, in dB."""
-    _check_deployable(rig, selector, type(selector))
+    rig.require("a selector", "panel")
+    rig = _towards(rig, default_reader(rig, "measuring a selector's gain"))
+    _check_deployable(rig, selector, type(selector), rig.settings.bench)
     with PowerMeter(rig) as measure:
         if isinstance(selector, ProbeSelector):
             choice = choose_beam(rig, selector, measure)
         else:
             choice = choose_beam_from_channel(rig, cast(ChannelSelector, selector))
         return choice, gain_over_plain(measure, choice.pattern).db
+
+
+def bench_of(meter: PowerMeter) -> BenchGeometry | None:
+    """The antennas that `meter` reads between, as the rig file states them."""
+    return _towards(meter.rig, meter.receivers[0]).settings.bench
+
+
+def _towards(rig: Rig, reader: str) -> Rig:
+    return rig.using(rx=reader) if reader in rig.receivers else rig
+
+
+def _one_reading(reading: ArrayLike) -> float:
+    if np.size(reading) != 1 or np.iscomplexobj(reading):
+        raise InputError(
+            f"`measure` returned {reading!r:.80}, and a selector serves one receiver from one real number: read one, "
+            'as with PowerMeter(rig, receivers="eve")'
+        )
+    return np.asarray(reading, float).item()
 
 
 def _node_with(rig: Rig, selector: Selector) -> BeamService:
@@ -119,14 +140,15 @@ def _aimed_phase(codebook: Codebook) -> Floats | None:
     """Across the panel, of the line of sight that the beams are aimed around."""
     if (bench := codebook.bench) is None:
         return None
-    channel = spherical_waves(codebook.layout.element_positions_m(), codebook.frequency_hz, bench.tx_m, bench.rx_m)
+    channel = line_of_sight(codebook.layout, codebook.frequency_hz, bench)
     return np.angle(channel).reshape(codebook.layout.shape).astype(float)
 
 
-def _check_deployable(rig: Rig, selector: Selector, kind: type[Selector]) -> None:
+def _check_deployable(rig: Rig, selector: Selector, kind: type[Selector], bench: BenchGeometry | None) -> None:
+    rig.require("a selector", "panel")
     if not isinstance(selector, kind):
         raise InputError(
             f"this selector chooses from {selector.observes}, and one using {kind.observes} is needed here"
         )
-    selector.check_fits(rig.panel.layout, rig.tx.settings().frequency_hz)
-    selector.codebook.check_serves(rig.settings.bench, "the selector")
+    selector.check_fits(rig.panel.layout, rig.settings.frequency_hz)
+    selector.codebook.check_serves(bench, "the selector")

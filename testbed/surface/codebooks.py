@@ -1,4 +1,4 @@
-"""One-bit beam codebooks for any panel and carrier.
+"""Beam codebooks for any surface and carrier.
 
 A beam is named by its slope (u, v): the sum of the direction cosines of the two antennas, to the right and upward.
 Slope zero is the mirror direction. A panel resolves slopes one wavelength over its aperture apart: a beamwidth.
@@ -11,17 +11,26 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from calibration.channel_fit.optimum import strongest_pattern
+from calibration.channel_fit.states import aligned_states, state_factors
 from firmware_interface.errors import InputError
 from firmware_interface.layout import FIT_TOLERANCE, BenchGeometry, PanelLayout, Pattern, check_same_panel, wavelength_m
 from firmware_interface.samples import phasors
+from firmware_interface.tiles import rotation_matrix
 
 Floats = NDArray[np.float64]
 Channels = NDArray[np.complex64]
 """Gain from the transmitter through each element to the receiver, (scenes, elements), in `pattern.ravel()` order."""
+Factors = NDArray[np.float32 | np.complex64]
+"""Real for a panel of two states, and complex for one with more."""
 
 MAX_CODEBOOK_STATES = 1 << 26
 LEAST_SERVED_GAIN = 1 / np.pi
 """Per element: 6 dB below a well-aimed one-bit beam."""
+FLAT_WAVELENGTHS = 0.02
+"""A surface whose elements differ in depth by less than this is flat: it costs at most 14° of phase."""
+_BEHIND = 0.03
+"""The amplitude that a tile gives to an antenna behind it."""
 BENCH_REACH = (0.45, 0.15)
 BENCH_REACH_BEAMWIDTHS = (2.5, 1.0)
 PAPER_ELEMENTS = 32
@@ -30,7 +39,7 @@ PAPER_ANGLES_DEG = (100.0, 160.0)
 
 @dataclass(frozen=True, eq=False)
 class Codebook:
-    """The patterns a selector chooses from, bool (beams, rows, columns), with the panel and carrier they are for."""
+    """The patterns a selector chooses from, (beams, rows, columns), with the panel and carrier they are for."""
 
     layout: PanelLayout
     frequency_hz: float
@@ -51,7 +60,8 @@ class Codebook:
     @cached_property
     def digest(self) -> str:
         """SHA-256 of the patterns, in order."""
-        return hashlib.sha256(f"{self.patterns.shape}".encode() + np.packbits(self.patterns).tobytes()).hexdigest()
+        states = np.packbits(self.patterns) if self.layout.states == 2 else self.patterns
+        return hashlib.sha256(f"{self.patterns.shape}".encode() + states.tobytes()).hexdigest()
 
     def check_fits(self, layout: PanelLayout, frequency_hz: float, what: str) -> None:
         """Refuse another panel or carrier. `what` names the codebook, or the thing that holds it."""
@@ -66,8 +76,8 @@ class Codebook:
         """Refuse antennas that have moved so far from those it was aimed at that no beam joins them."""
         if self.bench is None or bench is None:
             return
-        channel = spherical_waves(self.layout.element_positions_m(), self.frequency_hz, bench.tx_m, bench.rx_m)[0]
-        if abs(signs(self.patterns) @ channel).max() < LEAST_SERVED_GAIN * self.layout.size:
+        channel = line_of_sight(self.layout, self.frequency_hz, bench)
+        if abs(element_factors(self.patterns, self.layout) @ channel).max() < LEAST_SERVED_GAIN * abs(channel).sum():
             raise InputError(
                 f"{what} was made for another bench, {self.bench}, and its codebook has no beam for {bench}: "
                 "make one for this [bench]"
@@ -75,7 +85,7 @@ class Codebook:
 
 
 def check_patterns(patterns: ArrayLike, layout: PanelLayout, what: str) -> Pattern:
-    """Return a read-only bool copy of a stack of patterns, (count, rows, columns)."""
+    """Return a read-only copy of a stack of patterns, (count, rows, columns)."""
     stack = np.asarray(patterns)
     if stack.ndim != 3 or not len(stack):
         raise InputError(f"{what} needs one or more patterns, (count, rows, columns), not the shape {stack.shape}")
@@ -85,13 +95,22 @@ def check_patterns(patterns: ArrayLike, layout: PanelLayout, what: str) -> Patte
 
 
 def signs(patterns: Pattern) -> NDArray[np.float32]:
-    """Ideal reflection of each element, +1 for ON and -1 for OFF: (count, elements)."""
+    """Ideal reflection of each element of a 1-bit panel, +1 for ON and -1 for OFF: (count, elements)."""
+    if patterns.max() > 1:
+        raise InputError("these patterns have more than two states: use element_factors(patterns, layout)")
     return 2 * patterns.reshape(len(patterns), -1).astype(np.float32) - 1
+
+
+def element_factors(patterns: Pattern, layout: PanelLayout) -> Factors:
+    """What each element multiplies its channel by, (count, elements), in the sense of a channel fit's `factors`."""
+    if layout.states == 2:
+        return signs(patterns)
+    return state_factors(layout).astype(np.complex64)[patterns.reshape(len(patterns), -1)]
 
 
 def beamwidths(layout: PanelLayout, frequency_hz: float) -> Floats:
     """The change of slope (u, v) from a beam's peak to its first null."""
-    return wavelength_m(frequency_hz) / np.array([layout.columns * layout.pitch_x_m, layout.rows * layout.pitch_y_m])
+    return wavelength_m(frequency_hz) / np.array(layout.aperture_m())
 
 
 def plane_waves(elements_m: Floats, frequency_hz: float, slopes: ArrayLike) -> Channels:
@@ -109,14 +128,55 @@ def spherical_waves(elements_m: Floats, frequency_hz: float, *antennas_m: ArrayL
     return phasors(-2 * np.pi / wavelength_m(frequency_hz) * extra_m)
 
 
-def one_bit_beams(channels: Channels, layout: PanelLayout, phases: int = 1) -> Pattern:
+def tile_gains(layout: PanelLayout, *antennas_m: ArrayLike) -> NDArray[np.float32] | float:
+    """The amplitude of each element's paths to `antennas_m` (scenes, 3), relative to the others': (scenes, elements).
+
+    A tile that is far from an antenna or turned away from it is weaker, and one that has it behind gives little.
+    A single panel is taken to be evenly lit.
+    """
+    if not layout.tiles:
+        return 1.0
+    centres_m = np.array([tile.position_m for tile in layout.tiles])
+    normals = np.array([rotation_matrix(tile.rotation_deg)[:, 2] for tile in layout.tiles])
+    gains = np.ones((1, len(centres_m)))
+    for antenna_m in map(np.atleast_2d, antennas_m):
+        rays_m = antenna_m[:, None] - centres_m
+        distances_m = np.maximum(np.linalg.norm(rays_m, axis=2), layout.pitch_x_m)
+        gains = gains * np.sqrt(np.maximum((rays_m * normals).sum(axis=2) / distances_m, _BEHIND**2)) / distances_m
+    tile_of_element = np.empty(layout.shape, int)
+    for index, block in enumerate(layout.tile_blocks()):
+        tile_of_element[block] = index
+    return (gains / gains.max(axis=1, keepdims=True)).astype(np.float32)[:, tile_of_element.ravel()]
+
+
+def line_of_sight(layout: PanelLayout, frequency_hz: float, bench: BenchGeometry) -> Channels:
+    """The channel (elements,) that the tape measure predicts."""
+    phases = spherical_waves(layout.element_positions_m(), frequency_hz, bench.tx_m, bench.rx_m)
+    return (phases * tile_gains(layout, bench.tx_m, bench.rx_m))[0]
+
+
+def focused_pattern(layout: PanelLayout, frequency_hz: float, bench: BenchGeometry) -> Pattern:
+    """The beam between the bench's antennas, from each element's place and each state's reflection."""
+    if layout.states == 2 and not layout.reflections:
+        return near_field_codebook(layout, frequency_hz, bench, reach=(0, 0))[0]
+    channel = line_of_sight(layout, frequency_hz, bench).astype(complex).reshape(layout.shape)
+    return strongest_pattern(0, channel, layout.state_reflections())
+
+
+def aligned_beams(channels: Channels, layout: PanelLayout, phases: int = 1) -> Pattern:
     """For each channel, the `phases` patterns that add its elements up at evenly spaced phases.
 
     Returns (scenes * phases, rows, columns). Phases matter once a static path arrives beside the panel's: the
     beam must then add to it, and a beam and its complement (2 phases) differ.
     """
     rotations = phasors(2 * np.pi * np.arange(phases) / phases)
-    return np.stack([(channels * rotation).real > 0 for rotation in rotations], axis=1).reshape(-1, *layout.shape)
+    beams, factors = np.empty((len(channels), phases, layout.size), layout.dtype), state_factors(layout)
+    for index, rotation in enumerate(rotations):
+        if layout.states == 2:
+            beams[:, index] = (channels * rotation).real > 0
+        else:  # a scene at a time, since trying every state takes that many times the memory
+            beams[:, index] = [aligned_states(channel * rotation, factors) for channel in channels]
+    return beams.reshape(-1, *layout.shape)
 
 
 def slope_grid(layout: PanelLayout, frequency_hz: float, reach: ArrayLike, step: float = 0.5) -> Floats:
@@ -125,7 +185,8 @@ def slope_grid(layout: PanelLayout, frequency_hz: float, reach: ArrayLike, step:
     if not (step > 0 and reach.shape == (2,) and reach.min() >= 0):
         raise InputError(f"step = {step} must be above 0, and reach = {reach} two slopes of 0 or more")
     spacing = step * beamwidths(layout, frequency_hz)
-    each_side = np.minimum(np.rint(reach / spacing), (np.array([layout.columns, layout.rows]) - 1) / 2 // step)
+    pitches = np.rint(np.divide(layout.aperture_m(), (layout.pitch_x_m, layout.pitch_y_m)))
+    each_side = np.minimum(np.rint(reach / spacing), (pitches - 1) / 2 // step)
     _check_size(np.prod(2 * each_side + 1), layout)
     u, v = (np.arange(-count, count + 1) * gap for count, gap in zip(each_side, spacing, strict=True))
     return np.stack(np.meshgrid(u, v), axis=-1).reshape(-1, 2)
@@ -136,10 +197,13 @@ def far_field_codebook(
 ) -> Codebook:
     """Plane-wave beams for unknown antenna positions, by default in every direction.
 
-    A one-bit beam also serves the opposite slope, its mirror lobe, so only one of each pair is listed.
+    A one-bit beam also serves the opposite slope, its mirror lobe, so only one of each pair is listed. The surface
+    must be flat.
     """
     slopes = slope_grid(layout, frequency_hz, reach, step)
-    return steered_codebook(layout, frequency_hz, slopes[len(slopes) // 2 :], phases=phases)
+    if layout.states == 2:
+        slopes = slopes[len(slopes) // 2 :]
+    return steered_codebook(layout, frequency_hz, slopes, phases=phases)
 
 
 def near_field_codebook(
@@ -175,13 +239,31 @@ def steered_codebook(
         raise InputError(f"phases = {phases} must be 1 or more")
     _check_size(len(slopes) * phases, layout)
     elements_m = layout.element_positions_m()
-    channels = plane_waves(elements_m, frequency_hz, slopes[np.argsort(np.hypot(*slopes.T), kind="stable")])
-    if focus is not None:
+    slopes = slopes[np.argsort(np.hypot(*slopes.T), kind="stable")]
+    if focus is None:
+        if np.ptp(elements_m[:, 2]) > FLAT_WAVELENGTHS * wavelength_m(frequency_hz):
+            raise InputError(
+                "the tiles are not in one plane that faces outward, so a far-field beam depends on where each "
+                "antenna is: give their positions, as for near_field_codebook"
+            )
+        channels = plane_waves(elements_m, frequency_hz, slopes)
+    elif layout.tiles:
+        # A plane wave's tilt would miss the depth of turned tiles, and the focus of those far from the centre.
+        channels = spherical_waves(elements_m, frequency_hz, focus.tx_m, _moved_by(focus.rx_m, slopes))
+    else:
+        channels = plane_waves(elements_m, frequency_hz, slopes)
         channels *= spherical_waves(elements_m, frequency_hz, focus.tx_m, focus.rx_m)
     # Off the axes by a little, so that rounding error never decides an element's state.
-    patterns = one_bit_beams(channels * np.complex64(np.exp(0.01j)), layout, phases)
+    patterns = aligned_beams(channels * np.complex64(np.exp(0.01j)), layout, phases)
     distinct = {pattern.tobytes(): pattern for pattern in patterns}
     return Codebook(layout, frequency_hz, np.stack(list(distinct.values())), focus)
+
+
+def _moved_by(position_m: ArrayLike, slopes: Floats) -> Floats:
+    """The points (count, 3) as far away as `position_m`, whose direction cosines differ from its own by `slopes`."""
+    distance_m = np.linalg.norm(position_m)
+    sideways = np.asarray(position_m)[:2] / distance_m + slopes
+    return distance_m * np.column_stack([sideways, np.sqrt(np.maximum(1 - (sideways**2).sum(axis=1), 0))])
 
 
 def paper_layout(frequency_hz: float = 5.53e9) -> PanelLayout:
@@ -198,7 +280,7 @@ def paper_channels(angles_deg: ArrayLike) -> Channels:
 def paper_codebook(frequency_hz: float = 5.53e9) -> Codebook:
     """The paper's 32 beams, evenly spaced from 100° to 160°."""
     layout = paper_layout(frequency_hz)
-    return Codebook(layout, frequency_hz, one_bit_beams(paper_channels(np.linspace(*PAPER_ANGLES_DEG, 32)), layout))
+    return Codebook(layout, frequency_hz, aligned_beams(paper_channels(np.linspace(*PAPER_ANGLES_DEG, 32)), layout))
 
 
 def _check_size(beams: float, layout: PanelLayout) -> None:

@@ -5,15 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
-from firmware_interface.errors import InputError
+from firmware_interface.errors import InputError, check_whole_number
 from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern, check_same_panel
 from testbed.measure import PowerMeter
 from testbed.rig import Rig
 from testbed.rig.found_pattern import origin_of
 from testbed.store.seeds import derived_seed
-from testbed.surface.beam_choice import choose_beam
-from testbed.surface.codebooks import near_field_codebook
-from testbed.surface.pattern_files import load_pattern_source
+from testbed.surface.beam_choice import bench_of, choose_beam
+from testbed.surface.codebooks import focused_pattern
+from testbed.surface.pattern_files import STATE_NUMBERS, load_pattern_source
 from testbed.surface.selector import ProbeSelector
 
 PatternSource = str | Pattern | ProbeSelector
@@ -21,11 +21,11 @@ PatternSource = str | Pattern | ProbeSelector
 
 AS_RECORDED = "as-recorded"
 BUILT_IN = re.compile(
-    r"as-recorded|plain|all-on|bench|random(:\d+)?|stripes:[1-9]\d*|0x[0-9a-f]+|search(:.+)?", re.IGNORECASE
+    r"as-recorded|plain|all-on|state:\d+|bench|random(:\d+)?|stripes:[1-9]\d*|0x[0-9a-f]+|search(:.+)?", re.IGNORECASE
 )
 VALID_PATTERNS = (
-    "plain, all-on, bench, random, random:N, stripes:N, 0x and hex digits, search, search:METHOD, as-recorded, "
-    "a file of 0 and 1, or the folder of a search or a selector"
+    "plain, all-on, state:N, bench, random, random:N, stripes:N, 0x and hex digits, search, search:METHOD, "
+    "as-recorded, a file of states, or the folder of a search or a selector"
 )
 SEARCH_BUDGET = 64
 
@@ -63,24 +63,50 @@ def stated_pattern(
     if isinstance(source, np.ndarray):
         if origin := origin_of(source):
             check_same_panel(origin.layout, layout, "the search")
+        _check_states(source, layout)
         return layout.check_pattern(source)
     kind, _, number = str(source).partition(":")
     match kind:
         case "plain":
             return layout.plain_reflector()
         case "all-on":
-            return ~layout.plain_reflector()
+            return np.full(layout.shape, layout.states - 1, layout.dtype)
+        case "state":
+            return np.full(layout.shape, check_whole_number("state", int(number), 0, layout.states - 1), layout.dtype)
         case "random":
-            return np.random.default_rng(derived_seed(seed, "random", int(number or 0))).random(layout.shape) < 0.5
+            return layout.random_pattern(np.random.default_rng(derived_seed(seed, "random", int(number or 0))))
         case "stripes":
-            return np.tile(np.arange(layout.columns) % int(number) < int(number) / 2, (layout.rows, 1))
+            is_on = np.arange(layout.columns) % int(number) < int(number) / 2
+            return layout.check_pattern(np.tile(is_on * _opposite_state(layout), (layout.rows, 1)))
         case "as-recorded":
             raise InputError("it needs a scenario_model that knows the pattern of its scenes: name another pattern")
         case "bench":
             if bench is None:
                 raise InputError('pattern "bench" focuses on the rig file\'s [bench] positions: give tx_m and rx_m')
-            return near_field_codebook(layout, frequency_hz, bench, reach=(0, 0))[0]
+            return focused_pattern(layout, frequency_hz, bench)
     return layout.pattern_from_hex(str(source))
+
+
+def _check_states(pattern: Pattern, layout: PanelLayout) -> None:
+    """A file is read before the panel is known, so it may be for one with other states."""
+    if pattern.dtype == bool and layout.states > 2:
+        raise InputError(
+            f"the pattern has one bit an element, and this panel has {layout.states} states: write "
+            f"{_opposite_state(layout)} for ON, or begin its file with the line `{STATE_NUMBERS}` if it means the "
+            "states 0 and 1"
+        )
+    if pattern.ndim == 2 and len(beyond := np.argwhere(pattern >= layout.states)):
+        row, column = beyond[0]
+        raise InputError(
+            f"the pattern has {pattern[row, column]} in row {row + 1}, column {column + 1}, counted from 1, and this "
+            f"panel has only the states 0 to {layout.states - 1}"
+        )
+
+
+def _opposite_state(layout: PanelLayout) -> int:
+    """The first of those that differ most from state 0."""
+    reflections = layout.state_reflections()
+    return int(abs(reflections - reflections[0]).round(9).argmax())
 
 
 def measured_pattern(source: PatternSource, meter: PowerMeter, seed: int, budget: int) -> tuple[Pattern, int]:
@@ -90,15 +116,16 @@ def measured_pattern(source: PatternSource, meter: PowerMeter, seed: int, budget
         return choose_beam(rig, source, meter).pattern, len(source.probes)
     from testbed.surface.search import DEFAULT_METHOD, search_pattern
 
-    method, frequency_hz = str(source).partition(":")[2] or DEFAULT_METHOD, rig.rx.settings().frequency_hz
+    method, frequency_hz = str(source).partition(":")[2] or DEFAULT_METHOD, rig.settings.frequency_hz
     found = search_pattern(
-        meter, rig.panel.layout, frequency_hz, budget=budget, seed=seed, method=method, bench=rig.settings.bench
+        meter, rig.panel.layout, frequency_hz, budget=budget, seed=seed, method=method, bench=bench_of(meter)
     )
     return found.pattern, budget
 
 
 def pattern_on_rig(source: PatternSource, rig: Rig, seed: int) -> Pattern:
     """The pattern of any source on an open rig, measured now if need be."""
+    rig.require("a pattern", "panel")
     if needs_readings(source):
         with PowerMeter(rig) as meter:
             return np.array(measured_pattern(source, meter, seed, SEARCH_BUDGET)[0])

@@ -29,7 +29,8 @@ class _Description(msgspec.Struct):
     record: dict[str, Any]
 
 
-_FORMAT = ModelFormat("selector", 1, _Description)
+_FORMAT = ModelFormat("selector", 2, _Description, migrations={1: dict})
+"""Version 2 added states and tiles to the layout, so a description of version 1 needs no change."""
 
 
 def power_features(powers: Rows) -> Rows:
@@ -134,7 +135,7 @@ class ProbeSelector(Selector):
 
     observes = "probe powers"
     probes: Pattern = field(repr=False)
-    """The patterns to measure, bool (probes, rows, columns)."""
+    """The patterns to measure, (probes, rows, columns)."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "probes", check_patterns(self.probes, self.codebook.layout, "a probe selector"))
@@ -169,9 +170,10 @@ class ChannelSelector(Selector):
     """Which elements' gains the network reads, as indices into `pattern.ravel()`."""
 
     def choose(self, channel: ArrayLike, static: complex = 0) -> int:
-        """The codebook index if the receiver gets `static + sum(channel * states)`, with ON = +1 and OFF = -1.
+        """The codebook index if the receiver gets `static + sum(channel * factors[pattern])`.
 
-        `channel` is complex, (rows, columns) or flat, in any unit that `static` shares.
+        The factors are a channel fit's: -1 for OFF and +1 for ON, or with more states the layout's reflections less
+        their mean, at an rms of 1. `channel` is complex, (rows, columns) or flat, in any unit that `static` shares.
         """
         layout, gains = self.codebook.layout, np.asarray(channel)
         if gains.shape not in (layout.shape, (layout.size,)) or gains.dtype.kind not in "cfiu":

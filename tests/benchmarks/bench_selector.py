@@ -1,4 +1,7 @@
-"""The figures of docs/selectors.md. Usage: bench_selector.py [geometry] [bench] [sizes] [units] [paper], or all."""
+"""The figures of docs/selectors.md.
+
+Usage: bench_selector.py [geometry] [bench] [sizes] [surfaces] [units] [paper], or all.
+"""
 
 import sys
 import tempfile
@@ -82,18 +85,21 @@ def by_channel(rig, selector):
 
 def against_the_simulator(name, selector, choose, rigs):
     """The hidden truth only scores the choice, except that it is the channel selector's knowledge."""
-    losses_db, over_plain_db, over_random_db = [], [], []
+    losses_db, over_plain_db, over_random_db, below_best_db = [], [], [], []
     for rig in rigs:
         index = choose(rig, selector).index
-        static, channel = hidden_truth(rig).linear_model()
-        channel = channel.ravel()
-        sweep = abs(static + signs(selector.codebook.patterns) @ channel) ** 2
+        static, added = hidden_truth(rig).state_model()
+        sweep = abs(static + np.take_along_axis(added, selector.codebook.patterns.astype(int), 0).sum((1, 2))) ** 2
         losses_db.append(decibels(sweep.max() / sweep[index]))
-        over_plain_db.append(decibels(sweep[index] / abs(static - channel.sum()) ** 2))
-        over_random_db.append(decibels(sweep[index] / (abs(static) ** 2 + np.sum(abs(channel) ** 2))))
+        turns = np.exp(2j * np.pi * np.arange(64) / 64)[:, None, None, None]
+        best = ((turns * added).real.max(axis=1).sum(axis=(1, 2)) + (turns.ravel() * static).real).max() ** 2
+        below_best_db.append(decibels(best / sweep[index]))
+        over_plain_db.append(decibels(sweep[index] / abs(static + added[0].sum()) ** 2))
+        over_random_db.append(decibels(sweep[index] / (abs(static) ** 2 + np.sum(abs(added) ** 2) / len(added))))
     print(
         f"{name}: {score(losses_db)}; median (least) gain {np.median(over_plain_db):.1f} ({min(over_plain_db):.1f}) dB "
-        f"over plain, {np.median(over_random_db):.1f} ({min(over_random_db):.1f}) dB over random"
+        f"over plain, {np.median(over_random_db):.1f} ({min(over_random_db):.1f}) dB over random, "
+        f"{np.median(below_best_db):.1f} dB below the best of all patterns"
     )
 
 
@@ -120,6 +126,25 @@ def sizes():
         selector = train_selector(layout, SIM.frequency_hz, known)
         name = f"{side} x {side}{'' if has_bench else ', no [bench]'}"
         against_the_simulator(name, selector, by_probes, rooms(30 if side < 256 else 5, True, settings))
+
+
+def surfaces(count=100):
+    pair = [{"position_m": [right_m, 0, 0]} for right_m in (-0.18, 0.18)]
+    folded = [{"position_m": [side * 0.18, 0, 0.05], "rotation_deg": [side * -15, 0, 0]} for side in (-1, 1)]
+    for name, keys, has_bench in (
+        ("1 bit", {}, True),
+        ("2 bits", {"panel.states": 4}, True),
+        ("3 bits", {"panel.states": 8}, True),
+        ("2 bits, no [bench]", {"panel.states": 4}, False),
+        ("two tiles", {"panel.tiles": pair}, True),
+        ("two tiles, turned in by 15°", {"panel.tiles": folded}, True),
+        ("two tiles of 2 bits", {"panel.tiles": pair, "panel.states": 4}, True),
+    ):
+        settings = SIM.with_keys(keys)
+        selector = train_selector(settings.layout, SIM.frequency_hz, SIM.bench if has_bench else None)
+        against_the_simulator(
+            f"{name}, {len(selector.codebook)} beams", selector, by_probes, rooms(count, True, settings)
+        )
 
 
 def units(count=100):
@@ -164,7 +189,7 @@ def paper(seeds=3):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (geometry, bench, sizes, units, paper)}
+    parts = {part.__name__: part for part in (geometry, bench, sizes, surfaces, units, paper)}
     for name in sys.argv[1:] or parts:
         print(f"== {name}")
         parts[name]()

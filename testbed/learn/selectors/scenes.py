@@ -3,13 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from firmware_interface.errors import InputError
 from firmware_interface.layout import BenchGeometry, PanelLayout, wavelength_m
 from firmware_interface.samples import phasors
 from testbed.surface import codebooks
-from testbed.surface.codebooks import Channels, Codebook, Floats, plane_waves, spherical_waves
+from testbed.surface.codebooks import Channels, Codebook, Factors, Floats, plane_waves, spherical_waves, tile_gains
 
 TAPE_ERROR_M = 0.03
 DISTANCE_SPREAD = 0.3
@@ -21,11 +23,11 @@ MAX_OPEN_DIRECTIONS = 100
 
 @dataclass(frozen=True)
 class Scenes:
-    """A family of set-ups, and the codebook to serve them. The receiver gets `static + channel @ states + noise`.
+    """A family of set-ups, and the codebook to serve them. The receiver gets `static + channel @ factors + noise`.
 
-    States are ±1. Unequal real states are a mean and a difference: the mean joins the static path, as do the direct
-    path and the panel's fixed reflection, and the difference scales all elements alike. Levels are drawn evenly in
-    dB, and are relative to what the panel gives with the scene's best beam.
+    The factors are those of `element_factors`, and ±1 for two states. The mean of real states joins the static path,
+    as do the direct path and the panel's fixed reflection, and their spread scales all elements alike. Levels are
+    drawn evenly in dB, and are relative to what the panel gives with the scene's best beam.
     """
 
     codebook: Codebook
@@ -38,13 +40,13 @@ class Scenes:
 
     def draw(self, rng: np.random.Generator, count: int) -> tuple[Channels, NDArray[np.complex64]]:
         """Channels (count, elements) and each beam's gain (count, beams), scaled so that the best gain is 1."""
-        states = codebooks.signs(self.codebook.patterns)
+        factors = codebooks.element_factors(self.codebook.patterns, self.codebook.layout)
         chunk = max(1, 2**19 // self.codebook.layout.size)
         channels = np.concatenate(
             [self.draw_channels(rng, min(chunk, count - start)) for start in range(0, count, chunk)],
             dtype=np.complex64,
         )
-        gains = responses(channels, states)
+        gains = responses(channels, factors)
         best = abs(gains).max(axis=1, keepdims=True)
         channels /= best
         return channels, gains / best
@@ -59,9 +61,11 @@ class Scenes:
         return (rng.standard_normal((count, 2 * readings), np.float32) * rms).view(np.complex64)
 
 
-def responses(channels: Channels, states: NDArray[np.float32]) -> NDArray[np.complex64]:
-    """Gain of each pattern's `states` (patterns, elements) in each scene: (scenes, patterns)."""
-    real, imaginary = (np.ascontiguousarray(part) @ states.T for part in (channels.real, channels.imag))
+def responses(channels: Channels, factors: Factors) -> NDArray[np.complex64]:
+    """Gain of each pattern's `factors` (patterns, elements) in each scene: (scenes, patterns)."""
+    if np.iscomplexobj(factors):
+        return channels @ factors.T
+    real, imaginary = (np.ascontiguousarray(part) @ factors.T for part in (channels.real, channels.imag))
     return real + np.complex64(1j) * imaginary
 
 
@@ -95,7 +99,7 @@ def draw_receivers(
     directions /= np.maximum(np.linalg.norm(directions, axis=1, keepdims=True) / 0.99, 1)
     out = np.sqrt(1 - (directions**2).sum(axis=1, keepdims=True))
     # A large panel has a shallow focus: stay within a quarter turn of phase error at its edge.
-    aperture_m = max(layout.columns * layout.pitch_x_m, layout.rows * layout.pitch_y_m)
+    aperture_m = max(layout.aperture_m())
     spread = min(DISTANCE_SPREAD, 2 * wavelength_m(frequency_hz) * distance_m / aperture_m**2)
     return np.hstack([directions, out]) * distance_m * np.exp(rng.uniform(-spread, spread, (count, 1)))
 
@@ -107,13 +111,18 @@ def _bench_scenes(layout: PanelLayout, frequency_hz: float, bench: BenchGeometry
         tx_m = bench.tx_m + rng.normal(0, TAPE_ERROR_M, (count, 3))
         rx_m = draw_receivers(rng, count, layout, frequency_hz, bench)
         outgoing = spherical_waves(elements_m, frequency_hz, rx_m) + _echoes(rng, count, elements_m, frequency_hz)
-        return spherical_waves(elements_m, frequency_hz, tx_m) * outgoing
+        return spherical_waves(elements_m, frequency_hz, tx_m) * outgoing * tile_gains(layout, tx_m, rx_m)
 
     return Scenes(codebooks.near_field_codebook(layout, frequency_hz, bench), draw_channels)
 
 
 def _open_scenes(layout: PanelLayout, frequency_hz: float) -> Scenes:
     """Both antennas anywhere in front of the panel, at about its height."""
+    if layout.tiles:
+        raise InputError(
+            "a selector for a surface of tiles needs the antennas' positions, since a few probes cannot search all of "
+            "its beams: give tx_m and rx_m in the rig file's [bench], or use `ris-testbed search`"
+        )
     elements_m = layout.element_positions_m()
 
     def draw_channels(rng: np.random.Generator, count: int) -> Channels:
@@ -130,7 +139,7 @@ def _open_codebook(layout: PanelLayout, frequency_hz: float) -> Codebook:
     """Far-field beams. A panel that resolves more directions than a few probes can search steers only its middle."""
     rows, columns = layout.shape
     while True:
-        middle = PanelLayout(rows, columns, layout.pitch_x_m, layout.pitch_y_m)
+        middle = msgspec.structs.replace(layout, rows=rows, columns=columns)
         widths = codebooks.beamwidths(middle, frequency_hz)
         across, up = np.minimum(4 * np.array(OPEN_REACH) / widths + 1, (2 * columns - 1, 2 * rows - 1))
         if across * up / 2 <= MAX_OPEN_DIRECTIONS:
@@ -141,7 +150,7 @@ def _open_codebook(layout: PanelLayout, frequency_hz: float) -> Codebook:
             rows -= 1
     beams = codebooks.far_field_codebook(middle, frequency_hz, reach=OPEN_REACH, phases=4).patterns
     # The rest holds a fixed random pattern, which scatters and so adds little to the static path.
-    patterns = np.tile(np.random.default_rng(0).random(layout.shape) < 0.5, (len(beams), 1, 1))
+    patterns = np.tile(layout.random_pattern(np.random.default_rng(0)), (len(beams), 1, 1))
     top, left = (layout.rows - rows) // 2, (layout.columns - columns) // 2
     patterns[:, top : top + rows, left : left + columns] = beams
     return Codebook(layout, frequency_hz, patterns)

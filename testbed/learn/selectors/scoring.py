@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from testbed.learn.selectors.scenes import Scenes, responses
-from testbed.surface.codebooks import signs
+from testbed.surface.codebooks import element_factors
 from testbed.surface.selector import ChannelSelector, ProbeSelector
 
 
@@ -16,7 +16,7 @@ def sweep_losses_db(
     channels, gains = scenes.draw(rng, count)
     static = scenes.draw_static(rng, count)
     if isinstance(selector, ProbeSelector):
-        received = responses(channels, signs(selector.probes)) + static[:, None]
+        received = responses(channels, element_factors(selector.probes, selector.codebook.layout)) + static[:, None]
         powers = abs(received + scenes.draw_noise(rng, *received.shape)) ** 2
         chosen = list(map(selector.choose, powers))
     else:

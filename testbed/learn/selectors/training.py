@@ -12,24 +12,24 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from firmware_interface.errors import InputError, check_whole_number
-from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern
+from firmware_interface.layout import BenchGeometry, PanelLayout
 from testbed.learn.links.networks import MAX_STEPS, one_thread, seeded
 from testbed.learn.links.optimiser import Adam
 from testbed.learn.links.tracing import trace
 from testbed.learn.links.training import TrainingDiverged
-from testbed.learn.selectors.scenes import Scenes, responses, rig_scenes
+from testbed.learn.selectors.probe_design import ProbeDesign, some_of, split_iq, steered_elements
+from testbed.learn.selectors.scenes import Scenes, rig_scenes
 from testbed.learn.selectors.scoring import sweep_losses_db
 from testbed.phy.models.error_rate import check_seed
 from testbed.phy.models.graph import Graph
 from testbed.store.progress import Progress, no_progress
 from testbed.store.versions import versions
-from testbed.surface.codebooks import Codebook, signs
+from testbed.surface.codebooks import Codebook
 from testbed.surface.selector import ChannelSelector, ProbeSelector, channel_features, power_features
 
 DEFAULT_STEPS = 800
 MAX_PROBES = 256
 MAX_BEAMS = 4096
-MAX_READ_ELEMENTS = 512
 BATCH = 256
 LEARNING_RATE = 8e-3
 PROBE_LEARNING_RATE = 0.05
@@ -84,11 +84,11 @@ def fit_probe_selector(
     check_whole_number("probes", probes, 2, MAX_PROBES)
     with _training(scenes, steps, seed) as rng:
         channels, gains = _draw_pool(scenes, rng)
-        design = _ProbeDesign(scenes.codebook, channels, probes, rng)
+        design = ProbeDesign(scenes.codebook, channels, probes, rng)
 
         def draw_batch(share_done: float) -> tuple[Tensor, Tensor]:
             rows, static = rng.integers(len(channels), size=BATCH), scenes.draw_static(rng, BATCH)[:, None]
-            rest = _rails(static + scenes.draw_noise(rng, BATCH, probes))
+            rest = split_iq(static + scenes.draw_noise(rng, BATCH, probes))
             received = design.responses(rows, learning=share_done < PROBE_SHARE) + rest
             return power_features(received.square().sum(1)), _relative_powers(gains[rows] + static)
 
@@ -107,7 +107,7 @@ def fit_channel_selector(
     """Learn to name the best beam from the elements' complex gains and the static path."""
     with _training(scenes, steps, seed) as rng:
         channels, gains = _draw_pool(scenes, rng)
-        elements = _some_of(_steered_elements(scenes.codebook), rng)
+        elements = some_of(steered_elements(scenes.codebook), rng)
         read = channels.take(elements, axis=1)
 
         def draw_batch(share_done: float) -> tuple[Tensor, Tensor]:
@@ -117,45 +117,6 @@ def fit_channel_selector(
 
         graph = _fit(network(2 * len(elements) + 1, len(scenes.codebook)), draw_batch, steps, progress)
         return _scored(ChannelSelector(scenes.codebook, graph, elements), scenes, rng, steps, seed)
-
-
-class _ProbeDesign:
-    """Each probe is the sign of a learned mixture of the codebook's beams, so it lights only where they do.
-
-    The sign passes gradients straight through. While learning, a large panel is stood in for by some of its elements.
-    """
-
-    def __init__(
-        self, codebook: Codebook, channels: NDArray[np.complex64], probes: int, rng: np.random.Generator
-    ) -> None:
-        self.mixtures = torch.randn(probes, len(codebook), requires_grad=True)
-        self._codebook, self._channels, self._beams = codebook, channels, signs(codebook.patterns)
-        self._steered = _steered_elements(codebook)
-        sample = _some_of(self._steered, rng)
-        self._sample_beams = torch.from_numpy(self._beams[:, sample])
-        # `take` keeps each scene contiguous. Indexing would not, which makes picking a batch many times slower.
-        self._sample_channels = _rails(channels.take(sample, axis=1) * (len(self._steered) / len(sample)))
-        held = self._beams[:1].copy()
-        held[:, self._steered] = 0
-        self._held_response = _rails(responses(channels, held))
-        self._final_responses: Tensor | None = None
-
-    def responses(self, rows: NDArray[np.int64], learning: bool) -> Tensor:
-        """I and Q of each probe's gain in the pool's scenes `rows`: (rows, 2, probes)."""
-        picked = torch.from_numpy(rows)
-        if not learning:
-            if self._final_responses is None:
-                self._final_responses = _rails(responses(self._channels, signs(self.patterns())))
-            return self._final_responses.index_select(0, picked)
-        mixed = self.mixtures @ self._sample_beams
-        soft = (mixed * mixed.square().mean(1, keepdim=True).rsqrt()).tanh()
-        states = soft + (mixed.sign() - soft).detach()
-        return self._sample_channels.index_select(0, picked) @ states.T + self._held_response.index_select(0, picked)
-
-    def patterns(self) -> Pattern:
-        states = np.repeat(self._beams[:1], len(self.mixtures), axis=0)
-        states[:, self._steered] = self.mixtures.detach().numpy() @ self._beams[:, self._steered]
-        return (states > 0).reshape(-1, *self._codebook.layout.shape)
 
 
 @contextmanager
@@ -222,22 +183,6 @@ def _pool_size(scenes: Scenes) -> int:
 def _draw_pool(scenes: Scenes, rng: np.random.Generator) -> tuple[NDArray[np.complex64], NDArray[np.complex64]]:
     """Geometry is the costly part, so it is drawn once. Static paths and noise are fresh in every batch."""
     return scenes.draw(rng, _pool_size(scenes))
-
-
-def _steered_elements(codebook: Codebook) -> NDArray[np.int64]:
-    elements = np.flatnonzero(codebook.patterns.any(axis=0) != codebook.patterns.all(axis=0))
-    if not len(elements):
-        raise InputError("the codebook's beams are all the same pattern: a selector needs two that differ")
-    return elements
-
-
-def _some_of(elements: NDArray[np.int64], rng: np.random.Generator) -> NDArray[np.int64]:
-    return np.sort(rng.permutation(elements)[:MAX_READ_ELEMENTS])
-
-
-def _rails(values: NDArray[np.complex64]) -> Tensor:
-    """Complex (n, m) to float (n, 2, m)."""
-    return torch.from_numpy(np.stack([values.real, values.imag], axis=1))
 
 
 def _relative_powers(gains: NDArray[np.complex64]) -> Tensor:

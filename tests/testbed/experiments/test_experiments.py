@@ -228,7 +228,7 @@ def test_pattern_files_as_people_save_them(tmp_path, text):
     assert read_pattern_file(tmp_path / "pattern.csv").tolist() == [[True, False, False], [False, True, True]]
 
 
-@pytest.mark.parametrize("cell", ["NaN", "#REF!", "2", "-1"])
+@pytest.mark.parametrize("cell", ["NaN", "#REF!", "8", "-1"])
 def test_a_pattern_row_with_another_value_is_named_and_not_skipped(tmp_path, cell):
     (tmp_path / "pattern.csv").write_text(f"1,0,0\n{cell},1,1\n0,1,1\n")
     with pytest.raises(InputError, match=f"line 2, has '{cell.lower()}'"):

@@ -3,6 +3,7 @@ import pytest
 
 from firmware_interface.errors import InputError
 from firmware_interface.layout import SPEED_OF_LIGHT_M_S, BenchGeometry, PanelLayout
+from firmware_interface.tiles import TilePlace
 from testbed.surface import codebooks
 from testbed.surface.codebooks import Codebook, far_field_codebook, near_field_codebook, signs
 
@@ -66,3 +67,36 @@ def test_far_field_beams_leave_no_direction_unserved(shape):
 def test_bad_input_is_refused_by_name(make, message):
     with pytest.raises(InputError, match=message):
         make()
+
+
+FOLDED = [TilePlace((-0.18, 0, 0.06), (20, 0, 0)), TilePlace((0.18, 0, 0.06), (-20, 0, 0))]
+
+
+def best_level_db(codebook, *antennas_m):
+    layout = codebook.layout
+    reflections = layout.state_reflections()[codebook.patterns.astype(int)].reshape(len(codebook), -1)
+    return 20 * np.log10(abs(reflections @ line_of_sight(layout, *antennas_m)).max() / layout.size)
+
+
+@pytest.mark.parametrize("states", [3, 4, 8])
+@pytest.mark.parametrize("places", [[], [TilePlace((-0.15, 0, 0)), TilePlace((0.15, 0.02, 0), (0, 0, 180))]])
+def test_far_field_beams_of_more_states_and_of_flat_tiles_serve_both_sides(states, places):
+    layout, rng = PanelLayout(4, 8, 0.027, 0.027, states), np.random.default_rng(states)
+    codebook = far_field_codebook(layout.tiled(places) if places else layout, FREQUENCY_HZ)
+    for _ in range(20):
+        antennas_m = np.column_stack([rng.uniform(-450, 450, (2, 2)), [1000, 1000]])
+        assert best_level_db(codebook, *antennas_m) > 20 * np.log10(np.sinc(1 / states)) - 2.2
+
+
+def test_turned_tiles_are_steered_around_the_receiver_and_have_no_far_field_codebook():
+    layout, bench = PanelLayout(states=4).tiled(FOLDED), BenchGeometry((-0.7, 0, 1.2), (0.9, 0.2, 1.2))
+    codebook, rng = near_field_codebook(layout, FREQUENCY_HZ, bench), np.random.default_rng(0)
+    for rx_m in bench.rx_m + rng.uniform(-0.15, 0.15, (20, 3)):
+        assert best_level_db(codebook, bench.tx_m, rx_m * np.linalg.norm(bench.rx_m) / np.linalg.norm(rx_m)) > -2.5
+    with pytest.raises(InputError, match="not in one plane"):
+        far_field_codebook(layout, FREQUENCY_HZ)
+
+
+def test_a_codebooks_digest_tells_every_state_apart():
+    layout = PanelLayout(1, 1, states=8)
+    assert len({Codebook(layout, FREQUENCY_HZ, [[[state]]]).digest for state in range(8)}) == 8
