@@ -1,5 +1,6 @@
 """What a running command shows to `ris-testbed monitor`, over PUB/SUB on loopback. Nothing scored travels here."""
 
+import math
 import secrets
 import threading
 import time
@@ -66,7 +67,7 @@ class Snapshot(msgspec.Struct, frozen=True):
     reading: Reading | None = None
     values: dict[str, float] = {}
     """Any other numbers by name, such as those of a measurement of the user's."""
-    values_time_s: float | None = None
+    values_time_s: float = -math.inf
     """`time.monotonic` when `values` were last shown."""
     prompt: str = ""
     """What a person has been asked to do, while the run waits for that."""

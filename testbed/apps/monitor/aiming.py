@@ -1,20 +1,19 @@
-"""Keeps frames on the air of an idle rig and reads their level, for someone turning an antenna."""
+"""Reads the level on an idle rig again and again, for someone turning an antenna."""
 
 import logging
-import sys
 import threading
 import time
-from collections import deque
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from calibration.measure.gain import Level, PeakWindow, step_gain
-from firmware_interface.errors import DeviceError, MeasurementError, check_whole_number
+from firmware_interface.errors import DeviceError, InputError, MeasurementError, check_whole_number
 from firmware_interface.layout import Pattern
 from testbed.apps.doctor.silence import confirm_silent
-from testbed.apps.monitor.view import Status, View, power_dbfs
-from testbed.experiments.live_feed import INTERVAL_S, Snapshot, reception_fields
-from testbed.measure import FrameLink, Tally
+from testbed.apps.monitor import aiming_sources
+from testbed.apps.monitor.aiming_sources import Readings
+from testbed.apps.monitor.view import Status, View
+from testbed.experiments.live_feed import INTERVAL_S, Snapshot
 from testbed.phy.models import load_model
 from testbed.rig import Rig, RigSettings, load_rig, open_rig
 from testbed.rig.shutdown import uninterrupted
@@ -23,10 +22,6 @@ from testbed.surface.named_patterns import pattern_on_rig, pattern_source
 if TYPE_CHECKING:
     from testbed.learn.scenario.live import Sounder
 
-FRAME_SYMBOLS = 1024
-FRAMES_PER_READING = 4
-COUNTED_READINGS = 20
-PEAK_WINDOW = PeakWindow(aim_dbfs=-10.0, low_dbfs=-24.0)
 CHECK_INTERVAL_S = 1.0
 RETRY_WAIT_S = 1.0
 
@@ -34,30 +29,45 @@ _log = logging.getLogger(__name__)
 
 
 class Aimer:
-    """Holds the rig while its `with` block lasts, and transmits during `run`.
+    """Holds the rig while its `with` block lasts. During `run` it sends frames from `tx` to `rx`, if it has both.
 
-    `scheme` and `pattern` are as in an experiment file. A stated `rx_gain_db` is held. Otherwise the gain steps down
-    from the rig file's when the receiver clips, and levels are referred back. `scenario` is True, or a classifier's
-    folder, to sound the channel once a second.
+    With no transmitter it only listens, and `rx` may also name an analyser. `scheme` and `pattern` are as in an
+    experiment file. A stated `rx_gain_db` is held. Otherwise the gain steps down from the rig file's when the frames
+    clip, and levels are referred back. `scenario` is True, or a classifier's folder, to sound the channel each second.
     """
 
     def __init__(
         self,
         rig: str | Path | RigSettings = "sim",
         *,
-        scheme: str = "qpsk",
-        pattern: str = "plain",
+        tx: str | None = None,
+        rx: str | None = None,
+        scheme: str | None = None,
+        pattern: str | None = None,
         tx_gain_db: float | None = None,
         rx_gain_db: float | None = None,
         scenario: bool | Path = False,
         seed: int = 0,
     ) -> None:
+        settings = load_rig(rig)
+        if tx is not None and tx not in settings.transmitter_keys:
+            others = " or ".join(settings.transmitter_keys) or "another rig"
+            raise InputError(f"--tx {tx} is no transmitter of this rig: use {others}")
+        self._tx, self._rx = tx or "tx", rx
+        receiver = rx or next(iter(settings.receiver_keys), "rx")
+        self.transmits = self._tx in settings.transmitter_keys and receiver in settings.receiver_keys
+        for_frames = {"--tx": tx, "--scheme": scheme, "--tx-gain-db": tx_gain_db, "--scenario": scenario or None}
+        _refuse_unless(self.transmits, "a transmitter and a receiver", for_frames, settings)
+        _refuse_unless(receiver in settings.receiver_keys, "a receiver", {"--rx-gain-db": rx_gain_db}, settings)
+        _refuse_unless(settings.has("panel"), "a panel", {"--pattern": pattern}, settings)
         # As keys of the rig, so that searches and soundings keep to them too.
-        gains = {"tx_gain_db": tx_gain_db, "rx_gain_db": rx_gain_db}
-        stated = {key: gain for key, gain in gains.items() if gain is not None}
-        self._settings = load_rig(rig).with_keys(stated, "monitor")
-        self._model, self._source = load_model(scheme), pattern_source(pattern)
-        self._names = {"scheme": Path(scheme).name, "pattern": Path(pattern).name}
+        gains = {
+            "tx_gain_db" if self._tx == "tx" else f"transmitters.{self._tx}.gain_db": tx_gain_db,
+            "rx_gain_db" if receiver == "rx" else f"receivers.{receiver}.gain_db": rx_gain_db,
+        }
+        self._settings = settings.with_keys({key: gain for key, gain in gains.items() if gain is not None}, "monitor")
+        self._scheme_name, self._pattern_name = scheme or "qpsk", pattern or "plain"
+        self._model, self._source = load_model(self._scheme_name), pattern_source(self._pattern_name)
         self._holds_gain, self._scenario = rx_gain_db is not None, scenario
         self._seed = check_whole_number("seed", seed, 0, 2**63 - 1)
         self._rig: Rig | None = None
@@ -84,8 +94,8 @@ class Aimer:
         while not stop.is_set():
             try:
                 rig = self._rig or self._open()
-                with self._link:
-                    self._measure(rig, view, stop)
+                with closing(self._readings(rig)) as readings:
+                    self._measure(rig, readings, view, stop)
             except DeviceError as error:
                 if str(error) != self._snapshot.fault:
                     _log.warning("%s (trying again)", error)
@@ -95,25 +105,31 @@ class Aimer:
 
     def _open(self) -> Rig:
         self._rig = rig = open_rig(self._settings)
-        if self._pattern is None:
-            self._pattern = pattern_on_rig(self._source, rig, self._seed)
-        rig.panel.set_pattern(self._pattern)
-        self._link = FrameLink(rig, self._model, FRAME_SYMBOLS * self._model.bits // 8, self._seed)
+        self._reader = aiming_sources.choose_reader(rig, self._rx)
+        if self._reader in rig.receivers:
+            self._rig = rig = rig.using(tx=self._tx if self.transmits else None, rx=self._reader)
+        self._conditions = {"frequency_hz": str(rig.settings.frequency_hz)}
+        if self.transmits:
+            self._conditions["scheme"] = Path(self._scheme_name).name
+            if self._tx != "tx":
+                self._conditions["transmitter"] = self._tx
+        if rig.has("panel"):
+            if self._pattern is None:
+                self._pattern = pattern_on_rig(self._source, rig, self._seed)
+            rig.panel.set_pattern(self._pattern)
+            self._conditions["pattern"] = Path(self._pattern_name).name
         if self._scenario:
             from testbed.learn.scenario.live import Sounder, current_bandwidth_hz
 
             classifier = None if self._scenario is True else self._scenario
             # A user's classifier states its own bandwidth.
             self._sounder = Sounder(rig, classifier, None if classifier else current_bandwidth_hz(rig))
-        self._level_gain_db = rig.rx.set_gain(rig.settings.rx_gain_db)
-        tuning = rig.rx.settings()
-        self._conditions = {
-            **self._names,
-            "frequency_hz": str(tuning.frequency_hz),
-            "tx_gain_db": f"{rig.tx.set_gain(rig.settings.tx_gain_db):g}",
-        }
         self._snapshot = self._snapshot.updated(
-            rig=rig.describe(), sample_rate_hz=tuning.sample_rate_hz, pattern=self._pattern, point=self._conditions
+            rig=rig.describe(),
+            sample_rate_hz=rig.settings.sample_rate_hz,
+            level_source=self._reader,
+            pattern=self._pattern,
+            point=self._conditions,
         )
         return rig
 
@@ -125,8 +141,14 @@ class Aimer:
         except DeviceError as error:
             _log.warning("%s", error)
 
-    def _measure(self, rig: Rig, view: View, stop: threading.Event) -> None:
-        recent: deque[Tally] = deque(maxlen=COUNTED_READINGS)
+    def _readings(self, rig: Rig) -> Readings:
+        if self.transmits:
+            return aiming_sources.frame_readings(rig, self._model, self._seed, self._holds_gain)
+        if self._reader in rig.receivers:
+            return aiming_sources.listening_readings(rig)
+        return aiming_sources.analyser_readings(rig, self._reader)
+
+    def _measure(self, rig: Rig, readings: Readings, view: View, stop: threading.Event) -> None:
         scenario: dict[str, Any] = {}
         check_s, clock_lead_s = 0.0, rig.clock.now_s() - time.monotonic()
         while not stop.is_set():
@@ -137,25 +159,15 @@ class Aimer:
                 # A simulated rig's clock moves only when used. It must keep up for drift and schedules to show.
                 rig.clock.sleep(max(0.0, time.monotonic() + clock_lead_s - rig.clock.now_s()))
                 check_s = time.monotonic() + CHECK_INTERVAL_S
-            _, reception = next(self._link.receptions(sys.maxsize, FRAMES_PER_READING * FRAME_SYMBOLS))
-            recent.append(reception.tally)
-            self._show(
-                view,
-                **reception_fields(reception, sum(recent, Tally()), self._link.modem.model),
-                **scenario,
-                power_dbfs=power_dbfs(reception.snippet) + self._level_gain_db - self._link.hold.rx_gain_db,
-                point=self._conditions | self._gain_conditions(),
-                fault="",
-            )
-            if not self._holds_gain:
-                level = Level.of(reception.snippet, bool(reception.tally.clipped_captures))
-                step_gain(self._link.hold, level, PEAK_WINDOW, highest_rx_db=self._level_gain_db)
+            fields = next(readings)
+            self._show(view, **fields | scenario | {"point": self._conditions | fields["point"], "fault": ""})
             stop.wait(started_s + INTERVAL_S - time.monotonic())
 
     def _check_devices(self, rig: Rig) -> None:
-        """The panel is otherwise never spoken to, so its death would go unseen."""
-        if (rig.panel.read_pattern() != self._pattern).any():
+        """The panel, and the nodes of idle devices, are otherwise never spoken to, so their death would go unseen."""
+        if rig.has("panel") and (rig.panel.read_pattern() != self._pattern).any():
             raise DeviceError(f"{rig.panel.name} lost its pattern: check its power supply", "panel")
+        rig.check_nodes()
 
     def _sound(self) -> dict[str, Any]:
         if self._sounder is None:
@@ -169,11 +181,14 @@ class Aimer:
         note = " ".join(sounder.notes)
         return {"scenario": answer.probabilities, "scenario_label": answer.label, "scenario_note": note}
 
-    def _gain_conditions(self) -> dict[str, str]:
-        gain_db = self._link.hold.rx_gain_db
-        lowered = f" (level referred to {self._level_gain_db:g})" if gain_db != self._level_gain_db else ""
-        return {"rx_gain_db": f"{gain_db:g}{lowered}"}
-
     def _show(self, view: View, **fields: Any) -> None:
         self._snapshot = self._snapshot.updated(**fields)
         view.update(self._snapshot)
+
+
+def _refuse_unless(is_there: bool, needed: str, options: dict[str, Any], settings: RigSettings) -> None:
+    if not is_there and (given := [option for option, value in options.items() if value is not None]):
+        raise InputError(
+            f"{given[0]} needs {needed} in use, and this rig has {', '.join(settings.devices)}: leave it out, "
+            "or choose other devices with --tx and --rx"
+        )

@@ -1,5 +1,6 @@
 """Follows whichever run writes a folder, through its start, end, death and resumption."""
 
+import logging
 import threading
 import time
 from functools import lru_cache
@@ -9,6 +10,7 @@ import msgspec
 import zmq
 
 from firmware_interface.errors import InputError
+from testbed.apps.monitor.sweep_curves import read_curves
 from testbed.apps.monitor.view import STALE_S, Status, View
 from testbed.experiments.live_feed import Address, Snapshot, dropping_socket
 from testbed.rig.nodes.messages import decoder
@@ -19,7 +21,11 @@ from testbed.store.run_record import RunRecord
 
 LOOK_INTERVAL_S = 0.1
 RETRY_WAIT_S = 1.0
+CURVES_INTERVAL_S = 0.5
+CURVES_BYTES_PER_S = 2e6
+"""A long table is read less often, so that reading takes a few percent of a core."""
 
+_log = logging.getLogger(__name__)
 _decode = decoder(Snapshot).decode
 
 
@@ -34,11 +40,14 @@ class Follower:
                 "or a rig file after --rig"
             )
         self._snapshot = Snapshot()
+        self._curves_stamp: tuple[int, int] | None = None
+        self._curves_due_s = 0.0
 
     def run(self, view: View, stop: threading.Event) -> None:
         while not stop.is_set():
             try:
                 if (address := Address.read(self._folder)) is None:
+                    self._renew_curves(view)
                     self._show_folder(view, "Stopped", "The same command resumes it.")
                     stop.wait(LOOK_INTERVAL_S)
                 else:
@@ -55,6 +64,7 @@ class Follower:
             socket.subscribe(topic)
             socket.connect(f"tcp://127.0.0.1:{address.port}")
             while not stop.is_set() and Address.read(self._folder) == address:
+                self._renew_curves(view)
                 if socket.poll(round(1000 * LOOK_INTERVAL_S)):
                     try:
                         self._snapshot, heard_s = _decode(socket.recv()[len(topic) :]), time.monotonic()
@@ -64,10 +74,24 @@ class Follower:
                 elif time.monotonic() - heard_s > STALE_S:
                     self._show_folder(view, "Out of touch", "The run was killed, is paused, or is on another host.")
 
+    def _renew_curves(self, view: View) -> None:
+        path = self._folder / RESULTS_FILE
+        stamp = _stamp(path) if path.exists() else None
+        if stamp == self._curves_stamp or time.monotonic() < self._curves_due_s:
+            return
+        self._curves_stamp, size_bytes = stamp, stamp[0] if stamp else 0
+        try:
+            view.curves = read_curves(self._folder)
+        except InputError as error:  # the feed is still worth showing
+            _log.warning("%s", error)
+            view.curves = ()
+        self._curves_due_s = time.monotonic() + max(CURVES_INTERVAL_S, size_bytes / CURVES_BYTES_PER_S)
+
     def _show_folder(self, view: View, state: str, advice: str) -> None:
         """With no feed, the folder says how far the run got."""
         if not (self._folder / MARKER_FILE).exists():
-            text = "The command has ended" if self._snapshot.reading else f"Waiting for a run in {self._folder}"
+            has_shown = self._snapshot.reading or self._snapshot.values
+            text = "The command has ended" if has_shown else f"Waiting for a run in {self._folder}"
             view.update(self._snapshot, Status("waiting", text))
             return
         record, done = _read_record(self._folder, _stamp(self._folder / MARKER_FILE)), self._finished_points()

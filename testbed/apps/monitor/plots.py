@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from calibration.estimates import decibels
 from calibration.measure.spectra import power_spectrum
 from firmware_interface.samples import IQ
+from testbed.apps.monitor.sweep_curves import MAX_CURVES
 from testbed.apps.monitor.view import FLOOR_DBFS, HISTORY_S, Moment
 from testbed.experiments.live_feed import Reading
 
@@ -60,6 +61,7 @@ def plot_items() -> dict[str, Any]:
         "level": _line("level", BLUE, "seconds"),
         "snr": _line("snr", GREEN, "seconds"),
         "errors": _line("errors", PINK, "seconds"),
+        **{f"curve-{index}": _curve(f"curve-{index}") for index in range(MAX_CURVES)},
     }
     labels: dict[Any, Any] = {0: "1", -2: "1e-2", -4: "1e-4", -6: "1e-6", NO_ERRORS: "0"}
     plots["errors"].yaxis.ticker, plots["errors"].yaxis.major_label_overrides = list(labels), labels
@@ -77,7 +79,7 @@ def plot_data(moment: Moment) -> dict[str, dict[str, Trace]]:
     with np.errstate(divide="ignore"):
         log_ser = np.where(ser == 0, NO_ERRORS, np.maximum(np.log10(ser), NO_ERRORS + 1))
     last_minute = {"start": -HISTORY_S, "end": 0}
-    return {
+    data = {
         "sources": {
             "spectrum": _columns((np.arange(len(spectrum_db)) / SPECTRUM_BINS - 0.5) * rate_mhz, spectrum_db, 4),
             "constellation": _columns(symbols.real, symbols.imag, 3),
@@ -99,6 +101,12 @@ def plot_data(moment: Moment) -> dict[str, dict[str, Trace]]:
             "errors y": {"start": NO_ERRORS - 0.5, "end": 0.5},
         },
     }
+    for index, curve in enumerate(moment.curves):
+        name, every = f"curve-{index}", np.vstack([curve.latest, curve.others])
+        for source, points in ((name, curve.latest), (f"{name} others", curve.others)):
+            data["sources"][source] = {"x": points[:, 0].tolist(), "y": points[:, 1].tolist()}
+        data["ranges"] |= {f"{name} x": _around(every[:, 0]), f"{name} y": _around(every[:, 1])}
+    return data
 
 
 def spectrum_dbfs(iq: IQ) -> NDArray[np.float64]:
@@ -121,6 +129,14 @@ def _span(values_db: NDArray[np.float64], default_db: float) -> Trace:
     return {"start": 5 * math.floor((low_db - 1) / 5), "end": 5 * math.ceil((high_db + 1) / 5)}
 
 
+def _around(values: NDArray[np.float64]) -> Trace:
+    """For values of any unit and size."""
+    known = values[np.isfinite(values)]
+    low, high = (float(known.min()), float(known.max())) if known.size else (0.0, 0.0)
+    margin = 0.05 * ((high - low) or abs(high) or 1.0)
+    return {"start": low - margin, "end": high + margin}
+
+
 def _source(name: str) -> ColumnDataSource:
     return ColumnDataSource({"x": [], "y": []}, name=name)
 
@@ -129,6 +145,14 @@ def _line(name: str, colour: str, x_label: str) -> figure:
     plot = _plot(name)
     plot.xaxis.axis_label = x_label
     plot.line(source=_source(name), color=colour, line_width=1)  # wider lines are far slower to draw
+    return plot
+
+
+def _curve(name: str) -> figure:
+    plot, latest = _plot(name), _source(name)
+    plot.scatter(source=_source(f"{name} others"), size=3, color=GREY, alpha=0.6, line_color=None)
+    plot.line(source=latest, color=GREEN, line_width=1)
+    plot.scatter(source=latest, size=4, color=GREEN, line_color=None)
     return plot
 
 

@@ -15,7 +15,7 @@ from tornado.netutil import bind_sockets
 from tornado.web import Application, HTTPError, RequestHandler
 
 from firmware_interface.errors import InputError
-from testbed.apps.monitor.panels import panel_html
+from testbed.apps.monitor.panels import panel_html, shown_places
 from testbed.apps.monitor.plots import plot_data, plot_items
 from testbed.apps.monitor.view import View
 
@@ -36,7 +36,8 @@ def page_state(view: View) -> bytes:
     """All that changes on the page, as JSON with null for NaN."""
     moment = view.now()
     classes = [moment.status.kind, "fresh" if moment.is_fresh else "old", "sweep" if moment.snapshot.points else "aim"]
-    return msgspec.json.encode({"classes": " ".join(classes), "html": panel_html(moment), **plot_data(moment)})
+    parts = {"classes": " ".join(classes), "shown": shown_places(moment), "html": panel_html(moment)}
+    return msgspec.json.encode(parts | plot_data(moment))
 
 
 class _ReadOnly(RequestHandler):

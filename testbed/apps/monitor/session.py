@@ -17,11 +17,12 @@ def run_monitor(
     aiming: Mapping[str, Any],
     port: int | None,
     tap_port: int | None,
-    announce: Callable[[str, str | None], None],
+    announce: Callable[[str, str, str | None], None],
 ) -> None:
     """Follow the run in `folder` or, with none, drive `Aimer(**aiming)`, until a signal ends the program.
 
-    `announce` gets the page's URL and the tap's address once all is open. The rig is opened last and closed first.
+    `announce` gets what the monitor is doing, the page's URL and the tap's address once all is open.
+    The rig is opened last and closed first.
     """
     with ExitStack() as stack:
         tap_address, tap = (None, None) if tap_port is None else stack.enter_context(open_tap(tap_port))
@@ -30,8 +31,9 @@ def run_monitor(
         if folder is None:
             from testbed.apps.monitor.aiming import Aimer
 
-            run = stack.enter_context(Aimer(**aiming)).run
+            aimer = stack.enter_context(Aimer(**aiming))
+            run, doing = aimer.run, "Transmitting" if aimer.transmits else "Reading the level"
         else:
-            run = Follower(folder).run
-        announce(url, tap_address)
+            run, doing = Follower(folder).run, f"Following {folder}"
+        announce(doing, url, tap_address)
         run(view, threading.Event())

@@ -4,6 +4,7 @@ import math
 import threading
 import time
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 from calibration.estimates import decibels
 from firmware_interface.samples import IQ
+from testbed.apps.monitor.sweep_curves import Curve
 from testbed.apps.monitor.tap import Tap
 from testbed.experiments.live_feed import Reading, Snapshot
 
@@ -25,7 +27,7 @@ FLOOR_DBFS = -200.0
 
 @dataclass(frozen=True)
 class Status:
-    kind: Literal["live", "warning", "fault", "stale", "waiting", "ended"]
+    kind: Literal["live", "warning", "fault", "stale", "waiting", "asking", "ended"]
     text: str
 
 
@@ -42,6 +44,9 @@ class Moment:
     """(readings, 4): seconds from the last step, level in dBFS, Es/N0 in dB and error rate; NaN if not measured."""
     peak_dbfs: float
     """The highest trusted level of the history, or NaN."""
+    curves: Sequence[Curve]
+    measured: frozenset[str]
+    """The fields of `Reading` that any reading has had."""
 
 
 class View:
@@ -54,6 +59,8 @@ class View:
         self._pause: Status | None = Status("waiting", "Starting")
         self._read_s = -math.inf
         self._history: deque[tuple[float, float, float, float, bool]] = deque(maxlen=MAX_HISTORY)
+        self._measured: frozenset[str] = frozenset()
+        self.curves: Sequence[Curve] = ()
 
     def update(self, snapshot: Snapshot, pause: Status | None = None) -> None:
         """`pause` says why nothing is being measured, if that is so."""
@@ -65,6 +72,7 @@ class View:
             if reading is None or reading.time_s == self._read_s:
                 return
             self._read_s = reading.time_s
+            self._measured |= _fields_of(reading)
             esn0_db, ser = (math.nan if value is None else value for value in (reading.esn0_db, reading.ser))
             self._history.append((reading.time_s, level_dbfs(reading), esn0_db, ser, not doubt(reading)))
         if self._tap is not None and reading.iq is not None:
@@ -73,7 +81,9 @@ class View:
     def now(self) -> Moment:
         with self._lock:
             snapshot, pause, rows = self._snapshot, self._pause, np.array(self._history, float).reshape(-1, 5)
-        now_s, reading = time.monotonic(), snapshot.reading
+        now_s = time.monotonic()
+        if snapshot.reading and snapshot.values and snapshot.values_time_s - snapshot.reading.time_s > STALE_S:
+            snapshot = snapshot.updated(reading=None)  # or an old level would pass for one as fresh as the values
         rows[:, 0] -= now_s // HISTORY_STEP_S * HISTORY_STEP_S
         rows = rows[rows[:, 0] > -HISTORY_S]
         status = pause or _status(snapshot, now_s)
@@ -81,21 +91,32 @@ class View:
             snapshot,
             status,
             is_running=pause is None,
-            is_fresh=reading is not None and status.kind in ("live", "warning"),
+            is_fresh=status.kind in ("live", "warning"),
             history=rows[rows[:, 0] <= 0, :4],
             peak_dbfs=float(np.fmax.reduce(rows[rows[:, 4] == 1, 1], initial=np.nan)),
+            curves=self.curves,
+            measured=self._measured,
         )
 
 
 def _status(snapshot: Snapshot, now_s: float) -> Status:
     if snapshot.fault:
         return Status("fault", f"Trying again after a fault. {snapshot.fault}")
-    if snapshot.reading is None:
+    if snapshot.prompt:
+        return Status("asking", f"Waiting for you: {snapshot.prompt}")
+    if snapshot.reading is None and not snapshot.values:
         return Status("waiting", "Running, with no reading yet")
-    if (age_s := now_s - snapshot.reading.time_s) > STALE_S:
+    last_s = max(snapshot.reading.time_s if snapshot.reading else -math.inf, snapshot.values_time_s)
+    if (age_s := now_s - last_s) > STALE_S:
         return Status("stale", f"Stale: the last reading is {age_s:.0f} s old")
-    reason = doubt(snapshot.reading)
+    reason = doubt(snapshot.reading) if snapshot.reading else ""
     return Status("warning", reason) if reason else Status("live", "Live")
+
+
+def _fields_of(reading: Reading) -> set[str]:
+    optional = ("iq", "symbols", "esn0_db", "ser", "power_dbfs")
+    fields = {name for name in optional if getattr(reading, name) is not None}
+    return fields | {"scenario"} if reading.scenario or reading.scenario_label else fields
 
 
 def doubt(reading: Reading) -> str:

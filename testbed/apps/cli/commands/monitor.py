@@ -14,6 +14,8 @@ app = typer.Typer()
 def monitor(
     run: Annotated[Path | None, typer.Argument(help="A run folder to follow. It need not exist yet.")] = None,
     rig: Annotated[str | None, typer.Option(help="An idle rig to drive, for aiming; by default sim.")] = None,
+    tx: Annotated[str | None, typer.Option(help="The transmitter to send from; by default tx.")] = None,
+    rx: Annotated[str | None, typer.Option(help="The receiver or analyser to read; by default the first.")] = None,
     scheme: Annotated[str | None, typer.Option(help="A standard scheme or a model folder; by default qpsk.")] = None,
     pattern: Annotated[str | None, typer.Option(help="As in an experiment file; by default plain.")] = None,
     tx_gain_db: Annotated[float | None, typer.Option(help="In place of the rig file's.")] = None,
@@ -34,14 +36,13 @@ def monitor(
     from testbed.apps.monitor.session import run_monitor
 
     options = {"rig": rig, "scheme": scheme, "pattern": pattern, "tx_gain_db": tx_gain_db, "rx_gain_db": rx_gain_db}
-    aiming = {**options, "scenario": scenario_model or scenario or None, "seed": seed}
+    aiming = {**options, "tx": tx, "rx": rx, "scenario": scenario_model or scenario or None, "seed": seed}
     aiming = {name: value for name, value in aiming.items() if value is not None}
     if run is not None and aiming:
         option = next(iter(aiming)).replace("_", "-")
         raise InputError(f"a run is only watched, and --{option} is for driving a rig: leave out one of the two")
 
-    def announce(url: str, tap: str | None) -> None:
-        doing = "Transmitting" if run is None else f"Following {run}"
+    def announce(doing: str, url: str, tap: str | None) -> None:
         text = f"{doing}. Open {url} and stop with Ctrl-C." + (f"\nIQ tap: {tap}" if tap else "")
         print_result({"url": url, "iq_tap": tap}, text, as_json)
 

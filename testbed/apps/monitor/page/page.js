@@ -25,6 +25,7 @@ function eachChanged(parts, apply) {
 const model = (name) => Bokeh.documents.map((plot) => plot.get_model_by_name(name)).find(Boolean);
 const numbers = (column) => Float64Array.from(column, (value) => value ?? NaN);
 const setHtml = (id, html) => (document.getElementById(id).innerHTML = html);
+const setShown = (id, shown) => (document.getElementById(id).closest("section").hidden = !shown);
 const setRange = (name, limits) => model(name).setv(limits);
 const setData = (name, { x, y }) => model(name).setv({ data: { x: numbers(x), y: numbers(y) } }, { check_eq: false });
 
@@ -36,6 +37,7 @@ for (;;) {
   document.body.classList.toggle("offline", !state);
   if (state) {
     document.body.className = state.classes;
+    eachChanged(state.shown, setShown);
     eachChanged(state.html, setHtml);
     eachChanged(state.ranges, setRange);
     eachChanged(state.sources, setData);

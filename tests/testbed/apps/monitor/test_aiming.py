@@ -15,7 +15,7 @@ from sim.emulators.bench import EmulatedBench
 from testbed.apps.cli.commands.monitor import app
 from testbed.apps.monitor import aiming
 from testbed.apps.monitor.aiming import Aimer
-from testbed.apps.monitor.panels import node_health
+from testbed.apps.monitor.panels import device_health
 from testbed.rig import load_rig
 from testbed.rig.choices import RemoteDevice
 from testbed.rig.emulated import bench_spec, with_drivers
@@ -28,7 +28,7 @@ def is_live(moment):
 
 
 def failed(moment):
-    return {node.role for node in node_health(moment) if node.state == "failed"}
+    return {node.name for node in device_health(moment) if node.state == "failed"}
 
 
 def on_cable(loss_db):
@@ -79,9 +79,9 @@ def test_a_node_that_dies_is_shown_and_taken_back(bench, watching, monkeypatch):
         return nodes[role].enter_context(host_roles(bench.settings, [role], address)).address
 
     with ExitStack() as stack:
-        nodes = {role: stack.enter_context(ExitStack()) for role in ("tx", "rx", "ris")}
+        nodes = {role: stack.enter_context(ExitStack()) for role in ("tx", "rx", "panel")}
         remote = {role: RemoteDevice(host(role)) for role in nodes}
-        settings = replace(bench.settings, tx=remote["tx"], rx=remote["rx"], panel=remote["ris"])
+        settings = replace(bench.settings, tx=remote["tx"], rx=remote["rx"], panel=remote["panel"])
         with Aimer(settings, pattern="stripes:4") as aimer, watching(aimer) as until:
             pattern = until(is_live).snapshot.pattern
             monkeypatch.setattr(client, "CONNECT_DEADLINE_S", 0.3)

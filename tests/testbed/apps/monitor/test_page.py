@@ -18,7 +18,7 @@ COUNT_PIXELS = """([id, colour]) => {
   return pixels.filter((red, at) => at % 4 == 0 && colour.every((c, k) => Math.abs(pixels[at + k] - c) < 8)).length;
 }"""
 FILLED_CELLS = """([rows, columns]) => {
-  const on = document.querySelector("#pattern .on"), range = (n) => [...Array(n).keys()];
+  const on = document.querySelector("#pattern .state"), range = (n) => [...Array(n).keys()];
   return range(rows).map((y) => range(columns).map((x) => on.isPointInFill(new DOMPoint(x + 0.5, y + 0.5))));
 }"""
 
@@ -59,7 +59,7 @@ def test_the_page_in_chromium(page, view, monkeypatch):
         show(-31.5)
         expect(page.locator(".level b")).to_have_text("−31.5")
         assert page.locator(".held b").all_inner_texts() == ["−25.0", "6.5"]
-        assert page.locator("#nodes .pill").all_inner_texts() == ["working"] * 3
+        assert page.locator("#devices .pill").all_inner_texts() == ["working"] * 3
         assert page.text_content(".backend") == "simulated rig"
         assert "7 of 12 points" in page.inner_text("#sweep")
         assert page.evaluate(FILLED_CELLS, list(pattern.shape)) == pattern.tolist()
@@ -68,7 +68,7 @@ def test_the_page_in_chromium(page, view, monkeypatch):
             assert any(page.evaluate(COUNT_PIXELS, list(plot)) or page.wait_for_timeout(100) for _ in range(300)), plot
 
         show(-31.5, fault=f"rx {MARKUP}", failed_device="rx")
-        expect(page.locator("#nodes .pill")).to_have_text(["not known", "failed", "not known"])
+        expect(page.locator("#devices .pill")).to_have_text(["not known", "failed", "not known"])
         assert page.inner_text("body").count(MARKUP) == 7
         assert page.locator("img").count() == 0
         view.update(snapshot.updated(reading=Reading(-2000.0, power_dbfs=-30.0)))

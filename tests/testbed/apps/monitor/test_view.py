@@ -6,16 +6,18 @@ import pytest
 import zmq
 
 from firmware_interface.errors import InputError
-from testbed.apps.monitor.panels import node_health, panel_html
+from testbed.apps.monitor.panels import device_health, panel_html
 from testbed.apps.monitor.plots import NO_ERRORS, SPECTRUM_BINS, plot_data
 from testbed.apps.monitor.server import page_state
 from testbed.apps.monitor.tap import open_tap
 from testbed.apps.monitor.view import HISTORY_S, HISTORY_STEP_S, MAX_HISTORY, View
 from testbed.experiments.live_feed import Reading, Snapshot, dropping_socket
 
+RIG = {"devices": {"tx": {}, "rx": {}, "panel": {}}}
+
 
 def show(view, age_s=HISTORY_STEP_S, **fields):
-    view.update(Snapshot(sample_rate_hz=4e6, reading=Reading(time.monotonic() - age_s, **fields)))
+    view.update(Snapshot(rig=RIG, sample_rate_hz=4e6, reading=Reading(time.monotonic() - age_s, **fields)))
     return view.now()
 
 
@@ -42,7 +44,7 @@ def test_the_peak_holds_for_a_minute_and_only_trusted_levels(view):
 def test_an_old_reading_is_stale_however_lately_it_arrived(view):
     moment = show(view, 30, power_dbfs=-30.0)
     assert (moment.status.kind, moment.is_fresh) == ("stale", False)
-    assert {node.state for node in node_health(moment)} == {"not known"}
+    assert {node.state for node in device_health(moment)} == {"not known"}
 
 
 def test_history_is_bounded_and_counts_a_reading_once(view):
@@ -88,17 +90,17 @@ def test_an_unknown_scenario_shows_no_probabilities(view):
 
 
 @pytest.mark.parametrize(
-    ("fault", "device", "roles"),
+    ("fault", "device", "names"),
     [
         ("tx is heard no more", "rx", {"rx"}),
-        ("it lost its pattern", "panel", {"ris"}),
+        ("it lost its pattern", "panel", {"panel"}),
         ("tx and rx came back as other devices", None, set()),
         ("", "tx", set()),
     ],
 )
-def test_a_fault_marks_the_device_that_it_carries_whatever_its_text(view, fault, device, roles):
-    view.update(Snapshot(fault=fault, failed_device=device))
-    assert roles == {node.role for node in node_health(view.now()) if node.state == "failed"}
+def test_a_fault_marks_the_device_that_it_carries_whatever_its_text(view, fault, device, names):
+    view.update(Snapshot(rig=RIG, fault=fault, failed_device=device))
+    assert names == {node.name for node in device_health(view.now()) if node.state == "failed"}
 
 
 def test_the_tap_sends_each_capture_once_as_one_frame_of_complex64():
