@@ -23,6 +23,8 @@ class Equipment:
     receivers: Mapping[str, RadioKeys] = field(default_factory=lambda: ONE_RECEIVER)
     frequency_hz: float = 5.53e9
     """The carrier on the air."""
+    has_instruments: bool = False
+    """Any of them may be an analyser."""
 
     def check(self, settings: SimSettings) -> None:
         """Refuse a table for a radio that is not there, and a named radio that the channel cannot place."""

@@ -49,6 +49,7 @@ class Frontend:
 
     def __init__(self, settings: SimRadio, name: str, seed: int) -> None:
         self._radio = settings
+        self._peak_drift = 1e-6 * settings.drift_ppm_per_hour / 3600 * DAY_S / (2 * math.pi)
         draws = random_stream(f"{name} gain steps", seed).standard_normal(GAIN_STEPS_DB.size)
         self._gain_error_db = _lookup(settings.gain_step_error_db * draws + _at_each_step(settings.gain_errors_db))
         scale, skew = 10 ** (settings.iq_gain_db / 40), math.radians(settings.iq_phase_deg) / 2
@@ -72,7 +73,8 @@ class Frontend:
 
     def clock_drift(self, start_s: float, end_s: float) -> float:
         """What drift adds to `clock_error`, averaged over the interval. It follows the day's temperature."""
-        peak = 1e-6 * self._radio.drift_ppm_per_hour / 3600 * DAY_S / (2 * math.pi)
+        if not (peak := self._peak_drift):
+            return 0.0
         half_turn = math.pi * (end_s - start_s) / DAY_S
         return (
             peak * math.sin(math.pi * (start_s + end_s) / DAY_S) * (math.sin(half_turn) / half_turn if half_turn else 1)
@@ -137,6 +139,10 @@ class ReceiveFrontend(Frontend):
         super().__init__(settings, name, seed)
         self.settings = settings
         self._noise_error_db = _lookup(_at_each_step(settings.noise_errors_db))
+        external = 10 ** (settings.external_gain_db / 10)
+        # An amplifier raises the antenna's thermal noise. An attenuator replaces what it absorbs with its own.
+        self._noise_factor = (max(external, 1) + 10 ** (settings.noise_figure_db / 10) - 1) / external
+        self._converter_noise = 10 ** (settings.converter_noise_dbfs / 10)
 
     def amplitude(self, gain_db: float, time_s: float) -> float:
         """The converter's reading for one root milliwatt at the antenna's port."""
@@ -147,10 +153,6 @@ class ReceiveFrontend(Frontend):
         """At the converter's input, relative to full scale. Its fixed part worsens the noise figure at low gain."""
         if not self.settings.noise:
             return 0.0
-        external = 10 ** (self.settings.external_gain_db / 10)
-        # An amplifier raises the antenna's thermal noise. An attenuator replaces what it absorbs with its own.
-        noise_factor = (max(external, 1) + 10 ** (self.settings.noise_figure_db / 10) - 1) / external
-        at_antenna_mw = THERMAL_NOISE_MW_PER_HZ * state.sample_rate_hz * noise_factor
-        converter = 10 ** (self.settings.converter_noise_dbfs / 10)
+        at_antenna_mw = THERMAL_NOISE_MW_PER_HZ * state.sample_rate_hz * self._noise_factor
         error = 10 ** (self._noise_error_db(state.gain_db) / 10)
-        return (at_antenna_mw * self.amplitude(state.gain_db, time_s) ** 2 + converter) * error
+        return (at_antenna_mw * self.amplitude(state.gain_db, time_s) ** 2 + self._converter_noise) * error

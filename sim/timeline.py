@@ -35,6 +35,8 @@ class Timeline(Generic[Value]):
 
     def at(self, time_s: float) -> tuple[Value, float, float]:
         """The value at `time_s`, when it was set, and when it ends."""
+        if len(self._values) == 1:  # the usual case on a virtual clock, and each capture asks several times
+            return self._values[0], self._times_s[0], math.inf
         index = self._index(time_s)
         until_s = self._times_s[index + 1] if index + 1 < len(self._times_s) else math.inf
         return self._values[index], self._times_s[index], until_s

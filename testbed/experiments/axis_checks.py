@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from firmware_interface.errors import InputError
+from sim.equipment import Equipment
 from sim.idle_keys import why_idle, why_not_modelled, why_nothing_to_switch_off, why_panel_is_idle
 from testbed.experiments.job import Job
 from testbed.experiments.plan import Plan
@@ -53,6 +54,10 @@ def _sampled_scenes(job: Job, plan: Plan) -> Iterator[_Scene]:
         yield _Scene({key.lower(): value for key, value in flattened(keys)}, job.rig.with_keys(keys, "grid"))
 
 
+def _equipment(rig: RigSettings) -> Equipment:
+    return Equipment(rig.layout, rig.transmitter_keys, rig.receiver_keys, rig.frequency_hz, bool(rig.instruments))
+
+
 def _refuse_if_idle(what: str, reasons: list[str | None]) -> None:
     if all(reasons):
         raise InputError(
@@ -66,7 +71,7 @@ def _why_idle(rig: RigSettings, key: str, reads_bench: bool) -> str | None:
     if table == "sim":
         if rig.is_emulated and key == "sim.panel.update_s":
             return "an emulated panel takes the time of its serial line"
-        return why_idle(rig.sim, name)
+        return why_idle(rig.sim, name, _equipment(rig))
     if reads_bench:
         return None
     radio = name.removesuffix("_m")
@@ -80,8 +85,8 @@ def _check_switching_off(scenes: list[_Scene]) -> None:
     """An impairment that only some points switch off has to be there at some other point."""
     switched = [set(scene.rig.sim.switched_off) for scene in scenes]
     for impairment in sorted(set.union(*switched) - set.intersection(*switched)):
-        having = [scene.rig.sim for scene in scenes if impairment not in scene.rig.sim.switched_off]
-        reasons = [why_nothing_to_switch_off(sim, impairment) for sim in having]
+        having = [scene.rig for scene in scenes if impairment not in scene.rig.sim.switched_off]
+        reasons = [why_nothing_to_switch_off(rig.sim, impairment, _equipment(rig)) for rig in having]
         _refuse_if_idle(f'"{impairment}" in grid.sim.switched_off', reasons)
 
 

@@ -5,12 +5,15 @@ import numpy as np
 import pytest
 
 from firmware_interface.layout import PanelLayout
+from firmware_interface.radio_keys import Converter, RadioKeys
+from firmware_interface.tiles import TilePlace
 from sim.air import Air
+from sim.equipment import Equipment
 from sim.idle_keys import why_idle, why_nothing_to_switch_off
 from sim.settings import IMPAIRMENTS, SimSettings
 
-LAYOUT = PanelLayout(rows=2, columns=3)
-PATTERN = np.array([[1, 0, 0], [1, 1, 0]], bool)
+LAYOUT = PanelLayout(rows=2, columns=3).tiled([TilePlace((-0.03, 0, 0)), TilePlace((0.03, 0, 0))])
+PATTERN = np.array([[1, 0, 0, 0, 0, 1], [1, 1, 0, 0, 0, 1]], int)
 RADIO = {
     "position_m": [0.5, 0.1, 1.0],
     "antenna_gain_dbi": 15,
@@ -29,6 +32,9 @@ RADIO = {
     "gain_drift_period_s": 7,
     "quantize": False,
     "full_scale_dbm": -5,
+    "converter_lo_ppm": 3,
+    "converter_lo_phase_noise_deg": 10,
+    "converter_lo_linewidth_hz": 1000,
 }
 OTHER_VALUES = {
     "tx": RADIO | {"lo_leakage": [0.1, 0], "saturation_dbm": -20, "smoothness": 0.5},
@@ -49,6 +55,12 @@ OTHER_VALUES = {
         "rotation_deg": [20, 0, 0],
         "far_field": True,
         "settling_s": 0,
+        "present": False,
+        "state_errors": [[0, 0], [-3, 40]],
+        "stuck_at": [[1, 2, 1]],
+        "tile_wiring": [[], ["flipped_left_right"]],
+        "swapped_tiles": [[0, 1]],
+        "tile_offsets_m": [[0, 0, 0], [0, 0, 0.01]],
     },
     "room": {
         "obstruction_db": 3,
@@ -68,33 +80,72 @@ BENCHES = {
     "ideal": {"switched_off": list(IMPAIRMENTS)},
     "placed": {"room": {"scatterer_positions_m": [[1, 0, 1]]}, "panel": {"reflection": "ideal"}},
 }
+PAIR = Equipment(LAYOUT)
+CONVERTED = RadioKeys(converter=Converter(24e9))
+NAMED = {
+    "transmitters": {"jammer": RadioKeys(position_m=(1, 0, 1))},
+    "receivers": {"eve": RadioKeys(position_m=(0, 0, 2))},
+}
+CASES = {name: (bench, PAIR) for name, bench in BENCHES.items()} | {
+    "no panel": ({}, Equipment(None)),
+    "panel carried out": ({"panel": {"present": False}}, PAIR),
+    "stated reflections": ({}, Equipment(msgspec.structs.replace(LAYOUT, reflections=((-1, 0), (-2, 170))))),
+    "converters": ({}, Equipment(LAYOUT, {"tx": CONVERTED}, {"rx": CONVERTED}, 28e9)),
+    "named radios": ({}, Equipment(LAYOUT, **NAMED)),
+    "named radios on a cable": (BENCHES["cable"], Equipment(LAYOUT, **NAMED)),
+    "ideal named radios": (BENCHES["ideal"], Equipment(LAYOUT, **NAMED)),
+}
 
 
-def heard(settings):
-    air = Air(settings, LAYOUT, None, 5.53e9, 4e6)
-    air.set_tx(0.0, lo_on=True, gain_db=0.0)
-    air.set_waveform(0.0, 0.7 * np.exp(2j * np.pi * np.arange(64) / 9) * np.hanning(64))
-    air.set_pattern(2.0, PATTERN)
-    return air.render(2.0, 2048)[0]
+def heard(settings, equipment):
+    [sender], [listener] = equipment.transmitters, equipment.receivers
+    air = Air(
+        settings, equipment.layout, None, equipment.frequency_hz, 4e6, equipment.transmitters, equipment.receivers
+    )
+    air.set_tx(0.0, name=sender, lo_on=True, gain_db=0.0)
+    air.set_waveform(0.0, 0.7 * np.exp(2j * np.pi * np.arange(64) / 9) * np.hanning(64), sender)
+    if equipment.layout:
+        air.set_pattern(2.0, PATTERN)
+    return air.render(2.0, 2048, listener)[0]
 
 
-@pytest.mark.parametrize("bench", BENCHES.values(), ids=BENCHES)
-def test_a_key_is_called_idle_exactly_if_it_changes_no_sample(bench):
+def with_key(bench, key, value):
+    first, _, rest = key.partition(".")
+    return bench | {first: with_key(bench.get(first, {}), rest, value) if rest else value}
+
+
+@pytest.mark.parametrize(("bench", "equipment"), CASES.values(), ids=CASES)
+def test_a_key_is_called_idle_exactly_if_it_changes_no_sample(bench, equipment):
     # A step of settling within the capture would split it, and so change its noise whatever the channel.
-    bench = bench | {"panel": bench.get("panel", {}) | {"settling_s": 1}}
+    bench = with_key(bench, "panel.settling_s", 1)
     settings = msgspec.convert(bench, SimSettings)
-    before, wrong = heard(settings), []
-    for table, values in OTHER_VALUES.items():
-        for key, value in values.items():
-            if bench.get(table, {}).get(key) != value:
-                changed = msgspec.convert(bench | {table: bench.get(table, {}) | {key: value}}, SimSettings)
-                if np.array_equal(heard(changed), before) != bool(why_idle(settings, f"{table}.{key}")):
-                    wrong.append(f"{table}.{key}")
+    tables = dict(OTHER_VALUES)
+    if "eve" in equipment.receivers:
+        tables |= {"transmitters.jammer": OTHER_VALUES["tx"], "receivers.eve": OTHER_VALUES["rx"]}
+    before, wrong = heard(settings, equipment), []
+    for table, values in tables.items():
+        for name, value in values.items():
+            key = f"{table}.{name}"
+            changed = with_key(bench, key, value)
+            is_refused = key == "panel.present" and settings.channel.element_responses
+            if changed != bench and not is_refused:
+                is_unchanged = np.array_equal(heard(msgspec.convert(changed, SimSettings), equipment), before)
+                if is_unchanged != bool(why_idle(settings, key, equipment)):
+                    wrong.append(key)
     for impairment in IMPAIRMENTS:
-        is_unchanged = np.array_equal(heard(settings.without(impairment)), before)
-        if is_unchanged != bool(why_nothing_to_switch_off(settings, impairment)):
+        is_unchanged = np.array_equal(heard(settings.without(impairment), equipment), before)
+        if is_unchanged != bool(why_nothing_to_switch_off(settings, impairment, equipment)):
             wrong.append(impairment)
     assert not wrong
+
+
+def test_an_analyser_uses_the_antennas_of_absent_radios_and_has_noise_of_its_own():
+    analyser_alone = Equipment(LAYOUT, {}, {}, has_instruments=True)
+    for key in ("rx.position_m", "tx.antenna_gain_dbi", "analyser.noise_floor_db"):
+        assert why_idle(SimSettings(), key, analyser_alone) is None
+    assert why_idle(SimSettings(), "rx.clock_ppm", analyser_alone) == "this rig has no radio rx"
+    assert why_nothing_to_switch_off(SimSettings(), "noise", analyser_alone) is None
+    assert why_nothing_to_switch_off(SimSettings(), "clock_offset", analyser_alone)
 
 
 def test_every_key_of_the_devices_and_the_room_is_tried():

@@ -3,11 +3,20 @@
 import msgspec
 import pytest
 
-from sim.serials import DEVICES, emulated_serial, simulated_serial, unmarked
+from sim.serials import DEVICES, emulated_named_serial, emulated_serial, simulated_serial, unmarked
 from sim.settings import SimReceiver, SimSettings
 from tests.sim.test_idle_keys import OTHER_VALUES
 
-SURROUNDINGS = {"position_m", "antenna_gain_dbi", "external_gain_db", "rotation_deg", "far_field"}
+SURROUNDINGS = {
+    "position_m",
+    "antenna_gain_dbi",
+    "external_gain_db",
+    "rotation_deg",
+    "far_field",
+    "present",
+    "tile_offsets_m",
+}
+CONVERTER = {"converter_lo_ppm", "converter_lo_phase_noise_deg", "converter_lo_linewidth_hz"}
 NOISE = {"noise", "noise_figure_db", "converter_noise_dbfs", "noise_errors_db"}
 DEFAULT = ["sim-tx-1", "sim-rx-1", "sim-panel-1", "emulated-0001", "emulated-0002"]
 
@@ -25,7 +34,7 @@ def test_each_fault_renames_its_own_device_and_nothing_else_does(table):
     seen = []
     for key, value in OTHER_VALUES[table].items():
         found = serials({table: {key: value}})
-        if table == "room" or key in SURROUNDINGS | NOISE:
+        if table == "room" or key in SURROUNDINGS | CONVERTER | NOISE:
             assert found == DEFAULT
         else:
             renamed = [now != before for now, before in zip(found, DEFAULT, strict=True)]
@@ -48,6 +57,19 @@ def test_another_seed_is_other_devices_and_a_real_serial_number_has_no_mark():
         "sim-tx-12345678",
         "bench-0123abcd",
     ]
+
+
+def test_a_named_radio_has_its_own_number_and_renames_no_other_device():
+    def eve(table):
+        settings = msgspec.convert(table, SimSettings)
+        return [serial(settings, "eve", "receiver") for serial in (simulated_serial, emulated_named_serial)]
+
+    sound = ["sim-eve-1", "emulated-eve-1"]
+    assert eve({}) == eve({"receivers": {"eve": {"position_m": [0, 0, 1]}}, "rx": {"clock_ppm": 1}}) == sound
+    assert eve({"switched_off": ["lo_leakage"]}) == sound
+    faulty = {"receivers": {"eve": {"clock_ppm": 0}}}
+    assert eve(faulty) == eve({"switched_off": ["clock_offset"]}) and not set(eve(faulty)) & set(sound)
+    assert serials(faulty) == DEFAULT
 
 
 def test_the_names_that_profiles_have_stored_never_change():
