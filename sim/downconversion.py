@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,16 @@ class Oscillator(NamedTuple):
     linewidth_hz: float
 
 
+@lru_cache
+def _combined(oscillators: tuple[Oscillator, ...]) -> tuple[float, float, float]:
+    """The jitter's rms and its rate of decay a second, and the walk's variance a second."""
+    variances = [(one.jitter_deg / 360) ** 2 for one in oscillators]
+    jitter_rms = math.sqrt(sum(variances))
+    # Weighting the corners by variance keeps the sum's spectrum right above all of them.
+    corner_hz = float(np.average([one.corner_hz for one in oscillators], weights=variances if jitter_rms else None))
+    return jitter_rms, 2 * math.pi * corner_hz, sum(one.linewidth_hz for one in oscillators) / (2 * math.pi)
+
+
 class PhaseNoise:
     """That of one link during one point.
 
@@ -30,12 +41,7 @@ class PhaseNoise:
     """
 
     def __init__(self, oscillators: Sequence[Oscillator], rng: np.random.Generator, start_s: float) -> None:
-        variances = [(one.jitter_deg / 360) ** 2 for one in oscillators]
-        self._jitter_rms = math.sqrt(sum(variances))
-        # Weighting the corners by variance keeps the sum's spectrum right above all of them.
-        corners_hz = [one.corner_hz for one in oscillators]
-        self._jitter_rate = 2 * math.pi * float(np.average(corners_hz, weights=variances if self._jitter_rms else None))
-        self._walk_variance_per_s = sum(one.linewidth_hz for one in oscillators) / (2 * math.pi)
+        self._jitter_rms, self._jitter_rate, self._walk_variance_per_s = _combined(tuple(oscillators))
         self._rng = rng
         self._keys = np.array([noise_key(self._rng) for _ in range(3)])
         self._phases = np.array([self._jitter_rms * self._rng.standard_normal(), 0.0])

@@ -79,12 +79,13 @@ class Turntable(_OnStage):
 
 
 class Positioner(_OnStage):
-    """Carries the antenna of one radio, and keeps it aimed at the panel's centre."""
+    """Carries the antenna of one radio, and keeps it aimed at the panel's centre. It opens at `home_m`, if given."""
 
     def __init__(
         self,
         setup: DeviceSetup,
         antenna: str = "rx",
+        home_m: Position | None = None,
         reach_m: float = 100.0,
         move_s: float = 0.05,
         speed_m_per_s: float = math.inf,
@@ -96,22 +97,30 @@ class Positioner(_OnStage):
         self._move_s = self._number("move_s", move_s, DURATION_S)
         self._speed_m_per_s = self._number("speed_m_per_s", speed_m_per_s, SPEED)
         self._position_m: Position | None = None
+        if home_m is not None:
+            self._arrive(self._place("home_m", home_m))
 
     def move(self, position_m: Position) -> None:
         """Returns once the antenna stands still at (right, up, out) from the panel's centre."""
         self._require_open()
-        if np.shape(position_m) != (3,):
-            raise InputError(f"{self.name}: position_m = {position_m!r} is no place: give [right, up, out] in metres")
-        right_m, up_m, out_m = (self._number("position_m", value, self._travel_m) for value in position_m)
-        target_m = (right_m, up_m, out_m)
+        target_m = self._place("position_m", position_m)
         self._setup.clock.sleep(self._move_s + math.dist(target_m, self._position_m or target_m) / self._speed_m_per_s)
-        self._stage.move_antenna(self._antenna, target_m)
-        self._position_m = target_m
+        self._arrive(target_m)
 
     def position_m(self) -> Position:
         if self._position_m is None:
-            raise InputError(f"{self.name} does not know where the antenna is until it has moved it: call `move` first")
+            raise InputError(f"{self.name} has no position yet: call `move` first, or give it `home_m` in the rig file")
         return self._position_m
+
+    def _place(self, key: str, position_m: Position) -> Position:
+        if np.shape(position_m) != (3,):
+            raise InputError(f"{self.name}: {key} = {position_m!r} is no place: give [right, up, out] in metres")
+        right_m, up_m, out_m = (self._number(key, value, self._travel_m) for value in position_m)
+        return right_m, up_m, out_m
+
+    def _arrive(self, position_m: Position) -> None:
+        self._stage.move_antenna(self._antenna, position_m)
+        self._position_m = position_m
 
 
 class Analyser(_OnStage):
@@ -131,6 +140,7 @@ class Analyser(_OnStage):
         self._range_hz = self._range("range_hz", range_hz)
         self._sweep_s = self._number("sweep_s", sweep_s, DURATION_S)
         self._point_s = self._number("point_s", point_s, DURATION_S)
+        self._stage.s21([setup.frequency_hz], source, sink)  # an antenna that is not there is refused on opening
 
     def s21(self, frequencies_hz: ArrayLike) -> NDArray[np.complex128]:
         """The complex gain at each of these frequencies on the air."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -32,7 +33,7 @@ class AirStage(Stage):
         rotation_deg = _three_numbers("rotation_deg", rotation_deg, np.inf, "degrees about the up, right and out axes")
         self._require_panel("turned")
         self._require_room("the panel cannot be turned")
-        self._air.place(self._now_s(), rotation_deg=rotation_deg)
+        self._place(rotation_deg=rotation_deg)
 
     def move_antenna(self, name: str, position_m: Position) -> None:
         position_m = _three_numbers(
@@ -42,15 +43,14 @@ class AirStage(Stage):
         self._require_room(f"the {name} antenna cannot be moved")
         check_place(name, position_m)
         with self._air.lock:
-            moved_m = {**self._air.scene.placements.latest.moved_m, name: position_m}
-            self._air.place(self._now_s(), moved_m=moved_m)
+            self._place(moved_m={**self._air.scene.placements.latest.moved_m, name: position_m})
 
     def set_panel_present(self, present: bool) -> None:
         if present:
             self._require_panel("put back")
         else:
             self._air.scene.check_panel_can_leave()
-        self._air.place(self._now_s(), panel_present=bool(present))
+        self._place(panel_present=bool(present))
 
     def s21(self, frequencies_hz: ArrayLike, source: str = "tx", sink: str = "rx") -> NDArray[np.complex128]:
         asked_hz = _frequencies_hz(frequencies_hz)
@@ -73,6 +73,10 @@ class AirStage(Stage):
         if air.settings.analyser.noise:
             read += noise * np.sqrt(10 ** (air.settings.analyser.noise_floor_db / 10) / 2)
         return read.reshape(asked_hz.shape)
+
+    def _place(self, **changes: Any) -> None:
+        with self._air.lock:  # a change stamped before another thread's, but made after it, would cancel that one
+            self._air.place(self._now_s(), **changes)
 
     def _responses(self, epoch: Epoch, pair: Pair, frequencies_hz: tuple[float, ...]) -> tuple[Gains, Gains]:
         """The gain in state 0, (frequencies,), and what each element adds, (frequencies, states, elements)."""

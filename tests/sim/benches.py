@@ -4,6 +4,7 @@ import msgspec
 import numpy as np
 
 from firmware_interface.layout import SPEED_OF_LIGHT_M_S, PanelLayout
+from firmware_interface.radio_keys import RadioKeys
 from firmware_interface.settings import TransmitLimits
 from sim.devices import open_devices
 from sim.settings import IMPAIRMENTS, SimSettings
@@ -26,6 +27,17 @@ def open_bench(settings, layout=PANEL, bench=None, rate_hz=RATE_HZ, frequency_hz
     devices = open_devices(settings, layout, bench, TransmitLimits(0, (1e8, 6e9)), frequency_hz, rate_hz)
     devices.tx.set_gain(-20)
     devices.rx.set_gain(rx_gain_db)
+    return devices
+
+
+def open_named(settings, transmitters, receivers, layout=PANEL, frequency_hz=CARRIER_HZ):
+    """The radios are given by name, each with the keys of its table in a rig file."""
+    tables = (msgspec.convert(radios, dict[str, RadioKeys]) for radios in (transmitters, receivers))
+    devices = open_devices(settings, layout, None, TransmitLimits(0, (1e8, 1e11)), frequency_hz, RATE_HZ, *tables)
+    for transmitter in devices.transmitters.values():
+        transmitter.set_gain(-20)
+    for receiver in devices.receivers.values():
+        receiver.set_gain(37)
     return devices
 
 
@@ -55,3 +67,17 @@ def best_pattern(truth):
     angles = np.linspace(0, 2 * np.pi, 180, endpoint=False)
     candidates = (responses * np.exp(-1j * angles)[:, None, None]).real > 0
     return candidates[np.abs(static + (np.where(candidates, 1, -1) * responses).sum(axis=(1, 2))).argmax()]
+
+
+def best_states(truth):
+    """The best pattern for any number of states: at the optimum, each element comes nearest to the sum's phase."""
+    static, responses = truth.state_model()
+    angles = np.linspace(0, 2 * np.pi, 180, endpoint=False)
+    candidates = (responses * np.exp(-1j * angles)[:, None, None, None]).real.argmax(axis=1)
+    sums = [np.take_along_axis(responses, states[None], axis=0).sum() for states in candidates]
+    return candidates[np.abs(static + np.array(sums)).argmax()]
+
+
+def line_hz(iq):
+    """A single line's frequency, from the slope of its phase."""
+    return np.polyfit(np.arange(len(iq)), np.unwrap(np.angle(iq.astype(complex))), 1)[0] * RATE_HZ / (2 * np.pi)
