@@ -1,4 +1,4 @@
-"""The simulator's accuracy: the tails of its noise, and its error floor as the modem sees it."""
+"""The simulator's accuracy: the tails of its noise, its error floor as the modem sees it, and what surfaces gain."""
 
 import msgspec
 import numpy as np
@@ -7,16 +7,21 @@ from scipy import stats
 import testbed
 from firmware_interface.layout import PanelLayout
 from firmware_interface.settings import TransmitLimits
+from firmware_interface.tiles import TilePlace
 from sim.devices import open_devices
 from sim.noise import complex_noise
 from sim.settings import IMPAIRMENTS, SimSettings
 from sim.truth import hidden_truth
+from tests.sim.benches import amplitude_db, best_states
 
 RNG = np.random.default_rng(0)
 
 
-def bench(**tables):
-    devices = open_devices(msgspec.convert(tables, SimSettings), PanelLayout(), None, TransmitLimits(), 5.53e9, 4e6)
+PANEL = PanelLayout()
+
+
+def bench(layout=PANEL, **tables):
+    devices = open_devices(msgspec.convert(tables, SimSettings), layout, None, TransmitLimits(), 5.53e9, 4e6)
     devices.tx.set_gain(-20)
     return devices
 
@@ -46,6 +51,30 @@ def error_floor():
             print(f"{name}: true Es/N0 {truth.esn0_db(modem.rms_level**2):.2f} dB, measured {measured_db:.2f} dB")
 
 
+def surface_gains(rooms=100):
+    """Of the default panel with every impairment, in rooms of different seeds."""
+
+    def levels_db(layout, is_best=False, **tables):
+        truths = (hidden_truth(bench(layout, seed=seed, **tables)) for seed in range(rooms))
+        return amplitude_db([truth.channel(best_states(truth) if is_best else None) for truth in truths])
+
+    def report(name, gains_db):
+        low, median, high = np.percentile(gains_db, [10, 50, 90])
+        print(f"{name}: median {median:.1f} dB, {low:.1f} to {high:.1f} in 80% of rooms")
+
+    over_no_panel_db = levels_db(PANEL) - levels_db(None)
+    print(f"all OFF over no panel, on the default rig: {over_no_panel_db[SimSettings().seed]:.1f} dB")
+    report("all OFF over no panel", over_no_panel_db)
+    mirror = {"tx": {"position_m": [-0.5, 0, 2]}, "rx": {"position_m": [0.5, 0, 2]}}
+    report("all OFF over no panel, mirror angle", levels_db(PANEL, **mirror) - levels_db(None, **mirror))
+    one_bit_db = levels_db(PANEL, True)
+    for states in (4, 8):
+        report(f"{states} states over 2", levels_db(PanelLayout(states=states), True) - one_bit_db)
+    two_tiles = PANEL.tiled([TilePlace((-0.16, 0, 0)), TilePlace((0.16, 0, 0))])
+    report("two tiles over one", levels_db(two_tiles, True) - one_bit_db)
+
+
 if __name__ == "__main__":
     noise_tails()
     error_floor()
+    surface_gains()
