@@ -37,6 +37,9 @@ def _identity(description: dict[str, Any], with_devices: bool) -> dict[str, Any]
     The software is no part of it: a run may resume after an upgrade, and records the versions at each start.
     """
     settings = RigSettings.from_table(description["settings"], MARKER_FILE).to_table()
+    # Each tile's port must be a key of its own.
+    if tiles := settings.get("panel", {}).get("tiles"):
+        settings["panel"]["tiles"] = {str(number): tile for number, tile in enumerate(tiles, 1)}
     identity = {
         key: value for key, value in flattened(settings, "settings.") if key.rpartition(".")[2] not in _ADDRESS_KEYS
     }
@@ -44,6 +47,7 @@ def _identity(description: dict[str, Any], with_devices: bool) -> dict[str, Any]
         layout, profile = description.get("layout"), description.get("profile")
         devices = {name: to_table(msgspec.convert(info, DeviceInfo)) for name, info in description["devices"].items()}
         identity |= flattened(devices, "devices.")
+        identity |= flattened(description.get("using", {}), "using.")
         if layout:
             identity |= flattened(to_table(convert(layout, PanelLayout, MARKER_FILE)), "layout.")
         if profile:

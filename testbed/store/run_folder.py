@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 LOCK_FILE = ".lock"
 
-Record = TypeVar("Record")
+Record = TypeVar("Record", bound=msgspec.Struct)
 
 _MOST_CHANGES_NAMED = 5
 
@@ -138,7 +138,14 @@ class RunFolder:
 
     def record(self, record_type: type[Record]) -> Record:
         """The command's record. Its type may also have the fields `settings`, `starts` and `finished`."""
-        return as_record(self._table(), record_type, self._source)
+        table = self._table()
+        lacking = [field for field in msgspec.structs.fields(record_type) if field.required and field.name not in table]
+        if lacking and not self.finished:
+            raise InputError(
+                f"{self.path} holds an unfinished `{self.command}`, which has no {lacking[0].name} yet: "
+                f"run the same command with `--out {self.path}` to finish it"
+            )
+        return as_record(table, record_type, self._source)
 
     def table(
         self,

@@ -23,9 +23,9 @@ from testbed.experiments.job import load_job
 from testbed.experiments.live_feed import Address
 from testbed.experiments.symbols import read_symbols
 from testbed.learn.finetune.storage import load_finetuning
-from testbed.learn.links.report import TRAINING_FORMAT
+from testbed.learn.links.report import TrainingRecord
 from testbed.learn.scenario import training_record
-from testbed.learn.scenario.sound_folder import load_sounding
+from testbed.learn.scenario.sound_folder import SoundingRecord, load_sounding
 from testbed.phy.models.storage import read_arrays
 from testbed.store.run_folder import RunFolder
 from testbed.store.tables import read_table
@@ -97,7 +97,8 @@ def link_model(folder):
 
 
 def trained_model(folder):
-    return link_model(folder) | {"training": TRAINING_FORMAT.read(folder / "training.json")}
+    training = stored_record(folder, TrainingRecord)
+    return link_model(folder) | {"training": training | {"settings": RunFolder.read(folder).settings}}
 
 
 def finetuned_model(folder):
@@ -113,7 +114,7 @@ def probe_selector(folder):
 def autoencoder_paper(folder):
     selector = testbed.load_selector(folder / "selector")
     return {
-        "record": autoencoder_record.AUTOENCODER_FORMAT.read(folder / "autoencoder.json"),
+        "record": stored_record(folder, autoencoder_record.AutoencoderRecord),
         "history": read_arrays(folder / "training.safetensors"),
         "link": link_model(folder / "link"),
         "selector": selector,
@@ -122,7 +123,7 @@ def autoencoder_paper(folder):
 
 
 def scenario_paper(folder):
-    record = scenario_record.RECORD_FORMAT.read(folder / "scenario-paper.json")
+    record = stored_record(folder, scenario_record.PaperRecord)
     return {"record": record, "rows": read_arrays(folder / "rows.safetensors")}
 
 
@@ -132,10 +133,14 @@ def classifier(folder):
     predictions = model.predict_rows(rows)
     return {
         "model": model,
-        "training": training_record.RECORD_FORMAT.read(folder / "scenario-training.json"),
+        "training": stored_record(folder, training_record.TrainingRecord),
         "labels": predictions.labels.tolist(),
         "probabilities": predictions.probabilities.round(4),
     }
+
+
+def sounding(folder):
+    return plain(load_sounding(folder)) | {"record": stored_record(folder, SoundingRecord)}
 
 
 def search(folder):
@@ -218,8 +223,8 @@ READERS = {
     "finetuned-model": finetuned_model,
     "selector": probe_selector,
     "classifier": classifier,
-    "sounding": load_sounding,
-    "killed-sounding": load_sounding,
+    "sounding": sounding,
+    "killed-sounding": sounding,
     "search": search,
     "corrected-search": search,
     "killed-search": search,

@@ -12,7 +12,9 @@ from testbed.store.progress import Progress
 
 RigOption = Annotated[str, typer.Option("--rig", help="A rig file, or a built-in rig: sim, paper or emulated.")]
 SeedOption = Annotated[int, typer.Option("--seed", min=0, max=2**32 - 1, help="Fixes every random choice.")]
-OutOption = Annotated[Path | None, typer.Option("--out", help="A new folder for the results.")]
+OutOption = Annotated[Path | None, typer.Option("--out", help="A new folder for the results, or an unfinished one.")]
+TxOption = Annotated[str | None, typer.Option("--tx", help="Send from this one of the rig's [transmitters].")]
+RxOption = Annotated[str | None, typer.Option("--rx", help="Listen with this one of the rig's [receivers].")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
 
 

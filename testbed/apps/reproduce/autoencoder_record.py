@@ -6,10 +6,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from firmware_interface.json_format import JsonFormat
 from testbed.apps.reproduce.autoencoder_curves import OBSTRUCTIONS_DB, TOP_K, Curves
 
-RECORD_FILE, HISTORY_FILE, COUNTS_FILE = "autoencoder.json", "training.safetensors", "results.csv"
+HISTORY_FILE = "training.safetensors"
 LINK_FOLDER, SELECTOR_FOLDER = "link", "selector"
 
 RECEIVER_DEG = 110.0
@@ -52,7 +51,6 @@ class GainRow(msgspec.Struct, frozen=True):
 class AutoencoderRecord(msgspec.Struct, frozen=True):
     seed: int
     settings: Settings
-    versions: dict[str, str]
     digests: dict[str, str]
     codeword: int
     """The one that the selector learned."""
@@ -101,6 +99,3 @@ class AutoencoderRecord(msgspec.Struct, frozen=True):
         learned_db, qpsk_db = curves.learned.needed_db(ser), curves.best_beam_qpsk.needed_db(ser)
         gains_db = [curve.needed_db(ser) - learned_db for curve in curves.direct]
         return GainRow(ser, learned_db, qpsk_db, list(OBSTRUCTIONS_DB), gains_db, PAPER_GAINS_DB[ser])
-
-
-AUTOENCODER_FORMAT = JsonFormat("autoencoder reproduction", 1, AutoencoderRecord)

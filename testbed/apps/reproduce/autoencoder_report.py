@@ -8,13 +8,12 @@ from matplotlib.figure import Figure
 
 from testbed.apps.reproduce.autoencoder_curves import OBSTRUCTIONS_DB, TOP_K, Curves
 from testbed.apps.reproduce.autoencoder_record import (
-    AUTOENCODER_FORMAT,
     HISTORY_FILE,
     INSERTION_LOSS_DB,
     LINK_FOLDER,
     RECEIVER_DEG,
-    RECORD_FILE,
     TRAINING_SNR_DB,
+    AutoencoderRecord,
     GainRow,
 )
 from testbed.learn.links.plots import draw_constellation, draw_curve
@@ -23,6 +22,7 @@ from testbed.phy.models.storage import read_arrays
 from testbed.phy.statistics import qam_symbol_error_rate
 from testbed.store.reports.page import Plot, Section, Table, write_report
 from testbed.store.reports.style import COLOURS, PAGE_IN, new_figure, paper_style
+from testbed.store.run_folder import RunFolder
 from testbed.surface.codebooks import Floats
 
 Rows = list[GainRow]
@@ -43,7 +43,8 @@ def gain_table_text(rows: Rows) -> str:
 @paper_style()
 def write_autoencoder_report(folder: Path) -> Path:
     """Returns the page's path."""
-    record, model = AUTOENCODER_FORMAT.read(folder / RECORD_FILE), LinkModel.from_folder(folder / LINK_FOLDER)
+    record = RunFolder.read(folder, "reproduce autoencoder").record(AutoencoderRecord)
+    model = LinkModel.from_folder(folder / LINK_FOLDER)
     history = read_arrays(folder / HISTORY_FILE)["choices"]
     curves, gains, needed = record.curves, record.gains, record.top_k_snr_db
     links: Blocks = [

@@ -6,7 +6,6 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from safetensors.numpy import save
 from threadpoolctl import threadpool_limits
 
 from firmware_interface.errors import InputError
@@ -17,8 +16,6 @@ from testbed.apps.reproduce.scenario_record import (
     CLASSES,
     DEFAULT,
     PAPER_FEATURES,
-    RECORD_FILE,
-    RECORD_FORMAT,
     FeatureSet,
     PaperRecord,
     Result,
@@ -29,9 +26,11 @@ from testbed.learn.scenario.columns import label_key
 from testbed.learn.scenario.generate import generate_scenarios
 from testbed.learn.scenario.training import train_classifier
 from testbed.measure.sounding.features import PATH_FEATURES
-from testbed.store.folders import output_folder, write_atomically
+from testbed.phy.models.storage import array_bytes
 from testbed.store.progress import Progress, no_progress
-from testbed.store.tables import read_table, write_table
+from testbed.store.rows import RESULTS_FILE
+from testbed.store.run_folder import RunFolder
+from testbed.store.tables import read_table
 from testbed.store.versions import versions
 
 GENERATED_ROWS = 2000
@@ -48,14 +47,13 @@ def reproduce_scenario(
     test: Path | None = None,
 ) -> dict[str, Any]:
     """Run the paper's pipeline and our default on two tables of the seven features, by default generated ones."""
-    with output_folder(out, "reproduce-scenario") as folder:
+    with RunFolder.open(out, "reproduce scenario", {"seed": seed, "train": train, "test": test}) as folder:
         record, arrays = _run(train, test, seed, progress)
-        write_atomically(folder / ARRAYS_FILE, save({name: np.ascontiguousarray(one) for name, one in arrays.items()}))
-        write_atomically(folder / RECORD_FILE, RECORD_FORMAT.encode(record))
-        results = {name: [getattr(result, name) for result in record.results] for name in Result.__struct_fields__}
-        write_table(folder / "results.csv", results)
-    write_scenario_paper_report(folder)
-    return {"folder": folder, "summary": record.summary, **msgspec.structs.asdict(record)}
+        folder.write(ARRAYS_FILE, array_bytes(arrays))
+        folder.write_table(RESULTS_FILE, msgspec.to_builtins(record.results))
+        folder.finish(record)
+    write_scenario_paper_report(folder.path)
+    return {"folder": folder.path, "summary": record.summary, **msgspec.structs.asdict(record), "versions": versions()}
 
 
 def _run(train: Path | None, test: Path | None, seed: int, progress: Progress) -> tuple[PaperRecord, dict[str, Array]]:
@@ -88,7 +86,6 @@ def _run(train: Path | None, test: Path | None, seed: int, progress: Progress) -
         lasso_feature_sets=[FeatureSet(*item) for item in sorted(numberings.items(), key=lambda item: -len(item[1]))],
         projection_s=described.projection_seconds,
         results=[Result(variant, name, one.accuracy, one.auc, one.seconds) for variant, name, one in scored],
-        versions=versions(),
     )
     arrays = {
         "train_values": train_rows.values,

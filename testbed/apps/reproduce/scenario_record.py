@@ -2,10 +2,8 @@
 
 import msgspec
 
-from firmware_interface.json_format import JsonFormat
 from sim.tr38901 import SCENARIOS
 
-RECORD_FILE = "scenario-paper.json"
 ARRAYS_FILE = "rows.safetensors"
 
 CLASSES = list(SCENARIOS)
@@ -49,7 +47,6 @@ class PaperRecord(msgspec.Struct, frozen=True):
     projection_s: float
     results: list[Result]
     """Our default comes last."""
-    versions: dict[str, str]
 
     @property
     def summary(self) -> str:
@@ -60,6 +57,3 @@ class PaperRecord(msgspec.Struct, frozen=True):
             f"{self.results[-1].accuracy:.1%}. Renumbering the classes leads LASSO to {len(self.lasso_feature_sets)} "
             "sets of features."
         )
-
-
-RECORD_FORMAT = JsonFormat("scenario reproduction", 1, PaperRecord)

@@ -19,17 +19,16 @@ from testbed.apps.reproduce.scenario_record import (
     PAPER_FEATURES,
     PAPER_RESULTS,
     PAPER_SELECTION_S,
-    RECORD_FILE,
-    RECORD_FORMAT,
     PaperRecord,
 )
 from testbed.learn.scenario.classifier import Array
 from testbed.measure.sounding.features import PATH_FEATURES
 from testbed.store.reports.page import Plot, Section, Table, write_report
+from testbed.store.run_folder import RunFolder
 
 
 def write_scenario_paper_report(folder: Path) -> Path:
-    record = RECORD_FORMAT.read(folder / RECORD_FILE)
+    record = RunFolder.read(folder, "reproduce scenario").record(PaperRecord)
     try:
         arrays = load((folder / ARRAYS_FILE).read_bytes())
     except (FileNotFoundError, SafetensorError):

@@ -60,7 +60,7 @@ class Contender:
 class Finetuning:
     contenders: dict[Role, Contender]
     rig: dict[str, Any]
-    """`Rig.describe`, with the panel's pattern."""
+    """`Rig.describe`, with the panel's pattern if it has a panel."""
     settings: Settings = Settings()
     history: list[Round] = field(default_factory=list)
     interrupted: bool = False

@@ -6,13 +6,13 @@ from firmware_interface.errors import InputError, RisTestbedError
 from testbed.learn.finetune.report import write_finetune_report
 from testbed.learn.finetune.result import DEFAULT_ROUNDS, Finetuning, Settings
 from testbed.learn.finetune.session import Session
-from testbed.learn.finetune.storage import LINKS_FOLDER, save_finetuning
+from testbed.learn.finetune.storage import LINKS_FOLDER, finish_finetuning, open_finetuning
 from testbed.learn.links.training import train_model
 from testbed.phy.models import LinkModel, load_model
-from testbed.rig import Rig, RigSettings, open_rig
+from testbed.rig import Rig, RigSettings, load_rig, open_rig
 from testbed.rig.shutdown import uninterrupted
-from testbed.store.folders import output_folder
 from testbed.store.progress import Progress, no_progress
+from testbed.store.run_folder import RunFolder
 from testbed.surface.named_patterns import pattern_on_rig, pattern_source
 
 DEFAULT_BITS = 6
@@ -28,7 +28,7 @@ def finetune_model(
     baselines: bool = True,
     progress: Progress = no_progress,
 ) -> Finetuning:
-    """Train `start` further over the link, with the panel as it is. The result's `.model` is the one to use.
+    """Train `start` further over the link, with any panel as it is. The result's `.model` is the one to use.
 
     Each link gets its own best transmit gain, up to the rig's limit, unless `tx_gain_db` fixes one for all.
     With `baselines`, QAM of the same size and links with only the decoder retrained are measured too.
@@ -46,33 +46,41 @@ def finetune_into_folder(
     model: str | Path | None = None,
     bits: int | None = None,
     pattern: str | None = None,
+    tx: str | None = None,
+    rx: str | None = None,
     progress: Progress = no_progress,
 ) -> tuple[Finetuning, Path]:
     """Start from `model`, or from a new white-noise model of `bits`. Also returns the report's path.
 
-    `pattern` is any that an experiment can name.
+    `pattern` is any that an experiment can name. `tx` and `rx` name other radios than the rig's main ones.
     """
     if model is not None and bits is not None:
         raise InputError("give --model or --bits, not both: a model has its own size")
     start = None if model is None else load_model(model)
     source = None if pattern is None else pattern_source(pattern)
-    with output_folder(out, "finetuned", parent="models") as folder, open_rig(rig) as opened:
+    stated = load_rig(rig)
+    stated.require("fine-tuning", tx or "tx", rx or "rx")
+    if pattern is not None:
+        stated.require("--pattern", "panel")
+    choices = {"start": start and start.digest, "bits": bits, "pattern": pattern, "tx": tx, "rx": rx}
+    with open_finetuning(out, settings, **choices) as folder, open_rig(stated) as whole_rig:
+        opened = whole_rig.using(tx, rx)
         if source is not None:
             opened.panel.set_pattern(pattern_on_rig(source, opened, settings.seed))
         start = start or train_model(bits or DEFAULT_BITS, seed=settings.seed, progress=progress)
         result = _run_and_save(Session(opened, start, settings, progress), folder)
-    return result, write_finetune_report(folder)
+    return result, write_finetune_report(folder.path)
 
 
-def _run_and_save(session: Session, folder: Path) -> Finetuning:
+def _run_and_save(session: Session, folder: RunFolder) -> Finetuning:
     try:
         session.run()
     except RisTestbedError as error:
         if "learned" in session.result.contenders:
             session.result.interrupted = True
-            save_finetuning(session.result, folder)
-            error.add_note(f"What was learned before this is saved in {folder / LINKS_FOLDER / 'learned'}")
+            finish_finetuning(session.result, folder)
+            error.add_note(f"What was learned before this is saved in {folder.path / LINKS_FOLDER / 'learned'}")
         raise
     with uninterrupted():
-        save_finetuning(session.result, folder)
+        finish_finetuning(session.result, folder)
     return session.result

@@ -5,7 +5,6 @@ from contextlib import ExitStack, contextmanager
 
 from calibration.measure.hold import users_gains_restored
 from firmware_interface.errors import MeasurementError
-from firmware_interface.layout import pattern_to_hex
 from testbed.learn.finetune.drive import Drive, users_gains_db
 from testbed.learn.finetune.learner import Learner
 from testbed.learn.finetune.result import Contender, Finetuning, Role, Settings
@@ -28,9 +27,12 @@ class Session:
     """`result` fills as it runs, so that it holds what was finished however the run ends."""
 
     def __init__(self, rig: Rig, start: LinkModel, settings: Settings, progress: Progress) -> None:
+        rig.require("fine-tuning", "tx", "rx")
         self._rig, self._start, self._settings, self._progress = rig, start, settings, progress
         self._contenders: dict[Role, Contender] = {"start": Contender(start.name, start, *users_gains_db(rig))}
-        described = rig.describe() | {"pattern_hex": pattern_to_hex(rig.panel.read_pattern())}
+        described = rig.describe()
+        if rig.has("panel"):
+            described["pattern_hex"] = rig.panel.layout.pattern_to_hex(rig.panel.read_pattern())
         self.result = Finetuning(self._contenders, described, settings)
         self._settling_rounds = min(8 + settings.rounds // 4, _MOST_SETTLING_ROUNDS)
         self._links_made = 0

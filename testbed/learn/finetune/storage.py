@@ -1,21 +1,21 @@
 """The folder that fine-tuning leaves: the model to use, with the evidence for it."""
 
+from contextlib import AbstractContextManager
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from firmware_interface.json_format import JsonFormat
 from testbed.learn.finetune.result import Contender, Finetuning, Role, Round, Settings
 from testbed.measure.trains import Tally
 from testbed.phy.models import LinkModel
-from testbed.phy.models.storage import read_arrays, write_arrays
-from testbed.store.folders import write_atomically
-from testbed.store.tables import write_rows
-from testbed.store.versions import versions
+from testbed.phy.models.storage import Arrays, array_bytes, read_arrays
+from testbed.store.rows import RESULTS_FILE
+from testbed.store.run_folder import RunFolder
 
-RECORD_FILE, COUNTS_FILE, RECEIVED_FILE = "finetune.json", "results.csv", "received.safetensors"
+RECEIVED_FILE = "received.safetensors"
 LINKS_FOLDER = "links"
 
 
@@ -30,37 +30,42 @@ class _Link(msgspec.Struct):
 class _Record(msgspec.Struct):
     verdict: str
     settings: Settings
-    versions: dict[str, str]
     rig: dict[str, Any]
     interrupted: bool
     links: dict[Role, _Link]
     history: list[Round]
 
 
-_FORMAT = JsonFormat("fine-tuning record", 1, _Record)
-
-
 def save_finetuning(result: Finetuning, folder: str | Path) -> Path:
     """Make `folder`, which must be new or empty, the kept model's. Every link's model goes in `links/`."""
-    folder = result.model.save(folder)
+    with open_finetuning(folder, result.settings, start=result.contenders["start"].model.digest) as opened:
+        finish_finetuning(result, opened)
+    return opened.path
+
+
+def open_finetuning(out: str | Path | None, settings: Settings, **choices: Any) -> AbstractContextManager[RunFolder]:
+    """`choices` are what else decides the result, such as the starting model."""
+    return RunFolder.open(out, "finetune", asdict(settings) | choices, name="finetuned", parent="models")
+
+
+def finish_finetuning(result: Finetuning, folder: RunFolder) -> None:
+    """An interrupted fine-tuning is finished too: it cannot go on, and its models must not be overwritten."""
+    folder.keep(result.model.save)
     links = {}
     for role, entry in result.contenders.items():
-        entry.model.save(folder / LINKS_FOLDER / role)
+        folder.keep(entry.model.save, f"{LINKS_FOLDER}/{role}")
         links[role] = _Link(entry.label, entry.tx_gain_db, entry.rx_gain_db, [*entry.drive_search.items()], entry.tally)
-    write_arrays(
-        folder / RECEIVED_FILE, {role: entry.received.view(np.float32) for role, entry in result.contenders.items()}
-    )
+    received: Arrays = {role: entry.received.view(np.float32) for role, entry in result.contenders.items()}
+    folder.write(RECEIVED_FILE, array_bytes(received))
     if rows := [{"link": role, **row} for role, row in result.rows().items()]:
-        write_rows(folder / COUNTS_FILE, rows)
-    record = _Record(result.verdict, result.settings, versions(), result.rig, result.interrupted, links, result.history)
-    write_atomically(folder / RECORD_FILE, _FORMAT.encode(record))
-    return folder
+        folder.write_table(RESULTS_FILE, rows)
+    folder.finish(_Record(result.verdict, result.settings, result.rig, result.interrupted, links, result.history))
 
 
 def load_finetuning(folder: str | Path) -> Finetuning:
     """What `save_finetuning` saved."""
     folder = Path(folder)
-    record, received = _FORMAT.read(folder / RECORD_FILE), read_arrays(folder / RECEIVED_FILE)
+    record, received = RunFolder.read(folder, "finetune").record(_Record), read_arrays(folder / RECEIVED_FILE)
     contenders = {}
     for role, link in record.links.items():
         model, symbols = LinkModel.from_folder(folder / LINKS_FOLDER / role), received[role].view(np.complex64)

@@ -3,14 +3,12 @@
 import math
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from pathlib import Path
 
 import msgspec
 import numpy as np
 from scipy.special import erfcinv
 
 from testbed.phy.models.error_rate import SymbolErrors
-from testbed.store.tables import write_rows
 
 
 class Curve(msgspec.Struct, frozen=True):
@@ -36,14 +34,13 @@ def crossing_db(esn0_db: Sequence[float], rates: Sequence[float], ser: float) ->
     return math.nan
 
 
-def write_curves(path: Path, curves: Iterable[Curve], snr_column: str = "esn0_db") -> None:
-    """A CSV row for each point, with the 95% interval of its SER."""
-    rows = [
-        {"scheme": curve.scheme, snr_column: esn0_db} | _columns(count)
+def curve_rows(curves: Iterable[Curve], snr_column: str = "esn0_db") -> list[dict[str, object]]:
+    """A row for each point, with the 95% interval of its SER."""
+    return [
+        {"scheme": curve.scheme, snr_column: esn0_db, **_columns(count)}
         for curve in curves
         for esn0_db, count in zip(curve.esn0_db, curve.counts, strict=True)
     ]
-    write_rows(path, rows)
 
 
 def _columns(count: SymbolErrors) -> dict[str, float]:

@@ -53,6 +53,7 @@ class Impairments:
                 "a real rig's file does not state its impairments: train on its twin from `ris-testbed twin`, "
                 "give --backoff-db and --phase-noise-deg, or learn on the link itself with `ris-testbed finetune`"
             )
+        settings.require("training through a rig's impairments", "tx", "rx")
         if tx_gain_db is not None:
             settings = settings.with_keys({"tx_gain_db": tx_gain_db})
         sim = settings.sim.without()

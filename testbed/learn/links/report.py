@@ -2,37 +2,29 @@
 
 import math
 from pathlib import Path
-from typing import Any
 
 import msgspec
 from matplotlib.figure import Figure
 
-from firmware_interface.json_format import JsonFormat
 from testbed.learn.links.assessment import LOWEST_SER, Assessment
 from testbed.learn.links.plots import draw_constellation, draw_curve
 from testbed.phy.models.link_model import LinkModel
 from testbed.store.reports.page import Plot, Section, Table, write_report
 from testbed.store.reports.style import COLOURS, PAGE_IN, new_figure, paper_style
-
-RECORD_FILE = "training.json"
+from testbed.store.run_folder import RunFolder
 
 
 class TrainingRecord(msgspec.Struct, frozen=True):
     seed: int
-    settings: dict[str, Any]
-    """The model's own record."""
-    versions: dict[str, str]
     digest: str
     assessment: Assessment
-
-
-TRAINING_FORMAT = JsonFormat("training record", 1, TrainingRecord)
 
 
 @paper_style()
 def write_training_report(folder: Path) -> Path:
     """Returns the page's path."""
-    assessment, model = TRAINING_FORMAT.read(folder / RECORD_FILE).assessment, LinkModel.from_folder(folder)
+    assessment = RunFolder.read(folder, "train").record(TrainingRecord).assessment
+    model = LinkModel.from_folder(folder)
     rates_caption = f"Counted in {assessment.channel}, with 95% intervals. A symbol is one whole message."
     points_caption = "Points and decision regions." if model.uses == 1 else "The points in each channel use."
     sections = [

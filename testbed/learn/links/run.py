@@ -4,14 +4,13 @@ from pathlib import Path
 from typing import Any
 
 from testbed.learn.links.assessment import Assessment, assess
-from testbed.learn.links.curves import write_curves
+from testbed.learn.links.curves import curve_rows
 from testbed.learn.links.impairments import Impairments
-from testbed.learn.links.report import RECORD_FILE, TRAINING_FORMAT, TrainingRecord, write_training_report
+from testbed.learn.links.report import TrainingRecord, write_training_report
 from testbed.learn.links.training import train_model
 from testbed.phy.models.link_model import LinkModel
-from testbed.store.folders import output_folder, write_atomically
 from testbed.store.progress import Progress, no_progress
-from testbed.store.versions import versions
+from testbed.store.run_folder import RunFolder
 
 CURVE_FILE = "error_rates.csv"
 
@@ -27,11 +26,15 @@ def train_into_folder(
     **options: Any,
 ) -> tuple[LinkModel, Assessment, Path]:
     """`train_model`, which takes the `options`. Also returns the model's assessment and its report's path."""
-    with output_folder(out, f"learned-{bits}x{uses}", parent="models") as folder:
-        model = train_model(bits, uses, seed, channel=channel, progress=progress, **options)
-        model.save(folder)
-    assessment = assess(model, seed, channel.distort if channel else None, progress)
-    record = TrainingRecord(seed, model.record, versions(), model.digest, assessment)
-    write_atomically(folder / RECORD_FILE, TRAINING_FORMAT.encode(record))
-    write_curves(folder / CURVE_FILE, [assessment.curve])
-    return model, assessment, write_training_report(folder)
+    settings = {"bits": bits, "uses": uses, "seed": seed, "channel": channel, **options}
+    with RunFolder.open(out, "train", settings, name=f"learned-{bits}x{uses}", parent="models") as folder:
+        if folder.get("digest"):  # an earlier start was stopped while it counted errors
+            model = LinkModel.from_folder(folder.path)
+        else:
+            model = train_model(bits, uses, seed, channel=channel, progress=progress, **options)
+            folder.keep(model.save)
+            folder.save({"digest": model.digest})
+        assessment = assess(model, seed, channel.distort if channel else None, progress)
+        folder.write_table(CURVE_FILE, curve_rows([assessment.curve]))
+        folder.finish(TrainingRecord(seed, model.digest, assessment))
+    return model, assessment, write_training_report(folder.path)

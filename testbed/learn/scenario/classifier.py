@@ -16,6 +16,8 @@ from firmware_interface.json_format import JsonFormat
 from testbed.store.folders import write_atomically
 
 MODEL_FILE = "scenario-model.json"
+NO_PANEL = "no-panel"
+"""Stands for the pattern of scenes that were recorded on a rig without a panel."""
 UNKNOWN = "unknown"
 
 _LOG_FLOOR = np.log(1e-6)  # no one expert can rule a class out more firmly than this
@@ -237,7 +239,9 @@ def confusion_counts(truth: Array, choices: Array, classes: int) -> NDArray[np.i
 
 
 def check_pattern_hex(text: str, name: str) -> str:
-    """Returns `text` as `pattern_to_hex` spells it."""
+    """Returns `text` as `PanelLayout.pattern_to_hex` spells it."""
+    if text == NO_PANEL:
+        return text
     if not (isinstance(text, str) and re.fullmatch("0x[0-9a-f]+", text, re.IGNORECASE)):
         raise InputError(f"{name} holds {str(text)[:20]!r}, which is no pattern: give 0x and hex digits, as recorded")
     return "0x" + text[2:].upper()

@@ -13,8 +13,8 @@ from testbed.measure.sounding.tones import frequency_response, sounded_features
 from testbed.store.progress import Progress, no_progress
 
 MAX_LINKS = 5_000_000
-BANDWIDTH_HZ = Range(0.35e6, 40e6)
-"""What a Pluto can sound. Above it, urban echoes would also outlast the sounding's period."""
+BANDWIDTH_HZ = Range(0.1e6, 40e6)
+"""Below it, every echo falls in one tap. Above it, urban echoes would outlast the sounding's period."""
 
 _BATCH_LINKS = 250  # small enough for the rays to stay in the processor's cache
 

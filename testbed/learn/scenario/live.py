@@ -38,9 +38,9 @@ class Sounder(RigMeasurement):
     """Sends the sounding while its `with` block lasts, then goes silent and puts the rate and gains back.
 
     `model` is a classifier or its folder; by default the built-in one. `bandwidth_hz` is by default the model's, or
-    20 MHz, and the radios run at 1.5 times that. `window` is how many snapshots `fused` joins. It transmits at
-    `tx_gain_db`, else at the gain last set, else at the rig file's. The receiver keeps its gain unless it clips, or the
-    signal is lost in the converter's noise.
+    20 MHz if the radios reach that, and they run at 1.5 times the bandwidth. `window` is how many snapshots `fused`
+    joins. It transmits at `tx_gain_db`, else at the gain last set, else at the rig file's. The receiver keeps its gain
+    unless it clips, or the signal is lost in the converter's noise.
 
     A model of recorded scenes knows their pattern. Each snapshot shows it, and then puts the panel back.
     """
@@ -53,12 +53,13 @@ class Sounder(RigMeasurement):
         window: int = 5,
         tx_gain_db: float | None = None,
     ) -> None:
+        rig.require("sounding", "tx", "rx")
         super().__init__(rig, tx_gain_db)
         self._recent: deque[Snapshot] = deque(maxlen=check_whole_number("window", window, 1, MAX_WINDOW))
         classifier = load_classifier(model) if isinstance(model, str | Path) else model
         if bandwidth_hz is None:
             stated_hz = sounded_bandwidth_hz(classifier.features[0]) if classifier else None
-            bandwidth_hz = stated_hz or STANDARD_BANDWIDTH_HZ
+            bandwidth_hz = stated_hz or min(STANDARD_BANDWIDTH_HZ, _widest_bandwidth_hz(rig))
         self.bandwidth_hz = BANDWIDTH_HZ.check(bandwidth_hz, "bandwidth_hz")
         spread, path_loss, k_factor = sounded_names(self.bandwidth_hz)
         has_reference = rig.settings.level_reference_db is not None
@@ -85,9 +86,9 @@ class Sounder(RigMeasurement):
         """Shown for each snapshot. With None, the panel is left as it is."""
         if classifier.sent_pattern_hex is not None:
             self.pattern = drawn_pattern(rig, classifier.sent_pattern_hex, "the model")
-            if not np.array_equal(self.pattern, rig.panel.read_pattern()):
+            if self.pattern is not None and not np.array_equal(self.pattern, rig.panel.read_pattern()):
                 self.notes.append("Each snapshot shows the pattern that the model was recorded with.")
-        elif model is not None and not names_outdoor_scenarios(classifier):
+        elif model is not None and rig.has("panel") and not names_outdoor_scenarios(classifier):
             self.notes.append(
                 "The model does not know the panel pattern of its scenes, and holds only under that pattern. Show "
                 "it, add a site to the table with `scenario sound --record`, and train again."
@@ -102,7 +103,7 @@ class Sounder(RigMeasurement):
         reference_db = self.rig.settings.level_reference_db
         tx_level_db = None if reference_db is None else reference_db + self.hold.tx_gain_db
         deploy(self._receiver, self._digest, self.classifier.to_bytes)
-        with borrowed_panel(self.rig.panel) as show:
+        with borrowed_panel(self.rig.panel if self.rig.has("panel") else None) as show:
             if self.pattern is not None:
                 show(self.pattern)
             quiet = self._listen_and_level()
@@ -124,9 +125,9 @@ class Sounder(RigMeasurement):
         known = np.array([snapshot.label != UNKNOWN for snapshot in self._recent])
         return self.classifier.fuse(Predictions(self.classifier.classes, log_probabilities, known))[0]
 
-    def sounded_pattern(self) -> Pattern:
-        """What the panel would show during a snapshot taken now."""
-        return self.rig.panel.read_pattern() if self.pattern is None else self.pattern
+    def sounded_pattern(self) -> Pattern | None:
+        """What the panel would show during a snapshot taken now. None without a panel."""
+        return self.rig.panel.read_pattern() if self.pattern is None and self.rig.has("panel") else self.pattern
 
     def sent_pattern_hex(self) -> str:
         """`sounded_pattern` as tables and models store it, for `train_classifier`."""
@@ -159,9 +160,10 @@ class Sounder(RigMeasurement):
             rig.set_sample_rate(rate_hz)
         except InputError as error:
             room_hz = 2 * min(abs(edge - rig.tx.settings().frequency_hz) for edge in rig.tx.limits.allowed_band_hz)
+            most_hz = min(round(room_hz, -3) / SAMPLES_PER_TAP // 1e5 * 1e5, _widest_bandwidth_hz(rig))
             error.add_note(
                 f"Sounding {self.bandwidth_hz / 1e6:g} MHz needs {rate_hz / 1e6:g} MS/s. "
-                f"The allowed band has room for --bandwidth-hz {round(room_hz, -3) / SAMPLES_PER_TAP // 1e5 / 10:g}e6."
+                f"The radios and the allowed band have room for --bandwidth-hz {most_hz / 1e6:g}e6."
             )
             raise
 
@@ -187,6 +189,12 @@ class Sounder(RigMeasurement):
                 f"is at {frequency_hz / 1e9:.3g} GHz: record the table at this carrier, or generate it with "
                 f"--frequency-hz {frequency_hz / 1e9:.3g}e9"
             )
+
+
+def _widest_bandwidth_hz(rig: Rig) -> float:
+    """To 0.1 MHz. Every radio of a rig runs at one sample rate, so the slowest decides."""
+    radios = (*rig.transmitters.values(), *rig.receivers.values())
+    return min(radio.ranges().sample_rate_hz.high for radio in radios) / SAMPLES_PER_TAP // 1e5 * 1e5
 
 
 def current_bandwidth_hz(rig: Rig) -> float:

@@ -6,23 +6,35 @@ on its way there, so only the sent form gives the same channel with the profile 
 
 from calibration.wiring_faults import rewired
 from firmware_interface.errors import InputError
-from firmware_interface.layout import Pattern, pattern_to_hex
+from firmware_interface.layout import Pattern
+from testbed.learn.scenario.classifier import NO_PANEL
 from testbed.rig import Rig
 
 
-def sent_pattern_hex(rig: Rig, pattern: Pattern) -> str:
-    """What the controller is sent when `rig` shows `pattern`."""
-    return pattern_to_hex(rewired(pattern, rig.panel.layout, rig.wiring, "straight"))
+def sent_pattern_hex(rig: Rig, pattern: Pattern | None) -> str:
+    """What the controller is sent when `rig` shows `pattern`, which is None without a panel."""
+    if pattern is None:
+        return NO_PANEL
+    return rig.panel.layout.pattern_to_hex(rewired(pattern, rig.panel.layout, rig.wiring, "straight"))
 
 
-def drawn_pattern(rig: Rig, sent_hex: str, owner: str) -> Pattern:
+def drawn_pattern(rig: Rig, sent_hex: str, owner: str) -> Pattern | None:
     """The inverse of `sent_pattern_hex`. `owner` names the table or model in errors."""
+    if sent_hex == NO_PANEL:
+        if rig.has("panel"):
+            raise InputError(
+                f"{owner} was recorded without a panel, and this rig has one, which is part of the channel: "
+                "record the scenes again on this rig, in a new table"
+            )
+        return None
+    rig.require(f"{owner}, which was recorded with a pattern on the panel,", "panel")
     layout = rig.panel.layout
     try:
         sent = layout.pattern_from_hex(sent_hex)
     except InputError:
         raise InputError(
-            f"{owner} was recorded with a panel of about {4 * (len(sent_hex) - 2)} elements, and this one has "
-            f"{layout.size}: record the scenes again on this rig, in a new table"
+            f"{owner} was recorded on a panel whose patterns have about {4 * (len(sent_hex) - 2)} bits, and this "
+            f"one has {layout.size} elements of {layout.states} states: record the scenes again on this rig, "
+            "in a new table"
         ) from None
     return rewired(sent, layout, "straight", rig.wiring)

@@ -8,13 +8,11 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from firmware_interface.json_format import JsonFormat
+from firmware_interface.errors import InputError
 from testbed.learn.scenario.classifier import UNKNOWN
 from testbed.measure.sounding.features import Floats
-from testbed.store.tables import read_table
+from testbed.store.run_folder import RunFolder
 
-RECORD_FILE = "sounding.json"
-RESULTS_FILE = "results.csv"
 PROFILE_FILE = "delay-profile.csv"
 
 
@@ -30,13 +28,12 @@ class SoundingRecord(msgspec.Struct, frozen=True):
     model_sha256: str
     notes: list[str]
     pattern_hex: str
-    """On the panel during the snapshots, as drawn on this rig. The panel is part of the channel."""
+    """On the panel during the snapshots, as drawn on this rig. The panel is part of the channel.
+
+    Empty without a panel.
+    """
     rig: dict[str, Any]
     """`Rig.describe`."""
-    versions: dict[str, str]
-
-
-RECORD_FORMAT = JsonFormat("sounding", 1, SoundingRecord)
 
 
 @dataclass(frozen=True)
@@ -87,18 +84,20 @@ class Sounding:
         return f"Medians over {band}: {medians}. Devices: {self.record.rig['backend']}.{lost}"
 
 
-def load_sounding(folder: Path) -> Sounding:
-    record, table = RECORD_FORMAT.read(folder / RECORD_FILE), read_table(folder / RESULTS_FILE)
-    predicted, fused = (table.texts(name, allow_empty=True) for name in ("predicted", "fused"))
-    heard = [index for index, name in enumerate(fused) if name]
-    measured = [*record.features, "snr_db"]
-    time_s, probability, *values = table.numbers(["time_s", "fused_probability", *measured], allow_empty=True)[heard].T
+def load_sounding(path: Path) -> Sounding:
+    folder = RunFolder.read(path, "scenario sound")
+    record = folder.record(SoundingRecord)
+    measured, answers = [*record.features, "snr_db"], ["predicted", "fused"]
+    table = folder.table(text=answers, numbers=["time_s", "fused_probability", *measured], needed=answers)
+    heard = table.dropna(subset="fused")
+    if heard.empty:
+        raise InputError(f"{path} holds no snapshot yet: run the same command with `--out {path}` to take them")
     return Sounding(
         record=record,
         lost=len(table) - len(heard),
-        time_s=time_s,
-        predicted=[predicted[index] for index in heard],
-        fused=[fused[index] for index in heard],
-        fused_probability=probability,
-        measured=dict(zip(measured, values, strict=True)),
+        time_s=heard["time_s"].to_numpy(float),
+        predicted=heard["predicted"].tolist(),
+        fused=heard["fused"].tolist(),
+        fused_probability=heard["fused_probability"].to_numpy(float),
+        measured={name: heard[name].to_numpy(float) for name in measured},
     )

@@ -10,7 +10,7 @@ from testbed.learn.scenario.training_report import short_label
 from testbed.measure.sounding.features import TAP_WINDOW_DB
 from testbed.store.reports.page import Plot, Section, write_report
 from testbed.store.reports.style import new_figure, paper_style
-from testbed.store.tables import read_table
+from testbed.store.run_folder import RunFolder
 
 _MARGIN_TAPS = 5
 _SHOWN_TAPS_DB = 10 + TAP_WINDOW_DB
@@ -23,7 +23,7 @@ def write_sound_report(folder: Path) -> Path:
     plots = [Plot("answers", _answers(sounding), "The answer over time.")]
     if (folder / PROFILE_FILE).exists():  # a killed run has none
         caption = "The last snapshot. Taps above the dashed line count towards the delay spread."
-        plots.append(Plot("delay-profile", _profile(folder / PROFILE_FILE), caption))
+        plots.append(Plot("delay-profile", _profile(folder), caption))
     answer, *details = sounding.sentences()
     return write_report(folder, "Scenario sounding", answer, [Section("Snapshots", [*details, *plots])])
 
@@ -44,8 +44,9 @@ def _answers(sounding: Sounding) -> Figure:
     return figure
 
 
-def _profile(path: Path) -> Figure:
-    delays_ns, powers_db = read_table(path).numbers(["delay_ns", "power_db"]).T
+def _profile(folder: Path) -> Figure:
+    columns = ["delay_ns", "power_db"]
+    delays_ns, powers_db = RunFolder.read(folder).table(PROFILE_FILE, numbers=columns)[columns].to_numpy(float).T
     strong_ns, margin_ns = delays_ns[powers_db > -_SHOWN_TAPS_DB], _MARGIN_TAPS * (delays_ns[1] - delays_ns[0])
     figure = new_figure()
     axes = figure.subplots()

@@ -1,12 +1,12 @@
 """`scenario sound`: a series of snapshots, kept in a folder and, with a label, in a table to train on."""
 
 from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from firmware_interface.errors import InputError, MeasurementError, check_whole_number
-from firmware_interface.layout import pattern_to_hex
 from firmware_interface.settings import Range
 from testbed.learn.scenario.classifier import UNKNOWN, Prediction
 from testbed.learn.scenario.columns import PATTERN_COLUMN, label_key
@@ -14,21 +14,20 @@ from testbed.learn.scenario.live import Model, Sounder
 from testbed.learn.scenario.node import Snapshot
 from testbed.learn.scenario.panel_pattern import drawn_pattern
 from testbed.learn.scenario.recording import prepare_table, site_name
-from testbed.learn.scenario.sound_folder import PROFILE_FILE, RECORD_FILE, RECORD_FORMAT, RESULTS_FILE, SoundingRecord
+from testbed.learn.scenario.sound_folder import PROFILE_FILE
 from testbed.measure.sounding.tones import TONE_INDICES
 from testbed.rig import Rig
-from testbed.store.folders import output_folder, write_atomically
+from testbed.rig.same_rig import check_same_rig
 from testbed.store.progress import Progress, no_progress
-from testbed.store.tables import append_rows, write_table
-from testbed.store.versions import versions
+from testbed.store.rows import Row
+from testbed.store.run_folder import RunFolder
+from testbed.store.tables import append_rows
 
 MAX_SNAPSHOTS = 100_000
 INTERVAL_S = Range(0, 86_400)
 
 _OPENING_ATTEMPTS = 5
 _LINK = ("snr_db", "cfo_hz", "clock_offset_ppm", "rx_gain_db")
-
-Row = dict[str, Any]
 
 
 def sound_rig(
@@ -45,54 +44,69 @@ def sound_rig(
     progress: Progress = no_progress,
     on_change: Callable[[float, str], None] = lambda time_s, answer: None,
 ) -> Path:
-    """Sound every `interval_s`, and return the folder. Snapshots are saved at once: an interruption loses none."""
+    """Sound every `interval_s`, and return the folder. Each snapshot is saved at once, and the same call resumes."""
     _check_request(snapshots, interval_s, label, record)
-    with output_folder(out, "sound") as folder:
-        progress("Preparing the model", 0, 1)
-        sounder = Sounder(rig, model, bandwidth_hz, window)
-        progress("Preparing the model", 1, 1)
+    progress("Preparing the model", 0, 1)
+    sounder = Sounder(rig, model, bandwidth_hz, window)
+    progress("Preparing the model", 1, 1)
+    label = label and label.strip()
+    settings = {
+        "snapshots": snapshots,
+        "interval_s": interval_s,
+        "window": window,
+        "bandwidth_hz": sounder.bandwidth_hz,
+        "seed": seed,
+        "model_sha256": sounder.classifier.digest,
+    }
+    with RunFolder.open(out, "scenario sound", settings | {"label": label}, name="sound") as folder:
         recorded = [*sounder.features, "frequency_hz", "label", "site", PATTERN_COLUMN]
         if record is not None:
             _keep_to_table(rig, sounder, record, prepare_table(record, recorded))
         carrier = {"frequency_hz": rig.rx.settings().frequency_hz}
         answers = ["predicted", "fused", "fused_probability"]
         probabilities = [f"p_{name}" for name in sounder.classifier.classes]
-        columns = ["snapshot", "time_s", *answers, *sounder.features, *_LINK, *probabilities]
+        empty_row = dict.fromkeys(["snapshot", "time_s", *answers, *sounder.features, *_LINK, *probabilities])
+        rows = folder.rows(sync=False)
 
         with sounder:
-            series = _series(rig, sounder, snapshots, interval_s, seed, progress)
-            opening = []
+            described = _describe(sounder)
+            if folder.get("rig"):
+                check_same_rig(folder, described["rig"])
+                folder.refuse_changes({"pattern_hex": folder.get("pattern_hex")}, _pattern_shown(sounder))
+            numbers = range(len(rows), snapshots)
+            series = _series(sounder, numbers, interval_s, _series_start_s(rig, folder, interval_s), seed, progress)
+            opening, last = [], None
             for row, last in series:  # nothing is saved of a link that was never there
                 opening.append((row, last))
                 if last:
                     break
             labelled = {}
             if label is not None and last:
-                labelled = {"label": label.strip(), "site": site_name(record, label.strip(), last.features)}
+                labelled = {"label": label, "site": site_name(record, label, last.features)}
                 labelled[PATTERN_COLUMN] = sounder.sent_pattern_hex()
-            _save_record(folder, rig, sounder, snapshots, interval_s, window, seed)
+            folder.save(settings | described)
             answer = None
             try:
                 for row, snapshot in chain(opening, series):
-                    _append(folder / RESULTS_FILE, [*columns, *labelled], row | labelled)
+                    rows.append(empty_row | row | labelled)
                     if snapshot is None:
                         continue
                     last = snapshot
                     if record is not None:
-                        _append(record, recorded, row | carrier | labelled)
+                        append_rows(record, recorded, [[(row | carrier | labelled)[name] for name in recorded]])
                     if row["fused"] != answer:
                         on_change(row["time_s"], answer := row["fused"])
             except KeyboardInterrupt as interrupt:
-                interrupt.add_note(f"The snapshots so far are kept. For their report: ris-testbed report {folder}")
+                interrupt.add_note(f"For a report of the snapshots so far: ris-testbed report {folder.path}")
                 raise
             finally:
                 if last:
-                    delays_ns = TONE_INDICES * 1e9 / sounder.bandwidth_hz
-                    write_table(folder / PROFILE_FILE, {"delay_ns": delays_ns, "power_db": last.delay_profile_db})
+                    folder.write_table(PROFILE_FILE, _profile_rows(last, sounder.bandwidth_hz))
+        folder.finish()
     from testbed.learn.scenario.sound_report import write_sound_report  # matplotlib would delay the first answer
 
-    write_sound_report(folder)
-    return folder
+    write_sound_report(folder.path)
+    return folder.path
 
 
 def _check_request(snapshots: int, interval_s: float, label: str | None, record: Path | None) -> None:
@@ -115,29 +129,41 @@ def _keep_to_table(rig: Rig, sounder: Sounder, table: Path, sent_hex: str | None
         )
 
 
+def _series_start_s(rig: Rig, folder: RunFolder, interval_s: float) -> float:
+    """When the series began, on the rig's clock. The time for which it was stopped counts, unless it is simulated."""
+    now_s = rig.clock.now_s()
+    if not len(folder.rows()):
+        return now_s
+    next_s = folder.table(numbers=["time_s"])["time_s"].max() + interval_s
+    if rig.backend == "simulated":
+        rig.clock.sleep(next_s)
+        return now_s
+    began_at = folder.starts[0].at
+    return now_s - max(
+        next_s, (datetime.now(UTC) - datetime.fromisoformat(began_at)).total_seconds() if began_at else 0
+    )
+
+
 def _series(
-    rig: Rig, sounder: Sounder, snapshots: int, interval_s: float, seed: int, progress: Progress
+    sounder: Sounder, numbers: range, interval_s: float, started_s: float, seed: int, progress: Progress
 ) -> Iterator[tuple[Row, Snapshot | None]]:
     """A fade costs one snapshot, which comes as None. Only a link that was never there ends the series."""
-    started_s, heard = rig.clock.now_s(), False
-    for index in range(snapshots):
+    rig, snapshots = sounder.rig, numbers.stop
+    first_s, heard = rig.clock.now_s(), False
+    for taken, index in enumerate(numbers):
         progress("Sounding", index, snapshots)
-        rig.clock.sleep(max(started_s + index * interval_s - rig.clock.now_s(), 0))
+        rig.clock.sleep(max(first_s + taken * interval_s - rig.clock.now_s(), 0))
         rig.begin_point(seed * MAX_SNAPSHOTS + index, rig.clock.now_s())
         row = {"snapshot": index, "time_s": round(rig.clock.now_s() - started_s, 6)}
         try:
             snapshot, heard = sounder.snapshot(), True
         except MeasurementError:
-            if not heard and index + 1 == min(snapshots, _OPENING_ATTEMPTS):
+            if not heard and taken + 1 == min(len(numbers), _OPENING_ATTEMPTS):
                 raise
             yield row, None
         else:
             yield row | _measurements(snapshot, sounder.fused()), snapshot
     progress("Sounding", snapshots, snapshots)
-
-
-def _append(path: Path, columns: list[str], row: Row) -> None:
-    append_rows(path, columns, [[row.get(name, "") for name in columns]])
 
 
 def _measurements(snapshot: Snapshot, fused: Prediction) -> Row:
@@ -149,21 +175,17 @@ def _measurements(snapshot: Snapshot, fused: Prediction) -> Row:
     return {"predicted": snapshot.label, "fused": fused.label, **rounded}
 
 
-def _save_record(
-    folder: Path, rig: Rig, sounder: Sounder, snapshots: int, interval_s: float, window: int, seed: int
-) -> None:
-    record = SoundingRecord(
-        snapshots=snapshots,
-        interval_s=interval_s,
-        window=window,
-        bandwidth_hz=sounder.bandwidth_hz,
-        seed=seed,
-        features=sounder.features,
-        classes=sounder.classifier.classes,
-        model_sha256=sounder.classifier.digest,
-        notes=sounder.notes,
-        pattern_hex=pattern_to_hex(sounder.sounded_pattern()),
-        rig=rig.describe(),
-        versions=versions(),
-    )
-    write_atomically(folder / RECORD_FILE, RECORD_FORMAT.encode(record))
+def _profile_rows(snapshot: Snapshot, bandwidth_hz: float) -> list[Row]:
+    taps = zip((TONE_INDICES * 1e9 / bandwidth_hz).round(6), snapshot.delay_profile_db.round(6), strict=True)
+    return [{"delay_ns": delay_ns, "power_db": power_db} for delay_ns, power_db in taps]
+
+
+def _describe(sounder: Sounder) -> dict[str, Any]:
+    """With the settings, this makes a `SoundingRecord`."""
+    answers = {"features": sounder.features, "classes": sounder.classifier.classes, "notes": sounder.notes}
+    return {**answers, **_pattern_shown(sounder), "rig": sounder.rig.describe()}
+
+
+def _pattern_shown(sounder: Sounder) -> dict[str, str]:
+    pattern = sounder.sounded_pattern()
+    return {"pattern_hex": "" if pattern is None else sounder.rig.panel.layout.pattern_to_hex(pattern)}

@@ -11,13 +11,12 @@ from msgspec.structs import replace
 from firmware_interface.errors import InputError
 from testbed.learn.scenario import columns
 from testbed.learn.scenario.classifier import Classifier, confusion_counts
-from testbed.learn.scenario.training_record import RECORD_FILE, RECORD_FORMAT, TrainingRecord
+from testbed.learn.scenario.training_record import TrainingRecord
 from testbed.measure.sounding.features import is_path_loss
-from testbed.store.folders import output_folder, write_atomically
 from testbed.store.progress import Progress, no_progress
+from testbed.store.run_folder import RunFolder
 from testbed.store.tables import Table, column_name, read_table, write_table
 from testbed.store.tables.cells import SWAP_MARKS
-from testbed.store.versions import versions
 
 _CARRIER_COLUMN = "frequency_hz"
 
@@ -32,14 +31,15 @@ def train_from_table(
     progress: Progress = no_progress,
 ) -> tuple[Path, TrainingRecord]:
     """Train on a labelled table, and write the model, its record and a report. Columns not named are found."""
-    with output_folder(out, "scenario", "models") as folder:
+    settings = {"table": str(path), "label": label, "group": group, "features": features, "seed": seed}
+    with RunFolder.open(out, "scenario train", settings, name="scenario", parent="models") as folder:
         classifier, record = _train(path, label, group, features, seed, progress)
-        classifier.save(folder)
-        write_atomically(folder / RECORD_FILE, RECORD_FORMAT.encode(record))
+        folder.keep(classifier.save)
+        folder.finish(record)
     from testbed.learn.scenario.training_report import write_classifier_report  # predicting needs no matplotlib
 
-    write_classifier_report(folder)
-    return folder, record
+    write_classifier_report(folder.path)
+    return folder.path, record
 
 
 def _train(
@@ -90,7 +90,6 @@ def _train(
         confusion=confusion_counts(training.truth, training.held_out.choices, len(classifier.classes)).tolist(),
         reliability=training.reliability(),
         model_sha256=classifier.digest,
-        versions=versions(),
     )
 
 

@@ -2,10 +2,6 @@
 
 import msgspec
 
-from firmware_interface.json_format import JsonFormat
-
-RECORD_FILE = "scenario-training.json"
-
 _USEFUL_GAIN = 0.2  # of the way from always giving the commonest class to always being right
 
 
@@ -29,7 +25,6 @@ class TrainingRecord(msgspec.Struct, frozen=True):
     reliability: list[tuple[float, float]]
     """For bins of held-out rows, the mean stated probability and the share that was right."""
     model_sha256: str
-    versions: dict[str, str]
 
     def sentences(self) -> list[str]:
         guessed = max(self.classes.values()) / self.rows
@@ -46,9 +41,6 @@ class TrainingRecord(msgspec.Struct, frozen=True):
             "Features: " + ", ".join(self.features) + ".",
             *(f"Not used: {name} ({reason})." for name, reason in self.ignored_columns.items()),
         ]
-
-
-RECORD_FORMAT = JsonFormat("scenario training", 1, TrainingRecord)
 
 
 def describe_blanks(blank_rows: int) -> str:

@@ -9,16 +9,17 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from testbed.learn.scenario.classifier import UNKNOWN
-from testbed.learn.scenario.training_record import RECORD_FILE, RECORD_FORMAT, TrainingRecord
+from testbed.learn.scenario.training_record import TrainingRecord
 from testbed.store.reports.page import Plot, Section, write_report
 from testbed.store.reports.style import COLUMN_IN, literal, new_figure, paper_style
+from testbed.store.run_folder import RunFolder
 
 _MOST_NUMBERED_CLASSES = 12
 
 
 @paper_style()
 def write_classifier_report(folder: Path) -> Path:
-    record = RECORD_FORMAT.read(folder / RECORD_FILE)
+    record = RunFolder.read(folder, "scenario train").record(TrainingRecord)
     plots = [
         Plot("confusion", _confusion(record), "Percent of each class, on held-out rows."),
         Plot("reliability", _reliability(record), "Calibrated probabilities lie on the diagonal."),

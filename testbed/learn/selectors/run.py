@@ -6,22 +6,31 @@ from typing import Any
 from firmware_interface.layout import PanelLayout
 from testbed.learn.selectors.training import train_selector
 from testbed.rig import RigSettings, load_rig, open_rig
-from testbed.store.folders import output_folder
+from testbed.store.progress import Progress, no_progress
+from testbed.store.run_folder import RunFolder
 from testbed.surface.selector import ProbeSelector
 
 
 def train_selector_into_folder(
-    out: str | Path | None, rig: str | Path | RigSettings, **options: Any
+    out: str | Path | None, rig: str | Path | RigSettings, *, progress: Progress = no_progress, **options: Any
 ) -> tuple[ProbeSelector, Path]:
     """`train_selector`, which takes the `options`, for the rig's panel, carrier and bench. Also returns the folder."""
     settings = load_rig(rig)
-    with output_folder(out, "selector", parent="models") as folder:
-        selector = train_selector(_layout(settings), settings.frequency_hz, settings.bench, **options)
-        return selector, selector.save(folder)
+    settings.require("a selector", "panel")
+    place: dict[str, Any] = {
+        "layout": _layout(settings),
+        "frequency_hz": settings.frequency_hz,
+        "bench": settings.bench,
+    }
+    with RunFolder.open(out, "selector", place | options, parent="models") as folder:
+        selector = train_selector(progress=progress, **place, **options)
+        folder.keep(selector.save)
+        folder.finish({"digest": selector.digest})
+    return selector, folder.path
 
 
 def _layout(settings: RigSettings) -> PanelLayout:
-    """No device is opened unless the panel is on a node, which alone knows it."""
+    """No device is opened unless only the open panel knows its layout, as on a node."""
     if settings.layout:
         return settings.layout
     with open_rig(settings) as rig:

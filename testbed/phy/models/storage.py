@@ -33,12 +33,7 @@ class _Header(msgspec.Struct):
 
 def digest_of(arrays: Mapping[str, NDArray[Any]]) -> str:
     """SHA-256, in hex, of the arrays' names, types, shapes and values."""
-    return hashlib.sha256(_serialise(arrays)).hexdigest()
-
-
-def write_arrays(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
-    """Data that is no model, such as the symbols that a report shows."""
-    write_atomically(path, _serialise(arrays))
+    return hashlib.sha256(array_bytes(arrays)).hexdigest()
 
 
 def read_arrays(path: Path) -> Arrays:
@@ -104,7 +99,7 @@ class ModelFormat(Generic[Description]):
         return JsonFormat(self.kind, self.version, record_type, migrations=self.migrations)
 
     def _encode(self, description: Description, arrays: Arrays) -> tuple[bytes, bytes]:
-        plain, blob = msgspec.json.decode(msgspec.json.encode(description, enc_hook=as_builtin)), _serialise(arrays)
+        plain, blob = msgspec.json.decode(msgspec.json.encode(description, enc_hook=as_builtin)), array_bytes(arrays)
         return self._json_format(_Header).encode(_Header(_seal(plain, blob), plain)), blob
 
     def _decode(self, content: bytes, blob: bytes, source: str) -> tuple[Description, Arrays]:
@@ -124,7 +119,8 @@ class ModelFormat(Generic[Description]):
         return described.convert(version, header.description, source), arrays
 
 
-def _serialise(arrays: Mapping[str, NDArray[Any]]) -> bytes:
+def array_bytes(arrays: Mapping[str, NDArray[Any]]) -> bytes:
+    """The content of a safetensors file, for `read_arrays`."""
     # safetensors copies raw memory, so a transposed view would be stored scrambled.
     return safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in arrays.items()})
 

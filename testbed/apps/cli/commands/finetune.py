@@ -4,7 +4,16 @@ from typing import Annotated
 
 import typer
 
-from testbed.apps.cli.common import JsonOption, OutOption, RigOption, SeedOption, print_result, show_progress
+from testbed.apps.cli.common import (
+    JsonOption,
+    OutOption,
+    RigOption,
+    RxOption,
+    SeedOption,
+    TxOption,
+    print_result,
+    show_progress,
+)
 
 app = typer.Typer()
 
@@ -24,6 +33,8 @@ def finetune(
     ] = None,
     rounds: Annotated[int, typer.Option(help="Encoder updates, of about 40,000 symbols each.")] = 300,
     baselines: Annotated[bool, typer.Option(help="Also measure QAM, and retraining only the decoder.")] = True,
+    tx: TxOption = None,
+    rx: RxOption = None,
     seed: SeedOption = 0,
     out: OutOption = None,
     as_json: JsonOption = False,
@@ -39,7 +50,7 @@ def finetune(
     settings = Settings(seed, rounds, tx_gain_db, baselines)
     with show_progress() as progress:
         result, report = finetune_into_folder(
-            out, rig, settings, model=model, bits=bits, pattern=pattern, progress=progress
+            out, rig, settings, model=model, bits=bits, pattern=pattern, tx=tx, rx=rx, progress=progress
         )
     rows = [f"{row[0]:<40} tx gain {row[1]:>6} dB   SER {row[2]}   BER {row[4]}" for row in results_table(result).rows]
     text = "\n".join([*rows, result.verdict, f"Model: {report.parent}", f"Report: {report}"])

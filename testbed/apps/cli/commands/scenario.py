@@ -6,7 +6,16 @@ from typing import Annotated
 
 import typer
 
-from testbed.apps.cli.common import JsonOption, OutOption, RigOption, SeedOption, print_result, show_progress
+from testbed.apps.cli.common import (
+    JsonOption,
+    OutOption,
+    RigOption,
+    RxOption,
+    SeedOption,
+    TxOption,
+    print_result,
+    show_progress,
+)
 
 app = typer.Typer(name="scenario", help="Tell propagation scenarios apart, from tables or live.", no_args_is_help=True)
 
@@ -73,12 +82,13 @@ def train(
 
     from testbed.learn.scenario.columns import parse_names
     from testbed.learn.scenario.table_jobs import train_from_table
+    from testbed.store.versions import versions
 
     names = None if features is None else parse_names(features)
     with show_progress() as progress:
         folder, record = train_from_table(table, out, label, group, names, seed, progress)
     text = "\n".join([*record.sentences(), f"Model and report: {folder}"])
-    print_result({"folder": folder, **asdict(record)}, text, as_json)
+    print_result({"folder": folder, **asdict(record), "versions": versions()}, text, as_json)
 
 
 @app.command()
@@ -115,10 +125,12 @@ def sound(
     interval_s: Annotated[float, typer.Option(help="From one snapshot to the next.")] = 0.1,
     window: Annotated[int, typer.Option(help="How many recent snapshots the answer is fused from.")] = 5,
     bandwidth_hz: Annotated[
-        float | None, typer.Option(help="The radios run at 1.5 times this. [default: the model's, or 20e6]")
+        float | None, typer.Option(help="The radios run at 1.5 times this. [default: the model's, or up to 20e6]")
     ] = None,
     label: Annotated[str | None, typer.Option(help="Your name for this scene, kept with each snapshot.")] = None,
     record: Annotated[Path | None, typer.Option(help="A CSV table to add them to, for `scenario train`.")] = None,
+    tx: TxOption = None,
+    rx: RxOption = None,
     out: OutOption = None,
     seed: SeedOption = 0,
     as_json: JsonOption = False,
@@ -136,8 +148,9 @@ def sound(
             print(f"{time_s:8.2f} s  {answer}", file=sys.stderr, flush=True)
 
     with open_rig(rig) as opened, show_progress() as progress:
+        pair = opened.using(tx, rx)
         folder = sound_rig(
-            opened, model, snapshots, interval_s, window, bandwidth_hz, label, record, out, seed, progress, announce
+            pair, model, snapshots, interval_s, window, bandwidth_hz, label, record, out, seed, progress, announce
         )
     sounding = load_sounding(folder)
     result = {"folder": folder, **sounding.summary()}

@@ -6,10 +6,11 @@ from scipy.optimize import brentq
 from firmware_interface.errors import InputError
 from testbed.apps.reproduce.autoencoder import reproduce_autoencoder
 from testbed.apps.reproduce.autoencoder_networks import PaperSystem, train_paper_system
-from testbed.apps.reproduce.autoencoder_record import AUTOENCODER_FORMAT, Widths
+from testbed.apps.reproduce.autoencoder_record import AutoencoderRecord, Widths
 from testbed.measure import FrameLink
 from testbed.phy.statistics import qam_symbol_error_rate
 from testbed.rig import open_rig
+from testbed.store.run_folder import RunFolder
 from testbed.surface.beam_choice import deploy_selector
 from testbed.surface.selector import Selector
 
@@ -27,7 +28,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture
 def result(folder):
-    return AUTOENCODER_FORMAT.read(folder / "autoencoder.json")
+    return RunFolder.read(folder).record(AutoencoderRecord)
 
 
 def test_the_default_networks_have_the_papers_sizes():

@@ -13,10 +13,12 @@ from typer.testing import CliRunner
 
 from firmware_interface.errors import InputError
 from testbed.apps.cli.app import app
-from testbed.learn.links.report import TRAINING_FORMAT
+from testbed.learn.links.report import TrainingRecord, write_training_report
+from testbed.learn.links.run import train_into_folder
 from testbed.learn.links.training import TrainingDiverged, train_model
 from testbed.phy.models import load_model, symbol_error_rate
 from testbed.phy.statistics import qam_symbol_error_rate
+from testbed.store.run_folder import RunFolder
 
 EXAMPLE = Path(__file__).parents[4] / "docs/examples/own_model.py"
 
@@ -37,6 +39,24 @@ def test_a_block_code_beats_bpsk_by_over_two_db():
     assert symbol_error_rate(model, 7.9 - 2.2, 10**6).rate < 1 - (1 - qam_symbol_error_rate(7.9, 1)) ** 4
 
 
+def test_a_training_that_is_stopped_while_it_counts_errors_goes_on_with_its_model(tmp_path, monkeypatch):
+    def stop(*arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("testbed.learn.links.report.write_report", lambda *_: None)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt, match="resumes"):
+        patch.setattr("testbed.learn.links.run.assess", stop)
+        train_into_folder(tmp_path, 1, steps=20)
+    digest = load_model(tmp_path).digest
+    with pytest.raises(InputError, match="unfinished `train`"):
+        write_training_report(tmp_path)
+    with pytest.raises(InputError, match="steps was 20 and is now 30"):
+        train_into_folder(tmp_path, 1, steps=30)
+    monkeypatch.delattr("testbed.learn.links.run.train_model")
+    assert train_into_folder(tmp_path, 1, steps=20)[0].digest == digest
+    assert RunFolder.read(tmp_path).finished
+
+
 def test_the_command_leaves_a_model_with_its_report(tmp_path, monkeypatch):
     def train(options):  # in this process, which has torch loaded already
         return CliRunner().invoke(app, f"train {options}")
@@ -46,7 +66,7 @@ def test_the_command_leaves_a_model_with_its_report(tmp_path, monkeypatch):
     assert 0.3 < result["gain_db"] < 0.5
     assert load_model(tmp_path / "m").digest == result["digest"]
     assert "&lt;mine&gt;" in (tmp_path / "m/report.html").read_text()
-    assert TRAINING_FORMAT.read(tmp_path / "m/training.json").assessment.gain_db == result["gain_db"]
+    assert RunFolder.read(tmp_path / "m").record(TrainingRecord).assessment.gain_db == result["gain_db"]
     row = pd.read_csv(tmp_path / "m/error_rates.csv", index_col="esn0_db").loc[16]
     assert row.ser < qam_symbol_error_rate(16.25, 4) and row.ser / 4 < row.ber < 1.4 * row.ser / 4
     assert "never overwritten" in str(train("--out m").exception)

@@ -20,6 +20,7 @@ from testbed.learn.scenario.table_jobs import train_from_table
 from testbed.measure.sounding.features import PATH_FEATURES
 from testbed.measure.sounding.tones import frequency_response, sounded_features
 from testbed.rig import RigSettings, load_rig, open_rig
+from testbed.store.run_folder import RunFolder
 from testbed.store.tables import read_table, write_table
 
 REFERENCE_DB = 33.0
@@ -184,6 +185,40 @@ def test_an_interrupted_run_keeps_its_snapshots_and_gets_its_report_later(tmp_pa
         sound_rig(rig, out=tmp_path, progress=interrupt)
     assert "Snapshots: los 3." in write_sound_report(tmp_path).read_text(encoding="utf-8")
     assert (tmp_path / "figures/delay-profile.png").exists()
+
+
+def test_a_stopped_series_resumes_on_the_same_rig_with_the_same_pattern(tmp_path, monkeypatch):
+    monkeypatch.setattr("testbed.learn.scenario.sound_report.write_report", lambda *_: None)
+
+    def interrupt(task, done, total):
+        if done == 2:
+            raise KeyboardInterrupt
+
+    def sound(name, keys=None, pattern=None, **options):
+        with open_rig(load_rig("sim").with_keys(keys or {})) as rig:
+            if pattern is not None:
+                rig.panel.set_pattern(pattern)
+            return RunFolder.read(sound_rig(rig, snapshots=4, out=tmp_path / name, **options))
+
+    with pytest.raises(KeyboardInterrupt):
+        sound("stopped", progress=interrupt)
+    with (tmp_path / "stopped/results.csv").open("ab") as file:
+        file.write(b"2,0.2,los,l")
+    assert len(load_sounding(tmp_path / "stopped").fused) == 2
+    for change, message in [
+        ({"window": 3}, "window was 5 and is now 3"),
+        ({"keys": {"sim.seed": 7}}, r"settings\.sim\.seed was"),
+        ({"pattern": np.eye(16, dtype=bool)}, "pattern_hex was 0x0000"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            sound("stopped", **change)
+    resumed, unbroken = sound("stopped"), sound("unbroken")
+    columns = ["ds20_ns", "kf20_db", "snr_db"]
+    assert resumed.table()["time_s"].tolist() == unbroken.table()["time_s"].tolist() == [0, 0.1, 0.2, 0.3]
+    assert resumed.finished and len(resumed.starts) == 2
+    assert resumed.table()[columns].to_numpy() == pytest.approx(unbroken.table()[columns].to_numpy(), abs=0.5)
+    with pytest.raises(InputError, match="never overwritten"):
+        sound("stopped")
 
 
 def test_own_rooms_are_recorded_learnt_and_recognised(tmp_path, monkeypatch):

@@ -128,7 +128,7 @@ def test_rows_of_another_pattern_are_refused(recorded, model, tmp_path):
 
 
 def test_a_panel_of_another_size_is_refused(model):
-    with open_rig(scene("open", 0)) as rig, pytest.raises(InputError, match="about 64 elements, and this one has 256"):
+    with open_rig(scene("open", 0)) as rig, pytest.raises(InputError, match="about 64 bits, and this one has 256"):
         Sounder(rig, replace(model, sent_pattern_hex="0x" + 16 * "F"))
 
 

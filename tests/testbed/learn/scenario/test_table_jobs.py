@@ -77,7 +77,7 @@ def test_the_report_is_rebuilt_from_the_folder_alone(folder):
     page = (folder / "model/report.html").read_bytes()
     (folder / "model/report.html").unlink()
     assert write_classifier_report(folder / "model").read_bytes() == page
-    confusion = np.array(json.loads((folder / "model/scenario-training.json").read_text())["confusion"])
+    confusion = np.array(json.loads((folder / "model/run.json").read_text())["confusion"])
     assert confusion.sum(axis=1).tolist() == [100] * 4
     assert f"Accuracy {np.trace(confusion) / 400:.1%}".encode() in page and b"hardly tell" not in page
 
