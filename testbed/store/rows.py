@@ -15,6 +15,8 @@ from testbed.store.own_csv import ROW_END, Value
 RESULTS_FILE = "results.csv"
 WAITING_FOLDER = ".waiting"
 MAX_COLUMNS = 2000
+TIME_COLUMN = "finished_at"
+"""A table that has it has it in every row, so a row without it was torn before a spreadsheet saved the file."""
 
 Row = dict[str, Any]
 
@@ -107,6 +109,7 @@ class Rows:
     def _write(self, row: dict[str, Value]) -> None:
         """The file gains a column before the record does, so a recorded column that the file lacks has been lost."""
         if not (size_bytes := _size_of(self.path)):
+            self._kinds.clear()
             self._replace(list(row), own_csv.header_line(row))
         elif size_bytes != self._size_bytes:
             self._take_over_file()
@@ -182,7 +185,10 @@ def _written_numbers(path: Path, key: str | None) -> set[int]:
         return set()
     if key is None:
         return set(range(own_csv.count_rows(path)))
-    numbers = own_csv.read_csv(path, {key: "number"}, only=[key])[key]
+    table = own_csv.read_csv(path, {key: "number"}, only={key} | {TIME_COLUMN}.intersection(own_csv.read_header(path)))
+    if TIME_COLUMN in table and (untimed := table[TIME_COLUMN].isna()).any():
+        raise own_csv.altered(path, f"row {untimed.argmax() + 2} has no {TIME_COLUMN}: delete that row")
+    numbers = table[key]
     if len(numbers) and (numbers.dtype.kind != "i" or numbers.min() < 0):
         raise own_csv.altered(path, f"its column {key} does not number every row")
     return set(numbers.tolist())

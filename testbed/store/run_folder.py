@@ -103,6 +103,7 @@ class RunFolder:
                 folder = cls.read(path)
                 folder._resume(command, settings, comparable, accept_finished)
             else:
+                shutil.rmtree(path / WAITING_FOLDER, ignore_errors=True)  # `rm *` leaves the last run's rows there
                 folder = cls(path, {"command": command, "settings": _as_table(settings)}, path / MARKER_FILE)
             folder._is_writer = True
             try:

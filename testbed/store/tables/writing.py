@@ -28,8 +28,8 @@ def write_rows(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
     write_atomically(path, csv_text([rows[0], *([row[name] for name in rows[0]] for row in rows)]).encode())
 
 
-def append_rows(path: Path, header: Iterable[str], rows: Iterable[Iterable[object]], sync: bool = False) -> None:
-    """Add rows, under `header` if the file is new or empty. `sync` sees them onto the disk.
+def append_rows(path: Path, header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+    """Add rows to a user's table, under `header` if the file is new or empty.
 
     A write that fails or is interrupted is taken back, so that a full disk leaves no half row.
     """
@@ -39,9 +39,6 @@ def append_rows(path: Path, header: Iterable[str], rows: Iterable[Iterable[objec
     try:
         with file:
             file.write(content)
-            file.flush()
-            if sync:
-                os.fsync(file.fileno())
     except BaseException:
         os.truncate(path, size)
         raise

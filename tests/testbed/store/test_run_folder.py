@@ -179,6 +179,23 @@ def test_what_no_cell_can_hold_is_refused_by_name_and_leaves_the_table_usable(tm
         assert folder.table()["text"].tolist() == ["a\nb\ufffd\ufffd"]
 
 
+def test_a_torn_row_that_a_spreadsheet_has_filled_up_never_counts_as_done(tmp_path):
+    with opened(tmp_path) as folder:
+        folder.rows(key="point").add(0, {"point": 0, "x": 12.5, "finished_at": "noon"})
+    with (tmp_path / "results.csv").open("ab") as file:
+        file.write(b"1,1,\r\n")
+    with opened(tmp_path) as folder, pytest.raises(InputError, match="row 3 has no finished_at"):
+        folder.rows(key="point")
+
+
+def test_a_folder_that_was_emptied_by_hand_takes_over_no_waiting_row(tmp_path):
+    with opened(tmp_path) as folder:
+        folder.rows(key="point").add(1, {"point": 1})
+    (tmp_path / "run.json").unlink()
+    with opened(tmp_path, {"seed": 2}) as folder:
+        assert len(folder.rows(key="point")) == 0
+
+
 def test_a_skipped_row_is_missing_again_at_the_next_start(tmp_path):
     with opened(tmp_path) as folder:
         folder.rows(key="point").add(1, {"point": 1})

@@ -135,7 +135,7 @@ def test_a_file_is_written_again_only_with_the_same_content(tmp_path):
 def test_rows_are_written_by_name_and_appended_under_one_header(tmp_path):
     write_rows(tmp_path / "whole.csv", [{"a": 1, "b": "=x"}, {"b": None, "a": 2}])
     for row in ([1, "=x"], [2, None]):
-        append_rows(tmp_path / "grown.csv", "ab", [row], sync=True)
+        append_rows(tmp_path / "grown.csv", "ab", [row])
     assert (tmp_path / "whole.csv").read_text() == (tmp_path / "grown.csv").read_text() == "a,b\n1,'=x\n2,\n"
 
 
