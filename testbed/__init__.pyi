@@ -1,5 +1,6 @@
 from .apps.calibrate.run import calibrate_rig as calibrate_rig
 from .apps.calibrate.twin_run import make_twin as make_twin
+from .apps.contract.suite import check_devices as check_devices
 from .contract import Capture as Capture
 from .contract import DeviceError as DeviceError
 from .contract import DeviceInfo as DeviceInfo

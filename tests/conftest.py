@@ -22,7 +22,7 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     if config.getoption("--rig"):
-        items[:] = [item for item in items if item.path.parent.name == "contract"]
+        items[:] = [item for item in items if item.path.name == "test_contract.py"]
 
 
 @pytest.fixture(scope="session", autouse=True)
