@@ -65,6 +65,9 @@ def test_the_command_serves_until_stopped_and_cleans_up(start):
         assert (rig.backend, rig.settings.tx.uri) == ("emulated", server.ready["tx_uri"])
         assert rig.settings.bench == load_rig("sim").bench
         assert (rig.rx.status()["firmware"], rig.tx.ranges().sample_rate_hz.high) == ("v0.29", 30.72e6)
+        present = rig.stage.s21([5.53e9])
+        rig.stage.set_panel_present(False)
+        assert abs(rig.stage.s21([5.53e9])) < abs(present) / 2
     server.send_signal(signal.SIGTERM)
     server.wait()
     assert not Path(server.ready["rig_file"]).parent.exists()
