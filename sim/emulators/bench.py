@@ -8,12 +8,12 @@ from firmware_interface.devices import require_devices
 from firmware_interface.errors import DeviceError
 from sim.emulators.iiod import PlutoServer
 from sim.emulators.panel_firmware import PanelFirmware
-from sim.emulators.panel_port import PanelPort
 from sim.emulators.pluto import EmulatedPluto
 from sim.emulators.process import Addresses, BenchSpec
 from sim.emulators.remote_stage import StageServer
 from sim.emulators.rtl_tcp import RtlTcpServer
 from sim.emulators.scpi_analyser import AnalyserServer
+from sim.emulators.serial_port import SerialPort
 from sim.emulators.shared_air import SharedAir
 from sim.emulators.turntable_firmware import TurntableFirmware
 from sim.equipment import MAIN_PAIR
@@ -32,8 +32,8 @@ class EmulatedBench:
         self.air = air = SharedAir(spec)
         self.stage = air.stage
         self.radios: dict[str, PlutoServer] = {}
-        self.tiles: list[PanelPort[PanelFirmware]] = []
-        self.turntable: PanelPort[TurntableFirmware] | None = None
+        self.tiles: list[SerialPort[PanelFirmware]] = []
+        self.turntable: SerialPort[TurntableFirmware] | None = None
         with ExitStack() as stack:
             for name in (*spec.transmitters, *spec.receivers):
                 pluto = EmulatedPluto(air, name, _serial(spec, name), not spec.stock, spec.firmware, spec.two_chains)
@@ -41,10 +41,10 @@ class EmulatedBench:
             if spec.layout is not None:
                 for tile in range(len(spec.layout.tile_blocks())):
                     firmware = PanelFirmware(spec.layout.tile_layout, partial(air.set_tile_pattern, tile))
-                    self.tiles.append(stack.enter_context(closing(PanelPort(firmware))))
+                    self.tiles.append(stack.enter_context(closing(SerialPort(firmware))))
                 if spec.sim.without().channel.is_room:
                     turning = TurntableFirmware(lambda angle_deg: air.stage.turn_panel((angle_deg, 0.0, 0.0)))
-                    self.turntable = stack.enter_context(closing(PanelPort(turning)))
+                    self.turntable = stack.enter_context(closing(SerialPort(turning)))
             self.analyser = stack.enter_context(closing(AnalyserServer(air.stage)))
             dongle = stack.enter_context(closing(RtlTcpServer(air)))
             stage = stack.enter_context(closing(StageServer(air.stage)))
@@ -73,7 +73,7 @@ class EmulatedBench:
         return self.radios["rx"]
 
     @property
-    def panel(self) -> PanelPort[PanelFirmware]:
+    def panel(self) -> SerialPort[PanelFirmware]:
         """The only tile, or the first."""
         self._require("panel")
         return self.tiles[0]

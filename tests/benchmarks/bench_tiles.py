@@ -15,7 +15,7 @@ from firmware_interface.layout import PanelLayout
 from firmware_interface.panel.driver import open_panel
 from firmware_interface.panel.settings import SerialPanelSettings, SerialTile
 from sim.emulators.panel_firmware import PanelFirmware
-from sim.emulators.panel_port import PanelPort
+from sim.emulators.serial_port import SerialPort
 
 TILE_COUNTS = (1, 2, 4, 8)
 PATTERNS = 500
@@ -23,7 +23,7 @@ PATTERNS = 500
 
 def serve(pipe):
     """In a process of its own, since real firmware does not share the driver's interpreter."""
-    ports = [PanelPort(PanelFirmware(PanelLayout(), lambda pattern: None)) for _ in range(sum(TILE_COUNTS))]
+    ports = [SerialPort(PanelFirmware(PanelLayout(), lambda pattern: None)) for _ in range(sum(TILE_COUNTS))]
     pipe.send([port.path for port in ports])
     pipe.recv()
 

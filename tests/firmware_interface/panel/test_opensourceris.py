@@ -13,7 +13,7 @@ from firmware_interface.layout import PanelLayout
 from firmware_interface.panel.driver import open_panel
 from firmware_interface.panel.settings import SerialPanelSettings
 from sim.emulators.panel_firmware import PanelFirmware
-from sim.emulators.panel_port import PanelPort
+from sim.emulators.serial_port import SerialPort
 
 PATTERNS = np.random.default_rng(0).random((3, 16, 16)) < 0.5
 BLANK = (b"?Pattern\n", b"#0X" + b"0" * 64 + b"\n")
@@ -21,7 +21,7 @@ BLANK = (b"?Pattern\n", b"#0X" + b"0" * 64 + b"\n")
 
 @pytest.fixture
 def port():
-    port = PanelPort(PanelFirmware(PanelLayout(), lambda pattern: None))
+    port = SerialPort(PanelFirmware(PanelLayout(), lambda pattern: None))
     yield port
     port.close()
 
@@ -68,7 +68,7 @@ def test_patterns_are_latched_on_return_and_reset_clears_them(port, panel):
 
 def test_another_grid():
     layout = PanelLayout(rows=21, columns=27)
-    port = PanelPort(PanelFirmware(layout, lambda pattern: None))
+    port = SerialPort(PanelFirmware(layout, lambda pattern: None))
     pattern = np.random.default_rng(1).random(layout.shape) < 0.5
     with open_panel(SerialPanelSettings(port=port.path, grid=layout)) as panel:
         panel.set_pattern(pattern)
@@ -149,7 +149,7 @@ from firmware_interface.layout import PanelLayout
 from firmware_interface.panel.driver import open_panel
 from firmware_interface.panel.settings import SerialPanelSettings
 from sim.emulators.panel_firmware import PanelFirmware
-from sim.emulators.panel_port import PanelPort
+from sim.emulators.serial_port import SerialPort
 
 def a_plain_script_gets_in():
     try:
@@ -161,7 +161,7 @@ def a_plain_script_gets_in():
 
 if os.getuid() == 0:  # the kernel lets root into any port
     os.setuid(65534)
-port = PanelPort(PanelFirmware(PanelLayout(), lambda pattern: None))
+port = SerialPort(PanelFirmware(PanelLayout(), lambda pattern: None))
 settings = SerialPanelSettings(port=port.path, timeout_s=10)
 with open_panel(settings):
     time.sleep(0.1)

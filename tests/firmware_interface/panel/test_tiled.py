@@ -16,7 +16,7 @@ from firmware_interface.panel.line import PortBusyError
 from firmware_interface.panel.settings import SerialPanelSettings, SerialTile
 from firmware_interface.user_code import load_reference
 from sim.emulators.panel_firmware import PanelFirmware
-from sim.emulators.panel_port import PanelPort
+from sim.emulators.serial_port import SerialPort
 
 # Bottom right, top left, top right, bottom left.
 CENTRES_M = [(0.18, -0.125, 0), (-0.18, 0.125, 0), (0.18, 0.125, 0), (-0.18, -0.125, 0)]
@@ -37,7 +37,7 @@ def tile_threads():
 @pytest.fixture
 def ports():
     with ExitStack() as stack:
-        made = [PanelPort(PanelFirmware(PanelLayout(), lambda pattern: None)) for _ in CENTRES_M]
+        made = [SerialPort(PanelFirmware(PanelLayout(), lambda pattern: None)) for _ in CENTRES_M]
         for port in made:
             stack.callback(port.close)
         yield made
@@ -109,7 +109,7 @@ INTERRUPTED = """
 import sys, pytest
 from tests.firmware_interface.panel.test_tiled import *
 
-ports = [PanelPort(PanelFirmware(PanelLayout(), lambda pattern: None)) for _ in range(4)]
+ports = [SerialPort(PanelFirmware(PanelLayout(), lambda pattern: None)) for _ in range(4)]
 settings = tiled([port.path for port in ports], timeout_s=60)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

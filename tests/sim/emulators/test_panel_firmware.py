@@ -6,7 +6,7 @@ import serial
 
 from firmware_interface.layout import PanelLayout
 from sim.emulators.panel_firmware import BYTE_S, PanelFirmware
-from sim.emulators.panel_port import PanelPort
+from sim.emulators.serial_port import SerialPort
 
 LEFT_HALF = b"!0x" + b"FF00" * 16 + b"\n"
 BANNER = b"\nOpen Source RIS\nFirmware version: 1.1\nSerial no.:   0\nRow count: 16\nColumn count: 16\n\n#READY!\n"
@@ -107,7 +107,7 @@ def test_reset_clears_and_hears_nothing_before_the_banner():
 
 
 def test_pyserial_gets_no_banner_the_old_pattern_and_nothing_at_the_wrong_speed():
-    port = PanelPort(PanelFirmware(PanelLayout(), lambda pattern: None))
+    port = SerialPort(PanelFirmware(PanelLayout(), lambda pattern: None))
     try:
         with serial.Serial(port.path, 115200, timeout=30) as line:
             line.write(LEFT_HALF)

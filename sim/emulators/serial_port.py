@@ -37,7 +37,7 @@ class Firmware(Protocol):
 AnyFirmware = TypeVar("AnyFirmware", bound=Firmware)
 
 
-class PanelPort(Generic[AnyFirmware]):
+class SerialPort(Generic[AnyFirmware]):
     """Serves `firmware` at `path` until `close`."""
 
     def __init__(self, firmware: AnyFirmware) -> None:
