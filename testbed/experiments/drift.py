@@ -8,7 +8,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
+from testbed.experiments.columns import interval_columns, measured_columns, qualified, split_unit
 from testbed.experiments.results import RunResults
+from testbed.experiments.tallies import TALLY_COLUMNS, counts_errors
 from testbed.measure.sounding.features import Floats, is_path_loss, sounded_bandwidth_hz
 from testbed.phy.statistics import CONFIDENCE, rate_interval
 
@@ -42,6 +44,8 @@ class Track:
     """From the value to the lower end of its 95% interval."""
     above: Floats
     degrees_of_freedom: float = np.inf
+    is_level: bool = True
+    """Whether a difference describes its change, where an error rate changes by factors."""
 
     def drift(self, false_alarms: float) -> tuple[int, int] | None:
         """The places of the two references that disagree most, in order, if chance does not explain them.
@@ -58,10 +62,13 @@ class Track:
             return min(high, low), max(high, low)
         return None
 
+    def amount(self, change: float) -> str:
+        return f"{change:.2f} dB" if self.unit == "dB" else f"{change:.3g} {self.unit}".strip()
+
     def describe(self, first: int, last: int) -> str:
         before, after = self.values[first], self.values[last]
-        if self.unit:
-            change = f"{'rose' if after > before else 'fell'} by {abs(after - before):.2f} {self.unit}"
+        if self.is_level:
+            change = f"{'rose' if after > before else 'fell'} by {self.amount(abs(after - before))}"
         else:
             change = f"went from {before:.1e} to {after:.1e}"
         return f"{self.name} {change} between points {self.points[first]:.0f} and {self.points[last]:.0f}"
@@ -72,7 +79,16 @@ def reference_tracks(run: RunResults) -> list[Track]:
     rows = run.results[run.results.reference == 1]
     if len(rows) < 2:
         return []
-    tracks = {"errors": _error_tracks, "power": _power_tracks, "scenario": _scenario_tracks}[run.measure](rows)
+    columns, tracks = measured_columns(run), []
+    if counts_errors(run):
+        tracks += _error_tracks(rows)
+        columns = [column for column in columns if column not in TALLY_COLUMNS]
+    powers = [column for column in columns if column.endswith("power_dbfs") and interval_columns(column, columns)]
+    powers = powers if "readings" in columns else []
+    tracks += [_power_track(rows, column) for column in powers]
+    if "predicted" in columns:
+        tracks += _scenario_tracks(rows)
+    tracks += _stated_tracks(rows, [column for column in columns if column not in powers], takes_any=not tracks)
     return [track for track in tracks if len(track.values) > 1]
 
 
@@ -82,8 +98,12 @@ def describe_drift(run: RunResults) -> list[str]:
     if not tracks:
         return []
     if np.isnan(tracks[0].above).any():
-        span = f"{np.ptp(tracks[0].values):.2f} {tracks[0].unit}"
-        return [f"The reference points span {span}. One reading has no interval to judge that by: raise stop.readings."]
+        span = tracks[0].amount(float(np.ptp(tracks[0].values)))
+        if tracks[0].degrees_of_freedom == 0:
+            return [
+                f"The reference points span {span}. One reading has no interval to judge that by: raise stop.readings."
+            ]
+        return [f"The reference points span {span} in {tracks[0].name}, which has no interval to judge that by."]
     changes = [track.describe(*pair) for track in tracks if (pair := track.drift(FALSE_ALARMS / len(tracks)))]
     if not changes:
         return [f"The {run.results.reference.sum()} reference points agree within their intervals."]
@@ -97,13 +117,14 @@ def _error_tracks(rows: pd.DataFrame) -> Iterator[Track]:
     heard = rows.dropna(subset="esn0_db")
     frame_db = _STRUCK_FRAME_ESN0_DB if _met_bursts(heard) else _FRAME_ESN0_DB
     variance = frame_db**2 / (heard.frames_sent - heard.frames_lost) + _POINT_ESN0_DB**2
-    if heard.tx_gain_db.nunique() > 1:  # the gain follows a drifting link when a point aims at an Es/N0
+    # The gain follows a drifting link when a point aims at an Es/N0.
+    if "tx_gain_db" in heard and heard.tx_gain_db.nunique() > 1:
         yield _track("Es/N0 at equal gain", "dB", heard, heard.esn0_db - heard.tx_gain_db, variance + _GAIN_STEP_DB**2)
         return  # each aim lands a little elsewhere, and the SER with it
     yield _track("Es/N0", "dB", heard, heard.esn0_db, variance)
     columns = rows.point, rows.ser, rows.ser - rows.ser_low, rows.ser_high - rows.ser
     points, ser, below, above = np.array(columns, float)
-    yield Track("the SER", "", points, ser, below, above)
+    yield Track("the SER", "", points, ser, below, above, is_level=False)
 
 
 def _met_bursts(rows: pd.DataFrame) -> bool:
@@ -113,12 +134,29 @@ def _met_bursts(rows: pd.DataFrame) -> bool:
     return any(high > _BURST_WIDENING * rate_interval(errors, symbols)[1] for errors, symbols, high in counts)
 
 
-def _power_tracks(rows: pd.DataFrame) -> Iterator[Track]:
+def _power_track(rows: pd.DataFrame, column: str) -> Track:
     """A few readings estimate their scatter poorly, so the references pool it."""
-    heard = rows.dropna(subset="power_dbfs")
+    heard = rows.dropna(subset=column)
     degrees = heard.readings - 1
-    variance = ((heard.power_high_dbfs - heard.power_dbfs) / stdtrit(degrees, _LEVEL)).pow(2).mean()
-    yield _track("the power", "dB", heard, heard.power_dbfs, variance + _POINT_POWER_DB**2, degrees.sum())
+    variance = ((heard[qualified(column, "high")] - heard[column]) / stdtrit(degrees, _LEVEL)).pow(2).mean()
+    receiver = column.removesuffix("power_dbfs").removesuffix("_")
+    name = f"the power at {receiver}" if receiver else "the power"
+    return _track(name, "dB", heard, heard[column], variance + _POINT_POWER_DB**2, degrees.sum())
+
+
+def _stated_tracks(rows: pd.DataFrame, columns: list[str], takes_any: bool) -> list[Track]:
+    """Of the numbers that come with intervals. If none does, `takes_any` lets the first number stand without one."""
+    numbers = [column for column in columns if rows[column].dtype.kind in "iuf"]
+    with_intervals = [column for column in numbers if interval_columns(column, numbers)]
+    tracks = []
+    for column in with_intervals or (numbers[:1] if takes_any else []):
+        ends = list(interval_columns(column, numbers) or ())
+        heard = rows[np.isfinite(rows[[column, *ends]]).all(axis=1)]
+        values, unit = heard[column].to_numpy(float), split_unit(column)[1]
+        below, above = np.abs(heard[ends].to_numpy(float).T - values) if ends else np.full((2, len(heard)), np.nan)
+        unit = "dB" if unit.startswith("dB") else unit
+        tracks.append(Track(column, unit, heard["point"].to_numpy(float), values, below, above))
+    return tracks
 
 
 def _scenario_tracks(rows: pd.DataFrame) -> Iterator[Track]:

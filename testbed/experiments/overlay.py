@@ -4,38 +4,31 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-import msgspec
-
 from firmware_interface.errors import InputError
-from firmware_interface.json_format import JsonFormat
+from testbed.experiments.figures.quantities import quantity_names
 from testbed.experiments.report import write_report_of
 from testbed.experiments.run import Run, load_run
-from testbed.store.folders import output_folder, write_atomically
+from testbed.store.arrays import read_arrays
+from testbed.store.folders import output_folder
+from testbed.store.run_folder import RunFolder
 
-RECORD_FILE = "overlay.json"
 MAX_RUNS = 8
-
-
-class _Record(msgspec.Struct):
-    runs: list[str]
-    """Relative to the overlay's folder, so that they can move together."""
-
-
-_FORMAT = JsonFormat("overlay", 1, _Record)
 
 
 def overlay_runs(folders: Sequence[str | Path], out: str | Path | None = None) -> Path:
     """Write one report, into a new folder, with several runs on the same axes. Returns the page's path."""
     runs = _load_runs(folders)
-    with output_folder(out, "report") as folder:
-        record = _Record([_seen_from(folder.resolve(), run.folder.resolve()) for run in runs])
-        write_atomically(folder / RECORD_FILE, _FORMAT.encode(record))
-    return write_overlay_report(folder)
+    with output_folder(out, "report") as path:
+        # Relative to the overlay's folder, so that they can move together.
+        places = [_seen_from(path.resolve(), run.folder.resolve()) for run in runs]
+        with RunFolder.open(path, "report", {"runs": places}) as folder:
+            folder.finish()
+    return write_overlay_report(path)
 
 
 def write_overlay_report(folder: Path) -> Path:
     """From the runs as they are now. Returns the page's path."""
-    places = [(folder / run).resolve() for run in _FORMAT.read(folder / RECORD_FILE).runs]
+    places = [(folder / run).resolve() for run in RunFolder.read(folder, "report").settings["runs"]]
     return write_report_of(_load_runs(places), folder)
 
 
@@ -43,10 +36,18 @@ def _load_runs(folders: Sequence[str | Path]) -> list[Run]:
     if not 1 <= len(folders) <= MAX_RUNS:
         raise InputError(f"a report holds 1 to {MAX_RUNS} runs, not {len(folders)}")
     runs = [load_run(folder) for folder in folders]
-    if len({run.measure for run in runs}) > 1:
-        kinds = ", ".join(f"{run.folder} measures {run.measure}" for run in runs)
-        raise InputError(f"these runs cannot share axes: {kinds}")
+    measured = {run.folder: _measured(run) for run in runs if len(run.results)}
+    for folder, names in measured.items():
+        others = [each for other, each in measured.items() if other != folder]
+        if others and not any(set(names) & set(each) for each in others):
+            kinds = "; ".join(f"{other} measures {', '.join(each[:3])}" for other, each in measured.items())
+            raise InputError(f"these runs cannot share axes: {kinds}")
     return runs
+
+
+def _measured(run: Run) -> list[str]:
+    arrays = [each.variable for each in read_arrays(run.folder, run.results["point"])]
+    return [*quantity_names(run), *(each.name for each in arrays if each.coordinate_of is None)]
 
 
 def _seen_from(folder: Path, path: Path) -> str:

@@ -1,6 +1,8 @@
 """A run's report, built from its folder alone."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -9,20 +11,33 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from testbed.experiments import plots
-from testbed.experiments.curves import main_axis, run_label, shared_axis, swept_axes
-from testbed.experiments.drift import reference_tracks
-from testbed.experiments.results import REPORTED_COLUMNS, RunResults
-from testbed.experiments.summary import loss_against_theory_db, summarise
+from firmware_interface.errors import InputError
+from firmware_interface.layout import Pattern
+from testbed.experiments.columns import free_name, measured_columns
+from testbed.experiments.figures.curves import MAX_PANELS
+from testbed.experiments.figures.error_rates import error_rate_plots
+from testbed.experiments.figures.labels import run_label
+from testbed.experiments.figures.panel import constellations_figure, gain_figure, patterns_figure
+from testbed.experiments.figures.quantities import column_plots
+from testbed.experiments.figures.references import reference_plots
+from testbed.experiments.no_panel import gain_over_no_panel
+from testbed.experiments.results import RunResults
+from testbed.experiments.setup_tables import devices_table, setup_table, source_blocks
+from testbed.experiments.summary import summarise
+from testbed.experiments.tallies import counts_errors, loss_against_theory_db, schemes
+from testbed.store.arrays import ARRAYS_FOLDER
 from testbed.store.folders import write_atomically
 from testbed.store.reports.page import Plot, Section, Table, write_report
 from testbed.store.reports.style import paper_style
-from testbed.store.run_folder import flattened
+from testbed.store.run_record import Choice, Gain
 from testbed.store.tables import csv_text
 
 MAX_TABLE_ROWS = 200
-MAX_PANELS = 6
-LEVELS = {"errors": "esn0_db", "power": "power_dbfs", "scenario": None}
+MAX_TABLE_COLUMNS = 24
+MAX_QUANTITIES = 8
+MAX_ARRAYS = 4
+
+_COUNTS_LEFT_OUT = ("ber_low", "ber_high", "bits", "bit_errors", "frames_sent", "frames_bad_crc", "cfo_hz")
 
 Spread = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 """Like `map`, perhaps in other processes."""
@@ -42,97 +57,121 @@ def figures_of(runs: Sequence[RunResults]) -> dict[str, Figure]:
 def write_report_of(runs: Sequence[RunResults], folder: Path, spread: Spread = map) -> Path:
     title = " and ".join(dict.fromkeys(run.record.experiment["title"] or run.folder.resolve().name for run in runs))
     summary = " ".join(f"{run_label(run, runs)}: {' '.join(summarise(run))}".removeprefix(": ") for run in runs)
-    setup = _setup_table(runs, lambda key: True)
+    setup = setup_table(runs, lambda key: True)
     write_atomically(folder / "setup.csv", csv_text([setup.header, *setup.rows]).encode())
     return write_report(folder, title, summary, _sections(runs), spread)
 
 
 def _sections(runs: Sequence[RunResults]) -> list[Section]:
     measured = [run for run in runs if len(run.results)]
-    brief = _setup_table(runs, lambda key: not key.startswith(("rig.sim.", "experiment.grid.", "profile.content")))
+    brief = setup_table(runs, lambda key: not key.startswith(("rig.sim.", "experiment.grid.", "profile.content")))
     brief = replace(brief, rows=brief.rows[:MAX_TABLE_ROWS])
+    in_full = "setup.csv has this table in full, with the grid, any profile and the simulator's settings."
     sections = [
-        Section("Results", list(_result_plots(measured)) if measured else ["No point has finished."]),
+        Section("Results", _result_blocks(measured) if measured else ["No point has finished."]),
         Section("Panel", [block for run in measured for block in _panel_blocks(run, runs)]),
         Section("Constellations", [block for run in measured for block in _constellation_blocks(run, runs)]),
         Section("Points", [_points_table(run, runs) for run in measured]),
         Section("Faults", [_faults_table(run, runs) for run in runs if len(run.faults)]),
-        Section(
-            "Set-up",
-            ["setup.csv has this table in full, with the grid, any profile and the simulator's settings.", brief],
-        ),
+        Section("Your code", [block for run in runs for block in source_blocks(run, runs)]),
+        Section("Set-up", [*(devices_table(run, runs) for run in runs), replace(brief, caption=in_full)]),
     ]
-    return [section for section in sections if section.blocks]
+    return _with_file_names([section for section in sections if section.blocks])
 
 
-def _result_plots(runs: Sequence[RunResults]) -> Iterator[Plot]:
-    measure, level, along = runs[0].measure, LEVELS[runs[0].measure], shared_axis(runs)
-    lacking = ", ".join(run_label(run, runs) for run in runs if along not in run.results)
-    left_out = f" Not shown, for lack of {along}: {lacking}." if lacking else ""
-    if measure == "errors":
-        marks = (
-            f"Bars, up to {plots.MAX_BARRED_POINTS:,} points, are 95% intervals. "
-            "An arrow is the upper bound of a point without errors. "
-            "A cross marks lost frames, whose symbols count as wrong."
-        )
-        yield Plot("ser", partial(plots.error_rate_figure, runs, "ser"), f"Symbol error rate. {marks}")
-        yield Plot("ber", partial(plots.error_rate_figure, runs, "ber"), "Bit error rate, marked likewise.")
-        if main_axis(runs[0]) != "target_esn0_db":
-            caption = f"Symbol error rate against what was set.{left_out}"
-            yield Plot("ser-swept", partial(plots.swept_error_figure, runs), caption)
-    if level is None:
-        yield Plot("scenario", partial(plots.scenario_figure, runs), "The classifier's answer at each point.")
-    elif main_axis(runs[0]) != "target_esn0_db":
-        caption = "Received power, with 95% intervals." if measure == "power" else "Es/N0 of the frames found."
-        yield Plot("level", partial(plots.level_figure, runs, level), caption + left_out)
-    if referenced := [run for run in runs if any(track.unit == "dB" for track in reference_tracks(run))]:
-        caption = "The same point, repeated through the run, with 95% intervals. A change beyond them is drift."
-        yield Plot("reference", partial(plots.reference_figure, referenced, level), caption)
+def _with_file_names(sections: Sequence[Section]) -> list[Section]:
+    """A figure is named after a user's quantity, so its name may not suit a file, or may be taken."""
+    taken: set[str] = set()
+
+    def renamed(plot: Plot) -> Plot:
+        name = re.sub(r"[^\w-]+", "_", plot.name)[:60] or "figure"
+        name += free_name(name.lower(), taken).removeprefix(name.lower())  # some disks ignore letter case
+        taken.add(name.lower())
+        return replace(plot, name=name)
+
+    return [
+        Section(section.title, [renamed(block) if isinstance(block, Plot) else block for block in section.blocks])
+        for section in sections
+    ]
+
+
+def _result_blocks(runs: Sequence[RunResults]) -> list[Plot | str]:
+    blocks: list[Plot | str] = [*error_rate_plots(runs), *column_plots(runs, MAX_QUANTITIES)]
+    if with_arrays := [run for run in runs if (run.folder / ARRAYS_FOLDER).exists()]:
+        from testbed.experiments.figures.arrays import array_plots  # imports xarray
+
+        blocks += array_plots(with_arrays, runs, MAX_ARRAYS)
+    return [*blocks, *reference_plots(runs)] or ["The points hold nothing that a figure could show."]
 
 
 def _panel_blocks(run: RunResults, runs: Sequence[RunResults]) -> Iterator[Plot | Table]:
     suffix, label = _suffix(run, runs), run_label(run, runs)
     if 0 < len(run.choices) <= MAX_PANELS and len({str(choice.conditions) for choice in run.choices}) == 1:
         caption = f"What each pattern gains, from fresh readings, with 95% intervals. {label}"
-        yield Plot(f"gains{suffix}", partial(plots.gain_figure, run.choices), caption)
-    used = run.results.drop_duplicates("pattern")
-    shown = dict(zip(used.pattern, used.pattern_hex, strict=True))
-    for choice in run.choices:
-        shown.setdefault(choice.label, choice.pattern_hex)
-    figure = partial(plots.patterns_figure, run, dict(list(shown.items())[:MAX_PANELS]))
-    yield Plot(f"patterns{suffix}", figure, f"Patterns as first used, seen from the front; blue is ON. {label}")
+        yield Plot(f"gains{suffix}", partial(gain_figure, run), caption)
+    if shown := _shown_patterns(run):
+        key = "; blue is ON" if run.layout.states == 2 else ""
+        caption = f"Patterns as first used, seen from the front{key}. {label}"
+        yield Plot(f"patterns{suffix}", partial(patterns_figure, run.layout, shown), caption)
     if run.choices:
-        rows = [
-            (
-                choice.label,
-                ", ".join(f"{key} = {_text(value)}" for key, value in choice.conditions.items()),
-                choice.readings,
-                *(f"{gain.db:.2f} ± {gain.margin_db:.2f}" for gain in (choice.over_plain, choice.over_random)),
-            )
-            for choice in run.choices[:MAX_TABLE_ROWS]
-        ]
-        header = ("Pattern", "For", "Readings", "Over a plain reflector (dB)", "Over a random pattern (dB)")
-        yield Table(header, rows, f"A plain reflector is all OFF; random patterns are averaged in power. {label}")
+        yield _choices_table(run, label)
+
+
+def _shown_patterns(run: RunResults) -> dict[str, Pattern]:
+    """By label. `no-panel` has no pattern, and one of a swept panel size may not fit the recorded layout."""
+    if "pattern_hex" not in run.results or not run.record.rig["layout"]:
+        return {}
+    used = run.results.dropna(subset="pattern_hex")
+    used = used.drop_duplicates("pattern" if "pattern" in run.record.axes else "pattern_hex")
+    labels = used["pattern"] if "pattern" in run.record.axes else [f"point {point}" for point in used["point"]]
+    texts = [*zip(labels, used["pattern_hex"], strict=True), *((each.label, each.pattern_hex) for each in run.choices)]
+    is_resized = any(key.startswith("panel.") and len(values) > 1 for key, values in run.record.axes.items())
+    shown: dict[str, Pattern] = {}
+    for label, text in texts[: 1 if is_resized else None]:
+        if text and label not in shown and len(shown) < MAX_PANELS:
+            with suppress(InputError):
+                shown[label] = run.layout.pattern_from_hex(text)
+    return shown
+
+
+def _choices_table(run: RunResults, label: str) -> Table:
+    def cells(choice: Choice) -> list[object]:
+        conditions = ", ".join(f"{key} = {_text(value)}" for key, value in choice.conditions.items())
+        gains = choice.over_plain, choice.over_random, gain_over_no_panel(run, choice)
+        return [choice.label, conditions, choice.readings, *map(_gain_text, gains)]
+
+    rows = [cells(choice) for choice in run.choices[:MAX_TABLE_ROWS]]
+    header = ["Pattern", "For", "Readings", "Over a plain reflector (dB)", "Over a random pattern (dB)"]
+    if any(row[-1] for row in rows):
+        header.append("Over no panel (dB)")
+    plain = "all OFF" if not run.record.rig["layout"] or run.layout.states == 2 else "all in state 0"
+    caption = f"A plain reflector is {plain}; random patterns are averaged in power. {label}"
+    return Table(header, [row[: len(header)] for row in rows], caption)
+
+
+def _gain_text(gain: Gain | None) -> str:
+    return f"{gain.db:.2f} ± {gain.margin_db:.2f}" if gain else ""
 
 
 def _constellation_blocks(run: RunResults, runs: Sequence[RunResults]) -> Iterator[Plot]:
-    if schemes := run.record.axes.get("scheme", [])[:MAX_PANELS]:
+    if counts_errors(run) and (shown := schemes(run)[:MAX_PANELS]):
         caption = f"Points, the deployed decoder's decision regions, and received symbols. {run_label(run, runs)}"
-        yield Plot(f"constellations{_suffix(run, runs)}", partial(plots.constellations_figure, run, schemes), caption)
+        yield Plot(f"constellations{_suffix(run, runs)}", partial(constellations_figure, run, shown), caption)
 
 
 def _points_table(run: RunResults, runs: Sequence[RunResults]) -> Table:
     rows = run.results.head(MAX_TABLE_ROWS)
-    columns = dict.fromkeys(["point", *swept_axes(run), "tx_gain_db", *REPORTED_COLUMNS[run.measure], "reference"])
-    unset = [key for key in ("reference", "clipped_captures") if key in rows and not rows[key].any()]
-    table = rows[[key for key in columns if key not in ("ber_low", "ber_high", "frames_sent", *unset)]]
-    if run.measure == "errors":
-        table.insert(table.columns.get_loc("ber"), "loss_db", loss_against_theory_db(run).round(2))
+    swept = [key for key, values in run.record.axes.items() if len(values) > 1]
+    left_out = [key for key in ("reference", "clipped_captures") if key in rows and not rows[key].any()]
+    left_out += _COUNTS_LEFT_OUT if counts_errors(run) else ()
+    measured = [key for key in measured_columns(run) if key not in left_out][:MAX_TABLE_COLUMNS]
+    columns = dict.fromkeys(["point", *swept, "tx_gain_db", *measured, "reference"])
+    table = rows[[key for key in columns if key in rows and key not in left_out]]
     caption = f"{len(rows)} of the {len(run.results)} rows of results.csv. {run_label(run, runs)}"
-    note = " loss_db is the distance from the theory of QAM of that size, where 100 errors tell it." * (
-        "loss_db" in table
-    )
-    return _frame_table(table, caption + note)
+    if counts_errors(run) and "ber" in table and "loss_db" not in table:
+        table.insert(table.columns.get_loc("ber"), "loss_db", loss_against_theory_db(run).round(2))
+        caption += " loss_db is the distance from the theory of QAM of that size, where 100 errors tell it."
+    return _frame_table(table, caption)
 
 
 def _faults_table(run: RunResults, runs: Sequence[RunResults]) -> Table:
@@ -144,35 +183,6 @@ def _frame_table(frame: pd.DataFrame, caption: str) -> Table:
     return Table(list(frame.columns), [[_text(cell) for cell in row] for row in frame.itertuples(index=False)], caption)
 
 
-def _setup_table(runs: Sequence[RunResults], is_shown: Callable[[str], bool]) -> Table:
-    setups = [dict(flattened(_setup(run))) for run in runs]
-    keys = [key for key in dict.fromkeys(key for setup in setups for key in setup) if is_shown(key)]
-    rows = [[key, *(str(setup.get(key, "")) for setup in setups)] for key in keys]
-    return Table(["Setting", *(run_label(run, runs) or "Value" for run in runs)], rows)
-
-
-def _setup(run: RunResults) -> dict[str, Any]:
-    record, rig = run.record, dict(run.record.rig)
-    starts = {
-        ("started" if not number else f"resumed {number}"): start.at for number, start in enumerate(record.starts)
-    }
-    packages = dict.fromkeys(name for start in record.starts for name in start.versions)
-    versions = {
-        name: ", then ".join(dict.fromkeys(s.versions.get(name, "none") for s in record.starts)) for name in packages
-    }
-    settings = rig.pop("settings")
-    return {
-        **rig,
-        "rig": settings,
-        # --rig may have replaced the rig that the experiment names.
-        "experiment": {key: value for key, value in record.experiment.items() if key != "rig"},
-        "versions": versions,
-        **starts,
-        "digests": record.input_digests,
-        "sources": record.input_sources,
-    }
-
-
 def _suffix(run: RunResults, runs: Sequence[RunResults]) -> str:
     return f"-{[id(other) for other in runs].index(id(run)) + 1}" if len(runs) > 1 else ""
 
@@ -182,4 +192,4 @@ def _text(value: Any) -> str:
         if abs(value) >= 1e6:  # a carrier, whose steps may be a few hertz
             return f"{value / 1e6:.10g}e6"
         return "" if value != value else f"{value:.3e}" if 0 < abs(value) < 0.01 else f"{value:.6g}"
-    return str(value)
+    return f"{value:.6g}" if isinstance(value, complex) else str(value)

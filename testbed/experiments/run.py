@@ -1,15 +1,41 @@
-"""A run as users get it: its results, with the figures and the report that can be drawn from them."""
+"""A run as users get it: its results, its data set, and the figures and the report drawn from them."""
 
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from testbed.experiments.results import RunResults
+from testbed.store.progress import Progress, no_progress
 
 if TYPE_CHECKING:
+    import xarray as xr
     from matplotlib.figure import Figure
 
 
 class Run(RunResults):
+    @cached_property
+    def dataset(self) -> "xr.Dataset":
+        """The numbers, text and arrays of the rows in `results`, with a dimension for each axis.
+
+        Arrays are read from the disk only when their values are used. A point that has not finished is NaN.
+        """
+        from testbed.experiments.datasets.building import grid_dataset
+
+        return grid_dataset(self)
+
+    @cached_property
+    def reference_dataset(self) -> "xr.Dataset":
+        """The same for the reference points, which `dataset` leaves out, along the dimension `point`."""
+        from testbed.experiments.datasets.building import reference_dataset
+
+        return reference_dataset(self)
+
+    def export(self, out: str | Path, progress: Progress = no_progress) -> Path:
+        """Write both data sets to a new netCDF (`.nc`) or MATLAB (`.mat`) file, and return its path."""
+        from testbed.experiments.datasets.export import export_run
+
+        return export_run(self, out, progress)
+
     def figures(self) -> dict[str, "Figure"]:
         """The report's matplotlib figures, by name."""
         from testbed.experiments.report import figures_of
@@ -24,5 +50,8 @@ class Run(RunResults):
 
 
 def load_run(folder: str | Path) -> Run:
-    """Read a run folder, finished or not. `.results` is `results.csv` as a DataFrame, and `.figures()` draws it."""
+    """Read a run folder, finished or not, without running any of its code.
+
+    `.results` is `results.csv` as a DataFrame, `.dataset` holds the arrays too, and `.figures()` draws them.
+    """
     return Run.read(Path(folder))

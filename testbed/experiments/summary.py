@@ -1,33 +1,17 @@
 """What a run found, in a few sentences."""
 
+from collections.abc import Iterator
+from itertools import pairwise
+
 import numpy as np
-import pandas as pd
 
 from testbed.experiments.drift import describe_drift
+from testbed.experiments.no_panel import NO_PANEL, changes_from_no_panel, gain_over_no_panel
 from testbed.experiments.results import RunResults
-from testbed.phy.models.standard import STANDARD_BITS
-from testbed.phy.statistics import qam_symbol_error_rate
+from testbed.experiments.tallies import counts_errors, loss_against_theory_db
 
-TELLING_ERRORS = 100
+_MOST_PATTERNS = 3
 _RIGS = {"simulated": "a simulated rig", "emulated": "emulated devices", "hardware": "hardware"}
-
-
-def qam_bits(run: RunResults, scheme: str) -> int | None:
-    """The size of the BPSK or square QAM that the scheme compares with, if there is one."""
-    model = run.model(scheme)
-    return model.bits if model.uses == 1 and model.bits in STANDARD_BITS.values() else None
-
-
-def loss_against_theory_db(run: RunResults) -> pd.Series:
-    """Per row, how much less Es/N0 ideal QAM needs for the same SER. NaN where the count cannot tell."""
-    rows = run.results
-    loss_db = pd.Series(np.nan, rows.index)
-    grid_db = np.arange(45, -10, -0.01)
-    for scheme, group in rows[(rows.symbol_errors >= TELLING_ERRORS) & (rows.frames_lost == 0)].groupby("scheme"):
-        if bits := qam_bits(run, scheme):
-            log_rates = np.log(np.maximum(qam_symbol_error_rate(grid_db, bits), 1e-300))
-            loss_db[group.index] = group.esn0_db - np.interp(np.log(group.ser), log_rates, grid_db, right=np.nan)
-    return loss_db
 
 
 def summarise(run: RunResults) -> list[str]:
@@ -35,24 +19,58 @@ def summarise(run: RunResults) -> list[str]:
     sentences = [f"{len(rows)} of {run.record.points} points, measured on {_RIGS[run.record.rig['backend']]}."]
     if run.missing_points:
         sentences.append(f"{run.missing_points} are missing: run the experiment again to measure them.")
+    sentences += describe_code_changes(run)
     if heard := [start.other_signals for start in run.record.starts if start.other_signals]:
-        effect = "These add to the errors counted." if run.measure == "errors" else "The readings avoid them."
-        sentences.append(f"With the transmitter off, the receiver heard {heard[-1]}. {effect}")
+        sentences.append(f"With the transmitter off, the receiver heard {heard[-1]}.{_effect_of_other_signals(run)}")
     sentences += describe_drift(run)
-    if len(rows) and run.measure == "errors":
-        sentences.append(f"{rows.frames_lost.sum()} of {rows.frames_sent.sum()} frames were lost.")
-        if clipped := np.count_nonzero(rows.clipped_captures):
-            sentences.append(f"The receiver clipped at {clipped} points: lower rx_gain_db.")
-        if "target_esn0_db" in rows and (missed := np.count_nonzero(abs(rows.esn0_db - rows.target_esn0_db) > 1.5)):
-            sentences.append(f"At {missed} of the points, the rig did not come within 1.5 dB of the target Es/N0.")
-        losses = loss_against_theory_db(run).groupby(rows.scheme, sort=False).median().dropna()
-        if len(losses):
-            stated = ", ".join(f"{scheme} {loss_db:.2f} dB" for scheme, loss_db in losses.head(6).items())
-            sentences.append(f"Median loss against QAM theory: {stated}.")
-    if len(run.choices) <= 3:
-        sentences += [
-            f"Pattern '{choice.label[:24]}' ({choice.readings} readings) gains {choice.over_plain.db:.1f} dB over a "
-            f"plain reflector and {choice.over_random.db:.1f} dB over a random pattern."
-            for choice in run.choices
-        ]
-    return sentences
+    if len(rows) and counts_errors(run):
+        sentences += _describe_errors(run)
+    return [*sentences, *_describe_patterns(run)]
+
+
+def describe_code_changes(run: RunResults) -> Iterator[str]:
+    for before, after in pairwise(run.record.starts):
+        changed = [label for label, code in after.code.items() if before.code.get(label, code).digest != code.digest]
+        if changed:
+            names = ", ".join(f"'{label}'" for label in changed)
+            yield f"The code of {names} changed after {after.finished_points} points, so two versions made these rows."
+
+
+def _effect_of_other_signals(run: RunResults) -> str:
+    """Nothing is known of what they do to a user's measurement."""
+    if counts_errors(run):
+        return " These add to the errors counted."
+    return " The readings avoid them." if "readings" in run.results and not run.record.starts[-1].code else ""
+
+
+def _describe_errors(run: RunResults) -> Iterator[str]:
+    rows = run.results
+    yield f"{rows.frames_lost.sum():.0f} of {rows.frames_sent.sum():.0f} frames were lost."
+    if clipped := np.count_nonzero(rows.clipped_captures > 0):
+        yield f"The receiver clipped at {clipped} points: lower rx_gain_db."
+    if "target_esn0_db" in rows and (missed := np.count_nonzero(abs(rows.esn0_db - rows.target_esn0_db) > 1.5)):
+        yield f"At {missed} of the points, the rig did not come within 1.5 dB of the target Es/N0."
+    if len(losses := loss_against_theory_db(run).dropna()):
+        medians = losses.groupby(rows.scheme, sort=False).median().head(6)
+        stated = ", ".join(f"{scheme} {loss_db:.2f} dB" for scheme, loss_db in medians.items())
+        yield f"Median loss against QAM theory: {stated}."
+
+
+def _describe_patterns(run: RunResults) -> Iterator[str]:
+    with_panel = [choice for choice in run.choices if choice.label != NO_PANEL]
+    for choice in run.choices if len(with_panel) <= _MOST_PATTERNS and len(run.choices) <= 2 * _MOST_PATTERNS else ():
+        if choice.label == NO_PANEL:
+            yield f"A plain reflector gains {-choice.over_plain.db:.1f} dB over no panel."
+            continue
+        over_absent = gain_over_no_panel(run, choice)
+        yield (
+            f"Pattern '{choice.label[:24]}' ({choice.readings} readings) gains "
+            + (f"{over_absent.db:.1f} dB over no panel, " if over_absent else "")
+            + f"{choice.over_plain.db:.1f} dB over a plain reflector and {choice.over_random.db:.1f} dB over a "
+            "random pattern."
+        )
+    column, changes = changes_from_no_panel(run)
+    if changes:
+        highest = sorted(changes, key=lambda label: -changes[label])[:_MOST_PATTERNS]
+        stated = ", ".join(f"{changes[label]:+.1f} dB with '{label[:24]}'" for label in highest)
+        yield f"Against no panel, {column} changes by a median of {stated}."

@@ -19,7 +19,7 @@ import psutil
 import tomli_w
 
 import testbed
-from testbed.experiments.summary import loss_against_theory_db
+from testbed.experiments.tallies import loss_against_theory_db
 from testbed.rig import load_rig
 from testbed.rig.nodes.server import Node
 from tests.benchmarks.speed.harness import COMMAND, EXAMPLES, serving

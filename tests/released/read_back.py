@@ -18,7 +18,6 @@ import testbed
 from calibration.profile import load_profile
 from testbed.apps.calibrate.record import CALIBRATION_FORMAT, TWIN_FORMAT
 from testbed.apps.reproduce import autoencoder_record, scenario_record
-from testbed.experiments import overlay
 from testbed.experiments.job import load_job
 from testbed.experiments.live_feed import Address
 from testbed.experiments.symbols import read_symbols
@@ -203,7 +202,7 @@ def recordings(folder):
 
 
 def overlaid_runs(folder):
-    return overlay._FORMAT.read(folder / "overlay.json")
+    return RunFolder.read(folder, "report").settings
 
 
 READERS = {

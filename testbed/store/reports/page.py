@@ -34,9 +34,17 @@ class Plot:
 
 
 @dataclass(frozen=True)
+class Source:
+    """A program's text, shown as it is written."""
+
+    code: str
+    caption: str
+
+
+@dataclass(frozen=True)
 class Section:
     title: str
-    blocks: Sequence[str | Table | Plot]
+    blocks: Sequence[str | Table | Plot | Source]
     """In order. A string is a paragraph of plain text."""
 
 

@@ -1,6 +1,7 @@
 """A run's summary says when its reference points drifted, and seldom when they did not."""
 
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -59,12 +60,13 @@ def test_single_readings_and_runs_without_references_claim_nothing(tmp_path):
 class Powers:
     """As much of a run as the references need, with four normal readings at each."""
 
-    measure = "power"
+    record = SimpleNamespace(axes={})
 
     def __init__(self, rng, references):
         readings = rng.normal(1, 0.02, (references, 4))
         power, margin = readings.mean(axis=1), 3.182 * readings.std(axis=1, ddof=1) / 2
-        levels = {"power_dbfs": 10 * np.log10(power), "power_high_dbfs": 10 * np.log10(power + margin)}
+        powers = {"power_dbfs": power, "power_low_dbfs": power - margin, "power_high_dbfs": power + margin}
+        levels = {name: 10 * np.log10(values) for name, values in powers.items()}
         self.results = pd.DataFrame({"point": range(references), "reference": 1, "readings": 4, **levels})
 
 

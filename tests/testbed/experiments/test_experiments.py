@@ -8,11 +8,11 @@ import pytest
 
 from testbed import InputError, load_model, load_run, overlay_runs, run_experiment
 from testbed.apps.rebuilding import rebuild_report
-from testbed.experiments import plots
 from testbed.experiments.estimate import estimate_experiment
 from testbed.experiments.job import load_job
 from testbed.experiments.report import figures_of
-from testbed.experiments.summary import loss_against_theory_db, summarise
+from testbed.experiments.summary import summarise
+from testbed.experiments.tallies import loss_against_theory_db
 from testbed.rig import load_rig
 from testbed.rig.hosting import host_roles
 from testbed.surface.pattern_files import read_pattern_file
@@ -117,7 +117,7 @@ def test_figures_keep_a_curve_per_run_and_own_up_to_points_without_frames(run):
 def test_patterns_keep_the_grids_order_in_a_figure_and_a_codebook_is_numbered(run):
     def drawn(patterns, name):
         found = run({"measure": "power", "order": "random", "grid": {"pattern": patterns}}, name)
-        axes = plots.level_figure([found], "power_dbfs").axes[0]
+        axes = found.figures()["level"].axes[0]
         in_grid_order = found.results.set_index("pattern").power_dbfs[found.record.axes["pattern"]]
         assert list(axes.lines[0].get_ydata()) == list(in_grid_order)
         return axes

@@ -1,0 +1,65 @@
+"""Names as a figure prints them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from testbed.experiments.columns import split_unit
+from testbed.experiments.results import RunResults
+from testbed.store.reports.style import literal
+
+_WORDS = {
+    "tx_gain": "Transmit gain",
+    "rx_gain": "Receive gain",
+    "target_esn0": "Target $E_s/N_0$",
+    "esn0": "Measured $E_s/N_0$",
+    "ser": "Symbol error rate",
+    "ber": "Bit error rate",
+}
+_ABBREVIATIONS = {"aclr", "ber", "cfo", "evm", "iq", "papr", "rms", "rssi", "s11", "s21", "ser", "sinr", "snr"}
+_LONGEST_LABEL = 44
+_LONGEST_NAME = 24
+
+
+def words(name: str) -> str:
+    """ "Peak EVM" for "peak_evm_db". A dotted key of the rig file stays as it is written there."""
+    stem, unit = split_unit(name)
+    if (stem, unit) == ("power", "dBFS"):
+        return "Received power"
+    if stem in _WORDS:
+        return _WORDS[stem]
+    if "." not in stem and len(stem) > 1:
+        stem = " ".join(word.upper() if word in _ABBREVIATIONS else word for word in stem.split("_"))
+        stem = stem[0].upper() + stem[1:]
+    return literal(stem if len(stem) <= _LONGEST_LABEL else f"{stem[: _LONGEST_LABEL - 1]}…")
+
+
+def symbol(unit: str) -> str:
+    return {"degree": "°", "us": "µs"}.get(unit, literal(unit))
+
+
+def with_unit(text: str, unit: str) -> str:
+    return f"{text} ({symbol(unit)})" if unit else text
+
+
+def label_of(name: str) -> str:
+    return with_unit(words(name), split_unit(name)[1])
+
+
+def amount(number: str, unit: str) -> str:
+    return f"{number}°" if unit == "degree" else f"{number} {symbol(unit)}".strip()
+
+
+def short_name(cell: Any, place: int) -> str:
+    """Long names are numbered from 1, so that two that start alike stay apart."""
+    name = " ".join(str(cell).split())
+    return literal(name if len(name) <= _LONGEST_NAME else f"#{place + 1} {name[:12]}…")
+
+
+def run_label(run: RunResults, runs: Sequence[RunResults]) -> str:
+    """Enough to tell it from the others; nothing if it is alone."""
+    if len(runs) == 1:
+        return ""
+    places, depth = {other.folder.resolve().parts for other in runs}, 1
+    while len({place[-depth:] for place in places}) < len(places):
+        depth += 1
+    return f"{'/'.join(run.folder.resolve().parts[-depth:])} ({run.record.rig['backend']})"

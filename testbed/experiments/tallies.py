@@ -1,0 +1,46 @@
+"""Runs that counted errors, whichever measurement did so, and how they compare with theory."""
+
+import numpy as np
+import pandas as pd
+
+from testbed.experiments.results import RunResults
+from testbed.phy.models.standard import STANDARD_BITS
+from testbed.phy.statistics import qam_symbol_error_rate
+
+TELLING_ERRORS = 100
+TALLY_COLUMNS = (
+    *("esn0_db", "ser", "ser_low", "ser_high", "ber", "ber_low", "ber_high", "symbols", "symbol_errors"),
+    *("bits", "bit_errors", "frames_sent", "frames_lost", "frames_bad_crc", "clipped_captures", "cfo_hz"),
+)
+"""Those of `Tally.as_row`."""
+
+
+def counts_errors(run: RunResults) -> bool:
+    return set(TALLY_COLUMNS) <= set(run.results.columns)
+
+
+def schemes(run: RunResults) -> list[str]:
+    """Those whose models the folder holds or that are built in. A user's own axis may have other values."""
+    names = [scheme for scheme in run.record.axes.get("scheme", ()) if isinstance(scheme, str)]
+    return [
+        name for name in names if name in run.record.input_digests or name.lower().replace("-", "") in STANDARD_BITS
+    ]
+
+
+def qam_bits(run: RunResults, scheme: str) -> int | None:
+    """The size of the BPSK or square QAM that the scheme compares with, if there is one."""
+    model = run.model(scheme)
+    return model.bits if model.uses == 1 and model.bits in STANDARD_BITS.values() else None
+
+
+def loss_against_theory_db(run: RunResults) -> pd.Series:
+    """Per row, how much less Es/N0 ideal QAM needs for the same SER. NaN where the count cannot tell."""
+    rows = run.results
+    loss_db = pd.Series(np.nan, rows.index)
+    grid_db = np.arange(45, -10, -0.01)
+    telling = rows[(rows.symbol_errors >= TELLING_ERRORS) & (rows.frames_lost == 0)]
+    for scheme in schemes(run):
+        if len(group := telling[telling.scheme == scheme]) and (bits := qam_bits(run, scheme)):
+            log_rates = np.log(np.maximum(qam_symbol_error_rate(grid_db, bits), 1e-300))
+            loss_db[group.index] = group.esn0_db - np.interp(np.log(group.ser), log_rates, grid_db, right=np.nan)
+    return loss_db
