@@ -22,6 +22,9 @@ class PayloadFormat:
         codes = np.array([[bit == "1" for bit in code] for code in description.state_codes])
         self._codes = codes ^ description.invert
         self._bit_count = self._order.size * codes.shape[1]
+        self._bit_values = 1 << np.arange(codes.shape[1], dtype=np.int64)
+        self._code_numbers = self._codes @ self._bit_values
+        self._layout = description.layout
 
     def encode(self, pattern: Pattern) -> bytes:
         """Zeros fill the last byte. A separator stands between bits, or between pairs of hex digits."""
@@ -44,14 +47,15 @@ class PayloadFormat:
 
     def decode(self, payload: bytes) -> Pattern | None:
         """`payload` must match `expression`. None means that it holds a code that is no state's."""
-        kind, layout = self._description.payload, self._description.layout
+        kind, layout = self._description.payload, self._layout
         width = 2 if kind == "hex" else 1
-        payload = b"".join(payload[i : i + width] for i in range(0, len(payload), width + len(self._separator)))
+        if self._separator:
+            payload = b"".join(payload[i : i + width] for i in range(0, len(payload), width + len(self._separator)))
         values = np.frombuffer(bytes.fromhex(payload.decode()) if kind == "hex" else payload, np.uint8)
         bits = values == ord("1") if kind == "bits" else np.unpackbits(values, bitorder=self._bit_order)
-        is_state = (bits[: self._bit_count].reshape(layout.size, 1, -1) == self._codes).all(axis=2)
-        if not is_state.any(axis=1).all():
+        is_state = self._code_numbers[:, None] == bits[: self._bit_count].reshape(layout.size, -1) @ self._bit_values
+        if np.count_nonzero(is_state) < layout.size:
             return None
         pattern = np.empty(layout.size, layout.dtype)
-        pattern[self._order] = is_state.argmax(axis=1)
+        pattern[self._order] = is_state.argmax(axis=0)
         return pattern.reshape(layout.shape)

@@ -201,7 +201,7 @@ class SerialPanelSettings(
             layout = (self.grid or PanelLayout()) if self.is_opensourceris else load_plugin(self.model).layout
         if self.reflections is None:
             return layout
-        return PanelLayout(**msgspec.structs.asdict(layout) | {"reflections": self.reflections})
+        return msgspec.structs.replace(layout, reflections=self.reflections)
 
     @property
     def layout(self) -> PanelLayout:

@@ -16,7 +16,7 @@ from firmware_interface.layout import Pattern
 from firmware_interface.panel.controller import Controller, PatternLostError
 from firmware_interface.panel.line import PortBusyError
 from firmware_interface.panel.settings import SerialPanelSettings
-from firmware_interface.settings import DeviceInfo
+from firmware_interface.settings import Backend, DeviceInfo
 
 T = TypeVar("T")
 
@@ -108,7 +108,7 @@ class TiledPanel(Panel):
         """The serial numbers are in the tiles' order, so that a run notices two cables that have changed places."""
         tiles = [tile.info() for tile in self.tiles]
         serials = [tile.serial for tile in tiles]
-        backend = next((tile.backend for tile in tiles if tile.backend != "hardware"), "hardware")
+        backend: Backend = next((tile.backend for tile in tiles if tile.backend != "hardware"), "hardware")
         return DeviceInfo(f"{len(tiles)} x {tiles[0].model}", "+".join(serials) if any(serials) else "", backend)
 
     @blames_device

@@ -27,6 +27,8 @@ Factors = NDArray[np.float32 | np.complex64]
 MAX_CODEBOOK_STATES = 1 << 26
 LEAST_SERVED_GAIN = 1 / np.pi
 """Per element: 6 dB below a well-aimed one-bit beam."""
+FACTOR_TOLERANCE = 0.1
+"""How far a state's reflection may be from the one that a beam was made for: about 6°, or 0.8 dB."""
 FLAT_WAVELENGTHS = 0.02
 """A surface whose elements differ in depth by less than this is flat: it costs at most 14° of phase."""
 _BEHIND = 0.03
@@ -66,6 +68,11 @@ class Codebook:
     def check_fits(self, layout: PanelLayout, frequency_hz: float, what: str) -> None:
         """Refuse another panel or carrier. `what` names the codebook, or the thing that holds it."""
         check_same_panel(self.layout, layout, what)
+        if abs(state_factors(layout) - state_factors(self.layout)).max() > FACTOR_TOLERANCE:
+            raise InputError(
+                f"{what} was made for other reflections, {_reflections_text(self.layout)}, not "
+                f"{_reflections_text(layout)}: make one for these"
+            )
         if not abs(frequency_hz / self.frequency_hz - 1) <= FIT_TOLERANCE:
             raise InputError(
                 f"{what} was made for another carrier, {self.frequency_hz / 1e6:g} MHz, "
@@ -82,6 +89,10 @@ class Codebook:
                 f"{what} was made for another bench, {self.bench}, and its codebook has no beam for {bench}: "
                 "make one for this [bench]"
             )
+
+
+def _reflections_text(layout: PanelLayout) -> str:
+    return str([list(pair) for pair in layout.reflections]) if layout.reflections else "the nominal ones"
 
 
 def check_patterns(patterns: ArrayLike, layout: PanelLayout, what: str) -> Pattern:
@@ -128,14 +139,14 @@ def spherical_waves(elements_m: Floats, frequency_hz: float, *antennas_m: ArrayL
     return phasors(-2 * np.pi / wavelength_m(frequency_hz) * extra_m)
 
 
-def tile_gains(layout: PanelLayout, *antennas_m: ArrayLike) -> NDArray[np.float32] | float:
+def tile_gains(layout: PanelLayout, *antennas_m: ArrayLike) -> NDArray[np.float32]:
     """The amplitude of each element's paths to `antennas_m` (scenes, 3), relative to the others': (scenes, elements).
 
     A tile that is far from an antenna or turned away from it is weaker, and one that has it behind gives little.
-    A single panel is taken to be evenly lit.
+    A single panel is taken to be evenly lit, and gets (1, 1).
     """
     if not layout.tiles:
-        return 1.0
+        return np.ones((1, 1), np.float32)
     centres_m = np.array([tile.position_m for tile in layout.tiles])
     normals = np.array([rotation_matrix(tile.rotation_deg)[:, 2] for tile in layout.tiles])
     gains = np.ones((1, len(centres_m)))

@@ -111,7 +111,9 @@ def _bench_scenes(layout: PanelLayout, frequency_hz: float, bench: BenchGeometry
         tx_m = bench.tx_m + rng.normal(0, TAPE_ERROR_M, (count, 3))
         rx_m = draw_receivers(rng, count, layout, frequency_hz, bench)
         outgoing = spherical_waves(elements_m, frequency_hz, rx_m) + _echoes(rng, count, elements_m, frequency_hz)
-        return spherical_waves(elements_m, frequency_hz, tx_m) * outgoing * tile_gains(layout, tx_m, rx_m)
+        channels = spherical_waves(elements_m, frequency_hz, tx_m) * outgoing
+        channels *= tile_gains(layout, tx_m, rx_m)
+        return channels
 
     return Scenes(codebooks.near_field_codebook(layout, frequency_hz, bench), draw_channels)
 

@@ -63,7 +63,8 @@ def _draw_at_places(axes: Axes, pattern: NDArray[np.integer], layout: PanelLayou
 
 
 def _draw_elements(axes: Axes, x: ArrayLike, y: ArrayLike, pattern: ArrayLike, colours: ScalarMappable) -> None:
-    axes.pcolormesh(x, y, pattern, cmap=colours.cmap, norm=colours.norm, edgecolors="white", linewidth=0.3)
+    low, high = colours.get_clim()
+    axes.pcolormesh(x, y, pattern, cmap=colours.cmap, vmin=low, vmax=high, edgecolors="white", linewidth=0.3)
 
 
 def _draw_number(axes: Axes, number: int, x: float, y: float) -> None:

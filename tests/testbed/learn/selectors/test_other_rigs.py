@@ -86,6 +86,7 @@ def test_a_selector_is_checked_against_the_receiver_that_the_meter_reads(selecto
         ({"panel": {"device": "none"}}, "a selector needs .*panel"),
         ({"rx": {"device": "none"}}, "a selector's gain needs"),
         ({"panel": SURFACE | {"reflections": SURFACE["reflections"][:2]}}, "another panel"),
+        ({"panel": SURFACE | {"reflections": SURFACE["reflections"][::-1]}}, "other reflections"),
         ({"panel": SURFACE | {"tiles": [{"position_m": [x_m, 0, 0]} for x_m in (-0.1, 0.1)]}}, "is now at"),
     ],
 )
