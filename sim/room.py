@@ -119,13 +119,14 @@ class _Illumination:
 
     def __init__(self, surface: Surface, sources_m: Points) -> None:
         self._far_field = surface.settings.far_field
+        # Axis by axis, since numpy is slow to sum over an axis of three.
+        sources = sources_m.T[:, :, None]
+        elements, normals = (np.ascontiguousarray(each.T)[:, None] for each in (surface.positions_m, surface.normals))
         if self._far_field:
-            rays_m = sources_m[:, None]
-            self._along_m2 = (surface.positions_m * rays_m).sum(axis=2)
-        else:
-            rays_m = sources_m[:, None] - surface.positions_m
-        self._lengths_m = np.linalg.norm(rays_m, axis=2)
-        self._heights_m = np.maximum(np.einsum("sei,ei->se", rays_m, surface.normals), 0)
+            self._along_m2 = (elements * sources).sum(axis=0)
+        rays_m = sources if self._far_field else sources - elements
+        self._lengths_m = np.sqrt(sum(along_m * along_m for along_m in rays_m))
+        self._heights_m = np.maximum(sum(along_m * normal for along_m, normal in zip(rays_m, normals, strict=True)), 0)
 
     def fields(self, wavelength_m: float) -> Gains:
         """(sources, elements), reduced by each element's slant. Zero from behind."""

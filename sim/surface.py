@@ -38,7 +38,8 @@ class Surface:
         """The states that the elements take when the controllers are sent `pattern`."""
         obeyed = pattern.ravel()[self.commands]
         if self.layout.states == 2:
-            return np.where(obeyed, self._taken[1], self._taken[0])
+            when_off, when_on = self._taken
+            return (obeyed & when_on) | (~obeyed & when_off)  # many times faster than np.where
         return np.take_along_axis(self._taken, obeyed[None], axis=0)[0]
 
     def reflections(self, frequency_hz: float) -> NDArray[np.complex128]:
