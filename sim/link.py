@@ -52,6 +52,14 @@ class Link:
         tuning_hz = sender.on_air_hz(tx) - listener.on_air_hz(rx)
         return tuning_hz + sender.sideband * tx.frequency_hz * fast + converters_hz / (1 + rx_error)
 
+    def is_heard(self, time_s: float, rx: RadioState) -> bool:
+        """Whether both radios are powered and share some band."""
+        tx = self.sender.tunings.at(time_s)[0].state
+        if not (tx.lo_on and rx.lo_on):
+            return False
+        offset_hz = self.carrier_offset_hz(tx, rx, time_s, time_s)
+        return _shared_band(tx.sample_rate_hz, rx.sample_rate_hz, offset_hz) is not None
+
     def steady_until_s(self, time_s: float) -> float:
         return min(self.sender.tunings.at(time_s)[2], self.sender.waveforms.at(time_s)[2])
 

@@ -94,7 +94,7 @@ class Listener(Station):
 
         further = None
         for link, phase_noise in self._further_links:
-            if link.sender.tunings.at(start_s)[0].state.lo_on:
+            if link.is_heard(start_s, rx):
                 arriving = np.empty_like(out)
                 carrier = link.read(start_s, self._origin_s, tuned, rate_hz, epoch, shown, arriving)
                 phase_noise.skip_to(start_s)

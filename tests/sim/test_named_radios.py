@@ -75,6 +75,15 @@ def test_two_transmitters_add_in_power_and_keep_their_own_lines():
         assert abs(line(iq, heard)) ** 2 == pytest.approx(0.25 * truth.power_gain(), rel=0.03)
 
 
+def test_a_transmitter_on_another_carrier_is_heard_only_where_the_bands_meet():
+    rig = open_named(settings_with(channel=CABLE), {"jammer": {}}, RX).using(tx="jammer")
+    rig.tx.transmit(tone(-512))
+    rig.tx.set_frequency(CARRIER_HZ + 1.5e6)
+    assert abs(line(rig.rx.capture(4096).iq, 1 / 4)) == pytest.approx(0.5, rel=0.003)
+    rig.tx.set_frequency(CARRIER_HZ + 5e6)
+    assert not rig.rx.capture(4096).iq.any()
+
+
 def test_the_sum_of_two_transmitters_clips_where_neither_does():
     rig = open_named(settings_with(channel=CABLE), TX | {"jammer": {}}, RX)
     rig.transmitters["jammer"].transmit(tone(100, amplitude=0.6))
