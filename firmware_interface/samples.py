@@ -29,6 +29,11 @@ class Capture:
     time_s: float
     """When the first sample was taken, on the rig's clock."""
 
+    def __post_init__(self) -> None:
+        # A user's receiver is likely to give numpy's, which no record can hold.
+        for name, plain in (("clipped", bool), ("overflowed", bool), ("time_s", float)):
+            object.__setattr__(self, name, plain(getattr(self, name)))
+
 
 def check_waveform(iq: ArrayLike) -> IQ:
     """Return a complex64 copy of `iq`, refusing what a converter would wrap, truncate to nothing or choke on."""

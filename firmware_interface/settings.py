@@ -5,6 +5,7 @@ from typing import Literal
 import msgspec
 
 from firmware_interface.errors import InputError
+from firmware_interface.plain_numbers import make_fields_plain
 
 Backend = Literal["simulated", "emulated", "hardware"]
 
@@ -15,6 +16,9 @@ class Range(msgspec.Struct, frozen=True):
     low: float
     high: float
     step: float = 0.0
+
+    def __post_init__(self) -> None:
+        make_fields_plain(self)
 
     def check(self, value: float, what: str, remedy: str = "") -> float:
         """Return `value` as a float on the nearest step, or refuse it. `what` names the device, key and unit."""
@@ -45,6 +49,9 @@ class RadioSettings(msgspec.Struct, frozen=True):
     frequency_hz: float
     sample_rate_hz: float
     gain_db: float
+
+    def __post_init__(self) -> None:
+        make_fields_plain(self)
 
 
 class RadioRanges(msgspec.Struct, frozen=True):

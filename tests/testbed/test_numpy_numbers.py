@@ -1,6 +1,7 @@
 """Each public name gives the same result for numpy's numbers as for Python's."""
 
 import inspect
+import json
 import pickle
 from itertools import count
 from pathlib import Path
@@ -53,6 +54,15 @@ def small_layout():
 def instrument(n):
     weights, rng = np.exp(1j * np.arange(16)), np.random.default_rng(0)
     return lambda pattern: n(float(np.float32(abs(3 + weights @ (2.0 * pattern.ravel() - 1) + rng.normal() / 9) ** 2)))
+
+
+@case("Capture", "DeviceSetup", "RadioSettings", "Range")
+def what_a_users_radio_reports(n):
+    """A rig makes the `DeviceSetup`, from settings that are plain already."""
+    settings = testbed.RadioSettings(n(CARRIER_HZ), n(4e6), n(20))
+    capture = testbed.Capture(np.zeros(4, np.complex64), n(False), n(False), settings, n(0.5))
+    stored = json.dumps([capture.clipped, capture.overflowed, capture.time_s, settings.frequency_hz + 1])
+    return stored, testbed.Range(n(0), n(CARRIER_HZ), n(1)).nearest(5e9 + 1)
 
 
 @case("load_rig")
