@@ -70,7 +70,8 @@ class TurntableFirmware:
         self._line, self._replies = "", deque([(time_s, BANNER)])
 
     def _angle_deg(self, time_s: float) -> float:
-        return float(np.interp(time_s, *zip(*self._path, strict=True)))
+        times_s, angles_deg = zip(*self._path, strict=True)
+        return float(np.interp(time_s, times_s, angles_deg))
 
     def _execute(self, line: str, time_s: float) -> bytes:
         if not (move := _MOVE.fullmatch(line)):
