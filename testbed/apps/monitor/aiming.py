@@ -7,6 +7,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
+
 from firmware_interface.errors import DeviceError, InputError, MeasurementError, check_whole_number
 from firmware_interface.layout import Pattern
 from testbed.apps.doctor.silence import confirm_silent
@@ -14,10 +16,17 @@ from testbed.apps.monitor import aiming_sources
 from testbed.apps.monitor.aiming_sources import Readings
 from testbed.apps.monitor.view import Status, View
 from testbed.experiments.live_feed import INTERVAL_S, Snapshot
+from testbed.measure import PowerMeter
 from testbed.phy.models import load_model
 from testbed.rig import Rig, RigSettings, load_rig, open_rig
 from testbed.rig.shutdown import uninterrupted
-from testbed.surface.named_patterns import pattern_on_rig, pattern_source
+from testbed.surface.named_patterns import (
+    SEARCH_BUDGET,
+    measured_pattern,
+    needs_readings,
+    pattern_on_rig,
+    pattern_source,
+)
 
 if TYPE_CHECKING:
     from testbed.learn.scenario.live import Sounder
@@ -115,7 +124,7 @@ class Aimer:
                 self._conditions["transmitter"] = self._tx
         if rig.has("panel"):
             if self._pattern is None:
-                self._pattern = pattern_on_rig(self._source, rig, self._seed)
+                self._pattern = self._choose_pattern(rig)
             rig.panel.set_pattern(self._pattern)
             self._conditions["pattern"] = Path(self._pattern_name).name
         if self._scenario:
@@ -132,6 +141,12 @@ class Aimer:
             point=self._conditions,
         )
         return rig
+
+    def _choose_pattern(self, rig: Rig) -> Pattern:
+        if not needs_readings(self._source):
+            return pattern_on_rig(self._source, rig, self._seed)
+        with PowerMeter(rig, receivers=self._reader) as meter:  # for the level on show, whatever else the rig has
+            return np.array(measured_pattern(self._source, meter, self._seed, SEARCH_BUDGET)[0])
 
     def _close(self) -> None:
         rig, self._rig = self._rig, None

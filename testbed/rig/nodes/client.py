@@ -344,6 +344,7 @@ class _Proxy:
             made = Call(self._device, name, method, bound.arguments, request.result, self._deadline_s, self._digest)
             return self._around(partial(self._client.call, made))
 
+        setattr(self, method, call)  # found at once from now on
         return call
 
 

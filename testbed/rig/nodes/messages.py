@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Literal
 
 import msgspec
@@ -118,7 +118,14 @@ def encode(value: Any, attached: list[Buffer] | None = None) -> bytes:
 
 
 def decoder(kind: Any, attached: Sequence[Buffer] = ()) -> msgspec.msgpack.Decoder:
+    if not attached:
+        return _decoder_of_short_messages(kind)
     return msgspec.msgpack.Decoder(kind, dec_hook=partial(_decode_numbers, attached))
+
+
+@lru_cache(1024)
+def _decoder_of_short_messages(kind: Any) -> msgspec.msgpack.Decoder:
+    return msgspec.msgpack.Decoder(kind, dec_hook=partial(_decode_numbers, ()))
 
 
 def size_bytes(message: Sequence[Buffer] | Sequence[zmq.Frame]) -> int:
@@ -127,6 +134,11 @@ def size_bytes(message: Sequence[Buffer] | Sequence[zmq.Frame]) -> int:
 
 def send_in_parts(socket: zmq.Socket, buffers: Sequence[Buffer], route: Sequence[bytes] = ()) -> None:
     """Send a message and its attached arrays, with an empty part between each and the next."""
+    if len(buffers) == 1 and len(buffers[0]) <= PART_BYTES:
+        for part_of_route in route:
+            socket.send(part_of_route, _MORE)
+        socket.send(buffers[0])
+        return
     parts: list[Buffer] = [*route]
     for buffer in buffers:
         view = memoryview(buffer)
@@ -145,6 +157,8 @@ def receive_parts(socket: zmq.Socket) -> list[zmq.Frame]:
 
 def join_parts(parts: Sequence[zmq.Frame]) -> tuple[bytes, list[Buffer]]:
     """The message and the arrays that `send_in_parts` was given, the arrays in writable memory of their own."""
+    if len(parts) == 1:
+        return parts[0].bytes, []
     groups: list[list[memoryview]] = [[]]
     for part in parts:
         if len(part):
