@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import tomli_w
 
-from testbed import DeviceError, InputError, PowerMeter, Service, load_rig, open_rig
+from testbed import DeviceError, InputError, PowerMeter, Service, load_rig, open_rig, run_beside
 from testbed.rig.hosting import host_roles
 from testbed.rig.nodes import messages
 from testbed.rig.nodes.client import NodeClient, silence_node
@@ -66,6 +66,18 @@ with testbed.open_rig(sys.argv[1]) as rig:
     rig.transmitters["jammer"].transmit(tone())
     print("on air", flush=True)
     rig.instruments["table"].wait_for(sys.argv[2])
+"""
+SPLIT = {"transmitters": "jammer", "receivers": "eve", "instruments": "turntable"}
+HEARING = """
+import numpy as np
+
+
+def hear(devices, point):
+    turntable = devices.instruments["turntable"]
+    turntable.turn(point["angle_deg"])
+    iq = devices.receivers["eve"].capture(4096).iq
+    spectrum = np.abs(np.fft.fft(iq - iq.mean())) ** 2
+    return {"heard": spectrum.max() > 300 * np.median(spectrum), "at_deg": turntable.angle_deg()}
 """
 
 
@@ -251,3 +263,35 @@ def test_any_nesting_of_plain_data_survives_the_wire():
 
     for value in (draw(4) for _ in range(300)):
         assert repr(unpack(messages.decoder(Packed).decode(messages.encode(pack(value, ""))))) == repr(value)
+
+
+def test_named_emulated_devices_on_two_nodes_and_a_suspended_coordinator(tmp_path, start, libiio):
+    emulated = {"device": "emulated"}
+    table = {key: {"device": "none"} for key in ("tx", "rx")} | {"panel": emulated}
+    table |= {group: {name: BENCH[group][name] | emulated} for group, name in SPLIT.items()}
+    (tmp_path / "bench.toml").write_text(tomli_w.dumps(table))
+    (tmp_path / "mine.py").write_text(HEARING)
+    drivers = start("emulate", "--rig", "bench.toml").ready["rig_file"]
+    jamming = start("node", "--rig", drivers, "--devices", "jammer", "--bind", ANY_PORT).ready
+    hearing = start("node", "--rig", drivers, "--devices", "eve,turntable", "--code", "mine.py", "--bind", ANY_PORT)
+    none, listener = {key: {"device": "none"} for key in ("tx", "rx", "panel")}, {"node": hearing.ready["address"]}
+    (tmp_path / "jam.toml").write_text(tomli_w.dumps(none | {"transmitters": {"jammer": {"node": jamming["address"]}}}))
+    (tmp_path / "hear.toml").write_text(
+        tomli_w.dumps(none | {"receivers": {"eve": listener}, "instruments": {"turntable": listener}})
+    )
+
+    def wait_until_heard_is(heard):
+        while run_beside(rig, "eve", f"{tmp_path}/mine.py:hear", {"angle_deg": 5}) != {"heard": heard, "at_deg": 5}:
+            time.sleep(0.05)
+
+    script = JAM_AND_WAIT.replace('rig.instruments["table"].wait_for(sys.argv[2])', "rig.clock.sleep(1000)")
+    command = [sys.executable, "-c", script, tmp_path / "jam.toml"]
+    with open_rig(tmp_path / "hear.toml") as rig, subprocess.Popen(command, stdout=subprocess.PIPE) as coordinator:
+        try:
+            assert coordinator.stdout.readline()
+            wait_until_heard_is(True)
+            for sent, heard in ((signal.SIGTSTP, False), (signal.SIGCONT, True), (signal.SIGKILL, False)):
+                coordinator.send_signal(sent)
+                wait_until_heard_is(heard)
+        finally:
+            coordinator.kill()
