@@ -89,7 +89,7 @@ def device_health(moment: Moment) -> list[DeviceHealth]:
 def _place(snapshot: Snapshot, name: str) -> str:
     settings = snapshot.rig.get("settings", {})
     groups = [settings.get(group, {}) for group in ("transmitters", "receivers", "instruments")]
-    stated = next((group[name] for group in (*groups, settings) if name in group), {})
+    stated: dict[str, Any] = next((group[name] for group in (*groups, settings) if name in group), {})
     tiles = stated.get("tiles") if name == "panel" else None
     places = [table.get(key) for table in (stated, *(tiles or ())) for key in ("node", "uri", "port")]
     return ", ".join(dict.fromkeys(str(place) for place in places if place))

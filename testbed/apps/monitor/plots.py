@@ -79,7 +79,7 @@ def plot_data(moment: Moment) -> dict[str, dict[str, Trace]]:
     with np.errstate(divide="ignore"):
         log_ser = np.where(ser == 0, NO_ERRORS, np.maximum(np.log10(ser), NO_ERRORS + 1))
     last_minute = {"start": -HISTORY_S, "end": 0}
-    data = {
+    data: dict[str, dict[str, Trace]] = {
         "sources": {
             "spectrum": _columns((np.arange(len(spectrum_db)) / SPECTRUM_BINS - 0.5) * rate_mhz, spectrum_db, 4),
             "constellation": _columns(symbols.real, symbols.imag, 3),

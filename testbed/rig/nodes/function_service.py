@@ -47,7 +47,7 @@ class FunctionOutcome(msgspec.Struct):
 
 class FunctionService(WholeNodeService):
     def run(self, name: str, digest: str, point: Packed, loan: Loan) -> FunctionOutcome:
-        function, hosted, is_held = self.node.code.function(name, digest), self.node.devices, self.node.is_held
+        function, hosted, is_held = self.node.own_function(name, digest), self.node.devices, self.node.is_held
         if missing := set(loan.names) - set(hosted.devices):
             raise InputError(f"it hosts {', '.join(hosted.devices)}, not {min(missing)[:200]}")
         devices = {key: lent(hosted.devices[key], is_held, loan.limits.get(key)) for key in loan.names}

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, Any, ClassVar, cast, get_type_hints
+from typing import Any, ClassVar, cast, get_type_hints
 
 import msgspec
 import msgspec.inspect
@@ -16,9 +16,6 @@ from firmware_interface.contract import Clock, Device, Panel, Receiver, Transmit
 from firmware_interface.devices import Devices
 from firmware_interface.errors import InputError
 from testbed.store.versions import code_digest, digest_on_disk
-
-if TYPE_CHECKING:
-    from testbed.rig.nodes.hosted_code import HostedCode
 
 _SERVICES: dict[str, type["Service"]] = {}
 
@@ -99,8 +96,7 @@ class RequestType:
     """Those that take a number or a sequence of numbers, for which a numpy array may stand in."""
 
 
-@cache
-def request_type(service: Any, method: str) -> RequestType:
+def _request_type(service: type[Service], method: str) -> RequestType:
     function = getattr(service, method, None)
     if method.startswith("_") or not inspect.isfunction(function):
         raise InputError(f"{service.__name__} has no request {method[:200]!r}")
@@ -112,6 +108,9 @@ def request_type(service: Any, method: str) -> RequestType:
     arguments = msgspec.defstruct(method, fields, forbid_unknown_fields=True)
     plain = frozenset(name for name, hint in fields if _takes_plain_numbers(msgspec.inspect.type_info(hint)))
     return RequestType(inspect.Signature(parameters), arguments, hints["return"], plain)
+
+
+request_type = cast(Callable[[type[Service], str], RequestType], cache(_request_type))
 
 
 def _takes_plain_numbers(kind: msgspec.inspect.Type) -> bool:
@@ -130,7 +129,8 @@ def _takes_plain_numbers(kind: msgspec.inspect.Type) -> bool:
 @dataclass(frozen=True)
 class WholeNode:
     devices: Devices
-    code: "HostedCode"
+    own_function: Callable[[str, str], Callable[..., Any]]
+    """Gives the user's function of that name and digest, if the node was started with it."""
     is_held: Callable[[], bool]
     """False from the moment that the coordinator is given up for gone."""
 
