@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from sim.emulators.remote_stage import RemoteStage
-from testbed import DeviceError, InputError, open_rig
+from testbed import DeviceError, InputError, open_rig, run_experiment
 from tests.shapes import CONVERTERS, CROWDED, NONE, PANEL_AND_ANALYSER, RADIOS_ALONE, emulated, shaped
 from tests.tones import read_tone, tone
 
@@ -88,3 +88,11 @@ def test_the_stage_refuses_by_name_and_says_when_its_bench_is_gone():
                 call()
     with pytest.raises(DeviceError, match="ris-testbed emulate"):
         rig.stage.set_panel_present(False)
+
+
+def test_a_sweep_resumes_on_a_bench_that_was_started_again(tmp_path):
+    plan = {"measure": "power", "grid": {"tx_gain_db": [-30, -20]}}
+    for _ in range(2):
+        with emulated(shaped({})) as (_, settings):
+            run = run_experiment(plan, tmp_path, rig=settings, report=False)
+    assert len(run.results) == 2
