@@ -340,6 +340,15 @@ class Instrument(Device):
             if inspect.isfunction(method) and _is_call(name):
                 setattr(cls, name, blames_device(_while_open(method)))
 
+    @blames_device
+    def close(self) -> None:
+        """`_close` may still use the instrument's calls, as to turn a table home."""
+        if not self.closed:
+            try:
+                self._close()
+            finally:
+                self.closed = True
+
     def calls(self) -> tuple[str, ...]:
         """The names of its own public methods."""
         return tuple(name for name in dir(type(self)) if _is_call(name) and callable(getattr(type(self), name)))

@@ -68,7 +68,6 @@ class Turntable(_OnStage):
 
     def turn(self, angle_deg: float) -> None:
         """Returns once the table stands still at `angle_deg`."""
-        self._require_open()
         angle_deg = self._number("angle_deg", angle_deg, self._range_deg)
         self._setup.clock.sleep(self._move_s + abs(angle_deg - self._angle_deg) / self._speed_deg_per_s)
         self._stage.turn_panel((angle_deg, 0.0, 0.0))
@@ -102,7 +101,6 @@ class Positioner(_OnStage):
 
     def move(self, position_m: Position) -> None:
         """Returns once the antenna stands still at (right, up, out) from the panel's centre."""
-        self._require_open()
         target_m = self._place("position_m", position_m)
         self._setup.clock.sleep(self._move_s + math.dist(target_m, self._position_m or target_m) / self._speed_m_per_s)
         self._arrive(target_m)
@@ -144,11 +142,11 @@ class Analyser(_OnStage):
 
     def s21(self, frequencies_hz: ArrayLike) -> NDArray[np.complex128]:
         """The complex gain at each of these frequencies on the air."""
-        self._require_open()
         gains = self._stage.s21(frequencies_hz, self._source, self._sink)
         asked_hz = np.asarray(frequencies_hz, float)
         for extreme_hz in (asked_hz.min(), asked_hz.max()):
             self._range_hz.check(extreme_hz, f"{self.name}: frequencies_hz")
+            self._setup.limits.check_band(extreme_hz, 0)  # a real one transmits, and would refuse
         self._setup.clock.sleep(self._sweep_s + self._point_s * gains.size)
         return gains
 

@@ -36,12 +36,7 @@ class Turntable(Instrument):
 
     def turn(self, angle_deg: float) -> None:
         """Return once the table stands still at this angle."""
-        self._go_to(ANGLES_DEG.check(angle_deg, f"{self.name}: angle_deg"))
-
-    def angle_deg(self) -> float:
-        return self._status()[1]
-
-    def _go_to(self, angle_deg: float) -> None:
+        angle_deg = ANGLES_DEG.check(angle_deg, f"{self.name}: angle_deg")
         self._ask(f"G21 G53 G0 X{angle_deg:.3f}\n", "ok")  # this only means that the move is queued
         give_up_s = time.monotonic() + self._longest_turn_s
         while time.monotonic() < give_up_s:
@@ -51,6 +46,9 @@ class Turntable(Instrument):
                 return
             time.sleep(0.1)
         raise DeviceError(f"{self.name} has not reached {angle_deg:g}° in time: check it, or raise longest_turn_s")
+
+    def angle_deg(self) -> float:
+        return self._status()[1]
 
     def _status(self) -> tuple[str, float]:
         report = self._ask("?", r"<([^|]+)\|MPos:([-.\d]+)")
@@ -68,4 +66,4 @@ class Turntable(Instrument):
 
     def _close(self) -> None:
         with self._line:
-            self._go_to(0)
+            self.turn(0)

@@ -13,7 +13,7 @@ from testbed.store.run_folder import RunFolder, flattened
 from testbed.store.settings_files import convert, to_table
 
 # Where a device or a profile is found may change. Which one it is, by serial number or hash, may not.
-_ADDRESS_KEYS = ("uri", "port", "stage", "node", "keys", "timeout_s", "profile")
+_ADDRESS_KEYS = ("uri", "port", "host", "resource", "stage", "node", "keys", "timeout_s", "profile")
 
 
 def check_same_rig(folder: RunFolder, description: dict[str, Any]) -> None:

@@ -42,8 +42,9 @@ def _check_beam(rig: Rig, receiver: str, bench: BenchGeometry) -> Finding:
         "against the best pattern found"
     )
     if aimed - random < _LEAST_SHARE * (best - random):
+        place = "[bench]" if (rig.tx_name, rig.rx_name) == ("tx", "rx") else "the positions"
         fix = (
-            "measure the positions again: right, up and out from the panel's centre, as you face it. If it is right, "
+            f"measure {place} again: right, up and out from the panel's centre, as you face it. If it is right, "
             "`ris-testbed calibrate --only panel` checks the wiring"
         )
         return Finding("bench", "warning", seen, fix)
