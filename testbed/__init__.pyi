@@ -1,3 +1,5 @@
+from .apps.benchmark.record import load_benchmark as load_benchmark
+from .apps.benchmark.run import benchmark_methods as benchmark_methods
 from .apps.calibrate.run import calibrate_rig as calibrate_rig
 from .apps.calibrate.twin_run import make_twin as make_twin
 from .apps.contract.suite import check_devices as check_devices
@@ -46,8 +48,15 @@ from .rig.nodes.service import Service as Service
 from .rig.truth import hidden_truth as hidden_truth
 from .surface.beam_choice import choose_beam as choose_beam
 from .surface.beam_choice import deploy_selector as deploy_selector
+from .surface.rooms import Room as Room
+from .surface.rooms import RoomFamily as RoomFamily
+from .surface.rooms import room_family as room_family
+from .surface.search import SearchMeter as SearchMeter
 from .surface.search import compare_methods as compare_methods
+from .surface.search import fit_channel as fit_channel
 from .surface.search import load_search as load_search
+from .surface.search import search_method as search_method
 from .surface.search import search_pattern as search_pattern
+from .surface.search.on_rig import compare_on_rig as compare_on_rig
 from .surface.search.on_rig import search_rig as search_rig
 from .surface.selector import load_selector as load_selector

@@ -11,8 +11,10 @@ MOST_DEPTH_WAVELENGTHS = 0.5
 """Between the foremost element and the hindmost. Beyond it, the phase depends on more than a path's tilt."""
 LINE_WAVELENGTHS = 1 / 16
 """Elements that are this nearly in line are taken to be in one row or column."""
-LEAST_FILL = 0.3
-"""The share of the sheet that is elements. An emptier one has too many beams that look alike."""
+LEAST_FILL = 0.6
+"""The share of the sheet's area that is elements. An emptier one has too many beams that look alike."""
+LEAST_CROSSINGS_USED = 0.3
+"""Of its rows and columns. Tiles that are askew make a line of nearly every element, which is too slow."""
 HIGHEST_TILT = 1.8
 
 
@@ -70,7 +72,9 @@ def sheet_of(layout: PanelLayout, wavelength_m: float) -> Sheet | None:
     sheet = Sheet(layout, wavelength_m)
     is_flat = np.ptp(sheet.positions_m[:, 2]) <= MOST_DEPTH_WAVELENGTHS * wavelength_m
     is_full = layout.size * layout.pitch_x_m * layout.pitch_y_m >= LEAST_FILL * sheet.sides_m.prod()
-    is_in_lines = layout.size >= LEAST_FILL * np.prod(sheet.shape) and len(np.unique(sheet.cells)) == layout.size
+    is_in_lines = (
+        layout.size >= LEAST_CROSSINGS_USED * np.prod(sheet.shape) and len(np.unique(sheet.cells)) == layout.size
+    )
     return sheet if is_flat and is_full and is_in_lines else None
 
 

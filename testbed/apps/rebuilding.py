@@ -12,6 +12,7 @@ REPORT_WRITERS = {
     "report": "testbed.experiments.overlay:write_overlay_report",
     "search": "testbed.surface.search.report:write_search_report",
     "search --compare": "testbed.surface.search.report:write_search_report",
+    "benchmark": "testbed.apps.benchmark.report:write_benchmark_report",
     "calibrate": "testbed.apps.calibrate.report:write_calibration_report",
     "twin": "testbed.apps.calibrate.report:write_twin_report",
     "train": "testbed.learn.links.report:write_training_report",

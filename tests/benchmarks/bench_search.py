@@ -1,17 +1,20 @@
 """Quality of the pattern search: `python -m tests.benchmarks.bench_search [PART ...] [--rooms N]`.
 
-Losses are in dB below the true 1-bit optimum of simulated rooms. All parts take about fifteen CPU minutes.
+Losses are in dB below the true optimum of simulated rooms. All parts take about fifteen CPU minutes.
 """
 
 import argparse
+from itertools import product
 
 import numpy as np
 
 from calibration.channel_fit import fit_channel
 from calibration.channel_fit.unit_check import UnitError
 from firmware_interface.layout import PanelLayout
-from testbed.surface.search import METHODS, NoEffectError, search_pattern
-from tests.benchmarks.search_rooms import Room, in_unit
+from testbed import TilePlace, benchmark_methods, room_family
+from testbed.surface.rooms import Room
+from testbed.surface.search import DEFAULT_METHOD, METHODS, NoEffectError, search_pattern
+from tests.instrument_units import in_unit
 
 FIRST_SEED = 1000
 FIRST_UNIT_SEED = 5000  # none of these rooms served to choose the limits of the unit check
@@ -24,15 +27,13 @@ def search(room, **options):
         return error.search_result
 
 
-def row(label, rooms, budget=64, options=None, **kind):
-    values, covered = [], []
-    for seed in range(FIRST_SEED, FIRST_SEED + rooms):
-        room = Room(seed=seed, **kind)
-        result = search(room, budget=budget, seed=seed, **(options or {}))
-        values.append(room.gain_db(result.pattern) if result.settings.minimise else room.loss_db(result.pattern))
-        if result.gain:
-            covered.append(abs(result.gain_db - room.gain_db(result.pattern)) <= result.gain_uncertainty_db)
-    show(f"{label}, {budget} readings", values, f"{sum(covered)}/{len(covered)} gains covered")
+def row(label, rooms, budgets=(64,), **changes):
+    """Of the default method, through the public benchmark."""
+    family = {label: room_family(**changes)}
+    table = benchmark_methods([DEFAULT_METHOD], rooms=rooms, budgets=budgets, families=family).table()
+    for each in table.itertuples():
+        interval = f"({each.low_db:.2f} to {each.high_db:.2f})"
+        print(f"{label:44} {each.budget:4}  median {each.median_db:.2f} {interval}  90% {each.p90_db:.2f}", flush=True)
 
 
 def show(label, values, note=""):
@@ -41,41 +42,61 @@ def show(label, values, note=""):
 
 
 def methods(rooms):
-    for method in METHODS:
-        for budget in (64, 256) if method == METHODS[0] else (64, 256, 1024):
-            row(method, rooms, budget, {"method": method})
+    print(benchmark_methods(rooms=rooms, budgets=[64, 256]).summary())
+    print(benchmark_methods(METHODS[1:], rooms=rooms, budgets=[1024]).summary(), flush=True)
 
 
 def conditions(rooms):
-    row("ordinary", rooms, 24)
-    row("ordinary", rooms, 32)
-    row("antennas at 0.4 to 0.8 m", rooms, distance_m=(0.4, 0.8))
+    row("ordinary", rooms, [24, 32, 64])
+    for name in ("near", "no-static", "drift", "interference", "coupled"):
+        row(name, rooms, family=name)
+    for name in ("weak", "echoes"):
+        row(name, rooms, [192], family=name)
     row("antennas at 0.28 to 0.4 m", rooms, distance_m=(0.28, 0.4))
     wide = {"layout": PanelLayout(16, 16, 0.06, 0.06), "frequency_hz": 2.4e9, "distance_m": (0.9, 1.2)}
-    for budget in (64, 96):
-        row("a 1 m panel at 2.4 GHz, antennas at 1 m", rooms, budget, **wide)
-    row("no static path", rooms, static_db=(-40, -40))
-    row("gain drifts 1 dB", rooms, drift_db=1)
-    row("interference in 3% of readings", rooms, glitch_chance=0.03)
+    row("a 1 m panel at 2.4 GHz, antennas at 1 m", rooms, [64, 96], **wide)
     row("28 GHz, 20 x 20", rooms, layout=PanelLayout(20, 20, 0.005, 0.005), frequency_hz=28e9, distance_m=(0.3, 3))
-    row("SNR 5 dB", rooms, 192, snr_db=5)
-    row("echoes as strong as the direct ray", rooms, 192, echo_db=0)
+
+
+def surfaces(rooms):
+    for states in (3, 4, 8):
+        row(f"{states} states", rooms, layout=PanelLayout(states=states))
+    two, four = [(-0.18, 0, 0), (0.18, 0, 0)], [(right, up, 0) for right in (-0.18, 0.18) for up in (-0.124, 0.124)]
+    for places_m, turned_budgets in ((two, [64, 96]), (four, [192])):
+        flat = [TilePlace(place_m) for place_m in places_m]
+        row(f"{len(flat)} tiles 4 cm apart", rooms, layout=PanelLayout().tiled(flat))
+        turned = [TilePlace(place_m, (-20 * np.sign(place_m[0]), 0, 0)) for place_m in places_m]
+        row(
+            f"{len(flat)} tiles, each turned in by 20 degrees",
+            rooms,
+            turned_budgets,
+            layout=PanelLayout().tiled(turned),
+        )
 
 
 def wiring(rooms):
     row("transposed", rooms // 3, wiring="transposed")
-    row("serpentine", rooms // 3, 256, wiring="serpentine")
-    row("shuffled", rooms // 3, 256, wiring="shuffled")
-    row("shuffled", rooms // 3, 512, wiring="shuffled")
+    row("miswired", rooms // 3, [256, 512], family="miswired")
 
 
 def large(rooms):
-    row("1,024 elements", rooms // 3, 192, layout=PanelLayout(32, 32))
-    row("4,096 elements", 2, 192, layout=PanelLayout(64, 64), distance_m=(3, 10))
+    row("1,024 elements", rooms // 3, [192], layout=PanelLayout(32, 32))
+    row("4,096 elements", 2, [192], layout=PanelLayout(64, 64), distance_m=(3, 10))
 
 
-def nulls(rooms):
-    row("null, dB over a plain reflector", rooms, 256, {"minimise": True})
+def gains(rooms):
+    """The depth of a null, and how often the stated interval holds the true gain."""
+    covered, nulls_db = [], []
+    for seed, (budget, minimise) in product(
+        range(FIRST_SEED, FIRST_SEED + rooms), ((32, False), (64, False), (256, True))
+    ):
+        room = Room(seed=seed)
+        result = search(room, budget=budget, seed=seed, minimise=minimise)
+        if minimise:
+            nulls_db.append(room.gain_db(result.pattern))
+        if result.gain:
+            covered.append(abs(result.gain_db - room.gain_db(result.pattern)) <= result.gain_uncertainty_db)
+    show("null, dB over a plain reflector, 256 readings", nulls_db, f"{sum(covered)}/{len(covered)} gains covered")
 
 
 def tracking(rooms):
@@ -155,7 +176,7 @@ def right_units(rooms):
 if __name__ == "__main__":
     parts = {
         part.__name__: part
-        for part in (large, methods, conditions, wiring, nulls, tracking, fit, wrong_units, right_units)
+        for part in (large, methods, conditions, surfaces, wiring, gains, tracking, fit, wrong_units, right_units)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))

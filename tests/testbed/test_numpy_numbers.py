@@ -197,6 +197,20 @@ def comparison(n):
     return testbed.compare_methods(instrument(n), small_layout(), n(CARRIER_HZ), budget=n(16), out=new_folder())
 
 
+@case("benchmark_methods", "RoomFamily", "Room", "SearchMeter")
+def benchmark(n):
+    family = testbed.RoomFamily(layout=small_layout(), frequency_hz=n(CARRIER_HZ), distance_m=n((1.0, 2.5)))
+    options = {"rooms": n(2), "budgets": n([16]), "seed": n(1), "workers": n(1), "report": n(False)}
+    found = testbed.benchmark_methods(["random"], families=family, out=new_folder(), **options)
+    return found.results, testbed.Room(family, n(1), n(5.0)).best_power
+
+
+@case("fit_channel")
+def channel(n):
+    patterns = small_layout().random_patterns(np.random.default_rng(0), 8)
+    return testbed.fit_channel(patterns, n([1.0, 2, 3, 4, 5, 6, 7, 8]), small_layout(), n(CARRIER_HZ))
+
+
 @case("search_rig")
 def search_on_rig(n):
     with testbed.open_rig(small_rig()) as rig:

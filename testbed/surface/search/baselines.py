@@ -17,6 +17,7 @@ SWEEP_SHARE = 0.6
 SWEEPS = (((2, 2), 0.5), ((2, 0.7), 0.5), ((2, 0.7), 0.7), ((2, 0.5), 1.0), ((2, 0.3), 1.0))
 FOCUS_DISTANCES_IN_WIDTHS = (12.0, 6.0, 3.5, 2.2)
 PHASES = 4
+FAR_M, MOST_SINE = 1e4, 0.99
 STEPS = (0.5, 0.25, 0.125)  # in beamwidths
 
 
@@ -135,7 +136,7 @@ def near_field_sweep(
     # A plane-wave beam of two states also serves the opposite slope, but a focused one does not.
     trials = [(side * slope, focus) for focus in focuses for side in ((1, -1) if layout.states == 2 else (1,))]
     for steps in (STEPS[:1], STEPS):
-        slope, focus = max(trials, key=lambda trial: sweep.offer(sweep.beams(*trial, phases=2)))
+        slope, focus = max(trials, key=lambda trial: sweep.offer(sweep.beams(trial[0], trial[1], phases=2)))
         slope = sweep.refine(slope, focus, steps)
         trials = [(slope, focus) for focus in focuses]
     return sweep.pattern
@@ -168,5 +169,11 @@ class _BeamSweep(_Best):
         return slope
 
     def beams(self, slope: Real, focus: BenchGeometry | None, phases: int) -> Iterator[Pattern]:
+        if self._layout.tiles:
+            # A slope leaves open what a tile's depth adds to its phase, so both antennas are put where they give it.
+            distance_m = FAR_M if focus is None else focus.tx_m[2]
+            across = slope / 2 / max(np.hypot(*slope) / 2 / MOST_SINE, 1)
+            antenna_m = tuple(distance_m * np.append(across, np.sqrt(1 - across @ across)))
+            slope, focus = np.zeros(2), BenchGeometry(antenna_m, antenna_m)
         beams = codebooks.steered_codebook(self._layout, self._frequency_hz, slope[None], focus=focus, phases=phases)
         return iter(beams.patterns)

@@ -1,38 +1,40 @@
-"""Every method at a ladder of budgets. Each point is a whole search, with its own fresh readings of the gain."""
+"""Methods at a ladder of budgets. Each point is a whole search, with its own fresh readings of the gain."""
 
+import math
+import re
 from collections.abc import Iterator
-from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import product
+from itertools import product, takewhile
 from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
 
-from firmware_interface.errors import InputError
-from firmware_interface.json_format import JsonFormat
+from calibration.estimates import decibels
+from calibration.reading_units import unit_named
+from firmware_interface.errors import InputError, MeasurementError
 from firmware_interface.layout import PanelLayout
-from testbed.store.folders import output_folder, write_atomically
+from testbed.measure import PowerMeter
 from testbed.store.progress import Progress, no_progress
-from testbed.store.tables import write_rows
-from testbed.store.versions import versions
-from testbed.surface.search.methods import DEFAULT_METHOD, METHODS
-from testbed.surface.search.readings import Measure
+from testbed.store.run_folder import RunFolder
+from testbed.surface.search.methods import METHODS, GivenMethods, Method, named_methods
+from testbed.surface.search.opening import begin_with_code, codes_of, refuse_changed_code, search_folder
+from testbed.surface.search.readings import Measure, Meter
 from testbed.surface.search.result import READINGS_FILE, SUMMARY_FILE, SearchResult, load_search
-from testbed.surface.search.run import MAX_BUDGET, search_pattern
+from testbed.surface.search.run import MAX_BUDGET, check_request, search_pattern
+from testbed.surface.search.same_link import CHECK_READINGS, scale_since
 from testbed.surface.search.verdict import NoEffectError
 
 SMALLEST_BUDGET = 16
-COMPARISON_FILE, SEARCHES_FOLDER = "comparison.json", "searches"
+COMMAND, SEARCHES_FOLDER = "search --compare", "searches"
+MOST_LEVEL_CHANGE_DB = 1.0
+"""On resuming. Gains are ratios, but with more or less signal the later methods would face other noise."""
+_SHARED_OPTIONS = {"unit": "power", "seed": 0, "minimise": False, "group": "element", "bench": None}
 
 
 class _Record(msgspec.Struct):
     searches: Annotated[list[str], msgspec.Meta(min_length=1)]
-    """Folders under `SEARCHES_FOLDER`, in the order run. Each has its own seed and settings."""
-    versions: dict[str, str]
-
-
-_FORMAT = JsonFormat("search comparison", 1, _Record)
+    """Folders under `SEARCHES_FOLDER`, in the order run. Those of an unfinished comparison may not all be there."""
 
 
 @dataclass(frozen=True)
@@ -40,9 +42,13 @@ class Comparison:
     results: tuple[SearchResult, ...]
     """A search in which no pattern stood out of the noise has no gain, and says so in `stopped`."""
 
+    @property
+    def methods(self) -> list[str]:
+        return list(dict.fromkeys(result.settings.method for result in self.results))
+
     def curves(self) -> Iterator[tuple[str, list[SearchResult]]]:
         """Each method's searches that have a gain, from the fewest readings up."""
-        for method in METHODS:
+        for method in self.methods:
             found = [result for result in self.results if result.settings.method == method and result.gain]
             yield method, sorted(found, key=lambda result: len(result.readings))
 
@@ -50,11 +56,12 @@ class Comparison:
         """A header of budgets, then each method's gains."""
         gains = {(r.settings.method, r.settings.budget): str(r.gain or "none stated") for r in self.results}
         budgets = sorted({budget for _, budget in gains})
-        rows = [[method, *(gains.get((method, budget), "") for budget in budgets)] for method in METHODS]
+        rows = [[method, *(gains.get((method, budget), "") for budget in budgets)] for method in self.methods]
         return [["Budget", *map(str, budgets)], *rows]
 
     def summary(self) -> str:
-        rows = ("".join([row[0].ljust(12), *(cell.rjust(19) for cell in row[1:])]) for row in self.table())
+        width = max(12, *map(len, self.methods))
+        rows = ("".join([row[0].ljust(width), *(cell.rjust(19) for cell in row[1:])]) for row in self.table())
         return "\n".join(["Gain over a plain reflector, with its 95% interval", *rows])
 
     def record(self) -> dict[str, Any]:
@@ -71,49 +78,105 @@ def compare_methods(
     layout: PanelLayout,
     frequency_hz: float,
     *,
+    methods: GivenMethods = METHODS,
     budget: int = 256,
     out: str | Path | None = None,
     progress: Progress = no_progress,
     **options: Any,
 ) -> Comparison:
-    """Run each of `METHODS` at each budget of `budget_ladder`, which takes about 14 times `budget` readings.
+    """Run each method at 16, 32, ... readings up to `budget`, which takes about twice `budget` readings for each.
 
-    `options` go to `search_pattern`. `out` gains a row in `results.csv`, and a folder, as each search ends.
+    `methods` are by default all ours. Give a list of names and functions, or a dict of them by the names to show.
+    `options` go to `search_pattern`. `out` gains a row in `results.csv`, and a folder, as each search ends. A
+    comparison that stopped there is resumed, if the link still reads as it did.
     """
     if "method" in options:
-        raise InputError("a comparison runs every method: leave `method` out")
+        raise InputError('a comparison takes several methods: give methods=[genetic, "channel-fit"], not `method`')
+    chosen, budget = named_methods(methods), check_request(layout, frequency_hz, budget, options.get("seed", 0))
+    settings = {key: options.get(key, default) for key, default in _SHARED_OPTIONS.items()} | {
+        "layout": layout,
+        "frequency_hz": frequency_hz,
+        "methods": [method.name for method in chosen],
+        "budget": budget,
+        "warm_start": options.get("start") is not None,
+    }
+    rig_record = options.get("rig_record") or (measure.rig.describe() if isinstance(measure, PowerMeter) else None)
     # The largest search comes first, so that a bad request, a wrong unit or a dead panel is diagnosed at once.
-    points = list(product(reversed(budget_ladder(budget)), METHODS))
-    results: list[SearchResult] = []
-    with ExitStack() as stack:
-        folder = None if out is None else stack.enter_context(output_folder(out, "search"))
-        searches = folder and stack.enter_context(output_folder(folder / SEARCHES_FOLDER, "search"))
-        for readings, method in points:
+    points = list(product(reversed(budget_ladder(budget)), chosen))
+    names = [f"{stem}-{readings}" for readings, stem in product(reversed(budget_ladder(budget)), _stems(chosen))]
+    with search_folder(out, COMMAND, settings, rig_record) as folder:
+        results = _finished_before(folder, names, chosen, measure) if folder else []
+        has_begun = False
+
+        def begin_at_first_reading(*_: object) -> None:
+            nonlocal has_begun
+            if folder and not has_begun:
+                begin_with_code(folder, codes_of(chosen), {"searches": names, "rig": rig_record}, len(results))
+                has_begun = True
+
+        for (readings, method), name in list(zip(points, names, strict=True))[len(results) :]:
             progress("Comparing methods", len(results), len(points))
-            options |= {"budget": readings, "method": method, "out": searches and searches / f"{method}-{readings}"}
+            if results:  # the first search has the most to tell about the unit, which the others share
+                options["check_unit"] = False
+            options |= {"budget": readings, "method": method, "out": folder and folder.path / SEARCHES_FOLDER / name}
             try:
-                results.append(search_pattern(measure, layout, frequency_hz, **options))
+                results.append(
+                    search_pattern(measure, layout, frequency_hz, progress=begin_at_first_reading, **options)
+                )
             except BaseException as error:
+                is_first = not results
                 if (kept := getattr(error, "search_result", None)) and kept.readings:
                     results.append(kept)
-                if not isinstance(error, NoEffectError) or (readings, method) == (budget, DEFAULT_METHOD):
+                if is_first or not isinstance(error, NoEffectError):
                     raise
             finally:
-                if folder and results:
-                    _save(folder, results)
-            # The first search has the most to tell about the unit, which the others share.
-            options["check_unit"] = False
+                if folder and has_begun:
+                    folder.write_table(READINGS_FILE, [result.record() for result in results])
+        if folder:
+            folder.finish()
     progress("Comparing methods", len(points), len(points))
     return Comparison(tuple(results))
 
 
-def _save(folder: Path, results: list[SearchResult]) -> None:
-    rows = [result.record() for result in results]
-    write_rows(folder / READINGS_FILE, rows)
-    names = [f"{row['method']}-{row['budget']}" for row in rows]
-    write_atomically(folder / COMPARISON_FILE, _FORMAT.encode(_Record(names, versions())))
+def _stems(methods: list[Method]) -> list[str]:
+    """For folders. A name that a file system might refuse, or take for another, becomes the method's number."""
+    return [
+        method.name if re.fullmatch(r"[a-z][a-z0-9_-]{0,60}", method.name) else f"{number}-method"
+        for number, method in enumerate(methods, 1)
+    ]
 
 
-def load_comparison(folder: Path) -> Comparison:
-    names = _FORMAT.read(folder / COMPARISON_FILE).searches
-    return Comparison(tuple(load_search(folder / SEARCHES_FOLDER / name / SUMMARY_FILE) for name in names))
+def _finished_before(
+    folder: RunFolder, names: list[str], methods: list[Method], measure: Measure
+) -> list[SearchResult]:
+    """The searches of an earlier start that need not run again."""
+    results = _load_searches(folder.path, names)
+    if results and results[-1].stopped:  # an earlier one that stopped found no effect, and the comparison went on
+        results.pop()
+    if not results:
+        return []
+    first, have_results = results[0], {result.settings.method for result in results}
+    refuse_changed_code(folder, [method for method in methods if method.name in have_results])
+    meter = Meter(measure, CHECK_READINGS, 0, math.inf, lambda reading: None, unit_named(first.settings.unit))
+    scale = scale_since(first.readings, meter)
+    if scale is None or abs(decibels(scale)) > MOST_LEVEL_CHANGE_DB:
+        how = "the patterns' powers have changed" if scale is None else f"it has changed by {decibels(scale):+.1f} dB"
+        raise MeasurementError(
+            f"the link does not read as it did for the searches in {folder.path} ({how}), so new ones would not "
+            "compare with them: put the antennas and the gains back to resume, or choose another --out"
+        )
+    return results
+
+
+def _load_searches(folder: Path, names: list[str]) -> list[SearchResult]:
+    paths = (folder / SEARCHES_FOLDER / name / SUMMARY_FILE for name in names)
+    return [load_search(path) for path in takewhile(Path.exists, paths)]
+
+
+def load_comparison(folder: str | Path) -> Comparison:
+    stored = RunFolder.read(folder, COMMAND)
+    names = stored.record(_Record).searches
+    results = _load_searches(stored.path, names)
+    if not results or (stored.finished and len(results) < len(names)):
+        raise InputError(f"{stored.path} has lost {SEARCHES_FOLDER}/{names[len(results)]}: restore it from a copy")
+    return Comparison(tuple(results))

@@ -7,7 +7,8 @@ import numpy as np
 from calibration.channel_fit import ChannelFit, fit_channel
 from calibration.channel_fit.aperture import Aperture
 from calibration.channel_fit.fit import MIN_READINGS, check_size
-from firmware_interface.layout import PanelLayout, Pattern
+from calibration.channel_fit.sheet import sheet_of
+from firmware_interface.layout import PanelLayout, Pattern, wavelength_m
 from testbed.surface.search.adaptive import AdaptiveSearch
 from testbed.surface.search.readings import usable_readings
 from testbed.surface.search.search_meter import SearchMeter
@@ -31,16 +32,21 @@ def channel_fit(
         pattern, channel = AdaptiveSearch(meter, aperture, rng, earlier).run()
     # Only a full search for the maximum is sure to raise a working panel well above the noise.
     is_unrestricted = meter.blocks.shape == (1, 1) and not meter.minimise
-    searches = 1 if aperture.has_directions else len(layout.tiles)
-    meter.keep(
-        channel=channel, thorough=is_unrestricted and meter.budget + meter.reserved >= searches * THOROUGH_BUDGET
-    )
+    thorough_budget = THOROUGH_BUDGET * count_parts(layout, frequency_hz)
+    meter.keep(channel=channel, thorough=is_unrestricted and meter.budget + meter.reserved >= thorough_budget)
     return pattern
 
 
+def count_parts(layout: PanelLayout, frequency_hz: float) -> int:
+    """How many parts of the surface each have a main path of their own to be found."""
+    return len(layout.tiles) if layout.tiles and sheet_of(layout, wavelength_m(frequency_hz)) is None else 1
+
+
 def _earlier_channel(meter: SearchMeter) -> ChannelFit | None:
-    if (start := meter.start) is None or start.channel is not None:
-        return start and start.channel
+    if (start := meter.start) is None:
+        return None
+    if start.channel is not None:
+        return start.channel
     patterns, powers = (values[-START_READINGS:] for values in usable_readings(start.readings))
     if len(set(powers)) < MIN_READINGS:
         return None

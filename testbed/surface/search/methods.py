@@ -1,8 +1,10 @@
 """A method is a function `(measure, layout, frequency_hz, budget, rng) -> pattern`, whether ours or the user's."""
 
 import inspect
+import traceback
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,7 @@ _BUILT_IN: dict[str, Callable[..., Pattern]] = {
     "random": baselines.best_of_random,
 }
 METHODS = tuple(_BUILT_IN)
+_PACKAGE = Path(__file__).parents[2]
 _ARGUMENTS = ("measure", "layout", "frequency_hz", "budget", "rng")
 
 
@@ -44,7 +47,12 @@ class Method:
         rng: np.random.Generator,
     ) -> Pattern:
         """The function's pattern, checked."""
-        returned = self.function(measure, layout, frequency_hz, budget, rng)
+        try:
+            returned = self.function(measure, layout, frequency_hz, budget, rng)
+        except (InputError, OSError) as error:
+            if self.code:  # the command line shows no traceback for these
+                error.add_note(_users_frames(error))
+            raise
         try:
             return layout.check_pattern(returned)
         except ValueError as error:
@@ -106,6 +114,13 @@ def beside_ours(methods: Iterable[str]) -> list[str]:
     """What a command's `--method` options stand for: all our methods run too, unless one of them is named."""
     methods = list(methods)
     return methods if set(methods) & set(METHODS) else [*METHODS, *methods]
+
+
+def _users_frames(error: BaseException) -> str:
+    """The traceback from the method down to where it called this package."""
+    frames = traceback.extract_tb(error.__traceback__)[1:]
+    own = takewhile(lambda frame: not Path(frame.filename).is_relative_to(_PACKAGE), frames)
+    return "In the method:\n" + "".join(traceback.format_list(list(own))).rstrip()
 
 
 def _described(value: object) -> str:

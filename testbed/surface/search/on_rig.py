@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import Any
 
 from testbed.measure import PowerMeter
+from testbed.measure.power_meter import default_reader
 from testbed.measure.units import check_meter_unit
 from testbed.rig import Rig
 from testbed.surface.search.compare import Comparison, compare_methods
@@ -14,20 +15,24 @@ from testbed.surface.search.result import SearchResult
 from testbed.surface.search.run import search_pattern
 
 
-def search_rig(rig: Rig, **options: Any) -> SearchResult:
+def search_rig(rig: Rig, *, receiver: str | None = None, **options: Any) -> SearchResult:
     """`search_pattern`, whose keywords are the `options`, on an open rig and with a tone as the signal.
 
-    Leaves the pattern on the panel, and the transmitter silent.
+    `receiver` names the receiver or analyser to read: by default `rx`, or else the rig's only one. Leaves the pattern
+    on the panel, and the transmitter silent.
     """
-    with _metered(rig, options) as arguments:
+    with _metered(rig, receiver, options) as arguments:
         result = search_pattern(**arguments)
     rig.panel.set_pattern(result.pattern)
     return result
 
 
-def compare_on_rig(rig: Rig, **options: Any) -> Comparison:
-    """`compare_methods` with a tone as the signal. Leaves the best pattern of all on the panel."""
-    with _metered(rig, options) as arguments:
+def compare_on_rig(rig: Rig, *, receiver: str | None = None, **options: Any) -> Comparison:
+    """`compare_methods`, whose keywords are the `options`, on an open rig and with `receiver` as for `search_rig`.
+
+    Leaves the best pattern of all on the panel, and the transmitter silent.
+    """
+    with _metered(rig, receiver, options) as arguments:
         comparison = compare_methods(**arguments)
     best = min if options.get("minimise") else max
     rig.panel.set_pattern(
@@ -37,17 +42,25 @@ def compare_on_rig(rig: Rig, **options: Any) -> Comparison:
 
 
 @contextmanager
-def _metered(rig: Rig, options: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def _metered(rig: Rig, receiver: str | None, options: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    rig.require("a search", "panel")
     check_meter_unit(options.get("unit", "power"))
+    meter = PowerMeter(rig, receivers=receiver or default_reader(rig, "a search"))
+    (name,) = meter.receivers
+    if name in rig.receivers:
+        pair = rig.using(rx=name)
+        frequency_hz, bench, record = pair.rx.settings().frequency_hz, pair.settings.bench, pair.describe()
+    else:
+        frequency_hz, bench, record = rig.settings.frequency_hz, rig.settings.bench, rig.describe() | {"analyser": name}
     with ExitStack() as stack:
         # The tone starts with the first reading, so that a bad request is refused before anything goes on the air.
-        meter = cache(lambda: stack.enter_context(PowerMeter(rig)))
+        started = cache(lambda: stack.enter_context(meter))
         yield {
-            "measure": lambda pattern: meter()(pattern),
+            "measure": lambda pattern: started()(pattern),
             "layout": rig.panel.layout,
-            "frequency_hz": rig.rx.settings().frequency_hz,
-            "bench": rig.settings.bench,
-            "rig_record": rig.describe(),
+            "frequency_hz": frequency_hz,
+            "bench": bench,
+            "rig_record": record,
             "check_unit": False,
             **options,
         }

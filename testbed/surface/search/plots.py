@@ -1,5 +1,7 @@
 """The figures of a search and of a comparison."""
 
+from itertools import cycle
+
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator, ScalarFormatter
@@ -7,7 +9,7 @@ from matplotlib.ticker import NullLocator, ScalarFormatter
 from calibration.channel_fit import ChannelFit
 from calibration.channel_fit.directions import Direction, tilt_spectrum
 from testbed.store.reports.panel_plot import draw_pattern
-from testbed.store.reports.style import COLOURS, MARKERS, new_figure, paper_style
+from testbed.store.reports.style import COLOURS, MARKERS, literal, new_figure, paper_style
 from testbed.surface.search.compare import Comparison
 from testbed.surface.search.result import SearchResult, SearchSettings
 
@@ -74,14 +76,16 @@ def plot_directions(channel: ChannelFit, settings: SearchSettings, directions: l
 def plot_comparison(comparison: Comparison) -> Figure:
     figure = new_figure(height_in=3.2)
     axes = figure.subplots()
-    for (method, results), marker, colour in zip(comparison.curves(), MARKERS, COLOURS, strict=False):
+    for (method, results), marker, colour in zip(comparison.curves(), cycle(MARKERS), cycle(COLOURS)):
         readings = [len(result.readings) for result in results]
         gains_db = [result.gain_db for result in results]
-        axes.plot(readings, gains_db, marker=marker, color=colour, label=method, zorder=3 + (colour == COLOURS[0]))
+        axes.plot(
+            readings, gains_db, marker=marker, color=colour, label=literal(method), zorder=3 + (colour == COLOURS[0])
+        )
     axes.set_xscale("log", base=2)
     # The curves alone set the scale: an interval from two readings at the noise floor can span the page.
     axes.set_ylim(axes.get_ylim())
-    for (_, results), colour in zip(comparison.curves(), COLOURS, strict=False):
+    for (_, results), colour in zip(comparison.curves(), cycle(COLOURS)):
         for result in results:
             span_db = result.gain_db + result.gain_uncertainty_db * np.array([-1, 1])
             axes.plot([len(result.readings)] * 2, span_db, color=colour, alpha=0.4, linewidth=0.8)

@@ -8,19 +8,25 @@ from typing import Literal
 
 import numpy as np
 
-from calibration.reading_units import POWER, Unit, linear_powers
+from calibration.reading_units import AMPLITUDE, DECIBELS, LOSS, POWER, Unit, linear_powers
 from firmware_interface.errors import InputError, MeasurementError
 from firmware_interface.layout import Pattern
 
 Measure = Callable[[Pattern], float]
 """Shows a pattern, (rows, columns), and returns the reading: by default a linear power, at any scale."""
 
-Stage = Literal["search", "found", "plain"]
-"""The last two are the fresh readings, of the pattern found and of the plain reflector, that give the gain."""
+Stage = Literal["search", "found", "plain", "check"]
+"""The gain comes from fresh readings of the pattern "found" and the "plain" reflector. Resuming makes a "check"."""
 Fault = Literal["", "not finite", "negative", "out of range", "clipped"]
 
 MAX_FAULTS_IN_A_ROW = 4
 _SCPI_CODES = (9.91e37, 9.9e37, 9.91e37**2, 9.9e37**2)  # as read, and squared from an amplitude
+_IN_UNIT: dict[Unit, Callable[[np.ndarray], np.ndarray]] = {
+    POWER: lambda powers: powers,
+    AMPLITUDE: np.sqrt,
+    DECIBELS: lambda powers: 10 * np.log10(powers),
+    LOSS: lambda powers: -10 * np.log10(powers),
+}
 _REMEDIES = {
     "not finite": "check that the instrument is connected and triggers",
     "negative": 'for dB or dBm, pass unit="db" or convert them with 10 ** (x / 10)',
@@ -57,9 +63,25 @@ class Meter:
         self._measure, self._clip_power, self._record = measure, clip_power, record
         self.budget, self.reserved, self.unit = budget, reserved, unit
         self.readings: list[Reading] = []
-        self.values: list[float] = []
-        """Each reading as `measure` returned it."""
+        self.recall: Callable[[Pattern, Stage], Reading | None] = lambda pattern, stage: None
+        """Gives a reading that was taken before a stop, in place of a new one."""
+        self.scale = 1.0
+        """New powers are divided by this, which puts them on the scale of the recalled ones."""
+        self._values: list[float] = []
+        """Each new reading as `measure` returned it."""
         self._faults = 0
+
+    def another(self, budget: int, record: Callable[[Reading], None]) -> "Meter":
+        """Of the same instrument."""
+        return Meter(self._measure, budget, 0, self._clip_power, record, self.unit)
+
+    def usable_values(self) -> np.ndarray:
+        """The readings that were not rejected, in the instrument's unit."""
+        usable = [index for index, reading in enumerate(self.readings) if not reading.fault]
+        if len(self._values) == len(self.readings):  # exact, where watts taken for decibels all become a power of 1
+            return np.array(self._values)[usable]
+        with np.errstate(divide="ignore"):
+            return _IN_UNIT[self.unit](usable_readings(self.readings)[1])
 
     @property
     def left(self) -> int:
@@ -68,15 +90,19 @@ class Meter:
     def read(self, pattern: Pattern, stage: Stage = "search") -> float:
         """The power, or NaN if the reading was rejected."""
         assert self.left > 0, "the method went over its budget"
+        if recalled := self.recall(pattern, stage):
+            self.readings.append(recalled)
+            return math.nan if recalled.fault else recalled.power
         value = _as_number(self._measure(pattern.copy()))
         power = float(linear_powers(np.array(value), self.unit))
-        reading = Reading(pattern.copy(), value if math.isnan(power) else power, stage, self._fault(value, power))
-        self.values.append(value)
+        kept = value if math.isnan(power) else power / self.scale
+        reading = Reading(pattern.copy(), kept, stage, self._fault(value, power))
+        self._values.append(value)
         self.readings.append(reading)
         self._record(reading)
         if reading.fault:
             self._stop_if_faults_persist(reading)
-        return math.nan if reading.fault else power
+        return math.nan if reading.fault else reading.power
 
     def _fault(self, value: float, power: float) -> Fault:
         if not math.isfinite(value) or math.isinf(power):

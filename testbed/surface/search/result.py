@@ -1,4 +1,4 @@
-"""A search's outcome, and its folder: `search.json` and `results.csv`, which need no package to read."""
+"""A search's outcome, and its files in a run folder: `search.json` and `results.csv`, which need no package to read."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -15,9 +15,9 @@ from firmware_interface.errors import InputError, MeasurementError
 from firmware_interface.json_format import JsonFormat
 from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern, check_same_panel
 from testbed.rig.found_pattern import FoundPattern, Origin, recorded_wiring
-from testbed.store.folders import output_folder, write_atomically
-from testbed.store.own_code import CodeRecord
-from testbed.store.tables import append_rows, read_table
+from testbed.store.folders import check_unused
+from testbed.store.own_code import CODE_FOLDER, CodeRecord
+from testbed.store.run_folder import RunFolder
 from testbed.store.versions import versions
 from testbed.surface.search.readings import Fault, Reading, Stage
 from testbed.surface.search.verdict import Gain
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 
 SUMMARY_FILE = "search.json"
 READINGS_FILE = "results.csv"
-_COLUMNS = ("reading", "stage", "power", "fault", "pattern")
 
 Note = bool | int | float | str
 
@@ -77,6 +76,8 @@ class SearchResult:
     """What the method kept besides its pattern."""
     sources: dict[str, str] = field(default_factory=dict, repr=False)
     """The text of a method of the user's, by file name."""
+    resumption: str = ""
+    """If the search went on after a stop: what became of its earlier readings."""
 
     def __post_init__(self) -> None:
         if self.settings.wiring is not None:
@@ -102,7 +103,9 @@ class SearchResult:
             taken += f" ({len(self.rejected)} rejected: {', '.join(sorted({r.fault for r in self.rejected}))})"
         if self.gain is None:
             return f"The search stopped after {taken}, and states no gain: {self.stopped}"
-        return f"{self.gain} over a plain reflector (95% interval), by {self.settings.method} in {taken}."
+        found = f"{self.gain} over a plain reflector (95% interval), by {self.settings.method} in {taken}."
+        warning = f"Warning: {self.notes['warning']}." if "warning" in self.notes else ""
+        return " ".join(filter(None, [found, self.resumption, warning]))
 
     def record(self) -> dict[str, Any]:
         """The outcome as one row of plain values."""
@@ -122,6 +125,7 @@ class SearchResult:
         That order changes when a profile that corrects the wiring is added or removed. Raises InputError for another
         panel or carrier.
         """
+        rig.require("a search's pattern", "panel")
         check_same_panel(self.settings.layout, rig.panel.layout, "the search")
         self.settings.origin.check_carriers([rig.settings.frequency_hz])
         return self.with_wiring(rig.wiring)
@@ -148,10 +152,16 @@ class SearchResult:
 
     def save(self, folder: str | Path) -> Path:
         """Write a new folder that `load_search` reads."""
-        with output_folder(folder, "search") as folder:
-            append_readings(folder, self.settings.layout, 1, self.readings)
-            write_summary(folder, self)
-        return folder
+        with RunFolder.open(check_unused(folder), "search", self.settings) as saved:
+            saved.save({"rig": self.rig})
+            write_sources(saved, self)
+            rows = [reading_row(n, reading, self.settings.layout) for n, reading in enumerate(self.readings, 1)]
+            if rows:
+                saved.write_table(READINGS_FILE, rows)
+            write_summary(saved, self)
+            if not self.stopped:
+                saved.finish()
+        return saved.path
 
     def _finished_gain(self) -> Gain:
         if self.gain is None:
@@ -177,6 +187,7 @@ class _Summary(msgspec.Struct):
     rig: dict[str, Any] | None
     versions: dict[str, str]
     notes: dict[str, Note] = {}
+    resumption: str = ""
 
 
 def _from_version_1(table: dict[str, Any]) -> dict[str, Any]:
@@ -197,33 +208,60 @@ def best_pattern_read(readings: Sequence[Reading], settings: SearchSettings) -> 
     return (min if settings.minimise else max)(usable, key=lambda reading: reading.power).pattern
 
 
-def append_readings(folder: Path, layout: PanelLayout, first_number: int, readings: Sequence[Reading]) -> None:
-    rows = [
-        (n, r.stage, r.power, r.fault, layout.pattern_to_hex(r.pattern)) for n, r in enumerate(readings, first_number)
-    ]
-    if rows:
-        append_rows(folder / READINGS_FILE, _COLUMNS, rows)
+def reading_row(number: int, reading: Reading, layout: PanelLayout) -> dict[str, Any]:
+    return {
+        "reading": number,
+        "stage": reading.stage,
+        "power": reading.power,
+        "fault": reading.fault,
+        "pattern": layout.pattern_to_hex(reading.pattern),
+    }
 
 
-def write_summary(folder: Path, result: SearchResult) -> None:
+def write_sources(folder: RunFolder, result: SearchResult) -> None:
+    if code := result.settings.code:
+        for name, text in result.sources.items():
+            folder.write(f"{CODE_FOLDER}/{code.digest}/{name}", text.encode())
+
+
+def read_sources(folder: Path, code: CodeRecord | None) -> dict[str, str]:
+    """The kept text of a method of the user's, by file name. It is never run."""
+    kept = [place for place in (folder / CODE_FOLDER).glob("*") if code and place.name == code.digest]
+    return {
+        file.relative_to(place).as_posix(): file.read_text("utf-8", "replace")
+        for place in kept
+        for file in sorted(place.rglob("*.py"))
+    }
+
+
+def write_summary(folder: RunFolder, result: SearchResult) -> None:
     channel = None
     if fit := result.channel:
         arrays = (fit.weights.real, fit.weights.imag, fit.weight_errors, fit.main_phase)
         channel = _StoredChannel(fit.static, *(array.tolist() for array in arrays))
     rows = ["".join(map(str, row)) for row in result.pattern.astype(int).tolist()] if result.readings else None
     summary = _Summary(
-        result.settings, result.stopped, result.gain, rows, channel, result.rig, versions(), result.notes
+        result.settings,
+        result.stopped,
+        result.gain,
+        rows,
+        channel,
+        result.rig,
+        versions(),
+        result.notes,
+        result.resumption,
     )
-    write_atomically(folder / SUMMARY_FILE, _FORMAT.encode(summary))
+    folder.write(SUMMARY_FILE, _FORMAT.encode(summary))
 
 
 def load_search(path: str | Path) -> SearchResult:
     """Read a search's folder, or its `search.json`. That of a killed search gives the best pattern it had read."""
-    path = Path(path) / SUMMARY_FILE if Path(path).is_dir() else Path(path)
+    path = Path(path).expanduser()
+    path = path / SUMMARY_FILE if path.is_dir() else path
     stored = _FORMAT.read(path)
     layout = stored.settings.layout
+    readings = read_readings(RunFolder.read(path.parent, "search"), layout) if RunFolder.is_one(path.parent) else ()
     try:
-        readings = _read_readings(path.with_name(READINGS_FILE), layout, bool(stored.stopped))
         if stored.pattern is None:
             pattern = best_pattern_read(readings, stored.settings)
         else:
@@ -231,10 +269,18 @@ def load_search(path: str | Path) -> SearchResult:
         channel = None if stored.channel is None else _restore_channel(stored.channel, layout)
     except ValueError as error:
         raise InputError(f"{path.parent} cannot be read as a search: {error}") from None
-    # Also if the wiring is unknown: a saved search may be older than the rig's profile.
-    pattern = FoundPattern.of(pattern, stored.settings.origin)
     return SearchResult(
-        stored.settings, pattern, readings, stored.gain, channel, stored.stopped, stored.rig, stored.notes
+        stored.settings,
+        # Also if the wiring is unknown: a saved search may be older than the rig's profile.
+        FoundPattern.of(pattern, stored.settings.origin),
+        readings,
+        stored.gain,
+        channel,
+        stored.stopped,
+        stored.rig,
+        stored.notes,
+        read_sources(path.parent, stored.settings.code),
+        stored.resumption,
     )
 
 
@@ -243,19 +289,20 @@ def _restore_channel(stored: _StoredChannel, layout: PanelLayout) -> ChannelFit:
     return ChannelFit(stored.static, real + 1j * imag, errors, phase, state_factors(layout))
 
 
-def _read_readings(path: Path, layout: PanelLayout, stopped: bool) -> tuple[Reading, ...]:
-    """In the order taken, however a spreadsheet has sorted them. Powers are text first, since some are not finite."""
-    if not (path.exists() and path.stat().st_size):
-        return ()
-    table = read_table(path, lambda line: not stopped or line.endswith(("\n", "\r")) or "0x" in line.lower())
-    rows = list(zip(table.numbers(["reading"])[:, 0], *(table.texts(name, True) for name in _COLUMNS[1:]), strict=True))
-    if stopped and len(rows[-1][-1]) != len(layout.pattern_to_hex(layout.plain_reflector())):
-        rows.pop()  # cut short by a crash
+def read_readings(folder: RunFolder, layout: PanelLayout) -> tuple[Reading, ...]:
+    """In the order taken, however a spreadsheet has sorted them."""
+    texts = ["stage", "fault", "pattern"]
+    table = folder.table(READINGS_FILE, text=texts, numbers=["reading", "power"]).sort_values("reading")
+    cells = table.reindex(columns=texts).fillna("").to_numpy()
     readings = []
-    for number, stage, power, fault, pattern in sorted(rows):
+    for number, power, (stage, fault, pattern) in zip(table["reading"], table["power"], cells, strict=True):
         try:
-            labels = msgspec.convert((stage.lower(), fault.lower()), tuple[Stage, Fault])
-            readings.append(Reading(layout.pattern_from_hex(pattern), float(power.replace(",", ".")), *labels))
+            labels = msgspec.convert((stage, fault), tuple[Stage, Fault])
+            if not (fault or 0 <= power < np.inf):
+                raise ValueError(f"its power is {power}")
+            readings.append(Reading(layout.pattern_from_hex(pattern), float(power), *labels))
         except ValueError as error:
-            raise ValueError(f"reading {number:g} of {path.name} is damaged ({error})") from None
+            raise InputError(
+                f"{folder.path} cannot be read as a search: reading {number:g} of {READINGS_FILE} is damaged ({error})"
+            ) from None
     return tuple(readings)

@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,29 +10,26 @@ import msgspec
 import numpy as np
 
 from calibration.channel_fit.unit_check import check_readings_unit
-from calibration.reading_units import Unit, linear_powers
+from calibration.reading_units import Unit, linear_powers, unit_named
+from calibration.wiring_faults import Wiring
 from firmware_interface.errors import InputError, check_whole_number
-from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern, wavelength_m
+from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern, check_same_panel, wavelength_m
 from testbed.measure import PowerMeter
 from testbed.measure.units import unit_of
 from testbed.rig.found_pattern import recorded_wiring, watching_wirings
-from testbed.store.folders import output_folder
 from testbed.store.progress import Progress, no_progress
+from testbed.store.run_folder import RunFolder
 from testbed.surface.search import verdict
 from testbed.surface.search.blocks import Blocks, Group, block_shape
+from testbed.surface.search.fitting import THOROUGH_BUDGET, count_parts
+from testbed.surface.search.journal import Journal
 from testbed.surface.search.methods import DEFAULT_METHOD, GivenMethod, Method, search_method
+from testbed.surface.search.opening import search_folder
 from testbed.surface.search.readings import Measure, Meter, Reading, remedies, usable_readings
-from testbed.surface.search.result import (
-    SearchResult,
-    SearchSettings,
-    append_readings,
-    best_pattern_read,
-    load_search,
-    write_summary,
-)
-from testbed.surface.search.search_meter import SearchMeter
+from testbed.surface.search.result import SearchResult, SearchSettings, best_pattern_read, load_search
+from testbed.surface.search.search_meter import Findings, SearchMeter
 
-MIN_BUDGET = 10
+MIN_BUDGET, DEFAULT_BUDGET = 10, 64
 START_CARRIER_REACH = 0.15
 """How far an earlier search's carrier may lie from this one, as a share of it. Beams turn in proportion."""
 MAX_BUDGET = 100_000
@@ -49,7 +45,7 @@ def search_pattern(
     *,
     unit: str = "power",
     check_unit: bool = True,
-    budget: int = 64,
+    budget: int | None = None,
     seed: int = 0,
     method: GivenMethod = DEFAULT_METHOD,
     minimise: bool = False,
@@ -64,19 +60,22 @@ def search_pattern(
     """Find the pattern with the most received power, or with `minimise` the least.
 
     Args:
-        measure: shows a pattern, bool (rows, columns), and returns one reading.
+        measure: shows a pattern, (rows, columns), and returns one reading.
         layout: the panel's grid, such as `rig.panel.layout`.
         frequency_hz: the carrier.
         unit: what a reading is: "power" (linear, at any scale), "amplitude", "db" or "dbm", or "loss-db", which falls
             as the signal grows.
         check_unit: refuse readings that another unit explains far better.
-        budget: the most calls of `measure`, those that verify the gain included.
-        method: one of `METHODS`.
+        budget: the most calls of `measure`, those that verify the gain included. By default 64, or 48 for each
+            tile where they stand apart.
+        method: the name of one of ours, a function `(measure, layout, frequency_hz, budget, rng) -> pattern`, or
+            "file.py:name". See `SearchMeter` for what its `measure` does.
         group: what switches as one: "element", "column", "row", or a block as (rows, columns).
         start: an earlier result or its folder, to follow a receiver that has moved.
-        bench: antenna positions. Only the "near-field" codebook uses them.
+        bench: antenna positions. Of our methods, only the "near-field" codebook uses them.
         clip_power: readings of this level, in `unit`, or of a stronger one are rejected as clipped.
-        out: a new folder, which receives each reading as it is taken, and then the result.
+        out: a folder, which receives each reading as it is taken, and then the result. A search that stopped there
+            is resumed, after up to 12 readings beyond the budget that check that the link has not changed.
         rig_record: a description of the equipment, stored with the result. If `measure` shows its patterns on a rig's
             panel, give `rig.describe()`, which lets the result follow a change of profile. A `PowerMeter` needs none.
 
@@ -90,7 +89,7 @@ def search_pattern(
         raise InputError(f"measure must be a function from a pattern to a power, not {measure!r:.60}")
     named = unit_of(measure, unit)
     ceiling = _ceiling(clip_power, named)
-    _check_request(layout, frequency_hz, budget, seed)
+    budget = check_request(layout, frequency_hz, budget, seed)
     chosen = search_method(method)
     meters_rig = measure.rig.describe() if isinstance(measure, PowerMeter) else None
     rig_record = rig_record or meters_rig
@@ -98,7 +97,7 @@ def search_pattern(
         layout=layout,
         frequency_hz=float(frequency_hz),
         method=chosen.name,
-        budget=int(budget),
+        budget=budget,
         seed=int(seed),
         minimise=bool(minimise),
         block=block_shape(group, layout),
@@ -106,66 +105,94 @@ def search_pattern(
         bench=bench,
         wiring=recorded_wiring(meters_rig or rig_record),
         unit=named.name,
-        code=chosen.code and chosen.code.record,
+        code=chosen.code.record if chosen.code else None,
     )
     earlier = None if start is None else _load_start(start, settings)
-    with nullcontext() if out is None else output_folder(out, "search") as folder, watching_wirings() as wirings:
-        unfinished = SearchResult(settings, layout.plain_reflector(), (), stopped=_KILLED, rig=rig_record)
-
-        def record(reading: Reading) -> None:
-            nonlocal unfinished
-            if unfinished.settings.wiring is None and len(wirings) == 1:  # the caller's `measure` uses a rig's panel
-                unfinished = replace(unfinished, settings=msgspec.structs.replace(settings, wiring=next(iter(wirings))))
-            if folder:
-                if len(meter.readings) == 1:
-                    write_summary(folder, unfinished)
-                    if chosen.code:
-                        chosen.code.keep(folder)
-                append_readings(folder, layout, len(meter.readings), [reading])
-            progress("Searching", len(meter.readings), budget)
-
-        def outcome(**found: Any) -> SearchResult:
-            return replace(unfinished, readings=tuple(meter.readings), notes=given.findings.notes, **found)
-
-        meter = Meter(measure, settings.budget, 2 * verdict.verification_pairs(budget), ceiling, record, named)
-        blocks = Blocks(layout, settings.block)
-        given = SearchMeter(meter.read, meter.left, blocks, settings.minimise, bench, earlier, meter.reserved)
-        try:
-            pattern = _search(chosen, settings, given, meter, check_unit and meters_rig is None)
-        except BaseException as error:
-            reason = (str(error) or repr(error)) if isinstance(error, Exception) else "it was interrupted"
-            kept = outcome(pattern=best_pattern_read(meter.readings, settings), stopped=reason)
-            error.search_result = kept  # type: ignore[attr-defined]
-            if kept.readings:
-                place = folder or "this exception's .search_result"
-                error.add_note(f"The {len(kept.readings)} readings, and the best pattern among them, are in {place}")
-                if folder:
-                    write_summary(folder, kept)
-            raise
-        result = outcome(
-            pattern=pattern, gain=verdict.measure_gain(meter.readings), channel=given.findings.channel, stopped=""
-        )
-        if folder:
-            write_summary(folder, result)
+    sources = chosen.code.files if chosen.code else {}
+    unfinished = SearchResult(settings, layout.plain_reflector(), (), stopped=_KILLED, rig=rig_record, sources=sources)
+    with search_folder(out, "search", settings, rig_record) as folder, watching_wirings() as wirings:
+        search = _Search(unfinished, measure, ceiling, folder, wirings, progress)
+        result = search.run(chosen, earlier, check_unit and meters_rig is None)
     if result.rejected:
         message = f"some readings were left out of the search ({remedies(result.rejected)}): {result.summary()}"
         warnings.warn(message, RuntimeWarning, stacklevel=3)  # past the wrapper of public functions
     return result
 
 
-def _search(method: Method, settings: SearchSettings, measure: SearchMeter, meter: Meter, check_unit: bool) -> Pattern:
-    layout, frequency_hz, findings = settings.layout, settings.frequency_hz, measure.findings
-    rng = np.random.default_rng(settings.seed)
-    pattern = measure.blocks.allowed(method(measure, layout, frequency_hz, measure.budget, rng))
-    verdict.verify(meter, pattern)
-    verdict.check_not_saturated(meter.readings)
-    if check_unit:  # first, since the wrong unit can hide the panel's effect
-        used = [not reading.fault for reading in meter.readings]
-        patterns, values = usable_readings(meter.readings)[0], np.array(meter.values)[used]
-        main_phase = findings.channel.main_phase if findings.channel else None
-        check_readings_unit(patterns, values, meter.unit, layout, frequency_hz, main_phase)
-    verdict.check_panel_has_effect(meter.readings, findings.thorough)
-    return pattern
+class _Search:
+    """`wirings` collects the correction of each rig on whose panel `measure` shows a pattern."""
+
+    def __init__(
+        self,
+        unfinished: SearchResult,
+        measure: Measure,
+        ceiling: float,
+        folder: RunFolder | None,
+        wirings: set[Wiring],
+        progress: Progress,
+    ) -> None:
+        self._unfinished, self._folder, self._wirings, self._progress = unfinished, folder, wirings, progress
+        self._settings = settings = unfinished.settings
+        reserved = 2 * verdict.verification_pairs(settings.budget)
+        self._meter = Meter(measure, settings.budget, reserved, ceiling, self._record, unit_named(settings.unit))
+        self._journal = folder and Journal(folder, settings.layout)
+        self._findings = Findings()
+
+    def run(self, method: Method, earlier: SearchResult | None, check_unit: bool) -> SearchResult:
+        try:
+            if self._journal:
+                self._journal.take_up(self._meter)
+            pattern = self._choose(method, earlier)
+            self._judge(pattern, check_unit)
+        except BaseException as error:
+            self._keep_readings(error)
+            raise
+        gain = verdict.measure_gain(self._meter.readings)
+        result = self._outcome(pattern=pattern, gain=gain, channel=self._findings.channel, stopped="")
+        if self._journal:
+            self._journal.end(result)
+        return result
+
+    def _choose(self, method: Method, earlier: SearchResult | None) -> Pattern:
+        settings, meter = self._settings, self._meter
+        blocks, rng = Blocks(settings.layout, settings.block), np.random.default_rng(settings.seed)
+        measure = SearchMeter(
+            meter.read, meter.left, blocks, settings.minimise, settings.bench, earlier, meter.reserved, self._findings
+        )
+        return blocks.allowed(method(measure, settings.layout, settings.frequency_hz, measure.budget, rng))
+
+    def _judge(self, pattern: Pattern, check_unit: bool) -> None:
+        settings, meter, channel = self._settings, self._meter, self._findings.channel
+        verdict.verify(meter, pattern)
+        verdict.check_not_saturated(meter.readings)
+        if check_unit:  # first, since the wrong unit can hide the panel's effect
+            patterns, values = usable_readings(meter.readings)[0], meter.usable_values()
+            main_phase = channel.main_phase if channel else None
+            check_readings_unit(patterns, values, meter.unit, settings.layout, settings.frequency_hz, main_phase)
+        verdict.check_panel_has_effect(meter.readings, self._findings.thorough)
+
+    def _record(self, reading: Reading) -> None:
+        if self._unfinished.settings.wiring is None and len(self._wirings) == 1:
+            settings = msgspec.structs.replace(self._settings, wiring=next(iter(self._wirings)))
+            self._unfinished = replace(self._unfinished, settings=settings)
+        if self._journal:
+            self._journal.add(reading, self._unfinished)
+        self._progress("Searching", len(self._meter.readings), self._settings.budget)
+
+    def _keep_readings(self, error: BaseException) -> None:
+        reason = (str(error) or repr(error)) if isinstance(error, Exception) else "it was interrupted"
+        kept = self._outcome(pattern=best_pattern_read(self._meter.readings, self._settings), stopped=reason)
+        error.search_result = kept  # type: ignore[attr-defined]
+        if kept.readings:
+            place = self._folder.path if self._folder else "this exception's .search_result"
+            error.add_note(f"The {len(kept.readings)} readings, and the best pattern among them, are in {place}")
+        if self._journal:
+            self._journal.end(kept)
+
+    def _outcome(self, **found: Any) -> SearchResult:
+        resumption = self._journal.resumption if self._journal else ""
+        readings, notes = tuple(self._meter.readings), self._findings.notes
+        return replace(self._unfinished, readings=readings, notes=notes, resumption=resumption, **found)
 
 
 def _ceiling(clip_power: float | None, unit: Unit) -> float:
@@ -180,12 +207,15 @@ def _ceiling(clip_power: float | None, unit: Unit) -> float:
     return ceiling
 
 
-def _check_request(layout: PanelLayout, frequency_hz: float, budget: int, seed: int) -> None:
+def check_request(layout: PanelLayout, frequency_hz: float, budget: int | None, seed: int) -> int:
+    """Returns the budget."""
     if not isinstance(layout, PanelLayout):
         raise InputError(f"layout must be a PanelLayout, such as rig.panel.layout, not {layout!r:.60}")
     wavelength_m(frequency_hz)
-    check_whole_number("budget", budget, MIN_BUDGET, min(MAX_BUDGET, MAX_STATES // layout.size))
     check_whole_number("seed", seed, 0, 2**64 - 1)
+    if budget is None:
+        budget = max(DEFAULT_BUDGET, THOROUGH_BUDGET * count_parts(layout, frequency_hz))
+    return check_whole_number("budget", budget, MIN_BUDGET, min(MAX_BUDGET, MAX_STATES // layout.size))
 
 
 def _load_start(start: SearchResult | str | Path, settings: SearchSettings) -> SearchResult:
@@ -193,8 +223,7 @@ def _load_start(start: SearchResult | str | Path, settings: SearchSettings) -> S
         raise InputError(f"start must be an earlier search's result or its folder, not {type(start).__name__}")
     earlier = start if isinstance(start, SearchResult) else load_search(start)
     before = earlier.settings
-    if before.layout != settings.layout:
-        raise InputError(f"start is from {before.layout}, but this panel is {settings.layout}: search without it")
+    check_same_panel(before.layout, settings.layout, "start")
     if abs(settings.frequency_hz / before.frequency_hz - 1) > START_CARRIER_REACH:
         raise InputError(
             f"start is from {before.frequency_hz / 1e6:g} MHz, too far from {settings.frequency_hz / 1e6:g} MHz for "

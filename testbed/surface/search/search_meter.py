@@ -88,7 +88,7 @@ class SearchMeter:
             channel: a fit of `fit_channel`'s kind, which becomes `result.channel`.
             thorough: this search is sure to raise a working panel well above the noise, so a result that does not
                 stand out is to be refused as a panel without effect.
-            notes: numbers or text by name, which become `result.notes`.
+            notes: numbers or text by name, which become `result.notes`. A `warning` is shown in the summary too.
         """
         if channel is not None:
             if not isinstance(channel, ChannelFit) or channel.weights.shape != self.blocks.layout.shape:

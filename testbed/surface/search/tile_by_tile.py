@@ -37,7 +37,10 @@ def search_tile_by_tile(
             "or more: raise the budget"
         )
     # A random pattern scatters, so a tile that waits its turn adds little to the field that the others join.
-    pattern = meter.blocks.random_pattern(rng) if meter.start is None else np.array(meter.start.pattern)
+    pattern = meter.blocks.random_pattern(rng)
+    if meter.start is not None:
+        for tile in tiles[len(searched) :]:
+            pattern[tile] = meter.blocks.allowed(np.array(meter.start.pattern))[tile]
     held, fits = pattern.copy(), []
     for done, tile in enumerate(searched):
         tile_meter = _meter_of_tile(meter, pattern, tile, meter.left // (len(searched) - done))

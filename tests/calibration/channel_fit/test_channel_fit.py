@@ -8,7 +8,7 @@ from calibration.channel_fit.main_path import PathFinder
 from calibration.channel_fit.prior import ChannelPrior
 from firmware_interface.errors import InputError, MeasurementError
 from firmware_interface.layout import SPEED_OF_LIGHT_M_S, BenchGeometry, PanelLayout
-from tests.benchmarks.search_rooms import Room
+from testbed.surface.rooms import Room
 
 SMALL = PanelLayout(6, 8)
 

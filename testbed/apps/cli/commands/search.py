@@ -1,53 +1,72 @@
 """`ris-testbed search`"""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from testbed.apps.cli.common import JsonOption, OutOption, RigOption, SeedOption, print_result, show_progress
+from testbed.apps.cli.common import JsonOption, RigOption, SeedOption, print_result, show_progress
 
 app = typer.Typer()
 
-METHOD_HELP = "channel-fit (default), far-field, near-field, greedy, row-column, sample-mean or random."
+METHOD_HELP = (
+    "channel-fit (default), far-field, near-field, greedy, row-column, sample-mean, random, or your own as "
+    "file.py:name. With --compare, repeat it: all ours run too, unless one of them is named."
+)
+BUDGET_HELP = "Power readings, verification included. [default: 64; 48 a tile if they stand apart; 256 with --compare]"
 
 
 @app.command()
 def search(
     rig: RigOption = "sim",
-    budget: Annotated[
-        int | None, typer.Option(help="Power readings, verification included. [default: 64; 256 with --compare]")
-    ] = None,
-    method: Annotated[str | None, typer.Option(help=METHOD_HELP)] = None,
+    budget: Annotated[int | None, typer.Option(help=BUDGET_HELP)] = None,
+    method: Annotated[list[str] | None, typer.Option(help=METHOD_HELP)] = None,
+    receiver: Annotated[str | None, typer.Option(help="The receiver or analyser to read. [default: rx]")] = None,
     minimise: Annotated[bool, typer.Option("--minimise", "--minimize", help="Put a null on the receiver.")] = False,
     group: Annotated[str, typer.Option(help="What switches as one: element, column, row, or 2x4 blocks.")] = "element",
     start: Annotated[Path | None, typer.Option(help="An earlier search's folder, to follow a moved receiver.")] = None,
     compare: Annotated[bool, typer.Option("--compare", help="Plot gain against readings for every method.")] = False,
     seed: SeedOption = 0,
-    out: OutOption = None,
+    out: Annotated[Path | None, typer.Option(help="A new folder, or that of a search to resume.")] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Find the panel's best pattern from a few power readings, and leave it on the panel."""
     from firmware_interface.errors import InputError
-    from testbed.rig import open_rig
+    from testbed.rig import load_rig, open_rig
     from testbed.store.folders import output_folder
+    from testbed.store.run_folder import RunFolder
     from testbed.surface.search import on_rig
+    from testbed.surface.search.methods import beside_ours, named_methods, search_method
 
-    if compare and method:
-        raise InputError("--compare runs every method: leave --method out")
-    given = {"budget": budget, "method": method, "start": start}
+    given = {"budget": budget, "start": start, "receiver": receiver}
     options: dict[str, Any] = {"minimise": minimise, "group": group, "seed": seed}
     options |= {key: value for key, value in given.items() if value is not None}
-    with output_folder(out, "search") as folder:
+    if compare:
+        options["methods"] = named_methods(beside_ours(method or []))
+    elif method and len(method) > 1:
+        raise InputError("a search has one method: give --method once, or add --compare")
+    elif method:
+        options["method"] = search_method(method[0])
+    settings = load_rig(rig)
+    settings.require("a search", "panel")
+    with nullcontext(out.expanduser()) if out else output_folder(None, "search") as folder:
         try:
-            with open_rig(rig) as devices, show_progress() as progress:
+            with open_rig(settings) as devices, show_progress() as progress:
                 backend, run = devices.backend, on_rig.compare_on_rig if compare else on_rig.search_rig
                 found = run(devices, out=folder, progress=progress, **options)
-        finally:
-            if any(folder.iterdir()):  # a search that stopped gets its report too
-                from testbed.surface.search.report import write_search_report
-
-                write_search_report(folder)
-    report = folder / "report.html"
+        except BaseException as error:
+            if hasattr(error, "search_result") and RunFolder.is_one(folder):  # one that stopped gets its report too
+                _write_report(folder)
+                if out is None:
+                    error.add_note(f"To resume, add `--out {folder}` to the command.")
+            raise
+    report = _write_report(folder)
     record = {**found.record(), "backend": backend, "folder": folder, "report": report}
     print_result(record, f"{found.summary()}\nDevices: {backend}. Report: {report}", as_json)
+
+
+def _write_report(folder: Path) -> Path:
+    from testbed.surface.search.report import write_search_report
+
+    return write_search_report(folder)

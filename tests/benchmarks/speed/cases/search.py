@@ -9,7 +9,7 @@ SEED = 2024
 
 def warm_room(rows=16, columns=16):
     """A room whose readings cost next to nothing, so that the search's own computing is timed."""
-    from tests.benchmarks.search_rooms import Room
+    from testbed.surface.rooms import Room
 
     small = Room(layout=testbed.PanelLayout(4, 4))
     testbed.search_pattern(small, small.layout, small.frequency_hz, budget=24)
@@ -39,7 +39,7 @@ def null(budget):
 def follow(budget):
     room = warm_room()
     earlier = testbed.search_pattern(room, room.layout, room.frequency_hz)
-    yield searching(type(room)(room.kind, SEED, turn_deg=5), budget, start=earlier)
+    yield searching(type(room)(room.family, SEED, turn_deg=5), budget, start=earlier)
 
 
 @case("Greedy baseline, saved as it goes", "Python", (1024, 10_240), "readings", "reading")

@@ -5,8 +5,8 @@ import pytest
 
 from calibration.channel_fit import strongest_signs
 from firmware_interface.layout import PanelLayout
+from testbed.surface.rooms import Room
 from testbed.surface.search import search_pattern
-from tests.benchmarks.search_rooms import Room
 
 SMALL = PanelLayout(8, 8, 0.025, 0.025)
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from firmware_interface.layout import SPEED_OF_LIGHT_M_S, BenchGeometry, PanelLayout
+from testbed.surface.rooms import Room
 from testbed.surface.search import METHODS, search_pattern
-from tests.benchmarks.search_rooms import Room
 
 SMALL = PanelLayout(6, 6, 0.025, 0.025)
 CLEAN = {"snr_db": 300, "jitter_db": 0}

@@ -18,7 +18,7 @@ from testbed.experiments.choosing import fixed_pattern
 from testbed.experiments.job import load_job
 from testbed.rig.found_pattern import FoundPattern, Origin, for_panel
 from testbed.surface.named_patterns import pattern_on_rig, pattern_source
-from tests.benchmarks.search_rooms import Room
+from testbed.surface.rooms import Room
 
 RELEASED = Path(__file__).parents[3] / "released" / "0.1.0"
 UNCORRECTED, CORRECTED = RELEASED / "poor-radios.toml", RELEASED / "poor-radios-corrected.toml"

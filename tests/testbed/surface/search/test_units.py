@@ -7,8 +7,9 @@ from calibration.channel_fit import fit_channel
 from firmware_interface.errors import InputError, MeasurementError
 from firmware_interface.layout import PanelLayout
 from testbed import PowerMeter, open_rig, search_rig
+from testbed.surface.rooms import Room
 from testbed.surface.search import compare_methods, load_search, search_pattern
-from tests.benchmarks.search_rooms import Room, in_unit
+from tests.instrument_units import in_unit
 
 LAYOUT, FREQUENCY_HZ = PanelLayout(10, 10), 5.53e9
 UNITS = ("power", "amplitude", "db", "loss-db")

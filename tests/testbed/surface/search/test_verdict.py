@@ -7,10 +7,10 @@ import pytest
 
 from firmware_interface.errors import InputError, MeasurementError
 from firmware_interface.layout import PanelLayout
+from testbed.surface.rooms import Room
 from testbed.surface.search import METHODS, NoEffectError, search_pattern
 from testbed.surface.search.readings import Meter
 from testbed.surface.search.verdict import measure_gain, verify
-from tests.benchmarks.search_rooms import Room
 
 SMALL = PanelLayout(8, 8, 0.025, 0.025)
 

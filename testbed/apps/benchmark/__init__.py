@@ -1,0 +1,1 @@
+"""Search methods against the true optimum of simulated rooms."""

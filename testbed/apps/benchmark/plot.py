@@ -1,0 +1,41 @@
+"""The benchmark's figure."""
+
+from itertools import cycle
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.ticker import FixedLocator, NullLocator, StrMethodFormatter
+
+from testbed.store.reports.style import COLOURS, MARKERS, literal, new_figure, paper_style
+
+LINEAR_BELOW_DB = 0.1
+"""Losses span decades, and some are zero."""
+TICKS_DB = (0, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50)
+LEGEND_COLUMNS = 3
+
+
+@paper_style()
+def plot_losses(table: pd.DataFrame) -> Figure:
+    """`table` is that of `Benchmark.table`, for one family."""
+    curves = table.groupby("method", sort=False)
+    figure = new_figure(height_in=2.5 + 0.18 * np.ceil(curves.ngroups / LEGEND_COLUMNS))
+    axes = figure.subplots()
+    lines = []
+    for index, ((_, curve), marker, colour) in enumerate(zip(curves, cycle(MARKERS), cycle(COLOURS))):
+        dashes = "-" if index < len(COLOURS) else "--"
+        lines += axes.plot(curve["budget"], curve["median_db"], dashes, marker=marker, color=colour, clip_on=False)
+        axes.vlines(curve["budget"], curve["low_db"], curve["high_db"], colour, linewidth=0.8)
+        axes.fill_between(curve["budget"], curve["low_db"], curve["high_db"], color=colour, alpha=0.12, linewidth=0)
+    axes.set_xscale("log", base=2)
+    axes.set_yscale("symlog", linthresh=LINEAR_BELOW_DB, linscale=0.5)
+    levels_db = table[["median_db", "low_db", "high_db"]].to_numpy()
+    lowest_db, highest_db = np.nanmin(levels_db), max(np.nanmax(levels_db), LINEAR_BELOW_DB)
+    axes.set_ylim(max(tick for tick in TICKS_DB if tick <= lowest_db), 1.3 * highest_db)
+    for axis, ticks in ((axes.xaxis, sorted(set(table["budget"]))), (axes.yaxis, TICKS_DB)):
+        axis.set_major_locator(FixedLocator(ticks, nbins=8 if axis is axes.xaxis else None))
+        axis.set(major_formatter=StrMethodFormatter("{x:g}"), minor_locator=NullLocator())
+    axes.set(xlabel="Budget of readings, verification included", ylabel="Median loss to the optimum (dB)")
+    names = [literal(name) for name, _ in curves]
+    figure.legend(lines, names, loc="outside upper center", ncols=LEGEND_COLUMNS, frameon=False)
+    return figure

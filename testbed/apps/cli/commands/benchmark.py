@@ -1,0 +1,68 @@
+"""`ris-testbed benchmark`"""
+
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from testbed.apps.cli.common import JsonOption, SeedOption, print_result, show_progress
+
+app = typer.Typer()
+
+METHOD_HELP = "A method of `search`, or your own as file.py:name. Repeat it. All ours run too, unless one is named."
+FAMILY_HELP = (
+    "Rooms: ordinary (default), near, no-static, echoes, weak, drift, interference, coupled, miswired, surveyed, or "
+    "your own RoomFamily as file.py:name. Repeat it."
+)
+
+
+@app.command()
+def benchmark(
+    method: Annotated[list[str] | None, typer.Option(help=METHOD_HELP)] = None,
+    budget: Annotated[list[int] | None, typer.Option(help="Readings. Repeat it. [default: 32, 64 and 128]")] = None,
+    rooms: Annotated[int, typer.Option(help="Of each family.")] = 30,
+    family: Annotated[list[str] | None, typer.Option(help=FAMILY_HELP)] = None,
+    rig: Annotated[str | None, typer.Option(help="Take the panel's layout and the carrier from this rig.")] = None,
+    workers: Annotated[int | None, typer.Option(help="Processes. [default: all cores]")] = None,
+    seed: SeedOption = 0,
+    out: Annotated[Path | None, typer.Option(help="A new folder, or that of a benchmark to resume.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run search methods over simulated rooms, and state their loss to the true optimum."""
+    from firmware_interface.errors import InputError
+    from testbed.apps.benchmark.run import benchmark_methods
+    from testbed.rig import load_rig
+    from testbed.store.folders import output_folder
+    from testbed.store.run_folder import RunFolder
+    from testbed.surface.search.methods import beside_ours
+
+    options: dict[str, Any] = {key: value for key, value in (("budgets", budget), ("families", family)) if value}
+    if rig is not None:
+        settings = load_rig(rig)
+        settings.require("a benchmark with --rig", "panel")
+        if settings.layout is None:
+            raise InputError(
+                f"the rig {rig} does not state its panel's layout: describe the panel in a simulated rig's file, or "
+                "pass layout=rig.panel.layout to testbed.benchmark_methods"
+            )
+        options |= {"layout": settings.layout, "frequency_hz": settings.frequency_hz}
+    with nullcontext(out.expanduser()) if out else output_folder(None, "benchmark") as folder:
+        try:
+            with show_progress() as progress:
+                found = benchmark_methods(
+                    beside_ours(method or []),
+                    rooms=rooms,
+                    seed=seed,
+                    out=folder,
+                    workers=workers,
+                    progress=progress,
+                    **options,
+                )
+        except BaseException as error:
+            if out is None and RunFolder.is_one(folder):
+                error.add_note(f"To resume, add `--out {folder}` to the command.")
+            raise
+    report = folder / "report.html"
+    record = {"table": found.table().to_dict("records"), "folder": folder, "report": report}
+    print_result(record, f"{found.summary()}\n\nReport: {report}", as_json)

@@ -1,0 +1,59 @@
+"""Opens the run folder of a search or a comparison, and refuses to go on in one that was begun otherwise."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from firmware_interface.errors import InputError
+from testbed.rig.same_rig import check_same_rig
+from testbed.store.own_code import OwnCode
+from testbed.store.run_folder import RunFolder
+from testbed.surface.search.methods import Method
+
+# A change of these shows in the patterns that the method asks for, or in the readings that check the link.
+_FREE_SETTINGS = ("code", "wiring")
+
+
+@contextmanager
+def search_folder(
+    out: str | Path | None, command: str, settings: Any, rig_record: dict[str, Any] | None
+) -> Iterator[RunFolder | None]:
+    """None if there is no `out`."""
+    if out is None:
+        yield None
+        return
+    with RunFolder.open(out, command, settings, comparable=_comparable) as folder:
+        earlier, now = folder.get("rig") or {}, rig_record or {}
+        if all({"settings", "devices"} <= record.keys() for record in (earlier, now)):  # a user's own may hold anything
+            check_same_rig(folder, now)
+        folder.refuse_changes(*({key: record.get(key) for key in ("using", "analyser")} for record in (earlier, now)))
+        yield folder
+
+
+def refuse_changed_code(folder: RunFolder, methods: Iterable[Method]) -> None:
+    """For methods that have results in `folder`, to which those of another version must not be added."""
+    for method in methods:
+        earlier = next((start.code[method.name] for start in folder.starts[::-1] if method.name in start.code), None)
+        if (earlier and earlier.digest) != (method.code and method.code.digest):
+            lines = method.code.difference_from(earlier, folder.path) if earlier and method.code else ""
+            raise InputError(
+                f"the code of the method {method.name} has changed since it gave the results in {folder.path}, which "
+                f"are never overwritten. Undo the change to resume, or choose another --out.\n{lines}".strip()
+            )
+
+
+def codes_of(methods: Iterable[Method]) -> dict[str, OwnCode]:
+    return {method.name: method.code for method in methods if method.code}
+
+
+def begin_with_code(folder: RunFolder, codes: dict[str, OwnCode], record: Any, finished: int) -> None:
+    """Record this start, and keep the source of the user's functions."""
+    folder.begin(record, code={name: code.record for name, code in codes.items()}, finished_points=finished)
+    for code in codes.values():
+        code.keep(folder.path)
+
+
+def _comparable(settings: dict[str, Any]) -> dict[str, Any]:
+    """The first release took only linear powers, and stored no unit."""
+    return {"unit": "power"} | {key: value for key, value in settings.items() if key not in _FREE_SETTINGS}

@@ -1,0 +1,59 @@
+"""Whether the link still reads as it did before a search was stopped, so that old and new readings belong together."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from calibration.estimates import Real
+from testbed.surface.search.readings import Meter, Reading, rejection_error
+
+CHECKED_PATTERNS = 6
+CHECK_READINGS = 2 * CHECKED_PATTERNS
+"""At most. Each pattern is read twice, which shows the noise."""
+NOISE_SIGMAS = 3.0
+"""With so few repeats, an unchanged link goes beyond this about once in a hundred times."""
+HARMLESS_SHARE = 0.1
+"""Of how much the checked patterns differ from each other. A smaller change is like the drift within a search."""
+
+
+def scale_since(earlier: Sequence[Reading], meter: Meter) -> float | None:
+    """Read some of the `earlier` patterns again. Returns the factor by which all powers have changed since.
+
+    That is exactly 1 if no change shows, and None if one factor does not explain the new readings.
+    """
+    checked = _spread_over_powers(earlier)
+    again = np.sqrt([[meter.read(reading.pattern, "check") for reading in checked] for _ in range(2)])
+    usable = np.isfinite(again).all(axis=0)
+    if 2 * usable.sum() <= len(checked):
+        raise rejection_error(meter.readings, next(reading for reading in meter.readings if reading.fault))
+    factor = _common_factor(np.sqrt([reading.power for reading in checked])[usable], again[:, usable])
+    return None if factor is None else factor**2
+
+
+def _spread_over_powers(readings: Sequence[Reading]) -> list[Reading]:
+    """Different patterns, from the weakest to the strongest."""
+    distinct = {reading.pattern.tobytes(): reading for reading in readings if not reading.fault}
+    ranked = sorted(distinct.values(), key=lambda reading: reading.power)
+    if len(ranked) > CHECK_READINGS:
+        ranked.pop()  # the highest of many readings is the likeliest to be a burst of interference
+    # A beam changes the most when something has moved, so the places crowd towards the top.
+    places = np.linspace(0, 1, CHECKED_PATTERNS) ** 0.5 * (len(ranked) - 1)
+    return ranked if len(ranked) <= CHECKED_PATTERNS else [ranked[index] for index in np.unique(places.astype(int))]
+
+
+def _common_factor(before: Real, again: Real) -> float | None:
+    """Of amplitudes: `before` is (patterns,), and `again` (2, patterns)."""
+    now, length = again.mean(axis=0), float(np.linalg.norm(before))
+    if not (length and now.any()):
+        return None
+    factor = float(before @ now) / length**2
+    # Of one earlier reading less the mean of two new ones.
+    noise = np.sqrt(1.5 * np.mean(np.diff(again, axis=0) ** 2) / 2)
+    doubt, spread = NOISE_SIGMAS * noise + 1e-9 * now.max(), factor * before.std()
+    unexplained = np.linalg.norm(now - factor * before) / np.sqrt(max(len(before) - 1, 1))
+    if unexplained > max(doubt, HARMLESS_SHARE * spread):
+        return None
+    if abs(factor - 1) * length <= doubt:
+        return 1.0
+    # Noise alone fits some factor too, so the patterns must differ by more than the noise does.
+    return factor if spread > doubt else None
