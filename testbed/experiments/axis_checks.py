@@ -1,5 +1,6 @@
-"""Refuses, before any point is measured, an axis that a simulated or emulated rig would get wrong."""
+"""Refuses, before any point is measured, an axis that would give a flat curve, or that the rig would get wrong."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -8,15 +9,15 @@ import numpy as np
 
 from firmware_interface.errors import InputError
 from sim.equipment import Equipment
-from sim.idle_keys import why_idle, why_not_modelled, why_nothing_to_switch_off, why_panel_is_idle
-from testbed.experiments.job import Job
+from sim.idle_keys import why_idle, why_nothing_to_switch_off, why_panel_is_idle
+from testbed.experiments.axes import check_is_no_slip, own_axes
+from testbed.experiments.job import Job, is_stated_position
 from testbed.experiments.plan import Plan
 from testbed.rig import RigSettings
 from testbed.store.run_folder import flattened
 
 SAMPLED_POINTS = 256
 """Whether a key acts may depend on other axes. A larger grid is judged by this many of its points."""
-PATTERNS_THAT_READ_BENCH = {"bench", "search:near-field"}
 
 
 @dataclass(frozen=True)
@@ -28,30 +29,52 @@ class _Scene:
 
 def check_axes_act(job: Job, plan: Plan) -> None:
     """An axis has to act at some point of the grid, and to leave a profile's devices as they are."""
+    _check_own_axes(job)
+    _check_stated_positions(job)
     if not (job.rig.is_simulated or job.rig.is_emulated):
         return
     scenes = list(_sampled_scenes(job, plan))
-    reads_bench = not PATTERNS_THAT_READ_BENCH.isdisjoint([*plan.axes["pattern"], *job.experiment.compare])
     for key in dict.fromkeys(key for scene in scenes for key in scene.swept):
-        _refuse_if_idle(
-            f"grid.{key}", [_why_idle(scene.rig, key, reads_bench) for scene in scenes if key in scene.swept]
-        )
+        _refuse_if_idle(f"grid.{key}", [_why_idle(scene.rig, key) for scene in scenes if key in scene.swept])
     # On a cable, equal results are the truth, and a control that users run on their bench too.
-    if len(set(plan.axes["pattern"])) > 1 and all(scene.rig.sim.channel.cable_loss_db is None for scene in scenes):
+    has_several_patterns = len(set(plan.axes.get("pattern", ()))) > 1
+    if has_several_patterns and all(scene.rig.sim.channel.cable_loss_db is None for scene in scenes):
         _refuse_if_idle("grid.pattern", [why_panel_is_idle(scene.rig.sim) for scene in scenes])
     _check_switching_off(scenes)
-    if job.rig.profile is not None and plan[0].rig_keys:
+    if job.rig.profile is not None and scenes[0].swept:
         _check_profile(job.rig, scenes)
 
 
+def _check_own_axes(job: Job) -> None:
+    can_be_read = any(label in job.inputs.code for label in (*job.measurements, *job.pattern_labels))
+    for axis in job.axes:
+        if axis.name in own_axes(job.experiment) and not axis.is_slow:
+            check_is_no_slip(axis.name, can_be_read)
+
+
+def _check_stated_positions(job: Job) -> None:
+    """They move nothing on any rig, so something has to read them."""
+    is_aimed = any(job.inputs.rule(label).reads_bench for label in job.pattern_labels)
+    has_own_measurement = not job.inputs.code.keys().isdisjoint(job.measurements)
+    for axis in job.axes:
+        is_unread_bench = axis.key_of == "bench" and not (has_own_measurement or job.bench_moves_antennas)
+        if (is_unread_bench or is_stated_position(axis.name)) and not (is_aimed or axis.is_slow):
+            radio = re.sub(r"^bench\.?|\.position_m$|_m$", "", axis.name) or "rx"
+            raise InputError(
+                f"grid.{axis.name} cannot act: it only tells algorithms where an antenna is, and no pattern is aimed "
+                'by that, as "bench" is. To move the antenna, give this axis a setter in `set`, such as '
+                f'"positioner.move", or a request in `ask`; or sweep sim.{radio}.position_m on a simulated rig.'
+            )
+
+
 def _sampled_scenes(job: Job, plan: Plan) -> Iterator[_Scene]:
-    axes = {key: plan.axes[key] for key in plan[0].rig_keys}
+    axes = {key: plan.axes[key] for key in job.keys_of("rig", plan[0].values)}
     shape = [len(values) for values in axes.values()]
     count = int(np.prod(shape))
     for cell in np.sort(np.random.default_rng(0).choice(count, min(count, SAMPLED_POINTS), replace=False)):
         indices = np.unravel_index(cell, shape)
         keys = {key: values[index] for (key, values), index in zip(axes.items(), indices, strict=True)}
-        yield _Scene({key.lower(): value for key, value in flattened(keys)}, job.rig.with_keys(keys, "grid"))
+        yield _Scene({key.lower(): value for key, value in flattened(keys)}, job.rig_at(keys))
 
 
 def _equipment(rig: RigSettings) -> Equipment:
@@ -66,19 +89,11 @@ def _refuse_if_idle(what: str, reasons: list[str | None]) -> None:
         )
 
 
-def _why_idle(rig: RigSettings, key: str, reads_bench: bool) -> str | None:
+def _why_idle(rig: RigSettings, key: str) -> str | None:
     table, _, name = key.partition(".")
-    if table == "sim":
-        if rig.is_emulated and key == "sim.panel.update_s":
-            return "an emulated panel takes the time of its serial line"
-        return why_idle(rig.sim, name, _equipment(rig))
-    if reads_bench:
-        return None
-    radio = name.removesuffix("_m")
-    unmoved = why_not_modelled(rig.sim, f"{radio}.position_m")
-    if unmoved is None and getattr(rig.sim, radio).position_m is not None:
-        unmoved = f"sim.{radio}.position_m places the antenna"
-    return unmoved and f"{unmoved}, and no pattern is aimed by [bench]"
+    if rig.is_emulated and key == "sim.panel.update_s":
+        return "an emulated panel takes the time of its serial line"
+    return why_idle(rig.sim, name, _equipment(rig)) if table == "sim" else None
 
 
 def _check_switching_off(scenes: list[_Scene]) -> None:

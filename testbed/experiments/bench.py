@@ -10,19 +10,30 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from calibration.measure.band import describe_others, survey
-from firmware_interface.errors import DeviceError, InputError, MeasurementError
-from firmware_interface.layout import pattern_to_hex
-from firmware_interface.samples import IQ
-from testbed.experiments.choosing import check_patterns, choice_key, choose, fixed_pattern, is_measured
-from testbed.experiments.job import Job
-from testbed.experiments.measurements import Measurement
+from firmware_interface.errors import DeviceError, MeasurementError
+from firmware_interface.layout import Pattern
+from testbed.experiments.arranging import Arranger, counting_patterns
+from testbed.experiments.choosing import (
+    RANDOM_ROUNDS,
+    between_random_patterns,
+    choice_key,
+    gain_between,
+    pattern_gains,
+)
+from testbed.experiments.failure import Failure
+from testbed.experiments.job import Job, Values
+from testbed.experiments.measurement import Measured, gains_read_back
+from testbed.experiments.patterns import PatternRule
 from testbed.experiments.plan import Plan, Point
+from testbed.experiments.point_view import PointView
+from testbed.experiments.rig_checks import check_open_rig
+from testbed.experiments.told_rig import ToldRig
+from testbed.measure import PowerMeter
 from testbed.measure.tone_meter import ToneReceiver
 from testbed.rig import Rig, open_rig
 from testbed.store.marker import timestamp
-from testbed.store.rows import Row
-from testbed.store.run_record import Choice, as_cell
-from testbed.surface.named_patterns import AS_RECORDED
+from testbed.store.run_record import Choice, Gain, as_cell
+from testbed.store.seeds import derived_seed
 
 FIRST_RETRY_WAIT_S = 1.0
 LONGEST_RETRY_WAIT_S = 60.0
@@ -34,10 +45,10 @@ _log = logging.getLogger(__name__)
 @dataclass
 class Outcome:
     number: int
-    row: Row | None = None
+    row: dict[str, Any] | None = None
     """None if the point failed."""
+    measured: Measured = field(default_factory=Measured)
     choice: Choice | None = None
-    symbols: IQ | None = None
     recordings: dict[str, bytes] = field(default_factory=dict)
     """Files by name, from a worker that cannot reach the run folder."""
     faults: list[str] = field(default_factory=list)
@@ -45,32 +56,50 @@ class Outcome:
     device_failed: bool = False
     failed_device: str | None = None
     """Which one, if that is known."""
+    failure: Failure | None = None
+    """It ends the run, once the points that are under way have their rows."""
 
 
 class Bench:
-    """Sets everything that a point depends on at its start, so points can run in any order and in any process."""
+    """Sets everything that a point depends on at its start, so points can run in any order and in any process.
 
-    def __init__(self, job: Job, folder: Path | None = None, show: Callable[..., None] = lambda **_: None) -> None:
-        self.job, self.folder, self._show_live = job, folder, show
+    A `lent` rig is one that the user has open. It is never closed or opened again.
+    """
+
+    def __init__(
+        self,
+        job: Job,
+        folder: Path | None = None,
+        show: Callable[..., None] = lambda **_: None,
+        lent: Rig | None = None,
+    ) -> None:
+        self.job, self.folder, self._show_live, self._lent = job, folder, show, lent
         self.cancelled = threading.Event()
+        self._arranger = Arranger(job, self._show)
         self._rig: Rig | None = None
         self._rig_keys: dict[str, Any] = {}
         self._devices: Any = None
         self._last_choice: Choice | None = None
 
     def check(self, plan: Plan) -> dict[str, Any]:
-        """Open the rig, refuse what does not fit its limits, panel or sounder, and return the rig's description."""
-        rig = self._open(plan[0].rig_keys)
-        plan.check_limits(rig.tx.limits, rig.settings.sample_rate_hz)
-        check_patterns(self.job, plan, rig.panel.layout)
-        if self.job.experiment.measure == "scenario":
-            self._check_classifier(rig, plan.axes["frequency_hz"])
-            self._check_classifiers_pattern(rig, plan)
-        return rig.describe() | {"settings": self.job.rig.to_table()}
+        """Open the rig, refuse what does not fit its devices, and return the rig's description."""
+        first = plan[0].values
+        check_open_rig(self.job, plan, self._open(first))
+        for measurement in self.job.measurements.values():
+            measurement.check(self._rig_for(first), self.job.view(plan[0]), plan)
+        return self._open(first).describe() | {"settings": self.job.rig.to_table()}
 
     def other_signals(self, point: Point) -> str:
         """What the receiver hears with the transmitter off, in words, at the carrier of `point`."""
-        return self._retrying(lambda: describe_others(survey(self._tune(point).service(ToneReceiver))), [])
+
+        def listen() -> str:
+            rig = self._rig_for(point.values)
+            if not rig.has("rx"):
+                return ""
+            self._arranger.set_quick_axes(rig, self._while_choosing(point.values))
+            return describe_others(survey(rig.service(ToneReceiver)))
+
+        return self._retrying(listen, [])
 
     def compare(self, label: str, point: Point) -> Choice:
         """What the pattern `label` gains under the conditions of `point`."""
@@ -85,43 +114,26 @@ class Bench:
             outcome.device_failed, outcome.failed_device = True, error.device
         except MeasurementError as error:
             outcome.faults.append(str(error))
+        except Exception as error:  # the user's code can fail in any way
+            outcome.failure = Failure.of(error)
+            outcome.faults.append(str(outcome.failure))
         return outcome
 
     def close(self) -> None:
         rig, self._rig = self._rig, None
         if rig is not None:
-            rig.close()
-
-    def _check_classifier(self, rig: Rig, frequencies_hz: list[float]) -> None:
-        from testbed.learn.scenario.live import Sounder
-
-        classes = set()
-        for frequency_hz in {min(frequencies_hz), max(frequencies_hz)}:
-            self._retune(rig, frequency_hz)
-            classes.add(tuple(Sounder(rig, self.job.classifier()).classifier.classes))
-        if len(classes) > 1:
-            raise InputError(
-                "the built-in classifier has other classes at the ends of grid.frequency_hz: split the grid"
-            )
-
-    def _check_classifiers_pattern(self, rig: Rig, plan: Plan) -> None:
-        """A sounding shows its model's pattern, so a row that named another would not say what was measured."""
-        classifier = self.job.classifier()
-        if classifier is None or classifier.sent_pattern_hex is None:
-            return
-        recorded = fixed_pattern(self.job, AS_RECORDED, rig, plan[0])
-        for label in plan.axes["pattern"]:
-            varies = label == "bench" or is_measured(self.job, label)
-            if varies or (fixed_pattern(self.job, label, rig, plan[0]) != recorded).any():
-                raise InputError(
-                    f"scenario_model holds only under the pattern that it was recorded with, which {label[:40]} is "
-                    f'not: remove grid.pattern, or make it "{AS_RECORDED}"'
-                )
+            try:
+                self._arranger.forget(rig)
+            finally:
+                if rig is self._lent:
+                    rig.silence()
+                else:
+                    rig.close()
 
     def _retrying(self, work: Callable[[], T], faults: list[str]) -> T:
         while True:
             try:
-                result = work()
+                result = self._ending_silent(work)
                 self._show_live(fault="")
                 return result
             except DeviceError as error:
@@ -135,55 +147,128 @@ class Bench:
                 _log.warning("%s (trying again in %g s)", error, wait_s)
                 self.cancelled.wait(wait_s)
 
+    def _ending_silent(self, work: Callable[[], T]) -> T:
+        try:
+            return work()
+        except DeviceError:
+            raise  # closing the rig silences it
+        except BaseException as error:
+            if self._rig is not None:
+                with suppress(DeviceError):  # the next point meets the fault again, if it lasts
+                    self._rig.silence()
+            if isinstance(error, ConnectionError | TimeoutError):  # how the link to the user's own instrument fails
+                raise DeviceError(f"{type(error).__name__}: {error}\n{Failure.of(error).own_frames}".strip()) from error
+            raise
+
     def _attempt(self, point: Point, outcome: Outcome) -> None:
-        label = point.values["pattern"]
-        if outcome.choice is None and is_measured(self.job, label):
-            outcome.choice = self._choose(label, point)
-        rig = self._tune(point)
-        if outcome.choice is None:
-            pattern = fixed_pattern(self.job, label, rig, point)
-        else:
-            pattern = rig.panel.layout.pattern_from_hex(outcome.choice.pattern_hex)
-        rig.panel.set_pattern(pattern)
-        rig.tx.set_gain(point.values.get("tx_gain_db", rig.settings.tx_gain_db))
-        if "rx_gain_db" in point.values:
-            rig.rx.set_gain(point.values["rx_gain_db"])
-        rig.begin_point(point.seed, point.number * self.job.experiment.simulated_point_s)
-        self._show(pattern=pattern, point={key: str(value) for key, value in point.values.items()}, fault="")
-        measurement = Measurement(self.job, rig, point, self.folder, self._show)
-        measured = measurement.take()
-        # A panel that rebooted, or a node that restarted, says so only when next asked.
-        if (rig.panel.read_pattern() != pattern).any():
-            raise DeviceError(f"{rig.panel.name} lost its pattern during the point: check its power supply", "panel")
+        rule = self.job.rule_at(point.values)
+        if rule and rule.is_chosen and outcome.choice is None:
+            outcome.choice = self._choose(point.values["pattern"], point)
+        rig, measured = self._rig_for(point.values), Measured()
+        with_panel = rule is None or rule.needs_panel_in_place
+        pattern = self._pattern(rule, point, outcome.choice) if with_panel and rig.has("panel") else None
+        for name, measurement in self.job.measurements.items():
+            with self._arranger.arranged(rig, point.values, with_panel):
+                if self._arranger.setter_shows_pattern:
+                    pattern = rig.panel.read_pattern()
+                elif pattern is not None:
+                    rig.panel.set_pattern(pattern)
+                gains = gains_read_back(rig)
+                rig.begin_point(point.seed, point.number * self.job.experiment.simulated_point_s)
+                self._show(pattern=pattern, point={key: str(value) for key, value in point.values.items()}, fault="")
+                with counting_patterns(rig) as shown:
+                    measured.add(name, measurement(rig, self.job.view(point, self._show, self.folder)), point.values)
+            was_changed = measurement.may_change_pattern and (shown.count or measurement.runs_elsewhere)
+            # A panel that rebooted, or a node that restarted, says so only when next asked.
+            if pattern is not None and not was_changed and (rig.panel.read_pattern() != pattern).any():
+                raise DeviceError(
+                    f"{rig.panel.name} lost its pattern during the point: check its power supply", "panel"
+                )
         rig.check_nodes()
         stated = {key: as_cell(value) for key, value in point.values.items()}
-        outcome.symbols = measurement.symbols
-        outcome.row = {"point": point.number, **stated, **measured, "pattern_hex": pattern_to_hex(pattern)}
-        outcome.row |= {"reference": int(point.is_reference), "finished_at": timestamp()}
+        row = {"point": point.number} | stated | (gains | measured.cells)
+        if rig.has("panel"):
+            row["pattern_hex"] = "" if pattern is None else rig.panel.layout.pattern_to_hex(pattern)
+        outcome.measured = measured
+        outcome.row = row | {"reference": int(point.is_reference), "finished_at": timestamp()}
+
+    def _pattern(self, rule: PatternRule | None, point: Point, choice: Choice | None) -> Pattern:
+        rig = self._rig_for(point.values)
+        if choice is not None:
+            return rig.panel.layout.pattern_from_hex(choice.pattern_hex)
+        if rule is None:
+            return rig.panel.layout.plain_reflector()
+        held = self._view(point.values | self.job.experiment.hold, point.number, point.seed)
+        told = self._told(self._open(point.values), held)
+        if not rule.uses_rig:
+            return rule.pattern(told, held)
+        with self._arranger.arranged(rig, point.values):
+            rig.panel.set_pattern(rig.panel.layout.plain_reflector())
+            rig.begin_point(derived_seed(point.seed, "pattern"), point.number * self.job.experiment.simulated_point_s)
+            return rule.pattern(told, held)
 
     def _choose(self, label: str, point: Point) -> Choice:
-        if self._last_choice is None or self._last_choice.key != choice_key(label, point):
-            rig = self._tune(point)
-            choice = choose(self.job, label, rig, point)
-            rig.check_nodes()
-            self._last_choice = choice
+        """The result does not depend on which of the points with these conditions asks first."""
+        key = choice_key(self.job, label, point.values)
+        if self._last_choice is None or self._last_choice.key != key:
+            seed, rule = derived_seed(self.job.experiment.seed, key), self.job.inputs.rule(label)
+            held = self._view(point.values | self.job.experiment.hold, point.number, seed)
+            found = self._chosen(rule, held) if rule.needs_panel_in_place else self._gains_without_panel(held)
+            self._last_choice = Choice(key, label, self.job.conditions(point.values), *found)
         return self._last_choice
 
-    def _tune(self, point: Point) -> Rig:
-        rig = self._open(point.rig_keys)
-        self._retune(rig, point.values["frequency_hz"])
-        rig.rx.set_gain(rig.rx.ranges().gain_db.nearest(rig.settings.rx_gain_db))
-        return rig
+    def _chosen(self, rule: PatternRule, held: PointView) -> tuple[str, int, Gain, Gain]:
+        pattern, readings = None, 0
+        if not rule.is_chosen:
+            pattern = self._pattern(rule, Point(held.number, dict(held), False, held.seed), None)
+        rig = self._rig_for(held)
+        with self._arranger.arranged(rig, self._while_choosing(held)):
+            rig.panel.set_pattern(rig.panel.layout.plain_reflector())
+            rig.begin_point(held.seed, 0.0)
+            with PowerMeter(rig) as meter:
+                if pattern is None:
+                    pattern, readings = rule.choose(meter, held)
+                gains = pattern_gains(meter, pattern, self.job.experiment.seed)
+        rig.check_nodes()
+        return rig.panel.layout.pattern_to_hex(pattern), readings, *gains
 
-    def _retune(self, rig: Rig, frequency_hz: float) -> None:
-        if frequency_hz != rig.settings.frequency_hz:  # retuning a real radio recalibrates it
-            rig.set_frequency(frequency_hz)
+    def _gains_without_panel(self, held: PointView) -> tuple[str, int, Gain, Gain]:
+        """These readings cannot be interleaved, since a person may have to carry the panel."""
+        rig, values = self._rig_for(held), self._while_choosing(held)
+        with self._arranger.arranged(rig, values):
+            rig.panel.set_pattern(plain := rig.panel.layout.plain_reflector())
+            rig.begin_point(held.seed, 0.0)
+            with PowerMeter(rig) as meter:
+                baselines = between_random_patterns(meter, plain, self.job.experiment.seed)
+        with self._arranger.arranged(rig, values, with_panel=False), PowerMeter(rig) as meter:
+            powers = [meter.read() for _ in range(RANDOM_ROUNDS)]
+        return "", 0, gain_between(powers, baselines[0]), gain_between(powers, baselines[1])
 
-    def _open(self, rig_keys: dict[str, Any]) -> Rig:
+    def _while_choosing(self, values: Values) -> dict[str, Any]:
+        """A pattern serves every gain, so it is chosen at those of the rig file."""
+        return {axis.name: values[axis.name] for axis in self.job.axes if axis.is_condition}
+
+    def _view(self, values: Values, number: int, seed: int) -> PointView:
+        return self.job.view(Point(number, dict(values), False, seed), self._show)
+
+    def _rig_for(self, values: Values) -> Rig:
+        return self._told(self._open(values), values)
+
+    def _told(self, rig: Rig, values: Values) -> Rig:
+        """The open rig, with the radios and the positions that these values name."""
+        experiment = self.job.experiment_at(values)
+        if bench := self.job.bench_at(values):
+            rig = ToldRig(rig, bench)
+        tx = None if experiment.transmitter == rig.tx_name else experiment.transmitter
+        rx = None if experiment.receiver == rig.rx_name else experiment.receiver
+        return rig.using(tx, rx) if tx or rx else rig
+
+    def _open(self, values: Values) -> Rig:
+        rig_keys = self.job.keys_of("rig", values)
         if self._rig is None or rig_keys != self._rig_keys:
             self.close()
-            self._rig = open_rig(self.job.rig.with_keys(rig_keys) if rig_keys else self.job.rig)
-            self._rig_keys = rig_keys
+            self._arranger.opened = self.job.rig_at(values)
+            self._rig, self._rig_keys = self._lent or open_rig(self._arranger.opened), rig_keys
             described = self._rig.describe()
             devices = described["devices"] | {"profile": (described["profile"] or {}).get("sha256")}
             if not rig_keys and self._devices not in (None, devices):  # another scene may have other serial numbers

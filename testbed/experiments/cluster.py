@@ -66,7 +66,7 @@ class _Cluster:
         finished: queue.SimpleQueue[Future] = queue.SimpleQueue()
         running: set[Future] = set()
         with self._as_device_errors():
-            shared_job = self._client.submit(bytes, pickle.dumps(self._job), pure=False)
+            shared_job = self._client.submit(bytes, self._job.pickled(), pure=False)
             while True:
                 # An empty cluster gets points too, since an adaptive one starts its workers only for work.
                 places = POINTS_PER_THREAD * max(1, self._watch_workers())

@@ -1,224 +1,198 @@
-"""An experiment with all that it names loaded and checked: everything a worker needs."""
+"""An experiment with all that it names loaded: everything a worker needs."""
 
-import re
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, cast
 
 import msgspec
-import numpy as np
 
-from firmware_interface import pluto_ranges
 from firmware_interface.errors import InputError
-from firmware_interface.layout import Pattern, pattern_to_hex
-from testbed.experiments.plan import Plan, as_list
-from testbed.experiments.settings import MAX_POINTS, Experiment
-from testbed.learn.scenario.classifier import Classifier, load_classifier
-from testbed.phy.models import LinkModel, load_model
-from testbed.phy.models.standard import STANDARD_BITS
-from testbed.rig import RigSettings, load_rig
+from firmware_interface.layout import BenchGeometry, Pattern
+from testbed.experiments.axes import Axis, Setter, as_list, axes_of, own_axes
+from testbed.experiments.built_in_measurements import BUILT_IN
+from testbed.experiments.inputs import Inputs
+from testbed.experiments.loading import Loader
+from testbed.experiments.measurement import Measurement, OwnMeasurement
+from testbed.experiments.patterns import PatternRule
+from testbed.experiments.plan import Plan, Point
+from testbed.experiments.point_view import PointView
+from testbed.experiments.settings import Experiment
+from testbed.rig import Rig, RigSettings, load_rig
 from testbed.rig.found_pattern import for_panel, origin_of
-from testbed.store.settings_files import convert, read_toml
-from testbed.surface.named_patterns import AS_RECORDED, BUILT_IN, VALID_PATTERNS, PatternSource, built_in_name
-from testbed.surface.pattern_files import load_pattern_source
-from testbed.surface.selector import ProbeSelector
+from testbed.store.own_code import kept_together, pickle_for_workers
+from testbed.store.run_folder import flattened
+from testbed.store.settings_files import convert, read_toml, to_table
+from testbed.surface.named_patterns import AS_RECORDED
 
-_OBJECT = "\0"  # marks the label of a Python object, which no path can be mistaken for
-_standard_model = cache(load_model)  # a model keeps its digest, which every point asks for
-
-Input = LinkModel | ProbeSelector | Classifier | Pattern
-_KINDS: dict[str, Any] = {"scheme": LinkModel, "pattern": (ProbeSelector, np.ndarray), "scenario_model": Classifier}
+Values = Mapping[str, Any]
+"""One value per axis."""
 
 
 @dataclass(frozen=True)
 class Job:
     experiment: Experiment
-    """Its schemes and patterns are labels: built-in names, or keys of `inputs`."""
+    """Its schemes, patterns and functions are labels: built-in names, or those of `inputs`."""
     rig: RigSettings
-    inputs: dict[str, Input]
-    sources: dict[str, str]
-    """The path that each input was loaded from, as written."""
+    inputs: Inputs
+    measurements: dict[str, Measurement]
+    axes: list[Axis]
+    """Slowest first."""
+    bench_moves_antennas: bool = False
+    """As it did in the first release, whose runs resume with that meaning."""
     identity: str = field(default_factory=lambda: uuid.uuid4().hex)
 
-    def model(self, scheme: str) -> LinkModel:
-        model = self.inputs.get(scheme)
-        return model if isinstance(model, LinkModel) else _standard_model(scheme)
+    def pickled(self) -> bytes:
+        return pickle_for_workers(self, self.inputs.code.values())
 
-    def pattern_source(self, label: str) -> PatternSource:
-        source = self.inputs.get(label)
-        return source if isinstance(source, np.ndarray | ProbeSelector) else label
+    def keys_of(self, settings: str, values: Values) -> dict[str, Any]:
+        """Those of `values` that are keys of these settings, as `Axis.key_of` names them."""
+        return {name: values[name] for name in self._names_by_settings.get(settings, ())}
 
-    def classifier(self) -> Classifier | None:
-        """None stands for the built-in one."""
-        model = self.inputs.get(self.experiment.scenario_model or "")
-        return model if isinstance(model, Classifier) else None
+    def rig_at(self, values: Values) -> RigSettings:
+        """The rig to open. A stated position tells algorithms where an antenna is, and moves no simulated one."""
+        keys = self.keys_of("rig", values)
+        if not keys:
+            return self.rig
+        unmoved = {}
+        if self.rig.is_simulated or self.rig.is_emulated:
+            truth, swept = dict(flattened(self.rig.to_table())), dict(flattened(keys))
+            for key in swept:
+                if is_stated_position(key) and key in truth and f"sim.{key}" not in truth | swept:
+                    unmoved[f"sim.{key}"] = truth[key]
+        return self.rig.with_keys(keys | unmoved, "grid (each key takes a list of its values)")
 
-    def digests(self) -> dict[str, str]:
-        return {
-            label: pattern_to_hex(item) if isinstance(item, np.ndarray) else item.digest
-            for label, item in self.inputs.items()
-        }
+    def bench_at(self, values: Values) -> BenchGeometry | None:
+        """The positions that algorithms are told, if the grid changes them."""
+        keys = self.keys_of("bench", values)
+        if not keys:
+            return None
+        table = {"bench": to_table(self.rig.bench) if self.rig.bench else {}}
+        for key, value in keys.items():
+            table["bench"] |= value if key == "bench" else {key.partition(".")[2]: value}
+        return convert(table["bench"], BenchGeometry, "grid.bench (each key takes a list of its values)")
+
+    def experiment_at(self, values: Values) -> Experiment:
+        keys = self.keys_of("experiment", values)
+        return self.experiment.with_keys(keys, "grid") if keys else self.experiment
+
+    def view(self, point: Point, show: Callable[..., None] = lambda **_: None, folder: Path | None = None) -> PointView:
+        return PointView(point.values, point.number, point.seed, self.experiment_at(point.values), show, folder)
+
+    def rule_at(self, values: Values) -> PatternRule | None:
+        return self.inputs.rule(values["pattern"]) if "pattern" in values else None
+
+    @property
+    def pattern_labels(self) -> list[str]:
+        """Those of the grid, and those to compare."""
+        return [*as_list(self.experiment.grid.pattern or ()), *self.experiment.compare]
+
+    def conditions(self, values: Values) -> dict[str, Any]:
+        """What a chosen pattern holds for. The order makes its key, so it is the same whichever axis is slowest."""
+        return {name: values[name] for name in self._condition_names}
+
+    @cached_property
+    def _condition_names(self) -> list[str]:
+        axes = [axis for axis in self.axes if axis.is_condition and axis.name not in self.experiment.hold]
+        return [axis.name for axis in sorted(axes, key=lambda axis: (axis.key_of is None, axis.name))]
+
+    @cached_property
+    def _names_by_settings(self) -> dict[str | None, list[str]]:
+        names: dict[str | None, list[str]] = {}
+        for axis in sorted(self.axes, key=lambda axis: axis.name):
+            settings = "rig" if axis.key_of == "bench" and self.bench_moves_antennas else axis.key_of
+            names.setdefault(settings, []).append(axis.name)
+        return names
+
+
+def is_stated_position(key: str) -> bool:
+    """Of a named radio."""
+    return key.startswith(("receivers.", "transmitters.")) and key.endswith(".position_m")
 
 
 def load_job(
     experiment: str | Path | Mapping[str, Any],
     rig: str | Path | RigSettings | None = None,
     seed: int | None = None,
-    source: str = "experiment",
+    keys: Mapping[str, Any] | None = None,
 ) -> tuple[Job, Plan]:
-    """`rig` and `seed` replace the experiment's own. Paths in a file are relative to that file.
+    """`rig`, `seed` and `keys` replace the experiment's own. Paths in a file are relative to that file.
 
-    `source` is what errors call a dict.
+    This runs the files of the functions that the experiment names.
     """
     if isinstance(experiment, Mapping):
-        table, folder = dict(experiment), Path()
+        table, source, folder = dict(experiment), "experiment", Path()
     elif Path(experiment).is_dir():
         raise InputError(f"{experiment} is a folder: to resume a run, give its experiment file with --out {experiment}")
     else:
         table, source, folder = read_toml(Path(experiment)), str(experiment), Path(experiment).parent
-    inputs = _Inputs(folder, source)
-    table = inputs.take_objects(table) | ({} if seed is None else {"seed": seed})
-    settings = inputs.take_files(convert(table, Experiment, source))
-    classifier = inputs.by_label.get(settings.scenario_model or "")
-    names_pattern = any(key.lower() == "pattern" for name in table if name.lower() == "grid" for key in table[name])
-    if isinstance(classifier, Classifier) and classifier.sent_pattern_hex and not names_pattern:
-        grid = msgspec.structs.replace(settings.grid, pattern=(AS_RECORDED,))
-        settings = msgspec.structs.replace(settings, grid=grid)
+    loader = Loader(folder)
+    with naming(source):
+        table = loader.take_objects(table) | ({} if seed is None else {"seed": seed}) | dict(keys or {})
+    settings = Experiment.from_table(table, source)
     rig_settings = load_rig(settings.rig, folder) if rig is None else load_rig(rig)
-    plan = Plan(settings, rig_settings, source)
+    with naming(source):
+        job = _job(loader.take_files(settings), rig_settings, loader.inputs)
+        plan = Plan(job.experiment, job.axes)
+        _convert_found_patterns(job, plan)
+    return job, plan
+
+
+@contextmanager
+def naming(source: str) -> Iterator[None]:
+    """Puts `source` before the text of an InputError."""
     try:
-        _check_axes(plan, rig_settings)
-        converted = _found_patterns_for_rig(inputs.by_label, plan, rig_settings)
+        yield
     except InputError as error:
-        raise InputError(f"{source}: {error}") from None
-    return Job(settings, rig_settings, inputs.by_label | converted, inputs.sources), plan
+        raise InputError(f"{source}: {error}") from error.__cause__
 
 
-class _Inputs:
-    """Replaces each model, selector and pattern that an experiment brings by a label fit for a table and a file."""
-
-    def __init__(self, folder: Path, source: str) -> None:
-        self._folder, self._source = folder, source
-        self.by_label: dict[str, Input] = {}
-        self.sources: dict[str, str] = {}
-        self._labels: dict[tuple[str, Path], str] = {}
-        self._taken = set(STANDARD_BITS)  # in lower case, as some file systems see them
-        self._numbers: dict[str, int] = {}
-
-    def take_objects(self, value: Any, key: str = "") -> Any:
-        """Turn what Python can put in an experiment into what TOML can."""
-        if isinstance(value, Mapping):
-            table: dict[str, Any] = {}
-            for name, item in value.items():
-                # A quoted "sim.rx.position_m" means what the bare dotted key does.
-                parent, dot, rest = str(name).partition(".")
-                plain = {rest: item} if dot else item
-                plain = self.take_objects(plain, parent.lower())
-                table[parent] = _merged(table.get(parent), plain)
-            return table
-        if isinstance(value, LinkModel):
-            return _OBJECT + self._add(value.name, value)
-        if isinstance(value, ProbeSelector):
-            return _OBJECT + self._add("selector", value)
-        if isinstance(value, Classifier):
-            return _OBJECT + self._add("classifier", value)
-        if isinstance(value, np.ndarray) and value.ndim == 2 and key in ("pattern", "compare"):
-            if not np.isin(value, (0, 1)).all():
-                raise InputError(f"{self._source}: a pattern holds only False and True, or 0 and 1")
-            return _OBJECT + self._add("pattern", value.astype(bool))
-        if isinstance(value, np.generic | np.ndarray) and not value.ndim:
-            return value.item()
-        if isinstance(value, list | tuple | range | np.ndarray):
-            if len(value) > MAX_POINTS:
-                raise InputError(f"{self._source}: {key} has {len(value)} values, and the limit is {MAX_POINTS}")
-            return [self.take_objects(item, key) for item in value]
-        return str(value) if isinstance(value, Path) else value
-
-    def take_files(self, experiment: Experiment) -> Experiment:
-        grid = experiment.grid
-        schemes = None if grid.scheme is None else tuple(map(self._scheme, as_list(grid.scheme)))
-        grid = msgspec.structs.replace(grid, scheme=schemes, pattern=tuple(map(self._pattern, as_list(grid.pattern))))
-        compare, classifier = tuple(map(self._pattern, experiment.compare)), experiment.scenario_model
-        if classifier is not None:
-            classifier = self._load("scenario_model", classifier, "a folder from `scenario train`", load_classifier)
-        return msgspec.structs.replace(experiment, grid=grid, compare=compare, scenario_model=classifier)
-
-    def _scheme(self, name: str) -> str:
-        if name.lower() in STANDARD_BITS:
-            return name.lower()
-        return self._load("scheme", name, f"{', '.join(STANDARD_BITS)}, or a model folder", load_model)
-
-    def _pattern(self, name: str) -> str:
-        try:
-            built_in = built_in_name(name)
-        except InputError as error:
-            raise InputError(f"{self._source}: {error}") from None
-        return built_in or self._load("pattern", name, VALID_PATTERNS, load_pattern_source)
-
-    def _load(self, key: str, name: str, valid: str, load: Callable[[Path], Input]) -> str:
-        if name.startswith(_OBJECT):
-            label = name.removeprefix(_OBJECT)
-            if not isinstance(self.by_label.get(label), _KINDS[key]):
-                raise InputError(f"{self._source}: {key} cannot be {label}: use {valid}")
-            return label
-        path = (self._folder / Path(name).expanduser()).resolve()
-        if not path.exists():
-            raise InputError(f"{self._source}: {key} = {name!r} is not valid, and {path} does not exist: use {valid}")
-        if (key, path) not in self._labels:
-            self._labels[key, path] = self._add(path.stem if path.is_file() else path.name, load(path))
-            self.sources[self._labels[key, path]] = name
-        return self._labels[key, path]
-
-    def _add(self, name: str, item: Input) -> str:
-        stem = label = re.sub(r"[^\w.+=-]+", "-", name).strip(".") or "input"
-        while label.lower() in self._taken or BUILT_IN.fullmatch(label):
-            self._numbers[stem] = self._numbers.get(stem, 1) + 1
-            label = f"{stem}-{self._numbers[stem]}"
-        self._taken.add(label.lower())
-        self.by_label[label] = item
-        return label
+def _job(experiment: Experiment, rig: RigSettings, inputs: Inputs) -> Job:
+    inputs.code = kept_together(inputs.code)
+    measurements: dict[str, Measurement] = {
+        label: OwnMeasurement(inputs.code[label], experiment.beside)
+        if label in inputs.code
+        else BUILT_IN[label](inputs)
+        for label in as_list(experiment.measure)
+    }
+    setters: dict[str, Setter] = {
+        axis: inputs.code.get(label) or partial(_call_instrument, label) for axis, label in experiment.set.items()
+    }
+    grid = experiment.grid
+    # A setter of the user's may show patterns itself, which the rows must not call plain.
+    if grid.pattern is None and rig.has("panel") and inputs.code.keys().isdisjoint(experiment.set.values()):
+        is_recorded = inputs.classifier and inputs.classifier.sent_pattern_hex
+        grid = msgspec.structs.replace(grid, pattern=(AS_RECORDED if is_recorded else "plain",))
+    experiment = msgspec.structs.replace(experiment, grid=grid)
+    brought = {"scheme": as_list(grid.scheme)} if grid.scheme else {}
+    for measurement in measurements.values():
+        brought |= measurement.axes(experiment)
+    axes = axes_of(experiment, rig, setters, brought)
+    if len(own_axes(experiment)) > 1:  # they keep the order in which they were written, which a stored table may lose
+        experiment = msgspec.structs.replace(experiment, slowest=tuple(axis.name for axis in axes))
+    return Job(experiment, rig, inputs, measurements, axes)
 
 
-def _merged(first: Any, second: Any) -> Any:
-    if not (isinstance(first, dict) and isinstance(second, dict)):
-        return second
-    return first | {key: _merged(first.get(key), value) for key, value in second.items()}
+def _call_instrument(call: str, rig: Rig, value: Any) -> None:
+    name, _, method = call.partition(".")
+    getattr(rig.instruments[name], method)(value)
 
 
-def _found_patterns_for_rig(inputs: dict[str, Input], plan: Plan, rig: RigSettings) -> dict[str, Input]:
-    """Those inputs that a search found, each converted to the rig's wiring correction, or refused."""
-    origins = {label: origin for label, item in inputs.items() if (origin := origin_of(item))}
+def _convert_found_patterns(job: Job, plan: Plan) -> None:
+    """Each input that a search found is converted to the rig's wiring correction, or refused."""
+    rig, items = job.rig, job.inputs.items
+    origins = {label: origin for label, item in items.items() if (origin := origin_of(item))}
     if not origins:
-        return {}
+        return
     from testbed.rig.profile import profile_of  # slow to import, and seldom needed
 
     wiring = "straight" if rig.profile is None else profile_of(rig).known_wiring
-    converted = {}
+    held_hz = job.experiment.hold.get("frequency_hz")
     for label, origin in origins.items():
-        # Only a node knows the layout of its panel, which is then checked once the rig is open.
-        layout = rig.layout or origin.layout
-        try:
-            origin.check_carriers(plan.axes["frequency_hz"])
-            converted[label] = for_panel(cast(Pattern, inputs[label]), layout, wiring)
-        except InputError as error:
-            raise InputError(f"pattern {label[:40]}: {error}") from None
-    return converted
-
-
-def _check_axes(plan: Plan, rig: RigSettings) -> None:
-    """Refuse now what the rig would refuse in the middle of the night."""
-    first = plan[0].rig_keys
-    if first and not (rig.is_simulated or rig.is_emulated):
-        raise InputError(f"grid.{next(iter(first))} needs a simulated or emulated rig: this one cannot be moved")
-    for key in first:
-        for value in plan.axes[key]:
-            rig.with_keys(first | {key: value}, "grid (each key takes a list of its values)")
-    for frequency_hz in plan.axes["frequency_hz"]:
-        pluto_ranges.RX_FREQUENCY_HZ.check(frequency_hz, "grid.frequency_hz")
-    for gains_db in set(map(pluto_ranges.rx_gain_db, plan.axes["frequency_hz"])):
-        for gain_db in plan.axes.get("rx_gain_db", ()):
-            gains_db.check(gain_db, "grid.rx_gain_db")
-    plan.check_limits(rig.limits, rig.sample_rate_hz)
+        with naming(f"pattern {label[:40]}"):
+            origin.check_carriers(plan.axes["frequency_hz"] if held_hz is None else [held_hz])
+            # Only a node knows the layout of its panel, which is then checked once the rig is open.
+            items[label] = for_panel(cast(Pattern, items[label]), rig.layout or origin.layout, wiring)

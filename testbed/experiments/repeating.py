@@ -9,16 +9,33 @@ import msgspec
 import numpy as np
 import tomli_w
 
-from testbed.experiments.job import Input, Job
-from testbed.store.folders import write_atomically
+from testbed.experiments.inputs import Input
+from testbed.experiments.job import Job
+from testbed.store.folders import open_atomically, write_atomically
 from testbed.store.run_record import INPUTS_FOLDER, RunRecord
 from testbed.surface.pattern_files import keep_pattern_file
 
 
 def copy_inputs(folder: Path, job: Job, record: RunRecord) -> None:
-    """Writes `inputs/`, `experiment.toml`, `rig.toml` and any `profile.json`."""
-    paths = {label: _copy(folder, label, item).relative_to(folder).as_posix() for label, item in job.inputs.items()}
-    experiment = _with_paths(record.experiment, paths) | {"rig": "rig.toml"}
+    """Writes `inputs/`, `code/`, `experiment.toml`, `rig.toml` and any `profile.json`."""
+    inputs, experiment = job.inputs, record.experiment
+    in_codebooks: set[str] = set()
+    for name, labels in inputs.codebooks.items():
+        patterns = [*experiment["grid"].get("pattern", ())]
+        if place := _place_of(labels, patterns):
+            patterns[place] = [_copy_codebook(folder, name, [inputs.items[label] for label in labels])]
+            experiment = experiment | {"grid": experiment["grid"] | {"pattern": patterns}}
+            in_codebooks |= set(labels).difference(experiment["compare"])
+    paths = {
+        label: _copy(folder, label, item).relative_to(folder).as_posix()
+        for label, item in inputs.items.items()
+        if label not in in_codebooks
+    }
+    for label, code in inputs.code.items():
+        if code.record == record.code[label]:
+            code.keep(folder)
+        paths[label] = record.code[label].reference
+    experiment = _with_paths(experiment, paths) | {"rig": "rig.toml"}
     write_atomically(folder / "experiment.toml", tomli_w.dumps(experiment).encode())
     rig = job.rig.to_table()
     if profile := record.rig.get("profile"):
@@ -40,10 +57,32 @@ def _copy(folder: Path, label: str, item: Input) -> Path:
     return path
 
 
-def _with_paths(experiment: dict[str, Any], paths: dict[str, str]) -> dict[str, Any]:
-    def renamed(table: dict[str, Any], keys: Iterable[str]) -> dict[str, Any]:
-        return table | {key: [paths.get(label, label) for label in table[key]] for key in keys if key in table}
+def _place_of(labels: list[str], patterns: list[str]) -> slice | None:
+    """Where the grid has this whole codebook, if it has it just once."""
+    if patterns.count(labels[0]) != 1:
+        return None
+    start = patterns.index(labels[0])
+    return slice(start, start + len(labels)) if patterns[start : start + len(labels)] == labels else None
 
-    if "scenario_model" in experiment:
-        experiment = experiment | {"scenario_model": paths[experiment["scenario_model"]]}
-    return renamed(experiment, ["compare"]) | {"grid": renamed(experiment["grid"], ["scheme", "pattern"])}
+
+def _copy_codebook(folder: Path, name: str, patterns: list[Any]) -> str:
+    path = folder / INPUTS_FOLDER / f"{name}.npy"
+    if not path.exists():
+        path.parent.mkdir(exist_ok=True)
+        with open_atomically(path) as file:
+            np.save(file, np.array(patterns))
+    return path.relative_to(folder).as_posix()
+
+
+def _with_paths(experiment: dict[str, Any], paths: dict[str, str]) -> dict[str, Any]:
+    def as_paths(labels: str | list[str]) -> str | list[str]:
+        return paths.get(labels, labels) if isinstance(labels, str) else [paths.get(each, each) for each in labels]
+
+    def renamed(table: dict[str, Any], keys: Iterable[str]) -> dict[str, Any]:
+        return table | {key: as_paths(table[key]) for key in keys if key in table}
+
+    tables = {
+        "grid": renamed(experiment["grid"], ["scheme", "pattern"]),
+        "set": renamed(experiment["set"], experiment["set"]),
+    }
+    return renamed(experiment, ["compare", "measure", "scenario_model"]) | tables

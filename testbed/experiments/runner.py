@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
-from contextlib import AbstractContextManager, closing
+from contextlib import AbstractContextManager, closing, nullcontext
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +11,16 @@ from threadpoolctl import threadpool_limits
 
 from firmware_interface.errors import DeviceError, MeasurementError
 from testbed.experiments.bench import Bench
-from testbed.experiments.choosing import choice_key, is_measured
+from testbed.experiments.choosing import choice_key
 from testbed.experiments.cluster import measuring_on_cluster
+from testbed.experiments.failure import Failure
 from testbed.experiments.job import Job
+from testbed.experiments.lending import borrowed
 from testbed.experiments.live_feed import LiveFeed
-from testbed.experiments.plan import Plan
+from testbed.experiments.plan import Plan, Point
 from testbed.experiments.preparing import prepare_job
 from testbed.experiments.run import Run, load_run
-from testbed.experiments.store import RunStore
+from testbed.experiments.store import RunStore, began_on_first_release
 from testbed.experiments.workers import (
     Measure,
     Task,
@@ -26,7 +29,7 @@ from testbed.experiments.workers import (
     worker_count,
     worker_processes,
 )
-from testbed.rig import RigSettings
+from testbed.rig import Rig, RigSettings
 from testbed.store.progress import Progress, no_progress
 
 MAX_FAILED_POINTS_IN_A_ROW = 3
@@ -36,24 +39,29 @@ def run_experiment(
     experiment: str | Path | Mapping[str, Any],
     out: str | Path | None = None,
     *,
-    rig: str | Path | RigSettings | None = None,
+    rig: str | Path | RigSettings | Rig | None = None,
     seed: int | None = None,
     workers: int | None = None,
     cluster: str | None = None,
     report: bool = True,
+    accept_changed_code: bool = False,
     progress: Progress = no_progress,
 ) -> Run:
     """Measure an experiment file, or a dict with its keys, into the run folder `out`. The same call resumes it.
 
-    In a dict, numpy arrays may stand for lists, and models, selectors and patterns for their files. `out` defaults to
-    `runs/<file name>`. A simulated rig uses `workers` cores (by default all), or the Dask scheduler at `cluster`.
+    In a dict, numpy arrays may stand for lists, and models, selectors, patterns and functions for their files. `out`
+    defaults to `runs/<file name>`. A simulated rig uses `workers` cores (by default all), or the Dask scheduler at
+    `cluster`. A rig that is already open stays open, and gets its tuning, gains and pattern back.
+    `accept_changed_code` resumes a run whose functions have been edited, and records that.
     """
-    job, plan = prepare_job(experiment, rig, seed)
-    workers = worker_count(job, plan, workers, cluster)
     if out is None and not isinstance(experiment, Mapping):
         out = Path("runs", Path(experiment).stem)
     out = None if out is None else Path(out).expanduser()
-    with RunStore(out, job, plan) as store:
+    job, plan = prepare_job(experiment, rig, seed, bench_moves_antennas=began_on_first_release(out))
+    workers = worker_count(job, plan, workers, cluster, is_lent=isinstance(rig, Rig))
+    if job.inputs.code and (cluster or workers > 1):
+        job.pickled()  # code that cannot travel is refused before the folder is made
+    with RunStore(out, job, plan, accept_changed_code) as store:
         folder = store.folder
         points_left = len(plan) - store.finished_points
         with worker_processes(0 if cluster else min(workers, points_left) - 1) as processes:
@@ -62,7 +70,8 @@ def run_experiment(
                 with (
                     threadpool_limits(1),
                     LiveFeed(folder) as feed,
-                    closing(Bench(job, folder, feed.show)) as bench,
+                    borrowed(rig) if isinstance(rig, Rig) else nullcontext() as lent,
+                    closing(Bench(job, folder, feed.show, lent)) as bench,
                     _measuring(bench, store, processes, cluster) as measure,
                 ):
                     _measure_rest(bench, plan, store, feed, measure, progress)
@@ -98,33 +107,53 @@ def _measure_rest(
     feed.show(points_done=done, points=len(plan))
     _choose_first(bench, plan, store, progress)
     progress("Measuring points", done, len(plan))
-    for outcome in measure(_tasks(job, plan, store)):
+    failures: list[Failure] = []
+    # After an exception no point begins, and those that other workers have begun still get their rows.
+    for outcome in measure(takewhile(lambda _: not failures, _tasks(job, plan, store))):
         store.add(outcome)
+        if outcome.failure:
+            outcome.failure.error.add_note(_where(plan[outcome.number], store.folder, bool(job.inputs.code)))
+            failures.append(outcome.failure)
+            continue
         done += 1
         progress("Measuring points", done, len(plan))
-        feed.show(points_done=done)
+        feed.show(points_done=done, values=outcome.measured.numbers)
         failed_in_a_row = failed_in_a_row + 1 if outcome.device_failed else 0
         if failed_in_a_row == MAX_FAILED_POINTS_IN_A_ROW:
             raise DeviceError(f"{failed_in_a_row} points in a row failed: {outcome.faults[-1]}", outcome.failed_device)
+    if failures:
+        failures[0].raise_again()
     store.finish()
+
+
+def _where(point: Point, folder: Path, has_own_code: bool) -> str:
+    values = ", ".join(f"{name} = {str(value)[:40]}" for name, value in point.values.items())
+    note = f"This was at point {point.number} ({values}). The finished rows are safe in {folder}."
+    remedy = "To resume after mending your code, add --accept-changed-code (in Python, accept_changed_code=True)."
+    return f"{note} {remedy}" if has_own_code else note
 
 
 def _choose_first(bench: Bench, plan: Plan, store: RunStore, progress: Progress) -> None:
     """The first point's pattern, which every worker would otherwise find again, and those to compare it with."""
     first, job = plan[0], bench.job
-    labels = [first.values["pattern"]] * is_measured(job, first.values["pattern"]) + list(job.experiment.compare)
+    labels = list(job.experiment.compare)
+    if (rule := job.rule_at(first.values)) and rule.is_chosen:
+        labels.insert(0, first.values["pattern"])
     for index, label in enumerate(labels):
         progress("Choosing panel patterns", index, len(labels))
-        if store.choice(choice_key(label, first)) is None:
+        if store.choice(choice_key(job, label, first.values)) is None:
             try:
                 store.keep_choice(bench.compare(label, first))
             except MeasurementError as error:  # other points may have a signal
                 store.note_fault(first.number, f"pattern {label[:40]}: {error}", recovered=False)
+            except Exception as error:  # the user's code can fail in any way
+                Failure.of(error).raise_again()
         progress("Choosing panel patterns", index + 1, len(labels))
 
 
 def _tasks(job: Job, plan: Plan, store: RunStore) -> Iterator[Task]:
     for number in store.unfinished():
         point = plan[number]
-        label = point.values["pattern"]
-        yield point, store.choice(choice_key(label, point)) if is_measured(job, label) else None
+        rule = job.rule_at(point.values)
+        key = choice_key(job, point.values["pattern"], point.values) if rule and rule.is_chosen else None
+        yield point, store.choice(key) if key else None

@@ -1,12 +1,15 @@
 """The experiment file. docs/experiments.md describes each key."""
 
 import math
-from typing import Annotated, Any, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
 import msgspec
 from msgspec import Meta
 
 from firmware_interface.errors import InputError
+from testbed.store.run_folder import flattened
+from testbed.store.settings_files import convert, to_table
 
 MAX_POINTS = 1_000_000
 
@@ -48,16 +51,22 @@ class Grid(Table, frozen=True):
     sim: dict[str, Any] = {}
     bench: dict[str, Any] = {}
     frequency_hz: Numbers | None = None
-    pattern: Names = "plain"
+    sample_rate_hz: Numbers | None = None
+    pattern: Names | None = None
     scheme: Names | None = None
     rx_gain_db: Numbers | None = None
     tx_gain_db: Numbers | None = None
     esn0_db: Numbers | None = None
     repeats: Annotated[int, Meta(ge=1, le=MAX_POINTS)] = 1
+    others: dict[str, Any] = {}
+    """Other settings, and the user's own axes. In a file they stand beside the keys above."""
 
     def __post_init__(self) -> None:
         if self.tx_gain_db is not None and self.esn0_db is not None:
             raise InputError("esn0_db is reached by choosing the transmit gain: give it or tx_gain_db, not both")
+
+
+GRID_KEYS = tuple(key for key in Grid.__struct_fields__ if key != "others")
 
 
 class Stop(Table, frozen=True):
@@ -73,8 +82,13 @@ class Experiment(Table, frozen=True):
     title: str = ""
     rig: str = "sim"
     seed: Annotated[int, Meta(ge=0, le=2**32 - 1)] = 0
-    measure: Literal["errors", "power", "scenario"] = "errors"
+    measure: Names = "errors"
+    beside: str | None = None
+    transmitter: str = "tx"
+    receiver: str = "rx"
+    receivers: tuple[str, ...] = ()
     order: Literal["grid", "random"] = "grid"
+    slowest: tuple[str, ...] = ()
     reference_every: Annotated[int, Meta(ge=0, le=MAX_POINTS)] = 0
     compare: tuple[str, ...] = ()
     payload_bytes: Annotated[int, Meta(ge=1, le=16384)] = 1024
@@ -85,11 +99,37 @@ class Experiment(Table, frozen=True):
     simulated_point_s: Annotated[float, Meta(ge=0, le=1e5)] = 1.0
     grid: Grid = Grid()
     stop: Stop = Stop()
+    set: dict[str, str] = {}
+    ask: dict[str, str] = {}
+    hold: dict[str, Any] = {}
 
-    def __post_init__(self) -> None:
-        for_errors = {"grid.scheme": self.grid.scheme, "grid.esn0_db": self.grid.esn0_db, "record": self.record or None}
-        for key, value in for_errors.items():
-            if value is not None and self.measure != "errors":
-                raise InputError(f'{key} applies to measure = "errors", not to "{self.measure}": remove it')
-        if self.scenario_model is not None and self.measure != "scenario":
-            raise InputError('scenario_model applies to measure = "scenario": set that, or remove the model')
+    @classmethod
+    def from_table(cls, table: Mapping[str, Any], source: str) -> Self:
+        """`source` names the table in errors."""
+        return convert({key: _as_held(key.lower(), value) for key, value in table.items()}, cls, source)
+
+    def to_table(self) -> dict[str, Any]:
+        table = to_table(self)
+        others = table["grid"].pop("others")
+        return table | {"grid": table["grid"] | others}
+
+    def with_keys(self, values: Mapping[str, Any], source: str) -> Self:
+        """A copy with keys such as `stop.errors` changed."""
+        table = to_table(msgspec.structs.replace(self, grid=Grid()))
+        for dotted_key, value in values.items():
+            parent, _, key = dotted_key.rpartition(".")
+            (table[parent] if parent else table)[key] = value
+        return msgspec.structs.replace(convert(table, type(self), source), grid=self.grid)
+
+
+SWEPT_KEYS = ("transmitter", "receiver", "search_budget", "payload_bytes", "stop")
+"""The keys of an experiment that may differ from point to point."""
+
+
+def _as_held(key: str, value: Any) -> Any:
+    if key == "grid" and isinstance(value, dict):
+        known = {name: values for name, values in value.items() if name.lower() in GRID_KEYS}
+        return known | {"others": {name: values for name, values in value.items() if name not in known}}
+    if key in ("set", "ask", "hold") and isinstance(value, dict):
+        return dict(flattened(value))  # an axis's name may have dots
+    return value

@@ -1,11 +1,15 @@
 """A sweep's part of its run folder: its record, points, faults, chosen patterns and symbols."""
 
 import math
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 
+import msgspec
+
+from firmware_interface.errors import InputError
 from testbed.experiments.bench import Outcome
 from testbed.experiments.job import Job
 from testbed.experiments.plan import Plan
@@ -13,7 +17,9 @@ from testbed.experiments.repeating import copy_inputs
 from testbed.experiments.settings import Experiment
 from testbed.experiments.symbols import ReceivedSymbols, read_symbols, write_symbols
 from testbed.rig.same_rig import check_same_rig
+from testbed.store.arrays import ArrayWriter
 from testbed.store.marker import MARKER_FILE, timestamp
+from testbed.store.own_code import CodeRecord
 from testbed.store.rows import Row
 from testbed.store.run_folder import RunFolder
 from testbed.store.run_record import (
@@ -24,22 +30,22 @@ from testbed.store.run_record import (
     Choice,
     RunRecord,
 )
-from testbed.store.settings_files import convert, to_table
 
-_FREE_EXPERIMENT_KEYS = ("title", "rig", "retries")
+_FREE_EXPERIMENT_KEYS = ("title", "rig", "retries", "beside")
 
 
 class RunStore:
     """Rows go into `results.csv` in the plan's order, however workers finish. `out` is as for `RunFolder.open`."""
 
-    def __init__(self, out: Path | None, job: Job, plan: Plan) -> None:
-        self._out, self._job = out, job
+    def __init__(self, out: Path | None, job: Job, plan: Plan, accept_changed_code: bool = False) -> None:
+        self._out, self._job, self._accept_changed_code = out, job, accept_changed_code
         self._record = RunRecord(
-            experiment=to_table(job.experiment),
+            experiment=job.experiment.to_table(),
             axes=plan.axes,
             points=len(plan),
-            input_digests=job.digests(),
-            input_sources=job.sources,
+            input_digests=job.inputs.digests(),
+            input_sources=job.inputs.sources,
+            code={label: code.record for label, code in job.inputs.code.items()},
             rig={"settings": job.rig.to_table()},
         )
         self._failed_points = 0
@@ -53,6 +59,7 @@ class RunStore:
             self.folder = self._folder.path
             check_same_rig(self._folder, self._record.rig)
             self._rows, self._faults = self._folder.rows(key="point"), self._folder.rows(FAULTS_FILE)
+            self._arrays = ArrayWriter(self.folder)
             if self._folder.is_resumed:
                 self._resume()
             self._stack = stack.pop_all()
@@ -73,7 +80,11 @@ class RunStore:
         check_same_rig(self._folder, rig)
         self._record.rig = rig
         self._folder.begin(
-            self._record, nodes=rig.get("nodes", {}), other_signals=other_signals, finished_points=self.finished_points
+            self._record,
+            nodes=rig.get("nodes", {}),
+            other_signals=other_signals,
+            code=self._record.code,
+            finished_points=self.finished_points,
         )
         copy_inputs(self.folder, self._job, self._record)
 
@@ -104,7 +115,8 @@ class RunStore:
             return
         for name, content in sorted(outcome.recordings.items()):  # the data before its metadata
             self._folder.write(f"{RECORDINGS_FOLDER}/{name}", content)
-        self._keep_symbols(outcome, outcome.row)
+        self._keep_symbols(outcome.measured.symbols, outcome.row)
+        self._arrays.write(outcome.number, outcome.measured.arrays)  # they count once their row is there
         self._rows.add(outcome.number, outcome.row)
 
     def finish(self) -> None:
@@ -117,25 +129,48 @@ class RunStore:
     def _resume(self) -> None:
         earlier = self._folder.record(RunRecord)
         self._record.rig = earlier.rig
+        self._check_code(earlier.code)
         if earlier.experiment["title"] != self._job.experiment.title:  # a finished run never begins again
-            self._folder.save(self._record)
-            copy_inputs(self.folder, self._job, self._record)
+            self._folder.save({"experiment": self._record.experiment})
+            copy_inputs(self.folder, self._job, msgspec.structs.replace(self._record, code=earlier.code))
         self.finish()
 
-    def _keep_symbols(self, outcome: Outcome, row: Row) -> None:
-        if outcome.symbols is None or not outcome.symbols.size:
+    def _check_code(self, earlier: dict[str, CodeRecord]) -> None:
+        """Code that has given no row yet is free to change, and the patterns that were chosen with it go."""
+        now = self._job.inputs.code
+        changed = [label for label in now if now[label].digest != earlier[label].digest]
+        if changed and not self.finished_points:
+            shutil.rmtree(self.folder / CHOICES_FOLDER, ignore_errors=True)
+        elif changed and not self._accept_changed_code:
+            lines = now[changed[0]].difference_from(earlier[changed[0]], self.folder)
+            raise InputError(
+                f"the code of {', '.join(changed)} has changed since {self.folder} got its {self.finished_points} "
+                "rows, so new rows may not belong with them. Undo the change, or choose another --out. If the finished "
+                "rows are still right, go on with --accept-changed-code (in Python, accept_changed_code=True), which "
+                f"the run records.\n{lines}".strip()
+            )
+
+    def _keep_symbols(self, symbols: ReceivedSymbols | None, row: Row) -> None:
+        if symbols is None or not symbols.iq.size:
             return
         if (scheme := row["scheme"]) not in self._shown_esn0_db:
             kept = read_symbols(self.folder, scheme)
             self._shown_esn0_db[scheme] = kept.esn0_db if kept else -math.inf
-        if row["esn0_db"] > self._shown_esn0_db[scheme]:
-            write_symbols(self.folder, scheme, ReceivedSymbols(outcome.symbols.ravel(), row["esn0_db"]))
-            self._shown_esn0_db[scheme] = row["esn0_db"]
+        if symbols.esn0_db > self._shown_esn0_db[scheme]:
+            write_symbols(self.folder, scheme, symbols)
+            self._shown_esn0_db[scheme] = symbols.esn0_db
+
+
+def began_on_first_release(out: Path | None) -> bool:
+    """That release recorded no digest of its own code among its versions."""
+    if out is None or not (out / MARKER_FILE).is_file():
+        return False
+    return any("code" not in start.versions for start in RunFolder.read(out).starts[:1])
 
 
 def _comparable(settings: dict[str, Any]) -> dict[str, Any]:
     """The experiment is read as today's type, which gives the keys that its release lacked their defaults."""
-    experiment = to_table(convert(settings["experiment"], Experiment, MARKER_FILE))
+    experiment = Experiment.from_table(settings["experiment"], MARKER_FILE).to_table()
     fixed = {key: value for key, value in experiment.items() if key not in _FREE_EXPERIMENT_KEYS}
     return settings | {"experiment": fixed}
 

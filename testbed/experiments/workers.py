@@ -17,7 +17,6 @@ from threadpoolctl import threadpool_limits
 from firmware_interface.errors import DeviceError, InputError, check_whole_number
 from testbed.experiments.bench import Bench, Outcome
 from testbed.experiments.job import Job
-from testbed.experiments.measurements import train_budget
 from testbed.experiments.plan import Plan, Point
 from testbed.store.run_record import Choice
 from testbed.store.versions import code_digest
@@ -35,20 +34,43 @@ T = TypeVar("T")
 _worker = threading.local()
 
 
-def worker_count(job: Job, plan: Plan, workers: int | None, cluster: str | None) -> int:
-    """Refuses workers that the job cannot use. A simulated rig has all cores by default."""
+def worker_count(job: Job, plan: Plan, workers: int | None, cluster: str | None, is_lent: bool = False) -> int:
+    """Refuses workers that the job cannot use. A simulated rig has all cores by default.
+
+    It has one if the user's code may reach something of which there is only one: a worker would move the same
+    turntable, or append to a copy of the user's list.
+    """
     if workers is not None:
         check_whole_number("workers", workers, 1, MAX_WORKERS)
-    if not job.rig.is_simulated and (cluster or (workers or 1) > 1):
-        raise InputError("only a simulated rig can be copied for several workers: leave out --workers and --cluster")
+    obstacle = _why_not_in_copies(job, is_lent)
+    if obstacle and (cluster or (workers or 1) > 1):
+        raise InputError(f"{obstacle}: leave out --workers and --cluster")
     if cluster and job.experiment.record:
-        most_bytes = max(train_budget(job, scheme).recorded_bytes for scheme in plan.axes["scheme"])
+        most_bytes = _most_disk_bytes(job, plan)
         if most_bytes > MAX_CLUSTER_RECORDING_BYTES:
             raise InputError(
                 f"a point may record {most_bytes / 1e6:,.0f} MB, and a cluster sends back at most "
                 f"{MAX_CLUSTER_RECORDING_BYTES / 1e6:.0f} MB: lower stop.symbols and add grid.repeats, or run here"
             )
-    return workers or (loky.cpu_count() if job.rig.is_simulated else 1)
+    setters = job.experiment.set.values()
+    stays_here = any(code.keeps_state or label in setters for label, code in job.inputs.code.items())
+    return workers or (1 if obstacle or stays_here else loky.cpu_count())
+
+
+def _why_not_in_copies(job: Job, is_lent: bool) -> str | None:
+    if not job.rig.runs_in_copies:
+        return "only a simulated rig, with no device of your own, can be copied for several workers"
+    if is_lent:
+        return "a rig that is already open cannot be copied for several workers"
+    return "only one worker can ask a person" if job.experiment.ask else None
+
+
+def _most_disk_bytes(job: Job, plan: Plan) -> float:
+    """Of one point."""
+    names = [axis.name for axis in job.axes if not (axis.is_condition or axis.set or axis.name == "repeat")]
+    points = (job.view(Point(0, values, False, 0)) for values in plan.variations(names))
+    costs = (each.calculated_cost(job.rig, point) for point in points for each in job.measurements.values())
+    return max(cost.disk_bytes[1] for cost in costs if cost)
 
 
 @contextmanager
@@ -74,7 +96,7 @@ def measuring_here(bench: Bench, processes: Sequence[Executor]) -> Iterator[Meas
     if not processes:  # a rig with real devices stays in the thread that gets Ctrl-C
         yield lambda tasks: (bench.measure(*task) for task in tasks)
         return
-    pickled_job = pickle.dumps(bench.job)
+    pickled_job = bench.job.pickled()
     loading = {process.submit(_join, code_digest(), pickled_job, bench.folder): process for process in processes}
     with ThreadPoolExecutor(1) as here:
 

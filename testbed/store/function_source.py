@@ -51,7 +51,8 @@ class FunctionSource:
         self.unwritten: list[str] = []
         """Stands, in a digest, for code and constants that the text lacks."""
         self.modules: set[str] = set()
-        self.keeps_state = False
+        self.state: set[str] = set()
+        """The names of the variables that are state."""
         self._statements: list[tuple[str, bool]] = []
         self._defined: dict[str, Any] = {}
         named = function.func if isinstance(function, functools.partial) else function
@@ -65,7 +66,6 @@ class FunctionSource:
 
     def _write(self, statement: str, is_state: bool = False) -> None:
         self._statements.append((statement, is_state))
-        self.keeps_state |= is_state
 
     def _lack(self, name: str, reason: str) -> None:
         self.missing.append(name)
@@ -100,11 +100,12 @@ class FunctionSource:
 
     def _define_value(self, name: str, value: Any, is_assigned: bool) -> None:
         is_state = is_assigned or not _is_constant(value)
+        if is_state:
+            self.state.add(name)
         try:
             self._write(f"{name} = {self._expression(value)}", is_state)
         except ValueError:
             self._lack(name, f"it is of type {type(value).__name__}")
-            self.keeps_state |= is_state
             self._note_object(value, is_state)
 
     def _note_object(self, value: Any, is_state: bool) -> None:
@@ -274,11 +275,11 @@ def _definition(tree: ast.Module, code: CodeType) -> Definition | None:
     found: Definition | None = None
     for node in ast.walk(tree):  # from the outside in, so the last one that fits is the innermost
         if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
-            if min(each.lineno for each in (node, *node.decorator_list)) == code.co_firstlineno:
+            if min([node.lineno, *(each.lineno for each in node.decorator_list)]) == code.co_firstlineno:
                 return node
         elif isinstance(node, ast.Lambda) and code.co_name == "<lambda>" and node.lineno == code.co_firstlineno:
             first, last = (node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)
-            if all(first <= start and end <= last for start, end in spans):  # type: ignore[operator]
+            if all(first <= start and end <= last for start, end in spans):
                 found = node
     return found
 

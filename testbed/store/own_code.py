@@ -6,8 +6,8 @@ import hashlib
 import re
 import sys
 import threading
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -52,8 +52,8 @@ class OwnCode:
     digest: str
     """Comments and layout are no part of it."""
     missing: tuple[str, ...]
-    keeps_state: bool
-    """It uses a list, a dict or another object outside itself, of which a worker would have only a copy."""
+    state: frozenset[str]
+    """The lists, dicts and other objects outside itself that it uses, of which a worker would have only a copy."""
     modules: frozenset[str]
     """The user's own, which another host cannot import."""
 
@@ -65,14 +65,18 @@ class OwnCode:
         return next(iter(self.files.values()))
 
     @property
+    def keeps_state(self) -> bool:
+        return bool(self.state)
+
+    @property
     def record(self) -> CodeRecord:
-        reference = f"{CODE_FOLDER}/{self.digest}/{next(iter(self.files))}:{self.attribute}"
+        reference = f"{self._folder()}/{next(iter(self.files))}:{self.attribute}"
         return CodeRecord(self.name, self.digest, reference, list(self.missing))
 
     def keep(self, run_folder: Path) -> CodeRecord:
         """Write the source into the run folder. Each version has a folder of its own, and is written once."""
-        for name, text in self.files.items():
-            path = run_folder / CODE_FOLDER / self.digest / name
+        for name, text in self._kept_files().items():
+            path = run_folder / self._folder() / name
             if not path.exists():
                 path.parent.mkdir(parents=True, exist_ok=True)
                 write_atomically(path, text.encode())
@@ -81,9 +85,20 @@ class OwnCode:
     def difference_from(self, earlier: CodeRecord, run_folder: Path) -> str:
         """The first lines that differ from the copy that the run kept, for an error's text."""
         path = run_folder / earlier.file
-        before = path.read_text(encoding="utf-8", errors="replace") if path.is_file() else self.source
-        lines = list(difflib.unified_diff(before.splitlines(), self.source.splitlines(), n=0, lineterm=""))[2:]
+        now = next(iter(self._kept_files().values()))
+        before = path.read_text(encoding="utf-8", errors="replace") if path.is_file() else now
+        lines = list(difflib.unified_diff(before.splitlines(), now.splitlines(), n=0, lineterm=""))[2:]
         return "\n".join([line[:120] for line in lines if not line.startswith("@@")][:8])
+
+    def _folder(self) -> str:
+        """The functions of one file share its copy, so that they share its variables when the run is repeated."""
+        return f"{CODE_FOLDER}/{_digest([*self.files, *self._kept_files().values()])}"
+
+    def _kept_files(self) -> dict[str, str]:
+        if not self.missing:
+            return self.files
+        refusal = f"this copy of {self.name} lacks {', '.join(self.missing)}: complete it, or use your own function"
+        return self.files | {next(iter(self.files)): f"{self.source}\nraise NotImplementedError({refusal!r})\n"}
 
 
 def is_reference(value: object) -> bool:
@@ -112,7 +127,17 @@ def own_code(given: "Callable[..., Any] | str | OwnCode", key: str, folder: Path
     files, used = _with_neighbours(path), FunctionSource(function)
     digest = _digest([attribute, *map(_without_comments, files.values())])
     name = attribute.rpartition(".")[2]
-    return OwnCode(function, name, files, attribute, digest, (), used.keeps_state, frozenset(used.modules))
+    return OwnCode(function, name, files, attribute, digest, (), frozenset(used.state), frozenset(used.modules))
+
+
+def kept_together(codes: Mapping[str, OwnCode]) -> dict[str, OwnCode]:
+    """Functions that share a list or a dict no longer do in copies of their own, which then say that they lack it."""
+
+    def noting_shared(code: OwnCode) -> OwnCode:
+        shared = {name for other in codes.values() if other.files != code.files for name in code.state & other.state}
+        return replace(code, missing=(*code.missing, *sorted(shared.difference(code.missing))))
+
+    return {label: noting_shared(code) for label, code in codes.items()}
 
 
 def pickle_for_workers(value: object, codes: Iterable[OwnCode]) -> bytes:
@@ -144,7 +169,7 @@ def _from_callable(function: Callable[..., Any]) -> OwnCode:
     files = {f"own_{used.name}.py": used.text()}
     digest = _digest([used.attribute, _without_comments(used.text(with_state=False)), *used.unwritten])
     missing, modules = tuple(used.missing), frozenset(used.modules)
-    return OwnCode(function, used.name, files, used.attribute, digest, missing, used.keeps_state, modules)
+    return OwnCode(function, used.name, files, used.attribute, digest, missing, frozenset(used.state), modules)
 
 
 def _with_neighbours(path: Path) -> dict[str, str]:

@@ -7,6 +7,7 @@ import msgspec
 
 from firmware_interface.json_format import JsonFormat
 from testbed.store.marker import Start
+from testbed.store.own_code import CodeRecord
 from testbed.store.run_folder import RunFolder
 
 FAULTS_FILE = "faults.csv"
@@ -42,6 +43,8 @@ class RunRecord(msgspec.Struct, kw_only=True):
     input_sources: dict[str, str]
     rig: dict[str, Any]
     """`Rig.describe`."""
+    code: dict[str, CodeRecord] = {}
+    """The user's functions by their labels, as of the latest start."""
     starts: list[Start] = []
 
     @classmethod

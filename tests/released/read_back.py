@@ -80,7 +80,7 @@ def rig_file(path):
 
 def experiment_file(path):
     job, plan = load_job(path)
-    return {"experiment": job.experiment, "axes": plan.axes, "points": len(plan), "inputs": sorted(job.inputs)}
+    return {"experiment": job.experiment, "axes": plan.axes, "points": len(plan), "inputs": sorted(job.inputs.items)}
 
 
 def table(path):

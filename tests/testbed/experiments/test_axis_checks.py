@@ -29,7 +29,7 @@ PLACES = [[0, 0, 1], [1, 0, 2]]
         (SCENARIO, {"pattern": ["plain", "all-on"]}, "grid.pattern cannot act.*TR 38.901"),
         (SCENARIO, {"sim.panel.stuck": [[], [[0, 0]]]}, "TR 38.901 link, and no path of it passes the panel"),
         (SIM, {"sim.channel.cable_loss_db": [30, 40], "sim.rx.position_m": PLACES}, "position_m cannot act.*a cable"),
-        (SIM, {"bench.rx_m": PLACES, "sim.rx.position_m": PLACES}, "sim.rx.position_m places the antenna"),
+        (SIM, {"bench.rx_m": PLACES, "sim.rx.position_m": PLACES}, "bench.rx_m cannot act.*sweep sim.rx.pos"),
         (QUIET, {"sim.tx.phase_noise_deg": [0, 5]}, 'switched_off holds "phase_noise"'),
         (load_rig("emulated"), {"sim.panel.update_s": [0.1, 0.2]}, "its serial line"),
     ],

@@ -80,8 +80,8 @@ def test_inputs_with_one_name_stay_apart(tmp_path, monkeypatch):
     load_model("qpsk").save("old/net")
     load_model("16qam").save("net")
     job, plan = load_job({"grid": {"scheme": [replace(load_model("bpsk"), name="net"), "old/net", "net", "./net"]}})
-    assert [job.model(scheme).bits for scheme in plan.axes["scheme"]] == [1, 2, 4, 4]
-    assert job.sources == {"net-2": "old/net", "net-3": "net"}
+    assert [job.inputs.model(scheme).bits for scheme in plan.axes["scheme"]] == [1, 2, 4, 4]
+    assert job.inputs.sources == {"net-2": "old/net", "net-3": "net"}
 
 
 def test_a_point_without_signal_is_recorded_and_the_others_are_measured(run):

@@ -56,7 +56,8 @@ def test_the_same_command_resumes_after_kills_and_refuses_a_second_writer(unbrok
     kept = b""
     for stop_after, how in [(3, signal.SIGKILL), (20, signal.SIGINT), (40, signal.SIGKILL)]:
         process = start("run", "sweep.toml", "--workers", 2, ready=False)
-        while rows_written(folder) < stop_after:
+        # A slow worker lets many rows through at once, and only a new one shows that this process has the folder.
+        while rows_written(folder) < max(stop_after, kept.count(b"\n")):
             assert process.poll() is None
             time.sleep(0.005)
         process.send_signal(signal.SIGSTOP)

@@ -32,6 +32,9 @@ def run(
     workers: Annotated[int | None, typer.Option(help="Cores for a simulated rig; by default all.")] = None,
     cluster: Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler to run on.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only estimate time and disk.")] = False,
+    accept_changed_code: Annotated[
+        bool, typer.Option("--accept-changed-code", help="Resume although your functions were edited, and record it.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Measure an experiment. The same command resumes it."""
@@ -44,13 +47,22 @@ def run(
         time = " to ".join(dict.fromkeys(map(_duration, estimate.seconds)))
         disk = " to ".join(dict.fromkeys(f"{size / 1e6:,.1f}" for size in estimate.disk_bytes))
         text = f"{estimate.points} points: about {time}, and {disk} MB on disk."
+        if estimate.left_out:
+            text += f" That leaves out {', '.join(estimate.left_out)}, which only the run can time."
         print_result(asdict(estimate), text, as_json)
         return
     from testbed.experiments.runner import run_experiment
 
     with show_progress() as progress:
         finished = run_experiment(
-            experiment, out, rig=rig, seed=seed, workers=workers, cluster=cluster, progress=progress
+            experiment,
+            out,
+            rig=rig,
+            seed=seed,
+            workers=workers,
+            cluster=cluster,
+            accept_changed_code=accept_changed_code,
+            progress=progress,
         )
     _print_run(finished, as_json)
 

@@ -14,7 +14,6 @@ from calibration.corrections import CorrectedPanel, Corrections
 from calibration.wiring_faults import WIRINGS
 from firmware_interface.errors import InputError
 from sim.truth import hidden_truth
-from testbed.experiments.choosing import fixed_pattern
 from testbed.experiments.job import load_job
 from testbed.rig.found_pattern import FoundPattern, Origin, for_panel
 from testbed.surface.named_patterns import pattern_on_rig, pattern_source
@@ -42,7 +41,7 @@ def commands_found(folder):
 def commands_of_experiment(rig_file, pattern, **grid):
     job, plan = load_job({"grid": {"pattern": pattern, **grid}}, rig_file)
     with testbed.open_rig(rig_file) as rig:
-        return commands(rig_file, np.array(fixed_pattern(job, plan[0].values["pattern"], rig, plan[0])))
+        return commands(rig_file, np.array(job.rule_at(plan[0].values).pattern(rig, job.view(plan[0]))))
 
 
 def run(rig_file, pattern, out, **keys):

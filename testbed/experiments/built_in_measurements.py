@@ -1,0 +1,214 @@
+"""Error rates, powers and scenarios, each on a rig that is already set for its point."""
+
+import math
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from calibration.estimates import decibels
+from firmware_interface.errors import InputError
+from testbed.experiments.axes import as_list
+from testbed.experiments.inputs import Inputs
+from testbed.experiments.live_feed import reception_fields
+from testbed.experiments.measurement import Cost, Measurement, Trial, gains_read_back
+from testbed.experiments.plan import Plan
+from testbed.experiments.point_view import PointView
+from testbed.experiments.settings import Experiment
+from testbed.experiments.symbols import ReceivedSymbols
+from testbed.measure import FrameLink, PowerMeter, Tally, Train
+from testbed.phy.modem import Modem
+from testbed.phy.statistics import mean_with_margin
+from testbed.rig import Rig, RigSettings
+from testbed.store.run_record import RECORDINGS_FOLDER
+from testbed.surface.named_patterns import AS_RECORDED
+
+SHOWN_SAMPLES = 4096
+READINGS_PER_SHOWING = 8
+SAMPLE_BYTES = 8
+# Of a bench, from the data sheets: USB carries about 5 MS/s, and a USB serial port answers within 22 ms.
+USB_SAMPLES_PER_S = 5e6
+READING_S = 0.025
+POINT_S = 0.1
+
+
+@dataclass(frozen=True)
+class _TrainBudget:
+    """The trains of frames that an error-rate point sends if it never has its errors."""
+
+    samples: int
+    """Captured for each."""
+    symbols: int
+    """In each."""
+    trains: float
+
+
+@dataclass
+class Errors(Measurement):
+    inputs: Inputs
+    needs = ("tx", "rx")
+    keys = ("grid.scheme", "grid.esn0_db", "record", "payload_bytes", "stop.errors", "stop.symbols")
+
+    def __call__(self, rig: Rig, point: PointView) -> dict[str, Any]:
+        experiment, model = point.experiment, self.inputs.model(point["scheme"])
+        with ExitStack() as stack:
+            link = stack.enter_context(FrameLink(rig, model, experiment.payload_bytes, point.seed))
+            if "target_esn0_db" in point:
+                link.aim_at(point["target_esn0_db"])
+            if "rx_gain_db" not in point and f"receivers.{rig.rx_name}.gain_db" not in point:
+                link.avoid_clipping()
+            recorder = None
+            if experiment.record and point.folder is not None:
+                from testbed.experiments.recordings.writing import record_point
+
+                path = point.folder / RECORDINGS_FOLDER / f"point-{point.number:06d}"
+                recorder = stack.enter_context(record_point(path, rig, link.modem, point["scheme"]))
+            total, symbols = Tally(), np.empty(0, np.complex64)
+            for train, reception in link.receptions(experiment.stop.errors, experiment.stop.symbols, bool(recorder)):
+                total, symbols = total + reception.tally, reception.symbols
+                if recorder:
+                    recorder.add(train, reception)
+                point.show(**reception_fields(reception, total, model))
+            row = gains_read_back(rig) | total.as_row()
+            return row | {"constellation": ReceivedSymbols(symbols.ravel(), row["esn0_db"])}
+
+    def axes(self, experiment: Experiment) -> dict[str, list[Any]]:
+        return {"scheme": as_list(experiment.grid.scheme or "qpsk")}
+
+    def calculated_cost(self, rig: RigSettings, point: PointView) -> Cost:
+        budget = self._budget(rig, point)
+        samples = budget.samples * np.array([1, budget.trains])
+        seconds = POINT_S + samples * (2 / USB_SAMPLES_PER_S + 1 / _sample_rate_hz(rig, point))
+        return Cost(tuple(seconds), tuple(SAMPLE_BYTES * samples * point.experiment.record))
+
+    def timed_cost(self, rig: RigSettings, point: PointView, trial: Trial) -> Cost:
+        """One train and then three tell a point's fixed cost, a train's, and how many it needs."""
+        stop, budget = point.experiment.stop, self._budget(rig, point)
+        _, (one_s, _), (three_s, measured) = (
+            trial(msgspec.structs.replace(stop, symbols=trains * budget.symbols, errors=10**12))
+            for trains in (1, 1, 3)  # the first chooses the pattern and loads the kernels, which a run does once
+        )
+        row = measured.cells
+        errors = budget.symbols * np.array([row.get("ser_high", 1.0), row.get("ser_low", 1.0)])
+        needed = np.minimum(np.ceil(stop.errors / np.maximum(errors, 1e-9)), budget.trains)
+        if row.get("frames_lost"):
+            needed[1] = budget.trains
+        train_s = np.clip((three_s - one_s) / 2, one_s / 10, one_s)
+        recorded_bytes = SAMPLE_BYTES * needed * budget.samples * point.experiment.record
+        return Cost(tuple(one_s + (needed - 1) * train_s), tuple(recorded_bytes))
+
+    def _budget(self, rig: RigSettings, point: PointView) -> _TrainBudget:
+        modem, experiment = Modem(self.inputs.model(point["scheme"]), _sample_rate_hz(rig, point)), point.experiment
+        frame_symbols = len(modem.messages(bytes(experiment.payload_bytes)))
+        budget_frames = math.ceil(experiment.stop.symbols / frame_symbols)
+        frames = min(Train.longest(modem, 0, experiment.payload_bytes).frames, budget_frames)
+        samples = Train(0, frames, experiment.payload_bytes).capture_samples(modem)
+        return _TrainBudget(samples, frames * frame_symbols, budget_frames / frames)
+
+
+@dataclass
+class _Readings(Measurement):
+    inputs: Inputs
+
+    def calculated_cost(self, rig: RigSettings, point: PointView) -> Cost:
+        seconds = POINT_S + READING_S * point.experiment.stop.readings
+        return Cost((seconds, seconds))
+
+
+class Power(_Readings):
+    keys = ("receivers", "stop.readings")
+
+    def __call__(self, rig: Rig, point: PointView) -> dict[str, Any]:
+        receivers, count = point.experiment.receivers, point.experiment.stop.readings
+        row: dict[str, Any] = {}
+        with PowerMeter(rig, receivers=receivers or None) as meter:
+            powers: list[Any] = []
+            while readings := min(count - len(powers), READINGS_PER_SHOWING):
+                powers += [meter.read() for _ in range(readings)]
+                latest = np.reshape(powers[-readings:], (readings, -1))[:, 0].mean()
+                _show_with_capture(rig, point, power_dbfs=_decibels(latest), level_source=meter.receivers[0])
+        prefixes = [f"{name}_" for name in receivers] if len(receivers) > 1 else [""]
+        noises = np.broadcast_to(meter.noise_power, len(prefixes))
+        for prefix, series, noise in zip(prefixes, np.reshape(powers, (count, -1)).T, noises, strict=True):
+            power, margin = mean_with_margin(series.tolist())
+            row |= {
+                f"{prefix}power_dbfs": _decibels(power),
+                f"{prefix}power_low_dbfs": _decibels(power - margin),
+                f"{prefix}power_high_dbfs": _decibels(power + margin),
+                f"{prefix}noise_dbfs": _decibels(noise),
+            }
+        return row | {"readings": count}
+
+    def check(self, rig: Rig, point: PointView, plan: Plan) -> None:
+        """The meter names what the rig lacks."""
+        PowerMeter(rig, receivers=point.experiment.receivers or None)
+
+
+class Scenario(_Readings):
+    needs = ("tx", "rx")
+    keys = ("scenario_model", "stop.readings")
+
+    def __call__(self, rig: Rig, point: PointView) -> dict[str, Any]:
+        from testbed.learn.scenario.live import Sounder
+
+        readings = point.experiment.stop.readings
+        with Sounder(rig, self.inputs.classifier, window=readings) as sounder:
+            measured = []
+            for _ in range(readings):
+                last, note = sounder.snapshot(), " ".join(sounder.notes)
+                measured.append(last.features)
+                _show_with_capture(
+                    rig, point, scenario=last.probabilities, scenario_label=last.label, scenario_note=note
+                )
+            gains, answer = gains_read_back(rig), sounder.fused()
+        features = {name: round(float(np.median([each[name] for each in measured])), 3) for name in sounder.features}
+        probabilities = {f"p_{name}": round(value, 6) for name, value in answer.probabilities.items()}
+        return gains | {"predicted": answer.label, **probabilities, **features, "readings": readings}
+
+    def check(self, rig: Rig, point: PointView, plan: Plan) -> None:
+        from testbed.learn.scenario.live import Sounder
+
+        classes, frequencies_hz = set(), plan.axes["frequency_hz"]
+        for frequency_hz in {min(frequencies_hz), max(frequencies_hz)}:
+            if frequency_hz != rig.settings.frequency_hz:
+                rig.set_frequency(frequency_hz)
+            classes.add(tuple(Sounder(rig, self.inputs.classifier).classifier.classes))
+        if len(classes) > 1:
+            raise InputError(
+                "the built-in classifier has other classes at the ends of grid.frequency_hz: split the grid"
+            )
+        if self.inputs.classifier and self.inputs.classifier.sent_pattern_hex:
+            self._check_patterns(rig, point, plan)
+
+    def _check_patterns(self, rig: Rig, first: PointView, plan: Plan) -> None:
+        """A sounding shows its model's pattern, so a row that named another would not say what was measured."""
+        for label in plan.axes.get("pattern", ()):
+            rule, recorded = self.inputs.rule(label), self.inputs.rule(AS_RECORDED).pattern(rig, first)
+            if not (rule.is_constant and rule.needs_panel_in_place) or (rule.pattern(rig, first) != recorded).any():
+                raise InputError(
+                    f"scenario_model holds only under the pattern that it was recorded with, which {label[:40]} is "
+                    f'not: remove grid.pattern, or make it "{AS_RECORDED}"'
+                )
+
+
+BUILT_IN: Mapping[str, type[Errors | _Readings]] = {"errors": Errors, "power": Power, "scenario": Scenario}
+
+
+def _show_with_capture(rig: Rig, point: PointView, **fields: Any) -> None:
+    """It is taken whether or not anyone watches, so that a viewer changes no result."""
+    if rig.has("rx"):
+        capture = rig.rx.capture(SHOWN_SAMPLES)
+        fields |= {"iq": capture.iq, "clipped": capture.clipped, "sample_rate_hz": capture.settings.sample_rate_hz}
+    point.show(**fields)
+
+
+def _sample_rate_hz(rig: RigSettings, point: PointView) -> float:
+    return float(point.get("sample_rate_hz", rig.sample_rate_hz))
+
+
+def _decibels(power: float) -> float:
+    """NaN, an empty cell, for an interval that reaches below zero."""
+    return round(float(decibels(power)), 3) if power > 0 else np.nan

@@ -1,0 +1,220 @@
+"""Turns what an experiment names or holds into labelled inputs."""
+
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from firmware_interface.errors import InputError
+from testbed.experiments.axes import NO_PANEL, as_list
+from testbed.experiments.built_in_measurements import BUILT_IN as BUILT_IN_MEASUREMENTS
+from testbed.experiments.inputs import Input, Inputs
+from testbed.experiments.patterns import takes_arguments
+from testbed.experiments.settings import MAX_POINTS, Experiment
+from testbed.learn.scenario.classifier import Classifier, load_classifier
+from testbed.phy.models import LinkModel, load_model
+from testbed.phy.models.standard import STANDARD_BITS
+from testbed.store.own_code import OwnCode, is_reference, own_code
+from testbed.surface.named_patterns import BUILT_IN, VALID_PATTERNS, built_in_name
+from testbed.surface.pattern_files import load_pattern_source
+from testbed.surface.selector import ProbeSelector
+
+MAX_STATE = 7
+INSTRUMENT_CALL = re.compile(r"(?P<instrument>[\w-]+)\.(?P<call>\w+)")
+
+_OBJECT = "\0"  # marks the label of a Python object, which no path can be mistaken for
+_FUNCTION = "\1"  # likewise marks the number of a function
+_KINDS: dict[str, Any] = {"scheme": LinkModel, "pattern": (ProbeSelector, np.ndarray), "scenario_model": Classifier}
+_PATTERN_KEYS = ("pattern", "compare")
+
+
+class Loader:
+    """Call `take_objects` on the table, and `take_files` on the experiment made of that. `inputs` then has it all."""
+
+    def __init__(self, folder: Path) -> None:
+        self.inputs = Inputs()
+        self._folder = folder
+        self._labels: dict[tuple[str, Path], list[str]] = {}
+        self._functions: list[Callable[..., Any]] = []
+        self._taken = {*STANDARD_BITS, *BUILT_IN_MEASUREMENTS, NO_PANEL}  # in lower case, as some file systems see them
+        self._numbers: dict[str, int] = {}
+
+    def take_objects(self, value: Any, key: str = "", takes_functions: bool = False) -> Any:
+        """Turn what Python can put in an experiment into what TOML can."""
+        takes_functions |= key in ("measure", "set", *_PATTERN_KEYS)
+        if isinstance(value, Mapping):
+            table: dict[str, Any] = {}
+            for name, item in value.items():
+                # A quoted "sim.rx.position_m" means what the bare dotted key does.
+                parent, dot, rest = str(name).partition(".")
+                plain = self.take_objects({rest: item} if dot else item, parent.lower(), takes_functions)
+                table[parent] = _merged(table.get(parent), plain)
+            return table
+        if isinstance(value, LinkModel):
+            return _OBJECT + self._add(value.name, value)
+        if isinstance(value, ProbeSelector):
+            return _OBJECT + self._add("selector", value)
+        if isinstance(value, Classifier):
+            return _OBJECT + self._add("classifier", value)
+        if callable(value) and takes_functions:
+            self._functions.append(value)
+            return f"{_FUNCTION}{len(self._functions) - 1}"
+        if isinstance(value, np.ndarray) and value.ndim in (2, 3) and key in _PATTERN_KEYS:
+            if value.ndim == 2:
+                return _OBJECT + self._add("pattern", _as_states(value))
+            return [_OBJECT + label for label in self._add_codebook("pattern", value)]
+        if isinstance(value, np.generic | np.ndarray) and not value.ndim:
+            return value.item()
+        if hasattr(value, "to_numpy"):  # a column of pandas or a coordinate of xarray
+            return self.take_objects(value.to_numpy(), key)
+        if isinstance(value, list | tuple | range | np.ndarray):
+            if len(value) > MAX_POINTS:
+                raise InputError(f"{key} has {len(value)} values, and the limit is {MAX_POINTS}")
+            items = [self.take_objects(item, key, takes_functions) for item in value]
+            if key in _PATTERN_KEYS:  # a codebook may stand among other patterns
+                return [label for item in items for label in as_list(item)]
+            return items
+        return str(value) if isinstance(value, Path) else value
+
+    def take_files(self, experiment: Experiment) -> Experiment:
+        grid, measure = experiment.grid, tuple(map(self._measurement, as_list(experiment.measure)))
+        if len(set(measure)) < len(measure):
+            raise InputError("measure names one measurement twice: for more readings, give grid.repeats")
+        if grid.scheme is not None and any("grid.scheme" in kind.keys for kind in _built_in_among(measure)):
+            grid = msgspec.structs.replace(grid, scheme=tuple(map(self._scheme, as_list(grid.scheme))))
+        if grid.pattern is not None:
+            grid = msgspec.structs.replace(grid, pattern=self._patterns(grid.pattern))
+        compare, classifier = self._patterns(experiment.compare), experiment.scenario_model
+        if classifier is not None:
+            (classifier,) = self._load("scenario_model", classifier, "a folder from `scenario train`", load_classifier)
+            self.inputs.classifier = self.inputs.items[classifier]  # type: ignore[assignment]
+        self.inputs.seed = experiment.seed
+        return msgspec.structs.replace(
+            experiment,
+            measure=measure if len(measure) > 1 else measure[0],
+            grid=grid,
+            compare=compare,
+            scenario_model=classifier,
+            set={axis: self._setter(axis, name) for axis, name in sorted(experiment.set.items())},
+        )
+
+    def _measurement(self, name: str) -> str:
+        if name.lower() in BUILT_IN_MEASUREMENTS:
+            return name.lower()
+        if not _is_function(name):
+            built_in = ", ".join(map(repr, BUILT_IN_MEASUREMENTS))
+            raise InputError(f'measure = {name!r} is not valid: use one of {built_in}, or a function, "file.py:name"')
+        return self._function(name, "measure", "(rig, point)")
+
+    def _setter(self, axis: str, name: str) -> str:
+        if _is_function(name):
+            return self._function(name, f"set.{axis}", "(rig, value)")
+        if not INSTRUMENT_CALL.fullmatch(name) or name.endswith(".py"):
+            raise InputError(
+                f'set.{axis} = {name!r} is not valid: use a function, "file.py:name", or a call of one of the '
+                'rig\'s instruments, such as "turntable.turn"'
+            )
+        return name
+
+    def _scheme(self, name: str) -> str:
+        if name.lower() in STANDARD_BITS:
+            return name.lower()
+        return self._load("scheme", name, f"{', '.join(STANDARD_BITS)}, or a model folder", load_model)[0]
+
+    def _patterns(self, names: Any) -> tuple[str, ...]:
+        return tuple(label for name in as_list(names) for label in self._pattern(name))
+
+    def _pattern(self, name: str) -> list[str]:
+        if name.lower() == NO_PANEL:
+            return [NO_PANEL]
+        if name.lower().startswith("search:") and _is_function(method := name.partition(":")[2]):
+            return [self._function(method, "pattern")]
+        if built_in := built_in_name(name):
+            return [built_in]
+        if _is_function(name):
+            return [self._function(name, "pattern")]
+        valid = f'{NO_PANEL}, a function ("file.py:name"), a codebook (.npy), {VALID_PATTERNS}'
+        return self._load("pattern", name, valid, _load_patterns)
+
+    def _function(self, name: str, key: str, arguments: str | None = None) -> str:
+        given = self._functions[int(name[1:])] if name.startswith(_FUNCTION) else name
+        code: OwnCode = own_code(given, key, self._folder)
+        if arguments and not takes_arguments(code, 2):
+            raise InputError(f"{key}: {code.name} has to take {arguments}")
+        for label, earlier in self.inputs.code.items():
+            if earlier.function is code.function:
+                return label
+        self.inputs.code[label := self._new_label(code.name)] = code
+        return label
+
+    def _load(self, key: str, name: str, valid: str, load: Callable[[Path], Input]) -> list[str]:
+        if name.startswith(_OBJECT):
+            label = name.removeprefix(_OBJECT)
+            if not isinstance(self.inputs.items.get(label), _KINDS[key]):
+                raise InputError(f"{key} cannot be {label}: use {valid}")
+            return [label]
+        path = (self._folder / Path(name).expanduser()).resolve()
+        if not path.exists():
+            raise InputError(f"{key} = {name!r} is not valid, and {path} does not exist: use {valid}")
+        if (key, path) not in self._labels:
+            stem, item = path.stem if path.is_file() else path.name, load(path)
+            is_codebook = isinstance(item, np.ndarray) and item.ndim == 3
+            labels = self._add_codebook(stem, np.asarray(item)) if is_codebook else [self._add(stem, item)]
+            self._labels[key, path], self.inputs.sources[labels[0]] = labels, name
+        return self._labels[key, path]
+
+    def _add_codebook(self, name: str, patterns: np.ndarray) -> list[str]:
+        if not 0 < len(patterns) <= MAX_POINTS:
+            raise InputError(f"the codebook has {len(patterns)} patterns, and the limit is {MAX_POINTS}, from 1")
+        labels = [self._add(name, pattern) for pattern in _as_states(patterns)]
+        if labels[0] == name:  # otherwise a file of that name would give other labels
+            self.inputs.codebooks[name] = labels
+        return labels
+
+    def _add(self, name: str, item: Input) -> str:
+        self.inputs.items[label := self._new_label(name)] = item
+        return label
+
+    def _new_label(self, name: str) -> str:
+        stem = label = re.sub(r"[^\w.+=-]+", "-", name).strip(".") or "input"
+        while label.lower() in self._taken or BUILT_IN.fullmatch(label):
+            self._numbers[stem] = self._numbers.get(stem, 1) + 1
+            label = f"{stem}-{self._numbers[stem]}"
+        self._taken.add(label.lower())
+        return label
+
+
+def _built_in_among(labels: tuple[str, ...]) -> list[Any]:
+    return [BUILT_IN_MEASUREMENTS[label] for label in labels if label in BUILT_IN_MEASUREMENTS]
+
+
+def _is_function(name: str) -> bool:
+    return name.startswith(_FUNCTION) or is_reference(name)
+
+
+def _load_patterns(path: Path) -> Input:
+    """As `load_pattern_source`, and also a codebook: a `.npy` array (n, rows, columns)."""
+    if path.suffix.lower() == ".npy":
+        try:
+            states = np.load(path, mmap_mode="r")
+        except (ValueError, EOFError):
+            return load_pattern_source(path)  # which says what such a file has to hold
+        if states.ndim == 3:
+            return np.asarray(states)
+    return load_pattern_source(path)
+
+
+def _as_states(values: np.ndarray) -> np.ndarray:
+    """Whether the panel has these states is checked against its layout."""
+    if not np.isin(values, range(MAX_STATE + 1)).all():
+        raise InputError("a pattern holds only False and True, or 0 and 1, or the states of a panel that has more")
+    return values.astype(bool if values.dtype == bool else np.int8)
+
+
+def _merged(first: Any, second: Any) -> Any:
+    if not (isinstance(first, dict) and isinstance(second, dict)):
+        return second
+    return first | {key: _merged(first.get(key), value) for key, value in second.items()}

@@ -1,0 +1,149 @@
+"""The ways in which a value of the axis `pattern` becomes a pattern."""
+
+import inspect
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+
+from firmware_interface.errors import InputError
+from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern
+from testbed.experiments.axes import NO_PANEL
+from testbed.experiments.point_view import PointView
+from testbed.learn.scenario.classifier import Classifier
+from testbed.learn.scenario.panel_pattern import drawn_pattern
+from testbed.measure import PowerMeter
+from testbed.rig import Rig
+from testbed.store.own_code import OwnCode
+from testbed.surface.named_patterns import (
+    AS_RECORDED,
+    PatternSource,
+    measured_pattern,
+    needs_readings,
+    stated_pattern,
+)
+from testbed.surface.selector import ProbeSelector
+
+_AIMED_BY_BENCH = ("bench", "search:near-field")
+
+
+class PatternRule:
+    """Gives a pattern at every point, or chooses one from readings once for each set of conditions."""
+
+    is_chosen = False
+    needs_panel_in_place = True
+    uses_rig = False
+    """Whether `pattern` may take readings, and so needs the rig set for its point."""
+    reads_bench = False
+    """Whether the positions that the rig file states may change it."""
+
+    @property
+    def is_constant(self) -> bool:
+        return not (self.is_chosen or self.reads_bench)
+
+    def check(self, layout: PanelLayout, bench: BenchGeometry | None, frequencies_hz: list[float]) -> None:
+        """Raise InputError if it does not fit this panel."""
+
+    def pattern(self, rig: Rig, point: PointView) -> Pattern:
+        raise NotImplementedError
+
+    def choose(self, meter: PowerMeter, point: PointView) -> tuple[Pattern, int]:
+        """Also gives the number of readings that it took."""
+        raise NotImplementedError
+
+
+class NoPanel(PatternRule):
+    needs_panel_in_place = False
+
+
+@dataclass
+class Stated(PatternRule):
+    source: PatternSource
+    seed: int
+    reads_bench: bool
+
+    def check(self, layout: PanelLayout, bench: BenchGeometry | None, frequencies_hz: list[float]) -> None:
+        stated_pattern(self.source, layout, bench, frequencies_hz[0], self.seed)
+
+    def pattern(self, rig: Rig, point: PointView) -> Pattern:
+        return stated_pattern(self.source, rig.panel.layout, rig.settings.bench, point["frequency_hz"], self.seed)
+
+
+@dataclass
+class Recorded(PatternRule):
+    pattern_hex: str
+
+    def pattern(self, rig: Rig, point: PointView) -> Pattern:
+        return cast(Pattern, drawn_pattern(rig, self.pattern_hex, "scenario_model"))  # None only without a panel
+
+
+@dataclass
+class Computed(PatternRule):
+    function: OwnCode
+    uses_rig = True
+    reads_bench = True
+
+    def pattern(self, rig: Rig, point: PointView) -> Pattern:
+        returned = self.function(rig, point)
+        try:
+            return rig.panel.layout.check_pattern(rig.panel.convert_pattern(returned))
+        except InputError as error:
+            raise InputError(f"{self.function.name} did not return a pattern for this panel: {error}") from None
+
+
+@dataclass
+class Searched(PatternRule):
+    """By a method of the search, ours or the user's, or by a selector."""
+
+    source: PatternSource | OwnCode
+    reads_bench: bool
+    is_chosen = True
+
+    def check(self, layout: PanelLayout, bench: BenchGeometry | None, frequencies_hz: list[float]) -> None:
+        if isinstance(self.source, ProbeSelector):
+            for frequency_hz in frequencies_hz:
+                self.source.check_fits(layout, frequency_hz)
+
+    def choose(self, meter: PowerMeter, point: PointView) -> tuple[Pattern, int]:
+        budget = point.experiment.search_budget
+        if not isinstance(self.source, OwnCode):
+            return measured_pattern(self.source, meter, point.seed, budget)
+        from testbed.surface.search import search_pattern
+
+        layout, frequency_hz, bench = meter.rig.panel.layout, point["frequency_hz"], meter.rig.settings.bench
+        found = search_pattern(
+            meter, layout, frequency_hz, budget=budget, seed=point.seed, method=self.source, bench=bench
+        )
+        return np.array(found.pattern), len(found.readings)
+
+
+def rule_for(label: str, source: PatternSource | OwnCode, seed: int, classifier: Classifier | None) -> PatternRule:
+    if isinstance(source, OwnCode):
+        return Searched(source, reads_bench=True) if _is_method(source) else Computed(source)
+    if label == NO_PANEL:
+        return NoPanel()
+    if label == AS_RECORDED and classifier and classifier.sent_pattern_hex:
+        return Recorded(classifier.sent_pattern_hex)
+    reads_bench = label in _AIMED_BY_BENCH
+    return Searched(source, reads_bench) if needs_readings(source) else Stated(source, seed, reads_bench)
+
+
+def takes_arguments(code: OwnCode, count: int) -> bool:
+    try:
+        inspect.signature(code.function).bind(*range(count))
+    except TypeError:
+        return False
+    except ValueError:  # a compiled function may not tell
+        pass
+    return True
+
+
+def _is_method(code: OwnCode) -> bool:
+    if takes_arguments(code, 2):
+        return False
+    if takes_arguments(code, 5):
+        return True
+    raise InputError(
+        f"the pattern {code.name} has to take (rig, point), or as a search method "
+        "(measure, layout, frequency_hz, budget, rng)"
+    )
