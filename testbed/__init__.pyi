@@ -45,6 +45,7 @@ from .rig import load_rig as load_rig
 from .rig import open_rig as open_rig
 from .rig.beside import run_beside as run_beside
 from .rig.nodes.service import Service as Service
+from .rig.rig import Rig as Rig
 from .rig.truth import hidden_truth as hidden_truth
 from .surface.beam_choice import choose_beam as choose_beam
 from .surface.beam_choice import deploy_selector as deploy_selector

@@ -6,8 +6,8 @@ import numpy as np
 import testbed
 
 
-def evm(rig: testbed.Rig, point: testbed.PointView) -> dict:
-    sent = 1j ** np.random.default_rng(point.seed).integers(4, size=300)  # QPSK on tones 100 to 399 of 1,024
+def evm(rig: testbed.Rig, point: dict) -> dict:
+    sent = 1j ** np.random.default_rng(point["seed"]).integers(4, size=300)  # QPSK on tones 100 to 399 of 1,024
     rig.tx.transmit(8 * np.fft.ifft(np.r_[np.zeros(80), 15, np.zeros(19), sent], 1024))  # tone 80 is a pilot
     iq = rig.rx.capture(4096).iq
     offset = np.abs(np.fft.fft(iq - iq.mean(), 2**19)).argmax() / 2**19 - 80 / 1024  # between the two carriers

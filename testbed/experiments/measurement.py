@@ -117,7 +117,7 @@ class OwnMeasurement(Measurement):
             return self.function(rig, point)
         from testbed.rig.beside import run_beside
 
-        return run_beside(rig, self.beside, self.function, point)
+        return run_beside(rig, self.beside, self.function, point.as_plain())
 
 
 def gains_read_back(rig: Rig) -> dict[str, float]:

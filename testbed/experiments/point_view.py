@@ -9,7 +9,7 @@ from testbed.experiments.settings import Experiment
 
 
 class PointView(dict[str, Any]):
-    """The value of each axis, by name."""
+    """The value of each axis, by name. Unless axes have these names, `seed` and `number` can be looked up too."""
 
     def __init__(
         self,
@@ -33,5 +33,11 @@ class PointView(dict[str, Any]):
         self.folder = folder
         """The run folder, or a worker's stand-in, for recordings."""
 
+    def as_plain(self) -> dict[str, Any]:
+        """For a function that runs in another process."""
+        return {"seed": self.seed, "number": self.number} | self
+
     def __missing__(self, name: str) -> Any:
+        if name in (plain := self.as_plain()):
+            return plain[name]
         raise KeyError(f"the grid has no axis {name}: it has {', '.join(self)}")
