@@ -1,6 +1,5 @@
 """A run folder, read back: its tables and its record."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -24,13 +23,14 @@ from testbed.store.run_record import (
 if TYPE_CHECKING:
     import pandas as pd
 
-REPORTED_COLUMNS = {
+# The first release did not record its columns, nor which of them hold text.
+_RELEASED_NUMBERS = {
     "errors": (
         *("esn0_db", "ser", "ser_low", "ser_high", "ber", "ber_low", "ber_high"),
         *("symbols", "symbol_errors", "frames_sent", "frames_lost", "clipped_captures"),
     ),
     "power": ("power_dbfs", "power_low_dbfs", "power_high_dbfs", "noise_dbfs"),
-    "scenario": ("predicted", "readings"),
+    "scenario": ("readings",),
 }
 _TEXT_COLUMNS = ("scheme", "pattern", "pattern_hex", "predicted", "fault")
 
@@ -47,21 +47,25 @@ class RunResults:
     @cached_property
     def results(self) -> "pd.DataFrame":
         """A row per finished point, in the order of the plan."""
-        columns = ("reference", "tx_gain_db", "pattern_hex", *self.record.axes, *REPORTED_COLUMNS[self.measure])
-        return self._read(RESULTS_FILE, columns).sort_values("point", ignore_index=True)
+        folder, recorded = RunFolder.read(self.folder), self.record.columns.get(RESULTS_FILE)
+        needed = ["point", "reference", *self.record.axes, *(recorded or ())]
+        if recorded:
+            table = folder.table(RESULTS_FILE, {"pattern_hex"}.intersection(recorded), ["point"], needed)
+        else:
+            numbers = ["point", *_RELEASED_NUMBERS.get(str(self.record.experiment["measure"]), ())]
+            table = folder.table(RESULTS_FILE, _TEXT_COLUMNS, numbers, needed)
+        return table.sort_values("point", ignore_index=True)
 
     @cached_property
     def faults(self) -> "pd.DataFrame":
         """A row per failed attempt at a point."""
-        return self._read(FAULTS_FILE, ("at", "recovered", "fault"))
+        return RunFolder.read(self.folder).table(
+            FAULTS_FILE, ["fault"], ["point"], ["point", "at", "recovered", "fault"]
+        )
 
     @property
     def missing_points(self) -> int:
         return self.record.points - len(self.results)
-
-    @property
-    def measure(self) -> str:
-        return self.record.experiment["measure"]
 
     @property
     def layout(self) -> PanelLayout:
@@ -72,7 +76,7 @@ class RunResults:
         """The patterns that were searched for, selected or compared, with their gains."""
         choices = map(CHOICE_FORMAT.read, self.folder.glob(f"{CHOICES_FOLDER}/[!.]*.json"))
         axes = self.record.axes
-        labels = [*axes["pattern"], *self.record.experiment["compare"]]
+        labels = [*axes.get("pattern", ()), *self.record.experiment["compare"]]
 
         def grid_order(choice: Choice) -> list[int]:
             return [*(axes[key].index(value) for key, value in choice.conditions.items()), labels.index(choice.label)]
@@ -81,8 +85,3 @@ class RunResults:
 
     def model(self, scheme: str) -> LinkModel:
         return load_model(self.folder / INPUTS_FOLDER / scheme if scheme in self.record.input_digests else scheme)
-
-    def _read(self, name: str, columns: Iterable[str]) -> "pd.DataFrame":
-        needed = list(dict.fromkeys(["point", *columns]))
-        numbers = {"point", *REPORTED_COLUMNS[self.measure]}.intersection(needed).difference(_TEXT_COLUMNS)
-        return RunFolder.read(self.folder).table(name, _TEXT_COLUMNS, numbers, needed)

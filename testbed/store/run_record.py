@@ -46,6 +46,8 @@ class RunRecord(msgspec.Struct, kw_only=True):
     code: dict[str, CodeRecord] = {}
     """The user's functions by their labels, as of the latest start."""
     starts: list[Start] = []
+    columns: dict[str, dict[str, str]] = {}
+    """As in `Marker`."""
 
     @classmethod
     def read(cls, folder: Path) -> "RunRecord":
