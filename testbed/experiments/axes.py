@@ -12,11 +12,11 @@ import msgspec
 from firmware_interface.errors import InputError
 from testbed.experiments.settings import GRID_KEYS, SWEPT_KEYS, Experiment, Span
 from testbed.rig import Rig, RigSettings
+from testbed.store.run_record import NO_PANEL
 from testbed.store.settings_files import convert
 
 Setter = Callable[[Rig, Any], object]
 
-NO_PANEL = "no-panel"
 RIG_KEYS = tuple(field.encode_name for field in msgspec.structs.fields(RigSettings))
 ROW_COLUMNS = ("point", "pattern_hex", "reference", "finished_at")
 """What every row has, whatever its axes and measurements."""

@@ -6,9 +6,7 @@ import pandas as pd
 
 from testbed.experiments.columns import grid_places, measured_columns, split_unit
 from testbed.experiments.results import RunResults
-from testbed.store.run_record import Choice, Gain
-
-NO_PANEL = "no-panel"
+from testbed.store.run_record import NO_PANEL, Choice, Gain
 
 
 def gain_over_no_panel(run: RunResults, choice: Choice) -> Gain | None:

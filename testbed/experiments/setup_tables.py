@@ -88,9 +88,9 @@ def source_blocks(run: RunResults, runs: Sequence[RunResults]) -> Iterator[Sourc
             is_changed = any(label == other for other, _ in seen)
             seen.add((label, code.digest))
             use = f"{label}, after the first {start.finished_points} points" if is_changed else label
-            if not kept.get(code.digest):
+            if not kept.get(code.version):
                 yield f"The folder no longer holds the source of {use}."
-            for path in kept.get(code.digest, ()):
+            for path in kept.get(code.version, ()):
                 uses.setdefault((path.name, path.read_text("utf-8", errors="replace")), {})[use] = None
     for (name, text), labels in uses.items():
         cut = f" It is cut short here, and whole in {CODE_FOLDER}/." if len(text) > MAX_SOURCE_CHARACTERS else ""

@@ -3,12 +3,15 @@
 import ast
 import difflib
 import hashlib
+import io
+import marshal
 import re
 import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 import cloudpickle
@@ -38,6 +41,11 @@ class CodeRecord(msgspec.Struct, frozen=True):
     @property
     def file(self) -> str:
         return self.reference.rpartition(":")[0]
+
+    @property
+    def version(self) -> str:
+        """The name of the folder under `code/` that holds the copy."""
+        return Path(self.file).parent.name
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,7 +160,8 @@ def pickle_for_workers(value: object, codes: Iterable[OwnCode]) -> bytes:
         for module in modules:
             cloudpickle.register_pickle_by_value(module)
         try:
-            return cloudpickle.dumps(value)
+            _Pickler(file := io.BytesIO()).dump(value)
+            return file.getvalue()
         except Exception as error:  # an object's own pickling can fail in any way
             raise InputError(
                 f"{', '.join(code.name for code in codes)} cannot be copied to other processes ({error}): "
@@ -161,6 +170,14 @@ def pickle_for_workers(value: object, codes: Iterable[OwnCode]) -> bytes:
         finally:
             for module in modules:
                 cloudpickle.unregister_pickle_by_value(module)
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        """cloudpickle drops the file name of a function, which a traceback from a worker has to show."""
+        if isinstance(value, CodeType):
+            return marshal.loads, (marshal.dumps(value),)
+        return super().reducer_override(value)
 
 
 def _from_callable(function: Callable[..., Any]) -> OwnCode:

@@ -14,6 +14,8 @@ FAULTS_FILE = "faults.csv"
 INPUTS_FOLDER = "inputs"
 CHOICES_FOLDER = "patterns"
 RECORDINGS_FOLDER = "recordings"
+NO_PANEL = "no-panel"
+"""The value of the axis `pattern` at which the panel is out of the room."""
 
 
 class Gain(msgspec.Struct):

@@ -196,8 +196,11 @@ def test_patterns_may_be_functions_methods_and_codebooks_and_the_folder_repeats_
 @pytest.mark.parametrize(
     ("keys", "experiment"),
     [
-        ({"panel.device": "none"}, {"grid": {"tx_gain_db": [-16, -10]}}),
-        ({"panel.device": "none"}, {"measure": "errors", "grid": {"tx_gain_db": [-16, -10]}, "stop": {"symbols": 1}}),
+        ({"panel": {"device": "none"}}, {"grid": {"tx_gain_db": [-16, -10]}}),
+        (
+            {"panel": {"device": "none"}},
+            {"measure": "errors", "grid": {"tx_gain_db": [-16, -10]}, "stop": {"symbols": 1}},
+        ),
         ({"panel.states": 4}, {"grid": {"pattern": [np.eye(16, dtype=int), "search"]}}),
         (
             {"panel.rows": 8, "panel.tiles": [{"position_m": [0, up_m, 0]} for up_m in (0.06, -0.06)]},
@@ -230,7 +233,9 @@ def test_a_sweep_runs_on_any_bench_and_its_folder_repeats_it(run, tmp_path, keys
 def test_several_receivers_are_read_from_one_showing_as_each_is_alone(run):
     grid = {"pattern": "bench", "tx_gain_db": -10}
     both = run({"receivers": ["rx", "eve"], "grid": grid}, rig=WITH_EVE).results.iloc[0]
-    alone = run({"grid": grid | {"receiver": ["rx", "eve"]}}, "alone", rig=WITH_EVE).results.power_dbfs
+    alone = run(
+        {"grid": grid | {"receiver": ["rx", "eve"]}, "hold": {"receiver": "rx"}}, "alone", rig=WITH_EVE
+    ).results.power_dbfs
     assert [both.rx_power_dbfs, both.eve_power_dbfs] == pytest.approx(list(alone), abs=0.5)
     assert alone[0] > alone[1] + 6
 

@@ -133,7 +133,7 @@ def test_the_copy_in_a_released_run_is_converted_if_it_came_from_a_search(tmp_pa
         )
         job, _ = load_job({"grid": {"pattern": path}}, rig)
         assert not np.array_equal(stored, np.fliplr(stored))
-        assert np.array_equal(job.inputs[label], np.fliplr(stored) if from_search else stored)
+        assert np.array_equal(job.inputs.items[label], np.fliplr(stored) if from_search else stored)
 
 
 def test_another_carrier_is_refused_unless_a_sweep_spans_the_searchs_own():
