@@ -16,7 +16,7 @@ import pandas as pd
 
 import testbed
 from calibration.profile import load_profile
-from testbed.apps.calibrate.record import CALIBRATION_FORMAT, TWIN_FORMAT
+from testbed.apps.calibrate.record import CalibrationRecord, TwinRecord
 from testbed.apps.reproduce import autoencoder_record, scenario_record
 from testbed.experiments.job import load_job
 from testbed.experiments.live_feed import Address
@@ -163,13 +163,13 @@ def comparison(folder):
 
 def calibration(folder):
     profile = load_profile(folder / "profile.json")
-    record = CALIBRATION_FORMAT.read(folder / "calibration.json")
+    record = stored_record(folder, CalibrationRecord)
     return {"profile": profile, "corrections": profile.corrections(), "record": record}
 
 
 def twin(folder):
     rigs = {name: rig_file(folder / name) for name in ("twin.toml", "twin-corrected.toml")}
-    return {"record": TWIN_FORMAT.read(folder / "twin.json"), **rigs}
+    return {"record": stored_record(folder, TwinRecord), **rigs}
 
 
 def run(folder):

@@ -250,7 +250,7 @@ def calibration(n):
 @case("make_twin")
 def twin(n):
     made = testbed.make_twin(RELEASED / "calibration", new_folder(), None, n(1 / 32), n(1))
-    return (made.folder / "twin.json").read_text()
+    return made.rig_file.read_text().splitlines()[1:], made.costs
 
 
 @pytest.mark.parametrize("function", CASES, ids=lambda function: function.__name__)

@@ -5,10 +5,9 @@ from typing import Any
 import msgspec
 
 from calibration.profile import Profile, Setup
-from firmware_interface.json_format import JsonFormat
 from testbed.measure import Tally
 
-PROFILE_FILE, CALIBRATION_FILE, TWIN_FILE = "profile.json", "calibration.json", "twin.json"
+PROFILE_FILE = "profile.json"
 TWIN_RIG_FILE, CORRECTED_RIG_FILE = "twin.toml", "twin-corrected.toml"
 MOST_COST_DB = 15.0
 
@@ -35,11 +34,10 @@ class Trial(msgspec.Struct, frozen=True):
 
 class CalibrationRecord(msgspec.Struct, kw_only=True):
     routines: list[str]
-    """Those run this time. The profile may keep others from an earlier calibration."""
+    """Those that have ended in this folder. The profile may keep others from an earlier calibration."""
     seed: int
     rig: dict[str, Any]
     """`Rig.describe`."""
-    versions: dict[str, str]
     profile: Profile
     """As measured. A later calibration replaces the folder's profile.json, if a rig file names that."""
     trials: list[Trial] = []
@@ -73,10 +71,4 @@ class TwinRecord(msgspec.Struct, kw_only=True):
     profile_sha256: str
     setup: Setup
     seed: int
-    versions: dict[str, str]
     costs: Costs | None = None
-
-
-# Version 2 may hold a profile of version 2, which only adds a key.
-CALIBRATION_FORMAT = JsonFormat("calibration", 2, CalibrationRecord, migrations={1: dict})
-TWIN_FORMAT = JsonFormat("twin", 1, TwinRecord)

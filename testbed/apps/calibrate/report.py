@@ -11,24 +11,23 @@ from calibration.profile import Profile
 from testbed.apps.calibrate import plots
 from testbed.apps.calibrate.findings import findings
 from testbed.apps.calibrate.record import (
-    CALIBRATION_FILE,
-    CALIBRATION_FORMAT,
     CORRECTED_RIG_FILE,
     PROFILE_FILE,
-    TWIN_FILE,
-    TWIN_FORMAT,
     TWIN_RIG_FILE,
+    CalibrationRecord,
     Trial,
+    TwinRecord,
 )
 from testbed.store.folders import write_atomically
 from testbed.store.reports.page import Plot, Section, Table, write_report
+from testbed.store.run_folder import RunFolder
 from testbed.store.tables import csv_blocks, write_rows
 
 
 def write_calibration_report(folder: str | Path) -> Path:
     """Write the page, its figures and the tables from the folder's record. Returns the page's path."""
     folder = Path(folder)
-    record = CALIBRATION_FORMAT.read(folder / CALIBRATION_FILE)
+    record = RunFolder.read(folder, "calibrate").record(CalibrationRecord)
     profile = record.profile
     _write_tables(profile, folder)
     dates = {routine: f"{date:%Y-%m-%d %H:%M}" for routine, date in profile.measured_at.items()}
@@ -59,7 +58,7 @@ def write_calibration_report(folder: str | Path) -> Path:
 def write_twin_report(folder: str | Path) -> Path:
     """Write the page and, if costs were found, their figure and table. Returns the page's path."""
     folder = Path(folder)
-    record = TWIN_FORMAT.read(folder / TWIN_FILE)
+    record = RunFolder.read(folder, "twin").record(TwinRecord)
     rig_files = [
         (TWIN_RIG_FILE, "The bench with no profile"),
         (CORRECTED_RIG_FILE, "The bench whose rig file names the profile. Train on this if you will deploy that way"),

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from calibration.clock import USUAL_DRIFT_S, check_drift_duration, measure_clock_drift, measure_clock_offset
 from calibration.compression import measure_compression
@@ -82,6 +82,19 @@ class Plan:
             raise InputError("--only and --skip leave nothing to measure")
         return [name for name in TASKS if name in chosen]
 
+    def as_settings(self) -> dict[str, Any]:
+        """What must be the same for a calibration to resume."""
+        return {key: value for key, value in vars(self).items() if key not in ("only", "skip")} | {
+            "routines": self.routines()
+        }
+
+
+class Finished(NamedTuple):
+    """The routines that an interrupted calibration had ended, and the profile that holds their results."""
+
+    routines: list[str]
+    profile: Profile
+
 
 def _expand(names: Collection[str]) -> set[str]:
     tidy = [name.lower().replace("-", "_") for name in ([names] if isinstance(names, str) else names)]
@@ -95,11 +108,12 @@ def measure_profile(
     plan: Plan,
     earlier: Profile | None = None,
     progress: Progress = no_progress,
-    keep: Callable[[str, Profile], None] = lambda routine, profile: None,
+    keep: Callable[[list[str], Profile], None] = lambda routines, profile: None,
+    finished: Finished | None = None,
 ) -> Profile:
     """Run `plan` on `rig`. What it leaves out is kept from `earlier`, if that is for these devices and this tuning.
 
-    `keep` is given each routine's name as it ends, and the profile so far.
+    `keep` is given the routines that have ended and the profile so far, after each. Those `finished` are not repeated.
     """
     if rig.settings.profile is not None:
         raise InputError("this rig applies a profile, so only what that leaves would be measured: open it without one")
@@ -113,8 +127,16 @@ def measure_profile(
     measured_at = _still_valid(earlier, identity, setup)
     results: dict[str, Any] = {name: getattr(earlier, name) for name in measured_at}
     old_wiring = results["wiring"].decided if "wiring" in results else None
+    done = list(finished.routines) if finished else []
+    if finished:
+        measured_at |= {name: date for name, date in finished.profile.measured_at.items() if name in done}
+        results |= {name: getattr(finished.profile, name) for name in done if name in measured_at}
+
+    def so_far() -> Profile:
+        return Profile(devices=identity, setup=setup, measured_at=dict(measured_at), **results)
+
     with borrowed_panel(rig.panel) as show:
-        for name in routines:
+        for name in routines[len(done) :]:
             if "elements" in results and name in (*GROUPS["radios"], "drift") and plan.cable_loss_db is None:
                 show(results["elements"].best_pattern())
             steps = partial(_show_percent, progress, TASKS[name])
@@ -122,9 +144,11 @@ def measure_profile(
             if (result := _measure(name, rig, plan, setup, results, steps)) is not None:
                 results[name], measured_at[name] = result, datetime.now(UTC).replace(microsecond=0)
             rig.check_nodes()
-            profile = Profile(devices=identity, setup=setup, measured_at=dict(measured_at), **results)
-            keep(name, profile)
+            done.append(name)
+            if name != "speed" and done != routines:  # the speed alone is no calibration of a link that then fails
+                keep(done, so_far())
             steps(1, 1)
+        keep(done, so_far())
     if earlier and (dropped := [name for name in TASKS if getattr(earlier, name) and name not in results]):
         _log.warning("the old profile's %s held for other devices or another tuning: measure again", ", ".join(dropped))
     if old_wiring not in (None, "straight") and results["wiring"].decided is None:
@@ -133,7 +157,7 @@ def measure_profile(
             "it. If the panel is unchanged, restore the old profile and calibrate with `--skip wiring`",
             old_wiring,
         )
-    return profile
+    return so_far()
 
 
 def _show_percent(progress: Progress, task: str, done: int, total: int) -> None:

@@ -9,16 +9,17 @@ from typing import Any
 from msgspec.structs import replace
 
 from calibration.profile import Identity, Profile, load_profile
-from firmware_interface.errors import InputError
+from firmware_interface.errors import InputError, MeasurementError
 from testbed.apps.calibrate.comparison import compare_link
-from testbed.apps.calibrate.record import CALIBRATION_FILE, CALIBRATION_FORMAT, PROFILE_FILE, CalibrationRecord, Trial
+from testbed.apps.calibrate.record import PROFILE_FILE, CalibrationRecord, Trial
 from testbed.apps.calibrate.report import write_calibration_report
-from testbed.apps.calibrate.routines import Plan, measure_profile
+from testbed.apps.calibrate.routines import Finished, Plan, measure_profile
 from testbed.rig import Rig, RigSettings, load_rig, open_rig
 from testbed.rig.profile_match import mismatches
-from testbed.store.folders import output_folder, write_atomically
+from testbed.rig.same_rig import check_same_rig
+from testbed.store.folders import write_atomically
 from testbed.store.progress import Progress, no_progress
-from testbed.store.versions import versions
+from testbed.store.run_folder import RunFolder
 
 PREVIOUS_FILE = "previous-profile.json"
 
@@ -46,6 +47,8 @@ def calibrate_rig(
 ) -> Calibration:
     """Measure the rig's uncorrected devices, and write a new folder, which gains each result as it is measured.
 
+    Given the folder of an interrupted calibration, it goes on after the last routine that ended.
+
     If the rig file names a profile, that file is replaced once all else has succeeded. It keeps the results that are
     not measured again, and the folder gets a copy of it as it was.
 
@@ -60,51 +63,48 @@ def calibrate_rig(
     earlier = load_profile(named) if named and named.exists() else None
     if named:
         _check_writable(named)
-    with output_folder(out, "calibration") as folder:
+    with RunFolder.open(out, "calibrate", plan.as_settings(), name="calibration") as folder:
         record = _measure_into(folder, replace(settings, profile=None), plan, earlier, progress)
-    profile = record.profile
-    load_profile(folder / PROFILE_FILE)  # what cannot be read back must not replace what can
-    if compare:
-        record.trials = compare_link(settings, folder / PROFILE_FILE, plan.seed, progress)
-        write_atomically(folder / CALIBRATION_FILE, CALIBRATION_FORMAT.encode(record))
-    report = write_calibration_report(folder)
-    if named and named != (folder / PROFILE_FILE).resolve():
-        if earlier:
-            write_atomically(folder / PREVIOUS_FILE, named.read_bytes())
-        named.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(named, profile.to_json())
-    return Calibration(profile, named or folder / PROFILE_FILE, folder, report, record.trials, record.rig["backend"])
+        own_path = folder.path / PROFILE_FILE
+        load_profile(own_path)  # what cannot be read back must not replace what can
+        if compare:
+            record.trials = compare_link(settings, own_path, plan.seed, progress)
+            folder.save(record)
+        report = write_calibration_report(folder.path)
+        if named and named != own_path.resolve() and earlier != record.profile:
+            if earlier:
+                folder.write(PREVIOUS_FILE, named.read_bytes())
+            named.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(named, record.profile.to_json())
+        folder.finish()
+    return Calibration(record.profile, named or own_path, folder.path, report, record.trials, record.rig["backend"])
 
 
 def _measure_into(
-    folder: Path, settings: RigSettings, plan: Plan, earlier: Profile | None, progress: Progress
+    folder: RunFolder, settings: RigSettings, plan: Plan, earlier: Profile | None, progress: Progress
 ) -> CalibrationRecord:
-    routines = plan.routines()
-    saved: list[CalibrationRecord] = []
+    check_same_rig(folder, {"settings": settings.to_table()})
+    begun = folder.record(CalibrationRecord) if folder.get("profile") else None
 
-    def keep(routine: str, profile: Profile) -> None:
-        done = routines[: routines.index(routine) + 1]
-        if routine != "speed" or done == routines:  # alone, it is no calibration of a link that then fails
-            record = CalibrationRecord(
-                routines=done, seed=plan.seed, rig=described, versions=versions(), profile=profile
-            )
-            write_atomically(folder / PROFILE_FILE, profile.to_json())
-            write_atomically(folder / CALIBRATION_FILE, CALIBRATION_FORMAT.encode(record))
-            saved.append(record)
+    def keep(done: list[str], profile: Profile) -> None:
+        folder.save(CalibrationRecord(routines=done, seed=plan.seed, rig=described, profile=profile))
+        folder.write(PROFILE_FILE, profile.to_json())
 
     try:
         with open_rig(settings) as rig:
             rig.begin_point(plan.seed, 0)
             described = rig.describe()
-            measure_profile(rig, plan, earlier and _if_of_this_rig(earlier, rig), progress, keep)
-    except BaseException as error:
-        if saved and (left := routines[len(saved[-1].routines) :]):
+            check_same_rig(folder, described)
+            finished = begun and Finished(begun.routines, begun.profile)
+            measure_profile(rig, plan, earlier and _if_of_this_rig(earlier, rig), progress, keep, finished)
+    except MeasurementError as error:
+        if done := folder.get("routines"):
             error.add_note(
-                f"What was measured ({', '.join(saved[-1].routines)}) is in {folder / PROFILE_FILE}. To add the rest, "
-                f"name that profile in the rig file and calibrate with `--only {','.join(left)}`."
+                f"What was measured ({', '.join(done)}) is in {folder.path / PROFILE_FILE}. While the rig file stays "
+                f"as it is, the same command with `--out {folder.path}` resumes from there."
             )
         raise
-    return saved[-1]
+    return folder.record(CalibrationRecord)
 
 
 def _if_of_this_rig(earlier: Profile, rig: Rig) -> Profile | None:

@@ -17,7 +17,7 @@ from sim.radios import CODES, Frontend, RadioState, ReceiveFrontend
 from sim.settings import SimRadio, SimReceiver, SimTransmitter
 from testbed.apps.calibrate.record import CORRECTED_RIG_FILE, TWIN_RIG_FILE
 from testbed.rig import RigSettings, open_rig
-from testbed.store.folders import write_atomically
+from testbed.store.run_folder import RunFolder
 
 TWIN_PROFILE_FILE = "twin-profile.json"
 NEEDED = ("clock", "gains", "iq", "phase_noise")
@@ -31,18 +31,18 @@ def twin_settings(profile: Profile) -> RigSettings:
     return RigSettings.from_table(_twin_table(profile), "the twin")
 
 
-def write_twin_files(profile: Profile, folder: Path) -> tuple[Path, Path]:
+def write_twin_files(profile: Profile, folder: RunFolder) -> tuple[Path, Path]:
     """Write two rig files: the bench as measured, and as it is when its rig file names `profile`."""
     with open_rig(twin_settings(profile)) as twin:
         # Without dates, since a twin's crystals do not age.
         own = replace(profile, devices=Identity.of(twin), measured_at={})
-    write_atomically(folder / TWIN_PROFILE_FILE, own.to_json())
+    folder.write(TWIN_PROFILE_FILE, own.to_json())
     table = _twin_table(profile)
     heading = f"# A simulated twin of the bench in the profile with SHA-256 {profile.digest}.\n"
     heading += "# Its channel holds at this one carrier, which is why allowed_band_hz is so narrow.\n"
-    write_atomically(folder / TWIN_RIG_FILE, (heading + _toml(table)).encode())
-    write_atomically(folder / CORRECTED_RIG_FILE, (heading + _toml({"profile": TWIN_PROFILE_FILE} | table)).encode())
-    return folder / TWIN_RIG_FILE, folder / CORRECTED_RIG_FILE
+    folder.write(TWIN_RIG_FILE, (heading + _toml(table)).encode())
+    folder.write(CORRECTED_RIG_FILE, (heading + _toml({"profile": TWIN_PROFILE_FILE} | table)).encode())
+    return folder.path / TWIN_RIG_FILE, folder.path / CORRECTED_RIG_FILE
 
 
 def _toml(table: Keys) -> str:

@@ -98,20 +98,31 @@ def test_ctrl_c_leaves_the_old_profile_and_the_transmitter_off(rig_file, profile
     assert rig_file.with_name("profile.json").read_bytes() == profile.to_json()
 
 
-def test_the_routines_that_ended_before_ctrl_c_are_kept_and_can_be_completed(poor, rig_file, profile, tmp_path):
+def test_the_same_command_resumes_after_ctrl_c_but_not_on_another_rig(rig_file, profile, tmp_path):
     def interrupt(task, done, total):
         if task == TASKS["drift"]:
             raise KeyboardInterrupt
 
+    folder, choices = tmp_path / "new", {"only": ["clock"], "drift_s": 60}
     with pytest.raises(KeyboardInterrupt) as caught:
-        calibrate_rig(rig_file, tmp_path / "new", only=["clock"], drift_s=60, progress=interrupt)
-    assert "`--only drift`" in caught.value.__notes__[0]
+        calibrate_rig(rig_file, folder, progress=interrupt, **choices)
+    assert "the same command resumes" in caught.value.__notes__[0]
     assert rig_file.with_name("profile.json").read_bytes() == profile.to_json()
-    kept = load_profile(tmp_path / "new" / "profile.json")
+    kept = load_profile(folder / "profile.json")
     assert kept.clock != profile.clock and kept.clock.value == pytest.approx(47, abs=0.01)
-    with open_rig(poor) as rig:
-        completed = measure_profile(rig, Plan(only=["drift"], drift_s=60), kept)
-    assert completed.drift and completed.clock == kept.clock
+    for key, value in {"frequency_hz": 5.6e9, "sim.rx.clock_ppm": 3}.items():
+        with pytest.raises(InputError, match=f"{key} was"):
+            calibrate_rig(load_rig(rig_file).with_keys({key: value}), folder, **choices)
+    with pytest.raises(InputError, match="routines was"):
+        calibrate_rig(rig_file, folder, only=["iq"], drift_s=60)
+
+    tasks = set()
+    resumed = calibrate_rig(rig_file, folder, progress=lambda task, *_: tasks.add(task), **choices).profile
+    assert tasks == {TASKS["drift"]} and resumed.drift and (resumed.clock, resumed.iq) == (kept.clock, profile.iq)
+    assert load_profile(rig_file.with_name("profile.json")) == resumed
+    assert load_profile(folder / "previous-profile.json") == profile
+    with pytest.raises(InputError, match="finished `calibrate`"):
+        calibrate_rig(rig_file, folder, **choices)
 
 
 def test_ctrl_c_in_the_comparison_leaves_the_old_profile_too(rig_file, profile, tmp_path):
