@@ -138,11 +138,13 @@ def read_csv(
     import pandas as pd
 
     content = path.read_bytes()
+    content = content[: whole_bytes(content, is_finished)]
     as_text = {str(guarded(name)) for name, kind in kinds.items() if kind != "number"}
     headings = [str(guarded(name)) for name in read_header(path)]
     try:
+        pd.read_csv(io.BytesIO(content), header=None, nrows=2)  # below, a first row with too many cells would pass
         table = pd.read_csv(
-            io.BytesIO(content[: whole_bytes(content, is_finished)]),
+            io.BytesIO(content),
             usecols=None if only is None else [str(guarded(name)) for name in only],
             index_col=False,
             dtype=dict.fromkeys(as_text, str),

@@ -110,8 +110,7 @@ class RunFolder:
                 yield folder
             except (OSError, DeviceError, KeyboardInterrupt) as error:
                 if find_marker(path) and not folder.finished:
-                    same = "the same command" if given else f"the same command with `--out {path}`"
-                    error.add_note(f"What was finished is safe in {path}, and {same} resumes from there.")
+                    error.add_note(f"What was finished is safe, and the same command with `--out {path}` resumes it.")
                 raise
             finally:
                 folder._is_writer = False

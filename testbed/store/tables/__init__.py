@@ -1,4 +1,4 @@
-"""Reads tables as people and spreadsheets save them, and writes CSV that a spreadsheet cannot mistake for formulas."""
+"""Reads the tables that users bring, however they were saved, and writes the loose ones that they take away."""
 
 from testbed.store.tables.cells import column_name
 from testbed.store.tables.reading import read_table

@@ -3,7 +3,7 @@
 import csv
 import io
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 from statistics import mode
@@ -23,11 +23,8 @@ _SAMPLE_ROWS = 200
 _BLOCK_CELLS = 50_000
 
 
-def read_table(path: str | Path, keep: Callable[[str], bool] | None = None) -> Table:
-    """Read a text table with a header. The separator, the decimal mark and any title lines are recognised.
-
-    `keep` chooses lines, for a file whose last one may have been cut short.
-    """
+def read_table(path: str | Path) -> Table:
+    """Read a user's table with a header. The separator, the decimal mark and any title lines are recognised."""
     path = Path(path)
     if not path.exists() or path.is_dir():
         raise InputError(f"{path} is not a file: give the path of a CSV table")
@@ -40,7 +37,7 @@ def read_table(path: str | Path, keep: Callable[[str], bool] | None = None) -> T
         # Bytes that are not text matter only in a cell that is used, and are refused there.
         with io.TextIOWrapper(file, json.detect_encoding(start), errors="replace", newline="") as lines:
             try:
-                return _parse(path, filter(keep, lines))
+                return _parse(path, lines)
             except csv.Error as error:
                 raise InputError(f"{path} is not a CSV table ({error}): look for an unclosed quote") from error
 

@@ -11,7 +11,7 @@ from testbed.store.run_folder import RunFolder
 @pytest.mark.parametrize("command", REPORT_WRITERS)
 def test_each_writer_refuses_a_folder_that_lacks_its_record(command, tmp_path):
     assert callable(resolve_name(REPORT_WRITERS[command]))
-    with RunFolder.open(tmp_path, command, {}) as folder:
+    with RunFolder.open(tmp_path, command, {"runs": ["gone"]}) as folder:
         folder.begin()
     with pytest.raises(InputError, match=str(tmp_path)):
         rebuild_report(tmp_path)

@@ -188,6 +188,15 @@ def test_a_torn_row_that_a_spreadsheet_has_filled_up_never_counts_as_done(tmp_pa
         folder.rows(key="point")
 
 
+@pytest.mark.parametrize("rows", [b"0,1,5\r\n1,2,5\r\n", b"0,1\r\n1,2,5\r\n", b'0,"1,5"\r\n'])
+def test_decimal_commas_are_refused_and_never_read_as_other_numbers(tmp_path, rows):
+    with opened(tmp_path) as folder:
+        folder.rows().append({"point": 0, "x": 1.5})
+    (tmp_path / "results.csv").write_bytes(b"point,x\r\n" + rows)
+    with pytest.raises(InputError, match="not as the run wrote it"):
+        folder.table()
+
+
 def test_a_folder_that_was_emptied_by_hand_takes_over_no_waiting_row(tmp_path):
     with opened(tmp_path) as folder:
         folder.rows(key="point").add(1, {"point": 1})
