@@ -21,14 +21,13 @@ from sim.equipment import MAIN_PAIR, ONE_RECEIVER, ONE_TRANSMITTER, Equipment
 from sim.listener import Listener
 from sim.named_radios import receiver_truth, transmitter_truth
 from sim.radios import RadioState, ReceiveFrontend, TransmitFrontend
-from sim.routes import Elements
 from sim.scene import Scene
 from sim.settings import SimRadio, SimReceiver, SimSettings, SimTransmitter
+from sim.settling import Elements, Settling
 from sim.stations import Sender
 from sim.streams import random_stream
 from sim.timeline import Timeline
 
-SETTLING_STEPS = 4
 OPENING_RX_GAIN_DB = 40.0
 
 
@@ -61,6 +60,8 @@ class Air:
             if name not in MAIN_PAIR
         }
         self.scene = Scene(settings, layout, bench, frequency_hz, named_antennas)
+        self.settling = Settling(settings.panel, layout or PanelLayout(1, 1))
+        """Its `duration_s` is the time from latching a pattern until the last element rests."""
         self.lock = threading.RLock()
         self.pattern: Pattern = np.zeros((0, 0), bool) if layout is None else layout.plain_reflector()
         """As last sent."""
@@ -130,8 +131,7 @@ class Air:
         for name, listener in self.listeners.items():
             listener.restart(start_s, self.stream("LO phases" if name == "rx" else f"LO phases of listener {name}"))
             listener.restart_noise(self.point, start_s)
-        shown = self.shown(self.pattern)
-        self.elements = Timeline(start_s, Elements(shown, shown))
+        self.elements = Timeline(start_s, Elements(self.shown(self.pattern)))
         """The true states of the panel's elements."""
         self._histories: list[Timeline[Any]] = [
             self.elements,
@@ -169,15 +169,13 @@ class Air:
             self.senders[name].waveforms.set(time_s, waveform, waveform.iq.nbytes)
 
     def set_pattern(self, time_s: float, pattern: ArrayLike) -> None:
-        """Latch `pattern` in every tile at `time_s`. The elements take `panel.settling_s` to follow."""
+        """Latch `pattern` in every tile at `time_s`. The elements take `settling.duration_s` to follow."""
         checked = self.scene.layout.check_pattern(pattern)
         after = self.shown(checked)
         with self.lock:
             self.pattern = checked
-            before = self.elements.at(time_s)[0].after
-            for step in range(SETTLING_STEPS + 1):
-                elements = Elements(before, after, min((step + 0.5) / SETTLING_STEPS, 1.0))
-                self.elements.set(time_s + self.settings.panel.settling_s * step / SETTLING_STEPS, elements, after.size)
+            for delay_s, elements in self.settling.steps(self.elements.at(time_s)[0], after):
+                self.elements.set(time_s + delay_s, elements, after.size)
 
     def set_tile_pattern(self, time_s: float, tile: int, pattern: ArrayLike) -> None:
         """Latch one tile's own `pattern`. Tiles count from 0 in the order of `layout.tiles`."""

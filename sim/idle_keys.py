@@ -22,6 +22,9 @@ _ROOM_KEYS = {
     "panel.tile_offsets_m",
     "panel.far_field",
     "panel.present",
+    "panel.coupling_in_column",
+    "panel.coupling_in_row",
+    "panel.wideband",
 }
 _ANTENNA_KEYS = {"tx.antenna_gain_dbi", "rx.antenna_gain_dbi"}
 _SWITCHING_KEYS = {
@@ -33,6 +36,8 @@ _SWITCHING_KEYS = {
     "panel.tile_wiring",
     "panel.swapped_tiles",
     "panel.settling_s",
+    "panel.settling_shape",
+    "panel.row_delay_s",
 }
 _NOISE_KEYS = {"rx.noise_figure_db", "rx.converter_noise_dbfs", "rx.noise_errors_db"}
 _LINEAR_SATURATION_DBM = 200.0
@@ -167,6 +172,17 @@ def _what_it_lacks(settings: SimSettings, key: str, equipment: Equipment) -> str
             return "the panel's table states its reflections"
         if name == "resonance_shift_hz" and model != "opensourceris":
             return f"a panel with {model} reflections has no resonance"
+        if name.startswith("coupling_") and model == "ideal":
+            return "a panel with ideal reflections has no coupling"
+        rows, columns = equipment.layout.tile_shape
+        if name in ("coupling_in_column", "row_delay_s") and rows == 1:
+            return "the panel has one row"
+        if name == "coupling_in_row" and columns == 1:
+            return "the panel has one column"
+        if name == "settling_shape" and not settings.panel.settling_s:
+            return "sim.panel.settling_s is 0, or switched off"
+    if key in ("room.wall_loss_db", "room.floor_loss_db", "room.bounces") and room.walls_m is None:
+        return "the room has no walls"
     if key in ("room.scatterers", "room.size_m") and room.scatterer_positions_m:
         return "sim.room.scatterer_positions_m places the scatterers"
     if key in ("room.size_m", "room.scatterer_cross_section_m2") and not (

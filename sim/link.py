@@ -6,8 +6,9 @@ from typing import NamedTuple
 from firmware_interface.samples import IQ
 from sim.radios import RadioState, ReceiveFrontend
 from sim.resampling import PathFilter, design_filter
-from sim.routes import Elements, Routes
+from sim.routes import Routes
 from sim.scene import Epoch, Scene
+from sim.settling import Elements
 from sim.stations import Sender, Station, Tuned
 
 
@@ -100,4 +101,5 @@ def _shared_band(tx_rate_hz: float, rx_rate_hz: float, offset_hz: float) -> tupl
 def _path_filter(
     routes: Routes, elements: Elements, band: tuple[float, float], tx_rate_hz: float, rx_rate_hz: float
 ) -> PathFilter:
-    return design_filter(routes.delays_s * tx_rate_hz, routes.gains(elements), band, tx_rate_hz / rx_rate_hz)
+    delays_s, gains = routes.taps(elements, tx_rate_hz)
+    return design_filter(delays_s * tx_rate_hz, gains, band, tx_rate_hz / rx_rate_hz)

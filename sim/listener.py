@@ -10,9 +10,9 @@ from sim.downconversion import Downconverter, PhaseNoise
 from sim.interference import Interference
 from sim.link import Carrier, Link
 from sim.radios import RadioState, ReceiveFrontend
-from sim.routes import Elements
 from sim.scene import Epoch, Scene
 from sim.settings import SimInterference, SimReceiver
+from sim.settling import Elements
 from sim.stations import Sender, Station, Tuned
 from sim.streams import random_stream
 from sim.timeline import Timeline

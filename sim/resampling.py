@@ -47,23 +47,17 @@ def design_filter(
     half_width = math.ceil(HALF_WIDTH * max(stretch, 1))
     pulse = _pulse(*band, half_width)
     earliest = math.floor(delays.min())
-    # Each path is shared between its two neighbours on the table's grid, so the cost follows the spread of delays.
-    cells, share = np.divmod((delays - earliest) * PHASES, 1)
-    weights = np.zeros(int(cells.max()) + 2, np.complex64)
-    np.add.at(weights, cells.astype(int), gains * (1 - share))
-    np.add.at(weights, cells.astype(int) + 1, gains * share)
-    taps = VECTOR * math.ceil((pulse.size + weights.size) / (PHASES * VECTOR))
-    response = np.zeros((taps + 1) * PHASES, np.complex64)
-    for cell in np.flatnonzero(weights):
-        response[cell : cell + pulse.size] += weights[cell] * pulse
-    return PathFilter(response.view(f32).take(_table_order(taps)), half_width - earliest)
+    cells = (delays - earliest) * PHASES
+    taps = VECTOR * math.ceil((pulse.size + int(cells.max()) + 2) / (PHASES * VECTOR))
+    response = _response(cells, gains, pulse.real.copy(), pulse.imag.copy(), (taps + 1) * PHASES)
+    return PathFilter(response.take(_table_order(taps)), half_width - earliest)
 
 
 @lru_cache(maxsize=8)
 def _table_order(taps: int) -> NDArray[np.int_]:
-    """Where each entry of `PathFilter.table` lies in the interleaved response."""
-    places = 2 * (np.arange(PHASES + 1)[:, None] + PHASES * np.arange(taps)[::-1])
-    return np.hstack([places, places + 1])
+    """Where each entry of `PathFilter.table` lies in the flattened response."""
+    places = np.arange(PHASES + 1)[:, None] + PHASES * np.arange(taps)[::-1]
+    return np.hstack([places, places + (taps + 1) * PHASES])
 
 
 def halfway_taps() -> Floats:
@@ -76,6 +70,27 @@ def _pulse(low: float, high: float, half_width: int) -> NDArray[np.complex64]:
     time = np.arange(-half_width * PHASES, half_width * PHASES + 1) / PHASES
     ideal = (high - low) * np.sinc((high - low) * time) * np.exp(1j * np.pi * (high + low) * time)
     return (ideal * np.kaiser(time.size, KAISER_BETA)).astype(np.complex64)
+
+
+@kernel
+def _response(
+    cells: NDArray[np.float64], gains: NDArray[np.complex128], pulse_real: Floats, pulse_imag: Floats, size: int
+) -> Floats:
+    """The real and the imaginary part, (2, size), of a pulse at each of `cells` on the table's grid."""
+    # Each path is shared between its two neighbours on the grid, so the cost follows the spread of delays.
+    weights = np.zeros(int(cells.max()) + 2, np.complex128)
+    for path in range(cells.size):
+        cell = int(cells[path])
+        weights[cell] += gains[path] * (cell + 1 - cells[path])
+        weights[cell + 1] += gains[path] * (cells[path] - cell)
+    response = np.zeros((2, size), f32)
+    for cell in np.flatnonzero(weights):
+        a, b = f32(weights[cell].real), f32(weights[cell].imag)
+        real, imag = response[0, cell:], response[1, cell:]
+        for n in range(pulse_real.size):
+            real[n] += a * pulse_real[n] - b * pulse_imag[n]
+            imag[n] += a * pulse_imag[n] + b * pulse_real[n]
+    return response
 
 
 @kernel

@@ -10,18 +10,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firmware_interface.errors import InputError
-from firmware_interface.layout import BenchGeometry, PanelLayout
+from firmware_interface.layout import SPEED_OF_LIGHT_M_S, BenchGeometry, PanelLayout
+from firmware_interface.tiles import Position
 from sim.antennas import FALLBACK_BENCH, Antenna, check_place
+from sim.coupling import Coupling
 from sim.equipment import MAIN_PAIR
+from sim.motion import Motion
 from sim.placement import Placement
 from sim.reflection import lossless_reflections
 from sim.room import Rays, Room
-from sim.routes import Routes
+from sim.routes import PanelWays, Routes
 from sim.settings import ScenarioChange, SimSettings
 from sim.streams import random_stream
 from sim.surface import Surface
 from sim.timeline import Timeline
 from sim.tr38901 import DISTANCE_M, draw_taps
+from sim.walls import check_inside
 
 SAME_LINK_WITHIN = 0.05
 """A scenario's link keeps its paths over retuning by this fraction of the opening carrier."""
@@ -36,6 +40,8 @@ class Epoch(NamedTuple):
     placement: Placement
     schedule_entry: int
     point: tuple[int, ...]
+    moment_s: float
+    """The time for which whatever moves is placed."""
 
 
 class Scene:
@@ -65,21 +71,25 @@ class Scene:
         }
         for name, antenna in self.antennas.items():
             if antenna.position_m is not None:
-                check_place(name, antenna.position_m)
+                self.check_place(name, antenna.position_m)
         self.placements = Timeline(0.0, Placement(self.has_panel and settings.panel.present))
         self._room = Room(settings, self._surface, self.antennas)
+        self._motion = Motion([walk for _, walk in self._room.walks], SPEED_OF_LIGHT_M_S / frequency_hz)
         self._point: tuple[int, ...] = ()
-        self._rays = lru_cache(maxsize=1)(lambda pair, placement: Rays(self._room, pair, placement))
         most_pairs = len(self.antennas) ** 2 // 4
+        kept_rays = most_pairs if self._room.walks else 1
+        self._rays = lru_cache(maxsize=kept_rays)(lambda pair, placement: Rays(self._room, pair, placement))
         self.routes_in = lru_cache(maxsize=most_pairs + 3)(self.build_routes)
         """`build_routes`, with the last few kept."""
 
         channel = settings.channel
-        if channel.element_responses and len(channel.element_responses) != self._elements:
-            raise InputError(
-                f"sim.channel.element_responses has {len(channel.element_responses)} entries, but the panel has "
-                f"{self._elements} elements: give one [real, imaginary] pair for each, row by row"
-            )
+        stated = {f"element_echoes[{n}].responses": echo.responses for n, echo in enumerate(channel.element_echoes)}
+        for key, responses in ({"element_responses": channel.element_responses} | stated).items():
+            if channel.element_responses and len(responses) != self._elements:
+                raise InputError(
+                    f"sim.channel.{key} has {len(responses)} entries, but the panel has "
+                    f"{self._elements} elements: give one [real, imaginary] pair for each, row by row"
+                )
         if not settings.panel.present:
             self.check_panel_can_leave()
         first = [ScenarioChange(-math.inf, channel.scenario, channel.distance_m)] if channel.scenario else []
@@ -100,6 +110,11 @@ class Scene:
     def layout(self) -> PanelLayout:
         return self.surface.layout
 
+    def check_place(self, name: str, position_m: Position) -> None:
+        check_place(name, position_m)
+        if self.settings.channel.is_room:
+            check_inside(self.settings.room, name, position_m)
+
     def check_panel_can_leave(self) -> None:
         if self.settings.channel.element_responses:
             raise InputError(
@@ -116,7 +131,8 @@ class Scene:
         """With the time at which it ends."""
         placement, _, until_s = self.placements.at(time_s)
         entry = bisect_right(self._changes_s, time_s)
-        return Epoch(placement, entry, self._point), min(until_s, self._changes_s[entry])
+        moment_s, still_until_s = self._motion.step_at(time_s)
+        return Epoch(placement, entry, self._point, moment_s), min(until_s, self._changes_s[entry], still_until_s)
 
     def scenario_at(self, time_s: float) -> str | None:
         return self._schedule[bisect_right(self._changes_s, time_s)].scenario if self._schedule else None
@@ -127,12 +143,12 @@ class Scene:
     def build_routes(self, epoch: Epoch, pair: Pair, frequency_hz: float) -> Routes:
         channel = self.settings.channel
         if channel.cable_loss_db is not None:
-            return Routes.without_panel([0.0], [10 ** (-channel.cable_loss_db / 20)], self._elements)
+            return Routes.without_panel([0.0], [10 ** (-channel.cable_loss_db / 20)])
         if channel.is_stated:
             return self._stated_routes(frequency_hz)
         if channel.scenario:
             return self._scenario_routes(epoch, pair, frequency_hz)
-        return self._rays(pair, epoch.placement).routes(frequency_hz)
+        return self._rays(pair, epoch.placement).routes(frequency_hz, epoch.moment_s)
 
     def _stated_routes(self, frequency_hz: float) -> Routes:
         channel = self.settings.channel
@@ -140,11 +156,17 @@ class Scene:
         gains = np.array([complex(*channel.static_path or ()), *(complex(*echo[1:]) for echo in channel.echoes)])
         gains *= _retuned(delays_s, frequency_hz - self.opening_hz)
         if not channel.element_responses:
-            return Routes.without_panel(delays_s, gains, self._elements)
-        responses = np.array([complex(*pair) for pair in channel.element_responses])
-        states = lossless_reflections(self.layout)
-        gains[0] += states[0] * responses.sum()
-        return Routes.by_panel(delays_s, gains, responses[None], np.repeat(states[:, None], responses.size, axis=1))
+            return Routes.without_panel(delays_s, gains)
+        return Routes(delays_s, gains, self._stated_ways(frequency_hz))
+
+    def _stated_ways(self, frequency_hz: float) -> PanelWays:
+        channel, elements = self.settings.channel, self._elements
+        delays_s = np.array([0.0, *(echo.delay_s for echo in channel.element_echoes)])[:, None]
+        parts = np.array([channel.element_responses, *(echo.responses for echo in channel.element_echoes)], float)
+        gains = parts.view(complex)[..., 0] * _retuned(delays_s, frequency_hz - self.opening_hz)
+        reflections = np.repeat(lossless_reflections(self.layout)[:, None], elements, axis=1)
+        coupling = Coupling.if_any(self.layout, channel.coupling_in_column, channel.coupling_in_row)
+        return PanelWays(gains, delays_s, np.zeros(elements, np.int64), lambda offset_hz: reflections, coupling)
 
     def _scenario_routes(self, epoch: Epoch, pair: Pair, frequency_hz: float) -> Routes:
         link = self._schedule[epoch.schedule_entry]
@@ -156,7 +178,7 @@ class Scene:
         delays_s, gains = draw_taps(link.scenario, drawn_hz, link.distance_m, rng)
         antennas = 10 ** (sum(self.antennas[name].gain_dbi for name in pair) / 20)
         gains = gains * antennas * drawn_hz / frequency_hz * _retuned(delays_s, frequency_hz - drawn_hz)
-        return Routes.without_panel(delays_s, gains, self._elements)
+        return Routes.without_panel(delays_s, gains)
 
 
 def _retuned(delays_s: NDArray[np.float64], shift_hz: float) -> NDArray[np.complex128]:

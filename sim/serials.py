@@ -18,6 +18,7 @@ _NO_FAULTS = {
     "position_m",
     "rotation_deg",
     "far_field",
+    "wideband",
     "antenna_gain_dbi",
     "external_gain_db",
     "present",

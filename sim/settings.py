@@ -11,6 +11,7 @@ from firmware_interface.errors import InputError
 Index = Annotated[int, Meta(ge=0, le=65_535)]
 Coordinate = Annotated[float, Meta(ge=-1e4, le=1e4)]
 Point = tuple[Coordinate, Coordinate, Coordinate]
+Span = tuple[Coordinate, Coordinate]
 Angle = Annotated[float, Meta(ge=-360, le=360)]
 Amplitude = Annotated[float, Meta(ge=-10, le=10)]
 Complex = tuple[Amplitude, Amplitude]
@@ -28,6 +29,7 @@ Spread = Annotated[float, Meta(ge=0, le=6)]
 Distance = Annotated[float, Meta(ge=1, le=1e5)]
 Instant = Annotated[float, Meta(ge=0, le=1e9)]
 Offset = Annotated[float, Meta(ge=-6e9, le=6e9)]
+EchoDelay = Annotated[float, Meta(ge=0, le=1e-4)]
 ForeignPower = Annotated[float, Meta(ge=-200, le=30)]
 
 Scenario = Literal["rma_los", "rma_nlos", "uma_los", "uma_nlos"]
@@ -50,8 +52,11 @@ Impairment = Literal[
     "miswiring",
     "resonance_shift",
     "static_reflection",
+    "coupling",
     "settling",
     "scatterers",
+    "walls",
+    "people",
     "direct_path",
     "interference",
 ]
@@ -160,6 +165,11 @@ class SimPanel(Table, frozen=True):
     tile_wiring: tuple[tuple[WiringFault, ...], ...] = ()
     swapped_tiles: tuple[tuple[Index, Index], ...] = ()
     tile_offsets_m: tuple[Point, ...] = ()
+    coupling_in_column: Complex = (0.0, 0.0)
+    coupling_in_row: Complex = (0.0, 0.0)
+    wideband: bool = False
+    settling_shape: Literal["linear", "exponential"] = "linear"
+    row_delay_s: Annotated[float, Meta(ge=0, le=1)] = 0.0
 
 
 class SimAnalyser(Table, frozen=True):
@@ -167,6 +177,20 @@ class SimAnalyser(Table, frozen=True):
 
     noise: bool = True
     noise_floor_db: Annotated[float, Meta(ge=-200, le=0)] = -100.0
+
+
+class SimPerson(Table, frozen=True):
+    """One entry of `room.people`: someone whose walk is half done at `at_s` on the rig's clock."""
+
+    at_s: Instant
+    crosses: str = "rx"
+    speed_m_per_s: Annotated[float, Meta(ge=0.001, le=10)] = 1.2
+    walk_m: Annotated[float, Meta(ge=0.01, le=1000)] = 4.0
+    through_m: Point | None = None
+    heading_deg: Angle | None = None
+    width_m: Annotated[float, Meta(ge=0, le=10)] = 0.4
+    height_m: Annotated[float, Meta(ge=0, le=10)] = 1.75
+    cross_section_m2: Annotated[float, Meta(ge=0, le=1e4)] = 0.5
 
 
 class SimRoom(Table, frozen=True):
@@ -177,6 +201,19 @@ class SimRoom(Table, frozen=True):
     scatterer_positions_m: Annotated[tuple[Point, ...], Meta(max_length=64)] = ()
     scatterer_cross_section_m2: Annotated[float, Meta(ge=0, le=1e4)] = 0.1
     size_m: Annotated[float, Meta(ge=2, le=1000)] = 6.0
+    walls_m: tuple[Span, Span, Span] | None = None
+    wall_loss_db: Loss = 7.0
+    floor_loss_db: Loss = 7.0
+    bounces: Annotated[int, Meta(ge=1, le=12)] = 4
+    people: Annotated[tuple[SimPerson, ...], Meta(max_length=16)] = ()
+
+    def __post_init__(self) -> None:
+        if self.walls_m and not all(low < 0 < high for low, high in self.walls_m):
+            raise InputError(
+                f"walls_m = {[list(span) for span in self.walls_m]} does not enclose the panel's centre: give "
+                "[[left, right], [floor, ceiling], [back, front]] in metres from there, each first one below 0 and "
+                "each second one above"
+            )
 
 
 class ScenarioChange(Table, frozen=True):
@@ -187,19 +224,34 @@ class ScenarioChange(Table, frozen=True):
     distance_m: Distance | None = None
 
 
+class ElementEcho(Table, frozen=True):
+    """One entry of `channel.element_echoes`: what each element adds, row by row, `delay_s` after the first path."""
+
+    delay_s: EchoDelay
+    responses: tuple[Complex, ...]
+
+
 class SimChannel(Table, frozen=True):
     """`[sim.channel]`: what replaces the room, if anything. A cable, a stated channel, or a TR 38.901 link."""
 
     cable_loss_db: Loss | None = None
     static_path: Complex | None = None
     element_responses: tuple[Complex, ...] = ()
-    echoes: tuple[tuple[Annotated[float, Meta(ge=0, le=1e-4)], Amplitude, Amplitude], ...] = ()
+    echoes: tuple[tuple[EchoDelay, Amplitude, Amplitude], ...] = ()
     scenario: Scenario | None = None
     distance_m: Distance | None = None
     schedule: tuple[ScenarioChange, ...] = ()
     redraw: bool = False
+    element_echoes: Annotated[tuple[ElementEcho, ...], Meta(max_length=256)] = ()
+    coupling_in_column: Complex = (0.0, 0.0)
+    coupling_in_row: Complex = (0.0, 0.0)
 
     def __post_init__(self) -> None:
+        if not self.element_responses and (self.element_echoes or any(self.coupling_in_column + self.coupling_in_row)):
+            raise InputError(
+                "element_echoes, coupling_in_column and coupling_in_row belong to a stated channel: give its "
+                "element_responses too. The coupling of a panel in a room is set in [sim.panel]"
+            )
         if (self.cable_loss_db is not None) + self.is_stated + (self.scenario is not None) > 1:
             raise InputError(
                 "the channel is one of a cable (cable_loss_db), a stated one (static_path, element_responses, "
@@ -260,6 +312,7 @@ def _both_radios(**values: object) -> dict[str, dict[str, Any]]:
     return {"tx": values, "rx": values}
 
 
+_UNCOUPLED = {"coupling_in_column": (0.0, 0.0), "coupling_in_row": (0.0, 0.0)}
 NEUTRAL_VALUES: dict[Impairment, dict[str, dict[str, Any]]] = {
     "clock_offset": _both_radios(clock_ppm=0.0, converter_lo_ppm=0.0),
     "clock_drift": _both_radios(drift_ppm_per_hour=0.0),
@@ -280,8 +333,14 @@ NEUTRAL_VALUES: dict[Impairment, dict[str, dict[str, Any]]] = {
     "miswiring": {"panel": {"wiring": (), "tile_wiring": (), "swapped_tiles": ()}},
     "resonance_shift": {"panel": {"resonance_shift_hz": 0.0}},
     "static_reflection": {"panel": {"static_reflection": (0.0, 0.0)}},
-    "settling": {"panel": {"settling_s": 0.0}},
-    "scatterers": {"room": {"scatterers": 0, "scatterer_positions_m": ()}, "channel": {"echoes": ()}},
+    "coupling": {"panel": _UNCOUPLED, "channel": _UNCOUPLED},
+    "settling": {"panel": {"settling_s": 0.0, "row_delay_s": 0.0}},
+    "scatterers": {
+        "room": {"scatterers": 0, "scatterer_positions_m": ()},
+        "channel": {"echoes": (), "element_echoes": ()},
+    },
+    "walls": {"room": {"walls_m": None}},
+    "people": {"room": {"people": ()}},
     "direct_path": {"room": {"obstruction_db": 400.0}},
     "interference": {"interference": {"carriers": (), "bursts": (), "spurs": ()}},
 }

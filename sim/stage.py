@@ -11,8 +11,7 @@ from firmware_interface.errors import InputError
 from firmware_interface.stage import Stage
 from firmware_interface.tiles import Position, Rotation
 from sim.air import Air
-from sim.antennas import check_place
-from sim.routes import Gains
+from sim.coupling import Coupling, Gains
 from sim.scene import Epoch, Pair
 
 MAX_FREQUENCIES = 100_001
@@ -41,7 +40,7 @@ class AirStage(Stage):
         )
         self._require_antenna(name)
         self._require_room(f"the {name} antenna cannot be moved")
-        check_place(name, position_m)
+        self._air.scene.check_place(name, position_m)
         with self._air.lock:
             self._place(moved_m={**self._air.scene.placements.latest.moved_m, name: position_m})
 
@@ -64,12 +63,15 @@ class AirStage(Stage):
             epoch, elements = air.scene.epoch_at(now_s)[0], air.elements.at(now_s)[0]
             noise = air.stream("analyser noise").standard_normal((asked_hz.size, 2)).view(complex).ravel()
         # A search asks for the same frequencies with each pattern, so their responses are kept, in pieces that fit.
-        piece = max(KEPT_GAINS // max(self._states() * elements.after.size, 1), 1)
+        piece = max(KEPT_GAINS // max((self._states() + 1) * elements.after.size, 1), 1)
         read = np.empty(asked_hz.size, complex)
         for first in range(0, asked_hz.size, piece):
             some_hz = tuple(asked_hz.ravel()[first : first + piece].tolist())
-            all_off, added = self._kept_responses(epoch, (source, sink), some_hz)
-            read[first : first + piece] = all_off + elements.pick(added).sum(axis=1)
+            past_panel, incident, by_state, coupling = self._kept_responses(epoch, (source, sink), some_hz)
+            read[first : first + piece] = past_panel
+            if incident.size:
+                reflections = coupling.applied(elements.pick(by_state)) if coupling else elements.pick(by_state)
+                read[first : first + piece] += (incident * reflections).sum(axis=1)
         if air.settings.analyser.noise:
             read += noise * np.sqrt(10 ** (air.settings.analyser.noise_floor_db / 10) / 2)
         return read.reshape(asked_hz.shape)
@@ -78,14 +80,16 @@ class AirStage(Stage):
         with self._air.lock:  # a change stamped before another thread's, but made after it, would cancel that one
             self._air.place(self._now_s(), **changes)
 
-    def _responses(self, epoch: Epoch, pair: Pair, frequencies_hz: tuple[float, ...]) -> tuple[Gains, Gains]:
-        """The gain in state 0, (frequencies,), and what each element adds, (frequencies, states, elements)."""
-        all_off, added = [], []
+    def _responses(
+        self, epoch: Epoch, pair: Pair, frequencies_hz: tuple[float, ...]
+    ) -> tuple[Gains, Gains, Gains, Coupling | None]:
+        """The parts of a `Tone`, each with the frequencies as its first axis, and the panel's coupling."""
+        tones = []
         for frequency_hz in frequencies_hz:
             routes = self._air.scene.build_routes(epoch, pair, frequency_hz)
-            all_off.append(routes.all_off.sum())
-            added.append(routes.added_by_state(self._states()))
-        return np.array(all_off), np.array(added)
+            tones.append(routes.tone())
+        past_panel, incident, reflections = (np.array(part) for part in zip(*tones, strict=True))
+        return past_panel, incident, reflections, routes.panel.coupling if routes.panel else None
 
     def _states(self) -> int:
         return self._air.scene.layout.states if self._air.scene.has_panel else 1

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from firmware_interface.errors import InputError
 from firmware_interface.layout import PanelLayout, Pattern
+from sim.coupling import Coupling
 from sim.reflection import reflection_model, state_reflections
 from sim.settings import SimPanel
 from sim.streams import random_stream
@@ -33,6 +34,9 @@ class Surface:
         elif self.model in ("nominal", "stated"):
             self._errors *= self._drawn_errors("state errors", seed, 1)
         self._offsets_m = self._tile_offsets_m()
+        self.coupling = None
+        if self.model != "ideal":
+            self.coupling = Coupling.if_any(layout, settings.coupling_in_column, settings.coupling_in_row)
 
     def shown(self, pattern: Pattern) -> Pattern:
         """The states that the elements take when the controllers are sent `pattern`."""
@@ -42,8 +46,15 @@ class Surface:
             return (obeyed & when_on) | (~obeyed & when_off)  # many times faster than np.where
         return np.take_along_axis(self._taken, obeyed[None], axis=0)[0]
 
+    def by_command(self, by_state: NDArray[np.complex128]) -> NDArray[np.complex128]:
+        """From (..., states, elements) to the same for the state that each element is told to take."""
+        return by_state[..., self._taken.reshape(self.layout.states, -1).astype(int), np.arange(self.layout.size)]
+
     def reflections(self, frequency_hz: float) -> NDArray[np.complex128]:
-        """Each element's reflection in each state, (states, elements), relative to a metal plate of its size."""
+        """Each element's reflection in each state, (states, elements), relative to a metal plate of its size.
+
+        It is that among like neighbours, to which `coupling` adds.
+        """
         settings = self.settings
         states = state_reflections(self.model, self.layout, frequency_hz - settings.resonance_shift_hz)
         switched = 10 ** (-settings.insertion_loss_db / 20) * states[:, None] * self._errors
@@ -54,6 +65,13 @@ class Surface:
         """The elements of each tile, (tiles, elements of one). A single panel is one tile."""
         places = np.arange(self.layout.size).reshape(self.layout.shape)
         return np.array([places[block].ravel() for block in self.layout.tile_blocks()])
+
+    @cached_property
+    def tile_of(self) -> NDArray[np.int64]:
+        """(elements,)"""
+        tile_of = np.empty(self.layout.size, np.int64)
+        tile_of[self.tiles] = np.arange(len(self.tiles))[:, None]
+        return tile_of
 
     @cached_property
     def positions_m(self) -> NDArray[np.float64]:

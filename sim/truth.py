@@ -1,6 +1,7 @@
 """What a simulated rig really is, for tests and for labelling training data. Algorithms must measure instead."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -8,14 +9,20 @@ from numpy.typing import ArrayLike, NDArray
 from firmware_interface.contract import Clock
 from firmware_interface.devices import Devices, require_devices
 from firmware_interface.errors import InputError
+from firmware_interface.layout import Pattern
 from sim.air import Air
 from sim.devices import VirtualClock
 from sim.equipment import MAIN_PAIR
 from sim.listener import Listener
+from sim.optimum import strongest_states
+from sim.pattern_model import PatternModel
 from sim.radios import CODES
-from sim.routes import Elements, Routes
+from sim.routes import Routes
 from sim.scene import Pair
+from sim.settling import Elements
 from sim.stations import Sender
+
+TERMS_AT_ONCE = 1 << 21  # 32 MB
 
 
 class Truth:
@@ -51,43 +58,75 @@ class Truth:
     def _routes(self) -> Routes:
         return self.scene.routes(self.carrier_hz(), self._clock.now_s(), self.pair)
 
+    def _elements(self, pattern: ArrayLike | None) -> Elements:
+        checked = self.air.pattern if pattern is None else self.scene.layout.check_pattern(pattern)
+        return Elements(self.air.shown(checked))
+
+    def _model(self, offsets_hz: ArrayLike) -> PatternModel:
+        return PatternModel(self._routes(), self.scene.surface, _checked_offsets_hz(offsets_hz).ravel())
+
     def paths(self, pattern: ArrayLike | None = None) -> tuple[NDArray[np.float64], NDArray[np.complex128]]:
-        """Delays in seconds and amplitude gains between the antennas' ports, each (paths,)."""
-        shown = self.air.shown(self.air.pattern if pattern is None else self.scene.layout.check_pattern(pattern))
-        routes = self._routes()
-        return routes.delays_s, routes.gains(Elements(shown, shown))
+        """Delays in seconds and amplitude gains between the antennas' ports at the carrier, each (paths,).
+
+        A path by a tile is the sum over its elements, at the delay of its centre. `channel` has each one's own delay.
+        """
+        return self._routes().taps(self._elements(pattern))
 
     def channel(self, pattern: ArrayLike | None = None, offset_hz: float = 0.0) -> complex:
         """Amplitude gain between the antennas' ports, for a tone `offset_hz` from the carrier."""
-        delays_s, gains = self.paths(pattern)
-        return complex(np.sum(gains * np.exp(-2j * np.pi * offset_hz * delays_s)))
+        routes, elements = self._routes(), self._elements(pattern)
+        tone = routes.tone(offset_hz)
+        if routes.panel is None:
+            return tone.past_panel
+        reflections = elements.pick(tone.reflections)
+        if routes.panel.coupling:
+            reflections = routes.panel.coupling.applied(reflections)
+        return tone.past_panel + complex(np.sum(tone.incident * reflections))
 
-    def state_model(self) -> tuple[complex, NDArray[np.complex128]]:
+    def channels(self, patterns: ArrayLike, offsets_hz: ArrayLike = 0.0) -> NDArray[np.complex128]:
+        """`channel` for patterns (..., rows, columns) and any array of offsets. The offsets' axes come last."""
+        layout, stacked, offsets = self.scene.layout, np.asarray(patterns), _checked_offsets_hz(offsets_hz)
+        if stacked.shape[-2:] != layout.shape:
+            raise InputError(f"patterns has the shape {stacked.shape}: give (..., {layout.rows}, {layout.columns})")
+        checked = [layout.check_pattern(pattern) for pattern in stacked.reshape(-1, *layout.shape)]
+        commands = np.array(checked, layout.dtype).reshape(-1, layout.size)[:, self.scene.surface.commands]
+        gains = np.empty((len(commands), offsets.size), complex)
+        tones = max(TERMS_AT_ONCE // (layout.size * layout.states**2), 1)
+        count = max(TERMS_AT_ONCE // layout.size, 1)
+        for tone in range(0, offsets.size, tones):
+            model = self._model(offsets.ravel()[tone : tone + tones])
+            for first in range(0, len(commands), count):
+                gains[first : first + count, tone : tone + tones] = model.gains(commands[first : first + count])
+        return gains.reshape(stacked.shape[:-2] + offsets.shape)
+
+    def best_pattern(self, offset_hz: float = 0.0) -> Pattern:
+        """The pattern with the strongest `channel` for one tone, under coupling too. `sim.optimum` says how."""
+        return self._in_command_order(strongest_states(self._model(offset_hz))).astype(self.scene.layout.dtype)
+
+    def _in_command_order(self, by_element: NDArray[Any]) -> NDArray[Any]:
+        """Both are (..., rows, columns)."""
+        elements = np.argsort(self.scene.surface.commands.ravel())
+        return by_element.reshape(*by_element.shape[:-2], -1)[..., elements].reshape(by_element.shape)
+
+    def state_model(self, offset_hz: float = 0.0) -> tuple[complex, NDArray[np.complex128]]:
         """(h0, c) such that `channel(pattern)` is h0 plus `c[pattern[row, column], row, column]` of every element.
 
-        `c` is (states, rows, columns) in the order of commands, so it includes any wiring fault. Its mean over the
-        states is 0, and so is all of it at stuck cells.
+        That is exact only without coupling. With it, this is the least-squares fit over all patterns, which is what
+        endless readings of random patterns would give. `c` is (states, rows, columns) in the order of commands, so it
+        includes any wiring fault. Its mean over the states is 0, and so is all of it at stuck cells.
         """
-        layout, commands = self.scene.layout, self.scene.surface.commands.ravel()
-        routes = self._routes()
-        by_state = routes.added_by_state(layout.states)
-        added = np.zeros((layout.states, layout.size), complex)
-        for state in range(layout.states):
-            shown = self.air.shown(np.full(layout.shape, state, layout.dtype))
-            added[state, commands] = Elements(shown, shown).pick(by_state)
-        plain = routes.all_off.sum() + added[0].sum()
-        added -= added[0].copy()
-        means = added.mean(axis=0)
-        return complex(plain + means.sum()), (added - means).reshape(layout.states, *layout.shape)
+        static, responses = self._model(offset_hz).linear_fit()
+        return complex(static[0]), self._in_command_order(responses[0])
 
-    def linear_model(self) -> tuple[complex, NDArray[np.complex128]]:
+    def linear_model(self, offset_hz: float = 0.0) -> tuple[complex, NDArray[np.complex128]]:
         """(h0, c) such that `channel(pattern)` is `h0 + sum(c * s)`, with s = +1 where `pattern` is ON, else -1.
 
-        `c` is (rows, columns) in the order of commands, so it includes any wiring fault, and is 0 at stuck cells.
+        Under coupling it is the best such fit, as `state_model` is. `c` is (rows, columns) in the order of commands,
+        so it includes any wiring fault, and is 0 at stuck cells.
         """
         if (states := self.scene.layout.states) > 2:
             raise InputError(f"linear_model is for two states, and this panel has {states}: use state_model")
-        static, responses = self.state_model()
+        static, responses = self.state_model(offset_hz)
         return static, responses[1]
 
     def power_gain(self, pattern: ArrayLike | None = None) -> float:
@@ -125,6 +164,13 @@ class Truth:
 
     def scenario(self) -> str | None:
         return self.scene.scenario_at(self._clock.now_s())
+
+
+def _checked_offsets_hz(offsets_hz: ArrayLike) -> NDArray[np.float64]:
+    offsets = np.asarray(offsets_hz)
+    if offsets.dtype.kind not in "iuf" or not np.isfinite(offsets).all():
+        raise InputError(f"the offsets {str(offsets_hz)[:60]} are not valid: give finite hertz from the carrier")
+    return offsets.astype(float)
 
 
 def hidden_truth(rig: Devices) -> Truth:

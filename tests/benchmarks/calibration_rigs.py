@@ -92,7 +92,9 @@ def true_iq(rig):
 def true_contrast_db(rig, carriers_hz):
     scene = hidden_truth(rig).scene
     live = ~scene.surface.stuck.ravel()
-    return np.array([20 * np.log10(np.abs(scene.routes(hz).switching.sum(axis=0)[live]).sum()) for hz in carriers_hz])
+    tones = [scene.routes(hz).tone() for hz in carriers_hz]
+    swings = [tone.incident * (tone.reflections[1] - tone.reflections[0]) for tone in tones]
+    return np.array([20 * np.log10(np.abs(swing[live]).sum()) for swing in swings])
 
 
 def r_squared(predicted, measured):

@@ -61,6 +61,11 @@ OTHER_VALUES = {
         "tile_wiring": [[], ["flipped_left_right"]],
         "swapped_tiles": [[0, 1]],
         "tile_offsets_m": [[0, 0, 0], [0, 0, 0.01]],
+        "coupling_in_column": [0.1, 0.2],
+        "coupling_in_row": [0.2, 0.1],
+        "wideband": not SimSettings().panel.wideband,
+        "settling_shape": "exponential",
+        "row_delay_s": 0.5,
     },
     "room": {
         "obstruction_db": 3,
@@ -68,6 +73,11 @@ OTHER_VALUES = {
         "scatterer_positions_m": [[0, 1, 1]],
         "scatterer_cross_section_m2": 5,
         "size_m": 3,
+        "walls_m": [[-4, 4], [-1.3, 2], [-1, 7]],
+        "wall_loss_db": 2,
+        "floor_loss_db": 2,
+        "bounces": 1,
+        "people": [{"at_s": 2}],
     },
 }
 RESPONSES = [[1e-4 * (element + 1), 1e-4] for element in range(LAYOUT.size)]
@@ -78,6 +88,7 @@ BENCHES = {
     "twin without a panel": {"channel": {"static_path": [1e-3, 0]}},
     "scenario": {"channel": {"scenario": "uma_los", "distance_m": 40}, "tx": {"external_gain_db": 20}},
     "ideal": {"switched_off": list(IMPAIRMENTS)},
+    "walls": {"room": {"walls_m": [[-3, 5], [-1.5, 2], [-2, 8]]}},
     "placed": {"room": {"scatterer_positions_m": [[1, 0, 1]]}, "panel": {"reflection": "ideal"}},
 }
 PAIR = Equipment(LAYOUT)

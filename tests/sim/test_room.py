@@ -151,9 +151,8 @@ def test_an_offset_in_the_band_sees_nearly_what_retuning_sees():
 
 def test_positions_come_from_the_sim_table_then_the_bench_then_the_fallback():
     def first_delay_m(bench, **tables):
-        return (
-            Scene(settings_with(**tables), PANEL, bench, CARRIER_HZ).routes(CARRIER_HZ).delays_s[0] * SPEED_OF_LIGHT_M_S
-        )
+        routes = Scene(settings_with(**tables), PANEL, bench, CARRIER_HZ).routes(CARRIER_HZ)
+        return routes.panel.delays_s[0, 0] * SPEED_OF_LIGHT_M_S
 
     bench = BenchGeometry((0, 0, 1), (0, 3, 4))
     assert first_delay_m(None) == pytest.approx(np.hypot(1, 1.7) + np.hypot(0.2, 2))

@@ -13,6 +13,7 @@ SURROUNDINGS = {
     "external_gain_db",
     "rotation_deg",
     "far_field",
+    "wideband",
     "present",
     "tile_offsets_m",
 }

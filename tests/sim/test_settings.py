@@ -40,7 +40,9 @@ def test_bad_tables_are_refused(text, message):
 
 @pytest.mark.parametrize("impairment", IMPAIRMENTS)
 def test_each_impairment_switches_off_to_valid_settings(impairment):
-    faulty = settings_with(*IMPAIRMENTS, panel={"stuck": [[0, 0]], "wiring": ["reversed"], "resonance_shift_hz": 1e6})
+    panel = {"stuck": [[0, 0]], "wiring": ["reversed"], "resonance_shift_hz": 1e6, "coupling_in_row": [0.1, 0]}
+    room = {"walls_m": [[-3, 3], [-1, 2], [-1, 6]], "people": [{"at_s": 1}]}
+    faulty = settings_with(*IMPAIRMENTS, panel=panel, room=room)
     faulty = msgspec.structs.replace(faulty, interference=SimInterference(spurs=(SimSpur(1e5, -60),)))
     better = faulty.without(impairment)
     assert better != faulty
