@@ -11,7 +11,7 @@ import numpy as np
 
 from firmware_interface.layout import MAX_STATES, PanelLayout
 from testbed.apps.monitor.pattern_picture import pattern_picture
-from testbed.apps.monitor.sweep_curves import MAX_CURVES
+from testbed.apps.monitor.sweep_curves import MAX_CURVES, main_results
 from testbed.apps.monitor.view import HISTORY_S, Moment, doubt, level_dbfs
 from testbed.experiments.live_feed import Reading, Snapshot
 
@@ -35,13 +35,14 @@ def panel_html(moment: Moment) -> dict[str, str]:
     below_db = math.nan if doubt(reading) else moment.peak_dbfs - level
     filled = 0.0 if math.isnan(below_db) else float(np.clip(1 - below_db / METER_RANGE_DB, 0, 1))
     title, unit = _level_title(snapshot)
+    names = main_results(snapshot.values) if snapshot.points else snapshot.values
     html = {
         "heading": panels.heading(snapshot.title, snapshot.rig.get("backend")),
         "status": panels.status(moment.status),
         "reading": panels.level(title, unit, level, moment.peak_dbfs, below_db, filled, HISTORY_S, METER_RANGE_DB),
         "level-unit": unit,
         "counts": panels.counts(reading),
-        "values": panels.values(list(snapshot.values.items()), MAX_VALUES),
+        "values": panels.values({name: snapshot.values[name] for name in names}, MAX_VALUES, bool(snapshot.points)),
         "pattern": _pattern_html(snapshot),
         "devices": panels.devices(device_health(moment)),
         "scenario": panels.scenario(reading, snapshot.scenario_note),

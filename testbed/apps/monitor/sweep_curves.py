@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -61,12 +62,15 @@ def read_curves(path: Path) -> list[Curve]:
     return curves
 
 
-def _measured(rows: "pd.DataFrame", axes: dict[str, list[object]]) -> list[str]:
-    def is_interval_end(name: str) -> bool:
-        parts = _INTERVAL_END.fullmatch(name)
-        return parts is not None and parts[1] + (parts[2] or "") in rows
+def main_results(names: Collection[str]) -> list[str]:
+    """Of a row's names, without its bookkeeping and the ends of intervals. Those that have an interval come first."""
+    centres = {name: parts[1] + (parts[2] or "") for name in names if (parts := _INTERVAL_END.fullmatch(name))}
+    results = [name for name in names if name not in _NOT_MEASURED and centres.get(name) not in names]
+    return sorted(results, key=lambda name: name not in centres.values())
 
-    names = [name for name in rows if name not in axes and name not in _NOT_MEASURED and not is_interval_end(name)]
+
+def _measured(rows: "pd.DataFrame", axes: Collection[str]) -> list[str]:
+    names = [name for name in main_results(list(rows)) if name not in axes]
     return [name for name in names if _holds_numbers(rows[name]) and rows[name].notna().any()]
 
 

@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 import testbed
 from testbed.apps.monitor import view as view_module
 from testbed.apps.monitor.server import serve_page
+from testbed.apps.monitor.sweep_curves import Curve
 from testbed.experiments.live_feed import Reading, Snapshot
 from tests.testbed.apps.monitor.browser import CHROMIUM, open_page
 
@@ -53,6 +54,8 @@ def test_the_page_in_chromium(page, view, monkeypatch):
     with serve_page(view, 0) as url:
         page.goto(url)
         expect(page.locator("#status")).to_have_text("Starting")
+        expect(page.locator("#spectrum")).to_be_hidden()
+        view.curves = [Curve(MARKUP, "angle_deg", "", np.array([[0.0, 1], [1, 3]]), np.empty((0, 2)))]
         show(-25.0)
         expect(page.locator(".level b")).to_have_text("−25.0")
         page.wait_for_timeout(500)
@@ -64,12 +67,13 @@ def test_the_page_in_chromium(page, view, monkeypatch):
         assert "7 of 12 points" in page.inner_text("#sweep")
         assert page.evaluate(FILLED_CELLS, list(pattern.shape)) == pattern.tolist()
         blue, green, amber, pink = [0x56, 0xB4, 0xE9], [0x3D, 0xDC, 0x97], [0xF5, 0xB9, 0x42], [0xE5, 0x8F, 0xC0]
-        for plot in {"spectrum": blue, "constellation": amber, "level": blue, "snr": green, "errors": pink}.items():
+        colours = {"spectrum": blue, "constellation": amber, "level": blue, "snr": green, "errors": pink}
+        for plot in (colours | {"curve-0": green}).items():
             assert any(page.evaluate(COUNT_PIXELS, list(plot)) or page.wait_for_timeout(100) for _ in range(300)), plot
 
         show(-31.5, fault=f"rx {MARKUP}", failed_device="rx")
         expect(page.locator("#devices .pill")).to_have_text(["not known", "failed", "not known"])
-        assert page.inner_text("body").count(MARKUP) == 7
+        assert page.inner_text("body").count(MARKUP) == 8
         assert page.locator("img").count() == 0
         view.update(snapshot.updated(reading=Reading(-2000.0, power_dbfs=-30.0)))
         expect(page.locator("#status")).to_contain_text("Stale")

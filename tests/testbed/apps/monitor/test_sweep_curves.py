@@ -27,8 +27,8 @@ def stored(path, axes, rows):
 def test_the_line_holds_the_last_points_conditions_and_the_rest_are_apart(tmp_path):
     axes = {"angle_deg": [10, -10, 0], "pattern": ["plain", "search"], "frequency_hz": [5.53e9]}
     rows = [
-        {"angle_deg": angle, "pattern": name, "tx_gain_db": -20, "label": "x", "evm_db": angle + 100 * len(name)}
-        | {"evm_low_db": 0, "evm_high_db": 1, "too_low": 2}
+        {"angle_deg": angle, "pattern": name, "tx_gain_db": -20, "label": "x", "too_low": 2}
+        | {"evm_db": angle + 100 * len(name), "evm_low_db": 0, "evm_high_db": 1}
         for angle in axes["angle_deg"]
         for name in axes["pattern"]
     ]

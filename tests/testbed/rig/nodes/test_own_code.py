@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from firmware_interface.user_code import load_reference
-from testbed import DeviceError, InputError, PowerMeter, RisTestbedError, load_rig, open_rig, run_beside
+from testbed import DeviceError, InputError, PowerMeter, RisTestbedError, load_rig, open_rig, run_beside, run_experiment
 from testbed.rig.hosting import host_roles
 from testbed.rig.nodes.function_service import FunctionService, Loan
 from tests.conftest import COMMAND
@@ -41,6 +41,12 @@ def level(devices, point):
     devices.tx.transmit(tone())
     iq = devices.rx.capture(SAMPLES).iq
     return {"level": SCALES["level"] * np.var(iq), "iq": iq, "point": point, "names": np.array(list(devices.devices))}
+
+
+def power(devices, point):
+    devices.tx.transmit(tone())
+    iq = devices.rx.capture(SAMPLES).iq
+    return {"power_dbfs": 10 * np.log10(np.var(iq)), "iq": iq, "process": getpid()}
 
 
 def where(devices, point):
@@ -152,10 +158,20 @@ def test_a_function_gives_the_same_on_a_node_as_here(remote, mine):
     assert here["names"].tolist() == there["names"].tolist() == ["tx", "rx", "panel"]
 
 
+def test_a_sweep_measures_the_same_beside_a_node_as_here(node, mine, tmp_path):
+    experiment = {"measure": f"{mine}:power", "beside": "rx", "grid": {"tx_gain_db": [-30, -20]}}
+    here, there = (
+        run_experiment(experiment, tmp_path / name, rig=rig, workers=1, report=False)
+        for name, rig in (("here", "sim"), ("there", behind(node.ready["address"])))
+    )
+    assert here.dataset.iq.equals(there.dataset.iq) and there.results.process.tolist() == [node.pid] * 2
+    assert np.diff(there.results.power_dbfs) == pytest.approx(10, abs=0.5)
+
+
 def test_a_function_runs_in_the_node_however_it_is_given(remote, node, mine):
     for function in (f"{mine}:where", load_reference(f"{mine}:where", ""), runpy.run_path(str(mine))["where"]):
         assert run_beside(remote, "panel", function) == {"process": node.pid}
-    assert node.ready["code"] == ["Meter", "fail", "jam", "labelled", "level", "retune", "where"]
+    assert node.ready["code"] == ["Meter", "fail", "jam", "labelled", "level", "power", "retune", "where"]
 
 
 def test_a_function_may_outlast_the_usual_deadline(remote, node, mine, monkeypatch):
