@@ -79,7 +79,8 @@ def reference_tracks(run: RunResults) -> list[Track]:
     rows = run.results[run.results.reference == 1]
     if len(rows) < 2:
         return []
-    columns, tracks = measured_columns(run), []
+    columns = measured_columns(run)
+    tracks: list[Track] = []
     if counts_errors(run):
         tracks += _error_tracks(rows)
         columns = [column for column in columns if column not in TALLY_COLUMNS]

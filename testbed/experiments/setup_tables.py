@@ -80,7 +80,7 @@ def source_blocks(run: RunResults, runs: Sequence[RunResults]) -> Iterator[Sourc
     """Each version of each file of the user's that the folder keeps, as text."""
     uses: dict[tuple[str, str], dict[str, None]] = {}
     kept = {folder.name: sorted(folder.rglob("*.py")) for folder in (run.folder / CODE_FOLDER).glob("*")}
-    seen = set()
+    seen: set[tuple[str, str]] = set()
     for start in run.record.starts:
         for label, code in start.code.items():
             if (label, code.digest) in seen:

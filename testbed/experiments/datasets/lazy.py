@@ -40,7 +40,8 @@ class PointArrays(BackendArray):
 
     def lazily(self) -> Any:
         """Wrapped as xarray wraps a variable of a file that it opens."""
-        return indexing.MemoryCachedArray(indexing.CopyOnWriteArray(indexing.LazilyIndexedArray(self)))
+        unread: Any = indexing.LazilyIndexedArray(self)
+        return indexing.MemoryCachedArray(indexing.CopyOnWriteArray(unread))
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
         return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.OUTER, self._read)

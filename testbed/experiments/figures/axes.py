@@ -116,7 +116,7 @@ def _vector_axis(key: str, values: list[Any], vectors: NDArray[np.float64], unit
     title = words(key) if "." not in key else literal(split_unit(key)[0])
 
     def view(name: str, view_unit: str, numbers: ArrayLike) -> Axis:
-        return _number_axis(key, values, f"{title}: {name}", view_unit, np.round(numbers, 9))
+        return _number_axis(key, values, f"{title}: {name}", view_unit, np.asarray(numbers).round(9))
 
     components = [view(name, unit, numbers) for name, numbers in zip(names, vectors.T, strict=True)]
     changing = [each for each in components if np.ptp(each.positions) > 0]

@@ -102,7 +102,8 @@ def _many_curves(swept: Sequence[Axis], along: Axis) -> tuple[Axis, Axis] | None
 def _is_polar(readings: Readings, along: Axis) -> bool:
     if along.kind is not Kind.ANGLE or readings.unit in ("degree", "rad"):
         return False
-    return len(along.values) >= _LEAST_POLAR_ANGLES and _LEAST_POLAR_SPAN_DEG <= np.ptp(along.positions) <= 360
+    span_deg = float(np.ptp(along.positions))
+    return len(along.values) >= _LEAST_POLAR_ANGLES and _LEAST_POLAR_SPAN_DEG <= span_deg <= 360
 
 
 def _is_deep(readings: Readings) -> bool:

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -77,7 +77,7 @@ def curves(readings: Readings, across: Collection[str], named: Collection[str] =
     ]
 
 
-def set_ticks(axes: Axes, axis: Axis, side: str = "x") -> None:
+def set_ticks(axes: Axes, axis: Axis, side: Literal["x", "y"] = "x") -> None:
     ruler = getattr(axes, f"{side}axis")
     ruler.set_label_text(axis.label)
     if axis.is_numbered and len(axis.values) <= MAX_NAMED_TICKS:

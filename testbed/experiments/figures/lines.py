@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.artist import setp
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.projections.polar import PolarAxes
@@ -78,7 +77,8 @@ def polar_figure(readings: Readings, along: Axis) -> Figure:
     axes.set_ylim(centre, rim)
     axes.tick_params(axis="y", labelsize=8)
     if not (is_front or is_upper):
-        setp(axes.get_yticklabels(), ha="center", va="center")
+        for tick_label in axes.get_yticklabels():
+            tick_label.set(ha="center", va="center")
     if legend_columns:
         figure.legend(loc="lower center", ncols=legend_columns, frameon=False, borderaxespad=0.1)
     return figure

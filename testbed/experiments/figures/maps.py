@@ -1,6 +1,7 @@
 """A quantity in colour over two axes, and complex values as a constellation."""
 
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 
 from testbed.experiments.figures.axes import Axis, Kind
-from testbed.experiments.figures.curves import DOTS, MAX_PANELS, groups, panels, set_panel_title, set_ticks
+from testbed.experiments.figures.curves import MAX_PANELS, groups, panels, set_panel_title, set_ticks
 from testbed.experiments.figures.lines import spans_decades
 from testbed.experiments.figures.readings import Readings
 
@@ -26,7 +27,7 @@ def map_figure(readings: Readings, horizontal: Axis, vertical: Axis, is_matrix: 
     shown = list(islice(groups(placed, [horizontal.key, vertical.key]), MAX_PANELS))
     tables = [rows.loc[panel.index].groupby(["y", "x"])["value"].median().dropna() for panel in shown]
     colours, extend = _colours(readings, pd.concat(tables))
-    stretch = np.ptp(vertical.positions) / (np.ptp(horizontal.positions) or 1)
+    stretch = float(np.ptp(vertical.positions) / (np.ptp(horizontal.positions) or 1))
     is_to_scale = is_matrix or (horizontal.kind is vertical.kind is Kind.LENGTH and horizontal.unit == vertical.unit)
     is_to_scale = is_to_scale and 1 / _MOST_STRETCH <= stretch <= _MOST_STRETCH
     figure, grid = panels(len(shown), 2.7 if len(shown) in (1, 2, 4) else 2.2)
@@ -57,7 +58,7 @@ def constellation_figure(readings: Readings, across: list[str]) -> Figure:
     reach = 1.1 * readings.rows["value"].abs().max() or 1
     for axes, panel in zip(grid, shown, strict=True):
         values = readings.rows["value"][panel.index].to_numpy()
-        axes.plot(values.real, values.imag, alpha=0.6, markeredgewidth=0, **DOTS | {"markersize": 3})
+        axes.plot(values.real, values.imag, ".", markersize=3, markeredgewidth=0, alpha=0.6, rasterized=True)
         axes.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect=1, xlabel="In-phase", ylabel="Quadrature")
         set_panel_title(axes, panel)
     return figure
@@ -79,7 +80,7 @@ def _colours(readings: Readings, values: pd.Series) -> tuple[ScalarMappable, str
 def _draw_map(axes: Axes, table: pd.Series, horizontal: Axis, vertical: Axis, colours: ScalarMappable) -> None:
     """Cells where the positions form a grid, and otherwise dots. Nothing is interpolated."""
     columns, rows = np.unique(horizontal.positions), np.unique(vertical.positions)
-    paint = {"cmap": colours.cmap, "norm": colours.norm}
+    paint: dict[str, Any] = {"cmap": colours.cmap, "norm": colours.norm}
     planned = len(horizontal.values) * (1 if horizontal.key == vertical.key else len(vertical.values))
     if len(columns) * len(rows) <= min(2 * planned, max(10**6, 2 * len(table))):
         cells = table.unstack().reindex(index=rows, columns=columns).to_numpy(float)
