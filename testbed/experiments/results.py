@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Self
 import msgspec
 
 from firmware_interface.layout import PanelLayout
-from testbed.phy.models import LinkModel, load_model
 from testbed.store.rows import RESULTS_FILE
 from testbed.store.run_folder import RunFolder
 from testbed.store.run_record import (
@@ -22,6 +21,8 @@ from testbed.store.run_record import (
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from testbed.phy.models import LinkModel
 
 # The first release did not record its columns, nor which of them hold text.
 _RELEASED_NUMBERS = {
@@ -83,5 +84,7 @@ class RunResults:
 
         return sorted(choices, key=grid_order)
 
-    def model(self, scheme: str) -> LinkModel:
+    def model(self, scheme: str) -> "LinkModel":
+        from testbed.phy.models import load_model  # numba takes longer to import than a data set to open
+
         return load_model(self.folder / INPUTS_FOLDER / scheme if scheme in self.record.input_digests else scheme)

@@ -21,10 +21,8 @@ def counts_errors(run: RunResults) -> bool:
 
 def schemes(run: RunResults) -> list[str]:
     """Those whose models the folder holds or that are built in. A user's own axis may have other values."""
-    names = [scheme for scheme in run.record.axes.get("scheme", ()) if isinstance(scheme, str)]
-    return [
-        name for name in names if name in run.record.input_digests or name.lower().replace("-", "") in STANDARD_BITS
-    ]
+    known = [*STANDARD_BITS, *run.record.input_digests]
+    return [scheme for scheme in run.record.axes.get("scheme", ()) if scheme in known]
 
 
 def qam_bits(run: RunResults, scheme: str) -> int | None:

@@ -34,7 +34,9 @@ def array_plots(runs: Sequence[RunResults], overlaid: Sequence[RunResults], most
     datasets = [grid_dataset(run) for run in runs]
     names = dict.fromkeys(name for dataset in datasets for name in dataset.data_vars if _is_drawn(dataset, str(name)))
     for name in map(str, list(names)[:most]):
-        holding = [(run, dataset[name]) for run, dataset in zip(runs, datasets, strict=True) if _is_drawn(dataset, name)]
+        holding = [
+            (run, dataset[name]) for run, dataset in zip(runs, datasets, strict=True) if _is_drawn(dataset, name)
+        ]
         own_axes = _own_dimensions(holding[0][1])
         holding = [(run, array) for run, array in holding if _own_dimensions(array) == own_axes]
         selections = [_selection(run, array) for run, array in holding]

@@ -16,8 +16,10 @@ from testbed.experiments.figures.readings import ABSENT, QUANTITY, RUN, Readings
 from testbed.store.reports.page import Plot
 
 MOST_LINES = 12
-"""A reader cannot follow more, so a second axis with more values than this makes a map."""
 
+_MOST_ARRAY_LINES = 8
+_MOST_PHASE_LINES = 3
+_LEAST_MAP_ROWS = 4
 _NAMES_PER_NUMBER = 4
 """A list of names becomes the horizontal axis once it is this many times as long as any list of numbers."""
 _LEAST_SAMPLES = 3
@@ -57,7 +59,7 @@ def plots_of(readings: Readings, name: str, subject: str, own_axes: Sequence[str
         yield _map_plot(readings, name, subject, horizontal, vertical, is_matrix)
     elif not own and along.kind is Kind.PLANE:
         yield _plane_plot(readings, name, subject, along)
-    elif pair := (None if own else _directions(swept, along)) or _many_curves(swept, along):
+    elif pair := (None if own else _directions(swept, along)) or _many_curves(swept, along, _most_lines(readings, own)):
         yield _map_plot(readings, name, subject, *pair)
     elif _is_polar(readings, along):
         floor = " Values below the scale lie at the centre." if _is_deep(readings) else ""
@@ -91,10 +93,21 @@ def _upward(axis: Axis) -> int:
     return 1 if parts & {"y", "out"} else -1 if parts & {"x", "right", "azimuth"} else 0
 
 
-def _many_curves(swept: Sequence[Axis], along: Axis) -> tuple[Axis, Axis] | None:
+def _most_lines(readings: Readings, own: Sequence[Axis]) -> int:
+    """An array's curves are long and rough, and phases cover the whole height, so fewer of them can be told apart."""
+    if not own:
+        return MOST_LINES
+    return _MOST_PHASE_LINES if readings.wraps else _MOST_ARRAY_LINES
+
+
+def _many_curves(swept: Sequence[Axis], along: Axis, most_lines: int) -> tuple[Axis, Axis] | None:
+    """The axes of a map, in place of more curves than a reader can follow."""
     others = [axis for axis in swept if axis is not along and axis.kind is not Kind.SAMPLE]
     second = max(others, key=lambda axis: len(axis.values), default=None)
-    if second is None or len(second.values) <= MOST_LINES:
+    curves = math.prod(len(axis.values) for axis in others)
+    if second is None or curves <= most_lines or len(second.values) < _LEAST_MAP_ROWS:
+        return None
+    if len(second.values) <= MOST_LINES and curves // len(second.values) > MAX_PANELS:  # it would leave panels out
         return None
     return (second, along) if along.is_numbered and second.is_ordered else (along, second)
 

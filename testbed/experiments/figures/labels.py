@@ -1,5 +1,6 @@
 """Names as a figure prints them."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ _WORDS = {
     "ser": "Symbol error rate",
     "ber": "Bit error rate",
 }
+_SOUNDED = {"ds": "Delay spread", "pl": "Path loss", "kf": "K-factor"}
 _ABBREVIATIONS = {"aclr", "ber", "cfo", "evm", "iq", "papr", "rms", "rssi", "s11", "s21", "ser", "sinr", "snr"}
 _LONGEST_LABEL = 44
 _LONGEST_NAME = 24
@@ -27,6 +29,8 @@ def words(name: str) -> str:
         return "Received power"
     if stem in _WORDS:
         return _WORDS[stem]
+    if feature := re.fullmatch(r"(ds|pl|kf)(\d+)", stem):
+        return f"{_SOUNDED[feature[1]]} in {feature[2]} MHz"
     if "." not in stem and len(stem) > 1:
         stem = " ".join(word.upper() if word in _ABBREVIATIONS else word for word in stem.split("_"))
         stem = stem[0].upper() + stem[1:]

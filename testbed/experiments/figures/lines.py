@@ -24,7 +24,7 @@ from testbed.experiments.figures.readings import RUN, Readings
 from testbed.store.reports.style import new_figure
 
 POLAR_RANGE_DB = 40
-_MOST_MARKERS = 40
+_MOST_MARKERS = 50
 _MOST_SIDE_BY_SIDE = 12
 _LEAST_LOG_RATIO = 1000
 
@@ -36,10 +36,12 @@ def line_figure(readings: Readings, along: Axis) -> Figure:
     if along.is_numbered and len(along.values) <= _MOST_SIDE_BY_SIDE:  # so that no curve hides another
         for curve in found:
             rows.loc[curve.index, "x"] += (curve.number - (len(found) - 1) / 2) * min(0.12, 0.7 / len(found))
-    _draw_curves(axes, found, rows, along.is_ordered)
+    _draw_curves(axes, found, rows, joined=along.is_ordered and not readings.wraps)
     set_ticks(axes, along)
     if axes.get_yscale() == "linear":
         axes.ticklabel_format(axis="y", useOffset=False)
+    if readings.wraps:
+        axes.set(ylim=(-190, 190), yticks=range(-180, 181, 90))
     if along.key == RUN and len(rows) <= _MOST_SIDE_BY_SIDE:  # nothing is swept, so the numbers are the result
         for x, value in rows[["x", "value"]].dropna().to_numpy():
             axes.annotate(f"{value:.5g}".replace("-", "−"), (x, value), (6, 0), textcoords="offset points", va="center")

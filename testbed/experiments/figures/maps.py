@@ -67,7 +67,7 @@ def constellation_figure(readings: Readings, across: list[str]) -> Figure:
 def _colours(readings: Readings, values: pd.Series) -> tuple[ScalarMappable, str]:
     """One scale for all panels, and which end of it some values pass."""
     lowest, highest = values.min(), values.max()
-    if readings.unit == "degree" and lowest >= -180 and highest <= 180 and highest - lowest > 270:
+    if readings.wraps:
         return ScalarMappable(Normalize(-180, 180), "twilight"), "neither"
     if spans_decades(readings):
         return ScalarMappable(LogNorm(lowest, highest), "viridis"), "neither"

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from testbed.experiments.columns import interval_columns, measured_columns, split_unit
 from testbed.experiments.figures.axes import Kind
-from testbed.experiments.figures.choosing import MOST_LINES, main_axis, plots_of
+from testbed.experiments.figures.choosing import MOST_LINES, main_axis, plots_of, swept_axes
 from testbed.experiments.figures.curves import DOTS, MAX_BARRED_POINTS, add_legend
 from testbed.experiments.figures.labels import run_label, short_name, words
 from testbed.experiments.figures.readings import Readings, column_readings, grid_part, merged
@@ -56,10 +56,12 @@ def complex_plots(readings: Readings, name: str, own_axes: Sequence[str] = ()) -
     yield from plots_of(magnitude, name, f"The magnitude of {name}, as 20 log10", own_axes)
     angles = readings.rows.assign(value=np.angle(values, deg=True))
     phase, subject = replace(readings, rows=angles, title=f"{readings.title}, phase", unit="degree"), ""
-    for key, axis in readings.axes.items():  # phases wrap, so they have no median
-        if axis.kind is Kind.SAMPLE and len(axis.values) > 1 and own_axes:
-            phase, subject = phase.where(phase.places[key] <= phase.places[key].min()), f"{subject} at the first {key}"
-            phase = replace(phase, swept=[[each for each in keys if each != key] for keys in phase.swept])
+    swept = swept_axes(readings)
+    samples = [axis.key for axis in swept if axis.kind is Kind.SAMPLE]
+    if samples and len(samples) < len(swept):  # phases wrap, so they have no median to draw along another axis
+        first = phase.where((phase.places[samples] <= 0).all(axis=1))
+        phase = replace(first, swept=[[key for key in keys if key not in samples] for keys in phase.swept])
+        subject = f" at the first {' and '.join(samples)}"
     if phase.rows["value"].notna().any():
         yield next(plots_of(phase, f"{name}-phase", f"The phase of {name}{subject}", own_axes))
 

@@ -51,6 +51,12 @@ class Readings:
     def label(self) -> str:
         return with_unit(self.title, self.unit)
 
+    @property
+    def wraps(self) -> bool:
+        """Whether the values are phases that go round the circle."""
+        lowest, highest = self.rows["value"].min(), self.rows["value"].max()
+        return self.unit == "degree" and bool(lowest >= -180 and highest <= 180 and highest - lowest > 270)
+
     def positions(self, axis: Axis) -> pd.Series:
         """Where each row goes along the axis, and NaN for those of a run without it."""
         places = self.places[axis.key]

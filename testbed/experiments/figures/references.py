@@ -47,8 +47,8 @@ def _reference_figure(tracks: Sequence[tuple[str, Track]], note: str) -> Figure:
     unit = tracks[0][1].unit
     reach = max(LEAST_DRIFT_AXIS_DB if unit == "dB" else 0, *np.abs(axes.get_ylim()))
     axes.set_ylim(-reach, reach)
-    names = " or ".join(dict.fromkeys(literal(track.name) for _, track in tracks))
-    axes.set_ylabel(with_unit(f"Change in {names}", unit))
+    names = {literal(track.name) for _, track in tracks}
+    axes.set_ylabel(with_unit(f"Change in {names.pop()}" if len(names) == 1 else "Change", unit))
     axes.locator_params("x", integer=True)
     axes.set_title(note, fontsize=8)
     add_legend(axes, may_be_inside=False)
