@@ -1,6 +1,7 @@
 """A profile's corrections, as devices that wrap the measured ones and keep the same contract."""
 
 import logging
+from collections.abc import Callable
 from typing import Annotated, TypeVar, cast
 
 import msgspec
@@ -134,12 +135,18 @@ class CorrectedReceiver(_CorrectedRadio, Receiver):
         self._trim_hz = trimmed_hz - frequency_hz
 
     def _capture(self, samples: int) -> Capture:
-        capture = self._radio.capture(samples)
+        return self._corrected(self._radio.capture(samples))
+
+    def _start_capture(self, samples: int) -> Callable[[], Capture]:
+        self._radio.start_capture(samples)
+        return lambda: self._corrected(self._radio.finish_capture())
+
+    def _corrected(self, capture: Capture) -> Capture:
         iq, settings = capture.iq, self._as_asked(capture.settings)
         image, dc = self._corrections.rx_image, self._corrections.rx_dc
         if self._applies(settings.frequency_hz, image, dc):
             iq = undistort(iq, complex(*image), complex(*dc))
-        return Capture(iq, capture.clipped, capture.overflowed, settings, capture.time_s)
+        return Capture(iq, capture.clipped, capture.overflowed, settings, capture.time_s, capture.began_s)
 
 
 class CorrectedPanel(Panel):

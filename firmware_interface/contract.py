@@ -5,7 +5,8 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import wraps
 from numbers import Integral
 from typing import Any, ClassVar, Literal, Self, TypeVar, cast
@@ -13,6 +14,7 @@ from typing import Any, ClassVar, Literal, Self, TypeVar, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
+from firmware_interface.background_capture import BackgroundCapture
 from firmware_interface.errors import DeviceError, InputError, RisTestbedError
 from firmware_interface.layout import PanelLayout, Pattern
 from firmware_interface.plain_numbers import plain_number
@@ -273,15 +275,66 @@ class Receiver(Radio):
     kind = "receiver"
     key = "rx"
 
+    _unfinished: tuple[int, Callable[[], Capture]] | None = None
+    _start_lag_s = 0.0
+
     @blames_device
     def capture(self, samples: int) -> Capture:
         """Exactly `samples` samples, all taken after this call began."""
+        samples = self._prepare_capture(samples)
+        return self._check_capture(self._capture(samples), samples)
+
+    @blames_device
+    def start_capture(self, samples: int) -> None:
+        """Return as the first of `samples` samples is taken, so that other devices can be changed during the rest.
+
+        `finish_capture` gives them. Any other capture or setting of this receiver discards them.
+        """
+        samples = self._prepare_capture(samples)
+        self._unfinished = samples, self._start_capture(samples)
+
+    @blames_device
+    def finish_capture(self) -> Capture:
+        """Wait for the samples of `start_capture`. Their `began_s` says when the first was taken."""
+        self._require_open()
+        unfinished, self._unfinished = self._unfinished, None
+        if unfinished is None:
+            raise InputError(f"{self.name} has no capture to finish: call start_capture, and change no setting between")
+        samples, finish = unfinished
+        return self._check_capture(finish(), samples)
+
+    def borrow_gain(self, gain_db: float) -> float:
+        self._discard_unfinished()
+        return super().borrow_gain(gain_db)
+
+    def set_frequency(self, frequency_hz: float) -> float:
+        self._discard_unfinished()
+        return super().set_frequency(frequency_hz)
+
+    def set_sample_rate(self, sample_rate_hz: float) -> float:
+        self._discard_unfinished()
+        return super().set_sample_rate(sample_rate_hz)
+
+    def close(self) -> None:
+        self._discard_unfinished()
+        super().close()
+
+    def _discard_unfinished(self) -> None:
+        """Waits for it, so that a backend never has two calls at once."""
+        if self._unfinished is not None:
+            with suppress(RisTestbedError):
+                self.finish_capture()
+
+    def _prepare_capture(self, samples: int) -> int:
         self._require_open()
         if not (isinstance(plain_number(samples), Integral) and 1 <= samples <= MAX_CAPTURE_SAMPLES):
             raise InputError(
                 f"{self.name}: cannot capture {samples!r} samples: give a whole number from 1 to {MAX_CAPTURE_SAMPLES}"
             )
-        capture = self._capture(int(samples))
+        self._discard_unfinished()
+        return int(samples)
+
+    def _check_capture(self, capture: Capture, samples: int) -> Capture:
         if not (isinstance(capture, Capture) and capture.iq.shape == (samples,) and capture.iq.dtype == np.complex64):
             given = f"{capture.iq.dtype} of shape {capture.iq.shape}" if isinstance(capture, Capture) else "no Capture"
             raise InputError(
@@ -292,6 +345,20 @@ class Receiver(Radio):
 
     @abstractmethod
     def _capture(self, samples: int) -> Capture: ...
+
+    def _start_capture(self, samples: int) -> Callable[[], Capture]:
+        """Gives the function that finishes it. By default `_capture` runs in a thread, and is timed by its `time_s`."""
+        background = BackgroundCapture(self.name, lambda: self._check_capture(self._capture(samples), samples))
+        time.sleep(self._start_lag_s)  # as long as the last one took to begin
+        returned_s = time.perf_counter()
+
+        def finish() -> Capture:
+            capture = background.result()
+            earliest_s, latest_s = background.start_bounds_s(capture)
+            self._start_lag_s = earliest_s - background.asked_s
+            return replace(capture, began_s=(self._start_lag_s, latest_s - returned_s))
+
+        return finish
 
 
 class Panel(Device):

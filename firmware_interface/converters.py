@@ -1,5 +1,6 @@
 """Radios behind a frequency converter. Above them, frequencies are those on the air, and nothing is mirrored."""
 
+from collections.abc import Callable
 from dataclasses import replace as replace_fields
 
 from msgspec.structs import replace
@@ -60,6 +61,12 @@ class ConvertedReceiver(_ConvertedRadio, Receiver):
         self.key, self._radio, self._converter = rx.key, rx, converter
 
     def _capture(self, samples: int) -> Capture:
-        capture = self._radio.capture(samples)
+        return self._converted(self._radio.capture(samples))
+
+    def _start_capture(self, samples: int) -> Callable[[], Capture]:
+        self._radio.start_capture(samples)
+        return lambda: self._converted(self._radio.finish_capture())
+
+    def _converted(self, capture: Capture) -> Capture:
         iq = capture.iq.conj() if self._converter.mirrors else capture.iq
         return replace_fields(capture, iq=iq, settings=self._on_air(capture.settings))

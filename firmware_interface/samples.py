@@ -18,7 +18,7 @@ MIN_WAVEFORM_PEAK = 4 / 2048  # four codes of the 12-bit converter
 
 @dataclass(frozen=True)
 class Capture:
-    """Consecutive samples, all taken after the last change of pattern, gain or waveform."""
+    """Consecutive samples, all taken after the changes of pattern, gain or waveform that preceded the request."""
 
     iq: IQ
     clipped: bool
@@ -28,6 +28,9 @@ class Capture:
     settings: RadioSettings
     time_s: float
     """When the first sample was taken, on the rig's clock."""
+    began_s: tuple[float, float] = (0.0, 0.0)
+    """Only from `finish_capture`: the first sample was taken at least this long after `start_capture` was called, and at
+    most this long after it returned. Unlike `time_s`, that holds on any host's clock."""
 
     def __post_init__(self) -> None:
         # A user's receiver is likely to give numpy's, which no record can hold.

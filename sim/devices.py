@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from numbers import Integral
 from typing import Any
@@ -34,6 +34,8 @@ class VirtualClock(Clock):
     def __init__(self, air: Air) -> None:
         self.air = air
         self._now_s = 0.0
+        self.unrendered_s: dict[str, float] = {}
+        """When each receiver's unfinished capture began. The air must remember all that has happened since."""
 
     def now_s(self) -> float:
         return self._now_s
@@ -43,7 +45,7 @@ class VirtualClock(Clock):
             raise InputError(f"cannot sleep for {duration_s} s: give a finite time from 0")
         with self.air.lock:
             self._now_s += float(duration_s)
-            self.air.forget_before(self._now_s)
+            self.air.forget_before(min(self.unrendered_s.values(), default=self._now_s))
 
     def begin_point(self, seed: int, start_s: float) -> None:
         if not (isinstance(plain_number(seed), Integral) and seed >= 0 and 0 <= start_s < math.inf):
@@ -160,11 +162,34 @@ class SimulatedReceiver(_SimulatedRadio, Receiver):
 
     def _capture(self, samples: int) -> Capture:
         with self._clock.air.lock:
-            self._clock.sleep(REQUEST_S * (1 + self._clock.air.stream(self._latency_stream).random()))
+            self._await_first_sample()
             settings, start_s = self.settings(), self._clock.now_s()
             iq, clipped = self._clock.air.render(start_s, samples, self._listener.name)
-            self._clock.sleep(samples / min(settings.sample_rate_hz, USB_SAMPLES_PER_S))
+            self._clock.sleep(_delivery_s(samples, settings))
         return Capture(iq, clipped, overflowed=False, settings=settings, time_s=start_s)
+
+    def _start_capture(self, samples: int) -> Callable[[], Capture]:
+        clock, name = self._clock, self._listener.name
+        with clock.air.lock:
+            self._await_first_sample()
+            settings, start_s = self.settings(), clock.now_s()
+            clock.unrendered_s[name] = start_s
+
+        def finish() -> Capture:
+            with clock.air.lock:
+                del clock.unrendered_s[name]
+                iq, clipped = clock.air.render(start_s, samples, name)
+                clock.sleep(max(start_s + _delivery_s(samples, settings) - clock.now_s(), 0))
+            return Capture(iq, clipped, overflowed=False, settings=settings, time_s=start_s, began_s=(REQUEST_S, 0.0))
+
+        return finish
+
+    def _await_first_sample(self) -> None:
+        self._clock.sleep(REQUEST_S * (1 + self._clock.air.stream(self._latency_stream).random()))
+
+
+def _delivery_s(samples: int, settings: RadioSettings) -> float:
+    return samples / min(settings.sample_rate_hz, USB_SAMPLES_PER_S)
 
 
 class SimulatedPanel(Panel):

@@ -2,12 +2,16 @@
 
 import logging
 import math
+import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from firmware_interface.background_capture import BackgroundCapture
 from firmware_interface.contract import Receiver
 from firmware_interface.errors import DeviceError
 from firmware_interface.pluto.link import Link
@@ -21,7 +25,7 @@ from firmware_interface.settings import DeviceInfo, RadioRanges, RadioSettings, 
 log = logging.getLogger(__name__)
 
 USB_SAMPLES_PER_S = 5e6
-"""What USB 2.0 is sure to carry. Above it, a capture is one block."""
+"""What USB 2.0 is sure to carry. Above it, a plain capture is one block."""
 MAX_QUEUED_BLOCKS = 32
 MAX_STREAM_BLOCK_SAMPLES = 1 << 17
 """Blocks are larger only where `MAX_QUEUED_BLOCKS` of these would not hold the capture."""
@@ -138,19 +142,45 @@ class PlutoReceiver(Receiver):
         self._usb_keeps_up = True
 
     def _capture(self, samples: int) -> Capture:
+        return self._transfer(samples)
+
+    def _start_capture(self, samples: int) -> Callable[[], Capture]:
+        """A new queue starts to fill between the request for it and the reply, which times its first sample."""
+        requests_s: list[float] = []
+        has_begun = threading.Event()
+
+        def note_queue(requested_s: float) -> None:
+            requests_s.append(requested_s)
+            has_begun.set()
+
+        background = BackgroundCapture(self.name, lambda: self._transfer(samples, note_queue), on_end=has_begun.set)
+        has_begun.wait()
+
+        def finish() -> Capture:
+            capture = background.result()
+            began_s = requests_s[0] - background.asked_s, _SETTLING_SAMPLES / capture.settings.sample_rate_hz
+            was_repeated = len(requests_s) > 1  # after a reconnection, and so too late
+            return replace(capture, overflowed=capture.overflowed or was_repeated, began_s=began_s)
+
+        return finish
+
+    def _transfer(self, samples: int, on_new_queue: Callable[[float], None] | None = None) -> Capture:
         duration_s = samples / self._tuning.clock.rate_hz + samples / SLOWEST_SAMPLES_PER_S
-        capture = self._link.run(lambda session: self._read(session, samples), duration_s)
+        capture = self._link.run(lambda session: self._read(session, samples, on_new_queue), duration_s)
         self._link.tidy(Session.close_spent_queue)
         return capture
 
-    def _read(self, session: Session, samples: int) -> Capture:
+    def _read(self, session: Session, samples: int, on_new_queue: Callable[[float], None] | None = None) -> Capture:
+        """With `on_new_queue`, it always opens one, and then says when it asked for it."""
         settings = self._tuning.settings()
         skipped = min(_SETTLING_SAMPLES, MAX_CAPTURE_SAMPLES - samples)
-        block_samples, blocks = self._plan(samples + skipped)
-        if blocks > 1 or session.block_samples != block_samples:
+        block_samples, blocks = self._plan(samples + skipped, is_started=on_new_queue is not None)
+        if on_new_queue or blocks > 1 or session.block_samples != block_samples:
             asked_s = time.perf_counter()
-            session.start_receiving(block_samples, blocks, block_samples / settings.sample_rate_hz)
+            requested_s = session.start_receiving(block_samples, blocks, block_samples / settings.sample_rate_hz)
             self._opening_s = min(self._opening_s, time.perf_counter() - asked_s)
+            if on_new_queue:
+                on_new_queue(requested_s)
         started_s = time.perf_counter()
         parts = np.empty((blocks, 2 * block_samples), np.float32)
         overflowed = self._fill(session, parts, started_s + blocks * block_samples / settings.sample_rate_hz)
@@ -178,14 +208,17 @@ class PlutoReceiver(Receiver):
                 overflowed, in_doubt = True, False
         return overflowed
 
-    def _plan(self, samples: int) -> tuple[int, int]:
+    def _plan(self, samples: int, is_started: bool = False) -> tuple[int, int]:
         """Samples per block, which the DMA needs even, and the number of blocks."""
         blocks = max(min(_STREAM_BLOCKS, samples // _MIN_STREAM_BLOCK_SAMPLES), -(-samples // MAX_STREAM_BLOCK_SAMPLES))
         blocks = min(blocks, MAX_QUEUED_BLOCKS)
         # A stream hides the transfer of all blocks but the last, at the price of opening a buffer each time.
         saved_s = samples * (1 - 1 / blocks) / USB_SAMPLES_PER_S
         pays = samples > MAX_STREAM_BLOCK_SAMPLES or saved_s > 2 * self._opening_s
-        if not (pays and self._usb_keeps_up and self._tuning.clock.rate_hz <= USB_SAMPLES_PER_S):
+        can_stream = self._usb_keeps_up and self._tuning.clock.rate_hz <= USB_SAMPLES_PER_S
+        # A started capture opens a buffer anyway, and a queue that the radio surely holds cannot run out at any rate.
+        fits_in_the_radio = is_started and samples + 2 * blocks <= SURELY_GRANTED_SAMPLES
+        if not (fits_in_the_radio or (pays and can_stream)):
             blocks = 1
         return 2 * -(-samples // (2 * blocks)), blocks
 

@@ -163,14 +163,16 @@ class Session:
         self._buffers["tx"].write(interleaved)
         self._buffers["tx"].push()
 
-    def start_receiving(self, block_samples: int, blocks: int, block_s: float) -> None:
-        """Queue `blocks` blocks in the radio. They start to fill at once."""
+    def start_receiving(self, block_samples: int, blocks: int, block_s: float) -> float:
+        """Queue `blocks` blocks in the radio. They start to fill at once, but not before the time that it returns."""
         self.close_buffer("rx")
         # The radio is told half of this, and must not give up while a block fills.
         self._set_timeout(self._timeout_s + math.ceil(20 * block_s) / 10)
         self._set_block_count(blocks)
+        requested_s = time.perf_counter()
         self._open_buffer("rx", block_samples)
         self.block_samples = block_samples if blocks == 1 else 0
+        return requested_s
 
     def next_block(self) -> bytearray:
         """The oldest queued block, as int16 I, Q pairs."""

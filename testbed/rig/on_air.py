@@ -1,6 +1,7 @@
 """A transmitter that drops out for a moment would pass for a weak link, so what was captured then is never used."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 from firmware_interface.contract import Receiver, Transmitter
@@ -40,6 +41,12 @@ class OnAirWatch:
             tx.key,
         )
 
+    def watch_from_now(self) -> Callable[[], bool]:
+        """Gives a function that says whether a transmitter has dropped out since."""
+        self._ask()
+        before = dict(self._interruptions)
+        return lambda: self._interrupted_since(before) is not None
+
     def _ask(self) -> None:
         self._interruptions.update({tx: tx.interruptions() for tx in self._interruptions if not tx.closed})
 
@@ -65,3 +72,14 @@ class WatchedReceiver(ForwardingRadio, Receiver):
 
     def _capture(self, samples: int) -> Capture:
         return self._watch.vouch_for(lambda: self._radio.capture(samples))
+
+    def _start_capture(self, samples: int) -> Callable[[], Capture]:
+        """Only the caller can repeat what went on during this one, so a drop-out counts as lost samples."""
+        has_dropped_out = self._watch.watch_from_now()
+        self._radio.start_capture(samples)
+
+        def finish() -> Capture:
+            capture = self._radio.finish_capture()
+            return replace(capture, overflowed=True) if has_dropped_out() else capture
+
+        return finish

@@ -80,6 +80,12 @@ class ReceiverService(RadioService):
     def capture(self, samples: int) -> Capture:
         return self.rx.capture(samples)
 
+    def start_capture(self, samples: int) -> None:
+        self.rx.start_capture(samples)
+
+    def finish_capture(self) -> Capture:
+        return self.rx.finish_capture()
+
 
 class PanelService(DeviceService):
     role = "ris"

@@ -86,6 +86,11 @@ class LentReceiver(LentRadio, Receiver):
         _require_held(self._is_held, self.key)
         return self._radio.capture(samples)
 
+    def _start_capture(self, samples: int) -> Callable[[], Capture]:
+        _require_held(self._is_held, self.key)
+        self._radio.start_capture(samples)
+        return self._radio.finish_capture
+
 
 class LentClock(Clock):
     """Ends a long sleep likewise."""

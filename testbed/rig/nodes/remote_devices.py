@@ -1,5 +1,6 @@
 """Devices behind a node, with the same contract as local ones."""
 
+from collections.abc import Callable
 from contextlib import suppress
 
 from msgspec.structs import asdict
@@ -117,6 +118,10 @@ class RemoteReceiver(_RemoteRadio, Receiver):
 
     def _capture(self, samples: int) -> Capture:
         return self._node.capture(samples)
+
+    def _start_capture(self, samples: int) -> Callable[[], Capture]:
+        self._node.start_capture(samples)
+        return self._node.finish_capture
 
 
 class RemotePanel(Panel):
