@@ -29,8 +29,8 @@ class Capture:
     time_s: float
     """When the first sample was taken, on the rig's clock."""
     began_s: tuple[float, float] = (0.0, 0.0)
-    """Only from `finish_capture`: the first sample was taken at least this long after `start_capture` was called, and at
-    most this long after it returned. Unlike `time_s`, that holds on any host's clock."""
+    """Only from `finish_capture`: the first sample was taken at least this long after `start_capture` was called, and
+    at most this long after it returned. Unlike `time_s`, that holds on any host's clock."""
 
     def __post_init__(self) -> None:
         # A user's receiver is likely to give numpy's, which no record can hold.

@@ -20,6 +20,7 @@ from .contract import Receiver as Receiver
 from .contract import RisTestbedError as RisTestbedError
 from .contract import TilePlace as TilePlace
 from .contract import Transmitter as Transmitter
+from .contract import capture_switching as capture_switching
 from .experiments.estimate import estimate_experiment as estimate_experiment
 from .experiments.live_feed import LiveFeed as LiveFeed
 from .experiments.overlay import overlay_runs as overlay_runs
@@ -36,8 +37,10 @@ from .learn.scenario.generate import generate_scenarios as generate_scenarios
 from .learn.scenario.live import Sounder as Sounder
 from .learn.scenario.training import train_classifier as train_classifier
 from .learn.selectors.training import train_selector as train_selector
+from .measure import ChannelMeter as ChannelMeter
 from .measure import FrameLink as FrameLink
 from .measure import PowerMeter as PowerMeter
+from .measure.channel.meter import ChannelReference as ChannelReference
 from .phy.models import load_model as load_model
 from .phy.models import symbol_error_rate as symbol_error_rate
 from .phy.modem import Modem as Modem

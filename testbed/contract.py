@@ -6,6 +6,7 @@ from firmware_interface.layout import PanelLayout
 from firmware_interface.panel.plugin import PanelPlugin
 from firmware_interface.samples import Capture
 from firmware_interface.settings import DeviceInfo, RadioRanges, RadioSettings, Range
+from firmware_interface.switching import capture_switching
 from firmware_interface.tiles import TilePlace
 
 __all__ = [
@@ -26,4 +27,5 @@ __all__ = [
     "RisTestbedError",
     "TilePlace",
     "Transmitter",
+    "capture_switching",
 ]

@@ -105,6 +105,18 @@ def devices(n):
         return repr(accepted), rig.rx.capture(n(64)), repr(rig.clock.now_s())
 
 
+@case("ChannelMeter", "ChannelReference")
+def channel_meter(n):
+    with testbed.open_rig("sim") as rig, testbed.ChannelMeter(rig, n(2e6), n(8), n(-10.25), None, n(-24.0)) as meter:
+        return np.abs(meter.read()).tolist()
+
+
+@case("capture_switching")
+def capture_switching(n):
+    with testbed.open_rig("sim") as rig:
+        return testbed.capture_switching(rig, [np.eye(16)], n(4096), n(0.25), n(0.5)).changes_s.tolist()
+
+
 @case("PowerMeter")
 def power_meter(n):
     with testbed.open_rig("sim") as rig, testbed.PowerMeter(rig, n(-20.25), n(4096)) as meter:

@@ -1,0 +1,187 @@
+"""The channel of any patterns across the link, as one set: with one phase, one delay and one scale."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from calibration.measure.borrowed_panel import borrowed_panel
+from calibration.measure.channel import refusals
+from calibration.measure.channel.alignment import aligned, centred, fill_covered, power_of
+from calibration.measure.channel.blocks import covered_tones
+from calibration.measure.channel.comb import Comb, Floats, Response
+from calibration.measure.channel.comb_signal import CombSignal
+from calibration.measure.channel.listener import CombListener
+from calibration.measure.channel.pacing import Pacing
+from calibration.measure.channel.readings import CHANGED_SHAPE, NOISE_MARGIN, Anchor, Reading, Repeats
+from calibration.measure.channel.references import (
+    ChannelReference,
+    as_pairs,
+    bench_beams,
+    choose_references,
+    from_pairs,
+)
+from calibration.measure.channel.rounds import Rounds
+from calibration.measure.hold import Hold
+from firmware_interface.devices import Devices
+from firmware_interface.errors import MeasurementError
+from firmware_interface.layout import BenchGeometry, Pattern
+
+DEFAULT_MAX_ERROR_DB = -25.0
+SECOND_SHOWINGS = 6
+"""Its error is handed on to the patterns that are measured against it."""
+PATTERNS_BETWEEN_CHECKS = 49
+UNCHECKED_S = 0.25
+"""A call ends with a check of the room, unless one came this recently."""
+CHECK_ATTEMPTS = 3
+CHECK_SIGMAS = 3.0
+
+
+@dataclass(frozen=True)
+class Channels:
+    responses: NDArray[np.complex128]
+    """(patterns, tones): received over sent, each relative to full scale."""
+    errors: Floats
+    """(patterns,): the expected power of each one's error, as a mean over the tones."""
+
+
+class ChannelLink:
+    """Use `begin` first, inside the hold's block. Responses are at the receiver's gain at that time.
+
+    A `reference` is a pattern to use as the first reference, or the record of a set that this one continues.
+    """
+
+    def __init__(
+        self,
+        devices: Devices,
+        hold: Hold,
+        listener: CombListener,
+        comb: Comb,
+        bandwidth_hz: float,
+        bench: BenchGeometry | None = None,
+        reference: Pattern | ChannelReference | None = None,
+        max_error_db: float = DEFAULT_MAX_ERROR_DB,
+    ) -> None:
+        self._devices, self._hold, self._bandwidth_hz, self._bench = devices, hold, bandwidth_hz, bench
+        self.signal = CombSignal(hold, listener, comb, bandwidth_hz)
+        self._allowed_error = 10 ** (max_error_db / 10)
+        self._given_pattern = None if isinstance(reference, ChannelReference) else reference
+        self._records = {reference.frequency_hz: reference} if isinstance(reference, ChannelReference) else {}
+        self._conditions: tuple[float, float] | None = None
+        self.reference: ChannelReference
+        """Of the set at the present carrier."""
+        self.typical_power: float
+        """Of a random pattern."""
+
+    def begin(self) -> None:
+        self._stated_rx_gain_db = self._hold.rx_gain_db
+        self.signal.start()
+        self._follow_conditions()
+
+    def new_set(self) -> None:
+        """Forget the references, after the bench was changed on purpose."""
+        self._records.clear()
+        self._conditions = None
+        self._follow_conditions()
+
+    def measure(self, patterns: Sequence[ArrayLike]) -> Channels:
+        """It leaves a reference on show."""
+        self._follow_conditions()
+        channels = Channels(np.empty((len(patterns), self.signal.comb.tones), complex), np.empty(len(patterns)))
+        for first in range(0, len(patterns), PATTERNS_BETWEEN_CHECKS):
+            batch = [patterns[number] for number in range(first, min(first + PATTERNS_BETWEEN_CHECKS, len(patterns)))]
+            is_check_due = len(batch) > 2 or self._devices.clock.now_s() - self._checked_s > UNCHECKED_S
+            check = [self._anchors[1].pattern] if is_check_due else []
+            for number, reading in self._rounds.measure([*batch, *check], self._anchors):
+                if number < len(batch):
+                    channels.responses[first + number], channels.errors[first + number] = self._whole(reading)
+                else:
+                    checked = reading
+            if is_check_due:
+                self._check_room(checked)
+        return channels
+
+    def _follow_conditions(self) -> None:
+        """Each carrier has a set of its own. Another gain of the transmitter changes the set's level."""
+        self.signal.claim()
+        conditions = self.signal.carrier_hz, self._hold.tx_gain_db
+        if conditions != self._conditions:
+            self._conditions = None
+            with borrowed_panel(self._hold.panel) as show:
+                show(self._hold.panel.layout.plain_reflector())
+                self._establish(self._records.get(conditions[0]))
+            self._records.setdefault(conditions[0], self.reference)
+            self._conditions = conditions
+
+    def _establish(self, earlier: ChannelReference | None) -> None:
+        signal, panel, clock = self.signal, self._hold.panel, self._devices.clock
+        layout = panel.layout
+        if earlier:
+            choice = choose_references(
+                signal, [], *map(layout.pattern_from_hex, (earlier.pattern_hex, earlier.second_pattern_hex))
+            )
+        else:
+            beams = bench_beams(layout, signal.carrier_hz, self._bench) if self._bench else []
+            choice = choose_references(signal, beams, self._given_pattern, None)
+        asked_s = clock.now_s()
+        panel.set_pattern(choice.first)
+        pacing = Pacing(signal.rate_hz, signal.comb.block_samples, clock.now_s() - asked_s)
+        heard = signal.fit_levels()
+        scale = signal.gain_step_to(self._stated_rx_gain_db, heard) / signal.back_off
+        response = scale * (
+            aligned(heard.response, from_pairs(earlier.response)) if earlier else centred(heard.response)
+        )
+        first = Anchor(choice.first, *self._whole(Reading(response, scale**2 * heard.noise, 0, 0)))
+        self.typical_power = choice.typical_share * power_of(first.response)
+        self._rounds = Rounds(self._devices, signal, pacing, self._allowed_error, self.typical_power)
+        readings = [reading for _, reading in self._rounds.measure([choice.second] * SECOND_SHOWINGS, [first])]
+        mean = Repeats(readings).mean()
+        second = Anchor(choice.second, *self._whole(mean), mean.phase_error / power_of(mean.response))
+        self._anchors, self._checked_s = [first, second], clock.now_s()
+        self.reference = ChannelReference(
+            signal.carrier_hz,
+            self._bandwidth_hz,
+            layout.pattern_to_hex(first.pattern),
+            as_pairs(first.response),
+            layout.pattern_to_hex(second.pattern),
+            as_pairs(second.response),
+            second.error,
+        )
+        if earlier:
+            self._check_against(earlier)
+
+    def _check_against(self, earlier: ChannelReference) -> None:
+        """The gains may differ, so each is taken relative to its first reference."""
+        first, second = self._anchors
+        ratio = math.sqrt(power_of(first.response) / power_of(from_pairs(earlier.response)))
+        change = power_of(first.response - ratio * from_pairs(earlier.response))
+        is_first_same = change <= CHANGED_SHAPE * power_of(first.response) + 2 * NOISE_MARGIN * first.error
+        error = second.error + ratio**2 * earlier.second_error
+        if not (is_first_same and self._is_like_second(ratio * from_pairs(earlier.second_response), error)):
+            raise MeasurementError(f"{refusals.CHANGED}.")
+
+    def _check_room(self, reading: Reading) -> None:
+        """The second reference is weak, so it shows a change that is lost beside the first."""
+        second = self._anchors[1]
+        for _ in range(CHECK_ATTEMPTS):
+            response, error = self._whole(reading)
+            if self._is_like_second(response, error + second.error):
+                self._checked_s = self._devices.clock.now_s()
+                return
+            [(_, reading)] = self._rounds.measure([second.pattern], self._anchors[:1])
+        raise self._rounds.refusal(refusals.CHANGED)
+
+    def _is_like_second(self, response: Response, error: float) -> bool:
+        known = self._anchors[1].response
+        allowed = self._allowed_error * max(power_of(known), self.typical_power)
+        return power_of(response - known) <= max(allowed, CHECK_SIGMAS**2 * error)
+
+    def _whole(self, reading: Reading) -> tuple[Response, float]:
+        """With the tones that other signals cover filled in, and its error."""
+        is_covered = (reading.response == 0) | covered_tones(self.signal.comb, self.signal.carriers)
+        if not is_covered.any():
+            return reading.response, reading.error
+        response, error = fill_covered(reading.response, is_covered)
+        return response, reading.error + error

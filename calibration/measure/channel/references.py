@@ -1,0 +1,110 @@
+"""The two patterns against which all others are measured, and the record that carries them to another process."""
+
+import math
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from calibration.measure.channel.comb import Response
+from calibration.measure.channel.comb_signal import CombSignal
+from calibration.measure.channel.departures import CLEAR_CONTRAST, SAME_LEVEL_SHARE
+from firmware_interface.errors import MeasurementError
+from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern, wavelength_m
+
+RANDOM_CANDIDATES = 10
+BEAM_PHASES = 4
+USUAL_CONTRAST = 0.5
+"""The second reference has at most this share of the first's amplitude, if any candidate does."""
+LEAST_CONTRAST = 2.5 * CLEAR_CONTRAST
+"""In tolerances. Every level is then clear of one reference or the other."""
+
+Pairs = tuple[tuple[float, float], ...]
+"""Real and imaginary parts."""
+
+
+class ChannelReference(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """What fixes the phase and the delay of a set of channels. It is plain data, to store with the set."""
+
+    frequency_hz: float
+    bandwidth_hz: float
+    pattern_hex: str
+    response: Pairs
+    second_pattern_hex: str
+    second_response: Pairs
+    second_error: float
+    """The power of the error of `second_response` at each tone."""
+
+
+def as_pairs(response: Response) -> Pairs:
+    return tuple(zip(response.real.tolist(), response.imag.tolist(), strict=True))
+
+
+def from_pairs(pairs: Pairs) -> Response:
+    return np.array(pairs) @ np.array([1, 1j])
+
+
+@dataclass(frozen=True)
+class Choice:
+    first: Pattern
+    second: Pattern
+    """Patterns whose level is too near the first's are measured against this one."""
+    typical_share: float
+    """A random pattern's power over the first's."""
+
+
+def bench_beams(layout: PanelLayout, frequency_hz: float, bench: BenchGeometry) -> list[Pattern]:
+    """Patterns that should be strong if the antennas are where the rig file says. They differ in their common phase."""
+    elements_m = layout.element_positions_m().reshape(-1, 3)
+    paths_m = sum(np.linalg.norm(elements_m - np.array(antenna_m), axis=1) for antenna_m in (bench.tx_m, bench.rx_m))
+    arriving = np.exp(-2j * np.pi * paths_m / wavelength_m(frequency_hz))[:, None] * layout.state_reflections()
+    turns = np.exp(2j * np.pi * np.arange(BEAM_PHASES) / BEAM_PHASES)
+    return [(arriving * turn).real.argmax(axis=1).astype(layout.dtype).reshape(layout.shape) for turn in turns]
+
+
+def choose_references(
+    signal: CombSignal, beams: list[Pattern], first: Pattern | None, second: Pattern | None
+) -> Choice:
+    """The strongest of some candidates and a clearly weaker one, unless they are given."""
+    hold = signal.hold
+    layout = hold.panel.layout
+    randoms = layout.random_patterns(np.random.default_rng(0), RANDOM_CANDIDATES)
+    plain = [layout.plain_reflector(), np.full(layout.shape, layout.states - 1, layout.dtype)]
+    given = [pattern for pattern in (second, first) if pattern is not None]
+    candidates = [*randoms, *([*plain, *beams] if second is None else []), *given]
+    amplitudes, tolerances = np.empty((2, len(candidates)))
+    for number, pattern in enumerate(candidates):
+        hold.panel.set_pattern(pattern)
+        steady = signal.glance()
+        amplitudes[number], tolerances[number] = np.array([steady.amplitude, steady.tolerance]) / 10 ** (
+            hold.rx_gain_db / 20
+        )
+    strongest = int(amplitudes.argmax()) if first is None else len(candidates) - 1
+    level = amplitudes[strongest]
+    other = len(candidates) - 2 if second is not None else _contrasting(amplitudes, level)
+    tolerance = max(float(np.median(tolerances)), SAME_LEVEL_SHARE * level)
+    if abs(amplitudes[other] - level) < LEAST_CONTRAST * tolerance:
+        raise _no_contrast(signal, amplitudes, is_noisy=tolerance > 3 * SAME_LEVEL_SHARE * level)
+    typical = float(np.mean(amplitudes[:RANDOM_CANDIDATES] ** 2))
+    return Choice(candidates[strongest], candidates[other], typical / (level**2 + 1e-300))
+
+
+def _contrasting(amplitudes: np.ndarray, level: float) -> int:
+    """A random pattern where one will do, since that shows a change of the room as the user's patterns would."""
+    randoms = amplitudes[:RANDOM_CANDIDATES]
+    if (is_weak := randoms <= USUAL_CONTRAST * level).any():
+        return int(np.where(is_weak, randoms, -1).argmax())
+    return int(np.abs(amplitudes - level).argmax())
+
+
+def _no_contrast(signal: CombSignal, amplitudes: np.ndarray, is_noisy: bool) -> MeasurementError:
+    if is_noisy:
+        return MeasurementError(
+            f"the signal is too weak to show when the panel switches, at tx gain {signal.hold.tx_gain_db:g} dB: raise "
+            "tx_gain_db, lower bandwidth_hz, or shorten the path."
+        )
+    spread_db = 20 * math.log10(amplitudes.max() / amplitudes.min())
+    return MeasurementError(
+        f"the panel does nothing to the signal: {len(amplitudes)} patterns gave levels within {spread_db:.2f} dB of "
+        "each other. Check its power supply, aim both antennas at it, and shield the direct path between them."
+    )

@@ -1,0 +1,1 @@
+"""The complex, wideband channel of each pattern, from a pair of radios or from an analyser."""
