@@ -205,7 +205,7 @@ class SimulatedPanel(Panel):
         air = self._clock.air
         with self._clock.after(air.settings.panel.update_s) as now_s:
             air.set_pattern(now_s, pattern)
-            self._clock.sleep(air.settings.panel.settling_s)
+            self._clock.sleep(air.settling.duration_s)
 
     def _read_pattern(self) -> Pattern:
         with self._clock.after(self._clock.air.settings.panel.update_s):
