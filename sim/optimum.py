@@ -20,6 +20,7 @@ MOST_ROUNDS = 20
 MOST_LINE_PATTERNS = 1 << 16
 MOST_EXACT_STEPS = 1 << 26  # elements times the patterns of a line
 EXACT_STARTS = 3
+NEAR_THE_BEST = 0.97  # in amplitude; a lower peak among the phases is not climbed
 
 
 def strongest_states(model: PatternModel) -> States:
@@ -32,7 +33,8 @@ def strongest_states(model: PatternModel) -> States:
     line_patterns = states ** min(rows, columns)
     is_small = line_patterns <= MOST_LINE_PATTERNS and line_patterns * rows * columns <= MOST_EXACT_STEPS
     is_peak = (levels > np.roll(levels, 1)) & (levels >= np.roll(levels, -1))
-    starts = np.lexsort((-levels, ~is_peak))[:EXACT_STARTS]
+    peaks = np.flatnonzero(is_peak & (levels >= NEAR_THE_BEST * levels.max())) if is_peak.any() else [0]
+    starts = sorted(peaks, key=lambda peak: -levels[peak])[:EXACT_STARTS]
     climbed = np.array([_climbed(model, found[start], model.is_coupled and is_small) for start in starts])
     return climbed[np.abs(model.gains(climbed)[:, 0]).argmax()]
 
@@ -110,7 +112,7 @@ def _best_grid(own: Scores, in_column: Scores, in_row: Scores) -> States:
         candidates = best.reshape(states, 1, -1) + (from_above + own[:, row, column])[:, :, None]
         by_new, choice = candidates[0], np.zeros(candidates.shape[1:], np.uint8)
         for above in range(1, states):  # many times faster than argmax along a short axis
-            choice[candidates[above] > by_new] = above
+            choice = np.maximum(choice, (candidates[above] > by_new) * np.uint8(above))
             by_new = np.maximum(by_new, candidates[above])
         if column:
             by_new = by_new + np.tile(in_row[:, :, row, column - 1].T, by_new.shape[1] // states)

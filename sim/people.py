@@ -45,8 +45,9 @@ def shading(person: SimPerson, centre_m: Points, from_m: Points, to_m: Points, w
     rays_m, towards_m = to_m - from_m, centre_m - from_m
     level_m = np.maximum(np.hypot(rays_m[:, 0], rays_m[:, 2]), 1e-9)
     share = (rays_m[:, 0] * towards_m[0] + rays_m[:, 2] * towards_m[2]) / level_m**2
+    left = np.ones(len(rays_m), complex)
     is_between = (share > 0) & (share < 1)
-    share = np.where(is_between, share, 0.5)
+    rays_m, level_m, share = rays_m[is_between], level_m[is_between], share[is_between]
     aside_m = (rays_m[:, 0] * towards_m[2] - rays_m[:, 2] * towards_m[0]) / level_m
     above_m = towards_m[1] - share * rays_m[:, 1]
     lengths_m = np.hypot(level_m, rays_m[:, 1])
@@ -55,5 +56,7 @@ def shading(person: SimPerson, centre_m: Points, from_m: Points, to_m: Points, w
     # A ray that climbs sees the body shortened.
     edges_m = [aside_m + sides * person.width_m, (above_m + sides * person.height_m) * level_m / lengths_m]
     sine, cosine = fresnel(np.array(edges_m) / zone_m)
-    across, upwards = np.diff(cosine - 1j * sine, axis=1)[:, 0]
-    return np.where(is_between, 1 - 0.5j * across * upwards, 1)
+    integrals = cosine - 1j * sine
+    across, upwards = integrals[:, 1] - integrals[:, 0]
+    left[is_between] = 1 - 0.5j * across * upwards
+    return left

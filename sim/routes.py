@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from sim.coupling import Coupling, Gains
-from sim.kernels import kernel
+from sim.kernels import f32, kernel, unit_phasor
 from sim.settling import Elements
 
 Seconds = NDArray[np.float64]
@@ -90,10 +90,10 @@ class PanelWays:
         points = np.cos(np.pi * (np.arange(count) + 0.5) / count)
         offsets_hz, tap_lags_s = points * bandwidth_hz / 2, points * reach_s
         return _Band(
-            self.gains * _turned(lags_s, offsets_hz[:, None, None]),
+            _at_offsets(self.gains, lags_s, offsets_hz),
             np.array([self.reflections(offset_hz) for offset_hz in offsets_hz]),
             (tap_lags_s[:, None, None] + self.delays_s).ravel(),
-            np.linalg.pinv(_turned(tap_lags_s, offsets_hz[:, None]), rcond=1e-9),
+            np.linalg.pinv(_turned(tap_lags_s, offsets_hz[:, None]), rcond=1e-6),
         )
 
 
@@ -139,6 +139,18 @@ def _taps_needed(largest_phase: float) -> int:
     """By the bound on the error of interpolating exp(jx) at Chebyshev's points."""
     counts = range(2, MOST_TAPS)
     return next((n for n in counts if 2 * (largest_phase / 2) ** n / math.factorial(n) < TAP_ERROR), MOST_TAPS)
+
+
+@kernel
+def _at_offsets(gains: Gains, lags_s: Seconds, offsets_hz: NDArray[np.float64]) -> Gains:
+    """(offsets, ways, elements). Every turn of the panel needs it, and numpy's exponential takes ten times as long."""
+    turned = np.empty((offsets_hz.size, *gains.shape), np.complex128)
+    for k, offset_hz in enumerate(offsets_hz):
+        for way in range(gains.shape[0]):
+            for element in range(gains.shape[1]):
+                cosine, sine = unit_phasor(f32(offset_hz * lags_s[way, element]))
+                turned[k, way, element] = gains[way, element] * complex(cosine, -sine)
+    return turned
 
 
 @kernel

@@ -148,7 +148,7 @@ class SimPanel(Table, frozen=True):
     reflection: Literal["opensourceris", "ideal"] = "opensourceris"
     insertion_loss_db: Loss = 0.0
     resonance_shift_hz: Annotated[float, Meta(ge=-5e9, le=5e9)] = 0.0
-    static_reflection: Complex = (0.0, 0.5)
+    static_reflection: Complex = (0.16, -0.27)
     element_scatter_db: Spread = 0.5
     element_scatter_deg: Annotated[float, Meta(ge=0, le=180)] = 8.0
     stuck: tuple[tuple[Index, Index], ...] = ()
@@ -165,9 +165,9 @@ class SimPanel(Table, frozen=True):
     tile_wiring: tuple[tuple[WiringFault, ...], ...] = ()
     swapped_tiles: tuple[tuple[Index, Index], ...] = ()
     tile_offsets_m: tuple[Point, ...] = ()
-    coupling_in_column: Complex = (0.0, 0.0)
-    coupling_in_row: Complex = (0.0, 0.0)
-    wideband: bool = False
+    coupling_in_column: Complex = (0.0, -0.4)
+    coupling_in_row: Complex = (-0.03, -0.02)
+    wideband: bool = True
     settling_shape: Literal["linear", "exponential"] = "linear"
     row_delay_s: Annotated[float, Meta(ge=0, le=1)] = 0.0
 

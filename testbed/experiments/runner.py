@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager, closing, nullcontext
+from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,7 @@ from testbed.experiments.workers import (
     worker_processes,
 )
 from testbed.rig import Rig, RigSettings
+from testbed.rig.released_panel import as_begun
 from testbed.store.progress import Progress, no_progress
 
 MAX_FAILED_POINTS_IN_A_ROW = 3
@@ -58,6 +60,7 @@ def run_experiment(
         out = Path("runs", Path(experiment).stem)
     out = None if out is None else Path(out).expanduser()
     job, plan = prepare_job(experiment, rig, seed, bench_moves_antennas=began_on_first_release(out))
+    job = replace(job, rig=as_begun(job.rig, out))
     workers = worker_count(job, plan, workers, cluster, is_lent=isinstance(rig, Rig))
     if job.inputs.code and (cluster or workers > 1):
         job.pickled()  # code that cannot travel is refused before the folder is made

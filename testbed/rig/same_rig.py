@@ -7,7 +7,7 @@ import msgspec
 from firmware_interface.layout import PanelLayout
 from firmware_interface.settings import DeviceInfo
 from sim.serials import unmarked
-from testbed.rig.settings import RigSettings
+from testbed.rig.released_panel import recorded_rig
 from testbed.store.marker import MARKER_FILE
 from testbed.store.run_folder import RunFolder, flattened
 from testbed.store.settings_files import convert, to_table
@@ -36,7 +36,7 @@ def _identity(description: dict[str, Any], with_devices: bool) -> dict[str, Any]
 
     The software is no part of it: a run may resume after an upgrade, and records the versions at each start.
     """
-    settings = RigSettings.from_table(description["settings"], MARKER_FILE).to_table()
+    settings = recorded_rig(description["settings"]).to_table()
     # Each tile's port must be a key of its own.
     if tiles := settings.get("panel", {}).get("tiles"):
         settings["panel"]["tiles"] = {str(number): tile for number, tile in enumerate(tiles, 1)}

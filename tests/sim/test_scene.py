@@ -22,10 +22,10 @@ def test_a_stated_channel_is_as_stated():
     assert truth.channel([[1, 0]], offset_hz=250e3) == pytest.approx(0.1 + 0.2j + 0.01 - 0.03j - 0.05j)
 
 
-def test_the_linear_model_of_a_faulty_bench_gives_a_twin_of_it():
+def test_the_linear_model_of_a_faulty_uncoupled_bench_gives_a_twin_of_it():
     panel = {"wiring": ["transposed", "inverted", "flipped_up_down"], "stuck": [[1, 2]], "stuck_on": [[0, 0]]}
     layout = PanelLayout(4, 6)
-    bench = hidden_truth(open_bench(settings_with(*IMPAIRMENTS, panel=panel), layout))
+    bench = hidden_truth(open_bench(settings_with(*IMPAIRMENTS, panel=panel).without("coupling"), layout))
     static, responses = bench.linear_model()
     assert np.count_nonzero(responses) == layout.size - 2
     pairs = responses.ravel().view(float).reshape(-1, 2).tolist()

@@ -24,6 +24,7 @@ from tests.sim.benches import (
 
 IDEAL = {"reflection": "ideal"}
 FAR = {"tx": {"position_m": [-60, 20, 200]}, "rx": {"position_m": [150, 30, 260]}}
+ALL_BUT_COUPLING = [name for name in IMPAIRMENTS if name != "coupling"]
 SIDE_BY_SIDE = [TilePlace((-0.16, 0, 0)), TilePlace((0.16, 0, 0))]
 TWO_SMALL = PanelLayout(2, 2, states=4).tiled([TilePlace((0.02, 0, 0)), TilePlace((-0.02, 0, 0))])
 
@@ -56,7 +57,7 @@ def test_two_tiles_gain_6_db_in_the_far_field():
 @pytest.mark.parametrize("far_field", [False, True])
 def test_abutting_tiles_are_one_larger_panel(far_field):
     layouts = PANEL.tiled(SIDE_BY_SIDE), PanelLayout(16, 32)
-    tiled, whole = (truth_of(layout, *IMPAIRMENTS, panel={"far_field": far_field}) for layout in layouts)
+    tiled, whole = (truth_of(layout, *ALL_BUT_COUPLING, panel={"far_field": far_field}) for layout in layouts)
     pattern = layouts[0].random_pattern(np.random.default_rng(0))
     assert tiled.channel(pattern) == pytest.approx(whole.channel(pattern))
 
@@ -87,7 +88,7 @@ def test_the_state_model_predicts_any_pattern_of_a_faulty_surface_and_the_radios
     layout = PanelLayout(states=states).tiled([TilePlace((0.2, 0, 0), (-20, 0, 0)), TilePlace((-0.2, 0.1, 0))])
     faults = {"wiring": ["inverted"], "tile_wiring": [["transposed"], []], "swapped_tiles": [[0, 1]]}
     rig = open_bench(
-        settings_with(*IMPAIRMENTS, panel=faults | {"stuck_at": [[1, 2, 1]], "dead_columns": [20]}), layout
+        settings_with(*ALL_BUT_COUPLING, panel=faults | {"stuck_at": [[1, 2, 1]], "dead_columns": [20]}), layout
     )
     truth = hidden_truth(rig)
     static, responses = truth.state_model()

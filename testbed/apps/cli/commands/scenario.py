@@ -139,7 +139,8 @@ def sound(
     from testbed.learn.scenario.recording import count_classes, describe_table
     from testbed.learn.scenario.sound_folder import load_sounding
     from testbed.learn.scenario.sound_run import sound_rig
-    from testbed.rig import open_rig
+    from testbed.rig import load_rig, open_rig
+    from testbed.rig.released_panel import as_begun
 
     only_recording = record is not None and model is None  # the built-in classes say nothing of the user's own
 
@@ -147,7 +148,7 @@ def sound(
         if not only_recording:
             print(f"{time_s:8.2f} s  {answer}", file=sys.stderr, flush=True)
 
-    with open_rig(rig) as opened, show_progress() as progress:
+    with open_rig(as_begun(load_rig(rig), out)) as opened, show_progress() as progress:
         pair = opened.using(tx, rx)
         folder = sound_rig(
             pair, model, snapshots, interval_s, window, bandwidth_hz, label, record, out, seed, progress, announce

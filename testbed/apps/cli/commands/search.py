@@ -34,6 +34,7 @@ def search(
     """Find the panel's best pattern from a few power readings, and leave it on the panel."""
     from firmware_interface.errors import InputError
     from testbed.rig import load_rig, open_rig
+    from testbed.rig.released_panel import as_begun
     from testbed.store.folders import output_folder
     from testbed.store.run_folder import RunFolder
     from testbed.surface.search import on_rig
@@ -52,7 +53,7 @@ def search(
     settings.require("a search", "panel")
     with nullcontext(out.expanduser()) if out else output_folder(None, "search") as folder:
         try:
-            with open_rig(settings) as devices, show_progress() as progress:
+            with open_rig(as_begun(settings, folder)) as devices, show_progress() as progress:
                 backend, run = devices.backend, on_rig.compare_on_rig if compare else on_rig.search_rig
                 found = run(devices, out=folder, progress=progress, **options)
         except BaseException as error:

@@ -10,6 +10,7 @@ import pytest
 import testbed
 from firmware_interface.errors import InputError, MeasurementError
 from firmware_interface.layout import PanelLayout
+from testbed.rig.released_panel import as_begun
 from testbed.surface.rooms import Room
 from testbed.surface.search import compare_methods, load_search, search_pattern
 from testbed.surface.search.readings import Meter
@@ -155,7 +156,7 @@ def test_other_settings_and_another_rig_are_refused(tmp_path):
 def test_a_search_that_was_killed_under_the_first_release_resumes(tmp_path):
     released = Path(__file__).parents[3] / "released" / "0.1.0"
     earlier = load_search(shutil.copytree(released / "killed-search", tmp_path / "found"))
-    with testbed.open_rig(released / "small-panel.toml") as rig:
+    with testbed.open_rig(as_begun(testbed.load_rig(released / "small-panel.toml"), tmp_path / "found")) as rig:
         found, fresh = testbed.search_rig(rig, out=tmp_path / "found"), testbed.search_rig(rig)
     assert patterns(found.readings[:12]) == patterns(earlier.readings[:12])
     assert "20 of 20" in found.resumption and found.gain_db == pytest.approx(fresh.gain_db, abs=0.1)
