@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 from calibration.measure.channel.blocks import CombBlocks, mean_power
 from calibration.measure.channel.comb import Floats
-from firmware_interface.samples import phasors
 
 OFFSET_LAGS_S = (0.0, 80e-6, 640e-6)
 """Each lag refines the estimate of the one before, which gives its whole turns. The first is one block."""
@@ -15,6 +14,7 @@ WANDER_LAG_S = 160e-6
 """About as long as a switch, so that the wander is known best where it counts."""
 LEAST_WALK_PER_S = 1e-2
 _FEWEST_PAIRS = 16
+_BLOCKS_AT_ONCE = 128
 _OUTLIER_MEDIANS = 50.0
 """Of a squared step of phase. That is 4.8 standard deviations."""
 
@@ -33,21 +33,21 @@ def remove_clock_offset(blocks: CombBlocks, is_still: NDArray[np.bool_]) -> floa
 
     The sample clocks' offset is fitted apart from the carriers', since a converter's LO moves only the latter.
     """
-    gains, times_s = blocks.gains, blocks.block_s * np.arange(len(is_still))
-    still = np.where(is_still[:, None], gains, 0)
+    still = np.where(is_still[:, None], blocks.gains, 0)
+    conjugates = still.conj()
     basis = np.stack([np.ones_like(blocks.offsets_hz), blocks.offsets_hz / blocks.offsets_hz.max()], axis=1)
     fitted_hz = np.zeros(2)
     for lag in map(blocks.count_in, OFFSET_LAGS_S):
         if np.count_nonzero(is_still[lag:] & is_still[:-lag]) < max(_FEWEST_PAIRS, lag):
             break
         turn_per_hz = 2 * np.pi * lag * blocks.block_s
-        products = np.einsum("bt,bt->t", still[lag:], still[:-lag].conj()) * np.exp(
+        products = np.einsum("bt,bt->t", still[lag:], conjugates[:-lag]) * np.exp(
             -1j * turn_per_hz * basis @ fitted_hz
         )
         common = np.angle(products.sum())
         weights, angles = np.sqrt(np.abs(products)), common + np.angle(products * np.exp(-1j * common))
         fitted_hz += np.linalg.lstsq(basis * weights[:, None], angles * weights)[0] / turn_per_hz
-    _turn_back(gains, times_s, basis @ fitted_hz)
+    _turn_back(blocks.gains, blocks.block_s * basis @ fitted_hz)
     return float(fitted_hz[0])
 
 
@@ -70,6 +70,9 @@ def _phase_step_variance(blocks: CombBlocks, is_still: NDArray[np.bool_], lag: i
     return float(squares[squares <= _OUTLIER_MEDIANS * np.median(squares)].mean())
 
 
-def _turn_back(gains: NDArray[np.complex64], times_s: Floats, frequencies_hz: Floats) -> None:
-    # Single precision holds the phase only because the receiver has been tuned onto the transmitter's carrier.
-    gains *= phasors(np.multiply.outer(times_s.astype(np.float32), (-2 * np.pi * frequencies_hz).astype(np.float32)))
+def _turn_back(gains: NDArray[np.complex64], turns_per_block: Floats) -> None:
+    """Each piece's phasors are the first piece's, turned on, which spares most of the exponentials."""
+    in_first_piece = np.exp(-2j * np.pi * np.arange(_BLOCKS_AT_ONCE)[:, None] * turns_per_block).astype(np.complex64)
+    for first in range(0, len(gains), _BLOCKS_AT_ONCE):
+        piece = gains[first : first + _BLOCKS_AT_ONCE]
+        piece *= in_first_piece[: len(piece)] * np.exp(-2j * np.pi * first * turns_per_block).astype(np.complex64)

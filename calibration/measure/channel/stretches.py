@@ -18,7 +18,7 @@ CHANGE_THRESHOLD = 32.0
 STEADY_LEVEL_SHARE = 2e-3
 """A radio's own gain may move by this much."""
 WALK_LOSS_SHARE = 1 / 6
-"""Of the phase's walk within a block: how much that block's amplitude varies by it."""
+"""Of the phase's walk within a window: how much that window's amplitude varies by it."""
 FREQUENCY_DOUBT_HZ = 10.0
 SHAPE_S = 500e-6
 """Either side of a stretch's seed, the blocks that give the shape on which all others are projected."""
@@ -77,8 +77,9 @@ class Stretch:
         kernel[reach] = 0  # following a block's own noise would add that noise to the magnitude
         turned_back = np.exp(-1j * np.angle(np.convolve(self.amplitudes, kernel, "same"))).astype(np.complex64)
         gains = self.blocks.gains[self.indices]
+        gains *= turned_back[:, None]  # a matrix product would wait for the threads of BLAS on a busy host
         starts = np.arange(NOISE_PARTS + 1) * len(gains) // NOISE_PARTS
-        parts = np.array([turned_back[a:b] @ gains[a:b] / (b - a) for a, b in pairwise(starts)])
+        parts = np.array([gains[first:stop].sum(axis=0) / (stop - first) for first, stop in pairwise(starts)])
         return parts.mean(axis=0, dtype=complex), float(parts.var(axis=0, ddof=1).mean() / NOISE_PARTS)
 
     def phase_at_start(self) -> EndPhase:
@@ -131,7 +132,7 @@ class Stretch:
         power, averaging = size_before * size_after, 1 / lengths + 1 / (splits - starts)
         along = (size_after - size_before) ** 2
         across = np.abs(after - before) ** 2 - along
-        level_share = STEADY_LEVEL_SHARE + self.wander.walk_per_s * self.blocks.block_s * WALK_LOSS_SHARE
+        level_share = STEADY_LEVEL_SHARE + WALK_LOSS_SHARE * self.wander.walk_per_s * apart_s
         along_variance = self.noise / 2 * averaging + level_share**2 * power
         wander = self.wander.walk_per_s * apart_s + self.wander.jitter * averaging
         across_variance = along_variance + power * (wander + (2 * np.pi * FREQUENCY_DOUBT_HZ * apart_s) ** 2)
