@@ -43,10 +43,14 @@ def switch_during(
     devices: Devices,
     patterns: Iterable[ArrayLike],
     lead_s: float,
-    step_s: float,
+    step_s: float = 0.0,
+    rest_s: float = 0.0,
     until_s: float = math.inf,
 ) -> Switching:
-    """Start a capture, wait `lead_s`, and ask for a pattern at most every `step_s`, but for none after `until_s`."""
+    """Start a capture, wait `lead_s`, and show the patterns in turn, but ask for none after `until_s`.
+
+    Each is asked for at least `step_s` after the one before was asked for, and `rest_s` after that was confirmed.
+    """
     clock, panel = devices.clock, devices.panel
     called_s = clock.now_s()
     start_capture()
@@ -58,9 +62,10 @@ def switch_during(
         if now_s < due_s:
             clock.sleep(due_s - now_s)
             now_s = clock.now_s()
-        asked_s, due_s = now_s, now_s + step_s
+        asked_s = now_s
         panel.set_pattern(pattern)
         now_s = clock.now_s()
+        due_s = max(asked_s + step_s, now_s + rest_s)
         requests_s.append((asked_s - started_s, now_s - started_s))
     return Switching(np.reshape(requests_s, (-1, 2)), started_s - called_s)
 

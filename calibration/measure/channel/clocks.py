@@ -41,9 +41,7 @@ def remove_clock_offset(blocks: CombBlocks, is_still: NDArray[np.bool_]) -> floa
         if np.count_nonzero(is_still[lag:] & is_still[:-lag]) < max(_FEWEST_PAIRS, lag):
             break
         turn_per_hz = 2 * np.pi * lag * blocks.block_s
-        products = np.einsum("bt,bt->t", still[lag:], conjugates[:-lag]) * np.exp(
-            -1j * turn_per_hz * basis @ fitted_hz
-        )
+        products = np.einsum("bt,bt->t", still[lag:], conjugates[:-lag]) * np.exp(-1j * turn_per_hz * basis @ fitted_hz)
         common = np.angle(products.sum())
         weights, angles = np.sqrt(np.abs(products)), common + np.angle(products * np.exp(-1j * common))
         fitted_hz += np.linalg.lstsq(basis * weights[:, None], angles * weights)[0] / turn_per_hz

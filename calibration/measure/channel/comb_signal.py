@@ -7,6 +7,7 @@ import numpy as np
 
 from calibration.measure import band
 from calibration.measure.channel.alignment import aligned, power_of
+from calibration.measure.channel.blocks import NOTCH_BINS
 from calibration.measure.channel.comb import RATE_PER_BANDWIDTH, Comb
 from calibration.measure.channel.listener import CombListener, Steady
 from calibration.measure.gain import PeakWindow, fit_gain
@@ -16,10 +17,11 @@ from calibration.measure.reading_checks import tuning_of
 from calibration.measure.tone_link import ToneLink, lower_gain
 from firmware_interface.contract import Radio
 from firmware_interface.errors import InputError, MeasurementError
+from firmware_interface.layout import Pattern
 
 PEAK_WINDOW = PeakWindow(aim_dbfs=-15.0, low_dbfs=-33.0, high_dbfs=-6.0)
 LEVEL_SAMPLES = 16384
-GLANCE_S, STEADY_S = 2e-3, 8e-3
+GLANCE_S, STEADY_S = 1e-3, 8e-3
 FEWEST_BLOCKS_HEARD = 64
 STEADY_CAPTURES = 3
 """The best of so many is used, since a burst can fill one."""
@@ -71,12 +73,15 @@ class CombSignal:
         self._trim(tone.tone_hz - tone.sent_hz)
         self.listen_to_others()
 
-    def listen_to_others(self) -> None:
+    def listen_to_others(self) -> bool:
+        """Returns whether it found a carrier that it did not know."""
+        known = np.array(self.carriers)
         self.hold.fall_silent()
         scans = [self.listener.scan() for _ in range(STEADY_CAPTURES)]
         self.quiet = min(scans, key=lambda scan: scan.floor)
         self.carriers = [frequency for frequency, _ in band.foreign_lines(self.quiet)[:MOST_CARRIERS]]
         self._send(self.back_off)
+        return any((np.abs(known - new) * self.comb.block_samples > NOTCH_BINS / 2).all() for new in self.carriers)
 
     def follow(self, carrier_offset_hz: float) -> None:
         """Keep the receiver on the transmitter's carrier, given how far off a capture found that."""
@@ -85,12 +90,17 @@ class CombSignal:
             if self.carriers:
                 self.listen_to_others()
 
-    def glance(self) -> Steady:
-        """The comb through the pattern on show. It lowers the receiver's gain if that clips."""
-        return self._hear_unclipped(GLANCE_S)
+    def level_of(self, pattern: Pattern) -> tuple[float, float]:
+        """Show it, and give its amplitude and `level_noise` at a nominal 0 dB of gain, from the best of two glances."""
+        self.hold.panel.set_pattern(pattern)
+        levels = []
+        for _ in range(2):
+            steady, gain = self._hear_unclipped(GLANCE_S), 10 ** (self.hold.rx_gain_db / 20)
+            levels.append((steady.noise / gain**2, steady.amplitude / gain, steady.level_noise / gain))
+        return min(levels)[1:]
 
     def hear(self) -> Steady:
-        """Likewise, for longer."""
+        """The comb through the pattern on show. It lowers the receiver's gain if that clips."""
         while True:
             gain_db = self.hold.rx_gain_db
             heard = [self._hear_unclipped(STEADY_S) for _ in range(STEADY_CAPTURES)]

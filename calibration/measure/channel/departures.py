@@ -1,5 +1,6 @@
 """Where a capture's level leaves the reference pattern's, and which pattern was on show there."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,8 +10,6 @@ from calibration.measure.channel.blocks import CombBlocks, mean_power
 from firmware_interface.switching import Windows
 
 SMOOTHING_S = 160e-6
-SAME_LEVEL_SHARE = 0.01
-"""Amplitudes that differ by less than this count as equal, even without noise."""
 SAME_LEVEL_SIGMAS = 4.0
 CLEAR_CONTRAST = 2.0
 """In tolerances. A level that is nearer the reference's flickers in and out of it."""
@@ -32,17 +31,23 @@ class Departure:
     reference_until: int
 
 
-def level_tolerance(blocks: CombBlocks, amplitude: float, noise: float) -> float:
-    """By how much the smoothed amplitude of a pattern strays, with `noise` in each gain."""
+@dataclass(frozen=True)
+class Levels:
+    departures: list[Departure]
+    is_reference: NDArray[np.bool_]
+    """For each block."""
+    reference_amplitude: float
+
+
+def level_noise(blocks: CombBlocks, amplitude: float, noise: float) -> float:
+    """By how much `noise` in each gain can make the smoothed amplitude of a pattern stray."""
     averaged = blocks.count_in(SMOOTHING_S) * blocks.gains.shape[1]
     power_variance = (2 * amplitude**2 * noise + 2 * noise**2) / averaged
-    return max(SAME_LEVEL_SHARE * amplitude, SAME_LEVEL_SIGMAS * power_variance**0.5 / (2 * amplitude + 1e-30))
+    return SAME_LEVEL_SIGMAS * math.sqrt(power_variance) / (2 * amplitude + 1e-30)
 
 
-def find_departures(
-    blocks: CombBlocks, lead_blocks: int, longest_burst_s: float
-) -> tuple[list[Departure], NDArray[np.bool_]]:
-    """Also says which blocks hold the reference, as the first `lead_blocks` are known to.
+def find_departures(blocks: CombBlocks, lead_blocks: int, same_level_share: float, longest_burst_s: float) -> Levels:
+    """The first `lead_blocks` are known to hold the reference.
 
     A departure is left out if it is faint, or if a burst in it is so long that it could hide a return.
     """
@@ -51,7 +56,8 @@ def find_departures(
     amplitudes = np.sqrt(np.maximum(np.convolve(powers, np.full(width, 1 / width), "valid"), 0))
     in_lead = clean < lead_blocks
     level = float(np.median(amplitudes[in_lead]))
-    contrasts = np.abs(amplitudes - level) / level_tolerance(blocks, level, np.median(blocks.noise[clean[in_lead]]))
+    tolerance = max(same_level_share * level, level_noise(blocks, level, blocks.noise[clean[in_lead]].mean()))
+    contrasts = np.abs(amplitudes - level) / tolerance
     shortest = blocks.count_in(SHORTEST_STAY_S)
     is_away = ~_without_short_runs(~_without_short_runs(contrasts > 1, width), shortest)
     is_away = _without_short_runs(is_away, shortest) & ~in_lead
@@ -63,18 +69,19 @@ def find_departures(
         if stop < len(clean) and is_clear and longest_gap_s < longest_burst_s:
             since = runs[number - 1][1] if number else 0
             until = runs[number + 1][0] if number + 1 < len(runs) else len(clean)
-            edges = (
-                clean[since],
-                clean[first - 1] + 1,
-                clean[first],
-                clean[stop - 1] + 1,
-                clean[stop],
-                clean[until - 1] + 1,
+            departures.append(
+                Departure(
+                    reference_from=int(clean[since]),
+                    left=int(clean[first - 1]) + 1,
+                    first=int(clean[first]),
+                    stop=int(clean[stop - 1]) + 1,
+                    returned=int(clean[stop]),
+                    reference_until=int(clean[until - 1]) + 1,
+                )
             )
-            departures.append(Departure(*map(int, edges)))
     is_reference = np.zeros(len(blocks.is_clean), bool)
-    is_reference[clean[~is_away & (contrasts <= 1) | in_lead]] = True
-    return departures, is_reference
+    is_reference[clean[(~is_away & (contrasts <= 1)) | in_lead]] = True
+    return Levels(departures, is_reference, level)
 
 
 def match_departures(departures: list[Departure], windows_s: Windows, block_s: float) -> dict[int, Departure] | None:

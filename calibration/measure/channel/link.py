@@ -127,7 +127,7 @@ class ChannelLink:
             choice = choose_references(signal, beams, self._given_pattern, None)
         asked_s = clock.now_s()
         panel.set_pattern(choice.first)
-        pacing = Pacing(signal.rate_hz, signal.comb.block_samples, clock.now_s() - asked_s)
+        pacing = Pacing(signal.rate_hz, signal.comb.block_samples, clock.now_s() - asked_s, choice.same_level_share)
         heard = signal.fit_levels()
         scale = signal.gain_step_to(self._stated_rx_gain_db, heard) / signal.back_off
         response = scale * (

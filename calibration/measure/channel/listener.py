@@ -8,7 +8,7 @@ import numpy as np
 from calibration.measure.channel.blocks import CombBlocks, mean_power
 from calibration.measure.channel.clocks import measure_wander, remove_clock_offset
 from calibration.measure.channel.comb import Comb
-from calibration.measure.channel.departures import level_tolerance
+from calibration.measure.channel.departures import level_noise
 from calibration.measure.channel.showings import Pace, Showings, read_showings
 from calibration.measure.channel.stretches import FEWEST_BLOCKS, Stretch
 from calibration.measure.listener import DirectListener, Listener, gapless_capture
@@ -25,8 +25,8 @@ class Steady:
     """The power of its error at each tone."""
     amplitude: float
     """Rms over the tones, without the noise."""
-    tolerance: float
-    """Within a capture, levels that are nearer than this cannot be told apart."""
+    level_noise: float
+    """Within a capture, noise hides a change of the amplitude by less than this."""
     carrier_offset_hz: float
 
 
@@ -41,7 +41,7 @@ class CombListener(Listener, ABC):
         amplitude = max(float(mean_power(blocks.gains)[clean].mean() - blocks.noise[clean].mean()), 0) ** 0.5
         carrier_offset_hz = remove_clock_offset(blocks, blocks.is_clean)
         response, error = Stretch.over(blocks, measure_wander(blocks, blocks.is_clean), clean).response()
-        return Steady(response, error, amplitude, level_tolerance(blocks, amplitude, noise), carrier_offset_hz)
+        return Steady(response, error, amplitude, level_noise(blocks, amplitude, noise), carrier_offset_hz)
 
     def start_capture(self, samples: int) -> None:
         self.rx.start_capture(samples)

@@ -1,7 +1,6 @@
 """How long a switched capture must be, and how many patterns it holds, learnt from the captures before it."""
 
 from collections import deque
-from collections.abc import Iterable
 
 import numpy as np
 
@@ -22,9 +21,9 @@ REMEMBERED_SWITCHES = 64
 
 
 class Pacing:
-    def __init__(self, rate_hz: float, block_samples: int, request_s: float) -> None:
+    def __init__(self, rate_hz: float, block_samples: int, request_s: float, same_level_share: float) -> None:
         """`request_s` is how long the panel took for a pattern."""
-        self._rate_hz = rate_hz
+        self._rate_hz, self._same_level_share = rate_hz, same_level_share
         self._least_stay_s = max(REFERENCE_S, SHORTEST_STAY_BLOCKS * block_samples / rate_hz)
         self._quickest_s = self._usual_s = request_s
         self._switches_s: deque[float] = deque(maxlen=REMEMBERED_SWITCHES)
@@ -33,7 +32,7 @@ class Pacing:
     @property
     def pace(self) -> Pace:
         stay_s = max(self._least_stay_s, STAY_SHARE * self._quickest_s)
-        return Pace(stay_s, float(np.median(self._switches_s)) if self._switches_s else 0.0)
+        return Pace(stay_s, float(np.median(self._switches_s)) if self._switches_s else 0.0, self._same_level_share)
 
     @property
     def step_s(self) -> float:
@@ -61,7 +60,7 @@ class Pacing:
         self._quickest_s = min(self._quickest_s, float(took_s.min()))
         self._usual_s += (float(took_s.mean()) - self._usual_s) * min(len(took_s) / 16, 1)
         outcomes = showings.outcomes
-        self._note_switches(outcome for outcome in outcomes if isinstance(outcome, Showing))
+        self._switches_s.extend(time_s for one in outcomes if isinstance(one, Showing) for time_s in one.switches_s)
         if "started late" in outcomes:
             self.lead_s += self._least_stay_s - showings.lead_s
         if all(outcome == "cut short" for outcome in outcomes):
@@ -70,10 +69,6 @@ class Pacing:
             self._tail_s = max(self._tail_s * 0.8, self._least_stay_s)
         if len(outcomes) > 1 and all(outcome == "unsteady" for outcome in outcomes):  # the panel may need longer
             self._least_stay_s = max(min(2 * self.pace.stay_s, LONGEST_STAY_S), self._least_stay_s)
-
-    def _note_switches(self, showings: Iterable[Showing]) -> None:
-        for showing in showings:
-            self._switches_s.extend(showing.switches_s)
 
     @property
     def _pair_s(self) -> float:

@@ -79,10 +79,22 @@ class Referrer:
         """The closures' mean square, over what the wander and the noise had predicted."""
         self._closures = CLOSURE_PRIOR_COUNT
         self._scale: float | None = None
+        self._last_scale: float | None = None
+
+    def forget_closures(self) -> None:
+        """After they were found to be another signal's doing."""
+        self.closure_ratio, self._closures = 1.0, CLOSURE_PRIOR_COUNT
 
     def forget_level(self) -> None:
         """After a change of the receiver's gain, whose steps are inexact."""
-        self._scale = None
+        self._scale = self._last_scale = None
+
+    def has_moved(self, anchor: Anchor, amplitude: float, share: float) -> bool:
+        """Whether the anchor was heard at an amplitude that is off by `share` from the last good capture's."""
+        return (
+            self._last_scale is not None
+            and abs(self._last_scale * amplitude / math.sqrt(power_of(anchor.response)) - 1) > share
+        )
 
     def refer(self, showings: list[Showing], anchor: Anchor, is_read: np.ndarray) -> list[Reading | Fault]:
         """`showings` are of one capture. `is_read` marks the tones that no other signal covers."""
@@ -104,6 +116,7 @@ class Referrer:
         self._scale = self._scale or scale
         if has_changed or abs(20 * math.log10(abs(scale / self._scale))) > CHANGED_LEVEL_DB:
             return ["changed"] * len(showings)
+        self._last_scale = scale
         movements = [
             UNSEEN_MOVEMENT * max(power_of(scale * (pair - usual)) - NOISE_MARGIN * noise, 0)
             for pair, noise in zip(references, noises, strict=True)
@@ -122,7 +135,7 @@ class Referrer:
             return "phase jump"
         share = variances[0] / variances.sum()
         response = (first + second * np.exp(-1j * closure)) / 2 * np.exp(1j * share * closure)
-        variance = self.closure_ratio * share * variances[1] + anchor.phase_variance
+        variance = max(self.closure_ratio, 1) * share * variances[1] + anchor.phase_variance
         phase_error = 2 * (1 - math.exp(-variance / 2)) * power_of(response)
         return Reading(response, scale**2 * showing.noise, phase_error, movement)
 

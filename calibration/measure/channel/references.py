@@ -8,7 +8,7 @@ import numpy as np
 
 from calibration.measure.channel.comb import Response
 from calibration.measure.channel.comb_signal import CombSignal
-from calibration.measure.channel.departures import CLEAR_CONTRAST, SAME_LEVEL_SHARE
+from calibration.measure.channel.departures import CLEAR_CONTRAST
 from firmware_interface.errors import MeasurementError
 from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern, wavelength_m
 
@@ -18,6 +18,8 @@ USUAL_CONTRAST = 0.5
 """The second reference has at most this share of the first's amplitude, if any candidate does."""
 LEAST_CONTRAST = 2.5 * CLEAR_CONTRAST
 """In tolerances. Every level is then clear of one reference or the other."""
+SAME_LEVEL_SHARES = (0.01, 0.05)
+"""The tolerance, as a share of a reference's amplitude. It is as wide as the two references' contrast allows."""
 
 Pairs = tuple[tuple[float, float], ...]
 """Real and imaginary parts."""
@@ -51,6 +53,7 @@ class Choice:
     """Patterns whose level is too near the first's are measured against this one."""
     typical_share: float
     """A random pattern's power over the first's."""
+    same_level_share: float
 
 
 def bench_beams(layout: PanelLayout, frequency_hz: float, bench: BenchGeometry) -> list[Pattern]:
@@ -66,27 +69,22 @@ def choose_references(
     signal: CombSignal, beams: list[Pattern], first: Pattern | None, second: Pattern | None
 ) -> Choice:
     """The strongest of some candidates and a clearly weaker one, unless they are given."""
-    hold = signal.hold
-    layout = hold.panel.layout
+    layout = signal.hold.panel.layout
     randoms = layout.random_patterns(np.random.default_rng(0), RANDOM_CANDIDATES)
     plain = [layout.plain_reflector(), np.full(layout.shape, layout.states - 1, layout.dtype)]
     given = [pattern for pattern in (second, first) if pattern is not None]
     candidates = [*randoms, *([*plain, *beams] if second is None else []), *given]
-    amplitudes, tolerances = np.empty((2, len(candidates)))
-    for number, pattern in enumerate(candidates):
-        hold.panel.set_pattern(pattern)
-        steady = signal.glance()
-        amplitudes[number], tolerances[number] = np.array([steady.amplitude, steady.tolerance]) / 10 ** (
-            hold.rx_gain_db / 20
-        )
-    strongest = int(amplitudes.argmax()) if first is None else len(candidates) - 1
-    level = amplitudes[strongest]
+    amplitudes, noises = np.transpose([signal.level_of(pattern) for pattern in candidates])
+    chosen = int(amplitudes.argmax()) if first is None else len(candidates) - 1
+    level = amplitudes[chosen]
     other = len(candidates) - 2 if second is not None else _contrasting(amplitudes, level)
-    tolerance = max(float(np.median(tolerances)), SAME_LEVEL_SHARE * level)
-    if abs(amplitudes[other] - level) < LEAST_CONTRAST * tolerance:
-        raise _no_contrast(signal, amplitudes, is_noisy=tolerance > 3 * SAME_LEVEL_SHARE * level)
-    typical = float(np.mean(amplitudes[:RANDOM_CANDIDATES] ** 2))
-    return Choice(candidates[strongest], candidates[other], typical / (level**2 + 1e-300))
+    widest_tolerance = abs(amplitudes[other] - level) / LEAST_CONTRAST
+    least_tolerance = SAME_LEVEL_SHARES[0] * max(level, amplitudes[other])
+    if widest_tolerance < max(noises[chosen], least_tolerance):
+        raise _no_contrast(signal, amplitudes, is_noisy=noises[chosen] > 3 * least_tolerance)
+    same_level_share = min(SAME_LEVEL_SHARES[0] * widest_tolerance / least_tolerance, SAME_LEVEL_SHARES[1])
+    typical_share = np.mean(amplitudes[:RANDOM_CANDIDATES] ** 2) / (level**2 + 1e-300)
+    return Choice(candidates[chosen], candidates[other], float(typical_share), float(same_level_share))
 
 
 def _contrasting(amplitudes: np.ndarray, level: float) -> int:

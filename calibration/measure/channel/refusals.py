@@ -15,19 +15,16 @@ CHANGED = (
     "bench or the room has changed. Channels from before and after do not belong in one set: put it back, or begin a "
     "new set"
 )
+STUCK = "the panel's switches no longer show in the signal: check its power supply and its cable, and the antennas"
 _BY_FAULT: dict[Fault, str] = {
     "changed": CHANGED,
     "moving": MOVEMENT,
-    "erratic": (
-        f"the level changed when the panel did not. Either {MOVEMENT}, or the panel confirms patterns long before it "
-        "shows them"
-    ),
-    "unsteady": (
-        f"the channel does not come to rest after a switch. Either the panel settles far too slowly, or {MOVEMENT}"
-    ),
+    "erratic": f"{MOVEMENT}. If nothing moves, the panel confirms patterns long before it shows them",
+    "unsteady": f"{MOVEMENT}. If nothing moves, the panel settles far too slowly, and coherence is lost",
     "phase jump": "coherence is lost: the radios' phase jumps within a capture. Check their clocks and power supplies",
     "bursts": "other signals' bursts hid the switches. Wi-Fi shares this band: switch it off, or change frequency_hz",
-    "unseen": "the panel's switches no longer show in the signal: check its power supply and its cable",
+    "unseen": STUCK,
+    "untimed": "the host's timing is too loose to tell which pattern was which: free the host and the network",
     "clipped": "the receiver keeps clipping: lower tx_gain_db",
     "lost samples": (
         "the receiver keeps losing samples, or the transmitter its connection: lower bandwidth_hz, or free the host "
@@ -49,7 +46,7 @@ def why_no_reading(repeats: Repeats) -> str:
 def why_inexact(repeats: Repeats, power: float, switch_s: float, walk_per_s: float, tx_gain_db: float) -> str:
     """`power` is what the error is stated against."""
     mean = repeats.mean()
-    reached = f"{len(repeats.readings)} showings leave an error of {decibels(mean.error / power):.0f} dB"
+    reached = f"{len(repeats.readings)} showings leave an error of {decibels(mean.error / power):.1f} dB"
     walk_error = walk_per_s * switch_s / 2 / len(repeats.readings) * power
     if mean.movement > max(mean.noise, mean.phase_error):
         return MOVEMENT
@@ -60,7 +57,7 @@ def why_inexact(repeats: Repeats, power: float, switch_s: float, walk_per_s: flo
         )
     return (
         f"coherence is lost across the panel's switches, and {reached}. A switch takes {1e3 * switch_s:.2g} ms, and "
-        f"the radios' phase wanders as with a linewidth of {walk_per_s / math.tau:.2g} Hz; a good bench has 0.1 ms "
+        f"the radios' phase wanders as with a linewidth of {walk_per_s / math.tau:.3g} Hz; a good bench has 0.1 ms "
         "and 1 Hz. Use a panel whose elements settle together and quickly, or steadier oscillators, or allow more "
         "with max_error_db"
     )

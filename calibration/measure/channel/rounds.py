@@ -1,10 +1,11 @@
 """Shows patterns between returns to a reference, capture after capture, until each is known well enough."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from calibration.measure import band
@@ -23,7 +24,11 @@ from firmware_interface.switching import switch_during
 MOST_SHOWINGS = 8
 MOST_FAULTS = 16
 MOST_BARREN_CAPTURES = 12
-AIM = 0.6
+BY_CHANCE: tuple[Fault, ...] = ("cut short", "untimed", "bursts")
+"""These say nothing of a pattern, so they count only in a capture that gave nothing else."""
+LISTENING_AFTER = (1, 4, 7)
+"""After so many poor captures in a row, the band is searched for a carrier that has come on."""
+AIM = 0.5
 """Of the allowed error. A stated error is an expectation, so showings are repeated until it is well within."""
 
 
@@ -40,15 +45,15 @@ class Rounds:
         self._rx_gain_db = signal.hold.rx_gain_db
         self._on_show: Anchor | None = None
 
-    def scale_of(self, reading: Reading) -> float:
+    def _scale_of(self, reading: Reading) -> float:
         return max(power_of(reading.response), self._typical_power)
 
     def measure(self, patterns: Sequence[ArrayLike], anchors: Sequence[Anchor]) -> Iterator[tuple[int, Reading]]:
         """Each pattern's number and reading, as it is finished. One that an anchor cannot show goes to the next."""
         fresh = iter(range(len(patterns)))
         waiting: list[deque[int]] = [deque() for _ in anchors]
-        repeats: dict[int, Repeats] = {}
-        self._on_show, barren = None, 0
+        repeats: defaultdict[int, Repeats] = defaultdict(Repeats)
+        self._on_show, barren_captures, poor_captures = None, 0, 0
         while True:
             capacity = self._pacing.capacity
             waiting[0].extend(islice(fresh, max(capacity - len(waiting[0]), 0)))
@@ -57,37 +62,44 @@ class Rounds:
                 return
             outcomes = self._capture([patterns[number] for number in numbers], anchors[which])
             is_barren = not any(isinstance(outcome, Reading) or outcome == "unseen" for outcome in outcomes)
-            barren = barren + 1 if is_barren else 0
+            barren_captures = barren_captures + 1 if is_barren else 0
+            finished = 0
             for number, outcome in zip(numbers, outcomes, strict=True):
-                so_far = repeats.setdefault(number, Repeats())
                 if isinstance(outcome, Reading):
-                    so_far.readings.append(outcome)
-                elif outcome != "cut short" or is_barren:
-                    so_far.faults.append(outcome)
-                if (reading := self._finished(so_far, barren)) is None:
+                    repeats[number].readings.append(outcome)
+                elif is_barren or outcome not in BY_CHANCE:
+                    repeats[number].faults.append(outcome)
+                if (reading := self._finished(repeats[number], anchors, barren_captures)) is None:
                     waiting[(which + 1) % len(anchors) if outcome == "unseen" else which].append(number)
                 else:
                     del repeats[number]
+                    finished += 1
                     yield number, reading
-            if is_barren and barren % 2 == 0:
-                self._signal.listen_to_others()  # a carrier may have come on
+            poor_captures = poor_captures + 1 if 2 * finished < len(numbers) else 0
+            if poor_captures in LISTENING_AFTER and self._signal.listen_to_others():
+                repeats.clear()  # a new carrier has spoiled them
+                self.referrer.forget_closures()
 
-    def _finished(self, repeats: Repeats, barren_captures: int) -> Reading | None:
+    def _finished(self, repeats: Repeats, anchors: Sequence[Anchor], barren_captures: int) -> Reading | None:
         is_hopeless = len(repeats.faults) >= MOST_FAULTS or barren_captures >= MOST_BARREN_CAPTURES
         if repeats.readings:
             mean = repeats.mean()
-            allowed = self._allowed_error * self.scale_of(mean)
-            is_last = is_hopeless or len(repeats.readings) >= MOST_SHOWINGS
-            if mean.error <= allowed * (1 if is_last else AIM):
+            scale, is_last = self._scale_of(mean), len(repeats.readings) >= MOST_SHOWINGS
+            if mean.error <= self._allowed_error * scale * (1 if is_last or is_hopeless else AIM):
                 return mean
-            if len(repeats.readings) >= MOST_SHOWINGS:
+            if is_last:
                 switch_s, gain_db = self._pacing.pace.switch_s, self._signal.hold.tx_gain_db
-                raise self.refusal(
-                    refusals.why_inexact(repeats, self.scale_of(mean), switch_s, self.walk_per_s, gain_db)
-                )
+                raise self.refusal(refusals.why_inexact(repeats, scale, switch_s, self.walk_per_s, gain_db))
         if is_hopeless and repeats.faults:
-            raise self.refusal(refusals.why_no_reading(repeats))
+            raise self.refusal(refusals.STUCK if self._are_alike(anchors) else refusals.why_no_reading(repeats))
         return None
+
+    def _are_alike(self, anchors: Sequence[Anchor]) -> bool:
+        """Whether they now give one level, as when the panel has lost its power."""
+        if len(anchors) < 2:
+            return False
+        amplitudes, noises = np.transpose([self._signal.level_of(anchor.pattern) for anchor in anchors])
+        return bool(np.ptp(amplitudes) <= max(noises.max(), self._pacing.pace.same_level_share * amplitudes.max()))
 
     def refusal(self, cause: str) -> MeasurementError:
         return MeasurementError(f"{cause}.{band.others_remark(self._signal.quiet)}")
@@ -104,7 +116,7 @@ class Rounds:
         sequence = [shown for pattern in patterns for shown in (pattern, anchor.pattern)]
         start = partial(signal.listener.start_capture, samples)
         switching = switch_during(
-            start, self._devices, sequence, pacing.lead_s, pacing.step_s, samples / signal.rate_hz
+            start, self._devices, sequence, pacing.lead_s, pacing.step_s, until_s=samples / signal.rate_hz
         )
         self._on_show = None if len(switching.requests_s) % 2 else anchor
         showings = signal.listener.finish_showings(
@@ -119,9 +131,13 @@ class Rounds:
         if seen:
             self.walk_per_s = showings.walk_per_s
             signal.follow(showings.carrier_offset_hz)
+        elif showings.lead_amplitude and self.referrer.has_moved(
+            anchor, showings.lead_amplitude, pacing.pace.same_level_share
+        ):
+            outcomes = ["changed"] * len(outcomes)
         return outcomes + ["cut short"] * (len(patterns) - len(outcomes))
 
     def _if_still(self, reading: Reading | Fault) -> Reading | Fault:
-        if isinstance(reading, Reading) and reading.movement > AIM * self._allowed_error * self.scale_of(reading):
+        if isinstance(reading, Reading) and reading.movement > AIM * self._allowed_error * self._scale_of(reading):
             return "moving"
         return reading

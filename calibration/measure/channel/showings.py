@@ -23,18 +23,22 @@ UNSTEADY_SHARE = 2 / 3
 """Of the least time for which a pattern stays. With more left out, the rest could be a half-switched panel."""
 BURSTY_SHARE = 0.2
 
-Miss = Literal["cut short", "started late", "lost samples", "clipped", "bursts", "unseen", "unsteady", "erratic"]
+Miss = Literal[
+    "cut short", "started late", "lost samples", "clipped", "bursts", "untimed", "unseen", "unsteady", "erratic"
+]
 """Why a showing gave nothing. One that is "unseen" could not be told from the reference by its level."""
 
 
 @dataclass(frozen=True)
 class Pace:
-    """What the host knows of the panel."""
+    """What the host knows of the panel's switches."""
 
     stay_s: float
     """No pattern is on show for less."""
     switch_s: float
     """How long its switches have usually taken. One that looks shorter may have begun or ended unnoticed."""
+    same_level_share: float
+    """Amplitudes within this share of the reference's count as the reference's."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,7 @@ class Showings:
     walk_per_s: float = 0.0
     lead_s: float = 0.0
     """For how long the capture surely held the reference at first."""
+    lead_amplitude: float | None = None
 
 
 def read_showings(blocks: CombBlocks, windows_s: Windows, pace: Pace) -> Showings:
@@ -71,25 +76,26 @@ def read_showings(blocks: CombBlocks, windows_s: Windows, pace: Pace) -> Showing
         return Showings(["started late"] * count, lead_s=lead_s)
     if len(blocks.clean_between(0, lead_blocks)) < FEWEST_BLOCKS:
         return Showings(["bursts"] * count, lead_s=lead_s)
-    departures, is_reference = find_departures(blocks, lead_blocks, pace.stay_s / 2)
-    carrier_offset_hz = remove_clock_offset(blocks, is_reference)
-    wander = measure_wander(blocks, is_reference)
-    if (matched := match_departures(departures, windows_s, blocks.block_s)) is None:
-        return Showings(["erratic"] * count, carrier_offset_hz, wander.walk_per_s, lead_s)
-    outcomes = [
-        _read_showing(blocks, wander, matched[number], pace)
-        if number in matched
-        else _why_missing(blocks, windows_s[2 * number, 0], windows_s[2 * number + 1, 1])
-        for number in range(count)
-    ]
-    return Showings(outcomes, carrier_offset_hz, wander.walk_per_s, lead_s)
+    levels = find_departures(blocks, lead_blocks, pace.same_level_share, pace.stay_s / 2)
+    carrier_offset_hz = remove_clock_offset(blocks, levels.is_reference)
+    wander = measure_wander(blocks, levels.is_reference)
+    outcomes: list[Showing | Miss] = ["erratic"] * count
+    if (matched := match_departures(levels.departures, windows_s, blocks.block_s)) is not None:
+        otherwise: Miss = "unseen" if len(matched) == len(levels.departures) else "untimed"
+        outcomes = [
+            _read_showing(blocks, wander, matched[number], pace)
+            if number in matched
+            else _why_hidden(blocks, windows_s[2 * number, 0], windows_s[2 * number + 1, 1]) or otherwise
+            for number in range(count)
+        ]
+    return Showings(outcomes, carrier_offset_hz, wander.walk_per_s, lead_s, levels.reference_amplitude)
 
 
-def _why_missing(blocks: CombBlocks, start_s: float, end_s: float) -> Miss:
-    if end_s + SHORTEST_STAY_S > blocks.block_s * len(blocks.is_clean):
+def _why_hidden(blocks: CombBlocks, start_s: float, end_s: float) -> Miss | None:
+    if end_s + 2 * SHORTEST_STAY_S > blocks.block_s * len(blocks.is_clean):
         return "cut short"
     is_clean = blocks.is_clean[int(start_s / blocks.block_s) : int(end_s / blocks.block_s) + 1]
-    return "bursts" if 1 - is_clean.mean() > BURSTY_SHARE else "unseen"
+    return "bursts" if 1 - is_clean.mean() > BURSTY_SHARE else None
 
 
 def _read_showing(blocks: CombBlocks, wander: Wander, departure: Departure, pace: Pace) -> Showing | Miss:

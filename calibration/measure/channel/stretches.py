@@ -2,7 +2,9 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,8 +46,6 @@ class Stretch:
     """Of its clean blocks."""
     amplitudes: NDArray[np.complex128]
     """Each block's gains projected on one shape. Their phase is the radios'."""
-    noise: float
-    """In each of `amplitudes`."""
 
     @classmethod
     def over(cls, blocks: CombBlocks, wander: Wander, indices: NDArray[np.int_]) -> "Stretch":
@@ -53,18 +53,24 @@ class Stretch:
         gains, middle, reach = blocks.gains[indices], len(indices) // 2, blocks.count_in(SHAPE_S)
         shape = gains[max(middle - reach, 0) : middle + reach + 1].mean(axis=0)
         shape /= np.sqrt(len(shape)) * np.linalg.norm(shape) + np.float32(1e-30)
-        noise = float(np.median(blocks.noise[indices])) / len(shape)
-        return cls(blocks, wander, indices, np.vecdot(shape, gains).astype(complex), noise)
+        return cls(blocks, wander, indices, np.vecdot(shape, gains).astype(complex))
 
     @property
     def times_s(self) -> Floats:
         return (self.indices + 0.5) * self.blocks.block_s
 
+    @property
+    def noises(self) -> Floats:
+        """In each of `amplitudes`. A faint burst raises some, and a block that reads low was only lucky."""
+        noises = self.blocks.noise[self.indices] / self.blocks.gains.shape[1]
+        return np.maximum(noises, np.median(noises))
+
     def steady_part(self) -> "Stretch":
         """From its middle outwards, up to the first change on each side."""
         middle, count = len(self.indices) // 2, len(self.indices)
-        stop = self._steady_count(self.amplitudes, self.times_s, middle)
-        first = count - self._steady_count(self.amplitudes[::-1], -self.times_s[::-1], count - 1 - middle)
+        amplitudes, noises, times_s = self.amplitudes, self.noises, self.times_s
+        stop = self._steady_count(amplitudes, noises, times_s, middle)
+        first = count - self._steady_count(amplitudes[::-1], noises[::-1], -times_s[::-1], count - 1 - middle)
         return self._part(slice(first, stop))
 
     def between(self, start_s: float, end_s: float) -> "Stretch":
@@ -88,11 +94,12 @@ class Stretch:
     def phase_at_end(self) -> EndPhase:
         return self._phase_at(self.amplitudes[::-1], self.times_s[::-1])
 
-    @property
+    @cached_property
     def _phase_noise(self) -> float:
         """The variance of one block's phase."""
-        power = np.vdot(self.amplitudes, self.amplitudes).real / len(self.amplitudes) - self.noise
-        return self.noise / (2 * max(float(power), self.noise / len(self.amplitudes))) + self.wander.jitter
+        noise = float(self.blocks.noise[self.indices].mean()) / self.blocks.gains.shape[1]
+        power = float(np.mean(np.abs(self.amplitudes) ** 2)) - noise
+        return noise / (2 * max(power, noise / len(self.amplitudes))) + self.wander.jitter
 
     @property
     def _memory_blocks(self) -> float:
@@ -111,7 +118,7 @@ class Stretch:
     def _part(self, kept: slice) -> "Stretch":
         return replace(self, indices=self.indices[kept], amplitudes=self.amplitudes[kept])
 
-    def _steady_count(self, amplitudes: NDArray[np.complex128], times_s: Floats, seed: int) -> int:
+    def _steady_count(self, amplitudes: NDArray[np.complex128], noises: Floats, times_s: Floats, seed: int) -> int:
         """How many of these blocks precede the first change after `seed`.
 
         The window that ends at each block is compared with the one before it. The first that differs holds the change.
@@ -122,7 +129,7 @@ class Stretch:
         splits = stops - lengths
         starts = np.maximum(splits - np.maximum(lengths, _LEAST_PAST_BLOCKS), 0)
 
-        def window_means(values: NDArray[np.number]) -> tuple[NDArray[np.number], NDArray[np.number]]:
+        def window_means(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
             sums = np.concatenate([[0], np.cumsum(values)])
             at_splits = sums[splits]
             return (at_splits - sums[starts]) / (splits - starts), (sums[stops] - at_splits) / lengths
@@ -133,7 +140,8 @@ class Stretch:
         along = (size_after - size_before) ** 2
         across = np.abs(after - before) ** 2 - along
         level_share = STEADY_LEVEL_SHARE + WALK_LOSS_SHARE * self.wander.walk_per_s * apart_s
-        along_variance = self.noise / 2 * averaging + level_share**2 * power
+        noise_before, noise_after = window_means(noises)
+        along_variance = (noise_before / (splits - starts) + noise_after / lengths) / 2 + level_share**2 * power
         wander = self.wander.walk_per_s * apart_s + self.wander.jitter * averaging
         across_variance = along_variance + power * (wander + (2 * np.pi * FREQUENCY_DOUBT_HZ * apart_s) ** 2)
         scores = along / along_variance + across / across_variance
