@@ -33,8 +33,8 @@ def strongest_states(model: PatternModel) -> States:
     line_patterns = states ** min(rows, columns)
     is_small = line_patterns <= MOST_LINE_PATTERNS and line_patterns * rows * columns <= MOST_EXACT_STEPS
     is_peak = (levels > np.roll(levels, 1)) & (levels >= np.roll(levels, -1))
-    peaks = np.flatnonzero(is_peak & (levels >= NEAR_THE_BEST * levels.max())) if is_peak.any() else [0]
-    starts = sorted(peaks, key=lambda peak: -levels[peak])[:EXACT_STARTS]
+    peaks = np.flatnonzero(is_peak & (levels >= NEAR_THE_BEST * levels.max()))
+    starts = peaks[np.argsort(-levels[peaks])][:EXACT_STARTS].tolist() or [0]
     climbed = np.array([_climbed(model, found[start], model.is_coupled and is_small) for start in starts])
     return climbed[np.abs(model.gains(climbed)[:, 0]).argmax()]
 

@@ -1,6 +1,7 @@
 """The channel as a function of the pattern: a constant, a term for each element, and one for each pair of them."""
 
 from itertools import product
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,9 +33,9 @@ class PatternModel:
         self.own = incident * reflections
         coupling = routes.panel.coupling if routes.panel else None
         self.is_coupled = coupling is not None
-        below, right = (coupling.below, coupling.right) if coupling else np.zeros((2, *layout.shape))
+        below, right = (coupling.below, coupling.right) if coupling else np.zeros((2, *layout.shape), complex)
 
-        def pairs(coefficients: Gains, one: tuple[object, ...], other: tuple[object, ...]) -> Gains:
+        def pairs(coefficients: Gains, one: Any, other: Any) -> Gains:
             steps = reflections[one][:, :, None] - reflections[other][:, None]
             return (coefficients[one] / 4 * (incident[one] + incident[other]))[:, None] * steps**2
 

@@ -84,9 +84,9 @@ def _response(
         weights[cell] += gains[path] * (cell + 1 - cells[path])
         weights[cell + 1] += gains[path] * (cells[path] - cell)
     response = np.zeros((2, size), f32)
-    for cell in np.flatnonzero(weights):
-        a, b = f32(weights[cell].real), f32(weights[cell].imag)
-        real, imag = response[0, cell:], response[1, cell:]
+    for start in np.flatnonzero(weights):
+        a, b = f32(weights[start].real), f32(weights[start].imag)
+        real, imag = response[0, start:], response[1, start:]
         for n in range(pulse_real.size):
             real[n] += a * pulse_real[n] - b * pulse_imag[n]
             imag[n] += a * pulse_imag[n] + b * pulse_real[n]

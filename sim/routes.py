@@ -93,7 +93,7 @@ class PanelWays:
             _at_offsets(self.gains, lags_s, offsets_hz),
             np.array([self.reflections(offset_hz) for offset_hz in offsets_hz]),
             (tap_lags_s[:, None, None] + self.delays_s).ravel(),
-            np.linalg.pinv(_turned(tap_lags_s, offsets_hz[:, None]), rcond=1e-6),
+            np.linalg.pinv(_turned(tap_lags_s, offsets_hz[:, None]), rcond=1e-6).astype(np.complex128),
         )
 
 

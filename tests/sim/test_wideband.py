@@ -15,7 +15,7 @@ from sim.devices import VirtualClock
 from sim.reflection import measured_reflection
 from sim.settings import SimSettings
 from sim.truth import Truth, hidden_truth
-from tests.sim.benches import CARRIER_HZ, PANEL, WAVELENGTH_M, amplitude_db, open_bench, settings_with
+from tests.sim.benches import CARRIER_HZ, PANEL, WAVELENGTH_M, amplitude_db, db, open_bench, power, settings_with, tone
 
 BOX_M = [[-3, 4], [-1.2, 1.8], [-2, 6]]
 TX_M, RX_M = np.array([-1, 0.2, 1.7]), np.array([0.4, -0.1, 2.5])
@@ -138,6 +138,20 @@ def test_antennas_and_the_panel_stay_inside_the_walls():
         open_bench(settings_with("walls", room={"walls_m": BOX_M}, rx={"position_m": [0, 0, 7]}))
     with testbed.open_rig("office") as rig, pytest.raises(InputError, match="not inside the room"):
         rig.stage.move_antenna("rx", (0, 2, 1))
+
+
+@pytest.mark.parametrize(("name", "rate_hz"), [("office", 1e6), ("hall", 40e6)])
+def test_the_rooms_work_behind_the_real_drivers(name, rate_hz):
+    simulated = testbed.load_rig(name).with_keys({"sample_rate_hz": rate_hz})
+    pattern = np.random.default_rng(0).random(PANEL.shape) < 0.5
+    powers = []
+    for settings in (simulated, simulated.with_keys({f"{each}.device": "emulated" for each in ("tx", "rx", "panel")})):
+        with testbed.open_rig(settings) as rig:
+            rig.panel.set_pattern(pattern)
+            rig.tx.set_gain(-10)
+            rig.tx.transmit(tone())
+            powers.append(power(rig.rx.capture(16384).iq))
+    assert db(powers[1] / powers[0]) == pytest.approx(0, abs=0.2)
 
 
 HALL_VOLUME_OVER_SURFACE_M = 60 * 40 * 10 / (2 * (60 * 40 + 60 * 10 + 40 * 10))
