@@ -13,6 +13,8 @@ LINEAR_BELOW_DB = 0.1
 """Losses span decades, and some are zero."""
 TICKS_DB = (0, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50)
 LEGEND_COLUMNS = 3
+BAR_SPACING_OCTAVES = 0.02
+"""The methods stand a little apart at each budget, so that their intervals do not hide each other."""
 
 
 @paper_style()
@@ -24,9 +26,9 @@ def plot_losses(table: pd.DataFrame) -> Figure:
     lines = []
     for index, ((_, curve), marker, colour) in enumerate(zip(curves, cycle(MARKERS), cycle(COLOURS))):
         dashes = "-" if index < len(COLOURS) else "--"
-        lines += axes.plot(curve["budget"], curve["median_db"], dashes, marker=marker, color=colour, clip_on=False)
-        axes.vlines(curve["budget"], curve["low_db"], curve["high_db"], colour, linewidth=0.8)
-        axes.fill_between(curve["budget"], curve["low_db"], curve["high_db"], color=colour, alpha=0.12, linewidth=0)
+        readings = curve["budget"] * 2 ** (BAR_SPACING_OCTAVES * (index - (curves.ngroups - 1) / 2))
+        lines += axes.plot(readings, curve["median_db"], dashes, marker=marker, color=colour, clip_on=False)
+        axes.vlines(readings, curve["low_db"], curve["high_db"], colour, linewidth=0.7, alpha=0.7)
     axes.set_xscale("log", base=2)
     axes.set_yscale("symlog", linthresh=LINEAR_BELOW_DB, linscale=0.5)
     levels_db = table[["median_db", "low_db", "high_db"]].to_numpy()

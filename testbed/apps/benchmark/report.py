@@ -31,7 +31,11 @@ def _family_section(benchmark: Benchmark, family: str, number: int) -> Section:
     name = "loss" if len(benchmark.settings.families) == 1 else f"loss-{number}"
     header, *medians = benchmark.cells(family)
     blocks: list[str | Table | Plot] = [
-        Plot(name, benchmark.figure(family), "Median loss to the true optimum. Bands are 95% intervals."),
+        Plot(
+            name,
+            benchmark.figure(family),
+            "Median loss to the true optimum. Bars are 95% intervals, set a little apart.",
+        ),
         Table(header, medians, "Median loss in dB, with its 95% interval."),
         Table(header, benchmark.cells(family, ("p90_db",))[1:], "90th percentile of the loss, in dB."),
     ]

@@ -59,10 +59,15 @@ class Comparison:
         rows = [[method, *(gains.get((method, budget), "") for budget in budgets)] for method in self.methods]
         return [["Budget", *map(str, budgets)], *rows]
 
+    def warnings(self) -> list[str]:
+        """Those that the methods kept."""
+        warned = (result for result in self.results if "warning" in result.notes)
+        return [f"{each.settings.method}, {each.settings.budget}: {each.notes['warning']}" for each in warned]
+
     def summary(self) -> str:
         width = max(12, *map(len, self.methods))
         rows = ("".join([row[0].ljust(width), *(cell.rjust(19) for cell in row[1:])]) for row in self.table())
-        return "\n".join(["Gain over a plain reflector, with its 95% interval", *rows])
+        return "\n".join(["Gain over a plain reflector, with its 95% interval", *rows, *self.warnings()])
 
     def record(self) -> dict[str, Any]:
         return {"searches": [result.record() for result in self.results]}

@@ -68,7 +68,7 @@ def _comparison_section(comparison: Comparison) -> Section:
     header, *rows = comparison.table()
     caption = "Gain over a plain reflector, with its 95% interval. A codebook may need less than its budget."
     unfinished = [f"{r.settings.method}, {r.settings.budget}: {r.stopped}" for r in comparison.results if r.stopped]
-    return Section("Gain against readings", [figure, Table(header, rows, caption), *unfinished])
+    return Section("Gain against readings", [figure, Table(header, rows, caption), *unfinished, *comparison.warnings()])
 
 
 def _directions_section(channel: ChannelFit, settings: SearchSettings) -> Section:
