@@ -12,6 +12,8 @@ CHECK_READINGS = 2 * CHECKED_PATTERNS
 """At most. Each pattern is read twice, which shows the noise."""
 NOISE_SIGMAS = 3.0
 """With so few repeats, an unchanged link goes beyond this about once in a hundred times."""
+BURST_OVER_USUAL = 10.0
+"""Of the difference between a pattern's two readings. Beyond it, only the lower one counts."""
 HARMLESS_SHARE = 0.1
 """Of how much the checked patterns differ from each other. A smaller change is like the drift within a search."""
 
@@ -43,17 +45,20 @@ def _spread_over_powers(readings: Sequence[Reading]) -> list[Reading]:
 
 def _common_factor(before: Real, again: Real) -> float | None:
     """Of amplitudes: `before` is (patterns,), and `again` (2, patterns)."""
-    now, length = again.mean(axis=0), float(np.linalg.norm(before))
+    differences = np.abs(again[1] - again[0])
+    # A burst of interference would pass for noise, under which any change could hide.
+    is_calm = differences <= BURST_OVER_USUAL * np.quantile(differences, 0.5, method="lower")
+    now, length = np.where(is_calm, again.mean(axis=0), again.min(axis=0)), float(np.linalg.norm(before))
     if not (length and now.any()):
         return None
     factor = float(before @ now) / length**2
     # Of one earlier reading less the mean of two new ones.
-    noise = np.sqrt(1.5 * np.mean(np.diff(again, axis=0) ** 2) / 2)
+    noise = np.sqrt(1.5 * np.mean(differences[is_calm] ** 2) / 2)
     doubt, spread = NOISE_SIGMAS * noise + 1e-9 * now.max(), factor * before.std()
     unexplained = np.linalg.norm(now - factor * before) / np.sqrt(max(len(before) - 1, 1))
     if unexplained > max(doubt, HARMLESS_SHARE * spread):
         return None
     if abs(factor - 1) * length <= doubt:
         return 1.0
-    # Noise alone fits some factor too, so the patterns must differ by more than the noise does.
-    return factor if spread > doubt else None
+    # Noise alone fits some factor too, so the patterns must differ by more than any two readings of one do.
+    return factor if spread > max(doubt, NOISE_SIGMAS * unexplained, differences.max()) else None

@@ -107,6 +107,19 @@ def test_the_check_passes_an_unchanged_link_and_no_moved_or_silent_one():
     assert passed >= 38
 
 
+def test_a_burst_of_interference_during_the_check_hides_no_change():
+    readings = search(Room(layout=LAYOUT), None, budget=36).readings[:30]
+
+    def scale(room):
+        def measure(pattern):
+            return room(pattern) + room.best_power * (room.calls == 2)
+
+        return scale_since(readings, Meter(measure, CHECK_READINGS, 0, np.inf, lambda reading: None))
+
+    assert scale(Room(layout=LAYOUT)) == 1
+    assert scale(Room(layout=LAYOUT, turn_deg=20)) is None
+
+
 def test_an_instrument_that_was_unplugged_costs_no_good_reading(tmp_path):
     room = Room(layout=LAYOUT)
     for _ in range(2):
