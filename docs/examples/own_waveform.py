@@ -13,7 +13,7 @@ def evm(rig: testbed.Rig, point: dict) -> dict:
     offset = np.abs(np.fft.fft(iq - iq.mean(), 2**19)).argmax() / 2**19 - 80 / 1024  # between the two carriers
     channel = np.fft.fft(iq[:1024] * np.exp(-2j * np.pi * offset * np.arange(1024)))[100:400] / sent
     signal = np.abs(np.fft.fft(channel, 2**18) / 300).max() ** 2  # the part that one gain and one delay explain
-    return {"evm_db": 10 * np.log10(np.mean(np.abs(channel) ** 2) / signal - 1), "channel": channel}
+    return {"evm_db": 10 * np.log10(np.mean(np.abs(channel) ** 2) / signal - 1), "level": np.abs(channel)}
 
 
 experiment = {"measure": evm, "grid": {"pattern": ["plain", "bench"], "tx_gain_db": range(-28, -9, 3)}}

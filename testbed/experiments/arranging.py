@@ -48,8 +48,11 @@ class Arranger:
                 rig.stage.set_panel_present(True)
 
     @contextmanager
-    def arranged(self, rig: Rig, values: Values, with_panel: bool = True) -> Iterator[None]:
-        """An axis that `values` lacks has the rig file's value. Every transmitter is silent after the block."""
+    def arranged(self, rig: Rig, values: Values, with_panel: bool = True) -> Iterator[dict[str, float]]:
+        """An axis that `values` lacks has the rig file's value. Every transmitter is silent after the block.
+
+        It gives the carrier and the rate, by the names of their axes, if a setter has changed them.
+        """
         for axis in self._asked:
             if self._answered.get(axis.name, _UNSET) != values[axis.name]:
                 self._answered.pop(axis.name, None)
@@ -61,8 +64,9 @@ class Arranger:
         has_own_code = bool(self._job.inputs.code)  # ours put back what they change
         if has_own_code:
             self._tunings_back = tunings_of(rig)
+        before = _tuning(rig)
         self._set_slow_axes(rig, values)
-        yield
+        yield {name: value for name, value in _tuning(rig).items() if value != before[name] and name in values}
         if has_own_code:
             for transmitter in rig.transmitters.values():
                 transmitter.stop()
@@ -161,6 +165,16 @@ def tune_back(tunings: dict[Radio, tuple[float, float]]) -> None:
             radio.tune(*tuning)
 
 
+def _tuning(rig: Rig) -> dict[str, float]:
+    settings = rig.settings
+    return {"frequency_hz": settings.frequency_hz, "sample_rate_hz": settings.sample_rate_hz}
+
+
 def _radio_state(rig: Rig) -> list[object]:
     gain_choices = [radio.gain_choices for radio in radios_of(rig).values()]
-    return [tunings_of(rig), gain_choices, [transmitter.is_transmitting() for transmitter in rig.transmitters.values()]]
+    return [
+        _tuning(rig),
+        tunings_of(rig),
+        gain_choices,
+        [transmitter.is_transmitting() for transmitter in rig.transmitters.values()],
+    ]

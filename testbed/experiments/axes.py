@@ -22,6 +22,7 @@ ROW_COLUMNS = ("point", "pattern_hex", "reference", "finished_at")
 """What every row has, whatever its axes and measurements."""
 
 RADIO_GAIN = re.compile(r"(receivers|transmitters)\.(?P<radio>[^.]+)\.gain_db")
+_COLUMN_OF_KEY = {"esn0_db": "target_esn0_db", "repeats": "repeat"}
 _FIXED_KEYS = {"profile", "version", *Experiment.__struct_fields__} - {*SWEPT_KEYS, "receivers", "order", "seed"}
 
 
@@ -78,13 +79,15 @@ def axes_of(
         *_if_given("repeat", list(range(grid.repeats)) if grid.repeats > 1 else None),
     ]
     names = [axis.name for axis in axes]
-    for key in ("set", "ask", "hold", "slowest"):
+    slowest = [_COLUMN_OF_KEY.get(name, name) for name in experiment.slowest]
+    _check_are_axes("slowest", slowest, names)
+    for key in ("set", "ask", "hold"):
         _check_are_axes(key, list(getattr(experiment, key)), names)
     if twice := [name for name in names if names.count(name) > 1]:
         raise InputError(f"the grid has two axes named {twice[0]}: rename yours")
     axes = [_with_users_means(axis, setters.get(axis.name), experiment.ask.get(axis.name)) for axis in axes]
     by_hand = [axis.name for axis in axes if axis.question or (axis.name == "pattern" and NO_PANEL in axis.values)]
-    order = list(dict.fromkeys([*experiment.slowest, *by_hand, *names]))
+    order = list(dict.fromkeys([*slowest, *by_hand, *names]))
     return sorted(axes, key=lambda axis: order.index(axis.name))
 
 
@@ -94,6 +97,8 @@ def own_axes(experiment: Experiment) -> list[str]:
 
 def check_is_no_slip(name: str, can_be_read: bool) -> None:
     """An own axis that nothing sets is for the user's functions to read, unless it is a misspelt one of ours."""
+    if name.lower() == "seed" and not can_be_read:
+        raise InputError("a run has one seed: sweep grid.repeats for other noise, or grid.sim.seed for other rooms")
     valid = [*GRID_KEYS, *SWEPT_KEYS, "panel", "receivers", "transmitters", "instruments"]
     close = difflib.get_close_matches(name.lower(), valid, 1, 0.8 if can_be_read else 0.6)
     if close or not can_be_read:

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -22,10 +22,9 @@ from testbed.experiments.choosing import (
 )
 from testbed.experiments.failure import Failure
 from testbed.experiments.job import Job, Values
-from testbed.experiments.measurement import Measured, gains_read_back
+from testbed.experiments.measurement import Measured, Measurement, gains_read_back
 from testbed.experiments.patterns import PatternRule
 from testbed.experiments.plan import Plan, Point
-from testbed.experiments.point_view import PointView
 from testbed.experiments.rig_checks import check_open_rig
 from testbed.experiments.told_rig import ToldRig
 from testbed.measure import PowerMeter
@@ -164,77 +163,84 @@ class Bench:
         rule = self.job.rule_at(point.values)
         if rule and rule.is_chosen and outcome.choice is None:
             outcome.choice = self._choose(point.values["pattern"], point)
-        rig, measured = self._rig_for(point.values), Measured()
+        rig, measured, pattern = self._rig_for(point.values), Measured(), None
         with_panel = rule is None or rule.needs_panel_in_place
-        pattern = self._pattern(rule, point, outcome.choice) if with_panel and rig.has("panel") else None
+        if outcome.choice is not None:
+            pattern = rig.panel.layout.pattern_from_hex(outcome.choice.pattern_hex)
+        elif rule and rule.uses_rig:
+            pattern = self._computed_pattern(rule, point)
         for name, measurement in self.job.measurements.items():
-            with self._arranger.arranged(rig, point.values, with_panel):
+            with self._arranger.arranged(rig, point.values, with_panel) as retuned:
+                as_set = replace(point, values=point.values | retuned)
                 if self._arranger.setter_shows_pattern:
                     pattern = rig.panel.read_pattern()
-                elif pattern is not None:
-                    rig.panel.set_pattern(pattern)
+                elif with_panel and rig.has("panel"):
+                    rig.panel.set_pattern(pattern := self._pattern(rule, as_set) if pattern is None else pattern)
                 gains = gains_read_back(rig)
-                rig.begin_point(point.seed, point.number * self.job.experiment.simulated_point_s)
-                self._show(pattern=pattern, point={key: str(value) for key, value in point.values.items()}, fault="")
-                with counting_patterns(rig) as shown:
-                    measured.add(name, measurement(rig, self.job.view(point, self._show, self.folder)), point.values)
-            was_changed = measurement.may_change_pattern and (shown.count or measurement.runs_elsewhere)
-            # A panel that rebooted, or a node that restarted, says so only when next asked.
-            if pattern is not None and not was_changed and (rig.panel.read_pattern() != pattern).any():
-                raise DeviceError(
-                    f"{rig.panel.name} lost its pattern during the point: check its power supply", "panel"
-                )
+                self._take(name, measurement, as_set, pattern, measured)
         rig.check_nodes()
-        stated = {key: as_cell(value) for key, value in point.values.items()}
-        row = {"point": point.number} | stated | (gains | measured.cells)
+        stated = {key: as_cell(value) for key, value in as_set.values.items()}
+        row = {"point": point.number} | stated | gains | measured.cells
         if rig.has("panel"):
             row["pattern_hex"] = "" if pattern is None else rig.panel.layout.pattern_to_hex(pattern)
         outcome.measured = measured
         outcome.row = row | {"reference": int(point.is_reference), "finished_at": timestamp()}
 
-    def _pattern(self, rule: PatternRule | None, point: Point, choice: Choice | None) -> Pattern:
+    def _take(self, name: str, measurement: Measurement, point: Point, pattern: Pattern | None, into: Measured) -> None:
         rig = self._rig_for(point.values)
-        if choice is not None:
-            return rig.panel.layout.pattern_from_hex(choice.pattern_hex)
+        rig.begin_point(point.seed, point.number * self.job.experiment.simulated_point_s)
+        self._show(pattern=pattern, point={key: str(value) for key, value in point.values.items()}, fault="")
+        with counting_patterns(rig) as shown:
+            into.add(name, measurement(rig, self.job.view(point, self._show, self.folder)), point.values)
+        was_changed = measurement.may_change_pattern and (shown.count or measurement.runs_elsewhere)
+        # A panel that rebooted, or a node that restarted, says so only when next asked.
+        if pattern is not None and not was_changed and (rig.panel.read_pattern() != pattern).any():
+            raise DeviceError(f"{rig.panel.name} lost its pattern during the point: check its power supply", "panel")
+
+    def _pattern(self, rule: PatternRule | None, point: Point) -> Pattern:
+        rig = self._open(point.values)
         if rule is None:
             return rig.panel.layout.plain_reflector()
-        held = self._view(point.values | self.job.experiment.hold, point.number, point.seed)
-        told = self._told(self._open(point.values), held)
-        if not rule.uses_rig:
-            return rule.pattern(told, held)
-        with self._arranger.arranged(rig, point.values):
+        held = self.job.view(self._held(point), self._show)
+        return rule.pattern(self._told(rig, held), held)
+
+    def _computed_pattern(self, rule: PatternRule, point: Point) -> Pattern:
+        """In a block of its own, so that the measurement finds nothing that the pattern's function left."""
+        rig = self._rig_for(point.values)
+        with self._arranger.arranged(rig, point.values) as retuned:
             rig.panel.set_pattern(rig.panel.layout.plain_reflector())
             rig.begin_point(derived_seed(point.seed, "pattern"), point.number * self.job.experiment.simulated_point_s)
-            return rule.pattern(told, held)
+            return self._pattern(rule, replace(point, values=point.values | retuned))
+
+    def _held(self, point: Point) -> Point:
+        return replace(point, values=point.values | self.job.experiment.hold)
 
     def _choose(self, label: str, point: Point) -> Choice:
         """The result does not depend on which of the points with these conditions asks first."""
         key = choice_key(self.job, label, point.values)
         if self._last_choice is None or self._last_choice.key != key:
             seed, rule = derived_seed(self.job.experiment.seed, key), self.job.inputs.rule(label)
-            held = self._view(point.values | self.job.experiment.hold, point.number, seed)
+            held = self._held(replace(point, seed=seed))
             found = self._chosen(rule, held) if rule.needs_panel_in_place else self._gains_without_panel(held)
             self._last_choice = Choice(key, label, self.job.conditions(point.values), *found)
         return self._last_choice
 
-    def _chosen(self, rule: PatternRule, held: PointView) -> tuple[str, int, Gain, Gain]:
-        pattern, readings = None, 0
-        if not rule.is_chosen:
-            pattern = self._pattern(rule, Point(held.number, dict(held), False, held.seed), None)
-        rig = self._rig_for(held)
-        with self._arranger.arranged(rig, self._while_choosing(held)):
+    def _chosen(self, rule: PatternRule, held: Point) -> tuple[str, int, Gain, Gain]:
+        pattern, readings = None if rule.is_chosen else self._computed_pattern(rule, held), 0
+        rig = self._rig_for(held.values)
+        with self._arranger.arranged(rig, self._while_choosing(held.values)) as retuned:
             rig.panel.set_pattern(rig.panel.layout.plain_reflector())
             rig.begin_point(held.seed, 0.0)
             with PowerMeter(rig) as meter:
                 if pattern is None:
-                    pattern, readings = rule.choose(meter, held)
+                    pattern, readings = rule.choose(meter, self.job.view(replace(held, values=held.values | retuned)))
                 gains = pattern_gains(meter, pattern, self.job.experiment.seed)
         rig.check_nodes()
         return rig.panel.layout.pattern_to_hex(pattern), readings, *gains
 
-    def _gains_without_panel(self, held: PointView) -> tuple[str, int, Gain, Gain]:
+    def _gains_without_panel(self, held: Point) -> tuple[str, int, Gain, Gain]:
         """These readings cannot be interleaved, since a person may have to carry the panel."""
-        rig, values = self._rig_for(held), self._while_choosing(held)
+        rig, values = self._rig_for(held.values), self._while_choosing(held.values)
         with self._arranger.arranged(rig, values):
             rig.panel.set_pattern(plain := rig.panel.layout.plain_reflector())
             rig.begin_point(held.seed, 0.0)
@@ -247,9 +253,6 @@ class Bench:
     def _while_choosing(self, values: Values) -> dict[str, Any]:
         """A pattern serves every gain, so it is chosen at those of the rig file."""
         return {axis.name: values[axis.name] for axis in self.job.axes if axis.is_condition}
-
-    def _view(self, values: Values, number: int, seed: int) -> PointView:
-        return self.job.view(Point(number, dict(values), False, seed), self._show)
 
     def _rig_for(self, values: Values) -> Rig:
         return self._told(self._open(values), values)

@@ -23,7 +23,7 @@ from testbed.measure import FrameLink, PowerMeter, Tally, Train
 from testbed.phy.modem import Modem
 from testbed.phy.statistics import mean_with_margin
 from testbed.rig import Rig, RigSettings
-from testbed.store.run_record import RECORDINGS_FOLDER
+from testbed.store.run_record import NO_PANEL, RECORDINGS_FOLDER
 from testbed.surface.named_patterns import AS_RECORDED
 
 SHOWN_SAMPLES = 4096
@@ -65,7 +65,9 @@ class Errors(Measurement):
                 from testbed.experiments.recordings.writing import record_point
 
                 path = point.folder / RECORDINGS_FOLDER / f"point-{point.number:06d}"
-                recorder = stack.enter_context(record_point(path, rig, link.modem, point["scheme"]))
+                has_panel = rig.has("panel") and point.get("pattern") != NO_PANEL
+                pattern_hex = rig.panel.layout.pattern_to_hex(rig.panel.read_pattern()) if has_panel else ""
+                recorder = stack.enter_context(record_point(path, rig, link.modem, point["scheme"], pattern_hex))
             total, symbols = Tally(), np.empty(0, np.complex64)
             for train, reception in link.receptions(experiment.stop.errors, experiment.stop.symbols, bool(recorder)):
                 total, symbols = total + reception.tally, reception.symbols

@@ -90,7 +90,12 @@ def _costs(job: Job, label: str, measurement: Measurement, points: list[Point]) 
 
             return measurement.timed_cost(job.rig, job.view(point), trial)
 
-        return [timed(point) for point in points]
+        try:
+            return [timed(point) for point in points]
+        except Exception:  # the user's code may count on a setter that was not called, and fail in any way
+            if job.inputs.code and any(axis.is_slow for axis in job.axes):
+                return []
+            raise
 
 
 def _choosing_s(job: Job, plan: Plan) -> float:

@@ -3,10 +3,10 @@
 import pickle
 import traceback
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NoReturn
 
 from firmware_interface.errors import RisTestbedError
+from testbed.store.function_source import is_library
 
 
 @dataclass
@@ -18,9 +18,10 @@ class Failure:
 
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
-        frames = traceback.extract_tb(error.__traceback__)
-        calls = [index for index, frame in enumerate(frames) if _calls_own_code(frame)]
-        return cls(error, "".join(traceback.format_list(frames[calls[0] + 1 :])) if calls else "")
+        step = error.__traceback__
+        while step and is_library(step.tb_frame.f_globals.get("__name__")):
+            step = step.tb_next
+        return cls(error, "".join(traceback.format_tb(step)) if step else "")
 
     def __str__(self) -> str:
         return f"{type(self.error).__name__}: {self.error}"
@@ -40,7 +41,3 @@ class Failure:
         if self.own_frames and (self.has_travelled or isinstance(self.error, RisTestbedError | OSError)):
             self.error.add_note(f"It was raised here:\n{self.own_frames.rstrip()}")
         raise self.error
-
-
-def _calls_own_code(frame: traceback.FrameSummary) -> bool:
-    return frame.name == "__call__" and Path(frame.filename).name == "own_code.py"

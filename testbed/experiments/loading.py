@@ -1,7 +1,7 @@
 """Turns what an experiment names or holds into labelled inputs."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +39,7 @@ class Loader:
         self._folder = folder
         self._labels: dict[tuple[str, Path], list[str]] = {}
         self._functions: list[Callable[..., Any]] = []
-        self._taken = {*STANDARD_BITS, *BUILT_IN_MEASUREMENTS, NO_PANEL}  # in lower case, as some file systems see them
+        self._taken = {*STANDARD_BITS, NO_PANEL}  # in lower case, as some file systems see them
         self._numbers: dict[str, int] = {}
 
     def take_objects(self, value: Any, key: str = "", takes_functions: bool = False) -> Any:
@@ -147,7 +147,7 @@ class Loader:
         for label, earlier in self.inputs.code.items():
             if earlier.function is code.function:
                 return label
-        self.inputs.code[label := self._new_label(code.name)] = code
+        self.inputs.code[label := self._new_label(code.name, BUILT_IN_MEASUREMENTS)] = code
         return label
 
     def _load(self, key: str, name: str, valid: str, load: Callable[[Path], Input]) -> list[str]:
@@ -178,9 +178,9 @@ class Loader:
         self.inputs.items[label := self._new_label(name)] = item
         return label
 
-    def _new_label(self, name: str) -> str:
+    def _new_label(self, name: str, reserved: Container[str] = ()) -> str:
         stem = label = re.sub(r"[^\w.+=-]+", "-", name).strip(".") or "input"
-        while label.lower() in self._taken or BUILT_IN.fullmatch(label):
+        while label.lower() in self._taken or label.lower() in reserved or BUILT_IN.fullmatch(label):
             self._numbers[stem] = self._numbers.get(stem, 1) + 1
             label = f"{stem}-{self._numbers[stem]}"
         self._taken.add(label.lower())

@@ -34,8 +34,8 @@ def copy_inputs(folder: Path, job: Job, record: RunRecord) -> None:
     for label, code in inputs.code.items():
         if code.record == record.code[label]:
             code.keep(folder)
-        paths[label] = record.code[label].reference
-    experiment = _with_paths(experiment, paths) | {"rig": "rig.toml"}
+    references = {label: code.reference for label, code in record.code.items()}
+    experiment = _with_paths(experiment, paths, references) | {"rig": "rig.toml"}
     write_atomically(folder / "experiment.toml", tomli_w.dumps(experiment).encode())
     rig = job.rig.to_table()
     if profile := record.rig.get("profile"):
@@ -74,15 +74,17 @@ def _copy_codebook(folder: Path, name: str, patterns: list[Any]) -> str:
     return path.relative_to(folder).as_posix()
 
 
-def _with_paths(experiment: dict[str, Any], paths: dict[str, str]) -> dict[str, Any]:
-    def as_paths(labels: str | list[str]) -> str | list[str]:
-        return paths.get(labels, labels) if isinstance(labels, str) else [paths.get(each, each) for each in labels]
-
-    def renamed(table: dict[str, Any], keys: Iterable[str]) -> dict[str, Any]:
-        return table | {key: as_paths(table[key]) for key in keys if key in table}
-
-    tables = {
-        "grid": renamed(experiment["grid"], ["scheme", "pattern"]),
-        "set": renamed(experiment["set"], experiment["set"]),
+def _with_paths(experiment: dict[str, Any], paths: dict[str, str], references: dict[str, str]) -> dict[str, Any]:
+    return {
+        **_renamed(experiment, ["compare", "scenario_model"], paths | references),
+        "measure": _renamed(experiment, ["measure"], references)["measure"],
+        "grid": _renamed(experiment["grid"], ["scheme", "pattern"], paths | references),
+        "set": _renamed(experiment["set"], experiment["set"], references),
     }
-    return renamed(experiment, ["compare", "measure", "scenario_model"]) | tables
+
+
+def _renamed(table: dict[str, Any], keys: Iterable[str], names: dict[str, str]) -> dict[str, Any]:
+    def renamed(labels: str | list[str]) -> str | list[str]:
+        return names.get(labels, labels) if isinstance(labels, str) else [names.get(each, each) for each in labels]
+
+    return table | {key: renamed(table[key]) for key in keys if key in table}

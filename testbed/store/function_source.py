@@ -36,7 +36,8 @@ def is_own_module(name: str | None) -> bool:
     return not file.startswith(_LIBRARY_FOLDERS)
 
 
-def _is_library(name: str | None) -> bool:
+def is_library(name: str | None) -> bool:
+    """Whether the module is ours, or an installed one."""
     return name in sys.modules and name != "__main__" and not is_own_module(name)
 
 
@@ -57,7 +58,7 @@ class FunctionSource:
         self._defined: dict[str, Any] = {}
         named = function.func if isinstance(function, functools.partial) else function
         self.name = getattr(named, "__name__", type(named).__name__).strip("<>").replace("lambda", "function")
-        self.attribute = self.name if named is function else f"{self.name}_with_arguments"
+        self.attribute = self.name if hasattr(function, "__name__") else f"{self.name}_with_arguments"
         self._define(self.attribute, function)
 
     def text(self, with_state: bool = True) -> str:
@@ -68,7 +69,8 @@ class FunctionSource:
         self._statements.append((statement, is_state))
 
     def _lack(self, name: str, reason: str) -> None:
-        self.missing.append(name)
+        if name not in self.missing:
+            self.missing.append(name)
         self._write(f"# {name} is not kept: {reason}")
 
     def _define(self, name: str, value: Any, is_assigned: bool = False) -> None:
@@ -119,8 +121,18 @@ class FunctionSource:
                 self._define(name, argument)
         elif isinstance(value, MethodType):
             self._note_object(value.__self__, is_state)
-        elif not _is_library(type(value).__module__):
+        elif not is_library(type(value).__module__):
+            self._note_attributes(value)
             self._define(type(value).__name__, type(value))
+
+    def _note_attributes(self, value: object) -> None:
+        """An attribute that only the constructor assigns is a parameter, as a constant of a function is."""
+        methods = [item for cls in type(value).__mro__ for item in vars(cls).values() if isinstance(item, FunctionType)]
+        later = [method for method in methods if method.__name__ not in ("__init__", "__post_init__")]
+        assigned = {name for method in later for name in _names(method.__code__, "STORE_ATTR")}
+        for name, item in getattr(value, "__dict__", {}).items():
+            if name not in assigned and _is_constant(item):
+                self._define(f"{type(value).__name__}_{name}", item)
 
     def _expression(self, value: Any) -> str:
         """Raises ValueError for what cannot be written."""
@@ -161,7 +173,7 @@ class FunctionSource:
         methods = [item for item in vars(cls).values() if isinstance(item, FunctionType)]
         self._lack(name, "it is a class, whose methods follow")
         for method in methods:
-            if _lines(method.__code__.co_filename) or method.__name__ == "__call__":  # not those a dataclass makes
+            if method.__code__.co_qualname.startswith(cls.__qualname__):  # not those that a dataclass makes
                 self._define(f"{name}_{method.__name__}", method)
 
     def _define_function(self, name: str, function: FunctionType) -> None:
@@ -245,7 +257,7 @@ def _is_constant(value: Any) -> bool:
 
 def _is_importable(value: Any) -> bool:
     module, name = getattr(value, "__module__", None), getattr(value, "__name__", None)
-    if not (isinstance(module, str) and isinstance(name, str) and _is_library(module)):
+    if not (isinstance(module, str) and isinstance(name, str) and is_library(module)):
         return False
     return getattr(sys.modules[module], name, None) is value
 

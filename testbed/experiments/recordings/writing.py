@@ -10,7 +10,6 @@ from typing import Any, BinaryIO
 import msgspec
 import sigmf
 
-from firmware_interface.layout import pattern_to_hex
 from testbed.experiments.recordings import extension
 from testbed.measure.frame_services import Reception
 from testbed.measure.trains import Train
@@ -20,20 +19,23 @@ from testbed.store.folders import open_atomically, write_atomically
 
 
 @contextmanager
-def record_point(stem: Path, rig: Rig, modem: Modem, scheme: str) -> Iterator["Recorder"]:
-    """Streams to disk. The recording appears, whole, only if the `with` block ends well."""
+def record_point(stem: Path, rig: Rig, modem: Modem, scheme: str, pattern_hex: str) -> Iterator["Recorder"]:
+    """Streams to disk. The recording appears, whole, only if the `with` block ends well.
+
+    `pattern_hex` is empty without a panel.
+    """
     stem.parent.mkdir(exist_ok=True)
     with open_atomically(stem.with_suffix(".sigmf-data")) as file:
-        recorder = Recorder(file, rig, modem, scheme)
+        recorder = Recorder(file, rig, modem, scheme, pattern_hex)
         yield recorder
     metadata = recorder.metadata().dumps(pretty=False)  # its own indenting is ten times as slow
     write_atomically(stem.with_suffix(".sigmf-meta"), msgspec.json.format(metadata.encode()))
 
 
 class Recorder:
-    def __init__(self, file: BinaryIO, rig: Rig, modem: Modem, scheme: str) -> None:
+    def __init__(self, file: BinaryIO, rig: Rig, modem: Modem, scheme: str, pattern_hex: str) -> None:
         self._file, self._modem = file, modem
-        self._tx_gain_db, self._pattern_hex = rig.tx.settings().gain_db, pattern_to_hex(rig.panel.read_pattern())
+        self._tx_gain_db, self._pattern_hex = rig.tx.settings().gain_db, pattern_hex
         receiver, model = rig.rx.info(), modem.model
         self._global = {
             "core:datatype": "cf32_le",
@@ -59,7 +61,12 @@ class Recorder:
         place = {"core:sample_start": self._samples, "core:frequency": capture.settings.frequency_hz}
         self._captures.append({**place, "core:datetime": now, **msgspec.to_builtins(fields)})
         gains = f"tx {self._tx_gain_db:g} dB, rx {capture.settings.gain_db:g} dB"
-        self._annotate(0, len(capture.iq), gains, {"core:comment": f"pattern {self._pattern_hex}"})
+        self._annotate(
+            0,
+            len(capture.iq),
+            gains,
+            {"core:comment": f"pattern {self._pattern_hex}" if self._pattern_hex else "no panel"},
+        )
         for mark in sorted(reception.frames, key=lambda mark: mark.start_sample):
             frame = msgspec.to_builtins(extension.FrameFields(mark.sequence, round(mark.snr_db, 2), mark.crc_ok))
             samples = self._modem.burst_samples(train.payload_bytes)

@@ -90,6 +90,13 @@ def test_what_a_setter_does_to_the_radios_and_the_panel_holds_at_each_of_its_poi
         run(experiment | {"grid": {"n": [1], "pattern": "bench"}}, "both")
 
 
+def test_a_setter_that_retunes_the_rig_gives_the_rows_of_that_carrier(run):
+    setter = {"channel": lambda rig, channel: rig.set_frequency(5e9 + 5e6 * channel)}
+    own = run({"grid": {"channel": [40, 160], "pattern": "bench"}, "set": setter}).results
+    ours = run({"grid": {"frequency_hz": [5.2e9, 5.8e9], "pattern": "bench"}}, "ours").results
+    assert own.drop(columns=["channel", "finished_at"]).equals(ours.drop(columns="finished_at"))
+
+
 def test_a_setter_may_start_a_jammer_for_a_built_in_measurement(run):
     def jam(rig, is_on):
         if is_on:
@@ -174,6 +181,56 @@ def test_no_panel_is_a_pattern_that_all_off_beats(run):
     assert list(done.results.pattern_hex.isna()) == [True, True, False, False]
 
 
+def test_without_a_simulated_bench_a_person_carries_the_panel(run, monkeypatch):
+    asked = []
+    with open_rig("sim") as rig:
+        stage, rig.stage = rig.stage, None
+
+        def carry(request):
+            asked.append(request.split()[0])
+            stage.set_panel_present(asked[-1] == "Put")
+
+        monkeypatch.setattr(builtins, "input", carry)
+        rows = run({"grid": {"frequency_hz": [5.5e9, 5.6e9], "pattern": ["plain", "no-panel"]}}, rig=rig).results
+    assert asked == ["Put", "Take"] and rows.power_dbfs[:2].min() > rows.power_dbfs[2:].max()
+
+
+OWN_RECEIVER = """
+import numpy as np
+from testbed import Capture, RadioRanges, RadioSettings, Range, Receiver
+
+class Stick(Receiver):
+    def __init__(self, setup):
+        super().__init__(setup.name)
+        self.now = {"frequency_hz": setup.frequency_hz, "sample_rate_hz": setup.sample_rate_hz, "gain_db": 0}
+
+    def settings(self): return RadioSettings(**self.now)
+    def ranges(self): return RadioRanges(Range(24e6, 60e6), Range(1e5, 3e6), Range(80, 100))
+    def _set_gain(self, value): self.now["gain_db"] = value
+    def _set_frequency(self, value): self.now["frequency_hz"] = value
+    def _set_sample_rate(self, value): self.now["sample_rate_hz"] = value
+
+    def _capture(self, samples):
+        iq = np.random.default_rng(0).normal(0, 0.01, (samples, 2)) @ [1, 1j]
+        return Capture(iq.astype(np.complex64), False, False, self.settings(), 0.0)
+"""
+
+
+def test_a_lone_receiver_of_the_users_is_swept_within_its_own_ranges(run, tmp_path):
+    (tmp_path / "stick.py").write_text(OWN_RECEIVER)
+    devices = {"tx": {"device": "none"}, "panel": {"device": "none"}, "rx": {"device": f"{tmp_path}/stick.py:Stick"}}
+    rig = SIM.with_keys(devices | {"frequency_hz": 30e6, "sample_rate_hz": 2e6})
+    experiment = {"measure": lambda rig, point: {"tuned_hz": rig.rx.settings().frequency_hz}}
+    rows = run(experiment | {"grid": {"frequency_hz": [25e6, 50e6], "rx_gain_db": 90}}, rig=rig).results
+    assert list(rows.tuned_hz) == [25e6, 50e6] and set(rows.rx_gain_db) == {90}
+    for grid in ({"frequency_hz": [25e6, 100e6]}, {"rx_gain_db": 40}):
+        with pytest.raises(InputError, match="That is the range of rx"):
+            run(experiment | {"grid": grid}, "outside", rig=rig)
+    with pytest.raises(InputError, match="needs a transmitter"):
+        run({"measure": "errors"}, "outside", rig=rig)
+    assert not (tmp_path / "outside").exists()
+
+
 def test_patterns_may_be_functions_methods_and_codebooks_and_the_folder_repeats_them(run, tmp_path):
     def stripes(rig, point):
         rig.tx.set_gain(-60)
@@ -228,6 +285,15 @@ def test_a_sweep_runs_on_any_bench_and_its_folder_repeats_it(run, tmp_path, keys
     assert level_db[1] > level_db[0] + 3
     again = run_experiment(done.folder / "experiment.toml", tmp_path / "again", workers=1, report=False)
     assert again.results.drop(columns="finished_at").equals(done.results.drop(columns="finished_at"))
+
+
+def test_a_recording_names_a_pattern_of_four_states_and_none_without_a_panel(run):
+    experiment = {"measure": "errors", "record": True, "stop": {"symbols": 1}, "slowest": ["repeats"]}
+    done = run(
+        experiment | {"grid": {"pattern": ["random", "no-panel"], "repeats": 2}}, rig=SIM.with_keys({"panel.states": 4})
+    )
+    recorded = [json.loads(path.read_text()) for path in sorted(done.folder.glob("recordings/*.sigmf-meta"))]
+    assert [each["captures"][0]["ris:pattern_hex"] for each in recorded] == [done.results.pattern_hex[0], ""] * 2
 
 
 def test_several_receivers_are_read_from_one_showing_as_each_is_alone(run):

@@ -53,4 +53,4 @@ def test_the_evm_falls_with_the_transmit_gain_as_noise_says(example):
     evm_db = run.results.pivot_table("evm_db", "tx_gain_db", "pattern")
     assert np.diff(evm_db["plain"])[:2] == pytest.approx(-6, abs=1.5)
     assert (evm_db["bench"] < evm_db["plain"]).all() and evm_db["bench"].min() < -20
-    assert run.dataset["channel"].shape[-1] == 300
+    assert run.dataset["level"].shape[-1] == 300

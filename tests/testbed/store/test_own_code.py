@@ -63,6 +63,20 @@ def test_the_digest_follows_constants_and_not_state(monkeypatch):
     assert own_code(scaled(2), "measure").digest != first.digest
 
 
+def test_an_objects_parameters_count_and_what_its_methods_assign_does_not():
+    class Meter:
+        def __init__(self, scale):
+            self.scale, self.calls = scale, 0
+
+        def __call__(self):
+            self.calls += 1
+            return self.scale
+
+    used = Meter(2)
+    used()
+    assert own_code(used, "x").digest == own_code(Meter(2), "x").digest != own_code(Meter(3), "x").digest
+
+
 def test_a_function_without_source_still_has_a_digest():
     one, same, other = (own_code(eval(text), "measure") for text in ("lambda: 1", "lambda: 1", "lambda: 2"))
     assert one.digest == same.digest != other.digest
