@@ -8,6 +8,7 @@ import scipy
 from numpy.typing import ArrayLike
 
 from calibration.estimates import NORMAL_95, Curve, Estimate, Real, Record, Steps, no_steps, student_95
+from calibration.measure.gain import lowered
 from calibration.probe import probing
 from firmware_interface.devices import Devices
 from firmware_interface.errors import MeasurementError
@@ -78,7 +79,7 @@ def measure_compression(devices: Devices, progress: Steps = no_steps) -> Compres
                 break
             if amplifier.loss_db(gain_db) < 6:
                 break  # so gentle a curve has no point that a lower gain would still reach
-            probe.hold.set_tx_gain(gain_db - 15)
+            probe.hold.set_tx_gain(lowered(probe.tx.ranges().gain_db, gain_db, 15))
     progress(len(LEVELS_DBFS), len(LEVELS_DBFS))
     curve = Curve.through({drive: Estimate(point.value - linear_db, point.margin) for drive, point in points.items()})
     reached = amplifier.one_db_drive_db <= gain_db

@@ -5,14 +5,16 @@ import math
 import numpy as np
 import scipy
 
-from calibration.channel_fit import strongest_signs
-from calibration.channel_fit.aperture import Aperture
+from calibration.channel_fit import strongest_states
+from calibration.channel_fit.aperture import STEP_DEGREE, Aperture
+from calibration.channel_fit.states import pattern_factors
 from calibration.elements import ElementResponses, focusing_patterns
 from calibration.estimates import Complex, Curve, Estimate, Real, Record, Steps, decibels, no_steps, rounded, student_95
-from calibration.probe import probing
+from calibration.panel_readers import Analyser, reading_panel
 from calibration.wiring_faults import Wiring, command_of_element
 from firmware_interface.devices import Devices
 from firmware_interface.errors import MeasurementError
+from firmware_interface.layout import PanelLayout
 
 STEP, REACH = 0.008, 0.07
 """As shares of the present carrier."""
@@ -39,6 +41,7 @@ def measure_contrast(
     wiring: Wiring = "straight",
     seed: int = 0,
     progress: Steps = no_steps,
+    analyser: Analyser | None = None,
 ) -> Contrast:
     """Step the carrier across the allowed band, within 7% of the present one, at which `responses` were measured.
 
@@ -46,36 +49,33 @@ def measure_contrast(
     grows from step to step, so a few readings give their strength. It includes the radios' and antennas' own response.
     """
     layout, rng = devices.panel.layout, np.random.default_rng(seed)
-    present_hz = devices.tx.settings().frequency_hz
-    aperture = Aperture(layout, present_hz)
-    by_command = np.argsort(command_of_element(layout, wiring), axis=None)
-    ramps = math.sqrt(layout.size) * aperture.shapes[aperture.shape_degrees == 1][:, by_command]
-    weights = responses.weights.ravel() / np.abs(responses.weights).sum()
-    sides = _carriers_hz(devices)
+    weights, factors = responses.weights.ravel() / np.abs(responses.weights).sum(), responses.factors
     switched_db: dict[float, Estimate] = {}
     strongest_db: dict[float, float] = {}
-    with probing(devices) as probe:
-        probe.show(responses.best_pattern())
-        probe.level(-20.0)
-        probe.back_off()
+    with reading_panel(devices, analyser) as reader:
+        present_hz = reader.frequency_hz
+        ramps, sides = _ramps(layout, wiring, present_hz), _carriers_hz(present_hz, reader.band_hz)
+        pairs = max(len(ramps) / 2, 1)  # the usual two ramps set the readings for each, and the spread of all together
+        readings, spread_rad = round(READINGS * pairs), SPREAD_RAD / math.sqrt(pairs)
+        reader.leave_room(responses.best_pattern()[None], -20.0)
         for side, carriers_hz in enumerate(sides):
             tilt = np.zeros(len(ramps))
             for step, carrier_hz in enumerate(carriers_hz):
                 progress(side * len(sides[0]) + step, sum(map(len, sides)))
-                probe.retune(carrier_hz)
+                if not reader.retune(carrier_hz):
+                    break
                 # Aiming some beams askew shows the tilt, and tells the panel's field from a static one as strong.
-                aims = weights * np.exp(1j * (tilt + SPREAD_RAD * rng.standard_normal((READINGS, len(ramps)))) @ ramps)
-                phases = 2 * np.pi * rng.permutation(READINGS) / READINGS
-                patterns = focusing_patterns(aims.reshape(-1, *layout.shape), phases)
-                signed = (2.0 * patterns.reshape(READINGS, -1) - 1) * weights
-                static, strength, fitted_tilt, margin_db = _fit(signed, ramps, tilt, probe.amplitudes(patterns))
+                aims = weights * np.exp(1j * (tilt + spread_rad * rng.standard_normal((readings, len(ramps)))) @ ramps)
+                phases = 2 * np.pi * rng.permutation(readings) / readings
+                patterns = focusing_patterns(aims.reshape(-1, *layout.shape), phases, factors)
+                signed = pattern_factors(patterns, factors) * weights
+                static, strength, fitted_tilt, margin_db = _fit(signed, ramps, tilt, reader.amplitudes(patterns))
                 if margin_db <= MOST_MARGIN_DB:
                     tilt, fitted = fitted_tilt, strength * weights * np.exp(1j * fitted_tilt @ ramps)
                     margin_db = math.hypot(margin_db, ECHO_ERROR_DB * step)
                     switched_db[carrier_hz] = Estimate(float(decibels(abs(strength) ** 2)), margin_db)
-                    strongest_db[carrier_hz] = float(
-                        decibels(abs(static + strongest_signs(static, fitted) @ fitted) ** 2)
-                    )
+                    strongest = static + factors[strongest_states(static, fitted, factors)] @ fitted
+                    strongest_db[carrier_hz] = float(decibels(abs(strongest) ** 2))
     progress(sum(map(len, sides)), sum(map(len, sides)))
     if present_hz not in switched_db:
         raise MeasurementError(
@@ -93,20 +93,23 @@ def measure_contrast(
     )
 
 
-def _carriers_hz(devices: Devices) -> tuple[list[float], list[float]]:
+def _ramps(layout: PanelLayout, wiring: Wiring, frequency_hz: float) -> Real:
+    """The shapes of phase, (shapes, commands), that a change of carrier adds. Tiles add a curve, and steps."""
+    aperture = Aperture(layout, frequency_hz)
+    by_command = np.argsort(command_of_element(layout, wiring), axis=None)
+    degrees, highest = aperture.shape_degrees, STEP_DEGREE if layout.tiles else 1
+    return math.sqrt(layout.size) * aperture.shapes[(degrees >= 1) & (degrees <= highest)][:, by_command]
+
+
+def _carriers_hz(present_hz: float, band_hz: tuple[float, float]) -> tuple[list[float], list[float]]:
     """From the present carrier upwards, and from below it downwards. The others are whole megahertz."""
-    tuned = devices.tx.settings()
-    low_hz, high_hz = devices.tx.limits.allowed_band_hz
-    tunable = [radio.ranges().frequency_hz for radio in (devices.tx, devices.rx)]
-    edge_hz = tuned.sample_rate_hz / 2
-    low_hz = 1e6 * math.ceil(max(low_hz + edge_hz, *(reach.low + edge_hz for reach in tunable)) / 1e6)
-    high_hz = 1e6 * math.floor(min(high_hz - edge_hz, *(reach.high - edge_hz for reach in tunable)) / 1e6)
+    low_hz, high_hz = 1e6 * math.ceil(band_hz[0] / 1e6), 1e6 * math.floor(band_hz[1] / 1e6)
     shares = np.arange(STEP, REACH + STEP / 2, STEP)
-    above = np.unique(np.minimum(np.round(tuned.frequency_hz * (1 + shares), -6), high_hz))
-    below = np.unique(np.maximum(np.round(tuned.frequency_hz * (1 - shares), -6), low_hz))[::-1]
+    above = np.unique(np.minimum(np.round(present_hz * (1 + shares), -6), high_hz))
+    below = np.unique(np.maximum(np.round(present_hz * (1 - shares), -6), low_hz))[::-1]
     return (
-        [tuned.frequency_hz, *above[above > tuned.frequency_hz + 1e3].tolist()],
-        below[below < tuned.frequency_hz - 1e3].tolist(),
+        [present_hz, *above[above > present_hz + 1e3].tolist()],
+        below[below < present_hz - 1e3].tolist(),
     )
 
 

@@ -36,6 +36,8 @@ class Corrections(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     rx_image: Pair = (0.0, 0.0)
     rx_dc: Pair = (0.0, 0.0)
     wiring: Wiring = "straight"
+    converter_offset_hz: Annotated[float, Meta(ge=-1e9, le=1e9)] = 0.0
+    """The part of the carrier's offset that is not `clock_offset_ppm` of the carrier, and does not follow retuning."""
 
     def hold_at(self, frequency_hz: float) -> bool:
         return abs(frequency_hz - self.frequency_hz) <= REACH_HZ
@@ -83,7 +85,7 @@ class CorrectedTransmitter(_CorrectedRadio, Transmitter):
 
     def __init__(self, tx: Transmitter, corrections: Corrections) -> None:
         Transmitter.__init__(self, tx.name, tx.limits)
-        self._radio, self._corrections = tx, corrections
+        self.key, self._radio, self._corrections = tx.key, tx, corrections
         self._playing: IQ | None = None
 
     def _set_frequency(self, frequency_hz: float) -> None:
@@ -117,9 +119,9 @@ class CorrectedReceiver(_CorrectedRadio, Receiver):
 
     def __init__(self, rx: Receiver, corrections: Corrections) -> None:
         Receiver.__init__(self, rx.name)
-        self._radio, self._corrections = rx, corrections
+        self.key, self._radio, self._corrections = rx.key, rx, corrections
         self._trim_hz = 0.0
-        if corrections.clock_offset_ppm:
+        if corrections.clock_offset_ppm or corrections.converter_offset_hz:
             self._set_frequency(rx.settings().frequency_hz)
 
     def settings(self) -> RadioSettings:
@@ -129,7 +131,10 @@ class CorrectedReceiver(_CorrectedRadio, Receiver):
         return replace(settings, frequency_hz=settings.frequency_hz - self._trim_hz)
 
     def _set_frequency(self, frequency_hz: float) -> None:
-        trimmed_hz = self.ranges().frequency_hz.nearest(frequency_hz * (1 + 1e-6 * self._corrections.clock_offset_ppm))
+        heard_hz = (
+            frequency_hz * (1 + 1e-6 * self._corrections.clock_offset_ppm) + self._corrections.converter_offset_hz
+        )
+        trimmed_hz = self.ranges().frequency_hz.nearest(heard_hz)
         self._radio.set_frequency(trimmed_hz)
         self._trim_hz = trimmed_hz - frequency_hz
 
@@ -157,7 +162,7 @@ class CorrectedPanel(Panel):
         return self._panel.status()
 
     def _set_pattern(self, pattern: Pattern) -> None:
-        sent = np.empty(pattern.size, bool)
+        sent = np.empty(pattern.size, pattern.dtype)
         sent[self._commands] = pattern
         self._panel.set_pattern(sent.reshape(pattern.shape))
 

@@ -8,8 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import scipy
+from numpy.typing import NDArray
 from scipy import linalg
 
+from calibration.channel_fit.states import SIGNS, Factors
 from calibration.estimates import Complex, Real
 
 DRIFT_TERMS = 3
@@ -27,45 +29,71 @@ class ElementFit:
     """(2, terms): the standard errors of the real parts and of the imaginary ones."""
     unseen_residuals: Real
     """What each reading differs by from a fit to the others, (readings,)."""
+    factors: Factors
+    """What each state multiplies a weight by, with a mean of 0 and an rms of 1."""
+    factor_errors: Real
+    """The rms error of each."""
 
 
-def fit_elements(signs: Real, amplitudes: Real, start: Complex) -> ElementFit:
-    """Fit `amplitudes = abs(terms[0] + signs @ terms[1:])` under a slowly drifting gain, by Gauss-Newton.
+def fit_elements(states: NDArray, amplitudes: Real, start: Complex, start_factors: Factors = SIGNS) -> ElementFit:
+    """Fit `amplitudes = abs(terms[0] + factors[states] @ terms[1:])` under a slowly drifting gain, by Gauss-Newton.
 
-    `signs` is (readings, elements) of ±1 in the order read, with well over two readings an element.
+    `states` is (readings, elements) in the order read, with well over two readings an element. With more than two
+    states, the factors are fitted too. All elements share them.
     """
-    unit = np.sqrt(np.mean(amplitudes**2))
-    amplitudes, terms, drift = amplitudes / unit, start / unit, np.zeros(DRIFT_TERMS)
-    design = np.column_stack([np.ones(len(signs)), signs])
-    shapes = np.polynomial.legendre.legvander(np.linspace(-1, 1, len(signs)), DRIFT_TERMS)[:, 1:]
-    count, freedom = len(terms), len(signs) - 2 * len(terms) - DRIFT_TERMS + 1
+    unit, states = np.sqrt(np.mean(amplitudes**2)), states.astype(np.intp)
+    # The static path absorbs an offset of the factors, and the weights a scale, so they move only in the other ways.
+    moves = linalg.null_space(np.array([np.ones(len(start_factors)), start_factors.conj()]))
+    count, term_count = len(start) + moves.shape[1], len(start)
+    amplitudes, drift = amplitudes / unit, np.zeros(DRIFT_TERMS)
+    unknowns = np.append(start / unit, np.zeros(moves.shape[1]))
+    is_weight = (np.arange(count) > 0) & (np.arange(count) < term_count)
+    shapes = np.polynomial.legendre.legvander(np.linspace(-1, 1, len(states)), DRIFT_TERMS)[:, 1:]
+    freedom = len(states) - 2 * count - DRIFT_TERMS + 1
     # So wide a prior moves no weight that the readings fix, and keeps one that they do not from running away.
-    prior = np.tile(np.append(0, np.full(count - 1, 1 / (PRIOR_WIDTH**2 * np.mean(np.abs(terms[1:]) ** 2)))), 2)
+    prior = np.tile(is_weight / (PRIOR_WIDTH**2 * np.mean(np.abs(unknowns[is_weight]) ** 2)), 2)
     prior = np.append(prior, np.zeros(DRIFT_TERMS))
     for step in range(MAX_STEPS):
-        field = design @ terms.real + 1j * (design @ terms.imag)
-        length, direction, gain = np.abs(field), np.exp(1j * np.angle(field)), 1 + shapes @ drift
+        terms, factors = unknowns[:term_count], start_factors + moves @ unknowns[term_count:]
+        slopes = _field_slopes(states, terms[1:], factors, moves)
+        field = slopes[:, :term_count] @ terms
+        length, gain = np.abs(field), 1 + shapes @ drift
         residuals = amplitudes - gain * length
         scales = _reading_scales(residuals, length)
-        rows = np.hstack([direction.real[:, None] * design, direction.imag[:, None] * design, length[:, None] * shapes])
+        slopes *= np.exp(-1j * np.angle(field))[:, None]  # a reading sees only the part along the field
+        rows = np.hstack([slopes.real, -slopes.imag, length[:, None] * shapes])
         rows *= scales[:, None]
         normal = rows.T @ rows
         # Turning every term by one angle changes no reading, so that direction is pinned.
-        turn = np.concatenate([-terms.imag, terms.real, np.zeros(DRIFT_TERMS)]) / np.linalg.norm(terms)
+        turned = np.append(1j * terms, np.zeros(count - term_count))
+        turn = np.concatenate([turned.real, turned.imag, np.zeros(DRIFT_TERMS)]) / np.linalg.norm(terms)
         normal += np.mean(np.diag(normal)) * (np.outer(turn, turn) + 1e-12 * np.eye(len(turn))) + np.diag(prior)
-        factor = linalg.cholesky(normal, lower=True, check_finite=False)
-        pull = rows.T @ (scales * residuals) - prior * np.concatenate([terms.real, terms.imag, drift])
-        change = linalg.cho_solve((factor, True), pull, check_finite=False)
-        terms, drift = terms + change[:count] + 1j * change[count : 2 * count], drift + change[2 * count :]
-        terms *= np.exp(-1j * np.angle(terms[0]))
+        cholesky = linalg.cholesky(normal, lower=True, check_finite=False)
+        pull = rows.T @ (scales * residuals) - prior * np.concatenate([unknowns.real, unknowns.imag, drift])
+        change = linalg.cho_solve((cholesky, True), pull, check_finite=False)
+        unknowns, drift = unknowns + change[:count] + 1j * change[count : 2 * count], drift + change[2 * count :]
+        unknowns[:term_count] *= np.exp(-1j * np.angle(unknowns[0]))
         variance = float(np.sum((scales * residuals) ** 2)) / freedom
         if step and change @ pull < 0.02 * count * variance:
             break
-    whitener = linalg.solve_triangular(factor, np.eye(len(factor)), lower=True, check_finite=False)
-    variances = variance * (whitener**2).sum(axis=0)
+    whitener = linalg.solve_triangular(cholesky, np.eye(len(cholesky)), lower=True, check_finite=False)
+    variances = variance * (whitener**2).sum(axis=0)[: 2 * count].reshape(2, count)
     leverage = np.minimum(((rows @ whitener.T) ** 2).sum(axis=1), 0.99)
-    errors = np.sqrt(variances[: 2 * count]).reshape(2, count)
-    return ElementFit(unit * terms, unit * errors, unit * residuals / (1 - leverage))
+    factors = start_factors + moves @ unknowns[term_count:]
+    scale = unit * np.where(is_weight, factors.std(), 1)[:term_count]
+    return ElementFit(
+        terms=scale * unknowns[:term_count],
+        errors=scale * np.sqrt(variances[:, :term_count]),
+        unseen_residuals=unit * residuals / (1 - leverage),
+        factors=factors / factors.std(),
+        factor_errors=np.sqrt(np.abs(moves) ** 2 @ variances[:, term_count:].sum(axis=0)) / factors.std(),
+    )
+
+
+def _field_slopes(states: NDArray, weights: Complex, factors: Factors, moves: Complex) -> Complex:
+    """How each reading's field changes with the static path, each weight, and each move of the factors."""
+    by_move = [move[states] @ weights for move in moves.T]
+    return np.column_stack([np.ones(len(states)), factors.astype(complex)[states], *by_move])
 
 
 def _reading_scales(residuals: Real, length: Real) -> Real:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from calibration.compression import LINEAR_DB, Compression
 from calibration.estimates import Curve, Estimate, Real, Record, Steps, decibels, no_steps, student_95
-from calibration.measure.gain import ClippingError, fit_gain, headroom
+from calibration.measure.gain import ClippingError, fit_gain, gain_settings, headroom
 from calibration.probe import TONE_DBFS, Probe, probing
 from firmware_interface.contract import Radio
 from firmware_interface.devices import Devices
@@ -22,8 +22,9 @@ QUIET_HEADROOM_DB = 8.0
 REPEATS = 8
 SWEPT_DBFS = (-45.0, -11.0)
 MOST_MARGIN_DB = 0.2
-ROUNDING_DBFS = -74.0
-FAINTEST_UNDITHERED_DBFS = -55.0
+TWELVE_BIT_ROUNDING_DBFS = -74.0
+FAINTEST_UNDITHERED_DB = 19.0
+"""Above the rounding noise."""
 
 WAVEFORM_DBFS = -12.0
 """The rms of the modem's bursts, for which gains are advised."""
@@ -35,13 +36,15 @@ PEAK_DB, PEAK_LOSS_DB = 6.0, 0.5
 SNR_GIVEN_UP_DB = 0.2
 
 
-class GainErrors(Record, frozen=True):
+class GainErrors(Record, frozen=True, omit_defaults=True):
     """True gain less the setting, in dB against the setting. Only differences can be seen, so each median is zero."""
 
     tx_db: Curve
     rx_db: Curve
     link_db: float
     """Captured dBFS less the sent dBFS and both true gains, with the pattern that was on show."""
+    rounding_dbfs: float = TWELVE_BIT_ROUNDING_DBFS
+    """The noise that the step between the receiver's sample values adds."""
 
     def level_dbfs(self, tx_gain_db: float, rx_gain_db: ArrayLike) -> Real:
         """The rms at which the modem's bursts would be captured, if nothing compressed or clipped."""
@@ -60,14 +63,12 @@ class GainAdvice(Record, frozen=True):
 def measure_gain_errors(
     devices: Devices, noise_dbfs: Curve, compression: Compression, progress: Steps = no_steps
 ) -> GainErrors:
-    """Step each radio's gain by whole decibels, as far as the tone can be read, with the amplifier kept linear."""
+    """Step each radio's gain by about a decibel, as far as the tone can be read, with the amplifier kept linear."""
     amplifier, tx, rx = compression.amplifier(), devices.tx, devices.rx
     linear_db = amplifier.drive_db(LINEAR_DB / 2) if amplifier else compression.highest_drive_db
     sent_dbfs = float(np.clip(linear_db - tx.highest_gain_db(), -30, TONE_DBFS))
     tx_high_db = tx.highest_gain_db() + min(round(linear_db - sent_dbfs - tx.highest_gain_db()), 0)
     quiet_db = [gain for gain, noise in zip(noise_dbfs.x, noise_dbfs.y, strict=True) if noise < LOUDEST_NOISE_DBFS]
-    # A converter is linear below its last bit only if noise dithers it.
-    faintest_dbfs = -math.inf if min(noise_dbfs.y) > ROUNDING_DBFS + 3 else FAINTEST_UNDITHERED_DBFS
     with probing(devices) as probe:
         rx_high_db = _highest_quiet_gain_db(probe, max(quiet_db, default=noise_dbfs.x[0]))
         gains_db = {
@@ -76,13 +77,16 @@ def measure_gain_errors(
         }
         probe.send(sent_dbfs)
         probe.level()
-        sweep = _Sweep(probe, gains_db, faintest_dbfs)
+        rounding_dbfs = round(float(decibels(probe.sample_step**2 / 6)), 1)
+        # A converter is linear below its last bit only if noise dithers it.
+        is_dithered = min(noise_dbfs.y) > rounding_dbfs + 3
+        sweep = _Sweep(probe, gains_db, -math.inf if is_dithered else rounding_dbfs + FAINTEST_UNDITHERED_DB)
         progress(0, 2)
         tx_db, _ = sweep.errors_db(tx, helper=rx)
         progress(1, 2)
         rx_db, median_db = sweep.errors_db(rx, helper=tx)
     progress(2, 2)
-    return GainErrors(tx_db, rx_db, median_db - sent_dbfs - float(tx_db.at(sweep.start_db[tx])))
+    return GainErrors(tx_db, rx_db, median_db - sent_dbfs - float(tx_db.at(sweep.start_db[tx])), rounding_dbfs)
 
 
 def _highest_quiet_gain_db(probe: Probe, gain_db: float) -> float:
@@ -90,10 +94,6 @@ def _highest_quiet_gain_db(probe: Probe, gain_db: float) -> float:
     probe.hold.fall_silent()
     probe.hold.set_rx_gain(gain_db)
     return fit_gain(probe.hold, probe.hear_level, headroom(QUIET_HEADROOM_DB))
-
-
-def _whole_steps(first_db: float, last_db: float) -> list[float]:
-    return [first_db + math.copysign(step, last_db - first_db) for step in range(int(abs(last_db - first_db)) + 1)]
 
 
 class _Sweep:
@@ -125,9 +125,10 @@ class _Sweep:
 
     def _walk(self, swept: Radio, end_db: float, helper: Radio) -> Iterator[tuple[float, Estimate]]:
         """Each move of `helper` is measured too, so that its own errors drop out."""
+        gains_db = self._gains_db[swept]
         helped_db, doubt_db = self._probe.hold.set_gain(helper, self.start_db[helper]), self._wander_db
-        for gain_db in _whole_steps(self.start_db[swept], end_db):
-            self._probe.hold.set_gain(swept, gain_db)
+        for gain_db in gain_settings(gains_db, self.start_db[swept], end_db):
+            gain_db = self._probe.hold.set_gain(swept, gain_db)
             heard = self._probe.tone_dbfs(0.1)
             if heard.margin > MOST_MARGIN_DB or heard.value < self._faintest_dbfs:
                 break
@@ -146,21 +147,24 @@ class _Sweep:
                 break
 
 
-def advise_gains(noise_dbfs: Curve, compression: Compression, errors: GainErrors) -> GainAdvice:
+def advise_gains(noise_dbfs: Curve, compression: Compression, errors: GainErrors, tx_gains_db: Range) -> GainAdvice:
     """The most power that leaves the amplifier clean, and the least rx gain that gives up next to none of the SNR.
 
     They suit the modem's bursts through the pattern with which `errors` was measured, so show the strongest.
     """
     amplifier, rx_gains_db = compression.amplifier(), np.array(noise_dbfs.x)
     clean_db = amplifier.drive_db(PEAK_LOSS_DB) - WAVEFORM_DBFS - PEAK_DB if amplifier else math.inf
-    highest_db = compression.highest_drive_db - math.ceil(max(compression.highest_drive_db - clean_db, 0))
-    for tx_gain_db in _whole_steps(highest_db, min(highest_db, errors.tx_db.x[0])):
+    settings_db = gain_settings(tx_gains_db, compression.highest_drive_db, tx_gains_db.low)
+    clean_settings_db = [gain_db for gain_db in settings_db if gain_db <= clean_db] or settings_db[-1:]
+    for tx_gain_db in clean_settings_db:
         levels_dbfs = errors.level_dbfs(tx_gain_db, rx_gains_db)
         totals_dbfs = decibels(10 ** (levels_dbfs / 10) + 10 ** (np.array(noise_dbfs.y) / 10))
-        if totals_dbfs[0] <= -HEADROOM_DB:
+        if totals_dbfs[0] <= -HEADROOM_DB or tx_gain_db <= errors.tx_db.x[0]:
             break
     snrs_db = np.where(
-        totals_dbfs <= max(-HEADROOM_DB, totals_dbfs[0]), levels_dbfs - np.maximum(noise_dbfs.y, ROUNDING_DBFS), -np.inf
+        totals_dbfs <= max(-HEADROOM_DB, totals_dbfs[0]),
+        levels_dbfs - np.maximum(noise_dbfs.y, errors.rounding_dbfs),
+        -np.inf,
     )
     index = int(np.argmax(snrs_db >= snrs_db.max() - SNR_GIVEN_UP_DB))
     return GainAdvice(

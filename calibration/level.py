@@ -45,13 +45,13 @@ def measure_level(devices: Devices, cable_loss_db: float, tx_gain_db: float, ant
     rx_gain_db = devices.rx.settings().gain_db
     with probing(devices) as probe:
         probe.level(-30.0)
-        if measure_panel_effect(probe.power_of, probe.panel.layout, seed=0).is_clear():
+        if devices.has("panel") and measure_panel_effect(probe.power_of, devices.panel.layout, seed=0).is_clear():
             raise MeasurementError(
                 "the panel changes the received power, so the signal goes through the air: take both antennas off, "
                 "and join the radios by the cable and attenuator"
             )
         probe.hold.set_rx_gain(rx_gain_db)
-        for gain_db in np.arange(tx_gain_db, probe.tx.ranges().gain_db.low, -10.0):
+        for gain_db in np.arange(tx_gain_db, probe.tx.ranges().gain_db.low - 1e-9, -10.0):
             probe.hold.set_tx_gain(gain_db)
             probe.send(LOUD_DBFS)
             probe.level(only_down=True)

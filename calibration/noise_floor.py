@@ -5,7 +5,7 @@ import scipy
 
 from calibration.estimates import Curve, Estimate, Steps, decibels, no_steps
 from calibration.measure.band import others_remark
-from calibration.measure.gain import Level
+from calibration.measure.gain import Level, gain_settings
 from calibration.measure.hold import Hold
 from calibration.measure.listener import DirectListener, gapless_capture
 from calibration.measure.spectra import BLOCK, Blocks, Floats, Mask
@@ -32,12 +32,15 @@ _FLAT = np.abs(np.abs(_FREQUENCIES) - 0.185) < 0.165
 
 def measure_noise_floor(devices: Devices, progress: Steps = no_steps) -> Curve:
     """Noise in dBFS over the sample rate, against the rx gain, up to the highest gain at which it does not clip."""
-    rx, points, expected_dbfs = devices.rx, {}, np.inf
-    gains_db = np.arange(rx.ranges().gain_db.low, rx.ranges().gain_db.high + 0.5).tolist()
+    rx, last_db = devices.rx, None
+    points: dict[float, Estimate] = {}
+    range_db = rx.ranges().gain_db
+    gains_db = gain_settings(range_db, range_db.low, range_db.high)
     with Hold(devices, "calibration") as hold:
         for done, gain_db in enumerate(gains_db):
             progress(done, len(gains_db))
             gain_db = hold.set_rx_gain(gain_db)
+            expected_dbfs = np.inf if last_db is None else points[last_db].value + gain_db - last_db
             readings = []
             for _ in range(RETAKES):  # noise rises no faster than the gain, so more is a burst that filled the captures
                 if noise_dbfs := _read_noise(rx):
@@ -47,7 +50,7 @@ def measure_noise_floor(devices: Devices, progress: Steps = no_steps) -> Curve:
             if not readings:
                 break
             points[gain_db] = min(readings, key=lambda reading: reading.value)
-            expected_dbfs = points[gain_db].value + 1
+            last_db = gain_db
     progress(len(gains_db), len(gains_db))
     if not points:
         raise MeasurementError(

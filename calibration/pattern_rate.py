@@ -16,7 +16,7 @@ def measure_pattern_rate(devices: Devices) -> Estimate:
     layout, clock, durations_s = devices.panel.layout, devices.clock, []
     with borrowed_panel(devices.panel) as show:
         show(layout.plain_reflector())  # the first one also reads what is to be put back
-        for patterns in np.random.default_rng(0).random((BATCHES, BATCH, *layout.shape)) < 0.5:
+        for patterns in np.split(layout.random_patterns(np.random.default_rng(0), BATCHES * BATCH), BATCHES):
             start_s = clock.now_s()
             for pattern in patterns:
                 show(pattern)

@@ -10,9 +10,15 @@ from numpy.typing import ArrayLike
 
 from calibration.estimates import Estimate, Real, decibels
 from calibration.measure.band import others_remark
-from calibration.measure.gain import Level, PeakWindow, TxShare, fit_gain
+from calibration.measure.gain import Level, PeakWindow, TxShare, fit_gain, lowered
 from calibration.measure.hold import Hold
-from calibration.measure.listener import CAPTURE_ATTEMPTS, DirectListener, late_clipping_error, unclipped_capture
+from calibration.measure.listener import (
+    CAPTURE_ATTEMPTS,
+    DirectListener,
+    gapless_capture,
+    late_clipping_error,
+    unclipped_capture,
+)
 from calibration.measure.spectra import Blocks
 from calibration.measure.tone import LOBE, PERIOD, ToneReading
 from calibration.measure.tone_link import ToneLink, ToneNotHeardError
@@ -58,11 +64,13 @@ class Probe:
     """Use `probing`. `sent_dbfs` is the waveform's level. The tone may move, so read its frequencies when needed."""
 
     def __init__(self, hold: Hold) -> None:
-        self.hold, self.tx, self.rx, self.panel = hold, hold.tx, hold.rx, hold.panel
+        self.hold, self.tx, self.rx = hold, hold.tx, hold.rx
         self._listener = DirectListener(self.rx)
         self.link = ToneLink(hold, self._listener, marked=False)
         self.rate_hz = self.rx.settings().sample_rate_hz
         self.sent_dbfs = TONE_DBFS
+        self.sample_step = 1.0
+        """The smallest difference seen between two of the receiver's sample values, which tells its resolution."""
         self._ceiling_db = self.tx.highest_gain_db()
 
     @property
@@ -95,10 +103,6 @@ class Probe:
         self.show(pattern)
         return float(self.powers(samples, PERIOD).mean())
 
-    def amplitudes(self, patterns: Pattern, samples: int = PERIOD) -> Real:
-        """The root of the tone's power for each of `patterns`, (n, rows, columns)."""
-        return np.sqrt(np.maximum([self.power_of(pattern, samples) for pattern in patterns], 0))
-
     def tone_dbfs(self, wanted_margin_db: float = 0.05) -> Estimate:
         """The tone's level, from a longer capture if a short one is too noisy. Its margin is 99 if it is too faint."""
         for blocks in (8, 64):
@@ -112,7 +116,9 @@ class Probe:
         return Estimate(float(decibels(power.value)), margin_db)
 
     def hear_level(self) -> Level:
-        return self._listener.level(PERIOD)
+        capture = gapless_capture(self.rx, PERIOD)
+        self.sample_step = float(np.diff(np.unique(capture.iq.real)).min(initial=self.sample_step))
+        return Level.between_bursts(Blocks.of(capture.iq), capture.clipped)
 
     def level(self, target_dbfs: float = LEVEL_DBFS, spare_db: float = 20.0, only_down: bool = False) -> None:
         """Bring the peak of what the receiver hears to `target_dbfs`, or as near as the gains allow.
@@ -126,15 +132,15 @@ class Probe:
 
     def back_off(self) -> None:
         """Lower the gain, for good, until the amplifier is linear. Compression mixes lines, and bends levels."""
-        low_db = self.tx.ranges().gain_db.low
-        while (gain_db := self.hold.tx_gain_db) > low_db:
+        gains_db = self.tx.ranges().gain_db
+        while (gain_db := self.hold.tx_gain_db) > gains_db.low:
             self.send(TONE_DBFS - 6)
             soft = self.tone_dbfs()
             self.send()
             loud = self.tone_dbfs()
             if 6 - (loud.value - soft.value) < _LINEAR_DB + loud.margin + soft.margin:
                 return
-            self._ceiling_db = self.hold.set_tx_gain(max(gain_db - 4, low_db))
+            self._ceiling_db = self.hold.set_tx_gain(lowered(gains_db, gain_db, 4))
 
     def retune(self, frequency_hz: float) -> None:
         """Move the transmitter to `frequency_hz`, and the receiver with it. The gains stay."""
@@ -148,9 +154,9 @@ class Probe:
         self._listen(self._heard_carrier_hz())
         self.link.farthest_cycles = FARTHEST_TONE_CYCLES
         self.link.find(self.level)
-        for attempt in range(4):  # the pattern on show may be a null
+        for attempt in range(4 if self.hold.panel_if_any else 1):  # the pattern on show may be a null
             if attempt:
-                self.show(np.random.default_rng(attempt).random(self.panel.layout.shape) < 0.5)
+                self.show(self.hold.panel.layout.random_pattern(np.random.default_rng(attempt)))
             self.level()
             reading = self._read(4 * PERIOD)[0]
             if decibels(reading.power) - decibels(reading.noise_power / len(LOBE) * 4 * PERIOD) > MIN_SNR_DB:

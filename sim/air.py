@@ -84,7 +84,7 @@ class Air:
 
     def _add_sender(self, name: str, truth: SimTransmitter, antenna: str, keys: RadioKeys) -> None:
         radio_hz = keys.radio_hz(self.scene.opening_hz)
-        state = RadioState(radio_hz, self._opening_rate_hz, pluto_ranges.TX_GAIN_DB.low, lo_on=False)
+        state = RadioState(radio_hz, self._opening_rate_hz, truth.gains_db(pluto_ranges.TX_GAIN_DB).low, lo_on=False)
         self.senders[name] = Sender(name, truth, antenna, keys.converter, state, self.settings.seed)
         for listener in self.listeners.values():
             listener.hear(self.senders[name])

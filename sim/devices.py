@@ -15,7 +15,7 @@ from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern
 from firmware_interface.plain_numbers import plain_number
 from firmware_interface.radio_keys import RadioKeys
 from firmware_interface.samples import IQ, Capture
-from firmware_interface.settings import DeviceInfo, RadioRanges, RadioSettings, TransmitLimits
+from firmware_interface.settings import DeviceInfo, RadioRanges, RadioSettings, Range, TransmitLimits
 from sim.air import Air
 from sim.equipment import ONE_RECEIVER, ONE_TRANSMITTER
 from sim.radios import RadioState
@@ -103,7 +103,8 @@ class SimulatedTransmitter(_SimulatedRadio, Transmitter):
         return DeviceInfo("ADALM-Pluto", serial, "simulated")
 
     def ranges(self) -> RadioRanges:
-        return RadioRanges(pluto_ranges.TX_FREQUENCY_HZ, pluto_ranges.SAMPLE_RATE_HZ, pluto_ranges.TX_GAIN_DB)
+        gains_db = self._sender.frontend.settings.gains_db(pluto_ranges.TX_GAIN_DB)
+        return RadioRanges(pluto_ranges.TX_FREQUENCY_HZ, pluto_ranges.SAMPLE_RATE_HZ, gains_db)
 
     def _state(self) -> RadioState:
         with self._clock.air.lock:
@@ -139,8 +140,11 @@ class SimulatedReceiver(_SimulatedRadio, Receiver):
         return DeviceInfo("ADALM-Pluto", serial, "simulated")
 
     def ranges(self) -> RadioRanges:
-        gains_db = pluto_ranges.rx_gain_db(self._state().frequency_hz)
+        gains_db = self._gains_db(self._state().frequency_hz)
         return RadioRanges(pluto_ranges.RX_FREQUENCY_HZ, pluto_ranges.SAMPLE_RATE_HZ, gains_db)
+
+    def _gains_db(self, frequency_hz: float) -> Range:
+        return self._listener.frontend.settings.gains_db(pluto_ranges.rx_gain_db(frequency_hz))
 
     def _state(self) -> RadioState:
         with self._clock.air.lock:
@@ -155,7 +159,7 @@ class SimulatedReceiver(_SimulatedRadio, Receiver):
         self._next_gain_change_s = REQUEST_S
 
     def _set_frequency(self, frequency_hz: float) -> None:
-        gain_db = pluto_ranges.rx_gain_db(frequency_hz).nearest(self._state().gain_db)
+        gain_db = self._gains_db(frequency_hz).nearest(self._state().gain_db)
         self._retune(frequency_hz=frequency_hz, gain_db=gain_db)
 
     def _capture(self, samples: int) -> Capture:

@@ -19,7 +19,7 @@ DAY_S = 86_400
 CODES = 2048  # of a 12-bit converter, on each side of zero
 TOP = f32(1 - 1 / CODES)
 THERMAL_NOISE_MW_PER_HZ = 1.380649e-23 * 290 * 1e3
-GAIN_STEPS_DB = np.arange(-90, 80, 0.25)
+GAIN_STEPS_DB = np.arange(-90, 130, 0.25)
 
 
 @dataclass(frozen=True)

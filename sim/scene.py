@@ -143,6 +143,12 @@ class Scene:
             return Routes.without_panel(delays_s, gains, self._elements)
         responses = np.array([complex(*pair) for pair in channel.element_responses])
         states = lossless_reflections(self.layout)
+        if channel.state_factors:
+            if len(channel.state_factors) != len(states):
+                raise InputError(
+                    f"sim.channel.state_factors needs a [real, imaginary] pair for each of the {len(states)} states"
+                )
+            states = np.array([complex(*pair) for pair in channel.state_factors])
         gains[0] += states[0] * responses.sum()
         return Routes.by_panel(delays_s, gains, responses[None], np.repeat(states[:, None], responses.size, axis=1))
 

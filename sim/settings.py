@@ -7,6 +7,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from firmware_interface.errors import InputError
+from firmware_interface.settings import Range
 
 Index = Annotated[int, Meta(ge=0, le=65_535)]
 Coordinate = Annotated[float, Meta(ge=-1e4, le=1e4)]
@@ -84,6 +85,15 @@ class SimRadio(Table, frozen=True):
     converter_lo_ppm: ClockError = 0.0
     converter_lo_phase_noise_deg: Jitter = 1.5
     converter_lo_linewidth_hz: Linewidth = 2.0
+    gain_range_db: tuple[Decibels, Decibels, Annotated[float, Meta(ge=0, le=100)]] | None = None
+    """(lowest, highest, step) in place of a Pluto's, as for the twin of another radio."""
+
+    def __post_init__(self) -> None:
+        if self.gain_range_db and self.gain_range_db[0] > self.gain_range_db[1]:
+            raise InputError(f"gain_range_db = {list(self.gain_range_db)} is not valid: give [lowest, highest, step]")
+
+    def gains_db(self, plutos: Range) -> Range:
+        return Range(*self.gain_range_db) if self.gain_range_db else plutos
 
 
 class SimTransmitter(SimRadio, frozen=True):
@@ -193,6 +203,7 @@ class SimChannel(Table, frozen=True):
     cable_loss_db: Loss | None = None
     static_path: Complex | None = None
     element_responses: tuple[Complex, ...] = ()
+    state_factors: tuple[Complex, ...] = ()
     echoes: tuple[tuple[Annotated[float, Meta(ge=0, le=1e-4)], Amplitude, Amplitude], ...] = ()
     scenario: Scenario | None = None
     distance_m: Distance | None = None
@@ -209,6 +220,8 @@ class SimChannel(Table, frozen=True):
             raise InputError(
                 f"distance_m, schedule and redraw need a scenario to start from: one of {', '.join(get_args(Scenario))}"
             )
+        if self.state_factors and not self.element_responses:
+            raise InputError("state_factors multiply element_responses: give those too, or remove it")
         starts_s = [change.start_s for change in self.schedule]
         if starts_s != sorted(set(starts_s)):
             raise InputError(f"the schedule's start_s values {starts_s} must rise from each entry to the next")

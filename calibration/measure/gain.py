@@ -11,11 +11,13 @@ from calibration.measure.hold import Hold
 from calibration.measure.spectra import Blocks
 from firmware_interface.errors import MeasurementError
 from firmware_interface.samples import IQ
+from firmware_interface.settings import Range
 
 LARGEST_STEP_DB = 20
 CLIPPED_STEP_DB = 10
 """A clipped capture does not show by how much."""
 MOST_STEPS = 24
+MOST_ROUNDED_UP_DB = 0.5
 _SURELY_UNCLIPPED_DBFS = -3.0  # with room for a profile's corrections
 
 
@@ -85,6 +87,24 @@ class TxShare:
     spare_db: float
 
 
+def lowered(gains_db: Range, gain_db: float, by_db: float) -> float:
+    """The setting about `by_db` lower, and at least one step lower while there is one."""
+    return gains_db.nearest(gain_db - max(by_db, gains_db.step))
+
+
+def gain_settings(gains_db: Range, first_db: float, last_db: float) -> list[float]:
+    """From one setting towards `last_db`, a decibel apart or as little more as the radio's step allows."""
+    stride_db = gains_db.step * math.ceil(1 / gains_db.step - 1e-9) if gains_db.step else 1.0
+    strides = range(int(abs(last_db - first_db) / stride_db + 1e-9) + 1)
+    return [gains_db.nearest(first_db + math.copysign(stride * stride_db, last_db - first_db)) for stride in strides]
+
+
+def _nearest_below(gains_db: Range, gain_db: float) -> float:
+    """A coarse step is never rounded up by much, since it could clip."""
+    nearest_db = gains_db.nearest(gain_db)
+    return lowered(gains_db, nearest_db, 0) if nearest_db > gain_db + MOST_ROUNDED_UP_DB else nearest_db
+
+
 def step_gain(
     hold: Hold, level: Level, window: PeakWindow, highest_rx_db: float = math.inf, tx_share: TxShare | None = None
 ) -> bool:
@@ -100,8 +120,8 @@ def step_gain(
         above_lowest_db = rx_db + change_db - rx_gains_db.low
         rise_db = 0 if level.clipped else min(max(above_lowest_db - tx_share.spare_db, 0), LARGEST_STEP_DB)
         wanted_db = tx_db + round(rise_db + min(above_lowest_db, 0))
-        new_tx_db = max(min(wanted_db, tx_share.ceiling_db), hold.tx.ranges().gain_db.low)
-    new_rx_db = rx_gains_db.nearest(rx_db + change_db - (new_tx_db - tx_db))
+        new_tx_db = _nearest_below(hold.tx.ranges().gain_db, min(wanted_db, tx_share.ceiling_db))
+    new_rx_db = _nearest_below(rx_gains_db, rx_db + change_db - (new_tx_db - tx_db))
     if (new_tx_db, new_rx_db) == (tx_db, rx_db):
         return False
     hold.set_rx_gain(new_rx_db)  # first, since it may be falling to make room

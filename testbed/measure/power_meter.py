@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from firmware_interface.errors import InputError, MeasurementError
+from calibration.measure.analyser import s21_power
+from firmware_interface.errors import InputError
 from testbed.measure.tone_meter import ToneMeter
 from testbed.rig import Rig
 
@@ -22,13 +23,7 @@ class AnalyserMeter:
         self._rig, self._name = rig, name
 
     def read(self) -> float:
-        analyser: Any = self._rig.instruments[self._name]
-        gains = np.asarray(analyser.s21([self._rig.settings.frequency_hz]))
-        if gains.size != 1 or gains.dtype.kind not in "fc":
-            raise InputError(f"{self._name}.s21 gave {gains!r} for one frequency: return one complex gain for each")
-        if not np.isfinite(gains).all():
-            raise MeasurementError(f"{self._name} read {gains.item()}: check its calibration and its cables")
-        return float(abs(gains.item()) ** 2)
+        return s21_power(self._rig.instruments[self._name], self._rig.settings.frequency_hz)
 
 
 def power_readers(rig: Rig) -> list[str]:

@@ -1,23 +1,22 @@
 """The profile that a rig file names: checked against the open devices, then put in front of each."""
 
 import logging
-from collections.abc import Mapping
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import msgspec
 
 from calibration.corrections import Corrections, corrected
 from calibration.profile import Identity, Profile, decode_profile, load_profile
-from firmware_interface.contract import Device, Panel
-from firmware_interface.devices import require_devices
+from firmware_interface.contract import Device
+from firmware_interface.devices import Devices
 from firmware_interface.errors import InputError
-from testbed.rig.nodes.client import Call, NodeClient
+from testbed.rig.nodes.client import Call
 from testbed.rig.nodes.messages import SESSION
 from testbed.rig.opened import OpenDevices
-from testbed.rig.profile_match import mismatches
+from testbed.rig.profile_match import mismatches, named_mismatches
 from testbed.rig.settings import RigSettings, RigWithProfile
 
 STALE_AFTER = timedelta(days=30)
@@ -29,12 +28,6 @@ def profile_of(settings: RigSettings) -> Profile:
     if isinstance(settings, RigWithProfile):
         return decode_profile(settings.profile_json, str(settings.profile))
     return load_profile(str(settings.profile))
-
-
-def identity_of(devices: Mapping[str, Device]) -> Identity:
-    require_devices(devices, "a profile", "tx", "rx", "panel")
-    tx, rx, panel = devices["tx"], devices["rx"], cast(Panel, devices["panel"])
-    return Identity(tx.info(), rx.info(), panel.info(), panel.layout)
 
 
 class RigProfile:
@@ -52,16 +45,16 @@ class RigProfile:
 
     def apply(self, opened: OpenDevices, stack: ExitStack) -> dict[str, Device]:
         """The devices to use from now on. Each is corrected in the process that holds it, where its services run."""
-        self._check(identity_of(opened.devices))
+        uncorrected = Devices(opened.devices, opened.clock)
+        self._check(uncorrected)
         devices = dict(opened.devices)
-        # The transmitter last, so that it closes first.
-        for name in filter(devices.__contains__, ("panel", "rx", "tx")):
+        for name, corrections in self._corrections_by_device(uncorrected).items():
             if client := opened.clients.get(name):
-                correct = partial(self._correct_in_node, client, name)
+                correct = partial(client.call, Call(name, SESSION, "correct", corrections))
                 correct()
                 client.after_rejoin.insert(0, correct)  # so that the pattern and tuning are restored through it
             else:
-                devices[name] = stack.enter_context(corrected(devices[name], self._corrections))
+                devices[name] = stack.enter_context(corrected(devices[name], corrections))
         return devices
 
     def level_reference_db(self, frequency_hz: float) -> float | None:
@@ -72,15 +65,37 @@ class RigProfile:
     def describe(self) -> dict[str, Any]:
         return {"sha256": self.profile.digest, "content": msgspec.json.decode(self.profile.to_json())}
 
-    def _check(self, identity: Identity) -> None:
-        if differences := mismatches(self.profile, identity, self._settings):
+    def _corrections_by_device(self, devices: Devices) -> dict[str, Corrections]:
+        """Each gets only what was measured on it. The transmitters come last, so that they close first."""
+        profile = self.profile
+        own = {name: profile for name in profile.devices.infos if name != "analyser"}
+        own |= {name: part for name, part in profile.receivers.items() if name in devices.receivers and part.devices.rx}
+        own |= {name: part for name, part in profile.transmitters.items() if name in devices.transmitters}
+        # A receiver's clock is corrected towards that of tx.
+        untrimmed = {} if devices.has("tx") else {"clock_offset_ppm": 0.0, "converter_offset_hz": 0.0}
+        return {
+            name: msgspec.structs.replace(own[name].corrections(), **untrimmed)
+            for name in ("panel", *devices.receivers, *devices.transmitters)
+            if name in own and devices.has(name)
+        }
+
+    def _check(self, devices: Devices) -> None:
+        differences = mismatches(self.profile, Identity.of(devices), self._settings)
+        if not (differences or self._corrections_by_device(devices)):
+            differences = [f"{', '.join(self.profile.devices.infos)}, and this rig has {', '.join(devices.devices)}"]
+        if differences:
             raise InputError(
                 f"{self._path} is a profile for other devices: {'; '.join(differences)}. Run `ris-testbed calibrate` "
                 "on this rig, or take `profile` out of the rig file."
             )
-        oldest = min(self.profile.measured_at.values(), default=datetime.now(UTC)).astimezone(UTC)
+        infos = {name: device.info() for name, device in devices.devices.items() if name in self.profile.named}
+        for name, differences in named_mismatches(self.profile, infos, self._settings).items():
+            option = "--tx" if name in self.profile.transmitters else "--rx"
+            raise InputError(
+                f"{self._path} is a profile for another {name}: {'; '.join(differences)}. Run `ris-testbed calibrate "
+                f"{option} {name}` on this rig, or take `profile` out of the rig file."
+            )
+        dates = [date for part in (self.profile, *self.profile.named.values()) for date in part.measured_at.values()]
+        oldest = min(dates, default=datetime.now(UTC)).astimezone(UTC)
         if datetime.now(UTC) - oldest > STALE_AFTER:
             _log.warning("%s holds measurements from %s: crystals age, so calibrate again", self._path, oldest.date())
-
-    def _correct_in_node(self, client: NodeClient, name: str) -> None:
-        client.call(Call(name, SESSION, "correct", self._corrections))

@@ -2,14 +2,17 @@
 
 import logging
 import math
+from collections.abc import Mapping
 
 import numpy as np
 from msgspec.structs import replace
 
 from calibration.profile import Identity, Profile
 from calibration.wiring_faults import command_of_element
-from sim.serials import DEVICES, emulated_serial, simulated_serial, unmarked
+from firmware_interface.settings import DeviceInfo
+from sim.serials import DEVICES, emulated_named_serial, emulated_serial, simulated_serial, unmarked
 from sim.settings import SimSettings
+from testbed.rig.choices import RemoteRadio
 from testbed.rig.settings import RigSettings
 
 # How far a measured fault may lie from the stated one: this many of its margins, and what does a link no harm.
@@ -22,12 +25,14 @@ _log = logging.getLogger(__name__)
 
 def mismatches(profile: Profile, identity: Identity, settings: RigSettings) -> list[str]:
     """A phrase for each sign that `identity`, the devices of `settings`, are not the profile's."""
+    converters = [phrase for role in ("tx", "rx") for phrase in _other_converter(profile, role, role, settings)]
     if profile.devices.serials_cover_faults:
-        return profile.devices.differences(identity)
+        return profile.devices.differences(identity) + converters
     # Version 1 gave simulated devices the same numbers whatever their faults, so what it measured has to tell.
-    infos = {device: getattr(identity, device) for device in DEVICES}
+    infos = identity.infos
     plain = replace(identity, **{device: replace(info, serial=unmarked(info.serial)) for device, info in infos.items()})
-    if (differences := profile.devices.differences(plain)) or identity.tx.backend == "hardware":
+    differences = profile.devices.differences(plain) + converters
+    if differences or not {info.backend for role, info in infos.items() if role != "panel"} - {"hardware"}:
         return differences
     if settings.is_simulated or settings.is_emulated:
         return _other_faults(profile, settings.sim.without())
@@ -41,14 +46,48 @@ def mismatches(profile: Profile, identity: Identity, settings: RigSettings) -> l
     return []
 
 
+def named_mismatches(profile: Profile, infos: Mapping[str, DeviceInfo], settings: RigSettings) -> dict[str, list[str]]:
+    """The same for each named radio that is not the profile's. `infos` are by name."""
+    found = {}
+    for role, parts, radios in (
+        ("tx", profile.transmitters, settings.transmitter_keys),
+        ("rx", profile.receivers, settings.receiver_keys),
+    ):
+        for name in parts.keys() & radios.keys() & infos.keys():
+            now = replace(parts[name].devices, **{role: infos[name]})
+            if phrases := parts[name].devices.differences(now) + _other_converter(parts[name], role, name, settings):
+                found[name] = phrases
+    return found
+
+
 def simulated_mismatches(profile: Profile, settings: RigSettings) -> list[str]:
-    """The same for a simulated or emulated rig that is not open. Its panel's size is left to the opening."""
+    """Both, for a simulated or emulated rig that is not open. Its panel's size is left to the opening."""
     if settings.is_simulated:
         serials = {device: simulated_serial(settings.sim, device) for device in DEVICES}
     else:
         serials = {device: emulated_serial(settings.sim, radio) for radio, device in enumerate(DEVICES[:2])}
-    infos = {device: replace(getattr(profile.devices, device), serial=serial) for device, serial in serials.items()}
-    return mismatches(profile, replace(profile.devices, **infos), settings)
+    infos = {
+        role: replace(info, serial=serials[role]) for role, info in profile.devices.infos.items() if role in serials
+    }
+    serial_of = simulated_serial if settings.is_simulated else emulated_named_serial
+    named = {
+        name: DeviceInfo("", serial_of(settings.sim, name, settings.kinds[name]), "simulated")
+        for name in profile.named
+        if settings.has(name)
+    }
+    of_named = [f"{name}: {'; '.join(found)}" for name, found in named_mismatches(profile, named, settings).items()]
+    return mismatches(profile, replace(profile.devices, **infos), settings) + of_named
+
+
+def _other_converter(profile: Profile, role: str, name: str, settings: RigSettings) -> list[str]:
+    """Another LO has another error, and the other sideband mirrors each fault. A node does not tell its converters."""
+    if role not in profile.devices.infos or not settings.has(name) or isinstance(settings.devices[name], RemoteRadio):
+        return []
+    then, now = (
+        f"the {converter.sideband} sideband of {converter.lo_hz / 1e9:.12g} GHz" if converter else "no converter"
+        for converter in (getattr(profile.setup, role).converter, settings.radio_keys(name).converter)
+    )
+    return [] if then == now else [f"{name} with {then}, not {now}"]
 
 
 def _other_faults(profile: Profile, sim: SimSettings) -> list[str]:
@@ -90,7 +129,7 @@ def _other_mixers(profile: Profile, sim: SimSettings) -> list[str]:
 def _other_wiring(profile: Profile, sim: SimSettings) -> list[str]:
     from sim.surface import Surface
 
-    decided, layout = profile.wiring and profile.wiring.decided, profile.devices.layout
+    decided, layout = profile.wiring and profile.wiring.decided, profile.layout
     # A twin holds its bench's wiring in its stated channel, and a turned panel looks like one wired otherwise.
     if not decided or sim.channel.is_stated or any(sim.panel.rotation_deg):
         return []

@@ -135,7 +135,13 @@ class RigSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_on
         if not isinstance(self.devices.get(name), SimulatedRadio | PlutoSettings):
             return None
         carrier_hz = self.frequency_hz if frequency_hz is None else frequency_hz
-        return settings_checks.pluto_ranges_on_air(name, self.kinds[name], self.radio_keys(name), carrier_hz)
+        ranges = settings_checks.pluto_ranges_on_air(name, self.kinds[name], self.radio_keys(name), carrier_hz)
+        tables = {"tx": self.sim.tx, "rx": self.sim.rx, **self.sim.transmitters, **self.sim.receivers}
+        if isinstance(self.devices[name], SimulatedRadio) and name in tables and tables[name].gain_range_db:
+            if self.is_emulated:
+                raise InputError(f"an emulated {name} has a Pluto's gains: remove its gain_range_db, or simulate it")
+            return msgspec.structs.replace(ranges, gain_db=tables[name].gains_db(ranges.gain_db))
+        return ranges
 
     def gain_db_of(self, name: str) -> float:
         """The gain that measurements start from on this radio."""

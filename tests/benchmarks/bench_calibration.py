@@ -18,7 +18,8 @@ from calibration.gains import HEADROOM_DB, WAVEFORM_DBFS
 from calibration.level import measure_level
 from calibration.profile import load_profile
 from sim.truth import hidden_truth
-from testbed.apps.calibrate.routines import TASKS, Plan, measure_profile
+from testbed.apps.calibrate.plan import TASKS, Plan
+from testbed.apps.calibrate.routines import measure_profile
 from testbed.apps.calibrate.twin import twin_settings
 from testbed.rig import load_rig
 from tests.benchmarks.calibration_rigs import (

@@ -72,7 +72,7 @@ def test_the_fit_is_unbiased_and_its_errors_honest_despite_drift_and_outliers():
     signs = rng.choice([-1.0, 1.0], (700, 100))
     amplitudes = np.abs(terms[0] + signs @ terms[1:]) * np.linspace(0.97, 1.03, 700) + 0.2 * rng.standard_normal(700)
     amplitudes[::70] += 30
-    fit = fit_elements(signs, amplitudes, terms + 0.2 * rng.standard_normal(101))
+    fit = fit_elements(signs > 0, amplitudes, terms + 0.2 * rng.standard_normal(101))
     scores = np.array([(fit.terms - terms).real, (fit.terms - terms).imag]) / fit.errors
     assert np.std(scores) == pytest.approx(1, abs=0.25) and fit.errors[:, 1:].max() < 0.03
 

@@ -100,7 +100,7 @@ def test_noise_gain_steps_compression_and_advice(seed, saturation_dbm):
     with open_rig(random_rig(seed, **{"sim.tx.saturation_dbm": saturation_dbm, "sim.tx.full_scale_dbm": 3})[0]) as rig:
         noise, compression, truth = measure_noise_floor(rig), measure_compression(rig), hidden_truth(rig)
         errors = measure_gain_errors(rig, noise, compression)
-        advice, amplifier = advise_gains(noise, compression, errors), true_amplifier(rig, -10)
+        advice, amplifier = advise_gains(noise, compression, errors, rig.tx.ranges().gain_db), true_amplifier(rig, -10)
         misses = [(noise.y - true_noise_dbfs(rig, noise.x), noise)]
         for frontend, curve in ((truth.air.tx_frontend, errors.tx_db), (truth.air.rx_frontend, errors.rx_db)):
             misses.append((gain_curve_errors_db(frontend, curve), curve))

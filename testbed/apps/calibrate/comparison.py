@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
+from calibration.measure.borrowed_panel import borrowed_panel
 from calibration.profile import load_profile
 from testbed.apps.calibrate.record import Trial
 from testbed.measure import FrameLink, Tally
@@ -14,31 +15,36 @@ from testbed.store.progress import Progress, no_progress
 SCHEME = "64qam"
 MIN_ERRORS, MAX_SYMBOLS = 1000, 1_000_000
 TASK = "64-QAM before and after"
+ADVISED = "With its gains too"
 
 
 def compare_link(
-    settings: RigSettings, profile_path: Path, seed: int = 0, progress: Progress = no_progress
+    settings: RigSettings, profile_path: Path, seed: int = 0, progress: Progress = no_progress, radio: str | None = None
 ) -> list[Trial]:
     """Without the profile, with it, and with the gains it advises too. Each uses the best pattern the profile knows."""
-    profile = load_profile(profile_path)
+    whole = load_profile(profile_path)
+    profile, pair = whole.of_radio(radio), {"tx" if radio in whole.transmitters else "rx": radio}
     corrected = replace(settings, profile=str(profile_path))
     rigs = {"Without the profile": replace(settings, profile=None), "With the profile": corrected}
     if profile.gains:
-        advice = profile.gains.advice
-        rigs["With its gains too"] = replace(
-            corrected, stated_tx_gain_db=advice.tx_gain_db, rx_gain_db=advice.rx_gain_db
-        )
+        rigs[ADVISED] = corrected
     trials: list[Trial] = []
     for label, stated in rigs.items():
         progress(TASK, len(trials), len(rigs))
-        with open_rig(stated) as rig, FrameLink(rig, SCHEME, seed=seed) as link:
-            found = rig.panel.read_pattern()
+        with (
+            open_rig(stated) as rig,
+            FrameLink(ends := rig.using(**pair), SCHEME, seed=seed) as link,
+            borrowed_panel(rig.panel if profile.elements else None) as show,
+        ):
+            if profile.gains and label == ADVISED:
+                ends.tx.set_gain(profile.gains.advice.tx_gain_db)
+                ends.rx.set_gain(profile.gains.advice.rx_gain_db)
+                link.hold.claim()
             if profile.elements:
-                rig.panel.set_pattern(profile.best_pattern(stated.profile is not None))
+                show(profile.best_pattern(stated.profile is not None))
             rig.begin_point(seed, 0)
             gains_db = link.hold.tx_gain_db, link.avoid_clipping()
             receptions = [reception for _, reception in link.receptions(MIN_ERRORS, MAX_SYMBOLS)]
-            rig.panel.set_pattern(found)
         shown = np.concatenate([reception.symbols.ravel() for reception in receptions[:3]])
         symbols = [(round(symbol.real, 3), round(symbol.imag, 3)) for symbol in shown.tolist()]
         trials.append(Trial(label, *gains_db, sum((reception.tally for reception in receptions), Tally()), symbols))

@@ -69,7 +69,8 @@ def impairment_costs(
     needed_db = {}
     for done, (cause, rig) in enumerate(rigs.items()):
         progress("Impairments, one by one", done, len(rigs))
-        ser_at = _error_curve(rig, profile.best_pattern(rig.profile is not None), model, ser, seed)
+        pattern = profile.best_pattern(rig.profile is not None) if rig.has("panel") else None
+        ser_at = _error_curve(rig, pattern, model, ser, seed)
         needed_db[cause] = crossing_db(ser_at, ser, start_db)
     progress("Impairments, one by one", len(rigs), len(rigs))
     if (ideal_db := needed_db.pop("")) is None:
@@ -79,12 +80,13 @@ def impairment_costs(
 
 
 def _error_curve(
-    settings: RigSettings, pattern: Pattern, model: LinkModel, ser: float, seed: int
+    settings: RigSettings, pattern: Pattern | None, model: LinkModel, ser: float, seed: int
 ) -> Callable[[float], float]:
     """The symbol error rate against the Es/N0 that a linear transmitter would give over white noise alone."""
     settings = _with_noise_shift(settings, 0.0)
     with open_rig(settings) as rig, FrameLink(rig, model) as link:
-        rig.panel.set_pattern(pattern)
+        if pattern is not None:
+            rig.panel.set_pattern(pattern)
         settings = replace(settings, rx_gain_db=link.avoid_clipping())
         truth = hidden_truth(rig)
         signal = link.modem.rms_level**2 * link.modem.samples_per_symbol * truth.power_gain()
@@ -95,7 +97,8 @@ def _error_curve(
             open_rig(_with_noise_shift(settings, unshifted_db - esn0_db)) as rig,
             FrameLink(rig, model, seed=seed) as link,
         ):
-            rig.panel.set_pattern(pattern)
+            if pattern is not None:
+                rig.panel.set_pattern(pattern)
             rig.begin_point(seed, 0)
             tally = link.count(ERRORS, round(ERRORS / ser))
         return (tally.symbol_errors + 0.5) / tally.symbols

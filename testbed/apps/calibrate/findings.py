@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from calibration.elements import ElementResponses
 from calibration.estimates import Curve, Estimate, Phasor, decibels
 from calibration.gains import CREST_DB
 from calibration.iq import IqFaults, gain_and_phase
 from calibration.profile import Gains, Profile, Setup
+from calibration.reflections import measured_reflections
 from firmware_interface.layout import Pattern
 
 MOST_LISTED = 12
@@ -32,12 +34,21 @@ def findings(profile: Profile) -> list[Finding]:
     return [*_clock(profile), *_radios(profile), *_panel(profile)]
 
 
+def left_out_rows(left_out: dict[str, str]) -> list[tuple[str, str]]:
+    """One for each reason."""
+    return [
+        ("Left out", f"{', '.join(name for name in left_out if left_out[name] == reason)}: {reason}")
+        for reason in dict.fromkeys(left_out.values())
+    ]
+
+
 def summary(profile: Profile) -> dict[str, Any]:
     """What `calibrate --json` prints of the profile. A key is None where there is no measurement to give."""
     gains, elements, iq, noise = profile.gains, profile.elements, profile.iq, profile.phase_noise
     compression = gains and gains.compression
     estimates = {
-        ("clock_offset", "ppm"): profile.clock,
+        ("clock_offset", "ppm"): profile.sample_clock or profile.clock,
+        ("carrier_offset", "hz"): _carrier_offset_hz(profile),
         ("drift", "ppm_per_hour"): profile.drift and profile.drift.ppm_per_hour,
         ("noise_floor", "dbfs"): gains and _at(gains.noise_dbfs, profile.setup.rx_gain_db),
         ("compression_drive", "db"): compression and compression.one_db_drive_db,
@@ -63,6 +74,7 @@ def summary(profile: Profile) -> dict[str, Any]:
         "dead_elements": elements and np.argwhere(profile.from_front(elements.dead())).tolist(),
         "dead_columns": elements and _full_lines(profile.from_front(elements.dead())),
         "undecided_elements": elements and np.argwhere(profile.from_front(elements.undecided())).tolist(),
+        "reflections": _reflection_pairs(profile) or None,
         "wiring": profile.wiring and (profile.wiring.decided or "cannot tell"),
         "possible_wirings": profile.wiring and profile.wiring.possible,
         "advised_frequency_hz": profile.contrast and profile.contrast.carrier_hz,
@@ -79,13 +91,32 @@ def _level(profile: Profile) -> Estimate | None:
     return Estimate(profile.level.reference_db, profile.level.at_ports_db.margin) if profile.level else None
 
 
+def _carrier_offset_hz(profile: Profile) -> Estimate | None:
+    hz_per_ppm = 1e-6 * profile.setup.frequency_hz
+    return profile.clock and Estimate(hz_per_ppm * profile.clock.value, hz_per_ppm * profile.clock.margin)
+
+
+def _reflection_pairs(profile: Profile) -> list[list[float]]:
+    reflections = measured_reflections(profile.elements, profile.layout) if profile.elements else []
+    return [[round(level_db.value, 2), round(phase_deg.value, 1)] for level_db, phase_deg in reflections]
+
+
 def _clock(profile: Profile) -> Iterator[Finding]:
-    if profile.clock:
-        offset_khz = 1e-9 * profile.clock.value * profile.setup.frequency_hz
-        yield Finding("clock", "Clock offset, tx minus rx", profile.clock, "ppm", f"{offset_khz:+.1f} kHz")
+    if profile.clock and (offset_hz := _carrier_offset_hz(profile)):
+        if profile.sample_clock:
+            yield Finding("clock", "Clock offset, tx minus rx", profile.sample_clock, "ppm", "of the sample clocks")
+            note = f"{profile.clock.value:+.2f} ppm of the carrier on the air"
+            yield Finding("clock", "Carrier offset, tx minus rx", offset_hz, "Hz", note)
+        else:
+            yield Finding(
+                "clock", "Clock offset, tx minus rx", profile.clock, "ppm", f"{offset_hz.value / 1e3:+.1f} kHz"
+            )
     if profile.drift:
         minutes = profile.drift.offsets_ppm.x[-1] / 60
-        yield Finding("drift", "Clock drift", profile.drift.ppm_per_hour, "ppm an hour", f"over {minutes:.3g} min")
+        drifting = "Carrier" if profile.sample_clock else "Clock"
+        yield Finding(
+            "drift", f"{drifting} drift", profile.drift.ppm_per_hour, "ppm an hour", f"over {minutes:.3g} min"
+        )
 
 
 def _radios(profile: Profile) -> Iterator[Finding]:
@@ -163,6 +194,8 @@ def _panel(profile: Profile) -> Iterator[Finding]:
         yield Finding("elements", f"Dead elements{order}", note=_cells(profile.from_front(elements.dead())))
         if (undecided := profile.from_front(elements.undecided())).any():
             yield Finding("elements", "Too faint to tell", note=f"{_cells(undecided)}. Bring the antennas nearer")
+        yield from _tiles(profile, elements)
+        yield from _states(profile, elements)
         note = f"R² {elements.r_squared:.4f} on unseen patterns, from {elements.readings} readings"
         yield Finding("elements", "Channel model", note=note)
         wiring = str(profile.wiring or "not checked: it needs the rig file's [bench] positions")
@@ -173,6 +206,29 @@ def _panel(profile: Profile) -> Iterator[Finding]:
         swept = f"{low_hz / 1e6:.0f} to {high_hz / 1e6:.0f} MHz"
         note = f"frequency_hz = {contrast.carrier_hz / 1e9:g}e9 (of {swept}): {verdict}"
         yield Finding("contrast", "Carrier to use", note=note)
+
+
+def _tiles(profile: Profile, elements: ElementResponses) -> Iterator[Finding]:
+    powers, dead = np.abs(profile.from_front(elements.weights)) ** 2, profile.from_front(elements.dead())
+    blocks = profile.layout.tile_blocks()
+    strongest = max(np.median(powers[block]) for block in blocks)
+    for number, block in enumerate(blocks if len(blocks) > 1 else (), 1):
+        level_db = decibels(np.median(powers[block]) / strongest)
+        note = f"responds at {level_db:z.1f} dB; dead, by its own rows and columns, {_cells(dead[block])}"
+        yield Finding(
+            "elements",
+            f"Tile {number}",
+            note="no element switches: check its power and its port" if dead[block].all() else note,
+        )
+
+
+def _states(profile: Profile, elements: ElementResponses) -> Iterator[Finding]:
+    for state, (level_db, phase_deg) in enumerate(measured_reflections(elements, profile.layout)):
+        yield Finding("elements", f"State {state}, level", level_db, "dB")
+        yield Finding("elements", f"State {state}, phase", phase_deg, "degrees")
+    if pairs := _reflection_pairs(profile):
+        doubt = "" if elements.is_sense_known else ". The phases are taken to turn the way that the rig file's do"
+        yield Finding("elements", "In the panel's table", note=f"reflections = {pairs}{doubt}")
 
 
 def _full_lines(mask: Pattern) -> list[int]:

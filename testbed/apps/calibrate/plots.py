@@ -3,6 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
 from calibration.clock import ClockDrift
@@ -97,7 +98,7 @@ def drift_figure(drift: ClockDrift) -> Figure:
 @paper_style()
 def panel_figure(profile: Profile) -> Figure:
     assert profile.elements
-    figure, layout = new_figure(PAGE_IN, 2.7), profile.devices.layout
+    figure, layout = new_figure(PAGE_IN, 2.7), profile.layout
     elements = profile.elements
     weights, dead, undecided = map(profile.from_front, (elements.weights, elements.dead(), elements.undecided()))
     sizes_db = decibels(np.abs(weights) ** 2 / np.quantile(np.abs(weights), 0.7) ** 2)
@@ -111,6 +112,9 @@ def panel_figure(profile: Profile) -> Figure:
         figure.colorbar(image, label=label, shrink=0.7)
         for cells, marker in ((dead, "x"), (undecided, "$?$")):
             axes.plot(*np.nonzero(cells)[::-1], linestyle="", marker=marker, color=COLOURS[1])
+        for rows, columns in layout.tile_blocks()[1:]:
+            corner, size = (columns.start - 0.5, rows.start - 0.5), layout.tile_shape[::-1]
+            axes.add_patch(Rectangle(corner, *size, fill=False, edgecolor="black", linewidth=0.8))
         axes.grid(False)
         axes.set(xlabel="Column", ylabel="Row")
         for axis in (axes.xaxis, axes.yaxis):

@@ -41,6 +41,10 @@ class CalibrationRecord(msgspec.Struct, kw_only=True):
     profile: Profile
     """As measured. A later calibration replaces the folder's profile.json, if a rig file names that."""
     trials: list[Trial] = []
+    radio: str | None = None
+    """The named radio or analyser that was measured, if not the rig's main devices."""
+    left_out: dict[str, str] = {}
+    """The reason for each routine or radio that was not measured."""
 
 
 class Cost(msgspec.Struct, frozen=True):
@@ -72,3 +76,5 @@ class TwinRecord(msgspec.Struct, kw_only=True):
     setup: Setup
     seed: int
     costs: Costs | None = None
+    notes: list[str] = []
+    """Where the twin falls short of its bench."""

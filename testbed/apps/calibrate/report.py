@@ -9,7 +9,7 @@ import numpy as np
 
 from calibration.profile import Profile
 from testbed.apps.calibrate import plots
-from testbed.apps.calibrate.findings import findings
+from testbed.apps.calibrate.findings import findings, left_out_rows
 from testbed.apps.calibrate.record import (
     CORRECTED_RIG_FILE,
     PROFILE_FILE,
@@ -28,11 +28,12 @@ def write_calibration_report(folder: str | Path) -> Path:
     """Write the page, its figures and the tables from the folder's record. Returns the page's path."""
     folder = Path(folder)
     record = RunFolder.read(folder, "calibrate").record(CalibrationRecord)
-    profile = record.profile
+    profile = record.profile.of_radio(record.radio)
     _write_tables(profile, folder)
     dates = {routine: f"{date:%Y-%m-%d %H:%M}" for routine, date in profile.measured_at.items()}
     rows = [(row.quantity, row.text, dates.get(row.routine, "")) for row in findings(profile)]
-    devices = [(role, *msgspec.structs.astuple(getattr(profile.devices, role))) for role in ("tx", "rx", "panel")]
+    rows += [(*row, "") for row in left_out_rows(record.left_out)]
+    devices = [(role, *msgspec.structs.astuple(info)) for role, info in profile.devices.infos.items()]
     sections = [
         Section(
             "Findings", [Table(("Quantity", "Result", "Measured (UTC)"), rows, "Each ± is half of a 95% interval.")]
@@ -44,12 +45,19 @@ def write_calibration_report(folder: str | Path) -> Path:
             "Devices",
             [
                 Table(("Role", "Model", "Serial number", "Backend"), devices),
-                f"SHA-256 of this profile: {profile.digest}",
+                f"SHA-256 of this profile: {record.profile.digest}",
             ],
         ),
     ]
+    how = (
+        f"with {profile.setup.analyser}"
+        if profile.setup.analyser
+        else f"and {profile.setup.sample_rate_hz / 1e6:g} MS/s"
+    )
+    if record.radio and not profile.setup.analyser:
+        how += f", with {record.radio} as {'tx' if record.radio in record.profile.transmitters else 'rx'}"
     summary = (
-        f"Calibrated at {profile.setup.frequency_hz / 1e9:g} GHz and {profile.setup.sample_rate_hz / 1e6:g} MS/s, on "
+        f"Calibrated at {profile.setup.frequency_hz / 1e9:g} GHz {how}, on "
         f'{record.rig["backend"]} devices. A rig file with profile = "path/to/{PROFILE_FILE}" applies the corrections.'
     )
     return write_report(folder, "Calibration", summary, [section for section in sections if section.blocks])
@@ -63,7 +71,7 @@ def write_twin_report(folder: str | Path) -> Path:
         (TWIN_RIG_FILE, "The bench with no profile"),
         (CORRECTED_RIG_FILE, "The bench whose rig file names the profile. Train on this if you will deploy that way"),
     ]
-    sections = [Section("Rigs", [Table(("Give to --rig", "Behaves like"), rig_files)])]
+    sections = [Section("Rigs", [Table(("Give to --rig", "Behaves like"), rig_files), *record.notes])]
     summary = (
         f"Simulated at {record.setup.frequency_hz / 1e9:g} GHz, from the profile with SHA-256 "
         f"{record.profile_sha256[:12]}."
@@ -104,6 +112,10 @@ def _write_tables(profile: Profile, folder: Path) -> None:
         by_command["state"] = state
         columns: dict[str, Any] = dict(zip(("row", "column"), np.indices(state.shape), strict=True))
         columns |= {name: profile.from_front(np.array(values)) for name, values in by_command.items()}
+        if profile.layout.tiles:
+            columns["tile"] = np.empty(state.shape, int)
+            for number, block in enumerate(profile.layout.tile_blocks(), 1):
+                columns["tile"][block] = number
         write_atomically(
             folder / "elements.csv", b"".join(csv_blocks({name: cells.ravel() for name, cells in columns.items()}))
         )

@@ -1,92 +1,38 @@
-"""Chooses routines and runs them in an order in which each helps the next."""
+"""Runs a calibration's routines, in an order in which each helps the next."""
 
 import logging
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
-from datetime import UTC, datetime
+import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from calibration.clock import USUAL_DRIFT_S, check_drift_duration, measure_clock_drift, measure_clock_offset
+from msgspec.structs import astuple, replace
+
+from calibration.clock import USUAL_DRIFT_S, measure_clock_drift, measure_clock_offset, measure_sample_clock_offset
 from calibration.compression import measure_compression
 from calibration.contrast import measure_contrast
-from calibration.elements import check_panel_size, measure_elements
-from calibration.estimates import Steps
+from calibration.elements import measure_elements
+from calibration.estimates import Estimate, Steps
 from calibration.gains import advise_gains, measure_gain_errors
 from calibration.iq import measure_iq
-from calibration.level import check_cable, measure_level
+from calibration.level import measure_level
 from calibration.measure.borrowed_panel import borrowed_panel
 from calibration.noise_floor import measure_noise_floor
 from calibration.pattern_rate import measure_pattern_rate
 from calibration.phase_noise import measure_phase_noise
-from calibration.profile import Gains, Identity, Profile, Setup
-from calibration.wiring import check_wiring
-from firmware_interface.errors import InputError, check_whole_number
+from calibration.profile import Gains, Identity, Profile, RadioSetup, Setup
+from calibration.wiring import check_wiring, oriented
+from firmware_interface.errors import InputError
+from firmware_interface.settings import Range
+from testbed.apps.calibrate.keeping import now, results_of, still_valid
+from testbed.apps.calibrate.plan import GROUPS, TASKS, Plan, Schedule, schedule
 from testbed.rig import Rig
 from testbed.store.progress import Progress, no_progress
 
-# The panel comes first, since its best pattern gives the radios' routines the most signal. A Pluto recalibrates its
-# mixers after a wide retuning, so `iq` has to follow `contrast`.
-TASKS = {
-    "speed": "Patterns a second",
-    "elements": "Each element's response",
-    "wiring": "Panel wiring",
-    "contrast": "Panel contrast across carriers",
-    "clock": "Clock offset",
-    "gains": "Noise, compression and gain steps",
-    "iq": "DC, leakage and IQ imbalance",
-    "phase_noise": "Phase noise",
-    "level": "Absolute level",
-    "drift": "Clock drift",
-}
-GROUPS = {"panel": ("speed", "elements", "wiring", "contrast"), "radios": ("clock", "gains", "iq", "phase_noise")}
-NEED_ELEMENTS = ("wiring", "contrast")
+SAME_CLOCK_MARGINS = 3
+"""A carrier's offset within so many margins of the sample clocks' comes from the same crystals."""
 
 _log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Plan:
-    """What to measure. `only` and `skip` take the names in `TASKS` and `GROUPS`."""
-
-    only: Collection[str] = ()
-    skip: Collection[str] = ()
-    drift_s: float | None = None
-    """Adds `drift`."""
-    cable_loss_db: float | None = None
-    """The radios are joined by this loss. `level` is then measured, and nothing else unless `only` says so."""
-    antenna_gains_dbi: float = 0.0
-    seed: int = 0
-
-    def routines(self) -> list[str]:
-        """In running order. Raises InputError for a plan that cannot be carried out."""
-        check_whole_number("seed", self.seed, 0, 2**63 - 1)
-        on_cable = self.cable_loss_db is not None
-        chosen, skipped = _expand(self.only or (() if on_cable else GROUPS)), _expand(self.skip)
-        if self.drift_s is not None:
-            check_drift_duration(self.drift_s)
-            chosen.add("drift")
-        if self.cable_loss_db is not None:
-            check_cable(self.cable_loss_db, self.antenna_gains_dbi)
-            chosen.add("level")
-        elif "level" in chosen or self.antenna_gains_dbi:
-            raise InputError("the level needs a cable between the radios: give its loss with --cable-loss-db")
-        chosen -= skipped | set(NEED_ELEMENTS if "elements" in skipped else ())
-        if chosen & set(NEED_ELEMENTS):
-            chosen.add("elements")
-        if "elements" in chosen:
-            if on_cable:
-                raise InputError("a cable bypasses the panel: measure the level and the panel in two calibrations")
-            chosen |= {"wiring"} - skipped  # it takes no readings, and an old verdict may not hold for new elements
-        if not chosen:
-            raise InputError("--only and --skip leave nothing to measure")
-        return [name for name in TASKS if name in chosen]
-
-    def as_settings(self) -> dict[str, Any]:
-        """What must be the same for a calibration to resume."""
-        return {key: value for key, value in vars(self).items() if key not in ("only", "skip")} | {
-            "routines": self.routines()
-        }
 
 
 class Finished(NamedTuple):
@@ -94,13 +40,6 @@ class Finished(NamedTuple):
 
     routines: list[str]
     profile: Profile
-
-
-def _expand(names: Collection[str]) -> set[str]:
-    tidy = [name.lower().replace("-", "_") for name in ([names] if isinstance(names, str) else names)]
-    if unknown := [name for name in tidy if name not in TASKS | GROUPS]:
-        raise InputError(f"there is no routine {unknown[0]!r}: choose from {', '.join(GROUPS | TASKS)}")
-    return {routine for name in tidy for routine in GROUPS.get(name, (name,))}
 
 
 def measure_profile(
@@ -117,91 +56,113 @@ def measure_profile(
     """
     if rig.settings.profile is not None:
         raise InputError("this rig applies a profile, so only what that leaves would be measured: open it without one")
-    routines, identity, tuned, stated = plan.routines(), Identity.of(rig), rig.rx.settings(), rig.settings
-    if "elements" in routines:
-        check_panel_size(identity.layout)
-    # A synthesiser reads back a few hertz off what it was asked for.
-    tuning = round(tuned.frequency_hz, -2), round(tuned.sample_rate_hz, -2)
-    gains_db = stated.tx_gain_db, stated.rx_gain_db, rig.tx.highest_gain_db()
-    setup = Setup(*tuning, *gains_db, stated.level_reference_db, stated.bench)
-    measured_at = _still_valid(earlier, identity, setup)
-    results: dict[str, Any] = {name: getattr(earlier, name) for name in measured_at}
-    old_wiring = results["wiring"].decided if "wiring" in results else None
-    done = list(finished.routines) if finished else []
+    work = schedule(rig, plan)
+    own, as_whole = _starting_point(rig, work, earlier)
+    old_wiring, done = own.known_wiring, list(finished.routines) if finished else []
     if finished:
-        measured_at |= {name: date for name, date in finished.profile.measured_at.items() if name in done}
-        results |= {name: getattr(finished.profile, name) for name in done if name in measured_at}
-
-    def so_far() -> Profile:
-        return Profile(devices=identity, setup=setup, measured_at=dict(measured_at), **results)
-
-    with borrowed_panel(rig.panel) as show:
-        for name in routines[len(done) :]:
-            if "elements" in results and name in (*GROUPS["radios"], "drift") and plan.cable_loss_db is None:
-                show(results["elements"].best_pattern())
+        own = replace(own, **results_of(finished.profile.of_radio(work.radio), done, own.measured_at))
+    with borrowed_panel(rig.panel if rig.has("panel") else None) as show:
+        for name in work.routines[len(done) :]:
+            if own.elements and name in (*GROUPS["radios"], "drift") and plan.cable_loss_db is None:
+                show(own.elements.best_pattern())
             steps = partial(_show_percent, progress, TASKS[name])
             steps(0, 1)
-            if (result := _measure(name, rig, plan, setup, results, steps)) is not None:
-                results[name], measured_at[name] = result, datetime.now(UTC).replace(microsecond=0)
+            results = _measure(name, work, plan, own, steps)
+            own = replace(own, **results, measured_at=own.measured_at | {name: now()})
             rig.check_nodes()
             done.append(name)
-            if name != "speed" and done != routines:  # the speed alone is no calibration of a link that then fails
-                keep(done, so_far())
+            if name != "speed" and done != work.routines:  # the speed alone is no calibration of a link that then fails
+                keep(done, as_whole(own))
             steps(1, 1)
-        keep(done, so_far())
-    if earlier and (dropped := [name for name in TASKS if getattr(earlier, name) and name not in results]):
-        _log.warning("the old profile's %s held for other devices or another tuning: measure again", ", ".join(dropped))
-    if old_wiring not in (None, "straight") and results["wiring"].decided is None:
+        keep(done, whole := as_whole(own))
+    if old_wiring != "straight" and not (whole.wiring and whole.wiring.decided):
         _log.warning(
             "the old profile corrected the wiring as %s, and this one does not, since these positions cannot decide "
             "it. If the panel is unchanged, restore the old profile and calibrate with `--skip wiring`",
             old_wiring,
         )
-    return so_far()
+    return whole
+
+
+def _starting_point(rig: Rig, work: Schedule, earlier: Profile | None) -> tuple[Profile, Callable[[Profile], Profile]]:
+    """The profile of the devices that are measured, with what is kept, and how it becomes that of the whole rig."""
+    blank = _blank_profile(work.rig, work.analyser and work.analyser.name)
+    if (name := work.radio) is None:
+        return still_valid(earlier, blank), lambda own: own
+    main = _blank_profile(rig, None)
+    # The main devices' results hold for the tuning that they state, so only other devices make them lapse.
+    if earlier and earlier.devices.infos.keys() - {"analyser"} == main.devices.infos.keys():
+        main = main if earlier.devices.differences(main.devices) else earlier
+    else:
+        main = still_valid(earlier, main)
+    own = still_valid(main.of_radio(name) if name in main.named else None, blank)
+    return own, partial(main.with_radio, name, is_transmitter=name in rig.transmitters)
+
+
+def _blank_profile(rig: Rig, analyser: str | None) -> Profile:
+    stated, identity = rig.settings, Identity.of(rig, analyser)
+    tuning, ceiling_db = (stated.frequency_hz, stated.sample_rate_hz), stated.max_tx_gain_db
+    if rig.has("rx") and not analyser:
+        tuned = rig.rx.settings()
+        # A synthesiser reads back a few hertz off what it was asked for.
+        tuning = round(tuned.frequency_hz, -2), round(tuned.sample_rate_hz, -2)
+    gains_db, radios = {"tx": stated.tx_gain_db, "rx": stated.rx_gain_db}, {}
+    for role in filter(rig.has, ("tx", "rx")):
+        radio = rig.tx if role == "tx" else rig.rx
+        range_db = Range(*map(float, astuple(radio.ranges().gain_db)))  # as it is read back, to keep the digest
+        radios[role] = RadioSetup(stated.radio_keys(radio.key).converter, range_db)
+        gains_db[role] = range_db.nearest(gains_db[role])
+    if rig.has("tx"):
+        ceiling_db = rig.tx.highest_gain_db()
+    levels_db = min(gains_db["tx"], ceiling_db), gains_db["rx"], ceiling_db, stated.level_reference_db
+    setup = Setup(*tuning, *levels_db, stated.bench, **radios, analyser=analyser)
+    return Profile(devices=identity, setup=setup, measured_at={})
 
 
 def _show_percent(progress: Progress, task: str, done: int, total: int) -> None:
     progress(task, 100 * done // total, 100)
 
 
-def _still_valid(earlier: Profile | None, identity: Identity, setup: Setup) -> dict[str, datetime]:
-    """The dates of the earlier results that hold for this rig."""
-    if earlier is None or earlier.devices.differences(identity):
-        return {}
-    lapsed = set()
-    if earlier.setup.frequency_hz != setup.frequency_hz:
-        lapsed |= {"elements", "contrast", "gains", "iq", "phase_noise", "level"}
-    if earlier.setup.sample_rate_hz != setup.sample_rate_hz:
-        lapsed |= {"gains", "iq", "phase_noise"}
-    held = {name for name in TASKS.keys() - lapsed if getattr(earlier, name) is not None}
-    now = datetime.now(UTC).replace(microsecond=0)  # a twin's profile has no dates
-    return {name: earlier.measured_at.get(name, now) for name in TASKS if name in held}
-
-
-def _measure(name: str, rig: Rig, plan: Plan, setup: Setup, results: dict[str, Any], steps: Steps) -> object:
+def _measure(name: str, work: Schedule, plan: Plan, known: Profile, steps: Steps) -> dict[str, Any]:
+    """The profile's fields that this routine gives."""
+    rig, setup = work.rig, known.setup
     match name:
         case "speed":
-            return measure_pattern_rate(rig)
+            return {name: measure_pattern_rate(rig)}
         case "elements":
-            return measure_elements(rig, plan.seed, steps)
-        case "wiring" if setup.bench:
-            return check_wiring(results["elements"], rig.panel.layout, setup.bench, setup.frequency_hz)
+            return {name: measure_elements(rig, plan.seed, steps, work.analyser)}
+        case "wiring":
+            assert known.elements and setup.bench
+            scene = known.layout, setup.bench, setup.frequency_hz
+            elements = oriented(known.elements, *scene) if known.layout.states > 2 else known.elements
+            return {name: check_wiring(elements, *scene), "elements": elements}
         case "contrast":
-            wiring = results["wiring"].decided if "wiring" in results else None
-            return measure_contrast(rig, results["elements"], wiring or "straight", plan.seed, steps)
+            assert known.elements
+            return {name: measure_contrast(rig, known.elements, known.known_wiring, plan.seed, steps, work.analyser)}
         case "clock":
-            return measure_clock_offset(rig)
+            carrier = measure_clock_offset(rig)
+            return {name: carrier, "sample_clock": _other_sample_clock(rig, carrier)}
         case "gains":
-            return _measure_gains(rig, steps)
+            return {name: _measure_gains(rig, steps)}
         case "iq":
-            return measure_iq(rig)
+            return {name: measure_iq(rig)}
         case "phase_noise":
-            return measure_phase_noise(rig)
-        case "level" if plan.cable_loss_db is not None:
-            return measure_level(rig, plan.cable_loss_db, setup.tx_gain_db, plan.antenna_gains_dbi)
-        case "drift":
-            return measure_clock_drift(rig, plan.drift_s or USUAL_DRIFT_S, steps)
-    return None
+            return {name: measure_phase_noise(rig)}
+        case "level":
+            assert plan.cable_loss_db is not None
+            return {name: measure_level(rig, plan.cable_loss_db, setup.tx_gain_db, plan.antenna_gains_dbi)}
+    return {name: measure_clock_drift(rig, plan.drift_s or USUAL_DRIFT_S, steps)}
+
+
+def _other_sample_clock(rig: Rig, carrier: Estimate) -> Estimate | None:
+    """None if the carrier's offset is the sample clocks' too. A node or a user's class may hide a converter."""
+    names, stated = (rig.tx_name, rig.rx_name), rig.settings
+    has_converter = any(stated.radio_keys(name).converter for name in names)
+    if not has_converter and all(map(stated.nominal_ranges, names)):
+        return None
+    samples = measure_sample_clock_offset(rig)
+    differs = abs(samples.value - carrier.value) > SAME_CLOCK_MARGINS * math.hypot(samples.margin, carrier.margin)
+    return samples if has_converter or differs else None
 
 
 def _measure_gains(rig: Rig, steps: Steps) -> Gains:
@@ -211,4 +172,6 @@ def _measure_gains(rig: Rig, steps: Steps) -> Gains:
     compression = measure_compression(rig, third(0))
     noise_dbfs = measure_noise_floor(rig, third(1))
     errors = measure_gain_errors(rig, noise_dbfs, compression, third(2))
-    return Gains(noise_dbfs, compression, errors, advise_gains(noise_dbfs, compression, errors))
+    return Gains(
+        noise_dbfs, compression, errors, advise_gains(noise_dbfs, compression, errors, rig.tx.ranges().gain_db)
+    )

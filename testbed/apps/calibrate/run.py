@@ -1,6 +1,5 @@
 """The whole of `ris-testbed calibrate`."""
 
-import logging
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -8,22 +7,21 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from calibration.profile import Identity, Profile, load_profile
+from calibration.profile import Profile, load_profile
 from firmware_interface.errors import InputError, MeasurementError
 from testbed.apps.calibrate.comparison import compare_link
+from testbed.apps.calibrate.keeping import if_of_this_rig
+from testbed.apps.calibrate.plan import Plan, schedule
 from testbed.apps.calibrate.record import PROFILE_FILE, CalibrationRecord, Trial
 from testbed.apps.calibrate.report import write_calibration_report
-from testbed.apps.calibrate.routines import Finished, Plan, measure_profile
-from testbed.rig import Rig, RigSettings, load_rig, open_rig
-from testbed.rig.profile_match import mismatches
+from testbed.apps.calibrate.routines import Finished, measure_profile
+from testbed.rig import RigSettings, load_rig, open_rig
 from testbed.rig.same_rig import check_same_rig
 from testbed.store.folders import write_atomically
 from testbed.store.progress import Progress, no_progress
 from testbed.store.run_folder import RunFolder
 
 PREVIOUS_FILE = "previous-profile.json"
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -35,6 +33,10 @@ class Calibration:
     report: Path
     trials: list[Trial]
     backend: str
+    radio: str | None
+    """The named radio that was measured, if any. `profile.of_radio(radio)` has this calibration's results."""
+    left_out: dict[str, str]
+    """The reason for each routine or radio that was not measured."""
 
 
 def calibrate_rig(
@@ -55,7 +57,8 @@ def calibrate_rig(
     Args:
         compare: afterwards, send 64-QAM without and with the profile.
         choices: `only` and `skip`, lists of routines or of the groups "panel" and "radios"; `drift_s`, for how long to
-            follow the clocks; `cable_loss_db` and `antenna_gains_dbi`, for the absolute level; and `seed`.
+            follow the clocks; `cable_loss_db` and `antenna_gains_dbi`, for the absolute level; `tx` or `rx`, to measure
+            a named radio or read the panel with an analyser; and `seed`.
     """
     settings, plan = load_rig(rig), Plan(**choices)
     plan.routines()  # refuses a plan that cannot be carried out
@@ -64,11 +67,11 @@ def calibrate_rig(
     if named:
         _check_writable(named)
     with RunFolder.open(out, "calibrate", plan.as_settings(), name="calibration") as folder:
-        record = _measure_into(folder, replace(settings, profile=None), plan, earlier, progress)
+        record = _measure_into(folder, replace(settings, profile=None), plan, earlier, compare, progress)
         own_path = folder.path / PROFILE_FILE
         load_profile(own_path)  # what cannot be read back must not replace what can
         if compare:
-            record.trials = compare_link(settings, own_path, plan.seed, progress)
+            record.trials = compare_link(settings, own_path, plan.seed, progress, record.radio)
             folder.save(record)
         report = write_calibration_report(folder.path)
         if named and named != own_path.resolve() and earlier != record.profile:
@@ -77,26 +80,41 @@ def calibrate_rig(
             named.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(named, record.profile.to_json())
         folder.finish()
-    return Calibration(record.profile, named or own_path, folder.path, report, record.trials, record.rig["backend"])
+    return Calibration(
+        record.profile,
+        named or own_path,
+        folder.path,
+        report,
+        record.trials,
+        record.rig["backend"],
+        record.radio,
+        record.left_out,
+    )
 
 
 def _measure_into(
-    folder: RunFolder, settings: RigSettings, plan: Plan, earlier: Profile | None, progress: Progress
+    folder: RunFolder, settings: RigSettings, plan: Plan, earlier: Profile | None, compare: bool, progress: Progress
 ) -> CalibrationRecord:
     check_same_rig(folder, {"settings": settings.to_table()})
     begun = folder.record(CalibrationRecord) if folder.get("profile") else None
 
     def keep(done: list[str], profile: Profile) -> None:
-        folder.save(CalibrationRecord(routines=done, seed=plan.seed, rig=described, profile=profile))
+        folder.save(
+            CalibrationRecord(
+                routines=done, seed=plan.seed, rig=described, profile=profile, radio=work.radio, left_out=work.left_out
+            )
+        )
         folder.write(PROFILE_FILE, profile.to_json())
 
     try:
         with open_rig(settings) as rig:
             rig.begin_point(plan.seed, 0)
-            described = rig.describe()
+            described, work = rig.describe(), schedule(rig, plan)
+            if compare and (work.analyser or not (work.rig.has("tx") and work.rig.has("rx"))):
+                raise InputError("`--compare` sends frames, so it needs a transmitter and a receiver: leave it out")
             check_same_rig(folder, described)
             finished = begun and Finished(begun.routines, begun.profile)
-            measure_profile(rig, plan, earlier and _if_of_this_rig(earlier, rig), progress, keep, finished)
+            measure_profile(rig, plan, earlier and if_of_this_rig(earlier, rig), progress, keep, finished)
     except MeasurementError as error:
         if done := folder.get("routines"):
             error.add_note(
@@ -105,15 +123,6 @@ def _measure_into(
             )
         raise
     return folder.record(CalibrationRecord)
-
-
-def _if_of_this_rig(earlier: Profile, rig: Rig) -> Profile | None:
-    """Under the serial numbers that the devices have now."""
-    identity = Identity.of(rig)
-    if found := mismatches(earlier, identity, rig.settings):
-        _log.warning("the old profile held for other devices (%s), so none of its results is kept", "; ".join(found))
-        return None
-    return replace(earlier, devices=identity)
 
 
 def _check_writable(path: Path) -> None:

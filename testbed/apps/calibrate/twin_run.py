@@ -8,7 +8,7 @@ from calibration.profile import Profile, load_profile
 from testbed.apps.calibrate.costs import check_target, impairment_costs
 from testbed.apps.calibrate.record import PROFILE_FILE, Costs, TwinRecord
 from testbed.apps.calibrate.report import write_twin_report
-from testbed.apps.calibrate.twin import write_twin_files
+from testbed.apps.calibrate.twin import shortcomings, write_twin_files
 from testbed.phy.models import LinkModel, load_model
 from testbed.rig import load_rig
 from testbed.store.progress import Progress, no_progress
@@ -33,23 +33,27 @@ def make_twin(
     ser: float = 1e-3,
     seed: int = 0,
     progress: Progress = no_progress,
+    radio: str | None = None,
 ) -> Twin:
     """Write the twin's rig files and report to a new folder. `profile` may also be a calibration's folder.
 
     Unless `scheme` is None, also find the dB that each impairment costs it at the symbol error rate `ser`.
+    A twin has one link: that of tx and rx, or of the named `radio`, by default the one that the folder measured.
     """
     if not isinstance(profile, Profile):
-        profile = load_profile(Path(profile, PROFILE_FILE) if Path(profile).is_dir() else profile)
-    model = None if scheme is None else load_model(scheme)
+        if (path := Path(profile)).is_dir():
+            radio = radio or (RunFolder.read(path).get("radio") if RunFolder.is_one(path) else None)
+            path /= PROFILE_FILE
+        profile = load_profile(path)
+    digest, profile = profile.digest, profile.of_radio(None if radio in ("tx", "rx") else radio)
+    model = None if scheme is None or profile.setup.analyser else load_model(scheme)
     check_target(ser)
-    record = TwinRecord(profile_sha256=profile.digest, setup=profile.setup, seed=seed)
-    with RunFolder.open(out, "twin", {"profile_sha256": profile.digest, "seed": seed}) as folder:
-        rig_file, corrected_rig_file = write_twin_files(profile, folder)
+    record = TwinRecord(profile_sha256=digest, setup=profile.setup, seed=seed, notes=shortcomings(profile))
+    with RunFolder.open(out, "twin", {"profile_sha256": digest, "radio": radio, "seed": seed}) as folder:
+        rig_file, corrected_rig_file = write_twin_files(profile, digest, folder)
         folder.save(record)
-        if profile.elements is None:
-            _log.warning(
-                "the profile has no element responses, so the twin's panel does nothing: calibrate the panel too"
-            )
+        for note in record.notes:
+            _log.warning(note)
         if model is not None:
             twins = load_rig(rig_file), load_rig(corrected_rig_file)
             record.costs = impairment_costs(profile, *twins, model, ser, seed, progress)

@@ -6,7 +6,8 @@ from msgspec.structs import replace
 from calibration.estimates import Estimate
 from calibration.level import Level
 from testbed import DeviceError, InputError, open_rig
-from testbed.apps.calibrate.routines import Plan, measure_profile
+from testbed.apps.calibrate.plan import Plan
+from testbed.apps.calibrate.routines import measure_profile
 from testbed.rig import load_rig
 from testbed.rig.hosting import host_roles
 from tests.tones import tone

@@ -26,6 +26,8 @@ def calibrate(
         float, typer.Option(help="Both antennas' gains together, to add to that level.")
     ] = 0.0,
     compare: Annotated[bool, typer.Option("--compare", help="Then send 64-QAM without and with the profile.")] = False,
+    tx: Annotated[str | None, typer.Option(help="A named transmitter to measure, with rx.")] = None,
+    rx: Annotated[str | None, typer.Option(help="A named receiver to measure, with tx, or an analyser.")] = None,
     seed: SeedOption = 0,
     out: OutOption = None,
     as_json: JsonOption = False,
@@ -33,7 +35,7 @@ def calibrate(
     """Measure a rig's faults and save a profile. It transmits up to max_tx_gain_db, across allowed_band_hz."""
     import tomli_w
 
-    from testbed.apps.calibrate.findings import findings, summary
+    from testbed.apps.calibrate.findings import findings, left_out_rows, summary
     from testbed.apps.calibrate.run import calibrate_rig
 
     only, skip = (" ".join(names or ()).replace(",", " ").split() for names in (only, skip))
@@ -41,15 +43,29 @@ def calibrate(
     level = {"cable_loss_db": cable_loss_db, "antenna_gains_dbi": antenna_gains_dbi}
     with show_progress() as progress:
         done = calibrate_rig(
-            rig, out, compare=compare, progress=progress, only=only, skip=skip, drift_s=drift_s, seed=seed, **level
+            rig,
+            out,
+            compare=compare,
+            progress=progress,
+            only=only,
+            skip=skip,
+            drift_s=drift_s,
+            seed=seed,
+            tx=tx,
+            rx=rx,
+            **level,
         )
-    rows = [(row.quantity, row.text) for row in findings(done.profile)]
+    measured = done.profile.of_radio(done.radio)
+    rows = [(row.quantity, row.text) for row in findings(measured)]
+    rows += left_out_rows(done.left_out)
     rows += [(f"64-QAM {trial.label.lower()}", str(trial)) for trial in done.trials]
-    rows += [("Devices", done.backend), ("Report", str(done.report))]
+    rows += [("Devices", f"{done.radio}, {done.backend}" if done.radio else done.backend), ("Report", str(done.report))]
     rows += [
         ("At the top of the rig file", tomli_w.dumps({"profile": done.profile_path.absolute().as_posix()}).strip())
     ]
-    result = summary(done.profile) | {
+    result = summary(measured) | {
+        "radio": done.radio,
+        "left_out": done.left_out,
         "backend": done.backend,
         "comparison": [{"label": trial.label, **trial.tally.as_row()} for trial in done.trials],
         "profile": done.profile_path,

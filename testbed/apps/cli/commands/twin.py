@@ -16,6 +16,7 @@ def twin(
     costs: Annotated[bool, typer.Option(help="Also find how many dB each impairment costs.")] = True,
     scheme: Annotated[str, typer.Option(help="For the costs: a scheme's name, or a model folder.")] = "64qam",
     ser: Annotated[float, typer.Option(help="For the costs: the symbol error rate to reach.")] = 1e-3,
+    radio: Annotated[str | None, typer.Option(help="A named radio in the profile: make the twin of its link.")] = None,
     seed: SeedOption = 0,
     out: OutOption = None,
     as_json: JsonOption = False,
@@ -24,7 +25,7 @@ def twin(
     from testbed.apps.calibrate.twin_run import make_twin
 
     with show_progress() as progress:
-        made = make_twin(profile, out, scheme if costs else None, ser, seed, progress)
+        made = make_twin(profile, out, scheme if costs else None, ser, seed, progress, radio)
     rows = [("Twin", f"--rig {made.rig_file}"), ("Twin with the profile applied", f"--rig {made.corrected_rig_file}")]
     if made.costs:
         rows += [(f"{made.costs.scheme} with ideal radios", f"Es/N0 {made.costs.ideal_esn0_db:.1f} dB for SER {ser:g}")]

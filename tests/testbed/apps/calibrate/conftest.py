@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 import tomli_w
 
-from testbed.apps.calibrate.routines import Plan, measure_profile
+from testbed.apps.calibrate.plan import Plan
+from testbed.apps.calibrate.routines import measure_profile
 from testbed.rig import load_rig, open_rig
 
 POOR_RADIOS = Path(__file__).parents[4] / "docs" / "examples" / "poor-radios.toml"

@@ -11,8 +11,9 @@ from testbed import InputError, MeasurementError, open_rig
 from testbed.apps.calibrate import run
 from testbed.apps.calibrate.comparison import compare_link
 from testbed.apps.calibrate.findings import findings, summary
+from testbed.apps.calibrate.plan import TASKS, Plan
 from testbed.apps.calibrate.report import write_calibration_report
-from testbed.apps.calibrate.routines import TASKS, Plan, measure_profile
+from testbed.apps.calibrate.routines import measure_profile
 from testbed.apps.calibrate.run import calibrate_rig
 from testbed.rig import load_rig
 
@@ -106,7 +107,7 @@ def test_the_same_command_resumes_after_ctrl_c_but_not_on_another_rig(rig_file, 
     folder, choices = tmp_path / "new", {"only": ["clock"], "drift_s": 60}
     with pytest.raises(KeyboardInterrupt) as caught:
         calibrate_rig(rig_file, folder, progress=interrupt, **choices)
-    assert "the same command resumes" in caught.value.__notes__[0]
+    assert f"the same command with `--out {folder}` resumes" in caught.value.__notes__[0]
     assert rig_file.with_name("profile.json").read_bytes() == profile.to_json()
     kept = load_profile(folder / "profile.json")
     assert kept.clock != profile.clock and kept.clock.value == pytest.approx(47, abs=0.01)

@@ -15,7 +15,8 @@ from calibration.measure.spectra import power_spectrum
 from calibration.profile import load_profile
 from sim.truth import hidden_truth
 from testbed import DeviceError, InputError, calibrate_rig, open_rig
-from testbed.apps.calibrate.routines import Plan, measure_profile
+from testbed.apps.calibrate.plan import Plan
+from testbed.apps.calibrate.routines import measure_profile
 from testbed.rig import load_rig
 from testbed.rig.nodes.server import Node
 from testbed.rig.nodes.service import Service
