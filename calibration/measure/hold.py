@@ -121,6 +121,16 @@ class Hold:
         self.send(partial(self.tx.transmit, iq))
         self._waveform = iq
 
+    def require_only_sender(self) -> None:
+        """For a signal that cannot be told from its copy: raise if another transmitter's measurement is sending it."""
+        for name, other in self._devices.transmitters.items():
+            sent = other.owner._waveform if isinstance(other.owner, Hold) and other is not self.tx else None
+            if sent is not None and self._waveform is not None and np.array_equal(sent, self._waveform):
+                raise MeasurementError(
+                    f"{name} is sending the same signal as this {self._name}, so the receiver cannot tell them apart: "
+                    "end one `with` block before the other begins"
+                )
+
     def fall_silent(self) -> None:
         """Until the next `send`."""
         self.send(self.tx.stop)

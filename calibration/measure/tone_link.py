@@ -204,7 +204,8 @@ class ToneLink:
         return (
             f"the receiver hears the transmitter's carrier {offset_hz / 1e3:+.0f} kHz "
             f"({1e6 * offset_hz / tuned.frequency_hz:+.0f} ppm) from its own, so at {tuned.sample_rate_hz / 1e6:g} "
-            "MS/s their bands hardly overlap: raise sample_rate_hz, and check each radio's xo_correction"
+            "MS/s their bands hardly overlap: raise sample_rate_hz, and check each radio's xo_correction and the "
+            "reference of any converter"
         )
 
     def _not_heard(self) -> ToneNotHeardError:

@@ -1,8 +1,9 @@
 """Error rates of a scheme or model across a rig."""
 
+import logging
 import math
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from testbed.measure.tone_meter import ToneReceiver
 from testbed.measure.trains import Tally, Train
 from testbed.phy.models import LinkModel
 from testbed.phy.modem import Modem
+from testbed.phy.modem.pulse import ROLLOFF
 from testbed.rig import Rig
 from testbed.rig.nodes.deploying import deploy
 
@@ -26,6 +28,19 @@ TRUSTED_ESN0_DB = (8.0, 20.0)
 """Where every frame is found and noise still outweighs the radios' distortion, so Es/N0 follows the gain."""
 LEVELLING_STEPS = 8
 BLIND_STEP_DB = 15.0
+
+_log = logging.getLogger(__name__)
+
+
+@cache
+def _warn_of_offset(sample_rate_hz: float, needed_msps: float) -> None:
+    """Once, though a sweep makes a link for every point."""
+    _log.warning(
+        "at %g MS/s the carrier offset moves part of each frame out of the receiver's band, which adds errors: set "
+        "sample_rate_hz to %ge6 or more, or use the profile from `ris-testbed calibrate --only clock`",
+        sample_rate_hz / 1e6,
+        needed_msps,
+    )
 
 
 class FrameLink(RigMeasurement):
@@ -46,7 +61,9 @@ class FrameLink(RigMeasurement):
         tx_gain_db: float | None = None,
     ) -> None:
         super().__init__(rig, tx_gain_db)
-        self._rng = np.random.default_rng(check_whole_number("seed", seed, 0, 2**128))
+        seed = check_whole_number("seed", seed, 0, 2**128)
+        # Each transmitter has frames of its own, so that a receiver never counts another's.
+        self._rng = np.random.default_rng(seed if rig.tx_name == "tx" else [seed, *rig.tx_name.encode()])
         self.modem = Modem(scheme, sample_rate_hz=rig.rx.settings().sample_rate_hz)
         self._payload_bytes = check_whole_number("payload_bytes", payload_bytes, 1, self.modem.max_payload_bytes)
         self._digest = self.modem.model.digest
@@ -108,7 +125,11 @@ class FrameLink(RigMeasurement):
             )
 
     def _receive(self, train: Train, with_capture: bool = False) -> Reception:
-        return self._receiver.receive(self._digest, train, with_capture)
+        reception = self._receiver.receive(self._digest, train, with_capture)
+        rate_hz, spare_share = self.modem.sample_rate_hz, 1 - (1 + ROLLOFF) / self.modem.samples_per_symbol
+        if (needed_hz := 2 * abs(reception.tally.cfo_hz) / spare_share) > rate_hz:
+            _warn_of_offset(rate_hz, math.ceil(needed_hz / 1e5) / 10)
+        return reception
 
     def _send(self, most_frames: int) -> Train:
         for node in (self._sender, self._receiver):

@@ -107,6 +107,7 @@ class Sounder(RigMeasurement):
             if self.pattern is not None:
                 show(self.pattern)
             quiet = self._listen_and_level()
+            self.hold.require_only_sender()
             lines = [frequency for frequency, _ in foreign_lines(quiet)[:MOST_LINES]]
             try:
                 snapshot = self._receiver.sound(self._digest, self.bandwidth_hz, tx_level_db, lines)

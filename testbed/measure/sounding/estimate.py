@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy import fft
 
 from calibration.measure.spectra import Blocks
+from firmware_interface.errors import MeasurementError
 from firmware_interface.samples import IQ, phasors
 from testbed.measure.sounding.foreign_lines import HARMED_TONES, subtract_lines
 from testbed.measure.sounding.tones import TONE_INDICES, TONES, advance, strongest_delay
@@ -22,6 +23,10 @@ _TONE_OFFSET = 1 / 4
 _PEAK = 0.7
 _SEARCH_PERIODS = 16
 _SHIFTS = np.arange(-(PERIOD_SAMPLES - TONES) // 2, (PERIOD_SAMPLES - TONES) // 2 + 1)
+"""At which every tone lies inside the receiver's band."""
+_FAR_SHIFTS = np.setdiff1d(np.arange(PERIOD_SAMPLES) - PERIOD_SAMPLES // 2, _SHIFTS)
+_SURELY_GATHERED = 0.1
+"""A wrong shift gives about 2 / TONES."""
 
 
 @dataclass(frozen=True)
@@ -122,6 +127,19 @@ def _clean_periods(periods: IQ) -> NDArray[np.bool_]:
 
 def _whole_tone_shift(spectrum: NDArray[np.complex64]) -> int:
     """Only at the right shift do the sent phases cancel, and the energy gather in a few taps."""
-    candidates = spectrum[(TONE_INDICES + _SHIFTS[:, None]) % PERIOD_SAMPLES] / _sent_tones()
+    gathered = _gathered(spectrum, _SHIFTS)
+    if gathered.max() < _SURELY_GATHERED and (far := _gathered(spectrum, _FAR_SHIFTS)).max() > 2 * gathered.max():
+        share = abs(_FAR_SHIFTS[far.argmax()]) / PERIOD_SAMPLES
+        raise MeasurementError(
+            f"the two radios' carriers lie {share:.2f} of the sample rate apart, and a sounding allows a sixth: sound "
+            f"at least {6.1 * share:.1f} times this bandwidth, or use the profile from "
+            "`ris-testbed calibrate --only clock`."
+        )
+    return int(_SHIFTS[gathered.argmax()])
+
+
+def _gathered(spectrum: NDArray[np.complex64], shifts: NDArray[np.int_]) -> NDArray[np.float64]:
+    """For each shift, how far the energy lies in a few taps: 1 if all of the strongest shift's is in one."""
+    candidates = spectrum[(TONE_INDICES + shifts[:, None]) % PERIOD_SAMPLES] / _sent_tones()
     powers = np.abs(fft.ifft(candidates)).astype(float) ** 2
-    return int(_SHIFTS[np.argmax(np.vecdot(powers, powers))])
+    return np.vecdot(powers, powers) / (powers.sum(axis=1).max() ** 2 + 1e-300)
