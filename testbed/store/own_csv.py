@@ -27,6 +27,7 @@ Value = int | float | complex | str | None
 
 _KIND_RANKS = {complex: 1, str: 2}
 _PLAIN_NUMBERS = (float, int, bool, complex, type(None))
+_FLAGS = {"True": "1", "False": "0"}
 _NOT_NUMBERS = ("", "nan", "NaN")
 _TIMESTAMP = re.compile(rb"\d{4}-\d\d-\d\dT[\d:.]+\+00:00")
 
@@ -154,10 +155,10 @@ def read_csv(
         ).rename(columns=unguarded)
         for name, column in table.items():
             if kinds.get(str(name)) == "complex":
-                table[name] = np.array([complex(cell) for cell in column], complex)
+                table[name] = np.array([complex(cell) for cell in column.replace(_FLAGS)], complex)
             elif pd.api.types.is_string_dtype(column):
                 if kinds.get(str(name)) == "number":
-                    table[name] = column.replace({"True": "1", "False": "0"}).astype(float)
+                    table[name] = column.replace(_FLAGS).astype(float)
                 else:
                     table[name] = column.replace({text: unguarded(text) for text in _guarded_texts(column)})
     except ValueError as error:

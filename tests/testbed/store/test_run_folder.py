@@ -274,3 +274,10 @@ def test_no_row_that_was_added_is_lost_or_doubled_by_kills(tmp_path):
         assert all(number in folder.rows(key="point") for number in added)
     table = folder.table()
     assert table["point"].tolist() == list(range(len(table))) and set(table["note"]) == {'a,"b"\nc'}
+
+
+def test_a_column_of_flags_that_later_holds_a_complex_number_is_read(tmp_path):
+    with RunFolder.open(tmp_path / "run", "run", {}) as folder:
+        for value in (False, 2j):
+            folder.rows().append({"gain": value})
+        assert folder.table()["gain"].tolist() == [0, 2j]
