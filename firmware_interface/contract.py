@@ -215,7 +215,7 @@ class Transmitter(Radio):
         self._require_open()
         waveform, self.owner = check_waveform(iq), None
         self._repeating = None
-        self._transmit(waveform)
+        self._transmit(waveform.copy())  # a driver may scale it in place, and `resume` needs it as it was
         self._repeating = waveform
 
     @blames_device
@@ -235,7 +235,7 @@ class Transmitter(Radio):
     def resume(self) -> None:
         """Send again what `pause` took off the air, unless `stop` has come since."""
         if self._repeating is not None and not self.closed:
-            self._transmit(self._repeating)
+            self._transmit(self._repeating.copy())
 
     def is_transmitting(self) -> bool:
         """Whether a `transmit` has come since the last `stop`."""

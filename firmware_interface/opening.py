@@ -15,6 +15,11 @@ BASE_OF_KIND: dict[Kind, type[Device]] = {
     "panel": Panel,
     "instrument": Instrument,
 }
+SAFETY_METHODS = ("close", "stop", "transmit", "set_gain", "set_frequency", "set_sample_rate")
+"""Those of a transmitter that silence it and keep it within the limits. Each calls its underscored namesake."""
+RATE_TOLERANCE = 1e-4
+CARRIER_TOLERANCE = 1e-2
+"""How far a radio's read-back may be from what was asked. Both are shares of the sample rate."""
 
 
 def load_class(reference: str, name: str, kind: Kind) -> type[Device]:
@@ -24,6 +29,12 @@ def load_class(reference: str, name: str, kind: Kind) -> type[Device]:
         raise InputError(f'{name}.device = "{reference}" must be a subclass of testbed.{base.__name__}')
     if missing := sorted(getattr(device_class, "__abstractmethods__", ())):
         raise InputError(f"{name}: {device_class.__name__} lacks {', '.join(missing)}: see docs/own-devices.md")
+    for method in SAFETY_METHODS if kind == "transmitter" else ():
+        if getattr(device_class, method) is not getattr(Transmitter, method):
+            raise InputError(
+                f"{name}: {device_class.__name__} replaces `{method}`, which keeps a transmitter safe: "
+                f"name your method `_{method}`, and `{method}` will call it"
+            )
     return device_class
 
 
@@ -38,6 +49,7 @@ def open_class(device_class: type[Device], setup: DeviceSetup, options: Mapping[
             setup.limits.check_band(setup.frequency_hz, setup.sample_rate_hz)
         if isinstance(device, Radio):
             device.tune_at_opening(setup.frequency_hz, setup.sample_rate_hz)
+            _check_tuned(device, setup)
         if isinstance(device, Transmitter):
             device.borrow_gain(_lowest_gain_db(device))  # the range may differ in this band
         on_failure.pop_all()
@@ -47,6 +59,9 @@ def open_class(device_class: type[Device], setup: DeviceSetup, options: Mapping[
 def construct(device_class: type[Device], setup: DeviceSetup, options: Mapping[str, Any]) -> Device:
     """The device as its constructor leaves it, held to the rig's limits."""
     signature, class_name = inspect.signature(device_class), device_class.__name__
+    # A rig file's keys are in any letter case, and a parameter may be named `power_dBm`.
+    spelled = {key.lower(): key for key in signature.parameters}
+    options = {spelled.get(key, key): value for key, value in options.items()}
     try:
         signature.bind(setup, **options)
     except TypeError as error:
@@ -71,6 +86,18 @@ def construct(device_class: type[Device], setup: DeviceSetup, options: Mapping[s
     if isinstance(device, Transmitter):
         device.limits = setup.limits
     return device
+
+
+def _check_tuned(radio: Radio, setup: DeviceSetup) -> None:
+    """Many radios take the nearest tuning that they have, while every measurement reckons with the rig's."""
+    tuned = radio.settings()
+    for key, tolerance in (("sample_rate_hz", RATE_TOLERANCE), ("frequency_hz", CARRIER_TOLERANCE)):
+        asked_hz, taken_hz = getattr(setup, key), getattr(tuned, key)
+        if not abs(taken_hz - asked_hz) <= tolerance * setup.sample_rate_hz:
+            raise InputError(
+                f"{radio.name} was asked for {key} = {asked_hz:.0f}, and took {taken_hz:.0f}: "
+                f"give the rig file a {key} that this radio has"
+            )
 
 
 def _lowest_gain_db(tx: Transmitter) -> float:

@@ -42,6 +42,11 @@ class DeviceInfo(msgspec.Struct, frozen=True):
     serial: str
     backend: Backend
 
+    def __post_init__(self) -> None:
+        # A user's class may give a number, with which no record could be read back.
+        for name in ("model", "serial"):
+            msgspec.structs.force_setattr(self, name, str(getattr(self, name)))
+
 
 class RadioSettings(msgspec.Struct, frozen=True):
     """The values a radio accepted."""

@@ -27,6 +27,11 @@ def load_reference(reference: str, key: str) -> Any:
         ) from error
 
 
+def anchored(reference: str, folder: Path) -> str:
+    """The same reference with its file, if it names one, made absolute from `folder`."""
+    return str((folder / Path(reference).expanduser()).absolute()) if ".py:" in reference else reference
+
+
 def _load_file(path: Path) -> ModuleType:
     """A file runs once, so that its devices and functions share its variables, and again only after an edit."""
     path = path.resolve()

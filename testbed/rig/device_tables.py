@@ -1,10 +1,12 @@
 """A device's table as users write it, with a class's own keys beside ours, and as the settings hold it."""
 
 from collections.abc import Iterator
+from pathlib import Path, PurePath
 from typing import Any
 
 from firmware_interface.contract import Kind
 from firmware_interface.radio_keys import RadioKeys
+from firmware_interface.user_code import anchored
 from testbed.rig.choices import OWN_CLASS
 
 KIND_OF_MAIN: dict[str, Kind] = {"tx": "transmitter", "rx": "receiver", "panel": "panel"}
@@ -35,6 +37,23 @@ def as_written(rig: Table) -> Table:
     return rig
 
 
+def anchor_paths(rig: Table, folder: Path) -> None:
+    """A path in a rig file is relative to that file, wherever the command runs."""
+    _anchor_key(rig, "profile", folder)
+    for _, _, table in _device_tables(rig):
+        if ":" not in _device_of(table):
+            _anchor_key(table, "keys", folder)
+        for key, value in table.items():
+            if isinstance(value, str):
+                table[key] = anchored(value, folder)
+
+
+def _anchor_key(table: Table, wanted: str, folder: Path) -> None:
+    for key, value in table.items():
+        if key.lower() == wanted and isinstance(value, str):
+            table[key] = str((folder / Path(value).expanduser()).absolute())
+
+
 def _gather_options(table: Table, kind: Kind) -> None:
     device = _device_of(table)
     is_own_class = ":" in device
@@ -42,6 +61,7 @@ def _gather_options(table: Table, kind: Kind) -> None:
     if not is_own_class and (kind != "instrument" or is_node or device not in ("", "sim", "emulated")):
         return
     stated = {key.lower(): table.pop(key) for key in list(table)}
+    stated |= {key: str(value) for key, value in stated.items() if isinstance(value, PurePath)}  # for a run's record
     reference = stated.pop("device", None)
     if is_own_class:
         table.update(device=OWN_CLASS, reference=reference)

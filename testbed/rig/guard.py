@@ -92,6 +92,10 @@ class GuardedTransmitter(ForwardingRadio, Transmitter):
             if isinstance(error, DeviceError):
                 error.device = self.key
             raise
+        except Exception as error:  # from a user's class. Whoever silences warns of a DeviceError, and tries again
+            self._whereabouts.note_unconfirmed()
+            cause = f"{type(error).__name__}: {error}"
+            raise DeviceError(f"{self.name} could not be switched off: {cause}", self.key) from error
         return self._whereabouts.note_silent()
 
     def _transmit(self, iq: IQ) -> None:

@@ -13,6 +13,7 @@ import platformdirs
 from firmware_interface.json_format import JsonFormat
 from firmware_interface.pluto.settings import PlutoSettings
 from firmware_interface.settings import TransmitLimits
+from firmware_interface.user_code import anchored
 from testbed.rig import unconfirmed
 from testbed.rig.choices import OwnDevice, OwnRadio, RemoteDevice
 from testbed.rig.settings import RigSettings
@@ -95,7 +96,8 @@ def whereabouts_of(settings: RigSettings, name: str, serial: str = "") -> Wherea
             return Whereabouts(RemoteDevice(node, keys), serial, name)
         case OwnRadio() as own:
             radio_hz, limits = own.radio_hz(settings.frequency_hz), own.radio_limits(settings.limits)
-            return Whereabouts(own, serial, name, OwnTuning(radio_hz, settings.sample_rate_hz, limits))
+            found_anywhere = msgspec.structs.replace(own, reference=anchored(own.reference, Path()))
+            return Whereabouts(found_anywhere, serial, name, OwnTuning(radio_hz, settings.sample_rate_hz, limits))
     return None
 
 

@@ -64,6 +64,8 @@ class Rig(Devices):
             opened = open_devices(settings, stack)
             devices = self._profile.apply(opened, stack) if self._profile else opened.devices
             super().__init__(devices, opened.clock, opened.stage)
+            for tx in self.transmitters.values():
+                stack.callback(tx.close)  # also before the devices that a profile has wrapped, which may be slow
             self._clients: dict[str, NodeClient] = dict(opened.clients)
             self._watches = opened.watches
             self._tuning = RigTuning(settings, self, self._profile.level_reference_db if self._profile else None)

@@ -13,7 +13,8 @@ from testbed.store.run_folder import RunFolder, flattened
 from testbed.store.settings_files import convert, to_table
 
 # Where a device or a profile is found may change. Which one it is, by serial number or hash, may not.
-_ADDRESS_KEYS = ("uri", "port", "host", "resource", "stage", "node", "keys", "timeout_s", "profile")
+_ADDRESS_KEYS = ("uri", "port", "host", "resource", "node", "keys", "timeout_s")
+_RIG_ADDRESS_KEYS = ("stage", "profile")
 
 
 def check_same_rig(folder: RunFolder, description: dict[str, Any]) -> None:
@@ -37,6 +38,7 @@ def _identity(description: dict[str, Any], with_devices: bool) -> dict[str, Any]
     The software is no part of it: a run may resume after an upgrade, and records the versions at each start.
     """
     settings = RigSettings.from_table(description["settings"], MARKER_FILE).to_table()
+    settings = {key: value for key, value in settings.items() if key not in _RIG_ADDRESS_KEYS}
     # Each tile's port must be a key of its own.
     if tiles := settings.get("panel", {}).get("tiles"):
         settings["panel"]["tiles"] = {str(number): tile for number, tile in enumerate(tiles, 1)}

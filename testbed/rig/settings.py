@@ -35,7 +35,7 @@ from testbed.rig.choices import (
     radio_keys_of,
     tag_of,
 )
-from testbed.rig.device_tables import KIND_OF_GROUP, KIND_OF_MAIN, as_held, as_written
+from testbed.rig.device_tables import KIND_OF_GROUP, KIND_OF_MAIN, anchor_paths, as_held, as_written
 from testbed.store.settings_files import convert, read_toml, to_table
 
 BUILT_IN_FOLDER = Path(__file__).with_name("builtin")
@@ -82,6 +82,10 @@ class RigSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_on
             self.limits.check_band(self.frequency_hz, self.sample_rate_hz)
         if self.is_simulated or self.is_emulated:
             self.equipment.check(self.sim)
+
+    def __hash__(self) -> int:
+        """The tables of named devices have no hash, so only their names count."""
+        return hash((self.frequency_hz, self.sample_rate_hz, self.profile, self.bench, frozenset(self.devices)))
 
     @classmethod
     def from_table(cls, table: dict[str, Any], source: str) -> "RigSettings":
@@ -149,7 +153,8 @@ class RigSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_on
             return own_db
         if self.kinds[name] == "receiver":
             return self.rx_gain_db
-        return self.tx_gain_db if name == "tx" else min(self.tx_gain_db, self.limits_of(name).max_gain_db)
+        ceiling_db = self.limits_of(name).max_gain_db
+        return self.tx_gain_db if name == "tx" or self.tx_gain_db <= ceiling_db else _step_at_or_below(ceiling_db)
 
     def limits_of(self, name: str) -> TransmitLimits:
         """The rig's, with this radio's own ceiling if it has one."""
@@ -187,8 +192,7 @@ class RigSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_on
         """The gain that commands transmit at. Opening a rig does not apply it."""
         if self.stated_tx_gain_db is not None:
             return self.stated_tx_gain_db
-        step_db = pluto_ranges.TX_GAIN_DB.step
-        return min(WORKING_TX_GAIN_DB, self.max_tx_gain_db // step_db * step_db)
+        return min(WORKING_TX_GAIN_DB, _step_at_or_below(self.max_tx_gain_db))
 
     @property
     def limits(self) -> TransmitLimits:
@@ -231,6 +235,8 @@ class RigSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_on
                 inner = inner.setdefault(parent, {})
                 if not isinstance(inner, dict):
                     raise InputError(f"{source}: {dotted_key} is not a key of a rig file: {parent} is not a table")
+            if key == "device" and str(value).lower() == "none":
+                inner.clear()  # the keys of the device that has gone
             inner[key] = copy.deepcopy(value)
         changed = self.from_table(table, source)
         for dotted_key in values:
@@ -295,6 +301,12 @@ class RigWithProfile(RigSettings, frozen=True, kw_only=True):
         return self.of(changed, self.profile_json) if changed.profile == self.profile else changed
 
 
+def _step_at_or_below(ceiling_db: float) -> float:
+    """A Pluto would round a gain between two of its steps up through the ceiling."""
+    step_db = pluto_ranges.TX_GAIN_DB.step
+    return ceiling_db // step_db * step_db
+
+
 def load_rig(rig: str | Path | RigSettings, folder: Path = Path()) -> RigSettings:
     """Read a rig file, relative to `folder`, or the built-in rig of that name. No device is opened.
 
@@ -309,14 +321,5 @@ def load_rig(rig: str | Path | RigSettings, folder: Path = Path()) -> RigSetting
     table = read_toml(path)
     if not table:
         raise InputError(f'{path} has no keys: name its devices (see docs/rigs.md), or use the built-in rig "sim"')
-    _anchor_paths(table, path.parent)
+    anchor_paths(table, path.parent)
     return RigSettings.from_table(table, str(path))
-
-
-def _anchor_paths(table: dict[str, Any], folder: Path) -> None:
-    """A path in a rig file is relative to that file, wherever the command runs."""
-    for key, value in table.items():
-        if isinstance(value, dict):
-            _anchor_paths(value, folder)
-        elif isinstance(value, str) and (key.lower() in ("keys", "profile") or ".py:" in value):
-            table[key] = str((folder / Path(value).expanduser()).absolute())

@@ -11,7 +11,7 @@ from testbed.rig.settings import RigSettings
 
 
 class RigTuning:
-    """Follows the transmitter in use, else any radio. A rig without radios has a carrier too, for its instruments."""
+    """Follows the transmitter in use, else the receiver. A rig without radios has a carrier for its instruments."""
 
     def __init__(
         self, stated: RigSettings, devices: Devices, level_reference_db: Callable[[float], float | None] | None
@@ -64,8 +64,8 @@ class RigTuning:
         # The default gains suit a Pluto, whose own range also changes with the band.
         if (rx_gain_db := self._moved_into_range(rx, told.rx_gain_db)) is not None:
             changes["rx_gain_db"] = rx_gain_db
-        is_stated = self._stated.stated_tx_gain_db is not None and tx == "tx"
-        if not is_stated and (tx_gain_db := self._moved_into_range(tx, told.tx_gain_db)) is not None:
+        stated_db = self._stated.stated_tx_gain_db if tx == "tx" else self._stated.radio_keys(tx).gain_db
+        if stated_db is None and (tx_gain_db := self._moved_into_range(tx, told.tx_gain_db)) is not None:
             changes["stated_tx_gain_db"] = tx_gain_db
         if self._level_reference_db and told.level_reference_db is None and (tx, rx) == ("tx", "rx"):
             changes["level_reference_db"] = self._level_reference_db(frequency_hz)

@@ -74,3 +74,50 @@ class Thermometer(testbed.Instrument):
 
 class Unfinished(testbed.Receiver):
     pass
+
+
+class BuggyStop(FileTransmitter):
+    """Its library raises an exception of its own, which `faults` does not list, while the file "jammed" exists."""
+
+    def _stop(self):
+        if self.path.with_name("jammed").exists():
+            raise RuntimeError("no answer")
+        super()._stop()
+
+
+class OwnClose(FileTransmitter):
+    def close(self):
+        """Only releases the connection, without `super().close()`."""
+
+
+class ScalesInPlace(FileTransmitter):
+    def _transmit(self, iq):
+        iq *= 2**14
+        self.change(on=True, peak=float(abs(iq).max()))
+
+
+class NumberedSerial(FileTransmitter):
+    def info(self):
+        return testbed.DeviceInfo("numbered", np.int64(1234), "hardware")
+
+
+class Coarse(FileReceiver):
+    """Takes the nearest tuning that it has, without a word."""
+
+    def _set_sample_rate(self, sample_rate_hz):
+        self.change(sample_rate_hz=61.44e6 / round(61.44e6 / sample_rate_hz))
+
+    def _set_frequency(self, frequency_hz):
+        self.change(frequency_hz=min(frequency_hz, 6e9))
+
+
+class Positioner(testbed.Instrument):
+    def __init__(self, setup, **keys):
+        super().__init__(setup.name)
+        self.keys = keys
+
+
+class Source(testbed.Instrument):
+    def __init__(self, setup, power_dBm):
+        super().__init__(setup.name)
+        self.power = power_dBm
