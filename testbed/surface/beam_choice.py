@@ -99,12 +99,16 @@ def choose_beam_from_channel(
     return BeamChoice(index, selector.codebook[index], np.empty(0))
 
 
-def deploy_selector(rig: Rig, selector: Selector) -> tuple[BeamChoice, float]:
-    """Let either kind of selector set the panel. Also returns its measured gain over a plain reflector, in dB."""
+def deploy_selector(rig: Rig, selector: Selector, receiver: str | None = None) -> tuple[BeamChoice, float]:
+    """Let either kind of selector set the panel. Also returns its measured gain over a plain reflector, in dB.
+
+    `receiver` names the receiver or analyser to read: by default `rx`, or else the rig's only one.
+    """
     rig.require("a selector", "panel")
-    rig = _towards(rig, default_reader(rig, "measuring a selector's gain"))
+    meter = PowerMeter(rig, receivers=receiver or default_reader(rig, "measuring a selector's gain"))
+    rig = _towards(rig, meter.receivers[0])
     _check_deployable(rig, selector, type(selector), rig.settings.bench)
-    with PowerMeter(rig) as measure:
+    with meter as measure:
         if isinstance(selector, ProbeSelector):
             choice = choose_beam(rig, selector, measure)
         else:
@@ -146,6 +150,8 @@ def _aimed_phase(codebook: Codebook) -> Floats | None:
 
 def _check_deployable(rig: Rig, selector: Selector, kind: type[Selector], bench: BenchGeometry | None) -> None:
     rig.require("a selector", "panel")
+    if not isinstance(selector, Selector):
+        raise InputError(f"{selector!r:.80} is not a selector: read a saved one with testbed.load_selector(folder)")
     if not isinstance(selector, kind):
         raise InputError(
             f"this selector chooses from {selector.observes}, and one using {kind.observes} is needed here"

@@ -87,7 +87,7 @@ class Codebook:
         if abs(element_factors(self.patterns, self.layout) @ channel).max() < LEAST_SERVED_GAIN * abs(channel).sum():
             raise InputError(
                 f"{what} was made for another bench, {self.bench}, and its codebook has no beam for {bench}: "
-                "make one for this [bench]"
+                "make one for this [bench], or name the radios that it was made for (--tx and --rx)"
             )
 
 

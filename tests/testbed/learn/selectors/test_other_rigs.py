@@ -1,11 +1,16 @@
 """Selectors with more states, tiles, named receivers and analysers."""
 
+import json
+
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 from calibration.channel_fit.states import state_factors
 from firmware_interface.errors import InputError
 from testbed import hidden_truth
+from testbed.apps.cli.app import app
+from testbed.learn.selectors.run import train_selector_into_folder
 from testbed.learn.selectors.scenes import rig_scenes
 from testbed.learn.selectors.training import fit_channel_selector, train_selector
 from testbed.measure import PowerMeter
@@ -98,3 +103,40 @@ def test_a_rig_that_cannot_serve_it_is_refused_by_name(selector, keys, message):
 def test_tiles_need_a_bench():
     with pytest.raises(InputError, match="tiles needs the antennas' positions"):
         train_selector(RIG.layout, RIG.frequency_hz, None)
+
+
+def test_the_commands_serve_named_radios(tmp_path):
+    (path := tmp_path / "rig.toml").write_text("""
+        tx = { device = "none" }
+        rx = { device = "none" }
+        panel = { device = "sim", rows = 8, columns = 8 }
+        transmitters.alice = { device = "sim", position_m = [-1, 0, 1.7] }
+        receivers.bob = { device = "sim", position_m = [0.2, 0, 2] }
+        receivers.eve = { device = "sim", position_m = [0.2, 1.6, 1.5] }
+    """)
+    folder, pair = str(tmp_path / "selector"), ["--rig", str(path), "--tx", "alice", "--rx", "eve"]
+    CliRunner().invoke(app, ["selector", *pair, "--steps", "200", "--out", folder], catch_exceptions=False)
+    chosen = json.loads(CliRunner().invoke(app, ["beam", folder, *pair, "--json"], catch_exceptions=False).stdout)
+    stored = Selector.load(folder)
+    assert stored.codebook.bench.rx_m == (0.2, 1.6, 1.5)
+    with open_rig(path) as rig:
+        assert loss_db(rig.using("alice", "eve"), stored, chosen["index"]) < 1
+
+
+def test_an_analyser_beside_radios_is_read_when_named(selector):
+    with open_rig(RIG.with_keys({"instruments.analyser": {}, "sim.rx.external_gain_db": -120})) as rig:
+        assert loss_db(rig, selector, deploy_selector(rig, selector, "analyser")[0].index) < 1
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [({"tx": "eve"}, "no transmitter `eve`: use tx"), ({"rx": "panel"}, "analyser `panel`: use rx or eve")],
+)
+def test_training_for_a_device_of_another_kind_is_refused(names, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        train_selector_into_folder(tmp_path, RIG.with_keys(HIGH_UP), **names)
+
+
+def test_a_folder_in_place_of_a_selector_is_refused():
+    with open_rig(RIG) as rig, pytest.raises(InputError, match="load_selector"):
+        deploy_selector(rig, "my-selector")
