@@ -60,6 +60,12 @@ def test_links_commands_and_options_exist(page):
         assert {word for word in words if word.startswith("--")} <= options | {"--help"}, line
 
 
+def test_the_manual_lists_the_commands_that_help_does(cli):
+    page = (ROOT / "docs" / "commands.md").read_text("utf-8").partition("##")[0]
+    listed = " ".join(cli("--help").stdout.partition("Commands:")[2].split())
+    assert " ".join(f"{name} {does}." for name, does in re.findall(r"\| `(.+?)` \| (.+?) \|", page)) == listed
+
+
 def test_every_public_name_is_listed_and_has_a_docstring():
     table = (ROOT / "docs" / "python.md").read_text("utf-8").partition("| For |")[2].partition("##")[0]
     assert sorted(re.findall(r"`(\w+)`", table)) == sorted(testbed.__all__)

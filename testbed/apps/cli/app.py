@@ -26,11 +26,17 @@ class _Commands(typer.core.TyperGroup):
     def list_commands(self, ctx: object) -> list[str]:
         return sorted(self.commands)
 
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        """Each command's whole first sentence, which by default is cut at the end of the line."""
+        rows = [(name, self.commands[name].get_short_help_str(limit=sys.maxsize)) for name in self.list_commands(ctx)]
+        with formatter.section("Commands"):
+            formatter.write_dl(rows)
+
 
 app = typer.Typer(
     cls=_Commands,
     context_settings={"max_content_width": 120, "help_option_names": ["--help", "-h"]},
-    help="Wireless experiments on two ADALM-Pluto radios and a 1-bit RIS panel, or on their simulated twin. "
+    help="Wireless experiments on radios, reconfigurable surfaces and instruments, or on their simulated twin. "
     "Start with `ris-testbed demo`.",
     no_args_is_help=True,
     add_completion=False,
