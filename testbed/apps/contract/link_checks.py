@@ -10,6 +10,7 @@ from firmware_interface.contract import Radio, Receiver
 from testbed.apps.contract.probe_tone import GAIN_STEP_DB, SAMPLES, TONE_SHARE, ProbeTone, probe_tone
 from testbed.apps.contract.radio_checks import other_carrier_hz
 from testbed.apps.contract.trial import CannotCheckError, Trial, expect, expect_near
+from testbed.apps.gain_keys import tx_gain_key
 from testbed.phy.modem import Modem
 from testbed.rig.backends import open_devices
 
@@ -100,7 +101,9 @@ def carries_a_frame(trial: Trial) -> None:
     modem = Modem("qpsk", sample_rate_hz=trial.settings.sample_rate_hz)
     burst = modem.modulate(payload, sequence=7)
     if (snr_db := ProbeTone(rig).snr_db) < FRAME_SNR_DB:
-        raise CannotCheckError(f"the link's SNR is {snr_db:.1f} dB, and frames need {FRAME_SNR_DB}: raise tx_gain_db")
+        raise CannotCheckError(
+            f"the link's SNR is {snr_db:.1f} dB, and frames need {FRAME_SNR_DB}: raise {tx_gain_key(rig)}"
+        )
     rig.tx.transmit(np.r_[burst, np.zeros(101)])
     frames = modem.demodulate(rig.rx.capture(5 * len(burst)).iq)
     intact = sum((frame.payload, frame.sequence, frame.crc_ok) == (payload, 7, True) for frame in frames)

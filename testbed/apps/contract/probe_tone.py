@@ -8,6 +8,7 @@ from calibration.measure.spectra import power_spectrum
 from calibration.measure.tone import LOBE, PERIOD, ToneReading, read_tone, tone
 from firmware_interface.samples import IQ
 from testbed.apps.contract.trial import CannotCheckError, expect
+from testbed.apps.gain_keys import tx_gain_key
 from testbed.rig.rig import Rig
 
 SAMPLES = 16384
@@ -46,7 +47,7 @@ class ProbeTone:
             "link: run `ris-testbed doctor`",
         )
         if self.reference.power < LEAST_OVER_NOISE * self.reference.noise_power:
-            raise CannotCheckError("the tone is too faint to tell a fault from noise: raise tx_gain_db")
+            raise CannotCheckError(f"the tone is too faint to tell a fault from noise: raise {tx_gain_key(rig)}")
 
     @property
     def snr_db(self) -> float:

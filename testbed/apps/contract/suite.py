@@ -9,6 +9,8 @@ from typing import Literal
 
 import msgspec
 
+import firmware_interface
+import testbed
 from firmware_interface.contract import Kind
 from firmware_interface.errors import RisTestbedError
 from testbed.apps.contract import device_checks, link_checks, panel_checks, radio_checks
@@ -18,6 +20,8 @@ from testbed.rig.settings import RigSettings, load_rig
 from testbed.store.progress import Progress, no_progress
 
 Promise = Callable[[Trial], None]
+
+_OUR_FOLDERS = [Path(package.__path__[0]) for package in (firmware_interface, testbed)]
 
 _OF_A_RADIO = (
     radio_checks.opens_tuned,
@@ -87,9 +91,18 @@ class Check:
             return Outcome(self.subject, self.title, "skipped", str(reason))
         except (BrokenPromiseError, RisTestbedError) as error:
             return Outcome(self.subject, self.title, "failed", str(error))
-        except Exception:  # a bug in a device's class, whose author needs to see where
-            return Outcome(self.subject, self.title, "failed", traceback.format_exc().rstrip())
+        except Exception as error:  # a bug in a device's class, whose author needs to see where
+            return Outcome(self.subject, self.title, "failed", _own_traceback(error))
         return Outcome(self.subject, self.title, "ok")
+
+
+def _own_traceback(error: Exception) -> str:
+    """From where our code last called the user's, since one bug fails many checks. All of it if ours raised."""
+    summary = traceback.TracebackException.from_exception(error)
+    is_ours = [any(map(Path(frame.filename).is_relative_to, _OUR_FOLDERS)) for frame in summary.stack]
+    if not is_ours[-1]:
+        del summary.stack[: -is_ours[::-1].index(True)]
+    return "".join(summary.format()).rstrip()
 
 
 def plan_checks(settings: RigSettings, names: Collection[str] = ()) -> list[Check]:

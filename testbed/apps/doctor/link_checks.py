@@ -6,13 +6,14 @@ from functools import partial
 import numpy as np
 
 from calibration.estimates import decibels
-from calibration.measure.band import describe_others, survey
+from calibration.measure.band import describe_others, new_line, survey
 from calibration.measure.gain import ClippingError, fit_gain, headroom
 from calibration.measure.listener import SCAN_SAMPLES, DirectListener
 from firmware_interface.errors import MeasurementError
 from testbed.apps.doctor.bench_check import check_bench
 from testbed.apps.doctor.findings import Finding
 from testbed.apps.doctor.panel_checks import check_panel_effect
+from testbed.apps.gain_keys import rx_gain_key, tx_gain_key
 from testbed.measure.tone_meter import ToneMeter
 from testbed.rig import Rig
 
@@ -23,6 +24,8 @@ _FRAME_BAND = 1.35 / 2  # of the sample rate, at two samples a symbol
 _GAIN_STEP_DB = 6.0
 _GAIN_TOLERANCE_DB = 1.5
 _WEAK_TONE_DB = 25.0
+_UNSCALED_DBFS = 6.0  # a profile's corrections may lift a peak a little above full scale
+_SCALE_FIX = "in the receiver's `_capture`, scale I and Q so that the converter's full scale is 1.0"
 
 
 def check_link(rig: Rig) -> Iterator[Finding]:
@@ -41,9 +44,14 @@ def check_link(rig: Rig) -> Iterator[Finding]:
             effects = list(check_panel_effect(meter, rig.panel.layout)) if rig.has("panel") else []
             yield from effects
     except ClippingError:
-        fix = "lower tx_gain_db, and on a cable put in a 30 dB attenuator: over +2.5 dBm may damage the receiver"
+        fix = (
+            f"lower {tx_gain_key(rig)}, and on a cable put in a 30 dB attenuator: over +2.5 dBm may damage the receiver"
+        )
         yield Finding("clipping", "failed", f"the receiver clips at tx gain {rig.settings.tx_gain_db:g} dB", fix)
     except MeasurementError as error:
+        if left_on := _check_left_on(rig):
+            yield left_on
+            return
         fix = (
             "check that the antennas are on the transmitter's Tx and the receiver's Rx socket, face the panel and "
             "are made for this band, and that tx and rx are not swapped in the rig file"
@@ -54,11 +62,32 @@ def check_link(rig: Rig) -> Iterator[Finding]:
             yield from check_bench(rig, rig.rx_name)
 
 
+def _check_left_on(rig: Rig) -> Finding | None:
+    """A tone is found by switching it off, so one that stays on passes for another's. But it follows the gain."""
+    tx, listener = rig.tx, DirectListener(rig.rx)
+    resting_db, resting = tx.settings().gain_db, survey(listener)
+    tx.set_gain(tx.ranges().gain_db.nearest(min(rig.settings.tx_gain_db, tx.highest_gain_db())))
+    try:
+        line = new_line(survey(listener), resting)
+    finally:
+        tx.set_gain(resting_db)
+    if line is None:
+        return None
+    seen = f"a line of {decibels(line[1]):.0f} dBFS follows the gain after `stop`: {tx.key} may still be transmitting"
+    return Finding(
+        "tone", "failed", seen, f"unplug {tx.key}. If it is a class of your own, its `_stop` must silence it"
+    )
+
+
 def _check_quiet(rig: Rig) -> Finding:
     scan = survey(DirectListener(rig.rx))
     seen = f"{decibels(scan.powers.sum()):.1f} dBFS with the transmitter off, at rx gain {scan.settings.gain_db:g} dB"
+    if scan.level.peak_dbfs > _UNSCALED_DBFS:
+        return Finding("noise", "failed", f"{seen}, with peaks beyond full scale", _SCALE_FIX)
     if scan.level.clipped:
-        fix = "lower rx_gain_db, or find what else transmits here (Wi-Fi shares this band) and move frequency_hz"
+        fix = (
+            f"lower {rx_gain_key(rig)}, or find what else transmits here (Wi-Fi shares this band) and move frequency_hz"
+        )
         return Finding("noise", "failed", f"{seen}, and it clips", fix)
     if others := describe_others(scan):
         fix = (
@@ -78,10 +107,11 @@ def _show_strongest(rig: Rig, meter: ToneMeter) -> None:
 def _check_clipping(rig: Rig, meter: ToneMeter) -> Finding:
     hold, hear = meter.hold, partial(DirectListener(rig.rx).level, SCAN_SAMPLES)
     gains = f"at tx gain {hold.tx_gain_db:g} dB and rx gain {hold.set_rx_gain(rig.settings.rx_gain_db):g} dB"
-    if not (level := hear()).clipped:
+    if (level := hear()).peak_dbfs > _UNSCALED_DBFS:
+        return Finding("clipping", "failed", f"the peak is {level.peak_dbfs:+.1f} dBFS {gains}", _SCALE_FIX)
+    if not level.clipped:
         return Finding("clipping", "ok", f"none: the peak is {level.peak_dbfs:.1f} dBFS {gains}")
-    key = "rx_gain_db" if rig.rx_name == "rx" else f"receivers.{rig.rx_name}.gain_db"
-    fix = f"set {key} = {fit_gain(hold, hear, headroom(_HEADROOM_DB)):g}, or lower tx_gain_db"
+    fix = f"set {rx_gain_key(rig)} = {fit_gain(hold, hear, headroom(_HEADROOM_DB)):g}, or lower {tx_gain_key(rig)}"
     return Finding("clipping", "failed", f"the receiver clips {gains}", fix)
 
 
@@ -106,7 +136,9 @@ def _check_tone(rig: Rig, meter: ToneMeter) -> Finding:
         )
         return Finding("tone", "warning", seen, fix)
     if margin_db < _WEAK_TONE_DB:
-        return Finding("tone", "warning", seen, "frames need more: raise tx_gain_db, or move the antennas closer")
+        return Finding(
+            "tone", "warning", seen, f"frames need more: raise {tx_gain_key(rig)}, or move the antennas closer"
+        )
     return Finding("tone", "ok", seen)
 
 
@@ -114,17 +146,17 @@ def _check_gain_step(rig: Rig, meter: ToneMeter) -> Finding:
     """A level that does not follow the gain means compression or AGC."""
     hold, high = meter.hold, meter.read()
     if _margin_db(high, meter) < _WEAK_TONE_DB:
-        return Finding("linearity", "warning", "the tone is too weak to judge", "raise tx_gain_db")
+        return Finding("linearity", "warning", "the tone is too weak to judge", f"raise {tx_gain_key(rig)}")
     high_db = hold.tx_gain_db
     step_db = high_db - hold.set_tx_gain(rig.tx.ranges().gain_db.nearest(high_db - _GAIN_STEP_DB))
     if not step_db:
-        return Finding("linearity", "warning", "the transmitter is at its lowest gain", "raise tx_gain_db")
+        return Finding("linearity", "warning", "the transmitter is at its lowest gain", f"raise {tx_gain_key(rig)}")
     fell_db = decibels(high) - decibels(meter.read())
     hold.set_tx_gain(high_db)
     seen = f"{step_db:g} dB less tx gain lowered the tone by {fell_db:.1f} dB"
     if abs(fell_db - step_db) <= _GAIN_TOLERANCE_DB:
         return Finding("linearity", "ok", seen)
-    fix = "an amplifier is compressing, or something moved: lower tx_gain_db or add an attenuator, and keep still"
+    fix = f"an amplifier is compressing, or something moved: lower {tx_gain_key(rig)} or attenuate, and keep still"
     return Finding("linearity", "failed", seen, fix)
 
 

@@ -53,6 +53,12 @@ class NeverClipped(SoundReceiver):
         return replace(self._radio.capture(samples), clipped=False)
 
 
+class Unscaled(SoundReceiver):
+    def _capture(self, samples):
+        capture = self._radio.capture(samples)
+        return replace(capture, iq=capture.iq * 2048)
+
+
 class NeverRetuned(SoundReceiver):
     def _set_frequency(self, frequency_hz):
         self._noted_hz = frequency_hz

@@ -9,6 +9,7 @@ import pytest
 from firmware_interface.user_code import load_reference
 from testbed import InputError, check_devices
 from testbed.apps.contract.suite import plan_checks
+from testbed.apps.doctor.examine import examine_rig
 from tests.shapes import CROWDED, NONE, emulated, shaped
 
 FAULTY = Path(__file__).with_name("faulty.py")
@@ -50,6 +51,21 @@ def test_a_fault_fails_its_check(with_class, name, own_class, title, cause):
     assert outcome_of(with_class(tx="SoundTransmitter", rx="SoundReceiver"), name, title).status == "ok"
     outcome = outcome_of(with_class(**{name: own_class}), name, title)
     assert outcome.status == "failed" and cause in outcome.detail
+
+
+@pytest.mark.parametrize(
+    ("classes", "cause"),
+    [({"tx": "Unstoppable"}, "tx may still be transmitting"), ({"rx": "Unscaled"}, "full scale is 1.0")],
+)
+def test_doctor_names_the_fault_too(with_class, classes, cause):
+    (failure,) = (finding for finding in examine_rig(with_class(**classes)) if finding.status == "failed")
+    assert cause in failure.seen + failure.fix
+
+
+def test_a_bug_shows_only_the_users_lines():
+    settings = shaped({"instruments.vna": {"device": f"{FAULTY}:BuggyAnalyser"}})
+    detail = outcome_of(settings, "vna", "keeps the conventions").detail
+    assert re.findall(r'File "(.*)"', detail) == [str(FAULTY)] and "IndexError" in detail
 
 
 def test_a_transmitter_that_outlasts_its_rig_is_heard(with_class):

@@ -46,6 +46,12 @@ def test_a_deaf_second_receiver_is_named():
     assert [check for check, status in found.items() if status == "failed"] == ["tone (eve)"]
 
 
+def test_a_remedy_names_the_key_of_a_named_transmitter():
+    faint = {"panel": NONE, "transmitters.jam": {"position_m": [1, 0, 2], "gain_db": -45}}
+    findings = {finding.check: finding for finding in examine_rig(testbed.load_rig("sim").with_keys(faint))}
+    assert "raise transmitters.jam.gain_db" in findings["tone (jam)"].fix
+
+
 def test_a_tile_that_faces_away_is_named():
     tiles = [{"position_m": [0, 0, 0]}, {"position_m": [0.4, 0, 0], "rotation_deg": [180, 0, 0]}]
     settings = testbed.load_rig("sim").with_keys(
