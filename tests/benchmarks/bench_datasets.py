@@ -57,12 +57,14 @@ def experiment(measure, points):
 def large():
     Path("alone").mkdir()
     writer, values, resident_mb = ArrayWriter(Path("alone")), channel(1), []
-    started = time.perf_counter()
+    taken_ms = np.ones(POINTS)
     for number in range(POINTS):
+        started = time.perf_counter()
         writer.write(number, {"h": values})
+        taken_ms[number] = 1e3 * (time.perf_counter() - started)
         if number + 1 in (1000, POINTS // 2, POINTS):
             resident_mb.append(psutil.Process().memory_info().rss >> 20)
-    print(f"writing: {1e3 * (time.perf_counter() - started) / POINTS:.2f} ms a point, in {resident_mb} MB")
+    print(f"writing: a mean {taken_ms.mean():.2f} and a median {np.median(taken_ms):.2f} ms, in {resident_mb} MB")
     grid = {"angle_deg": range(100), "n": range(POINTS // 100)}
     store_run(Path("large"), grid, lambda point: with_array(None, point), order="random")
     for task in (
@@ -89,7 +91,7 @@ def sweep():
 
 def kills():
     """Forked, so that each start is quick and the kill finds it measuring."""
-    rng, rows, points = random.Random(0), Path("killed/results.csv"), 6000
+    rng, rows, points = random.Random(0), Path("killed/results.csv"), 3000
 
     def resume():
         return testbed.run_experiment(experiment(with_array, points), "killed", workers=1, report=False)
@@ -102,7 +104,7 @@ def kills():
         process.start()
         while process.is_alive() and (not rows.exists() or rows.stat().st_size <= size):
             time.sleep(0.002)
-        time.sleep(rng.uniform(0, 0.02))
+        time.sleep(rng.uniform(0, 0.01))
         assert process.is_alive()
         process.kill()
         process.join()

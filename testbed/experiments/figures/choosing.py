@@ -30,19 +30,22 @@ _LAYER = "\0layer"
 
 def swept_axes(readings: Readings) -> list[Axis]:
     """Those of the first run that holds the quantity and sweeps anything. It decides for an overlay."""
-    held = readings.places[RUN].unique()
+    held = readings.places[RUN][readings.rows["value"].notna()].unique()
     keys = next((readings.swept[run] for run in held if readings.swept[run]), [])
     return [readings.axes[key] for key in keys]
 
 
 def main_axis(readings: Readings) -> Axis:
     """What a curve runs along: a quantity before a list of names, and samples last."""
+    return max(
+        swept_axes(readings),
+        key=lambda axis: (axis.kind is not Kind.SAMPLE, axis.key != QUANTITY, _weight(axis)),
+        default=readings.axes[RUN],
+    )
 
-    def claim(axis: Axis) -> tuple[bool, bool, float]:
-        size = len(axis.values) / (_NAMES_PER_NUMBER if axis.kind is Kind.TEXT else 1)
-        return axis.kind is not Kind.SAMPLE, axis.key != QUANTITY, size
 
-    return max(swept_axes(readings), key=claim, default=readings.axes[RUN])
+def _weight(axis: Axis) -> float:
+    return len(axis.values) / (_NAMES_PER_NUMBER if axis.kind is Kind.TEXT else 1)
 
 
 def plots_of(readings: Readings, name: str, subject: str, own_axes: Sequence[str] = ()) -> Iterator[Plot]:
@@ -74,15 +77,14 @@ def plots_of(readings: Readings, name: str, subject: str, own_axes: Sequence[str
 
 
 def _directions(swept: Sequence[Axis], along: Axis) -> tuple[Axis, Axis] | None:
-    """Two lengths, or two angles, if the main axis is one of them."""
-    alike = [axis for axis in swept if axis.kind is along.kind]
-    if along.kind not in (Kind.LENGTH, Kind.ANGLE) or len(alike) < 2:
-        return None
-    largest = sorted(alike, key=lambda axis: -len(axis.values))[:2]
-    if along.kind is Kind.ANGLE and len(largest[1].values) <= 4:  # a few cuts through a beam are curves
-        return None
-    horizontal, vertical = sorted((axis for axis in alike if axis.key in {each.key for each in largest}), key=_upward)
-    return horizontal, vertical
+    """Two lengths or two angles, unless the main axis outweighs them together."""
+    for kind, least_rows in ((Kind.LENGTH, 2), (Kind.ANGLE, _LEAST_MAP_ROWS)):  # a few cuts through a beam are curves
+        alike = [axis for axis in swept if axis.kind is kind and len(axis.values) >= least_rows]
+        pair = sorted(alike, key=_weight, reverse=True)[:2]
+        if len(pair) == 2 and math.prod(map(_weight, pair)) >= _weight(along):
+            horizontal, vertical = sorted(pair, key=_upward)
+            return horizontal, vertical
+    return None
 
 
 def _upward(axis: Axis) -> int:

@@ -1,6 +1,7 @@
 """Error rates against the measured Es/N0 and against what was set, for any run that counted errors."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -40,6 +41,7 @@ def error_rate_plots(runs: Sequence[RunResults]) -> Iterator[Plot]:
     readings = merged([grid_part(run, counting) for run in counting], [run_label(run, runs) for run in counting])
     if readings.rows.empty:
         return
+    readings = replace(readings, rows=readings.rows.assign(value=readings.rows["ser"]))
     sizes = sorted({bits for run in counting for scheme in schemes(run) if (bits := qam_bits(run, scheme))})
     caption = (
         f"Symbol error rate. Bars, up to {MAX_BARRED_POINTS:,} points, are 95% intervals. "

@@ -23,9 +23,9 @@ _MOST_STRETCH = 4
 def map_figure(readings: Readings, horizontal: Axis, vertical: Axis, is_matrix: bool = False) -> Figure:
     """A matrix has its first row at the top."""
     rows = readings.rows.assign(x=readings.positions(horizontal), y=readings.positions(vertical))
-    placed = readings.where(rows["x"].notna() & rows["y"].notna())
+    placed = readings.where(rows[["x", "y", "value"]].notna().all(axis=1))
     shown = list(islice(groups(placed, [horizontal.key, vertical.key]), MAX_PANELS))
-    tables = [rows.loc[panel.index].groupby(["y", "x"])["value"].median().dropna() for panel in shown]
+    tables = [rows.loc[panel.index].groupby(["y", "x"])["value"].median() for panel in shown]
     colours, extend = _colours(readings, pd.concat(tables))
     stretch = float(np.ptp(vertical.positions) / (np.ptp(horizontal.positions) or 1))
     is_to_scale = is_matrix or (horizontal.kind is vertical.kind is Kind.LENGTH and horizontal.unit == vertical.unit)

@@ -14,7 +14,7 @@ from testbed.experiments.figures.axes import Kind
 from testbed.experiments.figures.choosing import MOST_LINES, main_axis, plots_of, swept_axes
 from testbed.experiments.figures.curves import DOTS, MAX_BARRED_POINTS, add_legend
 from testbed.experiments.figures.labels import run_label, short_name, words
-from testbed.experiments.figures.readings import Readings, column_readings, grid_part, merged
+from testbed.experiments.figures.readings import Readings, column_readings
 from testbed.experiments.results import RunResults
 from testbed.experiments.tallies import TALLY_COLUMNS, counts_errors
 from testbed.store.reports.page import Plot
@@ -101,9 +101,9 @@ def _results(run: RunResults) -> list[str]:
 
 def _aims_along_main_axis(run: RunResults) -> bool:
     """The measured Es/N0 would then be a straight line."""
-    return (
-        "target_esn0_db" in run.record.axes and main_axis(merged([grid_part(run, [run])], [""])).key == "target_esn0_db"
-    )
+    if "target_esn0_db" not in run.record.axes:
+        return False
+    return main_axis(column_readings([run], "ser", {"": "ser"})).key == "target_esn0_db"
 
 
 def _is_numeric(run: RunResults, column: str) -> bool:

@@ -75,6 +75,12 @@ def test_positions_make_a_map_with_a_blank_for_a_missing_point(run, grid):
     assert (axes.get_aspect(), axes.get_xlim(), axes.get_ylim()) == (1, (-0.5, 2.5), (1.5, 3.5))
 
 
+def test_a_map_has_panels_only_where_there_are_values(run):
+    grid = {"pattern": list("abcdefgh"), "x_m": [0, 1], "y_m": [0, 1]}
+    figure = run(grid, lambda point: {"p": 1e6 ** point["x_m"] if point["pattern"] == "h" else None}).figures()["p"]
+    assert figure.axes[0].get_title() == "h" and cells(figure.axes[0]).tolist() == [[1, 1e6]] * 2
+
+
 def test_what_a_list_of_positions_changes_decides_its_axis():
     def view(positions_m, key="rx_m"):
         axis = describe_axis(key, np.round(positions_m, 3).tolist())
