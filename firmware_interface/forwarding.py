@@ -1,5 +1,7 @@
 """The base of a radio that stands in front of another, to correct or to watch it."""
 
+from typing import TYPE_CHECKING
+
 from firmware_interface.contract import Radio, blames_device
 from firmware_interface.settings import DeviceInfo, RadioRanges, RadioSettings
 
@@ -8,6 +10,14 @@ class ForwardingRadio(Radio):
     """Hands these calls to `_radio` unchanged. A subclass adds tuning, and transmitting or capturing."""
 
     _radio: Radio
+
+    if not TYPE_CHECKING:  # the type checker would accept any misspelt name
+
+        def __getattr__(self, name: str) -> object:
+            """A radio of the user's may have more public methods."""
+            if name.startswith("_"):
+                raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+            return getattr(self._radio, name)
 
     def info(self) -> DeviceInfo:
         return self._radio.info()

@@ -3,15 +3,19 @@
 import logging
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 from firmware_interface.contract import Transmitter, blames_device
 from firmware_interface.errors import DeviceError, RisTestbedError
 from firmware_interface.forwarding import ForwardingRadio
 from firmware_interface.samples import IQ
+from testbed.rig.choices import OwnRadio
 from testbed.rig.left_on import Whereabouts
 from testbed.rig.nodes.client import NodeRejoinedError
 from testbed.rig.nodes.remote_devices import NodeOutOfReachError
+
+LONGEST_TRANSMIT_S = 10.0
+"""How long closing waits for a user's class to start its waveform, before it stops that class anyway."""
 
 _log = logging.getLogger(__name__)
 
@@ -63,14 +67,22 @@ class GuardedTransmitter(ForwardingRadio, Transmitter):
         self.owner = None
 
     def close(self) -> None:
-        # Without the lock, since the radio's own `close` cuts short whatever would delay the silence.
         if self.closed:
             return
         self.closed, self.owner = True, None
-        with suppress(NodeOutOfReachError):  # that failure has been raised once already
+        with self._turn_to_close(), suppress(NodeOutOfReachError):  # that failure has been raised once already
             self._silence(self._radio.close)
             if self._whereabouts:
                 self._whereabouts.forget()
+
+    @contextmanager
+    def _turn_to_close(self) -> Iterator[None]:
+        """Our drivers' `close` cuts short another thread's `transmit`. A user's class would go on the air after it."""
+        is_own_class = self._whereabouts is not None and isinstance(self._whereabouts.device, OwnRadio)
+        with ExitStack() as stack:
+            if is_own_class and self.lock.acquire(timeout=LONGEST_TRANSMIT_S):
+                stack.callback(self.lock.release)
+            yield
 
     def _resume_if_paused(self) -> None:
         if self._paused and not self.closed:

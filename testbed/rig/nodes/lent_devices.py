@@ -1,7 +1,6 @@
 """A node's devices as the user's code gets them. That code may run on after its coordinator has gone."""
 
 from collections.abc import Callable
-from typing import Any
 
 from firmware_interface.contract import Clock, Device, Radio, Receiver, Transmitter
 from firmware_interface.errors import DeviceError
@@ -23,10 +22,6 @@ class LentRadio(ForwardingRadio):
         self._radio, self._is_held, self.key = radio, is_held, radio.key
         self.tuned_hz: dict[str, float] = {}
         """The `frequency_hz` and `sample_rate_hz` that the code has asked for."""
-
-    def __getattr__(self, name: str) -> Any:
-        """A radio of the user's may have more methods."""
-        return getattr(self.__getattribute__("_radio"), name)
 
     def _set_frequency(self, frequency_hz: float) -> None:
         self._radio.set_frequency(frequency_hz)

@@ -1,6 +1,8 @@
 """A user's classes, whose state is in files so that other processes can see it."""
 
 import json
+import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -121,3 +123,14 @@ class Source(testbed.Instrument):
     def __init__(self, setup, power_dBm):
         super().__init__(setup.name)
         self.power = power_dBm
+
+
+class SlowUpload(FileTransmitter):
+    def __init__(self, setup, path):
+        super().__init__(setup, path)
+        self.uploading = threading.Event()
+
+    def _transmit(self, iq):
+        self.uploading.set()
+        time.sleep(0.5)
+        super()._transmit(iq)

@@ -1,11 +1,16 @@
 """A user's classes with the ordinary slips, and keys that happen to be named like ours."""
 
+import threading
+
 import numpy as np
 import pytest
 import tomli_w
 
 import testbed
+from firmware_interface.contract import Device
 from testbed import DeviceError, InputError
+from testbed.apps.calibrate.plan import Plan
+from testbed.apps.calibrate.routines import measure_profile
 from testbed.apps.doctor.silence import silence_left_on
 from testbed.rig import unconfirmed
 from testbed.rig.left_on import WHEREABOUTS_FORMAT, record_files
@@ -119,3 +124,31 @@ def test_a_named_ceiling_between_two_steps_gives_the_step_below():
     with testbed.open_rig(settings) as rig:
         jamming = rig.using(tx="jam")
         assert jamming.tx.set_gain(jamming.settings.tx_gain_db) == -30.25
+
+
+def test_closing_during_another_threads_slow_transmit_ends_in_silence(own):
+    with testbed.open_rig(settings_of(tx=own("SlowUpload", "tx"), max_tx_gain_db=0)) as rig:
+        sender = threading.Thread(target=rig.tx.transmit, args=[TONE])
+        sender.start()
+        assert rig.tx.uploading.wait(10)
+    sender.join()
+    assert not own.state("tx")["on"]
+
+
+def test_a_radios_own_methods_are_there_whatever_stands_in_front_of_it(own):
+    converter = {"lo_hz": 4e9}
+    radios = {"tx": own("FileTransmitter", "tx"), "rx": own("FileReceiver", "rx", converter=converter)}
+    with testbed.open_rig(settings_of(max_tx_gain_db=0, **radios)) as rig:
+        for name in radios:
+            rig.devices[name].change(bias_tee=True)
+            assert own.state(name)["bias_tee"]
+
+
+def test_with_a_profile_every_transmitter_closes_before_the_panel(tmp_path, monkeypatch):
+    with testbed.open_rig() as rig:
+        (tmp_path / "profile.json").write_bytes(measure_profile(rig, Plan(only=["clock"])).to_json())
+    keys = {"profile": str(tmp_path / "profile.json"), "transmitters.jam.position_m": [1, 0, 2]}
+    closed, close = [], Device.close
+    with testbed.open_rig(testbed.load_rig("sim").with_keys(keys)):
+        monkeypatch.setattr(Device, "close", lambda device: (closed.append(device.key), close(device)))
+    assert max(closed.index("tx"), closed.index("jam")) < min(closed.index("rx"), closed.index("panel"))
