@@ -249,12 +249,6 @@ def check_same_panel(own: PanelLayout, layout: PanelLayout, what: str) -> None:
             )
 
 
-def pattern_to_hex(pattern: Pattern) -> str:
-    """Of a 1-bit pattern."""
-    assert pattern.dtype == bool, "use PanelLayout.pattern_to_hex"
-    return "0x" + np.packbits(pattern).tobytes().hex()[: -(-pattern.size // 4)].upper()
-
-
 def check_in_front(key: str, position_m: Position) -> None:
     if not (np.isfinite(position_m).all() and position_m[2] > 0):
         raise InputError(

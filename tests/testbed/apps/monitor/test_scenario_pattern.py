@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from firmware_interface.layout import pattern_to_hex
 from testbed.apps.monitor.aiming import Aimer
 from testbed.learn.scenario.live import Sounder
 from testbed.learn.scenario.training import train_classifier
@@ -15,7 +14,7 @@ def test_the_answer_is_that_of_the_models_pattern(watching, tmp_path):
         plain = rig.panel.layout.plain_reflector()
         for label, pattern in {"recorded": np.tile(np.arange(16) % 4 < 2, (16, 1)), "plain": plain}.items():
             rig.panel.set_pattern(pattern)
-            rows[label] = sounder.snapshot().features["pl20_db"], pattern_to_hex(pattern)
+            rows[label] = sounder.snapshot().features["pl20_db"], rig.panel.layout.pattern_to_hex(pattern)
     assert abs(rows["recorded"][0] - rows["plain"][0]) > 2
     labels = 20 * list(rows)
     training = train_classifier(

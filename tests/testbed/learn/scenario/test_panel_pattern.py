@@ -11,7 +11,7 @@ from calibration.profile import Identity, Profile, Setup
 from calibration.wiring import WiringCheck
 from calibration.wiring_faults import WIRINGS
 from firmware_interface.errors import InputError, MeasurementError
-from firmware_interface.layout import PanelLayout, pattern_to_hex
+from firmware_interface.layout import PanelLayout
 from sim.truth import hidden_truth
 from testbed import run_experiment
 from testbed.learn.scenario.classifier import decode_classifier, load_classifier
@@ -24,7 +24,7 @@ from testbed.store.tables import read_table
 
 OBSTRUCTIONS_DB = {"open": 0, "blocked": 30}
 RECORDED = np.random.default_rng(0).random((16, 16)) < 0.5
-RECORDED_HEX = pattern_to_hex(RECORDED)
+RECORDED_HEX = PanelLayout().pattern_to_hex(RECORDED)
 
 
 def scene(label, site, **keys):
@@ -112,7 +112,10 @@ def test_a_wiring_correction_changes_neither_the_stored_pattern_nor_the_channel(
 
 
 def test_rows_of_another_pattern_are_refused(recorded, model, tmp_path):
-    text, plain_hex = (recorded / "scenes.csv").read_text(), pattern_to_hex(PanelLayout().plain_reflector())
+    text, plain_hex = (
+        (recorded / "scenes.csv").read_text(),
+        PanelLayout().pattern_to_hex(PanelLayout().plain_reflector()),
+    )
     (tmp_path / "mixed.csv").write_text(text.replace(RECORDED_HEX, plain_hex, 3))
     with pytest.raises(InputError, match="rows 2 and 5 were recorded with different patterns"):
         train_from_table(tmp_path / "mixed.csv", tmp_path / "model")
