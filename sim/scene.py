@@ -164,9 +164,17 @@ class Scene:
         delays_s = np.array([0.0, *(echo.delay_s for echo in channel.element_echoes)])[:, None]
         parts = np.array([channel.element_responses, *(echo.responses for echo in channel.element_echoes)], float)
         gains = parts.view(complex)[..., 0] * _retuned(delays_s, frequency_hz - self.opening_hz)
-        reflections = np.repeat(lossless_reflections(self.layout)[:, None], elements, axis=1)
+        reflections = np.repeat(self._stated_states()[:, None], elements, axis=1)
         coupling = Coupling.if_any(self.layout, channel.coupling_in_column, channel.coupling_in_row)
         return PanelWays(gains, delays_s, np.zeros(elements, np.int64), lambda offset_hz: reflections, coupling)
+
+    def _stated_states(self) -> NDArray[np.complex128]:
+        factors = self.settings.channel.state_factors
+        if factors and len(factors) != self.layout.states:
+            raise InputError(
+                f"sim.channel.state_factors needs a [real, imaginary] pair for each of the {self.layout.states} states"
+            )
+        return np.array([complex(*pair) for pair in factors]) if factors else lossless_reflections(self.layout)
 
     def _scenario_routes(self, epoch: Epoch, pair: Pair, frequency_hz: float) -> Routes:
         link = self._schedule[epoch.schedule_entry]
