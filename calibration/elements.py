@@ -156,11 +156,14 @@ def measure_elements(
                 progress(len(amplitudes), total)
             patterns = np.concatenate([patterns, more])
 
-        read(layout.random_patterns(rng, random := min(FIRST_FIT_READINGS, totals[0] // 2)), totals[0])
+        # Tiles may be on each other's ports, so the start takes them as they lie in the pattern, with a wave each.
+        mosaic = replace(layout, tiles=())
+        first_readings = FIRST_FIT_READINGS * min(len(layout.tile_blocks()), 4)
+        read(layout.random_patterns(rng, random := min(first_readings, totals[0] // 2)), totals[0])
         for total in totals:
             # A later round starts afresh from more readings, in case it was the start that misled the last.
-            first = slice(min(len(amplitudes), 4 * FIRST_FIT_READINGS))
-            start = fit_channel(patterns[first], amplitudes[first] ** 2, layout, reader.frequency_hz, check_unit=False)
+            first = slice(min(len(amplitudes), first_readings + 3 * FIRST_FIT_READINGS))
+            start = fit_channel(patterns[first], amplitudes[first] ** 2, mosaic, reader.frequency_hz, check_unit=False)
             read(_partly_focused(start, layout, total - len(amplitudes), rng), total)
             states = patterns.reshape(total, -1)
             fit = fit_elements(states, amplitudes, np.append(start.static, start.weights), start.factors)

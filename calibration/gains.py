@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from calibration.compression import LINEAR_DB, Compression
 from calibration.estimates import Curve, Estimate, Real, Record, Steps, decibels, no_steps, student_95
 from calibration.measure.gain import ClippingError, fit_gain, gain_settings, headroom
-from calibration.probe import TONE_DBFS, Probe, probing
+from calibration.probe import DITHERED_DB, TONE_DBFS, Probe, probing
 from firmware_interface.contract import Radio
 from firmware_interface.devices import Devices
 from firmware_interface.errors import MeasurementError
@@ -77,9 +77,9 @@ def measure_gain_errors(
         }
         probe.send(sent_dbfs)
         probe.level()
-        rounding_dbfs = round(float(decibels(probe.sample_step**2 / 6)), 1)
+        rounding_dbfs = round(float(decibels(probe.link.rounding_power)), 1)
         # A converter is linear below its last bit only if noise dithers it.
-        is_dithered = min(noise_dbfs.y) > rounding_dbfs + 3
+        is_dithered = min(noise_dbfs.y) > rounding_dbfs + DITHERED_DB
         sweep = _Sweep(probe, gains_db, -math.inf if is_dithered else rounding_dbfs + FAINTEST_UNDITHERED_DB)
         progress(0, 2)
         tx_db, _ = sweep.errors_db(tx, helper=rx)
@@ -101,6 +101,7 @@ class _Sweep:
 
     def __init__(self, probe: Probe, gains_db: dict[Radio, Range], faintest_dbfs: float) -> None:
         self._probe, self._gains_db, self._faintest_dbfs = probe, gains_db, faintest_dbfs
+        self._swept_dbfs = max(SWEPT_DBFS[0], faintest_dbfs + 8), SWEPT_DBFS[1]
         self.start_db = {
             radio: probe.hold.set_gain(radio, gains.nearest(radio.settings().gain_db))
             for radio, gains in gains_db.items()
@@ -127,23 +128,26 @@ class _Sweep:
         """Each move of `helper` is measured too, so that its own errors drop out."""
         gains_db = self._gains_db[swept]
         helped_db, doubt_db = self._probe.hold.set_gain(helper, self.start_db[helper]), self._wander_db
-        for gain_db in gain_settings(gains_db, self.start_db[swept], end_db):
-            gain_db = self._probe.hold.set_gain(swept, gain_db)
+        last_db = None
+        for asked_db in gain_settings(gains_db, self.start_db[swept], end_db):
+            if (gain_db := self._probe.hold.set_gain(swept, asked_db)) == last_db:  # a table of gains has gaps
+                continue
+            last_db = gain_db
             heard = self._probe.tone_dbfs(0.1)
             if heard.margin > MOST_MARGIN_DB or heard.value < self._faintest_dbfs:
                 break
             yield gain_db, Estimate(heard.value - gain_db - helped_db, math.hypot(heard.margin, doubt_db))
-            if SWEPT_DBFS[0] < heard.value < SWEPT_DBFS[1]:
+            if self._swept_dbfs[0] < heard.value < self._swept_dbfs[1]:
                 continue
             before_db = helper.settings().gain_db
-            after_db = self._gains_db[helper].nearest(before_db + round(sum(SWEPT_DBFS) / 2 - heard.value))
+            after_db = self._gains_db[helper].nearest(before_db + round(sum(self._swept_dbfs) / 2 - heard.value))
             if abs(after_db - before_db) >= 5:
                 heard = self._probe.tone_dbfs(0.02)
                 self._probe.hold.set_gain(helper, after_db)
                 again = self._probe.tone_dbfs(0.02)
                 helped_db += again.value - heard.value
                 doubt_db = math.hypot(doubt_db, heard.margin, again.margin, self._wander_db, self._wander_db)
-            elif heard.value >= SWEPT_DBFS[1]:
+            elif heard.value >= self._swept_dbfs[1]:
                 break
 
 

@@ -20,7 +20,7 @@ from calibration.measure.gain import fit_gain, headroom
 from calibration.measure.listener import unclipped_capture
 from calibration.measure.spectra import Blocks, hann, power_spectrum
 from calibration.measure.tone import LOBE, PERIOD
-from calibration.probe import LEVEL_DBFS, Probe, probing
+from calibration.probe import DITHERED_DB, LEVEL_DBFS, Probe, probing
 from firmware_interface.devices import Devices
 from firmware_interface.errors import MeasurementError
 
@@ -78,7 +78,7 @@ def measure_iq(devices: Devices) -> IqFaults:
         before = _spectrum(probe, probe.capture(4 * SAMPLES))
         probe.send(distort=partial(predistort, image=tx_image.if_clear, leakage=tx_leakage.if_clear))
         corrected = probe.capture(4 * SAMPLES)
-        rx_dc = _rx_dc(probe, found_gain_db)
+        rx_dc = _rx_dc(probe, found_gain_db, corrected)
         _refuse_gross("receiver", rx_image, rx_dc)
         after = _spectrum(probe, replace(corrected, iq=undistort(corrected.iq, rx_image.if_clear, rx_dc.if_clear)))
     return IqFaults(
@@ -123,12 +123,17 @@ def _rx_image(probe: Probe, samples: int) -> Phasor:
     return _mean_phasor(tone * image / np.mean(np.abs(tone) ** 2))
 
 
-def _rx_dc(probe: Probe, gain_db: float) -> Phasor:
-    """DC may change with the gain, so it is read at the one in use. Ends silent."""
+def _rx_dc(probe: Probe, gain_db: float, with_tone: Blocks) -> Phasor:
+    """DC may change with the gain, so it is read at the one in use. Ends silent.
+
+    Where noise is too weak to dither the last bit, a silence would give DC rounded to it, so the tone has to dither it.
+    """
     probe.hold.fall_silent()
     probe.hold.set_rx_gain(gain_db)
     fit_gain(probe.hold, probe.hear_level, headroom(-LEVEL_DBFS))
     blocks = Blocks.of(unclipped_capture(probe.rx, 4 * SAMPLES).iq)
+    if decibels(np.var(blocks.iq)) < decibels(probe.link.rounding_power) + DITHERED_DB:
+        blocks = with_tone
     return _mean_phasor(_lines(probe, blocks, [0.0])[0].astype(complex))
 
 

@@ -23,6 +23,7 @@ NEAR_SQUARED = (0.02, 0.1)
 """The squared sine of π times the distance from a line, in cycles a sample, at which its skirt is read."""
 MOST_SKIRTS_DB = 1.0
 RETAKES = 6
+LEAST_CHANGING_SHARE = 0.1
 FAINT_BURST_DB = 0.5
 
 _FREQUENCIES = scipy.fft.fftfreq(BLOCK)
@@ -31,15 +32,16 @@ _FLAT = np.abs(np.abs(_FREQUENCIES) - 0.185) < 0.165
 
 
 def measure_noise_floor(devices: Devices, progress: Steps = no_steps) -> Curve:
-    """Noise in dBFS over the sample rate, against the rx gain, up to the highest gain at which it does not clip."""
-    rx, last_db = devices.rx, None
+    """Noise in dBFS over the sample rate, against the rx gain, from where it moves the last bit until it clips."""
+    rx, last_db, is_below_last_bit = devices.rx, None, False
     points: dict[float, Estimate] = {}
     range_db = rx.ranges().gain_db
     gains_db = gain_settings(range_db, range_db.low, range_db.high)
     with Hold(devices, "calibration") as hold:
         for done, gain_db in enumerate(gains_db):
             progress(done, len(gains_db))
-            gain_db = hold.set_rx_gain(gain_db)
+            if (gain_db := hold.set_rx_gain(gain_db)) in points:  # a radio with a table of gains has fewer
+                continue
             expected_dbfs = np.inf if last_db is None else points[last_db].value + gain_db - last_db
             readings = []
             for _ in range(RETAKES):  # noise rises no faster than the gain, so more is a burst that filled the captures
@@ -49,9 +51,17 @@ def measure_noise_floor(devices: Devices, progress: Steps = no_steps) -> Curve:
                         break
             if not readings:
                 break
+            if min(reading.value for reading in readings) == -np.inf:
+                is_below_last_bit = True
+                continue
             points[gain_db] = min(readings, key=lambda reading: reading.value)
             last_db = gain_db
     progress(len(gains_db), len(gains_db))
+    if not points and is_below_last_bit:
+        raise MeasurementError(
+            f"{rx.name}'s noise stays below its last bit at every gain, so it cannot be measured: put an amplifier "
+            "before it, or calibrate with `--skip gains`"
+        )
     if not points:
         raise MeasurementError(
             f"{rx.name} clips at its lowest gain with the transmitter off: switch off whatever else is on the air, "
@@ -61,13 +71,15 @@ def measure_noise_floor(devices: Devices, progress: Steps = no_steps) -> Curve:
 
 
 def _read_noise(rx: Receiver) -> Estimate | None:
-    """None if the receiver clips."""
+    """None if the receiver clips, and minus infinity if its samples hardly change."""
     captures = [gapless_capture(rx, SAMPLES) for _ in range(CAPTURES)]
     each = [Blocks.of(capture.iq) for capture in captures]
     if all(
         Level.between_bursts(blocks, capture.clipped).clipped for blocks, capture in zip(each, captures, strict=True)
     ):
         return None
+    if all(np.mean(np.diff(capture.iq) != 0) < LEAST_CHANGING_SHARE for capture in captures):
+        return Estimate(-np.inf, 0.0)
     spectra = np.concatenate([blocks.spectra[blocks.clean] for blocks in each])
     parts = np.array([part.mean(axis=0) for part in np.array_split(spectra, PARTS)])
     kept, skirts_db = _noise_bins(np.median(parts, axis=0))

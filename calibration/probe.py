@@ -15,7 +15,6 @@ from calibration.measure.hold import Hold
 from calibration.measure.listener import (
     CAPTURE_ATTEMPTS,
     DirectListener,
-    gapless_capture,
     late_clipping_error,
     unclipped_capture,
 )
@@ -36,6 +35,8 @@ TONE_DBFS = -6.0
 LEVEL_DBFS = -14.0
 MIN_SNR_DB = -10.0
 """Of the tone, over the whole band."""
+DITHERED_DB = 6.0
+"""Noise this far above the rounding noise makes a receiver linear to 1% below its last bit."""
 
 _FIRST_BACK_OFF_DB = 40
 _LEVEL_TOLERANCE_DB = 1.5
@@ -69,8 +70,6 @@ class Probe:
         self.link = ToneLink(hold, self._listener, marked=False)
         self.rate_hz = self.rx.settings().sample_rate_hz
         self.sent_dbfs = TONE_DBFS
-        self.sample_step = 1.0
-        """The smallest difference seen between two of the receiver's sample values, which tells its resolution."""
         self._ceiling_db = self.tx.highest_gain_db()
 
     @property
@@ -116,9 +115,7 @@ class Probe:
         return Estimate(float(decibels(power.value)), margin_db)
 
     def hear_level(self) -> Level:
-        capture = gapless_capture(self.rx, PERIOD)
-        self.sample_step = float(np.diff(np.unique(capture.iq.real)).min(initial=self.sample_step))
-        return Level.between_bursts(Blocks.of(capture.iq), capture.clipped)
+        return self._listener.level(PERIOD)
 
     def level(self, target_dbfs: float = LEVEL_DBFS, spare_db: float = 20.0, only_down: bool = False) -> None:
         """Bring the peak of what the receiver hears to `target_dbfs`, or as near as the gains allow.
@@ -133,14 +130,16 @@ class Probe:
     def back_off(self) -> None:
         """Lower the gain, for good, until the amplifier is linear. Compression mixes lines, and bends levels."""
         gains_db = self.tx.ranges().gain_db
-        while (gain_db := self.hold.tx_gain_db) > gains_db.low:
+        asked_db = self.hold.tx_gain_db  # a radio with a table of gains may not follow every step
+        while asked_db > gains_db.low:
             self.send(TONE_DBFS - 6)
             soft = self.tone_dbfs()
             self.send()
             loud = self.tone_dbfs()
             if 6 - (loud.value - soft.value) < _LINEAR_DB + loud.margin + soft.margin:
                 return
-            self._ceiling_db = self.hold.set_tx_gain(lowered(gains_db, gain_db, 4))
+            asked_db = lowered(gains_db, asked_db, 4)
+            self._ceiling_db = self.hold.set_tx_gain(asked_db)
 
     def retune(self, frequency_hz: float) -> None:
         """Move the transmitter to `frequency_hz`, and the receiver with it. The gains stay."""

@@ -58,7 +58,7 @@ def check_wiring(
     found = [[TileWiring(port, grids[grid]) for port, grid in tiles] for tiles in sorted({*each_way[0], *each_way[1]})]
     tiles = np.arange(misfits.shape[1])
     alike = misfits[:, tiles, tiles].mean(axis=1).min(axis=0)
-    by_tile = tuple(tuple(dict.fromkeys(wirings[tile].phrase(tile) for wirings in found)) for tile in tiles)
+    by_tile = tuple(tuple(dict.fromkeys(wirings[tile].phrase(tile) for wirings in found)) for tile in range(len(tiles)))
     return WiringCheck(
         tuple(map(wiring_of_tiles, found)),
         dict(zip(grids, alike.round(4).tolist(), strict=True)),

@@ -126,7 +126,7 @@ def step_gain(
         return False
     hold.set_rx_gain(new_rx_db)  # first, since it may be falling to make room
     hold.set_tx_gain(new_tx_db)
-    return True
+    return (hold.tx_gain_db, hold.rx_gain_db) != (tx_db, rx_db)  # a radio with a table of gains may have stayed
 
 
 def fit_gain(hold: Hold, hear: Callable[[], Level], window: PeakWindow, tx_share: TxShare | None = None) -> float:

@@ -14,7 +14,9 @@ from firmware_interface.samples import Capture
 from firmware_interface.settings import RadioSettings
 
 CAPTURE_ATTEMPTS = 3
-SCAN_SAMPLES = 16384
+SCAN_SAMPLES, STEP_SAMPLES = 16384, 2048
+ARITHMETIC_ERROR = 1e-13
+"""Of the strongest bin's power, in single precision."""
 _MIDDLE = np.arange(-BLOCK // 3, BLOCK // 3)
 
 
@@ -62,6 +64,8 @@ class Scan:
     burst_share: float
     settings: RadioSettings
     time_s: float
+    sample_step: float = 0.0
+    """The smallest difference between two sample values, which tells the resolution. It is 0 if all were alike."""
 
 
 @dataclass(frozen=True)
@@ -94,16 +98,21 @@ class Listener(ABC):
         peaks += np.roll(fine, per_bin // 2).reshape(BLOCK, per_bin).argmax(axis=1)
         lobes = fine[(peaks[:, None] + LOBE) % samples].astype(float)
         line_powers = lobes[:, 1:-1].sum(axis=1) + 1e-30
+        powers = blocks.mean_spectrum()
+        # A coarse converter can read one constant value in silence, and then has only the arithmetic's errors.
+        least = ARITHMETIC_ERROR * float(powers.max()) + 1e-30
+        steps = np.diff(np.unique(capture.iq.real[:STEP_SAMPLES]))
         return Scan(
-            powers=(powers := blocks.mean_spectrum()),
-            floor=float(np.sort(powers[_MIDDLE])[len(_MIDDLE) // 2]) + 1e-30,
+            powers=powers,
+            floor=float(np.sort(powers[_MIDDLE])[len(_MIDDLE) // 2]) + least,
             lines=((peaks + lobes @ LOBE / (lobes.sum(axis=1) + 1e-30)) / samples + 0.5) % 1 - 0.5,
             line_powers=line_powers,
-            line_floor=3 * noise_per_bin(fine) + 1e-30,
+            line_floor=3 * noise_per_bin(fine) + least,
             level=Level.between_bursts(blocks, capture.clipped),
             burst_share=float(1 - blocks.clean.mean()),
             settings=capture.settings,
             time_s=capture.time_s,
+            sample_step=float(steps.min()) if steps.size else 0.0,
         )
 
     def read(self, samples: int, parts: int, at_hz: float) -> Heard:

@@ -24,6 +24,8 @@ class ReadingChecks:
     def __init__(self, marked: bool) -> None:
         self._marked = marked
         self._skirt_share = HARMLESS_NOISE_SHARE
+        self.rounding_power = 0.0
+        """The noise that the receiver's resolution adds to any signal, though not to a silence below its last bit."""
         self._tuning = 0.0, 0.0
         self._least_noise_by_gain: dict[float, float] = {}
 
@@ -33,6 +35,10 @@ class ReadingChecks:
             self._tuning, self._least_noise_by_gain = tuning_of(settings), {}
         least = self._least_noise_by_gain.get(settings.gain_db, math.inf)
         self._least_noise_by_gain[settings.gain_db] = min(least, noise_power)
+
+    def note_sample_step(self, step: float) -> None:
+        if step:
+            self.rounding_power = min(step**2 / 6, self.rounding_power or math.inf)
 
     def note_own_skirt(self, reading: ToneReading) -> None:
         """For a reading whose place has just been proven quiet, so that what lies beside the tone is the rig's own."""
@@ -45,7 +51,7 @@ class ReadingChecks:
         usable = [reading for reading in heard.readings if reading.clean_share >= LEAST_CLEAN_SHARE]
         if usable:
             self.note_noise(heard.settings, min(reading.noise_power for reading in usable) / lobe_share)
-        allowed = RAISED_RATIO * self._own_noise(heard.settings.gain_db) * lobe_share
+        allowed = RAISED_RATIO * max(self._own_noise(heard.settings.gain_db), self.rounding_power) * lobe_share
         quiet = [
             reading
             for reading in usable

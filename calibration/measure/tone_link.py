@@ -57,6 +57,11 @@ class ToneLink:
         self.quiet: Scan
         """The band with the transmitter off."""
 
+    @property
+    def rounding_power(self) -> float:
+        """The noise that the step between the receiver's sample values adds."""
+        return self._checks.rounding_power
+
     def send(self, amplitude: float, distort: Callable[[IQ], IQ] | None = None) -> None:
         self._amplitude, self._distort = amplitude, distort
         self._transmit()
@@ -130,6 +135,7 @@ class ToneLink:
         while (scan := self._listener.scan(self._scan_samples)).level.clipped:
             lower_gain(self.hold)
         self._checks.note_noise(scan.settings, scan.floor * BLOCK)
+        self._checks.note_sample_step(scan.sample_step)
         return scan
 
     def _scan_in_silence(self) -> None:

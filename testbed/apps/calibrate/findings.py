@@ -138,9 +138,9 @@ def _radios(profile: Profile) -> Iterator[Finding]:
 
 def _gains(gains: Gains, setup: Setup) -> Iterator[Finding]:
     noise = _at(gains.noise_dbfs, setup.rx_gain_db)
-    yield Finding(
-        "gains", f"Noise floor at rx gain {setup.rx_gain_db:g} dB", noise, "dBFS", "" if noise else "it clips"
-    )
+    is_too_low = setup.rx_gain_db < gains.noise_dbfs.x[0]
+    unread = "it lies below the last bit" if is_too_low else "it clips"
+    yield Finding("gains", f"Noise floor at rx gain {setup.rx_gain_db:g} dB", noise, "dBFS", "" if noise else unread)
     for radio, curve in (("Tx", gains.errors.tx_db), ("Rx", gains.errors.rx_db)):
         worst = curve.x[int(np.argmax(np.abs(curve.y) - curve.margins))]
         note = f"at gain {worst:g} dB, of {curve.x[0]:g} to {curve.x[-1]:g}"
@@ -150,12 +150,13 @@ def _gains(gains: Gains, setup: Setup) -> Iterator[Finding]:
     yield Finding("gains", "1 dB compression", point, "dB", "of drive, which is dBFS + tx gain" if point else bound)
     advice, stated_dbfs = gains.advice, float(gains.errors.level_dbfs(setup.tx_gain_db, setup.rx_gain_db))
     verdict = f"bursts at {stated_dbfs:.0f} dBFS"
-    if noise is None or stated_dbfs > -CREST_DB:
+    if (noise is None and not is_too_low) or stated_dbfs > -CREST_DB:
         verdict = "they clip the receiver"
     elif setup.tx_gain_db > advice.tx_gain_db and gains.compression.amplifier():
         verdict += ", which compress the amplifier"
     else:
-        verdict += f", {stated_dbfs - noise.value:.0f} dB over noise"
+        noise_dbfs = max(noise.value if noise else -math.inf, gains.errors.rounding_dbfs)
+        verdict += f", {stated_dbfs - noise_dbfs:.0f} dB over noise"
     advised = f"bursts at {advice.level_dbfs:.0f} dBFS, {advice.snr_db:.0f} dB over noise"
     for quantity, stated, note in (("Gains in the rig file", setup, verdict), ("Gains to use", advice, advised)):
         yield Finding(
@@ -194,7 +195,7 @@ def _panel(profile: Profile) -> Iterator[Finding]:
         yield Finding("elements", f"Dead elements{order}", note=_cells(profile.from_front(elements.dead())))
         if (undecided := profile.from_front(elements.undecided())).any():
             yield Finding("elements", "Too faint to tell", note=f"{_cells(undecided)}. Bring the antennas nearer")
-        yield from _tiles(profile, elements)
+        yield from _tiles(profile, elements, order)
         yield from _states(profile, elements)
         note = f"R² {elements.r_squared:.4f} on unseen patterns, from {elements.readings} readings"
         yield Finding("elements", "Channel model", note=note)
@@ -208,7 +209,7 @@ def _panel(profile: Profile) -> Iterator[Finding]:
         yield Finding("contrast", "Carrier to use", note=note)
 
 
-def _tiles(profile: Profile, elements: ElementResponses) -> Iterator[Finding]:
+def _tiles(profile: Profile, elements: ElementResponses, order: str) -> Iterator[Finding]:
     powers, dead = np.abs(profile.from_front(elements.weights)) ** 2, profile.from_front(elements.dead())
     blocks = profile.layout.tile_blocks()
     strongest = max(np.median(powers[block]) for block in blocks)
@@ -217,7 +218,7 @@ def _tiles(profile: Profile, elements: ElementResponses) -> Iterator[Finding]:
         note = f"responds at {level_db:z.1f} dB; dead, by its own rows and columns, {_cells(dead[block])}"
         yield Finding(
             "elements",
-            f"Tile {number}",
+            f"Tile {number}{order}",
             note="no element switches: check its power and its port" if dead[block].all() else note,
         )
 

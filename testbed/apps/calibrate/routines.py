@@ -106,7 +106,7 @@ def _blank_profile(rig: Rig, analyser: str | None) -> Profile:
         tuned = rig.rx.settings()
         # A synthesiser reads back a few hertz off what it was asked for.
         tuning = round(tuned.frequency_hz, -2), round(tuned.sample_rate_hz, -2)
-    gains_db, radios = {"tx": stated.tx_gain_db, "rx": stated.rx_gain_db}, {}
+    gains_db, radios = {"tx": stated.tx_gain_db, "rx": stated.rx_gain_db}, {"tx": RadioSetup(), "rx": RadioSetup()}
     for role in filter(rig.has, ("tx", "rx")):
         radio = rig.tx if role == "tx" else rig.rx
         range_db = Range(*map(float, astuple(radio.ranges().gain_db)))  # as it is read back, to keep the digest
@@ -114,8 +114,17 @@ def _blank_profile(rig: Rig, analyser: str | None) -> Profile:
         gains_db[role] = range_db.nearest(gains_db[role])
     if rig.has("tx"):
         ceiling_db = rig.tx.highest_gain_db()
-    levels_db = min(gains_db["tx"], ceiling_db), gains_db["rx"], ceiling_db, stated.level_reference_db
-    setup = Setup(*tuning, *levels_db, stated.bench, **radios, analyser=analyser)
+    setup = Setup(
+        *tuning,
+        tx_gain_db=min(gains_db["tx"], ceiling_db),
+        rx_gain_db=gains_db["rx"],
+        max_tx_gain_db=ceiling_db,
+        level_reference_db=stated.level_reference_db,
+        bench=stated.bench,
+        tx=radios["tx"],
+        rx=radios["rx"],
+        analyser=analyser,
+    )
     return Profile(devices=identity, setup=setup, measured_at={})
 
 

@@ -113,7 +113,7 @@ def _measure_into(
             if compare and (work.analyser or not (work.rig.has("tx") and work.rig.has("rx"))):
                 raise InputError("`--compare` sends frames, so it needs a transmitter and a receiver: leave it out")
             check_same_rig(folder, described)
-            finished = begun and Finished(begun.routines, begun.profile)
+            finished = Finished(begun.routines, begun.profile) if begun else None
             measure_profile(rig, plan, earlier and if_of_this_rig(earlier, rig), progress, keep, finished)
     except MeasurementError as error:
         if done := folder.get("routines"):

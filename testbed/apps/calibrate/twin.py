@@ -245,7 +245,9 @@ def _receiver(profile: Profile, radio: RadioSetup) -> Keys:
     keys = _radio(0.0, gain_and_phase(image, False), profile.gains.errors.rx_db)
     keys["dc_offset"] = rounded([dc.real, dc.imag], 6)
     gains_db = profile.gains.noise_dbfs.x
-    noise = np.maximum(10 ** (np.array(profile.gains.noise_dbfs.y) / 10) - ROUNDING_NOISE, 1e-12)
+    # A signal meets the rounding noise even where a silence is too faint to.
+    noise_dbfs = np.maximum(profile.gains.noise_dbfs.y, profile.gains.errors.rounding_dbfs)
+    noise = np.maximum(10 ** (noise_dbfs / 10) - ROUNDING_NOISE, 1e-12)
 
     def simulated(**more: float) -> np.ndarray:
         frontend = ReceiveFrontend(msgspec.convert(keys | more, SimReceiver), 0)

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from calibration.gains import measure_gain_errors
 from calibration.reflections import measured_reflections
 from testbed import InputError, PowerMeter, calibrate_rig, hidden_truth, load_rig, make_twin, open_rig
 from testbed.apps.calibrate.findings import summary
@@ -106,9 +105,10 @@ def test_converters_in_the_lower_sideband_on_radios_with_other_gains(tmp_path):
         applying(profile, bench.with_keys({"rx.converter": {"lo_hz": 25e9}}), tmp_path)
 
 
-def test_a_receivers_resolution_is_measured_and_not_assumed(profile, poor):
-    with open_rig(poor.with_keys({"sim.channel.cable_loss_db": 45})) as rig:
-        capture = rig.rx._capture
+def test_an_eight_bit_receiver_with_a_table_of_gains_and_noise_below_its_last_bit():
+    table_db = np.array([0.0, 3.7, 7.7, 12.5, 15.7, 19.7, 22.9, 25.4, 29.7, 32.8, 36.4, 40.2, 43.4, 48.0, 49.6])
+    with open_rig(settings_with(CABLE | {"sim.rx.gain_range_db": [0, 49.6, 0], "sim.rx.dc_offset": [0, 0]})) as rig:
+        capture, set_gain = rig.rx._capture, rig.rx._set_gain
 
         def eight_bits(samples):
             taken = capture(samples)
@@ -116,8 +116,11 @@ def test_a_receivers_resolution_is_measured_and_not_assumed(profile, poor):
             return taken
 
         rig.rx._capture = eight_bits
-        errors = measure_gain_errors(rig, profile.gains.noise_dbfs, profile.gains.compression)
-    assert (errors.rounding_dbfs, profile.gains.errors.rounding_dbfs) == (-49.9, -74)
+        rig.rx._set_gain = lambda gain_db: set_gain(table_db[abs(table_db - gain_db).argmin()])
+        gains = measure_profile(rig, Plan(only=["gains"])).gains
+    assert gains.errors.rounding_dbfs == -49.9 and gains.noise_dbfs.x[0] > 20
+    assert {*gains.errors.rx_db.x, gains.advice.rx_gain_db} <= set(table_db)
+    assert np.abs([*gains.errors.rx_db.y, *gains.errors.tx_db.y]).max() < 0.3
 
 
 def test_each_named_radio_gets_its_own_corrections_and_no_others(tmp_path):
