@@ -272,6 +272,8 @@ class Receiver(Radio):
 
     kind = "receiver"
     key = "rx"
+    largest_sample: ClassVar[float] = 4.0
+    """In magnitude. Corrections may lift a clipped sample somewhat above full scale."""
 
     @blames_device
     def capture(self, samples: int) -> Capture:
@@ -287,6 +289,11 @@ class Receiver(Radio):
             raise InputError(
                 f"{self.name}: {type(self).__name__}._capture gave {given}: "
                 f"return a Capture whose iq is complex64 of shape ({samples},)"
+            )
+        if abs(capture.iq.item(0)) > self.largest_sample:  # one sample is enough to tell a converter's raw counts
+            raise InputError(
+                f"{self.name}: {type(self).__name__}._capture gave a sample of {capture.iq[0]:g}: "
+                "scale I and Q so that the converter's full scale is 1.0"
             )
         return capture
 

@@ -12,15 +12,17 @@ from firmware_interface.stage import Stage
 NamedDevice = TypeVar("NamedDevice", bound=Device)
 
 MAIN_DEVICES = {"tx": "a transmitter", "rx": "a receiver", "panel": "a panel"}
+CHOOSING = ", or choose named radios with --tx and --rx, or with `rig.using`"
 
 
 def require_devices(present: Collection[str], feature: str, *needed: str) -> None:
     """Refuse `feature` on a rig whose devices, by name, lack one of `needed`."""
     if missing := [name for name in needed if name not in present]:
         wanted = " and ".join(f"{MAIN_DEVICES.get(name, 'a device')} `{name}`" for name in missing)
+        may_choose = "panel" not in missing and set(present) - set(MAIN_DEVICES)
         raise InputError(
             f"{feature} needs {wanted}, and this rig has {', '.join(present) or 'no device'}: "
-            "add what is missing to the rig file (see docs/rigs.md)"
+            f"add what is missing to the rig file{CHOOSING if may_choose else ''} (see docs/rigs.md)"
         )
 
 
@@ -32,6 +34,8 @@ class ByName(dict[str, NamedDevice]):
         self._kind = kind
 
     def __missing__(self, name: str) -> NamedDevice:
+        if str(name).lower() in self:  # a rig file's names may be in any letter case
+            return self[name.lower()]
         others = f"use {' or '.join(self)}, or add it" if self else "add it"
         raise InputError(f"this rig has no {self._kind} `{name}`: {others} to the rig file (see docs/rigs.md)")
 
@@ -74,7 +78,7 @@ class Devices:
 
     def resolve(self, name: str) -> str:
         """The device's own name: that of "tx" and "rx" changes with `using`."""
-        return {"tx": self.tx_name, "rx": self.rx_name}.get(name, name)
+        return {"tx": self.tx_name, "rx": self.rx_name}.get(name.lower(), name.lower())
 
     def using(self, tx: str | None = None, rx: str | None = None) -> Self:
         """The same open devices, with these radios as `tx` and `rx`, so that any measurement runs between them."""

@@ -186,7 +186,7 @@ class PanelLayout(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
         if states.dtype == bool and self.states > 2:
             raise InputError(
                 f"this panel has {self.states} states, so False and True are ambiguous: give whole numbers, such as "
-                f"`pattern * {self.states // 2}` for half a turn of phase"
+                f"`pattern * {self.states // 2}` for the state furthest from OFF"
             )
         return states.astype(self.dtype)
 

@@ -12,6 +12,7 @@ from firmware_interface.errors import InputError
 from firmware_interface.plain_numbers import make_fields_plain
 
 MAX_TILES = 64
+FURTHEST_TILE_M = 10.0
 OVERLAP_TOLERANCE_M = 0.004
 """Tiles that touch may be stated this much too close. A tile is taken to be half as thick."""
 
@@ -55,6 +56,11 @@ class TilePlace(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             if (values := finite_array(getattr(self, key), (3,))) is None:
                 raise InputError(f"a tile's {key} = {getattr(self, key)} is not valid: give three finite numbers")
             msgspec.structs.force_setattr(self, key, tuple(values.tolist()))
+        if max(map(abs, self.position_m)) > FURTHEST_TILE_M:
+            raise InputError(
+                f"a tile's position_m = {list(self.position_m)} is over {FURTHEST_TILE_M:g} m from the surface's "
+                "centre: give it in metres"
+            )
 
 
 class Tile(TilePlace, frozen=True):

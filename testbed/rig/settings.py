@@ -1,6 +1,7 @@
 """The rig file. docs/rigs.md describes each key."""
 
 import copy
+import os
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -175,7 +176,9 @@ class RigSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_on
         tx_m, rx_m = self.position_of(tx), self.position_of(rx)
         told: dict[str, Any] = {"bench": tx_m and rx_m and BenchGeometry(tx_m, rx_m), "level_reference_db": None}
         if tx != "tx":
-            told.update(stated_tx_gain_db=self.gain_db_of(tx), max_tx_gain_db=self.limits_of(tx).max_gain_db)
+            # Never above the rig's, so that these settings, if opened after all, cannot lift the ceiling of tx.
+            ceiling_db = min(self.limits_of(tx).max_gain_db, self.max_tx_gain_db)
+            told.update(stated_tx_gain_db=self.gain_db_of(tx), max_tx_gain_db=ceiling_db)
         if rx != "rx":
             told.update(rx_gain_db=self.gain_db_of(rx))
         return self.as_in_force(**told)
@@ -314,6 +317,8 @@ def load_rig(rig: str | Path | RigSettings, folder: Path = Path()) -> RigSetting
     """
     if isinstance(rig, RigSettings):
         return rig
+    if not isinstance(rig, str | os.PathLike):
+        raise InputError(f"a {type(rig).__name__} names no rig: give a rig file, or the `settings` of an open rig")
     built_in = {path.stem: path for path in sorted(BUILT_IN_FOLDER.glob("*.toml"))}
     path = built_in.get(str(rig).lower(), folder / Path(rig).expanduser())
     if not path.is_file():

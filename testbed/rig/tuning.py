@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Any
 
+from msgspec.structs import replace
+
 from firmware_interface.contract import AskedValue, Radio
 from firmware_interface.devices import Devices
 from firmware_interface.layout import wavelength_m
@@ -76,6 +78,8 @@ class RigTuning:
         if name not in self._radios or self._radios[name].closed:
             return None
         gains_db = self._radios[name].ranges().gain_db
+        if tx := self._devices.transmitters.get(name):  # a node's own ceiling may be lower than this rig file's
+            gains_db = replace(gains_db, high=tx.highest_gain_db())
         return None if gains_db.low <= gain_db <= gains_db.high else gains_db.nearest(gain_db)
 
 

@@ -40,6 +40,8 @@ class ReplayReceiver(Receiver):
     `path` is a SigMF recording or archive, or a raw file (see `RAW_DATATYPES`), which needs `sample_rate_hz`.
     """
 
+    largest_sample = math.inf  # another program's floats may have any scale
+
     def __init__(self, path: str | Path, sample_rate_hz: float | None = None) -> None:
         super().__init__(f"recording {path}")
         try:

@@ -27,8 +27,14 @@ def search_folder(
         earlier, now = folder.get("rig") or {}, rig_record or {}
         if all({"settings", "devices"} <= record.keys() for record in (earlier, now)):  # a user's own may hold anything
             check_same_rig(folder, now)
-        folder.refuse_changes(*({key: record.get(key) for key in ("using", "analyser")} for record in (earlier, now)))
+        if earlier:
+            folder.refuse_changes(_reader(earlier), _reader(now))
         yield folder
+
+
+def _reader(rig_record: dict[str, Any]) -> dict[str, Any]:
+    """Which radios or which analyser the readings come from."""
+    return {key: rig_record.get(key) for key in ("using", "analyser")}
 
 
 def refuse_changed_code(folder: RunFolder, methods: Iterable[Method]) -> None:

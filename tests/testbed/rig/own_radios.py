@@ -54,14 +54,14 @@ class FileTransmitter(OnFile, testbed.Transmitter):
 
 
 class FileReceiver(OnFile, testbed.Receiver):
-    def __init__(self, setup, path, dtype="complex64"):
+    def __init__(self, setup, path, dtype="complex64", full_scale=1):
         super().__init__(setup.name)
-        self.dtype = dtype
+        self.dtype, self.full_scale = dtype, full_scale
         self.start(path)
 
     def _capture(self, samples):
         self.path.read_text()
-        iq = 0.5 * np.exp(0.1j * np.arange(samples))
+        iq = 0.5 * self.full_scale * np.exp(0.1j * np.arange(samples))
         return testbed.Capture(iq.astype(self.dtype), False, False, self.settings(), 0.0)
 
 
@@ -134,3 +134,11 @@ class SlowUpload(FileTransmitter):
         self.uploading.set()
         time.sleep(0.5)
         super()._transmit(iq)
+
+
+class AnalyserInDecibels(testbed.Instrument):
+    def __init__(self, setup, path):
+        super().__init__(setup.name)
+
+    def s21(self, frequencies_hz):
+        return np.full(len(frequencies_hz), -69.0)

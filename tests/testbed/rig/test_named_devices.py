@@ -4,6 +4,7 @@ import pytest
 import testbed
 from testbed import InputError
 from testbed.rig import RigSettings
+from testbed.rig.hosting import host_roles
 
 NONE = {"device": "none"}
 EVE = {"receivers.eve.position_m": [-0.6, 0.0, 2.5]}
@@ -37,6 +38,7 @@ def decibels(power):
         ({"frequency_hz": 28e9}, "a Pluto's range. For a carrier beyond it, give the radio a `converter`"),
         ({"frequency_hz": 28e9, "tx": {"converter": {"lo_hz": 30e9}}}, 'or sideband = "lower"'),
         ({"frequency_hz": 28e9, "tx": {"converter": {"lo_hz": 10e9}}}, "tx's own frequency = 1.8e.10 is outside"),
+        ({"panel": {"tiles": [{"position_m": [180, 0, 0]}]}}, "give it in metres"),
         ({"panel": {"states": 9}}, "states = 9 is not valid"),
     ],
 )
@@ -103,3 +105,17 @@ def test_powers_and_frames_need_no_panel():
             with pytest.raises(InputError, match="no panel"):
                 meter(np.zeros((16, 16), bool))
         assert rig.describe()["layout"] is None
+
+
+@pytest.mark.parametrize("receiver", ["Eve", "vna"])
+def test_a_search_on_any_reader_is_saved(receiver, tmp_path):
+    with testbed.open_rig(rig_with(EVE | {"instruments.vna.model": "analyser"})) as rig:
+        found = testbed.search_rig(rig, receiver=receiver, budget=32, out=tmp_path / "search")
+    assert np.array_equal(testbed.load_search(tmp_path / "search").pattern, found.pattern)
+
+
+def test_a_default_gain_gives_way_to_a_nodes_lower_ceiling():
+    with host_roles(rig_with({"max_tx_gain_db": -30}), ["tx", "rx", "panel"], "tcp://127.0.0.1:0") as node:
+        remote = rig_with({name: {"node": node.address} for name in ("tx", "rx", "panel")})
+        with testbed.open_rig(remote) as rig:
+            assert rig.settings.tx_gain_db == -30

@@ -165,6 +165,7 @@ def test_an_io_error_is_a_fault_of_the_named_device_and_a_bug_keeps_its_type(own
     [
         ("FileReceiver", {"hots": 1}, "unexpected keyword argument 'hots'. Its keys: path, dtype"),
         ("FileReceiver", {"dtype": "complex128"}, r"gave complex128 of shape \(16,\): return a Capture"),
+        ("FileReceiver", {"full_scale": 2048}, "gave a sample of 1024.*full scale is 1.0"),
         ("FileTransmitter", {}, "must be a subclass of testbed.Receiver"),
         ("Unfinished", {}, "Unfinished lacks _capture, _set_frequency"),
         ("Missing", {}, "cannot be loaded: AttributeError"),
@@ -189,3 +190,10 @@ def test_a_class_is_found_beside_its_rig_file_and_its_table_survives_a_round_tri
     with testbed.open_rig(settings) as rig:
         assert rig.instruments["probe"].celsius() == 21.5
         assert rig.backend == "simulated"
+
+
+def test_an_analyser_that_gives_decibels_is_not_read_as_linear(own):
+    with testbed.open_rig(settings_of(instruments={"vna": own("AnalyserInDecibels", "vna")})) as rig:
+        meter = testbed.PowerMeter(rig)
+        with pytest.raises(InputError, match="return one linear, complex gain"):
+            meter.read()

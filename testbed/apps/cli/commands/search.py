@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from testbed.apps.cli.common import JsonOption, RigOption, SeedOption, print_result, show_progress
+from testbed.apps.cli.common import JsonOption, RigOption, SeedOption, TxOption, print_result, show_progress
 
 app = typer.Typer()
 
@@ -22,7 +22,10 @@ def search(
     rig: RigOption = "sim",
     budget: Annotated[int | None, typer.Option(help=BUDGET_HELP)] = None,
     method: Annotated[list[str] | None, typer.Option(help=METHOD_HELP)] = None,
-    receiver: Annotated[str | None, typer.Option(help="The receiver or analyser to read. [default: rx]")] = None,
+    tx: TxOption = None,
+    receiver: Annotated[
+        str | None, typer.Option("--rx", "--receiver", help="The receiver or analyser to read.")
+    ] = None,
     minimise: Annotated[bool, typer.Option("--minimise", "--minimize", help="Put a null on the receiver.")] = False,
     group: Annotated[str, typer.Option(help="What switches as one: element, column, row, or 2x4 blocks.")] = "element",
     start: Annotated[Path | None, typer.Option(help="An earlier search's folder, to follow a moved receiver.")] = None,
@@ -54,7 +57,7 @@ def search(
         try:
             with open_rig(settings) as devices, show_progress() as progress:
                 backend, run = devices.backend, on_rig.compare_on_rig if compare else on_rig.search_rig
-                found = run(devices, out=folder, progress=progress, **options)
+                found = run(devices.using(tx=tx), out=folder, progress=progress, **options)
         except BaseException as error:
             if hasattr(error, "search_result") and RunFolder.is_one(folder):  # one that stopped gets its report too
                 _write_report(folder)
