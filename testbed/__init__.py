@@ -1,4 +1,4 @@
-"""Wireless experiments on two Plutos and a 1-bit RIS panel. The public names are listed in `__init__.pyi`."""
+"""Wireless experiments on radios and a reconfigurable surface. The public names are listed in `__init__.pyi`."""
 
 import sys
 from types import FunctionType
