@@ -12,7 +12,7 @@ from sim.devices import open_devices
 from sim.noise import complex_noise
 from sim.settings import IMPAIRMENTS, SimSettings
 from sim.truth import hidden_truth
-from tests.sim.benches import amplitude_db, best_states
+from tests.sim.benches import amplitude_db
 
 RNG = np.random.default_rng(0)
 
@@ -51,12 +51,14 @@ def error_floor():
             print(f"{name}: true Es/N0 {truth.esn0_db(modem.rms_level**2):.2f} dB, measured {measured_db:.2f} dB")
 
 
-def surface_gains(rooms=100):
+def surface_gains(rooms=100, searched_rooms=9):
     """Of the default panel with every impairment, in rooms of different seeds."""
 
     def levels_db(layout, is_best=False, **tables):
-        truths = (hidden_truth(bench(layout, seed=seed, **tables)) for seed in range(rooms))
-        return amplitude_db([truth.channel(best_states(truth) if is_best else None) for truth in truths])
+        truths = (
+            hidden_truth(bench(layout, seed=seed, **tables)) for seed in range(searched_rooms if is_best else rooms)
+        )
+        return amplitude_db([truth.channel(truth.best_pattern() if is_best else None) for truth in truths])
 
     def report(name, gains_db):
         low, median, high = np.percentile(gains_db, [10, 50, 90])

@@ -13,6 +13,7 @@ import testbed
 from calibration.iq import measure_iq
 from calibration.profile import load_profile
 from testbed.apps.rebuilding import rebuild_report
+from testbed.rig.released_panel import as_begun
 from testbed.store.marker import MARKER_FORMAT, RELEASED_MARKERS
 from testbed.store.run_folder import RunFolder
 from tests.released.read_back import READERS, expected_file, read_back
@@ -110,7 +111,8 @@ def gain_over_plain_db(rig_file, pattern):
 @pytest.mark.parametrize("rig_file", ["poor-radios.toml", "poor-radios-corrected.toml"])
 def test_a_search_keeps_its_gain(stored, search, rig_file):
     stated_db = testbed.load_search(search).gain_db
-    assert gain_over_plain_db(rig_file, f"./{search}") == pytest.approx(stated_db, abs=1)
+    as_searched = as_begun(testbed.load_rig(rig_file), Path(search))
+    assert gain_over_plain_db(as_searched, f"./{search}") == pytest.approx(stated_db, abs=1)
 
 
 def test_the_selector_and_a_search_from_the_killed_one_find_as_good_a_beam(stored):

@@ -110,7 +110,7 @@ def test_power_readings_follow_the_true_channel_at_any_level(tx_gain_db):
 
 
 def test_a_meter_that_opens_on_a_null_reads_that_null():
-    with open_rig() as rig:
+    with open_rig(load_rig("sim").with_keys({"sim.switched_off": ["coupling"]})) as rig:
         static, weights = hidden_truth(rig).linear_model()
         static, null = static - weights.sum(), np.zeros((16, 16), bool)
         for cell in np.random.default_rng(0).integers(256, size=2000):

@@ -84,7 +84,7 @@ def test_an_error_names_the_file_the_key_and_the_valid_values(load, text, messag
 
 
 def test_a_missing_or_utf16_file_says_what_to_do(load):
-    with pytest.raises(InputError, match="emulated, paper, sim"):
+    with pytest.raises(InputError, match="emulated, hall, office, paper, sim"):
         load_rig("simm")
     with pytest.raises(InputError, match="save it as UTF-8"):
         load(EXAMPLE, "utf-16")

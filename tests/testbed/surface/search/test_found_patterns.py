@@ -16,6 +16,7 @@ from firmware_interface.errors import InputError
 from sim.truth import hidden_truth
 from testbed.experiments.job import load_job
 from testbed.rig.found_pattern import FoundPattern, Origin, for_panel
+from testbed.rig.released_panel import as_begun
 from testbed.surface.named_patterns import pattern_on_rig, pattern_source
 from testbed.surface.rooms import Room
 
@@ -78,7 +79,8 @@ def test_an_experiment_converts_a_folder_and_a_loaded_pattern(folder, rig_file):
 
 def test_a_search_from_before_calibration_keeps_its_gain_in_a_run(tmp_path):
     found = testbed.load_search(RELEASED / "search")
-    plain, shown = run(CORRECTED, ["plain", RELEASED / "search"], tmp_path).results["power_dbfs"]
+    as_searched = as_begun(testbed.load_rig(CORRECTED), RELEASED / "search")
+    plain, shown = run(as_searched, ["plain", RELEASED / "search"], tmp_path).results["power_dbfs"]
     assert shown - plain == pytest.approx(found.gain_db, abs=0.5)
 
 
