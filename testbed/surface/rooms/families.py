@@ -1,6 +1,5 @@
 """What the rooms of a family have in common, and the families that have names."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from numbers import Real
@@ -99,7 +98,7 @@ class RoomFamily:
 def _checked(name: str, value: Any, low: float, high: float) -> float | tuple[float, ...]:
     is_pair = name in _PAIRS
     numbers = value if is_pair and isinstance(value, list) else [value] * (2 if is_pair else 1)
-    is_valid = all(isinstance(number, Real) and math.isfinite(number) and low <= number <= high for number in numbers)
+    is_valid = all(isinstance(number, Real) and low <= float(number) <= high for number in numbers)
     if not is_valid or (is_pair and (len(numbers) != 2 or numbers[0] > numbers[1])):
         needed = "a number, or the lowest and the highest," if is_pair else "a number"
         raise InputError(f"{name} = {value!r} is not valid: give {needed} from {low:g} to {high:g}")
