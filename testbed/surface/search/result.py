@@ -221,12 +221,12 @@ def reading_row(number: int, reading: Reading, layout: PanelLayout) -> dict[str,
 def write_sources(folder: RunFolder, result: SearchResult) -> None:
     if code := result.settings.code:
         for name, text in result.sources.items():
-            folder.write(f"{CODE_FOLDER}/{code.digest}/{name}", text.encode())
+            folder.write(f"{CODE_FOLDER}/{code.version}/{name}", text.encode())
 
 
 def read_sources(folder: Path, code: CodeRecord | None) -> dict[str, str]:
     """The kept text of a method of the user's, by file name. It is never run."""
-    kept = [place for place in (folder / CODE_FOLDER).glob("*") if code and place.name == code.digest]
+    kept = [place for place in (folder / CODE_FOLDER).glob("*") if code and place.name == code.version]
     return {
         file.relative_to(place).as_posix(): file.read_text("utf-8", "replace")
         for place in kept

@@ -130,6 +130,7 @@ def test_the_source_is_kept_and_never_run_again(tmp_path, monkeypatch):
     Path("loaded").unlink()
     copy = load_search(load_search("found").save("copy"))
     assert (copy.settings.method, copy.sources) == ("best", {"mine.py": MINE})
+    assert Path("copy", copy.settings.code.file).read_text() == MINE
     assert "mine.py" in write_search_report("copy").read_text()
     assert not Path("loaded").exists()
 
@@ -138,7 +139,8 @@ def test_a_comparison_takes_methods_by_any_name(tmp_path):
     methods = {"My GA / v2": best_of_random, "random": "greedy"}
     comparison = compare_methods(Room(layout=SMALL), SMALL, 5.53e9, methods=methods, budget=32, out=tmp_path)
     assert [row[0] for row in comparison.table()[1:]] == list(methods)
-    assert "My GA / v2" in write_search_report(tmp_path).read_text()
+    page = write_search_report(tmp_path).read_text()
+    assert all(words in page for words in ("My GA / v2", "def best_of_random"))
 
 
 def test_an_exception_keeps_the_readings_and_silences_the_transmitter():
