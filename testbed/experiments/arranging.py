@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,6 +38,12 @@ class Arranger:
         self._tunings_back: dict[Radio, tuple[float, float]] = {}
         self.setter_shows_pattern = False
         """Whether a setter chose the pattern of the present block."""
+
+    def take_over(self, rig: Rig) -> None:
+        """A stage in another process outlives a run, which may have been killed while the panel was out."""
+        if rig.stage and rig.has("panel") and not (self.opened.is_simulated or self.opened.is_emulated):
+            with suppress(InputError):  # the panel may be no part of that stage
+                rig.stage.set_panel_present(True)
 
     def forget(self, rig: Rig) -> None:
         """Before the rig is closed or given back, and after a fault: an instrument may have gone home."""

@@ -191,7 +191,8 @@ class Bench:
         rig.begin_point(point.seed, point.number * self.job.experiment.simulated_point_s)
         self._show(pattern=pattern, point={key: str(value) for key, value in point.values.items()}, fault="")
         with counting_patterns(rig) as shown:
-            into.add(name, measurement(rig, self.job.view(point, self._show, self.folder)), point.values)
+            returned = measurement(rig, self.job.view(point, self._show, self.folder))
+            into.add(name, returned, point.values, is_alone=len(self.job.measurements) == 1)
         was_changed = measurement.may_change_pattern and (shown.count or measurement.runs_elsewhere)
         # A panel that rebooted, or a node that restarted, says so only when next asked.
         if pattern is not None and not was_changed and (rig.panel.read_pattern() != pattern).any():
@@ -280,6 +281,7 @@ class Bench:
                     f"the rig came back with other devices or another profile: {devices} in place of {self._devices}"
                 )
             self._devices = devices
+            self._arranger.take_over(self._rig)
         return self._rig
 
     def _show(self, **fields: Any) -> None:

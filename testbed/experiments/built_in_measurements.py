@@ -73,7 +73,7 @@ class Errors(Measurement):
                 total, symbols = total + reception.tally, reception.symbols
                 if recorder:
                     recorder.add(train, reception)
-                point.show(**reception_fields(reception, total, model))
+                point.show(**reception_fields(reception, total, model), level_source=rig.rx_name)
             row = gains_read_back(rig) | total.as_row()
             return row | {"constellation": ReceivedSymbols(symbols.ravel(), row["esn0_db"])}
 
@@ -131,17 +131,21 @@ class Power(_Readings):
             while readings := min(count - len(powers), READINGS_PER_SHOWING):
                 powers += [meter.read() for _ in range(readings)]
                 latest = np.reshape(powers[-readings:], (readings, -1))[:, 0].mean()
-                _show_with_capture(rig, point, power_dbfs=_decibels(latest), level_source=meter.receivers[0])
+                _show_with_capture(rig, meter.receivers[0], point, power_dbfs=_decibels(latest))
         prefixes = [f"{name}_" for name in receivers] if len(receivers) > 1 else [""]
         noises = np.broadcast_to(meter.noise_power, len(prefixes))
-        for prefix, series, noise in zip(prefixes, np.reshape(powers, (count, -1)).T, noises, strict=True):
-            power, margin = mean_with_margin(series.tolist())
+        series = np.reshape(powers, (count, -1)).T
+        for name, prefix, read, noise in zip(meter.receivers, prefixes, series, noises, strict=True):
+            power, margin = mean_with_margin(read.tolist())
+            is_radio = name in rig.receivers  # an analyser has no full scale, and does not tell its noise
+            quantity, unit = ("power", "dbfs") if is_radio else ("s21", "db")
             row |= {
-                f"{prefix}power_dbfs": _decibels(power),
-                f"{prefix}power_low_dbfs": _decibels(power - margin),
-                f"{prefix}power_high_dbfs": _decibels(power + margin),
-                f"{prefix}noise_dbfs": _decibels(noise),
+                f"{prefix}{quantity}_{unit}": _decibels(power),
+                f"{prefix}{quantity}_low_{unit}": _decibels(power - margin),
+                f"{prefix}{quantity}_high_{unit}": _decibels(power + margin),
             }
+            if is_radio:
+                row[f"{prefix}noise_dbfs"] = _decibels(noise)
         return row | {"readings": count}
 
     def check(self, rig: Rig, point: PointView, plan: Plan) -> None:
@@ -163,7 +167,7 @@ class Scenario(_Readings):
                 last, note = sounder.snapshot(), " ".join(sounder.notes)
                 measured.append(last.features)
                 _show_with_capture(
-                    rig, point, scenario=last.probabilities, scenario_label=last.label, scenario_note=note
+                    rig, rig.rx_name, point, scenario=last.probabilities, scenario_label=last.label, scenario_note=note
                 )
             gains, answer = gains_read_back(rig), sounder.fused()
         features = {name: round(float(np.median([each[name] for each in measured])), 3) for name in sounder.features}
@@ -199,12 +203,12 @@ class Scenario(_Readings):
 BUILT_IN: Mapping[str, type[Errors | _Readings]] = {"errors": Errors, "power": Power, "scenario": Scenario}
 
 
-def _show_with_capture(rig: Rig, point: PointView, **fields: Any) -> None:
+def _show_with_capture(rig: Rig, source: str, point: PointView, **fields: Any) -> None:
     """It is taken whether or not anyone watches, so that a viewer changes no result."""
-    if rig.has("rx"):
-        capture = rig.rx.capture(SHOWN_SAMPLES)
+    if source in rig.receivers:
+        capture = rig.receivers[source].capture(SHOWN_SAMPLES)
         fields |= {"iq": capture.iq, "clipped": capture.clipped, "sample_rate_hz": capture.settings.sample_rate_hz}
-    point.show(**fields)
+    point.show(**fields, level_source=source)
 
 
 def _sample_rate_hz(rig: RigSettings, point: PointView) -> float:

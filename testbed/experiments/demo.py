@@ -1,5 +1,6 @@
 """The whole link, end to end: train the three networks, then run one experiment with them."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from testbed.experiments.warm_up import compiling_in_background
 from testbed.rig import RigSettings, open_rig
 from testbed.store.folders import output_folder
 from testbed.store.progress import Progress, no_progress
+from testbed.store.run_folder import RunFolder
 
 
 def run_demo(
@@ -17,10 +19,14 @@ def run_demo(
     seed: int = 0,
     progress: Progress = no_progress,
 ) -> Run:
-    """Leaves a run folder, which must be new."""
-    with output_folder(out, "demo") as folder:
+    """Leaves a run folder, which must be new or an unfinished demo's. The seed trains the same networks again."""
+    is_resumed = (
+        out is not None and RunFolder.is_one(Path(out).expanduser()) and not RunFolder.read(out, "run").finished
+    )
+    with nullcontext(out) if is_resumed else output_folder(out, "demo") as folder:
         with compiling_in_background():
             with open_rig(rig) as opened:  # a rig that does not open says so before any training
+                opened.require("the demo", "tx", "rx", "panel")
                 settings, layout = opened.settings, opened.panel.layout
             progress("Loading torch", 0, 1)
             from testbed.learn.links.training import train_model

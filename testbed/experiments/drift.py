@@ -27,6 +27,7 @@ _PATH_LOSS_DB = 0.1
 _K_FACTOR_DB = 0.5
 _DELAY_SPREAD_SHARE = 0.02
 
+_POWERS = ("power_dbfs", "s21_db")
 _LOSSLESS_ESN0_DB = 3.0
 _BURST_WIDENING = 1.5
 _LEVEL = (1 + CONFIDENCE) / 2
@@ -84,7 +85,7 @@ def reference_tracks(run: RunResults) -> list[Track]:
     if counts_errors(run):
         tracks += _error_tracks(rows)
         columns = [column for column in columns if column not in TALLY_COLUMNS]
-    powers = [column for column in columns if column.endswith("power_dbfs") and interval_columns(column, columns)]
+    powers = [column for column in columns if column.endswith(_POWERS) and interval_columns(column, columns)]
     powers = powers if "readings" in columns else []
     tracks += [_power_track(rows, column) for column in powers]
     if "predicted" in columns:
@@ -119,8 +120,9 @@ def _error_tracks(rows: pd.DataFrame) -> Iterator[Track]:
     frame_db = _STRUCK_FRAME_ESN0_DB if _met_bursts(heard) else _FRAME_ESN0_DB
     variance = frame_db**2 / (heard.frames_sent - heard.frames_lost) + _POINT_ESN0_DB**2
     # The gain follows a drifting link when a point aims at an Es/N0.
-    if "tx_gain_db" in heard and heard.tx_gain_db.nunique() > 1:
-        yield _track("Es/N0 at equal gain", "dB", heard, heard.esn0_db - heard.tx_gain_db, variance + _GAIN_STEP_DB**2)
+    gains_db = heard.get("errors_tx_gain_db", heard.get("tx_gain_db"))
+    if gains_db is not None and gains_db.nunique() > 1:
+        yield _track("Es/N0 at equal gain", "dB", heard, heard.esn0_db - gains_db, variance + _GAIN_STEP_DB**2)
         return  # each aim lands a little elsewhere, and the SER with it
     yield _track("Es/N0", "dB", heard, heard.esn0_db, variance)
     columns = rows.point, rows.ser, rows.ser - rows.ser_low, rows.ser_high - rows.ser
@@ -140,7 +142,7 @@ def _power_track(rows: pd.DataFrame, column: str) -> Track:
     heard = rows.dropna(subset=column)
     degrees = heard.readings - 1
     variance = ((heard[qualified(column, "high")] - heard[column]) / stdtrit(degrees, _LEVEL)).pow(2).mean()
-    receiver = column.removesuffix("power_dbfs").removesuffix("_")
+    receiver = "_".join(column.split("_")[:-2])
     name = f"the power at {receiver}" if receiver else "the power"
     return _track(name, "dB", heard, heard[column], variance + _POINT_POWER_DB**2, degrees.sum())
 

@@ -26,20 +26,24 @@ class Measured:
     arrays: dict[str, LabelledArray] = field(default_factory=dict)
     symbols: ReceivedSymbols | None = None
 
-    def add(self, label: str, returned: object, axes: Mapping[str, Any]) -> None:
-        """A name that an axis or an earlier measurement has taken gets a prefix, so that nothing is overwritten."""
+    def add(self, label: str, returned: object, axes: Mapping[str, Any], is_alone: bool = True) -> None:
+        """A name that an axis or an earlier measurement has taken gets a prefix, so that nothing is overwritten.
+
+        Only a measurement that `is_alone` may replace the row's gains, since the others start from those.
+        """
         if not isinstance(returned, Mapping) or not all(isinstance(name, str) and name for name in returned):
             raise InputError(
                 f'{label} has to return a dict of numbers, text and arrays by name, such as {{"evm_db": -21.0}}, '
                 f"and returned {repr(returned)[:80]}"
             )
         for name, value in returned.items():
-            if name in self.cells or name in self.arrays:
-                self._keep(f"{label}_{name}", value)
-            elif name in ROW_COLUMNS or (name in axes and name not in GAIN_COLUMNS):
-                self._keep(f"measured_{name}", value)
-            else:
-                self._keep(name, value)
+            if name in GAIN_COLUMNS:
+                name = name if is_alone else f"{label}_{name}"
+            elif name in ROW_COLUMNS or name in axes:
+                name = f"measured_{name}"
+            while name in self.cells or name in self.arrays:
+                name = f"{label}_{name}"
+            self._keep(name, value)
 
     @property
     def numbers(self) -> dict[str, float]:

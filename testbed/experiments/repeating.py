@@ -1,7 +1,7 @@
 """Copies into a run folder all that repeats the run and rebuilds its report."""
 
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +9,16 @@ import msgspec
 import numpy as np
 import tomli_w
 
+from testbed.experiments.device_code import name_kept_copies
 from testbed.experiments.inputs import Input
 from testbed.experiments.job import Job
 from testbed.store.folders import open_atomically, write_atomically
+from testbed.store.own_code import OwnCode
 from testbed.store.run_record import INPUTS_FOLDER, RunRecord
 from testbed.surface.pattern_files import keep_pattern_file
 
 
-def copy_inputs(folder: Path, job: Job, record: RunRecord) -> None:
+def copy_inputs(folder: Path, job: Job, record: RunRecord, codes: Mapping[str, OwnCode]) -> None:
     """Writes `inputs/`, `code/`, `experiment.toml`, `rig.toml` and any `profile.json`."""
     inputs, experiment = job.inputs, record.experiment
     in_codebooks: set[str] = set()
@@ -31,13 +33,14 @@ def copy_inputs(folder: Path, job: Job, record: RunRecord) -> None:
         for label, item in inputs.items.items()
         if label not in in_codebooks
     }
-    for label, code in inputs.code.items():
-        if code.record == record.code[label]:
+    for label, code in codes.items():
+        if code.record == record.code.get(label):
             code.keep(folder)
     references = {label: code.reference for label, code in record.code.items()}
     experiment = _with_paths(experiment, paths, references) | {"rig": "rig.toml"}
     write_atomically(folder / "experiment.toml", tomli_w.dumps(experiment).encode())
     rig = job.rig.to_table()
+    name_kept_copies(rig, record.code)
     if profile := record.rig.get("profile"):
         write_atomically(folder / "profile.json", msgspec.json.encode(profile["content"]))
         rig["profile"] = "profile.json"

@@ -11,6 +11,7 @@ import msgspec
 
 from firmware_interface.errors import InputError
 from testbed.experiments.bench import Outcome
+from testbed.experiments.device_code import device_code
 from testbed.experiments.job import Job
 from testbed.experiments.plan import Plan
 from testbed.experiments.repeating import copy_inputs
@@ -39,13 +40,14 @@ class RunStore:
 
     def __init__(self, out: Path | None, job: Job, plan: Plan, accept_changed_code: bool = False) -> None:
         self._out, self._job, self._accept_changed_code = out, job, accept_changed_code
+        self._code = job.inputs.code | device_code(job.rig)
         self._record = RunRecord(
             experiment=job.experiment.to_table(),
             axes=plan.axes,
             points=len(plan),
             input_digests=job.inputs.digests(),
             input_sources=job.inputs.sources,
-            code={label: code.record for label, code in job.inputs.code.items()},
+            code={label: code.record for label, code in self._code.items()},
             rig={"settings": job.rig.to_table()},
         )
         self._failed_points = 0
@@ -86,7 +88,7 @@ class RunStore:
             code=self._record.code,
             finished_points=self.finished_points,
         )
-        copy_inputs(self.folder, self._job, self._record)
+        copy_inputs(self.folder, self._job, self._record, self._code)
 
     def note_workers(self, workers: Mapping[str, dict[str, str]]) -> None:
         """Add these workers' versions to the present start."""
@@ -132,13 +134,13 @@ class RunStore:
         self._check_code(earlier.code)
         if earlier.experiment["title"] != self._job.experiment.title:  # a finished run never begins again
             self._folder.save({"experiment": self._record.experiment})
-            copy_inputs(self.folder, self._job, msgspec.structs.replace(self._record, code=earlier.code))
+            copy_inputs(self.folder, self._job, msgspec.structs.replace(self._record, code=earlier.code), self._code)
         self.finish()
 
     def _check_code(self, earlier: dict[str, CodeRecord]) -> None:
         """Code that has given no row yet is free to change, and the patterns that were chosen with it go."""
-        now = self._job.inputs.code
-        changed = [label for label in now if now[label].digest != earlier[label].digest]
+        now = self._code  # the first release kept no plug-in's source
+        changed = [label for label in now if label in earlier and now[label].digest != earlier[label].digest]
         if changed and not self.finished_points:
             shutil.rmtree(self.folder / CHOICES_FOLDER, ignore_errors=True)
         elif changed and not self._accept_changed_code:

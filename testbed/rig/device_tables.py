@@ -18,7 +18,7 @@ Table = dict[str, Any]
 def as_held(rig: Table) -> Table:
     """A copy in which the keys of a class are under `options`."""
     rig = _copy_tables(rig)
-    tables = list(_device_tables(rig))
+    tables = list(device_tables(rig))
     is_emulated = any(_device_of(table) == "emulated" for _, _, table in tables)
     for name, kind, table in tables:
         if is_emulated and name not in KIND_OF_MAIN and not {"device", "node"} & set(map(str.lower, table)):
@@ -30,7 +30,7 @@ def as_held(rig: Table) -> Table:
 def as_written(rig: Table) -> Table:
     """The inverse of `as_held`. Groups without a device are left out."""
     rig = {key: value for key, value in _copy_tables(rig).items() if value or key not in KIND_OF_GROUP}
-    for _, _, table in _device_tables(rig):
+    for _, _, table in device_tables(rig):
         if "reference" in table:
             table["device"] = table.pop("reference")
         table.update(table.pop("options", {}))
@@ -40,7 +40,7 @@ def as_written(rig: Table) -> Table:
 def anchor_paths(rig: Table, folder: Path) -> None:
     """A path in a rig file is relative to that file, wherever the command runs."""
     _anchor_key(rig, "profile", folder)
-    for _, _, table in _device_tables(rig):
+    for _, _, table in device_tables(rig):
         if ":" not in _device_of(table):
             _anchor_key(table, "keys", folder)
         for key, value in table.items():
@@ -76,7 +76,7 @@ def _device_of(table: Table) -> str:
     return str(next((value for key, value in table.items() if key.lower() == "device"), "")).lower()
 
 
-def _device_tables(rig: Table) -> Iterator[tuple[str, Kind, Table]]:
+def device_tables(rig: Table) -> Iterator[tuple[str, Kind, Table]]:
     for key, value in rig.items():
         if isinstance(value, dict) and key.lower() in KIND_OF_MAIN:
             yield key.lower(), KIND_OF_MAIN[key.lower()], value

@@ -1,5 +1,6 @@
 """Whether a rig is the one on which a run folder was begun, so that new readings belong with its own."""
 
+from pathlib import PureWindowsPath
 from typing import Any
 
 import msgspec
@@ -43,7 +44,9 @@ def _identity(description: dict[str, Any], with_devices: bool) -> dict[str, Any]
     if tiles := settings.get("panel", {}).get("tiles"):
         settings["panel"]["tiles"] = {str(number): tile for number, tile in enumerate(tiles, 1)}
     identity = {
-        key: value for key, value in flattened(settings, "settings.") if key.rpartition(".")[2] not in _ADDRESS_KEYS
+        key: _without_folder(value)
+        for key, value in flattened(settings, "settings.")
+        if key.rpartition(".")[2] not in _ADDRESS_KEYS
     }
     if with_devices:
         layout, profile = description.get("layout"), description.get("profile")
@@ -55,6 +58,11 @@ def _identity(description: dict[str, Any], with_devices: bool) -> dict[str, Any]
         if profile:
             identity["profile.sha256"] = _profile_digest(profile["content"])
     return identity
+
+
+def _without_folder(value: Any) -> Any:
+    """A class is the same wherever its file has moved. A Windows path splits at either kind of slash."""
+    return PureWindowsPath(value).name if isinstance(value, str) and ".py:" in value else value
 
 
 def _profile_digest(content: dict[str, Any]) -> str:

@@ -92,10 +92,11 @@ class OwnCode:
 
     def difference_from(self, earlier: CodeRecord, run_folder: Path) -> str:
         """The first lines that differ from the copy that the run kept, for an error's text."""
-        path = run_folder / earlier.file
-        now = next(iter(self._kept_files().values()))
-        before = path.read_text(encoding="utf-8", errors="replace") if path.is_file() else now
-        lines = list(difflib.unified_diff(before.splitlines(), now.splitlines(), n=0, lineterm=""))[2:]
+        main, lines = run_folder / earlier.file, []
+        for index, (name, now) in enumerate(self._kept_files().items()):
+            path = main.parent / name if index else main
+            before = path.read_text(encoding="utf-8", errors="replace") if path.is_file() else now
+            lines += list(difflib.unified_diff(before.splitlines(), now.splitlines(), n=0, lineterm=""))[2:]
         return "\n".join([line[:120] for line in lines if not line.startswith("@@")][:8])
 
     def _folder(self) -> str:

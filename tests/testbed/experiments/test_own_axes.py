@@ -281,7 +281,8 @@ def test_patterns_may_be_functions_methods_and_codebooks_and_the_folder_repeats_
 )
 def test_a_sweep_runs_on_any_bench_and_its_folder_repeats_it(run, tmp_path, keys, experiment):
     done = run(experiment, rig=SIM.with_keys(keys))
-    level_db = done.results["esn0_db" if "stop" in experiment else "power_dbfs"]
+    power = "s21_db" if "instruments.analyser.device" in keys else "power_dbfs"
+    level_db = done.results["esn0_db" if "stop" in experiment else power]
     assert level_db[1] > level_db[0] + 3
     again = run_experiment(done.folder / "experiment.toml", tmp_path / "again", workers=1, report=False)
     assert again.results.drop(columns="finished_at").equals(done.results.drop(columns="finished_at"))
