@@ -104,7 +104,7 @@ def measuring_here(bench: Bench, processes: Sequence[Executor]) -> Iterator[Meas
             return executor.submit(bench.measure if executor is here else _measure, *task)
 
         try:
-            yield lambda tasks: (future.result() for future in _share(tasks, submit, here, loading))
+            yield lambda tasks: (future.result() for future in share(tasks, submit, here, loading))
         finally:
             bench.cancelled.set()
 
@@ -121,14 +121,14 @@ def shared_map(processes: Sequence[Executor], module: str) -> Callable[[Callable
             return futures[-1]
 
         with ThreadPoolExecutor(1) as here:
-            for future in _share(iter(items), submit, here, loading):
+            for future in share(iter(items), submit, here, loading):
                 future.result()
         return [future.result() for future in futures]
 
     return spread
 
 
-def _share(
+def share(
     tasks: Iterator[T], submit: Callable[[Executor, T], Future], here: Executor, loading: dict[Future, Executor]
 ) -> Iterator[Future]:
     """Gives a task to each executor that is free, and yields the futures as they finish."""
