@@ -44,12 +44,13 @@ def switch_during(
     patterns: Iterable[ArrayLike],
     lead_s: float,
     step_s: float = 0.0,
-    rest_s: float = 0.0,
+    sure_s: float = -math.inf,
     until_s: float = math.inf,
 ) -> Switching:
     """Start a capture, wait `lead_s`, and show the patterns in turn, but ask for none after `until_s`.
 
-    Each is asked for at least `step_s` after the one before was asked for, and `rest_s` after that was confirmed.
+    Each is asked for at least `step_s` after the one before was, and only once the windows of the two lie
+    `sure_s` apart, however long the capture took to start.
     """
     clock, panel = devices.clock, devices.panel
     called_s = clock.now_s()
@@ -65,7 +66,7 @@ def switch_during(
         asked_s = now_s
         panel.set_pattern(pattern)
         now_s = clock.now_s()
-        due_s = max(asked_s + step_s, now_s + rest_s)
+        due_s = max(asked_s + step_s, now_s + sure_s + started_s - called_s)
         requests_s.append((asked_s - started_s, now_s - started_s))
     return Switching(np.reshape(requests_s, (-1, 2)), started_s - called_s)
 

@@ -32,12 +32,12 @@ def unclipped_capture(rx: Receiver, samples: int) -> Capture:
     """At a gain that should not clip. Only bursts may, which the caller leaves out."""
     for _ in range(CAPTURE_ATTEMPTS):
         capture = gapless_capture(rx, samples)
-        if not _clips_between_bursts(capture):
+        if not clips_between_bursts(capture):
             return capture
     raise late_clipping_error(rx)
 
 
-def _clips_between_bursts(capture: Capture) -> bool:
+def clips_between_bursts(capture: Capture) -> bool:
     return capture.clipped and Level.between_bursts(Blocks.of(capture.iq), clipped=True).clipped
 
 
@@ -119,7 +119,7 @@ class Listener(ABC):
         """One capture, read in `parts` of `samples` each."""
         capture = gapless_capture(self.rx, samples * parts)
         readings = [read_tone(replace(capture, iq=part), at_hz) for part in capture.iq.reshape(parts, samples)]
-        return Heard(readings, _clips_between_bursts(capture), capture.settings, capture.time_s)
+        return Heard(readings, clips_between_bursts(capture), capture.settings, capture.time_s)
 
 
 class DirectListener(Listener):

@@ -118,6 +118,16 @@ class ToneLink:
             "radios' own phase noise is extreme."
         )
 
+    def accept(self, heard: Heard, samples: int) -> ToneReading | None:
+        """A reading that was made elsewhere, if it passes every check of `read`. A doubtful one is left to `read`."""
+        if heard.clipped or tuning_of(heard.settings) != self._rx_tuning:
+            return None
+        readings = self._checks.free_of_bursts(heard, samples)
+        if not readings or self._is_doubtful(readings[0], samples, heard):
+            return None
+        self._learn_from(readings[0], heard.time_s, is_proven=False)
+        return readings[0]
+
     def confirm(self) -> None:
         """Raise if another signal has come onto the tone's place since it was found. Ends silent."""
         self._scan_in_silence()

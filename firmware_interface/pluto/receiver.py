@@ -33,7 +33,8 @@ SURELY_GRANTED_SAMPLES = 1 << 22
 """Of a longer queue, a radio that is short of memory may grant fewer blocks than were asked for, and not say so."""
 _MIN_STREAM_BLOCK_SAMPLES = 4096
 _STREAM_BLOCKS = 8
-_STARTED_BLOCK_SAMPLES = 1 << 15
+_STARTED_BLOCK_SAMPLES = 1 << 14
+_KERNEL_BLOCKS = 64  # the most that the radio's kernel grants
 _SETTLING_SAMPLES = 128  # longer than the delay of both radios' filters
 _OPENING_GAIN_DB = 30.0
 
@@ -212,9 +213,9 @@ class PlutoReceiver(Receiver):
     def _plan(self, samples: int, is_started: bool = False) -> tuple[int, int]:
         """Samples per block, which the DMA needs even, and the number of blocks."""
         blocks = max(min(_STREAM_BLOCKS, samples // _MIN_STREAM_BLOCK_SAMPLES), -(-samples // MAX_STREAM_BLOCK_SAMPLES))
-        if is_started:  # its caller is ready when the last block fills, and waits for that one's transfer
-            blocks = max(blocks, samples // _STARTED_BLOCK_SAMPLES)
         blocks = min(blocks, MAX_QUEUED_BLOCKS)
+        if is_started:  # its caller is ready when the last block fills, and waits for that one's transfer
+            blocks = max(blocks, min(samples // _STARTED_BLOCK_SAMPLES, _KERNEL_BLOCKS))
         # A stream hides the transfer of all blocks but the last, at the price of opening a buffer each time.
         saved_s = samples * (1 - 1 / blocks) / USB_SAMPLES_PER_S
         pays = samples > MAX_STREAM_BLOCK_SAMPLES or saved_s > 2 * self._opening_s

@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike
 
 from calibration.measure.analyser import s21_power
 from firmware_interface.errors import InputError
+from testbed.measure.pattern_batches import checked_batch, is_batch
+from testbed.measure.power_batches import PowerBatches
 from testbed.measure.tone_meter import ToneMeter
 from testbed.rig import Rig
 
@@ -57,6 +59,8 @@ class PowerMeter:
 
     With a list of names as `receivers`, a call gives an array with a power for each, from one showing of the pattern.
     A name may be that of an analyser, whose power is |S21|² at the carrier.
+
+    A batch of patterns, (n, rows, columns), gives (n,) or (n, receivers), nearly as fast as the panel can show them.
     """
 
     def __init__(
@@ -77,6 +81,8 @@ class PowerMeter:
             for name in self.receivers
         ]
         self._blocks: list[ExitStack] = []
+        tone_meters = [meter for meter in self.meters if isinstance(meter, ToneMeter)]
+        self._batches = PowerBatches(rig, tone_meters) if len(tone_meters) == len(self.meters) else None
 
     def __enter__(self) -> Self:
         tone_meters = [meter for meter in self.meters if isinstance(meter, ToneMeter)]
@@ -91,10 +97,20 @@ class PowerMeter:
         self._blocks.pop().__exit__(kind, error, traceback)
 
     def __call__(self, pattern: ArrayLike) -> Any:
+        if not is_batch(pattern):
+            return self._as_asked(self._show_and_read(pattern))
+        patterns, _ = checked_batch(pattern, self.rig.panel)
+        if self._batches and self._blocks:
+            powers = self._batches.read(patterns, self._show_and_read)
+        else:
+            powers = np.reshape([self._show_and_read(one) for one in patterns], (len(patterns), len(self.meters)))
+        return powers if self._gives_array else powers[:, 0]
+
+    def _show_and_read(self, pattern: ArrayLike) -> list[float]:
         if isinstance(first := self.meters[0], ToneMeter):
             first.hold.claim()  # a meter that has lost its tone must not change the panel
         self.rig.panel.set_pattern(pattern)
-        return self.read()
+        return [meter.read() for meter in self.meters]
 
     def read(self) -> Any:
         """The power with the panel as it is: a float, or an array if `receivers` was a list."""

@@ -1,9 +1,11 @@
 """One receiver's reading of the transmitter's tone, on one scale whatever its gain."""
 
+import math
+
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calibration.measure.listener import SCAN_SAMPLES, Listener
+from calibration.measure.listener import SCAN_SAMPLES, Heard, Listener
 from calibration.measure.tone import MAIN_SHARE, MIN_SAMPLES, ToneReading
 from calibration.measure.tone_link import ToneLink, ToneNotHeardError, lower_gain
 from firmware_interface.errors import check_whole_number
@@ -29,7 +31,7 @@ class ToneMeter(RigMeasurement):
         super().__init__(rig, tx_gain_db, "PowerMeter")
         self.leader: ToneMeter | None = None
         """Another receiver's meter, already in its block, whose tone this one shares if it can."""
-        self._samples = check_whole_number("samples", samples, MIN_SAMPLES, MAX_CAPTURE_SAMPLES)
+        self.samples = check_whole_number("samples", samples, MIN_SAMPLES, MAX_CAPTURE_SAMPLES)
         self.link: ToneLink
         """Where the tone is, and what else is on the air."""
         self.noise_power = 0.0
@@ -46,11 +48,24 @@ class ToneMeter(RigMeasurement):
         while True:
             if self.hold.rx_gain_db != self._scaled_gain_db:
                 self._follow_gain()
-            if not (readings := self.link.read(self._samples)):
+            if not (readings := self.link.read(self.samples)):
                 lower_gain(self.hold)
             elif self.hold.rx_gain_db == self._scaled_gain_db:  # a retuning can move the gain into another range
                 break
-        reading, scale = readings[0], self._scale / MAIN_SHARE
+        return self._scaled(readings[0])
+
+    def is_on_scale(self) -> bool:
+        """Whether a reading can be made now, without first measuring a step of the receiver's gain."""
+        self.hold.claim()
+        return self.hold.rx_gain_db == self._scaled_gain_db
+
+    def power_of(self, heard: Heard) -> float:
+        """From one pattern's part of a longer capture. NaN if that is in any doubt."""
+        reading = self.link.accept(heard, self.samples)
+        return math.nan if reading is None else self._scaled(reading)
+
+    def _scaled(self, reading: ToneReading) -> float:
+        scale = self._scale / MAIN_SHARE
         self.noise_power = reading.noise_power * scale
         return reading.power * scale
 

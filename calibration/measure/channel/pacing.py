@@ -18,6 +18,9 @@ LONGEST_STAY_S = 0.025
 STAY_SHARE = 0.8
 """Of the quickest that the panel has confirmed a pattern."""
 REMEMBERED_SWITCHES = 64
+SPARE_S = 2e-3
+"""At the end of a capture, for requests that take longer than usual."""
+TAIL_DECAY = 0.8
 
 
 class Pacing:
@@ -27,7 +30,7 @@ class Pacing:
         self._least_stay_s = max(REFERENCE_S, SHORTEST_STAY_BLOCKS * block_samples / rate_hz)
         self._quickest_s = self._usual_s = request_s
         self._switches_s: deque[float] = deque(maxlen=REMEMBERED_SWITCHES)
-        self.lead_s = self._tail_s = self._least_stay_s
+        self.lead_s, self._tail_s = self._least_stay_s, self._least_stay_s + SPARE_S
 
     @property
     def pace(self) -> Pace:
@@ -66,7 +69,7 @@ class Pacing:
         if all(outcome == "cut short" for outcome in outcomes):
             self._tail_s = 2 * self._tail_s + self._usual_s
         else:
-            self._tail_s = max(self._tail_s * 0.8, self._least_stay_s)
+            self._tail_s = max(self._tail_s * TAIL_DECAY, self._least_stay_s + SPARE_S)
         if len(outcomes) > 1 and all(outcome == "unsteady" for outcome in outcomes):  # the panel may need longer
             self._least_stay_s = max(min(2 * self.pace.stay_s, LONGEST_STAY_S), self._least_stay_s)
 

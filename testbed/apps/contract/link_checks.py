@@ -1,6 +1,7 @@
 """What a transmitter and a receiver must do, as shown by a tone between them."""
 
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -9,6 +10,7 @@ from calibration.measure.tone import read_tone
 from firmware_interface.contract import Radio, Receiver
 from testbed.apps.contract.probe_tone import GAIN_STEP_DB, SAMPLES, TONE_SHARE, ProbeTone, probe_tone
 from testbed.apps.contract.radio_checks import other_carrier_hz
+from testbed.apps.contract.timed_change import expect_timed_change
 from testbed.apps.contract.trial import CannotCheckError, Trial, expect, expect_near
 from testbed.apps.gain_keys import tx_gain_key
 from testbed.phy.modem import Modem
@@ -37,6 +39,15 @@ def shows_each_change_at_once(trial: Trial) -> None:
         tx.transmit(probe_tone(0.25))
         expect_near(tone.level_db(), -6, LEVEL_TOLERANCE_DB, "the level in dB of a halved waveform", _STALE)
         tx.transmit(probe_tone())
+
+
+def times_a_change_during_a_capture(trial: Trial) -> None:
+    """The change is of the transmitter's gain, so that a rig without a panel is checked too."""
+    tone, tx = ProbeTone(trial.rig), trial.rig.tx
+    gain_db = tx.settings().gain_db
+    lower_db = tx.ranges().gain_db.nearest(gain_db - 2 * GAIN_STEP_DB)
+    remedy = f"The `time_s` of {trial.rig.rx.key}'s captures must be that of their first sample, on `setup.clock`."
+    expect_timed_change(trial.rig, tone, partial(tx.set_gain, gain_db), partial(tx.set_gain, lower_db), remedy)
 
 
 def retunes_on_the_air(trial: Trial) -> None:

@@ -1,11 +1,13 @@
 """What a panel must do."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 
 import numpy as np
 
 from firmware_interface.errors import InputError
 from testbed.apps.contract.probe_tone import ProbeTone
+from testbed.apps.contract.timed_change import expect_timed_change
 from testbed.apps.contract.trial import CannotCheckError, Trial, expect, expect_refusal
 
 PATTERNS = 12
@@ -48,6 +50,20 @@ def shows_each_pattern_at_once(trial: Trial) -> None:
             f"and change by {mismatch_db:.2f} dB with their order. Either set_pattern returns before the elements have "
             "settled, readings are stale, or the panel is not in the path",
         )
+
+
+def switches_when_it_says(trial: Trial) -> None:
+    """During a capture, the elements must move after `set_pattern` is called and rest before it returns."""
+    rig, panel = trial.rig, trial.rig.panel
+    panel.set_pattern(panel.layout.plain_reflector())
+    tone, patterns = ProbeTone(rig), panel.layout.random_patterns(np.random.default_rng(0), PATTERNS)
+    levels_db = []
+    for pattern in patterns:
+        panel.set_pattern(pattern)
+        levels_db.append(tone.level_db())
+    show_strong, show_weak = (partial(panel.set_pattern, patterns[pick(levels_db)]) for pick in (np.argmax, np.argmin))
+    remedy = "If the link times a change of gain correctly, set_pattern returns before the elements have settled."
+    expect_timed_change(rig, tone, show_strong, show_weak, remedy)
 
 
 def _level_reader(trial: Trial) -> Callable[[], float]:

@@ -37,6 +37,7 @@ _OF_KIND: dict[Kind, tuple[Promise, ...]] = {
 _OF_A_LINK = (
     link_checks.keeps_the_spectrum_upright,
     link_checks.shows_each_change_at_once,
+    link_checks.times_a_change_during_a_capture,
     link_checks.retunes_on_the_air,
     link_checks.stops_and_starts_again,
     link_checks.pauses_and_resumes,
@@ -117,6 +118,8 @@ def plan_checks(settings: RigSettings, names: Collection[str] = ()) -> list[Chec
         own += [
             Check(promise, name, *pair) for promise in (device_checks.describes_itself_and_lets_go, *_OF_KIND[kind])
         ]
+        if kind == "panel" and first_tx and first_rx:
+            own.append(Check(panel_checks.switches_when_it_says, name, *pair))
         if name in pair:
             links.setdefault(pair, name)
     return own + [Check(promise, name, *pair) for pair, name in links.items() for promise in _OF_A_LINK]

@@ -1,5 +1,6 @@
 """A user's classes, each with one fault. The radios and the panel stand in front of emulated ones."""
 
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -40,6 +41,15 @@ class Stale(SoundReceiver):
         fresh = self._radio.capture(samples)
         iq, self._queued[samples] = self._queued.get(samples, fresh.iq), fresh.iq
         return replace(fresh, iq=iq)
+
+
+class StampedEarly(SoundReceiver):
+    """Starts long after it says that it did."""
+
+    def _capture(self, samples):
+        asked_s = time.perf_counter()
+        time.sleep(0.2 if samples > 100_000 else 0)
+        return replace(self._radio.capture(samples), time_s=asked_s)
 
 
 class Mirrored(SoundReceiver):

@@ -38,6 +38,8 @@ def outcome_of(settings, name, title):
     ("name", "own_class", "title", "cause"),
     [
         ("rx", "Stale", "shows each change at once", "stale"),
+        ("rx", "StampedEarly", "times a change during a capture", "`time_s`"),
+        ("panel", "LaggingPanel", "switches when it says", "before the elements have settled"),
         ("rx", "Mirrored", "keeps the spectrum upright", "I and Q are swapped"),
         ("rx", "NeverClipped", "flags clipping", "clipped = False"),
         ("rx", "NeverRetuned", "retunes on the air", "did not move when rx was retuned"),
