@@ -123,7 +123,7 @@ class CombSignal:
             louder = quieter
         raise MeasurementError(
             f"the channel changed each time that the signal was halved, at tx gain {self.hold.tx_gain_db:g} dB. Either "
-            "something is moving in the room, or an amplifier is saturated: lower tx_gain_db."
+            "someone or something is moving in the room, or an amplifier is saturated: lower tx_gain_db."
         )
 
     def gain_step_to(self, rx_gain_db: float, heard: Steady) -> float:

@@ -141,13 +141,13 @@ class ChannelLink:
         second = Anchor(choice.second, *self._whole(mean), mean.phase_error / power_of(mean.response))
         self._anchors, self._checked_s = [first, second], clock.now_s()
         self.reference = ChannelReference(
-            signal.carrier_hz,
+            float(signal.carrier_hz),
             self._bandwidth_hz,
             layout.pattern_to_hex(first.pattern),
             as_pairs(first.response),
             layout.pattern_to_hex(second.pattern),
             as_pairs(second.response),
-            second.error,
+            float(second.error),
         )
         if earlier:
             self._check_against(earlier)

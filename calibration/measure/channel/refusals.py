@@ -15,7 +15,10 @@ CHANGED = (
     "bench or the room has changed. Channels from before and after do not belong in one set: put it back, or begin a "
     "new set"
 )
-STUCK = "the panel's switches no longer show in the signal: check its power supply and its cable, and the antennas"
+STUCK = (
+    "the panel's switches no longer show in the signal: check its power supply and its cable, and that someone is not "
+    "standing between it and an antenna"
+)
 _BY_FAULT: dict[Fault, str] = {
     "changed": CHANGED,
     "moving": MOVEMENT,

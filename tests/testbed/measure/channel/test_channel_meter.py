@@ -9,10 +9,12 @@ import numpy as np
 import pytest
 
 import testbed
+from calibration.corrections import Corrections, corrected
 from calibration.measure.channel.comb import Comb
 from calibration.measure.channel.link import ChannelLink
 from calibration.measure.channel.listener import DirectCombListener
 from calibration.measure.hold import Hold
+from firmware_interface.devices import Devices
 from testbed import ChannelMeter, InputError, MeasurementError
 from testbed.rig.hosting import host_roles
 from tests.channels import error_db, rig_with, some_patterns, true_channels
@@ -154,11 +156,14 @@ def test_another_receiver_and_an_analyser():
     assert true_db < -25 and meter.error_db == pytest.approx(true_db, abs=2) and meter.reference is None
 
 
-def test_calibration_can_measure_without_nodes():
-    with testbed.open_rig(rig_with()) as rig, Hold(rig, "test", -10) as hold:
-        link = ChannelLink(rig, hold, DirectCombListener(rig.rx), comb := Comb(8), NARROW_HZ)
-        link.begin()
-        h = link.measure(patterns := some_patterns(rig, 8)).responses
+def test_calibration_can_measure_without_nodes_and_behind_corrections():
+    corrections = Corrections(5.53e9, clock_offset_ppm=20.0, tx_image=(0.002, 0.002), rx_dc=(0.0002, -0.00015))
+    with testbed.open_rig(rig_with()) as rig:
+        devices = Devices({name: corrected(device, corrections) for name, device in rig.devices.items()}, rig.clock)
+        with Hold(devices, "test", -10) as hold:
+            link = ChannelLink(devices, hold, DirectCombListener(devices.rx), comb := Comb(8), NARROW_HZ)
+            link.begin()
+            h = link.measure(patterns := some_patterns(rig, 8)).responses
     assert error_db(h, true_channels(rig_with(), patterns, comb.frequencies * link.signal.rate_hz)) < -27
 
 
@@ -207,7 +212,7 @@ def test_on_the_emulated_rig(libiio, way):
         ({"sim.tx.linewidth_hz": 50, "sim.rx.linewidth_hz": 50}, "coherence is lost.*linewidth of (9\\d|1[01]\\d)"),
         ({"sim.panel.settling_s": 12e-3}, "coherence is lost"),
         ({"sim.panel.row_delay_s": 1e-3}, "coherence is lost"),
-        ({"tx_gain_db": -55}, "too weak"),
+        ({"tx_gain_db": -65}, "too weak"),
         ({"tx_gain_db": -89}, "no signal"),
         ({"sim.panel.present": False}, "the panel does nothing"),
         ({"sim.room.people": [{"at_s": 1.0}]}, "someone"),
@@ -230,9 +235,8 @@ def test_a_changed_room_ends_the_set_and_a_dead_panel_is_named(monkeypatch):
             with pytest.raises(MeasurementError, match="room has changed"):
                 meter(patterns)
             meter.new_set()
-            truth = testbed.hidden_truth(rig)
-            radios = np.sqrt(truth.power_gain()) / abs(truth.channel())
-            assert error_db(meter(patterns), radios * truth.channels(patterns, meter.offsets_hz)) < -25
+            moved = rig_with({"sim.rx.position_m": [0.23, 0.0, 2.0]})
+            assert error_db(meter(patterns), true_channels(moved, patterns, meter.offsets_hz)) < -25
             with monkeypatch.context() as patch, pytest.raises(MeasurementError, match="switches no longer show"):
                 patch.setattr(rig.panel, "_set_pattern", lambda _: rig.clock.sleep(6e-3))
                 meter(patterns)
