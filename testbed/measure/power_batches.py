@@ -55,7 +55,7 @@ class PowerBatches:
                 )
             else:
                 done += 1
-            for number in first + np.flatnonzero(np.isnan(powers[first:done]).any(axis=1)):
+            for number in (first + np.flatnonzero(np.isnan(powers[first:done]).any(axis=1))).tolist():
                 powers[number], on_show = read_one(patterns[number]), number
         if on_show != len(patterns) - 1:
             self._rig.panel.set_pattern(patterns[-1])

@@ -65,4 +65,4 @@ def fill_covered(response: Response, is_covered: NDArray[np.bool_]) -> tuple[Res
 
 
 def _tone_numbers(tones: int) -> NDArray[np.float64]:
-    return np.arange(tones) - (tones - 1) / 2
+    return np.linspace(-1, 1, tones) * ((tones - 1) / 2)

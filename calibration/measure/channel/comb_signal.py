@@ -60,6 +60,7 @@ class CombSignal:
         self.hold.claim()
         if self._tunings != self._read_tunings():
             self.start()
+        self.hold.require_only_sender()
 
     def start(self) -> None:
         self._tunings = None

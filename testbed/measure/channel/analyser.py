@@ -45,7 +45,8 @@ class AnalyserChannels:
         self._frequency_hz = None
         with borrowed_panel(self._rig.panel) as show:
             show(self._patterns[0])
-            first, second = (np.array([self._read(pattern, 1) for pattern in self._patterns]) for _ in range(2))
+            rounds = [[self._read(pattern, 1) for pattern in self._patterns] for _ in range(2)]
+        first, second = np.array(rounds, complex)
         noise, responses = power_of(first - second) / 2, (first + second) / 2
         self.typical_power = max(power_of(responses) - noise / 2, 1e-300)
         self._sweeps = max(int(np.ceil(noise / (AIM * self._allowed_error * self.typical_power))), 1)

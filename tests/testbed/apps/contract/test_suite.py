@@ -39,7 +39,6 @@ def outcome_of(settings, name, title):
     [
         ("rx", "Stale", "shows each change at once", "stale"),
         ("rx", "StampedEarly", "times a change during a capture", "`time_s`"),
-        ("panel", "LaggingPanel", "switches when it says", "before the elements have settled"),
         ("rx", "Mirrored", "keeps the spectrum upright", "I and Q are swapped"),
         ("rx", "NeverClipped", "flags clipping", "clipped = False"),
         ("rx", "NeverRetuned", "retunes on the air", "did not move when rx was retuned"),
@@ -68,6 +67,15 @@ def test_a_bug_shows_only_the_users_lines():
     settings = shaped({"instruments.vna": {"device": f"{FAULTY}:BuggyAnalyser"}})
     detail = outcome_of(settings, "vna", "keeps the conventions").detail
     assert re.findall(r'File "(.*)"', detail) == [str(FAULTY)] and "IndexError" in detail
+
+
+def test_a_panel_that_switches_after_it_has_confirmed_fails(monkeypatch):
+    def switch_late(panel, pattern):
+        panel._clock.air.set_pattern(panel._clock.now_s() + 2e-3, pattern)
+
+    monkeypatch.setattr("sim.devices.SimulatedPanel._set_pattern", switch_late)
+    outcome = outcome_of(shaped({}), "panel", "switches when it says")
+    assert outcome.status == "failed" and "before the elements have settled" in outcome.detail
 
 
 def test_a_transmitter_that_outlasts_its_rig_is_heard(with_class):
