@@ -25,6 +25,8 @@ class Measured:
     cells: dict[str, Any] = field(default_factory=dict)
     arrays: dict[str, LabelledArray] = field(default_factory=dict)
     symbols: ReceivedSymbols | None = None
+    owners: dict[str, str] = field(default_factory=dict)
+    """Of several measurements, which gave each name."""
 
     def add(self, label: str, returned: object, axes: Mapping[str, Any], is_alone: bool = True) -> None:
         """A name that an axis or an earlier measurement has taken gets a prefix, so that nothing is overwritten.
@@ -44,6 +46,8 @@ class Measured:
             while name in self.cells or name in self.arrays:
                 name = f"{label}_{name}"
             self._keep(name, value)
+            if not is_alone:
+                self.owners[name] = label
 
     @property
     def numbers(self) -> dict[str, float]:

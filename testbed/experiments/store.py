@@ -115,6 +115,7 @@ class RunStore:
             self._failed_points += 1
             self._rows.skip(outcome.number)
             return
+        self._note_owners(outcome.measured.owners)
         for name, content in sorted(outcome.recordings.items()):  # the data before its metadata
             self._folder.write(f"{RECORDINGS_FOLDER}/{name}", content)
         self._keep_symbols(outcome.measured.symbols, outcome.row)
@@ -130,7 +131,7 @@ class RunStore:
 
     def _resume(self) -> None:
         earlier = self._folder.record(RunRecord)
-        self._record.rig = earlier.rig
+        self._record.rig, self._record.owners = earlier.rig, earlier.owners
         self._check_code(earlier.code)
         if earlier.experiment["title"] != self._job.experiment.title:  # a finished run never begins again
             self._folder.save({"experiment": self._record.experiment})
@@ -151,6 +152,19 @@ class RunStore:
                 "rows are still right, go on with --accept-changed-code (in Python, accept_changed_code=True), which "
                 f"the run records.\n{lines}".strip()
             )
+
+    def _note_owners(self, owners: dict[str, str]) -> None:
+        """A name that one measurement leaves out at a point must not be filled by another's value."""
+        known = self._record.owners
+        for name, label in owners.items():
+            if known.get(name, label) != label:
+                raise InputError(
+                    f"{known[name]} and {label} both return {name}, but not both at every point, so its values would "
+                    f"mix: give it another name in {label}, and resume with --accept-changed-code"
+                )
+        if owners.keys() - known.keys():
+            known |= owners
+            self._folder.save({"owners": known})
 
     def _keep_symbols(self, symbols: ReceivedSymbols | None, row: Row) -> None:
         if symbols is None or not symbols.iq.size:

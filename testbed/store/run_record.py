@@ -47,6 +47,8 @@ class RunRecord(msgspec.Struct, kw_only=True):
     """`Rig.describe`."""
     code: dict[str, CodeRecord] = {}
     """The user's functions by their labels, as of the latest start."""
+    owners: dict[str, str] = {}
+    """Of several measurements, which gave each column and array."""
     starts: list[Start] = []
     columns: dict[str, dict[str, str]] = {}
     """As in `Marker`."""

@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
-from testbed import InputError, load_rig, open_rig, run_experiment
+from testbed import InputError, load_rig, load_run, open_rig, run_experiment
 from testbed.experiments.drift import describe_drift, reference_tracks
 from testbed.experiments.live_feed import LiveFeed
 from testbed.rig import RigSettings
@@ -82,6 +82,19 @@ def test_two_measurements_that_return_the_name_of_an_axis_both_keep_it(run):
 
     row = run({"measure": [first, second], "grid": {"x_m": [0]}}).results.iloc[0]
     assert (row.x_m, row.measured_x_m, row.second_measured_x_m) == (0, 1, 2)
+
+
+def test_a_name_that_one_measurement_leaves_out_is_not_filled_by_another(run, tmp_path):
+    def first(rig, point):
+        return {} if point.number else {"evm_db": -1}
+
+    def second(rig, point):
+        return {"evm_db": -2}
+
+    for _ in ("a start", "a resumption"):
+        with pytest.raises(InputError, match="first and second both return evm_db"):
+            run({"measure": [first, second], "grid": {"repeats": 2}})
+    assert list(load_run(tmp_path / "run").results.evm_db) == [-1]
 
 
 def test_a_panel_that_a_killed_run_left_out_of_a_hosted_bench_is_put_back(run):
