@@ -48,17 +48,23 @@ def _dataset(run: RunResults, rows: pd.DataFrame, grid: Grid, coordinates: dict[
     files = read_arrays(run.folder, rows["point"])
     of_arrays = {name for file in files for name in (file.variable.name, *file.variable.dimensions)}
     measured = {*rows.columns, *of_arrays}
-    for key, values in run.record.axes.items():
+    # A setter may have changed the carrier or a gain, and no coordinate may then claim the rig file's.
+    axes = {
+        key: values
+        for key, values in run.record.axes.items()
+        if key in _axis_sizes(run) or not _differs_from_axis(run, rows, key)
+    }
+    for key, values in axes.items():
         # An analyser's `frequency_hz` has more need of that name than a carrier which never changes.
         name = key if key in _axis_sizes(run) or key not in of_arrays else free_name(f"set_{key}", measured)
         for part, labels in _axis_coordinates(name, values):
             variable = xr.Variable(key, labels) if key in grid.sizes else xr.Variable((), labels[0])
             coordinates[part if part == name else free_name(part, measured)] = with_units(part, variable)
     for column in rows.columns:
-        if column in run.record.axes and _differs_from_axis(run, rows, column):
+        if column in axes and _differs_from_axis(run, rows, column):
             name = free_name(f"actual_{column}", measured)
             variables[name] = with_units(column, _on_grid(rows[column], cells, grid))
-        elif column not in run.record.axes and column not in grid.sizes:
+        elif column not in axes and column not in grid.sizes:
             variables[column] = with_units(column, _on_grid(rows[column], cells, grid))
     add_arrays(files, grid, variables, coordinates)
     return xr.Dataset(variables, coordinates, _attributes(run))

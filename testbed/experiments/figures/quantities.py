@@ -94,6 +94,8 @@ def _results(run: RunResults) -> list[str]:
     for column in columns:
         if column.endswith("power_dbfs") and interval_columns(column, columns):
             beside |= {"readings", column.replace("power_dbfs", "noise_dbfs")}
+        elif column.endswith("s21_db") and interval_columns(column, columns):
+            beside.add("readings")
     if "predicted" in columns:
         beside |= {"readings", *(column for column in columns if column.startswith("p_"))}
     return [column for column in columns if column not in beside]

@@ -97,6 +97,15 @@ def test_a_name_that_one_measurement_leaves_out_is_not_filled_by_another(run, tm
     assert list(load_run(tmp_path / "run").results.evm_db) == [-1]
 
 
+def test_a_data_set_states_the_carrier_that_a_setter_chose(run):
+    def tune(rig, carrier_ghz):
+        rig.set_frequency(carrier_ghz * 1e9)
+
+    grid = {"carrier_ghz": [5.25, 5.75], "pattern": "plain"}
+    dataset = run({"measure": "power", "grid": grid, "set": {"carrier_ghz": tune}}).dataset
+    assert dataset.frequency_hz.values.tolist() == [5.25e9, 5.75e9]
+
+
 def test_a_panel_that_a_killed_run_left_out_of_a_hosted_bench_is_put_back(run):
     experiment = {"measure": "power"}
     with host_roles(SIM, ["tx", "rx", "panel"], "tcp://127.0.0.1:0") as node:
