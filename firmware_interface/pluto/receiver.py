@@ -214,12 +214,12 @@ class PlutoReceiver(Receiver):
         """Samples per block, which the DMA needs even, and the number of blocks."""
         blocks = max(min(_STREAM_BLOCKS, samples // _MIN_STREAM_BLOCK_SAMPLES), -(-samples // MAX_STREAM_BLOCK_SAMPLES))
         blocks = min(blocks, MAX_QUEUED_BLOCKS)
-        if is_started:  # its caller is ready when the last block fills, and waits for that one's transfer
-            blocks = max(blocks, min(samples // _STARTED_BLOCK_SAMPLES, _KERNEL_BLOCKS))
         # A stream hides the transfer of all blocks but the last, at the price of opening a buffer each time.
         saved_s = samples * (1 - 1 / blocks) / USB_SAMPLES_PER_S
         pays = samples > MAX_STREAM_BLOCK_SAMPLES or saved_s > 2 * self._opening_s
         can_stream = self._usb_keeps_up and self._tuning.clock.rate_hz <= USB_SAMPLES_PER_S
+        if is_started and can_stream and samples < SURELY_GRANTED_SAMPLES:  # the caller waits only for the last block
+            blocks = max(blocks, min(samples // _STARTED_BLOCK_SAMPLES, _KERNEL_BLOCKS))
         # A started capture opens a buffer anyway, and a queue that the radio surely holds cannot run out at any rate.
         fits_in_the_radio = is_started and samples + 2 * blocks <= SURELY_GRANTED_SAMPLES
         if not (fits_in_the_radio or (pays and can_stream)):

@@ -23,7 +23,10 @@ _BY_FAULT: dict[Fault, str] = {
     "changed": CHANGED,
     "moving": MOVEMENT,
     "erratic": f"{MOVEMENT}. If nothing moves, the panel confirms patterns long before it shows them",
-    "unsteady": f"{MOVEMENT}. If nothing moves, the panel settles far too slowly, and coherence is lost",
+    "unsteady": (
+        "coherence is lost, since the channel does not come to rest after a switch: the panel settles far too slowly, "
+        "or row by row. If it is known to be quick, someone or something is moving in the room"
+    ),
     "phase jump": "coherence is lost: the radios' phase jumps within a capture. Check their clocks and power supplies",
     "bursts": "other signals' bursts hid the switches. Wi-Fi shares this band: switch it off, or change frequency_hz",
     "unseen": STUCK,
