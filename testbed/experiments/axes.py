@@ -50,7 +50,11 @@ def as_list(values: Any) -> list[Any]:
 
 
 def axes_of(
-    experiment: Experiment, rig: RigSettings, setters: Mapping[str, Setter], measured: Mapping[str, list[Any]]
+    experiment: Experiment,
+    rig: RigSettings,
+    setters: Mapping[str, Setter],
+    measured: Mapping[str, list[Any]],
+    in_batches: bool = False,
 ) -> list[Axis]:
     """Slowest first: what costs most to change, changes least. `measured` holds the axes that measurements bring."""
     grid = experiment.grid
@@ -78,6 +82,8 @@ def axes_of(
         *(axis for axis in own if axis.name not in setters and axis.name not in experiment.ask),
         *_if_given("repeat", list(range(grid.repeats)) if grid.repeats > 1 else None),
     ]
+    if in_batches:  # a batch is of consecutive points that differ only in their pattern
+        axes.sort(key=lambda axis: axis.name == "pattern")
     names = [axis.name for axis in axes]
     slowest = [_COLUMN_OF_KEY.get(name, name) for name in experiment.slowest]
     _check_are_axes("slowest", slowest, names)
@@ -135,7 +141,9 @@ def _axis(name: str, values: list[Any]) -> Axis:
     if table in RIG_KEYS:
         return Axis(name, values, key_of="bench" if table == "bench" else "rig", is_condition=True)
     if table in SWEPT_KEYS:
-        return Axis(name, values, key_of="experiment", is_condition=table not in ("payload_bytes", "stop"))
+        return Axis(
+            name, values, key_of="experiment", is_condition=table in ("transmitter", "receiver", "search_budget")
+        )
     if not name.isidentifier() or name in ROW_COLUMNS:
         guess = "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(table, RIG_KEYS, 1))
         raise InputError(

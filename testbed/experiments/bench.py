@@ -31,7 +31,7 @@ from testbed.measure import PowerMeter
 from testbed.measure.tone_meter import ToneReceiver
 from testbed.rig import Rig, open_rig
 from testbed.store.marker import timestamp
-from testbed.store.run_record import Choice, Gain, as_cell
+from testbed.store.run_record import Choice, Gain, SetRecord, as_cell
 from testbed.store.seeds import derived_seed
 
 FIRST_RETRY_WAIT_S = 1.0
@@ -48,6 +48,7 @@ class Outcome:
     """None if the point failed."""
     measured: Measured = field(default_factory=Measured)
     choice: Choice | None = None
+    set_records: list[SetRecord] = field(default_factory=list)
     recordings: dict[str, bytes] = field(default_factory=dict)
     """Files by name, from a worker that cannot reach the run folder."""
     faults: list[str] = field(default_factory=list)
@@ -107,8 +108,14 @@ class Bench:
     def measure(self, point: Point, choice: Choice | None) -> Outcome:
         """`choice` is the pattern that the run has already chosen for the point's conditions, if any."""
         outcome = Outcome(point.number, choice=choice)
+        self._guarded(lambda: self._attempt(point, outcome), outcome)
+        return outcome
+
+    def _guarded(self, work: Callable[[], None], outcome: Outcome) -> bool:
+        """Whether it succeeded. `outcome` gets its faults."""
         try:
-            self._retrying(lambda: self._attempt(point, outcome), outcome.faults)
+            self._retrying(work, outcome.faults)
+            return True
         except DeviceError as error:
             outcome.device_failed, outcome.failed_device = True, error.device
         except MeasurementError as error:
@@ -116,7 +123,7 @@ class Bench:
         except Exception as error:  # the user's code can fail in any way
             outcome.failure = Failure.of(error)
             outcome.faults.append(str(outcome.failure))
-        return outcome
+        return False
 
     def close(self) -> None:
         rig, self._rig = self._rig, None
@@ -179,7 +186,13 @@ class Bench:
                 gains = gains_read_back(rig)
                 self._take(name, measurement, as_set, pattern, measured)
         rig.check_nodes()
-        stated = {key: as_cell(value) for key, value in as_set.values.items()}
+        self._complete(outcome, as_set, gains, pattern, measured)
+
+    def _complete(
+        self, outcome: Outcome, point: Point, gains: dict[str, float], pattern: Pattern | None, measured: Measured
+    ) -> None:
+        rig = self._open(point.values)
+        stated = {key: as_cell(value) for key, value in point.values.items()}
         row = {"point": point.number} | stated | gains | measured.cells
         if rig.has("panel"):
             row["pattern_hex"] = "" if pattern is None else rig.panel.layout.pattern_to_hex(pattern)

@@ -12,6 +12,7 @@ import numpy as np
 from calibration.estimates import decibels
 from firmware_interface.errors import InputError
 from testbed.experiments.axes import as_list
+from testbed.experiments.channel_measurement import Channel
 from testbed.experiments.inputs import Inputs
 from testbed.experiments.live_feed import reception_fields
 from testbed.experiments.measurement import Cost, Measurement, Trial, gains_read_back
@@ -200,7 +201,12 @@ class Scenario(_Readings):
                 )
 
 
-BUILT_IN: Mapping[str, type[Errors | _Readings]] = {"errors": Errors, "power": Power, "scenario": Scenario}
+BUILT_IN: Mapping[str, type[Errors | _Readings | Channel]] = {
+    "errors": Errors,
+    "power": Power,
+    "scenario": Scenario,
+    "channel": Channel,
+}
 
 
 def _show_with_capture(rig: Rig, source: str, point: PointView, **fields: Any) -> None:

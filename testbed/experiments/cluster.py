@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from firmware_interface.errors import DeviceError, InputError
+from testbed.experiments.batches import Task
 from testbed.experiments.bench import FIRST_RETRY_WAIT_S, LONGEST_RETRY_WAIT_S, Outcome
 from testbed.experiments.job import Job
-from testbed.experiments.workers import Measure, Task, adopt, adopted_bench
+from testbed.experiments.workers import Measure, adopt, adopted_bench
 from testbed.store.run_record import RECORDINGS_FOLDER
 from testbed.store.versions import code_digest, name_code, versions
 
@@ -77,20 +78,20 @@ class _Cluster:
                 if not running:
                     return
                 for future in _next_batch(finished):
-                    yield self._fetch(future)
+                    yield from self._fetch(future)
                     running.remove(future)
 
-    def _fetch(self, future: "Future") -> Outcome:
+    def _fetch(self, future: "Future") -> list[Outcome]:
         """An outcome that is lost with its worker is measured again, so fetching it may wait for workers too."""
         fetching = self._fetcher.submit(future.result)
         while not wait([fetching], POLL_S).done:
             self._watch_workers()
-        worker, found, outcome = fetching.result()
+        worker, found, outcomes = fetching.result()
         self._admit(worker, found)
         if self._noted != self._admitted:
             self._noted = dict(self._admitted)
             self._note_workers(self._noted)
-        return outcome
+        return outcomes
 
     def _count_threads(self) -> int:
         threads = self._client.nthreads()
@@ -183,16 +184,19 @@ def _make_gate() -> Callable[..., tuple[str, Versions | str, Any]]:
     return gate
 
 
-def _measure_afar(job_identity: str, task: Task, pickled_job: bytes) -> Outcome:
+def _measure_afar(job_identity: str, task: Task, pickled_job: bytes) -> list[Outcome]:
     """On a host that cannot reach the run folder."""
     bench = adopted_bench()
     if bench is None or bench.job.identity != job_identity:
         bench = adopt(_unpickled_job(pickled_job), None)
     with tempfile.TemporaryDirectory() as scratch:
-        bench.folder = Path(scratch)
-        outcome = bench.measure(*task)
-        outcome.recordings = {path.name: path.read_bytes() for path in Path(scratch, RECORDINGS_FOLDER).glob("*")}
-    return outcome
+        bench.folder, outcomes = Path(scratch), []
+        for outcome in bench.measure_task(task):
+            for path in sorted(Path(scratch, RECORDINGS_FOLDER).glob("*")):
+                outcome.recordings[path.name] = path.read_bytes()
+                path.unlink()
+            outcomes.append(outcome)
+    return outcomes
 
 
 def _unpickled_job(pickled_job: bytes) -> Job:

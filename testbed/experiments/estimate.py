@@ -11,7 +11,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from testbed.experiments.bench import Bench
+from testbed.experiments.batch_bench import BatchBench
+from testbed.experiments.batch_costs import BatchCounts, batch_counts, timed_batch_costs, with_sessions
 from testbed.experiments.built_in_measurements import READING_S
 from testbed.experiments.choosing import GAIN_READINGS
 from testbed.experiments.job import Job
@@ -51,12 +52,13 @@ def estimate_experiment(
     A simulated rig is timed on the start of a few points. Any other is estimated from air time. No setter is called.
     """
     job, plan = prepare_job(experiment, rig, seed)
-    workers = min(worker_count(job, plan, workers, None, isinstance(rig, Rig)), len(plan))
+    counts = batch_counts(job, plan)
+    workers = min(worker_count(job, plan, workers, None, isinstance(rig, Rig)), math.ceil(counts.batches))
     points = [plan[int(number)] for number in np.sort(np.random.default_rng(0).permutation(len(plan))[:SAMPLED_POINTS])]
     left_out = [f"setting {axis.name}" for axis in job.axes if axis.is_slow]
     seconds, disk_bytes = np.zeros(2), np.zeros(2)
     for label, measurement in job.measurements.items():
-        if costs := _costs(job, label, measurement, points):
+        if costs := _costs(job, label, measurement, points, counts):
             seconds += np.mean([cost.seconds for cost in costs], axis=0) * len(plan)
             disk_bytes += np.mean([cost.disk_bytes for cost in costs], axis=0) * len(plan)
         else:
@@ -67,16 +69,17 @@ def estimate_experiment(
     return Estimate(len(plan), (float(least_s), float(most_s)), (int(least_bytes), int(most_bytes)), tuple(left_out))
 
 
-def _costs(job: Job, label: str, measurement: Measurement, points: list[Point]) -> list[Cost]:
+def _costs(job: Job, label: str, measurement: Measurement, points: list[Point], counts: BatchCounts) -> list[Cost]:
     """Empty if they cannot be known."""
     # An object that the user's code uses may stand for a real instrument, which an estimate must not touch.
     if not job.rig.runs_in_copies or any(code.keeps_state for code in job.inputs.code.values()):
-        return [cost for point in points if (cost := measurement.calculated_cost(job.rig, job.view(point)))]
+        costs = [cost for point in points if (cost := measurement.calculated_cost(job.rig, job.view(point)))]
+        return with_sessions(costs, job.batch_measurements[label], counts) if label in job.batch_measurements else costs
     axes = [replace(axis, set=None, question=None) if axis.is_slow else axis for axis in job.axes]
     # Each trial has an experiment of its own, with the point's values in it.
     axes = [replace(axis, key_of=None) if axis.key_of == "experiment" else axis for axis in axes]
     trial_job = replace(job, axes=axes, measurements={label: measurement})
-    with closing(Bench(trial_job)) as bench:
+    with closing(BatchBench(trial_job)) as bench:
 
         def timed(point: Point) -> Cost:
             def trial(stop: Stop) -> tuple[float, Measured]:
@@ -91,6 +94,8 @@ def _costs(job: Job, label: str, measurement: Measurement, points: list[Point]) 
             return measurement.timed_cost(job.rig, job.view(point), trial)
 
         try:
+            if label in job.batch_measurements:
+                return timed_batch_costs(bench, job, points, counts)
             return [timed(point) for point in points]
         except Exception:  # the user's code may count on a setter that was not called, and fail in any way
             if job.inputs.code and any(axis.is_slow for axis in job.axes):

@@ -13,17 +13,18 @@ import msgspec
 from firmware_interface.errors import InputError
 from firmware_interface.layout import BenchGeometry, Pattern
 from testbed.experiments.axes import Axis, Setter, as_list, axes_of, own_axes
+from testbed.experiments.batch_measurement import BatchMeasurement, OwnBatchMeasurement
 from testbed.experiments.built_in_measurements import BUILT_IN
 from testbed.experiments.inputs import Inputs
 from testbed.experiments.loading import Loader
 from testbed.experiments.measurement import Measurement, OwnMeasurement
-from testbed.experiments.patterns import PatternRule
+from testbed.experiments.patterns import PatternRule, takes_arguments
 from testbed.experiments.plan import Plan, Point
 from testbed.experiments.point_view import PointView
 from testbed.experiments.settings import Experiment
 from testbed.rig import Rig, RigSettings, load_rig
 from testbed.rig.found_pattern import for_panel, origin_of
-from testbed.store.own_code import kept_together, pickle_for_workers
+from testbed.store.own_code import OwnCode, kept_together, pickle_for_workers
 from testbed.store.run_folder import flattened
 from testbed.store.settings_files import convert, read_toml, to_table
 from testbed.surface.named_patterns import AS_RECORDED
@@ -94,6 +95,10 @@ class Job:
         """What a chosen pattern holds for. The order makes its key, so it is the same whichever axis is slowest."""
         return {name: values[name] for name in self._condition_names}
 
+    @property
+    def batch_measurements(self) -> dict[str, BatchMeasurement]:
+        return {label: each for label, each in self.measurements.items() if isinstance(each, BatchMeasurement)}
+
     @cached_property
     def _condition_names(self) -> list[str]:
         axes = [axis for axis in self.axes if axis.is_condition and axis.name not in self.experiment.hold]
@@ -153,7 +158,7 @@ def naming(source: str) -> Iterator[None]:
 def _job(experiment: Experiment, rig: RigSettings, inputs: Inputs) -> Job:
     inputs.code = kept_together(inputs.code)
     measurements: dict[str, Measurement] = {
-        label: OwnMeasurement(inputs.code[label], experiment.beside)
+        label: _own_measurement(inputs.code[label], experiment.beside)
         if label in inputs.code
         else BUILT_IN[label](inputs)
         for label in as_list(experiment.measure)
@@ -170,10 +175,19 @@ def _job(experiment: Experiment, rig: RigSettings, inputs: Inputs) -> Job:
     brought = {"scheme": as_list(grid.scheme)} if grid.scheme else {}
     for measurement in measurements.values():
         brought |= measurement.axes(experiment)
-    axes = axes_of(experiment, rig, setters, brought)
+    in_batches = any(isinstance(each, BatchMeasurement) for each in measurements.values())
+    axes = axes_of(experiment, rig, setters, brought, in_batches)
     if len(own_axes(experiment)) > 1:  # they keep the order in which they were written, which a stored table may lose
         experiment = msgspec.structs.replace(experiment, slowest=tuple(axis.name for axis in axes))
     return Job(experiment, rig, inputs, measurements, axes)
+
+
+def _own_measurement(code: OwnCode, beside: str | None) -> Measurement:
+    if takes_arguments(code, 2):
+        return OwnMeasurement(code, beside)
+    if beside:
+        raise InputError(f"{code.name} takes batches, which cannot run beside a device: remove `beside`")
+    return OwnBatchMeasurement(code)
 
 
 def _call_instrument(call: str, rig: Rig, value: Any) -> None:

@@ -25,6 +25,7 @@ from testbed.surface.selector import ProbeSelector
 MAX_STATE = 7
 INSTRUMENT_CALL = re.compile(r"(?P<instrument>[\w-]+)\.(?P<call>\w+)")
 
+_RANDOM_SPAN = re.compile(r"random:(?P<first>\d+)-(?P<last>\d+)", re.IGNORECASE)
 _OBJECT = "\0"  # marks the label of a Python object, which no path can be mistaken for
 _FUNCTION = "\1"  # likewise marks the number of a function
 _KINDS: dict[str, Any] = {"scheme": LinkModel, "pattern": (ProbeSelector, np.ndarray), "scenario_model": Classifier}
@@ -107,7 +108,7 @@ class Loader:
         if not _is_function(name):
             built_in = ", ".join(map(repr, BUILT_IN_MEASUREMENTS))
             raise InputError(f'measure = {name!r} is not valid: use one of {built_in}, or a function, "file.py:name"')
-        return self._function(name, "measure", "(rig, point)")
+        return self._function(name, "measure", "(rig, point)", "(rig, points, patterns)")
 
     def _setter(self, axis: str, name: str) -> str:
         if _is_function(name):
@@ -130,20 +131,25 @@ class Loader:
     def _pattern(self, name: str) -> list[str]:
         if name.lower() == NO_PANEL:
             return [NO_PANEL]
+        if span := _RANDOM_SPAN.fullmatch(name):
+            first, last = int(span["first"]), int(span["last"])
+            if not 0 <= last - first < MAX_POINTS:
+                raise InputError(f"pattern = {name!r} is not valid: name 1 to {MAX_POINTS} patterns, the lowest first")
+            return [f"random:{number}" for number in range(first, last + 1)]
         if name.lower().startswith("search:") and _is_function(method := name.partition(":")[2]):
             return [self._function(method, "pattern")]
         if built_in := built_in_name(name):
             return [built_in]
         if _is_function(name):
             return [self._function(name, "pattern")]
-        valid = f'{NO_PANEL}, a function ("file.py:name"), a codebook (.npy), {VALID_PATTERNS}'
+        valid = f'{NO_PANEL}, random:FIRST-LAST, a function ("file.py:name"), a codebook (.npy), {VALID_PATTERNS}'
         return self._load("pattern", name, valid, _load_patterns)
 
-    def _function(self, name: str, key: str, arguments: str | None = None) -> str:
+    def _function(self, name: str, key: str, *signatures: str) -> str:
         given = self._functions[int(name[1:])] if name.startswith(_FUNCTION) else name
         code: OwnCode = own_code(given, key, self._folder)
-        if arguments and not takes_arguments(code, 2):
-            raise InputError(f"{key}: {code.name} has to take {arguments}")
+        if signatures and not any(takes_arguments(code, len(each.split(","))) for each in signatures):
+            raise InputError(f"{key}: {code.name} has to take {' or '.join(signatures)}")
         for label, earlier in self.inputs.code.items():
             if earlier.function is code.function:
                 return label

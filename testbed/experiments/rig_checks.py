@@ -15,6 +15,7 @@ from testbed.experiments.plan import Plan
 from testbed.experiments.settings import Experiment
 from testbed.rig import Rig, RigSettings
 from testbed.store.run_folder import flattened
+from testbed.store.run_record import NO_PANEL
 
 _CEILING = "The upper end is max_tx_gain_db, of this rig file or of the tx node's own."
 
@@ -35,6 +36,13 @@ def check_before_opening(job: Job, plan: Plan) -> None:
         if rig.layout and rig.layout != checked:
             _check_patterns(job, plan, values, checked := rig.layout)
     rig = job.rig_at(first)
+    for measurement in job.measurements.values():
+        measurement.check_settings(rig, plan)
+    if job.batch_measurements and NO_PANEL in plan.axes.get("pattern", ()):
+        raise InputError(
+            f'measure = "{next(iter(job.batch_measurements))}" switches the panel while it measures, so it cannot take '
+            f'the pattern {NO_PANEL}: remove that, and measure it in a run with measure = "power"'
+        )
     _check_ranges(job, plan, rig, rig.nominal_ranges, rig.limits_of)
 
 
@@ -73,6 +81,7 @@ def _check_keys_are_read(job: Job, plan: Plan) -> None:
     }
     if not has_own:
         stated |= {"grid.scheme": experiment.grid.scheme is not None, "receivers": bool(experiment.receivers)}
+        stated |= {key: getattr(experiment, key) != getattr(Experiment(), key) for key in BUILT_IN["channel"].keys}
         stated |= dict.fromkeys(dict(flattened(job.keys_of("experiment", plan[0].values))), True)
     for key in [key for key in stated if stated[key]]:
         readers = [f'"{name}"' for name, kind in BUILT_IN.items() if key in kind.keys]

@@ -30,6 +30,16 @@ class Run(RunResults):
 
         return reference_dataset(self)
 
+    def stitched(self, name: str = "channel") -> "xr.DataArray":
+        """The magnitudes of a channel that was measured at several carriers, along one `frequency_hz` on the air.
+
+        Where neighbouring carriers' bands overlap, their levels are made to agree. A pattern that is not the same at
+        every carrier, or that lacks one, is NaN.
+        """
+        from testbed.experiments.datasets.stitching import stitched_magnitudes
+
+        return stitched_magnitudes(self.dataset, name)
+
     def export(self, out: str | Path, progress: Progress = no_progress) -> Path:
         """Write both data sets to a new netCDF (`.nc`) or MATLAB (`.mat`) file, and return its path."""
         from testbed.experiments.datasets.export import export_run

@@ -11,6 +11,8 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from firmware_interface.errors import DeviceError, MeasurementError
+from testbed.experiments.batch_bench import BatchBench
+from testbed.experiments.batches import Sets, Task, batches_of
 from testbed.experiments.bench import Bench
 from testbed.experiments.choosing import choice_key
 from testbed.experiments.cluster import measuring_on_cluster
@@ -24,7 +26,6 @@ from testbed.experiments.run import Run, load_run
 from testbed.experiments.store import RunStore, began_on_first_release
 from testbed.experiments.workers import (
     Measure,
-    Task,
     measuring_here,
     shared_map,
     worker_count,
@@ -33,6 +34,7 @@ from testbed.experiments.workers import (
 from testbed.rig import Rig, RigSettings
 from testbed.rig.released_panel import as_begun
 from testbed.store.progress import Progress, no_progress
+from testbed.store.run_record import Choice
 
 MAX_FAILED_POINTS_IN_A_ROW = 3
 
@@ -74,7 +76,7 @@ def run_experiment(
                     threadpool_limits(1),
                     LiveFeed(folder) as feed,
                     borrowed(rig) if isinstance(rig, Rig) else nullcontext() as lent,
-                    closing(Bench(job, folder, feed.show, lent)) as bench,
+                    closing(BatchBench(job, folder, feed.show, lent)) as bench,
                     _measuring(bench, store, processes, cluster) as measure,
                 ):
                     _measure_rest(bench, plan, store, feed, measure, progress)
@@ -84,7 +86,7 @@ def run_experiment(
 
 
 def _measuring(
-    bench: Bench, store: RunStore, processes: Sequence[Executor], cluster: str | None
+    bench: BatchBench, store: RunStore, processes: Sequence[Executor], cluster: str | None
 ) -> AbstractContextManager[Measure]:
     if cluster:
         return measuring_on_cluster(bench.job, cluster, store.note_workers)
@@ -155,8 +157,17 @@ def _choose_first(bench: Bench, plan: Plan, store: RunStore, progress: Progress)
 
 
 def _tasks(job: Job, plan: Plan, store: RunStore) -> Iterator[Task]:
-    for number in store.unfinished():
-        point = plan[number]
+    def choice(point: Point) -> Choice | None:
         rule = job.rule_at(point.values)
         key = choice_key(job, point.values["pattern"], point.values) if rule and rule.is_chosen else None
-        yield point, store.choice(key) if key else None
+        return store.choice(key) if key else None
+
+    if not job.batch_measurements:
+        yield from (Task([point := plan[number]], {number: choice(point)}) for number in store.unfinished())
+        return
+    sets, keeping = Sets(job, plan), [label for label, each in job.batch_measurements.items() if each.keeps_sets]
+    for batch in batches_of(job, plan):
+        number, starts = sets.add(batch)
+        if choices := {point.number: choice(point) for point in batch if not store.has_row(point.number)}:
+            records = {label: record for label in keeping if (record := store.set_record(label, number))}
+            yield Task(batch, choices, number, records, starts[:-1] if len(records) < len(keeping) else [])

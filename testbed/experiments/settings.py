@@ -93,6 +93,9 @@ class Experiment(Table, frozen=True):
     compare: tuple[str, ...] = ()
     payload_bytes: Annotated[int, Meta(ge=1, le=16384)] = 1024
     search_budget: Annotated[int, Meta(ge=16, le=4096)] = 64
+    bandwidth_hz: Annotated[float, Meta(gt=0, le=1e12)] = 20e6
+    tones: Annotated[int, Meta(ge=1)] | None = None
+    max_error_db: Number = -25.0
     scenario_model: str | None = None
     record: bool = False
     retries: Annotated[int, Meta(ge=0, le=100)] = 4
@@ -122,7 +125,16 @@ class Experiment(Table, frozen=True):
         return msgspec.structs.replace(convert(table, type(self), source), grid=self.grid)
 
 
-SWEPT_KEYS = ("transmitter", "receiver", "search_budget", "payload_bytes", "stop")
+SWEPT_KEYS = (
+    "transmitter",
+    "receiver",
+    "search_budget",
+    "payload_bytes",
+    "stop",
+    "bandwidth_hz",
+    "tones",
+    "max_error_db",
+)
 """The keys of an experiment that may differ from point to point."""
 
 

@@ -28,8 +28,11 @@ from testbed.store.run_record import (
     CHOICES_FOLDER,
     FAULTS_FILE,
     RECORDINGS_FOLDER,
+    SET_FORMAT,
+    SETS_FOLDER,
     Choice,
     RunRecord,
+    SetRecord,
 )
 
 _FREE_EXPERIMENT_KEYS = ("title", "rig", "retries", "beside")
@@ -103,12 +106,22 @@ class RunStore:
         if not (self.folder / _choice_file(choice.key)).exists():
             self._folder.write(_choice_file(choice.key), CHOICE_FORMAT.encode(choice))
 
+    def has_row(self, number: int) -> bool:
+        return number in self._rows
+
+    def set_record(self, label: str, number: int) -> SetRecord | None:
+        path = self.folder / _set_file(label, number)
+        return SET_FORMAT.read(path) if path.exists() else None
+
     def note_fault(self, point: int, fault: str, recovered: bool) -> None:
         self._faults.append({"point": point, "at": timestamp(), "recovered": int(recovered), "fault": fault})
 
     def add(self, outcome: Outcome) -> None:
         if outcome.choice is not None:
             self.keep_choice(outcome.choice)
+        for record in outcome.set_records if outcome.row else ():  # a set without rows may begin afresh
+            if not (self.folder / (file := _set_file(record.measurement, record.number))).exists():
+                self._folder.write(file, SET_FORMAT.encode(record))
         for fault in outcome.faults:
             self.note_fault(outcome.number, fault, recovered=outcome.row is not None)
         if outcome.row is None:
@@ -189,6 +202,10 @@ def _comparable(settings: dict[str, Any]) -> dict[str, Any]:
     experiment = Experiment.from_table(settings["experiment"], MARKER_FILE).to_table()
     fixed = {key: value for key, value in experiment.items() if key not in _FREE_EXPERIMENT_KEYS}
     return settings | {"experiment": fixed}
+
+
+def _set_file(label: str, number: int) -> str:
+    return f"{SETS_FOLDER}/{label}-{number}.json"
 
 
 def _choice_file(key: str) -> str:

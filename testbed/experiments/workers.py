@@ -15,10 +15,11 @@ import loky
 from threadpoolctl import threadpool_limits
 
 from firmware_interface.errors import DeviceError, InputError, check_whole_number
-from testbed.experiments.bench import Bench, Outcome
+from testbed.experiments.batch_bench import BatchBench
+from testbed.experiments.batches import Task, batch_size
+from testbed.experiments.bench import Outcome
 from testbed.experiments.job import Job
 from testbed.experiments.plan import Plan, Point
-from testbed.store.run_record import Choice
 from testbed.store.versions import code_digest
 
 MAX_WORKERS = 1024
@@ -26,9 +27,8 @@ ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_
 MAX_CLUSTER_RECORDING_BYTES = 500_000_000
 """Of one point, whose recording travels home through memory."""
 
-Task = tuple[Point, Choice | None]
 Measure = Callable[[Iterator[Task]], Iterator[Outcome]]
-"""Gives each task's outcome, in the order of finishing."""
+"""Gives the outcomes of each task's points, in the order of finishing."""
 T = TypeVar("T")
 
 _worker = threading.local()
@@ -46,7 +46,7 @@ def worker_count(job: Job, plan: Plan, workers: int | None, cluster: str | None,
     if obstacle and (cluster or (workers or 1) > 1):
         raise InputError(f"{obstacle}: leave out --workers and --cluster")
     if cluster and job.experiment.record:
-        most_bytes = _most_disk_bytes(job, plan)
+        most_bytes = _most_disk_bytes(job, plan) * min(batch_size(job), len(plan))
         if most_bytes > MAX_CLUSTER_RECORDING_BYTES:
             raise InputError(
                 f"a point may record {most_bytes / 1e6:,.0f} MB, and a cluster sends back at most "
@@ -91,20 +91,20 @@ def worker_processes(count: int) -> Iterator[list[Executor]]:
 
 
 @contextmanager
-def measuring_here(bench: Bench, processes: Sequence[Executor]) -> Iterator[Measure]:
+def measuring_here(bench: BatchBench, processes: Sequence[Executor]) -> Iterator[Measure]:
     """The processes start loading now."""
     if not processes:  # a rig with real devices stays in the thread that gets Ctrl-C
-        yield lambda tasks: (bench.measure(*task) for task in tasks)
+        yield lambda tasks: (outcome for task in tasks for outcome in bench.measure_task(task))
         return
     pickled_job = bench.job.pickled()
     loading = {process.submit(_join, code_digest(), pickled_job, bench.folder): process for process in processes}
     with ThreadPoolExecutor(1) as here:
 
         def submit(executor: Executor, task: Task) -> Future:
-            return executor.submit(bench.measure if executor is here else _measure, *task)
+            return here.submit(list, bench.measure_task(task)) if executor is here else executor.submit(_measure, task)
 
         try:
-            yield lambda tasks: (future.result() for future in share(tasks, submit, here, loading))
+            yield lambda tasks: (each for future in share(tasks, submit, here, loading) for each in future.result())
         finally:
             bench.cancelled.set()
 
@@ -160,16 +160,16 @@ def _import(module: str) -> None:
     importlib.import_module(module)
 
 
-def adopted_bench() -> Bench | None:
+def adopted_bench() -> BatchBench | None:
     """That of this worker's thread."""
     return getattr(_worker, "bench", None)
 
 
-def adopt(job: Job, folder: Path | None) -> Bench:
+def adopt(job: Job, folder: Path | None) -> BatchBench:
     threadpool_limits(1)  # as in the coordinator: sums must not depend on how many threads there are
     if earlier := adopted_bench():
         earlier.close()
-    _worker.bench = Bench(job, folder)
+    _worker.bench = BatchBench(job, folder)
     return _worker.bench
 
 
@@ -183,5 +183,5 @@ def _join(code: str, pickled_job: bytes, folder: Path | None) -> None:
     adopt(pickle.loads(pickled_job), folder)
 
 
-def _measure(point: Point, choice: Choice | None) -> Outcome:
-    return _worker.bench.measure(point, choice)
+def _measure(task: Task) -> list[Outcome]:
+    return list(_worker.bench.measure_task(task))

@@ -13,6 +13,7 @@ from testbed.store.run_folder import RunFolder
 FAULTS_FILE = "faults.csv"
 INPUTS_FOLDER = "inputs"
 CHOICES_FOLDER = "patterns"
+SETS_FOLDER = "sets"
 RECORDINGS_FOLDER = "recordings"
 NO_PANEL = "no-panel"
 """The value of the axis `pattern` at which the panel is out of the room."""
@@ -37,6 +38,16 @@ class Choice(msgspec.Struct):
     over_random: Gain
 
 
+class SetRecord(msgspec.Struct):
+    """What a measurement keeps of a set of points, so that any worker and any later start continue that set."""
+
+    measurement: str
+    number: int
+    point: int
+    """The one with which the set began."""
+    kept: Any
+
+
 class RunRecord(msgspec.Struct, kw_only=True):
     experiment: dict[str, Any]
     axes: dict[str, list[Any]]
@@ -59,6 +70,7 @@ class RunRecord(msgspec.Struct, kw_only=True):
 
 
 CHOICE_FORMAT = JsonFormat("pattern choice", 1, Choice)
+SET_FORMAT = JsonFormat("set of points", 1, SetRecord)
 
 
 def as_cell(value: Any) -> Any:

@@ -20,7 +20,7 @@ from tests.released.read_back import READERS, expected_file, read_back
 
 RELEASED = Path(__file__).with_name("0.1.0")
 SOURCE = Path(testbed.__file__).parents[1]
-UNRELEASED_KINDS = {"arrays", "pattern origin", "transmitter"}
+UNRELEASED_KINDS = {"arrays", "set of points", "pattern origin", "transmitter"}
 """Kinds of record that no release has written yet."""
 WITH_REPORTS = [name for name in READERS if RunFolder.is_one(RELEASED / name)]
 

@@ -13,6 +13,7 @@ import xarray as xr
 from testbed.experiments.columns import grid_places, split_unit
 from testbed.experiments.datasets.building import grid_dataset
 from testbed.experiments.figures.axes import named_axis
+from testbed.experiments.figures.channels import channel_plots, is_channel
 from testbed.experiments.figures.choosing import more_panels, plots_of
 from testbed.experiments.figures.labels import run_label, words
 from testbed.experiments.figures.maps import constellation_figure
@@ -37,6 +38,9 @@ def array_plots(runs: Sequence[RunResults], overlaid: Sequence[RunResults], most
         holding = [
             (run, dataset[name]) for run, dataset in zip(runs, datasets, strict=True) if _is_drawn(dataset, name)
         ]
+        if len(overlaid) == 1 and is_channel(datasets[0], name):
+            yield from channel_plots(datasets[0], name)
+            continue
         own_axes = _own_dimensions(holding[0][1])
         holding = [(run, array) for run, array in holding if _own_dimensions(array) == own_axes]
         selections = [_selection(run, array) for run, array in holding]

@@ -20,7 +20,7 @@ from testbed.experiments.tallies import TALLY_COLUMNS, counts_errors
 from testbed.store.reports.page import Plot
 from testbed.store.reports.style import MARKERS, literal, new_figure
 
-_FIGURE_NAMES = {"power_dbfs": "level", "esn0_db": "level", "predicted": "scenario"}
+_FIGURE_NAMES = {"power_dbfs": "level", "esn0_db": "level", "channel_db": "level", "predicted": "scenario"}
 
 
 def column_plots(runs: Sequence[RunResults], most: int) -> Iterator[Plot]:
@@ -96,6 +96,8 @@ def _results(run: RunResults) -> list[str]:
             beside |= {"readings", column.replace("power_dbfs", "noise_dbfs")}
         elif column.endswith("s21_db") and interval_columns(column, columns):
             beside.add("readings")
+    if "channel_set" in columns:
+        beside.add("channel_set")
     if "predicted" in columns:
         beside |= {"readings", *(column for column in columns if column.startswith("p_"))}
     return [column for column in columns if column not in beside]

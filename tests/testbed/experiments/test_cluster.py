@@ -13,6 +13,7 @@ from distributed import LocalCluster
 
 import testbed
 from testbed import DeviceError, InputError, calibrate_rig, load_rig, load_run, run_experiment
+from testbed.experiments.batches import Task
 from testbed.experiments.preparing import prepare_job
 from testbed.experiments.workers import _join, _measure, worker_processes
 from testbed.store.versions import versions
@@ -142,7 +143,7 @@ def test_a_worker_process_keeps_the_profile_that_the_run_began_with(tmp_path):
     path.unlink()
     with worker_processes(1) as (process,):
         process.submit(_join, versions()["code"], pickle.dumps(job), None).result()
-        assert abs(process.submit(_measure, plan[0], None).result().row["cfo_hz"]) < 1000
+        assert abs(process.submit(_measure, Task([plan[0]], {0: None})).result()[0].row["cfo_hz"]) < 1000
 
 
 def test_a_worker_process_refuses_a_source_that_changed_under_the_command():
