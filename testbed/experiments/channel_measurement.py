@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from calibration.estimates import decibels
-from firmware_interface.errors import InputError, MeasurementError
+from firmware_interface.errors import MeasurementError
 from firmware_interface.layout import Pattern
 from testbed.experiments.batch_measurement import BatchMeasurement, Session
 from testbed.experiments.inputs import Inputs
@@ -60,13 +60,6 @@ class Channel(BatchMeasurement):
                     }
                     _check_level(earlier or now, now, set_number)
             yield Session(partial(_measure, meters, set_number), references or None)
-
-    def check_settings(self, rig: RigSettings, plan: Plan) -> None:
-        if rig.is_simulated and (rig.sim.channel.redraw or True in plan.axes.get("sim.channel.redraw", ())):
-            raise InputError(
-                'sim.channel.redraw gives each point another room, and measure = "channel" needs one room for a '
-                "whole set of patterns: switch it off, and sweep sim.seed for other rooms"
-            )
 
     def check(self, rig: Rig, point: PointView, plan: Plan) -> None:
         """The meter names what the rig lacks, and a band that its radios cannot cover."""

@@ -95,9 +95,6 @@ class Measurement:
         """Those that it brings to the grid."""
         return {}
 
-    def check_settings(self, rig: RigSettings, plan: Plan) -> None:
-        """Raise InputError for what it could not measure, as far as that shows before the rig is opened."""
-
     def check(self, rig: Rig, point: PointView, plan: Plan) -> None:
         """Raise InputError, before `point`, the first, for what it could not measure on this open rig."""
 

@@ -36,8 +36,6 @@ def check_before_opening(job: Job, plan: Plan) -> None:
         if rig.layout and rig.layout != checked:
             _check_patterns(job, plan, values, checked := rig.layout)
     rig = job.rig_at(first)
-    for measurement in job.measurements.values():
-        measurement.check_settings(rig, plan)
     if job.batch_measurements and NO_PANEL in plan.axes.get("pattern", ()):
         raise InputError(
             f'measure = "{next(iter(job.batch_measurements))}" switches the panel while it measures, so it cannot take '

@@ -145,7 +145,6 @@ def test_a_function_of_the_users_takes_batches(tmp_path):
         ({"grid": {"tones": [8, 9]}}, "even number"),
         ({"grid": {"frequency_hz": [5.5e9, 5.87e9]}, "bandwidth_hz": 20e6}, "lower bandwidth_hz or move the carrier"),
         ({"measure": "power"}, 'bandwidth_hz applies to measure = "channel"'),
-        ({"rig": rig_with({"sim.channel.redraw": True})}, "one room"),
     ],
 )
 def test_what_cannot_be_measured_is_refused_by_name(tmp_path, options, cause):
