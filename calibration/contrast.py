@@ -7,7 +7,6 @@ import scipy
 
 from calibration.channel_fit import strongest_states
 from calibration.channel_fit.aperture import STEP_DEGREE, Aperture
-from calibration.channel_fit.states import pattern_factors
 from calibration.elements import ElementResponses, focusing_patterns
 from calibration.estimates import Complex, Curve, Estimate, Real, Record, Steps, decibels, no_steps, rounded, student_95
 from calibration.panel_readers import Analyser, reading_panel
@@ -68,7 +67,7 @@ def measure_contrast(
                 aims = weights * np.exp(1j * (tilt + spread_rad * rng.standard_normal((readings, len(ramps)))) @ ramps)
                 phases = 2 * np.pi * rng.permutation(readings) / readings
                 patterns = focusing_patterns(aims.reshape(-1, *layout.shape), phases, factors)
-                signed = pattern_factors(patterns, factors) * weights
+                signed = responses.coupled_factors(patterns) * weights
                 static, strength, fitted_tilt, margin_db = _fit(signed, ramps, tilt, reader.amplitudes(patterns))
                 if margin_db <= MOST_MARGIN_DB:
                     tilt, fitted = fitted_tilt, strength * weights * np.exp(1j * fitted_tilt @ ramps)

@@ -4,6 +4,7 @@
 but would hide a dead cell.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from scipy import linalg
 
 from calibration.channel_fit.states import SIGNS, Factors
+from calibration.coupling import Pairs, coupled_factors, move_fields, pair_factors, pair_fields
 from calibration.estimates import Complex, Real
 
 DRIFT_TERMS = 3
@@ -19,6 +21,8 @@ MAX_STEPS = 25
 OUTLIER_SIGMAS = 4.0
 PRIOR_WIDTH = 3.0
 """In rms weights of the start."""
+COUPLING_PRIOR = 0.1
+"""One over the variance that a coefficient may have. It decides only where there are no pairs, as in a single row."""
 
 
 @dataclass(frozen=True)
@@ -33,29 +37,36 @@ class ElementFit:
     """What each state multiplies a weight by, with a mean of 0 and an rms of 1."""
     factor_errors: Real
     """The rms error of each."""
+    coupling: Complex
+    """The coefficients in a column and in a row, if pairs were given."""
+    coupling_errors: Real
+    """The rms error of each."""
 
 
-def fit_elements(states: NDArray, amplitudes: Real, start: Complex, start_factors: Factors = SIGNS) -> ElementFit:
+def fit_elements(
+    states: NDArray, amplitudes: Real, start: Complex, start_factors: Factors = SIGNS, pairs: Sequence[Pairs] = ()
+) -> ElementFit:
     """Fit `amplitudes = abs(terms[0] + factors[states] @ terms[1:])` under a slowly drifting gain, by Gauss-Newton.
 
     `states` is (readings, elements) in the order read, with well over two readings an element. With more than two
-    states, the factors are fitted too. All elements share them.
+    states, the factors are fitted too. All elements share them. So is the coupling between `pairs`.
     """
     unit, states = np.sqrt(np.mean(amplitudes**2)), states.astype(np.intp)
     # The static path absorbs an offset of the factors, and the weights a scale, so they move only in the other ways.
     moves = linalg.null_space(np.array([np.ones(len(start_factors)), start_factors.conj()]))
-    count, term_count = len(start) + moves.shape[1], len(start)
+    term_count, first_coupling = len(start), len(start) + moves.shape[1]
+    count = first_coupling + len(pairs)
     amplitudes, drift = amplitudes / unit, np.zeros(DRIFT_TERMS)
-    unknowns = np.append(start / unit, np.zeros(moves.shape[1]))
+    unknowns = np.append(start / unit, np.zeros(count - term_count))
     is_weight = (np.arange(count) > 0) & (np.arange(count) < term_count)
     shapes = np.polynomial.legendre.legvander(np.linspace(-1, 1, len(states)), DRIFT_TERMS)[:, 1:]
     freedom = len(states) - 2 * count - DRIFT_TERMS + 1
     # So wide a prior moves no weight that the readings fix, and keeps one that they do not from running away.
     prior = np.tile(is_weight / (PRIOR_WIDTH**2 * np.mean(np.abs(unknowns[is_weight]) ** 2)), 2)
-    prior = np.append(prior, np.zeros(DRIFT_TERMS))
+    prior = np.append(prior + np.tile(np.arange(count) >= first_coupling, 2) * COUPLING_PRIOR, np.zeros(DRIFT_TERMS))
     for step in range(MAX_STEPS):
-        terms, factors = unknowns[:term_count], start_factors + moves @ unknowns[term_count:]
-        slopes = _field_slopes(states, terms[1:], factors, moves)
+        terms, factors = unknowns[:term_count], start_factors + moves @ unknowns[term_count:first_coupling]
+        slopes = _field_slopes(states, terms[1:], factors, moves, unknowns[first_coupling:], list(pairs))
         field = slopes[:, :term_count] @ terms
         length, gain = np.abs(field), 1 + shapes @ drift
         residuals = amplitudes - gain * length
@@ -79,21 +90,27 @@ def fit_elements(states: NDArray, amplitudes: Real, start: Complex, start_factor
     whitener = linalg.solve_triangular(cholesky, np.eye(len(cholesky)), lower=True, check_finite=False)
     variances = variance * (whitener**2).sum(axis=0)[: 2 * count].reshape(2, count)
     leverage = np.minimum(((rows @ whitener.T) ** 2).sum(axis=1), 0.99)
-    factors = start_factors + moves @ unknowns[term_count:]
+    factors = start_factors + moves @ unknowns[term_count:first_coupling]
     scale = unit * np.where(is_weight, factors.std(), 1)[:term_count]
     return ElementFit(
         terms=scale * unknowns[:term_count],
         errors=scale * np.sqrt(variances[:, :term_count]),
         unseen_residuals=unit * residuals / (1 - leverage),
         factors=factors / factors.std(),
-        factor_errors=np.sqrt(np.abs(moves) ** 2 @ variances[:, term_count:].sum(axis=0)) / factors.std(),
+        factor_errors=np.sqrt(np.abs(moves) ** 2 @ variances[:, term_count:first_coupling].sum(axis=0)) / factors.std(),
+        coupling=unknowns[first_coupling:] * factors.std(),
+        coupling_errors=np.sqrt(variances[:, first_coupling:].sum(axis=0)) * factors.std(),
     )
 
 
-def _field_slopes(states: NDArray, weights: Complex, factors: Factors, moves: Complex) -> Complex:
-    """How each reading's field changes with the static path, each weight, and each move of the factors."""
-    by_move = [move[states] @ weights for move in moves.T]
-    return np.column_stack([np.ones(len(states)), factors.astype(complex)[states], *by_move])
+def _field_slopes(
+    states: NDArray, weights: Complex, factors: Factors, moves: Complex, coupling: Complex, pairs: list[Pairs]
+) -> Complex:
+    """How each reading's field changes with the static path, each weight, each move, and the coupling."""
+    by_move = move_fields(states, weights, factors, moves, coupling, pairs)
+    by_coupling = [pair_fields(states, weights, pair_factors(factors), pairs)] if pairs else []
+    by_weight = coupled_factors(states, factors, coupling, pairs)
+    return np.column_stack([np.ones(len(states)), by_weight, *by_move, *by_coupling])
 
 
 def _reading_scales(residuals: Real, length: Real) -> Real:

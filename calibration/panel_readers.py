@@ -56,6 +56,10 @@ class PanelReader(ABC):
     @abstractmethod
     def levels(self) -> Levels: ...
 
+    def offset_hz(self) -> float:
+        """From the carrier to where the powers are read."""
+        return 0.0
+
     def amplitudes(self, patterns: Pattern, length: int = 1) -> Real:
         """The root of the power for each of `patterns`, (n, rows, columns)."""
         return np.sqrt(np.maximum([self.power_of(pattern, length) for pattern in patterns], 0))
@@ -84,6 +88,9 @@ class _ToneReader(PanelReader):
             self._probe.show(pattern)
             self._probe.level(peak_dbfs, only_down=tried > 0)
         self._probe.back_off()
+
+    def offset_hz(self) -> float:
+        return self._probe.spacing_hz
 
     def levels(self) -> Levels:
         return Levels(self._probe.sent_dbfs, self._probe.tx.settings().gain_db, self._probe.rx.settings().gain_db)

@@ -55,6 +55,8 @@ def check_wiring(
     grids = _distinct_grids(layout)
     misfits = _misfits(responses, layout, bench, frequency_hz)
     each_way = [_assignments(one_way, fits) for one_way, fits in zip(misfits, _fitting(misfits, layout), strict=True)]
+    if responses.is_sense_known:
+        each_way[1], misfits = set(), misfits[:1]
     found = [[TileWiring(port, grids[grid]) for port, grid in tiles] for tiles in sorted({*each_way[0], *each_way[1]})]
     tiles = np.arange(misfits.shape[1])
     alike = misfits[:, tiles, tiles].mean(axis=1).min(axis=0)
@@ -70,6 +72,8 @@ def oriented(
     responses: ElementResponses, layout: PanelLayout, bench: BenchGeometry, frequency_hz: float
 ) -> ElementResponses:
     """Powers cannot tell states that advance the phase from states that retard it. The wavefront's curve often can."""
+    if responses.is_sense_known:
+        return responses
     misfits = _misfits(responses, layout, bench, frequency_hz)
     as_fitted, conjugate = (
         bool(_assignments(one_way, fits)) for one_way, fits in zip(misfits, _fitting(misfits, layout), strict=True)

@@ -38,8 +38,10 @@ from .learn.scenario.live import Sounder as Sounder
 from .learn.scenario.training import train_classifier as train_classifier
 from .learn.selectors.training import train_selector as train_selector
 from .measure import ChannelMeter as ChannelMeter
+from .measure import ElementMaps as ElementMaps
 from .measure import FrameLink as FrameLink
 from .measure import PowerMeter as PowerMeter
+from .measure import map_elements as map_elements
 from .measure.channel.meter import ChannelReference as ChannelReference
 from .phy.models import load_model as load_model
 from .phy.models import symbol_error_rate as symbol_error_rate

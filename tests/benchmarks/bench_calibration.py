@@ -1,6 +1,6 @@
 """Calibration against the simulator's hidden truth.
 
-python -m tests.benchmarks.bench_calibration [rigs [COUNT [FIRST_SEED]] | emulated | poor]
+python -m tests.benchmarks.bench_calibration [rigs [COUNT [SEED]] | panels [COUNT [SEED [MHZ]]] | emulated | poor]
 """
 
 import json
@@ -30,6 +30,7 @@ from tests.benchmarks.calibration_rigs import (
     true_contrast_db,
     true_iq,
     true_noise_dbfs,
+    twin_error_db,
 )
 from tests.tones import read_tone, tone
 
@@ -77,6 +78,20 @@ def rigs(count=50, first_seed=500):
             score_panel(scores, rig, profile, wiring)
             score_twin(scores, rig, profile)
         score_level(scores, settings, seed)
+        print(f"rig {seed} done", file=sys.stderr)
+    scores.show()
+
+
+def panels(count=50, first_seed=500, bandwidth_mhz=2):
+    """The same benches, with only the panel and the twin scored, and in a band that is quick to simulate."""
+    scores = Scores()
+    for seed in range(int(first_seed), int(first_seed) + int(count)):
+        settings, wiring = random_rig(seed)
+        with testbed.open_rig(settings) as rig:
+            profile = measure_profile(rig, Plan(seed=seed, bandwidth_hz=1e6 * float(bandwidth_mhz)))
+            scores.add("Default set, s on the rig's clock", rig.clock.now_s())
+            score_panel(scores, rig, profile, wiring)
+            score_twin(scores, rig, profile)
         print(f"rig {seed} done", file=sys.stderr)
     scores.show()
 
@@ -145,6 +160,8 @@ def score_panel(scores, rig, profile, wiring):
     dead, found = responses == 0, elements.dead()
     counts.update({"Dead cells": dead.sum(), "Dead cells found": (dead & found).sum(), "Live cells": (~dead).sum()})
     counts["Live cells called dead"] += (found & ~dead).sum()
+    kinds = {"complex": elements.complex_readings, "power": elements.readings}
+    counts[f"Elements from {' and '.join(kind for kind in kinds if kinds[kind])} readings"] += 1
     scale = np.abs(elements.weights).sum() / np.abs(responses).sum()
     turned = [
         scale * true * np.exp(1j * np.angle(np.vdot(true, elements.weights))) for true in (responses, responses.conj())
@@ -178,6 +195,8 @@ def score_twin(scores, rig, profile):
     rig.begin_point(0, 60)
     with testbed.open_rig(twin_settings(profile)) as twin:
         predicted, measured = np.array(unseen_powers(twin)), np.array(unseen_powers(rig))
+        if echoes := profile.elements.echoes:
+            scores.add("Twin's channel, 100 + dB of error", 100 + twin_error_db(rig, twin, echoes.bandwidth_hz))
     scores.add("Twin, 1 - R² 10 s into the calibration", 1 - r_squared(predicted, earlier))
     scores.add("The bench then, 1 - R² a minute on", 1 - r_squared(earlier, measured))
     scores.add("Twin, 1 - R² a minute on", 1 - r_squared(predicted, measured))
@@ -265,6 +284,6 @@ def poor():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (rigs, emulated, poor)}
+    parts = {part.__name__: part for part in (rigs, panels, emulated, poor)}
     for name in sys.argv[1:2] or parts:
         parts[name](*sys.argv[2:])

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from calibration.compression import Amplifier
+from calibration.measure.channel.alignment import Alignment
 from calibration.wiring_faults import WIRINGS
 from sim.radios import CODES
 from sim.truth import hidden_truth
@@ -95,6 +96,21 @@ def true_contrast_db(rig, carriers_hz):
     tones = [scene.routes(hz).tone() for hz in carriers_hz]
     swings = [tone.incident * (tone.reflections[1] - tone.reflections[0]) for tone in tones]
     return np.array([20 * np.log10(np.abs(swing[live]).sum()) for swing in swings])
+
+
+def wideband_error_db(predicted, true):
+    """Of channels, (patterns, tones), once one gain, phase and delay for all are taken out."""
+    flat = np.ones(true.shape[1])
+    turned = predicted * Alignment.between(flat, (true * predicted.conj()).sum(axis=0)).apply(flat)
+    scaled = turned * np.vdot(turned, true) / np.vdot(turned, turned)
+    return 20 * np.log10(np.linalg.norm(scaled - true) / np.linalg.norm(true))
+
+
+def twin_error_db(bench, twin, bandwidth_hz):
+    """`wideband_error_db` of two rigs' true channels, for random patterns and between the measured tones too."""
+    patterns = bench.panel.layout.random_patterns(np.random.default_rng(77), 60)
+    offsets_hz = np.linspace(-0.48, 0.48, 41) * bandwidth_hz
+    return wideband_error_db(*(hidden_truth(rig).channels(patterns, offsets_hz) for rig in (twin, bench)))
 
 
 def r_squared(predicted, measured):

@@ -105,6 +105,15 @@ def devices(n):
         return repr(accepted), rig.rx.capture(n(64)), repr(rig.clock.now_s())
 
 
+@case("map_elements", "ElementMaps")
+def element_maps(n):
+    small = testbed.load_rig("sim").with_keys(
+        {"panel.rows": 4, "panel.columns": 4, "instruments.vna.model": "analyser"}
+    )
+    with testbed.open_rig(small) as rig, testbed.ChannelMeter(rig, 2e6, receiver="vna") as meter:
+        return np.abs(testbed.map_elements(meter, n(3)).responses).tolist()
+
+
 @case("ChannelMeter", "ChannelReference")
 def channel_meter(n):
     with testbed.open_rig("sim") as rig, testbed.ChannelMeter(rig, n(2e6), n(8), n(-10.25), None, n(-24.0)) as meter:

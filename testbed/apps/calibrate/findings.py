@@ -197,8 +197,7 @@ def _panel(profile: Profile) -> Iterator[Finding]:
             yield Finding("elements", "Too faint to tell", note=f"{_cells(undecided)}. Bring the antennas nearer")
         yield from _tiles(profile, elements, order)
         yield from _states(profile, elements)
-        note = f"R² {elements.r_squared:.4f} on unseen patterns, from {elements.readings} readings"
-        yield Finding("elements", "Channel model", note=note)
+        yield from _model(profile, elements)
         wiring = str(profile.wiring or "not checked: it needs the rig file's [bench] positions")
         yield Finding("wiring" if profile.wiring else "elements", "Wiring", note=wiring)
     if contrast := profile.contrast:
@@ -207,6 +206,33 @@ def _panel(profile: Profile) -> Iterator[Finding]:
         swept = f"{low_hz / 1e6:.0f} to {high_hz / 1e6:.0f} MHz"
         note = f"frequency_hz = {contrast.carrier_hz / 1e9:g}e9 (of {swept}): {verdict}"
         yield Finding("contrast", "Carrier to use", note=note)
+
+
+def _model(profile: Profile, elements: ElementResponses) -> Iterator[Finding]:
+    counts = {"complex": elements.complex_readings, "power": elements.readings}
+    readings = " and ".join(f"{count} {kind}" for kind, count in counts.items() if count)
+    note = f"R² {elements.r_squared:.4f} on unseen patterns, from {readings} readings"
+    if echoes := elements.echoes:
+        note += f"; {len(echoes.elements)} + {len(echoes.static)} delays, by the panel and past it,"
+        note += f" over {echoes.bandwidth_hz / 1e6:g} MHz"
+    yield Finding("elements", "Channel model", note=note)
+    for direction, coefficient in _coupling(profile, elements).items():
+        angle = f"at {np.angle(coefficient.value, deg=True):z.0f} degrees"
+        note = angle if coefficient.if_clear and elements.is_sense_known else ""
+        yield Finding(
+            "elements", f"Coupling in a {direction}", Estimate(abs(coefficient.value), coefficient.margin), note=note
+        )
+
+
+def _coupling(profile: Profile, elements: ElementResponses) -> dict[str, Phasor]:
+    """By the panel's own columns and rows, as far as its wiring is known."""
+    if (coupling := elements.coupling) is None:
+        return {}
+    layout, both = profile.layout, (coupling.in_column, coupling.in_row)
+    commands = profile.from_front(np.arange(layout.size))
+    in_row = coupling.pairs(np.ones(layout.shape, bool))[1].T.tolist()
+    is_crosswise = layout.rows > 1 and sorted(commands[:2, 0].tolist()) in in_row
+    return dict(zip(("column", "row"), both[::-1] if is_crosswise else both, strict=True))
 
 
 def _tiles(profile: Profile, elements: ElementResponses, order: str) -> Iterator[Finding]:

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from calibration.clock import check_drift_duration
-from calibration.elements import MAX_ELEMENTS
+from calibration.element_maps import MAX_ELEMENTS
 from calibration.level import check_cable
+from calibration.measure.channel.comb import BANDWIDTH_HZ
 from calibration.panel_readers import Analyser
 from firmware_interface.errors import InputError, check_whole_number
+from testbed.measure import ChannelMeter
 from testbed.measure.power_meter import power_readers
 from testbed.rig import Rig
 
@@ -46,10 +48,14 @@ class Plan:
     """A named transmitter to measure, with rx."""
     rx: str | None = None
     """A named receiver to measure, with tx, or an analyser to read the panel with."""
+    bandwidth_hz: float | None = None
+    """Over which the elements are mapped. By default 20 MHz, or as much of that as the rig allows."""
 
     def routines(self) -> list[str]:
         """In running order. Raises InputError for a plan that cannot be carried out."""
         check_whole_number("seed", self.seed, 0, 2**63 - 1)
+        if self.bandwidth_hz is not None:
+            BANDWIDTH_HZ.check(self.bandwidth_hz, "bandwidth_hz")
         on_cable = self.cable_loss_db is not None
         chosen, skipped = _expand(self.only or (() if on_cable else GROUPS)), _expand(self.skip)
         if self.drift_s is not None:
@@ -122,6 +128,8 @@ def schedule(rig: Rig, plan: Plan) -> Schedule:
             raise InputError(f"the routine `{name}` cannot run here: {left_out[name]}")
     if not (routines := [name for name in plan.routines() if name not in left_out]):
         raise InputError(f"there is nothing to calibrate on this rig: {'; '.join(dict.fromkeys(left_out.values()))}")
+    if plan.bandwidth_hz and "elements" in routines:
+        ChannelMeter(rig, plan.bandwidth_hz, receiver=reader)  # refuses a band that the rig does not allow
     is_main_analyser = analyser and not {"tx", "rx"} <= rig.devices.keys()
     radio = tx if tx != "tx" else None if reader == "rx" or is_main_analyser else reader
     if radio is None and not (plan.only or analyser):

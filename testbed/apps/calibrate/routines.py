@@ -11,7 +11,6 @@ from msgspec.structs import astuple, replace
 from calibration.clock import USUAL_DRIFT_S, measure_clock_drift, measure_clock_offset, measure_sample_clock_offset
 from calibration.compression import measure_compression
 from calibration.contrast import measure_contrast
-from calibration.elements import measure_elements
 from calibration.estimates import Estimate, Steps
 from calibration.gains import advise_gains, measure_gain_errors
 from calibration.iq import measure_iq
@@ -24,6 +23,7 @@ from calibration.profile import Gains, Identity, Profile, RadioSetup, Setup
 from calibration.wiring import check_wiring, oriented
 from firmware_interface.errors import InputError
 from firmware_interface.settings import Range
+from testbed.apps.calibrate.elements import calibrate_elements
 from testbed.apps.calibrate.keeping import now, results_of, still_valid
 from testbed.apps.calibrate.plan import GROUPS, TASKS, Plan, Schedule, schedule
 from testbed.rig import Rig
@@ -139,7 +139,7 @@ def _measure(name: str, work: Schedule, plan: Plan, known: Profile, steps: Steps
         case "speed":
             return {name: measure_pattern_rate(rig)}
         case "elements":
-            return {name: measure_elements(rig, plan.seed, steps, work.analyser)}
+            return {name: calibrate_elements(rig, work.analyser, plan.bandwidth_hz, plan.seed, steps)}
         case "wiring":
             assert known.elements and setup.bench
             scene = known.layout, setup.bench, setup.frequency_hz

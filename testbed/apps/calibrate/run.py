@@ -58,7 +58,8 @@ def calibrate_rig(
         compare: afterwards, send 64-QAM without and with the profile.
         choices: `only` and `skip`, lists of routines or of the groups "panel" and "radios"; `drift_s`, for how long to
             follow the clocks; `cable_loss_db` and `antenna_gains_dbi`, for the absolute level; `tx` or `rx`, to measure
-            a named radio or read the panel with an analyser; and `seed`.
+            a named radio or read the panel with an analyser; `bandwidth_hz`, over which the elements are mapped; and
+            `seed`.
     """
     settings, plan = load_rig(rig), Plan(**choices)
     plan.routines()  # refuses a plan that cannot be carried out

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from calibration.elements import ElementResponses
 from calibration.estimates import Curve, decibels, rounded
 from calibration.iq import gain_and_phase
+from calibration.measure.channel.comb import RATE_PER_BANDWIDTH
 from calibration.profile import Gains, Identity, Profile, RadioSetup
 from firmware_interface.errors import InputError
 from firmware_interface.layout import PanelLayout
@@ -19,6 +20,7 @@ from firmware_interface.radio_keys import Converter, RadioKeys
 from sim.radios import CODES, Frontend, RadioState, ReceiveFrontend
 from sim.settings import SimRadio, SimReceiver, SimTransmitter
 from testbed.apps.calibrate.record import CORRECTED_RIG_FILE, TWIN_RIG_FILE
+from testbed.apps.calibrate.twin_channel import TwinChannel, panel_faults
 from testbed.rig import RigSettings, open_rig
 from testbed.store.run_folder import RunFolder
 
@@ -47,7 +49,7 @@ def write_twin_files(profile: Profile, digest: str, folder: RunFolder) -> tuple[
     folder.write(TWIN_PROFILE_FILE, own.to_json())
     table = _twin_table(profile)
     heading = f"# A simulated twin of the bench in the profile with SHA-256 {digest}.\n"
-    heading += "# Its channel holds at this one carrier, which is why allowed_band_hz is so narrow.\n"
+    heading += "# Its channel holds only around this carrier, which is why allowed_band_hz is so narrow.\n"
     folder.write(TWIN_RIG_FILE, (heading + _toml(table)).encode())
     folder.write(CORRECTED_RIG_FILE, (heading + _toml({"profile": TWIN_PROFILE_FILE} | table)).encode())
     return folder.path / TWIN_RIG_FILE, folder.path / CORRECTED_RIG_FILE
@@ -64,9 +66,9 @@ def shortcomings(profile: Profile) -> list[str]:
     if profile.devices.panel and profile.elements is None:
         notes.append("The profile has no element responses, so the twin's panel does nothing: calibrate the panel too.")
     if profile.setup.analyser:
-        notes.append(
-            "The twin's analyser has no noise and reads alike at every frequency. Without radios there are no costs."
-        )
+        notes.append("The twin's analyser has no noise. Without radios there are no costs.")
+    if profile.elements and not profile.elements.echoes:
+        notes.append("The profile's elements were measured by power alone, so the twin's channel has no echoes.")
     if profile.named:
         notes.append(
             f"A twin has one link, so it lacks {', '.join(profile.named)}. `--radio NAME` makes the twin of that one."
@@ -79,11 +81,15 @@ def _twin_table(profile: Profile) -> Keys:
     table = {
         key: value for key, value in msgspec.to_builtins(setup).items() if key in STATED_KEYS and value is not None
     }
-    table["allowed_band_hz"] = [setup.frequency_hz + side * setup.sample_rate_hz / 2 for side in (-1, 1)]
+    echoes = profile.elements and profile.elements.echoes
+    band_hz = max(setup.sample_rate_hz, RATE_PER_BANDWIDTH * echoes.bandwidth_hz if echoes else 0)
+    table["allowed_band_hz"] = [setup.frequency_hz + side * band_hz / 2 for side in (-1, 1)]
     table["panel"] = _panel_table(layout) if layout else {"device": "none"}
     table |= _analyser_tables(profile, setup.analyser) if setup.analyser else _radio_tables(profile)
     if profile.speed:
         table["sim"]["panel"] = {"update_s": round(1 / profile.speed.value, 6), "settling_s": 0.0}
+    if profile.elements and (faults := panel_faults(profile.elements, profile.layout)):
+        table["sim"].setdefault("panel", {}).update(faults)
     return table
 
 
@@ -93,18 +99,6 @@ def _panel_table(layout: PanelLayout) -> Keys:
     return {"device": "sim", **msgspec.to_builtins(layout.tile_layout), **({"tiles": tiles} if tiles else {})}
 
 
-def _channel_table(profile: Profile, terms: np.ndarray) -> Keys:
-    static, *responses = _number_pairs(terms)
-    table = {"static_path": static, "element_responses": responses}
-    if profile.elements and profile.elements.state_factors:
-        table["state_factors"] = _number_pairs(profile.elements.factors)
-    return table
-
-
-def _number_pairs(values: np.ndarray) -> list[list[float]]:
-    return [[float(f"{x:.6g}") for x in (z.real, z.imag)] for z in values]
-
-
 def _analyser_tables(profile: Profile, name: str) -> Keys:
     if (elements := profile.elements) is None:
         raise InputError("the profile lacks elements, which a twin needs: calibrate with `--only panel`")
@@ -112,7 +106,7 @@ def _analyser_tables(profile: Profile, name: str) -> Keys:
         "tx": {"device": "none"},
         "rx": {"device": "none"},
         "instruments": {name: {"device": "sim", "model": "analyser"}},
-        "sim": {"analyser": {"noise": False}, "channel": _channel_table(profile, _live_terms(elements))},
+        "sim": {"analyser": {"noise": False}, "channel": TwinChannel.of(elements).table(1.0)},
     }
 
 
@@ -135,11 +129,13 @@ def _radio_tables(profile: Profile) -> Keys:
         SimTransmitter().full_scale_dbm if reference_db is None else rx["full_scale_dbm"] + reference_db
     )
     tx |= _amplifier(profile.gains, tx["full_scale_dbm"])
-    terms = _channel_terms(profile, profile.gains) * 10 ** ((rx["full_scale_dbm"] - tx["full_scale_dbm"]) / 20)
-    terms /= _mixer_gain(tx) * _mixer_gain(rx)
-    tx["external_gain_db"] = max(float(np.ceil(decibels(np.abs(terms).sum() ** 2))), 0.0)
-    channel = _channel_table(profile, terms / 10 ** (tx["external_gain_db"] / 20))
-    table: Keys = {"sim": {"tx": tx, "rx": rx, "channel": channel}}
+    if profile.elements:
+        channel, scale = TwinChannel.of(profile.elements), _channel_scale(profile.elements, profile.gains)
+    else:
+        channel, scale = TwinChannel.flat(), 10 ** (profile.gains.errors.link_db / 20)
+    scale *= 10 ** ((rx["full_scale_dbm"] - tx["full_scale_dbm"]) / 20) / (_mixer_gain(tx) * _mixer_gain(rx))
+    tx["external_gain_db"] = max(float(np.ceil(decibels((scale * channel.largest_gain()) ** 2))), 0.0)
+    table: Keys = {"sim": {"tx": tx, "rx": rx, "channel": channel.table(scale / 10 ** (tx["external_gain_db"] / 20))}}
     if reference_db is not None:
         table["level_reference_db"] = reference_db
     for role, radio in radios.items():
@@ -260,15 +256,9 @@ def _receiver(profile: Profile, radio: RadioSetup) -> Keys:
     return keys | {"noise_errors_db": np.column_stack([gains_db, rounded(decibels(noise / simulated()), 3)]).tolist()}
 
 
-def _channel_terms(profile: Profile, gains: Gains) -> np.ndarray:
-    """The static path and each element's weight, from the transmitter's full scale at gain 0 to the receiver's."""
-    if (elements := profile.elements) is None:
-        return np.array([10 ** (gains.errors.link_db / 20)], complex)
+def _channel_scale(elements: ElementResponses, gains: Gains) -> float:
+    """From the weights to gains between the transmitter's full scale at gain 0 and the receiver's."""
     drive_db, amplifier = elements.sent_dbfs + elements.tx_gain_db, gains.compression.amplifier()
     tx_db = drive_db + gains.errors.tx_db.at(elements.tx_gain_db) - (amplifier.loss_db(drive_db) if amplifier else 0)
     rx_db = elements.rx_gain_db + gains.errors.rx_db.at(elements.rx_gain_db)
-    return _live_terms(elements) / 10 ** ((tx_db + rx_db) / 20)
-
-
-def _live_terms(elements: ElementResponses) -> np.ndarray:
-    return np.append(elements.static, np.where(elements.dead(), 0, elements.weights))
+    return float(10 ** (-(tx_db + rx_db) / 20))

@@ -28,6 +28,9 @@ def calibrate(
     compare: Annotated[bool, typer.Option("--compare", help="Then send 64-QAM without and with the profile.")] = False,
     tx: Annotated[str | None, typer.Option(help="A named transmitter to measure, with rx.")] = None,
     rx: Annotated[str | None, typer.Option(help="A named receiver to measure, with tx, or an analyser.")] = None,
+    bandwidth_hz: Annotated[
+        float | None, typer.Option(help="The band in which the elements and their echoes are measured; 20e6 is usual.")
+    ] = None,
     seed: SeedOption = 0,
     out: OutOption = None,
     as_json: JsonOption = False,
@@ -53,6 +56,7 @@ def calibrate(
             seed=seed,
             tx=tx,
             rx=rx,
+            bandwidth_hz=bandwidth_hz,
             **level,
         )
     measured = done.profile.of_radio(done.radio)

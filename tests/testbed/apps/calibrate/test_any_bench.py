@@ -68,7 +68,9 @@ def test_each_states_reflection_is_measured(states, wiring, tmp_path):
     assert summary(profile)["dead_elements"] == [[3, 1]]
     assert r_squared(powers(twin_settings(profile)), powers(bench)) > 0.93
     with applying(profile, bench, tmp_path) as rig:
-        layout, added = rig.panel.layout, hidden_truth(rig).state_model()[1].reshape(states, -1)
+        layout, surface = rig.panel.layout, hidden_truth(rig).scene.surface
+        alone = surface.by_command(surface.reflections(5.53e9))  # as a rig file states them, without the coupling
+        added = alone - alone.mean(axis=0)
         rig.panel.set_pattern(pattern := layout.random_pattern(np.random.default_rng(0)))
         assert (rig.panel.read_pattern() == pattern).all()
     pasted = bench.with_keys({"panel.reflections": summary(profile)["reflections"]}).layout.state_reflections()

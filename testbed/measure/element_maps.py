@@ -1,0 +1,76 @@
+"""Maps of each element's magnitude and phase, from a `ChannelMeter`."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from calibration.element_maps import MapFit, fit_maps, mapping_patterns
+from calibration.estimates import decibels
+from calibration.measure.borrowed_panel import borrowed_panel
+from calibration.measure.channel.link import PATTERNS_BETWEEN_CHECKS
+from firmware_interface.errors import check_whole_number
+from firmware_interface.settings import Range
+from testbed.measure.channel.meter import ChannelMeter
+from testbed.store.progress import Progress, no_progress
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+TASK = "Each element's response"
+SHOWN_RANGE_DB = 12.0
+
+
+class ElementMaps(MapFit):
+    """What `map_elements` returns, in the meter's units and with the phase and the delay of its set.
+
+    `responses` is complex, (rows, columns, tones), at `offsets_hz`, and `errors` is the expected power of each one's
+    error. `static` is the mean channel of all patterns. `coupling.in_column` and `coupling.in_row` each have a complex
+    `value` and its `margin`. `channels(patterns)` predicts the meter's readings.
+    """
+
+    def figure(self, offset_hz: float = 0.0) -> "Figure":
+        """The magnitudes and the phases at the tone nearest to `offset_hz` from the carrier."""
+        from testbed.store.reports.style import PAGE_IN, new_figure, paper_style
+
+        reach_hz = len(self.offsets_hz) * (self.offsets_hz[1] - self.offsets_hz[0]) / 2
+        offset_hz = Range(-round(reach_hz), round(reach_hz)).check(offset_hz, "offset_hz")
+        tone, layout = np.abs(self.offsets_hz - offset_hz).argmin(), self.layout
+        responses = self.responses[..., tone]
+        levels_db, error_db = decibels(np.abs(responses) ** 2), decibels(self.errors[..., tone].mean())
+        phases_deg = np.ma.array(np.angle(responses, deg=True), mask=~self.is_coupled)
+        maps = (
+            (levels_db, "viridis", levels_db.max() - SHOWN_RANGE_DB, levels_db.max(), "Magnitude (dB)"),
+            (phases_deg, "twilight", -180, 180, "Phase (degrees)"),
+        )
+        aspect = max(layout.pitch_y_m / layout.pitch_x_m, 0.15 * layout.columns / layout.rows)
+        with paper_style():
+            figure = new_figure(PAGE_IN, 2.7)
+            for axes, (values, colours, low, high, label) in zip(figure.subplots(1, 2), maps, strict=True):
+                image = axes.imshow(values, cmap=colours, vmin=low, vmax=high, aspect=aspect)
+                figure.colorbar(image, label=label, shrink=0.7)
+                axes.plot(*np.nonzero(~self.is_coupled)[::-1], linestyle="", marker="x", color="red")
+                axes.grid(False)
+                axes.locator_params(integer=True, min_n_ticks=1)
+                axes.set(xlabel="Column", ylabel="Row")
+            figure.suptitle(
+                f"{self.offsets_hz[tone] / 1e6:+.2f} MHz from the carrier, with errors of {error_db:.0f} dB"
+            )
+        return figure
+
+
+def map_elements(meter: ChannelMeter, seed: int = 0, progress: Progress = no_progress) -> ElementMaps:
+    """Measure each element's complex response at each of the meter's tones, and the coupling between neighbours.
+
+    Call it inside the meter's block. It shows about two patterns an element, or four with more than two states, and
+    leaves the pattern that it found.
+    """
+    panel = meter.rig.panel
+    patterns = mapping_patterns(panel.layout, np.random.default_rng(check_whole_number("seed", seed, 0, 2**63 - 1)))
+    channels = []
+    with borrowed_panel(panel) as show:
+        show(patterns[0])
+        for first in range(0, len(patterns), PATTERNS_BETWEEN_CHECKS):
+            progress(TASK, first, len(patterns))
+            channels.append(meter(patterns[first : first + PATTERNS_BETWEEN_CHECKS]))
+    progress(TASK, len(patterns), len(patterns))
+    return ElementMaps(**vars(fit_maps(panel.layout, patterns, np.concatenate(channels), meter.offsets_hz)))
