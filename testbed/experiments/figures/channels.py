@@ -21,7 +21,7 @@ MOST_NAMED = 6
 MOST_PATTERNS = 10_000
 MOST_STITCHED_VALUES = 1 << 22
 DELAY_STEPS_PER_TONE = 8
-PROFILE_RANGE_DB = 70
+PROFILE_RANGE_DB = 60
 _CROWD_COLOUR = "0.45"
 
 Floats = NDArray[np.float64]
@@ -72,8 +72,8 @@ def channel_plots(dataset: xr.Dataset, name: str) -> Iterator[Plot]:
         f"{name}-delay",
         partial(_delay_figure, offsets_hz, values, patterns),
         f"The delay profile of {name}{where}, through a Hann window, so that one path is "
-        f"{2e9 / np.ptp(offsets_hz):.0f} ns wide 6 dB below its peak. Radios give delays from the strongest path of "
-        f"the set's reference pattern.{spread}",
+        f"{2e9 / np.ptp(offsets_hz):.0f} ns wide 6 dB below its peak, with side lobes from 31 dB below it. Radios "
+        f"give delays from the strongest path of the set's reference pattern.{spread}",
     )
     tone = int(np.abs(offsets_hz).argmin())
     yield Plot(
@@ -131,7 +131,10 @@ def _delay_figure(offsets_hz: Floats, channels: NDArray[np.complex128], patterns
     figure, levels_db = new_figure(), _decibels(np.roll(profiles, early, axis=1))
     axes = figure.add_subplot(xlabel="Delay (ns)", ylabel=r"$|h(\tau)|$ (dB)")
     _draw_curves(axes, delays_ns, levels_db, patterns)
-    axes.set_ylim(levels_db.max() - PROFILE_RANGE_DB, levels_db.max() + 5)
+    floor_db = levels_db.max() - PROFILE_RANGE_DB
+    shown = np.flatnonzero((levels_db > floor_db).any(axis=0))
+    first, last = np.clip([shown[0] - DELAY_STEPS_PER_TONE, shown[-1] + 2 * DELAY_STEPS_PER_TONE], 0, steps - 1)
+    axes.set(xlim=(delays_ns[first], delays_ns[last]), ylim=(floor_db, levels_db.max() + 5))
     return figure
 
 

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import testbed
-from firmware_interface.errors import DeviceError, InputError
+from firmware_interface.errors import DeviceError, InputError, MeasurementError
 from testbed.experiments.channel_measurement import Channel
+from testbed.experiments.channel_sets import RadioStart, scale_to_continue
 from testbed.measure.channel.meter import ChannelMeter
 from tests.channels import error_db, rig_with, true_channels
 from tests.shapes import PANEL_AND_ANALYSER, shaped
@@ -87,14 +88,27 @@ def test_real_devices_keep_their_meter_and_continue_the_set_after_a_fault(tmp_pa
     assert error_db(run.dataset.channel.values, truth_of(run)) < -25
 
 
-def test_a_room_that_changed_during_a_pause_is_named_and_never_mixed_in(tmp_path):
-    rig = rig_with({"instruments.positioner.device": "sim"})
+@pytest.mark.parametrize("keys", [{}, PANEL_AND_ANALYSER], ids=["radios", "analyser"])
+def test_a_room_that_changed_during_a_pause_is_named_and_never_mixed_in(tmp_path, keys):
+    rig = rig_with(keys | {"instruments.positioner.device": "sim"})
     with testbed.open_rig(rig) as opened:
         interrupted(tmp_path, 4, rig=opened)
         opened.instruments["positioner"].move([0.6, 0.2, 1.4])
         run = measure(tmp_path, rig=opened)
     assert len(run.results) == 4 and len(run.faults) == 6
-    assert run.faults.fault.str.contains("changed|does nothing").all()
+    assert run.faults.fault.str.contains("has changed").all()
+
+
+def test_a_small_change_of_level_is_taken_out_as_drift_and_a_large_one_is_refused():
+    def start(amplitude, tx_gain_db=-10):
+        response = ((amplitude, 0.0),) * 8
+        reference = testbed.ChannelReference(5.5e9, 2e6, "0x0", response, "0x1", response, 0.0)
+        return RadioStart(reference, tx_gain_db, 40)
+
+    assert scale_to_continue(start(1.0), start(1.05), 0) == pytest.approx(1 / 1.05)
+    assert scale_to_continue(start(1.0), start(0.5, tx_gain_db=-16), 0) == 1
+    with pytest.raises(MeasurementError, match=r"changed by -6\.0 dB"):
+        scale_to_continue(start(1.0), start(0.5), 0)
 
 
 def test_each_place_and_bandwidth_is_a_set_and_other_measurements_join_in(tmp_path):
