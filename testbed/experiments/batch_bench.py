@@ -163,6 +163,7 @@ class BatchBench(Bench):
 
     def _attempt_rest(self, taken: _Taken, outcome: Outcome) -> None:
         point, measured = taken.point, Measured()
+        assert taken.pattern is not None
         for label, measurement in self.job.measurements.items():
             if label in taken.returned:
                 measured.add(label, taken.returned[label], point.values, is_alone=len(self.job.measurements) == 1)

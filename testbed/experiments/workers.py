@@ -101,7 +101,7 @@ def measuring_here(bench: BatchBench, processes: Sequence[Executor]) -> Iterator
     with ThreadPoolExecutor(1) as here:
 
         def submit(executor: Executor, task: Task) -> Future:
-            return here.submit(list, bench.measure_task(task)) if executor is here else executor.submit(_measure, task)
+            return executor.submit(_measure, task, bench if executor is here else None)
 
         try:
             yield lambda tasks: (each for future in share(tasks, submit, here, loading) for each in future.result())
@@ -183,5 +183,5 @@ def _join(code: str, pickled_job: bytes, folder: Path | None) -> None:
     adopt(pickle.loads(pickled_job), folder)
 
 
-def _measure(task: Task) -> list[Outcome]:
-    return list(_worker.bench.measure_task(task))
+def _measure(task: Task, bench: BatchBench | None = None) -> list[Outcome]:
+    return list((bench or _worker.bench).measure_task(task))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -146,7 +147,7 @@ def _plane_figure(values: NDArray[np.complex128], patterns: _Patterns) -> Figure
     for (row, label), colour, marker in zip(patterns.named.items(), COLOURS, MARKERS, strict=False):
         axes.plot(values[row].real, values[row].imag, marker, color=colour, label=label, zorder=3)
     if len(crowd := values[patterns.crowd]):
-        style = {"markersize": 2, "markeredgewidth": 0, "rasterized": len(crowd) > 1000}
+        style: dict[str, Any] = {"markersize": 2, "markeredgewidth": 0, "rasterized": len(crowd) > 1000}
         axes.plot(crowd.real, crowd.imag, "o", color=_CROWD_COLOUR, label=patterns.crowd_label, **style)
     axes.set_aspect("equal", adjustable="datalim")
     _add_legend(axes)

@@ -137,7 +137,8 @@ def test_an_analysers_carriers_are_stitched_and_drawn(tmp_path):
     assert stitched.sel(pattern="bench").isnull().all()  # it is aimed anew at each carrier
     with testbed.open_rig(rig) as opened:
         opened.panel.set_pattern(run.layout.plain_reflector())
-        true = abs(opened.instruments["analyser"].s21(stitched.frequency_hz.values))
+        sweeps = [opened.instruments["analyser"].s21(stitched.frequency_hz.values) for _ in range(30)]
+    true = abs(np.mean(sweeps, axis=0))
     assert np.allclose(stitched.sel(pattern="plain"), true, rtol=0.03)
     assert {"channel", "channel-delay", "channel-plane", "channel-stitched", "level"} <= run.figures().keys()
 
