@@ -139,7 +139,9 @@ def test_an_analysers_carriers_are_stitched_and_drawn(tmp_path):
         opened.panel.set_pattern(run.layout.plain_reflector())
         sweeps = [opened.instruments["analyser"].s21(stitched.frequency_hz.values) for _ in range(30)]
     true = abs(np.mean(sweeps, axis=0))
-    assert np.allclose(stitched.sel(pattern="plain"), true, rtol=0.03)
+    noise = np.mean(10 ** ((run.results.channel_db + run.results.channel_error_db) / 20))  # the same at any level
+    errors = stitched.sel(pattern="plain").values - true
+    assert np.sqrt(np.mean(errors**2)) < noise < 0.02 * true.min() and abs(errors).max() < 4 * noise
     assert {"channel", "channel-delay", "channel-plane", "channel-stitched", "level"} <= run.figures().keys()
 
 
