@@ -13,6 +13,11 @@ TAPE_ERROR_M = 0.05
 PANEL_TURN_RAD = np.radians(2)
 WORST_FIT = 0.4
 """A misfit is the share of the elements' power that the stated wavefront does not explain."""
+UNSEEN_MISFIT = 0.01
+"""What may favour a wrong wiring without leaving a trace: a board bent by half a millimetre, or an echo in the beam."""
+SCATTER_SIGMAS = 5.0
+MOST_SCATTER = 0.05
+"""A misfit beyond this is never put down to the elements' own scatter."""
 MOST_LISTED = 4
 
 
@@ -54,7 +59,9 @@ def check_wiring(
     """Keep every wiring that fits about as well as the best, for any positions within a tape measure's error."""
     grids = _distinct_grids(layout)
     misfits = _misfits(responses, layout, bench, frequency_hz)
-    each_way = [_assignments(one_way, fits) for one_way, fits in zip(misfits, _fitting(misfits, layout), strict=True)]
+    each_way = [
+        _assignments(one_way, fits) for one_way, fits in zip(misfits, _fitting(misfits, responses, layout), strict=True)
+    ]
     if responses.is_sense_known:
         each_way[1], misfits = set(), misfits[:1]
     found = [[TileWiring(port, grids[grid]) for port, grid in tiles] for tiles in sorted({*each_way[0], *each_way[1]})]
@@ -76,7 +83,8 @@ def oriented(
         return responses
     misfits = _misfits(responses, layout, bench, frequency_hz)
     as_fitted, conjugate = (
-        bool(_assignments(one_way, fits)) for one_way, fits in zip(misfits, _fitting(misfits, layout), strict=True)
+        bool(_assignments(one_way, fits))
+        for one_way, fits in zip(misfits, _fitting(misfits, responses, layout), strict=True)
     )
     return responses if as_fitted == conjugate else responses.with_known_sense(conjugate)
 
@@ -127,10 +135,27 @@ def _misfit(weights: Complex, elements_m: Real, tile: PanelLayout, bench: BenchG
     return np.round(1 - (coherence / (np.abs(weights).sum(axis=(-2, -1)) + 1e-300)) ** 2, 4)
 
 
-def _fitting(misfits: Real, layout: PanelLayout) -> NDArray[np.bool_]:
-    """Each port's weights are compared with the best place and wiring for them."""
-    least = misfits.min(axis=(0, 1, 3), keepdims=True)
-    return (least < WORST_FIT) & (misfits <= least * (2 + 8 / np.sqrt(layout.tile_layout.size)) + 0.03)
+def _fitting(misfits: Real, responses: ElementResponses, layout: PanelLayout) -> NDArray[np.bool_]:
+    """Each port's weights are compared with the best place and wiring for them.
+
+    Echoes may imitate another wavefront, so their part of the misfit counts in full. Elements' scatter averages out.
+    """
+    least, size = misfits.min(axis=(0, 1, 3), keepdims=True), layout.tile_layout.size
+    live = np.where(responses.dead(), 0, responses.weights)
+    scatter = np.minimum(np.array([_phase_scatter(live[block]) for block in layout.tile_blocks()])[:, None], least)
+    allowance = (least - scatter) * (1 + 8 / np.sqrt(size)) + scatter * SCATTER_SIGMAS**2 / size + UNSEEN_MISFIT
+    return (least < WORST_FIT) & (misfits <= least + allowance)
+
+
+def _phase_scatter(weights: Complex) -> float:
+    """The variance of each element's phase about its neighbours', along the smoother axis. No tilt adds to it."""
+    variances = []
+    for lines in (weights, weights.T):
+        bends = lines[:-2] * lines[2:] * lines[1:-1].conj() ** 2
+        if (bends := bends[bends != 0]).size > 1:
+            spread = scipy.stats.median_abs_deviation(np.angle(bends * bends.sum().conj()), scale="normal")
+            variances.append(spread**2 / 6)  # a second difference has six times the variance
+    return min(*variances, MOST_SCATTER) if variances else 0.0
 
 
 def _assignments(misfits: Real, fits: NDArray[np.bool_]) -> set[tuple[tuple[int, int], ...]]:
