@@ -127,3 +127,22 @@ def test_the_sweep_stays_inside_a_narrow_band():
 def test_pattern_rate():
     with rig_with(**{"sim.panel.update_s": 0.0219}) as rig:
         assert measure_pattern_rate(rig).value == pytest.approx(1 / 0.022)
+
+
+def test_tape_errors_at_their_limit_never_make_a_wiring_wrong_and_most_are_decided():
+    decided = 0
+    for seed in range(20):
+        (settings, wiring), rng = random_rig(seed), np.random.default_rng(seed)
+        errors_m = [0.05 * way / np.linalg.norm(way) for way in rng.standard_normal((2, 3))]
+        moved = {
+            f"sim.{name}.position_m": (getattr(settings.bench, f"{name}_m") + error_m).tolist()
+            for name, error_m in zip(("tx", "rx"), errors_m, strict=True)
+        }
+        with open_rig(
+            settings.with_keys(moved | {"sim.panel.rotation_deg": rng.choice([-2.0, 2.0], 3).tolist()})
+        ) as rig:
+            responses = exact_responses(rig, False).with_known_sense(False)
+            check = check_wiring(responses, rig.panel.layout, settings.bench, 5.53e9)
+        assert wiring in check.possible
+        decided += check.decided is not None
+    assert decided > 10

@@ -46,9 +46,10 @@ def _maps(rig: Rig, analyser: Analyser | None, bandwidth_hz: float, seed: int, s
 
 
 def _usual_bandwidth_hz(rig: Rig, analyser: Analyser | None) -> float:
-    """As much of the usual band as the radios can sample and the rig may send in."""
+    """The usual band, or the rig's own if that is wider, as far as the radios can sample it and may send in it."""
     if analyser:
         return USUAL_BANDWIDTH_HZ
     room_hz = 2 * min(abs(edge_hz - rig.settings.frequency_hz) for edge_hz in rig.tx.limits.allowed_band_hz)
     rate_hz = min(room_hz, *(radio.ranges().sample_rate_hz.high for radio in (rig.tx, rig.rx)))
-    return BANDWIDTH_HZ.nearest(min(rate_hz / RATE_PER_BANDWIDTH, USUAL_BANDWIDTH_HZ))
+    wanted_hz = max(USUAL_BANDWIDTH_HZ, rig.settings.sample_rate_hz / RATE_PER_BANDWIDTH)
+    return BANDWIDTH_HZ.nearest(min(rate_hz / RATE_PER_BANDWIDTH, wanted_hz))

@@ -12,6 +12,7 @@ from calibration.gains import CREST_DB
 from calibration.iq import IqFaults, gain_and_phase
 from calibration.profile import Gains, Profile, Setup
 from calibration.reflections import measured_reflections
+from calibration.wiring_faults import command_of_element
 from firmware_interface.layout import Pattern
 
 MOST_LISTED = 12
@@ -225,14 +226,15 @@ def _model(profile: Profile, elements: ElementResponses) -> Iterator[Finding]:
 
 
 def _coupling(profile: Profile, elements: ElementResponses) -> dict[str, Phasor]:
-    """By the panel's own columns and rows, as far as its wiring is known."""
+    """By the panel's own columns and rows, if all the wirings that fit agree on which those are."""
     if (coupling := elements.coupling) is None:
         return {}
     layout, both = profile.layout, (coupling.in_column, coupling.in_row)
-    commands = profile.from_front(np.arange(layout.size))
     in_row = coupling.pairs(np.ones(layout.shape, bool))[1].T.tolist()
-    is_crosswise = layout.rows > 1 and sorted(commands[:2, 0].tolist()) in in_row
-    return dict(zip(("column", "row"), both[::-1] if is_crosswise else both, strict=True))
+    wirings = profile.wiring.possible if profile.wiring else ()
+    is_crosswise = {sorted(command_of_element(layout, wiring)[:2, 0].tolist()) in in_row for wiring in wirings}
+    names = ("column", "row") if len(is_crosswise) == 1 else ("column, as addressed", "row, as addressed")
+    return dict(zip(names, both[::-1] if is_crosswise == {True} else both, strict=True))
 
 
 def _tiles(profile: Profile, elements: ElementResponses, order: str) -> Iterator[Finding]:

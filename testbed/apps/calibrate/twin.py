@@ -69,6 +69,12 @@ def shortcomings(profile: Profile) -> list[str]:
         notes.append("The twin's analyser has no noise. Without radios there are no costs.")
     if profile.elements and not profile.elements.echoes:
         notes.append("The profile's elements were measured by power alone, so the twin's channel has no echoes.")
+    echoes = profile.elements and profile.elements.echoes
+    if echoes and not profile.setup.analyser and profile.setup.sample_rate_hz > 2 * echoes.bandwidth_hz:
+        notes.append(
+            f"The channel was measured over {echoes.bandwidth_hz / 1e6:g} MHz, and the twin's signals are wider: "
+            "calibrate with a larger `--bandwidth-hz`."
+        )
     if profile.named:
         notes.append(
             f"A twin has one link, so it lacks {', '.join(profile.named)}. `--radio NAME` makes the twin of that one."
