@@ -54,6 +54,9 @@ from .rig.rig import Rig as Rig
 from .rig.truth import hidden_truth as hidden_truth
 from .surface.beam_choice import choose_beam as choose_beam
 from .surface.beam_choice import deploy_selector as deploy_selector
+from .surface.direction.location import Location as Location
+from .surface.direction.record import load_location as load_location
+from .surface.direction.run import locate_receiver as locate_receiver
 from .surface.rooms import Room as Room
 from .surface.rooms import RoomFamily as RoomFamily
 from .surface.rooms import room_family as room_family

@@ -218,6 +218,13 @@ def comparison(n):
     return testbed.compare_methods(instrument(n), small_layout(), n(CARRIER_HZ), budget=n(16), out=new_folder())
 
 
+@case("locate_receiver", "Location")
+def locating(n):
+    with testbed.open_rig("sim") as rig:
+        options = {"tx_error_m": n(2.0**-6), "within_deg": n(60.0), "bandwidth_hz": n(2e6), "tx_gain_db": n(-10.25)}
+        return testbed.locate_receiver(rig, n(16), seed=n(1), **options).record()
+
+
 @case("benchmark_methods", "RoomFamily", "Room", "SearchMeter")
 def benchmark(n):
     family = testbed.RoomFamily(layout=small_layout(), frequency_hz=n(CARRIER_HZ), distance_m=n((1.0, 2.5)))

@@ -1,0 +1,1 @@
+"""Where the receiver is, from the complex channels of a few patterns."""

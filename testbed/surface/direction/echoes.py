@@ -1,0 +1,96 @@
+"""What is left beside the main path, by direction and delay.
+
+A panel sees only the sum of the direction cosines of a path's two legs. Each echo is placed as if it had come straight
+from the transmitter, so one that bounced before the panel appears beside the receiver, shifted as it is from the
+transmitter.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from calibration.estimates import Complex, Real
+from testbed.surface.direction.readings import Readings, whitener, without
+from testbed.surface.direction.strongest_path import path_columns
+from testbed.surface.direction.wavefronts import Wavefronts, angles_deg
+
+DELAYS = np.arange(-12, 41) / 4
+"""After the main path, in units of 1 / bandwidth."""
+AZIMUTHS_DEG, ELEVATIONS_DEG = np.linspace(-80, 80, 81), np.linspace(-70, 70, 57)
+MOST_ECHOES = 5
+FALSE_ALARM = 0.01
+WEAKEST_DB = -40.0
+LEAST_VISIBLE = 0.25
+"""A direction of which less is left, once the paths found are taken out, cannot be told from them."""
+
+
+@dataclass(frozen=True)
+class FoundPath:
+    azimuth_deg: float
+    elevation_deg: float
+    delay_s: float
+    """After the main path."""
+    level_db: float
+    """Relative to the main path."""
+
+
+@dataclass(frozen=True, eq=False)
+class PathMap:
+    paths: list[FoundPath]
+    """The main one first."""
+    delays_s: Real
+    powers: Real
+    """(elevations, azimuths, delays), relative to the main path: each path as the panel and band would show it without
+    sidelobes, over what no path explains."""
+
+
+def map_paths(readings: Readings, waves: Wavefronts, place: Real) -> PathMap:
+    """`place` is that of the main path. Echoes are taken out one by one, while they stand out from what is left."""
+    offsets_hz = readings.offsets_hz
+    delays_s = DELAYS / (len(offsets_hz) * (offsets_hz[1] - offsets_hz[0]))
+    delays_s = delays_s[np.abs(DELAYS) < len(offsets_hz) / 2]  # the tones' spacing folds longer ones
+    window = np.hanning(len(offsets_hz) + 2)[1:-1]
+    by_delay = window[:, None] / window.sum() * np.exp(2j * np.pi * np.outer(offsets_hz, delays_s))
+    taps = readings.channels * np.exp(2j * np.pi * offsets_hz * readings.delay_s) @ by_delay
+    azimuths, elevations = np.radians(np.meshgrid(AZIMUTHS_DEG, ELEVATIONS_DEG)).reshape(2, -1)
+    places = np.column_stack([np.sin(azimuths) * np.cos(elevations), np.sin(elevations), np.full_like(azimuths, place[2])])
+    signatures, whiten = readings.signatures(waves, places), whitener(readings.scattered)
+    whole = (np.abs(whiten @ signatures) ** 2).sum(axis=0)
+
+    columns = path_columns(readings, waves, place)
+    known = np.column_stack([columns[:, [3, 0, 1, 2, 5]], readings.panel_faults(waves, waves.at(place)[0])])
+    level = abs(np.linalg.lstsq(whiten @ known, whiten @ readings.gains)[0][0])
+    found = [(place, 0.0, 1.0)]
+    while True:
+        clean = without(known, whiten)
+        seen, left = clean @ signatures, clean @ taps / level
+        visible = np.maximum((np.abs(seen) ** 2).sum(axis=0), LEAST_VISIBLE * whole)[:, None]
+        explained = np.abs(seen.conj().T @ left) ** 2 / visible
+        free = min(len(readings), readings.layout.size) - known.shape[1]
+        best = _standing_out(explained, left, free, len(waves.grid) * np.ptp(DELAYS))
+        if best is None or len(found) > MOST_ECHOES or (power := (explained / visible)[best]) < 10 ** (WEAKEST_DB / 10):
+            break
+        found.append((places[best[0]], delays_s[best[1]], power))
+        known = np.column_stack([known, signatures[:, best[0]]])
+
+    powers = explained / visible
+    for own_place, delay_s, power in found:
+        beam = np.exp(-np.pi * (((places - own_place)[:, :2] / waves.beamwidths) ** 2).sum(axis=1))
+        powers += power * np.outer(beam, np.abs(np.exp(-2j * np.pi * offsets_hz * delay_s) @ by_delay) ** 2)
+    paths = [
+        FoundPath(*angles_deg(own_place).tolist(), delay_s=float(delay_s), level_db=float(10 * np.log10(power)))
+        for own_place, delay_s, power in found
+    ]
+    return PathMap(paths, delays_s, powers.reshape(len(ELEVATIONS_DEG), len(AZIMUTHS_DEG), -1))
+
+
+def _standing_out(explained: Real, left: Complex, free: int, tries: float) -> tuple[int, int] | None:
+    """The strongest (direction, delay) that explains more of what is left at its delay than chance would."""
+    if free < 2:
+        return None
+    needed = (1 - (FALSE_ALARM / tries) ** (1 / (free - 1))) * (np.abs(left) ** 2).sum(axis=0)
+    directions = np.flatnonzero((explained > needed).any(axis=1))
+    if not directions.size:
+        return None
+    direction = int(directions[explained[directions].max(axis=1).argmax()])
+    return direction, int(explained[direction].argmax())

@@ -1,0 +1,82 @@
+"""Finds the places that explain the readings best: a search of the whole grid, and a refinement of its peaks."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from calibration.estimates import Complex, Real
+from testbed.surface.direction.readings import Readings, as_real, whitener, without
+from testbed.surface.direction.wavefronts import Wavefronts
+
+PEAKS = 8
+SAME_PEAK_STEPS = 2.0
+USUAL_ECHO_POWER = 0.1
+"""Relative to the path's own. It only weighs the echoes against the panel's faults while peaks are compared."""
+MOST_ITERATIONS = 12
+SETTLED_STEPS = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class Peak:
+    place: Real
+    amplitude: complex
+    misfit: float
+    """The whitened power that is left in the gains. The likelihood falls as its power of the number of readings."""
+
+
+def find_peaks(readings: Readings, waves: Wavefronts) -> list[Peak]:
+    """Distinct ones, the best first."""
+    whiten = without(np.ones((len(readings), 1), complex), whitener(readings.scattered))
+    signatures = whiten @ readings.signatures(waves, waves.grid)
+    scores = np.abs((whiten @ readings.gains).conj() @ signatures) ** 2 / (np.abs(signatures) ** 2).sum(axis=0)
+    refined = []
+    for _ in range(PEAKS):
+        start = waves.grid[scores.argmax()]
+        refined.append(_refine(readings, waves, start))
+        scores[_is_near(waves.grid, start, waves)] = 0
+    peaks: list[Peak] = []
+    for peak in sorted(refined, key=lambda peak: (_is_outside(peak.place, waves), peak.misfit)):
+        is_new = not any(_is_near(peak.place, better.place, waves) for better in peaks)
+        if not peaks or (is_new and not _is_outside(peak.place, waves)):
+            peaks.append(peak)
+    return peaks
+
+
+def path_columns(readings: Readings, waves: Wavefronts, place: Real) -> Complex:
+    """(patterns, 7): the change of the gains by the place's three parts, the path's gain, and the static path's."""
+    wavefront = waves.at(place)[0]
+    by_place = readings.factors @ (1j * waves.phase_slopes(place) * wavefront).T
+    path, static = readings.factors @ wavefront, np.ones(len(readings))
+    return np.column_stack([by_place, path, 1j * path, static, 1j * static])
+
+
+def _refine(readings: Readings, waves: Wavefronts, place: Real) -> Peak:
+    """By Gauss-Newton, with the panel's faults as random errors of a known shape."""
+    faults = readings.panel_faults(waves, waves.at(place)[0])
+    whiten = whitener(readings.scattered + faults @ faults.conj().T / USUAL_ECHO_POWER)
+    whiten = without(np.ones((len(readings), 1), complex), whiten)
+    gains, best = whiten @ readings.gains, None
+    for _ in range(MOST_ITERATIONS):
+        columns = whiten @ path_columns(readings, waves, place)[:, :5]
+        path = columns[:, 3]
+        amplitude = np.vdot(path, gains) / np.vdot(path, path)
+        left = gains - amplitude * path
+        peak = Peak(place, complex(amplitude), float(np.vdot(left, left).real))
+        if best is not None and peak.misfit > best.misfit:
+            place = (place + best.place) / 2
+            continue
+        best = peak
+        move = np.linalg.lstsq(as_real(amplitude * columns), as_real(left))[0][:3]
+        if (steps := np.abs(move / waves.steps).max()) < SETTLED_STEPS:
+            break
+        place = place + move / max(steps, 1)
+    assert best is not None
+    return best
+
+
+def _is_near(places: Real, place: Real, waves: Wavefronts) -> Real:
+    return np.linalg.norm((places - place)[..., :2] / waves.steps[:2], axis=-1) < SAME_PEAK_STEPS
+
+
+def _is_outside(place: Real, waves: Wavefronts) -> bool:
+    return bool(np.hypot(*place[:2]) > waves.reach + waves.steps[:2].min() / 4)
