@@ -71,7 +71,8 @@ def map_paths(readings: Readings, waves: Wavefronts, place: Real) -> PathMap:
         if best is None or len(found) > MOST_ECHOES or (power := (explained / visible)[best]) < 10 ** (WEAKEST_DB / 10):
             break
         found.append((places[best[0]], delays_s[best[1]], power))
-        known = np.column_stack([known, signatures[:, best[0]]])
+        # With its slopes, or an echo between two of the map's directions would leave a part that passes for another.
+        known = np.column_stack([known, path_columns(readings, waves, places[best[0]])[:, [3, 0, 1]]])
 
     powers = explained / visible
     for own_place, delay_s, power in found:
@@ -89,8 +90,6 @@ def _standing_out(explained: Real, left: Complex, free: int, tries: float) -> tu
     if free < 2:
         return None
     needed = (1 - (FALSE_ALARM / tries) ** (1 / (free - 1))) * (np.abs(left) ** 2).sum(axis=0)
-    directions = np.flatnonzero((explained > needed).any(axis=1))
-    if not directions.size:
-        return None
-    direction = int(directions[explained[directions].max(axis=1).argmax()])
-    return direction, int(explained[direction].argmax())
+    delays, peaks = explained.argmax(axis=1), explained.max(axis=1)
+    direction = int(np.where(peaks > needed[delays], peaks, 0).argmax())
+    return (direction, int(delays[direction])) if peaks[direction] > needed[delays[direction]] else None

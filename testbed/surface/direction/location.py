@@ -15,8 +15,10 @@ from testbed.surface.direction.uncertainty import Posterior, cramer_rao_deg, pos
 from testbed.surface.direction.wavefronts import Wavefronts, angles_deg, separation_deg, unit_vectors
 
 CONFIDENCE = 0.95
-LEAST_SHARE = 0.5
+LEAST_SHARE = 1 / 3
 """A path with less of the power may be one echo among several."""
+STRONGEST_ECHO = 0.8
+"""An echo with more of the path's power might itself be the straight path."""
 FALSE_ALARM = 1e-3
 FITTED_READINGS = 4
 """The complex readings that a path's seven real unknowns use up."""
@@ -137,7 +139,8 @@ def location_from(readings: Readings, waves: Wavefronts, tx_error_m: float) -> L
 
 def _check_stands_out(posterior: Posterior, readings: Readings, waves: Wavefronts) -> None:
     """Among many places, one explains a good share of a few readings by chance."""
-    free = min(len(readings), readings.layout.size) - FITTED_READINGS
+    # The aimed patterns test a path that the random ones suggested, so they count for more than their number.
+    free = min(2 * len(readings), readings.layout.size) - FITTED_READINGS
     needed = max(LEAST_SHARE, 1 - (FALSE_ALARM / len(waves.grid)) ** (1 / free))
     if posterior.share < needed:
         raise MeasurementError(
@@ -145,6 +148,11 @@ def _check_stands_out(posterior: Posterior, readings: Readings, waves: Wavefront
             f"passes on, and {needed:.0%} is needed with {len(readings)} patterns. Clear the line of sight from the "
             "panel to both antennas and aim them at it, check bench.tx_m and the panel's wiring "
             "(`ris-testbed calibrate`), or raise the budget."
+        )
+    if posterior.strongest_echo > STRONGEST_ECHO:
+        raise MeasurementError(
+            "two paths by the panel are about as strong, so either may be the straight one. Clear the line of sight "
+            "from the panel to both antennas and aim them at it, or move them away from walls, the floor and metal."
         )
 
 
