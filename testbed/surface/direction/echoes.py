@@ -53,7 +53,9 @@ def map_paths(readings: Readings, waves: Wavefronts, place: Real) -> PathMap:
     by_delay = window[:, None] / window.sum() * np.exp(2j * np.pi * np.outer(offsets_hz, delays_s))
     taps = readings.channels * np.exp(2j * np.pi * offsets_hz * readings.delay_s) @ by_delay
     azimuths, elevations = np.radians(np.meshgrid(AZIMUTHS_DEG, ELEVATIONS_DEG)).reshape(2, -1)
-    places = np.column_stack([np.sin(azimuths) * np.cos(elevations), np.sin(elevations), np.full_like(azimuths, place[2])])
+    places = np.column_stack(
+        [np.sin(azimuths) * np.cos(elevations), np.sin(elevations), np.full_like(azimuths, place[2])]
+    )
     signatures, whiten = readings.signatures(waves, places), whitener(readings.scattered)
     whole = (np.abs(whiten @ signatures) ** 2).sum(axis=0)
 
@@ -74,14 +76,12 @@ def map_paths(readings: Readings, waves: Wavefronts, place: Real) -> PathMap:
         # With its slopes, or an echo between two of the map's directions would leave a part that passes for another.
         known = np.column_stack([known, path_columns(readings, waves, places[best[0]])[:, [3, 0, 1]]])
 
-    powers = explained / visible
+    powers, paths = explained / visible, []
     for own_place, delay_s, power in found:
         beam = np.exp(-np.pi * (((places - own_place)[:, :2] / waves.beamwidths) ** 2).sum(axis=1))
         powers += power * np.outer(beam, np.abs(np.exp(-2j * np.pi * offsets_hz * delay_s) @ by_delay) ** 2)
-    paths = [
-        FoundPath(*angles_deg(own_place).tolist(), delay_s=float(delay_s), level_db=float(10 * np.log10(power)))
-        for own_place, delay_s, power in found
-    ]
+        azimuth_deg, elevation_deg = angles_deg(own_place).tolist()
+        paths.append(FoundPath(azimuth_deg, elevation_deg, float(delay_s), float(10 * np.log10(power))))
     return PathMap(paths, delays_s, powers.reshape(len(ELEVATIONS_DEG), len(AZIMUTHS_DEG), -1))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from calibration.estimates import Real
 from firmware_interface.errors import MeasurementError
 from testbed.surface.direction.readings import Readings
-from testbed.surface.direction.strongest_path import Peak, find_peaks
+from testbed.surface.direction.strongest_path import FITTED_READINGS, Peak, chance_of, find_peaks
 from testbed.surface.direction.uncertainty import Posterior, cramer_rao_deg, posterior_of
 from testbed.surface.direction.wavefronts import Wavefronts, angles_deg, separation_deg, unit_vectors
 
@@ -19,11 +19,11 @@ LEAST_SHARE = 1 / 3
 """A path with less of the power may be one echo among several."""
 STRONGEST_ECHO = 0.8
 """An echo with more of the path's power might itself be the straight path."""
-FALSE_ALARM = 1e-3
-FITTED_READINGS = 4
-"""The complex readings that a path's seven real unknowns use up."""
+FALSE_ALARM = 1e-4
 LEAST_ODDS = 1000.0
 """Against the next best direction."""
+SAME_WAVEFRONT = 0.97
+"""Wavefronts that correlate this well differ by less than an antenna's own pattern may, whatever their misfits."""
 IMPOSSIBLE_SIGMAS = 5.0
 
 Interval = tuple[float, float]
@@ -109,7 +109,7 @@ def location_from(readings: Readings, waves: Wavefronts, tx_error_m: float) -> L
     rng = np.random.default_rng(0)
     best, *rivals = find_peaks(readings, waves)
     posterior = posterior_of(best, readings, waves, rng)
-    _check_stands_out(posterior, readings, waves)
+    _check_stands_out(best, posterior, readings, waves)
     _check_alone(best, rivals, readings, waves)
     place = posterior.place
     draws = posterior.draws + rng.normal(0, tx_error_m, posterior.draws.shape) @ waves.shift_by_tx_error(place)
@@ -137,17 +137,16 @@ def location_from(readings: Readings, waves: Wavefronts, tx_error_m: float) -> L
     )
 
 
-def _check_stands_out(posterior: Posterior, readings: Readings, waves: Wavefronts) -> None:
-    """Among many places, one explains a good share of a few readings by chance."""
-    # The aimed patterns test a path that the random ones suggested, so they count for more than their number.
-    free = min(2 * len(readings), readings.layout.size) - FITTED_READINGS
-    needed = max(LEAST_SHARE, 1 - (FALSE_ALARM / len(waves.grid)) ** (1 / free))
-    if posterior.share < needed:
+def _check_stands_out(best: Peak, posterior: Posterior, readings: Readings, waves: Wavefronts) -> None:
+    is_chance = chance_of(best, readings, waves) > FALSE_ALARM
+    if is_chance or posterior.share < LEAST_SHARE:
+        weakness = f"has only {posterior.share:.0%} of the power that the panel passes on"
+        if is_chance:
+            weakness = f"could be a chance fit to {len(readings)} patterns"
         raise MeasurementError(
-            f"no single path explains the readings: the best has {posterior.share:.0%} of the power that the panel "
-            f"passes on, and {needed:.0%} is needed with {len(readings)} patterns. Clear the line of sight from the "
-            "panel to both antennas and aim them at it, check bench.tx_m and the panel's wiring "
-            "(`ris-testbed calibrate`), or raise the budget."
+            f"no single path explains the readings: the best {weakness}. Clear the line of sight from the panel to "
+            "both antennas and aim them at it, check bench.tx_m and the panel's wiring (`ris-testbed calibrate`), or "
+            "raise the budget."
         )
     if posterior.strongest_echo > STRONGEST_ECHO:
         raise MeasurementError(
@@ -158,7 +157,13 @@ def _check_stands_out(posterior: Posterior, readings: Readings, waves: Wavefront
 
 def _check_alone(best: Peak, rivals: list[Peak], readings: Readings, waves: Wavefronts) -> None:
     most_misfit = best.misfit * LEAST_ODDS ** (1 / (len(readings) - FITTED_READINGS))
-    if alike := [rival for rival in rivals if rival.misfit < most_misfit]:
+    own = waves.at(best.place)[0] / waves.layout.size
+    alike = [
+        rival
+        for rival in rivals
+        if rival.misfit < most_misfit or abs(np.vdot(waves.at(rival.place)[0], own)) > SAME_WAVEFRONT
+    ]
+    if alike:
         directions = " and ".join("({:.0f}°, {:.0f}°)".format(*angles_deg(peak.place)) for peak in [best, *alike[:3]])
         pitch = max(waves.layout.pitch_x_m, waves.layout.pitch_y_m) * waves.wavenumber / (2 * math.pi)
         cause = "Two paths may be about as strong, or the budget too small"

@@ -96,7 +96,13 @@ def _paths_section(paths: PathMap, waves: Wavefronts, bandwidth_hz: float, is_tr
     if not is_trusted:
         caption = f"The fit was refused, so this only shows what the readings hold. {caption}"
     rows = [
-        (number, f"{path.azimuth_deg:.0f}", f"{path.elevation_deg:.0f}", round(1e9 * path.delay_s), round(path.level_db))
+        (
+            number,
+            f"{path.azimuth_deg:.0f}",
+            f"{path.elevation_deg:.0f}",
+            round(1e9 * path.delay_s),
+            round(path.level_db),
+        )
         for number, path in enumerate(paths.paths, 1)
     ]
     table = Table(["Path", _AZIMUTH, _ELEVATION, "Delay (ns)", "Level (dB)"], rows)

@@ -67,7 +67,7 @@ def locate_receiver(
     settings = record.LocateSettings(
         budget=check_whole_number("budget", budget, LEAST_BUDGET, MOST_BUDGET),
         receiver=receiver,
-        tx_m=_transmitter_m(rig),
+        tx_m=_transmitter_m(rig, rig.tx_name if receiver in rig.receivers else "tx"),
         tx_error_m=TX_ERROR_M.check(tx_error_m, "tx_error_m", "It is in metres."),
         within_deg=WITHIN_DEG.check(within_deg, "within_deg"),
         frequency_hz=rig.settings.frequency_hz,
@@ -77,7 +77,10 @@ def locate_receiver(
         seed=check_whole_number("seed", seed, 0, 2**32 - 1),
     )
     waves = Wavefronts(rig.panel.layout, settings.frequency_hz, settings.tx_m, settings.within_deg)
-    with nullcontext() if out is None else RunFolder.open(out, record.COMMAND, settings) as folder, threadpool_limits(1):
+    with (
+        nullcontext() if out is None else RunFolder.open(out, record.COMMAND, settings) as folder,
+        threadpool_limits(1),
+    ):
         readings, sweep_deg = _measure(rig, settings, waves, folder, progress)
         try:
             found = msgspec.structs.replace(location_from(readings, waves, settings.tx_error_m), sweep_deg=sweep_deg)
@@ -147,15 +150,16 @@ def _measure(
     return readings, tuple(beams_deg[powers.argmax()])
 
 
-def _transmitter_m(rig: Rig) -> Position:
-    if rig.tx_name == "tx":
+def _transmitter_m(rig: Rig, name: str) -> Position:
+    """An analyser sends from the antenna of `tx`."""
+    if name == "tx":
         # Not `rig.settings`, which has no bench when it is that of a named receiver whose place is unknown.
         bench = rig.describe()["settings"].get("bench")
         position_m = bench and tuple(bench["tx_m"])
         remedy = "add [bench] to the rig file, with tx_m = [right, up, out] in metres, and any guess for rx_m"
     else:
-        position_m = rig.settings.position_of(rig.tx_name)
-        remedy = f"give position_m = [right, up, out] in metres under [transmitters.{rig.tx_name}]"
+        position_m = rig.settings.position_of(name)
+        remedy = f"give position_m = [right, up, out] in metres under [transmitters.{name}]"
     if not position_m:
         raise InputError(f"locate needs to know where the transmitter is, from the panel's centre: {remedy}")
     check_in_front("the transmitter's position", position_m)

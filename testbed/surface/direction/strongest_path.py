@@ -12,6 +12,8 @@ PEAKS = 8
 SAME_PEAK_STEPS = 2.0
 USUAL_ECHO_POWER = 0.1
 """Relative to the path's own. It only weighs the echoes against the panel's faults while peaks are compared."""
+FITTED_READINGS = 4
+"""The complex readings that a path's seven real unknowns use up."""
 MOST_ITERATIONS = 12
 SETTLED_STEPS = 1e-3
 
@@ -40,6 +42,14 @@ def find_peaks(readings: Readings, waves: Wavefronts) -> list[Peak]:
         if not peaks or (is_new and not _is_outside(peak.place, waves)):
             peaks.append(peak)
     return peaks
+
+
+def chance_of(peak: Peak, readings: Readings, waves: Wavefronts) -> float:
+    """About how often elements with no common wavefront would fit some place of the grid as well."""
+    whiten = without(np.ones((len(readings), 1), complex), whitener(readings.scattered))
+    gains, path = whiten @ readings.gains, whiten @ readings.factors @ waves.at(peak.place)[0]
+    explained = abs(np.vdot(path, gains)) ** 2 / (np.vdot(path, path) * np.vdot(gains, gains)).real
+    return len(waves.grid) * (1 - explained) ** (min(len(readings), waves.layout.size) - FITTED_READINGS)
 
 
 def path_columns(readings: Readings, waves: Wavefronts, place: Real) -> Complex:

@@ -116,7 +116,7 @@ class Wavefronts:
     def _legs(self, places: Real, dtype: type = float) -> tuple[Real, Real]:
         """How much further each element is than the centre, and its amplitude, both (places, elements)."""
         # Cosines past the horizon are kept as they are, so that a fit that strays there still has a slope.
-        directions = np.column_stack([places[:, :2], unit_vectors(places)[:, 2]]).astype(dtype)
+        directions: Real = np.column_stack([places[:, :2], unit_vectors(places)[:, 2]]).astype(dtype)
         nearness: Real = places[:, 2:].astype(dtype)
         elements_m: Real = self.elements_m.astype(dtype)
         normals: Real = self._normals.astype(dtype)

@@ -1,6 +1,4 @@
-"""Locates receivers in drawn rooms. Run it as a module for the table in docs/locate.md."""
-
-import argparse
+"""Locates receivers in drawn rooms."""
 
 import numpy as np
 import pandas as pd
@@ -95,17 +93,3 @@ def summary(rows):
     figures["beyond"] = errors.count() - rooms["range_error"].count()
     medians, means = rooms.median(numeric_only=True), rooms.mean(numeric_only=True)
     return pd.concat([medians.filter(regex="_deg|_error"), pd.DataFrame(figures), means.filter(like="in_")], axis=1)
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rooms", type=int, default=100, help="of each kind")
-    parser.add_argument("--first-seed", type=int, default=10_000)
-    parser.add_argument("--tape-m", type=float, default=0.0)
-    parser.add_argument("--budget", type=int, default=32)
-    parser.add_argument("--radios", action="store_true", help="measure through the simulated radios")
-    asked = parser.parse_args()
-    seeds = range(asked.first_seed, asked.first_seed + asked.rooms)
-    rows = [trial(name, seed, asked.tape_m, asked.budget, asked.radios, True) for name in FARTHEST_M for seed in seeds]
-    print(summary(rows).round(3).to_string())
-    print(*(f"{row['room']} {row['seed']}: {row['refusal']}" for row in rows if "refusal" in row), sep="\n")
