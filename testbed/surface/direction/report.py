@@ -91,15 +91,15 @@ def _paths_section(paths: PathMap, waves: Wavefronts, bandwidth_hz: float, is_tr
     )
     caption = (
         "Power relative to the main path, at the strongest value of the third coordinate. Numbered paths stand out "
-        "from chance. The speckle is the sum of weaker ones, and its peaks are not paths."
+        "from chance. The speckle is the sum of weaker ones, and its peaks are not paths. A larger budget lowers it."
     )
     if not is_trusted:
         caption = f"The fit was refused, so this only shows what the readings hold. {caption}"
     rows = [
         (
             number,
-            f"{path.azimuth_deg:.0f}",
-            f"{path.elevation_deg:.0f}",
+            round(path.azimuth_deg),
+            round(path.elevation_deg),
             round(1e9 * path.delay_s),
             round(path.level_db),
         )
@@ -140,7 +140,7 @@ def _sweep_figure(sweep: pd.DataFrame, found: Location) -> Figure:
     strongest = sweep.loc[sweep["power"].idxmax()]
     ring = {"marker": "o", "markersize": 9, "fillstyle": "none", "linestyle": "none", "color": "black"}
     axes.plot(strongest["azimuth_deg"], strongest["elevation_deg"], label="Strongest beam", **ring)  # type: ignore[arg-type]
-    axes.plot(found.azimuth_deg, found.elevation_deg, "+", markersize=10, color=COLOURS[1], label="Fit")
+    axes.plot(found.azimuth_deg, found.elevation_deg, "+", markersize=16, color=COLOURS[0], label="Fit")
     axes.set(xlabel=_AZIMUTH, ylabel=_ELEVATION)
     figure.legend(loc="outside upper center", ncols=2, frameon=False)
     figure.colorbar(dots, ax=axes, label="Power (dB)")
