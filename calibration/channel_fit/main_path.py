@@ -18,6 +18,8 @@ USUAL_CURVATURE, HIGHEST_CURVATURE = 1.2, 2.2
 FLATTENING = (0.5, 1.1)  # the horizontal curvature over the vertical: antennas stand further aside than above
 FLATTENING_STEP_RAD = 2.4  # at the panel's side
 BEAM_POWER = 3  # an antenna's field falls as this power of the cosine: one of about 11 dBi
+MAIN_OVER_REST = 4.0  # the main path's usual power over all else that changes with the pattern
+BEAM_OVER_USUAL = 30.0  # the power at which a trial path's error is as large as that rest
 MAX_PATHS = 1 << 17
 MAX_RESPONSES = 1 << 24  # paths times readings, which bounds the memory
 _PAIRS = list(combinations_with_replacement(range(3), 2))
@@ -31,10 +33,10 @@ class Candidates:
     """Of each path across the panel, (candidates, elements)."""
     envelope: Complex
     """What multiplies each path, at an rms of 1, (candidates, elements)."""
-    static: Real
+    static: Real | Complex
     amplitude: Complex
     misfit: Real
-    """Variance of the amplitude readings that each leaves unexplained."""
+    """Variance of the readings that each leaves unexplained."""
     probability: Real
 
     def waves(self) -> Complex:
@@ -80,11 +82,7 @@ class PathFinder:
     def rank(self, shown: Factors, amplitudes: Real) -> Candidates:
         """`shown` is (readings, elements), and must begin with the rows of the previous call."""
         shown, amplitudes = shown[: self.capacity], amplitudes[: self.capacity]
-        for index in range(self._known, len(shown)):
-            lit = (shown[index] / shown.shape[1] ** 0.5).astype(np.complex64) * self._fronts
-            self._responses[index] = self._aperture.respond(lit, self._oversampling).ravel()
-        self._known = len(shown)
-        responses, freedom = self._responses[: len(shown)], max(len(amplitudes) - 3, 1) / 2
+        responses, freedom = self._respond(shown), max(len(amplitudes) - 3, 1) / 2
         terms, unexplained = _regress_powers(responses, amplitudes**2)
         cost = freedom * np.log(unexplained) - np.log(self._prior)
         kept = np.argpartition(cost, min(SHORTLIST, cost.size) - 1)[:SHORTLIST]
@@ -99,6 +97,40 @@ class PathFinder:
             misfit[order],
             probability / probability.sum(),
         )
+
+    def rank_by_fields(self, shown: Factors, fields: Complex) -> Candidates:
+        """As `rank`, for complex readings. Each path's evidence is then exact, with the noise's size left open."""
+        shown, fields = shown[: self.capacity], fields[: self.capacity]
+        responses = self._respond(shown)
+        # The error of a trial path grows with its beam, so readings far from the usual ones count for less.
+        distances = np.abs(fields - complex(np.median(fields.real), np.median(fields.imag))) ** 2
+        trust = 1 / (1 + distances / (BEAM_OVER_USUAL * np.quantile(distances, 0.4) + 1e-3 * distances.mean() + 1e-30))
+        mean_field = trust @ fields / trust.sum()
+        centred, weights = fields - mean_field, trust.astype(np.float32)
+        means = (weights / weights.sum()).astype(np.complex64) @ responses
+        energies = weights @ np.abs(responses) ** 2 - weights.sum() * np.abs(means) ** 2 + 1 / MAIN_OVER_REST
+        matches = ((trust * centred.conj()).astype(np.complex64) @ responses).conj()
+        total = trust @ np.abs(centred) ** 2 + 1e-30
+        unexplained = np.maximum(total - np.abs(matches) ** 2 / energies, 1e-4 * total)
+        score = np.log(self._prior / energies) - (len(fields) - 1) * np.log(unexplained)
+        kept = np.argpartition(-score, min(SHORTLIST, score.size) - 1)[:SHORTLIST]
+        kept = kept[np.argsort(-score[kept])]
+        amplitude, probability = (matches[kept] / energies[kept]).astype(complex), np.exp(score[kept] - score.max())
+        return Candidates(
+            *self._paths(kept),
+            mean_field - amplitude * means[kept],
+            amplitude / shown.shape[1] ** 0.5,
+            unexplained[kept] / max(len(fields) - 2, 1),
+            probability / probability.sum(),
+        )
+
+    def _respond(self, shown: Factors) -> np.ndarray:
+        """Each path's response to each pattern, (readings, paths), at an rms of 1 for random patterns."""
+        for index in range(self._known, len(shown)):
+            lit = (shown[index] / shown.shape[1] ** 0.5).astype(np.complex64) * self._fronts
+            self._responses[index] = self._aperture.respond(lit, self._oversampling).ravel()
+        self._known = len(shown)
+        return self._responses[: len(shown)]
 
     def _paths(self, indices: np.ndarray) -> tuple[Real, Complex]:
         """Phases and envelopes."""

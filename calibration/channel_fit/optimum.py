@@ -1,5 +1,6 @@
 """The power and the best states of a known channel, `static + weights @ factors[states]`."""
 
+from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
@@ -74,13 +75,19 @@ def weakest_states(static: complex, weights: Complex, factors: Factors, start: N
 
     The global minimum is a number partitioning problem, which has no fast exact solution.
     """
-    states, others = start.astype(np.intp), np.arange(1, len(factors))
-    element_of_change = np.repeat(np.arange(states.size), len(others))
-    targets_of_state = (np.arange(len(factors))[:, None] + others) % len(factors)
-    steps_of_state = factors[targets_of_state] - factors[:, None]
+    terms = weights[:, None] * factors
+    return descend_to_null(lambda states: (static + weights @ factors[states], terms), start)
+
+
+def descend_to_null(terms_near: Callable[[NDArray], tuple[complex, Complex]], start: NDArray) -> NDArray[np.intp]:
+    """`terms_near(states)` gives the field, and what each element alone would add in each state: (elements, states)."""
+    states = start.astype(np.intp)
+    field, terms = terms_near(states)
+    count, everyone = terms.shape[1], np.arange(states.size)[:, None]
+    element_of_change = np.repeat(np.arange(states.size), count - 1)
     for _ in range(4 * states.size):
-        field = static + weights @ factors[states]
-        steps = (weights[:, None] * steps_of_state.take(states, axis=0)).ravel()
+        targets = (states[:, None] + np.arange(1, count)) % count
+        steps = (terms[everyone, targets] - terms[everyone, states[:, None]]).ravel()
         single = np.abs(field + steps)
         changes = single.argmin(keepdims=True)
         if single.min() >= abs(field) * (1 - 1e-9):
@@ -90,6 +97,10 @@ def weakest_states(static: complex, weights: Complex, factors: Factors, start: N
             if pairs.min() >= abs(field) * (1 - 1e-9):
                 break
             changes = pool[list(np.divmod(pairs.argmin(), pool.size))]
-        elements, other = np.divmod(changes, len(others))
-        states[elements] = targets_of_state[states[elements], other]
+        changed = states.copy()
+        changed[element_of_change[changes]] = targets.ravel()[changes]
+        changed_field, terms = terms_near(changed)
+        if abs(changed_field) >= abs(field):  # the steps of two coupled neighbours do not add up
+            break
+        states, field = changed, changed_field
     return states

@@ -8,15 +8,15 @@ import numpy as np
 from scipy import linalg
 
 from calibration.channel_fit.aperture import Aperture
-from calibration.channel_fit.channel import ChannelFit
+from calibration.channel_fit.channel import ChannelFit, Coupling
+from calibration.channel_fit.coupling import CoupledGrid, neighbour_terms
 from calibration.channel_fit.main_path import Candidates
-from calibration.channel_fit.prior import DRIFT, DRIFT_TERMS, WEIGHTS, ChannelPrior, relearn
+from calibration.channel_fit.prior import COUPLING, DRIFT, DRIFT_TERMS, WEIGHTS, ChannelPrior, relearn
 from calibration.channel_fit.ring import observe_along, split_power
 from calibration.channel_fit.states import Factors
 from calibration.estimates import Complex, Real
 
 OUTLIER_SIGMAS = 3.5
-JITTER_GUESS = 0.007**2  # 0.06 dB
 
 
 class Posterior:
@@ -26,21 +26,20 @@ class Posterior:
     each power, of the order of 1. `most_noise` bounds the variance of an amplitude, where repeats have shown it.
     """
 
+    jitter_guess = 0.007**2  # 0.06 dB
+
     def __init__(
         self, aperture: Aperture, candidates: Candidates, shown: Factors, amplitudes: Real, most_noise: float = np.inf
     ) -> None:
         phase, envelope = candidates.phase[0], candidates.envelope[0]
-        weights = candidates.amplitude[0] * envelope * np.exp(1j * phase)
-        static, factor, unexplained = split_power(
-            amplitudes, shown @ weights, candidates.static[0], 2 * candidates.misfit[0] + 1e-7
-        )
-        weights = factor * weights
+        static, weights, unexplained = self._first_guess(candidates, shown, amplitudes)
         main = float(np.vdot(weights, weights).real) + 0.1 * unexplained
-        self.prior = ChannelPrior(aperture, phase, envelope, static**2 + 4 * (main + unexplained), main, unexplained)
-        self.mean: Complex = np.concatenate([[static], np.zeros(DRIFT_TERMS), weights])
+        static_power = abs(static) ** 2 + 4 * (main + unexplained)
+        self.prior = ChannelPrior(aperture, phase, envelope, static_power, main, unexplained)
+        self.mean: Complex = np.concatenate([[static], np.zeros(WEIGHTS.start - 1), weights])
         self.noise = self._noise_guess = min(0.2 * unexplained, most_noise + 1e-8)
         """Variance of an amplitude reading: this, plus `jitter` times its power."""
-        self.jitter = JITTER_GUESS
+        self.jitter = self.jitter_guess
         self._most_noise = most_noise
         self.surprises = np.empty(0)
         """Each amplitude, less what the other readings predict of it."""
@@ -70,14 +69,15 @@ class Posterior:
         self._doubt = np.append(self._doubt, np.full(fresh, self._first_doubt))
         self._pull = np.append(self._pull, np.zeros(fresh))
         self._excess = np.append(self._excess, np.zeros(fresh))
-        design = np.hstack([np.ones((len(shown), 1)), np.zeros((len(shown), DRIFT_TERMS)), shown])
+        layout = self.prior.aperture.layout
+        neighbours = neighbour_terms(shown, layout.shape, layout.tile_shape, self.prior.aperture.factors)
         drift_shapes = np.polynomial.legendre.legvander(np.linspace(-1, 1, len(shown)), DRIFT_TERMS)[:, 1:].astype(
             float
         )
         for _ in range(steps):
             if self._fitted:
                 self.prior.learn(self._white_rows, self._innovations, self.weights)
-            self._step(design, drift_shapes, amplitudes)
+            self._step(*self._linearised(shown, neighbours), drift_shapes, amplitudes)
             self._fitted = True
 
     def draw(self, count: int, rng: np.random.Generator) -> Complex:
@@ -85,6 +85,12 @@ class Posterior:
         draws = self.prior.draw(count, rng)
         noise = rng.standard_normal((count, self._whitener.shape[1])) @ self._whitener.T
         return self.mean + draws - _mix((draws @ self._white_rows.T).real + noise, self._gains).conj()
+
+    def grid(self, unknowns: Complex) -> CoupledGrid:
+        """The channel of `mean`, or of one draw."""
+        aperture = self.prior.aperture
+        weights, tile_shape = unknowns[WEIGHTS].reshape(aperture.layout.shape), aperture.layout.tile_shape
+        return CoupledGrid.of(unknowns[0], weights, aperture.factors, unknowns[COUPLING], tile_shape)
 
     def weight_variances(self) -> Real:
         """Expected squared error of each element's weight."""
@@ -94,16 +100,42 @@ class Posterior:
         """The fit, given the power that an amplitude of 1 stands for."""
         aperture, unit = self.prior.aperture, np.sqrt(unit_power)
         weights = unit * self.weights * np.exp(-1j * np.angle(self.mean[0]))
-        phase, focus = self.prior.phase, aperture.focus_phase(np.ones(1))[0]
-        if aperture.layout.states == 2 and phase @ (focus - focus.mean()) < 0:
-            weights, phase = weights.conj(), -phase
+        phase, coefficients = self.prior.phase, self.mean[COUPLING]
+        if self._is_mirrored():
+            weights, phase, coefficients = weights.conj(), -phase, coefficients.conj()
         errors, shape = unit * np.sqrt(self.weight_variances()), aperture.layout.shape
         static = float(unit * abs(self.mean[0]))
-        return ChannelFit(static, weights.reshape(shape), errors.reshape(shape), phase.reshape(shape), aperture.factors)
+        places = np.arange(weights.size).reshape(shape)
+        coupling = Coupling(complex(coefficients[0]), complex(coefficients[1]), aperture.layout.tile_shape, places)
+        weights, errors, phase = (values.reshape(shape) for values in (weights, errors, phase))
+        return ChannelFit(static, weights, errors, phase, aperture.factors, coupling)
 
-    def _step(self, design: Factors, drift_shapes: Real, amplitudes: Real) -> None:
+    def _first_guess(self, candidates: Candidates, shown: Factors, amplitudes: Real) -> tuple[complex, Complex, float]:
+        """The static path, the weights of the main path, and the power that they leave unexplained."""
+        weights = candidates.amplitude[0] * candidates.envelope[0] * np.exp(1j * candidates.phase[0])
+        static, factor, unexplained = split_power(
+            amplitudes, shown @ weights, candidates.static[0], 2 * candidates.misfit[0] + 1e-7
+        )
+        return static, factor * weights, unexplained
+
+    def _is_mirrored(self) -> bool:
+        """Whether the conjugate channel fits as well, and its main path curves as a real antenna's does."""
+        aperture = self.prior.aperture
+        focus = aperture.focus_phase(np.ones(1))[0]
+        return bool(aperture.layout.states == 2 and self.prior.phase @ (focus - focus.mean()) < 0)
+
+    def _linearised(self, shown: Factors, neighbours: Factors) -> tuple[Complex, Complex]:
+        """Near `mean`, the fields are `design @ unknowns - offsets`. Coupling multiplies two of the unknowns."""
+        coefficients = self.mean[COUPLING]
+        design = np.zeros((len(shown), len(self.mean)), complex)
+        design[:, 0] = 1
+        design[:, COUPLING] = (neighbours @ self.weights.real + 1j * (neighbours @ self.weights.imag)).T
+        design[:, WEIGHTS] = shown + coefficients[0] * neighbours[0] + coefficients[1] * neighbours[1]
+        return design, design[:, COUPLING] @ coefficients
+
+    def _step(self, design: Complex, offsets: Complex, drift_shapes: Real, amplitudes: Real) -> None:
         # Each reading is linearised about the fit without it, or it would confirm its own angle and noise.
-        field = design @ self.mean.real + 1j * (design @ self.mean.imag) - self._pull
+        field = design @ self.mean - offsets - self._pull
         length, direction = np.abs(field), np.exp(1j * np.angle(field))
         self.surprises = amplitudes - length
         along, spread = observe_along(amplitudes, length, self._doubt)
@@ -111,13 +143,16 @@ class Posterior:
         scale = 1 / np.sqrt(variances)
 
         rows = direction.conj()[:, None] * design
-        # Turning every unknown by one angle changes no reading, so one more row pins that angle.
-        anchor = -1j * (amplitudes @ rows) / np.sqrt(np.sum(amplitudes**2) * variances.mean())
+        offsets = direction.conj() * offsets
+        along = along + offsets.real
+        # Turning the whole field by one angle changes no reading, so one more row pins that angle.
+        pin = amplitudes / np.sqrt(np.sum(amplitudes**2) * variances.mean())
+        anchor = -1j * (pin @ rows)
         # Drift has zero mean, so that it cannot stand in for the channel's own size.
         influence = (scale * length) ** 2 + 1e-300
         rows[:, DRIFT] = length[:, None] * (drift_shapes - influence @ drift_shapes / influence.sum())
         rows = np.vstack([scale[:, None] * rows, anchor])
-        before = self._condition(rows, np.append(scale * along, 0))[:-1]
+        before = self._condition(rows, np.append(scale * along, pin @ offsets.imag))[:-1]
 
         explained = rows[:-1] @ self._gains.conj().T
         free = np.clip(1 - before + (explained.real**2).sum(axis=1), 1e-9, 1)  # one minus the leverage
@@ -141,7 +176,7 @@ class Posterior:
         floor = 1e-9 * (self.prior.static + self.prior.main)  # keeps noiseless readings within double precision
         noise = float(relearn(self.noise, seen.sum(), expected.sum(), self._noise_guess, 0.5))
         self.noise = max(min(noise, self._most_noise), floor)
-        self.jitter = float(relearn(self.jitter, seen @ powers, expected @ powers, JITTER_GUESS, 0.5))
+        self.jitter = float(relearn(self.jitter, seen @ powers, expected @ powers, self.jitter_guess, 0.5))
 
 
 def _whitener(rows: Complex, spread_rows: Complex, observed: Real) -> Real:

@@ -1,7 +1,8 @@
 """What a channel is expected to look like, with sizes that are learned from the readings.
 
-The unknowns are one complex vector: the static path, the terms of the gain drift, then a weight per element. The
-weights are the main path, smoothly deformed, plus scattered plane waves, plus a term of each element's own.
+The unknowns are one complex vector: the static path, the terms of the gain drift, the coupling in a column and in a
+row, then a weight per element. The weights are the main path, smoothly deformed, plus scattered plane waves, plus a
+term of each element's own.
 """
 
 import numpy as np
@@ -10,8 +11,11 @@ from calibration.channel_fit.aperture import Aperture, cached_parts
 from calibration.estimates import Complex, Real
 
 DRIFT_TERMS = 4
-WEIGHTS = slice(1 + DRIFT_TERMS, None)
 DRIFT = slice(1, 1 + DRIFT_TERMS)
+COUPLING = slice(DRIFT.stop, DRIFT.stop + 2)
+WEIGHTS = slice(COUPLING.stop, None)
+COUPLING_GUESS = np.array([0.25, 0.1]) ** 2
+"""In a column and in a row. Patches couple most along their electric field, which is usually upright."""
 OVERSAMPLING = 2
 
 _SHAPE_SHARE_BY_DEGREE = np.array([1.0, 0.02, 0.01, 0.001])
@@ -42,6 +46,7 @@ class ChannelPrior:
         self.phase, self.envelope = phase, envelope
         self.static, self.main = static, main
         self.drift = self._drift_guess = 0.003**2
+        self.coupling = COUPLING_GUESS
         self.own = self._own_guess = 0.15 * unexplained
         self.scattered = self._scattered_guess = 0.8 * unexplained
         _, up = aperture.tilts(OVERSAMPLING)
@@ -57,6 +62,7 @@ class ChannelPrior:
         product = np.empty_like(rows)
         product[:, 0] = self.static * rows[:, 0]
         product[:, DRIFT] = self.drift * _DRIFT_SHARES * rows[:, DRIFT]
+        product[:, COUPLING] = self.coupling * rows[:, COUPLING]
         smooth = weights @ self._main_shapes.T
         for part in cached_parts(len(rows), self._spectrum.size):
             waves = self.aperture.respond(weights[part] * self._front, OVERSAMPLING)
@@ -84,7 +90,8 @@ class ChannelPrior:
             + normal(len(self._main_shapes)) @ self._main_shapes
             + np.sqrt(self.own / size) * normal(size)
         )
-        return np.hstack([np.sqrt([self.static, *self.drift * _DRIFT_SHARES]) * normal(1 + DRIFT_TERMS), weights])
+        spreads = np.sqrt([self.static, *self.drift * _DRIFT_SHARES, *self.coupling])
+        return np.hstack([spreads * normal(len(spreads)), weights])
 
     def learn(self, rows: Complex, innovations: Real, weights: Complex) -> None:
         """Move towards higher evidence, given whitened observations and the fitted element `weights`."""
@@ -93,6 +100,7 @@ class ChannelPrior:
         self.drift = float(
             relearn(self.drift, seen[DRIFT] @ _DRIFT_SHARES, expected[DRIFT] @ _DRIFT_SHARES, self._drift_guess, 3)
         )
+        self.coupling = relearn(self.coupling, seen[COUPLING], expected[COUPLING], COUPLING_GUESS, 0.5)
         self.own = float(relearn(self.own, seen[WEIGHTS].mean(), expected[WEIGHTS].mean(), self._own_guess, 2))
         self._learn_spectrum(self._wave_energies(scores[None]) / 2, self._wave_energies(rows) / 2)
         self._follow_main_path(weights)

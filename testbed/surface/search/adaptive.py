@@ -3,8 +3,9 @@
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from calibration.channel_fit import ChannelFit, strongest_states, weakest_states
+from calibration.channel_fit import ChannelFit
 from calibration.channel_fit.aperture import Aperture
+from calibration.channel_fit.coupling import CoupledGrid
 from calibration.channel_fit.main_path import Candidates, PathFinder
 from calibration.channel_fit.posterior import Posterior
 from calibration.channel_fit.prior import WEIGHTS
@@ -125,7 +126,7 @@ class AdaptiveSearch:
         review_at = 1.4 * len(self._powers)
         while self._meter.left > leave:
             count = min(self._batch_size(), self._meter.left - leave)
-            probes = self._new_probes(posterior.draw(count, self._rng))
+            probes = self._new_probes(posterior, count)
             if posterior.main_share < 0.5 and self._meter.left > 0.45 * (self._meter.budget + self._meter.reserved):
                 probes[0] = self._opposed(probes[0])
             self._read(probes)
@@ -135,12 +136,12 @@ class AdaptiveSearch:
                 posterior = self._review(posterior)
         return posterior
 
-    def _new_probes(self, draws: Complex) -> list[Pattern]:
+    def _new_probes(self, posterior: Posterior, count: int) -> list[Pattern]:
         """Once the draws only repeat patterns, readings are better spent on other phases, which may be higher still."""
         known = {pattern.tobytes() for pattern in self._patterns}
         probes = []
-        for draw in draws:
-            probe = self._strongest(draw)
+        for draw in posterior.draw(count, self._rng):
+            probe = self._strongest(posterior.grid(draw), thorough=False)
             if probe.tobytes() in known:
                 probe = self._blend(draw[None, WEIGHTS], np.ones(1))
             if probe.tobytes() in known:
@@ -169,10 +170,12 @@ class AdaptiveSearch:
     def _settle(self, posterior: Posterior) -> Pattern:
         """The fit's optimum, unless the last two readings show that a pattern read earlier clearly beats it."""
         before, highest = len(self._powers), self._patterns[self._powers.argmax()]
-        self._read([self._strongest(posterior.mean), highest])
+        self._read([self._strongest(posterior.grid(posterior.mean), thorough=False), highest])
         posterior.refine(self._shown, self._amplitudes, steps=4)
         last = self._powers[before:]
-        return highest if len(last) == 2 and last[1] > CLEARLY_HIGHER * last[0] else self._strongest(posterior.mean)
+        if len(last) == 2 and last[1] > CLEARLY_HIGHER * last[0]:
+            return highest
+        return self._strongest(posterior.grid(posterior.mean))
 
     def _descend(self, posterior: Posterior) -> Pattern:
         """Step from the lowest reading towards the nulls of plausible channels, then read the best few again."""
@@ -181,7 +184,7 @@ class AdaptiveSearch:
             lowest = self._patterns[self._powers.argmin()]
             count = min(self._batch_size(), self._meter.left - leave)
             draws = posterior.draw(count, self._rng)
-            self._read([self._weakest(draw, lowest) for draw in draws])
+            self._read([self._weakest(posterior.grid(draw), lowest) for draw in draws])
             posterior.refine(self._shown, self._amplitudes, steps=2)
         # The lowest of many noisy readings is partly luck, so halve the field of finalists on fresh ones.
         finalists = {self._patterns[index].tobytes(): index for index in np.argsort(self._powers)[: max(1, leave // 2)]}
@@ -197,9 +200,8 @@ class AdaptiveSearch:
         """Batches grow with the readings, which keeps the total time in step with the last fit's."""
         return max(3, len(self._powers) // (12 if len(self._powers) < 256 else 5))
 
-    def _strongest(self, unknowns: Complex) -> Pattern:
-        return self._blocks.pattern(strongest_states(unknowns[0], self._blocks.pool(unknowns[WEIGHTS]), self._factors))
+    def _strongest(self, channel: CoupledGrid, thorough: bool = True) -> Pattern:
+        return self._blocks.pattern(channel.in_blocks(self._blocks.shape).strongest_states(thorough))
 
-    def _weakest(self, unknowns: Complex, near: Pattern) -> Pattern:
-        weights, start = self._blocks.pool(unknowns[WEIGHTS]), self._blocks.states(near)
-        return self._blocks.pattern(weakest_states(unknowns[0], weights, self._factors, start))
+    def _weakest(self, channel: CoupledGrid, near: Pattern) -> Pattern:
+        return self._blocks.pattern(channel.in_blocks(self._blocks.shape).weakest_states(self._blocks.states(near)))

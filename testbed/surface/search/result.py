@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from calibration.channel_fit import ChannelFit
+from calibration.channel_fit.channel import Coupling
 from calibration.channel_fit.states import state_factors
 from calibration.wiring_faults import Wiring, rewired
 from firmware_interface.errors import InputError, MeasurementError
@@ -144,10 +145,7 @@ class SearchResult:
             settings=msgspec.structs.replace(self.settings, wiring=wiring),
             pattern=moved(self.pattern),
             readings=tuple(replace(reading, pattern=moved(reading.pattern)) for reading in self.readings),
-            channel=fit
-            and ChannelFit(
-                fit.static, moved(fit.weights), moved(fit.weight_errors), moved(fit.main_phase), fit.factors
-            ),
+            channel=fit and fit.rearranged(moved),
         )
 
     def save(self, folder: str | Path) -> Path:
@@ -169,12 +167,19 @@ class SearchResult:
         return self.gain
 
 
+class _StoredCoupling(msgspec.Struct):
+    in_column: tuple[float, float]
+    in_row: tuple[float, float]
+    places: list[int]
+
+
 class _StoredChannel(msgspec.Struct):
     static: float
     weights_real: list[list[float]]
     weights_imag: list[list[float]]
     weight_errors: list[list[float]]
     main_phase: list[list[float]]
+    coupling: _StoredCoupling | None = None
 
 
 class _Summary(msgspec.Struct):
@@ -239,6 +244,9 @@ def write_summary(folder: RunFolder, result: SearchResult) -> None:
     if fit := result.channel:
         arrays = (fit.weights.real, fit.weights.imag, fit.weight_errors, fit.main_phase)
         channel = _StoredChannel(fit.static, *(array.tolist() for array in arrays))
+        if coupling := fit.coupling:
+            in_column, in_row = ((value.real, value.imag) for value in (coupling.in_column, coupling.in_row))
+            channel.coupling = _StoredCoupling(in_column, in_row, coupling.places.ravel().tolist())
     rows = ["".join(map(str, row)) for row in result.pattern.astype(int).tolist()] if result.readings else None
     summary = _Summary(
         result.settings,
@@ -285,8 +293,14 @@ def load_search(path: str | Path) -> SearchResult:
 
 
 def _restore_channel(stored: _StoredChannel, layout: PanelLayout) -> ChannelFit:
-    real, imag, errors, phase = (np.reshape(rows, layout.shape) for rows in msgspec.structs.astuple(stored)[1:])
-    return ChannelFit(stored.static, real + 1j * imag, errors, phase, state_factors(layout))
+    real, imag, errors, phase = (np.reshape(rows, layout.shape) for rows in msgspec.structs.astuple(stored)[1:5])
+    coupling = None
+    if kept := stored.coupling:
+        if sorted(kept.places) != list(range(layout.size)):
+            raise ValueError("the places of its coupling are not those of the panel's elements")
+        places = np.reshape(kept.places, layout.shape)
+        coupling = Coupling(complex(*kept.in_column), complex(*kept.in_row), layout.tile_shape, places)
+    return ChannelFit(stored.static, real + 1j * imag, errors, phase, state_factors(layout), coupling)
 
 
 def read_readings(folder: RunFolder, layout: PanelLayout) -> tuple[Reading, ...]:

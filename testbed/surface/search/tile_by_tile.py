@@ -4,6 +4,7 @@ import numpy as np
 
 from calibration.channel_fit import ChannelFit
 from calibration.channel_fit.aperture import Aperture
+from calibration.channel_fit.channel import Coupling
 from calibration.channel_fit.states import state_factors
 from firmware_interface.layout import Pattern
 from testbed.surface.search.adaptive import AdaptiveSearch
@@ -76,4 +77,6 @@ def _joined(fits: list[ChannelFit], meter: SearchMeter, held: Pattern, found: Pa
         field = turn * (fit.static + np.sum(fit.weights * after[tile]))
         # The first fit reads the static path before any beam covers it, with the waiting tiles as a part of it.
         static = turn * fit.static if index == 0 else static - np.sum(weights[tile] * before[tile])
-    return ChannelFit(float(abs(static)), weights * np.exp(-1j * np.angle(static)), errors, phase, factors)
+    in_column, in_row = np.mean([(fit.coupling.in_column, fit.coupling.in_row) for fit in fits if fit.coupling], axis=0)
+    coupling = Coupling(in_column, in_row, layout.tile_shape, np.arange(layout.size).reshape(layout.shape))
+    return ChannelFit(float(abs(static)), weights * np.exp(-1j * np.angle(static)), errors, phase, factors, coupling)
