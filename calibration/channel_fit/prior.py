@@ -14,8 +14,6 @@ DRIFT_TERMS = 4
 DRIFT = slice(1, 1 + DRIFT_TERMS)
 COUPLING = slice(DRIFT.stop, DRIFT.stop + 2)
 WEIGHTS = slice(COUPLING.stop, None)
-COUPLING_GUESS = np.array([0.25, 0.1]) ** 2
-"""In a column and in a row. Patches couple most along their electric field, which is usually upright."""
 OVERSAMPLING = 2
 
 _SHAPE_SHARE_BY_DEGREE = np.array([1.0, 0.02, 0.01, 0.001])
@@ -23,6 +21,9 @@ _DRIFT_SHARES = 1.0 / np.arange(1, DRIFT_TERMS + 1) ** 2
 # A wave's power over the average in its direction: most waves are absent, and a few are strong.
 _WAVE_SIZES = np.array([0.15, 5.0, 60.0, 400.0])[:, None]
 _WAVE_ODDS = np.array([1.0, 0.08, 0.006, 0.0004])[:, None]
+# Coupling is slight or strong. It is strongest along the electric field, so more often in a column than in a row.
+_COUPLING_SIZES = np.array([0.03, 0.3])[:, None]
+_COUPLING_ODDS = np.array([[1.0, 1.0], [0.3, 0.03]])
 
 
 def relearn(
@@ -46,7 +47,7 @@ class ChannelPrior:
         self.phase, self.envelope = phase, envelope
         self.static, self.main = static, main
         self.drift = self._drift_guess = 0.003**2
-        self.coupling = COUPLING_GUESS
+        self.coupling = np.average(_COUPLING_SIZES**2 * np.ones(2), axis=0, weights=_COUPLING_ODDS)
         self.own = self._own_guess = 0.15 * unexplained
         self.scattered = self._scattered_guess = 0.8 * unexplained
         _, up = aperture.tilts(OVERSAMPLING)
@@ -100,7 +101,9 @@ class ChannelPrior:
         self.drift = float(
             relearn(self.drift, seen[DRIFT] @ _DRIFT_SHARES, expected[DRIFT] @ _DRIFT_SHARES, self._drift_guess, 3)
         )
-        self.coupling = relearn(self.coupling, seen[COUPLING], expected[COUPLING], COUPLING_GUESS, 0.5)
+        self.coupling = _likely_variances(
+            self.coupling, seen[COUPLING], expected[COUPLING], _COUPLING_SIZES**2, _COUPLING_ODDS
+        )
         self.own = float(relearn(self.own, seen[WEIGHTS].mean(), expected[WEIGHTS].mean(), self._own_guess, 2))
         self._learn_spectrum(self._wave_energies(scores[None]) / 2, self._wave_energies(rows) / 2)
         self._follow_main_path(weights)
@@ -115,13 +118,8 @@ class ChannelPrior:
         return energies
 
     def _learn_spectrum(self, seen: Real, expected: Real) -> None:
-        # What the readings say of each wave with its own term taken out of the model. It has two real parts.
-        left_out = 1 / np.maximum(1 - self._spectrum * expected / 2, 0.02)
-        precision, evidence = expected / 2 * left_out, seen / 2 * left_out**2
-        trials = _WAVE_SIZES * self._spectrum / self._sizes
-        log_odds = evidence * trials / (1 + precision * trials) - np.log1p(precision * trials)
-        odds = _WAVE_ODDS * np.exp(log_odds - log_odds.max(axis=0))
-        sizes = (odds * _WAVE_SIZES).sum(axis=0) / odds.sum(axis=0)
+        averages = self._spectrum / self._sizes
+        sizes = _likely_variances(self._spectrum, seen, expected, _WAVE_SIZES * averages, _WAVE_ODDS) / averages
 
         shares = self._spectrum / self.scattered
         by_height = [(shares * energy).reshape(self._grid).sum(axis=1) for energy in (seen, expected)]
@@ -144,6 +142,16 @@ class ChannelPrior:
         spread = np.sqrt(self.main * _SHAPE_SHARE_BY_DEGREE[self.aperture.shape_degrees])
         self._main_shapes = spread[:, None] * self.aperture.shapes * (self.envelope * self._front)
         self._spectrum = self.scattered / self.phase.size * np.repeat(self._heights, self._grid[1]) * self._sizes
+
+
+def _likely_variances(variances: Real, seen: Real, expected: Real, trials: Real, odds: Real) -> Real:
+    """For each term, the mean of its `trials`, (trials, terms), by their `odds` times their evidence."""
+    # What the readings say of each term with its own variance taken out of the model. It has two real parts.
+    left_out = 1 / np.maximum(1 - variances * expected / 2, 0.02)
+    precision, evidence = expected / 2 * left_out, seen / 2 * left_out**2
+    log_odds = evidence * trials / (1 + precision * trials) - np.log1p(precision * trials)
+    odds = odds * np.exp(log_odds - log_odds.max(axis=0))
+    return (odds * trials).sum(axis=0) / odds.sum(axis=0)
 
 
 def _energy(values: Complex) -> Real:

@@ -13,6 +13,7 @@ from firmware_interface.layout import PanelLayout, wavelength_m
 from firmware_interface.plain_numbers import plain_values
 
 RoomWiring = Literal["right", "transposed", "serpentine", "shuffled"]
+RoomReadings = Literal["power", "complex"]
 
 _MOST_DB = 300
 _RANGES = {
@@ -21,6 +22,7 @@ _RANGES = {
     "echo_db": (-_MOST_DB, _MOST_DB),
     "snr_db": (-_MOST_DB, _MOST_DB),
     "jitter_db": (0, 20),
+    "phase_jitter_deg": (0, 180),
     "drift_db": (-20, 20),
     "glitch_chance": (0, 1),
     "dead_share": (0, 1),
@@ -55,6 +57,10 @@ class RoomFamily:
     snr_db: float = 25.0
     jitter_db: float = 0.05
     """Of the gain, from reading to reading."""
+    readings: RoomReadings = "power"
+    """Whether a reading is a power, or the complex channel."""
+    phase_jitter_deg: float = 1.5
+    """Of a complex reading, rms."""
     drift_db: float = 0.0
     """Of the gain, over every 64 readings."""
     glitch_chance: float = 0.0
@@ -89,6 +95,8 @@ class RoomFamily:
                 object.__setattr__(self, name, _checked(name, plain_values(getattr(self, name)), low, high))
         if self.wiring not in get_args(RoomWiring):
             raise InputError(f"wiring = {self.wiring!r} is not one of {', '.join(get_args(RoomWiring))}")
+        if self.readings not in get_args(RoomReadings):
+            raise InputError(f"readings = {self.readings!r} is not one of {', '.join(get_args(RoomReadings))}")
         if not (self.channel is None or callable(self.channel)):
             raise InputError(f"channel must be a function (layout, frequency_hz, rng), not {self.channel!r:.60}")
         if self.channel and self.bench_error_m is not None:
@@ -116,13 +124,15 @@ FAMILIES = {
     "coupled": RoomFamily(coupling=0.3),
     "miswired": RoomFamily(wiring="shuffled"),
     "surveyed": RoomFamily(bench_error_m=0.02),
+    "complex": RoomFamily(readings="complex"),
 }
 
 
 def room_family(family: "str | RoomFamily" = "ordinary", **changes: Any) -> RoomFamily:
     """A named family of simulated rooms, with any of `RoomFamily`'s fields changed.
 
-    The names are ordinary, near, no-static, echoes, weak, drift, interference, coupled, miswired and surveyed.
+    The names are ordinary, near, no-static, echoes, weak, drift, interference, coupled, miswired, surveyed and
+    complex.
     """
     found = FAMILIES.get(family) if isinstance(family, str) else family
     if not isinstance(found, RoomFamily):

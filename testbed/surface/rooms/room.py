@@ -26,7 +26,7 @@ _PLACES, _READINGS, _ERRORS = 17, 18, 19
 
 
 class Room:
-    """A room of `family`, with any `changes` to its fields. Call it with a pattern for a noisy power reading.
+    """A room of `family`, with any `changes` to its fields. Call it with a pattern for a noisy reading.
 
     `loss_db(pattern)` is how far a pattern lies below the true optimum, `best_pattern`. `turn_deg` moves the receiver
     round the panel in the same room. The powers of different rooms differ by up to 200 dB, as instruments' units do.
@@ -62,18 +62,23 @@ class Room:
         tile_rows = self.layout.tile_shape[0]
         self._edges[tile_rows - 1 :: tile_rows] = 0
 
-    def __call__(self, pattern: ArrayLike) -> float:
+    def __call__(self, pattern: ArrayLike) -> Any:
+        """A power, or a complex number of that power if the family's `readings` are complex."""
         self.calls += 1
         family, rng = self.family, self._rng
         gain_db = family.jitter_db * rng.standard_normal() + family.drift_db * self.calls / DRIFT_READINGS
         noise = np.sqrt(self.noise_power / 2) * complex(*rng.standard_normal(2))
         burst = GLITCH_POWER * self._typical**2 * rng.exponential() * (rng.random() < family.glitch_chance)
-        power = abs(self.field(pattern) + noise) ** 2 * 10 ** (gain_db / 10) + burst
+        field = self.field(pattern) + noise
+        power = abs(field) ** 2 * 10 ** (gain_db / 10) + burst
         if family.floor_db is not None:
             power += self._typical**2 * 10 ** (family.floor_db / 10)
         if family.compression_db:
             power /= 1 + (10 ** (family.compression_db / 10) - 1) * power / self.best_power
-        return float(power)
+        if family.readings == "power":
+            return float(power)
+        phase_rad = np.angle(field) + np.radians(family.phase_jitter_deg) * rng.standard_normal()
+        return complex(np.sqrt(power) * np.exp(1j * phase_rad))
 
     def field(self, pattern: ArrayLike) -> complex:
         """Without noise."""

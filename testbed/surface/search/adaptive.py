@@ -9,9 +9,11 @@ from calibration.channel_fit.coupling import CoupledGrid
 from calibration.channel_fit.main_path import Candidates, PathFinder
 from calibration.channel_fit.posterior import Posterior
 from calibration.channel_fit.prior import WEIGHTS
-from calibration.channel_fit.states import aligned_states, pattern_factors
+from calibration.channel_fit.states import Factors, aligned_states, pattern_factors
 from calibration.estimates import Complex, Real
 from firmware_interface.layout import Pattern
+from testbed.surface.search.blocks import Blocks
+from testbed.surface.search.readings import Reading
 from testbed.surface.search.search_meter import SearchMeter
 
 FIRST_PROBES = (12, 32)
@@ -25,16 +27,28 @@ CLEARLY_HIGHER = 1.25
 BURST_SIGMAS = 4.0
 
 
+def blend(waves: Complex, shares: Real, blocks: Blocks, factors: Factors, rng: np.random.Generator) -> Pattern:
+    """A beam for a random sum of `waves`, (paths, elements), whose mean powers are `shares`."""
+    amounts = rng.standard_normal(2 * len(shares)).view(complex) * np.sqrt(shares)
+    return blocks.pattern(aligned_states(blocks.pool(amounts @ waves), factors))
+
+
 class AdaptiveSearch:
-    """With an `earlier` fit, it looks for that channel, moved a little."""
+    """`first_probes` is `FIRST_PROBES`, or the like for a `finder` that knows an earlier channel."""
 
     def __init__(
-        self, meter: SearchMeter, aperture: Aperture, rng: np.random.Generator, earlier: ChannelFit | None
+        self,
+        meter: SearchMeter,
+        aperture: Aperture,
+        rng: np.random.Generator,
+        finder: PathFinder,
+        first_probes: tuple[int, int],
     ) -> None:
         self._meter, self._aperture, self._rng = meter, aperture, rng
         self._layout, self._blocks, self._factors = aperture.layout, meter.blocks, aperture.factors
-        self._finder = PathFinder(aperture, earlier)
-        self._first_probes = FIRST_PROBES if earlier is None else FIRST_PROBES_AFTER_A_MOVE
+        self._finder, self._first_probes = finder, first_probes
+        self._screened = 0
+        """How many of the readings have been checked for a lone peak."""
         # Of each usable reading:
         self._patterns: list[Pattern] = []
         self._shown = np.empty((0, self._layout.size), self._factors.dtype)
@@ -42,10 +56,11 @@ class AdaptiveSearch:
         self._unit_power = 0.0
         self._most_noise = np.inf
 
-    def run(self) -> tuple[Pattern, ChannelFit | None]:
-        """The pattern and the channel. There is no channel if the readings never differed."""
+    def run(self, opening: list[Reading]) -> tuple[Pattern, ChannelFit | None]:
+        """The pattern and the channel, given the first few probes. There is no channel if the readings never differ."""
+        self._keep(opening)
         with threadpool_limits(1):
-            readings = self._meter.left
+            readings = self._meter.budget
             most = PATH_READINGS_PER_DOUBLING * np.log2(2 + self._layout.size)
             candidates = self._find_main_path(int(min((0.5 if self._meter.minimise else 0.9) * readings, most)))
             if candidates is None:
@@ -65,21 +80,24 @@ class AdaptiveSearch:
         return np.sqrt(self._powers / self._unit_power)
 
     def _read(self, patterns: list[Pattern]) -> None:
-        for pattern in patterns[: self._meter.left]:
-            if np.isfinite(power := self._meter.power(pattern)):
-                self._patterns.append(pattern)
-                self._powers = np.append(self._powers, power)
+        if patterns := patterns[: self._meter.left]:
+            self._keep(self._meter.read(patterns))
+
+    def _keep(self, readings: list[Reading]) -> None:
+        usable = [reading for reading in readings if not reading.fault]
+        self._patterns += [reading.pattern for reading in usable]
+        self._powers = np.append(self._powers, [reading.power for reading in usable])
         if fresh := self._patterns[len(self._shown) :]:
             self._shown = np.vstack([self._shown, pattern_factors(fresh, self._factors)])
 
     def _find_main_path(self, most_readings: int) -> Candidates | None:
         """Each probe serves all paths that are still plausible: at first it is random, and in the end one beam."""
-        first, paths = self._first_probes
+        count = min(self._first_probes[0], max(most_readings, 4))
+        self._probe(self._blind_probes(count - len(self._meter.powers)))
         while len(self._powers) < 2 or np.ptp(self._powers) == 0:
             if not self._meter.left:
                 return None
-            count = min(first, max(most_readings, 4))
-            self._probe([self._blend(self._finder.draw_waves(paths, self._rng), np.ones(paths)) for _ in range(count)])
+            self._probe(self._blind_probes(count))
         self._unit_power = float(self._powers.mean())
         rounds_sure = 0
         while True:
@@ -90,10 +108,14 @@ class AdaptiveSearch:
             waves, shares = candidates.waves(), candidates.probability**0.5
             self._probe([self._blend(waves, shares) for _ in range(max(2, len(self._powers) // 10))])
 
+    def _blind_probes(self, count: int) -> list[Pattern]:
+        paths = self._first_probes[1]
+        return [self._blend(self._finder.draw_waves(paths, self._rng), np.ones(paths)) for _ in range(count)]
+
     def _probe(self, patterns: list[Pattern]) -> None:
         """Read `patterns`. Interference can pass for a beam, so read a lone peak again and keep the lower power."""
-        first = len(self._powers)
         self._read(patterns)
+        first, self._screened = self._screened, len(self._powers)
         if len(self._powers) == first:
             return
         amplitudes, top = np.sqrt(self._powers), int(self._powers.argmax())
@@ -113,8 +135,7 @@ class AdaptiveSearch:
             self._most_noise = 4 * np.mean((np.sqrt(again / self._unit_power) - self._amplitudes[highest]) ** 2)
 
     def _blend(self, waves: Complex, shares: Real) -> Pattern:
-        amounts = self._rng.standard_normal(2 * len(shares)).view(complex) * np.sqrt(shares)
-        return self._blocks.pattern(aligned_states(self._blocks.pool(amounts @ waves), self._factors))
+        return blend(waves, shares, self._blocks, self._factors, self._rng)
 
     def _fit(self, candidates: Candidates, steps: int = 4) -> Posterior:
         posterior = Posterior(self._aperture, candidates, self._shown, self._amplitudes, self._most_noise)

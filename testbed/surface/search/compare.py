@@ -15,6 +15,7 @@ from calibration.reading_units import unit_named
 from firmware_interface.errors import InputError, MeasurementError
 from firmware_interface.layout import PanelLayout
 from testbed.measure import PowerMeter
+from testbed.measure.channel.meter import ChannelMeter
 from testbed.store.progress import Progress, no_progress
 from testbed.store.run_folder import RunFolder
 from testbed.surface.search.methods import METHODS, GivenMethods, Method, named_methods
@@ -105,7 +106,8 @@ def compare_methods(
         "budget": budget,
         "warm_start": options.get("start") is not None,
     }
-    rig_record = options.get("rig_record") or (measure.rig.describe() if isinstance(measure, PowerMeter) else None)
+    meters_rig = measure.rig.describe() if isinstance(measure, PowerMeter | ChannelMeter) else None
+    rig_record = options.get("rig_record") or meters_rig
     # The largest search comes first, so that a bad request, a wrong unit or a dead panel is diagnosed at once.
     points = list(product(reversed(budget_ladder(budget)), chosen))
     names = [f"{stem}-{readings}" for readings, stem in product(reversed(budget_ladder(budget)), _stems(chosen))]

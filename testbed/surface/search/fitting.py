@@ -9,7 +9,7 @@ from calibration.channel_fit.aperture import Aperture
 from calibration.channel_fit.fit import MIN_READINGS, check_size
 from calibration.channel_fit.sheet import sheet_of
 from firmware_interface.layout import PanelLayout, Pattern, wavelength_m
-from testbed.surface.search.adaptive import AdaptiveSearch
+from testbed.surface.search.complex_search import search_adaptively
 from testbed.surface.search.readings import usable_readings
 from testbed.surface.search.search_meter import SearchMeter
 from testbed.surface.search.tile_by_tile import can_go_tile_by_tile, search_tile_by_tile
@@ -29,7 +29,7 @@ def channel_fit(
     if not aperture.has_directions and can_go_tile_by_tile(meter):
         pattern, channel = search_tile_by_tile(meter, frequency_hz, rng, earlier)
     else:
-        pattern, channel = AdaptiveSearch(meter, aperture, rng, earlier).run()
+        pattern, channel = search_adaptively(meter, aperture, rng, earlier)
     # Only a full search for the maximum is sure to raise a working panel well above the noise.
     is_unrestricted = meter.blocks.shape == (1, 1) and not meter.minimise
     thorough_budget = THOROUGH_BUDGET * count_parts(layout, frequency_hz)

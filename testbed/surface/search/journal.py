@@ -20,7 +20,7 @@ from testbed.surface.search.result import (
     write_sources,
     write_summary,
 )
-from testbed.surface.search.same_link import CHECK_READINGS, scale_since
+from testbed.surface.search.same_link import CHECK_READINGS, scale_since, turns_since
 
 SET_ASIDE_FILE = "set-aside.csv"
 
@@ -45,10 +45,12 @@ class Journal:
         if not self._most_recalled:
             return
         checker = meter.another(CHECK_READINGS, self._checks.append)
-        if (scale := scale_since(self._stored[: self._most_recalled], checker)) is None:
+        earlier = self._stored[: self._most_recalled]
+        if (scale := scale_since(earlier, checker)) is None or (turns := turns_since(earlier, self._checks)) is None:
             self._give_up_recalling("the link no longer reads as it did")
         else:
             meter.recall, meter.scale, self._scale_db = self._recall, scale, 10 * np.log10(scale)
+            meter.turns = turns
 
     def add(self, reading: Reading, unfinished: SearchResult) -> None:
         """A new reading. `unfinished` is what `search.json` says while the search runs."""

@@ -7,13 +7,16 @@ from numbers import Real
 from typing import Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from calibration.estimates import Complex
 from calibration.reading_units import AMPLITUDE, DECIBELS, LOSS, POWER, Unit, linear_powers
 from firmware_interface.errors import InputError, MeasurementError
 from firmware_interface.layout import Pattern
+from testbed.surface.search.metered_channels import MeteredChannels
 
-Measure = Callable[[Pattern], float]
-"""Shows a pattern, (rows, columns), and returns the reading: by default a linear power, at any scale."""
+Measure = Callable[[Pattern], ArrayLike]
+"""Shows a pattern, (rows, columns), and returns the reading: a level, or a complex channel at one or more tones."""
 
 Stage = Literal["search", "found", "plain", "check"]
 """The gain comes from fresh readings of the pattern "found" and the "plain" reflector. Resuming makes a "check"."""
@@ -43,6 +46,12 @@ class Reading:
     stage: Stage = "search"
     fault: Fault = ""
     """Why it was rejected, or empty if it was used."""
+    channel: Complex | None = None
+    """(tones,), if `measure` gave complex values. `power` is then the mean of their squared magnitudes."""
+
+    @property
+    def usable_power(self) -> float:
+        return math.nan if self.fault else self.power
 
 
 class Meter:
@@ -67,6 +76,8 @@ class Meter:
         """Gives a reading that was taken before a stop, in place of a new one."""
         self.scale = 1.0
         """New powers are divided by this, which puts them on the scale of the recalled ones."""
+        self.turns: Complex | float = 1.0
+        """New channels are multiplied by these, one for each tone, which gives them the recalled ones' phase."""
         self._values: list[float] = []
         """Each new reading as `measure` returned it."""
         self._faults = 0
@@ -89,20 +100,43 @@ class Meter:
 
     def read(self, pattern: Pattern, stage: Stage = "search") -> float:
         """The power, or NaN if the reading was rejected."""
-        assert self.left > 0, "the method went over its budget"
-        if recalled := self.recall(pattern, stage):
+        return self.read_all([pattern], [stage])[0].usable_power
+
+    def read_all(self, patterns: Sequence[Pattern], stages: Sequence[Stage] | None = None) -> list[Reading]:
+        """A `ChannelMeter` takes them as one batch. By default they are all of the stage "search"."""
+        assert self.left >= len(patterns), "the method went over its budget"
+        first, asked = len(self.readings), list(zip(patterns, stages or ["search"] * len(patterns), strict=True))
+        while asked and (recalled := self.recall(*asked[0])):
             self.readings.append(recalled)
-            return math.nan if recalled.fault else recalled.power
-        value = _as_number(self._measure(pattern.copy()))
+            del asked[0]
+        copies = (pattern.copy() for pattern, _ in asked)
+        measure = self._measure
+        returned = measure.batch(list(copies)) if isinstance(measure, MeteredChannels) else map(measure, copies)
+        for (pattern, stage), each in zip(asked, returned, strict=True):
+            self._add(pattern, stage, *level_and_channel(each))
+        return self.readings[first:]
+
+    def _add(self, pattern: Pattern, stage: Stage, value: float, channel: Complex | None) -> None:
+        if math.isfinite(value):
+            self._check_like_the_others(channel)
+        if channel is not None and math.isfinite(value):
+            channel = channel * self.turns / math.sqrt(self.scale)
         power = float(linear_powers(np.array(value), self.unit))
         kept = value if math.isnan(power) else power / self.scale
-        reading = Reading(pattern.copy(), kept, stage, self._fault(value, power))
+        reading = Reading(pattern.copy(), kept, stage, self._fault(value, power), channel)
         self._values.append(value)
         self.readings.append(reading)
         self._record(reading)
         if reading.fault:
             self._stop_if_faults_persist(reading)
-        return math.nan if reading.fault else reading.power
+
+    def _check_like_the_others(self, channel: Complex | None) -> None:
+        if channel is not None and self.unit != POWER:
+            raise InputError(f"`measure` returned a complex channel, so leave out unit = {self.unit.name!r}")
+        earlier = next((reading for reading in self.readings if not reading.fault), None)
+        if earlier and np.shape(earlier.channel) != np.shape(channel):
+            first, now = (_described(each) for each in (earlier.channel, channel))
+            raise InputError(f"`measure` returned {first} at first, and now {now}: return the same every time")
 
     def _fault(self, value: float, power: float) -> Fault:
         if not math.isfinite(value) or math.isinf(power):
@@ -136,6 +170,23 @@ def rejection_error(readings: list[Reading], last: Reading) -> MeasurementError:
     )
 
 
+def level_and_channel(returned: object) -> tuple[float, Complex | None]:
+    """What `measure` returned, as a number in its unit, and as a channel of shape (tones,) if it is complex."""
+    if not isinstance(returned, complex | np.complexfloating | np.ndarray | list | tuple):
+        return _as_number(returned), None
+    values: np.ndarray = np.ma.asarray(returned, object).squeeze()
+    if values.ndim > 1 or not any(isinstance(value, complex | np.complexfloating) for value in values.ravel()):
+        return _as_number(returned), None
+    channel = np.ma.filled(values, math.nan).astype(complex).ravel()
+    if np.isclose(np.abs(channel.view(float))[:, None], _SCPI_CODES, rtol=1e-6).any():
+        return math.nan, channel
+    return float(np.mean(np.abs(channel) ** 2)), channel
+
+
+def _described(channel: Complex | None) -> str:
+    return "a real number" if channel is None else f"a complex channel at {len(channel)} tone(s)"
+
+
 def _as_number(value: object) -> float:
     """NaN for a masked value, and for the codes with which a SCPI instrument says "no reading" or "overload"."""
     numbers: np.ndarray = np.ma.asarray(value, object).ravel()
@@ -143,8 +194,8 @@ def _as_number(value: object) -> float:
         return math.nan
     if numbers.size != 1 or isinstance(numbers[0], bool) or not isinstance(numbers[0], Real):
         raise InputError(
-            f"`measure` returned {value!r:.60}, but must return one real number: "
-            "float(x) for an instrument's text, and abs(x) ** 2 for a complex sample or S21"
+            f"`measure` returned {value!r:.60}, but must return one real number, or one complex number for each tone: "
+            "use float(x) for an instrument's text"
         )
     number = float(numbers[0])
     return math.nan if any(math.isclose(number, code, rel_tol=1e-6) for code in _SCPI_CODES) else number

@@ -101,7 +101,10 @@ def _settings_section(result: SearchResult, alone: bool) -> Section:
     settings, layout = result.settings, result.settings.layout
     rows = [
         ("Devices", (result.rig or {}).get("backend", "the caller's own measure function")),
-        ("Readings", unit_named(settings.unit).readings),
+        (
+            "Readings",
+            f"complex channels, at {result.tones} tone(s)" if result.tones else unit_named(settings.unit).readings,
+        ),
         ("Aim", "least power" if settings.minimise else "most power"),
         ("Carrier", f"{settings.frequency_hz / 1e9:g} GHz"),
         ("Panel", str(layout)),

@@ -79,6 +79,8 @@ class SearchResult:
     """The text of a method of the user's, by file name."""
     resumption: str = ""
     """If the search went on after a stop: what became of its earlier readings."""
+    patterns_shown: int | None = None
+    """Through a `ChannelMeter`: how often the panel was set, the meter's references and repeats included."""
 
     def __post_init__(self) -> None:
         if self.settings.wiring is not None:
@@ -95,18 +97,27 @@ class SearchResult:
         return self._finished_gain().uncertainty_db
 
     @property
+    def tones(self) -> int:
+        """Of each complex reading, or 0 if the readings are powers."""
+        return next((len(each.channel) for each in self.readings if each.channel is not None and not each.fault), 0)
+
+    @property
     def rejected(self) -> list[Reading]:
         return [reading for reading in self.readings if reading.fault]
 
     def summary(self) -> str:
-        taken = f"{len(self.readings)} readings"
+        taken = f"{len(self.readings)} {'complex ' if self.tones else ''}readings"
         if self.rejected:
             taken += f" ({len(self.rejected)} rejected: {', '.join(sorted({r.fault for r in self.rejected}))})"
         if self.gain is None:
             return f"The search stopped after {taken}, and states no gain: {self.stopped}"
         found = f"{self.gain} over a plain reflector (95% interval), by {self.settings.method} in {taken}."
         warning = f"Warning: {self.notes['warning']}." if "warning" in self.notes else ""
-        return " ".join(filter(None, [found, self.resumption, warning]))
+        shown = ""
+        if self.patterns_shown:
+            when = "since the search was resumed" if self.resumption else "in all"
+            shown = f"With the meter's own references, the panel showed {self.patterns_shown} patterns {when}."
+        return " ".join(filter(None, [found, self.resumption, shown, warning]))
 
     def record(self) -> dict[str, Any]:
         """The outcome as one row of plain values."""
@@ -118,7 +129,7 @@ class SearchResult:
             "gain_db": self.gain and self.gain.db,
             "gain_uncertainty_db": self.gain and self.gain.uncertainty_db,
             "pattern": self.settings.layout.pattern_to_hex(self.pattern),
-        }
+        } | ({} if self.patterns_shown is None else {"patterns_shown": self.patterns_shown})
 
     def for_rig(self, rig: "Rig") -> Self:
         """The same search with its pattern, readings and channel in the order in which `rig` addresses the panel.
@@ -193,6 +204,7 @@ class _Summary(msgspec.Struct):
     versions: dict[str, str]
     notes: dict[str, Note] = {}
     resumption: str = ""
+    patterns_shown: int | None = None
 
 
 def _from_version_1(table: dict[str, Any]) -> dict[str, Any]:
@@ -214,13 +226,16 @@ def best_pattern_read(readings: Sequence[Reading], settings: SearchSettings) -> 
 
 
 def reading_row(number: int, reading: Reading, layout: PanelLayout) -> dict[str, Any]:
-    return {
+    row = {
         "reading": number,
         "stage": reading.stage,
         "power": reading.power,
         "fault": reading.fault,
         "pattern": layout.pattern_to_hex(reading.pattern),
     }
+    if reading.channel is not None:
+        row["channel"] = " ".join(f"{value.real}{value.imag:+}j" for value in reading.channel.tolist())
+    return row
 
 
 def write_sources(folder: RunFolder, result: SearchResult) -> None:
@@ -258,6 +273,7 @@ def write_summary(folder: RunFolder, result: SearchResult) -> None:
         versions(),
         result.notes,
         result.resumption,
+        result.patterns_shown,
     )
     folder.write(SUMMARY_FILE, _FORMAT.encode(summary))
 
@@ -289,6 +305,7 @@ def load_search(path: str | Path) -> SearchResult:
         stored.notes,
         read_sources(path.parent, stored.settings.code),
         stored.resumption,
+        stored.patterns_shown,
     )
 
 
@@ -305,16 +322,19 @@ def _restore_channel(stored: _StoredChannel, layout: PanelLayout) -> ChannelFit:
 
 def read_readings(folder: RunFolder, layout: PanelLayout) -> tuple[Reading, ...]:
     """In the order taken, however a spreadsheet has sorted them."""
-    texts = ["stage", "fault", "pattern"]
+    texts = ["stage", "fault", "pattern", "channel"]
     table = folder.table(READINGS_FILE, text=texts, numbers=["reading", "power"]).sort_values("reading")
-    cells = table.reindex(columns=texts).fillna("").to_numpy()
+    cells = table.reindex(columns=texts).astype(object).fillna("").to_numpy()
     readings = []
-    for number, power, (stage, fault, pattern) in zip(table["reading"], table["power"], cells, strict=True):
+    for number, power, (stage, fault, pattern, tones) in zip(table["reading"], table["power"], cells, strict=True):
         try:
             labels = msgspec.convert((stage, fault), tuple[Stage, Fault])
             if not (fault or 0 <= power < np.inf):
                 raise ValueError(f"its power is {power}")
-            readings.append(Reading(layout.pattern_from_hex(pattern), float(power), *labels))
+            channel = np.array([complex(value) for value in tones.split()]) if tones else None
+            if not (fault or channel is None or np.isfinite(channel).all()):
+                raise ValueError(f"its channel is {tones:.60}")
+            readings.append(Reading(layout.pattern_from_hex(pattern), float(power), *labels, channel))
         except ValueError as error:
             raise InputError(
                 f"{folder.path} cannot be read as a search: reading {number:g} of {READINGS_FILE} is damaged ({error})"

@@ -15,6 +15,7 @@ from calibration.wiring_faults import Wiring
 from firmware_interface.errors import InputError, check_whole_number
 from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern, check_same_panel, wavelength_m
 from testbed.measure import PowerMeter
+from testbed.measure.channel.meter import ChannelMeter
 from testbed.measure.units import unit_of
 from testbed.rig.found_pattern import recorded_wiring, watching_wirings
 from testbed.store.progress import Progress, no_progress
@@ -23,6 +24,7 @@ from testbed.surface.search import verdict
 from testbed.surface.search.blocks import Blocks, Group, block_shape
 from testbed.surface.search.fitting import THOROUGH_BUDGET, count_parts
 from testbed.surface.search.journal import Journal
+from testbed.surface.search.metered_channels import MeteredChannels
 from testbed.surface.search.methods import DEFAULT_METHOD, GivenMethod, Method, search_method
 from testbed.surface.search.opening import search_folder
 from testbed.surface.search.readings import Measure, Meter, Reading, remedies, usable_readings
@@ -60,11 +62,12 @@ def search_pattern(
     """Find the pattern with the most received power, or with `minimise` the least.
 
     Args:
-        measure: shows a pattern, (rows, columns), and returns one reading.
+        measure: shows a pattern, (rows, columns), and returns one reading: a level in `unit`, or the complex channel
+            at one tone or at several, whose mean power is then the aim. A `ChannelMeter` is read in batches.
         layout: the panel's grid, such as `rig.panel.layout`.
         frequency_hz: the carrier.
-        unit: what a reading is: "power" (linear, at any scale), "amplitude", "db" or "dbm", or "loss-db", which falls
-            as the signal grows.
+        unit: what a real reading is: "power" (linear, at any scale), "amplitude", "db" or "dbm", or "loss-db", which
+            falls as the signal grows.
         check_unit: refuse readings that another unit explains far better.
         budget: the most calls of `measure`, those that verify the gain included. By default 64, or 48 for each
             tile where they stand apart.
@@ -91,7 +94,8 @@ def search_pattern(
     ceiling = _ceiling(clip_power, named)
     budget = check_request(layout, frequency_hz, budget, seed)
     chosen = search_method(method)
-    meters_rig = measure.rig.describe() if isinstance(measure, PowerMeter) else None
+    meters_rig = measure.rig.describe() if isinstance(measure, PowerMeter | ChannelMeter) else None
+    measure = MeteredChannels(measure) if isinstance(measure, ChannelMeter) else measure
     rig_record = rig_record or meters_rig
     settings = SearchSettings(
         layout=layout,
@@ -137,6 +141,8 @@ class _Search:
         self._meter = Meter(measure, settings.budget, reserved, ceiling, self._record, unit_named(settings.unit))
         self._journal = folder and Journal(folder, settings.layout)
         self._findings = Findings()
+        self._counter = measure if isinstance(measure, MeteredChannels) else None
+        self._shown_before = self._counter.patterns_shown if self._counter else 0
 
     def run(self, method: Method, earlier: SearchResult | None, check_unit: bool) -> SearchResult:
         try:
@@ -157,7 +163,14 @@ class _Search:
         settings, meter = self._settings, self._meter
         blocks, rng = Blocks(settings.layout, settings.block), np.random.default_rng(settings.seed)
         measure = SearchMeter(
-            meter.read, meter.left, blocks, settings.minimise, settings.bench, earlier, meter.reserved, self._findings
+            meter.read_all,
+            meter.left,
+            blocks,
+            settings.minimise,
+            settings.bench,
+            earlier,
+            meter.reserved,
+            self._findings,
         )
         return blocks.allowed(method(measure, settings.layout, settings.frequency_hz, measure.budget, rng))
 
@@ -165,7 +178,10 @@ class _Search:
         settings, meter, channel = self._settings, self._meter, self._findings.channel
         verdict.verify(meter, pattern)
         verdict.check_not_saturated(meter.readings)
-        if check_unit:  # first, since the wrong unit can hide the panel's effect
+        if any(reading.channel is not None for reading in meter.readings):
+            if channel:  # a method that fits no channel may well have used the powers alone
+                verdict.check_phase_holds(meter.readings)
+        elif check_unit:  # first, since the wrong unit can hide the panel's effect
             patterns, values = usable_readings(meter.readings)[0], meter.usable_values()
             main_phase = channel.main_phase if channel else None
             check_readings_unit(patterns, values, meter.unit, settings.layout, settings.frequency_hz, main_phase)
@@ -192,7 +208,10 @@ class _Search:
     def _outcome(self, **found: Any) -> SearchResult:
         resumption = self._journal.resumption if self._journal else ""
         readings, notes = tuple(self._meter.readings), self._findings.notes
-        return replace(self._unfinished, readings=readings, notes=notes, resumption=resumption, **found)
+        shown = self._counter.patterns_shown - self._shown_before if self._counter else None
+        return replace(
+            self._unfinished, readings=readings, notes=notes, resumption=resumption, patterns_shown=shown, **found
+        )
 
 
 def _ceiling(clip_power: float | None, unit: Unit) -> float:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from calibration.estimates import Real
+from calibration.estimates import Complex, Real
 from testbed.surface.search.readings import Meter, Reading, rejection_error
 
 CHECKED_PATTERNS = 6
@@ -24,12 +24,34 @@ def scale_since(earlier: Sequence[Reading], meter: Meter) -> float | None:
     That is exactly 1 if no change shows, and None if one factor does not explain the new readings.
     """
     checked = _spread_over_powers(earlier)
-    again = np.sqrt([[meter.read(reading.pattern, "check") for reading in checked] for _ in range(2)])
+    repeats = meter.read_all([reading.pattern for reading in checked] * 2, ["check"] * 2 * len(checked))
+    again = np.sqrt([reading.usable_power for reading in repeats]).reshape(2, -1)
     usable = np.isfinite(again).all(axis=0)
     if 2 * usable.sum() <= len(checked):
         raise rejection_error(meter.readings, next(reading for reading in meter.readings if reading.fault))
     factor = _common_factor(np.sqrt([reading.power for reading in checked])[usable], again[:, usable])
     return None if factor is None else factor**2
+
+
+def turns_since(earlier: Sequence[Reading], checks: Sequence[Reading]) -> Complex | float | None:
+    """What gives new complex readings the phase of the `earlier` ones, at each tone, from `scale_since`'s `checks`.
+
+    An instrument's phase and delay change when it restarts. Returns 1 for powers, and None if the readings are of
+    another kind than before, or no phase explains them.
+    """
+    pairs = zip(_spread_over_powers(earlier), checks[: len(checks) // 2], checks[len(checks) // 2 :], strict=True)
+    channels = [[each.channel for each in three] for three in pairs if not any(each.fault for each in three)]
+    if len({np.shape(channel) for three in channels for channel in three}) > 1:
+        return None
+    if channels[0][0] is None:
+        return 1.0
+    before, first, second = np.swapaxes(np.array(channels), 0, 1)
+    now = (first + second) / 2
+    turns = np.exp(1j * np.angle(np.sum(before * now.conj(), axis=0)))
+    factor = np.linalg.norm(now) / np.linalg.norm(before)
+    unexplained = np.mean(np.abs(now * turns - factor * before) ** 2)
+    noise, spread = 0.75 * np.mean(np.abs(second - first) ** 2), factor**2 * before.var(axis=0).mean()
+    return turns if unexplained <= max(NOISE_SIGMAS**2 * noise, HARMLESS_SHARE**2 * spread) else None
 
 
 def _spread_over_powers(readings: Sequence[Reading]) -> list[Reading]:

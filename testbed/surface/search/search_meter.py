@@ -1,7 +1,7 @@
 """The `measure` that a search method is given: readings within a budget, and what else is known of the search."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from numpy.typing import ArrayLike
@@ -11,6 +11,7 @@ from firmware_interface.errors import InputError
 from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern
 from firmware_interface.plain_numbers import plain_number
 from testbed.surface.search.blocks import Blocks
+from testbed.surface.search.readings import Measure, Reading, level_and_channel
 from testbed.surface.search.result import Note, SearchResult
 
 LEAST_POWER = 1e-300
@@ -36,10 +37,10 @@ class SearchMeter:
 
     Call it with a pattern for a score, of which more is better: the linear power, whatever the instrument's unit, or
     its reciprocal in a search for a null. A rejected reading scores 0. A method needs nothing else, and may use
-    `power`, `left`, `powers`, `minimise`, `blocks`, `bench`, `start` and `keep`.
+    `power`, `read`, `left`, `powers`, `minimise`, `blocks`, `bench`, `start` and `keep`.
     """
 
-    _read: Callable[[Pattern], float]
+    _read: Callable[[Sequence[Pattern]], list[Reading]]
     budget: int
     blocks: Blocks
     """What switches as one. A pattern that splits a block is shown with the block in its commonest state."""
@@ -52,14 +53,19 @@ class SearchMeter:
     """The readings beyond `budget` with which the search will verify the method's pattern."""
     findings: Findings = field(default_factory=Findings)
     powers: list[float] = field(default_factory=list)
-    """What `power` has returned so far."""
+    """Of the readings so far, as `power` returns them."""
 
     @classmethod
-    def within(cls, measure: Callable[[Pattern], float], layout: PanelLayout, budget: int) -> "SearchMeter":
-        """A meter for `budget` readings of `measure`, which is a search's meter or any function that gives powers."""
+    def within(cls, measure: Measure, layout: PanelLayout, budget: int) -> "SearchMeter":
+        """A meter for `budget` readings of `measure`, which is a search's meter or a function of powers or channels."""
         if isinstance(measure, SearchMeter):
-            return replace(measure, _read=measure.power, budget=min(budget, measure.left), powers=[])
-        return cls(measure, budget, Blocks(layout, (1, 1)))
+            return replace(measure, _read=measure.read, budget=min(budget, measure.left), powers=[])
+
+        def reading(pattern: Pattern) -> Reading:
+            power, channel = level_and_channel(measure(pattern))
+            return Reading(pattern, power, "search", "" if math.isfinite(power) else "not finite", channel)
+
+        return cls(lambda patterns: list(map(reading, patterns)), budget, Blocks(layout, (1, 1)))
 
     @property
     def left(self) -> int:
@@ -73,13 +79,21 @@ class SearchMeter:
 
     def power(self, pattern: ArrayLike) -> float:
         """Take a reading. Returns its linear power whatever the aim, or NaN if it was rejected."""
-        if self.left <= 0:
+        return self.read([pattern])[0].usable_power
+
+    def read(self, patterns: Iterable[ArrayLike]) -> list[Reading]:
+        """Take a reading of each pattern, as one batch if the instrument is faster that way.
+
+        Each has `power`, `fault`, and `channel`, which is (tones,) if the instrument is complex and otherwise None.
+        """
+        if len(patterns := list(patterns)) > self.left:
             raise BudgetError(
                 f"the method asked for more than its budget of {self.budget} readings: call `measure` at most "
                 "`budget` times, or while `measure.left` is above 0"
             )
-        self.powers.append(self._read(self.blocks.allowed(self.blocks.layout.check_pattern(pattern))))
-        return self.powers[-1]
+        readings = self._read([self.blocks.allowed(self.blocks.layout.check_pattern(each)) for each in patterns])
+        self.powers.extend(reading.usable_power for reading in readings)
+        return readings
 
     def keep(self, *, channel: ChannelFit | None = None, thorough: bool | None = None, **notes: Note) -> None:
         """Store diagnostics with the result and in its report.

@@ -1,5 +1,8 @@
 """Tiles that are turned against each other, or far apart, share no wave. Each is searched with the others held."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 
 from calibration.channel_fit import ChannelFit
@@ -7,8 +10,9 @@ from calibration.channel_fit.aperture import Aperture
 from calibration.channel_fit.channel import Coupling
 from calibration.channel_fit.states import state_factors
 from firmware_interface.layout import Pattern
-from testbed.surface.search.adaptive import AdaptiveSearch
 from testbed.surface.search.blocks import Blocks
+from testbed.surface.search.complex_search import search_adaptively
+from testbed.surface.search.readings import Reading
 from testbed.surface.search.search_meter import SearchMeter
 
 LEAST_READINGS_A_TILE = 20
@@ -45,16 +49,16 @@ def search_tile_by_tile(
     held, fits = pattern.copy(), []
     for done, tile in enumerate(searched):
         tile_meter = _meter_of_tile(meter, pattern, tile, meter.left // (len(searched) - done))
-        pattern[tile], fit = AdaptiveSearch(tile_meter, aperture, rng, earlier and _part(earlier, tile)).run()
+        pattern[tile], fit = search_adaptively(tile_meter, aperture, rng, earlier and _part(earlier, tile))
         fits += [fit] if fit else []
     return pattern, _joined(fits, meter, held, pattern) if len(fits) == len(tiles) else None
 
 
 def _meter_of_tile(meter: SearchMeter, pattern: Pattern, tile: TileBlock, budget: int) -> SearchMeter:
-    def read(tile_pattern: Pattern) -> float:
-        whole = pattern.copy()
-        whole[tile] = tile_pattern
-        return meter.power(whole)
+    def read(tile_patterns: Sequence[Pattern]) -> list[Reading]:
+        wholes = np.repeat(pattern[None], len(tile_patterns), axis=0)
+        wholes[:, tile[0], tile[1]] = tile_patterns
+        return [replace(reading, pattern=reading.pattern[tile]) for reading in meter.read(wholes)]
 
     return SearchMeter(read, budget, Blocks(meter.blocks.layout.tile_layout, meter.blocks.shape))
 

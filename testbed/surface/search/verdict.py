@@ -15,6 +15,9 @@ STEADY_SPREAD = 0.1  # about 0.4 dB
 MOST_DRIFT = 0.4  # of an amplitude: about 3 dB
 COARSEST_STEP = 1.01 / DB_PER_NEPER
 LOWEST_RATIO = 1e-30
+MOST_PHASE_SPREAD_RAD = 0.2
+PHASE_OVER_LEVEL_CHANGE = 50.0
+"""Of the variance of repeats, over that of their magnitudes. Noise alone gives about 2."""
 LEAST_SHARE_SWITCHED = 0.1
 """Of the elements. A method that switched fewer has not put the panel to the test."""
 
@@ -31,8 +34,8 @@ def verify(meter: Meter, found: Pattern) -> None:
     """Spend the reserved readings on the pattern found and the plain reflector."""
     patterns: dict[Stage, Pattern] = {"found": found, "plain": np.zeros_like(found)}
     count, meter.reserved = meter.reserved, 0
-    for stage in reading_order(count):
-        meter.read(patterns[stage], stage)
+    stages = list(reading_order(count))
+    meter.read_all([patterns[stage] for stage in stages], stages)
     if min(len(_powers(meter.readings, stage)) for stage in patterns) < 2:
         raise rejection_error(meter.readings, next(reading for reading in reversed(meter.readings) if reading.fault))
 
@@ -51,6 +54,21 @@ def check_not_saturated(readings: Sequence[Reading]) -> None:
         raise MeasurementError(
             f"the readings are clipped: {len(at_top)} different patterns gave exactly the highest power, "
             f"{max(reading.power for reading in usable):g}. Lower the transmit power or the receiver's gain."
+        )
+
+
+def check_phase_holds(readings: Sequence[Reading]) -> None:
+    """Refuse complex readings whose repeats agree in magnitude and not in phase."""
+    change = level_change = power = 0.0
+    for stage in ("found", "plain"):
+        channels = np.array([each.channel for each in readings if each.stage == stage and not each.fault])
+        change += channels.var(axis=0, ddof=1).sum()
+        level_change += np.abs(channels).var(axis=0, ddof=1).sum()
+        power += np.mean(np.abs(channels) ** 2, axis=0).sum()
+    if change > MOST_PHASE_SPREAD_RAD**2 * power and change > PHASE_OVER_LEVEL_CHANGE * level_change:
+        raise MeasurementError(
+            "the readings' phase does not hold: repeats of one pattern agree in magnitude, but not in phase. Lock the "
+            "transmitter and the receiver to one clock, use a ChannelMeter, or return the power, abs(x) ** 2"
         )
 
 

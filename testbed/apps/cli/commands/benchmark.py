@@ -12,8 +12,8 @@ app = typer.Typer()
 
 METHOD_HELP = "A method of `search`, or your own as file.py:name. Repeat it. All ours run too, unless one is named."
 FAMILY_HELP = (
-    "Rooms: ordinary (default), near, no-static, echoes, weak, drift, interference, coupled, miswired, surveyed, or "
-    "your own RoomFamily as file.py:name. Repeat it."
+    "Rooms: ordinary (default), near, no-static, echoes, weak, drift, interference, coupled, miswired, surveyed, "
+    "complex, or your own RoomFamily as file.py:name. Repeat it."
 )
 
 

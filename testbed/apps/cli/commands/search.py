@@ -14,7 +14,7 @@ METHOD_HELP = (
     "channel-fit (default), far-field, near-field, greedy, row-column, sample-mean, random, or your own as "
     "file.py:name. With --compare, repeat it: all ours run too, unless one of them is named."
 )
-BUDGET_HELP = "Power readings, verification included. [default: 64; 48 a tile if they stand apart; 256 with --compare]"
+BUDGET_HELP = "Readings, verification included. [default: 64; 48 a tile if they stand apart; 256 with --compare]"
 
 
 @app.command()
@@ -26,6 +26,9 @@ def search(
     receiver: Annotated[
         str | None, typer.Option("--rx", "--receiver", help="The receiver or analyser to read.")
     ] = None,
+    readings: Annotated[
+        str, typer.Option(help="power, or complex: channels with their phase, of which fewer do.")
+    ] = "power",
     minimise: Annotated[bool, typer.Option("--minimise", "--minimize", help="Put a null on the receiver.")] = False,
     group: Annotated[str, typer.Option(help="What switches as one: element, column, row, or 2x4 blocks.")] = "element",
     start: Annotated[Path | None, typer.Option(help="An earlier search's folder, to follow a moved receiver.")] = None,
@@ -34,7 +37,7 @@ def search(
     out: Annotated[Path | None, typer.Option(help="A new folder, or that of a search to resume.")] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Find the panel's best pattern from a few power readings, and leave it on the panel."""
+    """Find the panel's best pattern from a few readings, and leave it on the panel."""
     from firmware_interface.errors import InputError
     from testbed.rig import load_rig, open_rig
     from testbed.rig.released_panel import as_begun
@@ -44,7 +47,7 @@ def search(
     from testbed.surface.search.methods import beside_ours, named_methods, search_method
 
     given = {"budget": budget, "start": start, "receiver": receiver}
-    options: dict[str, Any] = {"minimise": minimise, "group": group, "seed": seed}
+    options: dict[str, Any] = {"minimise": minimise, "group": group, "readings": readings, "seed": seed}
     options |= {key: value for key, value in given.items() if value is not None}
     if compare:
         options["methods"] = named_methods(beside_ours(method or []))

@@ -3,7 +3,6 @@ import json
 import numpy as np
 import pytest
 
-from calibration.channel_fit import strongest_signs
 from firmware_interface.errors import InputError
 from sim.truth import hidden_truth
 from testbed.rig import load_rig, open_rig
@@ -14,8 +13,7 @@ from testbed.surface.search.on_rig import search_rig
 def test_a_search_through_the_nodes_matches_the_hidden_truth():
     with open_rig("sim") as rig:
         result, truth = search_rig(rig), hidden_truth(rig)
-        static, weights = truth.linear_model()
-        best = abs(static + np.ravel(weights) @ strongest_signs(static, np.ravel(weights))) ** 2
+        best = abs(truth.channel(truth.best_pattern())) ** 2
         found, plain = (abs(truth.channel(each)) ** 2 for each in (result.pattern, rig.panel.layout.plain_reflector()))
         assert 10 * np.log10(best / found) < 0.3
         assert result.gain_db == pytest.approx(10 * np.log10(found / plain), abs=0.15)

@@ -145,7 +145,7 @@ def test_a_meter_that_saturates_silently_is_caught():
         search_pattern(lambda pattern: min(room(pattern), ceiling), SMALL, 5.53e9)
 
 
-@pytest.mark.parametrize("value", [None, 1 + 1j, "3.0", [1.0, 2.0], True, (1.0, [2.0, 3.0])])
+@pytest.mark.parametrize("value", [None, [[1j, 1j], [1j, 1j]], "3.0", [1.0, 2.0], True, (1.0, [2.0, 3.0])])
 def test_a_reading_that_is_not_a_power_is_refused(value):
     with pytest.raises(InputError, match="one real number"):
         search_pattern(lambda pattern: value, SMALL, 5.53e9)

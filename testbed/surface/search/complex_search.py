@@ -1,0 +1,109 @@
+"""The adaptive search on complex readings. Each one says more than a power, so it refits after every few."""
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from calibration.channel_fit import ChannelFit
+from calibration.channel_fit.aperture import Aperture
+from calibration.channel_fit.field_posterior import FieldPosterior
+from calibration.channel_fit.main_path import Candidates, PathFinder
+from calibration.channel_fit.posterior import Posterior
+from calibration.estimates import Complex
+from firmware_interface.layout import Pattern
+from testbed.surface.search.adaptive import FIRST_PROBES, FIRST_PROBES_AFTER_A_MOVE, AdaptiveSearch, blend
+from testbed.surface.search.readings import Reading
+from testbed.surface.search.search_meter import SearchMeter
+
+OPENING_PROBES = 4
+PATH_READINGS_PER_DOUBLING = 3
+"""Of the elements. A main path that these have not found does not stand out."""
+SURE = 0.8
+"""The probability of the main path at which probes turn from finding it to refining it."""
+TRIAL_PROBES, TRIAL_CHANNELS = 6, 24
+MOST_READINGS_REFITTED = 32
+"""Up to this many, each fit starts afresh from the likeliest path."""
+
+
+def search_adaptively(
+    meter: SearchMeter, aperture: Aperture, rng: np.random.Generator, earlier: ChannelFit | None
+) -> tuple[Pattern, ChannelFit | None]:
+    """The first readings show whether they are powers or complex. With an `earlier` fit, it looks for that channel."""
+    finder, first_probes = PathFinder(aperture, earlier), FIRST_PROBES if earlier is None else FIRST_PROBES_AFTER_A_MOVE
+    paths = first_probes[1]
+    opening: list[Reading] = []
+    while meter.left and all(reading.fault for reading in opening):
+        waves = (finder.draw_waves(paths, rng) for _ in range(min(OPENING_PROBES, meter.left)))
+        opening += meter.read(blend(each, np.ones(paths), meter.blocks, aperture.factors, rng) for each in waves)
+    is_complex = any(reading.channel is not None for reading in opening)
+    return (ComplexSearch if is_complex else AdaptiveSearch)(meter, aperture, rng, finder, first_probes).run(opening)
+
+
+class ComplexSearch(AdaptiveSearch):
+    """It makes the most of the mean power over the tones."""
+
+    def run(self, opening: list[Reading]) -> tuple[Pattern, ChannelFit | None]:
+        self._channels: list[Complex] = []
+        self._tone_shape: Complex | None = None
+        self._keep(opening)
+        with threadpool_limits(1):
+            while len(self._channels) < 3 or not np.any(np.array(self._channels) != self._channels[0]):
+                if not self._meter.left:
+                    return self._layout.plain_reflector(), None
+                self._read(self._blind_probes(OPENING_PROBES))
+            self._unit_power = float(self._powers.mean())
+            if self._meter.minimise:
+                posterior = self._explore(leave=2 * self._meter.budget // 3)
+                pattern = self._descend(posterior)
+            else:
+                posterior = self._explore(leave=0)
+                pattern = self._strongest(posterior.grid(posterior.mean))
+            return pattern, posterior.channel(self._unit_power)
+
+    def _keep(self, readings: list[Reading]) -> None:
+        super()._keep(readings)
+        self._channels += [each.channel for each in readings if each.channel is not None and not each.fault]
+
+    @property
+    def _amplitudes(self) -> Complex:
+        """Each channel as one complex number: its part along the shape over the tones in which the patterns differ.
+
+        If the panel's paths have one delay, the rest of the mean power is the same for every pattern.
+        """
+        channels = np.array(self._channels) / np.sqrt(self._unit_power * len(self._channels[0]))
+        if self._tone_shape is None or len(channels) <= MOST_READINGS_REFITTED:
+            shape = np.linalg.svd(channels - channels.mean(axis=0), full_matrices=False)[2][0]
+            earlier = shape if self._tone_shape is None else self._tone_shape
+            self._tone_shape = shape * np.exp(1j * np.angle(np.vdot(shape, earlier)))
+        return channels @ self._tone_shape.conj()
+
+    def _explore(self, leave: int) -> Posterior:
+        most_for_path = PATH_READINGS_PER_DOUBLING * np.log2(2 + self._layout.size)
+        posterior = None
+        while True:
+            taken, count = len(self._channels), min(1 + len(self._channels) // 12, self._meter.left - leave)
+            if posterior is None or taken <= MOST_READINGS_REFITTED:
+                candidates = self._finder.rank_by_fields(self._shown, self._amplitudes)
+                if count > 0 and taken < most_for_path and candidates.agreement() < SURE:
+                    waves, shares = candidates.waves(), candidates.probability**0.5
+                    self._read([self._blend(waves, shares) for _ in range(count)])
+                    continue
+                posterior = self._fit(candidates, steps=4 if count > 0 else 8)
+            else:
+                posterior.refine(self._shown, self._amplitudes, steps=3)
+            if count <= 0:
+                return posterior
+            self._read(self._telling_probes(posterior, count))
+
+    def _telling_probes(self, posterior: Posterior, count: int) -> list[Pattern]:
+        """Of the best patterns for some plausible channels, those whose readings are most in doubt."""
+        trials = self._new_probes(posterior, count + TRIAL_PROBES - 1)
+        fields = np.array(
+            [posterior.grid(draw).fields(np.array(trials)) for draw in posterior.draw(TRIAL_CHANNELS, self._rng)]
+        )
+        return [trials[index] for index in np.argsort(-fields.var(axis=0))[:count]]
+
+    def _fit(self, candidates: Candidates, steps: int = 4) -> Posterior:
+        fields = self._amplitudes
+        posterior = FieldPosterior(self._aperture, candidates, self._shown, fields)
+        posterior.refine(self._shown, fields, steps)
+        return posterior
