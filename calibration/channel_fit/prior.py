@@ -48,6 +48,7 @@ class ChannelPrior:
         self.static, self.main = static, main
         self.drift = self._drift_guess = 0.003**2
         self.coupling = np.average(_COUPLING_SIZES**2 * np.ones(2), axis=0, weights=_COUPLING_ODDS)
+        """Of the coefficients in a column and in a row. Zeros leave coupling out of the model."""
         self.own = self._own_guess = 0.15 * unexplained
         self.scattered = self._scattered_guess = 0.8 * unexplained
         _, up = aperture.tilts(OVERSAMPLING)
@@ -101,9 +102,10 @@ class ChannelPrior:
         self.drift = float(
             relearn(self.drift, seen[DRIFT] @ _DRIFT_SHARES, expected[DRIFT] @ _DRIFT_SHARES, self._drift_guess, 3)
         )
-        self.coupling = _likely_variances(
-            self.coupling, seen[COUPLING], expected[COUPLING], _COUPLING_SIZES**2, _COUPLING_ODDS
-        )
+        if self.coupling.any():
+            self.coupling = _likely_variances(
+                self.coupling, seen[COUPLING], expected[COUPLING], _COUPLING_SIZES**2, _COUPLING_ODDS
+            )
         self.own = float(relearn(self.own, seen[WEIGHTS].mean(), expected[WEIGHTS].mean(), self._own_guess, 2))
         self._learn_spectrum(self._wave_energies(scores[None]) / 2, self._wave_energies(rows) / 2)
         self._follow_main_path(weights)

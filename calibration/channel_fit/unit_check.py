@@ -98,6 +98,7 @@ class _Fitter:
     def fit(self, readings: _Interpretation) -> _Fit:
         amplitudes = readings.amplitudes
         posterior = Posterior(self.aperture, self._finder.rank(self.shown, amplitudes), self.shown, amplitudes)
+        posterior.prior.coupling = np.zeros(2)  # it bends the readings as another unit does, so it would hide one
         posterior.refine(self.shown, amplitudes, steps=10)
         # The errors are taken as Laplace's, with whichever share of jitter suits them best.
         errors, predicted = np.abs(posterior.surprises) + 1e-30, amplitudes - posterior.surprises

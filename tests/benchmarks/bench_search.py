@@ -11,7 +11,8 @@ import numpy as np
 from calibration.channel_fit import fit_channel
 from calibration.channel_fit.unit_check import UnitError
 from firmware_interface.layout import PanelLayout
-from testbed import TilePlace, benchmark_methods, room_family
+from sim.truth import hidden_truth
+from testbed import TilePlace, benchmark_methods, load_rig, open_rig, room_family, search_rig
 from testbed.surface.rooms import Room
 from testbed.surface.search import DEFAULT_METHOD, METHODS, NoEffectError, search_pattern
 from tests.instrument_units import in_unit
@@ -72,6 +73,29 @@ def surfaces(rooms):
             turned_budgets,
             layout=PanelLayout().tiled(turned),
         )
+
+
+def complex_readings(rooms):
+    row("complex", rooms, [16, 24, 64], family="complex")
+    row("complex, coupled", rooms, [16], family="complex", coupling=0.3)
+    row("complex, 4 states", rooms, [16], family="complex", layout=PanelLayout(states=4))
+
+
+def rigs(rooms):
+    """Through the simulated radios, in rooms with scatterers of their own and the receiver moved."""
+    for name in ("sim", "office", "hall"):
+        losses_db, shown, settings = {"complex": [], "power": []}, [], load_rig(name)
+        for seed in range(FIRST_SEED, FIRST_SEED + rooms):
+            rx_m = settings.bench.rx_m + np.random.default_rng(seed).uniform(-1, 1, 3) * (0.4, 0.1, 0.3)
+            with open_rig(settings.with_keys({"sim.seed": seed, "sim.rx.position_m": rx_m.tolist()})) as rig:
+                truth = hidden_truth(rig)
+                best = truth.channel(truth.best_pattern())
+                for readings, budget in (("power", 64), ("complex", 16)):
+                    found = search_rig(rig, readings=readings, budget=budget, seed=seed)
+                    losses_db[readings].append(20 * np.log10(abs(best / truth.channel(found.pattern))))
+                shown.append(found.patterns_shown)
+        show(f"{name}, 64 powers", losses_db["power"])
+        show(f"{name}, 16 complex readings", losses_db["complex"], f"{np.median(shown):.0f} patterns shown")
 
 
 def wiring(rooms):
@@ -176,7 +200,20 @@ def right_units(rooms):
 if __name__ == "__main__":
     parts = {
         part.__name__: part
-        for part in (large, methods, conditions, surfaces, wiring, gains, tracking, fit, wrong_units, right_units)
+        for part in (
+            large,
+            methods,
+            conditions,
+            surfaces,
+            complex_readings,
+            rigs,
+            wiring,
+            gains,
+            tracking,
+            fit,
+            wrong_units,
+            right_units,
+        )
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))

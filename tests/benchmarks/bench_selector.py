@@ -88,13 +88,12 @@ def against_the_simulator(name, selector, choose, rigs):
     losses_db, over_plain_db, over_random_db, below_best_db = [], [], [], []
     for rig in rigs:
         index = choose(rig, selector).index
-        static, added = hidden_truth(rig).state_model()
-        sweep = abs(static + np.take_along_axis(added, selector.codebook.patterns.astype(int), 0).sum((1, 2))) ** 2
+        truth = hidden_truth(rig)
+        static, added = truth.state_model()
+        sweep = abs(truth.channels(selector.codebook.patterns)) ** 2
         losses_db.append(decibels(sweep.max() / sweep[index]))
-        turns = np.exp(2j * np.pi * np.arange(64) / 64)[:, None, None, None]
-        best = ((turns * added).real.max(axis=1).sum(axis=(1, 2)) + (turns.ravel() * static).real).max() ** 2
-        below_best_db.append(decibels(best / sweep[index]))
-        over_plain_db.append(decibels(sweep[index] / abs(static + added[0].sum()) ** 2))
+        below_best_db.append(decibels(abs(truth.channel(truth.best_pattern())) ** 2 / sweep[index]))
+        over_plain_db.append(decibels(sweep[index] / abs(truth.channel(rig.panel.layout.plain_reflector())) ** 2))
         over_random_db.append(decibels(sweep[index] / (abs(static) ** 2 + np.sum(abs(added) ** 2) / len(added))))
     print(
         f"{name}: {score(losses_db)}; median (least) gain {np.median(over_plain_db):.1f} ({min(over_plain_db):.1f}) dB "

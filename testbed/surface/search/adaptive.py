@@ -79,9 +79,9 @@ class AdaptiveSearch:
     def _amplitudes(self) -> Real:
         return np.sqrt(self._powers / self._unit_power)
 
-    def _read(self, patterns: list[Pattern]) -> None:
+    def _read(self, patterns: list[Pattern], or_earlier: bool = False) -> None:
         if patterns := patterns[: self._meter.left]:
-            self._keep(self._meter.read(patterns))
+            self._keep(self._meter.read(patterns, or_earlier))
 
     def _keep(self, readings: list[Reading]) -> None:
         usable = [reading for reading in readings if not reading.fault]
@@ -150,7 +150,7 @@ class AdaptiveSearch:
             probes = self._new_probes(posterior, count)
             if posterior.main_share < 0.5 and self._meter.left > 0.45 * (self._meter.budget + self._meter.reserved):
                 probes[0] = self._opposed(probes[0])
-            self._read(probes)
+            self._read(probes, or_earlier=True)
             posterior.refine(self._shown, self._amplitudes, steps=3)
             if review_at <= len(self._powers) <= self._finder.capacity:
                 review_at = 1.4 * len(self._powers)
@@ -205,7 +205,7 @@ class AdaptiveSearch:
             lowest = self._patterns[self._powers.argmin()]
             count = min(self._batch_size(), self._meter.left - leave)
             draws = posterior.draw(count, self._rng)
-            self._read([self._weakest(posterior.grid(draw), lowest) for draw in draws])
+            self._read([self._weakest(posterior.grid(draw), lowest) for draw in draws], or_earlier=True)
             posterior.refine(self._shown, self._amplitudes, steps=2)
         # The lowest of many noisy readings is partly luck, so halve the field of finalists on fresh ones.
         finalists = {self._patterns[index].tobytes(): index for index in np.argsort(self._powers)[: max(1, leave // 2)]}

@@ -92,7 +92,7 @@ class ComplexSearch(AdaptiveSearch):
                 posterior.refine(self._shown, self._amplitudes, steps=3)
             if count <= 0:
                 return posterior
-            self._read(self._telling_probes(posterior, count))
+            self._read(self._telling_probes(posterior, count), or_earlier=True)
 
     def _telling_probes(self, posterior: Posterior, count: int) -> list[Pattern]:
         """Of the best patterns for some plausible channels, those whose readings are most in doubt."""

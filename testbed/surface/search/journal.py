@@ -65,10 +65,10 @@ class Journal:
         if not result.stopped:
             self._folder.finish()
 
-    def _recall(self, pattern: Pattern, stage: str) -> Reading | None:
+    def _recall(self, pattern: Pattern | None, stage: str) -> Reading | None:
         if self._count >= self._most_recalled:
             return None
-        if stage != "search" or not np.array_equal(pattern, self._stored[self._count].pattern):
+        if stage != "search" or not (pattern is None or np.array_equal(pattern, self._stored[self._count].pattern)):
             self._give_up_recalling(
                 "the method asks for other patterns than it did, as it will after a change to its code or its start, "
                 "or if it draws from another generator than `rng`"

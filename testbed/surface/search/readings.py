@@ -72,8 +72,8 @@ class Meter:
         self._measure, self._clip_power, self._record = measure, clip_power, record
         self.budget, self.reserved, self.unit = budget, reserved, unit
         self.readings: list[Reading] = []
-        self.recall: Callable[[Pattern, Stage], Reading | None] = lambda pattern, stage: None
-        """Gives a reading that was taken before a stop, in place of a new one."""
+        self.recall: Callable[[Pattern | None, Stage], Reading | None] = lambda pattern, stage: None
+        """Gives a reading that was taken before a stop, in place of a new one. Without a pattern, any will do."""
         self.scale = 1.0
         """New powers are divided by this, which puts them on the scale of the recalled ones."""
         self.turns: Complex | float = 1.0
@@ -100,13 +100,15 @@ class Meter:
 
     def read(self, pattern: Pattern, stage: Stage = "search") -> float:
         """The power, or NaN if the reading was rejected."""
-        return self.read_all([pattern], [stage])[0].usable_power
+        return self.read_all([pattern], stages=[stage])[0].usable_power
 
-    def read_all(self, patterns: Sequence[Pattern], stages: Sequence[Stage] | None = None) -> list[Reading]:
-        """A `ChannelMeter` takes them as one batch. By default they are all of the stage "search"."""
+    def read_all(
+        self, patterns: Sequence[Pattern], or_earlier: bool = False, stages: Sequence[Stage] | None = None
+    ) -> list[Reading]:
+        """A `ChannelMeter` takes them as one batch. `or_earlier` is as for `SearchMeter.read`."""
         assert self.left >= len(patterns), "the method went over its budget"
         first, asked = len(self.readings), list(zip(patterns, stages or ["search"] * len(patterns), strict=True))
-        while asked and (recalled := self.recall(*asked[0])):
+        while asked and (recalled := self.recall(None if or_earlier else asked[0][0], asked[0][1])):
             self.readings.append(recalled)
             del asked[0]
         copies = (pattern.copy() for pattern, _ in asked)

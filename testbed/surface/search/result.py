@@ -324,7 +324,7 @@ def read_readings(folder: RunFolder, layout: PanelLayout) -> tuple[Reading, ...]
     """In the order taken, however a spreadsheet has sorted them."""
     texts = ["stage", "fault", "pattern", "channel"]
     table = folder.table(READINGS_FILE, text=texts, numbers=["reading", "power"]).sort_values("reading")
-    cells = table.reindex(columns=texts).astype(object).fillna("").to_numpy()
+    cells = table.reindex(columns=texts, fill_value="").fillna("").to_numpy()
     readings = []
     for number, power, (stage, fault, pattern, tones) in zip(table["reading"], table["power"], cells, strict=True):
         try:

@@ -40,7 +40,7 @@ class SearchMeter:
     `power`, `read`, `left`, `powers`, `minimise`, `blocks`, `bench`, `start` and `keep`.
     """
 
-    _read: Callable[[Sequence[Pattern]], list[Reading]]
+    _read: Callable[[Sequence[Pattern], bool], list[Reading]]
     budget: int
     blocks: Blocks
     """What switches as one. A pattern that splits a block is shown with the block in its commonest state."""
@@ -65,7 +65,7 @@ class SearchMeter:
             power, channel = level_and_channel(measure(pattern))
             return Reading(pattern, power, "search", "" if math.isfinite(power) else "not finite", channel)
 
-        return cls(lambda patterns: list(map(reading, patterns)), budget, Blocks(layout, (1, 1)))
+        return cls(lambda patterns, _: list(map(reading, patterns)), budget, Blocks(layout, (1, 1)))
 
     @property
     def left(self) -> int:
@@ -81,17 +81,20 @@ class SearchMeter:
         """Take a reading. Returns its linear power whatever the aim, or NaN if it was rejected."""
         return self.read([pattern])[0].usable_power
 
-    def read(self, patterns: Iterable[ArrayLike]) -> list[Reading]:
+    def read(self, patterns: Iterable[ArrayLike], or_earlier: bool = False) -> list[Reading]:
         """Take a reading of each pattern, as one batch if the instrument is faster that way.
 
-        Each has `power`, `fault`, and `channel`, which is (tones,) if the instrument is complex and otherwise None.
+        Each has `pattern`, `power`, `fault`, and `channel`, which is (tones,) if the instrument is complex and
+        otherwise None. With `or_earlier`, a resumed search may answer with its earlier readings of other patterns.
         """
         if len(patterns := list(patterns)) > self.left:
             raise BudgetError(
                 f"the method asked for more than its budget of {self.budget} readings: call `measure` at most "
                 "`budget` times, or while `measure.left` is above 0"
             )
-        readings = self._read([self.blocks.allowed(self.blocks.layout.check_pattern(each)) for each in patterns])
+        readings = self._read(
+            [self.blocks.allowed(self.blocks.layout.check_pattern(each)) for each in patterns], or_earlier
+        )
         self.powers.extend(reading.usable_power for reading in readings)
         return readings
 

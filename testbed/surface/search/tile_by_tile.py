@@ -55,7 +55,8 @@ def search_tile_by_tile(
 
 
 def _meter_of_tile(meter: SearchMeter, pattern: Pattern, tile: TileBlock, budget: int) -> SearchMeter:
-    def read(tile_patterns: Sequence[Pattern]) -> list[Reading]:
+    def read(tile_patterns: Sequence[Pattern], or_earlier: bool) -> list[Reading]:
+        """Never with earlier readings of other patterns, in which the other tiles may differ too."""
         wholes = np.repeat(pattern[None], len(tile_patterns), axis=0)
         wholes[:, tile[0], tile[1]] = tile_patterns
         return [replace(reading, pattern=reading.pattern[tile]) for reading in meter.read(wholes)]

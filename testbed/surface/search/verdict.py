@@ -35,7 +35,7 @@ def verify(meter: Meter, found: Pattern) -> None:
     patterns: dict[Stage, Pattern] = {"found": found, "plain": np.zeros_like(found)}
     count, meter.reserved = meter.reserved, 0
     stages = list(reading_order(count))
-    meter.read_all([patterns[stage] for stage in stages], stages)
+    meter.read_all([patterns[stage] for stage in stages], stages=stages)
     if min(len(_powers(meter.readings, stage)) for stage in patterns) < 2:
         raise rejection_error(meter.readings, next(reading for reading in reversed(meter.readings) if reading.fault))
 

@@ -39,8 +39,7 @@ def selector():
 
 
 def loss_db(rig, selector, index):
-    static, added = hidden_truth(rig).state_model()
-    sweep = [abs(static + np.choose(pattern, added).sum()) for pattern in selector.codebook.patterns]
+    sweep = np.abs(hidden_truth(rig).channels(selector.codebook.patterns))
     return 20 * np.log10(max(sweep) / sweep[index])
 
 

@@ -9,6 +9,7 @@ from calibration.channel_fit.unit_check import UnitError
 from firmware_interface.errors import InputError
 from firmware_interface.layout import PanelLayout
 from firmware_interface.tiles import TilePlace
+from sim.truth import hidden_truth
 from testbed.surface.rooms import Room
 from testbed.surface.search import METHODS, NoEffectError, load_search, search_pattern
 from testbed.surface.search.report import write_search_report
@@ -135,7 +136,14 @@ def found_power_db(keys, **options):
 def test_two_bits_clearly_beat_one_on_the_simulated_rig():
     one_bit = {"panel.reflections": [[0, 0], [0, 180]]}
     two_bits = {"panel.states": 4, "panel.reflections": [[0, 0], [0, 90], [0, 180], [0, 270]]}
-    assert found_power_db(two_bits) - found_power_db(one_bit) == pytest.approx(3, abs=0.8)
+    uncoupled = {"sim.panel.coupling_in_column": [0, 0], "sim.panel.coupling_in_row": [0, 0]}  # as theory assumes
+    assert found_power_db(two_bits | uncoupled) - found_power_db(one_bit | uncoupled) == pytest.approx(3, abs=0.8)
+
+
+def test_two_bits_end_near_their_optimum_under_the_simulated_rigs_coupling():
+    with testbed.open_rig(testbed.load_rig("sim").with_keys({"panel.states": 4})) as rig:
+        found, truth = testbed.search_rig(rig), hidden_truth(rig)
+        assert 20 * np.log10(abs(truth.channel(truth.best_pattern()) / truth.channel(found.pattern))) < 0.5
 
 
 def test_the_search_serves_the_receiver_that_is_named():
