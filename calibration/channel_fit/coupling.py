@@ -81,7 +81,7 @@ class CoupledGrid:
         shown = self.factors[np.asarray(states, np.intp)]
         down, across = np.diff(shown, axis=-2) ** 2 / 4, np.diff(shown, axis=-1) ** 2 / 4
         terms = (shown, self.weights), (down, self.below), (across, self.right)
-        return self.static + sum(np.einsum("...ij,ij->...", values, weights) for values, weights in terms)
+        return np.asarray(self.static + sum(np.einsum("...ij,ij->...", values, each) for values, each in terms))
 
     def strongest_states(self, thorough: bool = True) -> States:
         """(rows, columns). It is never weaker than the pattern that would be best without coupling.

@@ -107,7 +107,7 @@ class Posterior:
         static = float(unit * abs(self.mean[0]))
         places = np.arange(weights.size).reshape(shape)
         coupling = Coupling(complex(coefficients[0]), complex(coefficients[1]), aperture.layout.tile_shape, places)
-        weights, errors, phase = (values.reshape(shape) for values in (weights, errors, phase))
+        weights, errors, phase = weights.reshape(shape), errors.reshape(shape), phase.reshape(shape)
         return ChannelFit(static, weights, errors, phase, aperture.factors, coupling)
 
     def _first_guess(self, candidates: Candidates, shown: Factors, amplitudes: Real) -> tuple[complex, Complex, float]:

@@ -16,7 +16,7 @@ from calibration.channel_fit.main_path import PathFinder
 from calibration.channel_fit.posterior import Posterior
 from calibration.channel_fit.states import Factors, pattern_factors, state_factors
 from calibration.estimates import Real
-from calibration.reading_units import POWER, UNITS, Unit
+from calibration.reading_units import AMPLITUDE, POWER, UNITS, Unit
 from firmware_interface.errors import MeasurementError
 from firmware_interface.layout import PanelLayout, Pattern
 
@@ -191,6 +191,8 @@ def _far_better(rivals: list[Unit], unit: Unit, values: Real, fitter: _Fitter) -
         return None
     if any(fitter.fit(excuse).score >= enough for excuse in named.through_imperfect_meters()):
         return None
+    if (unit, best) == (POWER, AMPLITUDE):  # squaring stretches the highest readings, so bursts count against it
+        return best
     # Any unit that shrinks the highest readings gains from bursts of interference, so it must also lead without them.
     calm = np.sort(np.argsort(named_fit.surprises)[: round((1 - BURST_SHARE) * len(values))])
     if np.ptp(values[calm]) == 0:
