@@ -76,7 +76,7 @@ class AdaptiveSearch:
             return pattern, posterior.channel(self._unit_power)
 
     @property
-    def _amplitudes(self) -> Real:
+    def _amplitudes(self) -> np.ndarray:
         return np.sqrt(self._powers / self._unit_power)
 
     def _read(self, patterns: list[Pattern], or_earlier: bool = False) -> None:

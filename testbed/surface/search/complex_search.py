@@ -64,7 +64,7 @@ class ComplexSearch(AdaptiveSearch):
         self._channels += [each.channel for each in readings if each.channel is not None and not each.fault]
 
     @property
-    def _amplitudes(self) -> Complex:
+    def _amplitudes(self) -> np.ndarray:
         """Each channel as one complex number: its part along the shape over the tones in which the patterns differ.
 
         If the panel's paths have one delay, the rest of the mean power is the same for every pattern.

@@ -1,6 +1,6 @@
 """Searches on a rig, through its nodes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from operator import attrgetter
@@ -68,7 +68,7 @@ def _metered(rig: Rig, receiver: str | None, readings: str, options: dict[str, A
         frequency_hz, bench, record = rig.settings.frequency_hz, rig.settings.bench, rig.describe() | {"analyser": name}
     with ExitStack() as stack:
         # The signal starts with the first reading, so that a bad request is refused before anything goes on the air.
-        started = cache(lambda: stack.enter_context(meter))
+        started: Callable[[], Any] = cache(lambda: stack.enter_context(meter))
         yield {
             "measure": MeteredChannels(meter, started)
             if isinstance(meter, ChannelMeter)

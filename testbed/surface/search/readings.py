@@ -107,7 +107,8 @@ class Meter:
     ) -> list[Reading]:
         """A `ChannelMeter` takes them as one batch. `or_earlier` is as for `SearchMeter.read`."""
         assert self.left >= len(patterns), "the method went over its budget"
-        first, asked = len(self.readings), list(zip(patterns, stages or ["search"] * len(patterns), strict=True))
+        searching: list[Stage] = ["search"] * len(patterns)
+        first, asked = len(self.readings), list(zip(patterns, stages or searching, strict=True))
         while asked and (recalled := self.recall(None if or_earlier else asked[0][0], asked[0][1])):
             self.readings.append(recalled)
             del asked[0]
@@ -136,7 +137,7 @@ class Meter:
         if channel is not None and self.unit != POWER:
             raise InputError(f"`measure` returned a complex channel, so leave out unit = {self.unit.name!r}")
         earlier = next((reading for reading in self.readings if not reading.fault), None)
-        if earlier and np.shape(earlier.channel) != np.shape(channel):
+        if earlier and count_tones(earlier.channel) != count_tones(channel):
             first, now = (_described(each) for each in (earlier.channel, channel))
             raise InputError(f"`measure` returned {first} at first, and now {now}: return the same every time")
 
@@ -183,6 +184,11 @@ def level_and_channel(returned: object) -> tuple[float, Complex | None]:
     if np.isclose(np.abs(channel.view(float))[:, None], _SCPI_CODES, rtol=1e-6).any():
         return math.nan, channel
     return float(np.mean(np.abs(channel) ** 2)), channel
+
+
+def count_tones(channel: Complex | None) -> int:
+    """0 for a reading that is not complex."""
+    return 0 if channel is None else len(channel)
 
 
 def _described(channel: Complex | None) -> str:

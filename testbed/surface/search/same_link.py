@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from calibration.estimates import Complex, Real
-from testbed.surface.search.readings import Meter, Reading, rejection_error
+from testbed.surface.search.readings import Meter, Reading, Stage, count_tones, rejection_error
 
 CHECKED_PATTERNS = 6
 CHECK_READINGS = 2 * CHECKED_PATTERNS
@@ -24,7 +24,8 @@ def scale_since(earlier: Sequence[Reading], meter: Meter) -> float | None:
     That is exactly 1 if no change shows, and None if one factor does not explain the new readings.
     """
     checked = _spread_over_powers(earlier)
-    repeats = meter.read_all([reading.pattern for reading in checked] * 2, stages=["check"] * 2 * len(checked))
+    stages: list[Stage] = ["check"] * 2 * len(checked)
+    repeats = meter.read_all([reading.pattern for reading in checked] * 2, stages=stages)
     again = np.sqrt([reading.usable_power for reading in repeats]).reshape(2, -1)
     usable = np.isfinite(again).all(axis=0)
     if 2 * usable.sum() <= len(checked):
@@ -41,7 +42,7 @@ def turns_since(earlier: Sequence[Reading], checks: Sequence[Reading]) -> Comple
     """
     pairs = zip(_spread_over_powers(earlier), checks[: len(checks) // 2], checks[len(checks) // 2 :], strict=True)
     channels = [[each.channel for each in three] for three in pairs if not any(each.fault for each in three)]
-    if len({np.shape(channel) for three in channels for channel in three}) > 1:
+    if len({count_tones(channel) for three in channels for channel in three}) > 1:
         return None
     if channels[0][0] is None:
         return 1.0
