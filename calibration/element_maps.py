@@ -119,8 +119,8 @@ def fit_maps(layout: PanelLayout, patterns: Pattern, channels: Complex, offsets_
     terms = _solve(alone, _with_constant(coupled), channels)
     residuals = channels - terms[0] - coupled @ terms[1:]
     variances = (np.abs(residuals) ** 2).sum(axis=0) / (len(states) - len(terms) - len(factors))
-    powers = np.outer(np.linalg.inv(alone.conj().T @ alone).diagonal().real[1:], variances)
-    responses, errors = (values.reshape(*layout.shape, -1) for values in (terms[1:], powers))
+    powers: Real = np.outer(np.linalg.inv(alone.conj().T @ alone).diagonal().real[1:], variances)
+    responses, errors = terms[1:].reshape(*layout.shape, -1), powers.reshape(*layout.shape, -1)
     return MapFit(
         layout, offsets_hz, terms[0], responses, errors, factors, factor_errors, coupling, is_coupled, residuals
     )
