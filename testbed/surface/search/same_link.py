@@ -24,7 +24,7 @@ def scale_since(earlier: Sequence[Reading], meter: Meter) -> float | None:
     That is exactly 1 if no change shows, and None if one factor does not explain the new readings.
     """
     checked = _spread_over_powers(earlier)
-    stages: list[Stage] = ["check"] * 2 * len(checked)
+    stages: list[Stage] = ["check"] * (2 * len(checked))
     repeats = meter.read_all([reading.pattern for reading in checked] * 2, stages=stages)
     again = np.sqrt([reading.usable_power for reading in repeats]).reshape(2, -1)
     usable = np.isfinite(again).all(axis=0)
