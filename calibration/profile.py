@@ -215,8 +215,8 @@ class Profile(Record, frozen=True, kw_only=True):
 
 # Version 2 only adds keys. Their defaults are what version 1 meant, and are left out of the file.
 _LATER_KEYS = ("sample_clock", "transmitters", "receivers")
-_FORMAT = JsonFormat[Any]("calibration profile", 2, Profile, max_bytes=16 << 20, migrations={1: dict})
-_FIRST_FORMAT = JsonFormat[Any](_FORMAT.kind, 1, Profile)
+_FORMAT: JsonFormat[Any] = JsonFormat("calibration profile", 2, Profile, max_bytes=16 << 20, migrations={1: dict})
+_FIRST_FORMAT: JsonFormat[Any] = JsonFormat(_FORMAT.kind, 1, Profile)
 
 
 def decode_profile(content: bytes, source: str) -> Profile:

@@ -10,6 +10,7 @@ NONE = {"device": "none"}
 TILES = [{"position_m": [0.1, 0, 0], "rotation_deg": [-10, 0, 0]}, {"position_m": [-0.1, 0, 0]}]
 
 CROWDED = {
+    "sim.tx.external_gain_db": 4,  # its panel is small
     "panel": {"device": "sim", "rows": 9, "columns": 7, "states": 4, "tiles": TILES},
     "transmitters.jam": {"position_m": [0.8, 0.1, 1.5], "max_gain_db": -22},
     "receivers.eve": {"position_m": [0.5, 0, 1.8], "gain_db": 45},

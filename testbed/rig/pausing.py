@@ -64,11 +64,15 @@ def _on_continue(number: int, frame: FrameType | None) -> None:
 @contextmanager
 def all_paused() -> Iterator[None]:
     global _pausing_thread
-    with _one_at_a_time, ExitStack() as stack:
+    with _one_at_a_time:
         _pausing_thread = threading.current_thread()
-        for pause in _pauses[::-1]:
-            stack.enter_context(pause())
-        yield
+        try:
+            with ExitStack() as stack:
+                for pause in _pauses[::-1]:
+                    stack.enter_context(pause())
+                yield
+        finally:
+            _pausing_thread = None
 
 
 def in_pausing_thread() -> bool:

@@ -71,7 +71,22 @@ def test_every_example_is_read():
 @pytest.mark.parametrize("name", READERS)
 def test_it_opens_with_every_value_that_the_release_read(name):
     expected = json.loads(expected_file(RELEASED, name).read_bytes())
+    if name == "twin":
+        # Its files do not state this key, whose default has changed, and the test below shows that it does not act.
+        for rig in ("twin.toml", "twin-corrected.toml"):
+            del expected[rig]["sim"]["panel"]["static_reflection"]
     assert not list(losses(expected, read_back(RELEASED, name)))
+
+
+def test_a_twins_channel_does_not_depend_on_the_default_panel():
+    twin, channels = testbed.load_rig(RELEASED / "twin" / "twin.toml"), []
+    table = twin.to_table()
+    table["sim"]["panel"]["static_reflection"] = [0, 0.5]
+    for settings in (twin, twin.from_table(table, "as released")):
+        with testbed.open_rig(settings) as rig:
+            patterns = rig.panel.layout.random_patterns(np.random.default_rng(0), 4)
+            channels.append([testbed.hidden_truth(rig).channel(pattern) for pattern in patterns])
+    assert channels[0] == channels[1]
 
 
 @pytest.mark.parametrize("name", WITH_REPORTS)

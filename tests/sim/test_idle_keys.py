@@ -160,6 +160,6 @@ def test_an_analyser_uses_the_antennas_of_absent_radios_and_has_noise_of_its_own
 
 
 def test_every_key_of_the_devices_and_the_room_is_tried():
-    """A new key needs a value above, and then a rule wherever it cannot act. `update_s` acts on the clock."""
+    """A new key needs a value above, and then a rule wherever it cannot act. Two act on the devices, not the air."""
     for table, values in OTHER_VALUES.items():
-        assert set(getattr(SimSettings(), table).__struct_fields__) - set(values) <= {"update_s"}
+        assert set(getattr(SimSettings(), table).__struct_fields__) - set(values) <= {"update_s", "gain_range_db"}

@@ -103,6 +103,7 @@ def _no_contrast(signal: CombSignal, amplitudes: np.ndarray, is_noisy: bool) -> 
         )
     spread_db = 20 * math.log10(amplitudes.max() / amplitudes.min())
     return MeasurementError(
-        f"the panel does nothing to the signal: {len(amplitudes)} patterns gave levels within {spread_db:.2f} dB of "
-        "each other. Check its power supply, aim both antennas at it, and shield the direct path between them."
+        f"the panel does nothing to the signal, or a direct path swamps it: {len(amplitudes)} patterns gave levels "
+        f"within {spread_db:.2f} dB of each other. "
+        "Check its power supply, aim both antennas at it, and shield the direct path between them."
     )

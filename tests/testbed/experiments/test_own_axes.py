@@ -102,7 +102,7 @@ def test_a_setter_may_start_a_jammer_for_a_built_in_measurement(run):
         if is_on:
             rig.transmitters["jammer"].transmit(0.2 * np.random.default_rng(0).normal(size=(8192, 2)) @ [1, 1j])
 
-    rig = SIM.with_keys({"transmitters.jammer": {"position_m": [0.4, 0, 1.5], "gain_db": -45}})
+    rig = SIM.with_keys({"transmitters.jammer": {"position_m": [0.4, 0, 1.5], "gain_db": -40}})
     grid = {"jammed": [True, False], "repeats": 2, "pattern": "bench"}
     experiment = {"measure": "errors", "stop": {"symbols": 8000}, "grid": grid, "set": {"jammed": jam}}
     esn0_db = run(experiment, rig=rig).results.esn0_db.fillna(0)

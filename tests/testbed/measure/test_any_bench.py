@@ -67,4 +67,8 @@ def test_each_receiver_reads_its_own_power_beside_a_jammers_tone(keys):
         rig.transmitters["jam"].transmit(tone())
         with PowerMeter(rig, receivers=["rx", "eve"]) as meter:
             powers = [meter(pattern) for pattern in patterns]
-    assert np.abs(10 * np.log10(np.divide(powers, expected))).max() < 0.5
+            # Near a null, the channel at the tone differs from that at the carrier.
+            tones_hz = [[0, one.link.sent_hz] for one in meter.meters]
+            channels = np.stack([truth.channels(patterns, hz) for truth, hz in zip(truths, tones_hz, strict=True)], 1)
+    tilts = np.abs(channels[..., 1] / channels[..., 0]) ** 2
+    assert np.abs(10 * np.log10(np.divide(powers, expected * tilts))).max() < 0.3
