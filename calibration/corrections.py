@@ -1,5 +1,6 @@
 """A profile's corrections, as devices that wrap the measured ones and keep the same contract."""
 
+import dataclasses
 import logging
 from collections.abc import Callable
 from typing import Annotated, TypeVar, cast
@@ -151,7 +152,7 @@ class CorrectedReceiver(_CorrectedRadio, Receiver):
         image, dc = self._corrections.rx_image, self._corrections.rx_dc
         if self._applies(settings.frequency_hz, image, dc):
             iq = undistort(iq, complex(*image), complex(*dc))
-        return Capture(iq, capture.clipped, capture.overflowed, settings, capture.time_s, capture.began_s)
+        return dataclasses.replace(capture, iq=iq, settings=settings)
 
 
 class CorrectedPanel(Panel):

@@ -25,9 +25,10 @@ class BackgroundCapture:
     def start_bounds_s(self, capture: Capture) -> tuple[float, float]:
         """The earliest and latest time of its first sample. A `time_s` that cannot be true is not used."""
         latest_s = max(self._ended_s - len(capture.iq) / capture.settings.sample_rate_hz, self.asked_s)
-        if not self.asked_s <= capture.time_s <= latest_s + STAMP_ERROR_S:
+        error_s = STAMP_ERROR_S + capture.time_error_s
+        if not self.asked_s <= capture.time_s <= latest_s + error_s:
             return self.asked_s, latest_s
-        return max(capture.time_s - STAMP_ERROR_S, self.asked_s), min(capture.time_s + STAMP_ERROR_S, latest_s)
+        return max(capture.time_s - error_s, self.asked_s), min(capture.time_s + error_s, latest_s)
 
     def _run(self, capture: Callable[[], Capture], on_end: Callable[[], None]) -> None:
         try:

@@ -31,10 +31,12 @@ class Capture:
     began_s: tuple[float, float] = (0.0, 0.0)
     """Only from `finish_capture`: the first sample was taken at least this long after `start_capture` was called, and
     at most this long after it returned. Unlike `time_s`, that holds on any host's clock."""
+    time_error_s: float = 0.0
+    """How far `time_s` may be off, for a receiver that cannot know it to 2 ms."""
 
     def __post_init__(self) -> None:
         # A user's receiver is likely to give numpy's, which no record can hold.
-        for name, plain in (("clipped", bool), ("overflowed", bool), ("time_s", float)):
+        for name, plain in (("clipped", bool), ("overflowed", bool), ("time_s", float), ("time_error_s", float)):
             object.__setattr__(self, name, plain(getattr(self, name)))
 
 

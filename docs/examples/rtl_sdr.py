@@ -57,13 +57,14 @@ class RtlSdr(Receiver):
             self._send({SAMPLE_RATE: settings.sample_rate_hz, FREQUENCY: settings.frequency_hz})
             self._send({MANUAL_GAIN: 1, GAIN: 10 * settings.gain_db, DIGITAL_AGC: 0})
         self._switch_counter(True)
-        start_s = self._clock.now_s()
+        asked_s = self._clock.now_s()
         self._switch_counter(False)
+        doubt_s = (self._clock.now_s() - asked_s) / 2  # the first sample was taken between the two
         codes = self._read(2 * samples)
         self._in_step, self._sent = True, settings
         iq = (codes.astype(np.float32) / 127.5 - 1).view(np.complex64)
         clipped = bool(codes.min() == 0 or codes.max() == 255)
-        return Capture(iq, clipped, overflowed=False, settings=settings, time_s=start_s)
+        return Capture(iq, clipped, overflowed=False, settings=settings, time_s=asked_s + doubt_s, time_error_s=doubt_s)
 
     def _switch_counter(self, on: bool) -> None:
         self._send({TEST_MODE: on})

@@ -83,6 +83,7 @@ def test_the_two_radios_imbalances_are_told_apart_even_on_one_crystal():
 @pytest.mark.parametrize("seed", [100, 101])
 def test_phase_noise_beside_images_and_a_compressing_amplifier(seed):
     with open_rig(random_rig(seed, **{"sim.tx.saturation_dbm": -18})[0]) as rig:
+        rig.panel.set_pattern(hidden_truth(rig).best_pattern())  # as in a calibration: all OFF may be a null
         noise, tx, rx = measure_phase_noise(rig), rig.settings.sim.tx, rig.settings.sim.rx
     true_deg = np.hypot(tx.phase_noise_deg, rx.phase_noise_deg)
     assert abs(noise.jitter_deg.value - true_deg) < 2 * noise.jitter_deg.margin < 0.25 * true_deg

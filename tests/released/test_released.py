@@ -71,10 +71,11 @@ def test_every_example_is_read():
 @pytest.mark.parametrize("name", READERS)
 def test_it_opens_with_every_value_that_the_release_read(name):
     expected = json.loads(expected_file(RELEASED, name).read_bytes())
-    if name == "twin":
-        # Its files do not state this key, whose default has changed, and the test below shows that it does not act.
-        for rig in ("twin.toml", "twin-corrected.toml"):
-            del expected[rig]["sim"]["panel"]["static_reflection"]
+    # A rig file that leaves this key out gets today's default, which the changelog says. A run keeps its recorded one.
+    for file, rig in (expected if name == "twin" else {name: expected}).items():
+        if file.endswith(".toml") and "sim" in rig:
+            assert "static_reflection" not in (RELEASED / ("twin" if name == "twin" else "") / file).read_text()
+            del rig["sim"]["panel"]["static_reflection"]
     assert not list(losses(expected, read_back(RELEASED, name)))
 
 
