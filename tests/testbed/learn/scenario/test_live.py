@@ -84,6 +84,7 @@ def test_a_room_whose_paths_cancel_is_not_rural(seed):
     """The deepest fades in 600 scenes: they lose as much as a rural link, or spread as widely."""
     for tx_gain_db, rx_gain_db in [(-10, 60), (-20, 20)]:
         keys = {"sim.seed": seed, "level_reference_db": REFERENCE_DB, "tx_gain_db": tx_gain_db}
+        keys |= {"sim.panel.static_reflection": [0, 0.5], "sim.panel.wideband": False}  # the panel of those scenes
         with open_rig(RigSettings().with_keys(keys | {"rx_gain_db": rx_gain_db})) as rig:
             snapshot = sound_once(rig)
         assert snapshot.features["pl20_db"] > 84 and snapshot.label == "unknown"
