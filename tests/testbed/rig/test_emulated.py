@@ -31,6 +31,7 @@ def levels_db(settings):
 def test_any_hidden_truth_and_grid_gives_the_simulators_levels():
     grid = {"panel.rows": 9, "panel.columns": 21}
     truth = {"sim.seed": 5, "sim.panel.dead_columns": [2], "sim.tx.clock_ppm": -20}
+    truth["sim.tx.external_gain_db"] = 15  # so that the weakest pattern stands clear of the noise
     simulated = levels_db(load_rig("sim").with_keys(grid | truth))
     emulated = levels_db(load_rig("sim").with_keys(DEVICES | grid | truth))
     assert (simulated[0], emulated[0]) == ("simulated", "emulated")
