@@ -60,6 +60,8 @@ class RigSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_on
     stated_tx_gain_db: Gain | None = msgspec.field(default=None, name="tx_gain_db")
     rx_gain_db: Gain = WORKING_RX_GAIN_DB
     level_reference_db: Annotated[float, Meta(ge=-300, le=300)] | None = None
+    outdoors: bool | None = None
+    """Whether the link is outdoors, which the scenario classifier cannot measure. If not stated, `bench` decides."""
     profile: str | None = None
     """A file from `ris-testbed calibrate`, whose corrections the rig applies."""
     stage: str | None = None

@@ -1,6 +1,6 @@
 """The scenario classifier's accuracy. Prints the figures in docs/scenario.md.
 
-    python -m tests.benchmarks.bench_scenario [accuracy] [live] [indoors] [--data FOLDER]
+    python -m tests.benchmarks.bench_scenario [accuracy] [live] [--data FOLDER]
 
 FOLDER holds outside tables: tr38901_{train,test}.csv and tr38901_20mhz_{train,test}.csv. Without it, all are generated.
 """
@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 from scipy.stats import ks_2samp
 
-from firmware_interface.errors import MeasurementError
 from sim.truth import hidden_truth
 from testbed.learn.scenario.builtin import builtin_classifier
 from testbed.learn.scenario.generate import generate_scenarios
@@ -79,7 +78,7 @@ def live(options):
     """Each link gets the declared external gain that brings it to 30 dB SNR over the sounded band."""
     truth = np.array(SCENARIOS * (options.links // 4), object)
     sent_dbfs = 10 * np.log10(np.mean(abs(sounding_waveform()) ** 2))
-    said, stated, ideal, shape_only, snrs_db = [], [], [], [], []
+    said, ideal, shape_only, snrs_db = [], [], [], []
     for seed, scenario in enumerate(truth, options.seed):
         keys = {"frequency_hz": 3.5e9, "sample_rate_hz": 30e6, "sim.seed": seed, "sim.channel.scenario": scenario}
         with open_rig(RigSettings().with_keys(keys)) as rig:
@@ -90,64 +89,23 @@ def live(options):
             level_db = air.level_reference_db() + rig.settings.tx_gain_db + rig.settings.rx_gain_db + sent_dbfs
             gain_db = float(30 + 10 * np.log10(air.noise_power() / 1.5) + features["pl20_db"] - level_db)
             keys |= {"sim.tx.external_gain_db": gain_db, "level_reference_db": air.level_reference_db() + gain_db}
-        snapshot = sound_once(keys)
+        snapshot = sound_once(keys | {"outdoors": True})
         said.append(snapshot.label)
-        stated.append(builtin_classifier(20e6, 3.5e9).predict(snapshot.features).label)
         snrs_db.append(snapshot.snr_db)
         ideal.append(builtin_classifier(20e6, 3.5e9).predict(features).label)
         shape_only.append(builtin_classifier(20e6, None).predict(snapshot.features).label)
     print(f"{len(truth)} links through simulated radios, SNR {np.median(snrs_db):.1f} dB: {score(said, truth)}")
-    print(f"without the indoor rule, as with an outdoor [bench]: {score(stated, truth)}")
-    print(f"and without radios: {score(ideal, truth)}; same answer {np.mean(np.equal(stated, ideal)):.1%}")
-    print(f"without a level reference: {score(shape_only, truth).split(', ')[1]}")
-
-
-def indoors(options):
-    """Rooms whose rig file states a level reference but no [bench], so that only the measurement can tell."""
-    for kind in (default_room, moved_receiver, any_room):
-        rng, snapshots, lost = np.random.default_rng(options.seed), [], 0
-        for seed in range(options.seed, options.seed + options.links // 4):
-            keys = {"sim.seed": seed, "level_reference_db": 33, "tx_gain_db": int(rng.integers(-20, -9))} | kind(rng)
-            try:
-                snapshots.append(sound_once(keys))
-            except MeasurementError:
-                lost += 1
-        losses_db = [snapshot.features["pl20_db"] for snapshot in snapshots]
-        named = [loss_db for loss_db, one in zip(losses_db, snapshots, strict=True) if one.label != "unknown"]
-        print(
-            f"{kind.__name__}: {len(snapshots)} heard and {lost} too weak, {min(losses_db):.0f} to {max(losses_db):.0f}"
-            f" dB of loss; {len(named)} called outdoors, the least of them at {min(named, default=np.nan):.0f} dB"
-        )
-
-
-def default_room(rng):
-    return {}
-
-
-def moved_receiver(rng):
-    return {"sim.rx.position_m": [rng.uniform(-1, 3), 0.0, rng.uniform(1, 4)]}
-
-
-def any_room(rng):
-    """3 to 12 m, with the antennas anywhere and up to 40 dB between them."""
-    size_m, gain_dbi = rng.uniform(3, 12), rng.uniform(2, 15)
-    room = {"size_m": size_m, "obstruction_db": rng.uniform(0, 40), "scatterers": int(rng.integers(2, 24))}
-    keys = {"sim.room": room | {"scatterer_cross_section_m2": 10 ** rng.uniform(-1.5, 0)}}
-    for radio in ("tx", "rx"):
-        keys[f"sim.{radio}.position_m"] = rng.uniform(
-            [-size_m / 2, -0.5, 0.7], [size_m / 2, 0.5, 0.8 * size_m]
-        ).tolist()
-        keys[f"sim.{radio}.antenna_gain_dbi"] = gain_dbi
-    return keys | {"level_reference_db": 13 + 2 * gain_dbi}
+    print(f"and without radios: {score(ideal, truth)}; same answer {np.mean(np.equal(said, ideal)):.1%}")
+    print(f"without a level reference, or not said to be outdoors: {score(shape_only, truth).split(', ')[1]}")
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (accuracy, live, indoors)}
+    parts = {part.__name__: part for part in (accuracy, live)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--data", type=Path)
-    parser.add_argument("--links", type=int, default=2000, help="how many are sounded, and a quarter of each room")
-    parser.add_argument("--seed", type=int, default=0, help="the first link's or room's")
+    parser.add_argument("--links", type=int, default=2000, help="how many are sounded")
+    parser.add_argument("--seed", type=int, default=0, help="the first link's")
     options = parser.parse_args()
     for part in options.parts:
         parts[part](options)

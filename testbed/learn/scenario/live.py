@@ -16,8 +16,8 @@ from firmware_interface.layout import Pattern
 from testbed.learn.scenario.builtin import builtin_classifier
 from testbed.learn.scenario.classifier import UNKNOWN, Classifier, Prediction, Predictions, load_classifier
 from testbed.learn.scenario.generate import BANDWIDTH_HZ
-from testbed.learn.scenario.indoors import indoor_rule, names_outdoor_scenarios
 from testbed.learn.scenario.node import Snapshot, SoundingReceiver
+from testbed.learn.scenario.outdoors import LINE_OF_SIGHT_ONLY, NOT_OUTDOORS, is_outdoors, names_outdoor_scenarios
 from testbed.learn.scenario.panel_pattern import drawn_pattern, sent_pattern_hex
 from testbed.measure.holding import RigMeasurement
 from testbed.measure.sounding.estimate import SAMPLES_PER_TAP, sounding_waveform
@@ -68,9 +68,12 @@ class Sounder(RigMeasurement):
         """What limits the answers on this rig, for the user."""
 
         frequency_hz = rig.rx.settings().frequency_hz
+        outdoors = is_outdoors(rig.settings)
         if classifier is None:
-            classifier = builtin_classifier(self.bandwidth_hz, frequency_hz if has_reference else None)
-            if not has_reference:
+            classifier = builtin_classifier(self.bandwidth_hz, frequency_hz if has_reference and outdoors else None)
+            if not outdoors:
+                self.notes.append(NOT_OUTDOORS.format(answer=LINE_OF_SIGHT_ONLY))
+            elif not has_reference:
                 self.notes.append("Without level_reference_db path loss is not known, so the answer is los or nlos.")
             elif path_loss not in classifier.features:
                 self.notes.append(
@@ -79,8 +82,9 @@ class Sounder(RigMeasurement):
         self.classifier = classifier
         self._check_measurable()
         self._check_carrier(frequency_hz)
-        self._indoors = indoor_rule(classifier, rig.settings, frequency_hz)
-        self.notes += self._indoors.notes
+        self._is_out_of_place = names_outdoor_scenarios(classifier) and not outdoors
+        if self._is_out_of_place:
+            self.notes.append(NOT_OUTDOORS.format(answer="unknown, since the model has only outdoor classes"))
         self._digest = self.classifier.digest
         self.pattern: Pattern | None = None
         """Shown for each snapshot. With None, the panel is left as it is."""
@@ -113,7 +117,7 @@ class Sounder(RigMeasurement):
                 snapshot = self._receiver.sound(self._digest, self.bandwidth_hz, tx_level_db, lines)
             except MeasurementError as error:
                 raise MeasurementError(f"{error}{others_remark(quiet)}") from None
-        if self._indoors.applies(snapshot):
+        if self._is_out_of_place:
             snapshot = replace(snapshot, label=UNKNOWN)
         self._recent.append(snapshot)
         return snapshot

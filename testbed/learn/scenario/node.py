@@ -13,12 +13,12 @@ from firmware_interface.samples import Capture
 from testbed.learn.scenario.classifier import Classifier, decode_classifier
 from testbed.measure.sounding.estimate import PERIOD_SAMPLES, ChannelEstimate, estimate_channel
 from testbed.measure.sounding.features import sounded_names
-from testbed.measure.sounding.tones import delay_profile, late_echo_db, sounded_features
+from testbed.measure.sounding.tones import delay_profile, sounded_features
 from testbed.rig.nodes.deploying import ModelService
 
 FEWEST_PERIODS, MOST_PERIODS = 64, 4096
 WANTED_SNR_DB = 34.0
-"""After averaging. The faintest echo that the indoor rule counts then stands clear of the noise."""
+"""After averaging. The features then hardly depend on the noise."""
 LOWEST_SNR_DB = 27.0
 """After averaging. Below this, noise would pass for taps and move the K-factor."""
 
@@ -37,8 +37,6 @@ class Snapshot(msgspec.Struct, frozen=True):
     """(256,) complex, unit energy, one tap per 1 / bandwidth, the strongest at index 128."""
     delay_profile_db: np.ndarray
     """(256,) the same taps under a Hann window, relative to the strongest."""
-    late_echo_db: float
-    """The strongest tap too late for a small room, relative to the whole power; minus infinity if lost in noise."""
     snr_db: float
     """Within the sounded band, before averaging."""
     cfo_hz: float
@@ -72,7 +70,6 @@ class SoundingReceiver(ModelService[Classifier], Listener):
             features=features,
             impulse_response=response / np.linalg.norm(response),
             delay_profile_db=10 * np.log10(np.maximum(profile / profile.max(), 1e-12)),
-            late_echo_db=float(late_echo_db(estimate.tones, bandwidth_hz, estimate.noise_power)),
             snr_db=estimate.snr_db,
             cfo_hz=estimate.carrier_offset * capture.settings.sample_rate_hz,
             clock_offset_ppm=estimate.clock_offset_ppm,

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy import fft
 
 from firmware_interface.samples import phasors
-from testbed.measure.sounding.features import STANDARD_BANDWIDTH_HZ, Floats, delay_spread, sounded_names, strong_taps
+from testbed.measure.sounding.features import Floats, delay_spread, sounded_names, strong_taps
 
 TONES = 256
 TONE_INDICES = np.arange(TONES) - TONES // 2
@@ -16,7 +16,6 @@ REFERENCE_SNR_DB = 30.0
 
 _HANN = (0.5 + 0.5 * np.cos(2 * np.pi * TONE_INDICES / TONES)).astype(np.float32)
 _OVERSAMPLING = 4
-_NOISE_PEAK = 20  # times a tap's mean: noise passes that in one of two million soundings
 
 
 def frequency_response(delays_s: Floats, gains: NDArray[Any], bandwidth_hz: float) -> NDArray[np.complex64]:
@@ -50,21 +49,6 @@ def advance(tones: NDArray[Any], taps: NDArray[Any]) -> NDArray[Any]:
 def delay_profile(aligned_tones: NDArray[Any]) -> Floats:
     """Tap powers under a Hann window, at delays of `TONE_INDICES` taps from the strongest."""
     return fft.fftshift(np.abs(fft.ifft(aligned_tones * _HANN)) ** 2, axes=-1).astype(float)
-
-
-def late_echo_db(tones: NDArray[Any], bandwidth_hz: float, noise_power: float = 0.0) -> Floats:
-    """The strongest tap of `tones` (..., TONES) that is too late for a small room, relative to their whole power.
-
-    Paths within about 50 ns of each other vary so slowly over 20 MHz that a cubic fits them, even where they cancel.
-    A tap that `noise_power` in each tone could have made reads minus infinity.
-    """
-    # The mean delay, since the strongest tap lies beside paths that cancel and not among them.
-    centred = advance(tones, np.angle(np.vecdot(tones[..., 1:], tones[..., :-1])) * TONES / (2 * np.pi))
-    degree = max(3, round(3 * bandwidth_hz / STANDARD_BANDWIDTH_HZ))
-    smooth = np.linalg.qr(np.polynomial.legendre.legvander(2 * TONE_INDICES / TONES, degree)).Q
-    late = np.max(np.abs(fft.ifft(centred - centred @ smooth @ smooth.T)) ** 2, axis=-1)
-    level_db = 10 * np.log10(late / np.mean(np.abs(tones) ** 2, axis=-1) + 1e-30)
-    return np.where(late > _NOISE_PEAK * noise_power / TONES, level_db, -np.inf)
 
 
 def sounded_features(tones: NDArray[Any], bandwidth_hz: float, noise_power: float = 0.0) -> dict[str, Floats]:

@@ -161,7 +161,7 @@ def test_scenario_points_follow_the_channel(run):
 
 
 def test_carriers_that_no_one_classifier_covers_are_refused_before_the_first_point(run, tmp_path):
-    rig = load_rig("sim").with_keys({"level_reference_db": 10, "allowed_band_hz": [3e8, 6e9], "bench": None})
+    rig = load_rig("sim").with_keys({"level_reference_db": 10, "allowed_band_hz": [3e8, 6e9], "outdoors": True})
     with pytest.raises(InputError, match="split the grid"):
         run({"measure": "scenario", "grid": {"frequency_hz": [3.5e9, 4e8]}}, rig=rig)
     assert not (tmp_path / "run").exists()

@@ -35,7 +35,7 @@ def sound_once(rig, model=None):
 def outdoors(scenario, external_gain_db=35, **keys):
     return RigSettings().with_keys(
         {"level_reference_db": REFERENCE_DB + external_gain_db, "sim.tx.external_gain_db": external_gain_db}
-        | {"sim.channel.scenario": scenario}
+        | {"sim.channel.scenario": scenario, "outdoors": True}
         | keys
     )
 
@@ -66,51 +66,28 @@ def test_a_change_of_gain_does_not_change_the_answer():
         assert snapshot.probabilities == pytest.approx(snapshots[0].probabilities, abs=0.04)
 
 
-@pytest.mark.parametrize("has_bench", [True, False])
-def test_an_indoor_bench_is_never_rural(has_bench):
-    settings = load_rig("sim").with_keys({"sim.rx.position_m": [0.2, 0, 2]})  # off the panel's mirror direction
-    settings = settings if has_bench else replace(settings, bench=None)
-    for seed in range(3):
-        with open_rig(settings.with_keys({"sim.seed": seed})) as rig:
-            snapshot = sound_once(rig)
-        assert snapshot.label in ("los", "nlos") and set(snapshot.features) == {"ds20_ns", "kf20_db"}
-        referenced = {"sim.seed": seed, "level_reference_db": REFERENCE_DB}
-        with open_rig(settings.with_keys(referenced)) as rig:
-            assert sound_once(rig).label == "unknown"
+LONG_BENCH = {"bench": {"tx_m": [0, 0, 1], "rx_m": [0, 0, 150]}}
+SHORT_BENCH = {"bench": {"tx_m": [0, 0, 1], "rx_m": [0, 0, 3]}}
 
 
-@pytest.mark.parametrize("seed", [311, 333, 431])
-def test_a_room_whose_paths_cancel_is_not_rural(seed):
-    """The deepest fades in 600 scenes: they lose as much as a rural link, or spread as widely."""
-    for tx_gain_db, rx_gain_db in [(-10, 60), (-20, 20)]:
-        keys = {"sim.seed": seed, "level_reference_db": REFERENCE_DB, "tx_gain_db": tx_gain_db}
-        keys |= {"sim.panel.static_reflection": [0, 0.5], "sim.panel.wideband": False}  # the panel of those scenes
-        with open_rig(RigSettings().with_keys(keys | {"rx_gain_db": rx_gain_db})) as rig:
-            snapshot = sound_once(rig)
-        assert snapshot.features["pl20_db"] > 84 and snapshot.label == "unknown"
-
-
-def test_a_room_is_not_rural_however_the_model_spells_its_classes():
+@pytest.mark.parametrize(
+    ("stated", "built_in", "outdoor_model"),
+    [
+        ({}, "los", "unknown"),
+        (SHORT_BENCH, "los", "unknown"),
+        (LONG_BENCH | {"outdoors": False}, "los", "unknown"),
+        (LONG_BENCH, "rma_los", "RMa LoS"),
+        ({"outdoors": True}, "rma_los", "RMa LoS"),
+    ],
+)
+def test_only_a_rig_that_says_it_is_outdoors_gets_an_outdoor_class(stated, built_in, outdoor_model):
+    bare_link = {"level_reference_db": 13, "tx_gain_db": -10, "sim.channel.static_path": [6e-5, 0]}
     model = replace(builtin_classifier(20e6, 5.53e9), classes=["RMa LoS", "RMa NLoS", "UMa LoS", "UMa NLoS"])
-    with open_rig(RigSettings().with_keys({"level_reference_db": REFERENCE_DB})) as rig:
-        assert sound_once(rig, model).label == "unknown"
-
-
-def test_a_bench_stated_as_outdoors_keeps_the_answer_of_a_bare_link():
-    bare = RigSettings().with_keys({"level_reference_db": 13, "tx_gain_db": -10, "sim.channel.static_path": [6e-5, 0]})
-    with open_rig(bare) as rig:
-        assert sound_once(rig).label == "unknown"
-    with open_rig(bare.with_keys({"bench": {"tx_m": [0, 0, 1], "rx_m": [0, 0, 150]}})) as rig:
-        assert sound_once(rig).label == "rma_los"
-
-
-@pytest.mark.parametrize(("echo_db", "label"), [(-41, "rma_los"), (-49, "unknown")])
-def test_a_faint_late_echo_counts_the_same_at_any_gain(echo_db, label):
-    channel = {"static_path": [2e-5, 0], "echoes": [[5e-7, 2e-5 * 10 ** (echo_db / 20), 0]]}
-    for tx_gain_db in (-17, -10):  # lower, the longest capture cannot average the noise down to such an echo
-        keys = {"level_reference_db": 33, "sim.tx.external_gain_db": 20, "tx_gain_db": tx_gain_db}
-        with open_rig(RigSettings().with_keys(keys | {"sim.channel": channel})) as rig:
-            assert [sound_once(rig).label for _ in range(3)] == [label] * 3
+    with open_rig(RigSettings().with_keys(bare_link | stated)) as rig:
+        snapshot = sound_once(rig)
+        assert snapshot.label == built_in and "pl20_db" in snapshot.features
+        assert sound_once(rig, model).label == outdoor_model
+        assert any("outdoors = true" in note for note in Sounder(rig).notes) == (built_in == "los")
 
 
 def test_the_rig_is_left_silent_and_as_it_was_even_when_nothing_is_heard():
@@ -133,8 +110,6 @@ def test_a_narrow_band_names_the_bandwidth_that_fits():
 def test_a_model_that_needs_what_the_rig_cannot_measure_is_refused():
     with_path_loss = builtin_classifier(20e6, 5.53e9)
     with open_rig(RigSettings()) as rig:
-        with pytest.raises(InputError, match="would call any room rural"):
-            Sounder(rig, replace(with_path_loss, features=["ds20_ns", "kf20_db"]))
         with pytest.raises(InputError, match="no level_reference_db"):
             Sounder(rig, with_path_loss)
         with pytest.raises(InputError, match=r"uses ds_ns, pl_db, kf_db, esa_deg.*one antenna"):

@@ -4,7 +4,7 @@ import pytest
 from firmware_interface.errors import InputError
 from testbed.learn.scenario.generate import generate_scenarios
 from testbed.measure.sounding import features
-from testbed.measure.sounding.tones import frequency_response, late_echo_db, sounded_features
+from testbed.measure.sounding.tones import frequency_response, sounded_features
 
 
 def test_two_paths_have_the_textbook_spread_and_k_factor():
@@ -62,17 +62,3 @@ def test_generated_medians_match_sionna():
 def test_the_generator_refuses_what_it_does_not_cover(options):
     with pytest.raises(InputError):
         generate_scenarios(**options)
-
-
-@pytest.mark.parametrize("bandwidth_hz", [20e6, 40e6])
-@pytest.mark.parametrize(("delay_s", "echo", "late"), [(20e-9, -0.9, False), (30e-9, 0.5j, False), (3e-7, 0.03, True)])
-def test_a_faint_late_echo_is_told_from_a_strong_near_one(bandwidth_hz, delay_s, echo, late):
-    tones = frequency_response(np.array([0, delay_s]), np.array([1, echo]), bandwidth_hz)
-    assert (late_echo_db(tones, bandwidth_hz) > -45) == late
-
-
-def test_a_late_echo_reads_its_level_and_noise_reads_none():
-    noise = 0.03 * np.random.default_rng(0).standard_normal((200, 512)).view(complex)
-    assert late_echo_db(1 + noise, 20e6, noise.var()).max() == -np.inf
-    tones = frequency_response(np.array([0, 1e-6]), np.array([1, 0.03]), 20e6) + noise
-    assert np.median(late_echo_db(tones, 20e6, noise.var())) == pytest.approx(20 * np.log10(0.03), abs=0.3)
