@@ -3,7 +3,7 @@
 import numpy as np
 
 from calibration.channel_fit.main_path import Candidates
-from calibration.channel_fit.posterior import OUTLIER_SIGMAS, Posterior
+from calibration.channel_fit.posterior import LEAST_FREEDOM, OUTLIER_SIGMAS, Posterior, drift_columns
 from calibration.channel_fit.prior import DRIFT
 from calibration.channel_fit.states import Factors
 from calibration.estimates import Complex, Real
@@ -25,14 +25,12 @@ class FieldPosterior(Posterior):
         fields, powers = amplitudes, np.abs(amplitudes) ** 2
         variances = self.noise + self.jitter * powers + self._excess
         scale = 1 / np.sqrt(variances)
-        # Drift, here of the phase too, has zero mean, so that it cannot stand in for the channel's own size.
-        influence = powers / variances + 1e-300
-        design[:, DRIFT] = fields[:, None] * (drift_shapes - influence @ drift_shapes / influence.sum())
+        design[:, DRIFT] = drift_columns(fields, drift_shapes, influence=powers / variances)  # of the phase too
         rows, observed = scale[:, None] * design, scale * (fields + offsets)
         before = self._condition(np.vstack([rows, -1j * rows]), np.append(observed.real, observed.imag))[: len(rows)]
 
         explained = (rows @ self._gains.conj().T).real
-        free = np.clip(1 - before + (explained**2).sum(axis=1), 1e-9, 1)  # one minus the leverage
+        free = np.clip(1 - before + (explained**2).sum(axis=1), LEAST_FREEDOM, 1)  # one minus the leverage
         residual = observed - rows @ self.mean
         self.surprises = np.abs(residual) / free / scale
         self._excess = np.maximum((self.surprises / OUTLIER_SIGMAS) ** 2 / 2 - (variances / free - self._excess), 0)

@@ -17,6 +17,21 @@ from calibration.channel_fit.states import Factors
 from calibration.estimates import Complex, Real
 
 OUTLIER_SIGMAS = 3.5
+"""A reading that lies further from what the others predict is given as much more variance as brings it back to here."""
+MAIN_FLOOR = 0.1
+"""Of the unexplained power: what the main path is allowed even if the first guess gives it nothing."""
+STATIC_HEADROOM = 4.0
+"""The static path's prior variance exceeds the first guess by this times the power that the panel reflects."""
+FIRST_NOISE_SHARE = 0.2
+"""Of what the main path leaves unexplained. The rest is taken for echoes."""
+NOISE_TRUST = 0.5
+"""How many readings the first guesses of noise and jitter are worth."""
+NOISE_FLOOR = 1e-9
+"""Of the channel's power. It keeps noiseless readings within double precision."""
+LEAST_FREEDOM, LEAST_DOUBT = 1e-9, 1e-6
+"""Floors for two differences of variances, which rounding could take below zero."""
+READINGS_PER_UNKNOWN_TO_COMPRESS = 2.5
+"""With more, a few combinations of the readings say everything, and using those keeps the time linear in readings."""
 
 
 class Posterior:
@@ -33,11 +48,11 @@ class Posterior:
     ) -> None:
         phase, envelope = candidates.phase[0], candidates.envelope[0]
         static, weights, unexplained = self._first_guess(candidates, shown, amplitudes)
-        main = float(np.vdot(weights, weights).real) + 0.1 * unexplained
-        static_power = abs(static) ** 2 + 4 * (main + unexplained)
+        main = float(np.vdot(weights, weights).real) + MAIN_FLOOR * unexplained
+        static_power = abs(static) ** 2 + STATIC_HEADROOM * (main + unexplained)
         self.prior = ChannelPrior(aperture, phase, envelope, static_power, main, unexplained)
         self.mean: Complex = np.concatenate([[static], np.zeros(WEIGHTS.start - 1), weights])
-        self.noise = self._noise_guess = min(0.2 * unexplained, most_noise + 1e-8)
+        self.noise = self._noise_guess = min(FIRST_NOISE_SHARE * unexplained, most_noise + 1e-8)
         """Variance of an amplitude reading: this, plus `jitter` times its power."""
         self.jitter = self.jitter_guess
         self._most_noise = most_noise
@@ -71,9 +86,8 @@ class Posterior:
         self._excess = np.append(self._excess, np.zeros(fresh))
         layout = self.prior.aperture.layout
         neighbours = neighbour_terms(shown, layout.shape, layout.tile_shape, self.prior.aperture.factors)
-        drift_shapes = np.polynomial.legendre.legvander(np.linspace(-1, 1, len(shown)), DRIFT_TERMS)[:, 1:].astype(
-            float
-        )
+        times = np.linspace(-1, 1, len(shown))
+        drift_shapes = np.polynomial.legendre.legvander(times, DRIFT_TERMS)[:, 1:].astype(float)
         for _ in range(steps):
             if self._fitted:
                 self.prior.learn(self._white_rows, self._innovations, self.weights)
@@ -134,6 +148,7 @@ class Posterior:
         return design, design[:, COUPLING] @ coefficients
 
     def _step(self, design: Complex, offsets: Complex, drift_shapes: Real, amplitudes: Real) -> None:
+        """One round of expectation propagation: make each reading linear, fit them all, and review each."""
         # Each reading is linearised about the fit without it, or it would confirm its own angle and noise.
         field = design @ self.mean - offsets - self._pull
         length, direction = np.abs(field), np.exp(1j * np.angle(field))
@@ -142,26 +157,39 @@ class Posterior:
         variances = self.noise + self.jitter * length**2 + spread + self._excess
         scale = 1 / np.sqrt(variances)
 
-        rows = direction.conj()[:, None] * design
-        offsets = direction.conj() * offsets
-        along = along + offsets.real
-        # Turning the whole field by one angle changes no reading, so one more row pins that angle.
-        pin = amplitudes / np.sqrt(np.sum(amplitudes**2) * variances.mean())
-        anchor = -1j * (pin @ rows)
-        # Drift has zero mean, so that it cannot stand in for the channel's own size.
-        influence = (scale * length) ** 2 + 1e-300
-        rows[:, DRIFT] = length[:, None] * (drift_shapes - influence @ drift_shapes / influence.sum())
-        rows = np.vstack([scale[:, None] * rows, anchor])
-        before = self._condition(rows, np.append(scale * along, pin @ offsets.imag))[:-1]
+        # Turned back by its field's direction, a reading observes the real part. Scaled, its noise has unit variance.
+        turn = scale * direction.conj()
+        rows, offsets = np.empty((len(design) + 1, design.shape[1]), complex), turn * offsets
+        reading_rows = np.multiply(turn[:, None], design, out=rows[:-1])
+        observed = scale * along + offsets.real
+        # Turning every field by one angle changes no reading, so a last row holds their mean imaginary part at zero.
+        pin = amplitudes / scale / np.sqrt(np.sum(amplitudes**2) * variances.mean())
+        rows[-1] = -1j * (pin @ reading_rows)
+        reading_rows[:, DRIFT] = drift_columns(scale * length, drift_shapes, influence=(scale * length) ** 2)
+        prior_variances = self._condition(rows, np.append(observed, pin @ offsets.imag))[:-1]
 
-        explained = rows[:-1] @ self._gains.conj().T
-        free = np.clip(1 - before + (explained.real**2).sum(axis=1), 1e-9, 1)  # one minus the leverage
-        residual = scale * along - (rows[:-1] @ self.mean).real
-        left_out_error = residual / free / scale
-        self._doubt = np.maximum(before - (explained.imag**2).sum(axis=1), 1e-6) * variances
-        self._pull = (1 - free - 1j * (explained.real * explained.imag).sum(axis=1)) * left_out_error * direction
-        self._excess = np.maximum((left_out_error / OUTLIER_SIGMAS) ** 2 - (variances / free - self._excess), 0)
-        self._learn_noise(residual**2 / variances, free / variances, length**2)
+        residuals = observed - (reading_rows @ self.mean).real
+        freedom = self._leave_each_out(reading_rows, residuals, prior_variances, variances, direction)
+        self._learn_noise(residuals**2 / variances, freedom / variances, length**2)
+
+    def _leave_each_out(
+        self, rows: Complex, residuals: Real, prior_variances: Real, variances: Real, direction: Complex
+    ) -> Real:
+        """Note what the next step needs to know of each reading, and return its freedom: one minus its leverage.
+
+        `rows`, `residuals` and `prior_variances` are scaled to unit noise, and `variances` is the noise before that.
+        """
+        # How each field covaries with each whitened observation: along its direction, and across it.
+        covariances = rows @ self._gains.conj().T
+        along, across = covariances.real, covariances.imag
+        leverage = prior_variances - (along**2).sum(axis=1)
+        freedom = np.clip(1 - leverage, LEAST_FREEDOM, 1)
+        left_out_errors = residuals / freedom * np.sqrt(variances)
+        self._doubt = np.maximum(prior_variances - (across**2).sum(axis=1), LEAST_DOUBT) * variances
+        self._pull = (1 - freedom - 1j * (along * across).sum(axis=1)) * left_out_errors * direction
+        usual_variances = variances / freedom - self._excess
+        self._excess = np.maximum((left_out_errors / OUTLIER_SIGMAS) ** 2 - usual_variances, 0)
+        return freedom
 
     def _condition(self, rows: Complex, observed: Real) -> Real:
         """Fit `observed = Re(rows @ unknowns) + unit noise`. Returns each observation's variance under the prior."""
@@ -173,17 +201,26 @@ class Posterior:
         return np.einsum("ij,ij->i", spread_rows.view(float), rows.view(float))
 
     def _learn_noise(self, seen: Real, expected: Real, powers: Real) -> None:
-        floor = 1e-9 * (self.prior.static + self.prior.main)  # keeps noiseless readings within double precision
-        noise = float(relearn(self.noise, seen.sum(), expected.sum(), self._noise_guess, 0.5))
+        floor = NOISE_FLOOR * (self.prior.static + self.prior.main)
+        noise = float(relearn(self.noise, seen.sum(), expected.sum(), self._noise_guess, NOISE_TRUST))
         self.noise = max(min(noise, self._most_noise), floor)
-        self.jitter = float(relearn(self.jitter, seen @ powers, expected @ powers, self.jitter_guess, 0.5))
+        self.jitter = float(relearn(self.jitter, seen @ powers, expected @ powers, self.jitter_guess, NOISE_TRUST))
+
+
+def drift_columns(fields: Real | Complex, drift_shapes: Real, influence: Real) -> Real | Complex:
+    """How each field changes with each term of the drift, (readings, terms).
+
+    Each term has a mean of zero over the readings, weighted by their `influence` on the channel's size, so that drift
+    cannot stand in for that size.
+    """
+    influence = influence + 1e-300
+    return fields[:, None] * (drift_shapes - influence @ drift_shapes / influence.sum())
 
 
 def _whitener(rows: Complex, spread_rows: Complex, observed: Real) -> Real:
     """A matrix that makes the observations independent, with unit variance."""
     basis = None
-    if len(rows) > 2.5 * rows.shape[1]:
-        # With more readings than unknowns, a few combinations of them say everything: time stays linear in readings.
+    if len(rows) > READINGS_PER_UNKNOWN_TO_COMPRESS * rows.shape[1]:
         basis = linalg.qr(np.column_stack([rows.view(float), observed]), mode="economic", check_finite=False)[0].T
         rows, spread_rows = _mix(basis, rows), _mix(basis, spread_rows)
     covariance = spread_rows.view(float) @ rows.view(float).T + np.eye(len(rows))

@@ -6,25 +6,57 @@ from threadpoolctl import threadpool_limits
 from calibration.channel_fit import ChannelFit
 from calibration.channel_fit.aperture import Aperture
 from calibration.channel_fit.coupling import CoupledGrid
+from calibration.channel_fit.fit import MIN_READINGS
 from calibration.channel_fit.main_path import Candidates, PathFinder
 from calibration.channel_fit.posterior import Posterior
 from calibration.channel_fit.prior import WEIGHTS
 from calibration.channel_fit.states import Factors, aligned_states, pattern_factors
 from calibration.estimates import Complex, Real
 from firmware_interface.layout import Pattern
+from testbed.surface.search import repeats
 from testbed.surface.search.blocks import Blocks
 from testbed.surface.search.readings import Reading
 from testbed.surface.search.search_meter import SearchMeter
 
+# Finding the main path
 FIRST_PROBES = (12, 32)
-"""How many, and how many plausible paths each one blends."""
+"""How many are read before any path is ranked, and how many plausible paths each one blends."""
 FIRST_PROBES_AFTER_A_MOVE = (8, 1)
 PATH_READINGS_PER_DOUBLING = 6
-"""Of the elements. A main path that these have not found does not stand out, and the full fit does better."""
-SURE = 0.9
-MISSED_PATH = 0.3
-CLEARLY_HIGHER = 1.25
-BURST_SIGMAS = 4.0
+"""Of the elements. A main path that this many readings have not found does not stand out, and the full fit follows."""
+PATH_SHARE, PATH_SHARE_FOR_A_NULL = 0.9, 0.5
+"""The most of the budget that goes on the main path."""
+SURE, SURE_ROUNDS = 0.9, 2
+"""The main path is found once it has had this probability in so many rankings in a row."""
+READINGS_PER_PATH_PROBE = 10
+"""Between two rankings there is a probe for every so many readings so far, and at least two."""
+LEAST_LEFT_TO_BOUND_NOISE = 33
+"""With fewer readings left, the repeats that bound the noise cost more than they save."""
+
+# Refining the fit
+FIRST_STEPS, STEPS_PER_BATCH, LAST_STEPS = 4, 3, 4
+"""Of the fit: when it is new, after each batch of probes, and before the pattern is chosen."""
+LEAST_BATCH, READINGS_PER_PROBE = 3, 12
+"""A batch has a probe for every so many readings so far, which keeps the total time in step with the last fit's."""
+MANY_READINGS, READINGS_PER_PROBE_OF_MANY = 256, 5
+"""From here on a fit is slow, and a reading changes it little, so batches are larger."""
+DOMINANT_SHARE, OPPOSING_UNTIL_LEFT = 0.5, 0.45
+"""If the main path has less of the power, each batch has an opposed probe, until this share of the budget is left."""
+
+# Leaving a fit that is stuck
+REVIEW_GROWTH = 1.4
+"""The fit is reviewed whenever the readings have grown by this factor."""
+LEAST_MATCH, LEAST_MAIN_SHARE = 0.3, 0.3
+"""A fit is suspect if it correlates less with the likeliest path, or its own main path has less of the power."""
+RIVAL_STEPS, RIVAL_ALLOWANCE = 12, 1.1
+"""A fresh fit wins with up to this times the misfit, since the old one has tuned its variances for longer."""
+
+# The end
+SETTLING_READINGS, CLEARLY_HIGHER = 2, 1.25
+"""The fit's optimum and the highest pattern so far are read last. The latter wins if it has this times the power."""
+NULL_SHARE, NULL_FINALS_SHARE = 2 / 3, 1 / 8
+"""The share of the budget that descends to a null, and the share of that which reads the lowest patterns again."""
+NULL_STEPS_PER_BATCH = 2
 
 
 def blend(waves: Complex, shares: Real, blocks: Blocks, factors: Factors, rng: np.random.Generator) -> Pattern:
@@ -60,18 +92,19 @@ class AdaptiveSearch:
         """The pattern and the channel, given the first few probes. There is no channel if the readings never differ."""
         self._keep(opening)
         with threadpool_limits(1):
-            readings = self._meter.budget
-            most = PATH_READINGS_PER_DOUBLING * np.log2(2 + self._layout.size)
-            candidates = self._find_main_path(int(min((0.5 if self._meter.minimise else 0.9) * readings, most)))
+            budget, share = self._meter.budget, PATH_SHARE_FOR_A_NULL if self._meter.minimise else PATH_SHARE
+            most_readings = min(share * budget, PATH_READINGS_PER_DOUBLING * np.log2(2 + self._layout.size))
+            candidates = self._find_main_path(int(most_readings))
             if candidates is None:
                 return self._layout.plain_reflector(), None
-            if candidates.agreement() < SURE and self._meter.left > 32:
-                self._bound_noise()
+            # With no clear path, a fit can settle on calling everything noise. A few repeats rule that out.
+            if candidates.agreement() < SURE and self._meter.left >= LEAST_LEFT_TO_BOUND_NOISE:
+                self._most_noise = repeats.bound_on_noise(self._meter, self._patterns, self._powers) / self._unit_power
             if self._meter.minimise:
-                posterior = self._climb(self._fit(candidates), leave=2 * readings // 3)
+                posterior = self._climb(self._fit(candidates), leave=int(NULL_SHARE * budget))
                 pattern = self._descend(posterior)
             else:
-                posterior = self._climb(self._fit(candidates), leave=2)
+                posterior = self._climb(self._fit(candidates), leave=SETTLING_READINGS)
                 pattern = self._settle(posterior)
             return pattern, posterior.channel(self._unit_power)
 
@@ -92,7 +125,7 @@ class AdaptiveSearch:
 
     def _find_main_path(self, most_readings: int) -> Candidates | None:
         """Each probe serves all paths that are still plausible: at first it is random, and in the end one beam."""
-        count = min(self._first_probes[0], max(most_readings, 4))
+        count = min(self._first_probes[0], max(most_readings, MIN_READINGS))
         self._probe(self._blind_probes(count - len(self._meter.powers)))
         while len(self._powers) < 2 or np.ptp(self._powers) == 0:
             if not self._meter.left:
@@ -103,10 +136,12 @@ class AdaptiveSearch:
         while True:
             candidates = self._finder.rank(self._shown, self._amplitudes)
             rounds_sure = rounds_sure + 1 if candidates.agreement() > SURE else 0
-            if rounds_sure == 2 or len(self._meter.powers) >= most_readings:
+            if rounds_sure == SURE_ROUNDS or len(self._meter.powers) >= most_readings:
                 return candidates
-            waves, shares = candidates.waves(), candidates.probability**0.5
-            self._probe([self._blend(waves, shares) for _ in range(max(2, len(self._powers) // 10))])
+            # Each path is as strong in a probe as the root of its probability, so that runners-up are tested too.
+            waves, shares = candidates.waves(), np.sqrt(candidates.probability)
+            probes = max(2, len(self._powers) // READINGS_PER_PATH_PROBE)
+            self._probe([self._blend(waves, shares) for _ in range(probes)])
 
     def _blind_probes(self, count: int) -> list[Pattern]:
         paths = self._first_probes[1]
@@ -115,45 +150,33 @@ class AdaptiveSearch:
     def _probe(self, patterns: list[Pattern]) -> None:
         """Read `patterns`. Interference can pass for a beam, so read a lone peak again and keep the lower power."""
         self._read(patterns)
-        first, self._screened = self._screened, len(self._powers)
-        if len(self._powers) == first:
+        first_new, self._screened = self._screened, len(self._powers)
+        if len(self._powers) == first_new or not self._meter.left:
             return
-        amplitudes, top = np.sqrt(self._powers), int(self._powers.argmax())
-        usual = np.median(amplitudes)
-        threshold = usual + BURST_SIGMAS * 1.48 * np.median(np.abs(amplitudes - usual))
-        alike = np.abs(self._shown @ self._shown[top].conj()) > 0.4 * self._shown.shape[1]
-        supported = np.sum(alike & (amplitudes > (usual + amplitudes[top]) / 2)) > 1
-        if top >= first and amplitudes[top] > threshold and not supported and self._meter.left:
-            again = self._meter.power(self._patterns[top])
-            self._powers[top] = np.fmin(self._powers[top], again)
-
-    def _bound_noise(self) -> None:
-        """With no clear path, a fit can settle on calling everything noise. A few repeats rule that out."""
-        highest = np.argsort(self._powers)[-3:]
-        again = np.array([self._meter.power(self._patterns[index]) for index in highest])
-        if np.isfinite(again).all():
-            self._most_noise = 4 * np.mean((np.sqrt(again / self._unit_power) - self._amplitudes[highest]) ** 2)
+        top = int(self._powers.argmax())
+        if top >= first_new and repeats.is_lone_peak(self._shown, self._powers):
+            self._powers[top] = np.fmin(self._powers[top], self._meter.power(self._patterns[top]))
 
     def _blend(self, waves: Complex, shares: Real) -> Pattern:
         return blend(waves, shares, self._blocks, self._factors, self._rng)
 
-    def _fit(self, candidates: Candidates, steps: int = 4) -> Posterior:
+    def _fit(self, candidates: Candidates, steps: int = FIRST_STEPS) -> Posterior:
         posterior = Posterior(self._aperture, candidates, self._shown, self._amplitudes, self._most_noise)
         posterior.refine(self._shown, self._amplitudes, steps)
         return posterior
 
     def _climb(self, posterior: Posterior, leave: int) -> Posterior:
         """Thompson sampling: each probe is the optimum of one channel that the readings allow."""
-        review_at = 1.4 * len(self._powers)
+        review_at = REVIEW_GROWTH * len(self._powers)
+        whole_budget = self._meter.budget + self._meter.reserved
         while self._meter.left > leave:
-            count = min(self._batch_size(), self._meter.left - leave)
-            probes = self._new_probes(posterior, count)
-            if posterior.main_share < 0.5 and self._meter.left > 0.45 * (self._meter.budget + self._meter.reserved):
+            probes = self._new_probes(posterior, min(self._batch_size(), self._meter.left - leave))
+            if posterior.main_share < DOMINANT_SHARE and self._meter.left > OPPOSING_UNTIL_LEFT * whole_budget:
                 probes[0] = self._opposed(probes[0])
             self._read(probes, or_earlier=True)
-            posterior.refine(self._shown, self._amplitudes, steps=3)
+            posterior.refine(self._shown, self._amplitudes, STEPS_PER_BATCH)
             if review_at <= len(self._powers) <= self._finder.capacity:
-                review_at = 1.4 * len(self._powers)
+                review_at = REVIEW_GROWTH * len(self._powers)
                 posterior = self._review(posterior)
         return posterior
 
@@ -181,45 +204,36 @@ class AdaptiveSearch:
         """A fit that lacks the most probable path, or any strong one, may be stuck. Try a fresh one against it."""
         candidates = self._finder.rank(self._shown, self._amplitudes)
         wave, weights = candidates.waves()[0], posterior.weights
-        share = max(abs(wave @ weights), abs(wave.conj() @ weights)) / np.linalg.norm(wave) / np.linalg.norm(weights)
-        if share > MISSED_PATH and posterior.main_share > 0.3:
+        match = max(abs(wave @ weights), abs(wave.conj() @ weights)) / np.linalg.norm(wave) / np.linalg.norm(weights)
+        if match > LEAST_MATCH and posterior.main_share > LEAST_MAIN_SHARE:
             return posterior
-        rival = self._fit(candidates, steps=12)
-        # The older fit has tuned its variances to these readings for longer, which flatters it.
-        return rival if rival.misfit < 1.1 * posterior.misfit else posterior
+        rival = self._fit(candidates, RIVAL_STEPS)
+        return rival if rival.misfit < RIVAL_ALLOWANCE * posterior.misfit else posterior
 
     def _settle(self, posterior: Posterior) -> Pattern:
         """The fit's optimum, unless the last two readings show that a pattern read earlier clearly beats it."""
         before, highest = len(self._powers), self._patterns[self._powers.argmax()]
         self._read([self._strongest(posterior.grid(posterior.mean), thorough=False), highest])
-        posterior.refine(self._shown, self._amplitudes, steps=4)
+        posterior.refine(self._shown, self._amplitudes, LAST_STEPS)
         last = self._powers[before:]
-        if len(last) == 2 and last[1] > CLEARLY_HIGHER * last[0]:
+        if len(last) == SETTLING_READINGS and last[1] > CLEARLY_HIGHER * last[0]:
             return highest
         return self._strongest(posterior.grid(posterior.mean))
 
     def _descend(self, posterior: Posterior) -> Pattern:
         """Step from the lowest reading towards the nulls of plausible channels, then read the best few again."""
-        leave = self._meter.left // 8
+        leave = int(NULL_FINALS_SHARE * self._meter.left)
         while self._meter.left > leave:
             lowest = self._patterns[self._powers.argmin()]
             count = min(self._batch_size(), self._meter.left - leave)
             draws = posterior.draw(count, self._rng)
             self._read([self._weakest(posterior.grid(draw), lowest) for draw in draws], or_earlier=True)
-            posterior.refine(self._shown, self._amplitudes, steps=2)
-        # The lowest of many noisy readings is partly luck, so halve the field of finalists on fresh ones.
-        finalists = {self._patterns[index].tobytes(): index for index in np.argsort(self._powers)[: max(1, leave // 2)]}
-        seen = {index: [self._powers[index]] for index in finalists.values()}
-        ranking = list(seen)
-        while self._meter.left and len(ranking) > 1:
-            for index in ranking[: self._meter.left]:
-                seen[index].append(self._meter.power(self._patterns[index]))
-            ranking = sorted(ranking, key=lambda index: float(np.nanmean(seen[index])))[: (len(ranking) + 1) // 2]
-        return self._patterns[ranking[0]]
+            posterior.refine(self._shown, self._amplitudes, NULL_STEPS_PER_BATCH)
+        return repeats.truly_lowest(self._meter, self._patterns, self._powers)
 
     def _batch_size(self) -> int:
-        """Batches grow with the readings, which keeps the total time in step with the last fit's."""
-        return max(3, len(self._powers) // (12 if len(self._powers) < 256 else 5))
+        taken = len(self._powers)
+        return max(LEAST_BATCH, taken // (READINGS_PER_PROBE if taken < MANY_READINGS else READINGS_PER_PROBE_OF_MANY))
 
     def _strongest(self, channel: CoupledGrid, thorough: bool = True) -> Pattern:
         return self._blocks.pattern(channel.in_blocks(self._blocks.shape).strongest_states(thorough))

@@ -1,6 +1,8 @@
 """What the readings support: the gain with its interval, or the reason why there is none."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -11,15 +13,40 @@ from firmware_interface.layout import Pattern
 from testbed.measure.pattern_gain import DB_PER_NEPER, Gain, estimate_gain, reading_order
 from testbed.surface.search.readings import Meter, Reading, Stage, rejection_error
 
-STEADY_SPREAD = 0.1  # about 0.4 dB
-MOST_DRIFT = 0.4  # of an amplitude: about 3 dB
+# Verifying the gain
+FEWEST_PAIRS, USUAL_PAIRS, MOST_PAIRS = 2, 3, 8
+"""Of readings: one of the pattern found, and one of the plain reflector."""
+SMALL_BUDGET, READINGS_PER_PAIR = 20, 32
+"""A smaller budget affords the fewest pairs. A large one has a pair for every so many readings."""
 COARSEST_STEP = 1.01 / DB_PER_NEPER
+"""An instrument may round to 1 dB. Readings that lie further apart are just few."""
 LOWEST_RATIO = 1e-30
+"""To the highest power. It keeps logarithms and quotients finite."""
+
+# A meter that saturates, or loses its phase
+PATTERNS_AT_A_CEILING = 3
+"""So many different patterns do not read exactly the highest power by chance."""
+DISTINCT_SHARE = 0.9
+"""Of the other readings. If fewer are distinct, the instrument rounds, and that explains the ties."""
 MOST_PHASE_SPREAD_RAD = 0.2
 PHASE_OVER_LEVEL_CHANGE = 50.0
-"""Of the variance of repeats, over that of their magnitudes. Noise alone gives about 2."""
+"""The variance of repeats, over that of their magnitudes, from which the phase is to blame. Noise gives about 2."""
+
+# A panel without effect
 LEAST_SHARE_SWITCHED = 0.1
 """Of the elements. A method that switched fewer has not put the panel to the test."""
+BURST_QUANTILE = 0.94
+"""A thorough search's readings are capped here: a working panel gives many high ones, and interference only a few."""
+LENIENCY = 10
+"""How many times more readily an effect is granted to a search that was not thorough."""
+FREEDOM_PER_STEP = 2 / 3
+"""Successive differences share their readings, so each is worth this much of a degree of freedom."""
+FIRST_READINGS, MOST_DRIFT = 8, 0.4
+"""A pattern whose amplitude differs from the first readings' by this share, about 3 dB, has not just drifted."""
+STEADY_SPREAD = 0.1
+"""A power that changes from reading to reading by less than this share, about 0.4 dB, is steady."""
+JUMP_OVER_USUAL, JUMP_OVER_ROUNDING = 8, 4
+"""It is not steady if one change exceeds these multiples of the median change and of the rounding error together."""
 
 
 class NoEffectError(MeasurementError):
@@ -27,7 +54,9 @@ class NoEffectError(MeasurementError):
 
 
 def verification_pairs(budget: int) -> int:
-    return 2 if budget < 20 else int(np.clip(budget // 32, 3, 8))
+    if budget < SMALL_BUDGET:
+        return FEWEST_PAIRS
+    return int(np.clip(budget // READINGS_PER_PAIR, USUAL_PAIRS, MOST_PAIRS))
 
 
 def verify(meter: Meter, found: Pattern) -> None:
@@ -36,7 +65,7 @@ def verify(meter: Meter, found: Pattern) -> None:
     count, meter.reserved = meter.reserved, 0
     stages = list(reading_order(count))
     meter.read_all([patterns[stage] for stage in stages], stages=stages)
-    if min(len(_powers(meter.readings, stage)) for stage in patterns) < 2:
+    if min(len(_powers(meter.readings, stage)) for stage in patterns) < FEWEST_PAIRS:
         raise rejection_error(meter.readings, next(reading for reading in reversed(meter.readings) if reading.fault))
 
 
@@ -50,7 +79,7 @@ def check_not_saturated(readings: Sequence[Reading]) -> None:
     at_top = {reading.pattern.tobytes() for reading, power in zip(usable, powers, strict=True) if power == powers.max()}
     below = powers[powers < powers.max()]
     noisy = any(np.ptp(_powers(readings, stage)) > 0 for stage in ("found", "plain"))
-    if len(at_top) >= 3 and noisy and len(np.unique(below)) > 0.9 * len(below):
+    if len(at_top) >= PATTERNS_AT_A_CEILING and noisy and len(np.unique(below)) > DISTINCT_SHARE * len(below):
         raise MeasurementError(
             f"the readings are clipped: {len(at_top)} different patterns gave exactly the highest power, "
             f"{max(reading.power for reading in usable):g}. Lower the transmit power or the receiver's gain."
@@ -80,40 +109,75 @@ def check_panel_has_effect(readings: Sequence[Reading], thorough: bool) -> None:
     patterns = np.array([reading.pattern for reading in readings])
     if np.mean((patterns != patterns[0]).any(axis=0)) < LEAST_SHARE_SWITCHED:
         return
-    searched, found, plain = (np.sqrt(_powers(readings, stage)) for stage in ("search", "found", "plain"))
-    amplitudes = np.sqrt(_powers(readings))
-    if thorough:  # a working panel gives many high readings, and interference only a few
-        ceiling = np.quantile(amplitudes, 0.94, method="lower")
-        searched, amplitudes = np.minimum(searched, ceiling), np.minimum(amplitudes, ceiling)
-    chance = FALSE_EFFECT_CHANCE * (1 if thorough else 10)
-    # Differences between neighbours ignore drift. With no effect they are noise alone, as those between repeats are.
-    between = Variance(np.mean(np.diff(amplitudes) ** 2) / 2, len(amplitudes) / 2)
-    rounding = (_resolution(readings) / 2) ** 2 + 1e-20
-    freedom = len(found) + len(plain) - 2
-    repeat = Variance((len(found) * found.var() + len(plain) * plain.var()) / freedom, freedom)
-    varies = PanelEffect(between, repeat, rounding).is_clear(chance)
-
-    pooled = (np.sum(np.diff(searched) ** 2) / 2 + freedom * repeat.value) / (len(searched[1:]) + freedom)
-    noise = Variance(pooled, len(searched) * 2 / 3 + freedom)
-
-    def differs(other: Real) -> bool:
-        """A difference counts in either direction, so each has the whole of `chance`."""
-        difference = Variance((found.mean() - other.mean()) ** 2 / (1 / len(found) + 1 / len(other)), 1)
-        return PanelEffect(difference, noise, 2 * rounding).is_clear(2 * chance)
-
-    # Where the plain reflector is itself the best pattern, the effect shows against the first readings instead.
-    first = amplitudes[:8]
-    progressed = differs(first) and abs(found.mean() - first.mean()) > MOST_DRIFT * first.mean()
-    spread = 2 * np.sqrt(between.value) / max(amplitudes.mean(), LOWEST_RATIO)
-    steps = np.abs(np.diff(amplitudes))
-    steady = spread < STEADY_SPREAD and steps.max() <= 8 * np.median(steps) + 4 * np.sqrt(rounding)
-    if not (varies or differs(plain) or progressed) and (thorough or steady):
+    amplitudes = _Amplitudes.of(readings, cap_bursts=thorough)
+    if amplitudes.show_an_effect(FALSE_EFFECT_CHANCE if thorough else LENIENCY * FALSE_EFFECT_CHANCE):
+        return
+    if thorough or amplitudes.are_steady():
         raise NoEffectError(
-            f"the panel has no effect on this link that stands out of the noise: {len(amplitudes)} readings differ by "
-            f"about {DB_PER_NEPER * spread:.2g} dB, no more than repeats of one pattern explain. Check that the panel "
-            "is powered, that both antennas face it, and that the carrier is in its band. For a weak effect, raise the "
-            f"transmit power or the budget{'' if thorough else ', and search for the maximum with the default method'}."
+            f"the panel has no effect on this link that stands out of the noise: {len(amplitudes.every)} readings "
+            f"differ by about {DB_PER_NEPER * amplitudes.power_spread:.2g} dB, no more than repeats of one pattern "
+            "explain. Check that the panel is powered, that both antennas face it, and that the carrier is in its "
+            "band. For a weak effect, raise the transmit power or the budget"
+            f"{'' if thorough else ', and search for the maximum with the default method'}."
         )
+
+
+@dataclass(frozen=True)
+class _Amplitudes:
+    """Of a search's usable readings, in order: all of them, and those of each stage."""
+
+    every: Real
+    searched: Real
+    found: Real
+    plain: Real
+    rounding: float
+    """The variance that the instrument's rounding may add."""
+
+    @classmethod
+    def of(cls, readings: Sequence[Reading], cap_bursts: bool) -> Self:
+        every = np.sqrt(_powers(readings))
+        searched, found, plain = (np.sqrt(_powers(readings, stage)) for stage in ("search", "found", "plain"))
+        cap = np.quantile(every, BURST_QUANTILE, method="lower") if cap_bursts else np.inf
+        rounding = (_resolution(readings) / 2) ** 2 + 1e-20
+        return cls(np.minimum(every, cap), np.minimum(searched, cap), found, plain, rounding)
+
+    @property
+    def between_neighbours(self) -> Variance:
+        """From successive differences, which ignore drift. If the panel has no effect, it is that of noise alone."""
+        return Variance(np.mean(np.diff(self.every) ** 2) / 2, len(self.every) / 2)
+
+    @property
+    def between_repeats(self) -> Variance:
+        freedom = len(self.found) + len(self.plain) - 2
+        return Variance((len(self.found) * self.found.var() + len(self.plain) * self.plain.var()) / freedom, freedom)
+
+    @property
+    def power_spread(self) -> float:
+        """The relative change of the power from one reading to the next, which is twice the amplitude's."""
+        return 2 * np.sqrt(self.between_neighbours.value) / max(self.every.mean(), LOWEST_RATIO)
+
+    def show_an_effect(self, chance: float) -> bool:
+        """`chance` is that with which each of the three signs may appear by accident."""
+        patterns_differ = PanelEffect(self.between_neighbours, self.between_repeats, self.rounding).is_clear(chance)
+        # Where the plain reflector is itself the best pattern, the effect shows against the first readings instead.
+        first = self.every[:FIRST_READINGS]
+        is_beyond_drift = abs(self.found.mean() - first.mean()) > MOST_DRIFT * first.mean()
+        has_progressed = is_beyond_drift and self._found_differs_from(first, chance)
+        return patterns_differ or self._found_differs_from(self.plain, chance) or has_progressed
+
+    def are_steady(self) -> bool:
+        changes = np.abs(np.diff(self.every))
+        jump = JUMP_OVER_USUAL * np.median(changes) + JUMP_OVER_ROUNDING * np.sqrt(self.rounding)
+        return bool(self.power_spread < STEADY_SPREAD and changes.max() <= jump)
+
+    def _found_differs_from(self, other: Real, chance: float) -> bool:
+        """A difference counts in either direction, so each has the whole of `chance`."""
+        # If the panel has no effect, the search's own readings are repeats too.
+        repeats, changes = self.between_repeats, np.diff(self.searched)
+        pooled = (np.sum(changes**2) / 2 + repeats.freedom * repeats.value) / (len(changes) + repeats.freedom)
+        noise = Variance(pooled, FREEDOM_PER_STEP * len(self.searched) + repeats.freedom)
+        difference = Variance((self.found.mean() - other.mean()) ** 2 / (1 / len(self.found) + 1 / len(other)), 1)
+        return PanelEffect(difference, noise, 2 * self.rounding).is_clear(2 * chance)
 
 
 def _resolution(readings: Sequence[Reading]) -> float:
