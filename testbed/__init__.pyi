@@ -45,7 +45,10 @@ from .measure import map_elements as map_elements
 from .measure.channel.meter import ChannelReference as ChannelReference
 from .phy.models import load_model as load_model
 from .phy.models import symbol_error_rate as symbol_error_rate
+from .phy.modem import Burst as Burst
 from .phy.modem import Modem as Modem
+from .phy.modem import SingleCarrier as SingleCarrier
+from .phy.modem import Waveform as Waveform
 from .rig import load_rig as load_rig
 from .rig import open_rig as open_rig
 from .rig.beside import run_beside as run_beside

@@ -154,9 +154,9 @@ def experiment(n):
     return run.record.experiment, run.results.drop(columns="finished_at"), estimate.points
 
 
-@case("Modem")
+@case("Modem", "SingleCarrier", "Burst")
 def modem(n):
-    modem = testbed.Modem("qpsk", n(4e6), n(2))
+    modem = testbed.Modem("qpsk", n(4e6), n(3), waveform=testbed.SingleCarrier(n(3)))
     burst = modem.modulate(b"hello", n(3))
     frames = modem.demodulate(np.pad(burst, 200) * np.exp(0.01j * np.arange(len(burst) + 400)))
     return modem.burst_samples(n(5)), modem.messages(b"hello", n(3)), burst, frames

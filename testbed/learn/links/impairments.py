@@ -18,7 +18,7 @@ from firmware_interface.errors import InputError
 from firmware_interface.plain_numbers import plain_number
 from sim.radios import Frontend
 from testbed.learn.links.networks import as_rails, as_symbols, seeded
-from testbed.phy.modem.modem import RMS_LEVEL
+from testbed.phy.modem import RMS_LEVEL
 from testbed.phy.modem.pulse import root_raised_cosine
 from testbed.rig.settings import RigSettings, load_rig
 

@@ -5,22 +5,15 @@ header. Preamble, header and pilots are the cover alone. Over the payload the co
 so that any constellation has zero mean and no preferred axis on the air.
 """
 
-import binascii
-import hashlib
-import zlib
 from functools import cache
 from typing import Any
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from firmware_interface.samples import IQ
 from testbed.phy.modem.kernels import inner, kernel
-
-Bytes = NDArray[np.uint8]
-
-FORMAT_VERSION = 1
+from testbed.phy.modem.packets import pseudo_random_bytes
 
 # The steps from each preamble symbol to the next are a Golay sequence, which correlates in eight additions a sample.
 # These delays and signs give low sidelobes to both the steps and the symbols.
@@ -37,20 +30,7 @@ GROUP_SYMBOLS = 32
 GROUP_PAYLOAD = GROUP_SYMBOLS - 1
 FIRST_PILOT = PREFIX_SYMBOLS + GROUP_PAYLOAD
 
-MAX_SEQUENCE = (1 << 28) - 1
-MAX_PAYLOAD_BYTES = (1 << 16) - 1
-CRC_BYTES = 4
-
 _QUARTER_TURNS = np.array([1, 1j, -1, -1j], np.complex64)
-
-
-class Header(msgspec.Struct, frozen=True):
-    sequence: int
-    payload_bytes: int
-
-
-def _pseudo_random_bytes(key: str, count: int) -> Bytes:
-    return np.frombuffer(hashlib.shake_128(key.encode()).digest(count), np.uint8)
 
 
 def _preamble() -> IQ:
@@ -64,7 +44,7 @@ def _preamble() -> IQ:
 
 @cache
 def _blank_cover(symbols: int) -> IQ:
-    cover = _QUARTER_TURNS[_pseudo_random_bytes("cover", symbols) % 4]
+    cover = _QUARTER_TURNS[pseudo_random_bytes("cover", symbols) % 4]
     cover[:PREAMBLE_SYMBOLS] = _preamble()
     return cover
 
@@ -96,27 +76,6 @@ def _write_cover(blank: IQ, code: IQ, header_bits: int, cover: IQ) -> None:
         row = header_bits >> WORD_BITS * (HEADER_WORDS - 1 - word) & (1 << WORD_BITS) - 1
         for index in range(WORD_SYMBOLS):
             cover[PREAMBLE_SYMBOLS + word * WORD_SYMBOLS + index] *= code[row, index]
-
-
-def _header_crc(fields: int, bits: int, uses: int) -> int:
-    # Version and model size are checked but not sent, so that a frame this modem would misread is no frame.
-    return binascii.crc_hqx(bytes((FORMAT_VERSION, bits, uses)) + fields.to_bytes(6), 0xFFFF)
-
-
-def pack_header(header: Header, bits: int, uses: int) -> int:
-    """28 bits of sequence number, 16 of length and 16 of CRC."""
-    fields = header.sequence << 16 | header.payload_bytes
-    return fields << 16 | _header_crc(fields, bits, uses)
-
-
-def parse_header(header_bits: int, bits: int, uses: int) -> Header | None:
-    """None if the CRC fails."""
-    fields, crc = divmod(header_bits, 1 << 16)
-    return Header(*divmod(fields, 1 << 16)) if crc == _header_crc(fields, bits, uses) else None
-
-
-def message_count(payload_bytes: int, bits: int) -> int:
-    return -(-8 * (payload_bytes + CRC_BYTES) // bits)
 
 
 def frame_symbols(payload_symbols: int) -> int:
@@ -156,53 +115,3 @@ def lay_out(payload: IQ, frame: IQ) -> None:
         source, target = payload[first : first + GROUP_PAYLOAD], frame[PREFIX_SYMBOLS + group * GROUP_SYMBOLS :]
         for index in range(len(source)):
             target[index] = source[index]
-
-
-def _scrambler(sequence: int, count: int) -> Bytes:
-    return _pseudo_random_bytes(f"scramble {sequence}", count)
-
-
-def _payload_crc(payload: bytes, sequence: int) -> bytes:
-    return zlib.crc32(payload, sequence).to_bytes(CRC_BYTES)
-
-
-def to_messages(payload: bytes, sequence: int, bits: int) -> NDArray[np.int32]:
-    """Payload and CRC, scrambled and cut into messages of `bits` bits, most significant first."""
-    content = payload + _payload_crc(payload, sequence) + b"\0"  # the zero fills a message
-    messages = np.empty(message_count(len(payload), bits), np.int32)
-    _unpack_bits(np.frombuffer(content, np.uint8), _scrambler(sequence, len(content)), bits, messages)
-    return messages
-
-
-def from_messages(messages: NDArray[np.int32], header: Header, bits: int) -> tuple[bytes, bool]:
-    """The payload, and whether its CRC holds."""
-    sequence, payload_bytes = header.sequence, header.payload_bytes
-    packed = np.empty(payload_bytes + CRC_BYTES, np.uint8)
-    _pack_bits(messages, _scrambler(sequence, len(packed)), bits, packed)
-    content = packed.tobytes()
-    payload = content[:payload_bytes]
-    return payload, content[payload_bytes:] == _payload_crc(payload, sequence)
-
-
-@kernel
-def _pack_bits(messages: NDArray[np.int32], scrambler: Bytes, bits: int, packed: Bytes) -> None:
-    register = held = taken = 0
-    for index in range(len(packed)):
-        while held < 8:
-            register = register << bits | messages[np.uint64(taken)]
-            held += bits
-            taken += 1
-        held -= 8
-        packed[index] = register >> held & 0xFF ^ scrambler[index]
-
-
-@kernel
-def _unpack_bits(packed: Bytes, scrambler: Bytes, bits: int, messages: NDArray[np.int32]) -> None:
-    register = held = taken = 0
-    for index in range(len(messages)):
-        if held < bits:
-            register = register << 8 | packed[np.uint64(taken)] ^ scrambler[np.uint64(taken)]
-            held += 8
-            taken += 1
-        held -= bits
-        messages[index] = register >> held & (1 << bits) - 1

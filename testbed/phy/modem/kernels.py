@@ -7,6 +7,7 @@ wrapped in np.int64, or numba would compile the callee once for each value. Phas
 
 import math
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,12 @@ TINY = 1e-30
 _OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "no_cfunc_wrapper": True, "forceinline": True}
 _INNER_OPTIONS: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
 
-_CHANGED_NS = max(path.stat().st_mtime_ns for path in Path(__file__).parent.glob("*.py"))
+
+@cache
+def _changed_ns(folder: Path) -> int:
+    """When this file or one that imports it last changed, in `folder` or the modem's. No other is compiled."""
+    files = {*folder.glob("*.py"), *Path(__file__).parent.glob("*.py")}
+    return max(path.stat().st_mtime_ns for path in files if b"modem.kernels" in path.read_bytes())
 
 
 def inner(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -34,12 +40,26 @@ def inner(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile a loop that Python calls, and cache it on disk until any file of the modem changes.
+    """Compile a loop that Python calls, and cache it on disk until compiled code in its package changes.
 
     numba itself watches only the function's own file, and would keep stale copies of helpers and constants.
     """
-    function.__qualname__ += f"_{_CHANGED_NS:x}"
+    function.__qualname__ += f"_{_changed_ns(Path(function.__code__.co_filename).parent):x}"
     return numba.njit(function, cache=True, nogil=True, **_OPTIONS)
+
+
+def peak(iq: NDArray[np.complex64]) -> float:
+    """The largest I or Q, or NaN if there is one."""
+    return float(np.int32(_largest_size(iq.ravel().view(np.int32))).view(np.float32))
+
+
+@kernel
+def _largest_size(floats: NDArray[np.int32]) -> np.int32:
+    """Without its sign bit, a float's bits sort as its size does, with NaN on top. This takes one pass, not two."""
+    largest = np.int32(0)
+    for index in range(len(floats)):
+        largest = max(largest, np.int32(floats[index] & 0x7FFFFFFF))
+    return largest
 
 
 @inner

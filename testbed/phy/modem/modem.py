@@ -1,12 +1,11 @@
 """The modem that users see: bytes to a burst, and a capture to frames."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import groupby
 from pathlib import Path
 
-import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -14,82 +13,70 @@ from firmware_interface.errors import InputError, check_whole_number
 from firmware_interface.plain_numbers import plain_number
 from firmware_interface.samples import IQ, MAX_WAVEFORM_SAMPLES
 from testbed.phy.models import LinkModel, load_model
-from testbed.phy.modem import framing, pulse
-from testbed.phy.modem.decisions import SoftDecider
-from testbed.phy.modem.loss_risk import loss_risk
-from testbed.phy.modem.receiver import BurstReceiver, Lock, Reception, find_bursts, may_be_whole
+from testbed.phy.modem import packets
+from testbed.phy.modem.frame import Frame
+from testbed.phy.modem.kernels import peak
+from testbed.phy.modem.packets import Header
+from testbed.phy.modem.single_carrier import SingleCarrier
+from testbed.phy.modem.waveform import Burst, LinkFormat, Waveform
+from testbed.phy.modem.waveforms import DEFAULT_WAVEFORM, load_waveform, waveform_name
 
-RMS_LEVEL = 0.25
-MAX_SAMPLES_PER_SYMBOL = 16
 _SILENCE, _HUGE = 1e-25, 1e25  # beyond these, single precision would overflow
-
-
-class Frame(msgspec.Struct, frozen=True, eq=False):
-    """A burst whose header was read. Its payload may be damaged: see `crc_ok`."""
-
-    payload: bytes
-    crc_ok: bool
-    snr_db: float
-    """Es/N0 after the equaliser, measured on the known symbols."""
-    cfo_hz: float
-    """How far the received carrier lies above the receiver's tuning."""
-    sequence: int
-    start_sample: int
-    """Where the first sample of `modulate`'s burst fell in the capture. Negative if its leading tail was cut."""
-    messages: NDArray[np.int32]
-    """(n,): the model's decisions, to compare with `Modem.messages`."""
-    symbols: IQ
-    """(n, uses): what the model decided on, scaled as its points."""
-    loss_risk: float
-    """A bound on the chance that a frame with this one's noise and echoes is lost."""
-
-    def __repr__(self) -> str:
-        return (
-            f"Frame(sequence={self.sequence}, {len(self.payload)} bytes, crc_ok={self.crc_ok}, "
-            f"snr_db={self.snr_db:.2f}, cfo_hz={self.cfo_hz:.1f}, start_sample={self.start_sample})"
-        )
+_BATCH_SYMBOLS = 1 << 18  # decoded in one call: enough for a decoder's full speed, and little memory
 
 
 class Modem:
-    """Carries bytes between free-running radios on any link model. Threads may share it."""
+    """Carries bytes between free-running radios on any link model, waveform and code. Threads may share it."""
 
     def __init__(
-        self, scheme: str | Path | LinkModel, sample_rate_hz: float = 4e6, samples_per_symbol: int = 2
+        self,
+        scheme: str | Path | LinkModel,
+        sample_rate_hz: float = 4e6,
+        samples_per_symbol: int = 2,
+        *,
+        waveform: str | Waveform = DEFAULT_WAVEFORM,
+        code: None = None,
     ) -> None:
-        """`scheme` is a name such as "qpsk", a model folder, or a model."""
+        """`scheme` is a name such as "qpsk", a model folder, or a model. `samples_per_symbol` is the single carrier's.
+
+        `waveform` and `code` are each a name such as "ofdm" or "ldpc-1/2", an instance, or "file.py:Name".
+        """
         if not (isinstance(plain_number(sample_rate_hz), int | float) and 0 < sample_rate_hz < math.inf):
             raise InputError(f"sample_rate_hz must be a positive number, such as 4e6, not {sample_rate_hz!r}")
         self.sample_rate_hz: float = float(sample_rate_hz)
-        self.samples_per_symbol: int = check_whole_number(
-            "samples_per_symbol", samples_per_symbol, 2, MAX_SAMPLES_PER_SYMBOL
-        )
+        self.waveform: Waveform = _with_oversampling(load_waveform(waveform), samples_per_symbol)
+        self.code = code
         self.model: LinkModel = load_model(scheme)
-        self._decider: SoftDecider = SoftDecider(self.model.points)
-        worst_peak = float(np.abs(self.model.points.view(np.float32)).max()) * pulse.peak_gain(self.samples_per_symbol)
-        self.rms_level: float = min(RMS_LEVEL, 1 / worst_peak)
-        """Of every burst: RMS_LEVEL, or less for a model so peaky that some payload would then pass full scale."""
-        self._transmit_taps = pulse.transmit_taps(self.samples_per_symbol) * np.float32(self.rms_level)
+        self.rms_level: float = self.waveform.rms_level(self.model)
+        """Of every burst."""
+        names = "" if type(self.waveform) is SingleCarrier else waveform_name(self.waveform)
+        self._identity = packets.identity_of(self.model.bits, self.model.uses, names)
+        self._link = LinkFormat(self.model, code is not None, self.sample_rate_hz, self.rms_level, self._symbols_after)
+
+    @cached_property
+    def samples_per_symbol(self) -> float:
+        """The sample rate over the signal's noise bandwidth: Es/N0 is the SNR of the samples times this."""
+        return self.waveform.oversampling()
 
     @cached_property
     def max_payload_bytes(self) -> int:
         """What the header can state, or less where the burst would outgrow a transmitter's buffer."""
-        body = MAX_WAVEFORM_SAMPLES // self.samples_per_symbol - pulse.SPAN_SYMBOLS - framing.PREFIX_SYMBOLS
-        messages = body // framing.GROUP_SYMBOLS * framing.GROUP_PAYLOAD // self.model.uses
-        return min(framing.MAX_PAYLOAD_BYTES, messages * self.model.bits // 8 - framing.CRC_BYTES)
+        if self._burst_samples(packets.MAX_PAYLOAD_BYTES) <= MAX_WAVEFORM_SAMPLES:
+            return packets.MAX_PAYLOAD_BYTES
+        return bisect_right(range(packets.MAX_PAYLOAD_BYTES), MAX_WAVEFORM_SAMPLES, key=self._burst_samples) - 1
 
     def burst_samples(self, payload_bytes: int) -> int:
         """The length of the burst that carries this many bytes."""
-        messages = framing.message_count(self._check_length(payload_bytes), self.model.bits)
-        return (framing.frame_symbols(messages * self.model.uses) + pulse.SPAN_SYMBOLS) * self.samples_per_symbol
+        return self._burst_samples(self._check_length(payload_bytes))
 
     def messages(self, payload: bytes, sequence: int = 0) -> NDArray[np.int32]:
-        """(n,): the messages on the air, which are the payload and its CRC, scrambled by `sequence`."""
+        """(n,): the messages on the air, which are the payload and its CRC, scrambled by `sequence` and coded."""
         if not isinstance(payload, bytes | bytearray | memoryview):
             raise InputError(f"the payload must be bytes, not {type(payload).__name__}: use .encode() or .tobytes()")
         payload = bytes(payload)
         self._check_length(len(payload))
-        sequence = check_whole_number("sequence", sequence, 0, framing.MAX_SEQUENCE)
-        return framing.to_messages(payload, sequence, self.model.bits)
+        sequence = check_whole_number("sequence", sequence, 0, packets.MAX_SEQUENCE)
+        return packets.to_messages(payload, sequence, self.model.bits)
 
     def modulate(self, payload: bytes, sequence: int = 0, perturbation: ArrayLike | None = None) -> IQ:
         """One burst at `rms_level`, with I and Q within full scale. Bursts may follow each other without a gap.
@@ -97,74 +84,92 @@ class Modem:
         `perturbation`, complex (n, uses), is added to the symbols of `messages(payload, sequence)`. A burst that it
         would push past full scale is scaled down as a whole.
         """
-        messages = self.messages(payload, sequence)
-        symbols = self.model.points.take(messages, axis=0)
+        symbols = self.model.points.take(self.messages(payload, sequence), axis=0)
         if perturbation is not None:
             symbols += _check_perturbation(perturbation, symbols.shape)
-        header = framing.Header(int(sequence), len(bytes(payload)))
-        count = framing.frame_symbols(symbols.size)
-        values, cover = np.empty(count, np.complex64), np.empty(count, np.complex64)
-        framing.lay_out(symbols.ravel(), values)
-        framing.write_cover(framing.pack_header(header, self.model.bits, self.model.uses), cover)
-        values *= cover
-        burst = pulse.shape(values, self._transmit_taps)
-        if perturbation is not None:
-            burst /= np.float32(max(1, _peak(burst) * (1 + 1e-6)))
-        return burst
+        header = packets.pack_header(Header(int(sequence), len(bytes(payload))), self._identity)
+        burst = np.ascontiguousarray(self.waveform.modulate(header, symbols.ravel(), self._link), np.complex64)
+        if burst.ndim != 1 or not burst.size or not (highest := peak(burst) * (1 + 1e-6)) < _HUGE:
+            raise InputError(f"{waveform_name(self.waveform)}.modulate must return a 1-D array of finite samples")
+        return burst / np.float32(highest) if highest > 1 else burst
 
     def demodulate(self, iq: ArrayLike) -> list[Frame]:
-        """Every whole burst in `iq`, complex (samples,) on any scale, that was sent with a model of this size."""
-        samples, peak = _check_capture(iq)
-        if peak < _SILENCE:
+        """Every whole burst in `iq`, complex (samples,) on any scale, with this waveform, code and size of model."""
+        samples, highest = _check_capture(iq)
+        if highest < _SILENCE:
             return []
         frames = []
-        for count, run in groupby(self._whole_bursts(samples, peak), key=lambda burst: burst[0]):
-            _, locks, headers = zip(*run, strict=True)
-            receiver = BurstReceiver(count * self.model.uses, self._decider, self.samples_per_symbol)
-            symbols = np.zeros((len(locks), count, self.model.uses), np.complex64)
-            receptions = [
-                receiver.receive(samples, lock, row.ravel()) for lock, row in zip(locks, symbols, strict=True)
-            ]
-            messages = self.model.decode(symbols.ravel()).reshape(len(locks), count)
-            bursts = zip(locks, receptions, headers, messages, symbols, strict=True)
-            for lock, reception, header, decided, received in bursts:
-                if reception:
-                    frames.append(self._frame(lock, reception, header, decided, received))
+        for batch in self._batches(samples):
+            symbols = np.concatenate([burst.symbols for _, burst in batch], dtype=np.complex64)
+            messages = self.model.decode(symbols).reshape(len(batch), -1)
+            for (header, burst), decided in zip(batch, messages, strict=True):
+                payload, crc_ok = packets.from_messages(decided, header, self.model.bits)
+                frames.append(self._frame(header, burst, decided, payload, crc_ok))
         return frames
 
-    def _whole_bursts(self, samples: IQ, peak: float) -> Iterator[tuple[int, Lock, framing.Header]]:
-        """Each with its number of messages."""
-        bits, uses, sps = self.model.bits, self.model.uses, self.samples_per_symbol
-        for lock in find_bursts(samples, peak, sps):
-            if header := framing.parse_header(lock.header_bits, bits, uses):
-                count = framing.message_count(header.payload_bytes, bits)
-                if may_be_whole(samples, lock, count * uses, sps):
-                    yield count, lock, header
+    def _batches(self, samples: IQ) -> Iterator[list[tuple[Header, Burst]]]:
+        """The bursts in order, in runs of one length."""
+        batch: list[tuple[Header, Burst]] = []
+        for burst in self.waveform.demodulate(samples, self._link):
+            if not (header := packets.parse_header(int(burst.header), self._identity)):
+                continue
+            count = self._payload_symbols(header.payload_bytes)
+            if np.shape(burst.symbols) != (count,) or np.shape(burst.noise) not in ((), (count,)):
+                raise InputError(
+                    f"{waveform_name(self.waveform)}.demodulate gave symbols of shape {np.shape(burst.symbols)} and "
+                    f"noise of shape {np.shape(burst.noise)}: give all {count} symbols, flat, with one noise or one "
+                    "for each, and leave out a burst that the capture cuts"
+                )
+            if batch and (header.payload_bytes != batch[0][0].payload_bytes or len(batch) * count >= _BATCH_SYMBOLS):
+                yield batch
+                batch = []
+            batch.append((header, burst))
+        if batch:
+            yield batch
 
-    def _frame(
-        self, lock: Lock, reception: Reception, header: framing.Header, messages: NDArray[np.int32], symbols: IQ
-    ) -> Frame:
-        payload, crc_ok = framing.from_messages(messages, header, self.model.bits)
+    def _frame(self, header: Header, burst: Burst, messages: NDArray[np.int32], payload: bytes, crc_ok: bool) -> Frame:
+        shape, noise = (len(messages), self.model.uses), burst.noise
+        mean_noise = noise.mean() if isinstance(noise, np.ndarray) else noise
         return Frame(
             payload=payload,
             crc_ok=crc_ok,
-            snr_db=-10 * math.log10(reception.noise),
-            cfo_hz=reception.offset * self.sample_rate_hz / self.samples_per_symbol,
+            snr_db=-10 * math.log10(max(mean_noise, _SILENCE)) if burst.snr_db is None else float(burst.snr_db),
+            cfo_hz=float(burst.cfo_hz),
             sequence=header.sequence,
-            start_sample=reception.start_sample,
+            start_sample=int(burst.start_sample),
             messages=messages,
-            symbols=symbols,
-            loss_risk=loss_risk(lock.noise, reception.noise, lock.header_margin),
+            symbols=np.ascontiguousarray(burst.symbols, np.complex64).reshape(shape),
+            loss_risk=float(burst.loss_risk),
+            noise=noise.reshape(shape) if isinstance(noise, np.ndarray) and noise.ndim else float(noise),
+            subcarrier_offsets_hz=burst.subcarrier_offsets_hz,
+            channel=burst.channel,
+            subcarrier_snr_db=burst.subcarrier_snr_db,
         )
+
+    def _symbols_after(self, header_bits: int) -> int | None:
+        header = packets.parse_header(int(header_bits), self._identity)
+        return self._payload_symbols(header.payload_bytes) if header else None
+
+    def _payload_symbols(self, payload_bytes: int) -> int:
+        return packets.message_count(payload_bytes, self.model.bits) * self.model.uses
+
+    def _burst_samples(self, payload_bytes: int) -> int:
+        return int(self.waveform.burst_samples(self._payload_symbols(payload_bytes), self._link))
 
     def _check_length(self, payload_bytes: int) -> int:
         return check_whole_number("payload_bytes", payload_bytes, 0, self.max_payload_bytes)
 
 
-def _peak(iq: IQ) -> float:
-    """The largest I or Q, or NaN if there is one."""
-    rails = iq.view(np.float32)
-    return float(max(rails.max(), -rails.min()))
+def _with_oversampling(waveform: Waveform, samples_per_symbol: int) -> Waveform:
+    chosen, default = SingleCarrier(samples_per_symbol), SingleCarrier()
+    if chosen == default:
+        return waveform
+    if waveform not in (default, chosen):
+        raise InputError(
+            f"samples_per_symbol = {samples_per_symbol} is a setting of the single carrier, and does not fit "
+            f"waveform {waveform_name(waveform)}: leave it out"
+        )
+    return chosen
 
 
 def _check_perturbation(perturbation: ArrayLike, shape: tuple[int, ...]) -> IQ:
@@ -189,8 +194,8 @@ def _check_capture(iq: ArrayLike) -> tuple[IQ, float]:
     if not samples.size:
         raise InputError("the capture is empty: capture at least twice burst_samples() to hold a whole burst")
     samples = np.require(samples, np.complex64, ["C", "A", "W"])  # one array type, so that the kernels compile once
-    peak = _peak(samples)
-    if not peak < _HUGE:
+    highest = peak(samples)
+    if not highest < _HUGE:
         first = np.argmin(np.abs(samples.view(np.float32)) < _HUGE) // 2
         raise InputError(f"the capture holds NaN, infinity or values over {_HUGE:g}, first at sample {first}")
-    return samples, peak
+    return samples, highest

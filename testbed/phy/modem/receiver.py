@@ -83,7 +83,7 @@ class BurstReceiver:
     """For bursts of one length, one at a time. Its arrays are made once, which saves short bursts a tenth."""
 
     def __init__(self, payload_symbols: int, decider: SoftDecider, sps: int) -> None:
-        count = framing.frame_symbols(payload_symbols)
+        self.payload_symbols, count = payload_symbols, framing.frame_symbols(payload_symbols)
         self._decider, self._sps, self._sampler = decider, sps, Sampler(count, sps)
         self._cover, self._equalised, self._values, self._expected = np.empty((4, count), np.complex64)
         self._phases = np.empty(count, np.float32)

@@ -1,0 +1,68 @@
+"""The default waveform: root-raised-cosine pulses on one carrier."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from firmware_interface.errors import check_whole_number
+from firmware_interface.samples import IQ
+from testbed.phy.models import LinkModel
+from testbed.phy.modem import framing, pulse
+from testbed.phy.modem.kernels import peak
+from testbed.phy.modem.loss_risk import loss_risk
+from testbed.phy.modem.receiver import BurstReceiver, find_bursts, may_be_whole
+from testbed.phy.modem.waveform import RMS_LEVEL, Burst, LinkFormat, Waveform
+
+MAX_SAMPLES_PER_SYMBOL = 16
+
+
+@dataclass(frozen=True)
+class SingleCarrier(Waveform):
+    """One carrier, with a preamble, a header and a pilot in every 32 symbols."""
+
+    samples_per_symbol: int = 2
+
+    def __post_init__(self) -> None:
+        checked = check_whole_number("samples_per_symbol", self.samples_per_symbol, 2, MAX_SAMPLES_PER_SYMBOL)
+        object.__setattr__(self, "samples_per_symbol", checked)
+
+    def rms_level(self, model: LinkModel) -> float:
+        """Less than the usual level for a model so peaky that some payload would then pass full scale."""
+        return min(RMS_LEVEL, 1 / (peak(model.points) * pulse.peak_gain(self.samples_per_symbol)))
+
+    def oversampling(self) -> int:
+        return self.samples_per_symbol
+
+    def occupied_band(self) -> float:
+        return (1 + pulse.ROLLOFF) / self.samples_per_symbol
+
+    def burst_samples(self, payload_symbols: int, link: LinkFormat) -> int:
+        return (framing.frame_symbols(payload_symbols) + pulse.SPAN_SYMBOLS) * self.samples_per_symbol
+
+    def modulate(self, header: int, symbols: IQ, link: LinkFormat) -> IQ:
+        count = framing.frame_symbols(len(symbols))
+        values, cover = np.empty(count, np.complex64), np.empty(count, np.complex64)
+        framing.lay_out(symbols, values)
+        framing.write_cover(header, cover)
+        values *= cover
+        return pulse.shape(values, pulse.transmit_taps(self.samples_per_symbol) * np.float32(link.rms_level))
+
+    def demodulate(self, iq: IQ, link: LinkFormat) -> Iterator[Burst]:
+        sps, receiver = self.samples_per_symbol, None
+        for lock in find_bursts(iq, peak(iq), sps):
+            count = link.payload_symbols(lock.header_bits)
+            if count is None or not may_be_whole(iq, lock, count, sps):
+                continue
+            if receiver is None or receiver.payload_symbols != count:
+                receiver = BurstReceiver(count, link.decider, sps)
+            symbols = np.empty(count, np.complex64)
+            if reception := receiver.receive(iq, lock, symbols):
+                yield Burst(
+                    lock.header_bits,
+                    symbols,
+                    reception.noise,
+                    reception.start_sample,
+                    cfo_hz=reception.offset * link.sample_rate_hz / sps,
+                    loss_risk=loss_risk(lock.noise, reception.noise, lock.header_margin),
+                )
