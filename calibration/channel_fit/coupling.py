@@ -96,15 +96,14 @@ class CoupledGrid:
 
     def weakest_states(self, start: NDArray) -> States:
         """States near `start` that no change of one or two brings closer to a null, (rows, columns)."""
-        shape, pairs = self.weights.shape, pair_terms(self.factors)
+        return descend_to_null(self.terms_near, np.ravel(start)).reshape(self.weights.shape)
+
+    def terms_near(self, states: States) -> tuple[complex, Complex]:
+        """The field of `states`, and what each element would add in each state beside them: (elements, states)."""
+        grid, pairs = states.reshape(self.weights.shape), pair_terms(self.factors)
         alone = self.weights[..., None] * self.factors
-
-        def terms_near(states: States) -> tuple[complex, Complex]:
-            grid = states.reshape(shape)
-            terms = alone + _beside(grid, self.right, pairs) + _beside(grid.T, self.below.T, pairs).swapaxes(0, 1)
-            return complex(self.fields(grid)), terms.reshape(states.size, -1)
-
-        return descend_to_null(terms_near, np.ravel(start)).reshape(shape)
+        terms = alone + _beside(grid, self.right, pairs) + _beside(grid.T, self.below.T, pairs).swapaxes(0, 1)
+        return complex(self.fields(grid)), terms.reshape(states.size, -1)
 
     def _strongest_by_columns(self, thorough: bool) -> States:
         static = self.static + pair_terms(self.factors).mean() * (self.below.sum() + self.right.sum())

@@ -67,6 +67,10 @@ class Scan:
     sample_step: float = 0.0
     """The smallest difference between two sample values, which tells the resolution. It is 0 if all were alike."""
 
+    def noise_power_at(self, gain_db: float) -> float:
+        """Across the whole sample rate, referred to that gain of the receiver by the nominal step."""
+        return float(self.floor * BLOCK * 10 ** ((gain_db - self.settings.gain_db) / 10))
+
 
 @dataclass(frozen=True)
 class Heard:

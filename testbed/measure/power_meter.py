@@ -18,7 +18,7 @@ from testbed.rig import Rig
 class AnalyserMeter:
     """The power gain between an analyser's ports, at the rig's carrier."""
 
-    noise_power = 0.0
+    noise_power = band_noise_power = 0.0
     """An analyser does not say."""
 
     def __init__(self, rig: Rig, name: str) -> None:
@@ -120,6 +120,11 @@ class PowerMeter:
     def noise_power(self) -> Any:
         """What the last reading would have been without the tone. It is 0 for an analyser."""
         return self._as_asked([meter.noise_power for meter in self.meters])
+
+    @property
+    def band_noise_power(self) -> Any:
+        """The noise across the sample rate, measured on entry with the transmitter silent. It is 0 for an analyser."""
+        return self._as_asked([meter.band_noise_power for meter in self.meters])
 
     def _as_asked(self, powers: list[float]) -> Any:
         return np.array(powers) if self._gives_array else powers[0]

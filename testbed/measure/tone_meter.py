@@ -36,6 +36,8 @@ class ToneMeter(RigMeasurement):
         """Where the tone is, and what else is on the air."""
         self.noise_power = 0.0
         """What the last reading would have been without the tone."""
+        self.band_noise_power = 0.0
+        """Across the sample rate, with the transmitter silent."""
 
     def __call__(self, pattern: ArrayLike) -> float:
         self.hold.claim()
@@ -75,6 +77,7 @@ class ToneMeter(RigMeasurement):
         self._scale, self._scaled_gain_db = 1.0, self.hold.rx_gain_db
         self._measured_scales = {self.hold.rx_gain_db: 1.0}
         self.link.find()
+        self.band_noise_power = self.link.quiet.noise_power_at(self._scaled_gain_db)
 
     def _follow_gain(self) -> None:
         """Each gain has one scale, found from the nearest measured one, so errors do not pile up as the gain moves."""

@@ -11,7 +11,7 @@ from calibration.measure.borrowed_panel import borrowed_panel
 from calibration.measure.channel import refusals
 from calibration.measure.channel.alignment import aligned, centred, fill_covered, power_of
 from calibration.measure.channel.blocks import covered_tones
-from calibration.measure.channel.comb import Comb, Floats, Response
+from calibration.measure.channel.comb import COMB_RMS, RATE_PER_BANDWIDTH, Comb, Floats, Response
 from calibration.measure.channel.comb_signal import CombSignal
 from calibration.measure.channel.listener import CombListener
 from calibration.measure.channel.pacing import Pacing
@@ -79,6 +79,11 @@ class ChannelLink:
         self._stated_rx_gain_db = self._hold.rx_gain_db
         self.signal.start()
         self._follow_conditions()
+
+    @property
+    def band_noise_power(self) -> float:
+        """The receiver's noise within the band, over the comb's power at its full amplitude."""
+        return self.signal.quiet.noise_power_at(self._stated_rx_gain_db) / RATE_PER_BANDWIDTH / COMB_RMS**2
 
     def new_set(self) -> None:
         """Forget the references, after the bench was changed on purpose."""

@@ -137,6 +137,11 @@ class ChannelMeter:
         source = self._source
         return self._entered_radios().link.typical_power if isinstance(source, RadioChannels) else source.typical_power
 
+    @property
+    def band_noise_power(self) -> float:
+        """|H|² over this is a tone's SNR, for a signal of rms 0.5 that fills the band. It is 0 for an analyser."""
+        return self._entered_radios().link.band_noise_power if isinstance(self._source, RadioChannels) else 0.0
+
     def _entered_radios(self) -> RadioChannels:
         assert isinstance(self._source, RadioChannels)
         if not hasattr(self._source, "link"):
