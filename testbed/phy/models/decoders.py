@@ -54,10 +54,19 @@ class DenseDecoder:
         """Fill `messages` (n,) from finite `rails` (n, 2 * uses)."""
         for start in range(0, len(rails), _DENSE_ROWS):
             rows = slice(start, start + _DENSE_ROWS)
-            values = rails[rows]
-            for layer in self.layers[:-1]:
-                values = np.maximum(values @ layer[:, :-1].T + layer[:, -1], 0)
+            values = self._last_inputs(rails[rows])
             rank_outputs(values, self.layers[-1], messages[rows], np.empty((2, len(values)), np.float32))
+
+    def scores(self, rails: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Every output, (messages, n), for `rails` (n, 2 * uses)."""
+        values = np.ones((self.layers[-1].shape[1], len(rails)), np.float32)
+        values[:-1] = self._last_inputs(rails).T
+        return self.layers[-1] @ values
+
+    def _last_inputs(self, values: NDArray[np.float32]) -> NDArray[np.float32]:
+        for layer in self.layers[:-1]:
+            values = np.maximum(values @ layer[:, :-1].T + layer[:, -1], 0)
+        return values
 
     def fits(self, order: int, uses: int) -> bool:
         if not all(layer.ndim == 2 and layer.dtype == np.float32 and np.isfinite(layer).all() for layer in self.layers):
@@ -86,9 +95,19 @@ class TracedDecoder:
     def decide(self, rails: NDArray[np.float32], messages: NDArray[np.int32]) -> None:
         """Fill `messages` (n,) from finite `rails` (n, 2 * uses)."""
         for start in range(0, len(rails), TRACED_ROWS):
-            rows = rails[start : start + TRACED_ROWS]
-            scores = self.graph(np.resize(rows, TRACED_ROWS * rails.shape[1])).reshape(TRACED_ROWS, -1)
-            messages[start : start + TRACED_ROWS] = self.labels[scores[: len(rows)].argmax(axis=1)]
+            rows = slice(start, start + TRACED_ROWS)
+            messages[rows] = self.labels[self._outputs(rails[rows]).argmax(axis=1)]
+
+    def scores(self, rails: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Every message's output, (messages, n), for `rails` (n, 2 * uses)."""
+        scores = np.empty((len(self.labels), len(rails)), np.float32)
+        for start in range(0, len(rails), TRACED_ROWS):
+            rows = slice(start, start + TRACED_ROWS)
+            scores[self.labels, rows] = self._outputs(rails[rows]).T
+        return scores
+
+    def _outputs(self, rails: NDArray[np.float32]) -> NDArray[np.float32]:
+        return self.graph(np.resize(rails, TRACED_ROWS * rails.shape[1])).reshape(TRACED_ROWS, -1)[: len(rails)]
 
     def fits(self, order: int, uses: int) -> bool:
         outputs = self.graph(np.ones(TRACED_ROWS * 2 * uses)).size

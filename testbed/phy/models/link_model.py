@@ -11,10 +11,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from firmware_interface.errors import InputError, check_whole_number
 from testbed.phy.models.decoders import CompiledDecoder, decoder_from_arrays
+from testbed.phy.models.soft_bits import Demapper, white_noise_demapper
 from testbed.phy.models.storage import Arrays, ModelFormat, digest_of, under_prefix, with_prefix
 
 MAX_BITS = 8
 MAX_USES = 8
+_NOISE_RANGE = (1e-12, 1e12)  # beyond it, every bit is certain or unknown
 
 
 class _Description(msgspec.Struct):
@@ -82,15 +84,42 @@ class LinkModel:
 
     def decode(self, symbols: ArrayLike) -> NDArray[np.int32]:
         """Equalised symbols (n, uses), or (n * uses,), on the scale of `points`, to messages (n,)."""
+        rails = self._rails(symbols)
+        messages = np.empty(len(rails), np.int32)
+        self.decoder.decide(rails, messages)
+        return messages
+
+    def soft_bits(self, symbols: ArrayLike, noise: ArrayLike) -> NDArray[np.float32]:
+        """Symbols as for `decode`, to each bit's ln(P(0) / P(1)), (n, bits), with a message's highest bit first.
+
+        `noise` is the noise power in one complex use, 10 ** (-esn0_db / 10): one number, one for each message, or one
+        for each symbol. It is infinite for a symbol that was lost.
+        """
+        rails = self._rails(symbols)
+        noise = np.asarray(noise)
+        if noise.dtype.kind not in "fiu" or noise.size not in (1, len(rails), len(rails) * self.uses):
+            raise InputError(
+                f"noise must be one real power, or one for each of the {len(rails) * self.uses} symbols, "
+                f"not {noise.dtype} of shape {noise.shape}"
+            )
+        if not (noise >= 0).all():
+            raise InputError(f"noise is a power, so it cannot be {noise.min()}: for an SNR, give 10 ** (-esn0_db / 10)")
+        noise = np.clip(noise, *_NOISE_RANGE).astype(np.float32)
+        by_use = noise.reshape(len(rails), -1) if noise.size > 1 else np.full((len(rails), 1), noise.ravel()[:1].sum())
+        return self._demapper.soft_bits(rails, by_use.mean(axis=1), self.bits)
+
+    @cached_property
+    def _demapper(self) -> Demapper:
+        return white_noise_demapper(self.points)
+
+    def _rails(self, symbols: ArrayLike) -> NDArray[np.float32]:
         symbols = np.ascontiguousarray(symbols, np.complex64)
         if symbols.shape[1:] not in ((), (self.uses,)) or symbols.size % self.uses:
             raise InputError(f"model {self.name} decodes symbols of shape (n, {self.uses}), not {symbols.shape}")
         rails = symbols.reshape(-1, self.uses).view(np.float32)
         if not np.isfinite(rails).all():
             raise InputError(f"model {self.name} cannot decode symbols that are NaN or infinite")
-        messages = np.empty(len(rails), np.int32)
-        self.decoder.decide(rails, messages)
-        return messages
+        return rails
 
     def save(self, folder: str | Path) -> Path:
         """Write `model.json` and `model.safetensors` into a new or empty folder."""
