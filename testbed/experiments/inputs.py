@@ -5,15 +5,15 @@ from functools import cache
 
 import numpy as np
 
-from firmware_interface.layout import Pattern
 from testbed.experiments.patterns import PatternRule, rule_for
 from testbed.learn.scenario.classifier import Classifier
 from testbed.phy.models import LinkModel, load_model
 from testbed.store.own_code import OwnCode
 from testbed.surface.pattern_files import pattern_text
+from testbed.surface.pattern_reading import FilePattern
 from testbed.surface.selector import ProbeSelector
 
-Input = LinkModel | ProbeSelector | Classifier | Pattern
+Input = LinkModel | ProbeSelector | Classifier | FilePattern
 
 _standard_model = cache(load_model)  # a model keeps its digest, which every point asks for
 
@@ -37,11 +37,11 @@ class Inputs:
 
     def rule(self, label: str) -> PatternRule:
         source = self.code.get(label) or self.items.get(label)
-        is_own = isinstance(source, np.ndarray | ProbeSelector | OwnCode)
+        is_own = isinstance(source, np.ndarray | str | ProbeSelector | OwnCode)
         return rule_for(label, source if is_own else label, self.seed, self.classifier)  # type: ignore[arg-type]
 
     def digests(self) -> dict[str, str]:
         return {
-            label: pattern_text(item) if isinstance(item, np.ndarray) else item.digest
+            label: pattern_text(item) if isinstance(item, np.ndarray | str) else item.digest
             for label, item in self.items.items()
         }

@@ -1,7 +1,7 @@
 """Turns what an experiment names or holds into labelled inputs."""
 
 import re
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from testbed.phy.models import LinkModel, load_model
 from testbed.phy.models.standard import STANDARD_BITS
 from testbed.store.own_code import OwnCode, is_reference, own_code
 from testbed.surface.named_patterns import BUILT_IN, VALID_PATTERNS, built_in_name
-from testbed.surface.pattern_files import load_pattern_source
+from testbed.surface.pattern_files import load_pattern_sources
 from testbed.surface.selector import ProbeSelector
 
 MAX_STATE = 7
@@ -66,7 +66,7 @@ class Loader:
         if isinstance(value, np.ndarray) and value.ndim in (2, 3) and key in _PATTERN_KEYS:
             if value.ndim == 2:
                 return _OBJECT + self._add("pattern", _as_states(value))
-            return [_OBJECT + label for label in self._add_codebook("pattern", value)]
+            return [_OBJECT + label for label in self._add_codebook("pattern", list(_as_states(value)))]
         if isinstance(value, np.generic | np.ndarray) and not value.ndim:
             return value.item()
         if hasattr(value, "to_numpy"):  # a column of pandas or a coordinate of xarray
@@ -142,8 +142,8 @@ class Loader:
             return [built_in]
         if _is_function(name):
             return [self._function(name, "pattern")]
-        valid = f'{NO_PANEL}, random:FIRST-LAST, a function ("file.py:name"), a codebook (.npy), {VALID_PATTERNS}'
-        return self._load("pattern", name, valid, _load_patterns)
+        valid = f'{NO_PANEL}, random:FIRST-LAST, a function ("file.py:name"), a codebook\'s file, {VALID_PATTERNS}'
+        return self._load("pattern", name, valid, load_pattern_sources)
 
     def _function(self, name: str, key: str, *signatures: str) -> str:
         given = self._functions[int(name[1:])] if name.startswith(_FUNCTION) else name
@@ -156,7 +156,7 @@ class Loader:
         self.inputs.code[label := self._new_label(code.name, BUILT_IN_MEASUREMENTS)] = code
         return label
 
-    def _load(self, key: str, name: str, valid: str, load: Callable[[Path], Input]) -> list[str]:
+    def _load(self, key: str, name: str, valid: str, load: Callable[[Path], Input | Sequence[Input]]) -> list[str]:
         if name.startswith(_OBJECT):
             label = name.removeprefix(_OBJECT)
             if not isinstance(self.inputs.items.get(label), _KINDS[key]):
@@ -166,16 +166,16 @@ class Loader:
         if not path.exists():
             raise InputError(f"{key} = {name!r} is not valid, and {path} does not exist: use {valid}")
         if (key, path) not in self._labels:
-            stem, item = path.stem if path.is_file() else path.name, load(path)
-            is_codebook = isinstance(item, np.ndarray) and item.ndim == 3
-            labels = self._add_codebook(stem, np.asarray(item)) if is_codebook else [self._add(stem, item)]
+            stem, loaded = path.stem if path.is_file() else path.name, load(path)
+            items: Sequence[Any] = loaded if isinstance(loaded, list) else [loaded]
+            labels = self._add_codebook(stem, items) if len(items) > 1 else [self._add(stem, items[0])]
             self._labels[key, path], self.inputs.sources[labels[0]] = labels, name
         return self._labels[key, path]
 
-    def _add_codebook(self, name: str, patterns: np.ndarray) -> list[str]:
+    def _add_codebook(self, name: str, patterns: Sequence[Input]) -> list[str]:
         if not 0 < len(patterns) <= MAX_POINTS:
             raise InputError(f"the codebook has {len(patterns)} patterns, and the limit is {MAX_POINTS}, from 1")
-        labels = [self._add(name, pattern) for pattern in _as_states(patterns)]
+        labels = [self._add(name, pattern) for pattern in patterns]
         if labels[0] == name:  # otherwise a file of that name would give other labels
             self.inputs.codebooks[name] = labels
         return labels
@@ -199,18 +199,6 @@ def _built_in_among(labels: tuple[str, ...]) -> list[Any]:
 
 def _is_function(name: str) -> bool:
     return name.startswith(_FUNCTION) or is_reference(name)
-
-
-def _load_patterns(path: Path) -> Input:
-    """As `load_pattern_source`, and also a codebook: a `.npy` array (n, rows, columns)."""
-    if path.suffix.lower() == ".npy":
-        try:
-            states = np.load(path, mmap_mode="r")
-        except (ValueError, EOFError):
-            return load_pattern_source(path)  # which says what such a file has to hold
-        if states.ndim == 3:
-            return np.asarray(states)
-    return load_pattern_source(path)
 
 
 def _as_states(values: np.ndarray) -> np.ndarray:

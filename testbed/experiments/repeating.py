@@ -48,6 +48,8 @@ def copy_inputs(folder: Path, job: Job, record: RunRecord, codes: Mapping[str, O
 
 
 def _copy(folder: Path, label: str, item: Input) -> Path:
+    if isinstance(item, str):
+        return _copy_hex(folder, label, [item])
     path = folder / INPUTS_FOLDER / (f"{label}.csv" if isinstance(item, np.ndarray) else label)
     path.parent.mkdir(exist_ok=True)
     if isinstance(item, np.ndarray):
@@ -69,12 +71,21 @@ def _place_of(labels: list[str], patterns: list[str]) -> slice | None:
 
 
 def _copy_codebook(folder: Path, name: str, patterns: list[Any]) -> str:
+    if isinstance(patterns[0], str):
+        return _copy_hex(folder, name, patterns).relative_to(folder).as_posix()
     path = folder / INPUTS_FOLDER / f"{name}.npy"
     if not path.exists():
         path.parent.mkdir(exist_ok=True)
         with open_atomically(path) as file:
             np.save(file, np.array(patterns))
     return path.relative_to(folder).as_posix()
+
+
+def _copy_hex(folder: Path, name: str, patterns: list[str]) -> Path:
+    path = folder / INPUTS_FOLDER / f"{name}.txt"
+    path.parent.mkdir(exist_ok=True)
+    write_atomically(path, "".join(f"{pattern}\n" for pattern in patterns).encode())
+    return path
 
 
 def _with_paths(experiment: dict[str, Any], paths: dict[str, str], references: dict[str, str]) -> dict[str, Any]:

@@ -13,7 +13,8 @@ from testbed.rig.found_pattern import origin_of
 from testbed.store.seeds import derived_seed
 from testbed.surface.beam_choice import bench_of, choose_beam
 from testbed.surface.codebooks import focused_pattern
-from testbed.surface.pattern_files import STATE_NUMBERS, load_pattern_source
+from testbed.surface.pattern_files import load_pattern_source
+from testbed.surface.pattern_reading import STATE_NUMBERS
 from testbed.surface.selector import ProbeSelector
 
 PatternSource = str | Pattern | ProbeSelector
@@ -25,7 +26,7 @@ BUILT_IN = re.compile(
 )
 VALID_PATTERNS = (
     "plain, all-on, state:N, bench, random, random:N, stripes:N, 0x and hex digits, search, search:METHOD, "
-    "as-recorded, a file of states, or the folder of a search or a selector"
+    "as-recorded, a file of states or of hex, or the folder of a search or a selector"
 )
 SEARCH_BUDGET = 64
 
@@ -63,6 +64,7 @@ def stated_pattern(
     if isinstance(source, np.ndarray):
         if origin := origin_of(source):
             check_same_panel(origin.layout, layout, "the search")
+        _check_not_flat(source, layout)
         _check_states(source, layout)
         return layout.check_pattern(source)
     kind, _, number = str(source).partition(":")
@@ -85,6 +87,14 @@ def stated_pattern(
                 raise InputError('pattern "bench" focuses on the rig file\'s [bench] positions: give tx_m and rx_m')
             return focused_pattern(layout, frequency_hz, bench)
     return layout.pattern_from_hex(str(source))
+
+
+def _check_not_flat(pattern: Pattern, layout: PanelLayout) -> None:
+    if pattern.shape != layout.shape and layout.size in pattern.shape and min(layout.shape) > 1:
+        raise InputError(
+            f"the pattern has shape {pattern.shape}, which looks like flattened patterns, and numpy flattens by rows "
+            f"where MATLAB does by columns: reshape each to (rows, columns) = {layout.shape} before saving"
+        )
 
 
 def _check_states(pattern: Pattern, layout: PanelLayout) -> None:

@@ -36,14 +36,16 @@ def replay(
     scheme: str | Path | LinkModel | None = None,
     *,
     sample_rate_hz: float | None = None,
+    datatype: str | None = None,
     on_frame: Callable[[Frame], None] = lambda frame: None,
     progress: Progress = no_progress,
 ) -> Replay:
     """Demodulate every frame, in memory that does not grow with the file. `start_sample` counts from its start.
 
-    `scheme` defaults to what an experiment's recording was sent with. A raw file needs `sample_rate_hz`.
+    `scheme` defaults to what an experiment's recording was sent with. `recording`, `sample_rate_hz` and `datatype`
+    are as for `ReplayReceiver`.
     """
-    with ReplayReceiver(recording, sample_rate_hz) as receiver:
+    with ReplayReceiver(recording, sample_rate_hz, datatype) as receiver:
         modem = Modem(_model(receiver, Path(recording), scheme), receiver.settings().sample_rate_hz)
         found = bad = 0
         tally: Tally | None = None

@@ -15,7 +15,7 @@ from testbed.experiments.summary import summarise
 from testbed.experiments.tallies import loss_against_theory_db
 from testbed.rig import load_rig
 from testbed.rig.hosting import host_roles
-from testbed.surface.pattern_files import read_pattern_file
+from testbed.surface.pattern_files import load_pattern_source
 
 BRIEF = {"symbols": 8000}
 
@@ -225,19 +225,19 @@ def test_bad_experiments_are_refused_before_anything_is_measured(run, tmp_path, 
 )
 def test_pattern_files_as_people_save_them(tmp_path, text):
     (tmp_path / "pattern.csv").write_bytes(text.encode())
-    assert read_pattern_file(tmp_path / "pattern.csv").tolist() == [[True, False, False], [False, True, True]]
+    assert load_pattern_source(tmp_path / "pattern.csv").tolist() == [[True, False, False], [False, True, True]]
 
 
 @pytest.mark.parametrize("cell", ["NaN", "#REF!", "8", "-1"])
 def test_a_pattern_row_with_another_value_is_named_and_not_skipped(tmp_path, cell):
     (tmp_path / "pattern.csv").write_text(f"1,0,0\n{cell},1,1\n0,1,1\n")
     with pytest.raises(InputError, match=f"line 2, has '{cell.lower()}'"):
-        read_pattern_file(tmp_path / "pattern.csv")
+        load_pattern_source(tmp_path / "pattern.csv")
 
 
 def test_comments_in_a_pattern_file_are_passed_over(tmp_path):
     (tmp_path / "pattern.txt").write_text("#0 1 0\n1 0 0 #top\n0 1 1 # bottom\n")
-    assert read_pattern_file(tmp_path / "pattern.txt").tolist() == [[1, 0, 0], [0, 1, 1]]
+    assert load_pattern_source(tmp_path / "pattern.txt").tolist() == [[1, 0, 0], [0, 1, 1]]
 
 
 def test_an_overlay_names_a_run_that_has_no_place_on_an_axis(run, tmp_path):

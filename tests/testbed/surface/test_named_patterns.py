@@ -10,7 +10,7 @@ from testbed import hidden_truth
 from testbed.rig import load_rig, open_rig
 from testbed.rig.found_pattern import FoundPattern, Origin, origin_of
 from testbed.surface.named_patterns import pattern_on_rig, pattern_source, stated_pattern
-from testbed.surface.pattern_files import keep_pattern_file, load_pattern_source, pattern_text, read_pattern_file
+from testbed.surface.pattern_files import keep_pattern_file, load_pattern_source, pattern_text
 
 FREQUENCY_HZ = 5.53e9
 BENCH = BenchGeometry((-1.0, 0.1, 1.7), (0.3, -0.2, 2.0))
@@ -72,7 +72,7 @@ def test_focusing_with_measured_reflections_is_the_best_of_all_patterns(states):
 )
 def test_files_with_more_states_are_told_from_one_bit_files_with_headings(tmp_path, text, rows, dtype):
     (tmp_path / "pattern.csv").write_text(text)
-    pattern = read_pattern_file(tmp_path / "pattern.csv")
+    pattern = load_pattern_source(tmp_path / "pattern.csv")
     assert (pattern.tolist(), pattern.dtype) == (rows, dtype)
 
 

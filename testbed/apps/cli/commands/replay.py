@@ -12,9 +12,10 @@ app = typer.Typer()
 
 @app.command()
 def replay(
-    recording: Annotated[Path, typer.Argument(help="A SigMF recording, or a raw .cf32 or .ci16 file.")],
+    recording: Annotated[Path, typer.Argument(help="SigMF, .npy, .mat or raw samples; FILE/NAME of several.")],
     scheme: Annotated[str | None, typer.Option(help="A scheme or model folder; by default the recorded one.")] = None,
     sample_rate_hz: Annotated[float | None, typer.Option(help="For a file that does not state it.")] = None,
+    datatype: Annotated[str | None, typer.Option(help="Of raw samples, such as complex64 or int16.")] = None,
     out: Annotated[Path | None, typer.Option(help="A new CSV file, for a row per frame.")] = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -22,9 +23,13 @@ def replay(
     from testbed.experiments.recordings.replay import frames_table, replay
 
     with show_progress() as progress, frames_table(out) as on_frame:
-        result = replay(recording, scheme, sample_rate_hz=sample_rate_hz, on_frame=on_frame, progress=progress)
+        result = replay(
+            recording, scheme, sample_rate_hz=sample_rate_hz, datatype=datatype, on_frame=on_frame, progress=progress
+        )
     counts = {"samples": result.samples, "frames_found": result.frames_found, "frames_bad_crc": result.frames_bad_crc}
     text = f"{result.frames_found} frames in {result.samples} samples, {result.frames_bad_crc} with a bad CRC."
+    if not result.frames_found:
+        text += " Check the scheme, the sample rate and, for a raw file, --datatype."
     if tally := result.tally:
         text += (
             f"\n{tally.frames_lost} of {tally.frames_sent} frames lost. SER {tally.ser:.3g} "

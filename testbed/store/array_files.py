@@ -1,0 +1,78 @@
+"""Reads the numpy and MATLAB files that users bring. Nothing is unpickled, and nothing expands without a limit."""
+
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from firmware_interface.errors import InputError
+
+ARRAY_SUFFIXES = (".npy", ".npz", ".mat")
+_MATLAB_HEADER_BYTES, _MATLAB_TAG_BYTES, _MATLAB_COMPRESSED = 128, 8, 15
+
+
+def read_arrays(path: Path, max_bytes: int) -> dict[str, Any]:
+    """The variables by name. A `.npy` file has one, which is mapped and so may be of any size.
+
+    MATLAB's cell arrays become lists or arrays of objects, and its structures become dicts.
+    """
+    try:
+        match path.suffix.lower():
+            case ".npy":
+                return {path.stem: np.lib.format.open_memmap(path, mode="r")}
+            case ".npz":
+                return _read_numpy_archive(path, max_bytes)
+            case _:
+                return _read_matlab(path, max_bytes)
+    except InputError:
+        raise
+    except (ValueError, TypeError, IndexError, EOFError, OSError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(
+            f"{path} cannot be read ({error}): save it again as plain arrays of numbers or text, not of Python objects"
+        ) from None
+
+
+def check_expanded_size(path: Path, size_bytes: int, max_bytes: int) -> None:
+    if size_bytes > max_bytes:
+        raise InputError(
+            f"{path} expands to over {max_bytes >> 20:,} MiB, the limit for such a file: "
+            "split it, or store it in a form that is not compressed"
+        )
+
+
+def _read_numpy_archive(path: Path, max_bytes: int) -> dict[str, Any]:
+    with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+        check_expanded_size(path, sum(member.file_size for member in archive.zip.infolist()), max_bytes)
+        return dict(archive)
+
+
+def _read_matlab(path: Path, max_bytes: int) -> dict[str, Any]:
+    from scipy.io import matlab  # slow to load
+
+    check_expanded_size(path, path.stat().st_size, max_bytes)
+    try:
+        major_version, _ = matlab.matfile_version(path)
+    except matlab.MatReadError as error:
+        raise ValueError(error) from None
+    if major_version == 2:
+        raise InputError(f"{path} is in MATLAB's format 7.3: save it again with save(..., '-v7')")
+    if major_version == 1:
+        check_expanded_size(path, _matlab_expanded_bytes(path, max_bytes), max_bytes)
+    variables = matlab.loadmat(path, simplify_cells=True)
+    return {name: value for name, value in variables.items() if not name.startswith("__")}
+
+
+def _matlab_expanded_bytes(path: Path, max_bytes: int) -> int:
+    """scipy has no limit of its own, and the sizes that a file states need not be true. Counting stops at the limit."""
+    total_bytes = 0
+    with path.open("rb") as file:
+        order = "<" if file.read(_MATLAB_HEADER_BYTES).endswith(b"IM") else ">"
+        while total_bytes <= max_bytes and (tag := file.read(_MATLAB_TAG_BYTES)):
+            kind, size_bytes = np.frombuffer(tag, f"{order}u4").tolist()
+            content = file.read(min(size_bytes, max_bytes))
+            if kind == _MATLAB_COMPRESSED:
+                content = zlib.decompressobj().decompress(content, max_bytes - total_bytes + 1)
+            total_bytes += len(content)
+    return total_bytes
