@@ -78,13 +78,16 @@ def _patterns_in(value: Any, path: Path, name: str = "") -> list[FilePattern]:
     if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
         return _stack(value, where, is_matlab=path.suffix.lower() == ".mat")
     items = value if isinstance(value, list) else value.ravel().tolist()
-    if isinstance(value, list) and items and isinstance(items[0], list) and _is_number(next(iter(items[0]), None)):
+    if _is_matrix(items):
         return [_checked_states(items, where)]
     return [pattern for item in items for pattern in _patterns_in(item, path, name)]
 
 
-def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float)
+def _is_matrix(items: list[Any]) -> bool:
+    """Also one with a damaged cell, which must be refused rather than passed over."""
+    cells = [cell for row in items if isinstance(row, list) for cell in row]
+    has_hex = any(isinstance(cell, str) and _HEX.search(cell.lower()) for cell in cells)
+    return not has_hex and any(isinstance(cell, int | float) for cell in cells)
 
 
 def _stack(states: np.ndarray, where: str, is_matlab: bool) -> list[FilePattern]:

@@ -17,12 +17,13 @@ from firmware_interface.user_code import load_reference
 from testbed.apps.benchmark.record import COLUMNS, COMMAND, Benchmark, BenchmarkSettings, read_benchmark
 from testbed.apps.benchmark.trials import Trials, run_trials
 from testbed.experiments.workers import MAX_WORKERS
+from testbed.learn.selectors.as_method import SELECTOR, learned_selector
 from testbed.store.own_code import OwnCode, is_reference, own_code
 from testbed.store.progress import Progress, no_progress
 from testbed.store.run_folder import RunFolder
 from testbed.store.versions import code_digest
 from testbed.surface.rooms import RoomFamily, room_family
-from testbed.surface.search.methods import METHODS, GivenMethods, named_methods
+from testbed.surface.search.methods import METHODS, GivenMethod, GivenMethods, Method, named_methods
 from testbed.surface.search.opening import begin_with_code, codes_of, refuse_changed_code
 from testbed.surface.search.run import check_request
 
@@ -35,7 +36,7 @@ GivenFamilies = GivenFamily | Mapping[str, GivenFamily] | Iterable[GivenFamily]
 
 
 def benchmark_methods(
-    methods: GivenMethods = METHODS,
+    methods: GivenMethods | None = None,
     *,
     rooms: int = 30,
     budgets: Iterable[int] = (32, 64, 128),
@@ -52,7 +53,8 @@ def benchmark_methods(
 
     Args:
         methods: names of ours, and functions `(measure, layout, frequency_hz, budget, rng) -> pattern` or
-            "file.py:name", as a list or as a dict by the names to show. By default all ours.
+            "file.py:name", as a list or as a dict by the names to show. By default all ours. Here
+            "selector", the learned selector, is one of ours too.
         rooms: of each family.
         budgets: of readings, as for `search_pattern`: those that verify the gain count too.
         seed: fixes the rooms, the noise and each method's `rng`.
@@ -67,7 +69,8 @@ def benchmark_methods(
         An object with `results` (a row for each search), `table()`, `summary()` and `figure()`.
     """
     changes = {key: value for key, value in (("layout", layout), ("frequency_hz", frequency_hz)) if value is not None}
-    chosen, drawn = named_methods(methods), _named_families(families, changes)
+    drawn = named_families(families, changes)
+    chosen = named_methods(_with_selector(our_methods(drawn.values()) if methods is None else methods))
     channels = {name: own_code(family.channel, "channel") for name, family in drawn.items() if family.channel}
     rooms, budgets = check_whole_number("rooms", rooms, 1, MAX_TRIALS), _checked_budgets(budgets, drawn, seed)
     tables = {name: _as_table(family, channels.get(name)) for name, family in drawn.items()}
@@ -88,6 +91,25 @@ def benchmark_methods(
 
         write_benchmark_report(folder.path)
     return benchmark
+
+
+def our_methods(families: Iterable[RoomFamily]) -> list[str]:
+    """Those that suit all these rooms. On tiles, a selector needs the antennas' positions."""
+    suits_selector = all(not family.layout.tiles or family.bench_error_m is not None for family in families)
+    return [*METHODS, SELECTOR] if suits_selector else list(METHODS)
+
+
+def _with_selector(methods: GivenMethods) -> GivenMethods:
+    """The search cannot know this name, since training lies in a room above it."""
+
+    def resolved(method: GivenMethod) -> GivenMethod:
+        return Method(SELECTOR, learned_selector, None) if method == SELECTOR else method
+
+    if isinstance(methods, Mapping):
+        return {name: resolved(method) for name, method in methods.items()}
+    if isinstance(methods, str) or not isinstance(methods, Iterable):
+        return [resolved(methods)]
+    return [resolved(method) for method in methods]
 
 
 def _run_in_memory(trials: Trials, settings: BenchmarkSettings, workers: int, progress: Progress) -> Benchmark:
@@ -131,7 +153,7 @@ def _run_in_folder(
     return benchmark
 
 
-def _named_families(given: GivenFamilies, changes: dict[str, Any]) -> dict[str, RoomFamily]:
+def named_families(given: GivenFamilies, changes: dict[str, Any]) -> dict[str, RoomFamily]:
     if isinstance(given, Mapping):
         named = [(str(name), family) for name, family in given.items()]
     else:

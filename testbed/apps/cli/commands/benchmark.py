@@ -10,7 +10,7 @@ from testbed.apps.cli.common import JsonOption, SeedOption, print_result, show_p
 
 app = typer.Typer()
 
-METHOD_HELP = "A method of `search`, or your own as file.py:name. Repeat it. All ours run too, unless one is named."
+METHOD_HELP = "A method of `search`, selector, or your file.py:name. Repeat it. All ours run too, unless one is named."
 FAMILY_HELP = (
     "Rooms: ordinary (default), near, no-static, echoes, weak, drift, interference, coupled, miswired, surveyed, "
     "complex, or your own RoomFamily as file.py:name. Repeat it."
@@ -31,13 +31,14 @@ def benchmark(
 ) -> None:
     """Run search methods over simulated rooms, and state their loss to the true optimum."""
     from firmware_interface.errors import InputError
-    from testbed.apps.benchmark.run import benchmark_methods
+    from testbed.apps.benchmark.run import benchmark_methods, named_families, our_methods
+    from testbed.learn.selectors.as_method import SELECTOR
     from testbed.rig import load_rig
     from testbed.store.folders import output_folder
     from testbed.store.run_folder import RunFolder
-    from testbed.surface.search.methods import beside_ours
 
-    options: dict[str, Any] = {key: value for key, value in (("budgets", budget), ("families", family)) if value}
+    options: dict[str, Any] = {"budgets": budget} if budget else {}
+    panel: dict[str, Any] = {}
     if rig is not None:
         settings = load_rig(rig)
         settings.require("a benchmark with --rig", "panel")
@@ -46,12 +47,15 @@ def benchmark(
                 f"the rig {rig} does not state its panel's layout: describe the panel in a simulated rig's file, or "
                 "pass layout=rig.panel.layout to testbed.benchmark_methods"
             )
-        options |= {"layout": settings.layout, "frequency_hz": settings.frequency_hz}
+        panel = {"layout": settings.layout, "frequency_hz": settings.frequency_hz}
+    families, methods = named_families(family or "ordinary", panel), method or []
+    ours = our_methods(families.values())
     with nullcontext(out.expanduser()) if out else output_folder(None, "benchmark") as folder:
         try:
             with show_progress() as progress:
                 found = benchmark_methods(
-                    beside_ours(method or []),
+                    methods if set(methods) & {*ours, SELECTOR} else [*ours, *methods],
+                    families=families,
                     rooms=rooms,
                     seed=seed,
                     out=folder,

@@ -8,7 +8,9 @@ import pytest
 
 import testbed
 from firmware_interface.errors import InputError
+from firmware_interface.tiles import TilePlace
 from testbed.apps.benchmark.record import median_with_interval
+from testbed.apps.benchmark.run import our_methods
 from testbed.apps.rebuilding import rebuild_report
 
 SMALL = testbed.PanelLayout(6, 6, 0.025, 0.025)
@@ -132,3 +134,13 @@ def test_the_command_takes_own_methods_and_rooms_and_its_report_runs_none_of_the
     page = rebuild_report(tmp_path / printed["folder"]).read_text()
     assert all(words in page for words in ("1 x 32", "mine.py", "too few for an interval"))
     assert (tmp_path / printed["folder"] / "figures" / "loss.pdf").exists() and not (tmp_path / "loaded").exists()
+
+
+def test_the_learned_selector_is_a_method_on_tiles_of_two_bits():
+    places = [TilePlace(position_m=(right_m, 0, 0)) for right_m in (-0.05, 0.05)]
+    layout = testbed.PanelLayout(rows=4, columns=4, states=4).tiled(places)
+    assert "selector" not in our_methods([testbed.room_family("ordinary", layout=layout)])
+    options = {"rooms": 1, "budgets": [20], "families": "surveyed", "layout": layout, "workers": 1}
+    results = testbed.benchmark_methods(["selector", "random"], **options).results.set_index("method")
+    assert results["readings"]["selector"] == 20
+    assert results["loss_db"]["selector"] < min(1.5, results["loss_db"]["random"])
