@@ -59,7 +59,7 @@ class Air:
             for name, keys in {**transmitters, **receivers}.items()
             if name not in MAIN_PAIR
         }
-        self.scene = Scene(settings, layout, bench, frequency_hz, named_antennas)
+        self.scene = Scene(settings, layout, bench, frequency_hz, named_antennas, transmitters)
         self.settling = Settling(settings.panel, layout or PanelLayout(1, 1))
         """Its `duration_s` is the time from latching a pattern until the last element rests."""
         self.lock = threading.RLock()

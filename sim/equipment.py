@@ -43,7 +43,8 @@ class Equipment:
                     )
             for name in named:
                 is_placed = radios[name].position_m or (name in tables and tables[name].position_m)
-                _check_named_radio(settings, f"{kind}.{name}", bool(is_placed))
+                is_on_mast = kind == "transmitters" and settings.channel.at_panel
+                _check_named_radio(settings, f"{kind}.{name}", bool(is_placed) or is_on_mast)
 
 
 def _check_named_radio(settings: SimSettings, table: str, is_placed: bool) -> None:
@@ -53,8 +54,8 @@ def _check_named_radio(settings: SimSettings, table: str, is_placed: bool) -> No
             f"[{table}] cannot be simulated: [sim.channel] states the channel between tx and rx alone, as a twin's "
             "does. Remove that radio, or the stated channel."
         )
-    if channel.is_room and not is_placed:
+    if channel.has_geometry and not is_placed:
         raise InputError(
-            f"[{table}] has no place in the simulated room: give it position_m = [right, up, out] in metres, "
+            f"[{table}] has no place on the simulated bench: give it position_m = [right, up, out] in metres, "
             f"there or in [sim.{table}]"
         )

@@ -66,6 +66,9 @@ def why_not_modelled(settings: SimSettings, key: str) -> str | None:
     if (channel := _channel_in_place_of_room(settings)) is None:
         return None
     key = _as_main_key(key)
+    if settings.channel.at_panel:
+        is_idle = key == "tx.position_m" or key.startswith("room.")
+        return f"the channel is {channel}, which has a mast and no room" if is_idle else None
     if key in _ROOM_KEYS or key.startswith("room."):
         return f"the channel is {channel}, which models no room, positions or panel geometry"
     if key in _ANTENNA_KEYS and settings.channel.scenario is None:
@@ -78,7 +81,7 @@ def why_panel_is_idle(settings: SimSettings) -> str | None:
     if not settings.panel.present:
         return _CARRIED_OUT
     channel = _channel_in_place_of_room(settings)
-    if channel is None or any(map(any, settings.channel.element_responses)):
+    if channel is None or settings.channel.at_panel or any(map(any, settings.channel.element_responses)):
         return None
     return f"the channel is {channel}, and no path of it passes the panel"
 

@@ -150,7 +150,7 @@ class _Side:
         is_kept[is_kept] = _is_in_front(surface, images_m[is_kept])
         real_m = room.in_panel_frame(np.vstack([end.place_m, room.scatterers_m]), placement)
         self._sources_m = np.vstack([real_m, images_m[is_kept]])
-        self.light = _Illumination(surface, self._sources_m)
+        self.light = Illumination(surface, self._sources_m)
         self.bounces = np.concatenate([np.zeros(1 + scatterers, int), images.bounces[is_kept]])
         walls_m = images.seen_from_source(_PANEL_CENTRE_M)[is_kept]
         self.aims_m = np.vstack([_PANEL_CENTRE_M, room.scatterers_m, walls_m])
@@ -231,7 +231,7 @@ def _aperture_m(wavelength_m: float) -> float:
     return wavelength_m / np.sqrt(4 * np.pi)
 
 
-class _Illumination:
+class Illumination:
     """Isotropic sources as the elements see them."""
 
     def __init__(self, surface: Surface, sources_m: Points) -> None:

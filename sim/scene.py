@@ -2,7 +2,8 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from sim.antennas import FALLBACK_BENCH, Antenna, check_place
 from sim.coupling import Coupling
 from sim.equipment import MAIN_PAIR
 from sim.motion import Motion
+from sim.outdoors import outdoor_routes
 from sim.placement import Placement
 from sim.reflection import lossless_reflections
 from sim.room import Rays, Room
@@ -25,6 +27,7 @@ from sim.streams import random_stream
 from sim.surface import Surface
 from sim.timeline import Timeline
 from sim.tr38901 import DISTANCE_M, draw_taps
+from sim.tr38901.arrivals import draw_arrivals
 from sim.walls import check_inside
 
 SAME_LINK_WITHIN = 0.05
@@ -57,10 +60,12 @@ class Scene:
         bench: BenchGeometry | None,
         frequency_hz: float,
         named_antennas: Mapping[str, Antenna] | None = None,
+        senders: Collection[str] = (),
     ) -> None:
         self.settings = settings = settings.without()
         self.opening_hz = frequency_hz
         self.has_panel = layout is not None
+        self._senders = {"tx", *senders}
         self._surface = None if layout is None else Surface(settings.panel, layout, settings.seed, frequency_hz)
         self._elements = 0 if layout is None else layout.size
         bench = bench or FALLBACK_BENCH
@@ -115,6 +120,10 @@ class Scene:
         if self.settings.channel.is_room:
             check_inside(self.settings.room, name, position_m)
 
+    def is_on_mast(self, antenna: str) -> bool:
+        """Where links arrive at the panel, every transmitter has a mast, and the other antennas are feeds."""
+        return antenna in self._senders
+
     def check_panel_can_leave(self) -> None:
         if self.settings.channel.element_responses:
             raise InputError(
@@ -146,6 +155,8 @@ class Scene:
             return Routes.without_panel([0.0], [10 ** (-channel.cable_loss_db / 20)])
         if channel.is_stated:
             return self._stated_routes(frequency_hz)
+        if channel.at_panel:
+            return self._routes_from_mast(epoch, pair, frequency_hz)
         if channel.scenario:
             return self._scenario_routes(epoch, pair, frequency_hz)
         return self._rays(pair, epoch.placement).routes(frequency_hz, epoch.moment_s)
@@ -181,12 +192,29 @@ class Scene:
         # A link is the same in both directions.
         purpose = "link" if set(pair) == set(MAIN_PAIR) else f"link of {sorted(pair)}"
         rng = random_stream(purpose, self.settings.seed, epoch.schedule_entry, *epoch.point)
-        nearby = abs(frequency_hz / self.opening_hz - 1) <= SAME_LINK_WITHIN
-        drawn_hz = self.opening_hz if nearby else frequency_hz
+        drawn_hz = self._drawn_hz(frequency_hz)
         delays_s, gains = draw_taps(link.scenario, drawn_hz, link.distance_m, rng)
         antennas = 10 ** (sum(self.antennas[name].gain_dbi for name in pair) / 20)
         gains = gains * antennas * drawn_hz / frequency_hz * _retuned(delays_s, frequency_hz - drawn_hz)
         return Routes.without_panel(delays_s, gains)
+
+    def _routes_from_mast(self, epoch: Epoch, pair: Pair, frequency_hz: float) -> Routes:
+        """All feeds see the same rays of a mast."""
+        feed, mast = sorted(pair, key=self.is_on_mast)
+        if self.is_on_mast(feed) or not self.is_on_mast(mast):
+            raise InputError(
+                f"there is no TR 38.901 link between {feed} and {mast}: with sim.channel.at_panel, take one "
+                "transmitter's antenna and one receiver's"
+            )
+        link, drawn_hz = self._schedule[epoch.schedule_entry], self._drawn_hz(frequency_hz)
+        rng = random_stream(f"rays of {mast}", self.settings.seed, epoch.schedule_entry, *epoch.point)
+        [rays] = draw_arrivals(link.scenario, drawn_hz, 1, rng, link.distance_m, self.settings.channel.mast_azimuth_deg)
+        amplitude = 10 ** (self.antennas[mast].gain_dbi / 20) * drawn_hz / frequency_hz
+        gains = amplitude * rays.gains * _retuned(rays.delays_s, frequency_hz - drawn_hz)[rays.tap_of]
+        return outdoor_routes(replace(rays, gains=gains), self._room, feed, epoch.placement, frequency_hz)
+
+    def _drawn_hz(self, frequency_hz: float) -> float:
+        return self.opening_hz if abs(frequency_hz / self.opening_hz - 1) <= SAME_LINK_WITHIN else frequency_hz
 
 
 def _retuned(delays_s: NDArray[np.float64], shift_hz: float) -> NDArray[np.complex128]:

@@ -62,6 +62,8 @@ Impairment = Literal[
     "interference",
 ]
 IMPAIRMENTS: tuple[Impairment, ...] = get_args(Impairment)
+MAST_AZIMUTH_DEG = (-40.0, 40.0)
+"""From the normal of a panel that was turned towards the mast by eye."""
 
 
 class Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -256,6 +258,8 @@ class SimChannel(Table, frozen=True):
     element_echoes: Annotated[tuple[ElementEcho, ...], Meta(max_length=256)] = ()
     coupling_in_column: Complex = (0.0, 0.0)
     coupling_in_row: Complex = (0.0, 0.0)
+    at_panel: bool = False
+    mast_azimuth_deg: tuple[Angle, Angle] = MAST_AZIMUTH_DEG
 
     def __post_init__(self) -> None:
         if not self.element_responses and (self.element_echoes or any(self.coupling_in_column + self.coupling_in_row)):
@@ -268,10 +272,15 @@ class SimChannel(Table, frozen=True):
                 "the channel is one of a cable (cable_loss_db), a stated one (static_path, element_responses, "
                 "echoes) or a scenario: remove the keys of the others"
             )
-        if self.scenario is None and (self.schedule or self.redraw or self.distance_m is not None):
+        if self.scenario is None and (self.schedule or self.redraw or self.at_panel or self.distance_m is not None):
             raise InputError(
-                f"distance_m, schedule and redraw need a scenario to start from: one of {', '.join(get_args(Scenario))}"
+                "at_panel, distance_m, schedule and redraw need a scenario to start from: one of "
+                f"{', '.join(get_args(Scenario))}"
             )
+        if self.mast_azimuth_deg != MAST_AZIMUTH_DEG and not self.at_panel:
+            raise InputError("mast_azimuth_deg is measured from the panel's normal: set at_panel = true, or remove it")
+        if self.mast_azimuth_deg[0] > self.mast_azimuth_deg[1]:
+            raise InputError(f"mast_azimuth_deg = {list(self.mast_azimuth_deg)} is not valid: give [lowest, highest]")
         if self.state_factors and not self.element_responses:
             raise InputError("state_factors multiply element_responses: give those too, or remove it")
         starts_s = [change.start_s for change in self.schedule]
@@ -285,6 +294,11 @@ class SimChannel(Table, frozen=True):
     @property
     def is_room(self) -> bool:
         return self.cable_loss_db is None and self.scenario is None and not self.is_stated
+
+    @property
+    def has_geometry(self) -> bool:
+        """Whether it matters where the panel and the receiving antennas are."""
+        return self.is_room or self.at_panel
 
 
 class SimCarrier(Table, frozen=True):

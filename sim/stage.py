@@ -31,7 +31,7 @@ class AirStage(Stage):
     def turn_panel(self, rotation_deg: Rotation) -> None:
         rotation_deg = _three_numbers("rotation_deg", rotation_deg, np.inf, "degrees about the up, right and out axes")
         self._require_panel("turned")
-        self._require_room("the panel cannot be turned")
+        self._require_geometry("the panel cannot be turned")
         self._place(rotation_deg=rotation_deg)
 
     def move_antenna(self, name: str, position_m: Position) -> None:
@@ -39,7 +39,12 @@ class AirStage(Stage):
             "position_m", position_m, FARTHEST_M, f"[right, up, out] in metres, each within {FARTHEST_M:g}"
         )
         self._require_antenna(name)
-        self._require_room(f"the {name} antenna cannot be moved")
+        self._require_geometry(f"the {name} antenna cannot be moved")
+        if self._air.settings.channel.at_panel and self._air.scene.is_on_mast(name):
+            raise InputError(
+                f"the {name} antenna is on the mast of a TR 38.901 link: set sim.channel.distance_m and "
+                "mast_azimuth_deg to place it"
+            )
         self._air.scene.check_place(name, position_m)
         with self._air.lock:
             self._place(moved_m={**self._air.scene.placements.latest.moved_m, name: position_m})
@@ -102,8 +107,8 @@ class AirStage(Stage):
         if name not in self._air.scene.antennas:
             raise InputError(f"this bench has no antenna {name!r}: use {', '.join(self._air.scene.antennas)}")
 
-    def _require_room(self, what_fails: str) -> None:
-        if not self._air.settings.channel.is_room:
+    def _require_geometry(self, what_fails: str) -> None:
+        if not self._air.settings.channel.has_geometry:
             raise InputError(
                 f"{what_fails}: [sim.channel] replaces the room by a cable, a stated channel or a TR 38.901 link, "
                 "which have no geometry. Use a simulated room."

@@ -42,7 +42,7 @@ class EmulatedBench:
                 for tile in range(len(spec.layout.tile_blocks())):
                     firmware = PanelFirmware(spec.layout.tile_layout, partial(air.set_tile_pattern, tile))
                     self.tiles.append(stack.enter_context(closing(SerialPort(firmware))))
-                if spec.sim.without().channel.is_room:
+                if spec.sim.without().channel.has_geometry:
                     turning = TurntableFirmware(lambda angle_deg: air.stage.turn_panel((angle_deg, 0.0, 0.0)))
                     self.turntable = stack.enter_context(closing(SerialPort(turning)))
             self.analyser = stack.enter_context(closing(AnalyserServer(air.stage)))

@@ -9,7 +9,15 @@ from numpy.typing import ArrayLike, NDArray
 from firmware_interface.errors import InputError
 from firmware_interface.layout import SPEED_OF_LIGHT_M_S
 from firmware_interface.settings import Range
-from sim.tr38901.parameters import LARGE_SCALE, RAY_OFFSETS, SCENARIOS, SUBCLUSTER_SPACING_S, USER_HEIGHT_M, Scenario
+from sim.tr38901.parameters import (
+    LARGE_SCALE,
+    RAY_OFFSETS,
+    SCENARIOS,
+    SUBCLUSTER_SPACING_S,
+    SUBCLUSTER_STARTS,
+    USER_HEIGHT_M,
+    Scenario,
+)
 from sim.tr38901.path_loss import mean_path_loss_db
 
 FREQUENCY_HZ = Range(0.5e9, 6e9)
@@ -18,7 +26,6 @@ DISTANCE_M = Range(35.0, 500.0)
 Floats = NDArray[np.float64]
 
 _RAYS = RAY_OFFSETS.size
-_SUBCLUSTER_STARTS = [0, 10, 16]
 _WEAKEST_CLUSTER = 10 ** (-25 / 10)
 # A direct ray narrows every spread. These polynomials in K (dB) widen the clusters to make up for it.
 _DELAY_CORRECTION = (0.7705, -0.0433, 0.0002, 0.000017)
@@ -42,6 +49,20 @@ class Links:
     """(links, rays) mean powers. The last ray is the direct one, and has none without line of sight."""
     ray_angles_deg: dict[str, NDArray[np.float32]]
     """(links, rays) for "AOD", "AOA", "ZOD" and "ZOA": azimuth and zenith of departure (mast) and arrival (user)."""
+    ray_phases: NDArray[np.float32]
+    """(links, rays) in radians, at the user's antenna."""
+    split_clusters: NDArray[np.intp]
+    """(links, 2): the two clusters whose rays give three taps each."""
+
+    def ray_taps(self) -> NDArray[np.intp]:
+        """(links, rays): the tap whose gain each ray is a part of."""
+        links, clusters = len(self.gains), self.ray_powers.shape[1] // _RAYS
+        taps = np.tile(np.arange(clusters)[:, None], (links, 1, _RAYS))
+        for step, first_ray in enumerate(SUBCLUSTER_STARTS[1:]):
+            taps[np.arange(links)[:, None], self.split_clusters, first_ray:] = (
+                clusters + 2 * step + np.array([[0], [1]])
+            )
+        return np.pad(taps.reshape(links, -1), ((0, 0), (0, 1)))
 
 
 def draw_links(
@@ -63,9 +84,12 @@ def draw_links(
     direct_power = rician_k / (rician_k + 1)
     delays_s, powers = _draw_clusters(model, large_scale, rng)
     powers *= 1 - direct_power
-    tap_delays_s, gains = _draw_fading(delays_s, powers, rng)
+    phases = np.float32(2 * np.pi) * rng.random((*powers.shape, _RAYS), np.float32)
+    split_clusters = np.argsort(powers, axis=1)[:, -2:]
+    tap_delays_s, gains = _sum_into_taps(delays_s, powers, phases, split_clusters)
     direct_m = np.hypot(distances_m, model.mast_height_m - USER_HEIGHT_M)
-    gains[:, 0] += np.sqrt(direct_power[:, 0]) * np.exp(-2j * np.pi * direct_m * frequency_hz / SPEED_OF_LIGHT_M_S)
+    direct_phasor = np.exp(-2j * np.pi * direct_m * frequency_hz / SPEED_OF_LIGHT_M_S)
+    gains[:, 0] += np.sqrt(direct_power[:, 0]) * direct_phasor
     return Links(
         distance_m=distances_m,
         path_loss_db=mean_path_loss_db(model, frequency_hz, distances_m) - large_scale["SF"][:, 0],
@@ -73,6 +97,8 @@ def draw_links(
         gains=gains,
         ray_powers=np.hstack([np.repeat(powers / _RAYS, _RAYS, axis=1), direct_power], dtype=np.float32),
         ray_angles_deg=_draw_angles(model, distances_m, large_scale, powers, direct_power, rng),
+        ray_phases=np.hstack([phases.reshape(count, -1), np.angle(direct_phasor)[:, None]], dtype=np.float32),
+        split_clusters=split_clusters,
     )
 
 
@@ -122,12 +148,13 @@ def _draw_clusters(model: Scenario, large_scale: dict[str, Floats], rng: np.rand
     return delays_s, powers
 
 
-def _draw_fading(delays_s: Floats, powers: Floats, rng: np.random.Generator) -> tuple[Floats, NDArray[np.complex128]]:
-    """Sum each cluster's rays into a tap. The two strongest clusters give three taps each."""
-    phases = np.float32(2 * np.pi) * rng.random((*powers.shape, _RAYS), np.float32)
-    real, imaginary = (np.add.reduceat(part(phases), _SUBCLUSTER_STARTS, axis=2) for part in (np.cos, np.sin))
+def _sum_into_taps(
+    delays_s: Floats, powers: Floats, phases: NDArray[np.float32], strongest: NDArray[np.intp]
+) -> tuple[Floats, NDArray[np.complex128]]:
+    """Sum each cluster's rays into a tap. The two `strongest` clusters give three taps each."""
+    real, imaginary = (np.add.reduceat(part(phases), SUBCLUSTER_STARTS, axis=2) for part in (np.cos, np.sin))
     subclusters = (real + 1j * imaginary) * np.sqrt(powers / _RAYS)[..., None]
-    link, strongest = np.arange(len(powers))[:, None], np.argsort(powers, axis=1)[:, -2:]
+    link = np.arange(len(powers))[:, None]
     gains = subclusters.sum(axis=2)
     gains[link, strongest] = subclusters[link, strongest, 0]
     later_delays_s = [delays_s[link, strongest] + step * SUBCLUSTER_SPACING_S for step in (1, 2)]

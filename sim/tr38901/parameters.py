@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 USER_HEIGHT_M = 1.5
 SUBCLUSTER_SPACING_S = 1.28 * 3.91e-9
 RAY_OFFSETS = np.outer(
-    [0.0447, 0.1413, 0.2492, 0.3715, 0.5129, 0.6797, 0.8844, 1.1481, 1.5195, 2.1551], [1, -1]
+    [0.0447, 0.1413, 0.2492, 0.3715, 2.1551, 0.5129, 0.6797, 1.5195, 0.8844, 1.1481], [1, -1]
 ).ravel()
-"""Where a cluster's twenty rays lie, in units of the cluster's own angular spread."""
+"""Where a cluster's twenty rays lie, in units of the cluster's own angular spread, one subcluster after another."""
+SUBCLUSTER_STARTS = [0, 10, 16]
 
 LARGE_SCALE = ("SF", "K", "DS", "ASD", "ASA", "ZSD", "ZSA")
 """Shadowing, Rician K, delay spread, and the azimuth and zenith spreads of departure and arrival."""

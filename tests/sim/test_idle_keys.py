@@ -87,6 +87,10 @@ BENCHES = {
     "twin": {"channel": {"static_path": [1e-3, 0], "element_responses": RESPONSES}, "tx": {"gain_drift_db": 0}},
     "twin without a panel": {"channel": {"static_path": [1e-3, 0]}},
     "scenario": {"channel": {"scenario": "uma_los", "distance_m": 40}, "tx": {"external_gain_db": 20}},
+    "scenario at the panel": {
+        "channel": {"scenario": "uma_los", "distance_m": 40, "at_panel": True},
+        "tx": {"external_gain_db": 40},
+    },
     "ideal": {"switched_off": list(IMPAIRMENTS)},
     "walls": {"room": {"walls_m": [[-3, 5], [-1.5, 2], [-2, 8]]}},
     "placed": {"room": {"scatterer_positions_m": [[1, 0, 1]]}, "panel": {"reflection": "ideal"}},
