@@ -1,11 +1,13 @@
 """A numba type for 96 int16 values that stay in vector registers, with +, -, ^, &, >>, min and max.
 
-numba widens small integers to 64 bits and cannot rule out that two arrays overlap, so it vectorises short loops over
-int16 poorly. These are LLVM's own vectors, which it maps to whatever the processor has. Nothing checks bounds.
+numba widens small integers to 64 bits and cannot rule out that two arrays overlap, which stands in the way of
+vectorising short loops over int16. These are LLVM's own vectors, which it maps to whatever the processor has.
+Nothing here checks bounds.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import reduce
 from typing import Any
 
 from llvmlite import ir
@@ -14,7 +16,10 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 LANES = 96
 
-_VECTOR = ir.VectorType(ir.IntType(16), LANES)
+# Three vectors and not one, since LLVM takes a vector apart unless its length is a power of two.
+_VECTOR = ir.VectorType(ir.IntType(16), 32)
+_VECTORS = ir.ArrayType(_VECTOR, LANES // _VECTOR.count)
+_INDEX = ir.IntType(32)
 
 
 class _LanesType(types.Type):
@@ -22,47 +27,57 @@ class _LanesType(types.Type):
 
 
 _lanes = _LanesType("lanes")
-register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTORS))
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, start: Any) -> Any:
-    first = context.make_array(kind)(context, builder, array).data
-    return builder.bitcast(builder.gep(first, [start]), _VECTOR.as_pointer())
+def _addresses(context: Any, builder: Any, kind: Any, array: Any, start: Any) -> list[Any]:
+    first = builder.gep(context.make_array(kind)(context, builder, array).data, [start])
+    return [builder.gep(builder.bitcast(first, _VECTOR.as_pointer()), [_INDEX(k)]) for k in range(_VECTORS.count)]
 
 
-def _as_vector(builder: Any, value: Any) -> Any:
-    """An integer stands for itself in every lane."""
-    if value.type == _VECTOR:
-        return value
-    zero = ir.IntType(32)(0)
-    first = builder.insert_element(_VECTOR(None), builder.trunc(value, _VECTOR.element), zero)
-    return builder.shuffle_vector(first, first, ir.VectorType(zero.type, LANES)(None))
+def _split(builder: Any, value: Any) -> list[Any]:
+    """The vectors of some lanes, or of an integer, which stands for itself in every lane."""
+    if value.type == _VECTORS:
+        return [builder.extract_value(value, k) for k in range(_VECTORS.count)]
+    first = builder.insert_element(_VECTOR(None), builder.trunc(value, _VECTOR.element), _INDEX(0))
+    return [builder.shuffle_vector(first, first, ir.VectorType(_INDEX, _VECTOR.count)(None))] * _VECTORS.count
+
+
+def _join(builder: Any, vectors: Iterable[Any]) -> Any:
+    joined = _VECTORS(None)
+    for k, vector in enumerate(vectors):
+        joined = builder.insert_value(joined, vector, k)
+    return joined
 
 
 @intrinsic
-def load(_: Any, array: Any, start: Any) -> Any:
+def load(_typing: Any, array: Any, start: Any) -> Any:
     """array[start : start + LANES], of a contiguous int16 array."""
 
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, array, *values), align=2, typ=_VECTOR)
+    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        addresses = _addresses(context, builder, array, *values)
+        return _join(builder, [builder.load(address, align=2) for address in addresses])
 
     return _lanes(array, types.intp), generate
 
 
 @intrinsic
-def store(_: Any, array: Any, start: Any, lanes: Any) -> Any:
+def store(_typing: Any, array: Any, start: Any, lanes: Any) -> Any:
     """array[start : start + LANES] = lanes."""
 
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
-        builder.store(_as_vector(builder, values[2]), _address(context, builder, array, *values[:2]), align=2)
+    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> None:
+        addresses = _addresses(context, builder, array, *values[:2])
+        for vector, address in zip(_split(builder, values[2]), addresses, strict=True):
+            builder.store(vector, address, align=2)
 
     return types.void(array, types.intp, lanes), generate
 
 
 @intrinsic
-def any_negative(_: Any, lanes: Any) -> Any:
-    def generate(_context: Any, builder: Any, _: Any, values: Any) -> Any:
-        flags = builder.bitcast(builder.icmp_signed("<", values[0], _VECTOR(None)), ir.IntType(LANES))
+def any_negative(_typing: Any, lanes: Any) -> Any:
+    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        negative = builder.icmp_signed("<", reduce(builder.or_, _split(builder, values[0])), _VECTOR(None))
+        flags = builder.bitcast(negative, ir.IntType(_VECTOR.count))
         return builder.icmp_unsigned("!=", flags, flags.type(0))
 
     return types.boolean(lanes), generate
@@ -75,8 +90,9 @@ def _define(function: Any, instruction: Callable[[Any, Any, Any], Any]) -> None:
     def _(_context: Any) -> Any:
         return lambda left, right=None: _lanes if _lanes in (left, right) else None
 
-    def generate(_context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return instruction(builder, *(_as_vector(builder, value) for value in values))
+    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        pairs = zip(_split(builder, values[0]), _split(builder, values[1]), strict=True)
+        return _join(builder, [instruction(builder, left, right) for left, right in pairs])
 
     for operands in ((_lanes, _lanes), (_lanes, types.Integer), (types.Integer, _lanes)):
         lower_builtin(function, *operands)(generate)

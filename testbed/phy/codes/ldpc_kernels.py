@@ -28,7 +28,7 @@ _CORRECTION_ENDS = round(2.7 * _STEPS_PER_NAT)
 """ln(1 + exp(-x)) is taken as a line of slope -1/4 that reaches zero here."""
 
 _COLUMN_SPAN = 2 * LANES
-_SIGN_BIT = 15
+_SIGN_BIT = 15  # shifting by it leaves -1 in the negative lanes, and 0 in the others
 _CACHE_LINE_BYTES = 64
 
 Indices = NDArray[np.int64]

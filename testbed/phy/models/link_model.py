@@ -11,12 +11,15 @@ from numpy.typing import ArrayLike, NDArray
 
 from firmware_interface.errors import InputError, check_whole_number
 from testbed.phy.models.decoders import CompiledDecoder, decoder_from_arrays
-from testbed.phy.models.soft_bits import Demapper, white_noise_demapper
+from testbed.phy.models.probing import demapper_of
+from testbed.phy.models.soft_bits import Demapper
 from testbed.phy.models.storage import Arrays, ModelFormat, digest_of, under_prefix, with_prefix
 
 MAX_BITS = 8
 MAX_USES = 8
-_NOISE_RANGE = (1e-12, 1e12)  # beyond it, every bit is certain or unknown
+# Limits that keep the sums of soft bits inside float32. Beyond them, every bit is certain or unknown anyway.
+_NOISE_RANGE = (1e-12, 1e20)
+_LARGEST_RAIL = 1e9
 
 
 class _Description(msgspec.Struct):
@@ -104,13 +107,13 @@ class LinkModel:
             )
         if not (noise >= 0).all():
             raise InputError(f"noise is a power, so it cannot be {noise.min()}: for an SNR, give 10 ** (-esn0_db / 10)")
-        noise = np.clip(noise, *_NOISE_RANGE).astype(np.float32)
-        by_use = noise.reshape(len(rails), -1) if noise.size > 1 else np.full((len(rails), 1), noise.ravel()[:1].sum())
-        return self._demapper.soft_bits(rails, by_use.mean(axis=1), self.bits)
+        precisions = 1 / np.clip(noise.astype(np.float64, copy=False), *_NOISE_RANGE).astype(np.float32).ravel()
+        by_rail = precisions.repeat(rails.size // max(precisions.size, 1)).reshape(rails.shape)
+        return self._demapper.soft_bits(np.clip(rails, -_LARGEST_RAIL, _LARGEST_RAIL), by_rail)
 
     @cached_property
     def _demapper(self) -> Demapper:
-        return white_noise_demapper(self.points)
+        return demapper_of(self.points, self.decoder)
 
     def _rails(self, symbols: ArrayLike) -> NDArray[np.float32]:
         symbols = np.ascontiguousarray(symbols, np.complex64)

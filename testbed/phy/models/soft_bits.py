@@ -1,12 +1,12 @@
-"""Log-likelihood ratios of a message's bits, from scores that are the log-likelihoods of all messages."""
+"""Log-likelihood ratios of a message's bits, summed over the likelihoods of all messages."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from testbed.phy.models.decoders import DenseDecoder, TracedDecoder, nearest_point_decoder
+from testbed.phy.models.decoders import DenseDecoder, TracedDecoder
 from testbed.phy.models.scoring import Singles
 
 MOST_NATS = 60.0
@@ -17,41 +17,65 @@ _SCORES_AT_ONCE = 2**16  # which stay in the cache
 
 @dataclass(frozen=True, eq=False)
 class Demapper:
-    """A decoder whose scores are log-likelihoods at one noise power. At any other, they are scaled in proportion."""
+    """Takes message m to arrive at `centres[m]` in Gaussian noise, unless a `network` knows better."""
 
-    network: DenseDecoder | TracedDecoder
-    noise: float
-    parts: int = 1
-    """2 where I and Q each carry half the bits in the same way. The network then scores one rail at a time."""
+    centres: Singles
+    """(messages, rails)."""
+    network: DenseDecoder | TracedDecoder | None = None
+    network_noise: float = 1.0
+    """The noise power at which the network's scores are log-likelihoods. At any other, they are scaled."""
 
-    def soft_bits(self, rails: Singles, noise: Singles, bits: int) -> Singles:
-        """(n, bits) from finite `rails` (n, 2 * uses) and their `noise` (n,)."""
-        part_bits = bits // self.parts
-        rails = rails.reshape(-1, rails.shape[1] // self.parts)
-        scales = np.repeat(np.float32(self.noise) / noise, self.parts)
-        ratios = np.empty((len(rails), part_bits), np.float32)
-        step = _SCORES_AT_ONCE >> part_bits
+    def soft_bits(self, rails: Singles, precisions: Singles) -> Singles:
+        """(n, bits) from `rails` (n, rails) and the inverse of the noise power of each one's use, in that shape."""
+        bits = len(self.centres).bit_length() - 1
+        if self._one_rail is not None:
+            return self._one_rail.soft_bits(rails.reshape(-1, 1), precisions.reshape(-1, 1)).reshape(-1, bits)
+        ratios = np.empty((len(rails), bits), np.float32)
+        step = _SCORES_AT_ONCE >> bits
         for start in range(0, len(rails), step):
             rows = slice(start, start + step)
-            scores = self.network.scores(rails[rows])
+            scores = self._log_likelihoods(rails[rows], precisions[rows])
             scores -= scores.max(axis=0)
-            scores *= scales[rows]
-            sums = _members(part_bits) @ np.exp(np.maximum(scores, -MOST_NATS, out=scores), out=scores)
-            ratios[rows] = np.log(sums[:part_bits] / sums[part_bits:]).T
-        return ratios.reshape(-1, bits)
+            sums = bit_members(bits) @ np.exp(np.maximum(scores, -MOST_NATS, out=scores), out=scores)
+            ratios[rows] = np.log(sums[:bits] / sums[bits:]).T
+        return ratios
+
+    def _log_likelihoods(self, rails: Singles, precisions: Singles) -> Singles:
+        if self.network is None:
+            return self._gaussian(rails, precisions)
+        # A network takes all uses to be equally noisy. What the better uses know beyond the worst is added to it.
+        worst = precisions.min(axis=1, keepdims=True)
+        scores = self.network.scores(rails) * (worst.T * np.float32(self.network_noise))
+        return scores + self._gaussian(rails, precisions - worst) if (precisions > worst).any() else scores
+
+    def _gaussian(self, rails: Singles, precisions: Singles) -> Singles:
+        """(messages, n): minus the squared distance over the noise, less the part that all messages share."""
+        return self._weights @ np.concatenate([(rails * precisions).T, precisions.T])
+
+    @cached_property
+    def _weights(self) -> Singles:
+        return np.hstack([2 * self.centres, -(self.centres**2)])
+
+    @cached_property
+    def _one_rail(self) -> "Demapper | None":
+        """Square QAM sends half its bits on I and half on Q in the same way, which needs far fewer sums."""
+        levels = self.centres[: round(len(self.centres) ** 0.5), -1]
+        square = np.column_stack([np.repeat(levels, len(levels)), np.tile(levels, len(levels))])
+        return Demapper(levels[:, None]) if self.network is None and np.array_equal(self.centres, square) else None
 
 
 @cache
-def _members(bits: int) -> Singles:
+def bit_members(bits: int) -> NDArray[np.float32]:
     """(2 * bits, messages): which messages have a 0 in each place, the highest first, and then which have a 1."""
     ones = np.arange(2**bits) >> np.arange(bits)[::-1, None] & 1
     return np.concatenate([1 - ones, ones]).astype(np.float32)
 
 
-def white_noise_demapper(centres: NDArray[np.complex64]) -> Demapper:
-    """Exact where message m arrives at `centres[m]` (uses,) in white noise."""
-    side = round(len(centres) ** 0.5)
-    levels = centres[:side, 0].imag
-    if np.array_equal(centres, (levels[:, None] + 1j * levels).reshape(-1, 1)):
-        return Demapper(DenseDecoder((np.column_stack([levels, -(levels**2) / 2]),)), noise=2.0, parts=2)
-    return Demapper(nearest_point_decoder(centres), noise=2.0)
+def bitwise_losses(soft_bits: Singles, messages: NDArray[np.integer]) -> Singles:
+    """Each message's cross-entropy, (n,), in bits, summed over its bits.
+
+    A message's bits less the mean of this is the generalised mutual information: what a binary code can carry.
+    """
+    bits = soft_bits.shape[1]
+    signs = (2 * bit_members(bits)[bits:] - 1).T.take(messages, axis=0)
+    return np.logaddexp(0, signs * soft_bits).sum(axis=1) / np.float32(np.log(2))
