@@ -1,27 +1,49 @@
 """From a candidate preamble to a carrier offset and a header."""
 
 import math
+from functools import cache
 
 import numpy as np
 
 from firmware_interface.samples import IQ
 from testbed.phy.modem.framing import HEADER_WORDS, PREAMBLE_SYMBOLS, PREFIX_SYMBOLS, WORD_BITS, WORD_SYMBOLS
-from testbed.phy.modem.kernels import TINY, TURN, angle_turns, average, clear, correlate, inner, kernel, power, rotate
+from testbed.phy.modem.kernels import (
+    TINY,
+    TURN,
+    Singles,
+    angle_turns,
+    average,
+    clear,
+    correlate,
+    inner,
+    kernel,
+    power,
+    rotate,
+)
 from testbed.phy.modem.timing import PAD_SYMBOLS
 
 MIN_COHERENCE = 0.12  # the preamble's share of the power: 0.5 at 0 dB, and about 0.02 in noise
+# The share of a header's power in its chosen words. Anything but a header gives 0.17 ± 0.02, and words that are all
+# right give 0.3 or more. Like the coherence, it falls as the prefix repeats.
+MIN_HEADER_SHARE = 0.23
 _LONGEST_MEMORY = 0.7
 _SUMMED = 4  # preamble symbols added up before the frequency search
 _SEARCH_STEP = 0.5 / PREAMBLE_SYMBOLS
 _SEARCH_STEPS = 40  # each way: five times the detector's error at 3 dB
-_SEARCHED = _SEARCH_STEP * np.arange(-_SEARCH_STEPS - 1, _SEARCH_STEPS + 7)  # spare ends, and whole vectors
-_COSINES, _SINES = (wave(TURN * _SUMMED * _SEARCHED).astype(np.float32) for wave in (np.cos, np.sin))
+
+
+@cache
+def search_phasors(repeats: int) -> Singles:
+    """(2, lines): cosine and sine of the turn between sums, at each frequency searched."""
+    steps = _SEARCH_STEPS * repeats
+    searched = _SEARCH_STEP / repeats * np.arange(-steps - 1, steps + 7)  # spare ends, and whole vectors
+    return np.array([wave(TURN * _SUMMED * searched) for wave in (np.cos, np.sin)], np.float32)
 
 
 @kernel
-def level_and_offset(iq: IQ, start: int, offset: float, scale: float, sps: int) -> tuple[float, float]:
+def level_and_offset(iq: IQ, start: int, offset: float, scale: float, sps: int, repeats: int) -> tuple[float, float]:
     """The scale that gives the preamble unit power, and `offset` with its whole turns a symbol restored."""
-    samples = np.empty(PREAMBLE_SYMBOLS * sps, np.complex64)
+    samples = np.empty(PREAMBLE_SYMBOLS * repeats * sps, np.complex64)
     source = iq[start : start + len(samples)]
     mean = average(source)
     for index in range(len(samples)):
@@ -32,47 +54,63 @@ def level_and_offset(iq: IQ, start: int, offset: float, scale: float, sps: int) 
 
 
 @inner
-def _residual_offset(values: IQ) -> float:
+def _residual_offset(values: IQ, repeats: int, phasors: Singles) -> float:
     """The frequency, in turns a symbol, of the strongest line in the uncovered preamble."""
-    lines = np.empty(2 * len(_SEARCHED), np.float32)
-    clear(lines)
-    for first in range(0, PREAMBLE_SYMBOLS, _SUMMED):  # Horner's rule, for all frequencies at once
+    cosines, sines, steps = phasors[0], phasors[1], _SEARCH_STEPS * repeats
+    reals, imaginaries = np.empty(len(sines), np.float32), np.empty(len(sines), np.float32)
+    clear(reals)
+    clear(imaginaries)
+    for first in range(0, PREAMBLE_SYMBOLS * repeats, _SUMMED):  # Horner's rule, for all frequencies at once
         total = np.complex64(0)
         for index in range(_SUMMED):
             total += values[first + index]
-        for line in range(len(_SEARCHED)):
-            real, imaginary = lines[line], lines[len(_SEARCHED) + line]
-            lines[line] = real * _COSINES[line] - imaginary * _SINES[line] + total.real
-            lines[len(_SEARCHED) + line] = real * _SINES[line] + imaginary * _COSINES[line] + total.imag
+        for line in range(len(sines)):
+            real, imaginary = reals[line], imaginaries[line]
+            reals[line] = real * cosines[line] - imaginary * sines[line] + total.real
+            imaginaries[line] = real * sines[line] + imaginary * cosines[line] + total.imag
     best = 1
-    for line in range(2 * _SEARCH_STEPS + 3):
-        real, imaginary = lines[line], lines[len(_SEARCHED) + line]
-        lines[line] = math.sqrt(real * real + imaginary * imaginary)
-        if 0 < line <= 2 * _SEARCH_STEPS + 1 and lines[line] > lines[best]:
+    for line in range(2 * steps + 3):
+        real, imaginary = reals[line], imaginaries[line]
+        reals[line] = math.sqrt(real * real + imaginary * imaginary)
+        if 0 < line <= 2 * steps + 1 and reals[line] > reals[best]:
             best = line
-    below, peak, above = lines[best - 1], lines[best], lines[best + 1]
+    below, peak, above = reals[best - 1], reals[best], reals[best + 1]
     between = (above - below) / max(2.0 * peak - above - below, abs(above - below) + TINY)
-    return _SEARCHED[best] + 0.5 * _SEARCH_STEP * between
+    return (best - steps - 1 + 0.5 * between) * _SEARCH_STEP / repeats
+
+
+@inner
+def _add_repeats(values: IQ, repeats: int) -> None:
+    """Bring the uncovered prefix to its plain length, at the start of `values`, by adding up each word's repeats."""
+    for index in range(PREFIX_SYMBOLS):
+        first, total = index // WORD_SYMBOLS * WORD_SYMBOLS * repeats + index % WORD_SYMBOLS, np.complex64(0)
+        for repeat in range(repeats):
+            total += values[first + repeat * WORD_SYMBOLS]
+        values[index] = total
 
 
 @kernel
-def read_header(filtered: IQ, cover: IQ, code: IQ) -> tuple[int, float, float, float]:
+def read_header(filtered: IQ, cover: IQ, code: IQ, repeats: int, phasors: Singles) -> tuple[int, float, float, float]:
     """The header's bits and margin, the preamble's coherence, and the offset left, in turns a symbol.
 
     The margin is the least lead of a chosen word over the next best, as a share of its score: 1 on a perfect link.
+    The bits are -1 if what follows the preamble is no header.
     """
-    values, received = np.empty(PREFIX_SYMBOLS, np.complex64), filtered[PAD_SYMBOLS:]
-    for index in range(PREFIX_SYMBOLS):
+    values, received = np.empty(PREFIX_SYMBOLS * repeats, np.complex64), filtered[PAD_SYMBOLS:]
+    for index in range(len(values)):
         values[index] = received[index] * cover[index].conjugate()
-    offset = _residual_offset(values)
+    offset = _residual_offset(values, repeats, phasors)
     rotate(values, 0.0, -offset)
-    preamble = values[:PREAMBLE_SYMBOLS]
-    coherence = PREAMBLE_SYMBOLS * power(average(preamble)) / (correlate(preamble, preamble).real + TINY)
+    preamble, header = values[: PREAMBLE_SYMBOLS * repeats], values[PREAMBLE_SYMBOLS * repeats :]
+    coherence = len(preamble) * power(average(preamble)) / (correlate(preamble, preamble).real + TINY)
+    least_matched = MIN_HEADER_SHARE * WORD_SYMBOLS * correlate(header, header).real
+    if repeats > 1:
+        _add_repeats(values, repeats)
     # The reference forgets, word by word, to follow phase noise: as fast as the noise allows.
     reference, memory = np.complex64(0), np.float32(min(2 * (1 - coherence), _LONGEST_MEMORY))
     for first in range(0, PREAMBLE_SYMBOLS, WORD_SYMBOLS):
         reference = memory * reference + np.float32(WORD_SYMBOLS) * average(values[first : first + WORD_SYMBOLS])
-    header_bits, margin, scores = 0, 1.0, np.empty(2 * WORD_SYMBOLS, np.float32)
+    header_bits, margin, matched, scores = 0, 1.0, 0.0, np.empty(2 * WORD_SYMBOLS, np.float32)
     for word in range(HEADER_WORDS):
         received = values[PREAMBLE_SYMBOLS + word * WORD_SYMBOLS :]
         for index in range(WORD_SYMBOLS):
@@ -92,7 +130,8 @@ def read_header(filtered: IQ, cover: IQ, code: IQ) -> tuple[int, float, float, f
             if index != row:
                 runner_up = max(runner_up, abs(scores[index]))
         margin = min(margin, 1 - runner_up / (abs(scores[row]) + TINY))
+        matched += 0.5 * scores[row] * scores[row] / (power(reference) + TINY)
         row += len(scores) * (scores[row] < 0)
         header_bits = header_bits << WORD_BITS | row
         reference = memory * reference + correlate(received, code[row])
-    return header_bits, margin, coherence, offset
+    return header_bits if matched > least_matched else -1, margin, coherence, offset

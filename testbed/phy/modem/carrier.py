@@ -6,9 +6,8 @@ import numpy as np
 
 from firmware_interface.samples import IQ
 from testbed.phy.modem.framing import (
-    FIRST_PILOT,
+    GROUP_PAYLOAD,
     GROUP_SYMBOLS,
-    PREFIX_SYMBOLS,
     gather_known,
     gather_payload,
     known_count,
@@ -27,22 +26,22 @@ _WANDER_STEPS = 8
 
 
 @kernel
-def follow_pilots(filtered: IQ, cover: IQ, phases: Singles) -> float:
+def follow_pilots(filtered: IQ, cover: IQ, prefix: int, phases: Singles) -> float:
     """Fill `phases` from preamble, header and pilots alone. Returns the phase wander that explains them best."""
-    blocks = PREFIX_SYMBOLS // PHASE_BLOCK
-    track = np.empty((TRACK_ROWS, blocks + known_count(len(cover)) - PREFIX_SYMBOLS), np.float64)
+    blocks = prefix // PHASE_BLOCK
+    track = np.empty((TRACK_ROWS, blocks + known_count(len(cover), prefix) - prefix), np.float64)
     signal = noise = 0.0
     for knot in range(track.shape[1]):
         first, count = knot * PHASE_BLOCK, PHASE_BLOCK
         if knot >= blocks:
-            first, count = FIRST_PILOT + (knot - blocks) * GROUP_SYMBOLS, 1
+            first, count = prefix + GROUP_PAYLOAD + (knot - blocks) * GROUP_SYMBOLS, 1
         total, energy = np.complex64(0), 0.0
         for index in range(first, first + count):
             total += filtered[index] * cover[index].conjugate()
             energy += power(filtered[index])
         if knot < blocks:
             signal += power(total) / (PHASE_BLOCK**2 * blocks)
-            noise += (energy - power(total) / PHASE_BLOCK) / (PREFIX_SYMBOLS - blocks)
+            noise += (energy - power(total) / PHASE_BLOCK) / (prefix - blocks)
         track[TIME, knot], track[MEASURED, knot] = first + (count - 1) / 2, angle_turns(complex(total))
         track[VARIANCE, knot] = 1 / (math.sqrt(power(total)) + 1e-9)
     for knot in range(track.shape[1]):  # a sum that noise has made small says little about the phase
@@ -76,29 +75,29 @@ def interpolate(track: Reals, phases: Singles) -> None:
 
 
 @kernel
-def uncover(filtered: IQ, cover: IQ, phases: Singles, values: IQ, payload: IQ) -> float:
+def uncover(filtered: IQ, cover: IQ, prefix: int, phases: Singles, values: IQ, payload: IQ) -> float:
     """Fill `values` with the symbols less cover and phase, scaled so that the known ones average 1, and `payload` too.
 
     Returns the noise-to-signal ratio. Only known symbols set gain and noise, so wrong decisions cannot bias either.
     """
     for index in range(len(cover)):
         values[index] = filtered[index] * (cover[index] * phasor(phases[index])).conjugate()
-    known = np.empty(known_count(len(cover)), np.complex64)
-    gather_known(values, known)
+    known = np.empty(known_count(len(cover), prefix), np.complex64)
+    gather_known(values, prefix, known)
     gain = np.float32(1 / max(average(known).real, 1e-3))
     rails = values.view(np.float32)
     for index in range(len(rails)):
         rails[index] *= gain
-    gather_payload(values, payload)
+    gather_payload(values, prefix, payload)
     # Fitting the phase absorbs some of the noise across a symbol, but none along it and none from one to the next.
     along = across = np.float32(0)
     for index in range(len(known)):
         error = gain * known[index].real - np.float32(1)
         along += error * error
-    for index in range(PREFIX_SYMBOLS - 1):
+    for index in range(prefix - 1):
         error = gain * (known[index + 1].imag - known[index].imag)
         across += error * error
-    return max(2 * float(along + across / 3) / (len(known) - 1 + (PREFIX_SYMBOLS - 1) * 2 / 3), MIN_NOISE)
+    return max(2 * float(along + across / 3) / (len(known) - 1 + (prefix - 1) * 2 / 3), MIN_NOISE)
 
 
 @kernel

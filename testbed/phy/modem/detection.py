@@ -10,7 +10,18 @@ from numpy.typing import NDArray
 
 from firmware_interface.samples import IQ
 from testbed.phy.modem.framing import GOLAY_DELAYS, GOLAY_SIGNS, PREAMBLE_SYMBOLS
-from testbed.phy.modem.kernels import TINY, Reals, add_scaled, angle_turns, average, clear, inner, kernel, power
+from testbed.phy.modem.kernels import (
+    TINY,
+    Reals,
+    Singles,
+    add_scaled,
+    angle_turns,
+    average,
+    clear,
+    inner,
+    kernel,
+    power,
+)
 
 Rails = NDArray[np.int16]  # I and Q interleaved; short integers correlate three times as fast as floats
 
@@ -67,17 +78,31 @@ def _correlate_golay(steps: Rails, stride: int, scratch: Rails) -> None:
 
 
 @inner
+def _combine_repeats(sums: Rails, stride: int, signs: Singles, total: Rails) -> None:
+    """In place, the signed mean of the correlations that lie `stride` apart. `total` is scratch."""
+    count = len(sums) - (len(signs) - 1) * stride
+    clear(total)
+    for repeat in range(len(signs)):
+        later, weight = sums[repeat * stride :], signs[repeat] / np.float32(len(signs))
+        for index in range(count):
+            total[index] += np.int16(weight * np.float32(later[index]))
+    for index in range(count):
+        sums[index] = total[index]
+
+
+@inner
 def _score(sums: Rails, index: int) -> np.int32:
     return np.int32(sums[2 * index] * sums[2 * index] + sums[2 * index + 1] * sums[2 * index + 1])
 
 
 @kernel
-def find_preambles(iq: IQ, scale: float, sps: int) -> Reals:
+def find_preambles(iq: IQ, scale: float, sps: int, signs: Singles) -> Reals:
     """(candidates, 2): the sample at the first symbol, and the carrier offset in turns a symbol, modulo 1.
 
-    `scale` brings the capture's peak near 1.
+    `scale` brings the capture's peak near 1. `signs` are those of the preamble's repeats.
     """
-    reach, chunk = PREAMBLE_SYMBOLS * sps, _CHUNK_SYMBOLS * sps
+    reach, chunk = PREAMBLE_SYMBOLS * sps * len(signs), _CHUNK_SYMBOLS * sps * len(signs)
+    least = THRESHOLD * PREAMBLE_SYMBOLS * _UNIT * _UNIT / len(signs)
     candidates = np.empty((len(iq) // reach + 1, 2), np.float64)
     waves = np.empty((2, chunk + reach + 2 * sps), np.complex64)
     rails = np.empty((3, 2 * waves.shape[1]), np.int16)
@@ -88,11 +113,13 @@ def find_preambles(iq: IQ, scale: float, sps: int) -> Reals:
         _load_without_dc(iq, first - sps - sps // 2, scale, _DC_SYMBOLS * sps, samples)
         _unit_steps(samples, sps, waves[1], sums)
         _correlate_golay(sums, 2 * sps, rails)
+        if len(signs) > 1:
+            _combine_repeats(sums, 2 * PREAMBLE_SYMBOLS * sps, signs, rails[0])
         for start in range(0, count, reach):
             block, highest = sums[2 * start :], np.int32(0)
             for index in range(min(reach, count - start)):
                 highest = max(highest, _score(block, index))
-            if highest < THRESHOLD * PREAMBLE_SYMBOLS * _UNIT * _UNIT:
+            if highest < least:
                 continue
             peak = np.int64(0)
             while _score(block, peak) < highest:

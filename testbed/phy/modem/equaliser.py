@@ -107,24 +107,24 @@ def _fit(terms: IQ, rows: Singles, residual: IQ, rails: Singles, weights: IQ) ->
 
 @kernel
 def equalise(
-    filtered: IQ, cover: IQ, phases: Singles, offset: float, delays: Reals, equalised: IQ
+    filtered: IQ, cover: IQ, prefix: int, phases: Singles, offset: float, delays: Reals, equalised: IQ
 ) -> tuple[float, float]:
     """Fill `equalised` with the frame's symbols, still turned by `phases`.
 
     Returns the terms fitted besides the gain, per known symbol, and the distortion they removed over the noise.
     """
     # The transmitter's faults follow the carrier. The receiver's stand still until the mixer turns them.
-    radios, known = (phases, _mixer_phases(len(cover), offset, delays)), known_count(len(cover))
+    radios, known = (phases, _mixer_phases(len(cover), offset, delays)), known_count(len(cover), prefix)
     terms, wanted = np.empty((_TERMS, known), np.complex64), np.empty(known, np.complex64)
     for tap in range(_TAPS):
-        gather_known(filtered[PAD_SYMBOLS - REACH + tap :], terms[tap])
+        gather_known(filtered[PAD_SYMBOLS - REACH + tap :], prefix, terms[tap])
     known_phases = np.empty(known, np.float32)
     for radio in range(2):
-        gather_known(radios[radio], known_phases)
+        gather_known(radios[radio], prefix, known_phases)
         tone, image = _faults(terms[REACH], known_phases)
         for index in range(known):
             terms[_TAPS + 2 * radio, index], terms[_TAPS + 2 * radio + 1, index] = tone[index], image[index]
-    gather_known(cover, wanted)
+    gather_known(cover, prefix, wanted)
     for index in range(known):
         wanted[index] *= terms[_LEAKAGE, index]
     # At a small carrier offset the two tones are nearly alike, which would stall the descent.

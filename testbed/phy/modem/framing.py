@@ -1,8 +1,11 @@
-"""What a burst holds: preamble, header, then groups of payload symbols that each end in a pilot.
+"""What a single-carrier burst holds: preamble, header, then groups of payload symbols that each end in a pilot.
 
 Every symbol goes on the air multiplied by its *cover*, a unit phasor that the receiver knows once it has the
 header. Preamble, header and pilots are the cover alone. Over the payload the cover is a pseudo-random quarter turn,
 so that any constellation has zero mean and no preferred axis on the air.
+
+Preamble and header together are the *prefix*. Under a strong code it is longer by a whole factor, `repeats`: the
+preamble's steps come that often, with the signs of a Barker code, and so does each word of the header.
 """
 
 from functools import cache
@@ -28,30 +31,35 @@ PREFIX_SYMBOLS = PREAMBLE_SYMBOLS + HEADER_WORDS * WORD_SYMBOLS
 
 GROUP_SYMBOLS = 32
 GROUP_PAYLOAD = GROUP_SYMBOLS - 1
-FIRST_PILOT = PREFIX_SYMBOLS + GROUP_PAYLOAD
+
+BARKER_CODES = {
+    len(signs): np.array([1 if sign == "+" else -1 for sign in signs], np.float32)
+    for signs in ("+", "+-", "++-", "+++-+", "+++--+-", "+++++--++-+-+")
+}
+"""By `repeats`."""
 
 _QUARTER_TURNS = np.array([1, 1j, -1, -1j], np.complex64)
 
 
-def _preamble() -> IQ:
+def _preamble(repeats: int) -> IQ:
     steps = np.eye(1, PREAMBLE_SYMBOLS)[0]
     partner = steps
     for delay, sign in zip(GOLAY_DELAYS, GOLAY_SIGNS, strict=True):
         delayed = sign * np.roll(partner, delay)
         steps, partner = steps + delayed, steps - delayed
-    return np.cumprod(1j * steps).astype(np.complex64)
+    return np.cumprod(1j * np.kron(BARKER_CODES[repeats], steps)).astype(np.complex64)
 
 
 @cache
-def _blank_cover(symbols: int) -> IQ:
+def _blank_cover(symbols: int, repeats: int) -> IQ:
     cover = _QUARTER_TURNS[pseudo_random_bytes("cover", symbols) % 4]
-    cover[:PREAMBLE_SYMBOLS] = _preamble()
+    cover[: PREAMBLE_SYMBOLS * repeats] = _preamble(repeats)
     return cover
 
 
-def blank_cover(symbols: int) -> IQ:
+def blank_cover(symbols: int, repeats: int) -> IQ:
     """At least `symbols` of the cover, before a header is written into it. Shared: do not change it."""
-    return _blank_cover(1 << symbols.bit_length())
+    return _blank_cover(1 << symbols.bit_length(), repeats)
 
 
 @cache
@@ -63,55 +71,57 @@ def word_code() -> IQ:
     return (np.vstack([rows, -rows]) / np.sqrt(2)).astype(np.float32).view(np.complex64)
 
 
-def write_cover(header_bits: int, cover: IQ) -> None:
+def write_cover(header_bits: int, repeats: int, cover: IQ) -> None:
     """Fill `cover` for a frame with this header."""
-    _write_cover(blank_cover(len(cover)), word_code(), header_bits, cover)
+    _write_cover(blank_cover(len(cover), repeats), word_code(), header_bits, repeats, cover)
 
 
 @kernel
-def _write_cover(blank: IQ, code: IQ, header_bits: int, cover: IQ) -> None:
+def _write_cover(blank: IQ, code: IQ, header_bits: int, repeats: int, cover: IQ) -> None:
     for index in range(len(cover)):
         cover[index] = blank[index]
     for word in range(HEADER_WORDS):
         row = header_bits >> WORD_BITS * (HEADER_WORDS - 1 - word) & (1 << WORD_BITS) - 1
-        for index in range(WORD_SYMBOLS):
-            cover[PREAMBLE_SYMBOLS + word * WORD_SYMBOLS + index] *= code[row, index]
+        target = cover[(PREAMBLE_SYMBOLS + word * WORD_SYMBOLS) * repeats :]
+        for index in range(WORD_SYMBOLS * repeats):
+            target[index] *= code[row, index % WORD_SYMBOLS]
 
 
-def frame_symbols(payload_symbols: int) -> int:
-    return PREFIX_SYMBOLS + GROUP_SYMBOLS * -(-payload_symbols // GROUP_PAYLOAD)
+def frame_symbols(payload_symbols: int, prefix: int) -> int:
+    return prefix + GROUP_SYMBOLS * -(-payload_symbols // GROUP_PAYLOAD)
 
 
 @inner
-def known_count(symbols: int) -> int:
+def known_count(symbols: int, prefix: int) -> int:
     """How many of a frame's symbols are preamble, header or pilot."""
-    return PREFIX_SYMBOLS + (symbols - PREFIX_SYMBOLS) // GROUP_SYMBOLS
+    return prefix + (symbols - prefix) // GROUP_SYMBOLS
 
 
 @inner
-def gather_known(frame: NDArray[Any], known: NDArray[Any]) -> None:
+def gather_known(frame: NDArray[Any], prefix: int, known: NDArray[Any]) -> None:
     """Copy preamble, header and pilots out of `frame`."""
-    for index in range(PREFIX_SYMBOLS):
+    for index in range(prefix):
         known[index] = frame[index]
-    for pilot in range(len(known) - PREFIX_SYMBOLS):
-        known[PREFIX_SYMBOLS + pilot] = frame[FIRST_PILOT + pilot * GROUP_SYMBOLS]
+    source, target = frame[prefix + GROUP_PAYLOAD :], known[prefix:]
+    for pilot in range(len(target)):
+        target[pilot] = source[pilot * GROUP_SYMBOLS]
 
 
 @inner
-def gather_payload(frame: IQ, payload: IQ) -> None:
+def gather_payload(frame: IQ, prefix: int, payload: IQ) -> None:
     """Copy the payload's symbols out of `frame`."""
     for group, first in enumerate(range(0, len(payload), GROUP_PAYLOAD)):
-        target, source = payload[first : first + GROUP_PAYLOAD], frame[PREFIX_SYMBOLS + group * GROUP_SYMBOLS :]
+        target, source = payload[first : first + GROUP_PAYLOAD], frame[prefix + group * GROUP_SYMBOLS :]
         for index in range(len(target)):
             target[index] = source[index]
 
 
 @kernel
-def lay_out(payload: IQ, frame: IQ) -> None:
+def lay_out(payload: IQ, prefix: int, frame: IQ) -> None:
     """Fill `frame` with the payload's symbols in their places, and ones everywhere else."""
     for index in range(len(frame)):
         frame[index] = 1
     for group, first in enumerate(range(0, len(payload), GROUP_PAYLOAD)):
-        source, target = payload[first : first + GROUP_PAYLOAD], frame[PREFIX_SYMBOLS + group * GROUP_SYMBOLS :]
+        source, target = payload[first : first + GROUP_PAYLOAD], frame[prefix + group * GROUP_SYMBOLS :]
         for index in range(len(source)):
             target[index] = source[index]

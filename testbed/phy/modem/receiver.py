@@ -8,7 +8,7 @@ import numpy as np
 
 from firmware_interface.samples import IQ
 from testbed.phy.modem import framing
-from testbed.phy.modem.acquisition import MIN_COHERENCE, level_and_offset, read_header
+from testbed.phy.modem.acquisition import MIN_COHERENCE, level_and_offset, read_header, search_phasors
 from testbed.phy.modem.carrier import follow_decisions, follow_pilots, uncover
 from testbed.phy.modem.decisions import SoftDecider
 from testbed.phy.modem.detection import find_preambles
@@ -53,38 +53,40 @@ class Reception(msgspec.Struct, frozen=True):
     """Of the burst's leading tail."""
 
 
-def find_bursts(iq: IQ, peak: float, sps: int) -> Iterator[Lock]:
+def find_bursts(iq: IQ, peak: float, sps: int, repeats: int) -> Iterator[Lock]:
     """Lock to every preamble in `iq`, in order. `peak` is the largest I or Q."""
-    sampler, cover, code = Sampler(PREFIX_SYMBOLS, sps), framing.blank_cover(PREFIX_SYMBOLS), framing.word_code()
+    prefix, phasors = PREFIX_SYMBOLS * repeats, search_phasors(repeats)
+    sampler, cover, code = Sampler(prefix, sps, repeats), framing.blank_cover(prefix, repeats), framing.word_code()
 
     def lock_near(start: int, offset: float, scale: float, delay: float) -> Lock:
         sampler.sample(iq, start, offset, scale, delay, 0.3)
-        header_bits, margin, coherence, offset_left = read_header(sampler.filtered, cover, code)
+        header_bits, margin, coherence, offset_left = read_header(sampler.filtered, cover, code, repeats, phasors)
         noise = max(1 / (coherence + TINY) - 1, 0.0)
         return Lock(start, sampler.delays.item(0), offset + offset_left, scale, noise, header_bits, margin)
 
-    for position, rough_offset in find_preambles(iq, 1 / peak, sps).tolist():
+    for position, rough_offset in find_preambles(iq, 1 / peak, sps, framing.BARKER_CODES[repeats]).tolist():
         start = int(position)
-        scale, offset = level_and_offset(iq, start, rough_offset, 1 / peak, sps)
+        scale, offset = level_and_offset(iq, start, rough_offset, 1 / peak, sps, repeats)
         lock = lock_near(start, offset, scale, 0.0)
         if abs(lock.delay) > _DOUBTFUL_DELAY:
             other = lock_near(start, offset, scale, lock.delay - math.copysign(1.0, lock.delay))
             lock = other if other.noise < lock.noise else lock
-        if lock.noise < 1 / MIN_COHERENCE - 1:
+        if lock.noise < repeats / MIN_COHERENCE - 1 and lock.header_bits >= 0:
             yield lock
 
 
-def may_be_whole(iq: IQ, lock: Lock, payload_symbols: int, sps: int) -> bool:
+def may_be_whole(iq: IQ, lock: Lock, frame_symbols: int, sps: int) -> bool:
     """Whether the capture is long enough for this burst, at the fastest clock."""
-    return framing.frame_symbols(payload_symbols) * (1 - MAX_CLOCK_ERROR) - 1 <= (len(iq) - lock.start) / sps
+    return frame_symbols * (1 - MAX_CLOCK_ERROR) - 1 <= (len(iq) - lock.start) / sps
 
 
 class BurstReceiver:
     """For bursts of one length, one at a time. Its arrays are made once, which saves short bursts a tenth."""
 
-    def __init__(self, payload_symbols: int, decider: SoftDecider, sps: int) -> None:
-        self.payload_symbols, count = payload_symbols, framing.frame_symbols(payload_symbols)
-        self._decider, self._sps, self._sampler = decider, sps, Sampler(count, sps)
+    def __init__(self, payload_symbols: int, decider: SoftDecider, sps: int, repeats: int) -> None:
+        self.payload_symbols, self._repeats, self._prefix = payload_symbols, repeats, PREFIX_SYMBOLS * repeats
+        count = framing.frame_symbols(payload_symbols, self._prefix)
+        self._decider, self._sps, self._sampler = decider, sps, Sampler(count, sps, repeats)
         self._cover, self._equalised, self._values, self._expected = np.empty((4, count), np.complex64)
         self._phases = np.empty(count, np.float32)
 
@@ -95,10 +97,12 @@ class BurstReceiver:
         if lock.start + (len(cover) + sampler.delays.item(-1)) * self._sps > len(iq):
             return None
 
-        framing.write_cover(lock.header_bits, cover)
+        framing.write_cover(lock.header_bits, self._repeats, cover)
         for measured in (sampler.filtered[PAD_SYMBOLS:], equalised):
-            wander = follow_pilots(measured, cover, phases)
-            fitted, removed = equalise(sampler.filtered, cover, phases, lock.offset, sampler.delays, equalised)
+            wander = follow_pilots(measured, cover, self._prefix, phases)
+            fitted, removed = equalise(
+                sampler.filtered, cover, self._prefix, phases, lock.offset, sampler.delays, equalised
+            )
             if removed <= _REFIT:
                 break
         # The fit takes this share of the noise off the known symbols, and adds as much to the payload.
@@ -108,12 +112,12 @@ class BurstReceiver:
 
     def _settle_phases(self, wander: float, payload: IQ) -> float:
         """Refine the phases by expectation-maximisation, and fill `payload`. Returns the noise."""
-        noise = uncover(self._equalised, self._cover, self._phases, self._values, payload)
+        noise = uncover(self._equalised, self._cover, self._prefix, self._phases, self._values, payload)
         for _ in range(_MAX_DECISION_PASSES):
             self._decider.decide(payload, noise)
-            framing.lay_out(payload, self._expected)
+            framing.lay_out(payload, self._prefix, self._expected)
             left = follow_decisions(self._values, self._expected, noise, wander, self._phases)
-            noise = uncover(self._equalised, self._cover, self._phases, self._values, payload)
+            noise = uncover(self._equalised, self._cover, self._prefix, self._phases, self._values, payload)
             if left < _SETTLED:
                 break
         return noise

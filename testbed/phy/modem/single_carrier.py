@@ -15,6 +15,9 @@ from testbed.phy.modem.receiver import BurstReceiver, find_bursts, may_be_whole
 from testbed.phy.modem.waveform import RMS_LEVEL, Burst, LinkFormat, Waveform
 
 MAX_SAMPLES_PER_SYMBOL = 16
+_FOUND_FROM_DB = {1: 1.0, 2: -1.5, 3: -3.9, 5: -5.0, 7: -6.0, 13: -7.5}
+"""By the repeats of the prefix, the Es/N0 from which 99 frames in 100 are found."""
+_DETECTION_GAIN = 0.65  # the power of `repeats` by which they help detection, which gains less than the header
 
 
 @dataclass(frozen=True)
@@ -38,24 +41,28 @@ class SingleCarrier(Waveform):
         return (1 + pulse.ROLLOFF) / self.samples_per_symbol
 
     def burst_samples(self, payload_symbols: int, link: LinkFormat) -> int:
-        return (framing.frame_symbols(payload_symbols) + pulse.SPAN_SYMBOLS) * self.samples_per_symbol
+        count = framing.frame_symbols(payload_symbols, framing.PREFIX_SYMBOLS * _repeats(link))
+        return (count + pulse.SPAN_SYMBOLS) * self.samples_per_symbol
 
     def modulate(self, header: int, symbols: IQ, link: LinkFormat) -> IQ:
-        count = framing.frame_symbols(len(symbols))
+        repeats = _repeats(link)
+        prefix = framing.PREFIX_SYMBOLS * repeats
+        count = framing.frame_symbols(len(symbols), prefix)
         values, cover = np.empty(count, np.complex64), np.empty(count, np.complex64)
-        framing.lay_out(symbols, values)
-        framing.write_cover(header, cover)
+        framing.lay_out(symbols, prefix, values)
+        framing.write_cover(header, repeats, cover)
         values *= cover
         return pulse.shape(values, pulse.transmit_taps(self.samples_per_symbol) * np.float32(link.rms_level))
 
     def demodulate(self, iq: IQ, link: LinkFormat) -> Iterator[Burst]:
-        sps, receiver = self.samples_per_symbol, None
-        for lock in find_bursts(iq, peak(iq), sps):
+        sps, repeats, receiver = self.samples_per_symbol, _repeats(link), None
+        prefix, gain = framing.PREFIX_SYMBOLS * repeats, repeats**_DETECTION_GAIN
+        for lock in find_bursts(iq, peak(iq), sps, repeats):
             count = link.payload_symbols(lock.header_bits)
-            if count is None or not may_be_whole(iq, lock, count, sps):
+            if count is None or not may_be_whole(iq, lock, framing.frame_symbols(count, prefix), sps):
                 continue
             if receiver is None or receiver.payload_symbols != count:
-                receiver = BurstReceiver(count, link.decider, sps)
+                receiver = BurstReceiver(count, link.decider, sps, repeats)
             symbols = np.empty(count, np.complex64)
             if reception := receiver.receive(iq, lock, symbols):
                 yield Burst(
@@ -64,5 +71,13 @@ class SingleCarrier(Waveform):
                     reception.noise,
                     reception.start_sample,
                     cfo_hz=reception.offset * link.sample_rate_hz / sps,
-                    loss_risk=loss_risk(lock.noise, reception.noise, lock.header_margin),
+                    loss_risk=loss_risk(lock.noise / gain, reception.noise / gain, lock.header_margin),
                 )
+
+
+def _repeats(link: LinkFormat) -> int:
+    """The fewest with which a coded frame is found wherever any code of its rate could work."""
+    if not link.coded:
+        return 1
+    enough = (repeats for repeats, esn0_db in _FOUND_FROM_DB.items() if esn0_db <= link.least_esn0_db)
+    return next(enough, max(_FOUND_FROM_DB))

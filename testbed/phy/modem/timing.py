@@ -38,7 +38,9 @@ _MEAN_BLOCK = 4096  # longer sums lose precision
 class Sampler:
     """For stretches of `symbols` symbols. Each overwrites the arrays of the last."""
 
-    def __init__(self, symbols: int, sps: int) -> None:
+    def __init__(self, symbols: int, sps: int, repeats: int) -> None:
+        """A longer prefix stands for more noise, under which each measurement of the clock needs more symbols."""
+        self._block = _RIPPLE_BLOCK * repeats
         self._margin = PAD_SYMBOLS + TAIL_SYMBOLS + 2 + int(symbols * MAX_CLOCK_ERROR)
         self._planes = np.empty((sps, symbols + 2 * self._margin), np.complex64)
         self._taps = matched_taps(sps), band_edge_taps(sps)
@@ -55,7 +57,7 @@ class Sampler:
         noise-to-signal ratio.
         """
         _mix_down(iq, start, self._margin, offset, scale, self._planes)
-        _follow_clock(*self._rails, *self._taps, delay, noise, self.delays)
+        _follow_clock(*self._rails, *self._taps, self._block, delay, noise, self.delays)
 
 
 @kernel
@@ -91,11 +93,13 @@ def _filter(planes: Singles, taps: Singles, first: int, filtered: Singles) -> No
 
 
 @inner
-def _measure_delay(planes: Singles, taps: Singles, margin: int, symbols: int, delay: float, noise: float) -> Reals:
+def _measure_delay(
+    planes: Singles, taps: Singles, margin: int, symbols: int, block_symbols: int, delay: float, noise: float
+) -> Reals:
     """The track of the symbols' delay beyond `delay`, measured block by block."""
-    blocks = symbols // _RIPPLE_BLOCK
+    blocks = symbols // block_symbols
     track = np.empty((TRACK_ROWS, blocks), np.float64)
-    buffer = np.empty(8 * _RIPPLE_BLOCK, np.float32)
+    buffer = np.empty(8 * block_symbols, np.float32)
     length, mean_size = symbols + PAD_SYMBOLS, 0.0  # reaching into the tails removes the error that hard edges cause
     for block in range(blocks):
         first, stop = block * length // blocks, (block + 1) * length // blocks
@@ -109,7 +113,7 @@ def _measure_delay(planes: Singles, taps: Singles, margin: int, symbols: int, de
         track[MEASURED, block], track[VARIANCE, block] = angle_turns(ripple) - delay, 1 / size
         mean_size += size / blocks
     # Self-noise, signal times noise, and noise times noise. It only weighs the blocks against the likely clock error.
-    variance = (0.01 + 0.4 * noise + 0.6 * noise * noise) / _RIPPLE_BLOCK
+    variance = (0.01 + 0.4 * noise + 0.6 * noise * noise) / block_symbols
     for block in range(blocks):
         track[VARIANCE, block] *= variance * mean_size
     return track
@@ -117,12 +121,19 @@ def _measure_delay(planes: Singles, taps: Singles, margin: int, symbols: int, de
 
 @kernel
 def _follow_clock(
-    planes: Singles, filtered: Singles, taps: Singles, edge_taps: Singles, delay: float, noise: float, delays: Reals
+    planes: Singles,
+    filtered: Singles,
+    taps: Singles,
+    edge_taps: Singles,
+    block_symbols: int,
+    delay: float,
+    noise: float,
+    delays: Reals,
 ) -> None:
     """Fill `filtered` and `delays` from the mixed `planes`. I and Q are interleaved."""
     symbols = len(filtered) // 2 - 2 * PAD_SYMBOLS
     margin = (planes.shape[1] // 2 - symbols) // 2
-    track = _measure_delay(planes, edge_taps, margin, symbols, delay, noise)
+    track = _measure_delay(planes, edge_taps, margin, symbols, block_symbols, delay, noise)
     filter_angle(track, 0.0, _TYPICAL_CLOCK_ERROR**2, _CLOCK_WANDER)
     smooth_angle(track)
     times, smoothed = track[TIME], track[SMOOTHED]

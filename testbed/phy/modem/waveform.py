@@ -1,5 +1,6 @@
 """What a waveform is: the way in which a header and a payload's symbols become samples, and are found again."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -23,11 +24,17 @@ class LinkFormat:
 
     model: LinkModel
     coded: bool
-    """Whether a code protects the payload. Bursts must then be found, and headers read, down to about -4 dB."""
+    """Whether a code protects the payload. Bursts must then be found, and headers read, down to `least_esn0_db`."""
     sample_rate_hz: float
     rms_level: float
     payload_symbols: Callable[[int], int | None]
     """How many symbols follow a header, or None if it is damaged or another modem's."""
+    code_rate: float = 1.0
+
+    @cached_property
+    def least_esn0_db(self) -> float:
+        """Shannon's limit for the bits that a symbol carries. No payload arrives below it."""
+        return 10 * math.log10(2 ** (self.code_rate * self.model.bits / self.model.uses) - 1)
 
     @cached_property
     def decider(self) -> SoftDecider:
