@@ -12,17 +12,19 @@ from numpy.typing import ArrayLike, NDArray
 from firmware_interface.errors import InputError, check_whole_number
 from firmware_interface.plain_numbers import plain_number
 from firmware_interface.samples import IQ, MAX_WAVEFORM_SAMPLES
+from testbed.phy.codes import Code
 from testbed.phy.models import LinkModel, load_model
 from testbed.phy.modem import packets
+from testbed.phy.modem.coding import coded_messages, decoded_contents, fingerprint, load_optional_code
 from testbed.phy.modem.frame import Frame
 from testbed.phy.modem.kernels import peak
-from testbed.phy.modem.packets import Header
+from testbed.phy.modem.packets import CRC_BYTES, Bytes, Header
 from testbed.phy.modem.single_carrier import SingleCarrier
 from testbed.phy.modem.waveform import Burst, LinkFormat, Waveform
-from testbed.phy.modem.waveforms import DEFAULT_WAVEFORM, load_waveform, waveform_name
+from testbed.phy.modem.waveforms import DEFAULT_WAVEFORM, load_waveform, name_on_the_air, waveform_name
 
 _SILENCE, _HUGE = 1e-25, 1e25  # beyond these, single precision would overflow
-_BATCH_SYMBOLS = 1 << 18  # decoded in one call: enough for a decoder's full speed, and little memory
+_BATCH_SYMBOLS = 1 << 16  # decoded in one call: enough for a vectorised decoder, and few enough to stay in cache
 
 
 class Modem:
@@ -35,7 +37,7 @@ class Modem:
         samples_per_symbol: int = 2,
         *,
         waveform: str | Waveform = DEFAULT_WAVEFORM,
-        code: None = None,
+        code: str | Code | None = None,
     ) -> None:
         """`scheme` is a name such as "qpsk", a model folder, or a model. `samples_per_symbol` is the single carrier's.
 
@@ -45,13 +47,23 @@ class Modem:
             raise InputError(f"sample_rate_hz must be a positive number, such as 4e6, not {sample_rate_hz!r}")
         self.sample_rate_hz: float = float(sample_rate_hz)
         self.waveform: Waveform = _with_oversampling(load_waveform(waveform), samples_per_symbol)
-        self.code = code
+        self.code: Code | None = load_optional_code(code)
         self.model: LinkModel = load_model(scheme)
         self.rms_level: float = self.waveform.rms_level(self.model)
         """Of every burst."""
-        names = "" if type(self.waveform) is SingleCarrier else waveform_name(self.waveform)
-        self._identity = packets.identity_of(self.model.bits, self.model.uses, names)
-        self._link = LinkFormat(self.model, code is not None, self.sample_rate_hz, self.rms_level, self._symbols_after)
+        name = name_on_the_air(self.waveform)
+        others = b"" if name.startswith(DEFAULT_WAVEFORM) else name.encode()
+        if self.code:
+            others += fingerprint(self.code)
+        self._identity = packets.identity_of(self.model.bits, self.model.uses, others)
+        self._link = LinkFormat(
+            self.model,
+            coded=self.code is not None,
+            sample_rate_hz=self.sample_rate_hz,
+            rms_level=self.rms_level,
+            payload_symbols=self._symbols_after,
+            code_rate=self.code.rate if self.code else 1.0,
+        )
 
     @cached_property
     def samples_per_symbol(self) -> float:
@@ -76,7 +88,10 @@ class Modem:
         payload = bytes(payload)
         self._check_length(len(payload))
         sequence = check_whole_number("sequence", sequence, 0, packets.MAX_SEQUENCE)
-        return packets.to_messages(payload, sequence, self.model.bits)
+        content = packets.to_content(payload, sequence)
+        if self.code:
+            return coded_messages(self.code, content[: len(payload) + CRC_BYTES], self.model.bits)
+        return packets.to_messages(content, self._message_count(len(payload)), self.model.bits)
 
     def modulate(self, payload: bytes, sequence: int = 0, perturbation: ArrayLike | None = None) -> IQ:
         """One burst at `rms_level`, with I and Q within full scale. Bursts may follow each other without a gap.
@@ -102,10 +117,18 @@ class Modem:
         for batch in self._batches(samples):
             symbols = np.concatenate([burst.symbols for _, burst in batch], dtype=np.complex64)
             messages = self.model.decode(symbols).reshape(len(batch), -1)
-            for (header, burst), decided in zip(batch, messages, strict=True):
-                payload, crc_ok = packets.from_messages(decided, header, self.model.bits)
-                frames.append(self._frame(header, burst, decided, payload, crc_ok))
+            content_bytes = batch[0][0].payload_bytes + CRC_BYTES
+            if self.code:
+                contents = decoded_contents(self.code, self._soft_bits(batch), content_bytes)
+            else:
+                contents = np.array([packets.from_messages(row, content_bytes, self.model.bits) for row in messages])
+            for (header, burst), decided, content in zip(batch, messages, contents, strict=True):
+                frames.append(self._frame(header, burst, decided, content))
         return frames
+
+    def _soft_bits(self, batch: list[tuple[Header, Burst]]) -> NDArray[np.float32]:
+        """(frames, bits on the air)."""
+        return np.array([self.model.soft_bits(burst.symbols, burst.noise).ravel() for _, burst in batch])
 
     def _batches(self, samples: IQ) -> Iterator[list[tuple[Header, Burst]]]:
         """The bursts in order, in runs of one length."""
@@ -127,7 +150,8 @@ class Modem:
         if batch:
             yield batch
 
-    def _frame(self, header: Header, burst: Burst, messages: NDArray[np.int32], payload: bytes, crc_ok: bool) -> Frame:
+    def _frame(self, header: Header, burst: Burst, messages: NDArray[np.int32], content: Bytes) -> Frame:
+        payload, crc_ok = packets.from_content(content, header.sequence)
         shape, noise = (len(messages), self.model.uses), burst.noise
         mean_noise = noise.mean() if isinstance(noise, np.ndarray) else noise
         return Frame(
@@ -151,7 +175,11 @@ class Modem:
         return self._payload_symbols(header.payload_bytes) if header else None
 
     def _payload_symbols(self, payload_bytes: int) -> int:
-        return packets.message_count(payload_bytes, self.model.bits) * self.model.uses
+        return self._message_count(payload_bytes) * self.model.uses
+
+    def _message_count(self, payload_bytes: int) -> int:
+        bits = 8 * (payload_bytes + CRC_BYTES)
+        return -(-int(self.code.coded_bits(bits) if self.code else bits) // self.model.bits)
 
     def _burst_samples(self, payload_bytes: int) -> int:
         return int(self.waveform.burst_samples(self._payload_symbols(payload_bytes), self._link))

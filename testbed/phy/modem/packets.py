@@ -27,12 +27,12 @@ def pseudo_random_bytes(key: str, count: int) -> Bytes:
     return np.frombuffer(hashlib.shake_128(key.encode()).digest(count), np.uint8)
 
 
-def identity_of(bits: int, uses: int, names: str) -> bytes:
+def identity_of(bits: int, uses: int, others: bytes) -> bytes:
     """What the header's CRC covers but no burst sends, so that a frame which this modem would misread is no frame.
 
-    `names` are those of a waveform and a code other than the defaults.
+    `others` stands for a waveform and a code other than the defaults.
     """
-    return bytes((FORMAT_VERSION, bits, uses)) + names.encode()
+    return bytes((FORMAT_VERSION, bits, uses)) + (hashlib.shake_128(others).digest(4) if others else b"")
 
 
 def _header_crc(fields: int, identity: bytes) -> int:
@@ -51,55 +51,51 @@ def parse_header(header_bits: int, identity: bytes) -> Header | None:
     return Header(*divmod(fields, 1 << 16)) if crc == _header_crc(fields, identity) else None
 
 
-def message_count(payload_bytes: int, bits: int) -> int:
-    return -(-8 * (payload_bytes + CRC_BYTES) // bits)
-
-
-def _scrambler(sequence: int, count: int) -> Bytes:
-    return pseudo_random_bytes(f"scramble {sequence}", count)
+def _scrambled(content: Bytes, sequence: int) -> Bytes:
+    return content ^ pseudo_random_bytes(f"scramble {sequence}", len(content))
 
 
 def _payload_crc(payload: bytes, sequence: int) -> bytes:
     return zlib.crc32(payload, sequence).to_bytes(CRC_BYTES)
 
 
-def to_messages(payload: bytes, sequence: int, bits: int) -> NDArray[np.int32]:
-    """Payload and CRC, scrambled and cut into messages of `bits` bits, most significant first."""
-    content = payload + _payload_crc(payload, sequence) + b"\0"  # the zero fills a message
-    messages = np.empty(message_count(len(payload), bits), np.int32)
-    _unpack_bits(np.frombuffer(content, np.uint8), _scrambler(sequence, len(content)), bits, messages)
-    return messages
+def to_content(payload: bytes, sequence: int) -> Bytes:
+    """Payload and CRC, scrambled, and one more scrambled byte with which to fill the last message."""
+    return _scrambled(np.frombuffer(payload + _payload_crc(payload, sequence) + b"\0", np.uint8), sequence)
 
 
-def from_messages(messages: NDArray[np.int32], header: Header, bits: int) -> tuple[bytes, bool]:
-    """The payload, and whether its CRC holds."""
-    sequence, payload_bytes = header.sequence, header.payload_bytes
-    packed = np.empty(payload_bytes + CRC_BYTES, np.uint8)
-    _pack_bits(messages, _scrambler(sequence, len(packed)), bits, packed)
-    content = packed.tobytes()
-    payload = content[:payload_bytes]
-    return payload, content[payload_bytes:] == _payload_crc(payload, sequence)
+def from_content(content: Bytes, sequence: int) -> tuple[bytes, bool]:
+    """The payload, and whether its CRC holds. `content` ends with the CRC."""
+    plain = _scrambled(content, sequence).tobytes()
+    payload = plain[:-CRC_BYTES]
+    return payload, plain[-CRC_BYTES:] == _payload_crc(payload, sequence)
 
 
 @kernel
-def _pack_bits(messages: NDArray[np.int32], scrambler: Bytes, bits: int, packed: Bytes) -> None:
+def from_messages(messages: NDArray[np.int32], count: int, bits: int) -> Bytes:
+    """The first `count` bytes that messages of `bits` bits hold."""
+    packed = np.empty(count, np.uint8)
     register = held = taken = 0
-    for index in range(len(packed)):
+    for index in range(count):
         while held < 8:
             register = register << bits | messages[np.uint64(taken)]
             held += bits
             taken += 1
         held -= 8
-        packed[index] = register >> held & 0xFF ^ scrambler[index]
+        packed[index] = register >> held & 0xFF
+    return packed
 
 
 @kernel
-def _unpack_bits(packed: Bytes, scrambler: Bytes, bits: int, messages: NDArray[np.int32]) -> None:
+def to_messages(packed: Bytes, count: int, bits: int) -> NDArray[np.int32]:
+    """`count` messages of `bits` bits, most significant first. Zeros follow the last byte."""
+    messages = np.empty(count, np.int32)
     register = held = taken = 0
-    for index in range(len(messages)):
+    for index in range(count):
         if held < bits:
-            register = register << 8 | packed[np.uint64(taken)] ^ scrambler[np.uint64(taken)]
+            register = register << 8 | (packed[np.uint64(taken)] if taken < len(packed) else 0)
             held += 8
             taken += 1
         held -= bits
         messages[index] = register >> held & (1 << bits) - 1
+    return messages

@@ -1,0 +1,80 @@
+"""A code between a frame's bytes and its messages, with the interleaver that spreads a fade over all its blocks."""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from firmware_interface.errors import InputError
+from firmware_interface.user_code import load_reference
+from testbed.phy.codes import CODE_NAMES, Code, LdpcCode, load_code
+from testbed.phy.modem.packets import Bytes, pseudo_random_bytes, to_messages
+from testbed.phy.modem.parts import make_part, settings_of, settings_text, split_settings
+from testbed.store.own_code import is_reference
+
+NO_CODE = "none"
+
+_GOLDEN_SECTION = (math.sqrt(5) - 1) / 2
+_FINGERPRINT_BYTES = 12
+
+
+def load_optional_code(code: str | Code | type[Code] | None) -> Code | None:
+    """As `load_code`, but also None or "none", and with settings as in "ldpc-1/2(iterations=20)"."""
+    if code is None or (isinstance(code, str) and code.lower() == NO_CODE):
+        return None
+    name, settings = split_settings(code) if isinstance(code, str) else (code, {})
+    if settings and isinstance(name, str):
+        if name.lower() in CODE_NAMES:
+            return make_part(LdpcCode, {"nominal_rate": name.partition("-")[2]} | settings)
+        if is_reference(name) and isinstance(kind := load_reference(name, "code"), type):
+            return load_code(make_part(kind, settings))
+        return load_code(code)  # which refuses it
+    return load_code(name)
+
+
+def code_name(code: Code | None) -> str:
+    """With the settings that differ from their defaults. A built-in one's loads it."""
+    if code is None:
+        return NO_CODE
+    name, settings = type(code).__name__, settings_of(code)
+    if type(code) is LdpcCode:
+        name = f"ldpc-{settings.pop('nominal_rate', code.nominal_rate)}"
+    return name + settings_text(settings)
+
+
+def fingerprint(code: Code) -> bytes:
+    """What it makes of some fixed bits. Two decoders of one code share it, and so hear the same bursts."""
+    bits = np.unpackbits(pseudo_random_bytes("fingerprint", _FINGERPRINT_BYTES))
+    return np.asarray(code.encode(bits[None]), np.uint8).tobytes()
+
+
+def coded_messages(code: Code, content: Bytes, bits: int) -> NDArray[np.int32]:
+    """`content` coded, interleaved and cut into messages of `bits` bits."""
+    count = int(code.coded_bits(8 * len(content)))
+    coded = _of_shape(code.encode(np.unpackbits(content)[None]), (1, count), code, "encode")
+    on_air = np.empty(count, np.uint8)
+    on_air[_places(count)] = coded[0]
+    return to_messages(np.packbits(on_air), -(-count // bits), bits)
+
+
+def decoded_contents(code: Code, soft_bits: NDArray[np.float32], content_bytes: int) -> Bytes:
+    """(frames, content_bytes) from the soft bits of each frame's messages, (frames, bits on the air)."""
+    in_order = soft_bits.take(_places(int(code.coded_bits(8 * content_bytes))), axis=1)
+    decoded = _of_shape(code.decode(in_order, 8 * content_bytes), (len(in_order), 8 * content_bytes), code, "decode")
+    return np.packbits(decoded, axis=1)
+
+
+@lru_cache(8)
+def _places(count: int) -> NDArray[np.intp]:
+    """Where each coded bit goes on the air. Steps of the golden section spread any run of them most evenly."""
+    step = round(count * _GOLDEN_SECTION)
+    while math.gcd(step, count) != 1:
+        step += 1
+    return np.arange(count) * step % count
+
+
+def _of_shape(bits: Bytes, shape: tuple[int, int], code: Code, method: str) -> Bytes:
+    if np.shape(bits) != shape:
+        raise InputError(f"{code.name}.{method} gave bits of shape {np.shape(bits)}: it has to give {shape} here")
+    return np.asarray(bits, np.uint8)
