@@ -9,22 +9,19 @@ import numpy as np
 
 from firmware_interface.errors import InputError
 from testbed.learn.scenario.classifier import check_pattern_hex
-from testbed.measure.sounding.features import PATH_FEATURES, Floats, response_features, sounded_bandwidth_hz
+from testbed.learn.scenario.responses import RESPONSE_FEATURES, read_response_features, tap_columns
+from testbed.measure.sounding.features import PATH_FEATURES, Floats, sounded_bandwidth_hz
 from testbed.store.tables import Table, column_name
 
-LABEL_COLUMNS = ("label", "class", "scenario", "room")
+LABEL_COLUMNS = ("label", "class", "scenario", "room", "nlos", "los")
 GROUP_COLUMNS = ("group", "site", "site_id", "link", "link_id")
 PATTERN_COLUMN = "sent_pattern_hex"
-RESPONSE_FEATURES = ("cir_ds_samples", "cir_loss_db", "cir_kf_db")
-"""Computed from a table's impulse responses, in columns i0, i1, ... and q0, q1, ..."""
 
-_TAP = re.compile(r"[iq]_?(\d+)")
 _DISTANCE = re.compile(r"(^|_)(distance|dist|d[23]d)(_|$)|^(d|range)$|_k?m$")
 _BOOKKEEPING = re.compile(
     r"(^|_)(label|class|target|id|idx|index|timestamp|seed|unnamed)(_|$)|^(row|line|time|time_s|date|no|nr)$"
     r"|^(group|site|link|room|scenario|run|session|snapshot|frame|sample)(_?(no|nr|num|number|code))?$"
 )
-_RESPONSE_BLOCK_ROWS = 4096
 
 
 def first_present(table: Table, names: Sequence[str]) -> str | None:
@@ -67,10 +64,6 @@ def groups_by_class(labels: Sequence[str], groups: Sequence[str]) -> dict[str, i
     return dict(Counter(label for label, _ in sorted(set(zip(labels, groups, strict=True)))))
 
 
-def tap_columns(table: Table) -> list[str]:
-    return [name for name in table.names if _TAP.fullmatch(name)] if first_present(table, ("i0", "i_0")) else []
-
-
 def choose_features(table: Table, labels: Sequence[str], taken: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     """The features to learn from, and the reason for each other column that is not `taken` as label or group."""
     standard = _standard_features(table)
@@ -91,23 +84,6 @@ def read_features(table: Table, features: Sequence[str]) -> Floats:
         return table.numbers(features)
     computed = dict(zip(RESPONSE_FEATURES, read_response_features(table), strict=True))
     return np.column_stack([computed[name] if name in derived else table.numbers([name]) for name in features])
-
-
-def read_response_features(table: Table) -> Floats:
-    """The `RESPONSE_FEATURES`, (3, rows)."""
-    taps = tap_columns(table)
-    if not taps:
-        raise InputError(f"{table.path} has no impulse responses: they go in columns i0, i1, ... and q0, q1, ...")
-    joint = "_" if "i_0" in taps else ""
-    count = 1 + max(int(name.lstrip("iq_")) for name in taps)
-    parts = table.numbers([f"{part}{joint}{tap}" for tap in range(min(count, len(taps))) for part in "iq"])
-    silent = ~parts.any(axis=1)
-    if silent.any():
-        raise InputError(
-            f"{table.path}, row {table.row_numbers[silent.argmax()]}: the response is all zero. Remove it."
-        )
-    blocks = np.array_split(parts.view(complex), len(parts) // _RESPONSE_BLOCK_ROWS + 1)
-    return np.hstack([np.array(response_features(block)) for block in blocks])
 
 
 def parse_names(text: str) -> list[str]:
@@ -136,8 +112,8 @@ def _objection(table: Table, name: str, labels: Sequence[str]) -> str | None:
     if _BOOKKEEPING.search(name):
         return "an identifier"
     if not table.holds_numbers(name):
-        example = table.first_cell(name)
-        return f"not numbers, such as {example[:30]!r}" if example else "empty"
+        text = table.first_text(name)
+        return f"not numbers, such as {text[1][:30]!r} in row {text[0]}" if text else "empty"
     cells = table.texts(name, allow_empty=True)
     if len(set(cells)) == 1:
         return "constant"

@@ -8,6 +8,7 @@ from sklearn.neural_network import MLPClassifier
 from testbed.learn.scenario.classifier import Array, Mixtures, Network, Scaling
 
 _HIDDEN_UNITS = 16
+_ROWS_PER_WEIGHT = 2  # with fewer, the perceptron adds nothing to the other two
 _LINEAR_KNEE = 1e4  # times the largest value: asinh is then straight to a part in 1e8
 
 
@@ -34,32 +35,51 @@ def _gaussian_fit(feature: Array, classes: Array, knee: float) -> float:
     return -0.5 * np.mean(np.log((variances[classes] + 1e-6 * warped.var() + 1e-300) * (feature**2 + knee**2)))
 
 
-def fit_mixtures(scaled: Array, classes: Array, components: int, blur: float, seed: int) -> Mixtures:
-    """`blur` is added to every variance."""
-    start = "kmeans" if components > 1 else "random"  # one component has nothing to cluster
-    fitted = [
-        GaussianMixture(components, reg_covar=blur, tol=3e-3, init_params=start, random_state=seed).fit(
-            scaled[classes == index]
-        )
-        for index in range(classes.max() + 1)
-    ]
-    whitening = np.array([mixture.precisions_cholesky_ for mixture in fitted])
-    centres = np.einsum("ckf,ckfg->ckg", [mixture.means_ for mixture in fitted], whitening)
-    log_heights = np.log([mixture.weights_ for mixture in fitted]) + np.linalg.slogdet(whitening).logabsdet
+def fit_mixtures(scaled: Array, classes: Array, shares: Array, components: int, blur: float, seed: int) -> Mixtures:
+    """`blur` is added to every variance. `shares` says what each row counts for."""
+    members = [classes == index for index in range(classes.max() + 1)]
+    if components == 1:
+        fitted = [_fit_gaussian(scaled[own], shares[own], blur) for own in members]
+    else:
+        fitted = [_fit_mixture(scaled[own], components, blur, seed) for own in members]
+    weights, means, covariances = map(np.array, zip(*fitted, strict=True))
+    whitening = np.linalg.inv(np.linalg.cholesky(covariances)).mT
+    centres = np.einsum("ckf,ckfg->ckg", means, whitening)
+    log_heights = np.log(weights) + np.linalg.slogdet(whitening).logabsdet
     return Mixtures(np.moveaxis(whitening, 2, 0).reshape(scaled.shape[1], -1), centres.ravel(), log_heights)
 
 
-def fit_networks(scaled: Array, classes: Array, seed: int) -> list[Network]:
-    """A logistic regression, which is hard to overfit, and a small perceptron, which follows any boundary."""
-    counts = np.bincount(classes)
-    balance = len(classes) / len(counts) / counts[classes]
-    linear = LogisticRegression().fit(scaled, classes, balance)
-    perceptron = MLPClassifier((_HIDDEN_UNITS,), "tanh", solver="lbfgs", alpha=1.0, max_iter=80, random_state=seed)
-    perceptron.fit(scaled, classes, balance)
-    return [
-        _network([linear.coef_.T], [linear.intercept_]),
-        _network(perceptron.coefs_, perceptron.intercepts_),
-    ]
+def _fit_gaussian(rows: Array, shares: Array, blur: float) -> tuple[Array, Array, Array]:
+    """As a mixture of one component. scikit-learn's takes no weights, and iterates where there is a closed form."""
+    mean = shares @ rows / shares.sum()
+    covariance = (shares * (rows - mean).T) @ (rows - mean) / shares.sum() + blur * np.eye(len(mean))
+    return np.ones(1), mean[None], covariance[None]
+
+
+def _fit_mixture(rows: Array, components: int, blur: float, seed: int) -> tuple[Array, Array, Array]:
+    mixture = GaussianMixture(components, reg_covar=blur, tol=3e-3, random_state=seed).fit(rows)
+    return mixture.weights_, mixture.means_, mixture.covariances_
+
+
+def supports_perceptron(classes: Array, shares: Array, features: int) -> bool:
+    """Whether there are enough independent rows for its weights."""
+    return bool(shares.sum() >= _ROWS_PER_WEIGHT * _HIDDEN_UNITS * (features + classes.max() + 1))
+
+
+def fit_networks(scaled: Array, classes: Array, shares: Array, with_perceptron: bool, seed: int) -> list[Network]:
+    """A logistic regression, which is hard to overfit, and a small perceptron, which follows any boundary.
+
+    The rows' weights add up to the number of independent ones, so copies of a row do not weaken the penalties.
+    """
+    counts = np.bincount(classes, shares)
+    balanced = shares * counts.mean() / counts[classes]
+    linear = LogisticRegression().fit(scaled, classes, balanced)
+    networks = [_network([linear.coef_.T], [linear.intercept_])]
+    if with_perceptron:
+        perceptron = MLPClassifier((_HIDDEN_UNITS,), "tanh", solver="lbfgs", alpha=1.0, max_iter=80, random_state=seed)
+        perceptron.fit(scaled, classes, balanced)
+        networks.append(_network(perceptron.coefs_, perceptron.intercepts_))
+    return networks
 
 
 def _network(weights: list[Array], biases: list[Array]) -> Network:

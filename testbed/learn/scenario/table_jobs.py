@@ -9,8 +9,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from firmware_interface.errors import InputError
-from testbed.learn.scenario import columns
-from testbed.learn.scenario.classifier import Classifier, confusion_counts
+from testbed.learn.scenario import columns, responses
+from testbed.learn.scenario.classifier import Classifier, Predictions, confusion_counts
 from testbed.learn.scenario.training_record import TrainingRecord
 from testbed.measure.sounding.features import is_path_loss
 from testbed.store.progress import Progress, no_progress
@@ -86,6 +86,7 @@ def _train(
         split=split,
         seed=seed,
         accuracy=training.accuracy,
+        accuracy_interval=training.accuracy_interval,
         unknown_rate=training.unknown_rate,
         confusion=confusion_counts(training.truth, training.held_out.choices, len(classifier.classes)).tolist(),
         reliability=training.reliability(),
@@ -112,6 +113,8 @@ def predict_table(
         predictions = classifier.fuse(predictions, np.array(result["fused_group"], object), independent)
     label = columns.first_present(table, columns.LABEL_COLUMNS)
     truth = table.texts(label, allow_empty=True) if label else []
+    group = fuse or columns.first_present(table, columns.GROUP_COLUMNS)
+    groups = table.texts(group, allow_empty=True) if group else None
     summary: dict[str, Any] = {"file": Path(out), "rows": len(table), "blank_rows": table.blank_rows}
     del table
 
@@ -119,13 +122,24 @@ def predict_table(
     result |= {"predicted": predicted, "probability": np.where(predictions.known, probabilities.max(axis=1), np.nan)}
     result |= {f"p_{name}": probabilities[:, index] for index, name in enumerate(classifier.classes)}
     write_table(out, result)
-    classes = {columns.label_key(name): name for name in classifier.classes}
-    scored = right = 0
-    for (true, said), count in Counter(zip(truth, predicted, strict=False)).items():
-        scored += count * (columns.label_key(true) in classes)
-        right += count * (classes.get(columns.label_key(true)) == said)
     counts = dict(sorted(Counter(predicted).items()))
-    return summary | {"predicted": counts, "scored_rows": scored, "accuracy": right / scored if scored else None}
+    return summary | {"predicted": counts} | _score(predictions, truth, groups)
+
+
+def _score(predictions: Predictions, truth: list[str], groups: list[str] | None) -> dict[str, Any]:
+    """Over the rows that are labelled with one of the model's classes."""
+    index = {columns.label_key(name): number for number, name in enumerate(predictions.classes)}
+    index_of_label = {label: index.get(columns.label_key(label), -1) for label in set(truth)}
+    classes = np.array([index_of_label[label] for label in truth])
+    scored = np.flatnonzero(classes >= 0)
+    if not len(scored):
+        return {"scored_rows": 0, "accuracy": None, "accuracy_interval": None}
+    from testbed.learn.scenario.sites import accuracy_interval  # a table without labels needs no SciPy
+
+    right = predictions.choices[scored] == classes[scored]
+    group = scored if groups is None else np.unique(groups, return_inverse=True)[1][scored]
+    interval = accuracy_interval(right, group)
+    return {"scored_rows": len(scored), "accuracy": float(right.mean()), "accuracy_interval": interval}
 
 
 def extract_features(path: str | Path, out: str | Path, sample_period_ns: float) -> dict[str, Any]:
@@ -133,8 +147,8 @@ def extract_features(path: str | Path, out: str | Path, sample_period_ns: float)
     if not 0 < sample_period_ns < np.inf:
         raise InputError(f"the sample period is {sample_period_ns:g} ns: give the time between taps, above 0")
     table = read_table(path)
-    spread, loss_db, k_factor_db = columns.read_response_features(table)
-    dropped = {"", *columns.tap_columns(table)}
+    spread, loss_db, k_factor_db = responses.read_response_features(table)
+    dropped = {"", *responses.tap_columns(table)}
     kept = {name: _copy_column(table, name) for name in table.names if name not in dropped}
     write_table(out, kept | {"cir_ds_ns": spread * sample_period_ns, "cir_loss_db": loss_db, "cir_kf_db": k_factor_db})
     return {"file": Path(out), "rows": len(table), "blank_rows": table.blank_rows}

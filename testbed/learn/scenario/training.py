@@ -22,7 +22,8 @@ from testbed.learn.scenario.classifier import (
     check_pattern_hex,
     check_rows,
 )
-from testbed.learn.scenario.experts import fit_mixtures, fit_networks, fit_scaling
+from testbed.learn.scenario.experts import fit_mixtures, fit_networks, fit_scaling, supports_perceptron
+from testbed.learn.scenario.sites import accuracy_interval, independent_shares
 from testbed.measure.sounding.features import is_path_loss, sounded_bandwidth_hz
 from testbed.store.progress import Progress, no_progress
 
@@ -37,6 +38,10 @@ MIXTURE_SHAPES = ((1, 0.3), (1, 0.03), (1, 1e-3), (2, 1e-3), (4, 1e-3))
 
 _UNKNOWN_RATE = 0.001
 _AMPLE_GROUPS = 1500  # in each class: half of them train nearly as good a model as all, so two folds are enough
+_ROWS_PER_COMPONENT = 5  # for each feature
+_MIXTURES_WEIGHT = 0.25  # expected before any evidence. The networks, which are harder to overfit, share the rest
+_WEIGHT_DEVIATION = 0.3  # of each weight about its expected value, before any evidence
+_LARGEST_WEIGHT = 1.5  # classes that never overlap in the table would raise the weights without end
 _DRIFT_DB = 0.5
 _DRIFT_OF_SPREAD = 0.005
 
@@ -49,12 +54,19 @@ class Training:
     truth: Array
     """Those rows' class indices."""
     row_weights: Array
-    """Each row's share of the whole table."""
+    """How many of the table's rows each stands for."""
+    groups: Array
+    """Each row's group index. Without groups, each row has its own."""
 
     @property
     def accuracy(self) -> float:
         """Cross-validated. "unknown" counts as wrong."""
         return float(np.average(self.held_out.choices == self.truth, weights=self.row_weights))
+
+    @property
+    def accuracy_interval(self) -> tuple[float, float]:
+        """Holds the accuracy at new sites 95% of the time. Each group is one observation, however many rows it has."""
+        return accuracy_interval(self.held_out.choices == self.truth, self.groups, self.row_weights)
 
     @property
     def unknown_rate(self) -> float:
@@ -80,8 +92,9 @@ def train_classifier(
 ) -> Training:
     """Learn `labels` (rows,) from `values` (rows, features), whose columns `features` names.
 
-    Rows that share one of `groups` (rows,) are never split apart in the cross-validation. For rows that a `Sounder`
-    measured, pass on its `sent_pattern_hex()`, so that the model is always used under that pattern.
+    Rows that share one of `groups` (rows,) are never split apart in the cross-validation, and as far as they are copies
+    of each other they count as one. For rows that a `Sounder` measured, pass on its `sent_pattern_hex()`, so that the
+    model is always used under that pattern.
     """
     if sent_pattern_hex is not None:
         sent_pattern_hex = check_pattern_hex(sent_pattern_hex, "sent_pattern_hex")
@@ -95,30 +108,33 @@ def train_classifier(
     group = np.arange(len(rows)) if groups is None else _index(groups)[1]
     _check_size(names, classes, features)
     rng = np.random.default_rng(seed)
-    prior = np.bincount(classes) / len(classes)
+    class_rows = np.bincount(classes)
+    prior = class_rows / len(classes)
     kept = _draw_rows(classes, rng)
     rows, classes, group = rows[kept], classes[kept], np.unique(group[kept], return_inverse=True)[1]
     measured = rows.copy()
     _add_drift(rows, features, rng)
-    row_weights = (prior / np.bincount(classes))[classes]
+    row_weights = (class_rows / np.bincount(classes))[classes]
     held_out = _split(names, classes, group, rng)
 
     with threadpool_limits(1), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # stopping early is part of the regularisation
-        shape, fold_mixtures = _choose_mixtures(rows, classes, held_out, mixture_shapes, seed, progress)
-        opinions, novelty = np.empty((3, len(rows), len(names))), np.empty(len(rows))
-        measured_opinions, measured_novelty = np.empty_like(opinions), np.empty_like(novelty)
-        for done, (test, mixtures) in enumerate(zip(held_out, fold_mixtures, strict=True)):
-            progress("Cross-validating", done, len(held_out))
-            scaling = fit_scaling(rows[~test], classes[~test])
-            experts = Experts(scaling, mixtures, fit_networks(scaling(rows[~test]), classes[~test], seed))
-            opinions[:, test], novelty[test] = experts.assess(rows[test])
-            measured_opinions[:, test], measured_novelty[test] = experts.assess(measured[test])
         scaling = fit_scaling(rows, classes)
         scaled = scaling(rows)
-        experts = Experts(scaling, fit_mixtures(scaled, classes, *shape, seed), fit_networks(scaled, classes, seed))
-        progress("Cross-validating", len(held_out), len(held_out))
-        weights = _calibrate(opinions, classes, np.log(prior), row_weights)
+        shares = independent_shares(scaled, classes, group)
+        with_perceptron = supports_perceptron(classes, shares, len(features))
+        shape, fold_mixtures = _choose_mixtures(scaled, classes, shares, held_out, mixture_shapes, seed, progress)
+        networks = fit_networks(scaled, classes, shares, with_perceptron, seed)
+        experts = Experts(scaling, fit_mixtures(scaled, classes, shares, *shape, seed), networks)
+        opinions, novelty = np.empty((1 + len(networks), len(rows), len(names))), np.empty(len(rows))
+        measured_opinions, measured_novelty = np.empty_like(opinions), np.empty_like(novelty)
+        for done, (test, mixtures) in enumerate(zip(held_out, fold_mixtures, strict=True), 1):
+            networks = fit_networks(scaled[~test], classes[~test], shares[~test], with_perceptron, seed)
+            fold_experts = Experts(scaling, mixtures, networks)
+            opinions[:, test], novelty[test] = fold_experts.assess(rows[test])
+            measured_opinions[:, test], measured_novelty[test] = fold_experts.assess(measured[test])
+            progress("Cross-validating", done, len(held_out))
+        weights = _calibrate(opinions, classes, prior, shares)
 
     limit, floors = _novelty_limit(novelty, group), _path_loss_floors(rows, features, group.max() + 1)
     classifier = Classifier(
@@ -134,7 +150,7 @@ def train_classifier(
     )
     known = classifier.recognises(measured, measured_novelty)  # the score is of the user's rows, without the drift
     predictions = Predictions(names, blend(measured_opinions, weights, np.log(prior)), known)
-    return Training(classifier, predictions, classes, row_weights)
+    return Training(classifier, predictions, classes, row_weights, group)
 
 
 def _index(items: Sequence[object] | Array) -> tuple[list[str], Array]:
@@ -201,37 +217,49 @@ def _split(names: list[str], classes: Array, group: Array, rng: np.random.Genera
 
 
 def _choose_mixtures(
-    rows: Array,
+    scaled: Array,
     classes: Array,
+    shares: Array,
     held_out: list[Array],
     shapes: Sequence[tuple[int, float]],
     seed: int,
     progress: Progress,
 ) -> tuple[tuple[int, float], list[Mixtures]]:
     """The shape that best explains held-out rows, and its mixtures for each fold."""
-    fewest_rows = min(np.bincount(classes[~test]).min() for test in held_out)
-    shapes = [shape for shape in shapes if shape[0] == 1 or fewest_rows >= 5 * shape[0] * rows.shape[1]]
+    fewest_rows = min(np.bincount(classes[~test], shares[~test]).min() for test in held_out)
+    supported = [count for count, _ in shapes if fewest_rows >= _ROWS_PER_COMPONENT * count * scaled.shape[1]]
+    # Where the rows support more components, fewer classify no better.
+    shapes = [shape for shape in shapes if shape[0] in (1, max(supported, default=1))]
     mixtures: dict[tuple[int, float], list[Mixtures]] = {shape: [] for shape in shapes}
     scores = dict.fromkeys(shapes, 0.0)
     for done, test in enumerate(held_out, 1):
-        scaled = fit_scaling(rows[~test], classes[~test])(rows)
         for shape in shapes:
-            mixtures[shape].append(fit_mixtures(scaled[~test], classes[~test], *shape, seed))
+            mixtures[shape].append(fit_mixtures(scaled[~test], classes[~test], shares[~test], *shape, seed))
             own = mixtures[shape][-1].log_densities(scaled[test])[np.arange(test.sum()), classes[test]]
-            scores[shape] += np.maximum(own, -50 * rows.shape[1]).sum()  # one mistyped cell must not decide
+            scores[shape] += np.maximum(own, -50 * scaled.shape[1]) @ shares[test]  # one mistyped cell must not decide
         progress("Choosing the model", done, len(held_out))
     best = max(shapes, key=scores.__getitem__)
     return best, mixtures[best]
 
 
-def _calibrate(opinions: Array, classes: Array, log_prior: Array, row_weights: Array) -> Array:
-    """The experts' weights with the least held-out log loss: a temperature and a choice of model in one."""
+def _calibrate(opinions: Array, classes: Array, prior: Array, shares: Array) -> Array:
+    """The experts' most probable weights, given the held-out rows: a temperature and a choice of model in one.
 
-    def log_loss(weights: Array) -> float:
-        return -blend(opinions, weights, log_prior)[np.arange(len(classes)), classes] @ row_weights
+    Each row is evidence only for its share, so a few sites cannot move the weights far from their expected values.
+    """
+    networks = len(opinions) - 1
+    expected = np.array([_MIXTURES_WEIGHT, *[(1 - _MIXTURES_WEIGHT) / networks] * networks])
+    evidence = shares * (prior * shares.sum() / np.bincount(classes, shares))[classes]
+    truth = np.eye(len(prior))[classes]
 
-    experts = len(opinions)
-    return minimize(log_loss, np.full(experts, 1 / experts), bounds=[(0, 1.5)] * experts).x
+    def cost_and_gradient(weights: Array) -> tuple[float, Array]:
+        log_probabilities = blend(opinions, weights, np.log(prior))
+        offsets = (weights - expected) / _WEIGHT_DEVIATION
+        cost = offsets @ offsets / 2 - np.vecdot(log_probabilities, truth) @ evidence
+        errors = (np.exp(log_probabilities) - truth) * evidence[:, None]
+        return cost, offsets / _WEIGHT_DEVIATION + np.tensordot(opinions, errors)
+
+    return minimize(cost_and_gradient, expected, jac=True, bounds=[(0, _LARGEST_WEIGHT)] * len(expected)).x
 
 
 def _novelty_limit(novelty: Array, group: Array) -> float:

@@ -25,22 +25,34 @@ class TrainingRecord(msgspec.Struct, frozen=True):
     reliability: list[tuple[float, float]]
     """For bins of held-out rows, the mean stated probability and the share that was right."""
     model_sha256: str
+    accuracy_interval: tuple[float, float] | None = None
+    """95%, over the groups, or over the rows without them. The first release stated none."""
 
     def sentences(self) -> list[str]:
         guessed = max(self.classes.values()) / self.rows
-        weak = (
-            f" That is little or no better than always giving the commonest class ({guessed:.0%}): "
-            "these features hardly tell the classes apart."
-        )
+        accuracy, verdict = describe_accuracy(self.accuracy, self.accuracy_interval), ""
+        if self.accuracy < guessed + _USEFUL_GAIN * (1 - guessed):
+            verdict = (
+                f" That is little or no better than always giving the commonest class ({guessed:.0%}): "
+                "these features hardly tell the classes apart."
+            )
+        elif self.accuracy_interval and self.accuracy_interval[0] <= guessed:
+            verdict = (
+                f" Always giving the commonest class ({guessed:.0%}) may do as well: "
+                f"record more {'sites' if self.group else 'rows'} to tell."
+            )
         return [
-            f"Accuracy {self.accuracy:.1%}, cross-validated {self.split}; {self.unknown_rate:.2%} unknown."
-            + (weak if self.accuracy < guessed + _USEFUL_GAIN * (1 - guessed) else ""),
+            f"{accuracy}, cross-validated {self.split}; {self.unknown_rate:.2%} unknown.{verdict}",
             f"Read {self.rows} rows{describe_blanks(self.blank_rows)}"
             + (f", and fitted a random {self.fitted_rows} of them." if self.fitted_rows < self.rows else "."),
             "Classes: " + ", ".join(f"{name} ({count})" for name, count in self.classes.items()) + ".",
             "Features: " + ", ".join(self.features) + ".",
             *(f"Not used: {name} ({reason})." for name, reason in self.ignored_columns.items()),
         ]
+
+
+def describe_accuracy(accuracy: float, interval: tuple[float, float] | None) -> str:
+    return f"Accuracy {accuracy:.1%}" + (f" (95% interval {interval[0]:.1%} to {interval[1]:.1%})" if interval else "")
 
 
 def describe_blanks(blank_rows: int) -> str:

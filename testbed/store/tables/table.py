@@ -38,13 +38,16 @@ class Table:
         return int(self.row_numbers[-1]) - self.header_row - len(self)
 
     def holds_numbers(self, name: str) -> bool:
-        """Whether most filled cells at the top of the column are numbers."""
-        filled = [cell for cell in self._column(name)[:_SAMPLE_ROWS].tolist() if cell]
-        return 2 * count_numbers(filled) > len(filled)
+        """Whether most filled cells, of a sample from the whole column, are numbers."""
+        cells = self._column(name)
+        filled = cells[cells != ""]
+        sample = filled[:: len(filled) // _SAMPLE_ROWS + 1].tolist()
+        return 2 * count_numbers(sample) > len(sample)
 
-    def first_cell(self, name: str) -> str:
-        """The column's first filled cell as it stands, for a message."""
-        return next(filter(None, self._column(name)), "")
+    def first_text(self, name: str) -> tuple[int, str] | None:
+        """The row and content of the column's first filled cell that is no number, for a message."""
+        cells = zip(self.row_numbers, self._column(name), strict=True)
+        return next(((int(row), cell) for row, cell in cells if cell and not count_numbers([cell])), None)
 
     def numbers(self, names: Sequence[str], allow_empty: bool = False) -> NDArray[np.float64]:
         """(rows, len(names)), all finite but for the NaN of an allowed empty cell."""

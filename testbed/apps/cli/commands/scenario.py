@@ -54,7 +54,7 @@ def features(
     sample_period_ns: Annotated[float, typer.Option(help="The time between two taps of a response.")],
     as_json: JsonOption = False,
 ) -> None:
-    """Compute delay spread, loss and K-factor from impulse responses in columns i0, i1, ... and q0, q1, ..."""
+    """Compute delay spread, loss and K-factor from impulse responses in a table, complex or as magnitudes."""
     from testbed.learn.scenario.table_jobs import extract_features
     from testbed.learn.scenario.training_record import describe_blanks
 
@@ -105,7 +105,7 @@ def predict(
     """Classify each row of a table. The answers are in the column `predicted`."""
     from testbed.learn.scenario.classifier import load_classifier
     from testbed.learn.scenario.table_jobs import predict_table
-    from testbed.learn.scenario.training_record import describe_blanks
+    from testbed.learn.scenario.training_record import describe_accuracy, describe_blanks
 
     summary = predict_table(load_classifier(model), table, out, fuse, independent)
     lines = [
@@ -113,7 +113,8 @@ def predict(
         ", ".join(f"{name} {count}" for name, count in summary["predicted"].items()),
     ]
     if summary["scored_rows"]:
-        lines.append(f"Accuracy {summary['accuracy']:.1%} on the {summary['scored_rows']} rows labelled with a class")
+        accuracy = describe_accuracy(summary["accuracy"], summary["accuracy_interval"])
+        lines.append(f"{accuracy} on the {summary['scored_rows']} rows labelled with a class")
     print_result(summary, "\n".join(lines), as_json)
 
 

@@ -9,7 +9,8 @@ from typer.testing import CliRunner
 
 from firmware_interface.errors import InputError
 from testbed.apps.cli.commands.scenario import app
-from testbed.learn.scenario.columns import choose_features, read_labels
+from testbed.learn.scenario.columns import LABEL_COLUMNS, choose_features, first_present, read_features, read_labels
+from testbed.learn.scenario.responses import RESPONSE_FEATURES
 from testbed.learn.scenario.training_report import write_classifier_report
 from testbed.measure.sounding.features import PATH_FEATURES
 from testbed.store.tables import read_table, write_table
@@ -104,7 +105,7 @@ def test_columns_that_give_the_answer_away_are_not_features(tmp_path):
     assert set(labels) == {"Office", "hall"}
     features, ignored = choose_features(table, labels, ["label"])
     assert features == ["rise_time_ns", "taps", "rssi"]
-    assert ignored["note"] == "not numbers, such as 'x'"
+    assert ignored["note"] == "not numbers, such as 'x' in row 2"
     assert set(ignored) == {"unnamed_0", "n", "distance_m", "is_hall", "link_id", "band", "note"}
 
 
@@ -126,3 +127,57 @@ def test_a_table_of_responses_trains_by_link_and_keeps_odd_names_as_text(tmp_pat
     run("features", tmp_path / "cir.csv", "--out", tmp_path / "features.csv", "--sample-period-ns", 2)
     spreads_ns = read_table(tmp_path / "features.csv").numbers(["cir_ds_ns"])[:, 0]
     assert spreads_ns == pytest.approx(8 * (link % 2), abs=0.05)
+
+
+def test_accuracy_is_stated_over_sites_in_training_and_in_predicting(tmp_path, monkeypatch):
+    monkeypatch.setattr("testbed.learn.scenario.training_report.write_classifier_report", lambda folder: None)
+    site = np.arange(120) // 20
+    level = 30 * (site % 2) + np.random.default_rng(0).normal(size=120)
+    write_table(tmp_path / "rooms.csv", {"label": site % 2, "site": site, "level": level})
+    trained = run("train", tmp_path / "rooms.csv", "--out", tmp_path / "model")
+    predicted = run("predict", tmp_path / "model", tmp_path / "rooms.csv", "--out", tmp_path / "out.csv")
+    six_of_six = pytest.approx([0.025 ** (1 / 6), 1])
+    assert trained["accuracy_interval"] == six_of_six and predicted["accuracy_interval"] == six_of_six
+
+
+@pytest.mark.parametrize(("heading", "first"), [("CIR{}", 0), ("cir_{:03d}", 0), ("Magnitude {}", 1)])
+def test_magnitudes_give_the_features_of_the_complex_response(tmp_path, heading, first):
+    parts = np.random.default_rng(0).normal(size=(20, 12, 2))
+    taps = {f"{part}{first + tap}": parts[:, tap, index] for index, part in enumerate("iq") for tap in range(12)}
+    write_table(tmp_path / "complex.csv", taps)
+    magnitudes = {heading.format(first + tap): np.hypot(*parts[:, tap].T) for tap in reversed(range(12))}
+    write_table(tmp_path / "magnitudes.csv", {"NLOS": np.arange(20) % 2, **magnitudes})
+    table = read_table(tmp_path / "magnitudes.csv")
+    assert first_present(table, LABEL_COLUMNS) == "nlos"
+    features, ignored = choose_features(table, read_labels(table, "nlos"), ["nlos"])
+    assert set(features) == set(RESPONSE_FEATURES) and not ignored
+    expected = read_features(read_table(tmp_path / "complex.csv"), features)
+    assert read_features(table, features) == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"cir3": [1, -62.5]}, r"row 3, column cir3: -62\.5 is no magnitude"),
+        ({"cir3": [1, "3.00-"]}, r"row 3, column cir3: '3\.00-'"),
+        ({"cir9": [1, 1]}, "no column cir8"),
+    ],
+)
+def test_a_damaged_response_is_named(tmp_path, change, message):
+    write_table(tmp_path / "cir.csv", {f"cir{tap}": [1, 2] for tap in range(8)} | change)
+    with pytest.raises(InputError, match=message):
+        read_features(read_table(tmp_path / "cir.csv"), RESPONSE_FEATURES)
+
+
+@pytest.mark.parametrize("bad_rows", [[0], [17], [499], range(150)])
+def test_a_bad_cell_is_named_and_does_not_cost_its_column(tmp_path, bad_rows):
+    rise = ["3.00-" if row in bad_rows else f"{10 + row / 7:.2f}" for row in range(500)]
+    write_table(tmp_path / "rooms.csv", {"label": ["a", "b"] * 250, "level": np.sin(np.arange(500)), "rise": rise})
+    with pytest.raises(InputError, match=rf"row {bad_rows[0] + 2}, column rise: '3\.00-'"):
+        run("train", tmp_path / "rooms.csv", "--out", tmp_path / "model")
+
+
+def test_a_column_of_mostly_text_is_left_out_by_a_cell_that_is_text(tmp_path):
+    write_table(tmp_path / "rooms.csv", {"level": [1.5, 2.5, 2.0], "rise": ["10.32", "n/a", "n/a"]})
+    _, ignored = choose_features(read_table(tmp_path / "rooms.csv"), ["a", "a", "b"], [])
+    assert ignored == {"rise": "not numbers, such as 'n/a' in row 3"}
