@@ -1,0 +1,135 @@
+"""The channel and the noise of each subcarrier, from the known cells alone, so that no decision can bias them."""
+
+import math
+
+import numpy as np
+from scipy import fft
+
+from firmware_interface.samples import IQ
+from testbed.phy.modem.kernels import Singles, dot, inner, kernel, power
+from testbed.phy.ofdm.layout import Cells
+
+MIN_NOISE = 1e-7
+_PIECE = 32  # the most subcarriers that are smoothed together
+_SHRINKAGE = 1.3  # a little more than Wiener's 1, since a coefficient's power is itself measured in noise
+_POOLED_CELLS = 300  # behind each subcarrier's noise, which is then known to 0.25 dB
+_OUTLIER_SIGMAS = 5.0
+_DEEPEST_FADE = 0.01  # the SNR below which a subcarrier is amplified no further
+
+
+def smoothing_basis(centre: int) -> Singles:
+    """Cosines over neighbouring subcarriers, one in each row. Row n stands for paths of a delay that grows with n."""
+    size = math.ceil(centre / math.ceil(centre / _PIECE))
+    return np.ascontiguousarray(fft.dct(np.eye(size), norm="ortho", axis=0), np.float32)
+
+
+@kernel
+def fit_channel(grid: IQ, known: IQ, centre: int, basis: Singles) -> tuple[IQ, Singles, float]:
+    """The channel and noise of each column, and the mean SNR. `known` has unit size where it is not zero."""
+    size = grid.shape[1]
+    channel, counts, noise = np.zeros(size, np.complex64), np.zeros(size, np.float32), np.zeros(size, np.float32)
+    for symbol in range(len(grid)):
+        row, sent = grid[symbol], known[symbol]
+        for column in range(size):
+            channel[column] += row[column] * sent[column].conjugate()
+            counts[column] += power(sent[column])
+    for column in range(size):
+        channel[column] *= np.float32(1) / max(counts[column], np.float32(1))
+    for symbol in range(len(grid)):
+        row, sent = grid[symbol], known[symbol]
+        for column in range(size):
+            noise[column] += power(row[column] - channel[column] * sent[column]) * power(sent[column])
+    signal = total_noise = cells = 0.0
+    for column in range(size):
+        if counts[column]:
+            noise[column] = max(noise[column] / (counts[column] - 1), MIN_NOISE)
+            signal += power(channel[column]) - noise[column] / counts[column]
+            total_noise += noise[column]
+            cells += counts[column] / (2 * centre)
+    typical = _pool_noise(noise, cells - 1, total_noise / (2 * centre))
+    _smooth(channel, typical / cells, centre, basis)
+    return channel, noise, max(signal / total_noise, MIN_NOISE)
+
+
+@inner
+def _pool_noise(noise: Singles, freedom: float, typical: float) -> float:
+    """Average each column's noise with its neighbours', unless it stands out, as under a tone. Returns the usual one.
+
+    Empty columns come with zero, and leave with one.
+    """
+    ordinary, counted = np.empty(len(noise), np.float32), np.empty(len(noise), np.float32)
+    for _ in range(3):
+        limit = typical * (1 + _OUTLIER_SIGMAS * (1 / math.sqrt(freedom) + 1 / freedom))
+        for column in range(len(noise)):
+            counted[column] = 0 < noise[column] < limit
+            ordinary[column] = counted[column] * noise[column]
+        typical = dot(ordinary, counted) / dot(counted, counted)
+    reach = int(_POOLED_CELLS / freedom / 2)
+    total = count = 0.0
+    for column in range(-reach, len(noise)):
+        if column + reach < len(noise):
+            total, count = total + ordinary[column + reach], count + counted[column + reach]
+        if column > reach:
+            total, count = total - ordinary[column - reach - 1], count - counted[column - reach - 1]
+        if column >= 0 and counted[column]:
+            noise[column] = max(total / count, MIN_NOISE)
+        elif column >= 0 and not noise[column]:
+            noise[column] = 1
+    return typical
+
+
+@inner
+def _smooth(channel: IQ, variance: float, centre: int, basis: Singles) -> None:
+    """A Wiener filter across subcarriers, for the delay profile that the channel itself shows."""
+    size = len(basis)
+    per_side = -(-centre // size)
+    firsts = np.empty(2 * per_side, np.int64)
+    coefficients, profile = np.zeros((len(firsts), size), np.complex64), np.zeros(size, np.float32)
+    for piece in range(len(firsts)):  # none spans the empty subcarrier
+        firsts[piece] = min(piece % per_side * size, centre - size) + piece // per_side * (centre + 1)
+        values = channel[firsts[piece] :]
+        for order in range(size):
+            total = np.complex64(0)
+            for index in range(size):
+                total += _scaled(values[index], basis[order, index])
+            coefficients[piece, order] = total
+            profile[order] += power(total) / np.float32(len(firsts))
+    for piece in range(len(firsts)):
+        values = channel[firsts[piece] : firsts[piece] + size]
+        values[:] = 0
+        for order in range(size):
+            level = (profile[max(order - 1, 0)] + profile[order] + profile[min(order + 1, size - 1)]) / 3
+            if level > _SHRINKAGE * variance:
+                kept = _scaled(coefficients[piece, order], np.float32(1 - _SHRINKAGE * variance / level))
+                for index in range(size):
+                    values[index] += _scaled(kept, basis[order, index])
+
+
+@inner
+def _scaled(value: np.complex64, factor: np.float32) -> np.complex64:
+    return np.complex64(complex(value.real * factor, value.imag * factor))
+
+
+@inner
+def inverse(gain: np.complex64, noise: np.float32) -> np.complex64:
+    return gain.conjugate() * (np.float32(1) / max(power(gain), np.float32(_DEEPEST_FADE) * noise))
+
+
+@kernel
+def equalise(grid: IQ, cover: IQ, cells: Cells, channel: IQ, noise: Singles) -> tuple[IQ, Singles]:
+    """What was sent in `cells`, which ascend, and the variance of each one's error."""
+    size = len(channel)
+    inverses, column_variances = np.empty(size, np.complex64), np.empty(size, np.float32)
+    for column in range(size):
+        inverses[column] = inverse(channel[column], noise[column])
+        column_variances[column] = 1 / max(power(channel[column]) / noise[column], _DEEPEST_FADE)
+    symbols, variances = np.empty(len(cells), np.complex64), np.empty(len(cells), np.float32)
+    flat_grid, flat_cover, row_start = grid.reshape(-1), cover.reshape(-1), 0
+    for index in range(len(cells)):
+        cell = cells[index]
+        while cell >= row_start + size:
+            row_start += size
+        column = np.uint64(cell - row_start)
+        symbols[index] = flat_grid[cell] * flat_cover[cell].conjugate() * inverses[column]
+        variances[index] = column_variances[column]
+    return symbols, variances

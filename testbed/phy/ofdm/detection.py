@@ -1,0 +1,82 @@
+"""Finding the training symbols, whatever their level, carrier offset and echoes.
+
+Each sample is multiplied by the conjugate of the one a symbol before (Schmidl and Cox). The products are summed in
+short blocks, each scaled to unit variance, and added up with the signs of the training's steps. Those signs sum to
+zero, so DC and tones cancel. On noise or payload of any level the score is exponential with mean 1.
+"""
+
+import math
+
+import numpy as np
+
+from firmware_interface.samples import IQ
+from testbed.phy.modem.kernels import TINY, Reals, angle_turns, average, inner, kernel, power
+
+THRESHOLD = 12.0  # the shortest training scores about 50 at an Es/N0 of 0 dB
+_BLOCKS = 10  # to a symbol
+
+
+@inner
+def _block_sums(iq: IQ, scale: float, length: int) -> IQ:
+    """The products' sums, from those of the second symbol of `length` samples with the first."""
+    symbols = -(-len(iq) // length)
+    sums = np.zeros((symbols - 1) * _BLOCKS, np.complex64)
+    before, after, products = (
+        np.zeros(length, np.complex64),
+        np.zeros(length, np.complex64),
+        np.zeros(length, np.complex64),
+    )
+    for symbol in range(symbols):
+        source = iq[symbol * length : (symbol + 1) * length]
+        mean = average(source)
+        for index in range(len(source)):
+            after[index] = (source[index] - mean) * np.float32(scale)
+        for index in range(length):
+            products[index] = after[index] * before[index].conjugate()
+        before, after = after, before
+        for block in range(_BLOCKS if symbol else 0):
+            total, energy = np.complex64(0), np.float32(TINY)
+            for index in range(block * length // _BLOCKS, min((block + 1) * length // _BLOCKS, len(source))):
+                total += products[np.uint64(index)]
+                energy += power(products[np.uint64(index)])
+            sums[(symbol - 1) * _BLOCKS + block] = total * (np.float32(1) / math.sqrt(energy))
+    return sums
+
+
+@kernel
+def find_training(iq: IQ, scale: float, length: int, steps: int) -> Reals:
+    """(candidates, 2): roughly the first sample, and the carrier's turn in a symbol of `length` samples, modulo 1.
+
+    `scale` brings the capture's peak near 1. There are `steps` + 1 training symbols.
+    """
+    blocks = _block_sums(iq, scale, length)
+    count = len(blocks) - _BLOCKS + 1
+    sums = np.zeros(max(count, 0), np.complex64)
+    for block in range(_BLOCKS):
+        later = blocks[block:]
+        for index in range(count):
+            sums[index] += later[index]
+    stride = _BLOCKS
+    while stride < steps * _BLOCKS:  # each half of a Thue-Morse sequence is the negative of the other
+        count -= stride
+        later = sums[stride:]
+        for index in range(count):
+            sums[index] -= later[index]
+        stride *= 2
+    reach = (steps + 1) * _BLOCKS
+    candidates = np.empty((len(sums) // reach + 1, 2), np.float64)
+    found, best, best_index = 0, np.float32(0), -reach
+    for index in range(count):
+        score = power(sums[index])
+        if score < THRESHOLD * steps * _BLOCKS:
+            continue
+        if index - best_index >= reach:
+            found += 1
+        elif score <= best:  # a sidelobe
+            continue
+        best, best_index = score, index
+        candidates[found - 1, 0], candidates[found - 1, 1] = (
+            index * length // _BLOCKS,
+            angle_turns(complex(sums[index])),
+        )
+    return candidates[:found]
