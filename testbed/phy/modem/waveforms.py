@@ -9,6 +9,7 @@ from testbed.store.own_code import is_reference
 DEFAULT_WAVEFORM = "single-carrier"
 BUILT_IN = {
     DEFAULT_WAVEFORM: "testbed.phy.modem.single_carrier:SingleCarrier",
+    "ofdm": "testbed.phy.ofdm:Ofdm",
 }
 
 

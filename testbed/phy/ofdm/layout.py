@@ -27,15 +27,13 @@ PILOT_STEP = 5  # from one symbol to the next, so that every subcarrier has a pi
 HEADER_CELLS = HEADER_WORDS * WORD_SYMBOLS
 
 _TRAINING_SAMPLES = 320  # for each copy of the header: detection then outlasts the header by about 2 dB
-_ONE_COPY_ESN0 = 1.6  # 2 dB, where one copy of the header is lost less than once in a thousand
+_ONE_COPY_ESN0_DB = 2.0  # where one copy of the header is lost less than once in a thousand
 _MAX_COPIES = 16
-_LOWEST_CODE_RATE = 1 / 2
 
 
-def header_copies(bits_per_use: float, coded: bool) -> int:
-    """Enough that the header is read at Shannon's limit for the payload's rate. A power of two."""
-    lowest_esn0 = 2 ** (bits_per_use * (_LOWEST_CODE_RATE if coded else 1)) - 1
-    return min(_next_power_of_two(_ONE_COPY_ESN0 / lowest_esn0), _MAX_COPIES)
+def header_copies(least_esn0_db: float) -> int:
+    """Enough that the header is read at this Es/N0. A power of two."""
+    return min(_next_power_of_two(10 ** ((_ONE_COPY_ESN0_DB - least_esn0_db) / 10)), _MAX_COPIES)
 
 
 def _next_power_of_two(value: float) -> int:

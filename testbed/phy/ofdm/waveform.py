@@ -81,8 +81,7 @@ class Ofdm(Waveform):
         return self.subcarriers // 4 if self.prefix is None else self.prefix
 
     def _layout(self, link: LinkFormat) -> Layout:
-        copies = header_copies(link.model.bits / link.model.uses, link.coded)
-        return _layout(self.subcarriers, self._used(), self._prefix(), copies)
+        return _layout(self.subcarriers, self._used(), self._prefix(), header_copies(link.least_esn0_db))
 
 
 def _usual_used(subcarriers: int) -> int:
