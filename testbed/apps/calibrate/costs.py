@@ -76,7 +76,9 @@ def impairment_costs(
     if (ideal_db := needed_db.pop("")) is None:
         raise unreached
     costs = [Cost(cause, None if db is None else round(db - ideal_db, 2)) for cause, db in needed_db.items()]
-    return Costs(model.name, ser, round(ideal_db, 2), costs[: len(CAUSES)], costs[len(CAUSES) :])
+    return Costs(
+        model.name, ser, round(ideal_db, 2), costs[: len(CAUSES)], costs[len(CAUSES) :], advice.tx_gain_db
+    ).reconciled()
 
 
 def _error_curve(

@@ -12,6 +12,7 @@ from calibration.estimates import Curve, decibels
 from calibration.iq import IqFaults
 from calibration.phase_noise import PhaseNoise
 from calibration.profile import Gains, Profile
+from testbed.apps.calibrate.panel_findings import has_known_places
 from testbed.apps.calibrate.record import MOST_COST_DB, Costs, Trial
 from testbed.store.reports.style import COLOURS, PAGE_IN, new_figure, paper_style
 
@@ -116,7 +117,8 @@ def panel_figure(profile: Profile) -> Figure:
             corner, size = (columns.start - 0.5, rows.start - 0.5), layout.tile_shape[::-1]
             axes.add_patch(Rectangle(corner, *size, fill=False, edgecolor="black", linewidth=0.8))
         axes.grid(False)
-        axes.set(xlabel="Column", ylabel="Row")
+        order = "" if has_known_places(profile) else ", as addressed"
+        axes.set(xlabel=f"Column{order}", ylabel=f"Row{order}")
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
     return figure
@@ -151,17 +153,22 @@ def constellations_figure(trials: list[Trial]) -> Figure:
 @paper_style()
 def costs_figure(costs: Costs) -> Figure:
     figure = new_figure(5.0, 2.9)
-    axes, every = figure.subplots(), costs.every
+    axes, every = figure.subplots(), costs.adding_up
     longest_db = 1.15 * max(1.0, *(cost.cost_db or 0 for cost in every))
+    lowest_db = min(cost.cost_db or 0 for cost in every)
+    leftmost_db = lowest_db - 0.15 * longest_db if lowest_db < 0 else 0
     bars = axes.barh(
         [cost.cause for cost in every],
-        [longest_db if cost.cost_db is None else max(cost.cost_db, 0) for cost in every],
-        color=[COLOURS[0]] * len(costs.alone) + [COLOURS[1]] * len(costs.together),
-        hatch=["//" * (cost.cost_db is None) for cost in every],
+        [longest_db if cost.cost_db is None else cost.cost_db for cost in every],
+        color=[
+            COLOURS[0] if cost in costs.alone else COLOURS[1] if cost in costs.together else COLOURS[6]
+            for cost in every
+        ],
+        hatch=["//" if cost.cost_db is None else "" for cost in every],
     )
     labels = [f"over {MOST_COST_DB:g}" if cost.cost_db is None else f"{cost.cost_db:z.1f}" for cost in every]
     axes.bar_label(bars, labels, padding=2)
     axes.invert_yaxis()
     axes.grid(False, axis="y")
-    axes.set(xlabel=f"Extra Es/N0 for an SER of {costs.ser:g} (dB)", xlim=(0, 1.2 * longest_db))
+    axes.set(xlabel=f"Extra Es/N0 for an SER of {costs.ser:g} (dB)", xlim=(leftmost_db, 1.2 * longest_db))
     return figure

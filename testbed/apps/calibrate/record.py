@@ -1,8 +1,10 @@
 """What a calibration's folder and a twin's store, from which their reports are drawn."""
 
+import math
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from calibration.profile import Profile, Setup
 from testbed.measure import Tally
@@ -10,6 +12,7 @@ from testbed.measure import Tally
 PROFILE_FILE = "profile.json"
 TWIN_RIG_FILE, CORRECTED_RIG_FILE = "twin.toml", "twin-corrected.toml"
 MOST_COST_DB = 15.0
+COST_RESOLUTION_DB = 0.1
 
 
 class Trial(msgspec.Struct, frozen=True):
@@ -65,10 +68,48 @@ class Costs(msgspec.Struct, frozen=True):
     """What the modem needs with ideal radios."""
     alone: list[Cost]
     together: list[Cost]
+    """The first is all of `alone` at once."""
+    advised_tx_gain_db: float | None = None
+    """Of the last of `together`."""
 
     @property
     def every(self) -> list[Cost]:
         return [*self.alone, *self.together]
+
+    @property
+    def adding_up(self) -> list[Cost]:
+        """As `every`, with what the single costs, as they are shown, leave of the cost of all."""
+        shown_db = [round(cost.cost_db, 1) for cost in (self.together[0], *self.alone) if cost.cost_db is not None]
+        if len(shown_db) <= len(self.alone):  # one is an error floor
+            return self.every
+        rest = Cost("Their interplay, and rounding", round(shown_db[0] - sum(shown_db[1:]), 1))
+        return [*self.alone, rest, *self.together]
+
+    @property
+    def finding(self) -> str:
+        worst = max(self.alone, key=lambda cost: math.inf if cost.cost_db is None else cost.cost_db)
+        is_clear = worst.cost_db is None or worst.cost_db > COST_RESOLUTION_DB
+        return (
+            f"This bench's impairments cost {self.scheme} {self.together[0]}, and {self.together[1]} with the profile. "
+            + (f"The largest part is {worst.cause}, at {worst}. " if is_clear else "")
+            + f"Ideal radios need an Es/N0 of {self.ideal_esn0_db:.1f} dB for a symbol error rate of {self.ser:g}."
+        )
+
+    def reconciled(self) -> "Costs":
+        """Counted errors scatter, so a cost may come out just below zero, or just above that of all. It is put there.
+
+        One that lies further out is a real effect, and is kept.
+        """
+        together = [_just_inside(cost, math.inf) for cost in self.together]
+        all_db = math.inf if together[0].cost_db is None else together[0].cost_db
+        return replace(self, alone=[_just_inside(cost, all_db) for cost in self.alone], together=together)
+
+
+def _just_inside(cost: Cost, most_db: float) -> Cost:
+    if cost.cost_db is None:
+        return cost
+    inside_db = max(min(cost.cost_db, most_db), 0.0)
+    return Cost(cost.cause, inside_db) if abs(inside_db - cost.cost_db) <= 2 * COST_RESOLUTION_DB else cost
 
 
 class TwinRecord(msgspec.Struct, kw_only=True):

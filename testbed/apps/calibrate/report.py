@@ -9,17 +9,21 @@ import numpy as np
 
 from calibration.profile import Profile
 from testbed.apps.calibrate import plots
-from testbed.apps.calibrate.findings import findings, left_out_rows
+from testbed.apps.calibrate.findings import findings, left_out_rows, verdicts
+from testbed.apps.calibrate.panel_findings import has_known_places
 from testbed.apps.calibrate.record import (
     CORRECTED_RIG_FILE,
+    COST_RESOLUTION_DB,
     PROFILE_FILE,
     TWIN_RIG_FILE,
     CalibrationRecord,
+    Costs,
     Trial,
     TwinRecord,
 )
+from testbed.apps.calibrate.verdicts import Finding, actions, corrected_faults, headline, listed
 from testbed.store.folders import write_atomically
-from testbed.store.reports.page import Plot, Section, Table, write_report
+from testbed.store.reports.page import Mark, Plot, Section, Table, write_report
 from testbed.store.run_folder import RunFolder
 from testbed.store.tables import csv_blocks, write_rows
 
@@ -30,14 +34,16 @@ def write_calibration_report(folder: str | Path) -> Path:
     record = RunFolder.read(folder, "calibrate").record(CalibrationRecord)
     profile = record.profile.of_radio(record.radio)
     _write_tables(profile, folder)
-    dates = {routine: f"{date:%Y-%m-%d %H:%M}" for routine, date in profile.measured_at.items()}
-    rows = [(row.quantity, row.text, dates.get(row.routine, "")) for row in findings(profile)]
-    rows += [(*row, "") for row in left_out_rows(record.left_out)]
+    dates = [(routine, f"{date:%Y-%m-%d %H:%M}") for routine, date in profile.measured_at.items()]
+    caption = (
+        "Each ± is half of a 95% interval. What is usual comes from the Pluto's documentation and from what 64-QAM "
+        "tolerates. A row without a verdict depends on the bench, and has no right value."
+    )
+    rows = [_finding_row(finding) for finding in findings(profile)]
+    rows += [(quantity, "", reason, "") for quantity, reason in left_out_rows(record.left_out)]
     devices = [(role, *msgspec.structs.astuple(info)) for role, info in profile.devices.infos.items()]
     sections = [
-        Section(
-            "Findings", [Table(("Quantity", "Result", "Measured (UTC)"), rows, "Each ± is half of a 95% interval.")]
-        ),
+        Section("Findings", [Table(("Quantity", "Verdict", "Result", "Usual"), rows, caption)]),
         Section("64-QAM before and after", list(_trial_blocks(record.trials))),
         Section("Radios", list(_radio_plots(profile))),
         Section("Panel", list(_panel_plots(profile))),
@@ -45,6 +51,7 @@ def write_calibration_report(folder: str | Path) -> Path:
             "Devices",
             [
                 Table(("Role", "Model", "Serial number", "Backend"), devices),
+                Table(("Routine", "Measured (UTC)"), dates),
                 f"SHA-256 of this profile: {record.profile.digest}",
             ],
         ),
@@ -57,10 +64,24 @@ def write_calibration_report(folder: str | Path) -> Path:
     if record.radio and not profile.setup.analyser:
         how += f", with {record.radio} as {'tx' if record.radio in record.profile.transmitters else 'rx'}"
     summary = (
-        f"Calibrated at {profile.setup.frequency_hz / 1e9:g} GHz {how}, on "
-        f'{record.rig["backend"]} devices. A rig file with profile = "path/to/{PROFILE_FILE}" applies the corrections.'
+        f"{headline(verdicts(profile))} Calibrated at {profile.setup.frequency_hz / 1e9:g} GHz {how}, on "
+        f"{record.rig['backend']} devices."
     )
-    return write_report(folder, "Calibration", summary, [section for section in sections if section.blocks])
+    steps = actions(verdicts(profile))
+    if corrected := list(corrected_faults(profile)):
+        line = f'profile = "{folder.resolve().name}/{PROFILE_FILE}"'
+        steps.insert(
+            0, f"Put {line}, with this folder's path, at the top of the rig file. It corrects {listed(corrected)}."
+        )
+    steps = steps or [f"ris-testbed twin {folder.resolve().name} makes a simulated rig that behaves like this one."]
+    shown = [section for section in sections if section.blocks]
+    return write_report(folder, "Calibration", summary, shown, next_steps=steps)
+
+
+def _finding_row(finding: Finding) -> tuple[object, ...]:
+    if (verdict := finding.verdict) is None:
+        return finding.quantity, "", finding.text, ""
+    return finding.quantity, Mark(verdict.grade, verdict.word), finding.text, verdict.typical
 
 
 def write_twin_report(folder: str | Path) -> Path:
@@ -76,21 +97,24 @@ def write_twin_report(folder: str | Path) -> Path:
         f"Simulated at {record.setup.frequency_hz / 1e9:g} GHz, from the profile with SHA-256 "
         f"{record.profile_sha256[:12]}."
     )
-    if costs := record.costs:
+    steps = [f"Give {TWIN_RIG_FILE} in this folder to any command as --rig, in place of the bench."]
+    if record.costs:
+        costs = record.costs.reconciled()
         write_rows(folder / "results.csv", msgspec.to_builtins(costs.every))
-        caption = (
-            f"At tx gain {record.setup.tx_gain_db:g} dB, to about 0.1 dB. Blue: each alone, on ideal radios. Together, "
-            "they can cost more than their sum."
-        )
-        table = Table(("Impairment", "Cost"), [(cost.cause, str(cost)) for cost in costs.every])
-        sections.append(
-            Section("What each impairment costs", [Plot("costs", plots.costs_figure(costs), caption), table])
-        )
-        summary += (
-            f" With ideal radios, {costs.scheme} needs an Es/N0 of {costs.ideal_esn0_db:.1f} dB for a symbol error "
-            f"rate of {costs.ser:g}."
-        )
-    return write_report(folder, "Twin", summary, sections)
+        sections.insert(0, _costs_section(costs, record.setup.tx_gain_db))
+        summary = f"{costs.finding} {summary}"
+    return write_report(folder, "Twin", summary, sections, next_steps=steps)
+
+
+def _costs_section(costs: Costs, tx_gain_db: float) -> Section:
+    advised = "that the calibration advises" if costs.advised_tx_gain_db is None else f"{costs.advised_tx_gain_db:g} dB"
+    caption = (
+        f"Blue bars are each impairment alone, on otherwise ideal radios. With the grey one they add up to All. Each "
+        f"is good to about {COST_RESOLUTION_DB:g} dB. The last bar is at the tx gain {advised}, and all others at the "
+        f"rig file's {tx_gain_db:g} dB."
+    )
+    table = Table(("Impairment", "Extra Es/N0"), [(cost.cause, str(cost)) for cost in costs.adding_up])
+    return Section("What each impairment costs", [Plot("costs", plots.costs_figure(costs), caption), table])
 
 
 def _write_tables(profile: Profile, folder: Path) -> None:
@@ -102,6 +126,7 @@ def _write_tables(profile: Profile, folder: Path) -> None:
             "margin": row.estimate and row.estimate.margin,
             "unit": row.unit,
             "note": row.note,
+            "verdict": row.verdict and row.verdict.word,
         }
         for row in findings(profile)
     ]
@@ -144,7 +169,13 @@ def _radio_plots(profile: Profile) -> Iterator[Plot]:
 
 def _panel_plots(profile: Profile) -> Iterator[Plot]:
     if profile.elements:
-        caption = "Each element's response, seen from the front. × is dead, and ? too faint to tell."
+        order = (
+            "seen from the front"
+            if has_known_places(profile)
+            else "in the rows and columns that address it. The wiring is not settled, so on the board the map may be "
+            "mirrored or transposed"
+        )
+        caption = f"Each element's response, {order}. × is dead, and ? too faint to tell."
         yield Plot("panel", plots.panel_figure(profile), caption)
     if profile.contrast:
         caption = "Contrast is the field that the panel switches. The best pattern's power also has the room's part."

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 import jinja2
 from matplotlib.figure import Figure
@@ -13,6 +14,17 @@ from testbed.store.folders import write_atomically
 from testbed.store.reports.style import paper_style
 
 _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("testbed.store.reports", "."), autoescape=True)
+
+MOST_LINKED_FILES = 40
+Grade = Literal["good", "doubtful", "bad"]
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A table's cell that passes a judgement. The text must say it too, since not everyone sees the colour."""
+
+    grade: Grade
+    text: str
 
 
 @dataclass(frozen=True)
@@ -56,17 +68,33 @@ class _Image:
 
 
 def write_report(
-    folder: Path, title: str, summary: str, sections: Sequence[Section], spread: Callable[..., Iterable[_Image]] = map
+    folder: Path,
+    title: str,
+    summary: str,
+    sections: Sequence[Section],
+    spread: Callable[..., Iterable[_Image]] = map,
+    next_steps: Sequence[str] = (),
 ) -> Path:
-    """Write the page and `figures/`, and return the page's path. The page needs no other file.
+    """Write the page and `figures/`, and return the page's path. The page shows whole without the folder.
 
+    It leads with `summary`, which is the finding, and with `next_steps`. It links the files that the folder holds now.
     `spread` is a `map` that may draw the figures in parallel.
     """
     plots = [block for section in sections for block in section.blocks if isinstance(block, Plot)]
     images = {image.name: image for image in spread(partial(_save_figure, folder=folder / "figures"), plots)}
-    html = _TEMPLATES.get_template("page.html").render(title=title, summary=summary, sections=sections, images=images)
+    html = _TEMPLATES.get_template("page.html").render(
+        title=title, summary=summary, next_steps=next_steps, sections=sections, images=images, files=_data_files(folder)
+    )
     write_atomically(folder / "report.html", html.encode())
     return folder / "report.html"
+
+
+def _data_files(folder: Path) -> list[str]:
+    """Tables come first, and folders last."""
+    paths = [path for path in folder.iterdir() if path.name not in ("report.html", "figures")]
+    paths = [path for path in paths if not path.name.startswith((".", "__"))]
+    paths.sort(key=lambda path: (path.is_dir(), path.suffix != ".csv", path.name))
+    return [f"{path.name}/" if path.is_dir() else path.name for path in paths[:MOST_LINKED_FILES]]
 
 
 @paper_style()

@@ -38,8 +38,9 @@ def calibrate(
     """Measure a rig's faults and save a profile. It transmits up to max_tx_gain_db, across allowed_band_hz."""
     import tomli_w
 
-    from testbed.apps.calibrate.findings import findings, left_out_rows, summary
+    from testbed.apps.calibrate.findings import findings, left_out_rows, summary, verdicts
     from testbed.apps.calibrate.run import calibrate_rig
+    from testbed.apps.calibrate.verdicts import actions, headline
 
     only, skip = (" ".join(names or ()).replace(",", " ").split() for names in (only, skip))
     drift_s = drift_minutes and 60 * drift_minutes
@@ -76,4 +77,6 @@ def calibrate(
         "folder": done.folder,
         "report": done.report,
     }
-    print_result(result, "\n".join(f"{name:<30} {text}" for name, text in rows), as_json)
+    judged = verdicts(measured)
+    lines = [*(f"{name:<30} {text}" for name, text in rows), "", headline(judged), *actions(judged)]
+    print_result(result | {"finding": headline(judged)}, "\n".join(lines), as_json)

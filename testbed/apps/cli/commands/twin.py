@@ -29,7 +29,7 @@ def twin(
     rows = [("Twin", f"--rig {made.rig_file}"), ("Twin with the profile applied", f"--rig {made.corrected_rig_file}")]
     if made.costs:
         rows += [(f"{made.costs.scheme} with ideal radios", f"Es/N0 {made.costs.ideal_esn0_db:.1f} dB for SER {ser:g}")]
-        rows += [(cost.cause, str(cost)) for cost in made.costs.every]
+        rows += [(cost.cause, str(cost)) for cost in made.costs.adding_up]
         rows += [("Each cost is good to", "about 0.1 dB")]
     rows += [("Report", str(made.report))]
     print_result(vars(made), "\n".join(f"{name:<36} {text}" for name, text in rows), as_json)
