@@ -34,7 +34,7 @@ class Aperture:
     """
 
     def __init__(self, layout: PanelLayout, frequency_hz: float) -> None:
-        self.layout = layout
+        self.layout, self.frequency_hz = layout, frequency_hz
         self.wavelength_m = wavelength_m(frequency_hz)
         self.factors = state_factors(layout)
         self._sheet: Sheet | None = sheet_of(layout, self.wavelength_m) if layout.tiles else None

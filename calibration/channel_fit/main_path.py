@@ -20,6 +20,9 @@ FLATTENING_STEP_RAD = 2.4  # at the panel's side
 BEAM_POWER = 3  # an antenna's field falls as this power of the cosine: one of about 11 dBi
 MAIN_OVER_REST = 4.0  # the main path's usual power over all else that changes with the pattern
 BEAM_OVER_USUAL = 30.0  # the power at which a trial path's error is as large as that rest
+MOVE_TILTS = (0.15, 0.1)  # how far a receiver usually moves between two searches, to the right and upward
+BENCH_TILTS = (0.12, 0.12)  # the same for the error of stated positions, with a panel that is turned a little
+BENCH_TRUST = 0.6  # the probability that stated positions are about right
 MAX_PATHS = 1 << 17
 MAX_RESPONSES = 1 << 24  # paths times readings, which bounds the memory
 _PAIRS = list(combinations_with_replacement(range(3), 2))
@@ -50,22 +53,30 @@ class Candidates:
 
 
 class PathFinder:
-    """Ranks paths against readings. With an `earlier` fit it looks for that channel, moved a little."""
+    """Ranks paths against readings.
 
-    def __init__(self, aperture: Aperture, earlier: ChannelFit | None = None) -> None:
+    With an `earlier` fit it looks only for that channel, moved a little. An `expected` channel, such as stated
+    positions give, may be wrong: it is favoured, and every other path is tried too.
+    """
+
+    def __init__(
+        self, aperture: Aperture, earlier: ChannelFit | None = None, expected: ChannelFit | None = None
+    ) -> None:
         self._aperture = aperture
-        self._oversampling = 3 if aperture.layout.size <= 512 else 2
+        self._oversampling = (3 if earlier is None else 4) if aperture.layout.size <= 512 else 2
         self._tilts = right, up = aperture.tilts(self._oversampling)
-        if earlier is None:
+        if earlier is not None:
+            self._focus, envelopes = _front_of(earlier)
+            prior = _near_zero(right, up, MOVE_TILTS)
+        else:
             self._focus, envelopes, focus_odds = _trial_fronts(aperture, MAX_PATHS // up.size)
             # Antennas tend to stand at about the panel's height.
             prior = np.outer(focus_odds, 0.03 + np.exp(-0.5 * (up / 0.45) ** 2))
-        else:
-            self._oversampling = 4
-            self._tilts = right, up = aperture.tilts(self._oversampling)
-            self._focus = earlier.main_phase.reshape(1, -1)
-            envelopes = (earlier.weights * np.exp(-1j * earlier.main_phase)).reshape(1, -1)
-            prior = (1 + (right / 0.15) ** 2 + (up / 0.1) ** 2)[None] ** -2.5
+            if expected is not None:
+                phase, envelope = _front_of(expected)
+                self._focus, envelopes = np.vstack([self._focus, phase]), np.vstack([envelopes, envelope])
+                near_bench = _near_zero(right, up, BENCH_TILTS)
+                prior = np.vstack([(1 - BENCH_TRUST) * prior / prior.sum(), BENCH_TRUST * near_bench])
         self._prior = prior.ravel() / prior.sum()
         self._envelopes = envelopes / np.sqrt(np.mean(np.abs(envelopes) ** 2, axis=1, keepdims=True))
         self._fronts = (self._envelopes * np.exp(1j * self._focus)).astype(np.complex64)
@@ -137,6 +148,17 @@ class PathFinder:
         front, wave = np.divmod(indices, self._tilts[0].size)
         tilt_phase = self._aperture.plane_phase(self._tilts[0][wave], self._tilts[1][wave])
         return self._focus[front] + tilt_phase, self._envelopes[front]
+
+
+def _front_of(channel: ChannelFit) -> tuple[Real, Complex]:
+    """Its main path's phase, and all else as the envelope: (1, elements) each."""
+    return channel.main_phase.reshape(1, -1), (channel.weights * np.exp(-1j * channel.main_phase)).reshape(1, -1)
+
+
+def _near_zero(right: Real, up: Real, usual_tilts: tuple[float, float]) -> Real:
+    """The probability of each tilt, (1, waves): a Student distribution, whose tails allow for a far larger one."""
+    odds = (1 + (right / usual_tilts[0]) ** 2 + (up / usual_tilts[1]) ** 2) ** -2.5
+    return odds[None] / odds.sum()
 
 
 def _trial_fronts(aperture: Aperture, most: int) -> tuple[Real, Complex, Real]:

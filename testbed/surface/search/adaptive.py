@@ -94,7 +94,7 @@ class AdaptiveSearch:
         with threadpool_limits(1):
             budget, share = self._meter.budget, PATH_SHARE_FOR_A_NULL if self._meter.minimise else PATH_SHARE
             most_readings = min(share * budget, PATH_READINGS_PER_DOUBLING * np.log2(2 + self._layout.size))
-            candidates = self._find_main_path(int(most_readings))
+            candidates = self.find_main_path(int(most_readings))
             if candidates is None:
                 return self._layout.plain_reflector(), None
             # With no clear path, a fit can settle on calling everything noise. A few repeats rule that out.
@@ -107,6 +107,11 @@ class AdaptiveSearch:
                 posterior = self._climb(self._fit(candidates), leave=SETTLING_READINGS)
                 pattern = self._settle(posterior)
             return pattern, posterior.channel(self._unit_power)
+
+    @property
+    def unit_power(self) -> float:
+        """The power that an amplitude of 1 stands for in the candidates and the fit."""
+        return self._unit_power
 
     @property
     def _amplitudes(self) -> np.ndarray:
@@ -123,7 +128,7 @@ class AdaptiveSearch:
         if fresh := self._patterns[len(self._shown) :]:
             self._shown = np.vstack([self._shown, pattern_factors(fresh, self._factors)])
 
-    def _find_main_path(self, most_readings: int) -> Candidates | None:
+    def find_main_path(self, most_readings: int) -> Candidates | None:
         """Each probe serves all paths that are still plausible: at first it is random, and in the end one beam."""
         count = min(self._first_probes[0], max(most_readings, MIN_READINGS))
         self._probe(self._blind_probes(count - len(self._meter.powers)))

@@ -1,0 +1,41 @@
+"""A rectangle of the pattern, searched as a panel of its own while the other elements are held."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+
+from calibration.channel_fit import ChannelFit
+from firmware_interface.layout import Pattern
+from testbed.surface.search.blocks import Blocks
+from testbed.surface.search.readings import Reading
+from testbed.surface.search.search_meter import SearchMeter
+
+Part = tuple[slice, slice]
+
+
+def meter_of_part(
+    meter: SearchMeter, held: Pattern, part: Part, budget: int, taken: list[Reading] | None = None
+) -> SearchMeter:
+    """`taken` receives each reading with its whole pattern."""
+
+    def read(part_patterns: Sequence[Pattern], or_earlier: bool) -> list[Reading]:
+        """Never with earlier readings of other patterns, in which the held elements may differ too."""
+        wholes = np.repeat(held[None], len(part_patterns), axis=0)
+        wholes[:, part[0], part[1]] = part_patterns
+        readings = meter.read(wholes)
+        if taken is not None:
+            taken.extend(readings)
+        return [replace(reading, pattern=reading.pattern[part]) for reading in readings]
+
+    rows, columns = held[part].shape
+    layout = msgspec.structs.replace(meter.blocks.layout, rows=rows, columns=columns, tiles=())
+    return SearchMeter(read, budget, Blocks(layout, meter.blocks.shape))
+
+
+def channel_of_part(channel: ChannelFit | None, part: Part) -> ChannelFit | None:
+    if channel is None:
+        return None
+    arrays = channel.weights[part], channel.weight_errors[part], channel.main_phase[part]
+    return ChannelFit(channel.static, *arrays, channel.factors)
