@@ -1,4 +1,4 @@
-"""The main path's wavefront on a wide panel: as the tape measure gives it, and as it is followed outward from a part."""
+"""The main path's wavefront: as the tape measure gives it, and as it is followed outward on a wide panel."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +22,7 @@ _LEVEL_TERMS = int(np.sum(_DEGREES <= 2))
 PART_ERRORS_RAD = (1.0, 1.0, 0.8)
 """Of the phase that was found on the first part: its constant, and its tilt and focus at that part's edge."""
 PATH_TERMS = (0.15, 0.1)
-"""The usual third and fourth terms in the series of a path's length, with lengths in units of the antennas' distance."""
+"""The usual third and fourth terms in the series of a path's length, in units of the antennas' distance."""
 LEVEL_ERRORS = (0.5, 1.0, 2.0)
 """Of the level's logarithm: its constant, its slope and its taper, in the same units."""
 GAIN_ERROR = 0.02

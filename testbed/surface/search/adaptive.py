@@ -52,6 +52,12 @@ RIVAL_STEPS, RIVAL_ALLOWANCE = 12, 1.1
 """A fresh fit wins with up to this times the misfit, since the old one has tuned its variances for longer."""
 
 # The end
+LITTLE_DB = 0.5
+"""A search without a budget ends once the fit says that no more than this is left to gain."""
+ESTIMATE_DRAWS = 8
+"""Of plausible channels, from which that is estimated."""
+LEAST_FITTED_PROBES = 12
+"""The estimate is trusted only once the fit has been put to the test by this many probes of its own choice."""
 SETTLING_READINGS, CLEARLY_HIGHER = 2, 1.25
 """The fit's optimum and the highest pattern so far are read last. The latter wins if it has this times the power."""
 NULL_SHARE, NULL_FINALS_SHARE = 2 / 3, 1 / 8
@@ -79,6 +85,9 @@ class AdaptiveSearch:
         self._meter, self._aperture, self._rng = meter, aperture, rng
         self._layout, self._blocks, self._factors = aperture.layout, meter.blocks, aperture.factors
         self._finder, self._first_probes = finder, first_probes
+        self._taken_before = 0
+        """Readings of the meter that this search does not use."""
+        self._fitted_probes = 0
         self._screened = 0
         """How many of the readings have been checked for a lone peak."""
         # Of each usable reading:
@@ -90,9 +99,11 @@ class AdaptiveSearch:
 
     def run(self, opening: list[Reading]) -> tuple[Pattern, ChannelFit | None]:
         """The pattern and the channel, given the first few probes. There is no channel if the readings never differ."""
+        self._taken_before = len(self._meter.powers) - len(opening)
         self._keep(opening)
         with threadpool_limits(1):
-            budget, share = self._meter.budget, PATH_SHARE_FOR_A_NULL if self._meter.minimise else PATH_SHARE
+            budget = self._meter.budget - self._taken_before
+            share = PATH_SHARE_FOR_A_NULL if self._meter.minimise else PATH_SHARE
             most_readings = min(share * budget, PATH_READINGS_PER_DOUBLING * np.log2(2 + self._layout.size))
             candidates = self.find_main_path(int(most_readings))
             if candidates is None:
@@ -106,12 +117,18 @@ class AdaptiveSearch:
             else:
                 posterior = self._climb(self._fit(candidates), leave=SETTLING_READINGS)
                 pattern = self._settle(posterior)
+                self._state_what_is_left(posterior, pattern)
             return pattern, posterior.channel(self._unit_power)
 
     @property
     def unit_power(self) -> float:
         """The power that an amplitude of 1 stands for in the candidates and the fit."""
         return self._unit_power
+
+    @property
+    def _taken(self) -> int:
+        """Rejected readings and repeats included."""
+        return len(self._meter.powers) - self._taken_before
 
     @property
     def _amplitudes(self) -> np.ndarray:
@@ -131,7 +148,7 @@ class AdaptiveSearch:
     def find_main_path(self, most_readings: int) -> Candidates | None:
         """Each probe serves all paths that are still plausible: at first it is random, and in the end one beam."""
         count = min(self._first_probes[0], max(most_readings, MIN_READINGS))
-        self._probe(self._blind_probes(count - len(self._meter.powers)))
+        self._probe(self._blind_probes(count - self._taken))
         while len(self._powers) < 2 or np.ptp(self._powers) == 0:
             if not self._meter.left:
                 return None
@@ -141,7 +158,7 @@ class AdaptiveSearch:
         while True:
             candidates = self._finder.rank(self._shown, self._amplitudes)
             rounds_sure = rounds_sure + 1 if candidates.agreement() > SURE else 0
-            if rounds_sure == SURE_ROUNDS or len(self._meter.powers) >= most_readings:
+            if rounds_sure == SURE_ROUNDS or self._taken >= most_readings or not self._meter.left:
                 return candidates
             # Each path is as strong in a probe as the root of its probability, so that runners-up are tested too.
             waves, shares = candidates.waves(), np.sqrt(candidates.probability)
@@ -174,8 +191,8 @@ class AdaptiveSearch:
         """Thompson sampling: each probe is the optimum of one channel that the readings allow."""
         review_at = REVIEW_GROWTH * len(self._powers)
         whole_budget = self._meter.budget + self._meter.reserved
-        while self._meter.left > leave:
-            probes = self._new_probes(posterior, min(self._batch_size(), self._meter.left - leave))
+        while (count := self._probes_wanted(posterior, self._batch_size(), leave)) > 0:
+            probes = self._new_probes(posterior, count)
             if posterior.main_share < DOMINANT_SHARE and self._meter.left > OPPOSING_UNTIL_LEFT * whole_budget:
                 probes[0] = self._opposed(probes[0])
             self._read(probes, or_earlier=True)
@@ -184,6 +201,30 @@ class AdaptiveSearch:
                 review_at = REVIEW_GROWTH * len(self._powers)
                 posterior = self._review(posterior)
         return posterior
+
+    def _probes_wanted(self, posterior: Posterior, batch: int, leave: int) -> int:
+        """How many of a `batch` to read next. None, once only `leave` readings are left, or little is left to gain."""
+        count = min(batch, self._meter.left - leave)
+        if self._meter.least is not None and count > 0:
+            if (short := self._meter.least - leave - len(self._meter.powers)) > 0:
+                count = min(count, short)
+            elif self._fitted_probes >= LEAST_FITTED_PROBES:
+                best = self._strongest(posterior.grid(posterior.mean), thorough=False)
+                count = count if self._left_db(posterior, best) > LITTLE_DB else 0
+        self._fitted_probes += count
+        return count
+
+    def _left_db(self, posterior: Posterior, pattern: Pattern) -> float:
+        """How far `pattern` lies below the best one, over the channels that the readings allow."""
+        best = reached = 0.0
+        for draw in posterior.draw(ESTIMATE_DRAWS, self._rng):
+            channel = posterior.grid(draw)
+            fields = np.abs(channel.fields(np.array([pattern, self._strongest(channel, thorough=False)])))
+            best, reached = best + fields.max(), reached + fields[0]
+        return float(20 * np.log10(best / reached))
+
+    def _state_what_is_left(self, posterior: Posterior, pattern: Pattern) -> None:
+        self._meter.findings.shortfall = pattern.copy(), self._left_db(posterior, pattern)
 
     def _new_probes(self, posterior: Posterior, count: int) -> list[Pattern]:
         """Once the draws only repeat patterns, readings are better spent on other phases, which may be higher still."""

@@ -4,15 +4,13 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from calibration.channel_fit import ChannelFit
-from calibration.channel_fit.aperture import Aperture
 from calibration.channel_fit.field_posterior import FieldPosterior
-from calibration.channel_fit.main_path import Candidates, PathFinder
+from calibration.channel_fit.main_path import Candidates
 from calibration.channel_fit.posterior import Posterior
 from calibration.estimates import Complex
 from firmware_interface.layout import Pattern
-from testbed.surface.search.adaptive import FIRST_PROBES, FIRST_PROBES_AFTER_A_MOVE, AdaptiveSearch, blend
+from testbed.surface.search.adaptive import AdaptiveSearch
 from testbed.surface.search.readings import Reading
-from testbed.surface.search.search_meter import SearchMeter
 
 OPENING_PROBES = 4
 PATH_READINGS_PER_DOUBLING = 3
@@ -22,20 +20,6 @@ SURE = 0.8
 TRIAL_PROBES, TRIAL_CHANNELS = 6, 24
 MOST_READINGS_REFITTED = 32
 """Up to this many, each fit starts afresh from the likeliest path."""
-
-
-def search_adaptively(
-    meter: SearchMeter, aperture: Aperture, rng: np.random.Generator, earlier: ChannelFit | None
-) -> tuple[Pattern, ChannelFit | None]:
-    """The first readings show whether they are powers or complex. With an `earlier` fit, it looks for that channel."""
-    finder, first_probes = PathFinder(aperture, earlier), FIRST_PROBES if earlier is None else FIRST_PROBES_AFTER_A_MOVE
-    paths = first_probes[1]
-    opening: list[Reading] = []
-    while meter.left and all(reading.fault for reading in opening):
-        waves = (finder.draw_waves(paths, rng) for _ in range(min(OPENING_PROBES, meter.left)))
-        opening += meter.read(blend(each, np.ones(paths), meter.blocks, aperture.factors, rng) for each in waves)
-    is_complex = any(reading.channel is not None for reading in opening)
-    return (ComplexSearch if is_complex else AdaptiveSearch)(meter, aperture, rng, finder, first_probes).run(opening)
 
 
 class ComplexSearch(AdaptiveSearch):
@@ -57,6 +41,7 @@ class ComplexSearch(AdaptiveSearch):
             else:
                 posterior = self._explore(leave=0)
                 pattern = self._strongest(posterior.grid(posterior.mean))
+                self._state_what_is_left(posterior, pattern)
             return pattern, posterior.channel(self._unit_power)
 
     def _keep(self, readings: list[Reading]) -> None:
@@ -90,7 +75,7 @@ class ComplexSearch(AdaptiveSearch):
                 posterior = self._fit(candidates, steps=4 if count > 0 else 8)
             else:
                 posterior.refine(self._shown, self._amplitudes, steps=3)
-            if count <= 0:
+            if (count := self._probes_wanted(posterior, count, leave)) <= 0:
                 return posterior
             self._read(self._telling_probes(posterior, count), or_earlier=True)
 

@@ -7,15 +7,14 @@ import numpy as np
 from calibration.channel_fit import ChannelFit, fit_channel
 from calibration.channel_fit.aperture import Aperture
 from calibration.channel_fit.fit import MIN_READINGS, check_size
-from calibration.channel_fit.sheet import sheet_of
-from firmware_interface.layout import PanelLayout, Pattern, wavelength_m
-from testbed.surface.search.complex_search import search_adaptively
+from calibration.channel_fit.wavefront import bench_channel
+from firmware_interface.layout import PanelLayout, Pattern
+from testbed.surface.search.budgets import THOROUGH_BUDGET, count_parts
+from testbed.surface.search.one_surface import search_adaptively
 from testbed.surface.search.readings import usable_readings
 from testbed.surface.search.search_meter import SearchMeter
 from testbed.surface.search.tile_by_tile import can_go_tile_by_tile, search_tile_by_tile
 
-THOROUGH_BUDGET = 48
-"""Verification included."""
 START_READINGS = 512
 """Of an earlier search that fitted no channel, how many of the last are fitted."""
 
@@ -26,20 +25,16 @@ def channel_fit(
     meter = SearchMeter.within(measure, layout, budget)
     check_size(meter.budget + meter.reserved, layout)
     earlier, aperture = _earlier_channel(meter), Aperture(layout, frequency_hz)
+    expected = meter.bench and bench_channel(layout, frequency_hz, meter.bench)
     if not aperture.has_directions and can_go_tile_by_tile(meter):
-        pattern, channel = search_tile_by_tile(meter, frequency_hz, rng, earlier)
+        pattern, channel = search_tile_by_tile(meter, frequency_hz, rng, earlier, expected)
     else:
-        pattern, channel = search_adaptively(meter, aperture, rng, earlier)
+        pattern, channel = search_adaptively(meter, aperture, rng, earlier, expected)
     # Only a full search for the maximum is sure to raise a working panel well above the noise.
     is_unrestricted = meter.blocks.shape == (1, 1) and not meter.minimise
     thorough_budget = THOROUGH_BUDGET * count_parts(layout, frequency_hz)
     meter.keep(channel=channel, thorough=is_unrestricted and meter.budget + meter.reserved >= thorough_budget)
     return pattern
-
-
-def count_parts(layout: PanelLayout, frequency_hz: float) -> int:
-    """How many parts of the surface each have a main path of their own to be found."""
-    return len(layout.tiles) if layout.tiles and sheet_of(layout, wavelength_m(frequency_hz)) is None else 1
 
 
 def _earlier_channel(meter: SearchMeter) -> ChannelFit | None:

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 SUMMARY_FILE = "search.json"
 READINGS_FILE = "results.csv"
+CONVERGED_DB = 0.75
+"""With more than this left to gain by the fit's estimate, the pattern may well be 1 dB short."""
 
 Note = bool | int | float | str
 
@@ -49,6 +51,8 @@ class SearchSettings(msgspec.Struct, frozen=True):
     """What `measure` returned. The readings are kept as linear powers."""
     code: CodeRecord | None = None
     """Of a method of the user's."""
+    least_readings: int | None = None
+    """If no budget was given: the search may stop from here on, and `budget` is its cap."""
 
     @property
     def origin(self) -> Origin:
@@ -81,6 +85,8 @@ class SearchResult:
     """If the search went on after a stop: what became of its earlier readings."""
     patterns_shown: int | None = None
     """Through a `ChannelMeter`: how often the panel was set, the meter's references and repeats included."""
+    left_db: float | None = None
+    """How far the pattern is estimated to lie below the best one. The default method states it, except for a null."""
 
     def __post_init__(self) -> None:
         if self.settings.wiring is not None:
@@ -95,6 +101,11 @@ class SearchResult:
     def gain_uncertainty_db(self) -> float:
         """Half the width of the gain's 95% interval."""
         return self._finished_gain().uncertainty_db
+
+    @property
+    def converged(self) -> bool | None:
+        """Whether little is left to gain. None if there is no estimate."""
+        return None if self.left_db is None else self.left_db <= CONVERGED_DB
 
     @property
     def tones(self) -> int:
@@ -117,7 +128,18 @@ class SearchResult:
         if self.patterns_shown:
             when = "since the search was resumed" if self.resumption else "in all"
             shown = f"With the meter's own references, the panel showed {self.patterns_shown} patterns {when}."
-        return " ".join(filter(None, [found, self.resumption, shown, warning]))
+        return " ".join(filter(None, [found, self.what_is_left(), self.resumption, shown, warning]))
+
+    def what_is_left(self) -> str:
+        """`left_db` and `converged` as a sentence, which is empty if there is no estimate."""
+        if self.left_db is None:
+            return ""
+        if self.converged:
+            return f"About {max(self.left_db, 0.01):.2f} dB is left to gain."
+        remedy = "Raise the budget, or give none"
+        if self.settings.least_readings:
+            remedy = f"It reached its cap of {self.settings.budget} readings: give a larger budget, or more signal"
+        return f"The search has not converged: {self.left_db:.1f} dB is left to gain, or perhaps more. {remedy}."
 
     def record(self) -> dict[str, Any]:
         """The outcome as one row of plain values."""
@@ -128,6 +150,8 @@ class SearchResult:
             "rejected": len(self.rejected),
             "gain_db": self.gain and self.gain.db,
             "gain_uncertainty_db": self.gain and self.gain.uncertainty_db,
+            "left_db": self.left_db,
+            "converged": self.converged,
             "pattern": self.settings.layout.pattern_to_hex(self.pattern),
         } | ({} if self.patterns_shown is None else {"patterns_shown": self.patterns_shown})
 
@@ -205,6 +229,7 @@ class _Summary(msgspec.Struct):
     notes: dict[str, Note] = {}
     resumption: str = ""
     patterns_shown: int | None = None
+    left_db: float | None = None
 
 
 def _from_version_1(table: dict[str, Any]) -> dict[str, Any]:
@@ -274,6 +299,7 @@ def write_summary(folder: RunFolder, result: SearchResult) -> None:
         result.notes,
         result.resumption,
         result.patterns_shown,
+        result.left_db,
     )
     folder.write(SUMMARY_FILE, _FORMAT.encode(summary))
 
@@ -306,6 +332,7 @@ def load_search(path: str | Path) -> SearchResult:
         read_sources(path.parent, stored.settings.code),
         stored.resumption,
         stored.patterns_shown,
+        stored.left_db,
     )
 
 

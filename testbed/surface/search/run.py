@@ -22,7 +22,8 @@ from testbed.store.progress import Progress, no_progress
 from testbed.store.run_folder import RunFolder
 from testbed.surface.search import verdict
 from testbed.surface.search.blocks import Blocks, Group, block_shape
-from testbed.surface.search.fitting import THOROUGH_BUDGET, count_parts
+from testbed.surface.search.budgets import budget_cap, usual_budget, was_begun_with
+from testbed.surface.search.fitting import channel_fit
 from testbed.surface.search.journal import Journal
 from testbed.surface.search.metered_channels import MeteredChannels
 from testbed.surface.search.methods import DEFAULT_METHOD, GivenMethod, Method, search_method
@@ -31,7 +32,7 @@ from testbed.surface.search.readings import Measure, Meter, Reading, remedies, u
 from testbed.surface.search.result import SearchResult, SearchSettings, best_pattern_read, load_search
 from testbed.surface.search.search_meter import Findings, SearchMeter
 
-MIN_BUDGET, DEFAULT_BUDGET = 10, 64
+MIN_BUDGET = 10
 START_CARRIER_REACH = 0.15
 """How far an earlier search's carrier may lie from this one, as a share of it. Beams turn in proportion."""
 MAX_BUDGET = 100_000
@@ -69,13 +70,14 @@ def search_pattern(
         unit: what a real reading is: "power" (linear, at any scale), "amplitude", "db" or "dbm", or "loss-db", which
             falls as the signal grows.
         check_unit: refuse readings that another unit explains far better.
-        budget: the most calls of `measure`, those that verify the gain included. By default 64, or 48 for each
-            tile where they stand apart.
+        budget: the most calls of `measure`, those that verify the gain included. Without one, the default
+            method takes 64, and goes on until its fit says that little is left to gain, up to a cap that suits the
+            panel: 320 for 16 x 16 elements. Other methods and a null then take 64.
         method: the name of one of ours, a function `(measure, layout, frequency_hz, budget, rng) -> pattern`, or
             "file.py:name". See `SearchMeter` for what its `measure` does.
         group: what switches as one: "element", "column", "row", or a block as (rows, columns).
         start: an earlier result or its folder, to follow a receiver that has moved.
-        bench: antenna positions. Of our methods, only the "near-field" codebook uses them.
+        bench: antenna positions, where the default method looks first, and at which "near-field" aims.
         clip_power: readings of this level, in `unit`, or of a stronger one are rejected as clipped.
         out: a folder, which receives each reading as it is taken, and then the result. A search that stopped there
             is resumed, after up to 12 readings beyond the budget that check that the link has not changed.
@@ -92,8 +94,10 @@ def search_pattern(
         raise InputError(f"measure must be a function from a pattern to a power, not {measure!r:.60}")
     named = unit_of(measure, unit)
     ceiling = _ceiling(clip_power, named)
-    budget = check_request(layout, frequency_hz, budget, seed)
-    chosen = search_method(method)
+    is_open_ended, budget = budget is None, check_request(layout, frequency_hz, budget, seed)
+    chosen, least_readings = search_method(method), None
+    if is_open_ended and chosen.function is channel_fit and not (minimise or was_begun_with(budget, out)):
+        least_readings, budget = budget, budget_cap(layout, frequency_hz)
     meters_rig = measure.rig.describe() if isinstance(measure, PowerMeter | ChannelMeter) else None
     measure = MeteredChannels(measure) if isinstance(measure, ChannelMeter) else measure
     rig_record = rig_record or meters_rig
@@ -110,6 +114,7 @@ def search_pattern(
         wiring=recorded_wiring(meters_rig or rig_record),
         unit=named.name,
         code=chosen.code.record if chosen.code else None,
+        least_readings=least_readings,
     )
     earlier = None if start is None else _load_start(start, settings)
     sources = chosen.code.files if chosen.code else {}
@@ -137,7 +142,7 @@ class _Search:
     ) -> None:
         self._unfinished, self._folder, self._wirings, self._progress = unfinished, folder, wirings, progress
         self._settings = settings = unfinished.settings
-        reserved = 2 * verdict.verification_pairs(settings.budget)
+        reserved = 2 * verdict.verification_pairs(settings.least_readings or settings.budget)
         self._meter = Meter(measure, settings.budget, reserved, ceiling, self._record, unit_named(settings.unit))
         self._journal = folder and Journal(folder, settings.layout)
         self._findings = Findings()
@@ -154,7 +159,10 @@ class _Search:
             self._keep_readings(error)
             raise
         gain = verdict.measure_gain(self._meter.readings)
-        result = self._outcome(pattern=pattern, gain=gain, channel=self._findings.channel, stopped="")
+        # A method of the user's may have changed the pattern of ours, which the estimate is about.
+        shortfall = self._findings.shortfall
+        left_db = shortfall[1] if shortfall and np.array_equal(shortfall[0], pattern) else None
+        result = self._outcome(pattern=pattern, gain=gain, channel=self._findings.channel, stopped="", left_db=left_db)
         if self._journal:
             self._journal.end(result)
         return result
@@ -171,6 +179,7 @@ class _Search:
             earlier,
             meter.reserved,
             self._findings,
+            least=settings.least_readings and settings.least_readings - meter.reserved,
         )
         return blocks.allowed(method(measure, settings.layout, settings.frequency_hz, measure.budget, rng))
 
@@ -233,7 +242,7 @@ def check_request(layout: PanelLayout, frequency_hz: float, budget: int | None, 
     wavelength_m(frequency_hz)
     check_whole_number("seed", seed, 0, 2**64 - 1)
     if budget is None:
-        budget = max(DEFAULT_BUDGET, THOROUGH_BUDGET * count_parts(layout, frequency_hz))
+        budget = usual_budget(layout, frequency_hz)
     return check_whole_number("budget", budget, MIN_BUDGET, min(MAX_BUDGET, MAX_STATES // layout.size))
 
 

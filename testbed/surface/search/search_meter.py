@@ -29,6 +29,8 @@ class Findings:
     channel: ChannelFit | None = None
     thorough: bool = False
     notes: dict[str, Note] = field(default_factory=dict)
+    shortfall: tuple[Pattern, float] | None = None
+    """A pattern, and how many dB it is estimated to lie below the best one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +56,8 @@ class SearchMeter:
     findings: Findings = field(default_factory=Findings)
     powers: list[float] = field(default_factory=list)
     """Of the readings so far, as `power` returns them."""
+    least: int | None = None
+    """If `budget` is only a cap: the readings after which the default method stops as soon as little is left."""
 
     @classmethod
     def within(cls, measure: Measure, layout: PanelLayout, budget: int) -> "SearchMeter":

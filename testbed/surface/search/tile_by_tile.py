@@ -1,6 +1,5 @@
 """Tiles that are turned against each other, or far apart, share no wave. Each is searched with the others held."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,16 +9,13 @@ from calibration.channel_fit.aperture import Aperture
 from calibration.channel_fit.channel import Coupling
 from calibration.channel_fit.states import state_factors
 from firmware_interface.layout import Pattern
-from testbed.surface.search.blocks import Blocks
-from testbed.surface.search.complex_search import search_adaptively
-from testbed.surface.search.readings import Reading
+from testbed.surface.search.one_surface import search_adaptively
+from testbed.surface.search.parts import Part, channel_of_part, meter_of_part
 from testbed.surface.search.search_meter import SearchMeter
 
 LEAST_READINGS_A_TILE = 20
 """Fewer seldom find a tile's main path, so a smaller budget is spent on some of the tiles."""
 LEAST_READINGS_AFTER_A_MOVE = 10
-
-TileBlock = tuple[slice, slice]
 
 
 def can_go_tile_by_tile(meter: SearchMeter) -> bool:
@@ -29,7 +25,11 @@ def can_go_tile_by_tile(meter: SearchMeter) -> bool:
 
 
 def search_tile_by_tile(
-    meter: SearchMeter, frequency_hz: float, rng: np.random.Generator, earlier: ChannelFit | None
+    meter: SearchMeter,
+    frequency_hz: float,
+    rng: np.random.Generator,
+    earlier: ChannelFit | None,
+    expected: ChannelFit | None,
 ) -> tuple[Pattern, ChannelFit | None]:
     """Each tile adds its beam to the field so far. There is a channel only if every tile gave one."""
     layout = meter.blocks.layout
@@ -46,27 +46,30 @@ def search_tile_by_tile(
     if meter.start is not None:
         for tile in tiles[len(searched) :]:
             pattern[tile] = meter.blocks.allowed(np.array(meter.start.pattern))[tile]
-    held, fits = pattern.copy(), []
+    held, fits, missing_fields = pattern.copy(), [], []
     for done, tile in enumerate(searched):
-        tile_meter = _meter_of_tile(meter, pattern, tile, meter.left // (len(searched) - done))
-        pattern[tile], fit = search_adaptively(tile_meter, aperture, rng, earlier and _part(earlier, tile))
-        fits += [fit] if fit else []
+        tile_meter = meter_of_part(meter, pattern, tile, meter.left // (len(searched) - done))
+        tile_meter = replace(tile_meter, least=meter.least and meter.least // len(searched))
+        guides = channel_of_part(earlier, tile), channel_of_part(expected, tile)
+        pattern[tile], fit = search_adaptively(tile_meter, aperture, rng, *guides)
+        if fit and (shortfall := tile_meter.findings.shortfall):
+            fits.append(fit)
+            missing_fields.append(np.sqrt(fit.power(pattern[tile])) * (10 ** (shortfall[1] / 20) - 1))
+    if len(fits) == len(searched):
+        meter.findings.shortfall = pattern.copy(), _left_db(fits, missing_fields, pattern, searched, len(tiles))
     return pattern, _joined(fits, meter, held, pattern) if len(fits) == len(tiles) else None
 
 
-def _meter_of_tile(meter: SearchMeter, pattern: Pattern, tile: TileBlock, budget: int) -> SearchMeter:
-    def read(tile_patterns: Sequence[Pattern], or_earlier: bool) -> list[Reading]:
-        """Never with earlier readings of other patterns, in which the other tiles may differ too."""
-        wholes = np.repeat(pattern[None], len(tile_patterns), axis=0)
-        wholes[:, tile[0], tile[1]] = tile_patterns
-        return [replace(reading, pattern=reading.pattern[tile]) for reading in meter.read(wholes)]
-
-    return SearchMeter(read, budget, Blocks(meter.blocks.layout.tile_layout, meter.blocks.shape))
-
-
-def _part(channel: ChannelFit, tile: TileBlock) -> ChannelFit:
-    arrays = channel.weights[tile], channel.weight_errors[tile], channel.main_phase[tile]
-    return ChannelFit(channel.static, *arrays, channel.factors)
+def _left_db(
+    fits: list[ChannelFit], missing_fields: list[float], pattern: Pattern, searched: list[Part], tiles: int
+) -> float:
+    """Each searched tile lacks some field, and each other one a whole beam as strong as theirs."""
+    beams = [
+        abs(np.sum(fit.weights * fit.factors[pattern[tile].astype(np.intp)]))
+        for fit, tile in zip(fits, searched, strict=True)
+    ]
+    missing = sum(missing_fields) + (tiles - len(searched)) * np.mean(beams)
+    return float(20 * np.log10(1 + missing / np.sqrt(fits[-1].power(pattern[searched[-1]]))))
 
 
 def _joined(fits: list[ChannelFit], meter: SearchMeter, held: Pattern, found: Pattern) -> ChannelFit:

@@ -21,8 +21,10 @@ from testbed.surface.search.search_meter import SearchMeter
 
 WIDE_ELEMENTS = 640
 """On a larger panel, the foci that `PathFinder` can afford lie too far apart for antennas nearby."""
-PART_ELEMENTS, LEAST_PART_ELEMENTS = 256, 64
-"""Of the first part, which lies on one tile. A smaller one than the least changes the power too little."""
+PART_ELEMENTS = (256, 640)
+"""Of the first part, which lies on one tile. If that fails, the larger one stands further above the noise."""
+LEAST_PART_ELEMENTS = 64
+"""A smaller tile changes the power too little to begin with."""
 LEAST_BUDGET = 32
 PART_READINGS, PART_SHARE = 96, 0.7
 """The most readings that the first part takes, and the most of those that the main path may have."""
@@ -39,28 +41,39 @@ WHOLE_SHARE, FOLLOWED_SHARE = 0.97, 0.5
 @dataclass(frozen=True)
 class Widened:
     readings: list[Reading]
-    path: ChannelFit | None
-    """None if no path stood out on the first part, or it was lost on the way."""
+    path: ChannelFit
 
 
 def needs_widening(meter: SearchMeter, aperture: Aperture) -> bool:
     layout = aperture.layout
     is_wide = layout.size > WIDE_ELEMENTS and layout.tile_layout.size >= LEAST_PART_ELEMENTS
-    return is_wide and aperture.has_directions and meter.blocks.shape == (1, 1) and meter.left >= LEAST_BUDGET
+    return is_wide and aperture.has_directions and meter.blocks.shape == (1, 1)
 
 
-def widen(meter: SearchMeter, aperture: Aperture, rng: np.random.Generator, expected: ChannelFit | None) -> Widened:
-    """`expected` is the path that the antennas' stated positions give."""
-    layout, readings = aperture.layout, list[Reading]()
+def widen(
+    meter: SearchMeter, aperture: Aperture, rng: np.random.Generator, expected: ChannelFit | None
+) -> Widened | None:
+    """`expected` is the path that stated positions give. None if no path stood out, or it was lost on the way."""
+    for elements in PART_ELEMENTS:
+        part = _central_part(aperture.layout, elements)
+        if meter.left >= LEAST_BUDGET and (widened := _widen_from(part, meter, aperture, rng, expected)):
+            return widened
+    return None
+
+
+def _widen_from(
+    part: Part, meter: SearchMeter, aperture: Aperture, rng: np.random.Generator, expected: ChannelFit | None
+) -> Widened | None:
+    held, readings = aperture.layout.random_pattern(rng), list[Reading]()
     allowed = int((PATH_SHARE_FOR_A_NULL if meter.minimise else PATH_SHARE) * meter.left)
-    held, part = layout.random_pattern(rng), _central_part(layout)
     part_meter = meter_of_part(meter, held, part, min(PART_READINGS, int(PART_SHARE * allowed)), readings)
     part_aperture = Aperture(part_meter.blocks.layout, aperture.frequency_hz)
     finder = PathFinder(part_aperture, expected=channel_of_part(expected, part))
     search = AdaptiveSearch(part_meter, part_aperture, rng, finder, FIRST_PROBES)
     found = search.find_main_path(part_meter.budget)
-    if found is None or found.agreement() < SURE:
-        return Widened(readings, None)
+    # With no readings left for another try, a doubtful path is the best there is.
+    if found is None or (found.agreement() < SURE and meter.left >= LEAST_BUDGET):
+        return None
     outward = _Outward(aperture, held, part, found, search.unit_power)
     most_readings = min(len(readings) + WIDENING_READINGS, allowed)
     outward.fit(readings)
@@ -69,7 +82,7 @@ def widen(meter: SearchMeter, aperture: Aperture, rng: np.random.Generator, expe
         readings += meter.read(outward.probe(rng) for _ in range(min(BATCH, most_readings - len(readings))))
         outward.fit(readings)
     is_followed = outward.lit_share > FOLLOWED_SHARE or len(readings) == allowed
-    return Widened(readings, outward.front.channel() if is_followed else None)
+    return Widened(readings, outward.front.channel()) if is_followed else None
 
 
 class _Outward:
@@ -100,13 +113,13 @@ class _Outward:
         return np.where(self._lit, beam, self._held.ravel()).reshape(self._layout.shape).astype(self._layout.dtype)
 
 
-def _central_part(layout: PanelLayout) -> Part:
+def _central_part(layout: PanelLayout, elements: int) -> Part:
     """As square a part as fits on the tile that is nearest the centre."""
     positions_m = layout.element_positions_m()
     offsets_m = (positions_m - positions_m.mean(axis=0)).reshape(*layout.shape, 3)
     tile = min(layout.tile_blocks(), key=lambda block: float(np.linalg.norm(offsets_m[block].mean(axis=(0, 1)))))
     tile_rows, tile_columns = layout.tile_shape
-    rows = min(tile_rows, max(round(PART_ELEMENTS**0.5), PART_ELEMENTS // tile_columns))
-    columns = min(tile_columns, PART_ELEMENTS // rows)
+    rows = min(tile_rows, max(round(elements**0.5), elements // tile_columns))
+    columns = min(tile_columns, elements // rows)
     top, left = tile[0].start + (tile_rows - rows) // 2, tile[1].start + (tile_columns - columns) // 2
     return slice(top, top + rows), slice(left, left + columns)

@@ -14,7 +14,10 @@ METHOD_HELP = (
     "channel-fit (default), far-field, near-field, greedy, row-column, sample-mean, random, or your own as "
     "file.py:name. With --compare, repeat it: all ours run too, unless one of them is named."
 )
-BUDGET_HELP = "Readings, verification included. [default: 64; 48 a tile if they stand apart; 256 with --compare]"
+BUDGET_HELP = (
+    "Readings, verification included. [default: from 64 until little is left to gain, up to a cap that suits the "
+    "panel; 64 for a null or another method; 256 with --compare]"
+)
 
 
 @app.command()

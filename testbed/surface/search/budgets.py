@@ -1,0 +1,39 @@
+"""How many readings a search takes if it is given no budget."""
+
+from pathlib import Path
+
+from calibration.channel_fit.fit import MAX_STATES
+from calibration.channel_fit.sheet import sheet_of
+from firmware_interface.layout import PanelLayout, wavelength_m
+from testbed.store.run_folder import RunFolder
+
+USUAL_BUDGET = 64
+THOROUGH_BUDGET = 48
+"""With this many readings for each part, verification included, a working panel is sure to stand out."""
+CAP_PER_CUBE_ROOT = 48
+"""Of the elements. The echoes that a panel resolves grow more slowly than its elements do, and so does the cap."""
+
+
+def count_parts(layout: PanelLayout, frequency_hz: float) -> int:
+    """How many parts of the surface each have a main path of their own to be found."""
+    return len(layout.tiles) if layout.tiles and sheet_of(layout, wavelength_m(frequency_hz)) is None else 1
+
+
+def usual_budget(layout: PanelLayout, frequency_hz: float) -> int:
+    """What a method gets that cannot tell when it is done, and the least that the default one takes."""
+    return max(USUAL_BUDGET, THOROUGH_BUDGET * count_parts(layout, frequency_hz))
+
+
+def budget_cap(layout: PanelLayout, frequency_hz: float) -> int:
+    """The most that the default method takes."""
+    parts = count_parts(layout, frequency_hz)
+    each = USUAL_BUDGET * round(CAP_PER_CUBE_ROOT * (layout.size / parts) ** (1 / 3) / USUAL_BUDGET)
+    return max(min(parts * each, MAX_STATES // layout.size), usual_budget(layout, frequency_hz))
+
+
+def was_begun_with(budget: int, out: str | Path | None) -> bool:
+    """Whether `out` holds a search with that fixed budget. The first release gave it to one that asked for none."""
+    if out is None or not RunFolder.is_one(path := Path(out).expanduser()):
+        return False
+    settings = RunFolder.read(path).settings
+    return settings.get("budget") == budget and not settings.get("least_readings")
