@@ -171,7 +171,7 @@ class AdaptiveSearch:
 
     def _probe(self, patterns: list[Pattern]) -> None:
         """Read `patterns`. Interference can pass for a beam, so read a lone peak again and keep the lower power."""
-        self._read(patterns)
+        self._read(patterns, or_earlier=True)
         first_new, self._screened = self._screened, len(self._powers)
         if len(self._powers) == first_new or not self._meter.left:
             return

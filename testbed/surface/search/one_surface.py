@@ -35,7 +35,8 @@ def search_adaptively(
     paths = first_probes[1]
     while meter.left and all(reading.fault for reading in opening):
         waves = (finder.draw_waves(paths, rng) for _ in range(min(OPENING_PROBES, meter.left)))
-        opening += meter.read(blend(each, np.ones(paths), meter.blocks, aperture.factors, rng) for each in waves)
+        probes = [blend(each, np.ones(paths), meter.blocks, aperture.factors, rng) for each in waves]
+        opening += meter.read(probes, or_earlier=True)
     is_complex = any(reading.channel is not None for reading in opening)
     return (ComplexSearch if is_complex else AdaptiveSearch)(meter, aperture, rng, finder, first_probes).run(opening)
 

@@ -153,7 +153,7 @@ def test_other_settings_and_another_rig_are_refused(tmp_path):
     with testbed.open_rig(settings) as rig:
         with pytest.raises(KeyboardInterrupt):
             testbed.search_rig(rig, out=tmp_path, progress=interrupt)
-        with pytest.raises(InputError, match="budget was 64 and is now 32"):
+        with pytest.raises(InputError, match="budget was 320 and is now 32"):
             testbed.search_rig(rig, out=tmp_path, budget=32)
         with pytest.raises(InputError, match="other settings"):
             testbed.search_rig(rig, out=tmp_path, receiver="eve")

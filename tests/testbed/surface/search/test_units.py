@@ -38,7 +38,7 @@ def test_a_named_unit_gives_the_true_gain_and_is_saved(unit, tmp_path):
 def test_another_unit_states_no_gain_and_is_named(returned, named):
     room = Room(layout=LAYOUT, static_db=(3, 3))
     with pytest.raises(MeasurementError, match=f'pass unit="{returned}"') as caught:
-        search(in_unit(room, returned), unit=named)
+        search(in_unit(room, returned), unit=named, budget=64)
     assert caught.value.search_result.gain is None
     assert len(caught.value.search_result.readings) == 64
 
