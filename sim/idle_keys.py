@@ -8,7 +8,10 @@ from sim.named_radios import receiver_truth, transmitter_truth
 from sim.reflection import reflection_model
 from sim.settings import NEUTRAL_VALUES, Impairment, SimSettings
 
+_WALK_SHAPING = ("speed_m_per_s", "walk_start_s", "walk_repeats", "turn_s")
+_WALK_KEYS = {f"{radio}.{name}" for radio in MAIN_PAIR for name in ("waypoints_m", *_WALK_SHAPING)}
 _ROOM_KEYS = {
+    *_WALK_KEYS,
     "tx.position_m",
     "rx.position_m",
     "panel.reflection",
@@ -27,6 +30,7 @@ _ROOM_KEYS = {
     "panel.wideband",
 }
 _ANTENNA_KEYS = {"tx.antenna_gain_dbi", "rx.antenna_gain_dbi"}
+_ANALYSERS_ANTENNA = ("position_m", "antenna_gain_dbi", "waypoints_m", *_WALK_SHAPING)
 _SWITCHING_KEYS = {
     "panel.stuck",
     "panel.stuck_on",
@@ -67,7 +71,7 @@ def why_not_modelled(settings: SimSettings, key: str) -> str | None:
         return None
     key = _as_main_key(key)
     if settings.channel.at_panel:
-        is_idle = key == "tx.position_m" or key.startswith("room.")
+        is_idle = key in ("tx.position_m", *_WALK_KEYS) or key.startswith("room.")
         return f"the channel is {channel}, which has a mast and no room" if is_idle else None
     if key in _ROOM_KEYS or key.startswith("room."):
         return f"the channel is {channel}, which models no room, positions or panel geometry"
@@ -150,7 +154,7 @@ def _what_is_absent(settings: SimSettings, key: str, equipment: Equipment) -> st
     radio = key.split(".")[-2]
     keys = (equipment.transmitters if table == "tx" else equipment.receivers).get(radio)
     if keys is None:
-        serves_analyser = equipment.has_instruments and name in ("position_m", "antenna_gain_dbi")
+        serves_analyser = equipment.has_instruments and name in _ANALYSERS_ANTENNA
         return None if serves_analyser else f"this rig has no radio {radio}"
     return f"{radio} has no converter" if name.startswith("converter_lo_") and keys.converter is None else None
 
@@ -163,6 +167,8 @@ def _what_it_lacks(settings: SimSettings, key: str, equipment: Equipment) -> str
         return f"sim.{path}.phase_noise_deg is 0, or switched off"
     if name == "gain_drift_period_s" and not _table(settings, path).gain_drift_db:
         return f"sim.{path}.gain_drift_db is 0, or switched off"
+    if name in _WALK_SHAPING and not _table(settings, path).waypoints_m:
+        return f"sim.{path}.waypoints_m is empty, so the antenna stands still"
     if key == "tx.smoothness" and _table(settings, path).saturation_dbm == _LINEAR_SATURATION_DBM:
         return "the amplifier does not compress"
     if key in _NOISE_KEYS and not _table(settings, path).noise:

@@ -3,6 +3,8 @@
 from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
+
 from firmware_interface.samples import IQ
 from sim.radios import RadioState, ReceiveFrontend
 from sim.resampling import PathFilter, design_filter
@@ -77,11 +79,24 @@ class Link:
         band = _shared_band(tx.sample_rate_hz, rate_hz, offset_hz)
         if tx.lo_on and rx.lo_on and band:
             waveform, sent_s, _ = sender.waveforms.at(start_s)
-            routes = self._scene.routes_in(epoch, self.pair, sender.on_air_hz(tx))
-            path_filter = self._filter(routes, shown, band, tx.sample_rate_hz, rate_hz)
             position = (start_s - sent_s) * tx.sample_rate_hz * (1 + self.clock_offset(tx, rx, sent_s, start_s))
             step = tx.sample_rate_hz * (1 + fast) / rate_hz
-            path_filter.read(sender.emission(waveform, tx.gain_db), position, step, out)
+
+            def read_in(scene_then: Epoch, into: IQ) -> None:
+                routes = self._scene.routes_in(scene_then, self.pair, sender.on_air_hz(tx))
+                path_filter = self._filter(routes, shown, band, tx.sample_rate_hz, rate_hz)
+                path_filter.read(sender.emission(waveform, tx.gain_db), position, step, into)
+
+            if epoch.edges_s is None:
+                read_in(epoch, out)
+            else:
+                # Fading from the step's start to its end turns each path smoothly, at its own Doppler shift.
+                first_s, last_s = epoch.edges_s
+                at_end = np.empty_like(out)
+                read_in(epoch.frozen_at(first_s), out)
+                read_in(epoch.frozen_at(last_s), at_end)
+                shares = (start_s - first_s + np.arange(out.size) / rate_hz) / (last_s - first_s)
+                out += (at_end - out) * shares.astype(np.float32)
         else:
             out[:] = 0
         turns = self.carrier_offset_hz(tx, rx, origin_s, start_s) * (start_s - origin_s)

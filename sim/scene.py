@@ -16,7 +16,8 @@ from firmware_interface.tiles import Position
 from sim.antennas import FALLBACK_BENCH, Antenna, check_place
 from sim.coupling import Coupling
 from sim.equipment import MAIN_PAIR
-from sim.motion import Motion
+from sim.motion import Motion, Trajectory, antenna_walk
+from sim.named_radios import receiver_truth, transmitter_truth
 from sim.outdoors import outdoor_routes
 from sim.placement import Placement
 from sim.reflection import lossless_reflections
@@ -45,6 +46,11 @@ class Epoch(NamedTuple):
     point: tuple[int, ...]
     moment_s: float
     """The time for which whatever moves is placed."""
+    edges_s: tuple[float, float] | None = None
+    """While anything moves: the start and the end of the stretch."""
+
+    def frozen_at(self, moment_s: float) -> "Epoch":
+        return self._replace(moment_s=moment_s, edges_s=None)
 
 
 class Scene:
@@ -79,7 +85,10 @@ class Scene:
                 self.check_place(name, antenna.position_m)
         self.placements = Timeline(0.0, Placement(self.has_panel and settings.panel.present))
         self._room = Room(settings, self._surface, self.antennas)
-        self._motion = Motion([walk for _, walk in self._room.walks], SPEED_OF_LIGHT_M_S / frequency_hz)
+        self.walks = self._antenna_walks() if settings.channel.is_room else {}
+        """Of the antennas that are carried about, by name."""
+        moving = [*self.walks.values(), *(walk for _, walk in self._room.walks)]
+        self._motion = Motion(moving, SPEED_OF_LIGHT_M_S / frequency_hz)
         self._point: tuple[int, ...] = ()
         most_pairs = len(self.antennas) ** 2 // 4
         kept_rays = most_pairs if self._room.walks else 1
@@ -104,6 +113,20 @@ class Scene:
             if change.distance_m is not None:
                 DISTANCE_M.check(change.distance_m, "sim.channel: distance_m")
         self.routes(frequency_hz)  # a carrier that the channel does not cover is refused now, not at the first capture
+
+    def _antenna_walks(self) -> dict[str, Trajectory]:
+        settings = self.settings
+        radios = {
+            **{name: transmitter_truth(settings, name) for name in ("tx", *settings.transmitters)},
+            **{name: receiver_truth(settings, name) for name in ("rx", *settings.receivers)},
+        }
+        walks = {}
+        for name, radio in radios.items():
+            if radio.waypoints_m and (first_m := self.antennas[name].position_m):
+                for waypoint_m in radio.waypoints_m:
+                    self.check_place(name, waypoint_m)
+                walks[name] = antenna_walk(name, first_m, radio)
+        return walks
 
     @property
     def surface(self) -> Surface:
@@ -140,8 +163,9 @@ class Scene:
         """With the time at which it ends."""
         placement, _, until_s = self.placements.at(time_s)
         entry = bisect_right(self._changes_s, time_s)
-        moment_s, still_until_s = self._motion.step_at(time_s)
-        return Epoch(placement, entry, self._point, moment_s), min(until_s, self._changes_s[entry], still_until_s)
+        step = self._motion.step_at(time_s)
+        epoch = Epoch(placement, entry, self._point, step.moment_s, step.edges_s)
+        return epoch, min(until_s, self._changes_s[entry], step.until_s)
 
     def scenario_at(self, time_s: float) -> str | None:
         return self._schedule[bisect_right(self._changes_s, time_s)].scenario if self._schedule else None
@@ -159,7 +183,12 @@ class Scene:
             return self._routes_from_mast(epoch, pair, frequency_hz)
         if channel.scenario:
             return self._scenario_routes(epoch, pair, frequency_hz)
-        return self._rays(pair, epoch.placement).routes(frequency_hz, epoch.moment_s)
+        placement = epoch.placement
+        # An antenna that the stage has moved stays where it was put.
+        if walking := [name for name in pair if name in self.walks and name not in placement.moved_m]:
+            places_m = {name: tuple(self.walks[name].at(max(epoch.moment_s, 0))) for name in walking}
+            placement = replace(placement, moved_m={**placement.moved_m, **places_m})
+        return self._rays(pair, placement).routes(frequency_hz, epoch.moment_s)
 
     def _stated_routes(self, frequency_hz: float) -> Routes:
         channel = self.settings.channel

@@ -94,6 +94,12 @@ class SimRadio(Table, frozen=True):
     converter_lo_linewidth_hz: Linewidth = 2.0
     gain_range_db: tuple[Decibels, Decibels, Annotated[float, Meta(ge=0, le=100)]] | None = None
     """(lowest, highest, step) in place of a Pluto's, as for the twin of another radio."""
+    waypoints_m: Annotated[tuple[Point, ...], Meta(max_length=1024)] = ()
+    """The places that the antenna is carried to, one after another."""
+    speed_m_per_s: Annotated[float, Meta(ge=0.001, le=50)] = 1.0
+    walk_start_s: Instant = 0.0
+    walk_repeats: bool = False
+    turn_s: Duration = 0.5
 
     def __post_init__(self) -> None:
         if self.gain_range_db and self.gain_range_db[0] > self.gain_range_db[1]:

@@ -35,6 +35,11 @@ RADIO = {
     "converter_lo_ppm": 3,
     "converter_lo_phase_noise_deg": 10,
     "converter_lo_linewidth_hz": 1000,
+    "waypoints_m": [[0, 0.1, 1.5]],
+    "speed_m_per_s": 0.3,
+    "walk_start_s": 1.2,
+    "walk_repeats": True,
+    "turn_s": 0.1,
 }
 OTHER_VALUES = {
     "tx": RADIO | {"lo_leakage": [0.1, 0], "saturation_dbm": -20, "smoothness": 0.5},
@@ -83,6 +88,7 @@ OTHER_VALUES = {
 RESPONSES = [[1e-4 * (element + 1), 1e-4] for element in range(LAYOUT.size)]
 BENCHES = {
     "room": {},
+    "walking": {"rx": {"waypoints_m": [[0.5, 0, 2]], "walk_start_s": 1.5}},
     "cable": {"channel": {"cable_loss_db": 60}},
     "twin": {"channel": {"static_path": [1e-3, 0], "element_responses": RESPONSES}, "tx": {"gain_drift_db": 0}},
     "twin without a panel": {"channel": {"static_path": [1e-3, 0]}},
