@@ -5,10 +5,12 @@ import math
 import msgspec
 import numpy as np
 
+from testbed.learn.links.coded_assessment import CodedAssessment, assess_coded
 from testbed.learn.links.curves import Curve, crossing_db
+from testbed.phy.codes import Code
 from testbed.phy.models.error_rate import Distortion, SymbolErrors, symbol_error_rate
 from testbed.phy.models.link_model import LinkModel
-from testbed.phy.models.standard import STANDARD_BITS, load_model
+from testbed.phy.models.standard import STANDARD_BITS, load_model, standard_of_same_rate
 from testbed.phy.statistics import qam_symbol_error_rate
 from testbed.store.progress import Progress, no_progress
 
@@ -35,6 +37,8 @@ class Assessment(msgspec.Struct, frozen=True):
     channel: str
     curve: Curve
     uncoded: Uncoded | None
+    coded: CodedAssessment | None = None
+    """Of a model that was trained for a code."""
 
     @property
     def needed_esn0_db(self) -> float:
@@ -56,6 +60,8 @@ class Assessment(msgspec.Struct, frozen=True):
     @property
     def summary(self) -> str:
         text = f"{self.curve.scheme} sends {2**self.bits} messages in {self.uses} use{'s' * (self.uses > 1)}. "
+        if self.coded:
+            return f"{text}In {self.channel} and {self.coded.summary}"
         if math.isnan(self.needed_esn0_db):
             return f"{text}In {self.channel}, its SER does not fall to 1e-3."
         ber = COMPARED_SER * self.bits_per_error / self.bits
@@ -68,11 +74,15 @@ class Assessment(msgspec.Struct, frozen=True):
 
 
 def assess(
-    model: LinkModel, seed: int = 0, distort: Distortion | None = None, progress: Progress = no_progress
+    model: LinkModel,
+    seed: int = 0,
+    distort: Distortion | None = None,
+    progress: Progress = no_progress,
+    code: Code | None = None,
 ) -> Assessment:
     """Count the model's errors against SNR. QAM's are theory in white noise, and counted behind `distort`."""
     curve, uncoded = _counted_curve(model, seed, distort, progress), None
-    if name := next((name for name, bits in STANDARD_BITS.items() if bits * model.uses == model.bits), None):
+    if name := standard_of_same_rate(model):
         if distort:
             counted = _counted_curve(load_model(name), seed, distort, progress)
             esn0_db, per_use = counted.esn0_db, np.array(counted.rates)
@@ -80,7 +90,8 @@ def assess(
             esn0_db, per_use = list(_ESN0_DB), qam_symbol_error_rate(_ESN0_DB, STANDARD_BITS[name])
         uncoded = Uncoded(name, esn0_db, (1 - (1 - per_use) ** model.uses).tolist())
     channel = "white noise with the impairments" if distort else "white noise"
-    return Assessment(model.bits, model.uses, channel, curve, uncoded)
+    coded = None if code is None else assess_coded(model, code, seed, distort, progress)
+    return Assessment(model.bits, model.uses, channel, curve, uncoded, coded)
 
 
 def _counted_curve(model: LinkModel, seed: int, distort: Distortion | None, progress: Progress) -> Curve:

@@ -43,11 +43,14 @@ def compile_model(
     seed: int = 0,
     channel: Channel | None = None,
     record: Mapping[str, Any] | None = None,
+    bitwise: bool = False,
 ) -> LinkModel:
     """Deploy networks trained by any loop, and leave them in eval mode. `networks.py` gives their shapes.
 
     Messages are renumbered to keep bit errors low: the networks' message `m` is the model's `weights["labels"][m]`.
     The compiled decoder is compared with the network behind `channel`, and refused if it loses 0.02 dB or more.
+    `bitwise` is for networks that were trained on the loss of each bit: they keep their labels, and the decoder is
+    copied exactly, since a code needs its scores as well as its decisions.
     """
     check_size(bits, uses)
     device = next(decoder.parameters(), torch.empty(0)).device
@@ -57,8 +60,11 @@ def compile_model(
         if not rails.isfinite().all():
             raise InputError("the encoder's outputs are all zero or not finite: train it first")
         trial = Trial(rails, decoder, channel)
-        labels = choose_labels(rails.cpu().numpy(), trial.spacing / 6, np.random.default_rng(seed))
-        compiled, loss_db = _first_faithful(trial)
+        if bitwise:
+            labels, compiled, loss_db = np.arange(len(rails)), _exact_copy(trial), 0.0
+        else:
+            labels = choose_labels(rails.cpu().numpy(), trial.spacing / 6, np.random.default_rng(seed))
+            compiled, loss_db = _first_faithful(trial)
     by_label = np.argsort(labels)
     weights = with_prefix("encoder", state_arrays(encoder)) | with_prefix("decoder", state_arrays(decoder))
     record = {
@@ -95,7 +101,10 @@ def _candidates(trial: Trial) -> Iterator[CompiledDecoder]:
     if width == 2:
         span = trial.rails.abs().max().item() + 1.5 * max(trial.spacing, 0.2)
         yield from (_tabulate(trial.decisions, size, span) for size in _TABLE_SIZES[order > 4 :])
-    exact = _exact_copy(trial)
+    try:
+        exact = _exact_copy(trial)
+    except InputError:
+        exact = None
     if width > 2 and not (exact and trial.is_small):
         yield from _distilled(trial)
     if exact:
@@ -119,15 +128,12 @@ def _tabulate(decisions: Callable[[Tensor], NDArray[np.int64]], size: int, span:
         side *= 2
 
 
-def _exact_copy(trial: Trial) -> CompiledDecoder | None:
-    """None if the network uses an operation that numpy does not have here."""
+def _exact_copy(trial: Trial) -> CompiledDecoder:
+    """Raises InputError if the network uses an operation that numpy does not have here."""
     if isinstance(trial.network, PointDecoder):
         return _dense(trial.network.dense_layers())
     examples = trial.draw(2 * TRACED_ROWS).reshape(2, -1).cpu()
-    try:
-        return TracedDecoder(trace(_OnRows(copy.deepcopy(trial.network).cpu()), examples), np.arange(len(trial.rails)))
-    except InputError:
-        return None
+    return TracedDecoder(trace(_OnRows(copy.deepcopy(trial.network).cpu()), examples), np.arange(len(trial.rails)))
 
 
 class _OnRows(nn.Module):

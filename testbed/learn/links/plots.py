@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from numpy.typing import ArrayLike, NDArray
 
+from testbed.learn.links.coded_assessment import PacketCurve
 from testbed.learn.links.curves import Curve
 from testbed.phy.models.link_model import LinkModel
 from testbed.store.reports.style import COLOURS, MARKERS
@@ -17,9 +18,9 @@ _REGION_COLOURS = ("#dcebf5", "#fbe6d6", "#daf0e6", "#f5e3ee", "#fcf3d4", "#e6e3
 _BORDER_COLOUR = "#8a929c"
 
 
-def draw_curve(axes: Axes, curve: Curve, label: str, style: int) -> Any:
-    """The SER with its 95% intervals, in the `style`th colour and marker. Returns the legend's handle."""
-    rates = np.array([rate or np.nan for rate in curve.rates])  # a point without errors has no place on a log axis
+def draw_curve(axes: Axes, curve: Curve | PacketCurve, label: str, style: int) -> Any:
+    """The error rate with its 95% intervals, in the `style`th colour and marker. Returns the legend's handle."""
+    rates = np.array([count.rate or np.nan for count in curve.counts])  # a log axis has no place for zero
     bars = abs(np.transpose([count.interval for count in curve.counts]) - rates)
     return axes.errorbar(curve.esn0_db, rates, bars, color=COLOURS[style], marker=MARKERS[style], ms=3, label=label)
 

@@ -7,6 +7,7 @@ import msgspec
 from matplotlib.figure import Figure
 
 from testbed.learn.links.assessment import LOWEST_SER, Assessment
+from testbed.learn.links.coded_assessment import COMPARED_PER, CodedAssessment
 from testbed.learn.links.plots import draw_constellation, draw_curve
 from testbed.phy.models.link_model import LinkModel
 from testbed.store.reports.page import Plot, Section, Table, write_report
@@ -26,13 +27,35 @@ def write_training_report(folder: Path) -> Path:
     assessment = RunFolder.read(folder, "train").record(TrainingRecord).assessment
     model = LinkModel.from_folder(folder)
     rates_caption = f"Counted in {assessment.channel}, with 95% intervals. A symbol is one whole message."
+    if assessment.coded:
+        rates_caption += " The model was trained for a code, so without one it may well be worse than QAM."
     points_caption = "Points and decision regions." if model.uses == 1 else "The points in each channel use."
     sections = [
-        Section("Error rates", [Plot("error_rates", _error_rates(assessment), rates_caption)]),
+        Section(
+            "Error rates without a code" if assessment.coded else "Error rates",
+            [Plot("error_rates", _error_rates(assessment), rates_caption)],
+        ),
         Section("Constellation", [Plot("constellation", _constellation(model), points_caption)]),
         Section("Training", [Table(("Setting", "Value"), [*model.record.items(), ("digest", model.digest)])]),
     ]
+    if coded := assessment.coded:
+        caption = (
+            f"Packets of {coded.packet_bytes} bytes under {coded.code}, counted in {assessment.channel} with ideal "
+            "timing and carrier, with 95% intervals."
+        )
+        sections.insert(0, Section("Packet error rates", [Plot("packet_error_rates", _packet_rates(coded), caption)]))
     return write_report(folder, f"Link model {model.name}", assessment.summary, sections)
+
+
+def _packet_rates(coded: CodedAssessment) -> Figure:
+    figure = new_figure()
+    axes = figure.add_subplot(yscale="log", xlabel="$E_s/N_0$ per use (dB)", ylabel="Packet error rate")
+    lines = [draw_curve(axes, coded.curve, "Learned", style=0)]
+    if coded.standard:
+        lines.append(draw_curve(axes, coded.standard, coded.standard.scheme, style=1))
+    axes.axhline(COMPARED_PER, color=COLOURS[6], linestyle=":", zorder=1)
+    figure.legend(handles=lines, loc="outside lower center", ncols=2, frameon=False)
+    return figure
 
 
 def _error_rates(assessment: Assessment) -> Figure:

@@ -2,11 +2,13 @@
 
 import math
 from contextlib import nullcontext
+from dataclasses import dataclass
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from firmware_interface.errors import InputError, RisTestbedError, check_whole_number
+from testbed.learn.links.bitwise import BitwiseLoss, bearable_loss, shape_for_code
 from testbed.learn.links.compiling import compile_model
 from testbed.learn.links.networks import (
     HIDDEN_UNITS,
@@ -24,6 +26,7 @@ from testbed.learn.links.networks import (
 from testbed.learn.links.optimiser import Adam
 from testbed.learn.links.rare_errors import esn0_db_at, longest_noise, noise_weights, sigma_at, spread_noise
 from testbed.learn.links.shaping import shape_constellation
+from testbed.phy.codes import Code, load_code
 from testbed.phy.models.error_rate import check_esn0_db, check_seed
 from testbed.phy.models.link_model import LinkModel, check_size
 from testbed.store.progress import Progress, no_progress
@@ -41,6 +44,7 @@ def train_model(
     uses: int = 1,
     seed: int = 0,
     *,
+    code: str | Code | None = None,
     esn0_db: float | None = None,
     channel: Channel | None = None,
     encoder: nn.Module | None = None,
@@ -53,7 +57,9 @@ def train_model(
 ) -> LinkModel:
     """Learn to send `bits` bits (1 to 8) in `uses` complex channel uses (1 to 8).
 
-    `esn0_db` is the SNR per use to train for: by default, where white noise costs one message in a thousand.
+    With `code`, such as "ldpc-1/2", the points and their labels are trained for the soft bits that the code decodes.
+    `esn0_db` is the SNR per use to train for: by default, where white noise costs one message in a thousand, or where
+    the code loses one packet in ten.
     `channel` is a differentiable distortion ahead of that noise, such as `testbed.learn.links.impairments.Impairments`.
     `encoder` and `decoder` replace the compact defaults and are trained in place: the first maps int64 messages (n,)
     to floats (n, 2 * uses), the second those floats to logits (n, 2**bits).
@@ -68,11 +74,17 @@ def train_model(
     if learning_rate is not None and not 0 < learning_rate < math.inf:
         raise InputError(f"learning_rate must be above 0, not {learning_rate!r}")
     bits, uses, seed, target = int(bits), int(uses), int(seed), checked_device(device)
+    code = None if code is None else load_code(code)
+    given_sigma = None if esn0_db is None else sigma_at(esn0_db)
 
     with seeded(seed, target), nullcontext() if own_networks else one_thread():
         with one_thread():
-            rails, sigma = shape_constellation(bits, uses, target, progress)
-        sigma = sigma if esn0_db is None else sigma_at(esn0_db)
+            if code is None:
+                rails, sigma = shape_constellation(bits, uses, target, progress)
+            else:
+                wanted_loss = bits * bearable_loss(code)
+                rails, sigma = shape_for_code(bits, uses, wanted_loss, given_sigma, target, progress)
+        sigma = given_sigma or sigma
         hidden = 0 if channel is None else HIDDEN_UNITS
         networks = (
             (PointEncoder(rails) if encoder is None else encoder).to(target),
@@ -85,15 +97,23 @@ def train_model(
             default_steps, default_rate = 1500, 3e-3
         elif channel is not None:
             default_steps, default_rate = round(1500 / math.sqrt(uses)), compact_rate
+        elif code is not None:  # shaping was on the very loss, and the decoder starts as the best there is
+            default_steps, default_rate = 0, compact_rate / 10
         elif esn0_db is not None:
             default_steps, default_rate = 500, compact_rate / 10
         else:  # the shaped start is all but optimal, and only needs a polish
             default_steps, default_rate = 200, compact_rate / 100
         steps, rate = steps or default_steps, learning_rate or default_rate
-        loss = _descend(*networks, bits, channel, sigma, steps, rate, _ANNEALING_DB * own_networks, target, progress)
+        objective: _MessageLoss | BitwiseLoss
+        if code is None:
+            objective = _MessageLoss(sigma, _ANNEALING_DB if own_networks else 0)
+        else:
+            follows_code = channel is not None and esn0_db is None
+            objective = BitwiseLoss(sigma, wanted_loss if follows_code else None, None if encoder is None else rails)
+        loss = _descend(*networks, bits, channel, objective, steps, rate, target, progress) if steps else None
         record = {
             "seed": seed,
-            "esn0_db": round(esn0_db_at(sigma), 2),
+            "esn0_db": round(esn0_db_at(objective.sigma), 2),
             "channel": "white noise" if channel is None else getattr(channel, "__name__", repr(channel)),
             "steps": steps,
             "learning_rate": float(f"{rate:.4g}"),
@@ -101,8 +121,26 @@ def train_model(
             "device": device,
             "torch": str(torch.__version__),
         }
+        if code is not None:
+            record = {"code": code.name} | {key: value for key, value in record.items() if value is not None}
         name = name or f"learned-{bits}x{uses}"
-        return compile_model(*networks, bits, uses, name=name, seed=seed, channel=channel, record=record)
+        return compile_model(
+            *networks, bits, uses, name=name, seed=seed, channel=channel, record=record, bitwise=code is not None
+        )
+
+
+@dataclass
+class _MessageLoss:
+    """The cross-entropy of whole messages, while the SNR rises by `annealing_db` to that of `sigma`."""
+
+    sigma: float
+    annealing_db: float
+
+    def __call__(self, decoder: nn.Module, points: Tensor, arriving: Tensor, messages: Tensor, done: float) -> Tensor:
+        sigma = self.sigma * 10 ** (self.annealing_db * max(1 - done / 0.7, 0) / 20)
+        count, width = arriving.shape
+        noise, lengths = spread_noise(count, width, longest_noise(sigma, width), arriving.device)
+        return noise_weights(lengths, width, sigma) @ cross_entropies(decoder(arriving + noise), messages)
 
 
 def _descend(
@@ -110,25 +148,21 @@ def _descend(
     decoder: nn.Module,
     bits: int,
     channel: Channel | None,
-    final_sigma: float,
+    objective: _MessageLoss | BitwiseLoss,
     steps: int,
     learning_rate: float,
-    annealing_db: float,
     device: torch.device,
     progress: Progress,
 ) -> float:
-    """Adam on the cross-entropy, while the SNR rises by `annealing_db`. Returns the loss over the last steps."""
+    """Adam on the `objective`. Returns the loss over the last steps."""
     optimiser = Adam(nn.ModuleList([encoder, decoder]).train().parameters())
     losses = []
     for step in range(steps):
         done = step / steps
-        sigma = final_sigma * 10 ** (annealing_db * max(1 - done / 0.7, 0) / 20)
         messages = torch.randperm(_BATCH, device=device) % 2**bits
-        sent = constellation(encoder, bits, device).index_select(0, messages)
-        width = sent.shape[1]
-        noise, lengths = spread_noise(_BATCH, width, longest_noise(sigma, width), device)
-        logits = decoder((sent if channel is None else channel(sent)) + noise)
-        loss = noise_weights(lengths, width, sigma) @ cross_entropies(logits, messages)
+        points = constellation(encoder, bits, device)
+        sent = points.index_select(0, messages)
+        loss = objective(decoder, points, sent if channel is None else channel(sent), messages, done)
         losses.append(loss.item())
         if not math.isfinite(losses[-1]):
             raise TrainingDiverged(

@@ -22,6 +22,11 @@ def load_model(source: str | Path | LinkModel) -> LinkModel:
     return LinkModel.from_folder(Path(source).expanduser())
 
 
+def standard_of_same_rate(model: LinkModel) -> str | None:
+    """The name of the standard scheme with as many bits per use, if there is one."""
+    return next((name for name, bits in STANDARD_BITS.items() if bits * model.uses == model.bits), None)
+
+
 def _standard_model(name: str) -> LinkModel:
     """The high bits of a message choose I and the low bits Q. One table cell per point is an exact slicer."""
     if name == "bpsk":

@@ -13,7 +13,12 @@ app = typer.Typer()
 def train(
     bits: Annotated[int, typer.Option(min=1, max=8, help="Bits in a message.")] = 4,
     uses: Annotated[int, typer.Option(min=1, max=8, help="Complex channel uses per message.")] = 1,
-    esn0_db: Annotated[float | None, typer.Option(help="The SNR to train for; by default, that of SER 1e-3.")] = None,
+    code: Annotated[
+        str | None, typer.Option(help="Train for this code: ldpc-1/2 to ldpc-5/6, or file.py:Name.")
+    ] = None,
+    esn0_db: Annotated[
+        float | None, typer.Option(help="The SNR to train for; by default, that of SER 1e-3 or the code's threshold.")
+    ] = None,
     rig: Annotated[str | None, typer.Option(help="Train through a simulated rig's or twin's impairments.")] = None,
     tx_gain_db: Annotated[float | None, typer.Option(help="With --rig; by default its working gain.")] = None,
     backoff_db: Annotated[float | None, typer.Option(help="Train through an amplifier at this back-off.")] = None,
@@ -34,7 +39,7 @@ def train(
     options = {"esn0_db": esn0_db, "steps": steps, "learning_rate": learning_rate, "device": device, "name": name}
     with show_progress() as progress:
         model, assessment, report = train_into_folder(
-            out, bits, uses, seed, channel=channel, progress=progress, **options
+            out, bits, uses, seed, channel=channel, code=code, progress=progress, **options
         )
     result = {
         "folder": report.parent,
@@ -47,4 +52,6 @@ def train(
         "gain_db": assessment.gain_db,
         "training": model.record,
     }
+    if coded := assessment.coded:
+        result |= {"code": coded.code, "esn0_db_for_per_0.1": coded.curve.needed_db, "gain_db": coded.gain_db}
     print_result(result, f"{assessment.summary}\nModel: {report.parent}\nReport: {report}", as_json)
