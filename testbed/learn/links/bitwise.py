@@ -14,10 +14,10 @@ from torch import Tensor, nn
 
 from firmware_interface.errors import InputError
 from testbed.learn.links.coded_assessment import HIGHEST_ESN0_DB, rough_threshold_db
-from testbed.learn.links.networks import as_rails, unit_power
+from testbed.learn.links.networks import Channel, as_rails, as_symbols, unit_power
 from testbed.learn.links.optimiser import Adam
 from testbed.phy.codes import Code
-from testbed.phy.models.soft_bits import bit_members
+from testbed.phy.models.soft_bits import bit_members, scatter
 from testbed.store.progress import Progress
 
 _BATCH = 2048
@@ -52,6 +52,14 @@ def bearable_loss(code: Code) -> float:
     mean = 4 * 10 ** (threshold_db / 10)
     offsets, weights = np.polynomial.hermite_e.hermegauss(101)
     return float(np.average(np.logaddexp(0, -mean - math.sqrt(2 * mean) * offsets), weights=weights))
+
+
+def scatter_of(channel: Channel | None, points: Tensor) -> float:
+    """What `channel` adds to the noise power that a receiver measures."""
+    if channel is None:
+        return 0.0
+    messages = torch.randperm(8 * _BATCH, device=points.device) % len(points)
+    return scatter(as_symbols(channel(points[messages])), messages.cpu().numpy())
 
 
 def _nearer_to_loss(sigma: float, loss: float, wanted: float) -> float:

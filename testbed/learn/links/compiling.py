@@ -1,6 +1,7 @@
 """Turns a trained torch encoder and decoder into a `LinkModel`, and measures what that costs."""
 
 import copy
+import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -25,7 +26,7 @@ from testbed.learn.links.networks import (
 from testbed.learn.links.optimiser import Adam
 from testbed.learn.links.tracing import trace
 from testbed.phy.models.decoders import TRACED_ROWS, CompiledDecoder, DecisionTable, DenseDecoder, TracedDecoder
-from testbed.phy.models.link_model import LinkModel, check_size
+from testbed.phy.models.link_model import BITWISE_NOISE, LinkModel, check_size
 from testbed.phy.models.storage import with_prefix
 
 MAX_LOSS_DB = 0.02
@@ -43,16 +44,21 @@ def compile_model(
     seed: int = 0,
     channel: Channel | None = None,
     record: Mapping[str, Any] | None = None,
-    bitwise: bool = False,
+    bitwise_noise: float | None = None,
 ) -> LinkModel:
     """Deploy networks trained by any loop, and leave them in eval mode. `networks.py` gives their shapes.
 
     Messages are renumbered to keep bit errors low: the networks' message `m` is the model's `weights["labels"][m]`.
     The compiled decoder is compared with the network behind `channel`, and refused if it loses 0.02 dB or more.
-    `bitwise` is for networks that were trained on the loss of each bit: they keep their labels, and the decoder is
-    copied exactly, since a code needs its scores as well as its decisions.
+    For networks that were trained on the loss of each bit, give the noise power per use of that training as
+    `bitwise_noise`. They keep their labels, and the decoder is copied exactly, since a code needs its scores.
     """
     check_size(bits, uses)
+    record = plain_values(dict(record or {}))
+    if bitwise_noise is not None:
+        if not 0 < bitwise_noise < math.inf:
+            raise InputError(f"bitwise_noise is a power above 0, such as 10 ** (-esn0_db / 10), not {bitwise_noise!r}")
+        record[BITWISE_NOISE] = float(f"{bitwise_noise:.6g}")
     device = next(decoder.parameters(), torch.empty(0)).device
     check_networks(encoder.eval(), decoder.eval(), bits, uses, device)
     with seeded(seed, device), torch.no_grad():
@@ -60,15 +66,14 @@ def compile_model(
         if not rails.isfinite().all():
             raise InputError("the encoder's outputs are all zero or not finite: train it first")
         trial = Trial(rails, decoder, channel)
-        if bitwise:
+        if bitwise_noise is not None:
             labels, compiled, loss_db = np.arange(len(rails)), _exact_copy(trial), 0.0
         else:
             labels = choose_labels(rails.cpu().numpy(), trial.spacing / 6, np.random.default_rng(seed))
             compiled, loss_db = _first_faithful(trial)
     by_label = np.argsort(labels)
     weights = with_prefix("encoder", state_arrays(encoder)) | with_prefix("decoder", state_arrays(decoder))
-    record = {
-        **plain_values(dict(record or {})),
+    record |= {
         "compiled_as": compiled.describe(),
         "compile_loss_db": round(loss_db, 4),
     }

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from firmware_interface.errors import InputError, RisTestbedError, check_whole_number
-from testbed.learn.links.bitwise import BitwiseLoss, bearable_loss, shape_for_code
+from testbed.learn.links.bitwise import BitwiseLoss, bearable_loss, scatter_of, shape_for_code
 from testbed.learn.links.compiling import compile_model
 from testbed.learn.links.networks import (
     HIDDEN_UNITS,
@@ -121,11 +121,13 @@ def train_model(
             "device": device,
             "torch": str(torch.__version__),
         }
+        noise = None
         if code is not None:
             record = {"code": code.name} | {key: value for key, value in record.items() if value is not None}
+            noise = 2 * objective.sigma**2 + scatter_of(channel, constellation(networks[0].eval(), bits, target))
         name = name or f"learned-{bits}x{uses}"
         return compile_model(
-            *networks, bits, uses, name=name, seed=seed, channel=channel, record=record, bitwise=code is not None
+            *networks, bits, uses, name=name, seed=seed, channel=channel, record=record, bitwise_noise=noise
         )
 
 

@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from firmware_interface.errors import check_whole_number
-from firmware_interface.samples import IQ
 from sim.noise import complex_noise
-from testbed.phy.codes.code import Code, SoftBits
+from testbed.phy.codes.code import Bits, Code, SoftBits
 from testbed.phy.codes.loading import load_code
 from testbed.phy.models.error_rate import Distortion, check_esn0_db, check_seed
 from testbed.phy.models.link_model import LinkModel
+from testbed.phy.models.soft_bits import scatter
 from testbed.phy.models.standard import load_model
 from testbed.phy.statistics import ErrorCount
 
@@ -54,8 +54,8 @@ def packet_error_rate(
         scrambler = rng.integers(2, size=(count, coded_bits + -coded_bits % model.bits), dtype=np.uint8)
         on_air = scrambler.copy()
         on_air[:, :coded_bits] ^= np.asarray(code.encode(sent), np.uint8)
-        symbols = model.encode(on_air.reshape(-1, model.bits) @ (1 << np.arange(model.bits, dtype=np.uint8)[::-1]))
-        soft_bits = _through_the_air(model, symbols, esn0_db, distort, rng).reshape(count, -1)
+        messages = on_air.reshape(-1, model.bits) @ (1 << np.arange(model.bits, dtype=np.uint8)[::-1])
+        soft_bits = _through_the_air(model, messages, esn0_db, distort, rng).reshape(count, -1)
         soft_bits *= 1 - 2 * scrambler.view(np.int8)
         errors += int((code.decode(soft_bits[:, :coded_bits], data_bits) != sent).any(axis=1).sum())
         trials += count
@@ -63,11 +63,11 @@ def packet_error_rate(
 
 
 def _through_the_air(
-    model: LinkModel, symbols: IQ, esn0_db: float, distort: Distortion | None, rng: np.random.Generator
+    model: LinkModel, messages: Bits, esn0_db: float, distort: Distortion | None, rng: np.random.Generator
 ) -> SoftBits:
-    noise = 10 ** (-esn0_db / 10)
-    arriving = symbols if distort is None else distort(symbols, rng)
-    received = arriving + complex_noise(rng, arriving.size, noise).reshape(arriving.shape)
-    if distort is not None:  # a receiver cannot tell distortion from noise, and so measures their sum
-        noise += float(np.mean(abs(arriving - symbols) ** 2))
-    return model.soft_bits(received, noise)
+    symbols, white_noise, distortion = model.encode(messages), 10 ** (-esn0_db / 10), 0.0
+    if distort is not None:
+        symbols = np.ascontiguousarray(distort(symbols, rng), np.complex64)
+        distortion = scatter(symbols, messages)
+    received = symbols + complex_noise(rng, symbols.size, white_noise).reshape(symbols.shape)
+    return model.soft_bits(received, white_noise + distortion)

@@ -17,6 +17,8 @@ from testbed.phy.models.storage import Arrays, ModelFormat, digest_of, under_pre
 
 MAX_BITS = 8
 MAX_USES = 8
+BITWISE_NOISE = "bitwise_noise"
+"""In the record of a model trained for soft bits: the noise power at which its decoder's scores give them."""
 # Limits that keep the sums of soft bits inside float32. Beyond them, every bit is certain or unknown anyway.
 _NOISE_RANGE = (1e-12, 1e20)
 _LARGEST_RAIL = 1e9
@@ -113,7 +115,7 @@ class LinkModel:
 
     @cached_property
     def _demapper(self) -> Demapper:
-        return demapper_of(self.points, self.decoder)
+        return demapper_of(self.points, self.decoder, self.record.get(BITWISE_NOISE))
 
     def _rails(self, symbols: ArrayLike) -> NDArray[np.float32]:
         symbols = np.ascontiguousarray(symbols, np.complex64)

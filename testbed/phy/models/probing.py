@@ -1,6 +1,7 @@
 """Finds out what a deployed decoder has learned of its link, so that its soft bits know it too.
 
-Only the decoder itself is asked. So this holds for a model of any age, wherever it was trained, and on a node.
+A decoder that was trained for soft bits gives them as it is. Any other is only asked for its decisions and scores, so
+this holds for a model of any age, wherever it was trained, and on a node.
 """
 
 import numpy as np
@@ -16,17 +17,19 @@ _PROBE_SPREAD = 0.3
 _SAME_DECISIONS = 0.98
 """A decoder that picks the nearest point for this share of the probes has learned of no distortion."""
 _FITTING_STEPS = 12
-_FEWEST_NEIGHBOURS = 6
+_NEIGHBOURS = 6
+_LEAST_SPACING = 0.05  # in case most points coincide
 
 
-def demapper_of(points: NDArray[np.complex64], decoder: CompiledDecoder) -> Demapper:
-    """For the model with these `points` (messages, uses)."""
+def demapper_of(points: NDArray[np.complex64], decoder: CompiledDecoder, bitwise_noise: float | None) -> Demapper:
+    """For the model with these `points` (messages, uses). `bitwise_noise` is that of `compile_model`."""
     rails = points.view(np.float32)
+    if bitwise_noise is not None and not isinstance(decoder, DecisionTable):
+        return Demapper(rails, decoder, bitwise_noise)
     if isinstance(decoder, DecisionTable) and decoder.cells.size <= 2 * len(rails):  # the slicer of BPSK or QAM
         return Demapper(rails)
     distances = np.linalg.norm(rails[:, None] - rails, axis=2)
-    # Training for a code lets points coincide, so the spacing has a floor: about two thirds of QAM's.
-    spacing = max(float(np.median(np.sort(distances)[:, 1])), 1.5 * len(rails) ** (-1 / rails.shape[1]))
+    spacing = max(float(np.median(np.sort(distances)[:, 1])), _LEAST_SPACING)
     probes = np.random.default_rng(0).standard_normal((_PROBES, rails.shape[1]), np.float32) * (_PROBE_SPREAD * spacing)
     probes += np.tile(rails, (_PROBES // len(rails), 1))
     decided = _decisions(decoder, probes)
@@ -36,7 +39,7 @@ def demapper_of(points: NDArray[np.complex64], decoder: CompiledDecoder) -> Dema
         return Demapper(_fitted_centres(rails, probes, decided))
 
     # In noise of power N, the difference of two log-likelihoods has a slope of 2 / N times the points' distance.
-    neighbours = distances.argsort(axis=1)[:, 1 : 1 + max(_FEWEST_NEIGHBOURS, len(rails) // 8)]
+    neighbours = distances.argsort(axis=1)[:, 1 : 1 + _NEIGHBOURS]
     step, messages = np.float32(spacing / 10), np.arange(len(rails))[:, None]
     squared_slope = 0.0
     for direction in np.eye(rails.shape[1], dtype=np.float32):

@@ -71,6 +71,17 @@ def bit_members(bits: int) -> NDArray[np.float32]:
     return np.concatenate([1 - ones, ones]).astype(np.float32)
 
 
+def scatter(arriving: NDArray[np.complex64], messages: NDArray[np.integer]) -> float:
+    """The power per use by which symbols (n, uses) stray from where their message arrives on average.
+
+    A receiver cannot tell this part of a distortion from noise, and so measures their sum.
+    """
+    counts = np.bincount(messages)
+    means = np.column_stack([np.bincount(messages, rail) / counts.clip(1) for rail in arriving.view(np.float32).T])
+    freedom = max(len(messages) - np.count_nonzero(counts), 1)
+    return float(np.sum((arriving.view(np.float32) - means[messages]) ** 2)) / (freedom * arriving.shape[1])
+
+
 def bitwise_losses(soft_bits: Singles, messages: NDArray[np.integer]) -> Singles:
     """Each message's cross-entropy, (n,), in bits, summed over its bits.
 
