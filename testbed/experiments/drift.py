@@ -11,7 +11,7 @@ from scipy.special import stdtrit
 from testbed.experiments.columns import interval_columns, measured_columns, qualified, split_unit
 from testbed.experiments.results import RunResults
 from testbed.experiments.tallies import TALLY_COLUMNS, counts_errors
-from testbed.measure.sounding.features import Floats, is_path_loss, sounded_bandwidth_hz
+from testbed.measure.sounding.features import Floats, is_angle_feature, is_path_loss, sounded_bandwidth_hz
 from testbed.phy.statistics import CONFIDENCE, rate_interval
 
 FALSE_ALARMS = 0.01
@@ -164,6 +164,8 @@ def _stated_tracks(rows: pd.DataFrame, columns: list[str], takes_any: bool) -> l
 
 def _scenario_tracks(rows: pd.DataFrame) -> Iterator[Track]:
     for name in sorted(filter(sounded_bandwidth_hz, rows.columns), reverse=True):
+        if is_angle_feature(name):
+            continue
         if is_path_loss(name):
             yield _track("the path loss", "dB", rows, rows[name], _PATH_LOSS_DB**2)
         elif name.endswith("_db"):

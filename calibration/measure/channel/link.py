@@ -76,14 +76,14 @@ class ChannelLink:
         """Of a random pattern."""
 
     def begin(self) -> None:
-        self._stated_rx_gain_db = self._hold.rx_gain_db
+        self.stated_rx_gain_db = self._hold.rx_gain_db
         self.signal.start()
         self._follow_conditions()
 
     @property
     def band_noise_power(self) -> float:
         """The receiver's noise within the band, over the comb's power at its full amplitude."""
-        return self.signal.quiet.noise_power_at(self._stated_rx_gain_db) / RATE_PER_BANDWIDTH / COMB_RMS**2
+        return self.signal.quiet.noise_power_at(self.stated_rx_gain_db) / RATE_PER_BANDWIDTH / COMB_RMS**2
 
     def new_set(self) -> None:
         """Forget the references, after the bench was changed on purpose."""
@@ -134,7 +134,7 @@ class ChannelLink:
         panel.set_pattern(choice.first)
         pacing = Pacing(signal.rate_hz, signal.comb.block_samples, clock.now_s() - asked_s, choice.same_level_share)
         heard = signal.fit_levels()
-        scale = signal.gain_step_to(self._stated_rx_gain_db, heard) / signal.back_off
+        scale = signal.gain_step_to(self.stated_rx_gain_db, heard) / signal.back_off
         response = scale * (
             aligned(heard.response, from_pairs(earlier.response)) if earlier else centred(heard.response)
         )

@@ -4,13 +4,18 @@ from functools import lru_cache
 
 import numpy as np
 from msgspec.structs import replace
+from threadpoolctl import threadpool_limits
 
 from sim.tr38901 import FREQUENCY_HZ, SCENARIOS
 from testbed.learn.scenario.classifier import Classifier
 from testbed.learn.scenario.generate import generate_scenarios
-from testbed.measure.sounding.features import sounded_names
+from testbed.learn.scenario.generate_fields import generate_fields
+from testbed.measure.sounding.aperture import Aperture
+from testbed.measure.sounding.features import angle_names, is_path_loss, sounded_names
 
 _LINKS = 6000
+_FIELD_LINKS = 4000
+_FIELD_LINKS_FOR_TWO_CLASSES = 1000
 
 
 def builtin_classifier(bandwidth_hz: float, frequency_hz: float | None) -> Classifier:
@@ -33,7 +38,34 @@ def _train(bandwidth_hz: float, frequency_hz: float | None) -> Classifier:
     features, labels = list(sounded_names(bandwidth_hz)), list(table["label"])
     if frequency_hz is None:
         del features[1]
-        labels = ["los" if SCENARIOS[label].line_of_sight else "nlos" for label in labels]
+        labels = list(map(_los_or_nlos, labels))
     values = np.column_stack([table[name] for name in features])
     classifier = train_classifier(values, labels, features, mixture_shapes=[(4, 1e-3)]).classifier
     return replace(classifier, novelty_limit=None) if frequency_hz is None else classifier
+
+
+@lru_cache(maxsize=8)
+def builtin_angle_classifier(aperture: Aperture, has_path_loss: bool, is_outdoors: bool) -> Classifier:
+    """Trained on first use on what this panel and feed would measure, and always the same.
+
+    Outdoors, at a carrier that the generator has, it tells the four scenarios apart. Elsewhere it answers "los" or
+    "nlos", and leaves the path loss out.
+    """
+    from testbed.learn.scenario.training import train_classifier
+
+    tells_scenarios = is_outdoors and FREQUENCY_HZ.low <= aperture.frequency_hz <= FREQUENCY_HZ.high
+    names = angle_names(aperture.bandwidth_hz).values()
+    features = [name for name in names if (has_path_loss and tells_scenarios) or not is_path_loss(name)]
+    links = _FIELD_LINKS if tells_scenarios else _FIELD_LINKS_FOR_TWO_CLASSES
+    labels, values = [], []
+    with threadpool_limits(1):  # on matrices this small, threads cost more than the work
+        for scenario, field in generate_fields(aperture, links, seed=0):
+            measured = field.features()
+            labels.append(scenario if tells_scenarios else _los_or_nlos(scenario))
+            values.append([measured[name] for name in features])
+    classifier = train_classifier(values, labels, features, mixture_shapes=[(2, 1e-3)]).classifier
+    return classifier if tells_scenarios else replace(classifier, novelty_limit=None)
+
+
+def _los_or_nlos(scenario: str) -> str:
+    return "los" if SCENARIOS[scenario].line_of_sight else "nlos"

@@ -13,7 +13,7 @@ from calibration.measure.gain import PeakWindow, fit_gain
 from calibration.measure.listener import Scan
 from firmware_interface.errors import InputError, MeasurementError, check_whole_number
 from firmware_interface.layout import Pattern
-from testbed.learn.scenario.builtin import builtin_classifier
+from testbed.learn.scenario.builtin import builtin_angle_classifier, builtin_classifier
 from testbed.learn.scenario.classifier import UNKNOWN, Classifier, Prediction, Predictions, load_classifier
 from testbed.learn.scenario.generate import BANDWIDTH_HZ
 from testbed.learn.scenario.node import Snapshot, SoundingReceiver
@@ -21,7 +21,15 @@ from testbed.learn.scenario.outdoors import LINE_OF_SIGHT_ONLY, NOT_OUTDOORS, is
 from testbed.learn.scenario.panel_pattern import drawn_pattern, sent_pattern_hex
 from testbed.measure.holding import RigMeasurement
 from testbed.measure.sounding.estimate import SAMPLES_PER_TAP, sounding_waveform
-from testbed.measure.sounding.features import STANDARD_BANDWIDTH_HZ, sounded_bandwidth_hz, sounded_names
+from testbed.measure.sounding.features import (
+    STANDARD_BANDWIDTH_HZ,
+    angle_names,
+    is_angle_feature,
+    is_path_loss,
+    sounded_bandwidth_hz,
+    sounded_names,
+)
+from testbed.measure.sounding.field_meter import ANGLES_BANDWIDTH_HZ, aperture_of, measure_field
 from testbed.measure.sounding.foreign_lines import MOST_LINES
 from testbed.rig import Rig
 from testbed.rig.nodes.deploying import deploy
@@ -43,6 +51,9 @@ class Sounder(RigMeasurement):
     unless it clips, or the signal is lost in the converter's noise.
 
     A model of recorded scenes knows their pattern. Each snapshot shows it, and then puts the panel back.
+
+    With `angles`, or a model that uses them, each snapshot also measures the field that arrives at the panel, by
+    default over 10 MHz. The receiver's antenna must face the panel, from the place that the rig file states.
     """
 
     def __init__(
@@ -52,33 +63,34 @@ class Sounder(RigMeasurement):
         bandwidth_hz: float | None = None,
         window: int = 5,
         tx_gain_db: float | None = None,
+        angles: bool = False,
     ) -> None:
         rig.require("sounding", "tx", "rx")
         super().__init__(rig, tx_gain_db)
         self._recent: deque[Snapshot] = deque(maxlen=check_whole_number("window", window, 1, MAX_WINDOW))
         classifier = load_classifier(model) if isinstance(model, str | Path) else model
+        self.angles = bool(angles) or bool(classifier and any(map(is_angle_feature, classifier.features)))
         if bandwidth_hz is None:
             stated_hz = sounded_bandwidth_hz(classifier.features[0]) if classifier else None
-            bandwidth_hz = stated_hz or min(STANDARD_BANDWIDTH_HZ, _widest_bandwidth_hz(rig))
+            usual_hz = ANGLES_BANDWIDTH_HZ if self.angles else STANDARD_BANDWIDTH_HZ
+            bandwidth_hz = stated_hz or min(usual_hz, _widest_bandwidth_hz(rig))
         self.bandwidth_hz = BANDWIDTH_HZ.check(bandwidth_hz, "bandwidth_hz")
-        spread, path_loss, k_factor = sounded_names(self.bandwidth_hz)
+        aperture = aperture_of(rig, self.bandwidth_hz) if self.angles else None
+        names = [*sounded_names(self.bandwidth_hz), *(angle_names(self.bandwidth_hz).values() if self.angles else ())]
         has_reference = rig.settings.level_reference_db is not None
-        self.features = [spread, path_loss, k_factor] if has_reference else [spread, k_factor]
+        self.features = [name for name in names if has_reference or not is_path_loss(name)]
         self.notes: list[str] = []
         """What limits the answers on this rig, for the user."""
 
         frequency_hz = rig.rx.settings().frequency_hz
         outdoors = is_outdoors(rig.settings)
         if classifier is None:
-            classifier = builtin_classifier(self.bandwidth_hz, frequency_hz if has_reference and outdoors else None)
-            if not outdoors:
-                self.notes.append(NOT_OUTDOORS.format(answer=LINE_OF_SIGHT_ONLY))
-            elif not has_reference:
-                self.notes.append("Without level_reference_db path loss is not known, so the answer is los or nlos.")
-            elif path_loss not in classifier.features:
-                self.notes.append(
-                    "The outdoor path loss models do not cover this carrier, so the answer is los or nlos."
-                )
+            if aperture:
+                classifier = builtin_angle_classifier(aperture, has_reference, outdoors)
+            else:
+                classifier = builtin_classifier(self.bandwidth_hz, frequency_hz if has_reference and outdoors else None)
+            if not names_outdoor_scenarios(classifier):
+                self.notes.append(_why_only_line_of_sight(outdoors, has_reference or self.angles))
         self.classifier = classifier
         self._check_measurable()
         self._check_carrier(frequency_hz)
@@ -101,6 +113,11 @@ class Sounder(RigMeasurement):
     def snapshot(self) -> Snapshot:
         """Sound once. Raises MeasurementError if the signal is too weak for an answer, or lost among others."""
         self.hold.claim()
+        field, field_features = None, {}
+        if self.angles:
+            field = measure_field(self.rig, self.bandwidth_hz, self.hold.tx_gain_db)
+            field_features = {name: value for name, value in field.features().items() if name in self.features}
+            self.hold.claim()
         if not self._has_rate():  # another measurement has had the rig's own rate meanwhile
             self.hold.fall_silent()
             self._retune()
@@ -114,21 +131,27 @@ class Sounder(RigMeasurement):
             self.hold.require_only_sender()
             lines = [frequency for frequency, _ in foreign_lines(quiet)[:MOST_LINES]]
             try:
-                snapshot = self._receiver.sound(self._digest, self.bandwidth_hz, tx_level_db, lines)
+                snapshot = self._receiver.sound(self._digest, self.bandwidth_hz, tx_level_db, lines, field_features)
             except MeasurementError as error:
                 raise MeasurementError(f"{error}{others_remark(quiet)}") from None
+        if field:
+            snapshot = replace(snapshot, arriving=field.arriving_power())
         if self._is_out_of_place:
             snapshot = replace(snapshot, label=UNKNOWN)
         self._recent.append(snapshot)
         return snapshot
 
-    def fused(self) -> Prediction:
-        """The joint answer of the last `window` snapshots: steadier than one, and about half a window behind."""
+    def fused(self, independent: bool = False) -> Prediction:
+        """The joint answer of the last `window` snapshots: steadier than one, and about half a window behind.
+
+        Their evidence is averaged, as suits one site. If each was taken at an `independent` site, it is added.
+        """
         if not self._recent:
             raise InputError("there is nothing to fuse yet: call snapshot() first")
         log_probabilities = np.log([list(snapshot.probabilities.values()) for snapshot in self._recent])
         known = np.array([snapshot.label != UNKNOWN for snapshot in self._recent])
-        return self.classifier.fuse(Predictions(self.classifier.classes, log_probabilities, known))[0]
+        predictions = Predictions(self.classifier.classes, log_probabilities, known)
+        return self.classifier.fuse(predictions, independent=independent)[0]
 
     def sounded_pattern(self) -> Pattern | None:
         """What the panel would show during a snapshot taken now. None without a panel."""
@@ -174,10 +197,13 @@ class Sounder(RigMeasurement):
 
     def _check_measurable(self) -> None:
         lacking = [name for name in self.classifier.features if name not in self.features]
-        if lacking == [sounded_names(self.bandwidth_hz)[1]]:
+        if lacking and set(lacking) <= {
+            sounded_names(self.bandwidth_hz)[1],
+            angle_names(self.bandwidth_hz)["panel_pl"],
+        }:
             raise InputError(
-                f"the model uses path loss ({lacking[0]}), but the rig file has no level_reference_db: add it, or "
-                f"train with --features {','.join(self.features)}"
+                f"the model uses path loss ({', '.join(lacking)}), but the rig file has no level_reference_db: "
+                f"add it, or train with --features {','.join(self.features)}"
             )
         if lacking:
             raise InputError(
@@ -194,6 +220,14 @@ class Sounder(RigMeasurement):
                 f"is at {frequency_hz / 1e9:.3g} GHz: record the table at this carrier, or generate it with "
                 f"--frequency-hz {frequency_hz / 1e9:.3g}e9"
             )
+
+
+def _why_only_line_of_sight(outdoors: bool, has_enough_features: bool) -> str:
+    if not outdoors:
+        return NOT_OUTDOORS.format(answer=LINE_OF_SIGHT_ONLY)
+    if not has_enough_features:
+        return "Without level_reference_db path loss is not known, so the answer is los or nlos."
+    return "The outdoor path loss models do not cover this carrier, so the answer is los or nlos."
 
 
 def _widest_bandwidth_hz(rig: Rig) -> float:

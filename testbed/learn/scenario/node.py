@@ -13,6 +13,7 @@ from firmware_interface.samples import Capture
 from testbed.learn.scenario.classifier import Classifier, decode_classifier
 from testbed.measure.sounding.estimate import PERIOD_SAMPLES, ChannelEstimate, estimate_channel
 from testbed.measure.sounding.features import sounded_names
+from testbed.measure.sounding.field import ArrivingPower
 from testbed.measure.sounding.tones import delay_profile, sounded_features
 from testbed.rig.nodes.deploying import ModelService
 
@@ -32,7 +33,7 @@ class Snapshot(msgspec.Struct, frozen=True):
     """The likeliest class, or "unknown"."""
     probabilities: dict[str, float]
     features: dict[str, float]
-    """Delay spread, K-factor and, where the rig states `level_reference_db`, path loss."""
+    """Delay spread, K-factor and, where the rig states `level_reference_db`, path loss. With angles, theirs too."""
     impulse_response: np.ndarray
     """(256,) complex, unit energy, one tap per 1 / bandwidth, the strongest at index 128."""
     delay_profile_db: np.ndarray
@@ -43,6 +44,8 @@ class Snapshot(msgspec.Struct, frozen=True):
     clock_offset_ppm: float
     rx_gain_db: float
     time_s: float
+    arriving: ArrivingPower | None = None
+    """The power at the panel by angle and delay, if angles were measured."""
 
 
 class SoundingReceiver(ModelService[Classifier], Listener):
@@ -50,13 +53,18 @@ class SoundingReceiver(ModelService[Classifier], Listener):
     repeatable = True
 
     def sound(
-        self, digest: str, bandwidth_hz: float, tx_level_db: float | None, foreign_lines: list[float]
+        self,
+        digest: str,
+        bandwidth_hz: float,
+        tx_level_db: float | None,
+        foreign_lines: list[float],
+        field_features: dict[str, float],
     ) -> Snapshot:
-        """`tx_level_db` is the level reference plus the tx gain."""
+        """`tx_level_db` is the level reference plus the tx gain. `field_features` are those of angles, if any."""
         with _thread_pools().limit(limits=1):  # on matrices this small, threads cost up to six times the work
             capture, estimate = self._estimate(foreign_lines)
         measured = sounded_features(estimate.tones, bandwidth_hz, estimate.noise_power)
-        features = {name: float(value) for name, value in measured.items()}
+        features = {name: float(value) for name, value in measured.items()} | field_features
         path_loss = sounded_names(bandwidth_hz)[1]
         if tx_level_db is None:
             del features[path_loss]

@@ -10,7 +10,7 @@ import numpy as np
 
 from firmware_interface.errors import InputError
 from testbed.learn.scenario.columns import PATTERN_COLUMN, groups_by_class, label_key, read_labels, read_pattern_hex
-from testbed.measure.sounding.features import is_path_loss
+from testbed.measure.sounding.features import is_angle_feature, is_path_loss
 from testbed.store.folders import write_atomically
 from testbed.store.tables import csv_text, read_table
 
@@ -28,7 +28,7 @@ def prepare_table(path: Path, columns: Sequence[str]) -> str | None:
     if lines and lines[0].rstrip() not in (header, header_without_pattern):
         raise InputError(
             f"{path} does not start with this rig's header, {header}: record to another file, or sound "
-            "with the bandwidth and the level reference that it was made with"
+            "with the bandwidth, the level reference and the --angles that it was made with"
         )
     pattern_hex = None
     if _has_rows(path):
@@ -52,6 +52,8 @@ def _add_last_column(path: Path, columns: Sequence[str]) -> None:
 def site_name(path: Path | None, label: str, features: Mapping[str, float]) -> str:
     """A new name, or that of the class's site that reads the same: its near copies must not be split in training."""
     if path is not None and _has_rows(path):
+        # Angles repeat less closely than these tolerances, and the other features are enough to know a place by.
+        features = {name: value for name, value in features.items() if not is_angle_feature(name)}
         table, now = read_table(path), np.array(list(features.values()))
         tolerances = np.where([name.endswith("_db") for name in features], _SAME_SITE_DB, _SAME_SITE_SHARE * now)
         alike = (abs(table.numbers(list(features)) - now) <= tolerances).all(axis=1)
@@ -80,9 +82,11 @@ def describe_table(path: Path, classes: Mapping[str, Mapping[str, int]], feature
         f"{name} (snapshots {count['snapshots']}, sites {count['sites']})" for name, count in classes.items()
     )
     few = [name for name, count in classes.items() if count["sites"] < ADVISED_SITES]
+    has_angles = any(map(is_angle_feature, features))
     if few:
+        moved = "the transmitter, or the panel together with its feed," if has_angles else "an antenna"
         advice = (
-            f"Move an antenna and record again: aim for {ADVISED_SITES} sites or more of {', '.join(few)}. "
+            f"Move {moved} and record again: aim for {ADVISED_SITES} sites or more of {', '.join(few)}. "
             "Positions that read alike count as one site."
         )
     elif len(classes) < 2:
@@ -90,7 +94,7 @@ def describe_table(path: Path, classes: Mapping[str, Mapping[str, int]], feature
     else:
         advice = f"Next: ris-testbed scenario train {path} --out {path.stem}-model"
     lines = [f"{path} now holds {held}.", advice]
-    if not any(map(is_path_loss, features)):
+    if not has_angles and not any(map(is_path_loss, features)):
         lines.append(
             "Path loss is not recorded, and small rooms differ in little else. To have it, state level_reference_db "
             "in the rig file (for your own classes any fixed value will do), and start a new table."

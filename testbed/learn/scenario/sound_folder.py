@@ -10,10 +10,11 @@ import numpy as np
 
 from firmware_interface.errors import InputError
 from testbed.learn.scenario.classifier import UNKNOWN
-from testbed.measure.sounding.features import Floats
+from testbed.measure.sounding.features import Floats, angle_names
 from testbed.store.run_folder import RunFolder
 
 PROFILE_FILE = "delay-profile.csv"
+ARRIVING_FILE = "arriving-power.csv"
 
 
 class SoundingRecord(msgspec.Struct, frozen=True):
@@ -77,8 +78,11 @@ class Sounding:
         ]
 
     def describe_medians(self) -> str:
-        """What was measured, in a sentence."""
-        medians = ", ".join(f"{name} {np.median(values):.1f}" for name, values in self.measured.items())
+        """What was measured, in a sentence. Of the angles' many features, it has the two spreads."""
+        details = [name for stem, name in angle_names(self.record.bandwidth_hz).items() if stem not in ("asa", "esa")]
+        medians = ", ".join(
+            f"{name} {np.median(values):.1f}" for name, values in self.measured.items() if name not in details
+        )
         lost = f" Snapshots lost to a weak or unsteady signal: {self.lost}." if self.lost else ""
         band = f"{self.record.bandwidth_hz / 1e6:.4g} MHz"
         return f"Medians over {band}: {medians}. Devices: {self.record.rig['backend']}.{lost}"

@@ -2,19 +2,22 @@
 
 from pathlib import Path
 
+import numpy as np
 from matplotlib.figure import Figure
 
 from testbed.learn.scenario.classifier import UNKNOWN
-from testbed.learn.scenario.sound_folder import PROFILE_FILE, Sounding, load_sounding
+from testbed.learn.scenario.sound_folder import ARRIVING_FILE, PROFILE_FILE, Sounding, load_sounding
 from testbed.learn.scenario.training_report import short_label
-from testbed.measure.sounding.features import TAP_WINDOW_DB
+from testbed.measure.sounding.features import TAP_WINDOW_DB, Floats
+from testbed.measure.sounding.field import MAP_RANGE_DB
 from testbed.store.reports.page import Plot, Section, write_report
-from testbed.store.reports.style import new_figure, paper_style
+from testbed.store.reports.style import PAGE_IN, new_figure, paper_style
 from testbed.store.run_folder import RunFolder
 
 _MARGIN_TAPS = 5
 _SHOWN_TAPS_DB = 10 + TAP_WINDOW_DB
 _MOST_VECTOR_MARKERS = 2000
+_BLUR_DEG, _BLUR_TAPS = 2.0, 0.25  # about half of the steps of the fit, so that its grid does not show
 
 
 @paper_style()
@@ -24,6 +27,13 @@ def write_sound_report(folder: Path) -> Path:
     if (folder / PROFILE_FILE).exists():  # a killed run has none
         caption = "The last snapshot. Taps above the dashed line count towards the delay spread."
         plots.append(Plot("delay-profile", _profile(folder), caption))
+    if (folder / ARRIVING_FILE).exists():
+        caption = (
+            "The last snapshot's power at the panel, as the plane waves that explain it best. Azimuth is to the right "
+            "of the panel's normal, and elevation above it. A wave is spread over neighbouring delays by the band's "
+            "width, and faint ones may be artefacts of the fit."
+        )
+        plots.insert(0, Plot("arriving-power", _arriving(folder, sounding.record.bandwidth_hz), caption))
     answer, *details = sounding.sentences()
     return write_report(folder, "Scenario sounding", answer, [Section("Snapshots", [*details, *plots])])
 
@@ -55,3 +65,30 @@ def _profile(folder: Path) -> Figure:
     axes.set(xlabel="Delay from the strongest tap (ns)", ylabel="Relative power (dB)", ylim=(-60, 3))
     axes.set_xlim(strong_ns[0] - margin_ns, strong_ns[-1] + margin_ns)
     return figure
+
+
+def _arriving(folder: Path, bandwidth_hz: float) -> Figure:
+    """Each side sums the waves over the coordinate that it does not show."""
+    columns = ["azimuth_deg", "delay_ns", "elevation_deg", "power_db"]
+    table = RunFolder.read(folder).table(ARRIVING_FILE, numbers=columns)
+    azimuths_deg, delays_ns, elevations_deg, powers_db = table[columns].to_numpy(float).T
+    angles_deg, tap_ns = np.linspace(-90, 90, 181), 1e9 / bandwidth_hz
+    shown_ns = np.linspace(delays_ns.min() - tap_ns, delays_ns.max() + tap_ns, 200)
+    by_azimuth = 10 ** (powers_db / 10) * _blurred(angles_deg, azimuths_deg, _BLUR_DEG)
+    sides = (
+        (shown_ns, _blurred(shown_ns, delays_ns, _BLUR_TAPS * tap_ns), "Delay from the strongest tap (ns)"),
+        (angles_deg, _blurred(angles_deg, elevations_deg, _BLUR_DEG), "Elevation (degrees)"),
+    )
+    figure = new_figure(PAGE_IN, 3.0)
+    for axes, (heights, by_height, label) in zip(figure.subplots(1, 2), sides, strict=True):
+        powers = by_height @ by_azimuth.T
+        levels_db = 10 * np.log10(powers / powers.max() + 1e-12)
+        image = axes.pcolormesh(angles_deg, heights, levels_db, vmin=-MAP_RANGE_DB, vmax=0, rasterized=True)
+        axes.set(xlabel="Azimuth (degrees)", ylabel=label, xticks=range(-90, 91, 30))
+    figure.colorbar(image, label="Relative power (dB)")
+    return figure
+
+
+def _blurred(places: Floats, centres: Floats, width: float) -> Floats:
+    """(places, centres)"""
+    return np.exp(-0.5 * ((places[:, None] - centres) / width) ** 2)

@@ -6,6 +6,9 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from msgspec.structs import asdict
+
 from firmware_interface.errors import InputError, MeasurementError, check_whole_number
 from firmware_interface.settings import Range
 from testbed.learn.scenario.classifier import UNKNOWN, Prediction
@@ -14,7 +17,8 @@ from testbed.learn.scenario.live import Model, Sounder
 from testbed.learn.scenario.node import Snapshot
 from testbed.learn.scenario.panel_pattern import drawn_pattern
 from testbed.learn.scenario.recording import prepare_table, site_name
-from testbed.learn.scenario.sound_folder import PROFILE_FILE
+from testbed.learn.scenario.sound_folder import ARRIVING_FILE, PROFILE_FILE
+from testbed.measure.sounding.field import ArrivingPower
 from testbed.measure.sounding.tones import TONE_INDICES
 from testbed.rig import Rig
 from testbed.rig.same_rig import check_same_rig
@@ -28,6 +32,7 @@ INTERVAL_S = Range(0, 86_400)
 
 _OPENING_ATTEMPTS = 5
 _LINK = ("snr_db", "cfo_hz", "clock_offset_ppm", "rx_gain_db")
+_DIRECTION = ("azimuth_deg", "elevation_deg")
 
 
 def sound_rig(
@@ -43,11 +48,13 @@ def sound_rig(
     seed: int = 0,
     progress: Progress = no_progress,
     on_change: Callable[[float, str], None] = lambda time_s, answer: None,
+    angles: bool = False,
+    independent: bool = False,
 ) -> Path:
     """Sound every `interval_s`, and return the folder. Each snapshot is saved at once, and the same call resumes."""
     _check_request(snapshots, interval_s, label, record)
     progress("Preparing the model", 0, 1)
-    sounder = Sounder(rig, model, bandwidth_hz, window)
+    sounder = Sounder(rig, model, bandwidth_hz, window, angles=angles)
     progress("Preparing the model", 1, 1)
     label = label and label.strip()
     settings = {
@@ -58,6 +65,8 @@ def sound_rig(
         "seed": seed,
         "model_sha256": sounder.classifier.digest,
     }
+    # Stored only when set, so that a sounding of release 0.1.0 resumes.
+    settings |= {key: True for key, is_set in (("angles", sounder.angles), ("independent", independent)) if is_set}
     with RunFolder.open(out, "scenario sound", settings | {"label": label}, name="sound") as folder:
         recorded = [*sounder.features, "frequency_hz", "label", "site", PATTERN_COLUMN]
         if record is not None:
@@ -65,7 +74,10 @@ def sound_rig(
         carrier = {"frequency_hz": rig.rx.settings().frequency_hz}
         answers = ["predicted", "fused", "fused_probability"]
         probabilities = [f"p_{name}" for name in sounder.classifier.classes]
-        empty_row = dict.fromkeys(["snapshot", "time_s", *answers, *sounder.features, *_LINK, *probabilities])
+        direction = _DIRECTION if sounder.angles else ()
+        empty_row = dict.fromkeys(
+            ["snapshot", "time_s", *answers, *sounder.features, *direction, *_LINK, *probabilities]
+        )
         rows = folder.rows(sync=False)
 
         with sounder:
@@ -74,7 +86,8 @@ def sound_rig(
                 check_same_rig(folder, described["rig"])
                 folder.refuse_changes({"pattern_hex": folder.get("pattern_hex")}, _pattern_shown(sounder))
             numbers = range(len(rows), snapshots)
-            series = _series(sounder, numbers, interval_s, _series_start_s(rig, folder, interval_s), seed, progress)
+            started_s = _series_start_s(rig, folder, interval_s)
+            series = _series(sounder, numbers, interval_s, started_s, seed, independent, progress)
             opening, last = [], None
             for row, last in series:  # nothing is saved of a link that was never there
                 opening.append((row, last))
@@ -102,6 +115,8 @@ def sound_rig(
             finally:
                 if last:
                     folder.write_table(PROFILE_FILE, _profile_rows(last, sounder.bandwidth_hz))
+                if last and last.arriving:
+                    folder.write_table(ARRIVING_FILE, _arriving_rows(last.arriving))
         folder.finish()
     from testbed.learn.scenario.sound_report import write_sound_report  # matplotlib would delay the first answer
 
@@ -145,7 +160,13 @@ def _series_start_s(rig: Rig, folder: RunFolder, interval_s: float) -> float:
 
 
 def _series(
-    sounder: Sounder, numbers: range, interval_s: float, started_s: float, seed: int, progress: Progress
+    sounder: Sounder,
+    numbers: range,
+    interval_s: float,
+    started_s: float,
+    seed: int,
+    independent: bool,
+    progress: Progress,
 ) -> Iterator[tuple[Row, Snapshot | None]]:
     """A fade costs one snapshot, which comes as None. Only a link that was never there ends the series."""
     rig, snapshots = sounder.rig, numbers.stop
@@ -162,13 +183,15 @@ def _series(
                 raise
             yield row, None
         else:
-            yield row | _measurements(snapshot, sounder.fused()), snapshot
+            yield row | _measurements(snapshot, sounder.fused(independent)), snapshot
     progress("Sounding", snapshots, snapshots)
 
 
 def _measurements(snapshot: Snapshot, fused: Prediction) -> Row:
     numbers = snapshot.features | {name: getattr(snapshot, name) for name in _LINK}
     numbers |= {f"p_{name}": value for name, value in snapshot.probabilities.items()}
+    if snapshot.arriving:
+        numbers |= {name: float(getattr(snapshot.arriving, name)[0]) for name in _DIRECTION}
     if fused.label != UNKNOWN:
         numbers["fused_probability"] = fused.probabilities[fused.label]
     rounded = {name: round(value, 6) for name, value in numbers.items()}
@@ -178,6 +201,11 @@ def _measurements(snapshot: Snapshot, fused: Prediction) -> Row:
 def _profile_rows(snapshot: Snapshot, bandwidth_hz: float) -> list[Row]:
     taps = zip((TONE_INDICES * 1e9 / bandwidth_hz).round(6), snapshot.delay_profile_db.round(6), strict=True)
     return [{"delay_ns": delay_ns, "power_db": power_db} for delay_ns, power_db in taps]
+
+
+def _arriving_rows(arriving: ArrivingPower) -> list[Row]:
+    columns = asdict(arriving)
+    return [dict(zip(columns, wave, strict=True)) for wave in np.column_stack(list(columns.values())).round(2).tolist()]
 
 
 def _describe(sounder: Sounder) -> dict[str, Any]:

@@ -142,6 +142,11 @@ class ChannelMeter:
         """|H|² over this is a tone's SNR, for a signal of rms 0.5 that fills the band. It is 0 for an analyser."""
         return self._entered_radios().link.band_noise_power if isinstance(self._source, RadioChannels) else 0.0
 
+    @property
+    def rx_gain_db(self) -> float:
+        """The receiver's gain on entry, at which the channels are stated. 0 for an analyser."""
+        return self._entered_radios().link.stated_rx_gain_db if isinstance(self._source, RadioChannels) else 0.0
+
     def _entered_radios(self) -> RadioChannels:
         assert isinstance(self._source, RadioChannels)
         if not hasattr(self._source, "link"):

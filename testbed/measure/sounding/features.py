@@ -15,6 +15,12 @@ PATH_FEATURES = ("ds_ns", "pl_db", "kf_db", "esa_deg", "esd_deg", "asa_deg", "as
 TAP_WINDOW_DB = 25.0
 """Taps further below the strongest are left out of a measured delay spread."""
 
+_FIELD_UNITS = {
+    "panel_pl": "db",
+    "panel_ds": "ns",
+    **dict.fromkeys(("asa", "esa", "echo_asa", "echo_esa", "near_esa"), "deg"),
+    **dict.fromkeys(("peak", "near", "wide", "steep", "late", "second", "third"), "db"),
+}
 _ANGLES = {"esa_deg": "ZOA", "esd_deg": "ZOD", "asa_deg": "AOA", "asd_deg": "AOD"}
 
 
@@ -59,18 +65,33 @@ def response_features(responses: NDArray[Any], sample_period: float = 1.0) -> tu
 
 def sounded_names(bandwidth_hz: float) -> tuple[str, str, str]:
     """Delay spread, path loss and K-factor depend on the bandwidth, so their names carry it: `ds20_ns`, `kf2p5_db`."""
-    megahertz = f"{bandwidth_hz / 1e6:.4g}".replace(".", "p")
+    megahertz = _megahertz(bandwidth_hz)
     return f"ds{megahertz}_ns", f"pl{megahertz}_db", f"kf{megahertz}_db"
 
 
+def angle_names(bandwidth_hz: float) -> dict[str, str]:
+    """The features of the field at the panel, by their stems: "asa" gives `asa10_deg`."""
+    return {stem: f"{stem}{_megahertz(bandwidth_hz)}_{unit}" for stem, unit in _FIELD_UNITS.items()}
+
+
+def is_angle_feature(name: str) -> bool:
+    """Whether it is one of the `angle_names`."""
+    bandwidth_hz = sounded_bandwidth_hz(name)
+    return bandwidth_hz is not None and name in angle_names(bandwidth_hz).values()
+
+
+def _megahertz(bandwidth_hz: float) -> str:
+    return f"{bandwidth_hz / 1e6:.4g}".replace(".", "p")
+
+
 def is_path_loss(name: str) -> bool:
-    """Whether a feature is `pl_db`, or the path loss among the `sounded_names`."""
-    return bool(re.fullmatch(r"pl[\dp]*_db", name))
+    """Whether a feature is `pl_db`, or a path loss among the `sounded_names` or the `angle_names`."""
+    return bool(re.fullmatch(r"(panel_)?pl[\dp]*_db", name))
 
 
 def sounded_bandwidth_hz(name: str) -> float | None:
-    """The bandwidth in one of the `sounded_names`, or None for any other name."""
-    match = re.fullmatch(r"(?:ds|pl|kf)(\d+(?:p\d+)?)_(?:ns|db)", name)
+    """The bandwidth in one of the `sounded_names` or `angle_names`, or None for any other name."""
+    match = re.fullmatch(rf"(?:ds|pl|kf|{'|'.join(_FIELD_UNITS)})(\d+(?:p\d+)?)_(?:ns|db|deg)", name)
     return float(match[1].replace("p", ".")) * 1e6 if match else None
 
 

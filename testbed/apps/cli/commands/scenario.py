@@ -130,6 +130,12 @@ def sound(
     ] = None,
     label: Annotated[str | None, typer.Option(help="Your name for this scene, kept with each snapshot.")] = None,
     record: Annotated[Path | None, typer.Option(help="A CSV table to add them to, for `scenario train`.")] = None,
+    angles: Annotated[
+        bool, typer.Option("--angles", help="Also measure angles of arrival through the panel, by default over 10e6.")
+    ] = False,
+    independent: Annotated[
+        bool, typer.Option("--independent", help="Each snapshot is of another site, so their evidence adds up.")
+    ] = False,
     tx: TxOption = None,
     rx: RxOption = None,
     out: OutOption = None,
@@ -152,7 +158,20 @@ def sound(
     with open_rig(as_begun(load_rig(rig), out)) as opened, show_progress() as progress:
         pair = opened.using(tx, rx)
         folder = sound_rig(
-            pair, model, snapshots, interval_s, window, bandwidth_hz, label, record, out, seed, progress, announce
+            pair,
+            model,
+            snapshots,
+            interval_s,
+            window,
+            bandwidth_hz,
+            label,
+            record,
+            out,
+            seed,
+            progress,
+            announce,
+            angles,
+            independent,
         )
     sounding = load_sounding(folder)
     result = {"folder": folder, **sounding.summary()}
