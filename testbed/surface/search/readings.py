@@ -2,24 +2,32 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Literal
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from calibration.estimates import Complex
 from calibration.reading_units import AMPLITUDE, DECIBELS, LOSS, POWER, Unit, linear_powers
 from firmware_interface.errors import InputError, MeasurementError
 from firmware_interface.layout import Pattern
+from testbed.surface.objectives.named import LEAST_POWER
+from testbed.surface.objectives.scoring import Scoring
 from testbed.surface.search.metered_channels import MeteredChannels
 
 Measure = Callable[[Pattern], ArrayLike]
-"""Shows a pattern, (rows, columns), and returns the reading: a level, or a complex channel at one or more tones."""
+"""Shows a pattern, (rows, columns), and returns the reading: a level, or a complex channel at one or more tones.
 
-Stage = Literal["search", "found", "plain", "check"]
-"""The gain comes from fresh readings of the pattern "found" and the "plain" reflector. Resuming makes a "check"."""
+For an objective, it returns a level or a complex channel for each receiver or tone.
+"""
+
+Stage = Literal["search", "narrowband", "found", "plain", "check"]
+"""The gain comes from fresh readings of the pattern "found" and the "plain" reflector. Resuming makes a "check".
+
+A search across a band also reads the "narrowband" choice, which is best at the carrier alone.
+"""
 Fault = Literal["", "not finite", "negative", "out of range", "clipped"]
 
 MAX_FAULTS_IN_A_ROW = 4
@@ -30,9 +38,14 @@ _IN_UNIT: dict[Unit, Callable[[np.ndarray], np.ndarray]] = {
     DECIBELS: lambda powers: 10 * np.log10(powers),
     LOSS: lambda powers: -10 * np.log10(powers),
 }
+RETURN_THE_POWERS = (
+    "let `measure` return the power of each receiver or tone, and give the function of them as `objective`, or name "
+    'one such as objective="secrecy-rate" or "capacity"'
+)
 _REMEDIES = {
     "not finite": "check that the instrument is connected and triggers",
-    "negative": 'for dB or dBm, pass unit="db" or convert them with 10 ** (x / 10)',
+    "negative": 'for dB or dBm, pass unit="db" or convert them with 10 ** (x / 10). For a rate or another score, '
+    + RETURN_THE_POWERS,
     "out of range": "no instrument reads that many decibels, so check `unit`",
     "clipped": "lower the transmit power or the receiver's gain",
 }
@@ -48,6 +61,10 @@ class Reading:
     """Why it was rejected, or empty if it was used."""
     channel: Complex | None = None
     """(tones,), if `measure` gave complex values. `power` is then the mean of their squared magnitudes."""
+    powers: NDArray[np.float64] | None = None
+    """With an objective: linear, of each receiver or tone. `power` is then their mean."""
+    score: float = math.nan
+    """The objective's value for `powers`. NaN without one, or if the reading was rejected."""
 
     @property
     def usable_power(self) -> float:
@@ -68,7 +85,9 @@ class Meter:
         clip_power: float,
         record: Callable[[Reading], None],
         unit: Unit = POWER,
+        scoring: Scoring | None = None,
     ) -> None:
+        self.scoring = scoring
         self._measure, self._clip_power, self._record = measure, clip_power, record
         self.budget, self.reserved, self.unit = budget, reserved, unit
         self.readings: list[Reading] = []
@@ -78,21 +97,23 @@ class Meter:
         """New powers are divided by this, which puts them on the scale of the recalled ones."""
         self.turns: Complex | float = 1.0
         """New channels are multiplied by these, one for each tone, which gives them the recalled ones' phase."""
-        self._values: list[float] = []
-        """Each new reading as `measure` returned it."""
+        self._values: list[np.ndarray] = []
+        """Each new reading's levels as `measure` returned them."""
         self._faults = 0
 
     def another(self, budget: int, record: Callable[[Reading], None]) -> "Meter":
         """Of the same instrument."""
-        return Meter(self._measure, budget, 0, self._clip_power, record, self.unit)
+        return Meter(self._measure, budget, 0, self._clip_power, record, self.unit, self.scoring)
 
     def usable_values(self) -> np.ndarray:
-        """The readings that were not rejected, in the instrument's unit."""
+        """The readings that were not rejected, in the instrument's unit. Of several powers, the one that varies most."""
         usable = [index for index, reading in enumerate(self.readings) if not reading.fault]
+        powers = np.array([each_power(self.readings[index]) for index in usable])
+        liveliest = np.argmax(powers.std(axis=0) / (powers.mean(axis=0) + LEAST_POWER))
         if len(self._values) == len(self.readings):  # exact, where watts taken for decibels all become a power of 1
-            return np.array(self._values)[usable]
+            return np.array([self._values[index][liveliest] for index in usable])
         with np.errstate(divide="ignore"):
-            return _IN_UNIT[self.unit](usable_readings(self.readings)[1])
+            return _IN_UNIT[self.unit](powers[:, liveliest])
 
     @property
     def left(self) -> int:
@@ -116,43 +137,69 @@ class Meter:
         measure = self._measure
         returned = measure.batch(list(copies)) if isinstance(measure, MeteredChannels) else map(measure, copies)
         for (pattern, stage), each in zip(asked, returned, strict=True):
-            self._add(pattern, stage, *level_and_channel(each))
+            self._add(pattern, stage, *self._levels_and_channel(each))
         return self.readings[first:]
 
-    def _add(self, pattern: Pattern, stage: Stage, value: float, channel: Complex | None) -> None:
-        if math.isfinite(value):
-            self._check_like_the_others(channel)
-        if channel is not None and math.isfinite(value):
-            channel = channel * self.turns / math.sqrt(self.scale)
-        power = float(linear_powers(np.array(value), self.unit))
-        kept = value if math.isnan(power) else power / self.scale
-        reading = Reading(pattern.copy(), kept, stage, self._fault(value, power), channel)
-        self._values.append(value)
+    def _levels_and_channel(self, returned: object) -> tuple[np.ndarray, Complex | None]:
+        """One level, or with an objective one for each receiver or tone."""
+        if self.scoring is None:
+            level, channel = level_and_channel(returned)
+            return np.array([level]), channel
+        values: np.ndarray = np.ma.atleast_1d(np.ma.asarray(returned, object).squeeze())
+        if values.ndim > 1 or not values.size:
+            raise InputError(
+                f"`measure` returned an array of shape {values.shape}, but must return one row, with a power for each "
+                "receiver or tone: flatten it, and reshape it again in the objective"
+            )
+        if not _has_complex(values):
+            return np.array([_as_number(value) for value in values]), None
+        level, channel = level_and_channel(returned)
+        assert channel is not None
+        return np.where(math.isnan(level), math.nan, np.abs(channel) ** 2), channel
+
+    def _add(self, pattern: Pattern, stage: Stage, levels: np.ndarray, channel: Complex | None) -> None:
+        if np.isfinite(levels).all():
+            self._check_like_the_others(len(levels), channel)
+            if channel is not None:
+                channel = channel * self.turns / math.sqrt(self.scale)
+        powers = linear_powers(levels, self.unit)
+        fault, kept = self._fault(levels, powers), np.where(np.isnan(powers), levels, powers / self.scale)
+        is_impossible = np.isnan(powers).any()
+        power = float(kept[np.isnan(powers)][0] if is_impossible else kept.mean())
+        reading = Reading(pattern.copy(), power, stage, fault, channel)
+        if self.scoring:
+            reading = replace(reading, powers=kept, score=math.nan if fault else self.scoring.score_reading(kept))
+        self._values.append(levels)
         self.readings.append(reading)
         self._record(reading)
         if reading.fault:
             self._stop_if_faults_persist(reading)
 
-    def _check_like_the_others(self, channel: Complex | None) -> None:
+    def _check_like_the_others(self, count: int, channel: Complex | None) -> None:
         if channel is not None and self.unit != POWER:
             raise InputError(f"`measure` returned a complex channel, so leave out unit = {self.unit.name!r}")
-        earlier = next((reading for reading in self.readings if not reading.fault), None)
-        if earlier and count_tones(earlier.channel) != count_tones(channel):
-            first, now = (_described(each) for each in (earlier.channel, channel))
-            raise InputError(f"`measure` returned {first} at first, and now {now}: return the same every time")
+        if earlier := next((reading for reading in self.readings if not reading.fault), None):
+            first, now = _described(len(each_power(earlier)), earlier.channel), _described(count, channel)
+            if first != now:
+                raise InputError(f"`measure` returned {first} at first, and now {now}: return the same every time")
 
-    def _fault(self, value: float, power: float) -> Fault:
-        if not math.isfinite(value) or math.isinf(power):
+    def _fault(self, levels: np.ndarray, powers: np.ndarray) -> Fault:
+        if not np.isfinite(levels).all() or np.isinf(powers).any():
             return "not finite"
-        if math.isnan(power):
+        if np.isnan(powers).any():
             return "out of range" if self.unit.in_decibels else "negative"
-        return "clipped" if power >= self._clip_power else ""
+        return "clipped" if powers.max() >= self._clip_power else ""
 
     def _stop_if_faults_persist(self, last: Reading) -> None:
         self._faults += 1
         in_a_row = sum(bool(reading.fault) for reading in self.readings[-MAX_FAULTS_IN_A_ROW:])
         if in_a_row == MAX_FAULTS_IN_A_ROW or self._faults > self.budget / 3:
             raise rejection_error(self.readings, last)
+
+
+def each_power(reading: Reading) -> NDArray[np.float64]:
+    """Of each receiver or tone. Without an objective there is only one."""
+    return np.array([reading.power]) if reading.powers is None else reading.powers
 
 
 def usable_readings(readings: Sequence[Reading]) -> tuple[Pattern, np.ndarray]:
@@ -178,7 +225,7 @@ def level_and_channel(returned: object) -> tuple[float, Complex | None]:
     if not isinstance(returned, complex | np.complexfloating | np.ndarray | list | tuple):
         return _as_number(returned), None
     values: np.ndarray = np.ma.asarray(returned, object).squeeze()
-    if values.ndim > 1 or not any(isinstance(value, complex | np.complexfloating) for value in values.ravel()):
+    if values.ndim > 1 or not _has_complex(values):
         return _as_number(returned), None
     channel = np.ma.filled(values, math.nan).astype(complex).ravel()
     if np.isclose(np.abs(channel.view(float))[:, None], _SCPI_CODES, rtol=1e-6).any():
@@ -191,8 +238,14 @@ def count_tones(channel: Complex | None) -> int:
     return 0 if channel is None else len(channel)
 
 
-def _described(channel: Complex | None) -> str:
-    return "a real number" if channel is None else f"a complex channel at {len(channel)} tone(s)"
+def _has_complex(values: np.ndarray) -> bool:
+    return any(isinstance(value, complex | np.complexfloating) for value in values.ravel())
+
+
+def _described(count: int, channel: Complex | None) -> str:
+    if channel is not None:
+        return f"a complex channel at {len(channel)} tone(s)"
+    return "a real number" if count == 1 else f"{count} real numbers"
 
 
 def _as_number(value: object) -> float:
@@ -201,9 +254,11 @@ def _as_number(value: object) -> float:
     if numbers.size == 1 and numbers[0] is np.ma.masked:
         return math.nan
     if numbers.size != 1 or isinstance(numbers[0], bool) or not isinstance(numbers[0], Real):
+        several = 'for the powers of several receivers or tones, say what to make the most of, as in objective="weakest"'
+        remedy = several if numbers.size > 1 else "use float(x) for an instrument's text"
         raise InputError(
             f"`measure` returned {value!r:.60}, but must return one real number, or one complex number for each tone: "
-            "use float(x) for an instrument's text"
+            f"{remedy}"
         )
     number = float(numbers[0])
     return math.nan if any(math.isclose(number, code, rel_tol=1e-6) for code in _SCPI_CODES) else number

@@ -10,12 +10,11 @@ from calibration.channel_fit import ChannelFit
 from firmware_interface.errors import InputError
 from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern
 from firmware_interface.plain_numbers import plain_number
+from testbed.surface.objectives.named import LEAST_POWER
+from testbed.surface.objectives.scoring import Scoring
 from testbed.surface.search.blocks import Blocks
 from testbed.surface.search.readings import Measure, Reading, level_and_channel
 from testbed.surface.search.result import Note, SearchResult
-
-LEAST_POWER = 1e-300
-"""It keeps the score of a perfect null finite."""
 
 
 class BudgetError(InputError):
@@ -28,6 +27,7 @@ class Findings:
 
     channel: ChannelFit | None = None
     thorough: bool = False
+    narrowband: Pattern | None = None
     notes: dict[str, Note] = field(default_factory=dict)
     shortfall: tuple[Pattern, float] | None = None
     """A pattern, and how many dB it is estimated to lie below the best one."""
@@ -40,6 +40,9 @@ class SearchMeter:
     Call it with a pattern for a score, of which more is better: the linear power, whatever the instrument's unit, or
     its reciprocal in a search for a null. A rejected reading scores 0. A method needs nothing else, and may use
     `power`, `read`, `left`, `powers`, `minimise`, `blocks`, `bench`, `start` and `keep`.
+
+    With an objective, the score is the objective's value, and that of a rejected reading is minus infinity. `read`
+    then gives each receiver's or tone's power, and `objective` scores any powers without a reading.
     """
 
     _read: Callable[[Sequence[Pattern], bool], list[Reading]]
@@ -58,6 +61,8 @@ class SearchMeter:
     """Of the readings so far, as `power` returns them."""
     least: int | None = None
     """If `budget` is only a cap: the readings after which the default method stops as soon as little is left."""
+    objective: Scoring | None = field(default=None, kw_only=True)
+    """From linear powers, (..., receivers or tones), to scores, (...). None in a search for one power."""
 
     @classmethod
     def within(cls, measure: Measure, layout: PanelLayout, budget: int) -> "SearchMeter":
@@ -77,9 +82,12 @@ class SearchMeter:
         return self.budget - len(self.powers)
 
     def __call__(self, pattern: ArrayLike) -> float:
-        if math.isnan(power := self.power(pattern)):
-            return 0.0
-        return 1 / max(power, LEAST_POWER) if self.minimise else power
+        (reading,) = self.read([pattern])
+        if reading.fault:
+            return -math.inf if self.objective else 0.0
+        if self.objective:
+            return reading.score
+        return 1 / max(reading.power, LEAST_POWER) if self.minimise else reading.power
 
     def power(self, pattern: ArrayLike) -> float:
         """Take a reading. Returns its linear power whatever the aim, or NaN if it was rejected."""
@@ -89,7 +97,8 @@ class SearchMeter:
         """Take a reading of each pattern, as one batch if the instrument is faster that way.
 
         Each has `pattern`, `power`, `fault`, and `channel`, which is (tones,) if the instrument is complex and
-        otherwise None. With `or_earlier`, a resumed search may answer with its earlier readings of other patterns.
+        otherwise None. With an objective it also has `powers` and `score`. With `or_earlier`, a resumed search may
+        answer with its earlier readings of other patterns.
         """
         if len(patterns := list(patterns)) > self.left:
             raise BudgetError(
@@ -102,13 +111,22 @@ class SearchMeter:
         self.powers.extend(reading.usable_power for reading in readings)
         return readings
 
-    def keep(self, *, channel: ChannelFit | None = None, thorough: bool | None = None, **notes: Note) -> None:
+    def keep(
+        self,
+        *,
+        channel: ChannelFit | None = None,
+        thorough: bool | None = None,
+        narrowband: ArrayLike | None = None,
+        **notes: Note,
+    ) -> None:
         """Store diagnostics with the result and in its report.
 
         Args:
             channel: a fit of `fit_channel`'s kind, which becomes `result.channel`.
             thorough: this search is sure to raise a working panel well above the noise, so a result that does not
                 stand out is to be refused as a panel without effect.
+            narrowband: the best pattern at the carrier alone. With an objective, it is read with up to 4 readings
+                that the method leaves over, and shown beside the pattern found.
             notes: numbers or text by name, which become `result.notes`. A `warning` is shown in the summary too.
         """
         if channel is not None:
@@ -117,6 +135,8 @@ class SearchMeter:
             self.findings.channel = channel
         if thorough is not None:
             self.findings.thorough = bool(thorough)
+        if narrowband is not None:
+            self.findings.narrowband = self.blocks.allowed(self.blocks.layout.check_pattern(narrowband))
         for name, value in notes.items():
             if not isinstance(note := plain_number(value), Note):
                 raise InputError(f"the note {name} = {value!r:.60} cannot be kept: give a number or text")

@@ -1,0 +1,161 @@
+"""The adaptive search for an objective of several receivers or tones. Every reading informs the fit of each."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
+
+from calibration.channel_fit import ChannelFit
+from calibration.channel_fit.aperture import Aperture
+from calibration.channel_fit.coupling import CoupledGrid, States
+from calibration.channel_fit.main_path import PathFinder
+from calibration.channel_fit.states import Factors, pattern_factors
+from calibration.estimates import Complex, Real
+from firmware_interface.layout import Pattern
+from testbed.surface.objectives.fits import ChannelFits
+from testbed.surface.objectives.scoring import Scoring
+from testbed.surface.objectives.solver import Climber, Doubt, Score, best_blends
+from testbed.surface.search.adaptive import FIRST_PROBES, FIRST_PROBES_AFTER_A_MOVE, blend
+from testbed.surface.search.readings import Reading, each_power
+from testbed.surface.search.search_meter import SearchMeter
+
+PATH_SHARE = 0.5
+"""The most of the budget that goes on finding the main paths."""
+SURE = 0.9
+"""The probability from which a main path counts as found."""
+PATH_BATCH = 3
+CAREFUL_SHARE = 0.25
+"""Of the budget, at its end. These probes are the best under the fit's doubt, and the ones before are gambles."""
+LEAST_BATCH, READINGS_PER_PROBE = 2, 20
+"""A batch has a probe for every so many readings so far, which keeps the total time in step with the last fit's."""
+REVIEW_GROWTH = 1.4
+"""Fresh fits are tried against the present ones whenever the readings have grown by this factor."""
+DOUBT_DRAWS = 32
+LAST_ROUNDS = 4
+"""Of blends, from which the last climbs start."""
+NARROWBAND_READINGS = 3
+LEAST_BUDGET_FOR_NARROWBAND = 24
+
+
+class ObjectiveSearch:
+    """`earlier` has a fit for each receiver, if the search goes on from another."""
+
+    def __init__(
+        self,
+        meter: SearchMeter,
+        scoring: Scoring,
+        aperture: Aperture,
+        rng: np.random.Generator,
+        earlier: Sequence[ChannelFit] = (),
+    ) -> None:
+        self._meter, self._scoring, self._aperture, self._rng = meter, scoring, aperture, rng
+        self._blocks = meter.blocks
+        self._finders = [PathFinder(aperture, each) for each in earlier] or [PathFinder(aperture)]
+        self._first_probes = FIRST_PROBES_AFTER_A_MOVE if earlier else FIRST_PROBES
+        self._readings: list[Reading] = []
+        """The usable ones."""
+
+    def run(self) -> Pattern:
+        meter = self._meter
+        leave = NARROWBAND_READINGS if self._scoring.is_band and meter.budget >= LEAST_BUDGET_FOR_NARROWBAND else 0
+        with threadpool_limits(1):
+            if not self._read_until_patterns_differ():
+                return self._blocks.layout.plain_reflector()
+            fits = self._find_main_paths()
+            fits.fit_afresh()
+            fits = self._probe(fits, leave)
+            if leave:
+                meter.keep(narrowband=self._best_at_carrier(fits))
+            starts = np.vstack([self._blends(fits, fits.means(self._blocks.shape)) for _ in range(LAST_ROUNDS)])
+            return self._blocks.pattern(self._careful_choices(fits, starts)[0])
+
+    @property
+    def _shown(self) -> Factors:
+        return pattern_factors([reading.pattern for reading in self._readings], self._aperture.factors)
+
+    @property
+    def _values(self) -> NDArray:
+        return np.array([each_power(each) if each.channel is None else each.channel for each in self._readings])
+
+    def _read(self, patterns: list[Pattern], or_earlier: bool = False) -> None:
+        readings = self._meter.read(patterns[: self._meter.left], or_earlier)
+        self._readings += [reading for reading in readings if not reading.fault]
+
+    def _blend(self, waves: Complex, shares: Real) -> Pattern:
+        return blend(waves, shares, self._blocks, self._aperture.factors, self._rng)
+
+    def _read_until_patterns_differ(self) -> bool:
+        count, paths = self._first_probes
+        while len(self._readings) < 2 or np.all(self._values == self._values[0]):
+            if not self._meter.left:
+                return False
+            waves = (np.vstack([each.draw_waves(paths, self._rng) for each in self._finders]) for _ in range(count))
+            self._read([self._blend(each, np.ones(len(each))) for each in waves])
+        return True
+
+    def _find_main_paths(self) -> ChannelFits:
+        """Each probe blends the plausible paths of the channels whose main path is still in doubt."""
+        rounds_sure = 0
+        while True:
+            fits = ChannelFits(self._aperture, self._finders, self._shown, self._values)
+            # The later components of a band are weak echoes, which the probes for the objective find as needed.
+            ranked = fits.main_paths()[: 1 if fits.has_mixed_components else None]
+            unsure = [candidates for candidates in ranked if candidates.agreement() < SURE]
+            rounds_sure = 0 if unsure else rounds_sure + 1
+            if rounds_sure == 2 or self._meter.left <= (1 - PATH_SHARE) * self._meter.budget:
+                return fits
+            waves = np.vstack([candidates.waves() for candidates in unsure or ranked])
+            roots = [np.sqrt(candidates.probability) for candidates in unsure or ranked]
+            shares = np.concatenate([each / each.sum() for each in roots])
+            self._read([self._blend(waves, shares) for _ in range(PATH_BATCH)])
+
+    def _probe(self, fits: ChannelFits, leave: int) -> ChannelFits:
+        review_at = REVIEW_GROWTH * len(self._readings)
+        while (left := self._meter.left - leave) > 0:
+            count = min(max(LEAST_BATCH, len(self._readings) // READINGS_PER_PROBE), left)
+            is_careful = left <= CAREFUL_SHARE * self._meter.budget
+            probes = self._careful_probes(fits, count) if is_careful else self._gambles(fits, count)
+            self._read([self._blocks.pattern(states) for states in probes], or_earlier=True)
+            fits.refine(self._shown, self._values)
+            if review_at <= len(self._readings) <= self._finders[0].capacity:
+                review_at = REVIEW_GROWTH * len(self._readings)
+                if fits.has_mixed_components:
+                    fits = ChannelFits(self._aperture, self._finders, self._shown, self._values)
+                fits.fit_afresh()
+        return fits
+
+    def _gambles(self, fits: ChannelFits, count: int) -> list[States]:
+        """Thompson sampling: each probe is the optimum of one set of channels that the readings allow."""
+        sets = zip(*fits.draws(count, self._blocks.shape, self._rng), strict=True)
+        return [Climber(grids, self._score(fits)).climb(self._blends(fits, grids)[0])[0] for grids in sets]
+
+    def _careful_probes(self, fits: ChannelFits, count: int) -> list[States]:
+        """The best under the fit's doubt, and gambles near it."""
+        best = self._careful_choices(fits, self._blends(fits, fits.means(self._blocks.shape))[:1])[0]
+        sets = zip(*fits.draws(count - 1, self._blocks.shape, self._rng), strict=True) if count > 1 else ()
+        return [best, *(Climber(grids, self._score(fits)).climb(best)[0] for grids in sets)]
+
+    def _careful_choices(self, fits: ChannelFits, starts: States) -> list[States]:
+        """Climbs from `starts` and from the best readings, the best first."""
+        top = sorted(self._readings, key=lambda reading: -reading.score)[:3]
+        known = [self._blocks.states(reading.pattern) for reading in top]
+        means, draws = fits.means(self._blocks.shape), fits.draws(DOUBT_DRAWS, self._blocks.shape, self._rng)
+        climber = Climber(means, self._score(fits), Doubt.of(means, draws, known[0]))
+        climbs = [climber.climb(start) for start in [*known, *starts]]
+        return [states for states, _ in sorted(climbs, key=lambda climb: -climb[1])]
+
+    def _best_at_carrier(self, fits: ChannelFits) -> Pattern:
+        def power_at_carrier(fields: Complex) -> Real:
+            powers = fits.powers(fields)
+            return powers[..., powers.shape[-1] // 2]
+
+        means = fits.means(self._blocks.shape)
+        climbs = map(Climber(means, power_at_carrier).climb, best_blends(means, power_at_carrier, self._rng))
+        return self._blocks.pattern(max(climbs, key=lambda climb: climb[1])[0])
+
+    def _blends(self, fits: ChannelFits, grids: Sequence[CoupledGrid]) -> States:
+        return best_blends(grids, self._score(fits), self._rng)
+
+    def _score(self, fits: ChannelFits) -> Score:
+        return lambda fields: self._scoring(fits.powers(fields))
