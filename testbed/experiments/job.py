@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, cast
@@ -90,6 +90,11 @@ class Job:
     def pattern_labels(self) -> list[str]:
         """Those of the grid, and those to compare."""
         return [*as_list(self.experiment.grid.pattern or ()), *self.experiment.compare]
+
+    @property
+    def keys_read_by_patterns(self) -> set[str]:
+        labels = (label for label in self.pattern_labels if label.startswith("search:") or label in self.inputs.code)
+        return {key for label in labels for key in self.inputs.rule(label).keys}
 
     def conditions(self, values: Values) -> dict[str, Any]:
         """What a chosen pattern holds for. The order makes its key, so it is the same whichever axis is slowest."""
@@ -179,7 +184,9 @@ def _job(experiment: Experiment, rig: RigSettings, inputs: Inputs) -> Job:
     axes = axes_of(experiment, rig, setters, brought, in_batches)
     if len(own_axes(experiment)) > 1:  # they keep the order in which they were written, which a stored table may lose
         experiment = msgspec.structs.replace(experiment, slowest=tuple(axis.name for axis in axes))
-    return Job(experiment, rig, inputs, measurements, axes)
+    job = Job(experiment, rig, inputs, measurements, axes)
+    read = job.keys_read_by_patterns
+    return replace(job, axes=[replace(axis, is_condition=True) if axis.name in read else axis for axis in axes])
 
 
 def _own_measurement(code: OwnCode, beside: str | None) -> Measurement:

@@ -22,6 +22,7 @@ from testbed.surface.named_patterns import (
     needs_readings,
     stated_pattern,
 )
+from testbed.surface.objectives.named import OBJECTIVES, Objective, objective_named
 from testbed.surface.selector import ProbeSelector
 
 _AIMED_BY_BENCH = ("bench", "search:near-field")
@@ -36,6 +37,8 @@ class PatternRule:
     """Whether `pattern` may take readings, and so needs the rig set for its point."""
     reads_bench = False
     """Whether the positions that the rig file states may change it."""
+    keys: tuple[str, ...] = ()
+    """The experiment's keys that it reads, besides `search_budget`."""
 
     @property
     def is_constant(self) -> bool:
@@ -117,13 +120,46 @@ class Searched(PatternRule):
         return np.array(found.pattern), len(found.readings)
 
 
+@dataclass
+class SearchedForObjective(PatternRule):
+    """Over the experiment's `receivers`, or over the tones of its `bandwidth_hz` at one of them."""
+
+    objective: Objective
+    is_chosen = True
+
+    def __post_init__(self) -> None:
+        self.keys = {"receivers": ("receivers",), "tones": ("bandwidth_hz",), None: ("receivers", "bandwidth_hz")}[
+            self.objective.over
+        ]
+
+    def choose(self, meter: PowerMeter, point: PointView) -> tuple[Pattern, int]:
+        from testbed.surface.search.on_rig import search_rig
+
+        experiment, over = point.experiment, self.objective.over
+        receivers = () if over == "tones" else experiment.receivers
+        is_band = over == "tones" or (over is None and len(receivers or meter.rig.receivers) < 2)
+        found = search_rig(
+            meter.rig,
+            receiver=receivers,
+            bandwidth_hz=experiment.bandwidth_hz if is_band else None,
+            objective=self.objective,
+            budget=experiment.search_budget,
+            seed=point.seed,
+        )
+        return np.array(found.pattern), len(found.readings)
+
+
 def rule_for(label: str, source: PatternSource | OwnCode, seed: int, classifier: Classifier | None) -> PatternRule:
     if isinstance(source, OwnCode):
+        if takes_arguments(source, 1) and not takes_arguments(source, 5):
+            return SearchedForObjective(objective_named(source))
         return Searched(source, reads_bench=True) if _is_method(source) else Computed(source)
     if label == NO_PANEL:
         return NoPanel()
     if label == AS_RECORDED and classifier and classifier.sent_pattern_hex:
         return Recorded(classifier.sent_pattern_hex)
+    if label.startswith("search:") and (name := label.removeprefix("search:")) in OBJECTIVES:
+        return SearchedForObjective(objective_named(name))
     reads_bench = label in _AIMED_BY_BENCH
     return Searched(source, reads_bench) if needs_readings(source) else Stated(source, seed, reads_bench)
 
@@ -145,5 +181,5 @@ def _is_method(code: OwnCode) -> bool:
         return True
     raise InputError(
         f"the pattern {code.name} has to take (rig, point), or as a search method "
-        "(measure, layout, frequency_hz, budget, rng)"
+        "(measure, layout, frequency_hz, budget, rng), or as an objective (powers)"
     )

@@ -81,7 +81,8 @@ def _check_keys_are_read(job: Job, plan: Plan) -> None:
         stated |= {"grid.scheme": experiment.grid.scheme is not None, "receivers": bool(experiment.receivers)}
         stated |= {key: getattr(experiment, key) != getattr(Experiment(), key) for key in BUILT_IN["channel"].keys}
         stated |= dict.fromkeys(dict(flattened(job.keys_of("experiment", plan[0].values))), True)
-    for key in [key for key in stated if stated[key]]:
+    read_by_patterns = job.keys_read_by_patterns
+    for key in [key for key in stated if stated[key] and key not in read_by_patterns]:
         readers = [f'"{name}"' for name, kind in BUILT_IN.items() if key in kind.keys]
         if readers and not any(key in measurement.keys for measurement in job.measurements.values()):
             measured = ", ".join(f'"{label}"' for label in job.measurements)

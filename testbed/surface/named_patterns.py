@@ -13,6 +13,7 @@ from testbed.rig.found_pattern import origin_of
 from testbed.store.seeds import derived_seed
 from testbed.surface.beam_choice import bench_of, choose_beam
 from testbed.surface.codebooks import focused_pattern
+from testbed.surface.objectives.named import OBJECTIVES
 from testbed.surface.pattern_files import load_pattern_source
 from testbed.surface.pattern_reading import STATE_NUMBERS
 from testbed.surface.selector import ProbeSelector
@@ -26,7 +27,7 @@ BUILT_IN = re.compile(
 )
 VALID_PATTERNS = (
     "plain, all-on, state:N, bench, random, random:N, stripes:N, 0x and hex digits, search, search:METHOD, "
-    "as-recorded, a file of states or of hex, or the folder of a search or a selector"
+    "search:OBJECTIVE, as-recorded, a file of states or of hex, or the folder of a search or a selector"
 )
 SEARCH_BUDGET = 64
 
@@ -39,8 +40,11 @@ def built_in_name(name: str) -> str | None:
     if kind == "search" and method:
         from testbed.surface.search import METHODS
 
-        if method not in METHODS:
-            raise InputError(f"there is no search method {method!r}: use {', '.join(METHODS)}")
+        if method not in (*METHODS, *OBJECTIVES):
+            raise InputError(
+                f"there is no search method {method!r}: use {', '.join(METHODS)}, or an objective: "
+                f"{', '.join(OBJECTIVES)}"
+            )
     return name.lower()
 
 
@@ -125,8 +129,11 @@ def measured_pattern(source: PatternSource, meter: PowerMeter, seed: int, budget
     if isinstance(source, ProbeSelector):
         return choose_beam(rig, source, meter).pattern, len(source.probes)
     from testbed.surface.search import DEFAULT_METHOD, search_pattern
+    from testbed.surface.search.on_rig import search_rig
 
     method, frequency_hz = str(source).partition(":")[2] or DEFAULT_METHOD, rig.settings.frequency_hz
+    if method in OBJECTIVES:
+        return search_rig(rig, objective=method, budget=budget, seed=seed).pattern, budget
     found = search_pattern(
         meter, rig.panel.layout, frequency_hz, budget=budget, seed=seed, method=method, bench=bench_of(meter)
     )

@@ -83,7 +83,9 @@ class Scoring:
                 "return the powers themselves, as `PowerMeter(rig, receivers=[...])` does, and not a rate or a ratio"
             )
         if noise is not None and len(noise) not in (1, count):
-            raise InputError(f"noise_power has {len(noise)} values and a reading has {count}: give one, or one for each")
+            raise InputError(
+                f"noise_power has {len(noise)} values and a reading has {count}: give one, or one for each"
+            )
 
     def _scores_batches_alike(self, powers: Real) -> bool:
         """A function written for one reading, such as `p[0] / p[1]`, fails on a batch or mixes its rows up."""

@@ -81,7 +81,9 @@ class Climber:
     def __init__(self, grids: Sequence[CoupledGrid], score: Score, doubt: Doubt | None = None) -> None:
         self._grids, self._score, self._factors = grids, score, grids[0].factors
         self._has_doubt, size = doubt is not None, grids[0].weights.size
-        self._doubt = doubt or Doubt(np.zeros(size), np.zeros((len(grids), 1), complex), np.zeros((size, 1, 1), complex))
+        self._doubt = doubt or Doubt(
+            np.zeros(size), np.zeros((len(grids), 1), complex), np.zeros((size, 1, 1), complex)
+        )
         self._weight_variances = _mean_power(self._doubt.weights)
         # Each channel's points start at another angle, so that their errors do not all pull the same way.
         turns = np.arange(DOUBT_POINTS)[:, None] / DOUBT_POINTS + GOLDEN_TURN * np.arange(len(grids))

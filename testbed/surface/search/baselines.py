@@ -47,6 +47,8 @@ class _Best:
 
 def _signed_power(meter: SearchMeter, pattern: Pattern) -> float:
     """Takes a reading. Higher is better, and a rejected one is worst."""
+    if meter.objective:
+        return meter(pattern)
     power = meter.power(pattern)
     return -np.inf if np.isnan(power) else -power if meter.minimise else power
 

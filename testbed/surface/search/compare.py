@@ -18,6 +18,8 @@ from testbed.measure import PowerMeter
 from testbed.measure.channel.meter import ChannelMeter
 from testbed.store.progress import Progress, no_progress
 from testbed.store.run_folder import RunFolder
+from testbed.surface.objectives.scoring import Scoring
+from testbed.surface.search.aim import take_aim
 from testbed.surface.search.methods import METHODS, GivenMethods, Method, named_methods
 from testbed.surface.search.opening import begin_with_code, codes_of, refuse_changed_code, search_folder
 from testbed.surface.search.readings import Measure, Meter
@@ -47,6 +49,12 @@ class Comparison:
     def methods(self) -> list[str]:
         return list(dict.fromkeys(result.settings.method for result in self.results))
 
+    @property
+    def measured(self) -> str:
+        """What the table and the curves show."""
+        aim = self.results[0].settings.objective
+        return f"The objective {aim.name}" if aim else "Gain over a plain reflector"
+
     def curves(self) -> Iterator[tuple[str, list[SearchResult]]]:
         """Each method's searches that have a gain, from the fewest readings up."""
         for method in self.methods:
@@ -55,7 +63,7 @@ class Comparison:
 
     def table(self) -> list[list[str]]:
         """A header of budgets, then each method's gains."""
-        gains = {(r.settings.method, r.settings.budget): str(r.gain or "none stated") for r in self.results}
+        gains = {(r.settings.method, r.settings.budget): str(r.merit or "none stated") for r in self.results}
         budgets = sorted({budget for _, budget in gains})
         rows = [[method, *(gains.get((method, budget), "") for budget in budgets)] for method in self.methods]
         return [["Budget", *map(str, budgets)], *rows]
@@ -68,7 +76,7 @@ class Comparison:
     def summary(self) -> str:
         width = max(12, *map(len, self.methods))
         rows = ("".join([row[0].ljust(width), *(cell.rjust(19) for cell in row[1:])]) for row in self.table())
-        return "\n".join(["Gain over a plain reflector, with its 95% interval", *rows, *self.warnings()])
+        return "\n".join([f"{self.measured}, with its 95% interval", *rows, *self.warnings()])
 
     def record(self) -> dict[str, Any]:
         return {"searches": [result.record() for result in self.results]}
@@ -106,13 +114,17 @@ def compare_methods(
         "budget": budget,
         "warm_start": options.get("start") is not None,
     }
+    unit, noise_power = unit_named(settings["unit"]), options.get("noise_power")
+    aim, scoring = take_aim(measure, options.get("objective"), noise_power, unit, settings["minimise"])
+    if aim:
+        settings["objective"] = aim
     meters_rig = measure.rig.describe() if isinstance(measure, PowerMeter | ChannelMeter) else None
     rig_record = options.get("rig_record") or meters_rig
     # The largest search comes first, so that a bad request, a wrong unit or a dead panel is diagnosed at once.
     points = list(product(reversed(budget_ladder(budget)), chosen))
     names = [f"{stem}-{readings}" for readings, stem in product(reversed(budget_ladder(budget)), _stems(chosen))]
     with search_folder(out, COMMAND, settings, rig_record) as folder:
-        results = _finished_before(folder, names, chosen, measure) if folder else []
+        results = _finished_before(folder, names, chosen, measure, scoring) if folder else []
         has_begun = False
 
         def begin_at_first_reading(*_: object) -> None:
@@ -154,7 +166,7 @@ def _stems(methods: list[Method]) -> list[str]:
 
 
 def _finished_before(
-    folder: RunFolder, names: list[str], methods: list[Method], measure: Measure
+    folder: RunFolder, names: list[str], methods: list[Method], measure: Measure, scoring: Scoring | None
 ) -> list[SearchResult]:
     """The searches of an earlier start that need not run again."""
     results = _load_searches(folder.path, names)
@@ -164,7 +176,7 @@ def _finished_before(
         return []
     first, have_results = results[0], {result.settings.method for result in results}
     refuse_changed_code(folder, [method for method in methods if method.name in have_results])
-    meter = Meter(measure, CHECK_READINGS, 0, math.inf, lambda reading: None, unit_named(first.settings.unit))
+    meter = Meter(measure, CHECK_READINGS, 0, math.inf, lambda reading: None, unit_named(first.settings.unit), scoring)
     scale = scale_since(first.readings, meter)
     if scale is None or abs(decibels(scale)) > MOST_LEVEL_CHANGE_DB:
         how = "the patterns' powers have changed" if scale is None else f"it has changed by {decibels(scale):+.1f} dB"

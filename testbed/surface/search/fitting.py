@@ -10,6 +10,7 @@ from calibration.channel_fit.fit import MIN_READINGS, check_size
 from calibration.channel_fit.wavefront import bench_channel
 from firmware_interface.layout import PanelLayout, Pattern
 from testbed.surface.search.budgets import THOROUGH_BUDGET, count_parts
+from testbed.surface.search.objective_search import ObjectiveSearch
 from testbed.surface.search.one_surface import search_adaptively
 from testbed.surface.search.readings import usable_readings
 from testbed.surface.search.search_meter import SearchMeter
@@ -24,6 +25,8 @@ def channel_fit(
 ) -> Pattern:
     meter = SearchMeter.within(measure, layout, budget)
     check_size(meter.budget + meter.reserved, layout)
+    if meter.objective:
+        return ObjectiveSearch(meter, meter.objective, Aperture(layout, frequency_hz), rng).run()
     earlier, aperture = _earlier_channel(meter), Aperture(layout, frequency_hz)
     expected = meter.bench and bench_channel(layout, frequency_hz, meter.bench)
     if not aperture.has_directions and can_go_tile_by_tile(meter):

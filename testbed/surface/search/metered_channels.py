@@ -1,20 +1,34 @@
-"""A `ChannelMeter` as a search's `measure`."""
+"""A rig's meters as a search's `measure`. `started` enters their blocks, and is called before each reading."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from calibration.estimates import Complex
 from firmware_interface.layout import Pattern
+from testbed.measure import PowerMeter
 from testbed.measure.channel.meter import ChannelMeter
 
 
-class MeteredChannels:
-    """It takes batches, and counts all that the panel shows meanwhile. `started` enters the meter's block."""
+class MeteredPowers:
+    def __init__(self, meter: PowerMeter, started: Callable[[], object]) -> None:
+        self.meters, self._started = (meter,), started
 
-    def __init__(self, meter: ChannelMeter, started: Callable[[], object] = lambda: None) -> None:
-        self.meter, self._started = meter, started
+    def __call__(self, pattern: Pattern) -> ArrayLike:
+        self._started()
+        return self.meters[0](pattern)
+
+
+class MeteredChannels:
+    """It takes batches, and counts all that the panel shows meanwhile.
+
+    One meter gives its tones. Several take turns, and each gives its receiver's channel at the carrier.
+    """
+
+    def __init__(self, *meters: ChannelMeter, started: Callable[[], object] = lambda: None) -> None:
+        self.meters, self._started = meters, started
         self.patterns_shown = 0
 
     def __call__(self, pattern: Pattern) -> Complex:
@@ -25,11 +39,13 @@ class MeteredChannels:
             return []
         with self._counting():
             self._started()
-            return list(self.meter(patterns))
+            if len(self.meters) == 1:
+                return list(self.meters[0](patterns))
+            return list(np.transpose([meter(patterns)[:, len(meter.offsets_hz) // 2] for meter in self.meters]))
 
     @contextmanager
     def _counting(self) -> Iterator[None]:
-        panel = self.meter.rig.panel
+        panel = self.meters[0].rig.panel
         show = panel.set_pattern
 
         def count_and_show(pattern: ArrayLike) -> None:

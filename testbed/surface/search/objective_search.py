@@ -6,18 +6,22 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from calibration.channel_fit import ChannelFit
+from calibration.channel_fit import fit_channel
 from calibration.channel_fit.aperture import Aperture
 from calibration.channel_fit.coupling import CoupledGrid, States
+from calibration.channel_fit.fit import MIN_READINGS
 from calibration.channel_fit.main_path import PathFinder
 from calibration.channel_fit.states import Factors, pattern_factors
 from calibration.estimates import Complex, Real
 from firmware_interface.layout import Pattern
+from testbed.surface.objectives.components import MOST_COMPLEX_APART
 from testbed.surface.objectives.fits import ChannelFits
 from testbed.surface.objectives.scoring import Scoring
 from testbed.surface.objectives.solver import Climber, Doubt, Score, best_blends
 from testbed.surface.search.adaptive import FIRST_PROBES, FIRST_PROBES_AFTER_A_MOVE, blend
+from testbed.surface.search.outcomes import NARROWBAND_READINGS
 from testbed.surface.search.readings import Reading, each_power
+from testbed.surface.search.result import SearchResult
 from testbed.surface.search.search_meter import SearchMeter
 
 PATH_SHARE = 0.5
@@ -32,27 +36,18 @@ LEAST_BATCH, READINGS_PER_PROBE = 2, 20
 REVIEW_GROWTH = 1.4
 """Fresh fits are tried against the present ones whenever the readings have grown by this factor."""
 DOUBT_DRAWS = 32
+START_READINGS = 256
+"""Of an earlier search, how many of the last are fitted."""
 LAST_ROUNDS = 4
 """Of blends, from which the last climbs start."""
-NARROWBAND_READINGS = 3
 LEAST_BUDGET_FOR_NARROWBAND = 24
 
 
 class ObjectiveSearch:
-    """`earlier` has a fit for each receiver, if the search goes on from another."""
-
-    def __init__(
-        self,
-        meter: SearchMeter,
-        scoring: Scoring,
-        aperture: Aperture,
-        rng: np.random.Generator,
-        earlier: Sequence[ChannelFit] = (),
-    ) -> None:
+    def __init__(self, meter: SearchMeter, scoring: Scoring, aperture: Aperture, rng: np.random.Generator) -> None:
         self._meter, self._scoring, self._aperture, self._rng = meter, scoring, aperture, rng
         self._blocks = meter.blocks
-        self._finders = [PathFinder(aperture, each) for each in earlier] or [PathFinder(aperture)]
-        self._first_probes = FIRST_PROBES_AFTER_A_MOVE if earlier else FIRST_PROBES
+        self._finders, self._first_probes = [PathFinder(aperture)], FIRST_PROBES
         self._readings: list[Reading] = []
         """The usable ones."""
 
@@ -60,6 +55,8 @@ class ObjectiveSearch:
         meter = self._meter
         leave = NARROWBAND_READINGS if self._scoring.is_band and meter.budget >= LEAST_BUDGET_FOR_NARROWBAND else 0
         with threadpool_limits(1):
+            if meter.start is not None:
+                self._go_on_from(meter.start)
             if not self._read_until_patterns_differ():
                 return self._blocks.layout.plain_reflector()
             fits = self._find_main_paths()
@@ -84,6 +81,20 @@ class ObjectiveSearch:
 
     def _blend(self, waves: Complex, shares: Real) -> Pattern:
         return blend(waves, shares, self._blocks, self._aperture.factors, self._rng)
+
+    def _go_on_from(self, start: SearchResult) -> None:
+        """Its pattern is the first probe. If it read the same few receivers, each is looked for near its old path."""
+        self._read([np.array(start.pattern)])
+        earlier = [reading for reading in start.readings if not reading.fault][-START_READINGS:]
+        if not self._readings or len(earlier) < MIN_READINGS:
+            return
+        patterns, powers = [each.pattern for each in earlier], np.array([each_power(each) for each in earlier])
+        is_alike = powers.shape[1] == self._values.shape[1] <= MOST_COMPLEX_APART
+        if is_alike and np.ptp(powers, axis=0).all():
+            layout, frequency_hz = start.settings.layout, start.settings.frequency_hz
+            fits = (fit_channel(patterns, each, layout, frequency_hz, check_unit=False) for each in powers.T)
+            self._finders = [PathFinder(self._aperture, fit) for fit in fits]
+            self._first_probes = FIRST_PROBES_AFTER_A_MOVE
 
     def _read_until_patterns_differ(self) -> bool:
         count, paths = self._first_probes

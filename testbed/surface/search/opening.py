@@ -62,4 +62,7 @@ def begin_with_code(folder: RunFolder, codes: dict[str, OwnCode], record: Any, f
 
 def _comparable(settings: dict[str, Any]) -> dict[str, Any]:
     """The first release took only linear powers, and stored no unit."""
-    return {"unit": "power"} | {key: value for key, value in settings.items() if key not in _FREE_SETTINGS}
+    stated = {key: value for key, value in settings.items() if key not in _FREE_SETTINGS}
+    if (aim := stated.get("objective")) and aim["code"]:  # its comments may change
+        stated["objective"] = aim | {"code": aim["code"]["digest"]}
+    return {"unit": "power"} | stated

@@ -78,18 +78,26 @@ def plot_comparison(comparison: Comparison) -> Figure:
     axes = figure.subplots()
     for (method, results), marker, colour in zip(comparison.curves(), cycle(MARKERS), cycle(COLOURS)):
         readings = [len(result.readings) for result in results]
-        gains_db = [result.gain_db for result in results]
+        merits = [_merit(result)[0] for result in results]
         axes.plot(
-            readings, gains_db, marker=marker, color=colour, label=literal(method), zorder=3 + (colour == COLOURS[0])
+            readings, merits, marker=marker, color=colour, label=literal(method), zorder=3 + (colour == COLOURS[0])
         )
     axes.set_xscale("log", base=2)
     # The curves alone set the scale: an interval from two readings at the noise floor can span the page.
     axes.set_ylim(axes.get_ylim())
     for (_, results), colour in zip(comparison.curves(), cycle(COLOURS)):
         for result in results:
-            span_db = result.gain_db + result.gain_uncertainty_db * np.array([-1, 1])
-            axes.plot([len(result.readings)] * 2, span_db, color=colour, alpha=0.4, linewidth=0.8)
+            merit, uncertainty = _merit(result)
+            span = [merit - uncertainty, merit + uncertainty]
+            axes.plot([len(result.readings)] * 2, span, color=colour, alpha=0.4, linewidth=0.8)
     axes.xaxis.set(major_formatter=ScalarFormatter(), minor_locator=NullLocator())
-    axes.set(xlabel="Readings, verification included", ylabel=GAIN_LABEL)
+    aim = comparison.results[0].settings.objective
+    axes.set(xlabel="Readings, verification included", ylabel=literal(aim.axis_label()) if aim else GAIN_LABEL)
     figure.legend(loc="outside upper center", ncols=3, frameon=False)
     return figure
+
+
+def _merit(result: SearchResult) -> tuple[float, float]:
+    """The score or else the gain, and half its interval."""
+    score = result.scores.get("found")
+    return (score.value, score.uncertainty) if score else (result.gain_db, result.gain_uncertainty_db)

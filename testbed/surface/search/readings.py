@@ -106,14 +106,13 @@ class Meter:
         return Meter(self._measure, budget, 0, self._clip_power, record, self.unit, self.scoring)
 
     def usable_values(self) -> np.ndarray:
-        """The readings that were not rejected, in the instrument's unit. Of several powers, the one that varies most."""
+        """The readings that were not rejected, in the instrument's unit. Of several powers, only the liveliest."""
         usable = [index for index, reading in enumerate(self.readings) if not reading.fault]
-        powers = np.array([each_power(self.readings[index]) for index in usable])
-        liveliest = np.argmax(powers.std(axis=0) / (powers.mean(axis=0) + LEAST_POWER))
+        chosen = _liveliest_index(self.readings)
         if len(self._values) == len(self.readings):  # exact, where watts taken for decibels all become a power of 1
-            return np.array([self._values[index][liveliest] for index in usable])
+            return np.array([self._values[index][chosen] for index in usable])
         with np.errstate(divide="ignore"):
-            return _IN_UNIT[self.unit](powers[:, liveliest])
+            return _IN_UNIT[self.unit](_usable_powers(self.readings)[:, chosen])
 
     @property
     def left(self) -> int:
@@ -202,6 +201,29 @@ def each_power(reading: Reading) -> NDArray[np.float64]:
     return np.array([reading.power]) if reading.powers is None else reading.powers
 
 
+def liveliest(readings: Sequence[Reading]) -> list[Reading]:
+    """The readings with only the power of the receiver or tone that varies the most."""
+    return _only(readings, _liveliest_index(readings))
+
+
+def strongest(readings: Sequence[Reading]) -> list[Reading]:
+    """The readings with only the power of the receiver or tone that rose the highest."""
+    return _only(readings, int(_usable_powers(readings).max(axis=0).argmax()))
+
+
+def _only(readings: Sequence[Reading], index: int) -> list[Reading]:
+    return [each if each.fault or each.powers is None else replace(each, power=each.powers[index]) for each in readings]
+
+
+def _liveliest_index(readings: Sequence[Reading]) -> int:
+    powers = _usable_powers(readings)
+    return int(np.argmax((powers / (powers.mean(axis=0) + LEAST_POWER)).std(axis=0)))
+
+
+def _usable_powers(readings: Sequence[Reading]) -> NDArray[np.float64]:
+    return np.array([each_power(reading) for reading in readings if not reading.fault])
+
+
 def usable_readings(readings: Sequence[Reading]) -> tuple[Pattern, np.ndarray]:
     """The patterns, (readings, rows, columns), and their powers."""
     usable = [reading for reading in readings if not reading.fault]
@@ -254,7 +276,9 @@ def _as_number(value: object) -> float:
     if numbers.size == 1 and numbers[0] is np.ma.masked:
         return math.nan
     if numbers.size != 1 or isinstance(numbers[0], bool) or not isinstance(numbers[0], Real):
-        several = 'for the powers of several receivers or tones, say what to make the most of, as in objective="weakest"'
+        several = (
+            'for the powers of several receivers or tones, say what to make the most of, as in objective="weakest"'
+        )
         remedy = several if numbers.size > 1 else "use float(x) for an instrument's text"
         raise InputError(
             f"`measure` returned {value!r:.60}, but must return one real number, or one complex number for each tone: "

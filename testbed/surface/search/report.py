@@ -10,7 +10,7 @@ from firmware_interface.errors import InputError
 from testbed.store.own_code import CodeRecord
 from testbed.store.reports.page import Plot, Section, Source, Table, write_report
 from testbed.store.run_folder import RunFolder
-from testbed.surface.search import plots
+from testbed.surface.search import objective_report, plots
 from testbed.surface.search.compare import COMMAND, Comparison, load_comparison
 from testbed.surface.search.result import READINGS_FILE, SearchResult, SearchSettings, load_search, read_sources
 
@@ -29,6 +29,8 @@ def write_search_report(folder: str | Path) -> Path:
     if result.gain and not result.readings:
         raise InputError(f"{folder / READINGS_FILE} is missing or empty, and the report shows its readings: restore it")
     codes = {result.settings.method: result.settings.code} if result.settings.code else {}
+    if (aim := result.settings.objective) and aim.code:
+        codes[f"the objective {aim.name}"] = aim.code
     sections = [*search_sections(result), *code_sections(folder, codes)]
     return write_report(folder, "RIS pattern search", result.summary(), sections)
 
@@ -48,9 +50,13 @@ def search_sections(result: SearchResult) -> list[Section]:
     key = " ON elements are blue." if result.settings.layout.states == 2 else ""
     pattern = Plot("pattern", plots.plot_pattern(result), f"{name}, seen from the front.{key}")
     sections = [Section("Pattern", [pattern])]
+    if (aim := result.settings.objective) and result.outcomes:
+        sections.insert(0, objective_report.objective_section(result, aim))
     if result.readings:
-        convergence = Plot("convergence", plots.plot_convergence(result), "Every reading, in the order taken.")
-        sections.append(Section("Convergence", [convergence]))
+        figure = objective_report.plot_scores(result, aim) if aim else plots.plot_convergence(result)
+        sections.append(Section("Convergence", [Plot("convergence", figure, "Every reading, in the order taken.")]))
+    if aim and result.outcomes:
+        sections.append(objective_report.levels_section(result, aim))
     if result.channel:
         sections.append(_directions_section(result.channel, result.settings))
     if result.notes:
@@ -64,11 +70,12 @@ def search_sections(result: SearchResult) -> list[Section]:
 
 
 def _comparison_section(comparison: Comparison) -> Section:
-    figure = Plot("comparison", plots.plot_comparison(comparison), "Gain against readings. Bars are 95% intervals.")
+    title = "Score against readings" if comparison.results[0].settings.objective else "Gain against readings"
+    figure = Plot("comparison", plots.plot_comparison(comparison), f"{title}. Bars are 95% intervals.")
     header, *rows = comparison.table()
-    caption = "Gain over a plain reflector, with its 95% interval. A codebook may need less than its budget."
+    caption = f"{comparison.measured}, with its 95% interval. A codebook may need less than its budget."
     unfinished = [f"{r.settings.method}, {r.settings.budget}: {r.stopped}" for r in comparison.results if r.stopped]
-    return Section("Gain against readings", [figure, Table(header, rows, caption), *unfinished, *comparison.warnings()])
+    return Section(title, [figure, Table(header, rows, caption), *unfinished, *comparison.warnings()])
 
 
 def _directions_section(channel: ChannelFit, settings: SearchSettings) -> Section:
@@ -112,7 +119,13 @@ def _settings_section(result: SearchResult, alone: bool) -> Section:
         ("Started from", "an earlier result" if settings.warm_start else "nothing"),
         ("Seed", settings.seed),
     ]
-    if receiver := (result.rig or {}).get("analyser") or (result.rig or {}).get("using", {}).get("rx"):
+    if aim := settings.objective:
+        rows[2] = ("Aim", f"the objective {aim.name}")
+        if not aim.is_band and result.tones:
+            rows[1] = ("Readings", "a complex channel for each receiver")
+    if aim and aim.receivers:
+        rows.insert(1, ("Read at", ", ".join(aim.receivers)))
+    elif receiver := (result.rig or {}).get("analyser") or (result.rig or {}).get("using", {}).get("rx"):
         rows.insert(1, ("Read at", receiver))
     if alone:
         rows += [("Method", settings.method), ("Budget", f"{settings.budget} readings")]

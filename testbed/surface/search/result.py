@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -20,6 +21,8 @@ from testbed.store.folders import check_unused
 from testbed.store.own_code import CODE_FOLDER, CodeRecord
 from testbed.store.run_folder import RunFolder
 from testbed.store.versions import versions
+from testbed.surface.search.aim import Aim
+from testbed.surface.search.outcomes import Outcome, Score, described, outcomes_of
 from testbed.surface.search.readings import Fault, Reading, Stage
 from testbed.surface.search.verdict import Gain
 
@@ -51,6 +54,7 @@ class SearchSettings(msgspec.Struct, frozen=True):
     """What `measure` returned. The readings are kept as linear powers."""
     code: CodeRecord | None = None
     """Of a method of the user's."""
+    objective: Aim | None = None
     least_readings: int | None = None
     """If no budget was given: the search may stop from here on, and `budget` is its cap."""
 
@@ -86,7 +90,13 @@ class SearchResult:
     patterns_shown: int | None = None
     """Through a `ChannelMeter`: how often the panel was set, the meter's references and repeats included."""
     left_db: float | None = None
-    """How far the pattern is estimated to lie below the best one. The default method states it, except for a null."""
+    """How far the pattern is estimated to lie below the best one. The default method states it for the most power."""
+    scores: dict[Stage, Score] = field(default_factory=dict, kw_only=True, repr=False)
+    """With an objective: of the pattern "found", the "plain" reflector, and in a band the "narrowband" choice."""
+    noise_power: tuple[float, ...] | None = field(default=None, kw_only=True, repr=False)
+    """With an objective: linear, as stated or measured. One for all receivers or tones, or one for each."""
+    objective_sources: dict[str, str] = field(default_factory=dict, kw_only=True, repr=False)
+    """The text of an objective of the user's, by file name."""
 
     def __post_init__(self) -> None:
         if self.settings.wiring is not None:
@@ -108,6 +118,26 @@ class SearchResult:
         return None if self.left_db is None else self.left_db <= CONVERGED_DB
 
     @property
+    def score(self) -> float:
+        """The objective's value with the pattern found."""
+        return self._found().score.value
+
+    @property
+    def powers(self) -> np.ndarray:
+        """With an objective: each receiver's or tone's linear power with the pattern found."""
+        return self._found().powers
+
+    @property
+    def merit(self) -> Score | Gain | None:
+        """What searches are compared by: the score if there is an objective, and otherwise the gain."""
+        return self.scores.get("found") or self.gain
+
+    @cached_property
+    def outcomes(self) -> dict[Stage, Outcome]:
+        """For each of `scores`: its `pattern` and `score`, and each receiver's or tone's `powers` and `gains`."""
+        return outcomes_of(self.readings, self.scores)
+
+    @property
     def tones(self) -> int:
         """Of each complex reading, or 0 if the readings are powers."""
         return next((len(each.channel) for each in self.readings if each.channel is not None and not each.fault), 0)
@@ -123,6 +153,8 @@ class SearchResult:
         if self.gain is None:
             return f"The search stopped after {taken}, and states no gain: {self.stopped}"
         found = f"{self.gain} over a plain reflector (95% interval), by {self.settings.method} in {taken}."
+        if self.settings.objective and self.outcomes:
+            found = described(self.settings.objective, self.outcomes, f"by {self.settings.method} in {taken}")
         warning = f"Warning: {self.notes['warning']}." if "warning" in self.notes else ""
         shown = ""
         if self.patterns_shown:
@@ -143,7 +175,7 @@ class SearchResult:
 
     def record(self) -> dict[str, Any]:
         """The outcome as one row of plain values."""
-        return {
+        row = {
             "method": self.settings.method,
             "budget": self.settings.budget,
             "readings": len(self.readings),
@@ -154,6 +186,15 @@ class SearchResult:
             "converged": self.converged,
             "pattern": self.settings.layout.pattern_to_hex(self.pattern),
         } | ({} if self.patterns_shown is None else {"patterns_shown": self.patterns_shown})
+        if aim := self.settings.objective:
+            row["objective"] = aim.name
+            for stage, score in self.scores.items():
+                name = "score" if stage == "found" else f"{stage}_score"
+                row |= {name: score.value, f"{name}_uncertainty": score.uncertainty}
+            if self.outcomes and aim.receivers and not aim.is_band:
+                gains = zip(aim.receivers, self._found().gains, strict=True)
+                row |= {f"{receiver}_gain_db": gain.db for receiver, gain in gains}
+        return row
 
     def for_rig(self, rig: "Rig") -> Self:
         """The same search with its pattern, readings and channel in the order in which `rig` addresses the panel.
@@ -196,6 +237,13 @@ class SearchResult:
                 saved.finish()
         return saved.path
 
+    def _found(self) -> Outcome:
+        if self.settings.objective is None:
+            raise InputError("this search had no objective, so it has no score and only one power: use gain_db")
+        if "found" not in self.outcomes:
+            raise MeasurementError(self.summary())
+        return self.outcomes["found"]
+
     def _finished_gain(self) -> Gain:
         if self.gain is None:
             raise MeasurementError(self.summary())
@@ -230,6 +278,8 @@ class _Summary(msgspec.Struct):
     resumption: str = ""
     patterns_shown: int | None = None
     left_db: float | None = None
+    scores: dict[Stage, Score] = {}
+    noise_power: tuple[float, ...] | None = None
 
 
 def _from_version_1(table: dict[str, Any]) -> dict[str, Any]:
@@ -247,6 +297,8 @@ def best_pattern_read(readings: Sequence[Reading], settings: SearchSettings) -> 
     usable = [reading for reading in readings if not reading.fault]
     if not usable:
         return settings.layout.plain_reflector()
+    if settings.objective:
+        return max(usable, key=lambda reading: reading.score).pattern
     return (min if settings.minimise else max)(usable, key=lambda reading: reading.power).pattern
 
 
@@ -260,13 +312,17 @@ def reading_row(number: int, reading: Reading, layout: PanelLayout) -> dict[str,
     }
     if reading.channel is not None:
         row["channel"] = " ".join(f"{value.real}{value.imag:+}j" for value in reading.channel.tolist())
+    if reading.powers is not None:
+        row |= {"score": reading.score, "powers": " ".join(map(str, reading.powers.tolist()))}
     return row
 
 
 def write_sources(folder: RunFolder, result: SearchResult) -> None:
-    if code := result.settings.code:
-        for name, text in result.sources.items():
-            folder.write(f"{CODE_FOLDER}/{code.version}/{name}", text.encode())
+    aim = result.settings.objective
+    for code, sources in ((result.settings.code, result.sources), (aim and aim.code, result.objective_sources)):
+        if code:
+            for name, text in sources.items():
+                folder.write(f"{CODE_FOLDER}/{code.version}/{name}", text.encode())
 
 
 def read_sources(folder: Path, code: CodeRecord | None) -> dict[str, str]:
@@ -300,6 +356,8 @@ def write_summary(folder: RunFolder, result: SearchResult) -> None:
         result.resumption,
         result.patterns_shown,
         result.left_db,
+        scores=result.scores,
+        noise_power=result.noise_power,
     )
     folder.write(SUMMARY_FILE, _FORMAT.encode(summary))
 
@@ -333,6 +391,9 @@ def load_search(path: str | Path) -> SearchResult:
         stored.resumption,
         stored.patterns_shown,
         stored.left_db,
+        scores=stored.scores,
+        noise_power=stored.noise_power,
+        objective_sources=read_sources(path.parent, aim.code if (aim := stored.settings.objective) else None),
     )
 
 
@@ -349,11 +410,12 @@ def _restore_channel(stored: _StoredChannel, layout: PanelLayout) -> ChannelFit:
 
 def read_readings(folder: RunFolder, layout: PanelLayout) -> tuple[Reading, ...]:
     """In the order taken, however a spreadsheet has sorted them."""
-    texts = ["stage", "fault", "pattern", "channel"]
+    texts = ["stage", "fault", "pattern", "channel", "powers", "score"]
     table = folder.table(READINGS_FILE, text=texts, numbers=["reading", "power"]).sort_values("reading")
     cells = table.reindex(columns=texts, fill_value="").fillna("").to_numpy()
     readings = []
-    for number, power, (stage, fault, pattern, tones) in zip(table["reading"], table["power"], cells, strict=True):
+    for number, power, row in zip(table["reading"], table["power"], cells, strict=True):
+        stage, fault, pattern, tones, levels, score = row
         try:
             labels = msgspec.convert((stage, fault), tuple[Stage, Fault])
             if not (fault or 0 <= power < np.inf):
@@ -361,7 +423,11 @@ def read_readings(folder: RunFolder, layout: PanelLayout) -> tuple[Reading, ...]
             channel = np.array([complex(value) for value in tones.split()]) if tones else None
             if not (fault or channel is None or np.isfinite(channel).all()):
                 raise ValueError(f"its channel is {tones:.60}")
-            readings.append(Reading(layout.pattern_from_hex(pattern), float(power), *labels, channel))
+            powers = np.array([float(level) for level in levels.split()]) if levels else None
+            if not (fault or powers is None or np.all((powers >= 0) & (powers < np.inf))):
+                raise ValueError(f"its powers are {levels:.60}")
+            states = layout.pattern_from_hex(pattern)
+            readings.append(Reading(states, float(power), *labels, channel, powers, float(score or "nan")))
         except ValueError as error:
             raise InputError(
                 f"{folder.path} cannot be read as a search: reading {number:g} of {READINGS_FILE} is damaged ({error})"

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from numpy.typing import ArrayLike
 
 from calibration.channel_fit.unit_check import check_readings_unit
 from calibration.reading_units import Unit, linear_powers, unit_named
@@ -20,7 +21,10 @@ from testbed.measure.units import unit_of
 from testbed.rig.found_pattern import recorded_wiring, watching_wirings
 from testbed.store.progress import Progress, no_progress
 from testbed.store.run_folder import RunFolder
+from testbed.surface.objectives.named import GivenObjective
+from testbed.surface.objectives.scoring import Scoring
 from testbed.surface.search import verdict
+from testbed.surface.search.aim import objective_budget, take_aim
 from testbed.surface.search.blocks import Blocks, Group, block_shape
 from testbed.surface.search.budgets import budget_cap, usual_budget, was_begun_with
 from testbed.surface.search.fitting import channel_fit
@@ -28,7 +32,8 @@ from testbed.surface.search.journal import Journal
 from testbed.surface.search.metered_channels import MeteredChannels
 from testbed.surface.search.methods import DEFAULT_METHOD, GivenMethod, Method, search_method
 from testbed.surface.search.opening import search_folder
-from testbed.surface.search.readings import Measure, Meter, Reading, remedies, usable_readings
+from testbed.surface.search.outcomes import measure_scores, read_narrowband
+from testbed.surface.search.readings import Measure, Meter, Reading, liveliest, remedies, strongest, usable_readings
 from testbed.surface.search.result import SearchResult, SearchSettings, best_pattern_read, load_search
 from testbed.surface.search.search_meter import Findings, SearchMeter
 
@@ -51,6 +56,8 @@ def search_pattern(
     budget: int | None = None,
     seed: int = 0,
     method: GivenMethod = DEFAULT_METHOD,
+    objective: GivenObjective | None = None,
+    noise_power: ArrayLike | None = None,
     minimise: bool = False,
     group: Group = "element",
     start: SearchResult | str | Path | None = None,
@@ -60,7 +67,7 @@ def search_pattern(
     progress: Progress = no_progress,
     rig_record: dict[str, Any] | None = None,
 ) -> SearchResult:
-    """Find the pattern with the most received power, or with `minimise` the least.
+    """Find the pattern with the most received power, with `minimise` the least, or with the best `objective`.
 
     Args:
         measure: shows a pattern, (rows, columns), and returns one reading: a level in `unit`, or the complex channel
@@ -75,6 +82,11 @@ def search_pattern(
             panel: 320 for 16 x 16 elements. Other methods and a null then take 64.
         method: the name of one of ours, a function `(measure, layout, frequency_hz, budget, rng) -> pattern`, or
             "file.py:name". See `SearchMeter` for what its `measure` does.
+        objective: `measure` then returns a level or a complex channel for each receiver or tone, and this scores their
+            linear powers: "weakest", "sum-rate", "secrecy-rate", "capacity", "worst-tone", a function from
+            (..., powers) to (...), or "file.py:name". The budget is then 128 by default.
+        noise_power: for a named objective, in `unit`: one for all receivers or tones, or one for each. A rig's own
+            meter measures it on radios.
         group: what switches as one: "element", "column", "row", or a block as (rows, columns).
         start: an earlier result or its folder, to follow a receiver that has moved.
         bench: antenna positions, where the default method looks first, and at which "near-field" aims.
@@ -94,6 +106,10 @@ def search_pattern(
         raise InputError(f"measure must be a function from a pattern to a power, not {measure!r:.60}")
     named = unit_of(measure, unit)
     ceiling = _ceiling(clip_power, named)
+    aim, scoring = take_aim(measure, objective, noise_power, named, minimise)
+    if aim and budget is None:
+        check_request(layout, frequency_hz, None, seed)
+        budget = objective_budget(layout, frequency_hz)
     is_open_ended, budget = budget is None, check_request(layout, frequency_hz, budget, seed)
     chosen, least_readings = search_method(method), None
     if is_open_ended and chosen.function is channel_fit and not (minimise or was_begun_with(budget, out)):
@@ -114,13 +130,16 @@ def search_pattern(
         wiring=recorded_wiring(meters_rig or rig_record),
         unit=named.name,
         code=chosen.code.record if chosen.code else None,
+        objective=aim,
         least_readings=least_readings,
     )
     earlier = None if start is None else _load_start(start, settings)
     sources = chosen.code.files if chosen.code else {}
     unfinished = SearchResult(settings, layout.plain_reflector(), (), stopped=_KILLED, rig=rig_record, sources=sources)
+    if scoring and scoring.objective.code:
+        unfinished = replace(unfinished, objective_sources=scoring.objective.code.files)
     with search_folder(out, "search", settings, rig_record) as folder, watching_wirings() as wirings:
-        search = _Search(unfinished, measure, ceiling, folder, wirings, progress)
+        search = _Search(unfinished, measure, ceiling, folder, wirings, progress, scoring)
         result = search.run(chosen, earlier, check_unit and meters_rig is None)
     if result.rejected:
         message = f"some readings were left out of the search ({remedies(result.rejected)}): {result.summary()}"
@@ -139,11 +158,13 @@ class _Search:
         folder: RunFolder | None,
         wirings: set[Wiring],
         progress: Progress,
+        scoring: Scoring | None,
     ) -> None:
         self._unfinished, self._folder, self._wirings, self._progress = unfinished, folder, wirings, progress
         self._settings = settings = unfinished.settings
         reserved = 2 * verdict.verification_pairs(settings.least_readings or settings.budget)
-        self._meter = Meter(measure, settings.budget, reserved, ceiling, self._record, unit_named(settings.unit))
+        unit = unit_named(settings.unit)
+        self._meter = Meter(measure, settings.budget, reserved, ceiling, self._record, unit, scoring)
         self._journal = folder and Journal(folder, settings.layout)
         self._findings = Findings()
         self._counter = measure if isinstance(measure, MeteredChannels) else None
@@ -163,6 +184,8 @@ class _Search:
         shortfall = self._findings.shortfall
         left_db = shortfall[1] if shortfall and np.array_equal(shortfall[0], pattern) else None
         result = self._outcome(pattern=pattern, gain=gain, channel=self._findings.channel, stopped="", left_db=left_db)
+        if self._meter.scoring:
+            result = replace(result, scores=measure_scores(self._meter.readings, self._meter.scoring))
         if self._journal:
             self._journal.end(result)
         return result
@@ -179,27 +202,32 @@ class _Search:
             earlier,
             meter.reserved,
             self._findings,
+            objective=meter.scoring,
             least=settings.least_readings and settings.least_readings - meter.reserved,
         )
         return blocks.allowed(method(measure, settings.layout, settings.frequency_hz, measure.budget, rng))
 
     def _judge(self, pattern: Pattern, check_unit: bool) -> None:
         settings, meter, channel = self._settings, self._meter, self._findings.channel
+        if meter.scoring and self._findings.narrowband is not None:
+            read_narrowband(meter, self._findings.narrowband)
         verdict.verify(meter, pattern)
-        verdict.check_not_saturated(meter.readings)
+        verdict.check_not_saturated(strongest(meter.readings))
         if any(reading.channel is not None for reading in meter.readings):
-            if channel:  # a method that fits no channel may well have used the powers alone
+            if channel or (meter.scoring and settings.method == DEFAULT_METHOD):  # others may have used only powers
                 verdict.check_phase_holds(meter.readings)
         elif check_unit:  # first, since the wrong unit can hide the panel's effect
             patterns, values = usable_readings(meter.readings)[0], meter.usable_values()
             main_phase = channel.main_phase if channel else None
             check_readings_unit(patterns, values, meter.unit, settings.layout, settings.frequency_hz, main_phase)
-        verdict.check_panel_has_effect(meter.readings, self._findings.thorough)
+        verdict.check_panel_has_effect(liveliest(meter.readings), self._findings.thorough)
 
     def _record(self, reading: Reading) -> None:
         if self._unfinished.settings.wiring is None and len(self._wirings) == 1:
             settings = msgspec.structs.replace(self._settings, wiring=next(iter(self._wirings)))
             self._unfinished = replace(self._unfinished, settings=settings)
+        if (scoring := self._meter.scoring) and scoring.noise_powers is not None:
+            self._unfinished = replace(self._unfinished, noise_power=tuple(scoring.noise_powers.tolist()))
         if self._journal:
             self._journal.add(reading, self._unfinished)
         self._progress("Searching", len(self._meter.readings), self._settings.budget)

@@ -1,11 +1,12 @@
 """Whether the link still reads as it did before a search was stopped, so that old and new readings belong together."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
 from calibration.estimates import Complex, Real
-from testbed.surface.search.readings import Meter, Reading, Stage, count_tones, rejection_error
+from testbed.surface.search.readings import Meter, Reading, Stage, count_tones, each_power, rejection_error
 
 CHECKED_PATTERNS = 6
 CHECK_READINGS = 2 * CHECKED_PATTERNS
@@ -16,6 +17,10 @@ BURST_OVER_USUAL = 10.0
 """Of the difference between a pattern's two readings. Beyond it, only the lower one counts."""
 HARMLESS_SHARE = 0.1
 """Of how much the checked patterns differ from each other. A smaller change is like the drift within a search."""
+HARMLESS_CHANGE_DB = 0.5
+"""Of one receiver's level, in a search with an objective."""
+MOST_PARTS_CHECKED = 6
+"""More receivers or tones are checked in groups, since each check may raise a false alarm."""
 
 
 def scale_since(earlier: Sequence[Reading], meter: Meter) -> float | None:
@@ -30,6 +35,9 @@ def scale_since(earlier: Sequence[Reading], meter: Meter) -> float | None:
     usable = np.isfinite(again).all(axis=0)
     if 2 * usable.sum() <= len(checked):
         raise rejection_error(meter.readings, next(reading for reading in meter.readings if reading.fault))
+    if checked[0].powers is not None:
+        triples = zip(checked, repeats[: len(checked)], repeats[len(checked) :], strict=True)
+        return 1.0 if _each_is_as_it_was(list(compress(triples, usable))) else None
     factor = _common_factor(np.sqrt([reading.power for reading in checked])[usable], again[:, usable])
     return None if factor is None else factor**2
 
@@ -53,6 +61,19 @@ def turns_since(earlier: Sequence[Reading], checks: Sequence[Reading]) -> Comple
     unexplained = np.mean(np.abs(now * turns - factor * before) ** 2)
     noise, spread = 0.75 * np.mean(np.abs(second - first) ** 2), factor**2 * before.var(axis=0).mean()
     return turns if unexplained <= max(NOISE_SIGMAS**2 * noise, HARMLESS_SHARE**2 * spread) else None
+
+
+def _each_is_as_it_was(triples: list[tuple[Reading, Reading, Reading]]) -> bool:
+    """Of an earlier reading and its two repeats. A score depends on each receiver's level, so none may have changed."""
+    if len({len(each_power(reading)) for three in triples for reading in three}) > 1:
+        return False
+    powers = np.array([[each_power(reading) for reading in three] for three in triples])
+    for part in np.array_split(powers, min(powers.shape[-1], MOST_PARTS_CHECKED), axis=-1):
+        before, *again = np.sqrt(part.mean(axis=-1)).T
+        factor = _common_factor(before, np.array(again)) if part.any() else 1.0
+        if factor is None or abs(20 * np.log10(factor)) > HARMLESS_CHANGE_DB:
+            return False
+    return True
 
 
 def _spread_over_powers(readings: Sequence[Reading]) -> list[Reading]:

@@ -125,7 +125,7 @@ class SearchMeter:
             channel: a fit of `fit_channel`'s kind, which becomes `result.channel`.
             thorough: this search is sure to raise a working panel well above the noise, so a result that does not
                 stand out is to be refused as a panel without effect.
-            narrowband: the best pattern at the carrier alone. With an objective, it is read with up to 4 readings
+            narrowband: the best pattern at the carrier alone. With an objective, it is read with 2 or 3 readings
                 that the method leaves over, and shown beside the pattern found.
             notes: numbers or text by name, which become `result.notes`. A `warning` is shown in the summary too.
         """

@@ -14,6 +14,10 @@ METHOD_HELP = (
     "channel-fit (default), far-field, near-field, greedy, row-column, sample-mean, random, or your own as "
     "file.py:name. With --compare, repeat it: all ours run too, unless one of them is named."
 )
+OBJECTIVE_HELP = (
+    "Over the receivers: weakest, sum-rate or secrecy-rate. Over the tones of a band: capacity or worst-tone. Or your "
+    "own function of their powers, as file.py:name. The budget is then 128."
+)
 BUDGET_HELP = (
     "Readings, verification included. [default: from 64 until little is left to gain, up to a cap that suits the "
     "panel; 64 for a null or another method; 256 with --compare]"
@@ -27,11 +31,17 @@ def search(
     method: Annotated[list[str] | None, typer.Option(help=METHOD_HELP)] = None,
     tx: TxOption = None,
     receiver: Annotated[
-        str | None, typer.Option("--rx", "--receiver", help="The receiver or analyser to read.")
+        list[str] | None,
+        typer.Option("--rx", "--receiver", help="The receiver or analyser to read. Repeat it for an objective."),
     ] = None,
     readings: Annotated[
-        str, typer.Option(help="power, or complex: channels with their phase, of which fewer do.")
-    ] = "power",
+        str | None, typer.Option(help="power (default), or complex: channels with their phase, of which fewer do.")
+    ] = None,
+    objective: Annotated[str | None, typer.Option(help=OBJECTIVE_HELP)] = None,
+    bandwidth_hz: Annotated[float | None, typer.Option(help="The band of an objective over tones: 20e6.")] = None,
+    noise_db: Annotated[
+        float | None, typer.Option(help="For a named objective, in place of the noise that radios measure.")
+    ] = None,
     minimise: Annotated[bool, typer.Option("--minimise", "--minimize", help="Put a null on the receiver.")] = False,
     group: Annotated[str, typer.Option(help="What switches as one: element, column, row, or 2x4 blocks.")] = "element",
     start: Annotated[Path | None, typer.Option(help="An earlier search's folder, to follow a moved receiver.")] = None,
@@ -41,15 +51,21 @@ def search(
     as_json: JsonOption = False,
 ) -> None:
     """Find the panel's best pattern from a few readings, and leave it on the panel."""
+    from calibration.reading_units import MOST_DECIBELS
     from firmware_interface.errors import InputError
+    from firmware_interface.settings import Range
     from testbed.rig import load_rig, open_rig
     from testbed.rig.released_panel import as_begun
     from testbed.store.folders import output_folder
     from testbed.store.run_folder import RunFolder
+    from testbed.surface.objectives.named import objective_named
     from testbed.surface.search import on_rig
     from testbed.surface.search.methods import beside_ours, named_methods, search_method
 
-    given = {"budget": budget, "start": start, "receiver": receiver}
+    given: dict[str, Any] = {"budget": budget, "start": start, "receiver": receiver, "bandwidth_hz": bandwidth_hz}
+    given["objective"] = None if objective is None else objective_named(objective)
+    if noise_db is not None:
+        given["noise_power"] = 10 ** (Range(-MOST_DECIBELS, MOST_DECIBELS).check(noise_db, "--noise-db") / 10)
     options: dict[str, Any] = {"minimise": minimise, "group": group, "readings": readings, "seed": seed}
     options |= {key: value for key, value in given.items() if value is not None}
     if compare:

@@ -1,0 +1,106 @@
+"""What a search with an objective is for: the function, whose powers it gets, and where their noise comes from."""
+
+import msgspec
+import numpy as np
+from numpy.typing import ArrayLike
+
+from calibration.estimates import Real
+from calibration.reading_units import Unit
+from firmware_interface.errors import InputError
+from firmware_interface.layout import PanelLayout
+from testbed.measure import PowerMeter
+from testbed.measure.channel.meter import ChannelMeter
+from testbed.store.own_code import CodeRecord
+from testbed.surface.objectives.named import GivenObjective, Objective, objective_named
+from testbed.surface.objectives.scoring import Scoring, stated_noise
+from testbed.surface.search.budgets import usual_budget
+from testbed.surface.search.metered_channels import MeteredChannels, MeteredPowers
+
+OVER_USUAL_BUDGET = 2
+"""Several channels need more readings than one."""
+
+
+class Aim(msgspec.Struct, frozen=True):
+    """What a search's settings say of its objective. Nothing has to run to read it."""
+
+    name: str
+    unit: str
+    is_band: bool
+    receivers: tuple[str, ...] = ()
+    """Their names, if a rig's meter reads them."""
+    offsets_hz: tuple[float, ...] = ()
+    """Of the tones from the carrier, if a `ChannelMeter` reads a band."""
+    noise_power: tuple[float, ...] | None = None
+    """Linear, if it was stated."""
+    code: CodeRecord | None = None
+    """Of an objective of the user's."""
+
+    def axis_label(self) -> str:
+        return f"{self.name} ({self.unit})" if self.unit else self.name
+
+    def labels(self, count: int) -> list[str]:
+        if self.is_band:
+            return [f"tone {number}" for number in range(1, count + 1)]
+        return list(self.receivers) or [f"receiver {number}" for number in range(1, count + 1)]
+
+
+def objective_budget(layout: PanelLayout, frequency_hz: float) -> int:
+    """The default."""
+    return OVER_USUAL_BUDGET * usual_budget(layout, frequency_hz)
+
+
+def take_aim(
+    measure: object, given: GivenObjective | None, noise_power: ArrayLike | None, unit: Unit, minimise: bool
+) -> tuple[Aim, Scoring] | tuple[None, None]:
+    objective = None if given is None else objective_named(given)
+    stated, meters = stated_noise(noise_power, unit, objective), _meters_of(measure)
+    if objective is None:
+        return None, None
+    if minimise:
+        raise InputError("a search makes the most of its objective, so leave out `minimise` and negate the function")
+    receivers = tuple(name for meter in meters for name in _receivers_of(meter))
+    band = meters[0] if len(meters) == 1 and isinstance(meters[0], ChannelMeter) else None
+    if meters:
+        _check_meter_suits(objective, receivers, reads_band=band is not None)
+    can_measure_noise = bool(meters) and all(name in meters[0].rig.receivers for name in receivers)
+    if objective.needs_noise and stated is None and not can_measure_noise:
+        raise InputError(
+            f"the objective {objective.name} needs the noise power, which only a rig's own meter measures, and only on "
+            "radios: give noise_power in the unit of the readings, or --noise-db on the command line"
+        )
+
+    def noise() -> ArrayLike | None:
+        return stated or (_measured_noise(meters) if can_measure_noise else None)
+
+    is_band = band is not None or objective.over == "tones"
+    offsets_hz = tuple(band.offsets_hz.tolist()) if band else ()
+    code = objective.code.record if objective.code else None
+    aim = Aim(objective.name, objective.unit, is_band, receivers, offsets_hz, stated, code)
+    return aim, Scoring(objective, noise, is_band)
+
+
+def _meters_of(measure: object) -> list[PowerMeter | ChannelMeter]:
+    if isinstance(measure, MeteredChannels | MeteredPowers):
+        return list(measure.meters)
+    return [measure] if isinstance(measure, PowerMeter | ChannelMeter) else []
+
+
+def _receivers_of(meter: PowerMeter | ChannelMeter) -> list[str]:
+    return meter.receivers if isinstance(meter, PowerMeter) else [meter.receiver]
+
+
+def _measured_noise(meters: list[PowerMeter | ChannelMeter]) -> Real:
+    return np.hstack([meter.band_noise_power for meter in meters])
+
+
+def _check_meter_suits(objective: Objective, receivers: tuple[str, ...], reads_band: bool) -> None:
+    if objective.over == "tones" and not reads_band:
+        raise InputError(
+            f"the objective {objective.name} is over the tones of one receiver, and this search reads a power at "
+            f"{' and '.join(receivers)}: name one receiver, and read it with a ChannelMeter"
+        )
+    if objective.over == "receivers" and len(receivers) < 2:
+        raise InputError(
+            f"the objective {objective.name} needs two or more receivers, and this search reads only {receivers[0]}: "
+            "name them all, and add a [receivers.NAME] table to the rig file if it has no other (see docs/rigs.md)"
+        )

@@ -1,0 +1,93 @@
+"""What a search with an objective found: each pattern's score and powers, from fresh readings."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from calibration.estimates import Real, student_95
+from firmware_interface.layout import Pattern
+from testbed.measure.pattern_gain import Gain, estimate_gain
+from testbed.surface.objectives.scoring import Scoring
+from testbed.surface.search.aim import Aim
+from testbed.surface.search.readings import Meter, Reading, Stage, each_power
+
+STAGE_NAMES: dict[Stage, str] = {
+    "found": "Pattern found",
+    "narrowband": "Narrowband choice",
+    "plain": "Plain reflector",
+}
+MOST_RECEIVERS_NAMED = 12
+"""In a summary. The report has them all."""
+NARROWBAND_READINGS = 3
+
+
+class Score(msgspec.Struct, frozen=True):
+    """The objective's value for the mean powers of a pattern's readings."""
+
+    value: float
+    uncertainty: float
+    """Half the width of the 95% interval."""
+    unit: str = ""
+
+    def __str__(self) -> str:
+        if self.unit:
+            digits = 2 if self.uncertainty >= 0.01 else 3
+            return f"{self.value:.{digits}f} ± {max(self.uncertainty, 0.001):.{digits}f} {self.unit}"
+        return f"{self.value:.4g} ± {self.uncertainty:.2g}"
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    pattern: Pattern
+    score: Score
+    powers: Real
+    """Linear, of each receiver or tone: the mean of the readings."""
+    gains: list[Gain]
+    """Of each over the plain reflector."""
+
+
+def read_narrowband(meter: Meter, pattern: Pattern) -> None:
+    """With readings that the method has left over. One alone would give no interval."""
+    if (count := min(meter.left, NARROWBAND_READINGS)) > 1:
+        meter.read_all([pattern] * count, stages=["narrowband"] * count)
+
+
+def measure_scores(readings: Sequence[Reading], scoring: Scoring) -> dict[Stage, Score]:
+    stages = {stage: _powers_in(readings, stage) for stage in STAGE_NAMES}
+    return {stage: _score_of(powers, scoring) for stage, powers in stages.items() if len(powers) > 1}
+
+
+def outcomes_of(readings: Sequence[Reading], scores: dict[Stage, Score]) -> dict[Stage, Outcome]:
+    outcomes, plain = {}, _powers_in(readings, "plain")
+    for stage, score in scores.items():
+        if min(len(powers := _powers_in(readings, stage)), len(plain)) > 1:
+            pattern = next(reading.pattern for reading in readings if reading.stage == stage)
+            highest = np.maximum(powers.max(axis=0), plain.max(axis=0)) + np.finfo(float).tiny
+            gains = list(map(estimate_gain, (powers / highest).T, (plain / highest).T))
+            outcomes[stage] = Outcome(pattern, score, powers.mean(axis=0), gains)
+    return outcomes
+
+
+def described(aim: Aim, outcomes: dict[Stage, Outcome], how: str) -> str:
+    """For a summary. `how` names the method and the readings."""
+    found = outcomes["found"]
+    text = f"{aim.name}: {found.score} (95% interval), {how}. A plain reflector gives {outcomes['plain'].score}"
+    text += f", and the narrowband choice {outcomes['narrowband'].score}." if "narrowband" in outcomes else "."
+    if aim.is_band or len(found.gains) > MOST_RECEIVERS_NAMED:
+        return text
+    gains = zip(aim.labels(len(found.gains)), found.gains, strict=True)
+    return f"{text} Gains over it: {', '.join(f'{label} {gain}' for label, gain in gains)}."
+
+
+def _powers_in(readings: Sequence[Reading], stage: Stage) -> Real:
+    return np.array([each_power(reading) for reading in readings if reading.stage == stage and not reading.fault])
+
+
+def _score_of(powers: Real, scoring: Scoring) -> Score:
+    """The interval is the jackknife's. It is widened by the bias that noise gives a score such as the lowest power."""
+    count, value = len(powers), float(scoring(powers.mean(axis=0)))
+    left_out = scoring(np.array([np.delete(powers, index, axis=0).mean(axis=0) for index in range(count)]))
+    error, bias = np.sqrt((count - 1) * left_out.var()), (count - 1) * (left_out.mean() - value)
+    return Score(value, float(student_95(count - 1) * error + abs(bias)), scoring.objective.unit)
