@@ -10,10 +10,11 @@ from firmware_interface.errors import InputError
 from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern
 from testbed.experiments.axes import NO_PANEL
 from testbed.experiments.point_view import PointView
+from testbed.experiments.settings import Experiment
 from testbed.learn.scenario.classifier import Classifier
 from testbed.learn.scenario.panel_pattern import drawn_pattern
 from testbed.measure import PowerMeter
-from testbed.rig import Rig
+from testbed.rig import Rig, RigSettings
 from testbed.store.own_code import OwnCode
 from testbed.surface.named_patterns import (
     AS_RECORDED,
@@ -26,6 +27,7 @@ from testbed.surface.objectives.named import OBJECTIVES, Objective, objective_na
 from testbed.surface.selector import ProbeSelector
 
 _AIMED_BY_BENCH = ("bench", "search:near-field")
+_KEYS_OF_OBJECTIVES = {"receivers": ("receivers",), "tones": ("bandwidth_hz",), None: ("receivers", "bandwidth_hz")}
 
 
 class PatternRule:
@@ -46,6 +48,9 @@ class PatternRule:
 
     def check(self, layout: PanelLayout, bench: BenchGeometry | None, frequencies_hz: list[float]) -> None:
         """Raise InputError if it does not fit this panel."""
+
+    def check_readers(self, experiment: Experiment, rig: RigSettings) -> None:
+        """Raise InputError if this rig cannot give the readings that it needs."""
 
     def pattern(self, rig: Rig, point: PointView) -> Pattern:
         raise NotImplementedError
@@ -128,9 +133,14 @@ class SearchedForObjective(PatternRule):
     is_chosen = True
 
     def __post_init__(self) -> None:
-        self.keys = {"receivers": ("receivers",), "tones": ("bandwidth_hz",), None: ("receivers", "bandwidth_hz")}[
-            self.objective.over
-        ]
+        self.keys = _KEYS_OF_OBJECTIVES[self.objective.over]
+
+    def check_readers(self, experiment: Experiment, rig: RigSettings) -> None:
+        names = () if self.objective.over == "tones" else experiment.receivers
+        if self.objective.over == "receivers" and len(names or rig.receiver_keys) < 2:
+            raise InputError("it needs two or more receivers: add [receivers.NAME] to the rig file, and to `receivers`")
+        if self.objective.needs_noise and not (rig.receiver_keys and {*names}.isdisjoint(rig.instruments)):
+            raise InputError("it needs the noise power, which an analyser does not tell: give a function of your own")
 
     def choose(self, meter: PowerMeter, point: PointView) -> tuple[Pattern, int]:
         from testbed.surface.search.on_rig import search_rig
@@ -151,7 +161,7 @@ class SearchedForObjective(PatternRule):
 
 def rule_for(label: str, source: PatternSource | OwnCode, seed: int, classifier: Classifier | None) -> PatternRule:
     if isinstance(source, OwnCode):
-        if takes_arguments(source, 1) and not takes_arguments(source, 5):
+        if _is_objective(source):
             return SearchedForObjective(objective_named(source))
         return Searched(source, reads_bench=True) if _is_method(source) else Computed(source)
     if label == NO_PANEL:
@@ -174,6 +184,15 @@ def takes_arguments(code: OwnCode, count: int) -> bool:
     return True
 
 
+def _is_objective(code: OwnCode) -> bool:
+    """The argument's name tells it from a pattern function that lacks one of its two."""
+    try:
+        names = list(inspect.signature(code.function).parameters)
+    except ValueError:  # a compiled function may not tell
+        return False
+    return names[:1] == ["powers"] and takes_arguments(code, 1)
+
+
 def _is_method(code: OwnCode) -> bool:
     if takes_arguments(code, 2):
         return False
@@ -181,5 +200,5 @@ def _is_method(code: OwnCode) -> bool:
         return True
     raise InputError(
         f"the pattern {code.name} has to take (rig, point), or as a search method "
-        "(measure, layout, frequency_hz, budget, rng), or as an objective (powers)"
+        "(measure, layout, frequency_hz, budget, rng), or as an objective one argument named `powers`"
     )

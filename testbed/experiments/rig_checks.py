@@ -119,11 +119,14 @@ def _instrument_calls(job: Job) -> Iterator[tuple[str, str]]:
 
 
 def _check_patterns(job: Job, plan: Plan, values: Values, layout: PanelLayout) -> None:
-    bench = job.bench_at(values) or job.rig_at(values).bench
+    rig, experiment = job.rig_at(values), job.experiment_at(values)
+    bench = job.bench_at(values) or rig.bench
     held_hz = job.experiment.hold.get("frequency_hz")
     for label in job.pattern_labels:
         with naming(f"pattern {label[:40]}"):
-            job.inputs.rule(label).check(layout, bench, plan.axes["frequency_hz"] if held_hz is None else [held_hz])
+            rule = job.inputs.rule(label)
+            rule.check_readers(experiment, rig)
+            rule.check(layout, bench, plan.axes["frequency_hz"] if held_hz is None else [held_hz])
 
 
 def _check_ranges(
