@@ -1,32 +1,39 @@
-"""From roughly found training symbols to the carrier offset, the strongest path and the place of the FFT window."""
+"""From a capture to each training's carrier offset, the strongest path and the place of the FFT window."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import fft
 
 from firmware_interface.samples import IQ
 from testbed.phy.modem.kernels import (
     TINY,
+    Reals,
     Singles,
     add_scaled,
     angle_turns,
     average,
     correlate,
+    inner,
     kernel,
     phasor,
     power,
     rotate,
 )
+from testbed.phy.ofdm.detection import find_training
 from testbed.phy.ofdm.layout import Layout
-from testbed.phy.ofdm.windows import Lock, cut
+from testbed.phy.ofdm.windows import Lock
 
 MAX_OFFSET = 0.16  # turns a sample: 50 ppm of 5.5 GHz at 1.7 MS/s
 _MIN_SCORE = 7.0  # noise scores 1 at each offset tried, and a clean burst nearly 1 for each subcarrier
 _FINE_BINS = 4  # to a subcarrier, in the search for the offset
 _FINE_DELAYS = 2  # to a sample, in the impulse response
 _ECHO_OVER_FLOOR = 6.0  # noise passes it at one delay in 400
+_USUAL_LEAD = 0.375  # of the prefix: enough for a pulse's early tail, and more for echoes that are below the noise
 _WEAKEST = 1e-6  # a burst's level beside the capture's peak, below which single precision could overflow
+_BATCH = 32  # candidates that share each call of the FFT
 
 
 class Acquirer:
@@ -40,58 +47,75 @@ class Acquirer:
         spare_band = (1 - layout.used / layout.subcarriers) / 2
         self._most_turns = math.ceil(max(MAX_OFFSET, spare_band) * layout.symbol_samples)
 
-    def lock(self, iq: IQ, peak: float, start: int, turn: float) -> Lock | None:
-        """From a candidate of `find_training`. None if it is not this layout's training."""
+    def locks(self, iq: IQ, peak: float) -> Iterator[Lock]:
+        """To each of this layout's trainings in `iq`, in order. `peak` is the largest I or Q."""
+        length, symbols = self._layout.symbol_samples, self._layout.training_symbols
+        starts, turns = find_training(iq, 1 / peak, length, symbols - 1)
+        for first in range(0, len(starts), _BATCH):
+            yield from self._lock(iq, peak, starts[first : first + _BATCH], turns[first : first + _BATCH])
+
+    def _lock(self, iq: IQ, peak: float, starts: NDArray[np.int64], turns: Reals) -> Iterator[Lock]:
         layout, size, length = self._layout, self._layout.subcarriers, self._layout.symbol_samples
-        lead = layout.prefix // 2
-        mix = _levelling(iq[start + length // 2 : start + layout.training_symbols * length], peak)
-        lock = Lock(float(start), turn / length, float(lead), mix)
-        windows, _ = cut(iq, lock, layout, layout.training_symbols, mix[None])
-        folded = np.zeros(_FINE_BINS * size, np.complex64)
-        turn += _fold(windows[0], layout.training_signs, folded[:size])
-        whole_turns, score = _whole_turns(fft.fft(folded), self._steps, length, self._most_turns)
-        if score < _MIN_SCORE:
-            return None
-        offset = (turn + whole_turns) / length
-        _shift(folded[:size], lock.offset - offset)
-        response = fft.ifft(fft.fft(folded[:size]) * self._matched, _FINE_DELAYS * size)
-        delay, best_lead = _place_window(response, layout.prefix)
-        return Lock(start + (delay - lead + size / 2) % size - size / 2, offset, best_lead, mix)
+        folded, mixes = np.zeros((len(starts), size), np.complex64), np.zeros((len(starts), 3), np.complex64)
+        _fold(iq, peak, starts, turns, layout.training_signs, layout.prefix, layout.centre, folded, mixes)
+        spectra, scores = fft.fft(folded, _FINE_BINS * size), np.empty(len(starts))
+        _add_whole_turns(spectra, self._steps, length, self._most_turns, turns, scores, folded)
+        responses = fft.ifft(fft.fft(folded) * self._matched, _FINE_DELAYS * size)
+        for start, turn, score, response, mix in zip(
+            starts.tolist(), turns.tolist(), scores.tolist(), responses, mixes, strict=True
+        ):
+            if score >= _MIN_SCORE:
+                delay, lead = _place_window(response, layout.prefix)
+                delay = (delay - layout.prefix // 2 + size / 2) % size - size / 2
+                yield Lock(start + delay, turn / length, lead, mix)
 
 
 @kernel
-def _levelling(samples: IQ, peak: float) -> IQ:
-    """The `Lock.mix` that gives these samples zero mean and unit power."""
-    mean, energy = average(samples), np.float32(0)
-    for index in range(len(samples)):
-        energy += power((samples[index] - mean) * np.float32(1 / peak))
-    scale = 1 / (peak * (math.sqrt(energy / len(samples)) + _WEAKEST))
-    mix = np.zeros(3, np.complex64)
-    mix[0], mix[2] = scale, -scale * mean
-    return mix
+def _fold(
+    iq: IQ,
+    peak: float,
+    starts: NDArray[np.int64],
+    turns: Reals,
+    signs: Singles,
+    prefix: int,
+    centre: int,
+    folded: IQ,
+    mixes: IQ,
+) -> None:
+    """Add each candidate's training symbols up in phase, with half a prefix of lead. Refine its turn; set its mix."""
+    size = folded.shape[1]
+    length, windows = size + prefix, np.empty((len(signs), size), np.complex64)
+    for candidate in range(len(starts)):
+        samples = iq[starts[candidate] + prefix - prefix // 2 :]
+        mean = average(samples[: len(signs) * length - prefix])
+        for symbol in range(len(signs)):
+            source, weight = samples[symbol * length :], signs[symbol] * np.float32(1 / peak)
+            for index in range(size):
+                windows[symbol, index] = (source[index] - mean) * weight
+        flat = windows.reshape(-1)
+        scale = 1 / (math.sqrt(correlate(flat, flat).real / len(flat)) + _WEAKEST)
+        mixes[candidate, 0], mixes[candidate, 2] = scale / peak, -scale / peak * mean
+        turn, lag = turns[candidate], 1
+        while lag < len(signs) - 1:  # each lag resolves the next one's ambiguity
+            total = correlate(flat[lag * size :], flat[: len(flat) - lag * size])
+            turn += angle_turns(complex(total * phasor(np.float32(-turn * lag)))) / lag
+            lag *= 2
+        for symbol in range(len(signs)):
+            add_scaled(folded[candidate], np.complex64(scale * phasor(np.float32(-turn * symbol))), windows[symbol])
+        rotate(folded[candidate], 0.0, centre / size - turn / length)
+        turns[candidate] = turn
 
 
 @kernel
-def _fold(windows: IQ, signs: Singles, folded: IQ) -> float:
-    """Add the training symbols up in phase. Returns the carrier's turn in a symbol, found over ever longer lags."""
-    turn, lag = 0.0, 1
-    while lag < len(signs) - 1:
-        total = np.complex64(0)
-        for symbol in range(lag, len(signs)):
-            total += correlate(windows[symbol], windows[symbol - lag]) * signs[symbol] * signs[symbol - lag]
-        turn += angle_turns(complex(total * phasor(np.float32(-turn * lag)))) / lag
-        lag *= 2
-    for symbol in range(len(signs)):
-        add_scaled(folded, signs[symbol] * phasor(np.float32(-turn * symbol)), windows[symbol])
-    return turn
+def _add_whole_turns(spectra: IQ, steps: IQ, length: int, most: int, turns: Reals, scores: Reals, folded: IQ) -> None:
+    """Complete each candidate's turn, take it off `folded`, and score it."""
+    for candidate in range(len(turns)):
+        whole_turns, scores[candidate] = _whole_turns(spectra[candidate], steps, length, most)
+        turns[candidate] += whole_turns
+        rotate(folded[candidate], 0.0, -whole_turns / length)
 
 
-@kernel
-def _shift(samples: IQ, turns_a_sample: float) -> None:
-    rotate(samples, 0.0, turns_a_sample)
-
-
-@kernel
+@inner
 def _whole_turns(spectrum: IQ, steps: IQ, length: int, most: int) -> tuple[int, float]:
     """The carrier's whole turns in a symbol of `length` samples, and their score.
 
@@ -133,11 +157,11 @@ def _place_window(response: IQ, prefix: int) -> tuple[float, float]:
     floor = 0.0
     for index in range(count // 4):  # echoes come late, so the earliest quarter holds only noise
         floor += powers[index] / (count // 4)
-    # A path interferes in proportion to its power and to how far it lies outside the prefix. Where several places
-    # are as good, the strongest path goes a quarter into the prefix, which leaves room for echoes below the noise.
+    # A path interferes in proportion to its power and to how far it lies outside the prefix. Where several leads
+    # are as good, the usual one wins.
     costs = np.empty(prefix + 1, np.float64)
     for lead in range(prefix + 1):
-        costs[lead] = floor * abs(lead - prefix / 4) / (prefix + 1)
+        costs[lead] = floor * abs(lead - _USUAL_LEAD * prefix) / (prefix + 1)
     for index in range(count):
         if powers[index] > _ECHO_OVER_FLOOR * floor:
             for lead in range(prefix + 1):

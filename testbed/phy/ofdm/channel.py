@@ -1,8 +1,11 @@
 """The channel and the noise of each subcarrier, from the known cells alone, so that no decision can bias them."""
 
 import math
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import fft
 
 from firmware_interface.samples import IQ
@@ -17,17 +20,31 @@ _OUTLIER_SIGMAS = 5.0
 _DEEPEST_FADE = 0.01  # the SNR below which a subcarrier is amplified no further
 
 
-def smoothing_basis(centre: int) -> Singles:
+class ChannelFit(NamedTuple):
+    channel: IQ
+    """For each column of the grid."""
+    noise: Singles
+    snr: float
+    """The subcarriers' signal over their noise, each summed."""
+
+
+@cache
+def _smoothing_basis(centre: int) -> Singles:
     """Cosines over neighbouring subcarriers, one in each row. Row n stands for paths of a delay that grows with n."""
     size = math.ceil(centre / math.ceil(centre / _PIECE))
     return np.ascontiguousarray(fft.dct(np.eye(size), norm="ortho", axis=0), np.float32)
 
 
+def fit_channel(grid: IQ, known: IQ, centre: int) -> ChannelFit:
+    """`known` has unit size where it is not zero."""
+    channel, noise = np.zeros(grid.shape[1], np.complex64), np.zeros(grid.shape[1], np.float32)
+    return ChannelFit(channel, noise, _fit_channel(grid, known, centre, _smoothing_basis(centre), channel, noise))
+
+
 @kernel
-def fit_channel(grid: IQ, known: IQ, centre: int, basis: Singles) -> tuple[IQ, Singles, float]:
-    """The channel and noise of each column, and the mean SNR. `known` has unit size where it is not zero."""
-    size = grid.shape[1]
-    channel, counts, noise = np.zeros(size, np.complex64), np.zeros(size, np.float32), np.zeros(size, np.float32)
+def _fit_channel(grid: IQ, known: IQ, centre: int, basis: Singles, channel: IQ, noise: Singles) -> float:
+    size = len(channel)
+    counts = np.zeros(size, np.float32)
     for symbol in range(len(grid)):
         row, sent = grid[symbol], known[symbol]
         for column in range(size):
@@ -48,7 +65,7 @@ def fit_channel(grid: IQ, known: IQ, centre: int, basis: Singles) -> tuple[IQ, S
             cells += counts[column] / (2 * centre)
     typical = _pool_noise(noise, cells - 1, total_noise / (2 * centre))
     _smooth(channel, typical / cells, centre, basis)
-    return channel, noise, max(signal / total_noise, MIN_NOISE)
+    return max(signal / total_noise, MIN_NOISE)
 
 
 @inner
@@ -116,20 +133,30 @@ def inverse(gain: np.complex64, noise: np.float32) -> np.complex64:
 
 
 @kernel
-def equalise(grid: IQ, cover: IQ, cells: Cells, channel: IQ, noise: Singles) -> tuple[IQ, Singles]:
-    """What was sent in `cells`, which ascend, and the variance of each one's error."""
+def equalise(
+    grid: IQ, cover: IQ, cells: Cells, channel: IQ, noise: Singles, factors: Singles, symbols: IQ, variances: Singles
+) -> None:
+    """Fill in what was sent in `cells`, which ascend, and each one's variance. `factors` scale each symbol's noise."""
     size = len(channel)
     inverses, column_variances = np.empty(size, np.complex64), np.empty(size, np.float32)
     for column in range(size):
         inverses[column] = inverse(channel[column], noise[column])
         column_variances[column] = 1 / max(power(channel[column]) / noise[column], _DEEPEST_FADE)
-    symbols, variances = np.empty(len(cells), np.complex64), np.empty(len(cells), np.float32)
-    flat_grid, flat_cover, row_start = grid.reshape(-1), cover.reshape(-1), 0
+    flat_grid, flat_cover, symbol = grid.reshape(-1), cover.reshape(-1), 0
     for index in range(len(cells)):
         cell = cells[index]
-        while cell >= row_start + size:
-            row_start += size
-        column = np.uint64(cell - row_start)
+        while cell >= (symbol + 1) * size:
+            symbol += 1
+        column = np.uint64(cell - symbol * size)
         symbols[index] = flat_grid[cell] * flat_cover[cell].conjugate() * inverses[column]
-        variances[index] = column_variances[column]
-    return symbols, variances
+        variances[index] = column_variances[column] * factors[np.uint64(symbol)]
+
+
+@kernel
+def by_subcarrier(
+    channel: IQ, noise: Singles, columns: NDArray[np.int64], gain: float, scaled: IQ, snr_db: Singles
+) -> None:
+    """Fill in the channel times `gain`, and the SNR, of these columns."""
+    for index, column in enumerate(columns):
+        scaled[index] = channel[column] * gain
+        snr_db[index] = 10 * math.log10(max(power(channel[column]) / noise[column], np.float32(MIN_NOISE)))

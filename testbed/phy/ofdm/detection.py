@@ -8,6 +8,7 @@ zero, so DC and tones cancel. On noise or payload of any level the score is expo
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from firmware_interface.samples import IQ
 from testbed.phy.modem.kernels import TINY, Reals, angle_turns, average, inner, kernel, power
@@ -19,8 +20,8 @@ _BLOCKS = 10  # to a symbol
 @inner
 def _block_sums(iq: IQ, scale: float, length: int) -> IQ:
     """The products' sums, from those of the second symbol of `length` samples with the first."""
-    symbols = -(-len(iq) // length)
-    sums = np.zeros((symbols - 1) * _BLOCKS, np.complex64)
+    symbols = len(iq) // length
+    sums = np.empty(max(symbols - 1, 0) * _BLOCKS, np.complex64)
     before, after, products = (
         np.zeros(length, np.complex64),
         np.zeros(length, np.complex64),
@@ -29,14 +30,14 @@ def _block_sums(iq: IQ, scale: float, length: int) -> IQ:
     for symbol in range(symbols):
         source = iq[symbol * length : (symbol + 1) * length]
         mean = average(source)
-        for index in range(len(source)):
+        for index in range(length):
             after[index] = (source[index] - mean) * np.float32(scale)
         for index in range(length):
             products[index] = after[index] * before[index].conjugate()
         before, after = after, before
         for block in range(_BLOCKS if symbol else 0):
             total, energy = np.complex64(0), np.float32(TINY)
-            for index in range(block * length // _BLOCKS, min((block + 1) * length // _BLOCKS, len(source))):
+            for index in range(block * length // _BLOCKS, (block + 1) * length // _BLOCKS):
                 total += products[np.uint64(index)]
                 energy += power(products[np.uint64(index)])
             sums[(symbol - 1) * _BLOCKS + block] = total * (np.float32(1) / math.sqrt(energy))
@@ -44,8 +45,8 @@ def _block_sums(iq: IQ, scale: float, length: int) -> IQ:
 
 
 @kernel
-def find_training(iq: IQ, scale: float, length: int, steps: int) -> Reals:
-    """(candidates, 2): roughly the first sample, and the carrier's turn in a symbol of `length` samples, modulo 1.
+def find_training(iq: IQ, scale: float, length: int, steps: int) -> tuple[NDArray[np.int64], Reals]:
+    """Of each candidate, roughly the first sample, and the carrier's turn in a symbol of `length` samples, modulo 1.
 
     `scale` brings the capture's peak near 1. There are `steps` + 1 training symbols.
     """
@@ -64,7 +65,7 @@ def find_training(iq: IQ, scale: float, length: int, steps: int) -> Reals:
             sums[index] -= later[index]
         stride *= 2
     reach = (steps + 1) * _BLOCKS
-    candidates = np.empty((len(sums) // reach + 1, 2), np.float64)
+    starts, turns = np.empty(len(sums) // reach + 1, np.int64), np.empty(len(sums) // reach + 1, np.float64)
     found, best, best_index = 0, np.float32(0), -reach
     for index in range(count):
         score = power(sums[index])
@@ -75,8 +76,5 @@ def find_training(iq: IQ, scale: float, length: int, steps: int) -> Reals:
         elif score <= best:  # a sidelobe
             continue
         best, best_index = score, index
-        candidates[found - 1, 0], candidates[found - 1, 1] = (
-            index * length // _BLOCKS,
-            angle_turns(complex(sums[index])),
-        )
-    return candidates[:found]
+        starts[found - 1], turns[found - 1] = index * length // _BLOCKS, angle_turns(complex(sums[index]))
+    return starts[:found], turns[:found]

@@ -3,14 +3,20 @@
 The transmitter's leakage needs no fit: it falls on the empty subcarrier.
 """
 
+import math
+
 import numpy as np
 
 from firmware_interface.samples import IQ
-from testbed.phy.modem.kernels import Singles, correlate, kernel
-from testbed.phy.ofdm.channel import inverse
+from testbed.phy.modem.kernels import Singles, correlate, inner, kernel, power
+from testbed.phy.ofdm.channel import ChannelFit, inverse
 
-# The weights' precision before they are measured: an image is near -26 dB, and DC may be as strong as the burst.
-_PRIORS = np.diag([400.0, 1.0, 400.0])
+_RECEIVED, _RX_IMAGE, _DC, _TX_IMAGE = range(4)
+_IMAGE_SPREAD = 0.1  # of an image's amplitude before it is measured; DC may be as strong as the burst
+_EVIDENCE = 4.0  # the energy that an image must explain to be believed, in units of the noise
+# Without a carrier offset or echoes the two images look alike, and a fit to the noise between them would make both
+# large. So the second counts only if it differs from the first by this many times the noise.
+_DISTINCT = 10.0
 
 
 def with_receiver_terms(mix: IQ) -> IQ:
@@ -19,28 +25,66 @@ def with_receiver_terms(mix: IQ) -> IQ:
     return np.array([mix, [0, scale, constant.conjugate()], [0, 0, 1]], np.complex64)
 
 
-def fit_impairments(grids: IQ, mixes: IQ, known: IQ, channel: IQ, noise: Singles, centre: int) -> tuple[IQ, complex]:
+def fit_impairments(grids: IQ, mixes: IQ, known: IQ, fit: ChannelFit, centre: int) -> tuple[IQ, complex]:
     """The mix without the receiver's image and DC, and the transmitter's image. `mixes` made `grids`."""
-    products = _products(grids, known, channel, noise, centre)
-    rx_image, dc, tx_image = np.linalg.solve(products[1:, 1:] + _PRIORS, products[1:, 0]).tolist()
-    return mixes[0] - rx_image * mixes[1] - dc * mixes[2], tx_image
+    rx_image, dc, tx_image = _fit_terms(grids, known, fit.channel, fit.noise, centre)
+    return np.array([1, -rx_image, -dc], np.complex64) @ mixes, tx_image
 
 
 @kernel
+def _fit_terms(grids: IQ, known: IQ, channel: IQ, noise: Singles, centre: int) -> tuple[complex, complex, complex]:
+    """Least squares, taking in one term at a time."""
+    products = _products(grids, known, channel, noise, centre)
+    products[_DC, _DC] += 1
+    products[_RX_IMAGE, _RX_IMAGE] += 1 / _IMAGE_SPREAD**2
+    products[_TX_IMAGE, _TX_IMAGE] += 1 / _IMAGE_SPREAD**2
+    _eliminate(products, np.int64(_DC))
+    first, second = np.int64(_RX_IMAGE), np.int64(_TX_IMAGE)
+    if _evidence(products, second) > _evidence(products, first):
+        first, second = second, first
+    for term, least_energy in ((first, 0.0), (second, _DISTINCT * 2 * centre * grids.shape[1])):
+        if _evidence(products, term) > _EVIDENCE and products[term, term].real > least_energy:
+            _eliminate(products, term)
+        else:
+            products[term, _RECEIVED] = products[term, first] = products[term, second] = 0
+    return products[_RX_IMAGE, _RECEIVED], products[_DC, _RECEIVED], products[_TX_IMAGE, _RECEIVED]
+
+
+@inner
+def _evidence(products: IQ, term: int) -> float:
+    return float(power(products[term, _RECEIVED]) / products[term, term].real)
+
+
+@inner
+def _eliminate(products: IQ, term: int) -> None:
+    """A step of Gauss-Jordan elimination, after which the terms taken in have their weights in the first column."""
+    scale = 1 / products[term, term].real
+    for column in range(4):
+        products[term, column] *= scale
+    for row in range(4):
+        share = products[row, term] * (row != term)
+        for column in range(4):
+            products[row, column] -= share * products[term, column]
+
+
+@inner
 def _products(grids: IQ, known: IQ, channel: IQ, noise: Singles, centre: int) -> IQ:
     """(4, 4): between the three grids and the transmitter's image, each less what the channel could explain."""
     symbols, width = grids.shape[1], 2 * centre + 1
     terms, means = np.empty((4, symbols, width), np.complex64), np.empty(width, np.complex64)
+    weights = np.empty(width, np.float32)
+    for column in range(width):
+        weights[column] = 1 / math.sqrt(noise[column])
     for symbol in range(symbols):
         for column in range(width):
-            terms[3, symbol, column] = channel[column] * known[symbol, width - 1 - column].conjugate()
+            terms[_TX_IMAGE, symbol, column] = channel[column] * known[symbol, width - 1 - column].conjugate()
     for term in range(4):
         means[:] = 0
         for symbol in range(symbols):
             row, sent = terms[term, symbol], known[symbol]
-            source = grids[term, symbol] if term < 3 else row
+            source = grids[term, symbol] if term != _TX_IMAGE else row
             for column in range(width):
-                row[column] = source[column] * sent[column].conjugate() * (np.float32(1) / np.sqrt(noise[column]))
+                row[column] = source[column] * sent[column].conjugate() * weights[column]
                 means[column] += row[column] * np.float32(1 / symbols)
         for symbol in range(symbols):
             row = terms[term, symbol]

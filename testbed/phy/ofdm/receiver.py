@@ -8,16 +8,16 @@ import numpy as np
 
 from firmware_interface.samples import IQ
 from testbed.phy.modem.framing import WORD_SYMBOLS, word_code
-from testbed.phy.modem.kernels import TINY, Reals, Singles, peak
+from testbed.phy.modem.kernels import Reals, peak
 from testbed.phy.modem.loss_risk import risk_in_white_noise
 from testbed.phy.modem.waveform import Burst, LinkFormat
 from testbed.phy.ofdm.acquisition import Acquirer
-from testbed.phy.ofdm.channel import equalise, fit_channel, smoothing_basis
-from testbed.phy.ofdm.detection import find_training
+from testbed.phy.ofdm.channel import ChannelFit, by_subcarrier, equalise, fit_channel
 from testbed.phy.ofdm.header import read_header, write_header
 from testbed.phy.ofdm.impairments import fit_impairments, remove_tx_image, with_receiver_terms
+from testbed.phy.ofdm.interference import find_struck
 from testbed.phy.ofdm.layout import Layout
-from testbed.phy.ofdm.tracking import MAX_CLOCK_ERROR, Tracker
+from testbed.phy.ofdm.tracking import MAX_CLOCK_ERROR, Tracker, with_decisions
 from testbed.phy.ofdm.windows import Lock, grids, turn_back
 
 _MIN_HEADER_MATCH = 0.6  # the best words match random cells by about 0.4
@@ -25,7 +25,6 @@ _MIN_WORD_ENERGY = 2.0  # over the noise: no header is read below it, and noise 
 _FIRST_SPAN_SAMPLES = 8192  # in which 100 ppm turn the outermost subcarrier by a third of a turn
 _SPAN_GROWTH = 4
 _WORTH_DECIDING = 0.025  # the phase error that the pilots leave, as a share of the noise: 0.1 dB
-_DECISION_PASSES = 2
 _SPARE_SAMPLES = 1.5  # by which a window may overhang the capture, for rounding
 
 
@@ -36,26 +35,24 @@ class Opening(msgspec.Struct, frozen=True):
     payload_cells: int
     loss_risk: float
     tx_image: complex
-    channel: IQ
-    noise: Singles
-    snr: float
+    known: IQ
+    """What they sent."""
+    fit: ChannelFit
 
 
 class Receiver:
     """For one layout. It keeps nothing between calls."""
 
     def __init__(self, layout: Layout) -> None:
-        self._layout, self._acquirer, self._basis = layout, Acquirer(layout), smoothing_basis(layout.centre)
+        self._layout, self._acquirer = layout, Acquirer(layout)
         self._opening_plan = layout.plan(layout.opening_symbols)
 
     def bursts(self, iq: IQ, link: LinkFormat) -> Iterator[Burst]:
-        layout, highest = self._layout, peak(iq)
+        layout = self._layout
         offsets_hz = (layout.columns - layout.centre) * (link.sample_rate_hz / layout.subcarriers)
-        for start, turn in find_training(iq, 1 / highest, layout.symbol_samples, layout.training_symbols - 1).tolist():
-            lock = self._acquirer.lock(iq, highest, int(start), turn)
-            if lock is None or (opening := self._read_opening(iq, lock, link)) is None:
-                continue
-            if burst := self._read_payload(iq, lock, opening, link, offsets_hz):
+        for lock in self._acquirer.locks(iq, peak(iq)):
+            opening = self._read_opening(iq, lock, link)
+            if opening and (burst := self._read_payload(iq, lock, opening, link, offsets_hz)):
                 yield burst
 
     def _read_opening(self, iq: IQ, lock: Lock, link: LinkFormat) -> Opening | None:
@@ -63,68 +60,72 @@ class Receiver:
         if lock.window_start(0, layout) < -_SPARE_SAMPLES:
             return None
         mixes = with_receiver_terms(lock.mix)
-        terms = grids(iq, lock, layout, layout.opening_symbols, mixes)
+        terms, late = grids(iq, lock, layout, layout.opening_symbols, mixes)
         grid, known = terms[0], plan.known[: layout.opening_symbols].copy()
-        channel, noise, snr = fit_channel(grid[: layout.training_symbols], known, centre, self._basis)
-        tracker = Tracker(grid, lock, layout)
-        tracker.follow(known, channel, noise, snr)
-        header, match, word_energy = read_header(grid, plan.cover, plan.header_cells, channel, noise, word_code())
-        if match < _MIN_HEADER_MATCH or word_energy < _MIN_WORD_ENERGY:
+        tracker = Tracker(grid, late, lock, layout)
+        fit = fit_channel(grid[: layout.training_symbols], known, centre)
+        tracker.follow(known, fit)
+        header, match, energy = read_header(grid, plan.cover, plan.header_cells, fit.channel, fit.noise, word_code())
+        if match < _MIN_HEADER_MATCH or energy < _MIN_WORD_ENERGY:
             return None
         if (payload_cells := link.payload_symbols(header)) is None:
             return None
 
         write_header(header, word_code(), plan.header_cells, plan.cover, known)
-        tracker.follow(known, channel, noise, snr)
-        channel, noise, snr = fit_channel(grid, known, centre, self._basis)
-        for term in terms[1:]:
-            turn_back(term, tracker.phases, tracker.late, centre)
-        lock.mix, tx_image = fit_impairments(terms, mixes, known, channel, noise, centre)
+        tracker.follow(known, fit)
+        fit = fit_channel(grid, known, centre)
+        for term in (1, 2):
+            turn_back(terms[term], tracker.phases, tracker.late, centre)
+        lock.mix, tx_image = fit_impairments(terms, mixes, known, fit, centre)
         lock.offset += tracker.offset_left()
-        loss_risk = risk_in_white_noise(WORD_SYMBOLS / word_energy)
-        return Opening(header, payload_cells, loss_risk, tx_image, channel, noise, snr)
+        return Opening(header, payload_cells, risk_in_white_noise(WORD_SYMBOLS / energy), tx_image, known, fit)
 
     def _read_payload(self, iq: IQ, lock: Lock, opening: Opening, link: LinkFormat, offsets_hz: Reals) -> Burst | None:
-        layout, centre = self._layout, self._layout.centre
+        layout, centre, fit = self._layout, self._layout.centre, opening.fit
         count = layout.burst_symbols(opening.payload_cells)
         if self._overhang(iq, lock, count) > 2 * MAX_CLOCK_ERROR * count * layout.symbol_samples + _SPARE_SAMPLES:
             return None
         plan = layout.plan(count)
         known, cells = plan.known[:count].copy(), plan.payload_cells[: opening.payload_cells]
-        write_header(opening.header, word_code(), plan.header_cells, plan.cover, known)
+        known[: layout.opening_symbols] = opening.known
         for span in self._spans(count):
-            (grid,) = grids(iq, lock, layout, span, lock.mix[None])
-            tracker = Tracker(grid, lock, layout)
-            tracker.follow(known, opening.channel, opening.noise, opening.snr)
+            terms, late = grids(iq, lock, layout, span, lock.mix[None])
+            grid, offset = terms[0], lock.offset
+            tracker = Tracker(grid, late, lock, layout)
+            tracker.follow(known, fit)
             lock.offset += tracker.offset_left()
         if self._overhang(iq, lock, count) > _SPARE_SAMPLES:
             return None
+        if opening.tx_image:
+            remove_tx_image(grid, opening.tx_image, fit.channel, fit.noise, centre)
 
-        remove_tx_image(grid, opening.tx_image, opening.channel, opening.noise, centre)
-        channel, noise, snr = fit_channel(grid, known, centre, self._basis)
-        symbols, variances = equalise(grid, plan.cover, cells, channel, noise)
-        if tracker.phase_variance * snr > _WORTH_DECIDING:
-            expected = known.copy()
-            for _ in range(_DECISION_PASSES):
-                link.decider.decide(symbols, 1 / snr)
-                expected.put(cells, symbols * plan.cover.take(cells))
-                tracker.follow(expected, channel, noise, snr, decided=True)
-                channel, noise, snr = fit_channel(grid, known, centre, self._basis)
-                symbols, variances = equalise(grid, plan.cover, cells, channel, noise)
+        factors, mean_factor = np.full(count, 1, np.float32), 1.0
+        if find_struck(grid, known, fit.channel, fit.noise, layout.opening_symbols, factors):
+            known[factors > 1], mean_factor = 0, float(factors.mean())
+            tracker.follow(known, fit)
+        symbols, variances = np.empty(len(cells), np.complex64), np.empty(len(cells), np.float32)
+        if tracker.phase_variance * fit.snr > _WORTH_DECIDING:
+            fit = fit_channel(grid, known, centre)
+            equalise(grid, plan.cover, cells, fit.channel, fit.noise, factors, symbols, variances)
+            link.decider.decide(symbols, 1 / fit.snr)
+            tracker.follow(with_decisions(known, plan.cover, cells, symbols, factors), fit, decided=True)
+        fit = fit_channel(grid, known, centre)
+        equalise(grid, plan.cover, cells, fit.channel, fit.noise, factors, symbols, variances)
 
-        channel, noise = channel.take(layout.columns), noise.take(layout.columns)
+        channel, snr_db = np.empty(layout.used, np.complex64), np.empty(layout.used, np.float32)
         sent_level = link.rms_level * math.sqrt(layout.subcarriers / layout.used)
+        by_subcarrier(fit.channel, fit.noise, layout.columns, 1 / (lock.mix.item(0).real * sent_level), channel, snr_db)
         return Burst(
             opening.header,
             symbols,
             variances,
             round(lock.start),
-            cfo_hz=lock.offset * link.sample_rate_hz,
-            snr_db=10 * math.log10(snr),
+            cfo_hz=(offset + tracker.offset_left()) * link.sample_rate_hz,
+            snr_db=10 * math.log10(fit.snr / mean_factor),
             loss_risk=opening.loss_risk,
             subcarrier_offsets_hz=offsets_hz,
-            channel=channel / (lock.mix.item(0) * sent_level),
-            subcarrier_snr_db=10 * np.log10(abs(channel) ** 2 / noise + TINY),
+            channel=channel,
+            subcarrier_snr_db=snr_db,
         )
 
     def _spans(self, count: int) -> Iterator[int]:

@@ -5,9 +5,10 @@ import math
 import numpy as np
 
 from firmware_interface.samples import IQ
-from testbed.phy.modem.kernels import TINY, TURN, Reals, Singles, angle_turns, kernel, phasor, power
+from testbed.phy.modem.kernels import TINY, TURN, Reals, Singles, angle_turns, clear, inner, kernel, phasor, power
 from testbed.phy.modem.smoothing import MEASURED, SMOOTHED, TIME, TRACK_ROWS, VARIANCE, filter_angle, smooth_angle
-from testbed.phy.ofdm.layout import Layout
+from testbed.phy.ofdm.channel import ChannelFit
+from testbed.phy.ofdm.layout import Cells, Layout
 from testbed.phy.ofdm.windows import Lock, turn_back
 
 MAX_CLOCK_ERROR = 250e-6
@@ -18,45 +19,76 @@ _RATE_WANDER = 1e-18  # of that offset, in turns a sample, in each sample
 _LEAST_WANDER = 1e-10
 _WANDER_FACTOR = 4.0
 _WANDER_STEPS = 11
+_HOPELESS_COST = 4.0  # above the best so far, which more wander will not beat
+_USUAL_MISFIT = 2.5  # times the noise, which four pilots pass by chance once in 200 symbols
 _MAX_PASSES = 6
 _SETTLED = 0.01  # the error, as a share of the noise, that a move of the delays may leave for want of another pass
+_LEAST_SETTLING_SNR = 10.0  # a large move falls short in any noise, since the fit takes its angles for small
 
 
 class Tracker:
-    """Straightens one grid in place, and keeps the sum of what it took off."""
+    """Straightens one grid in place. Its windows began `late` by so many samples."""
 
-    def __init__(self, grid: IQ, lock: Lock, layout: Layout) -> None:
-        self._grid, self._lock, self._layout = grid, lock, layout
-        self.phases, self.late = np.zeros(len(grid)), np.zeros(len(grid))
-        self._wander = 0.0
+    def __init__(self, grid: IQ, late: Reals, lock: Lock, layout: Layout) -> None:
+        self._grid, self._lock, self._layout, self._wander = grid, lock, layout, 0.0
+        self.phases, self.late = np.zeros(len(grid)), late
+        """All that has been taken off each symbol, as `turn_back` takes it."""
         self.phase_variance = 0.0
         """What is left in each symbol, in radians²."""
+        turn_back(grid, self.phases, late, layout.centre)
 
-    def follow(self, expected: IQ, channel: IQ, noise: Singles, snr: float, decided: bool = False) -> None:
-        """Line the grid up with `channel` times `expected`, which is zero where nothing is known.
+    def follow(self, expected: IQ, fit: ChannelFit, decided: bool = False) -> None:
+        """Line the grid up with the channel times `expected`, which is zero where nothing is known.
 
         Decisions follow the noise, so with `decided` the phase noise stays as the pilots showed it.
         """
-        lock, centre, length = self._lock, self._layout.centre, self._layout.symbol_samples
-        for _ in range(_MAX_PASSES):
-            phases, late = np.empty(len(self.phases)), np.empty(len(self.phases))
-            sums = _measure(self._grid, expected, channel, noise, centre)
-            self._wander, self.phase_variance = _smooth_phases(
-                sums, self.phases, self._wander if decided else 0.0, length, phases
-            )
-            first, stretch = _fit_delays(sums, phases, len(channel), length, lock.clock_error, late)
-            lock.start, lock.clock_error = lock.start - first, lock.clock_error - stretch
-            turn_back(self._grid, phases, late, centre)
-            self.phases += phases
-            self.late += late
-            # A slope across the band disturbs the phases that were measured with it, by about a tenth of its size.
-            edge_radians = TURN * stretch * length * len(late) * centre / len(channel)
-            if (edge_radians / 10) ** 2 * max(snr, 10) < _SETTLED:
-                break
+        lock, layout, wander = self._lock, self._layout, self._wander if decided else 0.0
+        sooner, lock.clock_error, self._wander, self.phase_variance = _follow(
+            self._grid, expected, *fit, layout.centre, layout.symbol_samples, lock.clock_error, wander,
+            self.phases, self.late,
+        )  # fmt: skip
+        lock.start -= sooner
 
     def offset_left(self) -> float:
         """The carrier offset that the phases show, in turns a sample."""
         return (self.phases.item(-1) - self.phases.item(0)) / ((len(self.phases) - 1) * self._layout.symbol_samples)
+
+
+@kernel
+def with_decisions(known: IQ, cover: IQ, cells: Cells, decided: IQ, factors: Singles) -> IQ:
+    """A copy of `known` that also has what was `decided` in `cells`, but for symbols whose noise has a factor."""
+    expected = known.copy()
+    flat, flat_cover = expected.reshape(-1), cover.reshape(-1)
+    for index in range(len(cells)):
+        flat[cells[index]] = decided[index] * flat_cover[cells[index]]
+    for symbol in range(len(expected)):
+        if factors[symbol] > 1:
+            clear(expected[symbol])
+    return expected
+
+
+@kernel
+def _follow(
+    grid: IQ, expected: IQ, channel: IQ, noise: Singles, snr: float, centre: int, length: int, clock_error: float,
+    given_wander: float, all_phases: Reals, all_late: Reals,
+) -> tuple[float, float, float, float]:  # fmt: skip
+    """Returns how much sooner the burst began, the clock error, and what `_smooth_phases` does."""
+    phases, late = np.empty(len(grid), np.float64), np.empty(len(grid), np.float64)
+    sooner = wander = phase_variance = 0.0
+    for _ in range(_MAX_PASSES):
+        sums = _measure(grid, expected, channel, noise, centre)
+        wander, phase_variance = _smooth_phases(sums, all_phases, given_wander, length, phases)
+        first, stretch = _fit_delays(sums, phases, len(channel), length, clock_error, late)
+        sooner, clock_error = sooner + first, clock_error - stretch
+        turn_back(grid, phases, late, centre)
+        for symbol in range(len(grid)):
+            all_phases[symbol] += phases[symbol]
+            all_late[symbol] += late[symbol]
+        # A slope across the band disturbs the phases that were measured with it, by about a tenth of its size.
+        disturbance = 0.1 * TURN * stretch * length * len(grid) * centre / len(channel)
+        if disturbance * disturbance * max(snr, _LEAST_SETTLING_SNR) < _SETTLED:
+            break
+    return sooner, clock_error, wander, phase_variance
 
 
 # What `_measure` sums over each symbol, by row. A cell's match is what arrived times the conjugate of what was
@@ -64,17 +96,19 @@ class Tracker:
 _MATCH, _WEIGHT, _LEVERED_MATCH, _INERTIA = range(4)
 
 
-@kernel
+@inner
 def _measure(grid: IQ, expected: IQ, channel: IQ, noise: Singles, centre: int) -> IQ:
     size = len(channel)
-    matched, snrs = np.empty(size, np.complex64), np.empty(size, np.float32)
+    matched, snrs, precisions = np.empty(size, np.complex64), np.empty(size, np.float32), np.empty(size, np.float32)
     for column in range(size):
-        matched[column] = channel[column].conjugate() * (np.float32(1) / noise[column])
-        snrs[column] = power(channel[column]) / noise[column]
+        precisions[column] = 1 / noise[column]
+        matched[column] = channel[column].conjugate() * precisions[column]
+        snrs[column] = power(channel[column]) * precisions[column]
     sums = np.empty((4, len(grid)), np.complex128)
     for symbol in range(len(grid)):
         row, sent = grid[symbol], expected[symbol]
         real = imaginary = levered_real = levered_imaginary = weight = moment = inertia = np.float32(0)
+        energy = count = np.float32(0)
         for column in range(size):
             match = row[column] * sent[column].conjugate() * matched[column]
             subcarrier, snr = np.float32(np.int32(column - centre)), power(sent[column]) * snrs[column]
@@ -82,14 +116,19 @@ def _measure(grid: IQ, expected: IQ, channel: IQ, noise: Singles, centre: int) -
             levered_real += subcarrier * match.real
             levered_imaginary += subcarrier * match.imag
             weight, moment, inertia = weight + snr, moment + subcarrier * snr, inertia + subcarrier * subcarrier * snr
+            counts = np.float32(snr > 0)
+            energy, count = energy + counts * power(row[column]) * precisions[column], count + counts
         total, mean = complex(float(real), float(imaginary)), moment / (weight + TINY)
-        sums[_MATCH, symbol], sums[_WEIGHT, symbol] = total, weight
-        sums[_LEVERED_MATCH, symbol] = complex(levered_real, levered_imaginary) - mean * total
-        sums[_INERTIA, symbol] = max(inertia - mean * moment, 0.0)
+        # A symbol that no phase makes fit, as under interference, is trusted only as far as it does.
+        misfit = float(energy) + weight - 2 * math.sqrt(power(total))
+        trust = _USUAL_MISFIT * count / max(misfit, _USUAL_MISFIT * count + TINY)
+        sums[_MATCH, symbol], sums[_WEIGHT, symbol] = trust * total, trust * weight
+        sums[_LEVERED_MATCH, symbol] = trust * (complex(levered_real, levered_imaginary) - mean * total)
+        sums[_INERTIA, symbol] = trust * max(inertia - mean * moment, 0.0)
     return sums
 
 
-@kernel
+@inner
 def _smooth_phases(sums: IQ, taken: Reals, wander: float, length: int, phases: Reals) -> tuple[float, float]:
     """Fill `phases` with what is left after those `taken`. Returns the wander a symbol and the phases' variance.
 
@@ -98,26 +137,30 @@ def _smooth_phases(sums: IQ, taken: Reals, wander: float, length: int, phases: R
     track, rate_wander = np.empty((TRACK_ROWS, len(phases)), np.float64), _RATE_WANDER * length * length * length
     for symbol in range(len(phases)):
         match = sums[_MATCH, symbol]
-        # A match that noise has made small says little, and one that interference has made large says no more.
-        weight = min(abs(match), 2 * sums[_WEIGHT, symbol].real)
+        weight = math.sqrt(power(match))  # a match that noise has made small says little about the phase
         track[TIME, symbol], track[MEASURED, symbol] = symbol, taken[symbol] + angle_turns(match)
         track[VARIANCE, symbol] = 1 / (2 * TURN * TURN * weight + 1e-9)
     if not wander:
-        least_cost = 1e300
-        for step in range(_WANDER_STEPS):
-            tried = _LEAST_WANDER * length * _WANDER_FACTOR**step
+        tried, least_cost = _LEAST_WANDER * length, 1e300
+        for _ in range(_WANDER_STEPS):
             cost = filter_angle(track, tried, _RATE_VARIANCE, rate_wander)
             if cost < least_cost:
                 wander, least_cost = tried, cost
+            elif cost > least_cost + _HOPELESS_COST:
+                break
+            tried *= _WANDER_FACTOR
     filter_angle(track, wander, _RATE_VARIANCE, rate_wander)
     smooth_angle(track)
     for symbol in range(len(phases)):
         phases[symbol] = track[SMOOTHED, symbol] - taken[symbol]
-    variance = 1 / (2 * TURN * TURN * sums[_WEIGHT, len(phases) - 1].real + 1e-9)
+    weight = 0.0  # of a symbol that has only its pilots
+    for symbol in range(len(phases) // 2, len(phases)):
+        weight += sums[_WEIGHT, symbol].real / (len(phases) - len(phases) // 2)
+    variance = 1 / (2 * TURN * TURN * weight + 1e-9)
     return wander, TURN * TURN * variance / math.sqrt(1 + 4 * variance / (wander + TINY))
 
 
-@kernel
+@inner
 def _fit_delays(
     sums: IQ, phases: Reals, size: int, length: int, clock_error: float, late: Reals
 ) -> tuple[float, float]:

@@ -32,17 +32,11 @@ class Lock:
         return self.start + layout.prefix - self.lead + symbol * layout.symbol_samples * (1 + self.clock_error)
 
 
-def cut(iq: IQ, lock: Lock, layout: Layout, symbols: int, mixes: IQ) -> tuple[IQ, Reals]:
-    """The windows, (mixes, symbols, subcarriers), without the carrier offset, and by how many samples each is late."""
+def grids(iq: IQ, lock: Lock, layout: Layout, symbols: int, mixes: IQ) -> tuple[IQ, Reals]:
+    """A grid for each mix, (mixes, symbols, subcarriers), and how many samples after its prefix each window began."""
     windows, late = np.empty((len(mixes), symbols, layout.subcarriers), np.complex64), np.empty(symbols)
     first, period = lock.window_start(0, layout), layout.symbol_samples * (1 + lock.clock_error)
     _cut(iq, mixes, first, period, lock.offset, layout.centre, lock.lead, windows, late)
-    return windows, late
-
-
-def grids(iq: IQ, lock: Lock, layout: Layout, symbols: int, mixes: IQ) -> IQ:
-    """(mixes, symbols, subcarriers): a grid for each mix, as if every window lay just after its prefix."""
-    windows, late = cut(iq, lock, layout, symbols, mixes)
     size, moved = layout.subcarriers, None
     if abs(lock.clock_error) * layout.centre > _LEAST_STRETCH:
         # The clock moves each subcarrier off its bin. The spectrum's derivative brings it back.
@@ -52,9 +46,7 @@ def grids(iq: IQ, lock: Lock, layout: Layout, symbols: int, mixes: IQ) -> IQ:
     spectra: IQ = fft.fft(windows, norm="ortho", overwrite_x=True)
     if moved is not None:
         spectra += moved
-    for grid in spectra:
-        turn_back(grid, np.zeros(symbols), late, layout.centre)
-    return spectra
+    return spectra, late
 
 
 @kernel
