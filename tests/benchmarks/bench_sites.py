@@ -46,7 +46,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--table")
     parser.add_argument("--trials", type=int, default=200)
-    parser.add_argument("--seed", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=2000)
     options = parser.parse_args()
     cases = {name: partial(drawn_sites, **table) for name, table in DRAWN.items()}
     if options.table:
@@ -56,9 +56,12 @@ if __name__ == "__main__":
     for name, tables in cases.items():
         rng = np.random.default_rng(options.seed)
         result = mean_of(trial(*tables(rng), INVERSE_PENALTIES) for _ in range(options.trials))
+        # The accuracy on a few measured sites is too rough to stand for the truth.
+        held = f"interval held {result.interval_held:.1%}, " if name in DRAWN else ""
         print(
             f"{name}: {result.accuracy:.1%} right, cross-validated {result.cross_validated:.1%}, mean probability "
-            f"{result.probability:.1%}, interval held {result.interval_held:.1%}, log loss {result.log_loss:.3f}, "
-            f"logistic regression {result.regression_log_loss.min():.3f} with the best penalty",
+            f"{result.probability:.1%}, {held}log loss {result.log_loss:.3f}, "
+            f"logistic regression {result.regression_log_loss.min():.3f} with the best penalty, "
+            f"of {result.regression_log_loss.round(3)}",
             flush=True,
         )

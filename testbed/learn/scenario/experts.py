@@ -8,6 +8,7 @@ from sklearn.neural_network import MLPClassifier
 from testbed.learn.scenario.classifier import Array, Mixtures, Network, Scaling
 
 _HIDDEN_UNITS = 16
+_COEFFICIENT_VARIANCE = 2.0  # expected of the logistic regression's, for features of unit variance
 _ROWS_PER_WEIGHT = 2  # with fewer, the perceptron adds nothing to the other two
 _LINEAR_KNEE = 1e4  # times the largest value: asinh is then straight to a part in 1e8
 
@@ -57,7 +58,8 @@ def _fit_gaussian(rows: Array, shares: Array, blur: float) -> tuple[Array, Array
 
 
 def _fit_mixture(rows: Array, components: int, blur: float, seed: int) -> tuple[Array, Array, Array]:
-    mixture = GaussianMixture(components, reg_covar=blur, tol=3e-3, random_state=seed).fit(rows)
+    mixture = GaussianMixture(components, reg_covar=blur, tol=3e-3, init_params="k-means++", random_state=seed)
+    mixture.fit(rows)
     return mixture.weights_, mixture.means_, mixture.covariances_
 
 
@@ -73,7 +75,7 @@ def fit_networks(scaled: Array, classes: Array, shares: Array, with_perceptron: 
     """
     counts = np.bincount(classes, shares)
     balanced = shares * counts.mean() / counts[classes]
-    linear = LogisticRegression().fit(scaled, classes, balanced)
+    linear = LogisticRegression(C=_COEFFICIENT_VARIANCE).fit(scaled, classes, balanced)
     networks = [_network([linear.coef_.T], [linear.intercept_])]
     if with_perceptron:
         perceptron = MLPClassifier((_HIDDEN_UNITS,), "tanh", solver="lbfgs", alpha=1.0, max_iter=80, random_state=seed)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import minimize
+from scipy.special import expit
 from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
@@ -40,7 +41,9 @@ _UNKNOWN_RATE = 0.001
 _AMPLE_GROUPS = 1500  # in each class: half of them train nearly as good a model as all, so two folds are enough
 _ROWS_PER_COMPONENT = 5  # for each feature
 _MIXTURES_WEIGHT = 0.25  # expected before any evidence. The networks, which are harder to overfit, share the rest
-_WEIGHT_DEVIATION = 0.3  # of each weight about its expected value, before any evidence
+_WEIGHT_SCALE = 0.15  # of Student's t about each expected weight
+_WEIGHT_FREEDOM = 3  # its long tails give way to clear evidence, as for classes that no straight line parts
+_USEFUL_ODDS = 3.0  # that the features tell the classes apart at all, before any evidence
 _LARGEST_WEIGHT = 1.5  # classes that never overlap in the table would raise the weights without end
 _DRIFT_DB = 0.5
 _DRIFT_OF_SPREAD = 0.005
@@ -246,20 +249,24 @@ def _calibrate(opinions: Array, classes: Array, prior: Array, shares: Array) -> 
     """The experts' most probable weights, given the held-out rows: a temperature and a choice of model in one.
 
     Each row is evidence only for its share, so a few sites cannot move the weights far from their expected values.
+    They are then lowered by the chance that the features tell nothing, and did better than guessing by luck.
     """
     networks = len(opinions) - 1
     expected = np.array([_MIXTURES_WEIGHT, *[(1 - _MIXTURES_WEIGHT) / networks] * networks])
     evidence = shares * (prior * shares.sum() / np.bincount(classes, shares))[classes]
-    truth = np.eye(len(prior))[classes]
+    truth, squared_width = np.eye(len(prior))[classes], _WEIGHT_FREEDOM * _WEIGHT_SCALE**2
 
     def cost_and_gradient(weights: Array) -> tuple[float, Array]:
         log_probabilities = blend(opinions, weights, np.log(prior))
-        offsets = (weights - expected) / _WEIGHT_DEVIATION
-        cost = offsets @ offsets / 2 - np.vecdot(log_probabilities, truth) @ evidence
+        offsets = weights - expected
+        spreads = 1 + offsets**2 / squared_width
+        cost = (_WEIGHT_FREEDOM + 1) / 2 * np.log(spreads).sum() - np.vecdot(log_probabilities, truth) @ evidence
         errors = (np.exp(log_probabilities) - truth) * evidence[:, None]
-        return cost, offsets / _WEIGHT_DEVIATION + np.tensordot(opinions, errors)
+        return cost, (_WEIGHT_FREEDOM + 1) * offsets / (squared_width * spreads) + np.tensordot(opinions, errors)
 
-    return minimize(cost_and_gradient, expected, jac=True, bounds=[(0, _LARGEST_WEIGHT)] * len(expected)).x
+    best = minimize(cost_and_gradient, expected, jac=True, bounds=[(0, _LARGEST_WEIGHT)] * len(expected))
+    cost_of_guessing = -np.log(prior)[classes] @ evidence
+    return best.x * expit(cost_of_guessing - best.fun + np.log(_USEFUL_ODDS))
 
 
 def _novelty_limit(novelty: Array, group: Array) -> float:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 
 from testbed.learn.scenario.training import train_classifier
 
@@ -47,7 +48,6 @@ def trial(train, test, inverse_penalties=(0.1,)):
     names = [f"x{index}" for index in range(train.values.shape[1])]
     training = train_classifier(train.values, train.classes.astype(str), names, train.sites)
     predictions = training.classifier.predict_rows(test.values)
-    truth = np.arange(len(test.classes)), test.classes
     accuracy = np.mean(predictions.choices == test.classes)
     low, high = training.accuracy_interval
 
@@ -55,13 +55,13 @@ def trial(train, test, inverse_penalties=(0.1,)):
     regression_losses = []
     for inverse_penalty in inverse_penalties:
         regression = LogisticRegression(C=inverse_penalty).fit((train.values - mean) / deviation, train.classes)
-        regression_losses.append(-np.log(regression.predict_proba((test.values - mean) / deviation)[truth]).mean())
+        regression_losses.append(log_loss(test.classes, regression.predict_proba((test.values - mean) / deviation)))
     return Trial(
         cross_validated=training.accuracy,
         probability=predictions.probabilities.max(axis=1).mean(),
         accuracy=accuracy,
         interval_held=low <= accuracy <= high,
-        log_loss=-predictions.log_probabilities[truth].mean(),
+        log_loss=log_loss(test.classes, predictions.probabilities),
         regression_log_loss=np.array(regression_losses),
     )
 
