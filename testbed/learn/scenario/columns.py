@@ -17,6 +17,8 @@ LABEL_COLUMNS = ("label", "class", "scenario", "room", "nlos", "los")
 GROUP_COLUMNS = ("group", "site", "site_id", "link", "link_id")
 PATTERN_COLUMN = "sent_pattern_hex"
 
+_WHOLE_NUMBER_AS_FLOAT = re.compile(r"-?\d+[.,]0+|-?\d([.,]\d+)?[eE]\+\d\d")
+_MISSING = re.compile(r"nan|#?n/a|#(div/0|value|ref|num)!|#name\?", re.IGNORECASE)
 _DISTANCE = re.compile(r"(^|_)(distance|dist|d[23]d)(_|$)|^(d|range)$|_k?m$")
 _BOOKKEEPING = re.compile(
     r"(^|_)(label|class|target|id|idx|index|timestamp|seed|unnamed)(_|$)|^(row|line|time|time_s|date|no|nr)$"
@@ -29,13 +31,17 @@ def first_present(table: Table, names: Sequence[str]) -> str | None:
 
 
 def label_key(label: str) -> str:
-    """The same for "RMa LoS", "rma-los." and "rma_los"."""
+    """The same for "RMa LoS", "rma-los." and "rma_los", and for "1" and "1.0"."""
+    if _WHOLE_NUMBER_AS_FLOAT.fullmatch(label):
+        return f"{float(label.replace(',', '.')):.17g}"
     return re.sub(r"(?<=\w)[\s_-]+(?=\w)", "_", unicodedata.normalize("NFKC", label).casefold()).rstrip(".")
 
 
 def read_labels(table: Table, name: str) -> list[str]:
     """A column of class or group names. Spellings with one `label_key` become the commonest of them."""
     labels = table.texts(name)
+    if missing := set(filter(_MISSING.fullmatch, set(labels))):
+        table.refuse_any(np.array([label in missing for label in labels]), name, "stands for a missing value")
     commonest: dict[str, str] = {}
     spelling = {label: commonest.setdefault(label_key(label), label) for label, _ in Counter(labels).most_common()}
     return [spelling[label] for label in labels]

@@ -23,13 +23,23 @@ def count_numbers(cells: Iterable[str]) -> int:
     return sum(bool(_NUMBER.fullmatch(cell)) and cell.count(",") * cell.count(".") < 4 for cell in cells)
 
 
-def find_decimal_mark(cells: Iterable[str], separator: str) -> str:
-    """Numbers like 1,234 could be either, so the others decide. Failing those, semicolons imply a decimal comma."""
+def find_decimal_mark(cells: Iterable[str], separator: str) -> tuple[str, bool]:
+    """The mark, and whether it is certain.
+
+    Numbers like 1,234 could be either, so the others decide. Failing those, semicolons imply a decimal comma.
+    """
     numbers = [cell for cell in cells if _NUMBER.fullmatch(cell) and ("," in cell or "." in cell)]
     marks = [max(".,", key=cell.rfind) for cell in numbers if not _COULD_BE_THOUSANDS.fullmatch(cell)]
     if marks:
-        return mode(marks)
-    return "," if separator == ";" and any("," in cell for cell in numbers) else "."
+        return mode(marks), True
+    return "," if separator == ";" and any("," in cell for cell in numbers) else ".", separator == ","
+
+
+def reads_as_grouped_thousands(cells: Iterable[str]) -> bool:
+    """Whether a column holds both plain whole numbers and ones like 3.521, and nothing else."""
+    filled = set(cells) - {""}
+    marked = {cell for cell in filled if not cell.lstrip("-+−").isdecimal()}
+    return 0 < len(marked) < len(filled) and all(map(_COULD_BE_THOUSANDS.fullmatch, marked))
 
 
 def parse_number(cell: str, decimal_mark: str) -> float:

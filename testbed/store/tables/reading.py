@@ -70,8 +70,8 @@ def _parse(path: Path, lines: Iterator[str]) -> Table:
             raise InputError(f"{path} has over {MAX_TABLE_CELLS} cells, the limit for a table: split it")
     if not any(map(len, blocks)):
         raise InputError(f"{path} has a header in row {header_row} but no data rows under it")
-    decimal_mark = find_decimal_mark(chain.from_iterable(samples[separator][header_row:]), separator)
-    return Table(path, names, blocks, np.concatenate(row_numbers), header_row, decimal_mark)
+    decimal_mark, is_certain = find_decimal_mark(chain.from_iterable(samples[separator][header_row:]), separator)
+    return Table(path, names, blocks, np.concatenate(row_numbers), header_row, decimal_mark, is_certain)
 
 
 def _rows(lines: Iterable[str], separator: str) -> Any:
@@ -80,7 +80,8 @@ def _rows(lines: Iterable[str], separator: str) -> Any:
 
 def _table_likeness(rows: list[list[str]]) -> tuple[bool, int]:
     """The right separator splits most rows, and leaves the most cells that are numbers."""
-    whole_cells = (cell for row in rows for cell in row if " " not in cell)  # "2 110" may be two cells' halves
+    # "2 110" may be two cells' halves, and "2," a cell with its separator.
+    whole_cells = (cell for row in rows for cell in row if " " not in cell and not cell.endswith(","))
     return 2 * sum(len(row) > 1 for row in rows) > sum(map(bool, rows)), count_numbers(whole_cells)
 
 

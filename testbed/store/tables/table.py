@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firmware_interface.errors import InputError
-from testbed.store.tables.cells import column_name, count_numbers, parse_number, unguarded
+from testbed.store.tables.cells import column_name, count_numbers, parse_number, reads_as_grouped_thousands, unguarded
 
 _SAMPLE_ROWS = 200
 
@@ -28,6 +28,7 @@ class Table:
     """Where each data row is in the file, as a spreadsheet counts from 1."""
     header_row: int
     decimal_mark: str
+    decimal_mark_is_certain: bool
 
     def __len__(self) -> int:
         return len(self.row_numbers)
@@ -54,6 +55,9 @@ class Table:
         values = np.empty((len(self), len(names)))
         for index, name in enumerate(names):
             cells = self._column(name)
+            if not self.decimal_mark_is_certain and reads_as_grouped_thousands(cells.tolist()):
+                marked = np.strings.find(cells, self.decimal_mark) >= 0
+                self.refuse_any(marked, name, "may have grouped thousands or decimals (save numbers without grouping)")
             if self.decimal_mark == ",":  # a point is then no decimal mark, so it must not convert as one
                 cells = np.strings.replace(np.strings.replace(cells, ".", "?"), ",", ".")
             try:
@@ -64,14 +68,14 @@ class Table:
             if allow_empty:
                 bad &= cells != ""
             style = "comma" if self.decimal_mark == "," else "point"
-            self._refuse_any(bad, name, f"is not a finite number with a decimal {style}")
+            self.refuse_any(bad, name, f"is not a finite number with a decimal {style}")
         return values
 
     def texts(self, name: str, allow_empty: bool = False) -> list[str]:
         cells = self._column(name)
-        self._refuse_any(np.strings.find(cells, "\ufffd") >= 0, name, "is not UTF-8 text (save the file as CSV UTF-8)")
+        self.refuse_any(np.strings.find(cells, "\ufffd") >= 0, name, "is not UTF-8 text (save the file as CSV UTF-8)")
         if not allow_empty:
-            self._refuse_any(cells == "", name, "is empty")
+            self.refuse_any(cells == "", name, "is empty")
         texts = cells.tolist()
         clean = {text: unguarded(unicodedata.normalize("NFC", text)) for text in set(texts)}
         return [clean[text] for text in texts]
@@ -86,7 +90,8 @@ class Table:
         index = self.names.index(name)
         return np.concatenate([block[:, index] for block in self.blocks])
 
-    def _refuse_any(self, bad: NDArray[np.bool_], name: str, fault: str) -> None:
+    def refuse_any(self, bad: NDArray[np.bool_], name: str, fault: str) -> None:
+        """Raise an InputError that names the column's first `bad` cell, and says that it has this `fault`."""
         if bad.any():
             cell, others = self._column(name)[bad.argmax()], bad.sum() - 1
             problem = f"{cell[:40]!r} {fault}" if cell else "the cell is empty"

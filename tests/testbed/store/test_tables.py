@@ -152,3 +152,21 @@ testbed.store.tables.append_rows(pathlib.Path("t.csv"), "a", [["long" * 9]])
 
 def test_spaces_between_numbers_with_decimal_commas_separate_them(read):
     assert read("ds pl k\n45,2 110,3 3,1\n46,5 120,0 2,5\n").numbers(["pl"])[:, 0].tolist() == [110.3, 120]
+
+
+@pytest.mark.parametrize("text", ["a;b\n310;1\n3.521;2\n", "a;b\n310;1\n3,521;2\n", "a\tb\n310\t1\n3.521\t2\n"])
+def test_thousands_that_could_be_decimals_are_refused(tmp_path, text):
+    (tmp_path / "table.csv").write_text(text)
+    with pytest.raises(InputError, match=r"row 3, column a: '3.521' may have grouped thousands"):
+        read_table(tmp_path / "table.csv").numbers(["a"])
+
+
+@pytest.mark.parametrize("text", ["a;b\n2.000;1\n3.521;2\n", "a;b\n2;1.5\n3.521;2\n", "a,b\n2,1\n3.521,2\n"])
+def test_three_decimals_are_read_where_nothing_speaks_for_thousands(tmp_path, text):
+    (tmp_path / "table.csv").write_text(text)
+    assert read_table(tmp_path / "table.csv").numbers(["a"])[:, 0].tolist() == [2, 3.521]
+
+
+def test_a_space_after_each_comma_is_no_separator(tmp_path):
+    (tmp_path / "table.csv").write_text("site, Rise time (ns), peak\npos 1, 2.5, 7\npos 2, 3.5, 8\n")
+    assert read_table(tmp_path / "table.csv").numbers(["rise_time_ns", "peak"]).tolist() == [[2.5, 7], [3.5, 8]]

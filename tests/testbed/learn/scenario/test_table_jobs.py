@@ -181,3 +181,12 @@ def test_a_column_of_mostly_text_is_left_out_by_a_cell_that_is_text(tmp_path):
     write_table(tmp_path / "rooms.csv", {"level": [1.5, 2.5, 2.0], "rise": ["10.32", "n/a", "n/a"]})
     _, ignored = choose_features(read_table(tmp_path / "rooms.csv"), ["a", "a", "b"], [])
     assert ignored == {"rise": "not numbers, such as 'n/a' in row 3"}
+
+
+def test_a_numbered_class_is_one_however_it_is_written_and_a_missing_one_is_named(tmp_path):
+    (tmp_path / "t.csv").write_text("nlos,site\n1,1.1\n1,1.10\n1.0,2\n1.000e+00,2\n0,2\n")
+    table = read_table(tmp_path / "t.csv")
+    assert read_labels(table, "nlos") == list("11110") and len(set(read_labels(table, "site"))) == 3
+    (tmp_path / "t.csv").write_text("nlos,level\n1,2\nNaN,3\n")
+    with pytest.raises(InputError, match="row 3, column nlos: 'NaN' stands for a missing value"):
+        read_labels(read_table(tmp_path / "t.csv"), "nlos")
