@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from firmware_interface.errors import InputError
 from testbed.learn.links.coded_assessment import HIGHEST_ESN0_DB, rough_threshold_db
-from testbed.learn.links.networks import Channel, as_rails, as_symbols, unit_power
+from testbed.learn.links.networks import Channel, as_rails, as_symbols, constellation, cross_entropies, unit_power
 from testbed.learn.links.optimiser import Adam
 from testbed.phy.codes import Code
 from testbed.phy.models.soft_bits import bit_members, scatter
@@ -27,8 +27,9 @@ _STRIDE = 0.06
 _NOISE_PACE = 0.03
 """Slow enough to average the loss over some tens of batches."""
 _LEAST_SIGMA, _MOST_SIGMA = 1e-3, 30.0
+_MOST_DRAWING_STEPS = 3000
 _OPENING = 0.3
-"""The share of end-to-end training in which the networks find their feet."""
+"""The share of end-to-end training that passes before the noise may move."""
 _JITTER = 0.01
 """Added to each start, since a symmetry of the start would otherwise hold for ever."""
 
@@ -74,17 +75,27 @@ class BitwiseLoss:
     sigma: float
     wanted_loss: float | None
     """If given, the noise moves to where the loss is this. A channel moves the threshold of the code."""
-    guide: Tensor | None
-    """Points that an encoder is drawn to at first. From a random start, its labels would stay tangled."""
 
-    def __call__(self, decoder: nn.Module, points: Tensor, arriving: Tensor, messages: Tensor, done: float) -> Tensor:
-        loss = bit_cross_entropies(decoder(arriving + self.sigma * torch.randn_like(arriving)), messages).mean()
-        if done >= _OPENING:
-            if self.wanted_loss is not None:
-                self.sigma = _nearer_to_loss(self.sigma, loss.item(), self.wanted_loss)
-        elif self.guide is not None:
-            loss = loss + (1 - done / _OPENING) * (points - self.guide).square().sum(1).mean() / self.sigma**2
+    def __call__(self, decoder: nn.Module, arriving: Tensor, messages: Tensor, done: float) -> Tensor:
+        received = arriving + self.sigma * torch.randn_like(arriving)
+        loss = bit_cross_entropies(decoder(received), messages).mean()
+        # The bits' loss fixes only sums of scores, and would let the decoder drop whole messages. So the decoder alone
+        # also gets the gradient of the messages' loss, whose best scores are the best for the bits too.
+        of_messages = cross_entropies(decoder(received.detach()), messages).mean()
+        loss = loss + (of_messages - of_messages.detach())
+        if self.wanted_loss is not None and done >= _OPENING:
+            self.sigma = _nearer_to_loss(self.sigma, loss.item(), self.wanted_loss)
         return loss
+
+
+def draw_towards(encoder: nn.Module, rails: Tensor, learning_rate: float) -> None:
+    """Bring a user's encoder near the shaped points. From a random start, its labels would stay tangled."""
+    optimiser, bits = Adam(encoder.train().parameters()), len(rails).bit_length() - 1
+    for _ in range(_MOST_DRAWING_STEPS):
+        distance = (constellation(encoder, bits, rails.device) - rails).square().mean()
+        if not (distance.requires_grad and distance > _JITTER**2):
+            break
+        optimiser.descend(distance, learning_rate)
 
 
 def shape_for_code(

@@ -8,8 +8,9 @@ from testbed.learn.links.curves import curve_rows
 from testbed.learn.links.impairments import Impairments
 from testbed.learn.links.report import TrainingRecord, write_training_report
 from testbed.learn.links.training import train_model
-from testbed.phy.codes import Code, load_code
+from testbed.phy.codes import Code
 from testbed.phy.models.link_model import LinkModel
+from testbed.phy.modem.coding import code_name, load_optional_code
 from testbed.store.progress import Progress, no_progress
 from testbed.store.run_folder import RunFolder
 
@@ -30,9 +31,8 @@ def train_into_folder(
 ) -> tuple[LinkModel, Assessment, Path]:
     """`train_model`, which takes the `options`. Also returns the model's assessment and its report's path."""
     settings = {"bits": bits, "uses": uses, "seed": seed, "channel": channel, **options}
-    if code is not None:
-        code = load_code(code)
-        settings["code"] = code.name
+    if (code := load_optional_code(code)) is not None:
+        settings["code"] = code_name(code)
     with RunFolder.open(out, "train", settings, name=f"learned-{bits}x{uses}", parent="models") as folder:
         if folder.get("digest"):  # an earlier start was stopped while it counted errors
             model = LinkModel.from_folder(folder.path)

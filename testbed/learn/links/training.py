@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from firmware_interface.errors import InputError, RisTestbedError, check_whole_number
-from testbed.learn.links.bitwise import BitwiseLoss, bearable_loss, scatter_of, shape_for_code
+from testbed.learn.links.bitwise import BitwiseLoss, bearable_loss, draw_towards, scatter_of, shape_for_code
 from testbed.learn.links.compiling import compile_model
 from testbed.learn.links.networks import (
     HIDDEN_UNITS,
@@ -26,9 +26,10 @@ from testbed.learn.links.networks import (
 from testbed.learn.links.optimiser import Adam
 from testbed.learn.links.rare_errors import esn0_db_at, longest_noise, noise_weights, sigma_at, spread_noise
 from testbed.learn.links.shaping import shape_constellation
-from testbed.phy.codes import Code, load_code
+from testbed.phy.codes import Code
 from testbed.phy.models.error_rate import check_esn0_db, check_seed
 from testbed.phy.models.link_model import LinkModel, check_size
+from testbed.phy.modem.coding import code_name, load_optional_code
 from testbed.store.progress import Progress, no_progress
 
 _BATCH = 1024
@@ -74,7 +75,7 @@ def train_model(
     if learning_rate is not None and not 0 < learning_rate < math.inf:
         raise InputError(f"learning_rate must be above 0, not {learning_rate!r}")
     bits, uses, seed, target = int(bits), int(uses), int(seed), checked_device(device)
-    code = None if code is None else load_code(code)
+    code = load_optional_code(code)
     given_sigma = None if esn0_db is None else sigma_at(esn0_db)
 
     with seeded(seed, target), nullcontext() if own_networks else one_thread():
@@ -109,7 +110,9 @@ def train_model(
             objective = _MessageLoss(sigma, _ANNEALING_DB if own_networks else 0)
         else:
             follows_code = channel is not None and esn0_db is None
-            objective = BitwiseLoss(sigma, wanted_loss if follows_code else None, None if encoder is None else rails)
+            objective = BitwiseLoss(sigma, wanted_loss if follows_code else None)
+            if encoder is not None:
+                draw_towards(encoder, rails, rate)
         loss = _descend(*networks, bits, channel, objective, steps, rate, target, progress) if steps else None
         record = {
             "seed": seed,
@@ -123,7 +126,7 @@ def train_model(
         }
         noise = None
         if code is not None:
-            record = {"code": code.name} | {key: value for key, value in record.items() if value is not None}
+            record = {"code": code_name(code)} | {key: value for key, value in record.items() if value is not None}
             noise = 2 * objective.sigma**2 + scatter_of(channel, constellation(networks[0].eval(), bits, target))
         name = name or f"learned-{bits}x{uses}"
         return compile_model(
@@ -138,7 +141,7 @@ class _MessageLoss:
     sigma: float
     annealing_db: float
 
-    def __call__(self, decoder: nn.Module, points: Tensor, arriving: Tensor, messages: Tensor, done: float) -> Tensor:
+    def __call__(self, decoder: nn.Module, arriving: Tensor, messages: Tensor, done: float) -> Tensor:
         sigma = self.sigma * 10 ** (self.annealing_db * max(1 - done / 0.7, 0) / 20)
         count, width = arriving.shape
         noise, lengths = spread_noise(count, width, longest_noise(sigma, width), arriving.device)
@@ -162,9 +165,8 @@ def _descend(
     for step in range(steps):
         done = step / steps
         messages = torch.randperm(_BATCH, device=device) % 2**bits
-        points = constellation(encoder, bits, device)
-        sent = points.index_select(0, messages)
-        loss = objective(decoder, points, sent if channel is None else channel(sent), messages, done)
+        sent = constellation(encoder, bits, device).index_select(0, messages)
+        loss = objective(decoder, sent if channel is None else channel(sent), messages, done)
         losses.append(loss.item())
         if not math.isfinite(losses[-1]):
             raise TrainingDiverged(

@@ -54,7 +54,7 @@ class LdpcCode(Code):
     @property
     def name(self) -> str:
         usual = self.iterations == LdpcCode.iterations
-        return f"ldpc-{self.nominal_rate}" if usual else f"ldpc-{self.nominal_rate} ({self.iterations} iterations)"
+        return f"ldpc-{self.nominal_rate}" if usual else f"ldpc-{self.nominal_rate}(iterations={self.iterations})"
 
     @property
     def rate(self) -> float:
