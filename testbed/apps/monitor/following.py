@@ -17,6 +17,7 @@ from testbed.rig.nodes.messages import decoder
 from testbed.store.marker import MARKER_FILE
 from testbed.store.own_csv import count_rows
 from testbed.store.rows import RESULTS_FILE, waiting_files
+from testbed.store.run_folder import RunFolder
 from testbed.store.run_record import RunRecord
 
 LOOK_INTERVAL_S = 0.1
@@ -94,7 +95,12 @@ class Follower:
             text = "The command has ended" if has_shown else f"Waiting for a run in {self._folder}"
             view.update(self._snapshot, Status("waiting", text))
             return
-        record, done = _read_record(self._folder, _stamp(self._folder / MARKER_FILE)), self._finished_points()
+        folder, record = _read_folder(self._folder, _stamp(self._folder / MARKER_FILE))
+        if record is None:  # any other command than a sweep, which has no points to count
+            status = Status("ended", "Finished") if folder.finished else Status("stale", f"{state}. {advice}")
+            view.update(self._snapshot.updated(fault=""), status)
+            return
+        done = self._finished_points()
         title = record.experiment.get("title", "")
         snapshot = self._snapshot.updated(title=title, rig=record.rig, points=record.points, points_done=done, fault="")
         if done >= record.points:
@@ -114,8 +120,10 @@ def _stamp(path: Path) -> tuple[int, int]:
 
 
 @lru_cache(1)
-def _read_record(folder: Path, stamp: tuple[int, int]) -> RunRecord:
-    return RunRecord.read(folder)
+def _read_folder(path: Path, stamp: tuple[int, int]) -> tuple[RunFolder, RunRecord | None]:
+    """With its record, if it is a sweep's."""
+    folder = RunFolder.read(path)
+    return folder, folder.record(RunRecord) if folder.command == "run" else None
 
 
 @lru_cache(1)

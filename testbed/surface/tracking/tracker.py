@@ -1,0 +1,145 @@
+"""The three stages of tracking, and when each gives way to another."""
+
+import math
+from collections import deque
+from contextlib import suppress
+from typing import NoReturn
+
+import numpy as np
+
+from firmware_interface.layout import BenchGeometry, PanelLayout
+from testbed.surface.search import NoEffectError, search_pattern
+from testbed.surface.tracking.beam import Beam, Moves
+from testbed.surface.tracking.beam_filter import BeamFilter
+from testbed.surface.tracking.readings import TrackMeter
+from testbed.surface.tracking.sweep import Sweep
+
+RANDOM_READINGS = 10
+"""They open the opening, and show how strong a beam should be."""
+LEAST_FOUND_SHARE = 0.3
+"""Of that strength. A search that finds less was misled, as it is by a receiver that moves."""
+USUAL_BENCH = BenchGeometry(tx_m=(0.0, 0.0, 2.0), rx_m=(0.0, 0.0, 3.0))
+"""Gives the focus of the beams that are swept, where neither a search nor the user has given one."""
+
+LOST_SHARE, SEEN_SHARE = 0.4, 0.7
+"""Of the beam's usual field. Below the first it is lost, and above the second its course is trusted."""
+LEVEL_READINGS = 4
+"""Their mean is the beam's present level."""
+LOST_SPREAD_RAD = 1.2
+"""The receiver is also lost once the aim is this uncertain, which is the beam's half width at -6 dB."""
+SETTLING_READINGS = 10
+"""After a find, until the course is trusted."""
+USUAL_READINGS = 150
+"""The usual field follows the present one over this many readings, and falls as slowly while nothing is found."""
+HIT_SHARE, HIT_SPREADS = 0.45, 5.0
+"""A beam of a sweep has hit if it departs from the others by this share of the usual field, and by this many of
+their standard deviations."""
+BACKGROUND_READINGS = 48
+BEAMS_BEFORE_OPENING = 400
+"""If so many find nothing, the room may have changed, and is searched afresh."""
+_DEVIATIONS_PER_MEDIAN = 1.4826
+
+
+class Tracker:
+    """Amplitudes are roots of the powers read."""
+
+    def __init__(
+        self,
+        meter: TrackMeter,
+        layout: PanelLayout,
+        frequency_hz: float,
+        bench: BenchGeometry | None,
+        opening_readings: int,
+        seed: int,
+    ) -> None:
+        self._meter, self._layout, self._frequency_hz, self._bench = meter, layout, frequency_hz, bench
+        self._search_budget = opening_readings - RANDOM_READINGS - 1
+        self._rng = np.random.default_rng(seed)
+        self._moves = Moves.of(layout, frequency_hz)
+        self._beam = Beam.between(bench or USUAL_BENCH, layout, self._moves)
+        self._usual = 0.0
+        """The amplitude that the panel usually adds."""
+        self._background: deque[float] = deque(maxlen=BACKGROUND_READINGS)
+        """Amplitudes of the last patterns that were not aimed at the receiver."""
+        self._at_start = np.zeros(len(self._moves.shapes))
+
+    def run(self) -> NoReturn:
+        """Until the meter ends it."""
+        while True:
+            estimate = self._open()
+            # Unless the opening finds it, the receiver may be anywhere.
+            self._sweep = Sweep(self._moves, self._rng, self._at_start, self._at_start, -math.inf)
+            while estimate := estimate or self._find():
+                self._follow(estimate)
+                estimate = None
+
+    def _open(self) -> BeamFilter | None:
+        """Fit the channel through each element. None if that finds no beam."""
+        meter, layout = self._meter, self._layout
+        meter.stage = "opening"
+        amplitudes = np.sqrt([meter(pattern) for pattern in layout.random_patterns(self._rng, RANDOM_READINGS)])
+        self._background.extend(amplitudes[np.isfinite(amplitudes)])
+        found = None
+        with suppress(NoEffectError):
+            seed = int(self._rng.integers(2**32))
+            found = search_pattern(
+                meter,
+                layout,
+                self._frequency_hz,
+                budget=self._search_budget,
+                seed=seed,
+                bench=self._bench,
+                check_unit=False,
+            )
+        # A random pattern's field is the root of the elements' count weaker than a beam's, and only half of its
+        # power changes the amplitude. Two states lose about as much again in the beam.
+        self._usual = float(np.std(self._background) * np.sqrt(layout.size))
+        if found is None or found.channel is None:
+            return None
+        if math.sqrt(meter(found.pattern)) - np.mean(self._background) < LEAST_FOUND_SHARE * self._usual:
+            return None
+        self._beam = Beam(layout, self._moves, found.channel.weights)
+        self._usual = self._beam.amplitude
+        return BeamFilter.standing(self._beam, self._rng, found.channel.static)
+
+    def _follow(self, estimate: BeamFilter) -> None:
+        """Until the receiver is lost."""
+        meter = self._meter
+        meter.stage = "following"
+        levels: deque[float] = deque(maxlen=LEVEL_READINGS)
+        count = 0
+        while True:
+            pattern = estimate.next_pattern(meter.usual_interval_s)
+            amplitude = math.sqrt(meter(pattern))
+            estimate.advance(meter.last_interval_s)
+            if math.isnan(amplitude):
+                continue
+            estimate.update(pattern, amplitude)
+            levels.append(amplitude)
+            count += 1
+            field = min(estimate.field, sum(levels) / len(levels))
+            is_weak = count >= LEVEL_READINGS and field < LOST_SHARE * self._usual
+            if is_weak or estimate.shift_covariance.trace() > LOST_SPREAD_RAD**2:
+                return
+            self._usual += (field - self._usual) / USUAL_READINGS
+            if count >= SETTLING_READINGS and min(field, amplitude) > SEEN_SHARE * self._usual:
+                self._sweep = Sweep(self._moves, self._rng, estimate.shift, estimate.rate, meter.time_s)
+
+    def _find(self) -> BeamFilter | None:
+        """Sweep until a beam hits. None if it is time for a new opening."""
+        meter = self._meter
+        meter.stage = "sweeping"
+        while self._sweep.beams < BEAMS_BEFORE_OPENING:
+            shift = self._sweep.next_shift(meter.time_s)
+            amplitude = math.sqrt(meter(self._beam.pattern(shift)))
+            if math.isnan(amplitude):
+                continue
+            others = float(np.median(self._background))
+            spread = _DEVIATIONS_PER_MEDIAN * np.median(abs(np.array(self._background) - others))
+            departure = abs(amplitude - others)
+            spreads = HIT_SPREADS if self._sweep.beams > BACKGROUND_READINGS else 0
+            if departure > max(HIT_SHARE * self._usual, spreads * spread):
+                return BeamFilter.found(self._beam, self._rng, shift, max(self._usual, departure), others)
+            self._background.append(amplitude)
+            self._usual *= 1 - 1 / USUAL_READINGS
+        return None
