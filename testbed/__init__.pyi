@@ -3,6 +3,8 @@ from .apps.benchmark.run import benchmark_methods as benchmark_methods
 from .apps.calibrate.run import calibrate_rig as calibrate_rig
 from .apps.calibrate.twin_run import make_twin as make_twin
 from .apps.contract.suite import check_devices as check_devices
+from .apps.track.record import load_track as load_track
+from .apps.track.run import track_receiver as track_receiver
 from .contract import Capture as Capture
 from .contract import DeviceError as DeviceError
 from .contract import DeviceInfo as DeviceInfo
@@ -72,3 +74,4 @@ from .surface.search import search_pattern as search_pattern
 from .surface.search.on_rig import compare_on_rig as compare_on_rig
 from .surface.search.on_rig import search_rig as search_rig
 from .surface.selector import load_selector as load_selector
+from .surface.tracking.run import track_pattern as track_pattern

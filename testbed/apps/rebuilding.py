@@ -14,6 +14,7 @@ REPORT_WRITERS = {
     "search --compare": "testbed.surface.search.report:write_search_report",
     "benchmark": "testbed.apps.benchmark.report:write_benchmark_report",
     "locate": "testbed.surface.direction.report:write_location_report",
+    "track": "testbed.apps.track.report:write_track_report",
     "calibrate": "testbed.apps.calibrate.report:write_calibration_report",
     "twin": "testbed.apps.calibrate.report:write_twin_report",
     "train": "testbed.learn.links.report:write_training_report",

@@ -220,7 +220,7 @@ def _addresses(settings: RigSettings) -> set[str]:
 
 
 def open_rig(rig: str | Path | RigSettings = "sim") -> Rig:
-    """Open a rig file's devices, or those of the built-in rig "sim", "office", "hall", "paper" or "emulated".
+    """Open a rig file's devices, or those of a built-in rig, such as "sim", "office", "hall", "walk" or "emulated".
 
     Each transmitter starts silent, at its lowest gain. It is silenced again when the `with` block ends, the
     program exits, Ctrl-C or SIGTERM arrives or a notebook's cell fails, and while Ctrl-Z has the program stopped.

@@ -225,6 +225,15 @@ def locating(n):
         return testbed.locate_receiver(rig, n(16), seed=n(1), **options).record()
 
 
+@case("track_pattern", "track_receiver")
+def tracking(n):
+    counts = {"opening_readings": n(32), "seed": n(1)}
+    track = testbed.track_pattern(instrument(n), small_layout(), n(CARRIER_HZ), readings=n(36), **counts)
+    with testbed.open_rig(small_rig()) as rig:
+        options = {"payload_bytes": n(16), "held_every": n(4), "tx_gain_db": n(-10.25), **counts}
+        return track.powers, testbed.track_receiver(rig, n(0.125), out=new_folder(), **options).results
+
+
 @case("benchmark_methods", "RoomFamily", "Room", "SearchMeter")
 def benchmark(n):
     family = testbed.RoomFamily(layout=small_layout(), frequency_hz=n(CARRIER_HZ), distance_m=n((1.0, 2.5)))

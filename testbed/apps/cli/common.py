@@ -11,7 +11,7 @@ import typer
 from testbed.store.progress import Progress
 
 RigOption = Annotated[
-    str, typer.Option("--rig", help="A rig file, or a built-in rig: sim, office, hall, paper or emulated.")
+    str, typer.Option("--rig", help="A rig file, or a built-in rig: sim, office, hall, paper, walk or emulated.")
 ]
 SeedOption = Annotated[int, typer.Option("--seed", min=0, max=2**32 - 1, help="Fixes every random choice.")]
 OutOption = Annotated[Path | None, typer.Option("--out", help="A new folder for the results, or an unfinished one.")]
