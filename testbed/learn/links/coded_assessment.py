@@ -77,8 +77,8 @@ class CodedAssessment(msgspec.Struct, frozen=True):
 def assess_coded(
     model: LinkModel, code: Code, seed: int = 0, distort: Distortion | None = None, progress: Progress = no_progress
 ) -> CodedAssessment:
-    curve, name = _counted_curve(model, code, seed, distort, progress), standard_of_same_rate(model)
-    standard = _counted_curve(load_model(name), code, seed, distort, progress) if name else None
+    curve, name = counted_packet_curve(model, code, seed, distort, progress), standard_of_same_rate(model)
+    standard = counted_packet_curve(load_model(name), code, seed, distort, progress) if name else None
     return CodedAssessment(code.name, PACKET_BYTES, curve, standard)
 
 
@@ -92,8 +92,8 @@ def rough_threshold_db(model: LinkModel | str, code: Code, distort: Distortion |
     return high_db
 
 
-def _counted_curve(
-    model: LinkModel, code: Code, seed: int, distort: Distortion | None, progress: Progress
+def counted_packet_curve(
+    model: LinkModel, code: Code, seed: int = 0, distort: Distortion | None = None, progress: Progress = no_progress
 ) -> PacketCurve:
     """Outwards from the threshold, in steps that grow where the curve is flat."""
     counts: dict[float, ErrorCount] = {}
