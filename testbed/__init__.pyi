@@ -45,6 +45,10 @@ from .measure import FrameLink as FrameLink
 from .measure import PowerMeter as PowerMeter
 from .measure import map_elements as map_elements
 from .measure.channel.meter import ChannelReference as ChannelReference
+from .phy.codes import Code as Code
+from .phy.codes import LdpcCode as LdpcCode
+from .phy.codes import load_code as load_code
+from .phy.codes import packet_error_rate as packet_error_rate
 from .phy.models import load_model as load_model
 from .phy.models import symbol_error_rate as symbol_error_rate
 from .phy.modem import Burst as Burst

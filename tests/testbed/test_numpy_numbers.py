@@ -185,6 +185,14 @@ def training(n):
     return testbed.load_model(model.save(new_folder()))
 
 
+@case("packet_error_rate", "LdpcCode")
+def coded_error_rate(n):
+    code = testbed.LdpcCode("2/3", n(20))
+    counted = testbed.packet_error_rate("qpsk", code, n(0.5), n(20), n(1), packet_bytes=n(10), stop_at_errors=n(10))
+    soft_bits = testbed.load_model("qpsk").soft_bits(n([0.5, -1.0]), n(0.25))
+    return code.name, code.coded_bits(n(100)), counted, soft_bits.tolist()
+
+
 @case("compile_model")
 def compiling(n):
     import torch
