@@ -158,12 +158,22 @@ def read_csv(
                 table[name] = np.array([complex(cell) for cell in column.replace(_FLAGS)], complex)
             elif pd.api.types.is_string_dtype(column):
                 if kinds.get(str(name)) == "number":
-                    table[name] = column.replace(_FLAGS).astype(float)
+                    table[name] = _numbers(column.replace(_FLAGS))
                 else:
                     table[name] = column.replace({text: unguarded(text) for text in _guarded_texts(column)})
     except ValueError as error:
         raise altered(path, error) from None
     return table
+
+
+def _numbers(column: "pd.Series") -> "pd.Series":
+    """Raises a ValueError that names the first cell that is no number."""
+    for row, cell in enumerate(column, 2):
+        try:
+            float(cell)
+        except ValueError:
+            raise ValueError(f"row {row}, column {column.name}: {cell[:20]!r} is no number") from None
+    return column.astype(float)
 
 
 def count_rows(path: Path) -> int:

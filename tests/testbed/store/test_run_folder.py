@@ -188,6 +188,14 @@ def test_a_torn_row_that_a_spreadsheet_has_filled_up_never_counts_as_done(tmp_pa
         folder.rows(key="point")
 
 
+def test_a_cell_that_was_mistyped_is_named(tmp_path):
+    with opened(tmp_path) as folder:
+        folder.rows().append({"point": 0, "x": 1.5})
+    (tmp_path / "results.csv").write_bytes(b"point,x\r\n0,1.5\r\n1,\r\n2,3.00-\r\n")
+    with pytest.raises(InputError, match=r"row 4, column x: '3\.00-' is no number"):
+        folder.table()
+
+
 @pytest.mark.parametrize("rows", [b"0,1,5\r\n1,2,5\r\n", b"0,1\r\n1,2,5\r\n", b'0,"1,5"\r\n'])
 def test_decimal_commas_are_refused_and_never_read_as_other_numbers(tmp_path, rows):
     with opened(tmp_path) as folder:
