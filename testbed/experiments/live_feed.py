@@ -17,7 +17,7 @@ from testbed.store.folders import write_atomically
 
 if TYPE_CHECKING:
     from testbed.measure.frame_services import Reception
-    from testbed.measure.trains import Tally
+    from testbed.measure.tally import Tally
     from testbed.phy.models import LinkModel
 
 ADDRESS_FILE = ".live"

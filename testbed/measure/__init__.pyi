@@ -3,5 +3,5 @@ from .element_maps import ElementMaps as ElementMaps
 from .element_maps import map_elements as map_elements
 from .frame_link import FrameLink as FrameLink
 from .power_meter import PowerMeter as PowerMeter
-from .trains import Tally as Tally
+from .tally import Tally as Tally
 from .trains import Train as Train

@@ -1,8 +1,9 @@
 """Error rates of a scheme or model across a rig."""
 
+import itertools
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from pathlib import Path
 
@@ -12,13 +13,17 @@ from msgspec.structs import replace
 from calibration.measure.band import others_remark, survey
 from calibration.measure.gain import fit_gain, headroom
 from firmware_interface.errors import InputError, MeasurementError, check_whole_number
-from testbed.measure.frame_services import FrameReceiver, FrameSender, Reception
+from firmware_interface.samples import MAX_WAVEFORM_SAMPLES
+from testbed.measure.frame_services import Delivery, FrameReceiver, FrameSender, Reception
 from testbed.measure.holding import RigMeasurement
+from testbed.measure.modem_parts import ModemParts
+from testbed.measure.tally import Tally
 from testbed.measure.tone_meter import ToneReceiver
-from testbed.measure.trains import Tally, Train
+from testbed.measure.trains import TRAIN_SAMPLES, Train
+from testbed.phy.codes import Code
 from testbed.phy.models import LinkModel
-from testbed.phy.modem import Modem
-from testbed.phy.modem.pulse import ROLLOFF
+from testbed.phy.modem import Modem, Waveform
+from testbed.phy.modem.waveforms import DEFAULT_WAVEFORM
 from testbed.rig import Rig
 from testbed.rig.nodes.deploying import deploy
 
@@ -49,7 +54,7 @@ class FrameLink(RigMeasurement):
     `scheme` is a name such as "qpsk", a model folder or a model, and `seed` fixes the payloads. It transmits at
     `tx_gain_db`, else at the gain last set, else at the rig file's, and puts back every gain that it changed. Tuning
     and the panel are the caller's, set through the rig. Outside a block it transmits only during each call, and
-    keeps the gains of `aim_at` and `avoid_clipping` for its next calls.
+    keeps the gains of `aim_at` and `avoid_clipping` for its next calls. `waveform` and `code` are as for `Modem`.
     """
 
     def __init__(
@@ -59,20 +64,27 @@ class FrameLink(RigMeasurement):
         payload_bytes: int = 1024,
         seed: int = 0,
         tx_gain_db: float | None = None,
+        *,
+        waveform: str | Waveform = DEFAULT_WAVEFORM,
+        code: str | Code | None = None,
     ) -> None:
         super().__init__(rig, tx_gain_db)
         seed = check_whole_number("seed", seed, 0, 2**128)
         # Each transmitter has frames of its own, so that a receiver never counts another's.
         self._rng = np.random.default_rng(seed if rig.tx_name == "tx" else [seed, *rig.tx_name.encode()])
-        self.modem = Modem(scheme, sample_rate_hz=rig.rx.settings().sample_rate_hz)
+        # In turn, so that no train has the sequence numbers of the one before.
+        self._carried_seeds = itertools.count(seed % 2**53 + sum(rig.tx_name.encode()))
+        self.modem = Modem(scheme, rig.rx.settings().sample_rate_hz, waveform=waveform, code=code)
         self._payload_bytes = check_whole_number("payload_bytes", payload_bytes, 1, self.modem.max_payload_bytes)
         self._digest = self.modem.model.digest
         self._sender, self._receiver = rig.service(FrameSender), rig.service(FrameReceiver)
+        self._tx_parts, self._rx_parts = (ModemParts.of(self.modem, rig, device) for device in ("tx", "rx"))
 
     def count(self, min_errors: int = 100, max_symbols: int = 1_000_000) -> Tally:
         """Send frames until `min_errors` independent symbol errors are in, or `max_symbols` are sent.
 
-        A symbol is one message, however many uses it takes. Only whole frames are sent.
+        A symbol is one message, however many uses it takes. Only whole frames are sent. Under a code,
+        `min_errors` counts packet errors.
         """
         return sum((reception.tally for _, reception in self.receptions(min_errors, max_symbols)), Tally())
 
@@ -90,6 +102,31 @@ class FrameLink(RigMeasurement):
                 reception = self._receive(train, with_captures)
             total, frames_left = total + reception.tally, frames_left - train.frames
             yield train, reception
+
+    def carry(self, payloads: Sequence[bytes], train_samples: int = TRAIN_SAMPLES) -> Delivery:
+        """Send payloads of your own across, each with one chance. They may have any length that the modem takes.
+
+        The transmitter is loaded with up to `train_samples` at a time. The receiver is told only their lengths.
+        """
+        check_whole_number("train_samples", train_samples, 1, MAX_WAVEFORM_SAMPLES)
+        if not all(isinstance(payload, bytes | bytearray) for payload in payloads):
+            raise InputError("carry takes a list of payloads, each of them bytes: use .encode() or .tobytes()")
+        longest = max([1, *map(len, payloads)])
+        frames = Train.longest(self.modem, 0, longest, train_samples).frames
+        parts = []
+        for first in range(0, len(payloads), frames):
+            batch = [bytes(payload) for payload in payloads[first : first + frames]]
+            train = Train(next(self._carried_seeds), len(batch), longest)
+            with self.hold:
+                self._deploy()
+                self.hold.send(partial(self._sender.send_payloads, self._digest, self._tx_parts, train, batch))
+                parts.append(self._receiver.receive_payloads(self._digest, self._rx_parts, train, [*map(len, batch)]))
+        return Delivery(
+            [payload for part in parts for payload in part.payloads],
+            [snr_db for part in parts for snr_db in part.snr_db],
+            sum(part.air_time_s for part in parts),
+            any(part.clipped for part in parts),
+        )
 
     def avoid_clipping(self) -> float:
         """Lower the receiver's gain for this link if the signal needs it. Returns the gain in dB."""
@@ -125,16 +162,19 @@ class FrameLink(RigMeasurement):
             )
 
     def _receive(self, train: Train, with_capture: bool = False) -> Reception:
-        reception = self._receiver.receive(self._digest, train, with_capture)
-        rate_hz, spare_share = self.modem.sample_rate_hz, 1 - (1 + ROLLOFF) / self.modem.samples_per_symbol
-        if (needed_hz := 2 * abs(reception.tally.cfo_hz) / spare_share) > rate_hz:
+        reception = self._receiver.receive(self._digest, self._rx_parts, train, with_capture)
+        rate_hz, spare_share = self.modem.sample_rate_hz, 1 - self.modem.waveform.occupied_band()
+        if 0 < spare_share < 1 and (needed_hz := 2 * abs(reception.tally.cfo_hz) / spare_share) > rate_hz:
             _warn_of_offset(rate_hz, math.ceil(needed_hz / 1e5) / 10)
         return reception
 
-    def _send(self, most_frames: int) -> Train:
+    def _deploy(self) -> None:
         for node in (self._sender, self._receiver):
             deploy(node, self._digest, self.modem.model.to_bytes)
+
+    def _send(self, most_frames: int) -> Train:
+        self._deploy()
         train = Train.longest(self.modem, int(self._rng.integers(2**53)), self._payload_bytes)
         train = replace(train, frames=min(train.frames, most_frames))
-        self.hold.send(partial(self._sender.send, self._digest, train))
+        self.hold.send(partial(self._sender.send, self._digest, self._tx_parts, train))
         return train

@@ -8,10 +8,14 @@ from calibration.measure.gain import Level
 from calibration.measure.listener import gapless_capture
 from firmware_interface.contract import Radio
 from firmware_interface.samples import IQ, Capture
-from testbed.measure.trains import Tally, Train
+from testbed.measure.modem_parts import ModemParts
+from testbed.measure.tally import Tally
+from testbed.measure.trains import Train
 from testbed.phy.models import LinkModel
 from testbed.phy.modem import Frame, Modem
 from testbed.rig.nodes.deploying import ModelService
+from testbed.rig.nodes.messages import encode
+from testbed.rig.nodes.service import WholeNodeService
 
 LEVEL_SAMPLES = 4096
 SHOWN_SYMBOLS = 1000
@@ -40,24 +44,42 @@ class Reception:
     """Only on request, since it is large."""
 
 
-class ModemService(ModelService[LinkModel]):
-    _last_modem: tuple[tuple[str, float], Modem] | None = None
+@dataclass(frozen=True)
+class Delivery:
+    """What became of payloads of the caller's own."""
+
+    payloads: list[bytes | None]
+    """In the order sent: each as received with a good CRC, or None."""
+    snr_db: list[float]
+    """Each frame's Es/N0, or NaN if it was not found."""
+    air_time_s: float
+    """Of the bursts, each counted once."""
+    clipped: bool
+
+
+class ModemService(WholeNodeService, ModelService[LinkModel]):
+    _last_modem: tuple[object, Modem] | None = None
 
     def _decode(self, content: bytes) -> LinkModel:
         return LinkModel.from_bytes(content)
 
-    def _modem(self, digest: str, radio: Radio) -> Modem:
-        key = digest, radio.settings().sample_rate_hz
+    def _modem(self, digest: str, parts: ModemParts, radio: Radio) -> Modem:
+        rate_hz = radio.settings().sample_rate_hz
+        key = digest, encode(parts), rate_hz
         if self._last_modem is None or self._last_modem[0] != key:
-            self._last_modem = key, Modem(self._model_of(digest), sample_rate_hz=key[1])
+            waveform, code = parts.made(self.node.own_class)
+            self._last_modem = key, Modem(self._model_of(digest), rate_hz, waveform=waveform, code=code)
         return self._last_modem[1]
 
 
 class FrameSender(ModemService):
     role = "tx"
 
-    def send(self, digest: str, train: Train) -> None:
-        self.tx.transmit(train.waveform(self._modem(digest, self.tx)))
+    def send(self, digest: str, parts: ModemParts, train: Train) -> None:
+        self.tx.transmit(train.waveform(self._modem(digest, parts, self.tx)))
+
+    def send_payloads(self, digest: str, parts: ModemParts, train: Train, payloads: list[bytes]) -> None:
+        self.tx.transmit(train.waveform(self._modem(digest, parts, self.tx), payloads=payloads))
 
 
 class FrameReceiver(ModemService):
@@ -68,8 +90,8 @@ class FrameReceiver(ModemService):
         capture = self.rx.capture(LEVEL_SAMPLES)
         return Level.of(capture.iq, capture.clipped)
 
-    def receive(self, digest: str, train: Train, with_capture: bool) -> Reception:
-        modem = self._modem(digest, self.rx)
+    def receive(self, digest: str, parts: ModemParts, train: Train, with_capture: bool) -> Reception:
+        modem = self._modem(digest, parts, self.rx)
         capture, frames = self._hear(modem, train)
         found = [frame for frame in frames if frame is not None]
         return Reception(
@@ -80,6 +102,16 @@ class FrameReceiver(ModemService):
             capture if with_capture else None,
         )
 
-    def _hear(self, modem: Modem, train: Train) -> tuple[Capture, list[Frame | None]]:
+    def receive_payloads(self, digest: str, parts: ModemParts, train: Train, lengths: list[int]) -> Delivery:
+        modem = self._modem(digest, parts, self.rx)
+        capture, frames = self._hear(modem, train, lengths)
+        return Delivery(
+            [frame.payload if frame and frame.crc_ok else None for frame in frames],
+            [frame.snr_db if frame else np.nan for frame in frames],
+            sum(map(modem.burst_samples, lengths)) / modem.sample_rate_hz,
+            bool(capture.clipped),
+        )
+
+    def _hear(self, modem: Modem, train: Train, lengths: list[int] | None = None) -> tuple[Capture, list[Frame | None]]:
         capture = gapless_capture(self.rx, train.capture_samples(modem))
-        return capture, train.collect(modem, modem.demodulate(capture.iq))
+        return capture, train.collect(modem, modem.demodulate(capture.iq), lengths)

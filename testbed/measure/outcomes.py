@@ -16,12 +16,13 @@ from testbed.phy.modem.loss_risk import risk_in_white_noise
 STRETCH_SYMBOLS = 64
 _FALSE_ALARMS = 1e-9  # for each stretch, in white noise
 _HEADROOM = 1.5  # the radios' distortion and phase noise are less even than white noise
+_LEAST_NOISE = 1e-12
 
 _OUTCOME = np.dtype(
     [
-        *((name, np.int64) for name in ("symbols", "symbol_errors", "bits", "bit_errors")),
-        *((name, np.float64) for name in ("noise_to_signal", "cfo_hz", "loss_risk", "struck_ser")),
-        *((name, np.bool_) for name in ("lost", "bad_crc", "struck")),
+        *((name, np.int64) for name in ("symbols", "symbol_errors", "bits", "bit_errors", "payload_bits")),
+        *((name, np.float64) for name in ("noise_to_signal", "cfo_hz", "loss_risk", "struck_ser", "air_time_s")),
+        *((name, np.bool_) for name in ("lost", "bad_crc", "struck", "coded")),
     ],
     align=True,
 )
@@ -72,8 +73,18 @@ def _stretches(
     stretches = max(messages * model.uses // STRETCH_SYMBOLS, 1)
     noise, ser = np.empty((2, len(pairs), stretches))
     for index, (sent, frame) in enumerate(pairs):
-        _measure_stretches(model.points, sent, frame.symbols, frame.messages, noise[index], ser[index])
+        _measure_stretches(
+            model.points, sent, _in_even_noise(model, sent, frame), frame.messages, noise[index], ser[index]
+        )
     return noise, ser
+
+
+def _in_even_noise(model: LinkModel, sent: NDArray[np.int32], frame: Frame) -> IQ:
+    """The frame's symbols as if each had its mean SNR, so that a faded subcarrier is not taken for a burst."""
+    if not np.ndim(frame.noise):
+        return frame.symbols
+    ideal, scales = model.points[sent], np.sqrt(10 ** (-frame.snr_db / 10) / np.maximum(frame.noise, _LEAST_NOISE))
+    return (ideal + (frame.symbols - ideal) * scales).astype(np.complex64)
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)

@@ -12,7 +12,8 @@ import numpy as np
 
 from sim.truth import hidden_truth
 from testbed.measure.outcomes import frame_outcomes
-from testbed.measure.trains import Tally, Train
+from testbed.measure.tally import Tally
+from testbed.measure.trains import Train
 from testbed.phy.modem import Modem
 from testbed.rig import load_rig, open_rig
 

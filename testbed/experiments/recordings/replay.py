@@ -9,7 +9,7 @@ from msgspec import structs
 
 from firmware_interface.errors import InputError
 from testbed.experiments.recordings.receiver import ReplayReceiver, Segment
-from testbed.measure.trains import Tally
+from testbed.measure.tally import Tally
 from testbed.phy.models import LinkModel, load_model
 from testbed.phy.models.standard import STANDARD_BITS
 from testbed.phy.modem import Frame, Modem

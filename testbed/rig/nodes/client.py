@@ -22,7 +22,7 @@ from firmware_interface.errors import DeviceError, InputError, RisTestbedError
 from testbed.rig.nodes import messages
 from testbed.rig.nodes.connection import Connection
 from testbed.rig.nodes.deadline import Deadline
-from testbed.rig.nodes.hosted_code import service_digest
+from testbed.rig.nodes.hosted_code import class_digest
 from testbed.rig.nodes.joining import Joined, Joining, other_code_refusal
 from testbed.rig.nodes.messages import Buffer, NodeBusyError, NotJoinedError, Reply, Request
 from testbed.rig.nodes.roles import KIND_OF_ROLE, device_of_role
@@ -112,7 +112,7 @@ class NodeClient:
     ) -> S:
         """An object whose methods run those of `service` in the node. `around` is given each request to make."""
         if self._has_code and is_own_service(service) and service not in self._digests:
-            self._digests[service] = service_digest(service)
+            self._digests[service] = class_digest(service)
         return cast(S, _Proxy(self, service, device, deadline_s, around, self._digests.get(service)))
 
     def ping(self) -> None:

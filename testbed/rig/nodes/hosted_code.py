@@ -28,18 +28,21 @@ class HostedCode:
         self.files = [Path(file).expanduser().resolve() for file in files]
         self._functions: dict[str, dict[str, Function]] = {}
         self._services: dict[str, dict[str, type[Service]]] = {}
+        self._classes: dict[str, dict[str, type]] = {}
         for file in self.files:
             for attribute, value in _run(file).items():
                 if _is_own_function(value):
                     # A coordinator may name the function by its file, or hold the function itself.
                     for code in (own_code(f"{file}:{attribute}", "--code"), own_code(value, "--code")):
                         self._functions.setdefault(code.name, {})[function_digest(code)] = value
+                elif _is_own_modem_part(value):
+                    self._classes.setdefault(value.__qualname__, {})[class_digest(value)] = value
         for service in own_services() if self.files else ():
-            self._services.setdefault(service.__qualname__, {})[service_digest(service)] = service
+            self._services.setdefault(service.__qualname__, {})[class_digest(service)] = service
 
     @property
     def names(self) -> list[str]:
-        return sorted({*self._functions, *self._services})
+        return sorted({*self._functions, *self._services, *self._classes})
 
     def function(self, name: str, digest: str) -> Function:
         versions = self._functions.get(name, {})
@@ -52,6 +55,12 @@ class HostedCode:
         versions = self._services.get(name, {})
         if digest not in versions:
             raise self._refusal("service", name, is_known=bool(versions))
+        return versions[digest]
+
+    def own_class(self, name: str, digest: str) -> type:
+        versions = self._classes.get(name, {})
+        if digest not in versions:
+            raise self._refusal("class", name, is_known=bool(versions))
         return versions[digest]
 
     def _refusal(self, kind: str, name: str, is_known: bool) -> InputError:
@@ -72,15 +81,17 @@ def function_digest(code: OwnCode) -> str:
     return _digest([code.digest, ast.unparse(ast.parse(code.source))])
 
 
-def service_digest(service: type[Service]) -> str:
+def class_digest(kind: type) -> str:
     """Of the methods and plain attributes of the class and of its bases, with the helpers and constants they use."""
     parts = []
-    for base in service.__mro__:
+    for base in kind.__mro__:
         if base is object or base.__module__.partition(".")[0] in ("testbed", "calibration"):
             continue
         for name, member in vars(base).items():
             function = member.fget if isinstance(member, property) else getattr(member, "__func__", member)
             if inspect.isfunction(function):
+                if inspect.unwrap(function).__code__.co_filename == "<string>":  # a dataclass wrote it
+                    continue
                 parts += [name, own_code(function, name).digest]
             elif _is_plain(member) and not name.startswith("__"):
                 parts += [name, repr(member)]
@@ -104,6 +115,12 @@ def _is_own_function(value: Any) -> bool:
     function = value.func if isinstance(value, partial) else value
     is_function = callable(function) and not isinstance(function, type)
     return is_function and is_own_module(getattr(function, "__module__", None))
+
+
+def _is_own_modem_part(value: Any) -> bool:
+    """A subclass of `Waveform` or `Code`, which lie in a room that this one may not import."""
+    bases = value.__mro__ if isinstance(value, type) and not value.__module__.startswith("testbed.") else ()
+    return any(base.__module__.startswith("testbed.phy.") for base in bases)
 
 
 def _is_plain(value: Any) -> bool:

@@ -287,7 +287,7 @@ class Node:
         if (kind := KIND_OF_ROLE.get(role, device.kind)) != device.kind:
             raise InputError(f"{service.__name__} works beside a {kind}, and {name} is none: name another device")
         if issubclass(service, WholeNodeService):
-            return service(device, WholeNode(self._hosted, self.code.function, self._is_held))
+            return service(device, WholeNode(self._hosted, self.code.function, self.code.own_class, self._is_held))
         if is_own_service(service) and device.kind == "transmitter" and self.address != self._own_address:
             device = lent(device, self._is_held)
         return service(device, self._hosted.clock)

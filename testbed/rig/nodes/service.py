@@ -131,6 +131,8 @@ class WholeNode:
     devices: Devices
     own_function: Callable[[str, str], Callable[..., Any]]
     """Gives the user's function of that name and digest, if the node was started with it."""
+    own_class: Callable[[str, str], type]
+    """Likewise for a waveform or a code."""
     is_held: Callable[[], bool]
     """False from the moment that the coordinator is given up for gone."""
 
