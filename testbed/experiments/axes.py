@@ -10,7 +10,7 @@ from typing import Any, Literal
 import msgspec
 
 from firmware_interface.errors import InputError
-from testbed.experiments.settings import GRID_KEYS, SWEPT_KEYS, Experiment, Span
+from testbed.experiments.settings import GRID_KEYS, MODEM_PARTS, SWEPT_KEYS, Experiment, Span
 from testbed.rig import Rig, RigSettings
 from testbed.store.run_record import NO_PANEL
 from testbed.store.settings_files import convert
@@ -59,9 +59,10 @@ def axes_of(
     """Slowest first: what costs most to change, changes least. `measured` holds the axes that measurements bring."""
     grid = experiment.grid
     stated = [_axis(*each) for each in _flat({"sim": grid.sim, "bench": grid.bench} | grid.others)]
+    own_names = {axis.name for axis in stated if not _is_setting(axis.name)} - set(_modem_parts(experiment))
     # By name, since writing a table may change the order of its keys.
     settings = sorted((axis for axis in stated if _is_setting(axis.name)), key=lambda axis: axis.name)
-    own = [axis for axis in stated if not _is_setting(axis.name)]
+    own = [axis for axis in stated if axis.name in own_names]
     tx_gain_db = grid.tx_gain_db
     if tx_gain_db is None and grid.esn0_db is None and _has_one_transmitter(experiment, rig):
         tx_gain_db = rig.gain_db_of(experiment.transmitter)
@@ -98,14 +99,23 @@ def axes_of(
 
 
 def own_axes(experiment: Experiment) -> list[str]:
-    return [name for name in experiment.grid.others if not _is_setting(name.lower())]
+    others = [name for name in experiment.grid.others if name not in _modem_parts(experiment)]
+    return [name for name in others if not _is_setting(name.lower())]
+
+
+def _modem_parts(experiment: Experiment) -> tuple[str, ...]:
+    return MODEM_PARTS if "errors" in as_list(experiment.measure) else ()
 
 
 def check_is_no_slip(name: str, can_be_read: bool) -> None:
     """An own axis that nothing sets is for the user's functions to read, unless it is a misspelt one of ours."""
     if name.lower() == "seed" and not can_be_read:
         raise InputError("a run has one seed: sweep grid.repeats for other noise, or grid.sim.seed for other rooms")
-    valid = [*GRID_KEYS, *SWEPT_KEYS, "panel", "receivers", "transmitters", "instruments"]
+    if name in MODEM_PARTS:
+        if can_be_read:
+            return
+        raise InputError(f'{name} applies to measure = "errors", or to a function of yours that reads it: remove it')
+    valid = [*GRID_KEYS, *MODEM_PARTS, *SWEPT_KEYS, "panel", "receivers", "transmitters", "instruments"]
     close = difflib.get_close_matches(name.lower(), valid, 1, 0.8 if can_be_read else 0.6)
     if close or not can_be_read:
         guess = f" Did you mean {close[0]}?" if close else ""

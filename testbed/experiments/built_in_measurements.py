@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import msgspec
@@ -18,10 +19,11 @@ from testbed.experiments.live_feed import reception_fields
 from testbed.experiments.measurement import Cost, Measurement, Trial, gains_read_back
 from testbed.experiments.plan import Plan
 from testbed.experiments.point_view import PointView
-from testbed.experiments.settings import Experiment
+from testbed.experiments.settings import MODEM_PARTS, Experiment
 from testbed.experiments.symbols import ReceivedSymbols
 from testbed.measure import FrameLink, PowerMeter, Tally, Train
 from testbed.phy.modem import Modem
+from testbed.phy.modem.coding import NO_CODE
 from testbed.phy.statistics import mean_with_margin
 from testbed.rig import Rig, RigSettings
 from testbed.store.run_record import NO_PANEL, RECORDINGS_FOLDER
@@ -42,6 +44,7 @@ class _TrainBudget:
 
     samples: int
     """Captured for each."""
+    frames: int
     symbols: int
     """In each."""
     trains: float
@@ -56,7 +59,8 @@ class Errors(Measurement):
     def __call__(self, rig: Rig, point: PointView) -> dict[str, Any]:
         experiment, model = point.experiment, self.inputs.model(point["scheme"])
         with ExitStack() as stack:
-            link = stack.enter_context(FrameLink(rig, model, experiment.payload_bytes, point.seed))
+            parts = self.inputs.modem_parts(point)
+            link = stack.enter_context(FrameLink(rig, model, experiment.payload_bytes, point.seed, **parts))
             if "target_esn0_db" in point:
                 link.aim_at(point["target_esn0_db"])
             if "rx_gain_db" not in point and f"receivers.{rig.rx_name}.gain_db" not in point:
@@ -79,7 +83,16 @@ class Errors(Measurement):
             return row | {"constellation": ReceivedSymbols(symbols.ravel(), row["esn0_db"])}
 
     def axes(self, experiment: Experiment) -> dict[str, list[Any]]:
-        return {"scheme": as_list(experiment.grid.scheme or "qpsk")}
+        parts = {key: as_list(experiment.grid.others[key]) for key in MODEM_PARTS if key in experiment.grid.others}
+        return parts | {"scheme": as_list(experiment.grid.scheme or "qpsk")}
+
+    def check(self, rig: Rig, point: PointView, plan: Plan) -> None:
+        """Each waveform and code has to take the longest payload with each scheme."""
+        keys = [key for key in MODEM_PARTS if key in plan.axes]
+        longest = max(plan.axes.get("payload_bytes", [point.experiment.payload_bytes]))
+        for scheme, *labels in product(*(plan.axes[key] for key in ("scheme", *keys))) if keys else ():
+            parts = self.inputs.modem_parts(dict(zip(keys, labels, strict=True)))
+            Modem(self.inputs.model(scheme), rig.settings.sample_rate_hz, **parts).burst_samples(longest)
 
     def calculated_cost(self, rig: RigSettings, point: PointView) -> Cost:
         budget = self._budget(rig, point)
@@ -95,7 +108,8 @@ class Errors(Measurement):
             for trains in (1, 1, 3)  # the first chooses the pattern and loads the kernels, which a run does once
         )
         row = measured.cells
-        errors = budget.symbols * np.array([row.get("ser_high", 1.0), row.get("ser_low", 1.0)])
+        trials, rate = (budget.symbols, "ser") if point.get("code", NO_CODE) == NO_CODE else (budget.frames, "per")
+        errors = trials * np.array([row.get(f"{rate}_high", 1.0), row.get(f"{rate}_low", 1.0)])
         needed = np.minimum(np.ceil(stop.errors / np.maximum(errors, 1e-9)), budget.trains)
         if row.get("frames_lost"):
             needed[1] = budget.trains
@@ -104,12 +118,13 @@ class Errors(Measurement):
         return Cost(tuple(one_s + (needed - 1) * train_s), tuple(recorded_bytes))
 
     def _budget(self, rig: RigSettings, point: PointView) -> _TrainBudget:
-        modem, experiment = Modem(self.inputs.model(point["scheme"]), _sample_rate_hz(rig, point)), point.experiment
+        experiment, parts = point.experiment, self.inputs.modem_parts(point)
+        modem = Modem(self.inputs.model(point["scheme"]), _sample_rate_hz(rig, point), **parts)
         frame_symbols = len(modem.messages(bytes(experiment.payload_bytes)))
         budget_frames = math.ceil(experiment.stop.symbols / frame_symbols)
         frames = min(Train.longest(modem, 0, experiment.payload_bytes).frames, budget_frames)
         samples = Train(0, frames, experiment.payload_bytes).capture_samples(modem)
-        return _TrainBudget(samples, frames * frame_symbols, budget_frames / frames)
+        return _TrainBudget(samples, frames, frames * frame_symbols, budget_frames / frames)
 
 
 @dataclass

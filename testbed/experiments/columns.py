@@ -44,6 +44,8 @@ UNITS = {
 DIRECTIONS = ("right", "up", "out")
 CONDITIONS = ("point", "tx_gain_db", "rx_gain_db", "pattern_hex", "reference", "finished_at")
 """The columns that a sweep adds beside its axes."""
+PACKET_COLUMNS = ("per", "per_low", "per_high", "goodput_mbps", "goodput_low_mbps", "goodput_high_mbps")
+"""Those of `Tally.as_row` that a run lacks if it began on the first release."""
 
 
 def split_unit(name: str) -> tuple[str, str]:

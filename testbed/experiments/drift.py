@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
-from testbed.experiments.columns import interval_columns, measured_columns, qualified, split_unit
+from testbed.experiments.columns import PACKET_COLUMNS, interval_columns, measured_columns, qualified, split_unit
 from testbed.experiments.results import RunResults
 from testbed.experiments.tallies import TALLY_COLUMNS, counts_errors
 from testbed.measure.sounding.features import Floats, is_angle_feature, is_path_loss, sounded_bandwidth_hz
@@ -84,7 +84,7 @@ def reference_tracks(run: RunResults) -> list[Track]:
     tracks: list[Track] = []
     if counts_errors(run):
         tracks += _error_tracks(rows)
-        columns = [column for column in columns if column not in TALLY_COLUMNS]
+        columns = [column for column in columns if column not in (*TALLY_COLUMNS, *PACKET_COLUMNS)]
     powers = [column for column in columns if column.endswith(_POWERS) and interval_columns(column, columns)]
     powers = powers if "readings" in columns else []
     tracks += [_power_track(rows, column) for column in powers]

@@ -36,6 +36,12 @@ class Reading(msgspec.Struct, frozen=True):
     esn0_db: float | None = None
     """NaN if no frame was found."""
     ser: float | None = None
+    """Before any code."""
+    per: float | None = None
+    goodput_bps: float | None = None
+    coded: bool = False
+    subcarrier_offsets_hz: np.ndarray | None = None
+    subcarrier_snr_db: np.ndarray | None = None
     symbols_sent: int = 0
     frames_sent: int = 0
     frames_lost: int = 0
@@ -94,6 +100,11 @@ def reception_fields(reception: "Reception", total: "Tally", model: "LinkModel")
         "esn0_db": reception.tally.esn0_db,
         "clipped": bool(reception.tally.clipped_captures),
         "ser": total.ser,
+        "per": total.per,
+        "goodput_bps": total.goodput_bps,
+        "coded": bool(total.frames_coded),
+        "subcarrier_offsets_hz": reception.subcarrier_offsets_hz,
+        "subcarrier_snr_db": reception.subcarrier_snr_db,
         "symbols_sent": total.symbols,
         "frames_sent": total.frames_sent,
         "frames_lost": total.frames_lost,

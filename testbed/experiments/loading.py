@@ -9,14 +9,19 @@ import msgspec
 import numpy as np
 
 from firmware_interface.errors import InputError
+from firmware_interface.user_code import anchored, load_reference
 from testbed.experiments.axes import NO_PANEL, as_list
 from testbed.experiments.built_in_measurements import BUILT_IN as BUILT_IN_MEASUREMENTS
-from testbed.experiments.inputs import Input, Inputs
+from testbed.experiments.inputs import Input, Inputs, OwnPart
 from testbed.experiments.patterns import takes_arguments
-from testbed.experiments.settings import MAX_POINTS, Experiment
+from testbed.experiments.settings import MAX_POINTS, MODEM_PARTS, Experiment
 from testbed.learn.scenario.classifier import Classifier, load_classifier
+from testbed.phy.codes import Code, LdpcCode
 from testbed.phy.models import LinkModel, load_model
 from testbed.phy.models.standard import STANDARD_BITS
+from testbed.phy.modem import Waveform, waveforms
+from testbed.phy.modem.coding import NO_CODE, code_name, load_optional_code
+from testbed.phy.modem.parts import settings_of, settings_text, split_settings
 from testbed.store.own_code import OwnCode, is_reference, own_code
 from testbed.surface.named_patterns import BUILT_IN, VALID_PATTERNS, built_in_name
 from testbed.surface.pattern_files import load_pattern_sources
@@ -27,7 +32,7 @@ INSTRUMENT_CALL = re.compile(r"(?P<instrument>[\w-]+)\.(?P<call>\w+)")
 
 _RANDOM_SPAN = re.compile(r"random:(?P<first>\d+)-(?P<last>\d+)", re.IGNORECASE)
 _OBJECT = "\0"  # marks the label of a Python object, which no path can be mistaken for
-_FUNCTION = "\1"  # likewise marks the number of a function
+_FUNCTION = "\1"  # likewise marks the number of a function, a waveform or a code
 _KINDS: dict[str, Any] = {"scheme": LinkModel, "pattern": (ProbeSelector, np.ndarray), "scenario_model": Classifier}
 _PATTERN_KEYS = ("pattern", "compare")
 
@@ -39,7 +44,7 @@ class Loader:
         self.inputs = Inputs()
         self._folder = folder
         self._labels: dict[tuple[str, Path], list[str]] = {}
-        self._functions: list[Callable[..., Any]] = []
+        self._functions: list[Any] = []
         self._taken = {*STANDARD_BITS, NO_PANEL}  # in lower case, as some file systems see them
         self._numbers: dict[str, int] = {}
 
@@ -60,7 +65,10 @@ class Loader:
             return _OBJECT + self._add("selector", value)
         if isinstance(value, Classifier):
             return _OBJECT + self._add("classifier", value)
-        if callable(value) and takes_functions:
+        if value is None and key == "code":
+            return NO_CODE
+        is_part = issubclass(value if isinstance(value, type) else type(value), Waveform | Code)
+        if is_part or (callable(value) and takes_functions):
             self._functions.append(value)
             return f"{_FUNCTION}{len(self._functions) - 1}"
         if isinstance(value, np.ndarray) and value.ndim in (2, 3) and key in _PATTERN_KEYS:
@@ -86,6 +94,10 @@ class Loader:
             raise InputError("measure names one measurement twice: for more readings, give grid.repeats")
         if grid.scheme is not None and any("grid.scheme" in kind.keys for kind in _built_in_among(measure)):
             grid = msgspec.structs.replace(grid, scheme=tuple(map(self._scheme, as_list(grid.scheme))))
+        if "errors" in measure:
+            stated = [key for key in MODEM_PARTS if key in grid.others]
+            parts = {key: [self._modem_part(key, name) for name in as_list(grid.others[key])] for key in stated}
+            grid = msgspec.structs.replace(grid, others=grid.others | parts)
         if grid.pattern is not None:
             grid = msgspec.structs.replace(grid, pattern=self._patterns(grid.pattern))
         compare, classifier = self._patterns(experiment.compare), experiment.scenario_model
@@ -125,6 +137,25 @@ class Loader:
             return name.lower()
         return self._load("scheme", name, f"{', '.join(STANDARD_BITS)}, or a model folder", load_model)[0]
 
+    def _modem_part(self, key: str, name: Any) -> str:
+        """Ours is labelled with the text that loads it, and the user's with its class and settings."""
+        reference = None
+        if isinstance(name, str) and name.startswith(_FUNCTION):
+            name = self._functions[int(name[1:])]
+        elif isinstance(name, str) and is_reference(stem := split_settings(name)[0]):
+            reference = anchored(stem, self._folder)
+            name = reference + name.removeprefix(stem)
+        part = waveforms.load_waveform(name) if key == "waveform" else load_optional_code(name)
+        if part is None or type(part) is LdpcCode:
+            return code_name(part)
+        if isinstance(part, Waveform) and waveforms.built_in_name(type(part)):
+            return waveforms.waveform_name(part)
+        is_class = reference is not None and isinstance(load_reference(reference, key), type)
+        class_label = self._function_label(own_code(reference if reference and is_class else type(part), key))
+        label = class_label + settings_text(settings_of(part))
+        self.inputs.own_parts[label] = OwnPart(part, class_label)
+        return label
+
     def _patterns(self, names: Any) -> tuple[str, ...]:
         return tuple(label for name in as_list(names) for label in self._pattern(name))
 
@@ -150,6 +181,9 @@ class Loader:
         code: OwnCode = own_code(given, key, self._folder)
         if signatures and not any(takes_arguments(code, len(each.split(","))) for each in signatures):
             raise InputError(f"{key}: {code.name} has to take {' or '.join(signatures)}")
+        return self._function_label(code)
+
+    def _function_label(self, code: OwnCode) -> str:
         for label, earlier in self.inputs.code.items():
             if earlier.function is code.function:
                 return label

@@ -9,9 +9,12 @@ import msgspec
 import numpy as np
 import tomli_w
 
+from testbed.experiments.axes import as_list
 from testbed.experiments.device_code import name_kept_copies
 from testbed.experiments.inputs import Input
 from testbed.experiments.job import Job
+from testbed.experiments.settings import MODEM_PARTS
+from testbed.phy.modem.parts import settings_of, settings_text
 from testbed.store.folders import open_atomically, write_atomically
 from testbed.store.own_code import OwnCode
 from testbed.store.run_record import INPUTS_FOLDER, RunRecord
@@ -37,6 +40,8 @@ def copy_inputs(folder: Path, job: Job, record: RunRecord, codes: Mapping[str, O
         if code.record == record.code.get(label):
             code.keep(folder)
     references = {label: code.reference for label, code in record.code.items()}
+    for label, own in inputs.own_parts.items():
+        paths[label] = references[own.class_label] + settings_text(settings_of(own.part), brief=False)
     experiment = _with_paths(experiment, paths, references) | {"rig": "rig.toml"}
     write_atomically(folder / "experiment.toml", tomli_w.dumps(experiment).encode())
     rig = job.rig.to_table()
@@ -89,10 +94,11 @@ def _copy_hex(folder: Path, name: str, patterns: list[str]) -> Path:
 
 
 def _with_paths(experiment: dict[str, Any], paths: dict[str, str], references: dict[str, str]) -> dict[str, Any]:
+    parts = MODEM_PARTS if "errors" in as_list(experiment["measure"]) else ()
     return {
         **_renamed(experiment, ["compare", "scenario_model"], paths | references),
         "measure": _renamed(experiment, ["measure"], references)["measure"],
-        "grid": _renamed(experiment["grid"], ["scheme", "pattern"], paths | references),
+        "grid": _renamed(experiment["grid"], ["scheme", "pattern", *parts], references | paths),
         "set": _renamed(experiment["set"], experiment["set"], references),
     }
 

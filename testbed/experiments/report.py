@@ -24,7 +24,7 @@ from testbed.experiments.no_panel import gain_over_no_panel
 from testbed.experiments.results import RunResults
 from testbed.experiments.setup_tables import devices_table, setup_table, source_blocks
 from testbed.experiments.summary import summarise
-from testbed.experiments.tallies import counts_errors, loss_against_theory_db, schemes
+from testbed.experiments.tallies import counts_errors, has_theory, is_coded, loss_against_theory_db, schemes
 from testbed.store.arrays import ARRAYS_FOLDER
 from testbed.store.folders import write_atomically
 from testbed.store.reports.page import Plot, Section, Table, write_report
@@ -37,7 +37,17 @@ MAX_TABLE_COLUMNS = 24
 MAX_QUANTITIES = 8
 MAX_ARRAYS = 4
 
-_COUNTS_LEFT_OUT = ("ber_low", "ber_high", "bits", "bit_errors", "frames_sent", "frames_bad_crc", "cfo_hz")
+_COUNTS_LEFT_OUT = (
+    "ber_low",
+    "ber_high",
+    "bits",
+    "bit_errors",
+    "frames_sent",
+    "frames_bad_crc",
+    "cfo_hz",
+    "goodput_low_mbps",
+    "goodput_high_mbps",
+)
 
 Spread = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 """Like `map`, perhaps in other processes."""
@@ -168,7 +178,9 @@ def _points_table(run: RunResults, runs: Sequence[RunResults]) -> Table:
     columns = dict.fromkeys(["point", *swept, "tx_gain_db", *measured, "reference"])
     table = rows[[key for key in columns if key in rows and key not in left_out]]
     caption = f"{len(rows)} of the {len(run.results)} rows of results.csv. {run_label(run, runs)}"
-    if counts_errors(run) and "ber" in table and "loss_db" not in table:
+    if counts_errors(run) and is_coded(rows).any():
+        caption += " Under a code, ser is counted before the decoder and ber after it."
+    if counts_errors(run) and has_theory(rows).any() and "ber" in table and "loss_db" not in table:
         table.insert(table.columns.get_loc("ber"), "loss_db", loss_against_theory_db(run).round(2))
         caption += " loss_db is the distance from the theory of QAM of that size, where 100 errors tell it."
     return _frame_table(table, caption)

@@ -12,6 +12,8 @@ from testbed.store.run_folder import flattened
 from testbed.store.settings_files import convert, to_table
 
 MAX_POINTS = 1_000_000
+MODEM_PARTS = ("waveform", "code")
+"""Axes of an error-rate measurement. Without one, they are free as names for the user's own axes."""
 
 Number = Annotated[float, Meta(ge=-1e12, le=1e12)]
 Names = str | Annotated[tuple[str, ...], Meta(min_length=1)]
@@ -109,7 +111,8 @@ class Experiment(Table, frozen=True):
     @classmethod
     def from_table(cls, table: Mapping[str, Any], source: str) -> Self:
         """`source` names the table in errors."""
-        return convert({key: _as_held(key.lower(), value) for key, value in table.items()}, cls, source)
+        held = {key: _as_held(key.lower(), value) for key, value in _with_parts_in_grid(table).items()}
+        return convert(held, cls, source)
 
     def to_table(self) -> dict[str, Any]:
         table = to_table(self)
@@ -136,6 +139,15 @@ SWEPT_KEYS = (
     "max_error_db",
 )
 """The keys of an experiment that may differ from point to point."""
+
+
+def _with_parts_in_grid(table: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A waveform or code that is stated beside the other keys is an axis of one value, unless the grid sweeps it."""
+    parts = {key.lower(): value for key, value in table.items() if key.lower() in MODEM_PARTS}
+    grid_key = next((key for key in table if key.lower() == "grid"), "grid")
+    if not parts or not isinstance(grid := table.get(grid_key, {}), dict):
+        return table
+    return {key: value for key, value in table.items() if key.lower() not in parts} | {grid_key: parts | grid}
 
 
 def _as_held(key: str, value: Any) -> Any:

@@ -11,6 +11,7 @@ import msgspec
 
 from firmware_interface.errors import InputError
 from testbed.experiments.bench import Outcome
+from testbed.experiments.columns import PACKET_COLUMNS
 from testbed.experiments.device_code import device_code
 from testbed.experiments.job import Job
 from testbed.experiments.plan import Plan
@@ -53,6 +54,8 @@ class RunStore:
             code={label: code.record for label, code in self._code.items()},
             rig={"settings": job.rig.to_table()},
         )
+        # A table that the first release began keeps its columns, and so its bytes.
+        self._left_out = PACKET_COLUMNS if began_on_first_release(out) else ()
         self._failed_points = 0
         self._shown_esn0_db: dict[str, float] = {}
 
@@ -133,7 +136,7 @@ class RunStore:
             self._folder.write(f"{RECORDINGS_FOLDER}/{name}", content)
         self._keep_symbols(outcome.measured.symbols, outcome.row)
         self._arrays.write(outcome.number, outcome.measured.arrays)  # they count once their row is there
-        self._rows.add(outcome.number, outcome.row)
+        self._rows.add(outcome.number, {name: cell for name, cell in outcome.row.items() if name not in self._left_out})
 
     def finish(self) -> None:
         """Write what still waits, or raise PermissionError. The folder is finished once every point has its row."""

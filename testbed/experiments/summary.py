@@ -8,6 +8,7 @@ import numpy as np
 from testbed.experiments.drift import describe_drift
 from testbed.experiments.no_panel import NO_PANEL, changes_from_no_panel, gain_over_no_panel
 from testbed.experiments.results import RunResults
+from testbed.experiments.settings import MODEM_PARTS
 from testbed.experiments.tallies import counts_errors, loss_against_theory_db
 
 _MOST_PATTERNS = 3
@@ -50,6 +51,10 @@ def _describe_errors(run: RunResults) -> Iterator[str]:
         yield f"The receiver clipped at {clipped} points: lower rx_gain_db."
     if "target_esn0_db" in rows and (missed := np.count_nonzero(abs(rows.esn0_db - rows.target_esn0_db) > 1.5)):
         yield f"At {missed} of the points, the rig did not come within 1.5 dB of the target Es/N0."
+    if "goodput_mbps" in rows and not set(MODEM_PARTS).isdisjoint(rows) and rows.goodput_mbps.max() > 0:
+        best = rows.loc[rows.goodput_mbps.idxmax()]
+        link = ", ".join(str(best[key]) for key in ("scheme", *MODEM_PARTS) if best.get(key, "none") != "none")
+        yield f"The highest goodput is {best.goodput_mbps:.3g} Mbit/s, at point {best.point} ({link})."
     if len(losses := loss_against_theory_db(run).dropna()):
         medians = losses.groupby(rows.scheme, sort=False).median().head(6)
         stated = ", ".join(f"{scheme} {loss_db:.2f} dB" for scheme, loss_db in medians.items())

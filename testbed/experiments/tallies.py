@@ -5,6 +5,8 @@ import pandas as pd
 
 from testbed.experiments.results import RunResults
 from testbed.phy.models.standard import STANDARD_BITS
+from testbed.phy.modem.coding import NO_CODE
+from testbed.phy.modem.waveforms import DEFAULT_WAVEFORM
 from testbed.phy.statistics import qam_symbol_error_rate
 
 TELLING_ERRORS = 100
@@ -12,11 +14,21 @@ TALLY_COLUMNS = (
     *("esn0_db", "ser", "ser_low", "ser_high", "ber", "ber_low", "ber_high", "symbols", "symbol_errors"),
     *("bits", "bit_errors", "frames_sent", "frames_lost", "frames_bad_crc", "clipped_captures", "cfo_hz"),
 )
-"""Those of `Tally.as_row`."""
+"""Those of `Tally.as_row` that every run has."""
 
 
 def counts_errors(run: RunResults) -> bool:
     return set(TALLY_COLUMNS) <= set(run.results.columns)
+
+
+def is_coded(rows: pd.DataFrame) -> pd.Series:
+    return rows.get("code", pd.Series(NO_CODE, rows.index)).fillna(NO_CODE) != NO_CODE
+
+
+def has_theory(rows: pd.DataFrame) -> pd.Series:
+    """Whether uncoded QAM in white noise is a row's ideal. It is not under a code, nor where subcarriers fade."""
+    waveforms = rows.get("waveform", pd.Series(DEFAULT_WAVEFORM, rows.index)).fillna(DEFAULT_WAVEFORM)
+    return waveforms.astype(str).str.startswith(DEFAULT_WAVEFORM) & ~is_coded(rows)
 
 
 def schemes(run: RunResults) -> list[str]:
@@ -36,7 +48,7 @@ def loss_against_theory_db(run: RunResults) -> pd.Series:
     rows = run.results
     loss_db = pd.Series(np.nan, rows.index)
     grid_db = np.arange(45, -10, -0.01)
-    telling = rows[(rows.symbol_errors >= TELLING_ERRORS) & (rows.frames_lost == 0)]
+    telling = rows[(rows.symbol_errors >= TELLING_ERRORS) & (rows.frames_lost == 0) & has_theory(rows)]
     for scheme in schemes(run):
         if len(group := telling[telling.scheme == scheme]) and (bits := qam_bits(run, scheme)):
             log_rates = np.log(np.maximum(qam_symbol_error_rate(grid_db, bits), 1e-300))

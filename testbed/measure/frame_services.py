@@ -42,6 +42,9 @@ class Reception:
     frames: list[FrameMark]
     capture: Capture | None
     """Only on request, since it is large."""
+    subcarrier_offsets_hz: np.ndarray | None = None
+    subcarrier_snr_db: np.ndarray | None = None
+    """Of the first frame found, for showing."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +103,8 @@ class FrameReceiver(ModemService):
             capture.iq[:SHOWN_SAMPLES],
             [FrameMark(frame.sequence, frame.start_sample, frame.snr_db, frame.crc_ok) for frame in found],
             capture if with_capture else None,
+            found[0].subcarrier_offsets_hz if found else None,
+            found[0].subcarrier_snr_db if found else None,
         )
 
     def receive_payloads(self, digest: str, parts: ModemParts, train: Train, lengths: list[int]) -> Delivery:

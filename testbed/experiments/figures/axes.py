@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from testbed.experiments.columns import DIRECTIONS, as_vectors, is_number, split_unit
 from testbed.experiments.figures.labels import amount, short_name, with_unit, words
+from testbed.experiments.settings import MODEM_PARTS
 from testbed.store.reports.style import literal
 from testbed.store.run_record import as_cell
 
@@ -19,6 +20,7 @@ _SAMPLE = re.compile(r"(.*[._])?(seed|room|repeat|repetition|trial|draw|reali[sz
 _SIZE_OF_AN_ERROR = re.compile("noise|scatter|error|spread|iq_")
 """Such an axis may be in degrees, and is no direction."""
 _LENGTH_UNITS = ("m", "cm", "mm")
+_LONGEST_PART_NAME = 60
 _LEAST_LOG_RATIO = 30
 _POSITION_TOLERANCE = 0.01
 """Of the extent of the positions, which users round."""
@@ -73,6 +75,8 @@ class Axis:
         value = self.values[place]
         if isinstance(value, list) and value and all(map(is_number, value)):
             return amount(f"({', '.join(f'{number:.4g}' for number in value)})", split_unit(self.key)[1])
+        if self.key in MODEM_PARTS and isinstance(value, str):  # its settings are what tells it from the others
+            return "no code" if (self.key, value) == ("code", "none") else short_name(value, place, _LONGEST_PART_NAME)
         if not is_number(value):
             name = short_name(as_cell(value), place)
             return name if isinstance(value, str) else f"{self.title} = {name}"

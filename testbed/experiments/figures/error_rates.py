@@ -26,7 +26,7 @@ from testbed.experiments.figures.labels import label_of, run_label
 from testbed.experiments.figures.quantities import unplaced_note
 from testbed.experiments.figures.readings import Readings, grid_part, merged
 from testbed.experiments.results import RunResults
-from testbed.experiments.tallies import counts_errors, qam_bits, schemes
+from testbed.experiments.tallies import counts_errors, has_theory, is_coded, qam_bits, schemes
 from testbed.phy.statistics import qam_symbol_error_rate
 from testbed.store.reports.page import Plot
 from testbed.store.reports.style import new_figure
@@ -42,17 +42,33 @@ def error_rate_plots(runs: Sequence[RunResults]) -> Iterator[Plot]:
     if readings.rows.empty:
         return
     readings = replace(readings, rows=readings.rows.assign(value=readings.rows["ser"]))
-    sizes = sorted({bits for run in counting for scheme in schemes(run) if (bits := qam_bits(run, scheme))})
-    caption = (
-        f"Symbol error rate. Bars, up to {MAX_BARRED_POINTS:,} points, are 95% intervals. "
+    coded, along = is_coded(readings.rows), main_axis(readings)
+    marks = (
+        f"Bars, up to {MAX_BARRED_POINTS:,} points, are 95% intervals. "
         "An arrow is the upper bound of a point without errors. "
-        "A cross marks lost frames, whose symbols count as wrong."
+        "A cross marks lost frames"
     )
-    yield Plot("ser", partial(_against_esn0, readings, "ser", sizes), caption)
-    yield Plot("ber", partial(_against_esn0, readings, "ber", []), "Bit error rate, marked likewise.")
-    if (along := main_axis(readings)).key != "target_esn0_db":
-        caption = f"Symbol error rate against what was set.{lacking(readings, [along])}"
-        yield Plot("ser-swept", partial(_against_axis, readings, along), caption)
+    plots = []
+    if not coded.all():
+        caption = f"Symbol error rate{' of the uncoded points' if coded.any() else ''}. {marks}"
+        figure = partial(_against_esn0, readings.where(~coded), "ser", _theory_sizes(counting))
+        plots.append(Plot("ser", figure, f"{caption}, whose symbols count as wrong."))
+    caption = f"Bit error rate{', after decoding where there is a code' if coded.any() else ''}, marked likewise."
+    plots.append(Plot("ber", partial(_against_esn0, readings, "ber", []), caption))
+    if "per" in readings.rows and readings.rows["per"].notna().any():
+        caption = f"Packet error rate: the share of frames that were lost or failed their CRC. {marks}."
+        per = Plot("per", partial(_against_esn0, readings, "per", []), caption)
+        plots.insert(0 if coded.any() else len(plots), per)
+    yield from plots
+    if along.key != "target_esn0_db":
+        rate = "per" if coded.any() and "per" in readings.rows else "ser"
+        caption = f"{label_of(rate)} against what was set.{lacking(readings, [along])}"
+        yield Plot(f"{rate}-swept", partial(_against_axis, readings, along, rate), caption)
+
+
+def _theory_sizes(runs: Sequence[RunResults]) -> list[int]:
+    sizes = {qam_bits(run, scheme) for run in runs if has_theory(run.results).any() for scheme in schemes(run)}
+    return sorted(filter(None, sizes))
 
 
 def _against_esn0(readings: Readings, rate: str, theory_bits: Sequence[int]) -> Figure:
@@ -72,14 +88,14 @@ def _against_esn0(readings: Readings, rate: str, theory_bits: Sequence[int]) -> 
     return figure
 
 
-def _against_axis(readings: Readings, along: Axis) -> Figure:
+def _against_axis(readings: Readings, along: Axis, rate: str) -> Figure:
     """What a pattern gains shows here, and against Es/N0 it does not."""
     figure = new_figure(height_in=3.1)
-    axes = figure.add_subplot(yscale="log", ylabel=label_of("ser"))
+    axes = figure.add_subplot(yscale="log", ylabel=label_of(rate))
     rows = readings.rows.assign(x=readings.positions(along))
     for curve in curves(readings, [along.key], named=["scheme"]):
         if rows["x"][curve.index].notna().any():
-            _draw_rates(axes, curve, rows, "ser", joined=along.is_ordered)
+            _draw_rates(axes, curve, rows, rate, joined=along.is_ordered)
     set_ticks(axes, along)
     add_legend(axes)
     return figure

@@ -15,6 +15,7 @@ _WORDS = {
     "esn0": "Measured $E_s/N_0$",
     "ser": "Symbol error rate",
     "ber": "Bit error rate",
+    "per": "Packet error rate",
 }
 _SOUNDED = {"ds": "Delay spread", "pl": "Path loss", "kf": "K-factor"}
 _ABBREVIATIONS = {"aclr", "ber", "cfo", "evm", "iq", "papr", "rms", "rssi", "s11", "s21", "ser", "sinr", "snr"}
@@ -53,10 +54,10 @@ def amount(number: str, unit: str) -> str:
     return f"{number}°" if unit == "degree" else f"{number} {symbol(unit)}".strip()
 
 
-def short_name(cell: Any, place: int) -> str:
+def short_name(cell: Any, place: int, longest: int = _LONGEST_NAME) -> str:
     """Long names are numbered from 1, so that two that start alike stay apart."""
     name = " ".join(str(cell).split())
-    return literal(name if len(name) <= _LONGEST_NAME else f"#{place + 1} {name[:12]}…")
+    return literal(name if len(name) <= longest else f"#{place + 1} {name[:12]}…")
 
 
 def run_label(run: RunResults, runs: Sequence[RunResults]) -> str:

@@ -20,7 +20,13 @@ from testbed.experiments.tallies import TALLY_COLUMNS, counts_errors
 from testbed.store.reports.page import Plot
 from testbed.store.reports.style import MARKERS, literal, new_figure
 
-_FIGURE_NAMES = {"power_dbfs": "level", "esn0_db": "level", "channel_db": "level", "predicted": "scenario"}
+_FIGURE_NAMES = {
+    "power_dbfs": "level",
+    "esn0_db": "level",
+    "channel_db": "level",
+    "predicted": "scenario",
+    "goodput_mbps": "goodput",
+}
 
 
 def column_plots(runs: Sequence[RunResults], most: int) -> Iterator[Plot]:
@@ -90,7 +96,7 @@ def _results(run: RunResults) -> list[str]:
     columns = measured_columns(run)
     beside = {end for column in columns for end in interval_columns(column, columns) or ()}
     if counts_errors(run):
-        beside |= set(TALLY_COLUMNS) - {"esn0_db"}
+        beside |= {*TALLY_COLUMNS, "per"} - {"esn0_db"}
     for column in columns:
         if column.endswith("power_dbfs") and interval_columns(column, columns):
             beside |= {"readings", column.replace("power_dbfs", "noise_dbfs")}

@@ -1,11 +1,14 @@
 """The `ris` extension of SigMF: the fields that this package adds to a recording."""
 
 import msgspec
+from msgspec import UNSET, UnsetType
 
 from testbed.measure.trains import Train
 
 NAME = "ris"
 VERSION = "1.0.0"
+VERSION_WITH_PARTS = "2.0.0"
+"""Of a recording that names a waveform or a code, in which a reader of the first version would find no frame."""
 
 
 class _Fields(msgspec.Struct, rename=lambda name: f"{NAME}:{name}"):
@@ -17,6 +20,9 @@ class GlobalFields(_Fields):
     model_digest: str | None = None
     bits: int | None = None
     uses: int | None = None
+    waveform: str | UnsetType = UNSET
+    code: str | UnsetType = UNSET
+    """Each is left out for the default."""
 
 
 class CaptureFields(_Fields):

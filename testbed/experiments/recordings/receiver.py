@@ -91,8 +91,9 @@ class ReplayReceiver(Receiver):
         return self.segments[max(index, 0)]
 
     def _check_version(self, path: str | Path) -> None:
+        known = [version.split(".")[0] for version in (extension.VERSION, extension.VERSION_WITH_PARTS)]
         for used in self._file.described.get("core:extensions", ()):
-            if used.get("name") == extension.NAME and used["version"].split(".")[0] != extension.VERSION.split(".")[0]:
+            if used.get("name") == extension.NAME and used["version"].split(".")[0] not in known:
                 raise InputError(f"{path} has format version {used['version']}: upgrade ris-testbed to read it")
 
     def _read_segments(self) -> list[Segment]:

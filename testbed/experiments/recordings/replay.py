@@ -10,9 +10,13 @@ from msgspec import structs
 from firmware_interface.errors import InputError
 from testbed.experiments.recordings.receiver import ReplayReceiver, Segment
 from testbed.measure.tally import Tally
+from testbed.phy.codes import CODE_NAMES, Code
 from testbed.phy.models import LinkModel, load_model
 from testbed.phy.models.standard import STANDARD_BITS
-from testbed.phy.modem import Frame, Modem
+from testbed.phy.modem import Frame, Modem, Waveform
+from testbed.phy.modem.coding import NO_CODE
+from testbed.phy.modem.parts import split_settings
+from testbed.phy.modem.waveforms import BUILT_IN, DEFAULT_WAVEFORM
 from testbed.store.folders import open_atomically
 from testbed.store.progress import Progress, no_progress
 from testbed.store.run_record import INPUTS_FOLDER
@@ -20,6 +24,7 @@ from testbed.store.tables import csv_text
 
 STEP_SAMPLES = 1 << 22
 SAME_FRAME_SAMPLES = 64
+_CODES = (NO_CODE, *CODE_NAMES)
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,8 @@ def replay(
     recording: str | Path,
     scheme: str | Path | LinkModel | None = None,
     *,
+    waveform: str | Waveform | None = None,
+    code: str | Code | None = None,
     sample_rate_hz: float | None = None,
     datatype: str | None = None,
     on_frame: Callable[[Frame], None] = lambda frame: None,
@@ -42,11 +49,11 @@ def replay(
 ) -> Replay:
     """Demodulate every frame, in memory that does not grow with the file. `start_sample` counts from its start.
 
-    `scheme` defaults to what an experiment's recording was sent with. `recording`, `sample_rate_hz` and `datatype`
-    are as for `ReplayReceiver`.
+    `scheme`, `waveform` and `code` default to what an experiment's recording was sent with. `recording`,
+    `sample_rate_hz` and `datatype` are as for `ReplayReceiver`.
     """
     with ReplayReceiver(recording, sample_rate_hz, datatype) as receiver:
-        modem = Modem(_model(receiver, Path(recording), scheme), receiver.settings().sample_rate_hz)
+        modem = _modem(receiver, recording, _model(receiver, Path(recording), scheme), waveform, code)
         found = bad = 0
         tally: Tally | None = None
         for segment in _stretches(receiver):
@@ -79,6 +86,33 @@ def frames_table(path: Path | None) -> Iterator[Callable[[Frame], None]]:
 
         file.write(csv_text([("start_sample", "sequence", "crc_ok", "snr_db", "cfo_hz", "payload_hex")]).encode())
         yield write
+
+
+def _modem(
+    receiver: ReplayReceiver,
+    path: str | Path,
+    model: LinkModel,
+    waveform: str | Waveform | None,
+    code: str | Code | None,
+) -> Modem:
+    recorded, rate_hz = receiver.fields, receiver.settings().sample_rate_hz
+    sent = {"waveform": recorded.waveform or DEFAULT_WAVEFORM, "code": recorded.code or NO_CODE}
+    own = [key for key, ours in (("waveform", BUILT_IN), ("code", _CODES)) if split_settings(sent[key])[0] not in ours]
+    for key, given in (("waveform", waveform), ("code", code)):
+        if given is None and key in own:  # a data file never makes code run
+            raise InputError(
+                f"{path} was sent with the {key} {sent[key][:80]}, which is not built in: name its class with --{key} "
+                "FILE.py:Name. A run folder's experiment.toml names the copy that it kept"
+            )
+    modem = Modem(model, rate_hz, waveform=waveform or sent["waveform"], code=code or sent["code"])
+    # Another waveform or code would find nothing, and the count would then call every frame lost.
+    is_known = recorded.bits is not None and not own
+    if is_known and not modem.hears(Modem(model, rate_hz, waveform=sent["waveform"], code=sent["code"])):
+        raise InputError(
+            f"{path} was sent with waveform {sent['waveform']} and code {sent['code']}, which those given do not "
+            "receive: leave them out, or give a subclass that changes only the receiver"
+        )
+    return modem
 
 
 def _model(receiver: ReplayReceiver, path: Path, scheme: str | Path | LinkModel | None) -> LinkModel:

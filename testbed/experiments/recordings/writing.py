@@ -14,6 +14,8 @@ from testbed.experiments.recordings import extension
 from testbed.measure.frame_services import Reception
 from testbed.measure.trains import Train
 from testbed.phy.modem import Modem
+from testbed.phy.modem.coding import NO_CODE, code_name
+from testbed.phy.modem.waveforms import DEFAULT_WAVEFORM, waveform_name
 from testbed.rig import Rig
 from testbed.store.folders import open_atomically, write_atomically
 
@@ -37,13 +39,16 @@ class Recorder:
         self._file, self._modem = file, modem
         self._tx_gain_db, self._pattern_hex = rig.tx.settings().gain_db, pattern_hex
         receiver, model = rig.rx.info(), modem.model
+        names = {"waveform": waveform_name(modem.waveform), "code": code_name(modem.code)}
+        parts = {key: name for key, name in names.items() if name not in (DEFAULT_WAVEFORM, NO_CODE)}
+        version = extension.VERSION_WITH_PARTS if parts else extension.VERSION
         self._global = {
             "core:datatype": "cf32_le",
             "core:sample_rate": modem.sample_rate_hz,
             "core:recorder": "ris-testbed",
             "core:hw": f"{receiver.model}, serial {receiver.serial} ({receiver.backend})",
-            "core:extensions": [{"name": extension.NAME, "version": extension.VERSION, "optional": True}],
-            **msgspec.to_builtins(extension.GlobalFields(scheme, model.digest, model.bits, model.uses)),
+            "core:extensions": [{"name": extension.NAME, "version": version, "optional": True}],
+            **msgspec.to_builtins(extension.GlobalFields(scheme, model.digest, model.bits, model.uses, **parts)),
         }
         self._captures: list[dict[str, Any]] = []
         self._annotations: list[dict[str, Any]] = []

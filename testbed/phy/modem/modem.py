@@ -77,6 +77,10 @@ class Modem:
             return packets.MAX_PAYLOAD_BYTES
         return bisect_right(range(packets.MAX_PAYLOAD_BYTES), MAX_WAVEFORM_SAMPLES, key=self._burst_samples) - 1
 
+    def hears(self, other: "Modem") -> bool:
+        """Whether it accepts the other's bursts, as it does if only their decoders or receivers differ."""
+        return self._identity == other._identity and self.samples_per_symbol == other.samples_per_symbol
+
     def burst_samples(self, payload_bytes: int) -> int:
         """The length of the burst that carries this many bytes."""
         return self._burst_samples(self._check_length(payload_bytes))
