@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -17,8 +17,9 @@ from testbed.phy.models import LinkModel, load_model
 from testbed.phy.modem import packets
 from testbed.phy.modem.coding import coded_messages, decoded_contents, fingerprint, load_optional_code
 from testbed.phy.modem.frame import Frame
+from testbed.phy.modem.interference import noise_with_bursts
 from testbed.phy.modem.kernels import peak
-from testbed.phy.modem.packets import CRC_BYTES, Bytes, Header
+from testbed.phy.modem.packets import CRC_BYTES, Header
 from testbed.phy.modem.single_carrier import SingleCarrier
 from testbed.phy.modem.waveform import Burst, LinkFormat, Waveform
 from testbed.phy.modem.waveforms import DEFAULT_WAVEFORM, load_waveform, name_on_the_air, waveform_name
@@ -121,18 +122,33 @@ class Modem:
         for batch in self._batches(samples):
             symbols = np.concatenate([burst.symbols for _, burst in batch], dtype=np.complex64)
             messages = self.model.decode(symbols).reshape(len(batch), -1)
-            content_bytes = batch[0][0].payload_bytes + CRC_BYTES
+            headers, bursts = zip(*batch, strict=True)
             if self.code:
-                contents = decoded_contents(self.code, self._soft_bits(batch), content_bytes)
+                payloads = self._decoded(self.code, headers, bursts)
             else:
-                contents = np.array([packets.from_messages(row, content_bytes, self.model.bits) for row in messages])
-            for (header, burst), decided, content in zip(batch, messages, contents, strict=True):
-                frames.append(self._frame(header, burst, decided, content))
+                payloads = [self._unpacked(*each) for each in zip(headers, messages, strict=True)]
+            frames += map(self._frame, headers, bursts, messages, payloads)
         return frames
 
-    def _soft_bits(self, batch: list[tuple[Header, Burst]]) -> NDArray[np.float32]:
-        """(frames, bits on the air)."""
-        return np.array([self.model.soft_bits(burst.symbols, burst.noise).ravel() for _, burst in batch])
+    def _unpacked(self, header: Header, messages: NDArray[np.int32]) -> tuple[bytes, bool]:
+        content = packets.from_messages(messages, header.payload_bytes + CRC_BYTES, self.model.bits)
+        return packets.from_content(content, header.sequence)
+
+    def _decoded(self, code: Code, headers: Sequence[Header], bursts: Sequence[Burst]) -> list[tuple[bytes, bool]]:
+        """Each payload, and whether its CRC holds. One that fails is decoded again if interference has struck it."""
+
+        def decode(noises: dict[int, ArrayLike]) -> dict[int, tuple[bytes, bool]]:
+            soft_bits = [self.model.soft_bits(bursts[place].symbols, noise).ravel() for place, noise in noises.items()]
+            contents = decoded_contents(code, np.array(soft_bits), headers[0].payload_bytes + CRC_BYTES)
+            pairs = zip(noises, contents, strict=True)
+            return {place: packets.from_content(content, headers[place].sequence) for place, content in pairs}
+
+        payloads = decode({place: burst.noise for place, burst in enumerate(bursts)})
+        struck: dict[int, ArrayLike] = {}
+        for place in [place for place, (_, crc_ok) in payloads.items() if not crc_ok]:
+            if (noise := noise_with_bursts(bursts[place].symbols, bursts[place].noise, self.model.points)) is not None:
+                struck[place] = noise
+        return list((payloads | decode(struck) if struck else payloads).values())
 
     def _batches(self, samples: IQ) -> Iterator[list[tuple[Header, Burst]]]:
         """The bursts in order, in runs of one length."""
@@ -154,8 +170,8 @@ class Modem:
         if batch:
             yield batch
 
-    def _frame(self, header: Header, burst: Burst, messages: NDArray[np.int32], content: Bytes) -> Frame:
-        payload, crc_ok = packets.from_content(content, header.sequence)
+    def _frame(self, header: Header, burst: Burst, messages: NDArray[np.int32], checked: tuple[bytes, bool]) -> Frame:
+        payload, crc_ok = checked
         shape, noise = (len(messages), self.model.uses), burst.noise
         mean_noise = noise.mean() if isinstance(noise, np.ndarray) else noise
         return Frame(

@@ -1,5 +1,6 @@
 """The default waveform: root-raised-cosine pulses on one carrier."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -15,9 +16,8 @@ from testbed.phy.modem.receiver import BurstReceiver, find_bursts, may_be_whole
 from testbed.phy.modem.waveform import RMS_LEVEL, Burst, LinkFormat, Waveform
 
 MAX_SAMPLES_PER_SYMBOL = 16
-_FOUND_FROM_DB = {1: 1.0, 2: -1.5, 3: -3.9, 5: -5.0, 7: -6.0, 13: -7.5}
-"""By the repeats of the prefix, the Es/N0 from which 99 frames in 100 are found."""
-_DETECTION_GAIN = 0.65  # the power of `repeats` by which they help detection, which gains less than the header
+_FOUND_FROM_DB = {1: 0.5, 2: -2.0, 3: -3.9, 5: -5.0, 7: -5.5, 13: -7.0}
+"""By the repeats of the prefix, the Es/N0 from which about 99 frames in 100 are found."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,8 @@ class SingleCarrier(Waveform):
 
     def demodulate(self, iq: IQ, link: LinkFormat) -> Iterator[Burst]:
         sps, repeats, receiver = self.samples_per_symbol, _repeats(link), None
-        prefix, gain = framing.PREFIX_SYMBOLS * repeats, repeats**_DETECTION_GAIN
+        prefix = framing.PREFIX_SYMBOLS * repeats
+        gain = math.sqrt(repeats)  # of the detector, which multiplies noise by noise; the header gains more
         for lock in find_bursts(iq, peak(iq), sps, repeats):
             count = link.payload_symbols(lock.header_bits)
             if count is None or not may_be_whole(iq, lock, framing.frame_symbols(count, prefix), sps):
