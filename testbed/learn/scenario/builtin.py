@@ -63,7 +63,7 @@ def builtin_angle_classifier(aperture: Aperture, has_path_loss: bool, is_outdoor
             measured = field.features()
             labels.append(scenario if tells_scenarios else _los_or_nlos(scenario))
             values.append([measured[name] for name in features])
-    classifier = train_classifier(values, labels, features, mixture_shapes=[(2, 1e-3)]).classifier
+    classifier = train_classifier(values, labels, features, mixture_shapes=[(1, 1e-3), (2, 1e-3)]).classifier
     return classifier if tells_scenarios else replace(classifier, novelty_limit=None)
 
 

@@ -30,10 +30,11 @@ def generate_fields(aperture: Aperture, links: int, seed: int) -> Iterator[tuple
     for scenario in SCENARIOS:
         for left in range(links // len(SCENARIOS), 0, -_BATCH_LINKS):
             for arrivals in draw_arrivals(scenario, drawn_hz, min(left, _BATCH_LINKS), rng):
-                yield scenario, _as_measured(aperture, arrivals, rng)
+                yield scenario, as_measured(aperture, arrivals, rng)
 
 
-def _as_measured(aperture: Aperture, arrivals: Arrivals, rng: np.random.Generator) -> Field:
+def as_measured(aperture: Aperture, arrivals: Arrivals, rng: np.random.Generator) -> Field:
+    """One link's field, on a bench drawn at random."""
     frequency_hz, positions_m = aperture.frequency_hz, aperture.positions_m
     feed_m = aperture.feed_m + _FEED_ERROR_M * rng.standard_normal(3)
     feed = Antenna(None, rng.uniform(*_FEED_GAINS_DBI))

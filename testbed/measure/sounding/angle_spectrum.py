@@ -12,6 +12,8 @@ MODEL_ERROR = 0.01
 
 _ROUNDS = 8
 _STEP_EXPONENT = 0.75  # of the fixed-point update: 0.5 is always stable but slow, and 1 can oscillate
+_WELL_SEEN_QUANTILE = 0.75
+_DOUBT_EXPONENT = 0.3  # with less, elevation spreads read too wide; with more, steep echoes are lost
 _REFINEMENTS = (1 / 3, 1 / 9, 1 / 27)  # of the grid's step
 _NEIGHBOURS = np.array([(right, up) for right in (0, -1, 1) for up in (0, -1, 1)])
 
@@ -34,15 +36,31 @@ def fit_spectrum(aperture: Aperture, readings: Readings, error: float) -> AngleS
     peak, peak_share = _refined(aperture, readings, aperture.directions[explained.argmax()])
 
     waves = np.hstack([aperture.grid_readings, aperture.readings_of(peak[None])])
-    conjugates = np.ascontiguousarray(waves.conj().T)
     shares = np.append(explained / explained.sum() * max(1 - peak_share, MODEL_ERROR), peak_share)
-    powers = (shares * pairs / np.vecdot(conjugates, conjugates).real).astype(np.float32)
-    noise = (MODEL_ERROR + error * pairs / power) * np.eye(pairs, dtype=np.float32)
+    amplitudes, variances = _learn(waves, readings, shares, MODEL_ERROR + error * pairs / power)
+
+    # Neighbours on the grid share a wave that lies between them, so it is their amplitudes that add.
+    on_panel = np.hstack([aperture.grid_waves, aperture.plane_waves(peak[None])])
+    beams = ((on_panel @ amplitudes).conj().T @ on_panel).conj().T / len(on_panel)
+    powers = np.maximum(np.vecdot(amplitudes, beams).real + variances, 0).astype(float)
+    return AngleSpectrum(np.vstack([aperture.directions, peak]), powers * power / pairs, peak_share)
+
+
+def _learn(waves: Readings, readings: Readings, shares: Floats, noise: float) -> tuple[Readings, Floats]:
+    """Each wave's likeliest amplitudes (directions, looks) and their variance, from its first share of the power."""
+    pairs, conjugates = len(readings), np.ascontiguousarray(waves.conj().T)
+    gains = np.vecdot(conjugates, conjugates).real
+    # Where the patterns hardly look, a little noise would pass for a strong wave. The peak is known to be there.
+    visibilities = np.minimum(gains / np.quantile(gains, _WELL_SEEN_QUANTILE), 1)
+    visibilities[-1] = 1
+    powers = (shares * visibilities * pairs / gains).astype(np.float32)
+    doubts, noises = visibilities**_DOUBT_EXPONENT, noise * np.eye(pairs, dtype=np.float32)
     for _ in range(_ROUNDS):
-        filters = conjugates @ np.linalg.inv((waves * powers) @ conjugates + noise)
-        outputs = filters @ readings
-        powers *= (np.vecdot(outputs, outputs).real / np.vecdot(conjugates, filters).real) ** _STEP_EXPONENT
-    return AngleSpectrum(np.vstack([aperture.directions, peak]), powers.astype(float) * power / pairs, peak_share)
+        filters = conjugates @ np.linalg.inv((waves * powers) @ conjugates + noises)
+        outputs, sensitivities = filters @ readings, np.vecdot(conjugates, filters).real
+        amplitudes, variances = powers[:, None] * outputs, powers - powers**2 * sensitivities
+        powers = powers * (doubts * np.vecdot(outputs, outputs).real / sensitivities) ** _STEP_EXPONENT
+    return amplitudes, variances
 
 
 def _explained(waves: Readings, readings: Readings) -> Floats:

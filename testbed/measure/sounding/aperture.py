@@ -100,7 +100,7 @@ class Aperture:
         rng, (_, elevations_deg) = np.random.default_rng(0), angles_deg(self.directions)
         waves = rng.standard_normal((pairs, len(self.directions), 2)) @ np.array([1, 1j])
         waves *= np.exp(-((elevations_deg / _WATCHED_ELEVATION_DEG) ** 2) / 4)
-        at_feed = waves @ self._plane_waves(self.directions).T * self.feed_gains(self.feed_m)
+        at_feed = waves @ self.grid_waves.T * self.feed_gains(self.feed_m)
         return np.where(at_feed.real > 0, 1.0, -1.0)
 
     def patterns(self) -> Pattern:
@@ -119,17 +119,21 @@ class Aperture:
 
     def readings_of(self, directions: Floats) -> Readings:
         """(pairs, directions), for waves of unit power through the panel."""
-        return self._weights @ self._plane_waves(directions)
+        return self._weights @ self.plane_waves(directions)
+
+    @cached_property
+    def grid_waves(self) -> Readings:
+        return self.plane_waves(self.directions)
 
     @cached_property
     def grid_readings(self) -> Readings:
-        return self.readings_of(self.directions)
+        return self._weights @ self.grid_waves
 
     @cached_property
     def _weights(self) -> Readings:
         return (self.signs * self.feed_gains(self.feed_m)).astype(np.complex64)
 
-    def _plane_waves(self, directions: Floats) -> Readings:
+    def plane_waves(self, directions: Floats) -> Readings:
         """(elements, directions). A turned tile is dark where a wave comes from behind it."""
         radians = 2 * np.pi / wavelength_m(self.frequency_hz) * self.positions_m @ directions.T
         return phasors(radians) * (self.normals @ directions.T >= 0)
