@@ -22,7 +22,7 @@ MAX_NAMED_VALUES = 8
 
 _NOT_MEASURED = {"point", "reference", "tx_gain_db", "rx_gain_db", "readings"}
 _INTERVAL_END = re.compile(r"(.+)_(?:low|high)(_[a-z]+)?")
-_ERROR_RATES = ("ser", "ber")
+_ERROR_RATES = ("ser", "ber", "per")
 
 
 @dataclass(frozen=True)
