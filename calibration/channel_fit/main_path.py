@@ -20,6 +20,7 @@ FLATTENING_STEP_RAD = 2.4  # at the panel's side
 BEAM_POWER = 3  # an antenna's field falls as this power of the cosine: one of about 11 dBi
 MAIN_OVER_REST = 4.0  # the main path's usual power over all else that changes with the pattern
 BEAM_OVER_USUAL = 30.0  # the power at which a trial path's error is as large as that rest
+LEAST_RESPONSE = 0.05  # a variance, which keeps a path that no probe has lit from winning for that alone
 MOVE_TILTS = (0.15, 0.1)  # how far a receiver usually moves between two searches, to the right and upward
 BENCH_TILTS = (0.12, 0.12)  # the same for the error of stated positions, with a panel that is turned a little
 BENCH_TRUST = 0.6  # the probability that stated positions are about right
@@ -99,6 +100,8 @@ class PathFinder:
         kept = np.argpartition(cost, min(SHORTLIST, cost.size) - 1)[:SHORTLIST]
         static, amplitude, misfit = _fit_amplitudes(responses[:, kept].astype(complex), amplitudes, terms[:, kept])
         score = np.log(self._prior[kept]) - freedom * np.log(misfit)
+        # A path that the probes have lit strongly fits as well with a tiny amplitude, which is unlikely to be its own.
+        score -= np.log(responses[:, kept].var(axis=0) + LEAST_RESPONSE)
         order = np.argsort(-score)
         probability = np.exp(score[order] - score.max())
         return Candidates(

@@ -11,9 +11,9 @@ from calibration.channel_fit.aperture import Aperture
 from calibration.channel_fit.channel import ChannelFit, Coupling
 from calibration.channel_fit.coupling import CoupledGrid, neighbour_terms
 from calibration.channel_fit.main_path import Candidates
-from calibration.channel_fit.prior import COUPLING, DRIFT, DRIFT_TERMS, WEIGHTS, ChannelPrior, relearn
+from calibration.channel_fit.prior import COUPLING, DRIFT, DRIFT_TERMS, STATE_ERRORS, WEIGHTS, ChannelPrior, relearn
 from calibration.channel_fit.ring import observe_along, split_power
-from calibration.channel_fit.states import Factors
+from calibration.channel_fit.states import Factors, error_shapes
 from calibration.estimates import Complex, Real
 
 OUTLIER_SIGMAS = 3.5
@@ -22,7 +22,7 @@ MAIN_FLOOR = 0.1
 """Of the unexplained power: what the main path is allowed even if the first guess gives it nothing."""
 STATIC_HEADROOM = 4.0
 """The static path's prior variance exceeds the first guess by this times the power that the panel reflects."""
-FIRST_NOISE_SHARE = 0.2
+FIRST_NOISE_SHARE = 0.05
 """Of what the main path leaves unexplained. The rest is taken for echoes."""
 NOISE_TRUST = 0.5
 """How many readings the first guesses of noise and jitter are worth."""
@@ -60,10 +60,13 @@ class Posterior:
         """Each amplitude, less what the other readings predict of it."""
         self._first_doubt = unexplained / 2
         self._fitted = False
+        self._error_shapes = error_shapes(aperture.factors)
+        self._state_errors = slice(STATE_ERRORS.start, STATE_ERRORS.start + self._error_shapes.shape[1])
         # One value for each reading:
         self._doubt = np.empty(0)  # variance of its fitted field, across that field's direction
         self._pull = np.empty(0, complex)  # how far it moved its own fitted field
         self._excess = np.empty(0)  # variance added because it is an outlier
+        self._states = np.empty((0, len(weights)), np.intp)  # of its elements, if there are more than two
 
     @property
     def weights(self) -> Complex:
@@ -85,6 +88,9 @@ class Posterior:
         self._pull = np.append(self._pull, np.zeros(fresh))
         self._excess = np.append(self._excess, np.zeros(fresh))
         layout = self.prior.aperture.layout
+        if layout.states > 2:
+            distances = np.abs(shown[len(self._states) :, :, None] - self.prior.aperture.factors)
+            self._states = np.vstack([self._states, distances.argmin(axis=2)])
         neighbours = neighbour_terms(shown, layout.shape, layout.tile_shape, self.prior.aperture.factors)
         times = np.linspace(-1, 1, len(shown))
         drift_shapes = np.polynomial.legendre.legvander(times, DRIFT_TERMS)[:, 1:].astype(float)
@@ -104,7 +110,7 @@ class Posterior:
         """The channel of `mean`, or of one draw."""
         aperture = self.prior.aperture
         weights, tile_shape = unknowns[WEIGHTS].reshape(aperture.layout.shape), aperture.layout.tile_shape
-        return CoupledGrid.of(unknowns[0], weights, aperture.factors, unknowns[COUPLING], tile_shape)
+        return CoupledGrid.of(unknowns[0], weights, self._factors(unknowns), unknowns[COUPLING], tile_shape)
 
     def weight_variances(self) -> Real:
         """Expected squared error of each element's weight."""
@@ -122,7 +128,12 @@ class Posterior:
         places = np.arange(weights.size).reshape(shape)
         coupling = Coupling(complex(coefficients[0]), complex(coefficients[1]), aperture.layout.tile_shape, places)
         weights, errors, phase = weights.reshape(shape), errors.reshape(shape), phase.reshape(shape)
-        return ChannelFit(static, weights, errors, phase, aperture.factors, coupling)
+        return ChannelFit(static, weights, errors, phase, self._factors(self.mean), coupling)
+
+    def _factors(self, unknowns: Complex) -> Factors:
+        """Of each state. Those of a panel with two states cannot be wrong."""
+        stated = self.prior.aperture.factors
+        return stated if len(stated) == 2 else stated + self._error_shapes @ unknowns[self._state_errors]
 
     def _first_guess(self, candidates: Candidates, shown: Factors, amplitudes: Real) -> tuple[complex, Complex, float]:
         """The static path, the weights of the main path, and the power that they leave unexplained."""
@@ -139,13 +150,21 @@ class Posterior:
         return bool(aperture.layout.states == 2 and self.prior.phase @ (focus - focus.mean()) < 0)
 
     def _linearised(self, shown: Factors, neighbours: Factors) -> tuple[Complex, Complex]:
-        """Near `mean`, the fields are `design @ unknowns - offsets`. Coupling multiplies two of the unknowns."""
+        """Near `mean`, the fields are `design @ unknowns - offsets`.
+
+        Coupling and the states' errors each multiply the weights, so the design counts their terms twice.
+        """
         coefficients = self.mean[COUPLING]
         design = np.zeros((len(shown), len(self.mean)), complex)
         design[:, 0] = 1
         design[:, COUPLING] = (neighbours @ self.weights.real + 1j * (neighbours @ self.weights.imag)).T
         design[:, WEIGHTS] = shown + coefficients[0] * neighbours[0] + coefficients[1] * neighbours[1]
-        return design, design[:, COUPLING] @ coefficients
+        if len(self._states):
+            design[:, WEIGHTS] += (self._error_shapes @ self.mean[self._state_errors])[self._states]
+            sums = [(self._states == state) @ self.weights for state in range(len(self._error_shapes))]
+            design[:, self._state_errors] = np.transpose(sums) @ self._error_shapes
+        products = slice(COUPLING.start, STATE_ERRORS.stop)
+        return design, design[:, products] @ self.mean[products]
 
     def _step(self, design: Complex, offsets: Complex, drift_shapes: Real, amplitudes: Real) -> None:
         """One round of expectation propagation: make each reading linear, fit them all, and review each."""

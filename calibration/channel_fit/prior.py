@@ -1,8 +1,8 @@
 """What a channel is expected to look like, with sizes that are learned from the readings.
 
 The unknowns are one complex vector: the static path, the terms of the gain drift, the coupling in a column and in a
-row, then a weight per element. The weights are the main path, smoothly deformed, plus scattered plane waves, plus a
-term of each element's own.
+row, the errors of the states' reflections, then a weight per element. The weights are the main path, smoothly
+deformed, plus scattered plane waves, plus a term of each element's own.
 """
 
 import numpy as np
@@ -13,10 +13,14 @@ from calibration.estimates import Complex, Real
 DRIFT_TERMS = 4
 DRIFT = slice(1, 1 + DRIFT_TERMS)
 COUPLING = slice(DRIFT.stop, DRIFT.stop + 2)
-WEIGHTS = slice(COUPLING.stop, None)
+MOST_STATE_ERRORS = 6
+"""Of a panel with 8 states. Fewer states use the first few, and the rest have no variance."""
+STATE_ERRORS = slice(COUPLING.stop, COUPLING.stop + MOST_STATE_ERRORS)
+WEIGHTS = slice(STATE_ERRORS.stop, None)
 OVERSAMPLING = 2
 
-_SHAPE_SHARE_BY_DEGREE = np.array([1.0, 0.02, 0.01, 0.001])
+_SHAPE_SHARE_BY_DEGREE = np.array([1.0, 0.03, 0.005, 0.0002])
+STATE_ERROR = 0.2  # rms, of a reflection against the one that the layout states: about 10° and 1 dB
 _DRIFT_SHARES = 1.0 / np.arange(1, DRIFT_TERMS + 1) ** 2
 # A wave's power over the average in its direction: most waves are absent, and a few are strong.
 _WAVE_SIZES = np.array([0.15, 5.0, 60.0, 400.0])[:, None]
@@ -49,6 +53,8 @@ class ChannelPrior:
         self.drift = self._drift_guess = 0.003**2
         self.coupling = np.average(_COUPLING_SIZES**2 * np.ones(2), axis=0, weights=_COUPLING_ODDS)
         """Of the coefficients in a column and in a row. Zeros leave coupling out of the model."""
+        states = len(aperture.factors)
+        self._state_errors = np.where(np.arange(MOST_STATE_ERRORS) < states - 2, STATE_ERROR**2 / states, 0)
         self.own = self._own_guess = 0.15 * unexplained
         self.scattered = self._scattered_guess = 0.8 * unexplained
         _, up = aperture.tilts(OVERSAMPLING)
@@ -65,6 +71,7 @@ class ChannelPrior:
         product[:, 0] = self.static * rows[:, 0]
         product[:, DRIFT] = self.drift * _DRIFT_SHARES * rows[:, DRIFT]
         product[:, COUPLING] = self.coupling * rows[:, COUPLING]
+        product[:, STATE_ERRORS] = self._state_errors * rows[:, STATE_ERRORS]
         smooth = weights @ self._main_shapes.T
         for part in cached_parts(len(rows), self._spectrum.size):
             waves = self.aperture.respond(weights[part] * self._front, OVERSAMPLING)
@@ -92,7 +99,7 @@ class ChannelPrior:
             + normal(len(self._main_shapes)) @ self._main_shapes
             + np.sqrt(self.own / size) * normal(size)
         )
-        spreads = np.sqrt([self.static, *self.drift * _DRIFT_SHARES, *self.coupling])
+        spreads = np.sqrt([self.static, *self.drift * _DRIFT_SHARES, *self.coupling, *self._state_errors])
         return np.hstack([spreads * normal(len(spreads)), weights])
 
     def learn(self, rows: Complex, innovations: Real, weights: Complex) -> None:

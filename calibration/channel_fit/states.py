@@ -2,6 +2,7 @@
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy import linalg
 
 from firmware_interface.errors import InputError
 from firmware_interface.layout import PanelLayout
@@ -23,6 +24,14 @@ def state_factors(layout: PanelLayout) -> Factors:
     if (spread := reflections.std()) <= 1e-6 * np.abs(reflections).max():
         raise InputError("the layout's reflections are all alike: give each state's own, or leave them out")
     return (reflections - reflections.mean()) / spread
+
+
+def error_shapes(factors: Factors) -> NDArray[np.complex128]:
+    """The ways in which the states can differ from `factors`, (states, states - 2), each at an rms of 1.
+
+    What they share joins the static path, and what is in proportion to `factors` joins the weights.
+    """
+    return linalg.null_space(np.array([np.ones(len(factors)), factors.conj()], complex)) * np.sqrt(len(factors))
 
 
 def pattern_factors(patterns: ArrayLike, factors: Factors) -> Factors:

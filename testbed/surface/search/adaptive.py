@@ -19,13 +19,15 @@ from testbed.surface.search.readings import Reading
 from testbed.surface.search.search_meter import SearchMeter
 
 # Finding the main path
-FIRST_PROBES = (12, 32)
+FIRST_PROBES = (6, 6)
 """How many are read before any path is ranked, and how many plausible paths each one blends."""
 FIRST_PROBES_AFTER_A_MOVE = (8, 1)
 PATH_READINGS_PER_DOUBLING = 6
 """Of the elements. A main path that this many readings have not found does not stand out, and the full fit follows."""
 PATH_SHARE, PATH_SHARE_FOR_A_NULL = 0.9, 0.5
 """The most of the budget that goes on the main path."""
+PATH_TEMPERING = 0.8
+"""A path's power in a probe is its probability to this power, which gives the runners-up a little more than is due."""
 SURE, SURE_ROUNDS = 0.9, 2
 """The main path is found once it has had this probability in so many rankings in a row."""
 READINGS_PER_PATH_PROBE = 10
@@ -34,7 +36,9 @@ LEAST_LEFT_TO_BOUND_NOISE = 33
 """With fewer readings left, the repeats that bound the noise cost more than they save."""
 
 # Refining the fit
-FIRST_STEPS, STEPS_PER_BATCH, LAST_STEPS = 4, 3, 4
+BOLDNESS = 1.5
+"""Probes serve channels this many times further from the fit than a plausible one, to stand out of the noise."""
+FIRST_STEPS, STEPS_PER_BATCH, LAST_STEPS = 3, 2, 4
 """Of the fit: when it is new, after each batch of probes, and before the pattern is chosen."""
 LEAST_BATCH, READINGS_PER_PROBE = 3, 12
 """A batch has a probe for every so many readings so far, which keeps the total time in step with the last fit's."""
@@ -52,6 +56,8 @@ RIVAL_STEPS, RIVAL_ALLOWANCE = 12, 1.1
 """A fresh fit wins with up to this times the misfit, since the old one has tuned its variances for longer."""
 
 # The end
+FEW_READINGS = 32
+"""A fit that is tuned to so few, batch after batch, follows their accidents, so the last fit starts afresh."""
 LITTLE_DB = 0.5
 """A search without a budget ends once the fit says that no more than this is left to gain."""
 ESTIMATE_DRAWS = 8
@@ -115,8 +121,7 @@ class AdaptiveSearch:
                 posterior = self._climb(self._fit(candidates), leave=int(NULL_SHARE * budget))
                 pattern = self._descend(posterior)
             else:
-                posterior = self._climb(self._fit(candidates), leave=SETTLING_READINGS)
-                pattern = self._settle(posterior)
+                posterior, pattern = self._maximise(candidates)
                 self._state_what_is_left(posterior, pattern)
             return pattern, posterior.channel(self._unit_power)
 
@@ -160,8 +165,7 @@ class AdaptiveSearch:
             rounds_sure = rounds_sure + 1 if candidates.agreement() > SURE else 0
             if rounds_sure == SURE_ROUNDS or self._taken >= most_readings or not self._meter.left:
                 return candidates
-            # Each path is as strong in a probe as the root of its probability, so that runners-up are tested too.
-            waves, shares = candidates.waves(), np.sqrt(candidates.probability)
+            waves, shares = candidates.waves(), candidates.probability**PATH_TEMPERING
             probes = max(2, len(self._powers) // READINGS_PER_PATH_PROBE)
             self._probe([self._blend(waves, shares) for _ in range(probes)])
 
@@ -186,6 +190,16 @@ class AdaptiveSearch:
         posterior = Posterior(self._aperture, candidates, self._shown, self._amplitudes, self._most_noise)
         posterior.refine(self._shown, self._amplitudes, steps)
         return posterior
+
+    def _maximise(self, candidates: Candidates) -> tuple[Posterior, Pattern]:
+        if candidates.agreement() < SURE:
+            posterior = self._climb(self._fit(candidates), leave=SETTLING_READINGS)
+            return posterior, self._settle(posterior)
+        # Around a clear path the fit is to be trusted, and the last readings are better spent on probes.
+        posterior = self._climb(self._fit(candidates), leave=0)
+        if self._fitted_probes and len(self._powers) <= FEW_READINGS:
+            posterior = self._fit(self._finder.rank(self._shown, self._amplitudes))
+        return posterior, self._strongest(posterior.grid(posterior.mean))
 
     def _climb(self, posterior: Posterior, leave: int) -> Posterior:
         """Thompson sampling: each probe is the optimum of one channel that the readings allow."""
@@ -230,7 +244,7 @@ class AdaptiveSearch:
         """Once the draws only repeat patterns, readings are better spent on other phases, which may be higher still."""
         known = {pattern.tobytes() for pattern in self._patterns}
         probes = []
-        for draw in posterior.draw(count, self._rng):
+        for draw in posterior.mean + BOLDNESS * (posterior.draw(count, self._rng) - posterior.mean):
             probe = self._strongest(posterior.grid(draw), thorough=False)
             if probe.tobytes() in known:
                 probe = self._blend(draw[None, WEIGHTS], np.ones(1))
