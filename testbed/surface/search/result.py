@@ -263,6 +263,8 @@ class _StoredChannel(msgspec.Struct):
     weight_errors: list[list[float]]
     main_phase: list[list[float]]
     coupling: _StoredCoupling | None = None
+    factors: list[tuple[float, float]] | None = None
+    """As they were fitted, with more than two states."""
 
 
 class _Summary(msgspec.Struct):
@@ -340,6 +342,8 @@ def write_summary(folder: RunFolder, result: SearchResult) -> None:
     if fit := result.channel:
         arrays = (fit.weights.real, fit.weights.imag, fit.weight_errors, fit.main_phase)
         channel = _StoredChannel(fit.static, *(array.tolist() for array in arrays))
+        if len(fit.factors) > 2:
+            channel.factors = [(factor.real, factor.imag) for factor in fit.factors.tolist()]
         if coupling := fit.coupling:
             in_column, in_row = ((value.real, value.imag) for value in (coupling.in_column, coupling.in_row))
             channel.coupling = _StoredCoupling(in_column, in_row, coupling.places.ravel().tolist())
@@ -405,7 +409,10 @@ def _restore_channel(stored: _StoredChannel, layout: PanelLayout) -> ChannelFit:
             raise ValueError("the places of its coupling are not those of the panel's elements")
         places = np.reshape(kept.places, layout.shape)
         coupling = Coupling(complex(*kept.in_column), complex(*kept.in_row), layout.tile_shape, places)
-    return ChannelFit(stored.static, real + 1j * imag, errors, phase, state_factors(layout), coupling)
+    factors = (
+        state_factors(layout) if stored.factors is None else np.reshape(stored.factors, (layout.states, 2)) @ [1, 1j]
+    )
+    return ChannelFit(stored.static, real + 1j * imag, errors, phase, factors, coupling)
 
 
 def read_readings(folder: RunFolder, layout: PanelLayout) -> tuple[Reading, ...]:
