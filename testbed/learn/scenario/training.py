@@ -232,7 +232,7 @@ def _choose_mixtures(
     fewest_rows = min(np.bincount(classes[~test], shares[~test]).min() for test in held_out)
     supported = [count for count, _ in shapes if fewest_rows >= _ROWS_PER_COMPONENT * count * scaled.shape[1]]
     # Where the rows support more components, fewer classify no better.
-    shapes = [shape for shape in shapes if shape[0] in (1, max(supported, default=1))]
+    shapes = [shape for shape in shapes if shape[0] in (1, max(supported, default=1))] or shapes[:1]
     mixtures: dict[tuple[int, float], list[Mixtures]] = {shape: [] for shape in shapes}
     scores = dict.fromkeys(shapes, 0.0)
     for done, test in enumerate(held_out, 1):
