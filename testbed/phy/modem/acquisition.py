@@ -63,7 +63,7 @@ def _residual_offset(values: IQ, repeats: int, phasors: Singles) -> float:
     for first in range(0, PREAMBLE_SYMBOLS * repeats, _SUMMED):  # Horner's rule, for all frequencies at once
         total = np.complex64(0)
         for index in range(_SUMMED):
-            total += values[first + index]
+            total += values[np.uint64(first + index)]
         for line in range(len(sines)):
             real, imaginary = reals[line], imaginaries[line]
             reals[line] = real * cosines[line] - imaginary * sines[line] + total.real

@@ -32,18 +32,20 @@ def follow_pilots(filtered: IQ, cover: IQ, prefix: int, phases: Singles) -> floa
     track = np.empty((TRACK_ROWS, blocks + known_count(len(cover), prefix) - prefix), np.float64)
     signal = noise = 0.0
     for knot in range(track.shape[1]):
-        first, count = knot * PHASE_BLOCK, PHASE_BLOCK
-        if knot >= blocks:
-            first, count = prefix + GROUP_PAYLOAD + (knot - blocks) * GROUP_SYMBOLS, 1
-        total, energy = np.complex64(0), 0.0
-        for index in range(first, first + count):
-            total += filtered[index] * cover[index].conjugate()
-            energy += power(filtered[index])
         if knot < blocks:
-            signal += power(total) / (PHASE_BLOCK**2 * blocks)
-            noise += (energy - power(total) / PHASE_BLOCK) / (prefix - blocks)
-        track[TIME, knot], track[MEASURED, knot] = first + (count - 1) / 2, angle_turns(complex(total))
-        track[VARIANCE, knot] = 1 / (math.sqrt(power(total)) + 1e-9)
+            first, total, energy = knot * PHASE_BLOCK, np.complex64(0), 0.0
+            for member in range(PHASE_BLOCK):
+                index = np.uint64(first + member)
+                total += filtered[index] * cover[index].conjugate()
+                energy += power(filtered[index])
+            signal += power(total) / PHASE_BLOCK**2
+            noise += energy - power(total) / PHASE_BLOCK
+            track[TIME, knot] = first + (PHASE_BLOCK - 1) / 2
+        else:
+            index = np.uint64(prefix + GROUP_PAYLOAD + (knot - blocks) * GROUP_SYMBOLS)
+            total, track[TIME, knot] = filtered[index] * cover[index].conjugate(), index
+        track[MEASURED, knot], track[VARIANCE, knot] = angle_turns(complex(total)), 1 / (math.sqrt(power(total)) + 1e-9)
+    signal, noise = signal / blocks, noise / (prefix - blocks)
     for knot in range(track.shape[1]):  # a sum that noise has made small says little about the phase
         track[VARIANCE, knot] *= max(noise, MIN_NOISE) / (2 * TURN**2 * math.sqrt(signal + TINY))
     wander, least_cost = _LEAST_WANDER, 1e300

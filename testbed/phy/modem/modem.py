@@ -25,7 +25,7 @@ from testbed.phy.modem.waveform import Burst, LinkFormat, Waveform
 from testbed.phy.modem.waveforms import DEFAULT_WAVEFORM, load_waveform, name_on_the_air, waveform_name
 
 _SILENCE, _HUGE = 1e-25, 1e25  # beyond these, single precision would overflow
-_BATCH_SYMBOLS = 1 << 16  # decoded in one call: enough for a vectorised decoder, and few enough to stay in cache
+_BATCH_SYMBOLS = 1 << 17  # decoded in one call: enough for a vectorised decoder, and few enough to stay in cache
 
 
 class Modem:
@@ -157,11 +157,12 @@ class Modem:
             if not (header := packets.parse_header(int(burst.header), self._identity)):
                 continue
             count = self._payload_symbols(header.payload_bytes)
-            if np.shape(burst.symbols) != (count,) or np.shape(burst.noise) not in ((), (count,)):
+            symbols_shape, noise_shape = getattr(burst.symbols, "shape", ()), getattr(burst.noise, "shape", ())
+            if symbols_shape != (count,) or noise_shape not in ((), (count,)):
                 raise InputError(
-                    f"{waveform_name(self.waveform)}.demodulate gave symbols of shape {np.shape(burst.symbols)} and "
-                    f"noise of shape {np.shape(burst.noise)}: give all {count} symbols, flat, with one noise or one "
-                    "for each, and leave out a burst that the capture cuts"
+                    f"{waveform_name(self.waveform)}.demodulate gave symbols of shape {symbols_shape} and noise of "
+                    f"shape {noise_shape}: give all {count} symbols as a flat array, with one noise or one for each, "
+                    "and leave out a burst that the capture cuts"
                 )
             if batch and (header.payload_bytes != batch[0][0].payload_bytes or len(batch) * count >= _BATCH_SYMBOLS):
                 yield batch

@@ -3,6 +3,7 @@
 import binascii
 import hashlib
 import zlib
+from functools import lru_cache
 
 import msgspec
 import numpy as np
@@ -45,6 +46,7 @@ def pack_header(header: Header, identity: bytes) -> int:
     return fields << 16 | _header_crc(fields, identity)
 
 
+@lru_cache(8)  # the waveform asks first, and then the modem
 def parse_header(header_bits: int, identity: bytes) -> Header | None:
     """None if the CRC fails."""
     fields, crc = divmod(header_bits, 1 << 16)

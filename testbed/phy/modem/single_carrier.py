@@ -58,7 +58,7 @@ class SingleCarrier(Waveform):
         sps, repeats, receiver = self.samples_per_symbol, _repeats(link), None
         prefix = framing.PREFIX_SYMBOLS * repeats
         gain = math.sqrt(repeats)  # of the detector, which multiplies noise by noise; the header gains more
-        for lock in find_bursts(iq, peak(iq), sps, repeats):
+        for lock in list(find_bursts(iq, peak(iq), sps, repeats)):  # a step at a time keeps its code in cache
             count = link.payload_symbols(lock.header_bits)
             if count is None or not may_be_whole(iq, lock, framing.frame_symbols(count, prefix), sps):
                 continue

@@ -56,6 +56,15 @@ def receive_learned(code):
     yield from receiving(saved_model(code), 1024, CODE_ESN0_DB[code], CAPTURE_SIZES[1])
 
 
+@case("Receive QPSK under LDPC at rate 1/2, 1 dB above its threshold", "Python", (20, 200), "frames", "bit")
+def receive_coded(frames):
+    modem, rng = testbed.Modem("qpsk", code="ldpc-1/2"), np.random.default_rng(7)
+    bursts = np.concatenate([modem.modulate(rng.bytes(960), sequence) for sequence in range(5)])
+    iq = np.tile(through_air(modem, bursts, rng), frames // 5)
+    iq += noise(rng, len(iq)) * np.float32((2 / 10 ** (2.4 / 10)) ** 0.5)
+    yield Job(partial(modem.demodulate, iq), 8 * 960 * frames)
+
+
 @case("Receive a capture that is 99% noise", "Python", (1 << 20, 1 << 24), "samples", "symbol")
 def receive_noise(samples):
     yield from receiving("qpsk", 1024, 10, samples, quiet_share=0.99)
@@ -96,6 +105,24 @@ def count(symbols):
 def count_through_nodes(symbols):
     with node_rig() as rig_file:
         yield from counting(rig_file, symbols)
+
+
+def carrying(rig_name, frames):
+    payloads = [bytes([number % 256]) * 1024 for number in range(frames)]
+    with testbed.open_rig(rig_name) as rig, testbed.FrameLink(rig, "16qam", code="ldpc-3/4") as link:
+        link.aim_at(15)
+        yield Job(partial(link.carry, payloads), 8 * 1024 * frames)
+
+
+@case("`FrameLink.carry` of 1 kB frames, 16-QAM under LDPC, simulated", "Python", (40, 400), "frames", "bit")
+def carry(frames):
+    yield from carrying("sim", frames)
+
+
+@case("`FrameLink.carry` of 1 kB frames, 16-QAM under LDPC, simulated", "nodes", (40, 400), "frames", "bit")
+def carry_through_nodes(frames):
+    with node_rig() as rig_file:
+        yield from carrying(rig_file, frames)
 
 
 def metering(rig_name, samples):
