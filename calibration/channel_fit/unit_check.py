@@ -5,6 +5,7 @@ A score here is the mean logarithm of a reading's likelihood, less a constant, s
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,6 +49,17 @@ COMPRESSION_DB = 3.0
 """At the highest reading, of a meter whose unit is right."""
 JITTER_SHARES = (0.0, 1.0, 10.0)
 """The variance of noise that grows with the signal over that of noise that does not, at the mean power."""
+
+SCORE_CURVATURES = (0.01, 1.5, 4.0)
+"""Trial links from a score to a power: the nepers that its exponential spans. The first is as good as straight."""
+SCORE_FLOORS = (0.01, 0.1)
+"""The lowest power of each trial, over the span of its powers."""
+LEAST_ONE_PATH_LEAD, LEAST_LEAD_OF_A_SCORE = 0.05, 0.5
+"""With one path, for a trial to be worth a full fit; and in that fit. True powers have trailed by up to 0.4."""
+SCORE_REMEDY = (
+    "let `measure` return the power of each receiver or tone, and give the function of them as `objective`, or name "
+    'one such as objective="capacity" or "secrecy-rate"'
+)
 
 
 class UnitError(MeasurementError):
@@ -135,8 +147,46 @@ def check_readings_unit(
     raise UnitError(
         f"the readings, from {values.min():.3g} to {values.max():.3g}, follow the patterns as {best.readings} do, and "
         f'not as {unit.readings} do: pass unit="{best.name}"{convert}. If they are {unit.readings} after all, check '
-        "that the meter does not compress, and pass check_unit=False"
+        "that the meter does not compress, and pass check_unit=False. If they are a rate or another score, "
+        f"{SCORE_REMEDY}"
     )
+
+
+def looks_like_a_score(
+    patterns: Pattern, values: Real, layout: PanelLayout, frequency_hz: float, main_phase: Real | None = None
+) -> bool:
+    """Whether `values`, taken for linear powers, follow a channel far better once a logarithm or a floor is undone.
+
+    A capacity does, and so does a sum over tones or receivers, and a meter that compresses hard or has a high floor.
+    The arguments are those of `check_readings_unit`.
+    """
+    distinct = _distinct(patterns, values, POWER)
+    values = values[distinct]
+    if len(values) < FEWEST_READINGS or np.ptp(values) == 0 or layout.size > MAX_ELEMENTS:
+        return False
+    aperture, shown = Aperture(layout, frequency_hz), pattern_factors(patterns[distinct], state_factors(layout))
+    named, trials = _interpret(values, POWER), list(_as_scores(values))
+    with threadpool_limits(1):
+        finder = PathFinder(aperture, None if main_phase is None else ChannelFit.of_one_path(main_phase))
+        quick = np.array([_one_path_score(trial, finder, shown) for trial in trials])
+        if quick.max() - _one_path_score(named, finder, shown) < LEAST_ONE_PATH_LEAD:
+            return False
+        fitter = _Fitter(aperture, shown)
+        best = max((fitter.fit(trials[index]) for index in np.argsort(-quick)[:2]), key=lambda fit: fit.score)
+        lead = best.score - fitter.fit(named).score
+    return best.unexplained <= MOST_UNEXPLAINED and lead > max(LEAST_LEAD_OF_A_SCORE, LEAST_TOTAL_LEAD / len(values))
+
+
+def _as_scores(values: Real) -> Iterator[_Interpretation]:
+    for nepers, floor in product(SCORE_CURVATURES, SCORE_FLOORS):
+        slope = nepers / np.ptp(values)
+        grown = np.exp(slope * (values - values.min()))
+        powers = grown - 1 + floor * np.ptp(grown)
+        yield _Interpretation(powers, slope * grown / powers)
+
+
+def _one_path_score(readings: _Interpretation, finder: PathFinder, shown: Factors) -> float:
+    return readings.score(np.log(finder.rank(shown, readings.amplitudes).misfit[0]) / 2)
 
 
 def _distinct(patterns: Pattern, values: Real, unit: Unit) -> NDArray[np.intp]:
@@ -167,8 +217,7 @@ def _interpret(values: Real, unit: Unit) -> _Interpretation:
 
 def _worth_fitting(rivals: list[Unit], unit: Unit, values: Real, finder: PathFinder, shown: Factors) -> list[Unit]:
     def one_path_score(each: Unit) -> float:
-        readings = _interpret(values, each)
-        return readings.score(np.log(finder.rank(shown, readings.amplitudes).misfit[0]) / 2)
+        return _one_path_score(_interpret(values, each), finder, shown)
 
     named_score = one_path_score(unit)
     return [

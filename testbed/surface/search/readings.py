@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from calibration.channel_fit.unit_check import SCORE_REMEDY
 from calibration.estimates import Complex
 from calibration.reading_units import AMPLITUDE, DECIBELS, LOSS, POWER, Unit, linear_powers
 from firmware_interface.errors import InputError, MeasurementError
@@ -38,14 +39,10 @@ _IN_UNIT: dict[Unit, Callable[[np.ndarray], np.ndarray]] = {
     DECIBELS: lambda powers: 10 * np.log10(powers),
     LOSS: lambda powers: -10 * np.log10(powers),
 }
-RETURN_THE_POWERS = (
-    "let `measure` return the power of each receiver or tone, and give the function of them as `objective`, or name "
-    'one such as objective="secrecy-rate" or "capacity"'
-)
 _REMEDIES = {
     "not finite": "check that the instrument is connected and triggers",
     "negative": 'for dB or dBm, pass unit="db" or convert them with 10 ** (x / 10). For a rate or another score, '
-    + RETURN_THE_POWERS,
+    + SCORE_REMEDY,
     "out of range": "no instrument reads that many decibels, so check `unit`",
     "clipped": "lower the transmit power or the receiver's gain",
 }

@@ -10,8 +10,8 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calibration.channel_fit.unit_check import check_readings_unit
-from calibration.reading_units import Unit, linear_powers, unit_named
+from calibration.channel_fit.unit_check import SCORE_REMEDY, check_readings_unit, looks_like_a_score
+from calibration.reading_units import POWER, Unit, linear_powers, unit_named
 from calibration.wiring_faults import Wiring
 from firmware_interface.errors import InputError, check_whole_number
 from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern, check_same_panel, wavelength_m
@@ -44,6 +44,10 @@ MAX_BUDGET = 100_000
 MAX_STATES = 1 << 27
 """Readings times elements."""
 _KILLED = "it was killed, or is still running"
+_NOT_A_POWER = (
+    "the readings do not follow the patterns as one power does, so the pattern may be poor. If they are a capacity, a "
+    f"rate, or a sum over tones or receivers, {SCORE_REMEDY}. Otherwise check the meter for compression or a floor"
+)
 
 
 def search_pattern(
@@ -144,6 +148,8 @@ def search_pattern(
     if result.rejected:
         message = f"some readings were left out of the search ({remedies(result.rejected)}): {result.summary()}"
         warnings.warn(message, RuntimeWarning, stacklevel=3)  # past the wrapper of public functions
+    if result.notes.get("warning") == _NOT_A_POWER:
+        warnings.warn(_NOT_A_POWER, RuntimeWarning, stacklevel=3)
     return result
 
 
@@ -220,6 +226,10 @@ class _Search:
             patterns, values = usable_readings(meter.readings)[0], meter.usable_values()
             main_phase = channel.main_phase if channel else None
             check_readings_unit(patterns, values, meter.unit, settings.layout, settings.frequency_hz, main_phase)
+            is_fitted = meter.unit == POWER and settings.method == DEFAULT_METHOD
+            if is_fitted and looks_like_a_score(patterns, values, settings.layout, settings.frequency_hz, main_phase):
+                self._findings.notes["warning"] = _NOT_A_POWER
+                self._findings.shortfall = None  # it comes from a fit that does not hold
         verdict.check_panel_has_effect(liveliest(meter.readings), self._findings.thorough)
 
     def _record(self, reading: Reading) -> None:

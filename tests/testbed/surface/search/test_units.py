@@ -77,6 +77,7 @@ def test_watts_named_as_dbm_are_not_taken_for_a_dead_panel(scale):
     ],
     ids=str,
 )
+@pytest.mark.filterwarnings("ignore:the readings do not follow the patterns as one power does")
 def test_true_powers_from_an_imperfect_bench_are_accepted(faults):
     for seed in range(2):
         room = Room(seed=seed, layout=LAYOUT, **faults)
