@@ -5,37 +5,56 @@ import torch
 
 from firmware_interface.errors import MeasurementError
 from testbed.learn.finetune.result import Round
-from testbed.learn.finetune.services import DecoderTrainer, EncoderTrainer
+from testbed.learn.finetune.services import DecoderTrainer, EncoderTrainer, Feedback
+from testbed.learn.links.coded_assessment import rough_threshold_db
 from testbed.learn.links.compiling import compile_model
 from testbed.learn.links.networks import HIDDEN_UNITS, PointDecoder, PointEncoder, as_rails, one_thread, typical_spacing
+from testbed.learn.links.rare_errors import sigma_at
 from testbed.learn.links.training import TrainingDiverged
+from testbed.measure.modem_parts import ModemParts
 from testbed.measure.trains import Train
+from testbed.phy.codes import Code
 from testbed.phy.models import LinkModel
-from testbed.phy.modem import Modem
+from testbed.phy.modem import Modem, Waveform
+from testbed.phy.modem.waveforms import DEFAULT_WAVEFORM
 from testbed.rig import Rig
 from testbed.rig.shutdown import uninterrupted
 
 _FRAMES_PER_ROUND = 32
-_NUDGE, _ENCODER_RATE, _DECODER_RATE = 0.5, 0.15, 0.03
-"""In units of the noise per rail."""
+_NUDGE = 0.5
+_RATES, _CODED_RATES = (0.15, 0.03), (0.05, 0.01)
+"""Of the encoder and the decoder. These and the nudge are in units of the noise per rail, which a code lets grow."""
 _SILENT_ROUNDS = 20
 
 
 class Learner:
     """Starts from `model`'s points and a fresh decoder. The nodes hold one learner's state at a time."""
 
-    def __init__(self, rig: Rig, model: LinkModel, seed: int) -> None:
+    def __init__(
+        self,
+        rig: Rig,
+        model: LinkModel,
+        seed: int,
+        waveform: str | Waveform = DEFAULT_WAVEFORM,
+        code: Code | None = None,
+    ) -> None:
+        self._modem = modem = Modem(model, rig.rx.settings().sample_rate_hz, waveform=waveform, code=code)
         self._rig, self._seed, self._rng = rig, seed, np.random.default_rng(seed)
         self._model, self._points = model, model.points
         self._sender, self._receiver = rig.service(EncoderTrainer), rig.service(DecoderTrainer)
-        self._frames = min(Train.longest(Modem(model), 0).frames, _FRAMES_PER_ROUND)
-        self._widest_sigma = typical_spacing(as_rails(model.points)) / 4
-        self._sigma = self._widest_sigma * 0.8
+        self._frames = min(Train.longest(modem, 0).frames, _FRAMES_PER_ROUND)
+        if code is None:
+            self._widest_sigma = typical_spacing(as_rails(model.points)) / 4
+            self._sigma = self._widest_sigma * 0.8
+        else:
+            self._widest_sigma = self._sigma = sigma_at(rough_threshold_db(model, code))
+        self._bitwise_noise = None if code is None else 2 * self._sigma**2
+        self._encoder_rate, self._decoder_rate = _RATES if code is None else _CODED_RATES
         self._silent_rounds = 0
         self.history: list[Round] = []
         with uninterrupted():
-            self._sender.start(model.points)
-            self._receiver.start(model.points, self._sigma, seed)
+            self._sender.start(model.points, ModemParts.of(modem, rig, "tx"))
+            self._receiver.start(model.points, ModemParts.of(modem, rig, "rx"), self._sigma, seed)
 
     def round(self, pace: float, with_encoder: bool) -> Round:
         """One train over the air, and one update. `pace`, from 0 to 1, scales the learning rates.
@@ -45,14 +64,15 @@ class Learner:
         train = Train(int(self._rng.integers(2**53)), self._frames)
         with uninterrupted():
             self._sender.send(train, _NUDGE * self._sigma * with_encoder)
-            feedback = self._receiver.learn(self._points, train, _DECODER_RATE * self._sigma * pace)
+            feedback = self._receiver.learn(self._points, train, self._decoder_rate * self._sigma * pace)
             if not np.isfinite(feedback.sigma):
                 raise TrainingDiverged("fine-tuning diverged: the decoder's weights are no longer finite")
             self._sigma = min(feedback.sigma, self._widest_sigma)
             if with_encoder:
-                self._points = self._sender.learn(feedback.losses, _ENCODER_RATE * self._sigma * pace)
+                self._points = self._sender.learn(feedback.losses, self._encoder_rate * self._sigma * pace)
             gain_db = self._rig.tx.settings().gain_db
-            self.history.append(Round(gain_db, feedback.losses.size, feedback.symbol_errors, with_encoder))
+            information = None if self._modem.code is None else self._information(feedback)
+            self.history.append(Round(gain_db, feedback.losses.size, feedback.symbol_errors, with_encoder, information))
         self._silent_rounds = self._silent_rounds + 1 if np.isnan(feedback.losses).all() else 0
         if self._silent_rounds == _SILENT_ROUNDS:
             raise MeasurementError(
@@ -62,9 +82,12 @@ class Learner:
         return self.history[-1]
 
     def error_rate(self) -> float:
-        """The SER at the present gain, once the decoder has had a few rounds to adapt to it."""
+        """The SER at the present gain, once the decoder has had a few rounds to adapt to it.
+
+        Under a code, it is the share of the bits that the soft bits do not carry.
+        """
         rounds = [self.round(pace, with_encoder=False) for pace in (1, 1, 1, 0.5, 0.3, 0.2, 0.1, 0.1, 0.1)][4:]
-        return sum(one.symbol_errors for one in rounds) / sum(one.symbols for one in rounds)
+        return float(np.mean([one.shortfall(self._model.bits) for one in rounds]))
 
     def compile(self, name: str, record: dict[str, object]) -> LinkModel:
         """What has been learned so far, ready to deploy."""
@@ -78,5 +101,16 @@ class Learner:
         size = self._model.bits, self._model.uses
         with one_thread():
             return compile_model(
-                PointEncoder(rails), decoder, *size, name=name, seed=self._seed, channel=as_heard, record=record
+                PointEncoder(rails),
+                decoder,
+                *size,
+                name=name,
+                seed=self._seed,
+                channel=as_heard,
+                record=record,
+                bitwise_noise=self._bitwise_noise,
             )
+
+    def _information(self, feedback: Feedback) -> float:
+        by_frame = self._model.bits - feedback.losses.mean(axis=1) / np.log(2)
+        return float(np.nan_to_num(by_frame).clip(0).mean())

@@ -22,20 +22,35 @@ def write_finetune_report(folder: Path) -> Path:
 
 
 def results_table(result: Finetuning) -> Table:
+    """From the worst link to the best."""
+    figures = _coded_figures if result.settings.code else _uncoded_figures
     rows = [
-        (
-            entry.label + " (kept)" * (entry is result.winner),
-            f"{entry.tx_gain_db:g}",
-            f"{entry.tally.ser:.2e}",
-            "{:.2e} to {:.2e}".format(*entry.tally.ser_interval),
-            f"{entry.tally.ber:.2e}",
-            f"{entry.tally.symbol_errors} / {entry.tally.symbols}",
-            f"{entry.tally.frames_lost} / {entry.tally.frames_sent}",
-        )
-        for entry in sorted(_judged(result), key=lambda entry: -entry.tally.ser)
+        {"Link": entry.label + " (kept)" * (entry is result.winner), "Tx gain (dB)": f"{entry.tx_gain_db:g}"}
+        | figures(entry)
+        | {"Frames lost": f"{entry.tally.frames_lost} / {entry.tally.frames_sent}"}
+        for entry in sorted(_judged(result), key=lambda entry: -entry.shortfall)
     ]
-    header = ("Link", "Tx gain (dB)", "SER", "95% interval", "BER", "Errors", "Frames lost")
-    return Table(header, rows, "Counted on captures that neither training nor the choice of gain saw.")
+    caption = "Counted on captures that neither training nor the choice of gain saw."
+    if result.settings.code:
+        caption += " The information is the generalised mutual information of the soft bits, with its 95% interval."
+    return Table(tuple(rows[0]) if rows else (), [tuple(row.values()) for row in rows], caption)
+
+
+def _uncoded_figures(entry: Contender) -> dict[str, str]:
+    return {
+        "SER": f"{entry.tally.ser:.2e}",
+        "95% interval": "{:.2e} to {:.2e}".format(*entry.tally.ser_interval),
+        "BER": f"{entry.tally.ber:.2e}",
+        "Errors": f"{entry.tally.symbol_errors} / {entry.tally.symbols}",
+    }
+
+
+def _coded_figures(entry: Contender) -> dict[str, str]:
+    return {
+        "PER": f"{entry.tally.per:.3f}",
+        "95% interval": "{:.3f} to {:.3f}".format(*entry.tally.per_interval),
+        "Information (bits)": str(entry.information),
+    }
 
 
 def _judged(result: Finetuning) -> list[Contender]:
@@ -54,8 +69,8 @@ def _sections(result: Finetuning) -> list[Section]:
     ]
     if any(one.nudged for one in result.history):
         caption = (
-            "Left: error rates seen while choosing each link's gain, and filled, the judged result. "
-            "Right: errors during training, which the random nudges raise."
+            "Left: as seen while choosing each link's gain, and filled, the judged result. "
+            "Right: during training, where the random nudges add errors."
         )
         sections.append(Section("Drive and training", [Plot("training", _training(result), caption)]))
     return sections
@@ -76,13 +91,15 @@ def _training(result: Finetuning) -> Figure:
     for entry, marker in zip(_judged(result), MARKERS, strict=False):
         tried = {gain_db: rate for gain_db, rate in entry.drive_search.items() if rate > 0}
         (line,) = drive.plot(list(tried), list(tried.values()), marker=marker, mfc="none", label=literal(entry.label))
-        drive.plot(entry.tx_gain_db, entry.tally.ser or np.nan, marker=marker, markersize=6, color=line.get_color())
-    drive.set(yscale="log", xlabel="Transmit gain (dB)", ylabel="Symbol error rate")
-    counts = np.array([(one.symbol_errors, one.symbols) for one in result.history if one.nudged])
-    bins = np.array_split(np.arange(len(counts)), min(len(counts), _PLOTTED_BINS))
-    rates = [counts[rows, 0].sum() / counts[rows, 1].sum() or np.nan for rows in bins]
+        drive.plot(entry.tx_gain_db, entry.shortfall or np.nan, marker=marker, markersize=6, color=line.get_color())
+    scale, quantity = ("linear", "Share of information lost") if result.settings.code else ("log", "Symbol error rate")
+    drive.set(yscale=scale, xlabel="Transmit gain (dB)", ylabel=quantity)
+    bits = result.model.bits
+    by_round = np.array([one.shortfall(bits) for one in result.history if one.nudged])
+    bins = np.array_split(np.arange(len(by_round)), min(len(by_round), _PLOTTED_BINS))
+    rates = [by_round[rows].mean() or np.nan for rows in bins]
     training.plot([rows.mean() + 1 for rows in bins], rates, color="black", marker=".")
-    training.set(yscale="log", xlabel="Round", ylabel="Symbol error rate, with nudges")
+    training.set(yscale=scale, xlabel="Round", ylabel=f"{quantity}, with nudges")
     training.locator_params(axis="x", integer=True, min_n_ticks=1)
     figure.legend(loc="outside lower center", ncols=3, frameon=False)
     return figure

@@ -1,15 +1,19 @@
 """What fine-tuning found, and the rule that decides which model is kept."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 
+from calibration.estimates import Estimate
 from firmware_interface.errors import check_whole_number
 from firmware_interface.samples import IQ
+from testbed.measure.frame_services import Reception
 from testbed.measure.trains import Tally
 from testbed.phy.models import LinkModel
 from testbed.phy.models.error_rate import check_seed
+from testbed.phy.modem.waveforms import DEFAULT_WAVEFORM
 
 Role = Literal["start", "start_retrained", "qam", "qam_retrained", "learned"]
 DEFAULT_ROUNDS = 300
@@ -24,6 +28,8 @@ class Settings:
     rounds: int = DEFAULT_ROUNDS
     tx_gain_db: float | None = None
     baselines: bool = True
+    waveform: str = DEFAULT_WAVEFORM
+    code: str | None = None
 
     def __post_init__(self) -> None:
         check_seed(self.seed)
@@ -37,6 +43,12 @@ class Round:
     symbol_errors: int
     nudged: bool
     """Whether the encoder was learning. Its nudges add errors of their own."""
+    information: float | None = None
+    """Under a code: the bits per symbol that the soft bits carried."""
+
+    def shortfall(self, bits: int) -> float:
+        """As `Contender.shortfall`, for messages of `bits` bits."""
+        return self.symbol_errors / self.symbols if self.information is None else 1 - self.information / bits
 
 
 @dataclass
@@ -49,11 +61,50 @@ class Contender:
     rx_gain_db: float
     """The rig file's, or the highest below it that does not clip."""
     drive_search: dict[float, float] = field(default_factory=dict)
-    """SER by transmit gain, as seen while choosing the gain."""
+    """SER by transmit gain, as seen while choosing the gain. Under a code, the share of the bits not carried."""
     tally: Tally = field(default_factory=Tally)
     """From fresh captures, which neither training nor the choice of gain saw. Empty until judged."""
     received: IQ = field(default_factory=lambda: np.empty(0, np.complex64), repr=False)
     """Some equalised symbols from those captures, (n, uses)."""
+    frame_information: list[float] = field(default_factory=list, repr=False)
+    """Under a code: the bits per symbol that the soft bits of each frame of those captures carried."""
+
+    def add(self, reception: Reception, information: Sequence[float] = ()) -> None:
+        self.tally, self.received = self.tally + reception.tally, reception.symbols
+        self.frame_information += information
+
+    @property
+    def information(self) -> Estimate:
+        """The mean over the frames, with its 95% interval."""
+        if len(self.frame_information) < 2:
+            return Estimate(sum(self.frame_information), self.model.bits)
+        return Estimate.mean_of(self.frame_information)
+
+    @property
+    def shortfall(self) -> float:
+        """What links are ranked by: the SER, or under a code the share of the bits that the soft bits do not carry."""
+        return 1 - self.information.value / self.model.bits if self.frame_information else self.tally.ser
+
+    @property
+    def standing(self) -> str:
+        if self.frame_information:
+            return f"{self.information.value:.3f} bits of information a symbol and PER {self.tally.per:.3g}"
+        return f"SER {self.tally.ser:.3g}"
+
+    def clearly_beats(self, other: "Contender") -> bool:
+        """Whether the 95% intervals lie apart. Under a code they are the information's, and the PER has a veto."""
+        if not self.frame_information:
+            return self.tally.ser_interval[1] < other.tally.ser_interval[0]
+        lead = self.information.value - other.information.value
+        loses_more_packets = self.tally.per_interval[0] > other.tally.per_interval[1]
+        return lead > self.information.margin + other.information.margin and not loses_more_packets
+
+    def row(self) -> dict[str, Any]:
+        row = {"label": self.label, "tx_gain_db": self.tx_gain_db, "rx_gain_db": self.rx_gain_db} | self.tally.as_row()
+        if self.frame_information:
+            row["information_bits"] = round(self.information.value, 4)
+            row["information_margin_bits"] = round(self.information.margin, 4)
+        return row
 
 
 @dataclass
@@ -69,14 +120,14 @@ class Finetuning:
 
     @property
     def winner(self) -> Contender:
-        """The start, unless a trained link's whole 95% interval lies below the start's."""
+        """The start, unless a trained link is clearly better."""
         if self.kept is not None:
             return self.contenders[self.kept]
         start = self.contenders["start"]
         trained = [entry for role, entry in self.contenders.items() if role in ("start_retrained", "learned")]
         judged = [entry for entry in trained if entry.tally.symbols and start.tally.symbols]
-        better = [entry for entry in judged if entry.tally.ser_interval[1] < start.tally.ser_interval[0]]
-        return min(better, key=lambda entry: entry.tally.ser, default=start)
+        better = [entry for entry in judged if entry.clearly_beats(start)]
+        return min(better, key=lambda entry: entry.shortfall, default=start)
 
     @property
     def model(self) -> LinkModel:
@@ -91,6 +142,12 @@ class Finetuning:
     def verdict(self) -> str:
         start, winner = self.contenders["start"], self.winner
         cut_short = "Interrupted. " if self.interrupted else ""
+        if self.improved and self.settings.code:
+            return (
+                f"{cut_short}Under {self.settings.code}, the new model has {winner.standing} at tx gain "
+                f"{winner.tx_gain_db:g} dB, where {start.label} has {start.standing} at {start.tx_gain_db:g} dB. "
+                f"It was trained with rx_gain_db = {winner.rx_gain_db:g}."
+            )
         if self.improved:
             return (
                 f"{cut_short}The new model has SER {winner.tally.ser:.3g} at tx gain {winner.tx_gain_db:g} dB, where "
@@ -100,24 +157,21 @@ class Finetuning:
         if not start.tally.symbols:
             return "Interrupted before anything was judged, so the starting model is kept."
         if len(self.contenders) == 1 and not self.interrupted:
+            errors = f"{start.tally.symbol_errors} errors in {start.tally.symbols} symbols"
+            evidence = f"far more information than {self.settings.code} needs" if self.settings.code else errors
             return (
-                f"The starting model is kept: with {start.tally.symbol_errors} errors in {start.tally.symbols} symbols "
+                f"The starting model is kept: with {evidence} "
                 f"at tx gain {start.tx_gain_db:g} dB, there is nothing to learn from. "
                 "Fine-tune into a new folder at a lower --tx-gain-db, or with more bits."
             )
         return (
             f"{cut_short}The starting model is kept: on fresh captures, nothing trained was clearly better than its "
-            f"SER of {start.tally.ser:.3g} at tx gain {start.tx_gain_db:g} dB."
+            f"{start.standing} at tx gain {start.tx_gain_db:g} dB."
         )
 
     def rows(self) -> dict[Role, dict[str, Any]]:
         """The gains and counts of each link that was judged."""
-        return {
-            role: {"label": entry.label, "tx_gain_db": entry.tx_gain_db, "rx_gain_db": entry.rx_gain_db}
-            | entry.tally.as_row()
-            for role, entry in self.contenders.items()
-            if entry.tally.symbols
-        }
+        return {role: entry.row() for role, entry in self.contenders.items() if entry.tally.symbols}
 
     def summary(self) -> dict[str, Any]:
         """Plain data, for JSON."""

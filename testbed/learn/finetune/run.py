@@ -1,5 +1,6 @@
 """Fine-tunes a model on a rig, and holds the result against the start and against QAM."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from firmware_interface.errors import InputError, RisTestbedError
@@ -8,7 +9,11 @@ from testbed.learn.finetune.result import DEFAULT_ROUNDS, Finetuning, Settings
 from testbed.learn.finetune.session import Session
 from testbed.learn.finetune.storage import LINKS_FOLDER, finish_finetuning, open_finetuning
 from testbed.learn.links.training import train_model
+from testbed.phy.codes import Code
 from testbed.phy.models import LinkModel, load_model
+from testbed.phy.modem import Waveform
+from testbed.phy.modem.coding import code_name, load_optional_code
+from testbed.phy.modem.waveforms import DEFAULT_WAVEFORM, load_waveform, waveform_name
 from testbed.rig import Rig, RigSettings, load_rig, open_rig
 from testbed.rig.shutdown import uninterrupted
 from testbed.store.progress import Progress, no_progress
@@ -26,16 +31,22 @@ def finetune_model(
     rounds: int = DEFAULT_ROUNDS,
     tx_gain_db: float | None = None,
     baselines: bool = True,
+    waveform: str | Waveform = DEFAULT_WAVEFORM,
+    code: str | Code | None = None,
     progress: Progress = no_progress,
 ) -> Finetuning:
     """Train `start` further over the link, with any panel as it is. The result's `.model` is the one to use.
 
     Each link gets its own best transmit gain, up to the rig's limit, unless `tx_gain_db` fixes one for all.
+    `waveform` and `code` are as for `Modem`. With a code, the points are trained and judged on their soft bits, and
+    a link with SNR to spare is first turned down to where the code begins to fail.
     With `baselines`, QAM of the same size and links with only the decoder retrained are measured too.
     Ctrl-C ends training and judges what there is; a second ends the judging. Either way the result comes back, with
     `.interrupted` set. The transmitter ends silent, and both gains as they were found.
     """
-    return Session(rig, load_model(start), Settings(seed, rounds, tx_gain_db, baselines), progress).run()
+    waveform, code = load_waveform(waveform), load_optional_code(code)
+    settings = _naming(Settings(seed, rounds, tx_gain_db, baselines), waveform, code)
+    return Session(rig, load_model(start), settings, waveform, code, progress).run()
 
 
 def finetune_into_folder(
@@ -57,6 +68,8 @@ def finetune_into_folder(
     if model is not None and bits is not None:
         raise InputError("give --model or --bits, not both: a model has its own size")
     start = None if model is None else load_model(model)
+    waveform, code = load_waveform(settings.waveform), load_optional_code(settings.code)
+    settings = _naming(settings, waveform, code)
     source = None if pattern is None else pattern_source(pattern)
     stated = load_rig(rig)
     stated.require("fine-tuning", tx or "tx", rx or "rx")
@@ -67,9 +80,13 @@ def finetune_into_folder(
         opened = whole_rig.using(tx, rx)
         if source is not None:
             opened.panel.set_pattern(pattern_on_rig(source, opened, settings.seed))
-        start = start or train_model(bits or DEFAULT_BITS, seed=settings.seed, progress=progress)
-        result = _run_and_save(Session(opened, start, settings, progress), folder)
+        start = start or train_model(bits or DEFAULT_BITS, seed=settings.seed, code=code, progress=progress)
+        result = _run_and_save(Session(opened, start, settings, waveform, code, progress), folder)
     return result, write_finetune_report(folder.path)
+
+
+def _naming(settings: Settings, waveform: Waveform, code: Code | None) -> Settings:
+    return replace(settings, waveform=waveform_name(waveform), code=None if code is None else code_name(code))
 
 
 def _run_and_save(session: Session, folder: RunFolder) -> Finetuning:

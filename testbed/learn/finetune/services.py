@@ -15,6 +15,7 @@ from scipy.ndimage import convolve1d
 from firmware_interface.contract import Radio
 from firmware_interface.samples import IQ
 from sim.noise import complex_noise
+from testbed.learn.links.bitwise import bit_cross_entropies
 from testbed.learn.links.networks import (
     HIDDEN_UNITS,
     PointDecoder,
@@ -29,40 +30,48 @@ from testbed.learn.links.networks import (
 )
 from testbed.learn.links.optimiser import Adam
 from testbed.measure.frame_services import FrameReceiver
+from testbed.measure.modem_parts import ModemParts
 from testbed.measure.trains import Train
+from testbed.phy.codes import Code
 from testbed.phy.models.decoders import nearest_point_decoder
 from testbed.phy.models.link_model import LinkModel
 from testbed.phy.models.storage import Arrays
-from testbed.phy.modem import Modem
-from testbed.rig.nodes.service import Service
+from testbed.phy.modem import Frame, Modem, Waveform
+from testbed.rig.nodes.service import WholeNodeService
 
 _WORST_LOSS_NATS = 12.0
 """A symbol that is further off than this was hit by something else, such as a phase slip, and teaches nothing."""
 _EASY_SHARE = 0.02
 _DECODER_STEPS = 4
+_CODED_BATCH = 2048
+_MOST_SCALE = 1e4  # keeps the scores finite on a simulated link without noise
 
 
 @dataclass(frozen=True)
 class Feedback:
     losses: NDArray[np.float32]
-    """Each symbol's cross-entropy in nats, (frames, messages per frame). NaN throughout a lost frame."""
+    """Each symbol's cross-entropy in nats, (frames, messages per frame). NaN throughout a lost frame.
+
+    Under a code, it is that of the symbol's soft bits.
+    """
     symbol_errors: int
     """Made before the decoder learned from this capture. Lost frames count in full."""
     sigma: float
     """The decoder's estimate of noise and distortion, per rail."""
 
 
-class EncoderTrainer(Service):
+class EncoderTrainer(WholeNodeService):
     role = "tx"
 
-    def start(self, points: IQ) -> None:
+    def start(self, points: IQ, parts: ModemParts) -> None:
+        self._waveform, self._code = parts.made(self.node.own_class)
         self._encoder = PointEncoder(as_rails(points))
         self._optimiser = Adam(self._encoder.parameters(), beta2=0.99)
         self._points = points
 
     def send(self, train: Train, nudge_sigma: float) -> None:
         """Transmit `train`, with Gaussian nudges of `nudge_sigma` per rail."""
-        modem = _modem_for(self._points, self.tx)
+        modem = _modem_for(self._points, self.tx, self._waveform, self._code)
         self._messages = train.messages(modem)
         shape = (*self._messages.shape, modem.model.uses)
         rng = np.random.default_rng([train.seed, 1])
@@ -89,7 +98,10 @@ class EncoderTrainer(Service):
 class DecoderTrainer(FrameReceiver):
     repeatable = False  # `learn` changes the weights
 
-    def start(self, points: IQ, sigma: float, seed: int) -> None:
+    def start(self, points: IQ, parts: ModemParts, sigma: float, seed: int) -> None:
+        """Under a code, the decoder learns scores that hold at this `sigma`, which each symbol's noise then scales."""
+        self._waveform, self._code = parts.made(self.node.own_class)
+        self._bitwise_noise = 2 * sigma**2
         with seeded(seed, torch.device("cpu")):
             self._decoder = PointDecoder(as_rails(points), sigma, HIDDEN_UNITS)
         self._optimiser = Adam(self._decoder.parameters())
@@ -101,17 +113,21 @@ class DecoderTrainer(FrameReceiver):
             # Following the encoder at once keeps the decoder from holding the points where they were.
             self._decoder.centres.add_(as_rails(points - self._points))
         self._points = points
-        modem = _modem_for(points, self.rx)
+        modem = _modem_for(points, self.rx, self._waveform, self._code)
         _, frames = self._hear(modem, train)
         sent = train.messages(modem)
         heard = np.array([frame is not None for frame in frames])
         losses, errors = np.full(sent.shape, np.nan, np.float32), sent[~heard].size
-        if heard.any():
-            received = as_rails(np.concatenate([frame.symbols for frame in frames if frame is not None]))
+        if found := [frame for frame in frames if frame is not None]:
+            received = as_rails(np.concatenate([frame.symbols for frame in found]))
             messages = torch.from_numpy(sent[heard].ravel()).long()
+            rng = np.random.default_rng([train.seed, 2])
             with one_thread():
-                scored, wrong = self._score(received, messages)
-                self._descend(received, messages, scored, learning_rate, np.random.default_rng([train.seed, 2]))
+                if self._code is None:
+                    scored, wrong = self._score(received, messages)
+                    self._descend(received, messages, scored, learning_rate, rng)
+                else:
+                    scored, wrong = self._learn_soft_bits(received, messages, found, learning_rate, rng)
             losses[heard], errors = scored.reshape(-1, sent.shape[1]), errors + wrong
         return Feedback(losses, errors, self._decoder.log_sigma.exp().item())
 
@@ -143,7 +159,36 @@ class DecoderTrainer(FrameReceiver):
             # Beyond the worst loss, only the logarithm grows: outliers pull little, but a poor start still recovers.
             self._optimiser.descend(weights @ (batch_losses / _WORST_LOSS_NATS).asinh(), learning_rate)
 
+    def _learn_soft_bits(
+        self,
+        received: torch.Tensor,
+        messages: torch.Tensor,
+        frames: list[Frame],
+        learning_rate: float,
+        rng: np.random.Generator,
+    ) -> tuple[NDArray[np.float32], int]:
+        """`_score` and `_descend` under a code, where no symbol is far from a border.
 
-def _modem_for(points: IQ, radio: Radio) -> Modem:
+        The decoder descends the loss of whole messages, whose best scores are the best for the bits too.
+        """
+        noise = np.concatenate([np.broadcast_to(frame.noise, frame.symbols.shape) for frame in frames]).mean(axis=1)
+        scales = torch.from_numpy(self._bitwise_noise / noise[:, None].clip(self._bitwise_noise / _MOST_SCALE)).float()
+
+        def logits(rows: torch.Tensor) -> torch.Tensor:
+            return self._decoder(received[rows]) * scales[rows]
+
+        losses, errors = [], 0
+        with torch.no_grad():
+            for rows in torch.arange(len(messages)).split(_CODED_BATCH):
+                scores = logits(rows)
+                losses.append(bit_cross_entropies(scores, messages[rows]))
+                errors += int((scores.argmax(1) != messages[rows]).sum())
+        for rows in torch.from_numpy(rng.integers(len(messages), size=(_DECODER_STEPS, _CODED_BATCH))):
+            batch_losses = cross_entropies(logits(rows), messages[rows])
+            self._optimiser.descend(batch_losses.clamp_max(_WORST_LOSS_NATS).mean(), learning_rate)
+        return torch.cat(losses).clamp_max(_WORST_LOSS_NATS).numpy(), errors
+
+
+def _modem_for(points: IQ, radio: Radio, waveform: Waveform, code: Code | None) -> Modem:
     model = LinkModel("in training", points, nearest_point_decoder(points))
-    return Modem(model, sample_rate_hz=radio.settings().sample_rate_hz)
+    return Modem(model, radio.settings().sample_rate_hz, waveform=waveform, code=code)

@@ -1,17 +1,23 @@
 """The course of one fine-tuning: each link gets its drive and its training, and then all are judged."""
 
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from calibration.measure.hold import users_gains_restored
 from firmware_interface.errors import MeasurementError
 from testbed.learn.finetune.drive import Drive, users_gains_db
+from testbed.learn.finetune.information import receptions_with_information, share_lost
 from testbed.learn.finetune.learner import Learner
 from testbed.learn.finetune.result import Contender, Finetuning, Role, Settings
+from testbed.learn.links.bitwise import bearable_loss
 from testbed.measure import FrameLink
 from testbed.measure.trains import Tally
+from testbed.phy.codes import Code
 from testbed.phy.models import LinkModel, load_model
 from testbed.phy.models.standard import STANDARD_BITS
+from testbed.phy.modem import Waveform
+from testbed.phy.modem.waveforms import DEFAULT_WAVEFORM
 from testbed.rig import Rig
 from testbed.rig.shutdown import uninterrupted
 from testbed.store.progress import Progress
@@ -21,12 +27,20 @@ _JUDGING_ERRORS, _JUDGING_SYMBOLS = 2000, 4_000_000
 _FEWEST_ERRORS, _TRIAL_SYMBOLS = 10, 1_000_000
 _FULL_SEARCH_DB, _LOCAL_SEARCH_DB = (2, 1, 0.5, 0.25), (1, 0.5)
 _MOST_SETTLING_ROUNDS = 40
+_TURNS = 8
+_CODED_SEARCH_SYMBOLS, _CODED_JUDGING_SYMBOLS = 100_000, 1_000_000
+_LEAST_STRAIN = 0.4
+"""A link that loses less than this share of what its code can bear is some 3 dB or more above the threshold."""
 
 
 class Session:
     """`result` fills as it runs, so that it holds what was finished however the run ends."""
 
-    def __init__(self, rig: Rig, start: LinkModel, settings: Settings, progress: Progress) -> None:
+    def __init__(
+        self, rig: Rig, start: LinkModel, settings: Settings, waveform: Waveform, code: Code | None, progress: Progress
+    ) -> None:
+        """`settings` only name the `waveform` and the `code`."""
+        self._waveform, self._code = waveform, code
         rig.require("fine-tuning", "tx", "rx")
         self._rig, self._start, self._settings, self._progress = rig, start, settings, progress
         self._contenders: dict[Role, Contender] = {"start": Contender(start.name, start, *users_gains_db(rig))}
@@ -42,7 +56,7 @@ class Session:
         with self._left_as_found(), self._until_interrupted():
             self._drive = Drive(self._rig, self._link(self._start), self._settings.tx_gain_db)
             self._enter("start", self._start)
-            if not self._start_is_flawless():
+            if self._start_has_errors() if self._code is None else self._start_strains(self._code):
                 with self._until_interrupted():
                     self._learn()
                     if self._settings.baselines:
@@ -71,7 +85,7 @@ class Session:
         """Add `model` as it is, at its best drive."""
         task, link = f"Finding the best drive for {model.name}", self._link(model)
         self._progress(task, 0, 1)
-        rates = self._drive.tune(lambda: link.count(_SEARCH_ERRORS, _SEARCH_SYMBOLS).ser, _FULL_SEARCH_DB)
+        rates = self._drive.tune(lambda: self._error_rate(link), _FULL_SEARCH_DB)
         if min(rates.values()) == 1:
             raise MeasurementError(
                 f"no frame came through at tx gains up to {max(rates):g} dB: check the antennas and the pattern. "
@@ -80,20 +94,42 @@ class Session:
         self._contenders[role] = Contender(model.name, model, *self._drive.gains_db, rates)
         self._progress(task, 1, 1)
 
-    def _start_is_flawless(self) -> bool:
-        """Whether it makes too few errors to learn from. If so, this count is its judgement."""
+    def _error_rate(self, link: FrameLink) -> float:
+        """What the drive is tuned on."""
+        if self._code is None:
+            return link.count(_SEARCH_ERRORS, _SEARCH_SYMBOLS).ser
+        return share_lost(link, _CODED_SEARCH_SYMBOLS)
+
+    def _start_strains(self, code: Code) -> bool:
+        """Bring the link to where the code begins to fail, since points learned far above that would not suit it.
+
+        If a fixed gain or the radio's range forbids it, there is nothing to learn, and one count is the judgement.
+        """
+        start, threshold = self._contenders["start"], bearable_loss(code) / math.log(2)
+        link = self._link(start.model)
+        if start.drive_search[start.tx_gain_db] < threshold:
+            start.drive_search |= self._drive.fix_at_threshold(lambda: self._error_rate(link), threshold)
+            start.drive_search = dict(sorted(start.drive_search.items()))
+            start.tx_gain_db, start.rx_gain_db = self._drive.gains_db
+        if start.drive_search[start.tx_gain_db] > _LEAST_STRAIN * threshold:
+            return True
+        self._take_turn(start, link)
+        return False
+
+    def _start_has_errors(self) -> bool:
+        """Whether it makes enough errors to learn from. If not, this count is its judgement."""
         start = self._contenders["start"]
         receptions = [reception for _, reception in self._link(start.model).receptions(_FEWEST_ERRORS, _TRIAL_SYMBOLS)]
         tally = sum((reception.tally for reception in receptions), Tally())
         if tally.symbol_errors >= _FEWEST_ERRORS:
-            return False
+            return True
         start.tally, start.received = tally, receptions[-1].symbols
-        return True
+        return False
 
     def _learn(self) -> None:
         """Train both ends. The best drive rises as the points learn to stand it, so it is tuned again on the way."""
         start, rounds = self._start, self._settings.rounds
-        learner = Learner(self._rig, start, self._settings.seed)
+        learner = self._learner(start)
         self.result.history, rates = learner.history, {}
         try:
             self._settle(learner, self._settling_rounds // 4)
@@ -119,20 +155,26 @@ class Session:
     def _judge(self) -> None:
         """Count errors on fresh captures. The links take turns, so that drift treats them all alike."""
         links = [(entry, self._link(entry.model)) for entry in self._contenders.values()]
-        turns = 8
-        for turn in range(turns):
+        for turn in range(_TURNS):
             for entry, link in links:
                 self._drive.set(entry.tx_gain_db)
-                for _, reception in link.receptions(_JUDGING_ERRORS // turns, _JUDGING_SYMBOLS // turns):
-                    entry.tally, entry.received = entry.tally + reception.tally, reception.symbols
-            self._progress("Judging on fresh captures", turn + 1, turns)
+                self._take_turn(entry, link)
+            self._progress("Judging on fresh captures", turn + 1, _TURNS)
+
+    def _take_turn(self, entry: Contender, link: FrameLink) -> None:
+        if self._code is None:
+            for _, reception in link.receptions(_JUDGING_ERRORS // _TURNS, _JUDGING_SYMBOLS // _TURNS):
+                entry.add(reception)
+        else:
+            for reception, information in receptions_with_information(link, _CODED_JUDGING_SYMBOLS // _TURNS):
+                entry.add(reception, information)
 
     def _retrain_decoder(self, fixed: Role, role: Role) -> None:
         entry = self._contenders[fixed]
         task = f"Retraining only the decoder of {entry.label}"
         self._progress(task, 0, 1)
         self._drive.set(entry.tx_gain_db)
-        learner = Learner(self._rig, entry.model, self._settings.seed)
+        learner = self._learner(entry.model)
         self._settle(learner, self._settling_rounds // 2)
         rates = self._drive.tune(learner.error_rate, _LOCAL_SEARCH_DB)
         self._enter_trained(
@@ -150,6 +192,10 @@ class Session:
             "seed": self._settings.seed,
             "encoder_rounds": sum(one.nudged for one in learner.history),
         }
+        if self._settings.code:
+            record["code"] = self._settings.code
+        if self._settings.waveform != DEFAULT_WAVEFORM:
+            record["waveform"] = self._settings.waveform
         with uninterrupted():  # a few seconds, in which Ctrl-C would lose all that was learned
             self._settle(learner, settling)
             model = learner.compile(f"{origin.name.removesuffix('-tuned')}-tuned", record)
@@ -161,7 +207,11 @@ class Session:
         for number in range(rounds):
             learner.round(1 - number / rounds, with_encoder=False)
 
+    def _learner(self, model: LinkModel) -> Learner:
+        return Learner(self._rig, model, self._settings.seed, self._waveform, self._code)
+
     def _link(self, model: LinkModel) -> FrameLink:
         """Each has payloads of its own, so that judging never repeats frames that chose a gain."""
         self._links_made += 1
-        return FrameLink(self._rig, model, seed=self._settings.seed * 100 + self._links_made)
+        seed = self._settings.seed * 100 + self._links_made
+        return FrameLink(self._rig, model, seed=seed, waveform=self._waveform, code=self._code)

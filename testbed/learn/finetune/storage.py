@@ -25,6 +25,7 @@ class _Link(msgspec.Struct):
     rx_gain_db: float
     drive_search: list[tuple[float, float]]
     tally: Tally
+    frame_information: list[float] = []
 
 
 class _Record(msgspec.Struct):
@@ -54,7 +55,14 @@ def finish_finetuning(result: Finetuning, folder: RunFolder) -> None:
     links = {}
     for role, entry in result.contenders.items():
         folder.keep(entry.model.save, f"{LINKS_FOLDER}/{role}")
-        links[role] = _Link(entry.label, entry.tx_gain_db, entry.rx_gain_db, [*entry.drive_search.items()], entry.tally)
+        links[role] = _Link(
+            entry.label,
+            entry.tx_gain_db,
+            entry.rx_gain_db,
+            [*entry.drive_search.items()],
+            entry.tally,
+            entry.frame_information,
+        )
     received: Arrays = {role: entry.received.view(np.float32) for role, entry in result.contenders.items()}
     folder.write(RECEIVED_FILE, array_bytes(received))
     if rows := [{"link": role, **row} for role, row in result.rows().items()]:
@@ -70,7 +78,14 @@ def load_finetuning(folder: str | Path) -> Finetuning:
     for role, link in record.links.items():
         model, symbols = LinkModel.from_folder(folder / LINKS_FOLDER / role), received[role].view(np.complex64)
         contenders[role] = Contender(
-            link.label, model, link.tx_gain_db, link.rx_gain_db, dict(link.drive_search), link.tally, symbols
+            link.label,
+            model,
+            link.tx_gain_db,
+            link.rx_gain_db,
+            dict(link.drive_search),
+            link.tally,
+            symbols,
+            link.frame_information,
         )
     kept_digest = LinkModel.from_folder(folder).digest
     kept = next((role for role, entry in contenders.items() if entry.model.digest == kept_digest), None)

@@ -33,6 +33,10 @@ def finetune(
     ] = None,
     rounds: Annotated[int, typer.Option(help="Encoder updates, of about 40,000 symbols each.")] = 300,
     baselines: Annotated[bool, typer.Option(help="Also measure QAM, and retraining only the decoder.")] = True,
+    waveform: Annotated[str, typer.Option(help="single-carrier, ofdm, or file.py:Name.")] = "single-carrier",
+    code: Annotated[
+        str | None, typer.Option(help="Train for this code: ldpc-1/2 to ldpc-5/6, or file.py:Name.")
+    ] = None,
     tx: TxOption = None,
     rx: RxOption = None,
     seed: SeedOption = 0,
@@ -47,12 +51,16 @@ def finetune(
     from testbed.learn.finetune.result import Settings
     from testbed.learn.finetune.run import finetune_into_folder
 
-    settings = Settings(seed, rounds, tx_gain_db, baselines)
+    settings = Settings(seed, rounds, tx_gain_db, baselines, waveform, code)
     with show_progress() as progress:
         result, report = finetune_into_folder(
             out, rig, settings, model=model, bits=bits, pattern=pattern, tx=tx, rx=rx, progress=progress
         )
-    rows = [f"{row[0]:<40} tx gain {row[1]:>6} dB   SER {row[2]}   BER {row[4]}" for row in results_table(result).rows]
+    first, second = ("PER", "information") if result.settings.code else ("SER", "BER")
+    rows = [
+        f"{row[0]:<40} tx gain {row[1]:>6} dB   {first} {row[2]}   {second} {row[4]}"
+        for row in results_table(result).rows
+    ]
     text = "\n".join([*rows, result.verdict, f"Model: {report.parent}", f"Report: {report}"])
     print_result({"folder": report.parent, "report": report, **result.summary()}, text, as_json)
     if result.interrupted:

@@ -1,0 +1,32 @@
+"""What a link's soft bits are worth to a code: their generalised mutual information, in bits per symbol.
+
+A code's packet error rate falls from one to nothing within a dB, so it seldom tells which of two links is the better.
+The information does at any SNR, and the code needs about the same share of it on every link.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from testbed.measure import FrameLink
+from testbed.measure.frame_services import Reception
+from testbed.phy.models.soft_bits import bitwise_losses
+
+
+def receptions_with_information(link: FrameLink, symbols: int) -> Iterator[tuple[Reception, list[float]]]:
+    """Each train's reception, with the information of each of its frames. A lost frame has none."""
+    modem, model = link.modem, link.modem.model
+    for train, reception in link.receptions(min_errors=symbols, max_symbols=symbols, with_captures=True):
+        assert reception.capture is not None
+        frames = train.collect(modem, modem.demodulate(reception.capture.iq))
+        losses = [
+            model.bits if frame is None else bitwise_losses(model.soft_bits(frame.symbols, frame.noise), sent).mean()
+            for frame, sent in zip(frames, train.messages(modem), strict=True)
+        ]
+        yield reception, [max(model.bits - float(loss), 0.0) for loss in losses]
+
+
+def share_lost(link: FrameLink, symbols: int) -> float:
+    """The share of a message's bits that its soft bits do not carry: from 0 on a perfect link to 1 on a dead one."""
+    information = [value for _, values in receptions_with_information(link, symbols) for value in values]
+    return 1 - float(np.mean(information)) / link.modem.model.bits
