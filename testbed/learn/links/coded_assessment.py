@@ -16,7 +16,7 @@ from testbed.store.progress import Progress, no_progress
 COMPARED_PER = 0.1
 HIGHEST_ESN0_DB = 50.0
 
-_LOWEST_ESN0_DB, _HALVINGS, _SEARCH_PACKETS = -30.0, 10, 26
+_LOWEST_ESN0_DB, _HALVINGS, _SEARCH_PACKETS = -30.0, 10, 78
 _ERRORS, _MOST_PACKETS = 150, 1500
 _CURVE_ENDS = (0.6, 0.02)
 """A curve runs from above the first packet error rate to below the second."""
@@ -85,11 +85,12 @@ def assess_coded(
 def rough_threshold_db(model: LinkModel | str, code: Code, distort: Distortion | None = None) -> float:
     """Within about 0.1 dB of where a tenth of the packets are lost, or `HIGHEST_ESN0_DB` if always more are."""
     low_db, high_db = _LOWEST_ESN0_DB, HIGHEST_ESN0_DB
+    enough = math.ceil(COMPARED_PER * _SEARCH_PACKETS)
     for seed in range(_HALVINGS):
         middle_db = (low_db + high_db) / 2
-        lost = packet_error_rate(model, code, middle_db, _SEARCH_PACKETS, seed, distort=distort).rate
-        low_db, high_db = (middle_db, high_db) if lost > COMPARED_PER else (low_db, middle_db)
-    return high_db
+        count = packet_error_rate(model, code, middle_db, _SEARCH_PACKETS, seed, stop_at_errors=enough, distort=distort)
+        low_db, high_db = (middle_db, high_db) if count.errors >= enough else (low_db, middle_db)
+    return high_db if high_db == HIGHEST_ESN0_DB else (low_db + high_db) / 2
 
 
 def counted_packet_curve(

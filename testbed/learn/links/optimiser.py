@@ -1,4 +1,8 @@
-"""The optimiser of every training loop."""
+"""The optimiser of every training loop.
+
+The update is torch's own. Only the class around it is ours, because making any `torch.optim` optimiser imports torch's
+compiler. With torch 2.13 that costs 0.9 s and 70 MB, as much as training a small model, in every command and node.
+"""
 
 from collections.abc import Iterable
 
@@ -8,7 +12,7 @@ from torch.optim.adam import adam
 
 
 class Adam:
-    """torch's Adam through its functional form, since `torch.optim.Adam` takes over a second to import its compiler.
+    """torch's Adam through its functional form.
 
     Each of `groups` is a set of parameters with a learning rate of its own.
     """

@@ -49,6 +49,34 @@ def test_training_the_encoder_beats_retraining_the_decoder_alone(tmp_path):
     assert pd.read_csv(tmp_path / "results.csv", index_col="link").symbol_errors.learned == learned.symbol_errors
 
 
+def test_under_a_code_the_link_is_turned_down_to_the_threshold_and_gains_information(tmp_path):
+    with open_rig(SETTINGS) as rig:
+        result = finetune_model(rig, "64qam", rounds=16, baselines=False, waveform="ofdm", code="ldpc-1/2")
+    start, learned = result.contenders["start"], result.contenders["learned"]
+    assert start.tx_gain_db == learned.tx_gain_db < -24 and 0.02 < start.tally.per < 0.9
+    assert result.winner is learned and learned.tally.per < start.tally.per
+    assert result.model.record.items() >= {("code", "ldpc-1/2"), ("waveform", "ofdm")}
+    assert "bits of information" in write_finetune_report(save_finetuning(result, tmp_path)).read_text()
+    assert load_finetuning(tmp_path).summary() == result.summary()
+
+
+def test_a_fixed_gain_far_above_the_threshold_of_the_code_keeps_the_start():
+    with open_rig(SETTINGS) as rig:
+        result = finetune_model(rig, "16qam", tx_gain_db=-16, code="ldpc-1/2")
+    assert not result.improved and "far more information than ldpc-1/2 needs" in result.verdict
+
+
+@pytest.mark.parametrize(("information", "bad_crc", "kept"), [(1.001, 5, "qpsk"), (1.2, 5, "16qam"), (1.2, 60, "qpsk")])
+def test_under_a_code_the_information_decides_unless_more_packets_are_lost(information, bad_crc, kept):
+    def contender(name, information, bad_crc):
+        tally = Tally(frames_sent=100, frames_bad_crc=bad_crc, symbols=10**5)
+        frames = list(information + np.linspace(-0.1, 0.1, 100))
+        return Contender(name, load_model(name), -20.0, 30.0, tally=tally, frame_information=frames)
+
+    links = {"start": contender("qpsk", 1.0, 5), "learned": contender("16qam", information, bad_crc)}
+    assert Finetuning(links, {}).model.name == kept
+
+
 @pytest.mark.parametrize("tasks", [["Finding"], ["Training", "Judging"]], ids=" and ".join)
 def test_ctrl_c_leaves_a_usable_model_and_a_silent_transmitter(tasks, tmp_path):
     waiting = list(tasks)
