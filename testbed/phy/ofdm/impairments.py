@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from firmware_interface.samples import IQ
-from testbed.phy.modem.kernels import Singles, correlate, inner, kernel, power
+from testbed.phy.modem.kernels import Singles, add_scaled, correlate, inner, kernel, power
 from testbed.phy.ofdm.channel import ChannelFit, inverse
 
 _RECEIVED, _RX_IMAGE, _DC, _TX_IMAGE = range(4)
@@ -17,6 +17,7 @@ _EVIDENCE = 4.0  # the energy that an image must explain to be believed, in unit
 # Without a carrier offset or echoes the two images look alike, and a fit to the noise between them would make both
 # large. So the second counts only if it differs from the first by this many times the noise.
 _DISTINCT = 10.0
+_DC_SHARE = 0.01  # of its power, that counts as falling on a subcarrier
 
 
 def with_receiver_terms(mix: IQ) -> IQ:
@@ -26,14 +27,20 @@ def with_receiver_terms(mix: IQ) -> IQ:
 
 
 def fit_impairments(grids: IQ, mixes: IQ, known: IQ, fit: ChannelFit, centre: int) -> tuple[IQ, complex]:
-    """The mix without the receiver's image and DC, and the transmitter's image. `mixes` made `grids`."""
-    rx_image, dc, tx_image = _fit_terms(grids, known, fit.channel, fit.noise, centre)
-    return np.array([1, -rx_image, -dc], np.complex64) @ mixes, tx_image
+    """The mix without the receiver's image and DC, and the transmitter's image. The first grid is rid of all three.
+
+    `mixes` made `grids`.
+    """
+    mix = mixes[0].copy()
+    tx_image = _fit_terms(grids, mixes, known, fit.channel, fit.noise, centre, mix)
+    if tx_image:
+        remove_tx_image(grids[0], tx_image, fit.channel, fit.noise, centre)
+    return mix, tx_image
 
 
 @kernel
-def _fit_terms(grids: IQ, known: IQ, channel: IQ, noise: Singles, centre: int) -> tuple[complex, complex, complex]:
-    """Least squares, taking in one term at a time."""
+def _fit_terms(grids: IQ, mixes: IQ, known: IQ, channel: IQ, noise: Singles, centre: int, mix: IQ) -> complex:
+    """Least squares, taking in one term at a time. The receiver's terms come off `mix` and the first grid."""
     products = _products(grids, known, channel, noise, centre)
     products[_DC, _DC] += 1
     products[_RX_IMAGE, _RX_IMAGE] += 1 / _IMAGE_SPREAD**2
@@ -47,7 +54,11 @@ def _fit_terms(grids: IQ, known: IQ, channel: IQ, noise: Singles, centre: int) -
             _eliminate(products, term)
         else:
             products[term, _RECEIVED] = products[term, first] = products[term, second] = 0
-    return products[_RX_IMAGE, _RECEIVED], products[_DC, _RECEIVED], products[_TX_IMAGE, _RECEIVED]
+    for term in range(_RX_IMAGE, _DC + 1):
+        weight = np.complex64(-products[term, _RECEIVED])
+        add_scaled(mix, weight, mixes[term])
+        add_scaled(grids[_RECEIVED].reshape(-1), weight, grids[term].reshape(-1))
+    return complex(products[_TX_IMAGE, _RECEIVED])
 
 
 @inner
@@ -72,9 +83,12 @@ def _products(grids: IQ, known: IQ, channel: IQ, noise: Singles, centre: int) ->
     """(4, 4): between the three grids and the transmitter's image, each less what the channel could explain."""
     symbols, width = grids.shape[1], 2 * centre + 1
     terms, means = np.empty((4, symbols, width), np.complex64), np.empty(width, np.complex64)
-    weights = np.empty(width, np.float32)
+    weights, quietest = np.empty(width, np.float32), np.float32(1)
     for column in range(width):
-        weights[column] = 1 / math.sqrt(noise[column])
+        quietest = min(quietest, noise[column])
+    for column in range(width):  # where the DC falls, its own error has passed for noise
+        has_dc = power(grids[_DC, 0, column]) > _DC_SHARE * grids.shape[2]
+        weights[column] = 1 / math.sqrt(quietest if has_dc else noise[column])
     for symbol in range(symbols):
         for column in range(width):
             terms[_TX_IMAGE, symbol, column] = channel[column] * known[symbol, width - 1 - column].conjugate()

@@ -28,7 +28,7 @@ HEADER_CELLS = HEADER_WORDS * WORD_SYMBOLS
 
 _TRAINING_SAMPLES = 320  # for each copy of the header: detection then outlasts the header by about 2 dB
 _ONE_COPY_ESN0_DB = 2.0  # where one copy of the header is lost less than once in a thousand
-_MAX_COPIES = 16
+_MAX_COPIES = 64
 
 
 def header_copies(least_esn0_db: float) -> int:

@@ -73,11 +73,11 @@ class Receiver:
 
         write_header(header, word_code(), plan.header_cells, plan.cover, known)
         tracker.follow(known, fit)
-        fit = fit_channel(grid, known, centre)
         for term in (1, 2):
             turn_back(terms[term], tracker.phases, tracker.late, centre)
         lock.mix, tx_image = fit_impairments(terms, mixes, known, fit, centre)
         lock.offset += tracker.offset_left()
+        fit = fit_channel(grid, known, centre)
         return Opening(header, payload_cells, risk_in_white_noise(WORD_SYMBOLS / energy), tx_image, known, fit)
 
     def _read_payload(self, iq: IQ, lock: Lock, opening: Opening, link: LinkFormat, offsets_hz: Reals) -> Burst | None:
