@@ -105,3 +105,14 @@ def test_a_code_does_without_the_symbols_under_a_burst(level):
     assert frame.crc_ok
     errors = abs(frame.symbols - CODED.model.encode(CODED.messages(bytes(500)))) ** 2
     assert np.mean(errors / frame.noise) == pytest.approx(1, abs=0.3)
+
+
+@pytest.mark.parametrize("room", ["office", "hall"])
+def test_coded_frames_cross_a_room_at_20_msps(room):
+    with testbed.open_rig(room) as rig:
+        rig.set_sample_rate(20e6)
+        with testbed.FrameLink(rig, "16qam", waveform="ofdm", code="ldpc-1/2") as link:
+            link.aim_at(14)
+            tally = link.count(min_errors=10**6, max_symbols=40_000)
+    assert tally.frames_sent >= 9 and tally.frames_lost == tally.frames_bad_crc == tally.frames_struck == 0
+    assert tally.esn0_db == pytest.approx(14, abs=0.7)
