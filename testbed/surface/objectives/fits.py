@@ -64,6 +64,11 @@ class ChannelFits:
         for posterior, observed in zip(self.posteriors, self._observed.T, strict=True):
             posterior.refine(shown, observed, STEPS_PER_BATCH)
 
+    def unknown_shares(self) -> Real:
+        """Of each component: how much of its weights' power the readings have left in doubt."""
+        doubts = np.array([posterior.weight_variances().sum() for posterior in self.posteriors])
+        return doubts / (doubts + [np.sum(np.abs(posterior.weights) ** 2) for posterior in self.posteriors])
+
     def means(self, block: tuple[int, int]) -> list[CoupledGrid]:
         """Of each component, with one element for each `block` that switches as one."""
         return [posterior.grid(posterior.mean).in_blocks(block) for posterior in self.posteriors]

@@ -77,10 +77,10 @@ class Scoring:
 
     def _check_count(self, count: int) -> None:
         name, noise = self.objective.name, self.noise_powers
-        if self.objective.over == "receivers" and count < 2:
+        if self.objective.over and count < 2:
             raise InputError(
-                f"the objective {name} needs the powers of two or more receivers, and `measure` returned one number: "
-                "return the powers themselves, as `PowerMeter(rig, receivers=[...])` does, and not a rate or a ratio"
+                f"the objective {name} needs the powers of two or more {self.objective.over}, and `measure` returned "
+                "one number: return the powers themselves, and not a rate or a ratio of them"
             )
         if noise is not None and len(noise) not in (1, count):
             raise InputError(

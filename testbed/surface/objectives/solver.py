@@ -1,6 +1,6 @@
 """The states with the highest score for several known channels, where the score is any function of their fields."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -108,6 +108,9 @@ class Climber:
             else:
                 break
         return states, value
+
+    def best_from(self, starts: Iterable[States]) -> States:
+        return max(map(self.climb, starts), key=lambda climb: climb[1])[0]
 
     def _proposals(self, states: States, value: float) -> Iterator[tuple[States, States]]:
         """Elements and their new states: the best run of helpful changes, the best single one, and the best pair."""

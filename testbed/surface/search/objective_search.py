@@ -18,7 +18,7 @@ from testbed.surface.objectives.components import MOST_COMPLEX_APART
 from testbed.surface.objectives.fits import ChannelFits
 from testbed.surface.objectives.scoring import Scoring
 from testbed.surface.objectives.solver import Climber, Doubt, Score, best_blends
-from testbed.surface.search.adaptive import FIRST_PROBES, FIRST_PROBES_AFTER_A_MOVE, blend
+from testbed.surface.search.adaptive import FIRST_PROBES, FIRST_PROBES_AFTER_A_MOVE, SURE, SURE_ROUNDS, blend
 from testbed.surface.search.outcomes import NARROWBAND_READINGS
 from testbed.surface.search.readings import Reading, each_power
 from testbed.surface.search.result import SearchResult
@@ -26,9 +26,8 @@ from testbed.surface.search.search_meter import SearchMeter
 
 PATH_SHARE = 0.5
 """The most of the budget that goes on finding the main paths."""
-SURE = 0.9
-"""The probability from which a main path counts as found."""
 PATH_BATCH = 3
+"""Probes between two rankings of the paths."""
 CAREFUL_SHARE = 0.25
 """Of the budget, at its end. These probes are the best under the fit's doubt, and the ones before are gambles."""
 LEAST_BATCH, READINGS_PER_PROBE = 2, 20
@@ -36,11 +35,16 @@ LEAST_BATCH, READINGS_PER_PROBE = 2, 20
 REVIEW_GROWTH = 1.4
 """Fresh fits are tried against the present ones whenever the readings have grown by this factor."""
 DOUBT_DRAWS = 32
+"""Of each channel, from which the fit's doubt about a pattern is estimated."""
+READINGS_CLIMBED_FROM = 3
+MOST_UNKNOWN_SHARE = 1 / 3
+"""Of a channel's power. With more in doubt, patterns have ended several decibels short."""
 START_READINGS = 256
 """Of an earlier search, how many of the last are fitted."""
 LAST_ROUNDS = 4
 """Of blends, from which the last climbs start."""
 LEAST_BUDGET_FOR_NARROWBAND = 24
+"""A smaller one cannot spare readings for the narrowband choice."""
 
 
 class ObjectiveSearch:
@@ -62,10 +66,11 @@ class ObjectiveSearch:
             fits = self._find_main_paths()
             fits.fit_afresh()
             fits = self._probe(fits, leave)
+            self._warn_of_unknown_channels(fits)
             if leave:
                 meter.keep(narrowband=self._best_at_carrier(fits))
             starts = np.vstack([self._blends(fits, fits.means(self._blocks.shape)) for _ in range(LAST_ROUNDS)])
-            return self._blocks.pattern(self._careful_choices(fits, starts)[0])
+            return self._blocks.pattern(self._careful_choice(fits, starts))
 
     @property
     def _shown(self) -> Factors:
@@ -114,7 +119,7 @@ class ObjectiveSearch:
             ranked = fits.main_paths()[: 1 if fits.has_mixed_components else None]
             unsure = [candidates for candidates in ranked if candidates.agreement() < SURE]
             rounds_sure = 0 if unsure else rounds_sure + 1
-            if rounds_sure == 2 or self._meter.left <= (1 - PATH_SHARE) * self._meter.budget:
+            if rounds_sure == SURE_ROUNDS or self._meter.left <= (1 - PATH_SHARE) * self._meter.budget:
                 return fits
             waves = np.vstack([candidates.waves() for candidates in unsure or ranked])
             roots = [np.sqrt(candidates.probability) for candidates in unsure or ranked]
@@ -143,18 +148,27 @@ class ObjectiveSearch:
 
     def _careful_probes(self, fits: ChannelFits, count: int) -> list[States]:
         """The best under the fit's doubt, and gambles near it."""
-        best = self._careful_choices(fits, self._blends(fits, fits.means(self._blocks.shape))[:1])[0]
+        best = self._careful_choice(fits, self._blends(fits, fits.means(self._blocks.shape))[:1])
         sets = zip(*fits.draws(count - 1, self._blocks.shape, self._rng), strict=True) if count > 1 else ()
         return [best, *(Climber(grids, self._score(fits)).climb(best)[0] for grids in sets)]
 
-    def _careful_choices(self, fits: ChannelFits, starts: States) -> list[States]:
-        """Climbs from `starts` and from the best readings, the best first."""
-        top = sorted(self._readings, key=lambda reading: -reading.score)[:3]
+    def _careful_choice(self, fits: ChannelFits, starts: States) -> States:
+        """The best under the fit's doubt, by climbs from `starts` and from the best readings."""
+        top = sorted(self._readings, key=lambda reading: -reading.score)[:READINGS_CLIMBED_FROM]
         known = [self._blocks.states(reading.pattern) for reading in top]
         means, draws = fits.means(self._blocks.shape), fits.draws(DOUBT_DRAWS, self._blocks.shape, self._rng)
         climber = Climber(means, self._score(fits), Doubt.of(means, draws, known[0]))
-        climbs = [climber.climb(start) for start in [*known, *starts]]
-        return [states for states, _ in sorted(climbs, key=lambda climb: -climb[1])]
+        return climber.best_from([*known, *starts])
+
+    def _warn_of_unknown_channels(self, fits: ChannelFits) -> None:
+        shares = fits.unknown_shares()[: 1 if fits.has_mixed_components else None]
+        # In blocks, the readings cannot tell the elements apart, and need not.
+        if shares.max() > MOST_UNKNOWN_SHARE and self._blocks.shape == (1, 1):
+            whose = "the band" if self._scoring.is_band else f"receiver {shares.argmax() + 1}"
+            self._meter.keep(
+                warning=f"the search has not converged, since {shares.max():.0%} of the channel to {whose} is still "
+                "unknown: raise the budget or the transmit power, unless the panel hardly reaches that receiver"
+            )
 
     def _best_at_carrier(self, fits: ChannelFits) -> Pattern:
         def power_at_carrier(fields: Complex) -> Real:
@@ -162,8 +176,8 @@ class ObjectiveSearch:
             return powers[..., powers.shape[-1] // 2]
 
         means = fits.means(self._blocks.shape)
-        climbs = map(Climber(means, power_at_carrier).climb, best_blends(means, power_at_carrier, self._rng))
-        return self._blocks.pattern(max(climbs, key=lambda climb: climb[1])[0])
+        starts = best_blends(means, power_at_carrier, self._rng)
+        return self._blocks.pattern(Climber(means, power_at_carrier).best_from(starts))
 
     def _blends(self, fits: ChannelFits, grids: Sequence[CoupledGrid]) -> States:
         return best_blends(grids, self._score(fits), self._rng)

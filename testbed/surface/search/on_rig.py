@@ -110,10 +110,15 @@ def _metered(
         }
 
 
+def _is_over_receivers(objective: Objective, bandwidth_hz: float | None) -> bool:
+    """A function of the user's is over tones if a bandwidth is given."""
+    return objective.over == "receivers" if objective.over else bandwidth_hz is None
+
+
 def _names_to_read(rig: Rig, receiver: Receivers, objective: Objective | None, bandwidth_hz: float | None) -> list[str]:
     if receiver:
         names = [rig.resolve(name) for name in ([receiver] if isinstance(receiver, str) else receiver)]
-    elif objective and objective.over != "tones" and bandwidth_hz is None and rig.has("tx") and len(rig.receivers) > 1:
+    elif objective and _is_over_receivers(objective, bandwidth_hz) and rig.has("tx") and len(rig.receivers) > 1:
         names = sorted(rig.receivers, key=lambda name: name != rig.rx_name)
     else:
         names = [default_reader(rig, "a search")]
