@@ -30,6 +30,11 @@ class Demapper:
         bits = len(self.centres).bit_length() - 1
         if self._one_rail is not None:
             return self._one_rail.soft_bits(rails.reshape(-1, 1), precisions.reshape(-1, 1)).reshape(-1, bits)
+        if bits == 1 and self.network is None:  # two points need no sum: their ratio is linear in each rail
+            slopes, offsets = (self._weights[0] - self._weights[1]).reshape(2, -1)
+            used = np.flatnonzero(slopes)
+            linear = sum((rails[:, rail] * slopes[rail] + offsets[rail]) * precisions[:, rail] for rail in used)
+            return np.clip(linear, -MOST_NATS, MOST_NATS, out=np.empty(len(rails), np.float32))[:, None]
         ratios = np.empty((len(rails), bits), np.float32)
         step = _SCORES_AT_ONCE >> bits
         for start in range(0, len(rails), step):

@@ -118,7 +118,7 @@ class Modem:
         samples, highest = _check_capture(iq)
         if highest < _SILENCE:
             return []
-        frames = []
+        frames: list[Frame] = []
         for batch in self._batches(samples):
             symbols = np.concatenate([burst.symbols for _, burst in batch], dtype=np.complex64)
             messages = self.model.decode(symbols).reshape(len(batch), -1)

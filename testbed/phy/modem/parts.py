@@ -4,7 +4,6 @@ import ast
 import hashlib
 import inspect
 import re
-from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -69,7 +68,6 @@ def _value_text(value: Any, brief: bool) -> str:
     return f"#{hashlib.sha256(text.encode()).hexdigest()[:8]}" if brief and len(text) > _LONGEST_VALUE else text
 
 
-@cache
 def _defaults(kind: type) -> dict[str, Any]:
     parameters = inspect.signature(kind).parameters.values()
     return {each.name: each.default for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)}
