@@ -55,6 +55,7 @@ from .phy.modem import Burst as Burst
 from .phy.modem import Modem as Modem
 from .phy.modem import SingleCarrier as SingleCarrier
 from .phy.modem import Waveform as Waveform
+from .phy.ofdm import Ofdm as Ofdm
 from .rig import load_rig as load_rig
 from .rig import open_rig as open_rig
 from .rig.beside import run_beside as run_beside

@@ -162,6 +162,11 @@ def modem(n):
     return modem.burst_samples(n(5)), modem.messages(b"hello", n(3)), burst, frames
 
 
+@case("Ofdm")
+def ofdm(n):
+    return testbed.Modem("qpsk", waveform=testbed.Ofdm(n(128), n(100), n(8))).modulate(b"hello")
+
+
 @case("replay", "ReplayReceiver")
 def recording(n):
     path = RELEASED / "recorded-run/recordings/point-000000.sigmf-meta"

@@ -174,11 +174,10 @@ class Modem:
     def _frame(self, header: Header, burst: Burst, messages: NDArray[np.int32], checked: tuple[bytes, bool]) -> Frame:
         payload, crc_ok = checked
         shape, noise = (len(messages), self.model.uses), burst.noise
-        mean_noise = noise.mean() if isinstance(noise, np.ndarray) else noise
         return Frame(
             payload=payload,
             crc_ok=crc_ok,
-            snr_db=-10 * math.log10(max(mean_noise, _SILENCE)) if burst.snr_db is None else float(burst.snr_db),
+            snr_db=_snr_db(noise) if burst.snr_db is None else float(burst.snr_db),
             cfo_hz=float(burst.cfo_hz),
             sequence=header.sequence,
             start_sample=int(burst.start_sample),
@@ -207,6 +206,10 @@ class Modem:
 
     def _check_length(self, payload_bytes: int) -> int:
         return check_whole_number("payload_bytes", payload_bytes, 0, self.max_payload_bytes)
+
+
+def _snr_db(noise: float | NDArray[np.float32]) -> float:
+    return -10 * math.log10(max(noise.mean() if isinstance(noise, np.ndarray) else noise, _SILENCE))
 
 
 def _with_oversampling(waveform: Waveform, samples_per_symbol: int) -> Waveform:

@@ -86,3 +86,9 @@ def loss_db(modem, found, sent, esn0_db):
     side = 2 ** (modem.model.bits // 2)
     rail_error_rate = 1 - np.sqrt(1 - symbol_error_rate(found, sent))
     return esn0_db - 10 * np.log10(special.ndtri(rail_error_rate / (2 - 2 / side)) ** 2 * (side**2 - 1) / 3)
+
+
+def excess_error_db(modem, found, sent, esn0_db):
+    """By how much the symbols' error exceeds the noise that was added."""
+    errors = [abs(frame.symbols - modem.model.encode(row)) ** 2 for frame, row in zip(found, sent, strict=True)]
+    return esn0_db + 10 * np.log10(np.mean(errors))

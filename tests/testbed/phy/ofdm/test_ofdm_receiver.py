@@ -6,18 +6,17 @@ import pytest
 import testbed
 from testbed.phy.modem import Modem
 from testbed.phy.ofdm import Ofdm
-from tests.testbed.phy.modem.air import noise, send, through_air
+from tests.testbed.phy.modem.air import excess_error_db, noise, send, through_air
 
 QAM = Modem("16qam", waveform="ofdm")
 CODED = Modem("qpsk", waveform="ofdm", code="ldpc-1/2")
 
 
 def loss_db(modem, esn0_db, frames=12, payload_bytes=1000, **channel):
-    """By how much the symbols' error exceeds the noise. Every frame must be found."""
+    """Every frame must be found."""
     found, sent = send(modem, np.random.default_rng(0), frames, payload_bytes, esn0_db, **channel)
     assert len(found) == frames
-    errors = [abs(frame.symbols - modem.model.encode(row)) ** 2 for frame, row in zip(found, sent, strict=True)]
-    return esn0_db + 10 * np.log10(np.mean(errors))
+    return excess_error_db(modem, found, sent, esn0_db)
 
 
 @pytest.mark.parametrize(
