@@ -38,11 +38,13 @@ class Scoring:
     """Call it with linear powers, (..., receivers or tones), for their scores, (...), once `score_reading` has run.
 
     `noise` gives the noise powers, or None if they are not known. It is asked at the first reading, since a rig's
-    meter measures them as it starts.
+    meter measures them as it starts. `noise_doubt_db` is half the 95% interval of each.
     """
 
-    def __init__(self, objective: Objective, noise: Callable[[], ArrayLike | None], is_band: bool) -> None:
-        self.objective, self._noise = objective, noise
+    def __init__(
+        self, objective: Objective, noise: Callable[[], ArrayLike | None], is_band: bool, noise_doubt_db: float = 0.0
+    ) -> None:
+        self.objective, self._noise, self._noise_doubt_db = objective, noise, noise_doubt_db
         self.is_band = is_band
         """Whether the powers are those of evenly spaced tones, with the carrier in their middle."""
         self._takes_batches: bool | None = None
@@ -74,6 +76,13 @@ class Scoring:
                 "constraint as a penalty that grows with the excess"
             )
         return score
+
+    def doubt_from_noise(self, powers: Real) -> float:
+        """How far the score of one set of powers may be off, since the noise powers were measured."""
+        if self.objective.code or self.noise_powers is None:
+            return 0.0
+        factors = 10 ** (self._noise_doubt_db / 10 * np.eye(len(self.noise_powers)))
+        return float(np.linalg.norm(self(powers * factors) - self(powers)))
 
     def _check_count(self, count: int) -> None:
         name, noise = self.objective.name, self.noise_powers

@@ -18,6 +18,8 @@ from testbed.surface.search.metered_channels import MeteredChannels, MeteredPowe
 
 OVER_USUAL_BUDGET = 2
 """Several channels need more readings than one."""
+MEASURED_NOISE_DOUBT_DB = 0.25
+"""Half the 95% interval of a noise floor from a meter's shortest scan of the band."""
 
 
 class Aim(msgspec.Struct, frozen=True):
@@ -76,7 +78,7 @@ def take_aim(
     offsets_hz = tuple(band.offsets_hz.tolist()) if band else ()
     code = objective.code.record if objective.code else None
     aim = Aim(objective.name, objective.unit, is_band, receivers, offsets_hz, stated, code)
-    return aim, Scoring(objective, noise, is_band)
+    return aim, Scoring(objective, noise, is_band, 0.0 if stated else MEASURED_NOISE_DOUBT_DB)
 
 
 def _meters_of(measure: object) -> list[PowerMeter | ChannelMeter]:

@@ -90,4 +90,5 @@ def _score_of(powers: Real, scoring: Scoring) -> Score:
     count, value = len(powers), float(scoring(powers.mean(axis=0)))
     left_out = scoring(np.array([np.delete(powers, index, axis=0).mean(axis=0) for index in range(count)]))
     error, bias = np.sqrt((count - 1) * left_out.var()), (count - 1) * (left_out.mean() - value)
-    return Score(value, float(student_95(count - 1) * error + abs(bias)), scoring.objective.unit)
+    doubt = np.hypot(student_95(count - 1) * error, scoring.doubt_from_noise(powers.mean(axis=0)))
+    return Score(value, float(doubt + abs(bias)), scoring.objective.unit)

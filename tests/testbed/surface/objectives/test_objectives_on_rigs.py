@@ -22,9 +22,10 @@ def test_the_capacity_of_a_band_is_the_true_one_and_beats_the_narrowband_choice(
         found = testbed.search_rig(rig, objective="capacity", bandwidth_hz=40e6, budget=32)
         truth, offsets_hz = testbed.hidden_truth(rig), np.array(found.settings.objective.offsets_hz)
         powers = abs(truth.channels(np.array([found.pattern]), offsets_hz)[0]) ** 2
-        gain = 10 ** ((rig.settings.tx_gain_db + rig.settings.rx_gain_db + truth.level_reference_db()) / 10)
-        noise = truth.noise_power() * 40e6 / rig.settings.sample_rate_hz
-    assert found.score == pytest.approx(np.log2(1 + 0.5**2 * gain * powers / noise).mean(), rel=0.03)
+        with testbed.PowerMeter(rig):
+            gain = truth.power_gain(found.pattern) / abs(truth.channel(found.pattern)) ** 2
+            noise = truth.noise_power() * 40e6 / rig.settings.sample_rate_hz
+    assert found.score == pytest.approx(np.log2(1 + 0.5**2 * gain * powers / noise).mean(), abs=0.15)
     assert found.score > found.scores["narrowband"].value > found.scores["plain"].value
 
 
