@@ -18,6 +18,8 @@ FRESH_STEPS, STEPS_PER_BATCH = 8, 3
 """Of a fit: when it is new, and after each batch of readings."""
 RIVAL_ALLOWANCE = 0.9
 """A fresh fit replaces one that may be stuck if it has less than this times its misfit."""
+LEAST_AMPLITUDE = 1e-60
+"""A receiver that reads exactly zero is fitted as a constant that is too small to matter."""
 
 
 class ChannelFits:
@@ -31,9 +33,8 @@ class ChannelFits:
         self._aperture, self._finders, self._shown = aperture, finders, shown
         self._is_complex = np.iscomplexobj(values)
         self.components = components_for(values)
-        observed = self.components.of(values)
-        # A receiver that hears nothing at all still needs a unit.
-        self._units = np.sqrt(np.mean(np.abs(observed) ** 2, axis=0)) + 1e-150
+        observed = self.components.of(values) + LEAST_AMPLITUDE
+        self._units = np.sqrt(np.mean(np.abs(observed) ** 2, axis=0))
         self._observed = observed / self._units
         self.posteriors: list[Posterior] = []
 
@@ -60,7 +61,7 @@ class ChannelFits:
         self.posteriors = [new if new.misfit < RIVAL_ALLOWANCE * old.misfit else old for new, old in pairs]
 
     def refine(self, shown: Factors, values: NDArray) -> None:
-        self._shown, self._observed = shown, self.components.of(values) / self._units
+        self._shown, self._observed = shown, (self.components.of(values) + LEAST_AMPLITUDE) / self._units
         for posterior, observed in zip(self.posteriors, self._observed.T, strict=True):
             posterior.refine(shown, observed, STEPS_PER_BATCH)
 

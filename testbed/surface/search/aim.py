@@ -4,7 +4,6 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calibration.estimates import Real
 from calibration.reading_units import Unit
 from firmware_interface.errors import InputError
 from firmware_interface.layout import PanelLayout
@@ -71,8 +70,16 @@ def take_aim(
             "radios: give noise_power in the unit of the readings, or --noise-db on the command line"
         )
 
+    # Receivers have the noise of the rig's whole sample rate, also where a narrow band is read for their phase.
+    widths = [
+        meter.rig.settings.sample_rate_hz / meter.bandwidth_hz if isinstance(meter, ChannelMeter) and not band else 1
+        for meter in meters
+    ]
+
     def noise() -> ArrayLike | None:
-        return stated or (_measured_noise(meters) if can_measure_noise else None)
+        if stated or not can_measure_noise:
+            return stated
+        return np.hstack([width * meter.band_noise_power for width, meter in zip(widths, meters, strict=True)])
 
     is_band = band is not None or objective.over == "tones"
     offsets_hz = tuple(band.offsets_hz.tolist()) if band else ()
@@ -89,10 +96,6 @@ def _meters_of(measure: object) -> list[PowerMeter | ChannelMeter]:
 
 def _receivers_of(meter: PowerMeter | ChannelMeter) -> list[str]:
     return meter.receivers if isinstance(meter, PowerMeter) else [meter.receiver]
-
-
-def _measured_noise(meters: list[PowerMeter | ChannelMeter]) -> Real:
-    return np.hstack([meter.band_noise_power for meter in meters])
 
 
 def _check_meter_suits(objective: Objective, receivers: tuple[str, ...], reads_band: bool) -> None:

@@ -5,13 +5,14 @@ from matplotlib.figure import Figure
 
 from calibration.estimates import Real
 from testbed.store.reports.page import Plot, Section, Table
-from testbed.store.reports.style import COLOURS, MARKERS, literal, new_figure, paper_style
+from testbed.store.reports.style import COLOURS, literal, new_figure, paper_style
 from testbed.surface.objectives.named import LEAST_POWER
 from testbed.surface.search.aim import Aim
 from testbed.surface.search.outcomes import MOST_RECEIVERS_NAMED, STAGE_NAMES
 from testbed.surface.search.result import SearchResult
 
 _STAGE_COLOURS = {"found": COLOURS[1], "narrowband": COLOURS[2], "plain": COLOURS[6]}
+_STAGE_MARKERS = {"found": "o", "narrowband": "D", "plain": "s"}
 
 
 def objective_section(result: SearchResult, aim: Aim) -> Section:
@@ -38,8 +39,8 @@ def plot_levels(result: SearchResult, aim: Aim) -> Figure:
     figure, count = new_figure(), len(result.powers)
     axes, places = figure.subplots(), np.array(aim.offsets_hz) / 1e6 if aim.offsets_hz else np.arange(1, count + 1)
     are_named = not aim.is_band and count <= MOST_RECEIVERS_NAMED
-    for (stage, outcome), marker in zip(result.outcomes.items(), MARKERS, strict=False):
-        levels_db, style = _levels_db(result, outcome.powers), "-" if aim.is_band else marker
+    for stage, outcome in result.outcomes.items():
+        levels_db, style = _levels_db(result, outcome.powers), "-" if aim.is_band else _STAGE_MARKERS[stage]
         axes.plot(places, levels_db, style, color=_STAGE_COLOURS[stage], label=STAGE_NAMES[stage], markersize=6)
     if are_named:
         axes.set_xticks(places, map(literal, aim.labels(count)))
@@ -60,9 +61,9 @@ def plot_scores(result: SearchResult, aim: Aim) -> Figure:
     axes = figure.subplots()
     axes.plot(numbers[searched], scores[searched], ".", color=COLOURS[5], label="Probe", rasterized=len(numbers) > 2000)
     axes.step(numbers[searched], np.fmax.accumulate(scores[searched]), where="post", label="Best so far")
-    for (stage, name), marker in zip(STAGE_NAMES.items(), MARKERS, strict=False):
+    for stage, name in STAGE_NAMES.items():
         if (chosen := stages == stage).any():
-            axes.plot(numbers[chosen], scores[chosen], marker, color=_STAGE_COLOURS[stage], label=name)
+            axes.plot(numbers[chosen], scores[chosen], _STAGE_MARKERS[stage], color=_STAGE_COLOURS[stage], label=name)
     axes.set(xlabel="Reading", ylabel=literal(aim.axis_label()))
     figure.legend(loc="outside upper center", ncols=2, frameon=False)
     return figure

@@ -35,7 +35,7 @@ class Score(msgspec.Struct, frozen=True):
         if self.unit:
             digits = 2 if self.uncertainty >= 0.01 else 3
             return f"{self.value:.{digits}f} ± {max(self.uncertainty, 0.001):.{digits}f} {self.unit}"
-        return f"{self.value:.4g} ± {self.uncertainty:.2g}"
+        return f"{self.value:.4g} ± {self.uncertainty:.3g}"
 
 
 @dataclass(frozen=True, eq=False)

@@ -176,6 +176,13 @@ def test_a_comparison_is_by_the_score():
     assert comparison.table()[1][1] == str(comparison.results[0].scores["found"])
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_receiver_that_reads_exactly_zero_does_not_hinder_the_other():
+    room = Receivers()
+    room.gains[1] = 0
+    assert search(room, "sum-rate", noise_power=1).powers[0] > 25
+
+
 def test_too_few_readings_for_the_channels_are_named():
     rooms = [Room("echoes", seed) for seed in range(2)]
     found = search(lambda pattern: [room(pattern) for room in rooms], layout=rooms[0].layout, budget=12)

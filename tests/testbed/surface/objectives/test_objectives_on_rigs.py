@@ -11,8 +11,8 @@ def test_eve_is_nulled_with_the_noise_that_the_rig_measures(readings):
         found = testbed.search_rig(rig, objective="secrecy-rate", readings=readings, budget=40)
         truths = [testbed.hidden_truth(rig.using(rx=name)) for name in ("rx", "eve")]
         bob, eve = (abs(truth.channel()) ** 2 for truth in truths)
-        if readings == "power":
-            assert found.noise_power == pytest.approx([truth.noise_power() for truth in truths], rel=0.1)
+        sent_power = 0.5**2 if readings == "complex" else 1  # a channel is what is received over what is sent
+        assert found.noise_power == pytest.approx([truth.noise_power() / sent_power for truth in truths], rel=0.1)
     assert bob > 100 * eve and found.scores["plain"].value < 0 < 6 < found.score
     assert found.record()["eve_gain_db"] < -15 < 5 < found.record()["rx_gain_db"]
 
