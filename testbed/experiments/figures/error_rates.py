@@ -51,7 +51,7 @@ def error_rate_plots(runs: Sequence[RunResults]) -> Iterator[Plot]:
     plots = []
     if not coded.all():
         caption = f"Symbol error rate{' of the uncoded points' if coded.any() else ''}. {marks}"
-        figure = partial(_against_esn0, readings.where(~coded), "ser", _theory_sizes(counting))
+        figure = partial(_against_esn0, readings, "ser", _theory_sizes(counting))
         plots.append(Plot("ser", figure, f"{caption}, whose symbols count as wrong."))
     caption = f"Bit error rate{', after decoding where there is a code' if coded.any() else ''}, marked likewise."
     plots.append(Plot("ber", partial(_against_esn0, readings, "ber", []), caption))
@@ -79,8 +79,11 @@ def _against_esn0(readings: Readings, rate: str, theory_bits: Sequence[int]) -> 
     along = main_axis(readings)
     across = {key or (along.key if along.kind is not Kind.TEXT else "") for key in levels}
     rows = readings.rows.assign(x=readings.rows["esn0_db"])
+    if rate == "ser":  # the curves are numbered first, so that each has one colour in every figure
+        rows = rows[~is_coded(rows)]
     for curve in curves(readings, across, named=["scheme"]):
-        _draw_rates(axes, curve, rows, rate, joined=levels[curve.run] is not None)
+        if len(shown := curve.index.intersection(rows.index)):
+            _draw_rates(axes, replace(curve, index=shown), rows, rate, joined=levels[curve.run] is not None)
     axes.locator_params("x", steps=[1, 2, 5, 10])
     _draw_theory(axes, theory_bits)
     axes.set_title(unplaced_note(int(rows["x"].isna().sum()), "that lost every frame"), fontsize=8)

@@ -23,6 +23,8 @@ class GlobalFields(_Fields):
     waveform: str | UnsetType = UNSET
     code: str | UnsetType = UNSET
     """Each is left out for the default."""
+    air_format: str | UnsetType = UNSET
+    """The modem's, if either is stated."""
 
 
 class CaptureFields(_Fields):

@@ -24,7 +24,6 @@ from testbed.store.tables import csv_text
 
 STEP_SAMPLES = 1 << 22
 SAME_FRAME_SAMPLES = 64
-_CODES = (NO_CODE, *CODE_NAMES)
 
 
 @dataclass(frozen=True)
@@ -97,20 +96,18 @@ def _modem(
 ) -> Modem:
     recorded, rate_hz = receiver.fields, receiver.settings().sample_rate_hz
     sent = {"waveform": recorded.waveform or DEFAULT_WAVEFORM, "code": recorded.code or NO_CODE}
-    own = [key for key, ours in (("waveform", BUILT_IN), ("code", _CODES)) if split_settings(sent[key])[0] not in ours]
-    for key, given in (("waveform", waveform), ("code", code)):
-        if given is None and key in own:  # a data file never makes code run
+    for key, given, ours in (("waveform", waveform, BUILT_IN), ("code", code, (NO_CODE, *CODE_NAMES))):
+        if given is None and split_settings(sent[key])[0] not in ours:  # a data file never makes code run
             raise InputError(
                 f"{path} was sent with the {key} {sent[key][:80]}, which is not built in: name its class with --{key} "
                 "FILE.py:Name. A run folder's experiment.toml names the copy that it kept"
             )
     modem = Modem(model, rate_hz, waveform=waveform or sent["waveform"], code=code or sent["code"])
     # Another waveform or code would find nothing, and the count would then call every frame lost.
-    is_known = recorded.bits is not None and not own
-    if is_known and not modem.hears(Modem(model, rate_hz, waveform=sent["waveform"], code=sent["code"])):
+    if recorded.bits is not None and modem.air_format != (recorded.air_format or Modem(model).air_format):
         raise InputError(
             f"{path} was sent with waveform {sent['waveform']} and code {sent['code']}, which those given do not "
-            "receive: leave them out, or give a subclass that changes only the receiver"
+            "receive: give the same, or a subclass that changes only the receiver"
         )
     return modem
 

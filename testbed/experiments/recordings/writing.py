@@ -41,6 +41,8 @@ class Recorder:
         receiver, model = rig.rx.info(), modem.model
         names = {"waveform": waveform_name(modem.waveform), "code": code_name(modem.code)}
         parts = {key: name for key, name in names.items() if name not in (DEFAULT_WAVEFORM, NO_CODE)}
+        if parts:
+            parts["air_format"] = modem.air_format
         version = extension.VERSION_WITH_PARTS if parts else extension.VERSION
         self._global = {
             "core:datatype": "cf32_le",

@@ -1,5 +1,6 @@
 """The modem that users see: bytes to a burst, and a capture to frames."""
 
+import hashlib
 import math
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
@@ -78,9 +79,10 @@ class Modem:
             return packets.MAX_PAYLOAD_BYTES
         return bisect_right(range(packets.MAX_PAYLOAD_BYTES), MAX_WAVEFORM_SAMPLES, key=self._burst_samples) - 1
 
-    def hears(self, other: "Modem") -> bool:
-        """Whether it accepts the other's bursts, as it does if only their decoders or receivers differ."""
-        return self._identity == other._identity and self.samples_per_symbol == other.samples_per_symbol
+    @cached_property
+    def air_format(self) -> str:
+        """Equal for two modems that accept each other's bursts, as they do if only their receivers differ."""
+        return hashlib.sha256(self._identity + name_on_the_air(self.waveform).encode()).hexdigest()[:16]
 
     def burst_samples(self, payload_bytes: int) -> int:
         """The length of the burst that carries this many bytes."""

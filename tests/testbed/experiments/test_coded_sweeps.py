@@ -62,8 +62,9 @@ def test_a_recording_replays_to_its_row(run):
 def test_replay_runs_no_class_that_a_recording_names_and_refuses_another_code(run):
     with pytest.raises(InputError, match=r"Repetition\(times=2\), which is not built in.*--code"):
         testbed.replay(recording(run, 4))
-    with pytest.raises(InputError, match="code ldpc-1/2, which those given do not receive"):
-        testbed.replay(recording(run, 2), code="ldpc-3/4")
+    for point in (0, 2, 4):
+        with pytest.raises(InputError, match="which those given do not receive"):
+            testbed.replay(recording(run, point), code="ldpc-3/4")
     assert testbed.replay(recording(run, 2), code="ldpc-1/2(iterations=1)").frames_found
 
 

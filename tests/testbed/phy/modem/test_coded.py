@@ -67,7 +67,8 @@ def test_a_burst_of_another_waveform_or_code_is_no_frame(mine, rng):
     captures = [through_air(modem, modem.modulate(b"not yours", rng.integers(999)), rng, 25) for modem in modems]
     assert all(intact(modem, iq) == [b"not yours"] for modem, iq in zip(modems, captures, strict=True))
     for sender, receiver in permutations(range(len(modems)), 2):
-        assert modems[receiver].demodulate(captures[sender]) == [] and not modems[receiver].hears(modems[sender])
+        assert modems[receiver].demodulate(captures[sender]) == []
+    assert len({modem.air_format for modem in modems}) == len(modems)
 
 
 @pytest.mark.parametrize("scheme", ["bpsk", "qpsk"])
