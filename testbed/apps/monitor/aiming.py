@@ -17,7 +17,8 @@ from testbed.apps.monitor.aiming_sources import Readings
 from testbed.apps.monitor.view import Status, View
 from testbed.experiments.live_feed import INTERVAL_S, Snapshot
 from testbed.measure import PowerMeter
-from testbed.phy.models import load_model
+from testbed.phy.modem import Modem
+from testbed.phy.modem.waveforms import DEFAULT_WAVEFORM
 from testbed.rig import Rig, RigSettings, load_rig, open_rig
 from testbed.rig.shutdown import uninterrupted
 from testbed.surface.named_patterns import (
@@ -40,7 +41,7 @@ _log = logging.getLogger(__name__)
 class Aimer:
     """Holds the rig while its `with` block lasts. During `run` it sends frames from `tx` to `rx`, if it has both.
 
-    With no transmitter it only listens, and `rx` may also name an analyser. `scheme` and `pattern` are as in an
+    With no transmitter it only listens, and `rx` may also name an analyser. The link and `pattern` are as in an
     experiment file. A stated `rx_gain_db` is held. Otherwise the gain steps down from the rig file's when the frames
     clip, and levels are referred back. `scenario` is True, or a classifier's folder, to sound the channel each second.
     """
@@ -52,6 +53,8 @@ class Aimer:
         tx: str | None = None,
         rx: str | None = None,
         scheme: str | None = None,
+        waveform: str | None = None,
+        code: str | None = None,
         pattern: str | None = None,
         tx_gain_db: float | None = None,
         rx_gain_db: float | None = None,
@@ -66,6 +69,7 @@ class Aimer:
         receiver = rx or next(iter(settings.receiver_keys), "rx")
         self.transmits = self._tx in settings.transmitter_keys and receiver in settings.receiver_keys
         for_frames = {"--tx": tx, "--scheme": scheme, "--tx-gain-db": tx_gain_db, "--scenario": scenario or None}
+        for_frames |= {"--waveform": waveform, "--code": code}
         _refuse_unless(self.transmits, "a transmitter and a receiver", for_frames, settings)
         _refuse_unless(receiver in settings.receiver_keys, "a receiver", {"--rx-gain-db": rx_gain_db}, settings)
         _refuse_unless(settings.has("panel"), "a panel", {"--pattern": pattern}, settings)
@@ -76,7 +80,9 @@ class Aimer:
         }
         self._settings = settings.with_keys({key: gain for key, gain in gains.items() if gain is not None}, "monitor")
         self._scheme_name, self._pattern_name = scheme or "qpsk", pattern or "plain"
-        self._model, self._source = load_model(self._scheme_name), pattern_source(self._pattern_name)
+        self._modem = Modem(self._scheme_name, waveform=waveform or DEFAULT_WAVEFORM, code=code)
+        self._parts = {key: name for key, name in (("waveform", waveform), ("code", code)) if name}
+        self._source = pattern_source(self._pattern_name)
         self._holds_gain, self._scenario = rx_gain_db is not None, scenario
         self._seed = check_whole_number("seed", seed, 0, 2**63 - 1)
         self._rig: Rig | None = None
@@ -120,6 +126,7 @@ class Aimer:
         self._conditions = {"frequency_hz": str(rig.settings.frequency_hz)}
         if self.transmits:
             self._conditions["scheme"] = Path(self._scheme_name).name
+            self._conditions |= self._parts
             if self._tx != "tx":
                 self._conditions["transmitter"] = self._tx
         if rig.has("panel"):
@@ -158,7 +165,7 @@ class Aimer:
 
     def _readings(self, rig: Rig) -> Readings:
         if self.transmits:
-            return aiming_sources.frame_readings(rig, self._model, self._seed, self._holds_gain)
+            return aiming_sources.frame_readings(rig, self._modem, self._seed, self._holds_gain)
         if self._reader in rig.receivers:
             return aiming_sources.listening_readings(rig)
         return aiming_sources.analyser_readings(rig, self._reader)

@@ -12,7 +12,7 @@ from testbed.apps.monitor.view import FLOOR_DBFS, power_dbfs
 from testbed.experiments.live_feed import reception_fields
 from testbed.measure import FrameLink, Tally
 from testbed.measure.power_meter import AnalyserMeter, power_readers
-from testbed.phy.models import LinkModel
+from testbed.phy.modem import Modem
 from testbed.rig import Rig
 
 FRAME_SYMBOLS = 1024
@@ -38,12 +38,13 @@ def choose_reader(rig: Rig, name: str | None) -> str:
     return name or readers[0]
 
 
-def frame_readings(rig: Rig, model: LinkModel, seed: int, holds_gain: bool) -> Readings:
+def frame_readings(rig: Rig, modem: Modem, seed: int, holds_gain: bool) -> Readings:
     """Frames are on the air until it is closed. Levels are referred back to the receiver's first gain."""
     level_gain_db = rig.rx.set_gain(rig.settings.rx_gain_db)
     tx_gain_db = rig.tx.set_gain(rig.settings.tx_gain_db)
     recent: deque[Tally] = deque(maxlen=COUNTED_READINGS)
-    with FrameLink(rig, model, FRAME_SYMBOLS * model.bits // 8, seed) as link:
+    payload_bytes = max(int(FRAME_SYMBOLS * modem.model.bits * (modem.code.rate if modem.code else 1)) // 8, 1)
+    with FrameLink(rig, modem.model, payload_bytes, seed, waveform=modem.waveform, code=modem.code) as link:
         while True:
             _, reception = next(link.receptions(sys.maxsize, FRAMES_PER_READING * FRAME_SYMBOLS))
             recent.append(reception.tally)

@@ -17,6 +17,8 @@ def monitor(
     tx: Annotated[str | None, typer.Option(help="The transmitter to send from; by default tx.")] = None,
     rx: Annotated[str | None, typer.Option(help="The receiver or analyser to read; by default the first.")] = None,
     scheme: Annotated[str | None, typer.Option(help="A standard scheme or a model folder; by default qpsk.")] = None,
+    waveform: Annotated[str | None, typer.Option(help="Such as ofdm; by default single-carrier.")] = None,
+    code: Annotated[str | None, typer.Option(help="Such as ldpc-1/2; by default none.")] = None,
     pattern: Annotated[str | None, typer.Option(help="As in an experiment file; by default plain.")] = None,
     tx_gain_db: Annotated[float | None, typer.Option(help="In place of the rig file's.")] = None,
     rx_gain_db: Annotated[float | None, typer.Option(help="Hold this gain, even if the receiver clips.")] = None,
@@ -36,7 +38,9 @@ def monitor(
     from testbed.apps.monitor.session import run_monitor
 
     options = {"rig": rig, "scheme": scheme, "pattern": pattern, "tx_gain_db": tx_gain_db, "rx_gain_db": rx_gain_db}
+    options |= {"waveform": waveform, "code": code}
     aiming = {**options, "tx": tx, "rx": rx, "scenario": scenario_model or scenario or None, "seed": seed}
+    options |= {"waveform": waveform, "code": code}
     aiming = {name: value for name, value in aiming.items() if value is not None}
     if run is not None and aiming:
         option = next(iter(aiming)).replace("_", "-")
