@@ -9,7 +9,7 @@ from firmware_interface.layout import Pattern
 from testbed.apps.track.record import HELD
 from testbed.apps.track.running_link import Look, RunningLink
 from testbed.experiments.live_feed import LiveFeed, reception_fields
-from testbed.measure.trains import Tally
+from testbed.measure.tally import Tally
 from testbed.surface.tracking.readings import TrackReading
 
 READINGS_BEFORE_HOLDING = 10

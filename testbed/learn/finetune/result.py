@@ -10,7 +10,7 @@ from calibration.estimates import Estimate
 from firmware_interface.errors import check_whole_number
 from firmware_interface.samples import IQ
 from testbed.measure.frame_services import Reception
-from testbed.measure.trains import Tally
+from testbed.measure.tally import Tally
 from testbed.phy.models import LinkModel
 from testbed.phy.models.error_rate import check_seed
 from testbed.phy.modem.waveforms import DEFAULT_WAVEFORM

@@ -12,7 +12,7 @@ from testbed.learn.finetune.learner import Learner
 from testbed.learn.finetune.result import Contender, Finetuning, Role, Settings
 from testbed.learn.links.bitwise import bearable_loss
 from testbed.measure import FrameLink
-from testbed.measure.trains import Tally
+from testbed.measure.tally import Tally
 from testbed.phy.codes import Code
 from testbed.phy.models import LinkModel, load_model
 from testbed.phy.models.standard import STANDARD_BITS

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from testbed.learn.finetune.result import Contender, Finetuning, Role, Round, Settings
-from testbed.measure.trains import Tally
+from testbed.measure.tally import Tally
 from testbed.phy.models import LinkModel
 from testbed.phy.models.storage import Arrays, array_bytes, read_arrays
 from testbed.store.rows import RESULTS_FILE

@@ -15,7 +15,7 @@ from testbed.learn.finetune.learner import Learner
 from testbed.learn.finetune.result import Contender, Settings
 from testbed.learn.finetune.run import finetune_into_folder
 from testbed.measure import FrameLink
-from testbed.measure.trains import Tally
+from testbed.measure.tally import Tally
 from testbed.phy.models import load_model
 from testbed.rig import load_rig, open_rig
 
