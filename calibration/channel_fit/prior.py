@@ -18,8 +18,11 @@ MOST_STATE_ERRORS = 6
 STATE_ERRORS = slice(COUPLING.stop, COUPLING.stop + MOST_STATE_ERRORS)
 WEIGHTS = slice(STATE_ERRORS.stop, None)
 OVERSAMPLING = 2
+FREE_ROUNDS, SLACK_RAD = 2, 0.25
+"""The main path's front follows the fit freely at first, to leave the grid on which it was found. After that it follows
+only what exceeds this phase, rms. A front that always followed would be held by no prior, and would fit the noise."""
 
-_SHAPE_SHARE_BY_DEGREE = np.array([1.0, 0.03, 0.005, 0.0002])
+_SHAPE_SHARE_BY_DEGREE = np.array([1.0, 0.04, 0.012, 0.0003])
 STATE_ERROR = 0.2  # rms, of a reflection against the one that the layout states: about 10° and 1 dB
 _DRIFT_SHARES = 1.0 / np.arange(1, DRIFT_TERMS + 1) ** 2
 # A wave's power over the average in its direction: most waves are absent, and a few are strong.
@@ -62,6 +65,7 @@ class ChannelPrior:
         heights = 0.03 + np.exp(-0.5 * (up[:: self._grid[1]] / 0.4) ** 2)
         self._heights = self._heights_guess = heights / heights.sum() / self._grid[1]
         self._sizes = np.ones(up.size)
+        self._rounds = 0
         self._refresh()
 
     def times(self, rows: Complex) -> Complex:
@@ -143,6 +147,9 @@ class ChannelPrior:
         """Take the smooth part of the fitted phase error into the main path's front."""
         amounts = self.aperture.shapes @ (weights * (self.envelope * self._front).conj())
         turns = (amounts[1:] * amounts[0].conj()).imag / (np.sum(_energy(amounts)) + 1e-300)
+        self._rounds += 1
+        if self._rounds > FREE_ROUNDS:
+            turns *= max(0.0, 1 - SLACK_RAD / (float(np.linalg.norm(turns)) + 1e-300))
         self.phase = self.phase + turns @ self.aperture.shapes[1:] / self.aperture.shapes[0, 0]
         self.main = max(float(np.sum(_energy(amounts))), 0.5 * self.main)
 
