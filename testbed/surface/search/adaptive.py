@@ -13,7 +13,7 @@ from calibration.channel_fit.prior import WEIGHTS
 from calibration.channel_fit.states import Factors, aligned_states, pattern_factors
 from calibration.estimates import Complex, Real
 from firmware_interface.layout import Pattern
-from testbed.surface.search import repeats
+from testbed.surface.search import repeats, shortfall
 from testbed.surface.search.blocks import Blocks
 from testbed.surface.search.readings import Reading
 from testbed.surface.search.search_meter import SearchMeter
@@ -58,12 +58,8 @@ RIVAL_STEPS, RIVAL_ALLOWANCE = 12, 1.1
 # The end
 FEW_READINGS = 32
 """A fit that is tuned to so few, batch after batch, follows their accidents, so the last fit starts afresh."""
-LITTLE_DB = 0.5
-"""A search without a budget ends once the fit says that no more than this is left to gain."""
-ESTIMATE_DRAWS = 8
-"""Of plausible channels, from which that is estimated."""
 LEAST_FITTED_PROBES = 12
-"""The estimate is trusted only once the fit has been put to the test by this many probes of its own choice."""
+"""A search without a budget trusts what the fit says is left only after this many probes of the fit's own choice."""
 SETTLING_READINGS, CLEARLY_HIGHER = 2, 1.25
 """The fit's optimum and the highest pattern so far are read last. The latter wins if it has this times the power."""
 NULL_SHARE, NULL_FINALS_SHARE = 2 / 3, 1 / 8
@@ -223,22 +219,19 @@ class AdaptiveSearch:
             if (short := self._meter.least - leave - len(self._meter.powers)) > 0:
                 count = min(count, short)
             elif self._fitted_probes >= LEAST_FITTED_PROBES:
-                best = self._strongest(posterior.grid(posterior.mean), thorough=False)
-                count = count if self._left_db(posterior, best) > LITTLE_DB else 0
+                count = 0 if self._is_little_left(posterior) else count
         self._fitted_probes += count
         return count
 
-    def _left_db(self, posterior: Posterior, pattern: Pattern) -> float:
-        """How far `pattern` lies below the best one, over the channels that the readings allow."""
-        best = reached = 0.0
-        for draw in posterior.draw(ESTIMATE_DRAWS, self._rng):
-            channel = posterior.grid(draw)
-            fields = np.abs(channel.fields(np.array([pattern, self._strongest(channel, thorough=False)])))
-            best, reached = best + fields.max(), reached + fields[0]
-        return float(20 * np.log10(best / reached))
+    def _is_little_left(self, posterior: Posterior) -> bool:
+        best = self._strongest(posterior.grid(posterior.mean), thorough=False)
+        has_path = posterior.main_share > LEAST_MAIN_SHARE
+        little_db = shortfall.LITTLE_DB if has_path else shortfall.LITTLE_DB_WITHOUT_A_PATH
+        return shortfall.estimate_left_db(posterior, best, self._blocks, self._rng) <= little_db
 
     def _state_what_is_left(self, posterior: Posterior, pattern: Pattern) -> None:
-        self._meter.findings.shortfall = pattern.copy(), self._left_db(posterior, pattern)
+        left_db = shortfall.estimate_left_db(posterior, pattern, self._blocks, self._rng)
+        self._meter.findings.shortfall = pattern.copy(), left_db
 
     def _new_probes(self, posterior: Posterior, count: int) -> list[Pattern]:
         """Once the draws only repeat patterns, readings are better spent on other phases, which may be higher still."""

@@ -36,6 +36,7 @@ from testbed.surface.search.outcomes import measure_scores, read_narrowband
 from testbed.surface.search.readings import Measure, Meter, Reading, liveliest, remedies, strongest, usable_readings
 from testbed.surface.search.result import SearchResult, SearchSettings, best_pattern_read, load_search
 from testbed.surface.search.search_meter import Findings, SearchMeter
+from testbed.surface.search.shortfall import verified_left_db
 
 MIN_BUDGET = 10
 START_CARRIER_REACH = 0.15
@@ -186,9 +187,7 @@ class _Search:
             self._keep_readings(error)
             raise
         gain = verdict.measure_gain(self._meter.readings)
-        # A method of the user's may have changed the pattern of ours, which the estimate is about.
-        shortfall = self._findings.shortfall
-        left_db = shortfall[1] if shortfall and np.array_equal(shortfall[0], pattern) else None
+        left_db = verified_left_db(self._findings.shortfall, self._findings.channel, self._meter.readings)
         result = self._outcome(pattern=pattern, gain=gain, channel=self._findings.channel, stopped="", left_db=left_db)
         if self._meter.scoring:
             result = replace(result, scores=measure_scores(self._meter.readings, self._meter.scoring))

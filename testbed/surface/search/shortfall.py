@@ -1,0 +1,49 @@
+"""How far a pattern lies below the best one, as far as the readings can tell."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from calibration.channel_fit import ChannelFit
+from calibration.channel_fit.posterior import Posterior
+from calibration.estimates import decibels
+from firmware_interface.layout import Pattern
+from testbed.surface.search.blocks import Blocks
+from testbed.surface.search.readings import Reading
+
+DRAWS = 8
+"""Of plausible channels, for each of which the best pattern is found."""
+OPTIMISM, OPTIMISM_READINGS = 1.25, 8
+"""A fit learns its variances from the readings that it fits, and so is too sure. In simulated rooms the field that a
+pattern lacks is the first number, plus the second over the readings, times what the fit's own doubt says."""
+LITTLE_DB, LITTLE_DB_WITHOUT_A_PATH = 0.55, 0.2
+"""A search without a budget ends when no more is left. A fit without a main path is trusted less."""
+BROKEN_PROMISE_DB = 1.0
+"""If the pattern reads lower than the fit said by more than this, which drift does not explain, the fit is wrong."""
+
+
+def estimate_left_db(posterior: Posterior, pattern: Pattern, blocks: Blocks, rng: np.random.Generator) -> float:
+    best = reached = 0.0
+    for draw in posterior.draw(DRAWS, rng):
+        channel = posterior.grid(draw)
+        rival = blocks.pattern(channel.in_blocks(blocks.shape).strongest_states(thorough=False))
+        fields = np.abs(channel.fields(np.array([pattern, rival])))
+        best, reached = best + fields.max(), reached + fields[0]
+    optimism = OPTIMISM + OPTIMISM_READINGS / len(posterior.surprises)
+    return float(20 * np.log10(1 + optimism * (best / reached - 1)))
+
+
+def verified_left_db(
+    shortfall: tuple[Pattern, float] | None, channel: ChannelFit | None, readings: Sequence[Reading]
+) -> float | None:
+    """The method's estimate, put to the test by the readings that verified its pattern."""
+    found = [reading for reading in readings if reading.stage == "found" and not reading.fault]
+    # A method of the user's may have changed the pattern of ours, which the estimate is about.
+    if shortfall is None or not np.array_equal(shortfall[0], found[0].pattern):
+        return None
+    pattern, left_db = shortfall
+    measured = float(np.mean([reading.power for reading in found]))
+    if channel is None or measured == 0:
+        return left_db
+    unkept_db = float(decibels(channel.power(pattern) / measured))
+    return left_db + unkept_db if unkept_db > BROKEN_PROMISE_DB else left_db
