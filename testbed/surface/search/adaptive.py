@@ -225,9 +225,7 @@ class AdaptiveSearch:
 
     def _is_little_left(self, posterior: Posterior) -> bool:
         best = self._strongest(posterior.grid(posterior.mean), thorough=False)
-        has_path = posterior.main_share > LEAST_MAIN_SHARE
-        little_db = shortfall.LITTLE_DB if has_path else shortfall.LITTLE_DB_WITHOUT_A_PATH
-        return shortfall.estimate_left_db(posterior, best, self._blocks, self._rng) <= little_db
+        return shortfall.is_little(shortfall.estimate_left_db(posterior, best, self._blocks, self._rng), posterior)
 
     def _state_what_is_left(self, posterior: Posterior, pattern: Pattern) -> None:
         left_db = shortfall.estimate_left_db(posterior, pattern, self._blocks, self._rng)

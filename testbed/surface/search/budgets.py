@@ -1,5 +1,6 @@
 """How many readings a search takes if it is given no budget."""
 
+import math
 from pathlib import Path
 
 from calibration.channel_fit.fit import MAX_STATES
@@ -10,8 +11,8 @@ from testbed.store.run_folder import RunFolder
 USUAL_BUDGET = 64
 THOROUGH_BUDGET = 48
 """With this many readings for each part, verification included, a working panel is sure to stand out."""
-CAP_PER_CUBE_ROOT = 48
-"""Of the elements. The echoes that a panel resolves grow more slowly than its elements do, and so does the cap."""
+CAP_PER_DOUBLING = 32
+"""What each doubling of the elements adds to the cap. A few paths hold the power, so large panels need little more."""
 
 
 def count_parts(layout: PanelLayout, frequency_hz: float) -> int:
@@ -27,7 +28,7 @@ def usual_budget(layout: PanelLayout, frequency_hz: float) -> int:
 def budget_cap(layout: PanelLayout, frequency_hz: float) -> int:
     """The most that the default method takes."""
     parts = count_parts(layout, frequency_hz)
-    each = USUAL_BUDGET * round(CAP_PER_CUBE_ROOT * (layout.size / parts) ** (1 / 3) / USUAL_BUDGET)
+    each = USUAL_BUDGET + CAP_PER_DOUBLING * round(math.log2(layout.size / parts))
     return max(min(parts * each, MAX_STATES // layout.size), usual_budget(layout, frequency_hz))
 
 

@@ -16,8 +16,11 @@ DRAWS = 8
 OPTIMISM, OPTIMISM_READINGS = 1.25, 8
 """A fit learns its variances from the readings that it fits, and so is too sure. In simulated rooms the field that a
 pattern lacks is the first number, plus the second over the readings, times what the fit's own doubt says."""
-LITTLE_DB, LITTLE_DB_WITHOUT_A_PATH = 0.55, 0.2
-"""A search without a budget ends when no more is left. A fit without a main path is trusted less."""
+LITTLE_DB_BY_READINGS = ((96, 192), (0.55, 0.7))
+"""A search without a budget ends when no more is left. That rises with the readings, since the last tenths of a dB on a
+large panel lie in thousands of weak terms."""
+CLEAR_PATH_SHARE, LITTLE_DB_WITHOUT_A_PATH = 0.5, 0.25
+"""A fit whose main path has a smaller share of the power is trusted less, and must say that less is left."""
 BROKEN_PROMISE_DB = 1.0
 """If the pattern reads lower than the fit said by more than this, which drift does not explain, the fit is wrong."""
 
@@ -31,6 +34,13 @@ def estimate_left_db(posterior: Posterior, pattern: Pattern, blocks: Blocks, rng
         best, reached = best + fields.max(), reached + fields[0]
     optimism = OPTIMISM + OPTIMISM_READINGS / len(posterior.surprises)
     return float(20 * np.log10(1 + optimism * (best / reached - 1)))
+
+
+def is_little(left_db: float, posterior: Posterior) -> bool:
+    power = np.sum(np.abs(posterior.weights) ** 2 + posterior.weight_variances())
+    if posterior.prior.main < CLEAR_PATH_SHARE * power:
+        return left_db <= LITTLE_DB_WITHOUT_A_PATH
+    return bool(left_db <= np.interp(len(posterior.surprises), *LITTLE_DB_BY_READINGS))
 
 
 def verified_left_db(
