@@ -197,10 +197,8 @@ class Sounder(RigMeasurement):
 
     def _check_measurable(self) -> None:
         lacking = [name for name in self.classifier.features if name not in self.features]
-        if lacking and set(lacking) <= {
-            sounded_names(self.bandwidth_hz)[1],
-            angle_names(self.bandwidth_hz)["panel_pl"],
-        }:
+        path_losses = {sounded_names(self.bandwidth_hz)[1], angle_names(self.bandwidth_hz)["panel_pl"]}
+        if lacking and set(lacking) <= path_losses:
             raise InputError(
                 f"the model uses path loss ({', '.join(lacking)}), but the rig file has no level_reference_db: "
                 f"add it, or train with --features {','.join(self.features)}"

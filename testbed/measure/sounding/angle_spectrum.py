@@ -66,7 +66,7 @@ def _learn(waves: Readings, readings: Readings, shares: Floats, noise: float) ->
 def _explained(waves: Readings, readings: Readings) -> Floats:
     """The share of readings of unit power that each of `waves` (pairs, directions) would explain alone."""
     matched = waves.conj().T @ readings
-    return np.vecdot(matched, matched).real / np.vecdot(waves, waves, axis=0).real / len(readings)
+    return np.vecdot(matched, matched).real / np.vecdot(waves.T, waves.T).real / len(readings)
 
 
 def _refined(aperture: Aperture, readings: Readings, direction: Floats) -> tuple[Floats, float]:

@@ -13,7 +13,7 @@ from firmware_interface.samples import phasors
 from firmware_interface.tiles import Position
 from testbed.measure.sounding.features import Floats
 
-Readings = NDArray[np.complex64]
+Readings = NDArray[np.complexfloating]
 
 FEWEST_ELEMENTS, MOST_ELEMENTS = 8, 1024
 MOST_DIRECTIONS = 5000

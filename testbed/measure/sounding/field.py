@@ -126,7 +126,7 @@ class Field:
     def _taps(self) -> NDArray[np.complex128]:
         """(pairs, delays)"""
         taps = fft.ifft(self.readings * self._window, len(self._delays_ns), norm="forward")
-        strongest = np.vecdot(taps, taps, axis=0).real.argmax()
+        strongest = np.vecdot(taps.T, taps.T).real.argmax()
         return np.roll(taps, np.abs(self._delays_ns).argmin() - strongest, axis=1)
 
     @cached_property
