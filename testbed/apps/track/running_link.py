@@ -35,6 +35,7 @@ class RunningLink(FrameLink):
     def _begin(self) -> None:
         self._first_rx_gain_db = self.hold.rx_gain_db
         self._start()
+        self.look()  # the first decoding loads compiled code, which would hold the tracker up for seconds
 
     def _start(self) -> None:
         self.hold.fall_silent()

@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calibration.channel_fit import strongest_states
+from calibration.channel_fit.channel import Coupling
+from calibration.channel_fit.coupling import CoupledGrid, neighbour_terms
 from calibration.channel_fit.states import Factors, state_factors
 from calibration.estimates import Complex, Real
 from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern, wavelength_m
@@ -56,8 +58,9 @@ class Beam:
     Fields are in units of `amplitude`, which is what the panel adds with its best pattern.
     """
 
-    def __init__(self, layout: PanelLayout, moves: Moves, weights: Complex) -> None:
+    def __init__(self, layout: PanelLayout, moves: Moves, weights: Complex, coupling: Coupling | None = None) -> None:
         self.layout, self.moves = layout, moves
+        self._coupling = coupling and np.array([coupling.in_column, coupling.in_row])
         self._factors: Factors = state_factors(layout)
         best = strongest_states(0, weights.ravel(), self._factors)
         self.amplitude = float(abs(weights.ravel() @ self._factors[best]))
@@ -73,19 +76,30 @@ class Beam:
 
     def pattern(self, shift: Real, others: complex = 0) -> Pattern:
         """The strongest, for a receiver at `shift` that also gets the field `others`."""
-        states = strongest_states(others, self._weights * self.turns(shift), self._factors)
-        return states.reshape(self.layout.shape).astype(self.layout.dtype)
+        layout, weights = self.layout, self._weights * self._turns(shift)
+        if self._coupling is None:
+            states = strongest_states(others, weights, self._factors)
+        else:
+            grid = CoupledGrid.of(
+                others, weights.reshape(layout.shape), self._factors, self._coupling, layout.tile_shape
+            )
+            states = grid.strongest_states(thorough=False)
+        return states.reshape(layout.shape).astype(layout.dtype)
 
-    def turns(self, shifts: Real) -> NDArray[np.complex64]:
+    def _turns(self, shifts: Real) -> NDArray[np.complex64]:
         """What multiplies each weight, (..., elements), for `shifts` of (..., shapes)."""
         return phasors(shifts.astype(np.float32) @ self._shapes)
 
-    def terms(self, pattern: Pattern) -> NDArray[np.complex64]:
+    def _terms(self, pattern: Pattern) -> NDArray[np.complex64]:
         """What each element adds with no shift, (elements,)."""
-        return (self._weights * self._factors[pattern.ravel().astype(np.intp)]).astype(np.complex64)
+        layout, shown = self.layout, self._factors[pattern.ravel().astype(np.intp)]
+        if self._coupling is not None:
+            by_neighbours = neighbour_terms(shown[None], layout.shape, layout.tile_shape, self._factors)
+            shown = shown + self._coupling @ by_neighbours[:, 0]
+        return (self._weights * shown).astype(np.complex64)
 
     def fields_and_slopes(self, pattern: Pattern, shifts: Real) -> tuple[Complex, Complex]:
         """The panel's field at each of `shifts`, and its derivative by each shape: (n,) and (n, shapes)."""
-        terms = self.terms(pattern)
-        sums = self.turns(shifts) @ np.vstack([terms, 1j * terms * self._shapes]).T
+        terms = self._terms(pattern)
+        sums = self._turns(shifts) @ np.vstack([terms, 1j * terms * self._shapes]).T
         return sums[:, 0], sums[:, 1:]

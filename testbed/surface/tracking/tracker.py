@@ -98,7 +98,7 @@ class Tracker:
             return None
         if math.sqrt(meter(found.pattern)) - np.mean(self._background) < LEAST_FOUND_SHARE * self._usual:
             return None
-        self._beam = Beam(layout, self._moves, found.channel.weights)
+        self._beam = Beam(layout, self._moves, found.channel.weights, found.channel.coupling)
         self._usual = self._beam.amplitude
         return BeamFilter.standing(self._beam, self._rng, found.channel.static)
 
