@@ -30,6 +30,8 @@ GAIN_JUMP = 0.4
 # These fields are shares of the beam's own.
 GAIN_DRIFT, STEADY_DRIFT, SPINNING_DRIFT = 0.04, 0.04, 0.12
 """How far each wanders in a second, while the receiver moves."""
+SHIFT_DRIFT_RAD = 0.15
+"""Likewise of every shape, beyond what its rate explains: echoes come and go, and the opening's fit has errors."""
 STANDING_DRIFT_SHARE = 0.1
 USUAL_OTHERS = 0.1
 """The size of a spinning or steady field of which nothing is known."""
@@ -47,6 +49,8 @@ PROBE_SPREADS = 1.3
 """A pattern aims beside the estimate by this many of its standard deviations."""
 LEAST_PROBE_RAD, MOST_PROBE_RAD = 0.22, 0.45
 """The cost in dB is 4.3 times the square."""
+PROBE_PREFERENCE = 0.5
+"""Probes favour a shape by this power of how fast it changes."""
 PHASE_PROBE_COST = 0.015
 """The share of the field that is given up to learn the phase of the other paths."""
 MOST_PHASE_PROBE_RAD = 1.0
@@ -141,7 +145,7 @@ class BeamFilter:
             return probe
         covariance = self.shift_covariance
         draw = np.linalg.cholesky(covariance) @ self._rng.standard_normal(len(covariance))
-        draw *= np.sqrt(self._beam.moves.rad_per_m)
+        draw *= self._beam.moves.rad_per_m**PROBE_PREFERENCE
         size_rad = np.clip(PROBE_SPREADS * np.sqrt(covariance.trace()), LEAST_PROBE_RAD, MOST_PROBE_RAD)
         probe = size_rad * draw / np.linalg.norm(draw)
         self._mirrored_probe = -probe
@@ -169,7 +173,9 @@ class BeamFilter:
         """How far each part of each particle's state wanders in a second."""
         moves, drifts = self._beam.moves, np.zeros_like(self._means)
         drifts[:, _GAIN], drifts[:, _STEADY], drifts[:, _SPINNING] = GAIN_DRIFT, STEADY_DRIFT, SPINNING_DRIFT
-        drifts *= self.gain * np.where(self._paces > 0, 1.0, STANDING_DRIFT_SHARE)[:, None]
+        drifts *= self.gain
+        drifts[:, self._shift] = SHIFT_DRIFT_RAD
+        drifts *= np.where(self._paces > 0, 1.0, STANDING_DRIFT_SHARE)[:, None]
         drifts[:, _SPIN] = SPIN_PER_MOVE * moves.wavenumber * self._paces
         drifts[:, self._rate] = np.outer(self._paces, moves.rad_per_m)
         return drifts

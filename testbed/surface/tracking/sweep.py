@@ -10,14 +10,14 @@ from testbed.surface.tracking.beam import Moves
 CANDIDATES = 64
 """Places drawn for each beam, of which the most probable is tried."""
 FIRST_REACH_M, WIDEST_REACH_M = 0.08, 2.0
-STRAYING_M_PER_S = 0.6
+STRAYING_M_PER_S = 1.3
 """How fast the receiver leaves the course on which it was last seen."""
-COURSE_S = 0.8
+COURSE_S = 0.4
 """How long it usually keeps to that course."""
 TAIL_FREEDOM = 3
 """Of the Student's t from which places are drawn."""
 REMEMBERED_BEAMS = 256
-LEAST_MEMORY, MEMORY_SHARE = 12, 0.5
+LEAST_MEMORY, MEMORY_SHARE = 20, 0.5
 """A beam may have missed only because of the blockage, so a miss is forgotten after this many beams, plus this share
 of those tried so far."""
 HIT_CHANCE = 0.95

@@ -23,6 +23,8 @@ USUAL_BENCH = BenchGeometry(tx_m=(0.0, 0.0, 2.0), rx_m=(0.0, 0.0, 3.0))
 
 LOST_SHARE, SEEN_SHARE = 0.4, 0.7
 """Of the beam's usual field. Below the first it is lost, and above the second its course is trusted."""
+LOST_SPREADS = 2.5
+"""It is lost too once its field is no more than so many standard deviations of patterns that miss."""
 LEVEL_READINGS = 4
 """Their mean is the beam's present level."""
 LOST_SPREAD_RAD = 1.2
@@ -31,7 +33,7 @@ SETTLING_READINGS = 10
 """After a find, until the course is trusted."""
 USUAL_READINGS = 150
 """The usual field follows the present one over this many readings, and falls as slowly while nothing is found."""
-HIT_SHARE, HIT_SPREADS = 0.45, 5.0
+HIT_SHARE, HIT_SPREADS = 0.45, 3.5
 """A beam of a sweep has hit if it departs from the others by this share of the usual field, and by this many of
 their standard deviations."""
 BACKGROUND_READINGS = 48
@@ -107,7 +109,7 @@ class Tracker:
         meter = self._meter
         meter.stage = "following"
         levels: deque[float] = deque(maxlen=LEVEL_READINGS)
-        count = 0
+        count, spread = 0, self._background_level()[1]
         while True:
             pattern = estimate.next_pattern(meter.usual_interval_s)
             amplitude = math.sqrt(meter(pattern))
@@ -118,12 +120,17 @@ class Tracker:
             levels.append(amplitude)
             count += 1
             field = min(estimate.field, sum(levels) / len(levels))
-            is_weak = count >= LEVEL_READINGS and field < LOST_SHARE * self._usual
+            is_weak = count >= LEVEL_READINGS and field < max(LOST_SHARE * self._usual, LOST_SPREADS * spread)
             if is_weak or estimate.shift_covariance.trace() > LOST_SPREAD_RAD**2:
                 return
             self._usual += (field - self._usual) / USUAL_READINGS
             if count >= SETTLING_READINGS and min(field, amplitude) > SEEN_SHARE * self._usual:
                 self._sweep = Sweep(self._moves, self._rng, estimate.shift, estimate.rate, meter.time_s)
+
+    def _background_level(self) -> tuple[float, float]:
+        """Its median and its standard deviation, neither of which a few hits or bursts move."""
+        median = float(np.median(self._background))
+        return median, _DEVIATIONS_PER_MEDIAN * float(np.median(abs(np.array(self._background) - median)))
 
     def _find(self) -> BeamFilter | None:
         """Sweep until a beam hits. None if it is time for a new opening."""
@@ -134,8 +141,7 @@ class Tracker:
             amplitude = math.sqrt(meter(self._beam.pattern(shift)))
             if math.isnan(amplitude):
                 continue
-            others = float(np.median(self._background))
-            spread = _DEVIATIONS_PER_MEDIAN * np.median(abs(np.array(self._background) - others))
+            others, spread = self._background_level()
             departure = abs(amplitude - others)
             spreads = HIT_SPREADS if self._sweep.beams > BACKGROUND_READINGS else 0
             if departure > max(HIT_SHARE * self._usual, spreads * spread):

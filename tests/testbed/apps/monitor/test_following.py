@@ -1,4 +1,5 @@
 import msgspec
+import numpy as np
 import pytest
 
 import testbed
@@ -6,6 +7,7 @@ from firmware_interface.errors import InputError
 from testbed.apps.monitor import following, view
 from testbed.apps.monitor.following import Follower
 from testbed.experiments.live_feed import ADDRESS_FILE, ADDRESS_FORMAT, Address, LiveFeed
+from testbed.store.run_folder import RunFolder
 
 EXPERIMENT = {"title": "Levels", "measure": "power", "grid": {"tx_gain_db": [-30, -25, -20]}}
 
@@ -68,3 +70,16 @@ def test_a_file_is_refused(tmp_path):
     (tmp_path / "sweep.toml").touch()
     with pytest.raises(InputError, match="not a folder"):
         Follower(tmp_path / "sweep.toml")
+
+
+def test_any_command_shows_its_pattern_and_level_and_then_that_it_has_ended(tmp_path, watching):
+    with watching(Follower(tmp_path)) as until:
+        with RunFolder.open(tmp_path, "track", {}) as folder:
+            folder.save()
+            until(lambda now: now.status.text.startswith("Stopped. The same command"))
+            with LiveFeed(tmp_path) as feed:
+                feed.show(pattern=np.eye(4, dtype=bool), power_dbfs=-30.0)
+                until(lambda now: now.is_running and now.snapshot.reading)
+            folder.finish()
+        shown = until(lambda now: now.status.text == "Finished").snapshot
+    assert shown.pattern.trace() == 4 and shown.reading.power_dbfs == -30
