@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from firmware_interface.layout import BenchGeometry, PanelLayout
+from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern
 from testbed.surface.search import NoEffectError, search_pattern
 from testbed.surface.tracking.beam import Beam, Moves
 from testbed.surface.tracking.beam_filter import BeamFilter
@@ -29,13 +29,19 @@ LEVEL_READINGS = 4
 """Their mean is the beam's present level."""
 LOST_SPREAD_RAD = 1.2
 """The receiver is also lost once the aim is this uncertain, which is the beam's half width at -6 dB."""
-SETTLING_READINGS = 10
+SETTLING_READINGS = 15
 """After a find, until the course is trusted."""
-USUAL_READINGS = 150
-"""The usual field follows the present one over this many readings, and falls as slowly while nothing is found."""
+SEEN_SPREAD_RAD = 0.5
+"""The course and the field are trusted only while the aim is this certain."""
+USUAL_FIELD_S = 1.5
+"""The usual field follows the present one over this time."""
+FADING_BEAMS = 200
+"""It falls by 9 dB over this many beams that miss, so that a path which stays weak is followed in the end."""
 HIT_SHARE, HIT_SPREADS = 0.45, 3.5
-"""A beam of a sweep has hit if it departs from the others by this share of the usual field, and by this many of
+"""A beam of a sweep has hit if it exceeds the others by this share of the usual field, and by this many of
 their standard deviations."""
+AGAIN_SHARE = 0.7
+"""A hit is read again, and must then exceed a random pattern by this share of what a hit needs."""
 BACKGROUND_READINGS = 48
 BEAMS_BEFORE_OPENING = 400
 """If so many find nothing, the room may have changed, and is searched afresh."""
@@ -121,11 +127,13 @@ class Tracker:
             count += 1
             field = min(estimate.field, sum(levels) / len(levels))
             is_weak = count >= LEVEL_READINGS and field < max(LOST_SHARE * self._usual, LOST_SPREADS * spread)
-            if is_weak or estimate.shift_covariance.trace() > LOST_SPREAD_RAD**2:
+            doubt_rad = math.sqrt(estimate.shift_covariance.trace())
+            if is_weak or doubt_rad > LOST_SPREAD_RAD:
                 return
-            self._usual += (field - self._usual) / USUAL_READINGS
-            if count >= SETTLING_READINGS and min(field, amplitude) > SEEN_SHARE * self._usual:
-                self._sweep = Sweep(self._moves, self._rng, estimate.shift, estimate.rate, meter.time_s)
+            if count >= SETTLING_READINGS and doubt_rad < SEEN_SPREAD_RAD:
+                self._usual += (field - self._usual) * meter.last_interval_s / USUAL_FIELD_S
+                if min(field, amplitude) > SEEN_SHARE * self._usual:
+                    self._sweep = Sweep(self._moves, self._rng, estimate.shift, estimate.rate, meter.time_s)
 
     def _background_level(self) -> tuple[float, float]:
         """Its median and its standard deviation, neither of which a few hits or bursts move."""
@@ -138,14 +146,24 @@ class Tracker:
         meter.stage = "sweeping"
         while self._sweep.beams < BEAMS_BEFORE_OPENING:
             shift = self._sweep.next_shift(meter.time_s)
-            amplitude = math.sqrt(meter(self._beam.pattern(shift)))
-            if math.isnan(amplitude):
-                continue
-            others, spread = self._background_level()
-            departure = abs(amplitude - others)
-            spreads = HIT_SPREADS if self._sweep.beams > BACKGROUND_READINGS else 0
-            if departure > max(HIT_SHARE * self._usual, spreads * spread):
-                return BeamFilter.found(self._beam, self._rng, shift, max(self._usual, departure), others)
-            self._background.append(amplitude)
-            self._usual *= 1 - 1 / USUAL_READINGS
+            if (field := self._try_beam(self._beam.pattern(shift))) is not None:
+                return BeamFilter.found(self._beam, self._rng, shift, field, self._background_level()[0])
+            self._usual *= 1 - 1 / FADING_BEAMS
+        return None
+
+    def _try_beam(self, pattern: Pattern) -> float | None:
+        """The field that it adds, if it hits. A failed reading is no hit, but neither does it refute one."""
+        others, spread = self._background_level()
+        # The background is that of the place where the receiver was last swept for, until new beams replace it.
+        is_fresh = self._sweep.beams > BACKGROUND_READINGS
+        least_hit = max(HIT_SHARE * self._usual, HIT_SPREADS * spread if is_fresh else 0)
+        amplitude = missing = math.sqrt(self._meter(pattern))
+        if amplitude - others > least_hit:
+            # The echo of a passer-by raises the level of every pattern, and only a hit raises one above another.
+            missing = math.sqrt(self._meter(self._layout.random_pattern(self._rng)))
+            again = math.sqrt(self._meter(pattern))
+            if not again - np.fmax(missing, others) <= AGAIN_SHARE * least_hit:
+                return max(self._usual, amplitude - others)
+        if not math.isnan(missing):
+            self._background.append(missing)
         return None
