@@ -1,4 +1,3 @@
-
 import testbed
 from tests.benchmarks.speed.cases.search import warm_room
 from tests.benchmarks.speed.harness import Job, case, command, node_rig
