@@ -1,6 +1,7 @@
 """What a pattern's name means, in an experiment's grid and in a command's `--pattern`."""
 
 import re
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +30,6 @@ VALID_PATTERNS = (
     "plain, all-on, state:N, bench, random, random:N, stripes:N, 0x and hex digits, search, search:METHOD, "
     "search:OBJECTIVE, as-recorded, a file of states or of hex, or the folder of a search or a selector"
 )
-SEARCH_BUDGET = 64
 
 
 def built_in_name(name: str) -> str | None:
@@ -123,7 +123,9 @@ def _opposite_state(layout: PanelLayout) -> int:
     return int(abs(reflections - reflections[0]).round(9).argmax())
 
 
-def measured_pattern(source: PatternSource, meter: PowerMeter, seed: int, budget: int) -> tuple[Pattern, int]:
+def measured_pattern(
+    source: PatternSource, meter: PowerMeter, seed: int, budget: int | None = None
+) -> tuple[Pattern, int]:
     """Of a source that needs readings. Also gives how many it took."""
     rig = meter.rig
     if isinstance(source, ProbeSelector):
@@ -133,11 +135,14 @@ def measured_pattern(source: PatternSource, meter: PowerMeter, seed: int, budget
 
     method, frequency_hz = str(source).partition(":")[2] or DEFAULT_METHOD, rig.settings.frequency_hz
     if method in OBJECTIVES:
-        return search_rig(rig, objective=method, budget=budget, seed=seed).pattern, budget
-    found = search_pattern(
-        meter, rig.panel.layout, frequency_hz, budget=budget, seed=seed, method=method, bench=bench_of(meter)
-    )
-    return found.pattern, budget
+        found = search_rig(rig, objective=method, budget=budget, seed=seed)
+    else:
+        found = search_pattern(
+            meter, rig.panel.layout, frequency_hz, budget=budget, seed=seed, method=method, bench=bench_of(meter)
+        )
+    if found.converged is False:
+        warnings.warn(found.what_is_left(), RuntimeWarning, stacklevel=2)
+    return found.pattern, len(found.readings)
 
 
 def pattern_on_rig(source: PatternSource, rig: Rig, seed: int) -> Pattern:
@@ -145,7 +150,7 @@ def pattern_on_rig(source: PatternSource, rig: Rig, seed: int) -> Pattern:
     rig.require("a pattern", "panel")
     if needs_readings(source):
         with PowerMeter(rig) as meter:
-            return np.array(measured_pattern(source, meter, seed, SEARCH_BUDGET)[0])
+            return np.array(measured_pattern(source, meter, seed)[0])
     if isinstance(source, np.ndarray) and (origin := origin_of(source)):
         origin.check_carriers([rig.settings.frequency_hz])
         return np.array(rig.panel.convert_pattern(source))

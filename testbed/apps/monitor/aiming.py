@@ -22,7 +22,6 @@ from testbed.phy.modem.waveforms import DEFAULT_WAVEFORM
 from testbed.rig import Rig, RigSettings, load_rig, open_rig
 from testbed.rig.shutdown import uninterrupted
 from testbed.surface.named_patterns import (
-    SEARCH_BUDGET,
     measured_pattern,
     needs_readings,
     pattern_on_rig,
@@ -153,7 +152,7 @@ class Aimer:
         if not needs_readings(self._source):
             return pattern_on_rig(self._source, rig, self._seed)
         with PowerMeter(rig, receivers=self._reader) as meter:  # for the level on show, whatever else the rig has
-            return np.array(measured_pattern(self._source, meter, self._seed, SEARCH_BUDGET)[0])
+            return np.array(measured_pattern(self._source, meter, self._seed)[0])
 
     def _close(self) -> None:
         rig, self._rig = self._rig, None

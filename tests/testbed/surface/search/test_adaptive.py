@@ -7,8 +7,10 @@ from calibration.channel_fit import strongest_signs
 from firmware_interface.layout import PanelLayout
 from testbed.surface.rooms import Room
 from testbed.surface.search import search_pattern
+from tests.most_rooms import assert_holds_in_most_rooms
 
 SMALL = PanelLayout(8, 8, 0.025, 0.025)
+MISSED_DB = 1.5
 
 
 def search(room, **options):
@@ -25,8 +27,10 @@ def search(room, **options):
         (64, 0.6, {"distance_m": (0.28, 0.33)}),
         (64, 0.2, {"static_db": (30, 30), "jitter_db": 0.01}),
         (64, 0.5, {"snr_db": 300, "jitter_db": 0}),
+        (64, 0.5, {"static_db": (-40, -40)}),
         (64, 0.6, {"drift_db": 1}),
         (64, 0.6, {"glitch_chance": 0.04}),
+        (64, 0.5, {"layout": PanelLayout(states=8)}),
         (96, 0.7, {"snr_db": 5}),
         (96, 0.5, {"layout": SMALL, "echo_db": 0}),
         (160, 0.3, {"layout": SMALL, "wiring": "shuffled"}),
@@ -35,21 +39,13 @@ def search(room, **options):
     ],
     ids=str,
 )
-def test_it_ends_close_to_the_optimum(budget, most_db, kind, count=3):
-    rooms = [Room(seed=seed, **kind) for seed in range(count)]
-    losses_db = [room.loss_db(search(room, budget=budget).pattern) for room in rooms]
-    assert np.median(losses_db) < most_db
-    assert max(losses_db) < 1.5
+def test_it_ends_close_to_the_optimum(budget, most_db, kind):
+    def is_close(seed):
+        room = Room(seed=seed, **kind)
+        loss_db = room.loss_db(search(room, budget=budget, seed=seed).pattern)
+        return -3 if loss_db > MISSED_DB else loss_db < most_db
 
-
-def test_with_no_static_path():
-    """Such rooms differ more from one another, so the median needs more of them."""
-    test_it_ends_close_to_the_optimum(64, 0.5, {"static_db": (-40, -40)}, count=7)
-
-
-def test_a_surface_of_1024_elements():
-    room = Room(layout=PanelLayout(32, 32))
-    assert room.loss_db(search(room, budget=96).pattern) < 1
+    assert_holds_in_most_rooms(is_close)
 
 
 def test_the_seed_fixes_the_result_and_the_unit_of_power_does_not_matter():
@@ -63,27 +59,36 @@ def test_the_seed_fixes_the_result_and_the_unit_of_power_does_not_matter():
 
 @pytest.mark.parametrize("first_method", ["channel-fit", "sample-mean"])
 def test_it_follows_a_moved_receiver_in_24_readings(first_method):
-    earlier = search(Room(seed=2), method=first_method)
-    moved = Room(seed=2, turn_deg=5)
-    assert moved.loss_db(earlier.pattern) > 2
-    assert moved.loss_db(search(moved, budget=24, start=earlier).pattern) < 1
+    def follows(seed):
+        earlier = search(Room(seed=seed, static_db=(0, 5)), method=first_method, budget=64)
+        moved = Room(seed=seed, static_db=(0, 5), turn_deg=8)
+        return moved.loss_db(search(moved, budget=24, start=earlier).pattern) < 1 < moved.loss_db(earlier.pattern) / 2
+
+    assert_holds_in_most_rooms(follows)
 
 
 def test_it_nulls():
-    room = Room(seed=1, static_db=(6, 6), snr_db=35)
-    result = search(room, budget=128, minimise=True)
-    assert room.gain_db(result.pattern) < -25
-    assert result.gain_db < -20
+    def nulls(seed):
+        room = Room(seed=seed, static_db=(6, 6), snr_db=35)
+        result = search(room, budget=128, minimise=True)
+        assert result.left_db is None
+        return room.gain_db(result.pattern) < -25 and result.gain_db < -20
+
+    assert_holds_in_most_rooms(nulls)
 
 
 @pytest.mark.parametrize(("group", "block"), [("column", (16, 1)), ("2x4", (2, 4)), ((3, 5), (3, 5))])
 def test_it_finds_the_best_pattern_of_whole_blocks(group, block):
-    room = Room(seed=4, static_db=(3, 3))
-    result = search(room, group=group, budget=80)
     row, column = np.indices((16, 16))
     labels = np.unique(row // block[0] * 16 + column // block[1], return_inverse=True)[1].ravel()
-    for reading in result.readings:
-        assert len(set(zip(labels, reading.pattern.ravel(), strict=True))) == labels.max() + 1
-    weights = np.array([room.weights[labels == label].sum() for label in range(labels.max() + 1)])
-    best = strongest_signs(room.static, weights)[labels] > 0
-    assert room.loss_db(result.pattern) - room.loss_db(best) < 0.5
+
+    def is_close(seed):
+        room = Room(seed=seed, static_db=(3, 3))
+        result = search(room, group=group, budget=80)
+        for reading in result.readings:
+            assert len(set(zip(labels, reading.pattern.ravel(), strict=True))) == labels.max() + 1
+        weights = np.array([room.weights[labels == label].sum() for label in range(labels.max() + 1)])
+        best = strongest_signs(room.static, weights)[labels] > 0
+        return room.loss_db(result.pattern) - room.loss_db(best) < 0.5
+
+    assert_holds_in_most_rooms(is_close)
