@@ -14,10 +14,12 @@ STRAYING_M_PER_S = 1.3
 """How fast the receiver leaves the course on which it was last seen."""
 COURSE_S = 0.4
 """How long it usually keeps to that course."""
+SWAY_POWER = 0.7
+"""Each shape's reach is cut by this power of how much slower it is than the fastest."""
 TAIL_FREEDOM = 3
 """Of the Student's t from which places are drawn."""
 REMEMBERED_BEAMS = 256
-LEAST_MEMORY, MEMORY_SHARE = 20, 0.5
+LEAST_MEMORY, MEMORY_SHARE = 20, 0.15
 """A beam may have missed only because of the blockage, so a miss is forgotten after this many beams, plus this share
 of those tried so far."""
 HIT_CHANCE = 0.95
@@ -25,10 +27,17 @@ HIT_CHANCE = 0.95
 
 
 class Sweep:
-    """For a receiver last seen at `seen_s` at `shift`, which was changing at `rate` radians a second."""
+    """For a receiver last seen at `seen_s` at `shift`, which was changing at `rate` radians a second.
+
+    One that was never seen has a `seen_s` of minus infinity.
+    """
 
     def __init__(self, moves: Moves, rng: np.random.Generator, shift: Real, rate: Real, seen_s: float) -> None:
         self._rad_per_m, self._rng = moves.rad_per_m, rng
+        if np.isfinite(seen_s):
+            # The slow shapes, such as those of height, sway about their values more than they stray from them.
+            straying = (moves.rad_per_m / moves.rad_per_m[0]) ** SWAY_POWER
+            self._rad_per_m, rate = moves.rad_per_m * straying, rate * straying
         self._shift, self._rate, self._seen_s = shift, rate, seen_s
         self._missed: deque[Real] = deque(maxlen=REMEMBERED_BEAMS)
         self.beams = 0

@@ -37,12 +37,12 @@ USUAL_FIELD_S = 1.5
 """The usual field follows the present one over this time."""
 FADING_BEAMS = 200
 """It falls by 9 dB over this many beams that miss, so that a path which stays weak is followed in the end."""
-HIT_SHARE, HIT_SPREADS = 0.45, 3.5
+HIT_SHARE, HIT_SPREADS = 0.45, 3.0
 """A beam of a sweep has hit if it exceeds the others by this share of the usual field, and by this many of
 their standard deviations."""
 AGAIN_SHARE = 0.7
 """A hit is read again, and must then exceed a random pattern by this share of what a hit needs."""
-BACKGROUND_READINGS = 48
+BACKGROUND_READINGS = 24
 BEAMS_BEFORE_OPENING = 400
 """If so many find nothing, the room may have changed, and is searched afresh."""
 _DEVIATIONS_PER_MEDIAN = 1.4826
