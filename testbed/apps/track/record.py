@@ -19,6 +19,8 @@ _NUMBERS = ("time_s", "power_dbfs", "frames_sent", "frames_lost", "frames_bad_cr
 class TrackSettings(msgspec.Struct, frozen=True, kw_only=True):
     duration_s: float
     scheme: str
+    waveform: str
+    code: str | None
     payload_bytes: int
     held_every: int
     tx: str

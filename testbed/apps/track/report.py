@@ -59,7 +59,10 @@ def _conditions_table(run: TrackRun) -> Table:
         ("Devices", run.record.rig["backend"]),
         ("Panel", run.record.layout),
         ("Link", f"from {settings.tx} to {settings.rx} at {settings.frequency_hz / 1e6:g} MHz"),
-        ("Frames", f"{settings.payload_bytes} bytes in {settings.scheme}"),
+        (
+            "Frames",
+            f"{settings.payload_bytes} bytes in {settings.scheme}, {settings.waveform}, {settings.code or 'uncoded'}",
+        ),
         ("Readings", f"{len(rows):,}{pace}, of which {rows['clipped'].sum():,} clipped"),
         ("Time", f"{rows['time_s'].max():.1f} s of the {settings.duration_s:g} s asked for, with seed {settings.seed}"),
     ]

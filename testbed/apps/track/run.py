@@ -9,6 +9,7 @@ from testbed.apps.track import record
 from testbed.apps.track.running_link import RunningLink
 from testbed.apps.track.session import Session
 from testbed.experiments.live_feed import LiveFeed
+from testbed.phy.modem.waveforms import DEFAULT_WAVEFORM
 from testbed.rig import Rig
 from testbed.rig.same_rig import check_same_rig
 from testbed.store.progress import Progress, no_progress
@@ -23,6 +24,8 @@ def track_receiver(
     duration_s: float = 12.0,
     *,
     scheme: str | Path = "qpsk",
+    waveform: str = DEFAULT_WAVEFORM,
+    code: str | None = None,
     payload_bytes: int = 256,
     held_every: int = 8,
     tx_gain_db: float | None = None,
@@ -38,6 +41,7 @@ def track_receiver(
     Args:
         duration_s: on the rig's clock, the opening search included. The receiver should stand still during that.
         scheme: a standard scheme or a model folder.
+        waveform, code: by name, as for `Modem`.
         held_every: every so many readings show the opening's pattern again, for comparison. 0 shows none.
         opening_readings: as for `track_pattern`.
         out: a new folder, by default under `runs`. An unfinished one is tracked on for the time that it lacks.
@@ -46,10 +50,12 @@ def track_receiver(
     if check_whole_number("held_every", held_every, 0, 10**6) == 1:
         raise InputError("held_every = 1 leaves the tracker no reading: give 2 or more, or 0 for no held pattern")
     layout = rig.panel.layout
-    link = RunningLink(rig, scheme, payload_bytes, seed, tx_gain_db)
+    link = RunningLink(rig, scheme, payload_bytes, seed, tx_gain_db, waveform=waveform, code=code)
     settings = record.TrackSettings(
         duration_s=DURATION_S.check(duration_s, "duration_s"),
         scheme=str(scheme),
+        waveform=waveform,
+        code=code,
         payload_bytes=payload_bytes,
         held_every=held_every,
         tx=rig.tx_name,

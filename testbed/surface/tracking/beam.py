@@ -55,7 +55,7 @@ class Moves:
 class Beam:
     """The elements' `weights`, (rows, columns), at the place where tracking began, and wherever they shift from there.
 
-    Fields are in units of `amplitude`, which is what the panel adds with its best pattern.
+    Fields are in units of `amplitude`, which is what the panel adds with its best pattern. `coupling` is a fit's.
     """
 
     def __init__(self, layout: PanelLayout, moves: Moves, weights: Complex, coupling: Coupling | None = None) -> None:

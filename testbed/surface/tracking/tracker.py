@@ -1,6 +1,7 @@
 """The three stages of tracking, and when each gives way to another."""
 
 import math
+import warnings
 from collections import deque
 from contextlib import suppress
 from typing import NoReturn
@@ -69,17 +70,21 @@ class Tracker:
         """The amplitude that the panel usually adds."""
         self._background: deque[float] = deque(maxlen=BACKGROUND_READINGS)
         """Amplitudes of the last patterns that were not aimed at the receiver."""
-        self._at_start = np.zeros(len(self._moves.shapes))
+        self._sweep = self._sweep_everywhere()
+        """How to look for the receiver, should it be lost now."""
 
     def run(self) -> NoReturn:
         """Until the meter ends it."""
         while True:
             estimate = self._open()
-            # Unless the opening finds it, the receiver may be anywhere.
-            self._sweep = Sweep(self._moves, self._rng, self._at_start, self._at_start, -math.inf)
+            self._sweep = self._sweep_everywhere()
             while estimate := estimate or self._find():
                 self._follow(estimate)
                 estimate = None
+
+    def _sweep_everywhere(self) -> Sweep:
+        no_shift = np.zeros(len(self._moves.shapes))
+        return Sweep(self._moves, self._rng, no_shift, no_shift, seen_s=-math.inf)
 
     def _open(self) -> BeamFilter | None:
         """Fit the channel through each element. None if that finds no beam."""
@@ -88,7 +93,8 @@ class Tracker:
         amplitudes = np.sqrt([meter(pattern) for pattern in layout.random_patterns(self._rng, RANDOM_READINGS)])
         self._background.extend(amplitudes[np.isfinite(amplitudes)])
         found = None
-        with suppress(NoEffectError):
+        with suppress(NoEffectError), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "some readings were left out")  # failed readings are expected here
             seed = int(self._rng.integers(2**32))
             found = search_pattern(
                 meter,
@@ -99,8 +105,8 @@ class Tracker:
                 bench=self._bench,
                 check_unit=False,
             )
-        # A random pattern's field is the root of the elements' count weaker than a beam's, and only half of its
-        # power changes the amplitude. Two states lose about as much again in the beam.
+        # A beam's field is the root of the elements' count stronger than a random pattern's. Only half of the
+        # latter's power changes the amplitude, and a beam of two states loses about as much.
         self._usual = float(np.std(self._background) * np.sqrt(layout.size))
         if found is None or found.channel is None:
             return None
