@@ -60,7 +60,7 @@ class Beam:
 
     def __init__(self, layout: PanelLayout, moves: Moves, weights: Complex, coupling: Coupling | None = None) -> None:
         self.layout, self.moves = layout, moves
-        self._coupling = coupling and np.array([coupling.in_column, coupling.in_row])
+        self._coupling = np.array([coupling.in_column, coupling.in_row]) if coupling else None
         self._factors: Factors = state_factors(layout)
         best = strongest_states(0, weights.ravel(), self._factors)
         self.amplitude = float(abs(weights.ravel() @ self._factors[best]))
