@@ -41,22 +41,16 @@ class Drive:
         """The transmitter's and the receiver's."""
         return self.gain_db, self._rx_gains_db[self.gain_db]
 
-    def fix_at_threshold(self, error_rate: Callable[[], float], threshold: float) -> dict[float, float]:
-        """Lower the gain until the error rate just exceeds `threshold`, and keep that gain from then on.
-
-        Returns the error rate at every gain tried. A gain that is fixed already stays.
-        """
-        rates: dict[float, float] = {}
+    def lower_until(self, fails: Callable[[], bool]) -> None:
+        """Go down to the highest gain at which the link `fails`, and keep it from then on. A fixed gain stays."""
         passing_db = self.gain_db
         for step_db in () if self._is_fixed else _DESCENT_STEPS_DB:
             while (next_db := self._allowed_db.nearest(passing_db - step_db)) != passing_db:
                 self.set(next_db)
-                rates[next_db] = error_rate()
-                if rates[next_db] > threshold:
+                if fails():
                     break
                 passing_db = next_db
         self._is_fixed = True
-        return rates
 
     def tune(self, error_rate: Callable[[], float], steps_db: Sequence[float]) -> dict[float, float]:
         """Walk downhill from the present gain, in each step size in turn, and stay at the best gain.

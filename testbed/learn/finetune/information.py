@@ -10,6 +10,7 @@ import numpy as np
 
 from testbed.measure import FrameLink
 from testbed.measure.frame_services import Reception
+from testbed.measure.tally import Tally
 from testbed.phy.models.soft_bits import bitwise_losses
 
 
@@ -26,7 +27,8 @@ def receptions_with_information(link: FrameLink, symbols: int) -> Iterator[tuple
         yield reception, [max(model.bits - float(loss), 0.0) for loss in losses]
 
 
-def share_lost(link: FrameLink, symbols: int) -> float:
-    """The share of a message's bits that its soft bits do not carry: from 0 on a perfect link to 1 on a dead one."""
-    information = [value for _, values in receptions_with_information(link, symbols) for value in values]
-    return 1 - float(np.mean(information)) / link.modem.model.bits
+def shares_lost(link: FrameLink, symbols: int) -> tuple[float, float]:
+    """The share of a message's bits that its soft bits do not carry, and the share of the packets that are lost."""
+    receptions, by_train = zip(*receptions_with_information(link, symbols), strict=True)
+    tally = sum((reception.tally for reception in receptions), Tally())
+    return 1 - float(np.concatenate(by_train).mean()) / link.modem.model.bits, tally.per

@@ -7,10 +7,11 @@ from contextlib import ExitStack, contextmanager
 from calibration.measure.hold import users_gains_restored
 from firmware_interface.errors import MeasurementError
 from testbed.learn.finetune.drive import Drive, users_gains_db
-from testbed.learn.finetune.information import receptions_with_information, share_lost
+from testbed.learn.finetune.information import receptions_with_information, shares_lost
 from testbed.learn.finetune.learner import Learner
 from testbed.learn.finetune.result import Contender, Finetuning, Role, Settings
 from testbed.learn.links.bitwise import bearable_loss
+from testbed.learn.links.coded_assessment import COMPARED_PER
 from testbed.measure import FrameLink
 from testbed.measure.tally import Tally
 from testbed.phy.codes import Code
@@ -98,7 +99,7 @@ class Session:
         """What the drive is tuned on."""
         if self._code is None:
             return link.count(_SEARCH_ERRORS, _SEARCH_SYMBOLS).ser
-        return share_lost(link, _CODED_SEARCH_SYMBOLS)
+        return shares_lost(link, _CODED_SEARCH_SYMBOLS)[0]
 
     def _start_strains(self, code: Code) -> bool:
         """Bring the link to where the code begins to fail, since points learned far above that would not suit it.
@@ -107,8 +108,13 @@ class Session:
         """
         start, threshold = self._contenders["start"], bearable_loss(code) / math.log(2)
         link = self._link(start.model)
-        if start.drive_search[start.tx_gain_db] < threshold:
-            start.drive_search |= self._drive.fix_at_threshold(lambda: self._error_rate(link), threshold)
+
+        def loses_packets() -> bool:
+            start.drive_search[self._drive.gain_db], packet_error_rate = shares_lost(link, _CODED_SEARCH_SYMBOLS)
+            return packet_error_rate > COMPARED_PER
+
+        if not loses_packets():
+            self._drive.lower_until(loses_packets)
             start.drive_search = dict(sorted(start.drive_search.items()))
             start.tx_gain_db, start.rx_gain_db = self._drive.gains_db
         if start.drive_search[start.tx_gain_db] > _LEAST_STRAIN * threshold:

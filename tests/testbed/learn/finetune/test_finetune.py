@@ -9,7 +9,14 @@ from typer.testing import CliRunner
 
 from firmware_interface.errors import DeviceError, InputError, MeasurementError
 from testbed.apps.cli.app import app
-from testbed.learn.finetune import Finetuning, finetune_model, load_finetuning, save_finetuning, write_finetune_report
+from testbed.learn.finetune import (
+    Finetuning,
+    finetune_model,
+    load_finetuning,
+    save_finetuning,
+    session,
+    write_finetune_report,
+)
 from testbed.learn.finetune.drive import Drive
 from testbed.learn.finetune.learner import Learner
 from testbed.learn.finetune.result import Contender, Settings
@@ -49,9 +56,10 @@ def test_training_the_encoder_beats_retraining_the_decoder_alone(tmp_path):
     assert pd.read_csv(tmp_path / "results.csv", index_col="link").symbol_errors.learned == learned.symbol_errors
 
 
-def test_under_a_code_the_link_is_turned_down_to_the_threshold_and_gains_information(tmp_path):
+def test_under_a_code_the_link_is_turned_down_to_the_threshold_and_gains_information(tmp_path, monkeypatch):
+    monkeypatch.setattr(session, "_CODED_JUDGING_SYMBOLS", 250_000)
     with open_rig(SETTINGS) as rig:
-        result = finetune_model(rig, "64qam", rounds=16, baselines=False, waveform="ofdm", code="ldpc-1/2")
+        result = finetune_model(rig, "64qam", rounds=12, baselines=False, waveform="ofdm", code="ldpc-1/2")
     start, learned = result.contenders["start"], result.contenders["learned"]
     assert start.tx_gain_db == learned.tx_gain_db < -24 and 0.02 < start.tally.per < 0.9
     assert result.winner is learned and learned.tally.per < start.tally.per
