@@ -157,7 +157,7 @@ def _starts(bits: int, uses: int) -> list[Tensor]:
     for ring_bits in range(max(shares) // 2 + 1):
         planes.append([_rings(share, min(ring_bits, share // 2)) for share in shares])
     every_combination = [np.stack(np.meshgrid(*by_use, indexing="ij"), axis=-1) for by_use in planes]
-    return [as_rails(points.reshape(2**bits, uses)) for points in every_combination]
+    return [as_rails(points.reshape(2**bits, uses).astype(np.complex64)) for points in every_combination]
 
 
 def _gray_places(bits: int) -> NDArray[np.float64]:

@@ -31,7 +31,8 @@ def train_into_folder(
 ) -> tuple[LinkModel, Assessment, Path]:
     """`train_model`, which takes the `options`. Also returns the model's assessment and its report's path."""
     settings = {"bits": bits, "uses": uses, "seed": seed, "channel": channel, **options}
-    if (code := load_optional_code(code)) is not None:
+    code = load_optional_code(code)
+    if code is not None:
         settings["code"] = code_name(code)
     with RunFolder.open(out, "train", settings, name=f"learned-{bits}x{uses}", parent="models") as folder:
         if folder.get("digest"):  # an earlier start was stopped while it counted errors

@@ -20,6 +20,7 @@ LANES = 96
 _VECTOR = ir.VectorType(ir.IntType(16), 32)
 _VECTORS = ir.ArrayType(_VECTOR, LANES // _VECTOR.count)
 _INDEX = ir.IntType(32)
+_compiled_only: Callable[..., Any] = intrinsic  # whose own type has the first argument, which callers do not pass
 
 
 class _LanesType(types.Type):
@@ -50,7 +51,7 @@ def _join(builder: Any, vectors: Iterable[Any]) -> Any:
     return joined
 
 
-@intrinsic
+@_compiled_only
 def load(_typing: Any, array: Any, start: Any) -> Any:
     """array[start : start + LANES], of a contiguous int16 array."""
 
@@ -61,7 +62,7 @@ def load(_typing: Any, array: Any, start: Any) -> Any:
     return _lanes(array, types.intp), generate
 
 
-@intrinsic
+@_compiled_only
 def store(_typing: Any, array: Any, start: Any, lanes: Any) -> Any:
     """array[start : start + LANES] = lanes."""
 
@@ -73,7 +74,7 @@ def store(_typing: Any, array: Any, start: Any, lanes: Any) -> Any:
     return types.void(array, types.intp, lanes), generate
 
 
-@intrinsic
+@_compiled_only
 def any_negative(_typing: Any, lanes: Any) -> Any:
     def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
         negative = builder.icmp_signed("<", reduce(builder.or_, _split(builder, values[0])), _VECTOR(None))

@@ -82,11 +82,11 @@ class LdpcCode(Code):
             )
         count, length = self.blocks(bits.shape[1])
         coded = np.empty((len(bits), self.coded_bits(bits.shape[1])), np.uint8)
-        encode_frames(np.require(bits, np.uint8, "CW"), count, *_edges(length, self.nominal_rate), coded)
+        encode_frames(np.require(bits, np.uint8, ["C", "W"]), count, *_edges(length, self.nominal_rate), coded)
         return coded
 
     def decode(self, soft_bits: SoftBits, data_bits: int) -> Bits:
-        soft_bits = np.require(soft_bits, np.float32, "CW")
+        soft_bits = np.require(soft_bits, np.float32, ["C", "W"])
         if soft_bits.shape[1:] != (self.coded_bits(data_bits),):
             raise InputError(
                 f"{self.name} decodes {data_bits} bits from soft bits of shape (frames, {self.coded_bits(data_bits)}), "

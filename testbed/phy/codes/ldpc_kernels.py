@@ -35,7 +35,7 @@ Indices = NDArray[np.int64]
 Steps = NDArray[np.int16]
 
 _kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
-_inlined = numba.njit(error_model="numpy", forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+_inlined = numba.njit(error_model="numpy", forceinline=True)
 
 
 class Edges(NamedTuple):

@@ -109,7 +109,7 @@ class LinkModel:
             )
         if not (noise >= 0).all():
             raise InputError(f"noise is a power, so it cannot be {noise.min()}: for an SNR, give 10 ** (-esn0_db / 10)")
-        precisions = 1 / np.clip(noise.astype(np.float64, copy=False), *_NOISE_RANGE).astype(np.float32).ravel()
+        precisions = np.reciprocal(np.clip(noise.astype(np.float64).ravel(), *_NOISE_RANGE), dtype=np.float32)
         by_rail = precisions.repeat(rails.size // max(precisions.size, 1)).reshape(rails.shape)
         return self._demapper.soft_bits(np.clip(rails, -_LARGEST_RAIL, _LARGEST_RAIL), by_rail)
 
