@@ -4,6 +4,7 @@ usage: gnuradio_ofdm.py PAYLOAD_BYTES GAP_SAMPLES.
 Prints the samples per CPU second of its best run, all threads counted.
 """
 
+import signal
 import sys
 import time
 
@@ -12,6 +13,7 @@ from gnuradio import blocks, digital, gr
 
 SAMPLES = 1_000_000
 RUNS = 5
+PATIENCE_S = 120  # the receiver hangs on long packets
 SETTINGS = {"fft_len": 64, "cp_len": 16, "bps_payload": 2, "scramble_bits": True}
 
 
@@ -38,6 +40,7 @@ def samples_per_second(iq, sent_bytes):
 
 
 if __name__ == "__main__":
+    signal.alarm(PATIENCE_S)
     payload_bytes, gap_samples = map(int, sys.argv[1:])
     rng = np.random.default_rng(7)
     burst = burst_of(rng.bytes(payload_bytes))

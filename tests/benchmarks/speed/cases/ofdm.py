@@ -10,6 +10,7 @@ from tests.testbed.phy.modem.air import noise, through_air
 
 CAPTURE_SAMPLES = 1 << 20
 GAP_SAMPLES = 160
+PEER_BYTES = 236  # 20 symbols. GNU Radio's receiver hangs on packets of 1 kB
 DISTINCT_SAMPLES = 1 << 16  # then the frames repeat, in fresh noise, since the test channel is slow
 
 
@@ -24,10 +25,11 @@ def receiving(modem, payload_bytes, esn0_db, peer=None):
     yield Job(partial(modem.demodulate, iq), len(iq), peer)
 
 
-@case("Receive OFDM with QPSK, by frame length", "Python", (236, 1024), "bytes", "sample")
+@case("Receive OFDM with QPSK, by frame length", "Python", (PEER_BYTES, 2360), "bytes", "sample")
 def receive(payload_bytes):
     peer = partial(peer_rate, "GNU Radio", "gnuradio_ofdm.py", payload_bytes, GAP_SAMPLES)
-    yield from receiving(testbed.Modem("qpsk", 20e6, waveform="ofdm"), payload_bytes, 30, peer)
+    modem = testbed.Modem("qpsk", 20e6, waveform="ofdm")
+    yield from receiving(modem, payload_bytes, 30, peer if payload_bytes == PEER_BYTES else None)
 
 
 @case("Receive OFDM with QPSK, 10 kB frames", "Python", (64, 2048), "subcarriers", "sample")
