@@ -22,8 +22,12 @@ FREE_ROUNDS, SLACK_RAD = 2, 0.25
 """The main path's front follows the fit freely at first, to leave the grid on which it was found. After that it follows
 only what exceeds this phase, rms. A front that always followed would be held by no prior, and would fit the noise."""
 
+# The variance of the main path's deformations over its power: its own size, then tilt, focus and coma.
 _SHAPE_SHARE_BY_DEGREE = np.array([1.0, 0.04, 0.012, 0.0003])
 STATE_ERROR = 0.2  # rms, of a reflection against the one that the layout states: about 10° and 1 dB
+_OWN_SHARE, _SCATTERED_SHARE = 0.15, 0.8  # first guesses, as shares of what the main path leaves unexplained
+_ECHO_TILT_UP, _STEEP_ECHO_ODDS = 0.4, 0.03  # echoes mostly come from about the main path's height
+_DRIFT_GUESS = 0.003**2
 _DRIFT_SHARES = 1.0 / np.arange(1, DRIFT_TERMS + 1) ** 2
 # A wave's power over the average in its direction: most waves are absent, and a few are strong.
 _WAVE_SIZES = np.array([0.15, 5.0, 60.0, 400.0])[:, None]
@@ -53,16 +57,16 @@ class ChannelPrior:
         self.aperture = aperture
         self.phase, self.envelope = phase, envelope
         self.static, self.main = static, main
-        self.drift = self._drift_guess = 0.003**2
+        self.drift = self._drift_guess = _DRIFT_GUESS
         self.coupling = np.average(_COUPLING_SIZES**2 * np.ones(2), axis=0, weights=_COUPLING_ODDS)
         """Of the coefficients in a column and in a row. Zeros leave coupling out of the model."""
         states = len(aperture.factors)
         self._state_errors = np.where(np.arange(MOST_STATE_ERRORS) < states - 2, STATE_ERROR**2 / states, 0)
-        self.own = self._own_guess = 0.15 * unexplained
-        self.scattered = self._scattered_guess = 0.8 * unexplained
+        self.own = self._own_guess = _OWN_SHARE * unexplained
+        self.scattered = self._scattered_guess = _SCATTERED_SHARE * unexplained
         _, up = aperture.tilts(OVERSAMPLING)
         self._grid = aperture.grid_shape(OVERSAMPLING)
-        heights = 0.03 + np.exp(-0.5 * (up[:: self._grid[1]] / 0.4) ** 2)
+        heights = _STEEP_ECHO_ODDS + np.exp(-0.5 * (up[:: self._grid[1]] / _ECHO_TILT_UP) ** 2)
         self._heights = self._heights_guess = heights / heights.sum() / self._grid[1]
         self._sizes = np.ones(up.size)
         self._rounds = 0

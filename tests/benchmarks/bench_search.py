@@ -21,9 +21,9 @@ FIRST_SEED = 1000
 FIRST_UNIT_SEED = 5000  # none of these rooms served to choose the limits of the unit check
 
 
-def search(room, **options):
+def search(room, budget=64, **options):
     try:
-        return search_pattern(room, room.layout, room.frequency_hz, **options)
+        return search_pattern(room, room.layout, room.frequency_hz, budget=budget, **options)
     except NoEffectError as error:
         return error.search_result
 
@@ -49,6 +49,7 @@ def methods(rooms):
 
 def conditions(rooms):
     row("ordinary", rooms, [24, 32, 64])
+    row("surveyed", rooms, [16, 24], family="surveyed")
     for name in ("near", "no-static", "drift", "interference", "coupled"):
         row(name, rooms, family=name)
     for name in ("weak", "echoes"):
@@ -101,11 +102,6 @@ def rigs(rooms):
 def wiring(rooms):
     row("transposed", rooms // 3, wiring="transposed")
     row("miswired", rooms // 3, [256, 512], family="miswired")
-
-
-def large(rooms):
-    row("1,024 elements", rooms // 3, [192], layout=PanelLayout(32, 32))
-    row("4,096 elements", 2, [192], layout=PanelLayout(64, 64), distance_m=(3, 10))
 
 
 def gains(rooms):
@@ -201,7 +197,6 @@ if __name__ == "__main__":
     parts = {
         part.__name__: part
         for part in (
-            large,
             methods,
             conditions,
             surfaces,

@@ -220,7 +220,7 @@ class AdaptiveSearch:
                 count = min(count, short)
             elif self._fitted_probes >= LEAST_FITTED_PROBES:
                 count = 0 if self._is_little_left(posterior) else count
-        self._fitted_probes += count
+        self._fitted_probes += max(count, 0)
         return count
 
     def _is_little_left(self, posterior: Posterior) -> bool:

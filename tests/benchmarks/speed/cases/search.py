@@ -30,6 +30,12 @@ def large_panels(elements):
     yield searching(warm_room(*[int(elements**0.5)] * 2), 192)
 
 
+@case("Search without a budget", "Python", (400, 4096), "elements", "search")
+def open_ended(elements):
+    room = warm_room(*[int(elements**0.5)] * 2)
+    yield Job(lambda: testbed.search_pattern(room, room.layout, room.frequency_hz), 1)
+
+
 @case("Null, 256 elements", "Python", (128, 1280), "readings", "reading")
 def null(budget):
     yield searching(warm_room(), budget, minimise=True)
