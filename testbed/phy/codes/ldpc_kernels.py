@@ -95,7 +95,7 @@ def encode_frames(
 
 
 @_inlined
-def _aligned_zeros(count: int) -> Steps:
+def _aligned_zeros(count: int | np.int64) -> Steps:
     spare = np.zeros(count + _CACHE_LINE_BYTES, np.int16)
     return spare[(_CACHE_LINE_BYTES - np.int64(spare.ctypes.data) % _CACHE_LINE_BYTES) // 2 :]
 
@@ -162,7 +162,7 @@ def decode_frames(
         reads[edge] = columns[edge] * _COLUMN_SPAN + (shifts[edge] - resting[columns[edge]]) % lifting
         resting[columns[edge]] = shifts[edge]
 
-    size = np.int64(COLUMNS * _COLUMN_SPAN)
+    size = np.int64(COLUMNS * _COLUMN_SPAN)  # a plain constant would compile the callee once more
     word, beliefs, messages = _aligned_zeros(size), _aligned_zeros(size), _aligned_zeros(len(columns) * LANES)
     inputs, before = _aligned_zeros(size), _aligned_zeros(size)
     for k in range(lifting):
