@@ -1,7 +1,7 @@
 """Searches for objectives on simulated rigs: `python -m tests.benchmarks.bench_objectives [ROW ...] [--rooms N]`.
 
 Each score is the true one of the pattern, set against the best that climbing on the hidden truth finds. All rows take
-about ten CPU minutes.
+about fifteen CPU minutes.
 """
 
 import argparse
@@ -16,7 +16,6 @@ from testbed.surface.objectives.named import objective_named
 FIRST_SEED = 1000
 BLENDS, CLIMBS = 2000, 6
 CAROL = {"receivers.carol.position_m": [-0.5, 0.3, 2.4]}
-SIDE_BY_SIDE = [{"position_m": [right_m, 0, 0]} for right_m in (-0.18, 0.18)]
 TURNED = [{"position_m": [right_m, 0, 0], "rotation_deg": [-100 * right_m, 0, 0]} for right_m in (-0.2, 0.2)]
 BURSTS = [{"power_dbm": -80.0, "duty": 0.02, "duration_s": 300e-6}]
 
@@ -29,14 +28,15 @@ class Row:
     keys: dict = field(default_factory=dict)
     options: dict = field(default_factory=dict)
     has_phase: bool = True
-    """If not, the search gets only the true power of each tone, with noise 30 dB down."""
+    """If not, the search gets only the true power of each tone, with 0.2 dB of noise."""
 
 
+UNMOVED = {"sim.seed": load_rig("hall").sim.seed, "sim.rx.position_m": list(load_rig("hall").bench.rx_m)}
 WIDE = {"bandwidth_hz": 40e6}
 ROWS = {
     "capacity": Row("hall", "capacity", options=WIDE),
+    "capacity-unmoved": Row("hall", "capacity", keys=UNMOVED, options=WIDE),
     "capacity-32": Row("hall", "capacity", 32, options=WIDE),
-    "capacity-weak": Row("hall", "capacity", keys={"tx_gain_db": -40}, options=WIDE),
     "capacity-powers": Row("hall", "capacity", options=WIDE, has_phase=False),
     "worst-tone": Row("hall", "worst-tone", options=WIDE),
     "secrecy-rate": Row("bob-and-eve", "secrecy-rate"),
@@ -45,7 +45,6 @@ ROWS = {
     "sum-rate": Row("bob-and-eve", "sum-rate", keys=CAROL),
     "weakest": Row("bob-and-eve", "weakest", keys=CAROL),
     "weakest-4-states": Row("bob-and-eve", "weakest", keys=CAROL | {"panel.states": 4}),
-    "weakest-2-tiles": Row("bob-and-eve", "weakest", keys=CAROL | {"panel.tiles": SIDE_BY_SIDE}),
     "weakest-turned-tiles": Row("bob-and-eve", "weakest", 192, keys=CAROL | {"panel.tiles": TURNED}),
 }
 

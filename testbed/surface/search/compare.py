@@ -107,7 +107,7 @@ def compare_methods(
     if "method" in options:
         raise InputError('a comparison takes several methods: give methods=[genetic, "channel-fit"], not `method`')
     chosen, budget = named_methods(methods), check_request(layout, frequency_hz, budget, options.get("seed", 0))
-    settings = {key: options.get(key, default) for key, default in _SHARED_OPTIONS.items()} | {
+    settings: dict[str, Any] = {key: options.get(key, default) for key, default in _SHARED_OPTIONS.items()} | {
         "layout": layout,
         "frequency_hz": frequency_hz,
         "methods": [method.name for method in chosen],

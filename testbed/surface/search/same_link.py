@@ -37,7 +37,7 @@ def scale_since(earlier: Sequence[Reading], meter: Meter) -> float | None:
         raise rejection_error(meter.readings, next(reading for reading in meter.readings if reading.fault))
     if checked[0].powers is not None:
         triples = zip(checked, repeats[: len(checked)], repeats[len(checked) :], strict=True)
-        return 1.0 if _each_is_as_it_was(list(compress(triples, usable))) else None
+        return 1.0 if _each_is_as_it_was(list(compress(triples, np.ravel(usable)))) else None
     factor = _common_factor(np.sqrt([reading.power for reading in checked])[usable], again[:, usable])
     return None if factor is None else factor**2
 
