@@ -1,4 +1,4 @@
-"""From a capture to each training's carrier offset, the strongest path and the place of the FFT window."""
+"""From a capture to each burst's carrier offset, its strongest path and the place of its FFT windows."""
 
 import math
 from collections.abc import Iterator
@@ -130,7 +130,7 @@ def _whole_turns(spectrum: IQ, steps: IQ, length: int, most: int) -> tuple[int, 
         mean_size += math.sqrt(power(step)) / np.float32(len(spectrum))
     for row in measured:
         for index in range(size):  # limited, so that a tone does not decide; and twice, since the spectrum wraps
-            limit = np.float32(1) / max(math.sqrt(power(row[index])), mean_size)
+            limit = np.float32(1) / np.maximum(np.sqrt(power(row[index])), mean_size)
             row[index] = row[size + index] = row[index] * limit
     best_turns, best, energy = 0, np.float32(0), TINY
     for turns in range(-most, most + 1):
@@ -139,7 +139,7 @@ def _whole_turns(spectrum: IQ, steps: IQ, length: int, most: int) -> tuple[int, 
         score = power(correlate(shifted, steps))
         if score > best:
             best_turns, best, energy = turns, score, correlate(shifted, shifted).real
-    return best_turns, best / energy
+    return best_turns, float(best) / energy
 
 
 @kernel

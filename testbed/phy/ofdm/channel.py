@@ -147,9 +147,9 @@ def equalise(
         cell = cells[index]
         while cell >= (symbol + 1) * size:
             symbol += 1
-        column = np.uint64(cell - symbol * size)
-        symbols[index] = flat_grid[cell] * flat_cover[cell].conjugate() * inverses[column]
-        variances[index] = column_variances[column] * factors[np.uint64(symbol)]
+        place = np.uint64(cell - symbol * size)
+        symbols[index] = flat_grid[cell] * flat_cover[cell].conjugate() * inverses[place]
+        variances[index] = column_variances[place] * factors[np.uint64(symbol)]
 
 
 @kernel

@@ -37,5 +37,5 @@ def read_header(grid: IQ, cover: IQ, cells: Cells, channel: IQ, noise: Singles, 
             if abs(score) > best:
                 best_row, best = row + len(code) // 2 * (score < 0), abs(score)
         header = header << WORD_BITS | best_row
-        matched, expected, weakest = matched + best, expected + energies[word], min(weakest, energies[word])
+        matched, expected, weakest = matched + float(best), expected + energies[word], min(weakest, energies[word])
     return header, matched / expected, weakest

@@ -6,10 +6,13 @@ The transmitter's leakage needs no fit: it falls on the empty subcarrier.
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from firmware_interface.samples import IQ
 from testbed.phy.modem.kernels import Singles, add_scaled, correlate, inner, kernel, power
 from testbed.phy.ofdm.channel import ChannelFit, inverse
+
+Products = NDArray[np.complex128]
 
 _RECEIVED, _RX_IMAGE, _DC, _TX_IMAGE = range(4)
 _IMAGE_SPREAD = 0.1  # of an image's amplitude before it is measured; DC may be as strong as the burst
@@ -52,22 +55,22 @@ def _fit_terms(grids: IQ, mixes: IQ, known: IQ, channel: IQ, noise: Singles, cen
     for term, least_energy in ((first, 0.0), (second, _DISTINCT * 2 * centre * grids.shape[1])):
         if _evidence(products, term) > _EVIDENCE and products[term, term].real > least_energy:
             _eliminate(products, term)
-        else:
+        else:  # its weight is zero, and stays so when the other is taken in
             products[term, _RECEIVED] = products[term, first] = products[term, second] = 0
-    for term in range(_RX_IMAGE, _DC + 1):
-        weight = np.complex64(-products[term, _RECEIVED])
-        add_scaled(mix, weight, mixes[term])
-        add_scaled(grids[_RECEIVED].reshape(-1), weight, grids[term].reshape(-1))
+    for plane in range(_RX_IMAGE, _DC + 1):
+        weight = np.complex64(-products[plane, _RECEIVED])
+        add_scaled(mix, weight, mixes[plane])
+        add_scaled(grids[_RECEIVED].reshape(-1), weight, grids[plane].reshape(-1))
     return complex(products[_TX_IMAGE, _RECEIVED])
 
 
 @inner
-def _evidence(products: IQ, term: int) -> float:
+def _evidence(products: Products, term: int) -> float:
     return float(power(products[term, _RECEIVED]) / products[term, term].real)
 
 
 @inner
-def _eliminate(products: IQ, term: int) -> None:
+def _eliminate(products: Products, term: int) -> None:
     """A step of Gauss-Jordan elimination, after which the terms taken in have their weights in the first column."""
     scale = 1 / products[term, term].real
     for column in range(4):
@@ -79,7 +82,7 @@ def _eliminate(products: IQ, term: int) -> None:
 
 
 @inner
-def _products(grids: IQ, known: IQ, channel: IQ, noise: Singles, centre: int) -> IQ:
+def _products(grids: IQ, known: IQ, channel: IQ, noise: Singles, centre: int) -> Products:
     """(4, 4): between the three grids and the transmitter's image, each less what the channel could explain."""
     symbols, width = grids.shape[1], 2 * centre + 1
     terms, means = np.empty((4, symbols, width), np.complex64), np.empty(width, np.complex64)

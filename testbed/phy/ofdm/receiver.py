@@ -49,7 +49,7 @@ class Receiver:
 
     def bursts(self, iq: IQ, link: LinkFormat) -> Iterator[Burst]:
         layout = self._layout
-        offsets_hz = (layout.columns - layout.centre) * (link.sample_rate_hz / layout.subcarriers)
+        offsets_hz = (layout.columns - layout.centre).astype(np.float64) * (link.sample_rate_hz / layout.subcarriers)
         for lock in self._acquirer.locks(iq, peak(iq)):
             opening = self._read_opening(iq, lock, link)
             if opening and (burst := self._read_payload(iq, lock, opening, link, offsets_hz)):
@@ -73,8 +73,8 @@ class Receiver:
 
         write_header(header, word_code(), plan.header_cells, plan.cover, known)
         tracker.follow(known, fit)
-        for term in (1, 2):
-            turn_back(terms[term], tracker.phases, tracker.late, centre)
+        for plane in range(1, len(terms)):
+            turn_back(terms[plane], tracker.phases, tracker.late, centre)
         lock.mix, tx_image = fit_impairments(terms, mixes, known, fit, centre)
         lock.offset += tracker.offset_left()
         fit = fit_channel(grid, known, centre)
@@ -99,6 +99,7 @@ class Receiver:
         if opening.tx_image:
             remove_tx_image(grid, opening.tx_image, fit.channel, fit.noise, centre)
 
+        # Interference is left out of the last estimates, and soft decisions refine the phases where pilots are too few.
         factors, mean_factor = np.full(count, 1, np.float32), 1.0
         if find_struck(grid, known, fit.channel, fit.noise, layout.opening_symbols, factors):
             known[factors > 1], mean_factor = 0, float(factors.mean())

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from firmware_interface.samples import IQ
 from testbed.phy.modem.kernels import TINY, TURN, Reals, Singles, angle_turns, clear, inner, kernel, phasor, power
@@ -94,10 +95,11 @@ def _follow(
 # What `_measure` sums over each symbol, by row. A cell's match is what arrived times the conjugate of what was
 # expected, over the noise. Its weight is its expected SNR. Its lever is its subcarrier less the weighted mean.
 _MATCH, _WEIGHT, _LEVERED_MATCH, _INERTIA = range(4)
+Sums = NDArray[np.complex128]
 
 
 @inner
-def _measure(grid: IQ, expected: IQ, channel: IQ, noise: Singles, centre: int) -> IQ:
+def _measure(grid: IQ, expected: IQ, channel: IQ, noise: Singles, centre: int) -> Sums:
     size = len(channel)
     matched, snrs, precisions = np.empty(size, np.complex64), np.empty(size, np.float32), np.empty(size, np.float32)
     for column in range(size):
@@ -124,12 +126,12 @@ def _measure(grid: IQ, expected: IQ, channel: IQ, noise: Singles, centre: int) -
         trust = _USUAL_MISFIT * count / max(misfit, _USUAL_MISFIT * count + TINY)
         sums[_MATCH, symbol], sums[_WEIGHT, symbol] = trust * total, trust * weight
         sums[_LEVERED_MATCH, symbol] = trust * (complex(levered_real, levered_imaginary) - mean * total)
-        sums[_INERTIA, symbol] = trust * max(inertia - mean * moment, 0.0)
+        sums[_INERTIA, symbol] = trust * max(float(inertia - mean * moment), 0.0)
     return sums
 
 
 @inner
-def _smooth_phases(sums: IQ, taken: Reals, wander: float, length: int, phases: Reals) -> tuple[float, float]:
+def _smooth_phases(sums: Sums, taken: Reals, wander: float, length: int, phases: Reals) -> tuple[float, float]:
     """Fill `phases` with what is left after those `taken`. Returns the wander a symbol and the phases' variance.
 
     A `wander` of zero asks for the likeliest.
@@ -162,7 +164,7 @@ def _smooth_phases(sums: IQ, taken: Reals, wander: float, length: int, phases: R
 
 @inner
 def _fit_delays(
-    sums: IQ, phases: Reals, size: int, length: int, clock_error: float, late: Reals
+    sums: Sums, phases: Reals, size: int, length: int, clock_error: float, late: Reals
 ) -> tuple[float, float]:
     """Fill `late` with the line that fits the symbols' slopes. Returns its start, and its rise in a sample."""
     radians = TURN / size  # at each subcarrier, for a window one sample late
