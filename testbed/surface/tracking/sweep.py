@@ -1,5 +1,6 @@
 """Looks for a receiver that was lost: first where it should be by now, and then ever more widely."""
 
+import math
 from collections import deque
 
 import numpy as np
@@ -15,7 +16,12 @@ STRAYING_M_PER_S = 1.3
 COURSE_S = 0.4
 """How long it usually keeps to that course."""
 SWAY_POWER = 0.7
-"""Each shape's reach is cut by this power of how much slower it is than the fastest."""
+"""The slow shapes, such as those of height, mostly sway about their usual values. The share of each that strays is
+this power of its speed over the fastest shape's."""
+USUAL_SHIFT_S = 4.0
+"""The usual values are means over this time. They also outlast a last course that an echo has spoiled."""
+WIDENING_BEAMS = 300
+"""After so many misses, the slow shapes too are taken to stray fully."""
 TAIL_FREEDOM = 3
 """Of the Student's t from which places are drawn."""
 REMEMBERED_BEAMS = 256
@@ -27,26 +33,32 @@ HIT_CHANCE = 0.95
 
 
 class Sweep:
-    """For a receiver last seen at `seen_s` at `shift`, which was changing at `rate` radians a second.
+    """Until it is told that the receiver was `seen`, it looks everywhere."""
 
-    One that was never seen has a `seen_s` of minus infinity.
-    """
-
-    def __init__(self, moves: Moves, rng: np.random.Generator, shift: Real, rate: Real, seen_s: float) -> None:
+    def __init__(self, moves: Moves, rng: np.random.Generator) -> None:
         self._rad_per_m, self._rng = moves.rad_per_m, rng
-        if np.isfinite(seen_s):
-            # The slow shapes, such as those of height, sway about their values more than they stray from them.
-            straying = (moves.rad_per_m / moves.rad_per_m[0]) ** SWAY_POWER
-            self._rad_per_m, rate = moves.rad_per_m * straying, rate * straying
-        self._shift, self._rate, self._seen_s = shift, rate, seen_s
+        self._straying = (moves.rad_per_m / moves.rad_per_m[0]) ** SWAY_POWER
+        self._shift = self._rate = self._usual_shift = np.zeros(len(moves.shapes))
+        self._seen_s = -math.inf
         self._missed: deque[Real] = deque(maxlen=REMEMBERED_BEAMS)
         self.beams = 0
-        """Tried so far."""
+        """Tried since the receiver was last seen."""
+
+    def seen(self, shift: Real, rate: Real, time_s: float, for_s: float) -> None:
+        """The receiver has been at `shift` for the last `for_s`, and that changes at `rate` radians a second."""
+        share = for_s / USUAL_SHIFT_S if math.isfinite(self._seen_s) else 1.0
+        self._usual_shift = self._usual_shift + share * (shift - self._usual_shift)
+        self._shift, self._rate, self._seen_s = shift, rate, time_s
+        self._missed.clear()
+        self.beams = 0
 
     def next_shift(self, now_s: float) -> Real:
         unseen_s, count = now_s - self._seen_s, len(self._shift)
-        expected = self._shift + self._rate * COURSE_S * -np.expm1(-unseen_s / COURSE_S)
+        towards = self._straying * self._rate * COURSE_S + (1 - self._straying) * (self._usual_shift - self._shift)
+        expected = self._shift + towards * -math.expm1(-unseen_s / COURSE_S)
         reach_rad = self._rad_per_m * min(FIRST_REACH_M + STRAYING_M_PER_S * unseen_s, WIDEST_REACH_M)
+        if math.isfinite(unseen_s):
+            reach_rad *= self._straying ** max(1 - self.beams / WIDENING_BEAMS, 0)
         draws = self._rng.standard_normal((CANDIDATES, count))
         draws /= np.sqrt(self._rng.chisquare(TAIL_FREEDOM, (CANDIDATES, 1)) / TAIL_FREEDOM)
         chances = (1 + (draws**2).sum(axis=1) / TAIL_FREEDOM) ** (-(TAIL_FREEDOM + count) / 2)

@@ -70,21 +70,17 @@ class Tracker:
         """The amplitude that the panel usually adds."""
         self._background: deque[float] = deque(maxlen=BACKGROUND_READINGS)
         """Amplitudes of the last patterns that were not aimed at the receiver."""
-        self._sweep = self._sweep_everywhere()
+        self._sweep = Sweep(self._moves, self._rng)
         """How to look for the receiver, should it be lost now."""
 
     def run(self) -> NoReturn:
         """Until the meter ends it."""
         while True:
             estimate = self._open()
-            self._sweep = self._sweep_everywhere()
+            self._sweep = Sweep(self._moves, self._rng)
             while estimate := estimate or self._find():
                 self._follow(estimate)
                 estimate = None
-
-    def _sweep_everywhere(self) -> Sweep:
-        no_shift = np.zeros(len(self._moves.shapes))
-        return Sweep(self._moves, self._rng, no_shift, no_shift, seen_s=-math.inf)
 
     def _open(self) -> BeamFilter | None:
         """Fit the channel through each element. None if that finds no beam."""
@@ -139,7 +135,7 @@ class Tracker:
             if count >= SETTLING_READINGS and doubt_rad < SEEN_SPREAD_RAD:
                 self._usual += (field - self._usual) * meter.last_interval_s / USUAL_FIELD_S
                 if min(field, amplitude) > SEEN_SHARE * self._usual:
-                    self._sweep = Sweep(self._moves, self._rng, estimate.shift, estimate.rate, meter.time_s)
+                    self._sweep.seen(estimate.shift, estimate.rate, meter.time_s, meter.last_interval_s)
 
     def _background_level(self) -> tuple[float, float]:
         """Its median and its standard deviation, neither of which a few hits or bursts move."""
