@@ -65,7 +65,7 @@ class Doubt:
         shaped, pairs = states.reshape(grids[0].weights.shape), list(zip(grids, draws, strict=True))
         fields = [np.array([draw.fields(shaped) for draw in own]) - grid.fields(shaped) for grid, own in pairs]
         weights = [[(draw.weights - grid.weights).ravel() for draw in own] for grid, own in pairs]
-        return cls(grids[0].factors[states.ravel()], np.array(fields), np.moveaxis(weights, -1, 0).copy())
+        return cls(grids[0].factors[states.ravel()], np.array(fields), np.moveaxis(np.array(weights), -1, 0).copy())
 
     def errors(self, shown: Factors) -> Complex:
         """(channels, draws)"""
