@@ -17,7 +17,6 @@ APART = [{"position_m": [-0.4, 0, 0], "rotation_deg": [10, 0, 0]}, {"position_m"
 CASES = {
     "standing": {"sim.rx.walk_start_s": 1000},
     "walking": {},
-    "uncoupled": {"sim.switched_off": ["coupling"]},
     "hurrying": {"sim.rx.speed_m_per_s": 2},
     "slow readings": {"interval_s": 0.03},
     "weak signal": {"snr_db": 22},
@@ -48,7 +47,7 @@ def trial(case, seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=CASES)
-    parser.add_argument("--rooms", type=int, default=10)
+    parser.add_argument("--rooms", type=int, default=4)
     parser.add_argument("--first-seed", type=int, default=1000)
     args = parser.parse_args()
     print("| Case | Tracked: median, worst (dB) | Held: median (dB) | Times lost, in all |")

@@ -68,3 +68,10 @@ def test_a_look_gives_the_frames_own_power(keys):
 def test_a_held_pattern_may_not_take_every_reading():
     with testbed.open_rig("walk") as rig, pytest.raises(testbed.InputError, match="leaves the tracker no reading"):
         testbed.track_receiver(rig, held_every=1)
+
+
+def test_frames_flow_behind_the_real_drivers(libiio):
+    with testbed.open_rig("walk-emulated") as rig, RunningLink(rig, "qpsk", 32) as link:
+        look = link.look()
+    assert (look.reception.tally.frames_sent, look.reception.tally.frames_lost) == (2, 0)
+    assert -60 < db(look.power) < -10
