@@ -22,6 +22,7 @@ from testbed.surface.named_patterns import (
     measured_pattern,
     needs_readings,
     stated_pattern,
+    warn_if_short,
 )
 from testbed.surface.objectives.named import OBJECTIVES, Objective, objective_named
 from testbed.surface.selector import ProbeSelector
@@ -156,6 +157,7 @@ class SearchedForObjective(PatternRule):
             budget=experiment.search_budget,
             seed=point.seed,
         )
+        warn_if_short(found)
         return np.array(found.pattern), len(found.readings)
 
 

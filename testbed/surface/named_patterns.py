@@ -3,6 +3,7 @@
 import re
 import warnings
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,6 +19,9 @@ from testbed.surface.objectives.named import OBJECTIVES
 from testbed.surface.pattern_files import load_pattern_source
 from testbed.surface.pattern_reading import STATE_NUMBERS
 from testbed.surface.selector import ProbeSelector
+
+if TYPE_CHECKING:
+    from testbed.surface.search import SearchResult
 
 PatternSource = str | Pattern | ProbeSelector
 """A built-in name in lower case, or what a file or folder held."""
@@ -140,9 +144,16 @@ def measured_pattern(
         found = search_pattern(
             meter, rig.panel.layout, frequency_hz, budget=budget, seed=seed, method=method, bench=bench_of(meter)
         )
+    warn_if_short(found)
+    return found.pattern, len(found.readings)
+
+
+def warn_if_short(found: "SearchResult") -> None:
+    """For a search whose summary nobody sees."""
     if found.converged is False:
         warnings.warn(found.what_is_left(), RuntimeWarning, stacklevel=2)
-    return found.pattern, len(found.readings)
+    elif "warning" in found.notes:
+        warnings.warn(str(found.notes["warning"]), RuntimeWarning, stacklevel=2)
 
 
 def pattern_on_rig(source: PatternSource, rig: Rig, seed: int) -> Pattern:
