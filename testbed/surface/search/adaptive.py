@@ -37,9 +37,11 @@ LEAST_LEFT_TO_BOUND_NOISE = 33
 
 # Refining the fit
 BOLDNESS = 1.5
-"""Probes serve channels this many times further from the fit than a plausible one, to stand out of the noise."""
+"""Around a dominant path, probes serve channels this many times further from the fit, to stand out of the noise."""
 FIRST_STEPS, STEPS_PER_BATCH, LAST_STEPS = 3, 2, 4
 """Of the fit: when it is new, after each batch of probes, and before the pattern is chosen."""
+STEPS_AMONG_ECHOES = 3
+"""After each batch, if the main path does not dominate: the readings' phases then settle more slowly."""
 LEAST_BATCH, READINGS_PER_PROBE = 3, 12
 """A batch has a probe for every so many readings so far, which keeps the total time in step with the last fit's."""
 MANY_READINGS, READINGS_PER_PROBE_OF_MANY = 256, 5
@@ -203,10 +205,11 @@ class AdaptiveSearch:
         whole_budget = self._meter.budget + self._meter.reserved
         while (count := self._probes_wanted(posterior, self._batch_size(), leave)) > 0:
             probes = self._new_probes(posterior, count)
-            if posterior.main_share < DOMINANT_SHARE and self._meter.left > OPPOSING_UNTIL_LEFT * whole_budget:
+            is_among_echoes = posterior.main_share < DOMINANT_SHARE
+            if is_among_echoes and self._meter.left > OPPOSING_UNTIL_LEFT * whole_budget:
                 probes[0] = self._opposed(probes[0])
             self._read(probes, or_earlier=True)
-            posterior.refine(self._shown, self._amplitudes, STEPS_PER_BATCH)
+            posterior.refine(self._shown, self._amplitudes, STEPS_AMONG_ECHOES if is_among_echoes else STEPS_PER_BATCH)
             if review_at <= len(self._powers) <= self._finder.capacity:
                 review_at = REVIEW_GROWTH * len(self._powers)
                 posterior = self._review(posterior)
@@ -235,7 +238,8 @@ class AdaptiveSearch:
         """Once the draws only repeat patterns, readings are better spent on other phases, which may be higher still."""
         known = {pattern.tobytes() for pattern in self._patterns}
         probes = []
-        for draw in posterior.mean + BOLDNESS * (posterior.draw(count, self._rng) - posterior.mean):
+        boldness = BOLDNESS if posterior.main_share > DOMINANT_SHARE else 1.0
+        for draw in posterior.mean + boldness * (posterior.draw(count, self._rng) - posterior.mean):
             probe = self._strongest(posterior.grid(draw), thorough=False)
             if probe.tobytes() in known:
                 probe = self._blend(draw[None, WEIGHTS], np.ones(1))

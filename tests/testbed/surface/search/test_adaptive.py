@@ -42,8 +42,10 @@ def search(room, **options):
 def test_it_ends_close_to_the_optimum(budget, most_db, kind):
     def is_close(seed):
         room = Room(seed=seed, **kind)
-        loss_db = room.loss_db(search(room, budget=budget, seed=seed).pattern)
-        return -3 if loss_db > MISSED_DB else loss_db < most_db
+        found = search(room, budget=budget, seed=seed)
+        loss_db = room.loss_db(found.pattern)
+        is_silent_miss = loss_db > MISSED_DB and found.converged
+        return -3 if is_silent_miss else loss_db < most_db
 
     assert_holds_in_most_rooms(is_close)
 
