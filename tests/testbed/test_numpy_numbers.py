@@ -267,6 +267,13 @@ def search_on_rig(n):
         return testbed.search_rig(rig, budget=n(16), seed=n(1), method="far-field")
 
 
+@case("compare_on_rig")
+def objective_on_rig(n):
+    options = {"objective": "capacity", "bandwidth_hz": n(2e6), "noise_power": n(2.0**-10), "budget": n(10)}
+    with testbed.open_rig("sim") as rig:
+        return testbed.compare_on_rig(rig, methods=["random"], **options).record()
+
+
 @case("train_selector", "choose_beam")
 def selector(n):
     settings, options = small_rig(), {"probes": n(4), "steps": n(2), "seed": n(1)}
