@@ -28,7 +28,7 @@ def channel_fit(
     if meter.objective:
         return ObjectiveSearch(meter, meter.objective, Aperture(layout, frequency_hz), rng).run()
     earlier, aperture = _earlier_channel(meter), Aperture(layout, frequency_hz)
-    expected = meter.bench and bench_channel(layout, frequency_hz, meter.bench)
+    expected = bench_channel(layout, frequency_hz, meter.bench) if meter.bench else None
     if not aperture.has_directions and can_go_tile_by_tile(meter):
         pattern, channel = search_tile_by_tile(meter, frequency_hz, rng, earlier, expected)
     else:

@@ -54,7 +54,7 @@ def search_tile_by_tile(
         pattern[tile], fit = search_adaptively(tile_meter, aperture, rng, *guides)
         if fit and (shortfall := tile_meter.findings.shortfall):
             fits.append(fit)
-            missing_fields.append(np.sqrt(fit.power(pattern[tile])) * (10 ** (shortfall[1] / 20) - 1))
+            missing_fields.append(float(fit.power(pattern[tile])) ** 0.5 * (10 ** (shortfall[1] / 20) - 1))
     if len(fits) == len(searched):
         meter.findings.shortfall = pattern.copy(), _left_db(fits, missing_fields, pattern, searched, len(tiles))
     return pattern, _joined(fits, meter, held, pattern) if len(fits) == len(tiles) else None
