@@ -1,5 +1,4 @@
 import testbed
-from tests.benchmarks.speed.cases.search import warm_room
 from tests.benchmarks.speed.harness import Job, case, command, node_rig
 
 DURATIONS_S = (2, 20)
@@ -7,7 +6,7 @@ DURATIONS_S = (2, 20)
 
 @case("Tracking, 256 elements", "Python", (900, 9000), "readings", "reading")
 def tracker(readings):
-    room = warm_room()
+    room = testbed.Room(seed=2024)
     yield Job(lambda: testbed.track_pattern(room, room.layout, room.frequency_hz, readings=readings), readings)
 
 
