@@ -64,6 +64,8 @@ LEAST_FITTED_PROBES = 12
 """A search without a budget trusts what the fit says is left only after this many probes of the fit's own choice."""
 SETTLING_READINGS, CLEARLY_HIGHER = 2, 1.25
 """The fit's optimum and the highest pattern so far are read last. The latter wins if it has this times the power."""
+PREDICTED_MISFIT = 0.1
+"""A fit predicts the readings if it leaves less than this share of their variance."""
 NULL_SHARE, NULL_FINALS_SHARE = 2 / 3, 1 / 8
 """The share of the budget that descends to a null, and the share of that which reads the lowest patterns again."""
 NULL_STEPS_PER_BATCH = 2
@@ -121,6 +123,8 @@ class AdaptiveSearch:
             else:
                 posterior, pattern = self._maximise(candidates)
                 self._state_what_is_left(posterior, pattern)
+                changes = np.mean(np.diff(self._amplitudes) ** 2) / 2  # a variance that ignores drift
+                self._meter.findings.predicts_readings = bool(posterior.misfit < PREDICTED_MISFIT * changes)
             return pattern, posterior.channel(self._unit_power)
 
     @property

@@ -36,7 +36,9 @@ def channel_fit(
     # Only a full search for the maximum is sure to raise a working panel well above the noise.
     is_unrestricted = meter.blocks.shape == (1, 1) and not meter.minimise
     thorough_budget = THOROUGH_BUDGET * count_parts(layout, frequency_hz)
-    meter.keep(channel=channel, thorough=is_unrestricted and meter.budget + meter.reserved >= thorough_budget)
+    is_thorough = is_unrestricted and meter.budget + meter.reserved >= thorough_budget
+    # Where the plain reflector is itself the best pattern, the few repeats may not show an effect that the fit does.
+    meter.keep(channel=channel, thorough=is_thorough and not meter.findings.predicts_readings)
     return pattern
 
 

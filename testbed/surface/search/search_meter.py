@@ -29,6 +29,8 @@ class Findings:
     thorough: bool = False
     narrowband: Pattern | None = None
     notes: dict[str, Note] = field(default_factory=dict)
+    predicts_readings: bool = False
+    """The fit predicts each reading from the others, which noise would not allow: the panel has an effect."""
     shortfall: tuple[Pattern, float] | None = None
     """A pattern, and how many dB it is estimated to lie below the best one."""
 
