@@ -24,6 +24,7 @@ LEAST_RESPONSE = 0.05  # a variance, which keeps a path that no probe has lit fr
 MOVE_TILTS = (0.15, 0.1)  # how far a receiver usually moves between two searches, to the right and upward
 BENCH_TILTS = (0.12, 0.12)  # the same for the error of stated positions, with a panel that is turned a little
 BENCH_TRUST = 0.6  # the probability that stated positions are about right
+WIDE_ELEMENTS = 640  # on a larger panel, the foci that can be afforded lie too far apart for antennas nearby
 MAX_PATHS = 1 << 17
 MAX_RESPONSES = 1 << 24  # paths times readings, which bounds the memory
 _PAIRS = list(combinations_with_replacement(range(3), 2))

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from calibration.channel_fit.aperture import MAX_ELEMENTS, Aperture
 from calibration.channel_fit.channel import ChannelFit
-from calibration.channel_fit.main_path import PathFinder
+from calibration.channel_fit.main_path import WIDE_ELEMENTS, PathFinder
 from calibration.channel_fit.posterior import Posterior
 from calibration.channel_fit.states import Factors, pattern_factors, state_factors
 from calibration.estimates import Real
@@ -103,9 +103,13 @@ class _Fit:
 class _Fitter:
     """Fits a whole channel to one set of patterns, for each interpretation of their readings."""
 
-    def __init__(self, aperture: Aperture, shown: Factors) -> None:
-        self.aperture, self.shown = aperture, shown
-        self._finder = PathFinder(aperture)
+    def __init__(self, aperture: Aperture, shown: Factors, main_phase: Real | None) -> None:
+        self.aperture, self.shown, self.main_phase = aperture, shown, main_phase
+        # A wide panel's path cannot be found afresh, and a fit without it would favour any unit that flattens beams.
+        if main_phase is not None and aperture.layout.size > WIDE_ELEMENTS:
+            self._finder = PathFinder(aperture, ChannelFit.of_one_path(main_phase))
+        else:
+            self._finder = PathFinder(aperture)
 
     def fit(self, readings: _Interpretation) -> _Fit:
         amplitudes = readings.amplitudes
@@ -141,7 +145,7 @@ def check_readings_unit(
     with threadpool_limits(1):
         finder = PathFinder(aperture, None if main_phase is None else ChannelFit.of_one_path(main_phase))
         rivals = _worth_fitting(rivals, unit, values, finder, shown)
-        if not rivals or (best := _far_better(rivals, unit, values, _Fitter(aperture, shown))) is None:
+        if not rivals or (best := _far_better(rivals, unit, values, _Fitter(aperture, shown, main_phase))) is None:
             return
     convert = f", or convert them with {best.formula}" if unit == POWER else ""
     raise UnitError(
@@ -171,7 +175,7 @@ def looks_like_a_score(
         quick = np.array([_one_path_score(trial, finder, shown) for trial in trials])
         if quick.max() - _one_path_score(named, finder, shown) < LEAST_ONE_PATH_LEAD:
             return False
-        fitter = _Fitter(aperture, shown)
+        fitter = _Fitter(aperture, shown, main_phase)
         best = max((fitter.fit(trials[index]) for index in np.argsort(-quick)[:2]), key=lambda fit: fit.score)
         lead = best.score - fitter.fit(named).score
     return best.unexplained <= MOST_UNEXPLAINED and lead > max(LEAST_LEAD_OF_A_SCORE, LEAST_TOTAL_LEAD / len(values))
@@ -246,6 +250,6 @@ def _far_better(rivals: list[Unit], unit: Unit, values: Real, fitter: _Fitter) -
     calm = np.sort(np.argsort(named_fit.surprises)[: round((1 - BURST_SHARE) * len(values))])
     if np.ptp(values[calm]) == 0:
         return None
-    calm_fitter = _Fitter(fitter.aperture, fitter.shown[calm])
+    calm_fitter = _Fitter(fitter.aperture, fitter.shown[calm], fitter.main_phase)
     best_score, named_score = (calm_fitter.fit(_interpret(values[calm], each)).score for each in (best, unit))
     return best if best_score - named_score > LEAST_LEAD_WITHOUT_BURSTS else None

@@ -10,7 +10,7 @@ import numpy as np
 
 from calibration.channel_fit import ChannelFit
 from calibration.channel_fit.aperture import Aperture
-from calibration.channel_fit.main_path import Candidates, PathFinder
+from calibration.channel_fit.main_path import WIDE_ELEMENTS, Candidates, PathFinder
 from calibration.channel_fit.states import aligned_states, pattern_factors
 from calibration.channel_fit.wavefront import Wavefront
 from firmware_interface.layout import PanelLayout, Pattern
@@ -19,8 +19,6 @@ from testbed.surface.search.parts import Part, channel_of_part, meter_of_part
 from testbed.surface.search.readings import Reading, usable_readings
 from testbed.surface.search.search_meter import SearchMeter
 
-WIDE_ELEMENTS = 640
-"""On a larger panel, the foci that `PathFinder` can afford lie too far apart for antennas nearby."""
 PART_ELEMENTS = (256, 640)
 """Of the first part, which lies on one tile. If that fails, the larger one stands further above the noise."""
 LEAST_PART_ELEMENTS = 64
