@@ -2,7 +2,7 @@ PYTHON ?= python3
 RIG ?= sim
 BIN := .venv/bin
 
-.PHONY: setup demo test lint bench libiio
+.PHONY: setup demo test lint docs bench libiio
 
 setup: .venv/installed
 
@@ -22,6 +22,10 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The manual with its generated reference, in build/manual/index.html.
+docs: setup
+	$(BIN)/python -m mkdocs build --strict
 
 bench: setup
 	$(BIN)/python -m tests.benchmarks.speed $(ONLY)
