@@ -31,6 +31,7 @@ plugins:
             inherited_members: true
             members_order: source
             merge_init_into_class: true
+            preload_modules: [calibration, firmware_interface, sim]
             separate_signature: true
             show_bases: false
             show_if_no_docstring: true
