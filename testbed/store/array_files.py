@@ -43,8 +43,9 @@ def check_expanded_size(path: Path, size_bytes: int, max_bytes: int) -> None:
 
 
 def _read_numpy_archive(path: Path, max_bytes: int) -> dict[str, Any]:
+    with zipfile.ZipFile(path) as members:
+        check_expanded_size(path, sum(member.file_size for member in members.infolist()), max_bytes)
     with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-        check_expanded_size(path, sum(member.file_size for member in archive.zip.infolist()), max_bytes)
         return dict(archive)
 
 

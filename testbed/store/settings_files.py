@@ -54,7 +54,10 @@ def convert(table: dict[str, Any], kind: type[T], source: str) -> T:
 
 
 def _place_of(error: msgspec.ValidationError, table: dict[str, Any], kind: type) -> str:
-    """The dotted key at fault. msgspec writes `[...]` for a named table, so each is tried alone to find which."""
+    """The dotted key at fault, which msgspec gives only in its error's text.
+
+    It writes `[...]` for a named table, so each is tried alone to find which.
+    """
     place = str(error).partition(" - at `$")[2].strip(".`")
     group, is_named, rest = place.partition("[...]")
     if not is_named:
