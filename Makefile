@@ -25,7 +25,7 @@ lint: setup
 
 # The manual with its generated reference, in build/manual/index.html.
 docs: setup
-	$(BIN)/python -m mkdocs build --strict
+	NO_MKDOCS_2_WARNING=1 $(BIN)/python -m mkdocs build --strict
 
 bench: setup
 	$(BIN)/python -m tests.benchmarks.speed $(ONLY)

@@ -261,7 +261,9 @@ class BenchGeometry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Antenna positions as a tape measure gives them: the rig file's `[bench]`, which algorithms may use."""
 
     tx_m: Position
+    """The position of the transmitter's antenna, as `[right, up, out]` from the panel's centre."""
     rx_m: Position
+    """The position of the receiver's antenna, as `[right, up, out]` from the panel's centre."""
 
     def __post_init__(self) -> None:
         make_fields_plain(self)

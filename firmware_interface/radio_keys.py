@@ -19,6 +19,7 @@ class Converter(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     lo_hz: Annotated[float, Meta(ge=1e6, le=1e12)]
     """The frequency that mixes, after any multiplier."""
     sideband: Literal["upper", "lower"] = "upper"
+    """The sideband that is on the air. The lower one mirrors the spectrum, and the rig mirrors it back."""
 
     @property
     def mirrors(self) -> bool:
@@ -39,12 +40,13 @@ class RadioKeys(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only
     """The base of every radio's table."""
 
     position_m: Position | None = None
-    """Of a named radio's antenna, as a tape measure gives it. Those of tx and rx are in `[bench]`."""
+    """The position of a named radio's antenna, which a simulated one needs. Those of tx and rx are in `[bench]`."""
     gain_db: Gain | None = None
-    """In place of the rig's `tx_gain_db` or `rx_gain_db`, for a named radio."""
+    """The gain that a named radio's measurements start from, by default the rig's `tx_gain_db` or `rx_gain_db`."""
     max_gain_db: Gain | None = None
-    """In place of the rig's `max_tx_gain_db`, for a named transmitter."""
+    """A named transmitter's own ceiling, by default the rig's `max_tx_gain_db`."""
     converter: Converter | None = None
+    """A mixer between the radio and its antenna. The rig's frequencies are then those on the air."""
 
     def __post_init__(self) -> None:
         if self.position_m is not None:

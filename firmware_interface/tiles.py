@@ -48,7 +48,9 @@ class TilePlace(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """
 
     position_m: Position
+    """The centre of the tile's elements, as `[right, up, out]` within 10 m of the surface's centre."""
     rotation_deg: Rotation = (0.0, 0.0, 0.0)
+    """Turns the tile's face to the right, then downwards, then anticlockwise as seen from its front."""
 
     def __post_init__(self) -> None:
         make_fields_plain(self)

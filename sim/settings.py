@@ -1,4 +1,4 @@
-"""The rig file's `[sim]` table: the simulator's hidden truth. docs/simulator.md says where each default comes from."""
+"""The rig file's `[sim]` table: the simulator's hidden truth. The manual lists these docstrings."""
 
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -74,32 +74,64 @@ class SimRadio(Table, frozen=True):
     """The keys that `[sim.tx]` and `[sim.rx]` share."""
 
     position_m: Point | None = None
+    """Where the antenna really is. By default it is where `[bench]` or the named radio's own table says, or else at
+    [-1, 0, 1.7] for tx and [0.2, 0, 2] for rx."""
     antenna_gain_dbi: Annotated[float, Meta(ge=-20, le=40)] = 10.0
+    """The antenna's peak gain (assumed). It is aimed at the panel's centre, and has a cosine-power pattern with a back
+    lobe 20 dB down. Up to 3 dBi it is isotropic."""
     external_gain_db: Decibels = 0.0
+    """A linear amplifier or a loss at the radio's port, such as a converter's. At the receiver it also raises the
+    antenna's thermal noise."""
     clock_ppm: ClockError = 0.0
+    """The crystal's error, which moves the carrier and the sample rate together. A Pluto's is within ±25. A named radio
+    draws its default evenly from ±12."""
     drift_ppm_per_hour: Drift = 0.0
+    """The slope at time zero of the clock's daily sine, which peaks at 3.8 times this. A named radio draws its default
+    evenly from ±0.2."""
     phase_noise_deg: Jitter = 0.6
+    """The rms of the LO's stationary jitter (assumed)."""
     phase_noise_bandwidth_hz: Annotated[float, Meta(ge=1, le=1e7)] = 100e3
+    """The corner frequency of that jitter (assumed)."""
     linewidth_hz: Linewidth = 0.5
+    """The LO's random walk: the variance of its phase grows by 2π times this each second (assumed)."""
     random_phase: bool = True
+    """Whether the LO takes a new phase each time it locks."""
     iq_gain_db: GainImbalance = 0.0
+    """The gain of I over Q (assumed). A named radio draws its default evenly from ±0.06."""
     iq_phase_deg: PhaseImbalance = 0.0
+    """The quadrature error (assumed). With the default gain error it gives an image near -50 dBc. A named radio draws
+    its default evenly from ±0.4."""
     gain_step_error_db: Spread = 0.05
+    """The rms of a fixed, random error at each gain setting (assumed)."""
     gain_errors_db: tuple[tuple[Decibels, Decibels], ...] = ()
+    """Pairs of `[gain setting, error]`, which are interpolated and added to the random error of each setting."""
     gain_drift_db: Spread = 0.05
+    """The peak of the gain's drift, which is a sine that is zero at time zero (assumed)."""
     gain_drift_period_s: Annotated[float, Meta(ge=0.1, le=1e6)] = 600.0
+    """The period of that sine (assumed)."""
     quantize: bool = True
+    """Whether samples are rounded to 12 bits. The receiver clips either way."""
     converter_lo_ppm: ClockError = 0.0
+    """The error of the LO in this radio's `converter`, if it has one (assumed). It moves the carrier but not the sample
+    rate. A named radio draws its default evenly from ±1."""
     converter_lo_phase_noise_deg: Jitter = 1.5
+    """The rms jitter of the converter's LO, with a corner at 100 kHz (assumed)."""
     converter_lo_linewidth_hz: Linewidth = 2.0
+    """The random walk of the converter's LO (assumed)."""
     gain_range_db: tuple[Decibels, Decibels, Annotated[float, Meta(ge=0, le=100)]] | None = None
-    """(lowest, highest, step) in place of a Pluto's, as for the twin of another radio."""
+    """`[lowest, highest, step]` of the gain in place of a Pluto's, for a radio that stands for another model."""
     waypoints_m: Annotated[tuple[Point, ...], Meta(max_length=1024)] = ()
-    """The places that the antenna is carried to, one after another."""
+    """The places that the antenna is carried to in straight lines, starting from its position."""
     speed_m_per_s: Annotated[float, Meta(ge=0.001, le=50)] = 1.0
+    """The speed at which the antenna is carried."""
     walk_start_s: Instant = 0.0
+    """When the antenna sets off, on the rig's clock. On an emulated rig that is the wall time since it opened."""
     walk_repeats: bool = False
+    """Whether the antenna returns to its position and goes round again without end. Otherwise it stays at the last
+    waypoint."""
     turn_s: Duration = 0.5
+    """How long the antenna takes to start, turn or stop (assumed). This rounds the corners, and delays the walk by half
+    as long."""
 
     def __post_init__(self) -> None:
         if self.gain_range_db and self.gain_range_db[0] > self.gain_range_db[1]:
@@ -118,9 +150,15 @@ class SimTransmitter(SimRadio, frozen=True):
     iq_phase_deg: PhaseImbalance = 0.25
     converter_lo_ppm: ClockError = 0.6
     full_scale_dbm: Decibels = 3.0
+    """The power of a full-scale tone at gain 0, before compression (nominal)."""
     lo_leakage: Complex = (0.0025, 0.002)
+    """The LO's leakage relative to full scale, by default a nominal -50 dB. It follows the gain, not the waveform. A
+    named radio draws its default at the same size and any phase."""
     saturation_dbm: Decibels = 10.0
+    """The saturated output of the Rapp amplifier, before the external gain (assumed). With -14.5, the modem's bursts at
+    gain -10 are 4.5 dB below saturation."""
     smoothness: Annotated[float, Meta(ge=0.5, le=20)] = 2.0
+    """The exponent p of the Rapp amplifier (assumed)."""
 
 
 class SimReceiver(SimRadio, frozen=True):
@@ -131,11 +169,19 @@ class SimReceiver(SimRadio, frozen=True):
     iq_phase_deg: PhaseImbalance = 0.3
     converter_lo_ppm: ClockError = -0.4
     full_scale_dbm: Decibels = -10.0
+    """The power of the tone that fills the ADC at gain 0 (assumed)."""
     dc_offset: Complex = (0.0002, -0.00015)
+    """The DC offset relative to full scale, at any gain (assumed). A named radio draws its default at the same size and
+    any phase."""
     noise: bool = True
+    """Whether there is noise. False removes both the thermal noise and the ADC's."""
     noise_figure_db: Annotated[float, Meta(ge=0, le=100)] = 6.0
+    """The noise figure at high gain. The default is the chip's nominal 3.8 dB and an assumed board loss."""
     converter_noise_dbfs: Annotated[float, Meta(ge=-200, le=0)] = -68.0
+    """The ADC's noise (assumed). It does not follow the gain, so the noise figure worsens below a gain of about 30
+    dB."""
     noise_errors_db: tuple[tuple[Decibels, Decibels], ...] = ()
+    """Pairs of `[gain setting, error]`, which are interpolated and added to the noise of both kinds."""
 
 
 class NamedTransmitter(SimTransmitter, frozen=True):
@@ -150,7 +196,7 @@ class NamedTransmitter(SimTransmitter, frozen=True):
 
 
 class NamedReceiver(SimReceiver, frozen=True):
-    """`[sim.receivers.NAME]`, likewise."""
+    """`[sim.receivers.NAME]`. What is None is drawn, as for a named transmitter."""
 
     clock_ppm: ClockError | None = None  # type: ignore[assignment]
     drift_ppm_per_hour: Drift | None = None  # type: ignore[assignment]
@@ -164,66 +210,121 @@ class SimPanel(Table, frozen=True):
     """`[sim.panel]`. Rows and columns name physical elements, as seen from the front."""
 
     reflection: Literal["opensourceris", "ideal"] = "opensourceris"
+    """What the elements reflect, unless the panel's table states `reflections`. With `"opensourceris"`, two states up
+    to 6.5 GHz follow that panel as measured from 5.1 to 5.9 GHz (Heinrichs, Sezgin and Kronberger, ISAP 2023), and
+    other panels have equal steps of phase with its least loss, 3.3 dB. `"ideal"` has no loss, and equal steps of phase
+    from -1."""
     insertion_loss_db: Loss = 0.0
+    """A further loss in every state."""
     resonance_shift_hz: Annotated[float, Meta(ge=-5e9, le=5e9)] = 0.0
+    """How far the measured reflection curve is moved up in frequency."""
     static_reflection: Complex = (0.16, -0.27)
+    """What the board and its frame add to each element in every state. The default was fitted to measurements together
+    with the coupling."""
     element_scatter_db: Spread = 0.5
+    """The rms error in magnitude of each element in each state (assumed)."""
     element_scatter_deg: Annotated[float, Meta(ge=0, le=180)] = 8.0
+    """The rms error in phase of each element in each state (assumed)."""
     stuck: tuple[tuple[Index, Index], ...] = ()
+    """The `[row, column]` of each element that stays OFF, which is state 0."""
     stuck_on: tuple[tuple[Index, Index], ...] = ()
+    """The `[row, column]` of each element that stays ON, which is the highest state."""
     dead_columns: tuple[Index, ...] = ()
+    """The columns that stay OFF."""
     wiring: tuple[WiringFault, ...] = ()
+    """The wiring faults within every tile, applied in order. `"reversed"` is both flips, `"inverted"` puts the states
+    in reverse order, and `"bits_reversed"` needs 4 or 8 states."""
     rotation_deg: tuple[Angle, Angle, Angle] = (0.0, 0.0, 0.0)
+    """Turns the panel about its up, then its right, then its out axis, by the right-hand rule. The first angle is a
+    turntable's."""
     far_field: bool = False
+    """Whether plane waves replace spherical ones."""
     update_s: Duration = 6.35e-3
+    """How long one pattern takes to send. The default is one command and its reply at 115200 baud."""
     settling_s: Duration = 1e-4
+    """How long the elements take to move from one pattern to the next, in 4 to 64 steps (assumed)."""
     present: bool = True
+    """Whether the panel is in the room. A panel that is taken out still accepts patterns."""
     state_errors: tuple[tuple[Decibels, Angle], ...] = ()
+    """For each state, an error of `[dB, degrees]` that all elements share."""
     stuck_at: tuple[tuple[Index, Index, Index], ...] = ()
+    """The `[row, column, state]` of each element that stays in that state."""
     tile_wiring: tuple[tuple[WiringFault, ...], ...] = ()
+    """A further list of wiring faults for each tile, in the rig file's order, as in `[[], ["reversed"]]`."""
     swapped_tiles: tuple[tuple[Index, Index], ...] = ()
+    """The pairs of tiles, counted from 0, whose cables are swapped."""
     tile_offsets_m: tuple[Point, ...] = ()
+    """For each tile, how far it really stands from its stated place."""
     coupling_in_column: Complex = (0.0, -0.4)
+    """What two neighbours in a column add when their states differ. The default was fitted to measurements."""
     coupling_in_row: Complex = (-0.03, -0.02)
+    """What two neighbours in a row add when their states differ. The default was fitted to measurements."""
     wideband: bool = True
+    """Whether each element has its own delay, and a reflection that follows the frequency within the band. Otherwise a
+    tile has the delay of its centre and the reflection at the carrier."""
     settling_shape: Literal["linear", "exponential"] = "linear"
+    """How the elements move. An exponential move has five time constants in `settling_s`."""
     row_delay_s: Annotated[float, Meta(ge=0, le=1)] = 0.0
+    """Each row of a tile starts to move this long after the one above it."""
 
 
 class SimAnalyser(Table, frozen=True):
     """`[sim.analyser]`: the noise of whatever reads the stage's `s21`."""
 
     noise: bool = True
+    """Whether the analyser's readings have noise."""
     noise_floor_db: Annotated[float, Meta(ge=-200, le=0)] = -100.0
+    """The power of the Gaussian noise in each value of `s21` (assumed)."""
 
 
 class SimPerson(Table, frozen=True):
     """One entry of `room.people`: someone whose walk is half done at `at_s` on the rig's clock."""
 
     at_s: Instant
+    """The time on the rig's clock at which the walk is half done."""
     crosses: str = "rx"
+    """The antenna whose path to the panel is crossed at `at_s`, at its middle and at a right angle. `"direct"` is the
+    path from tx to rx."""
     speed_m_per_s: Annotated[float, Meta(ge=0.001, le=10)] = 1.2
+    """The walking speed."""
     walk_m: Annotated[float, Meta(ge=0.01, le=1000)] = 4.0
+    """The length of the walk, which is straight. The person stands at its start before it, and at its end after it."""
     through_m: Point | None = None
+    """A place to pass instead of the middle of the crossed path. Its height is not used."""
     heading_deg: Angle | None = None
+    """A direction to walk in instead of the right angle: 0 is out from the panel, and 90 is to the right."""
     width_m: Annotated[float, Meta(ge=0, le=10)] = 0.4
+    """The width of the absorbing screen that stands for the body (assumed)."""
     height_m: Annotated[float, Meta(ge=0, le=10)] = 1.75
+    """The height of that screen (assumed). It stands on the floor, or 1.2 m below the panel's centre in a room without
+    walls."""
     cross_section_m2: Annotated[float, Meta(ge=0, le=1e4)] = 0.5
+    """The radar cross section of the body's own echo, whose Doppler shift follows from its motion (assumed)."""
 
 
 class SimRoom(Table, frozen=True):
     """`[sim.room]`."""
 
     obstruction_db: Loss = 20.0
+    """The loss on the direct path between the antennas (assumed)."""
     scatterers: Annotated[int, Meta(ge=0, le=64)] = 8
+    """How many point scatterers stand at random places (assumed)."""
     scatterer_positions_m: Annotated[tuple[Point, ...], Meta(max_length=64)] = ()
+    """The scatterers' positions, in place of random ones."""
     scatterer_cross_section_m2: Annotated[float, Meta(ge=0, le=1e4)] = 0.1
+    """The radar cross section of each scatterer (assumed)."""
     size_m: Annotated[float, Meta(ge=2, le=1000)] = 6.0
+    """The width and depth of the box, 2.5 m high, that holds the random scatterers (assumed)."""
     walls_m: tuple[Span, Span, Span] | None = None
+    """`[[left, right], [floor, ceiling], [back, front]]` of a reflecting box around the panel and the antennas."""
     wall_loss_db: Loss = 7.0
+    """The loss of one reflection at a wall (assumed)."""
     floor_loss_db: Loss = 7.0
+    """The loss of one reflection at the floor or the ceiling (assumed)."""
     bounces: Annotated[int, Meta(ge=1, le=12)] = 4
+    """The most reflections that one path may have."""
     people: Annotated[tuple[SimPerson, ...], Meta(max_length=16)] = ()
+    """The people who walk through the room, as in `[{at_s = 2.0}]`."""
 
     def __post_init__(self) -> None:
         if self.walls_m and not all(low < 0 < high for low, high in self.walls_m):
@@ -238,34 +339,59 @@ class ScenarioChange(Table, frozen=True):
     """One entry of `channel.schedule`: from `start_s` on the rig's clock, the air is a link of `scenario`."""
 
     start_s: Instant
+    """The time on the rig's clock at which a new link is drawn."""
     scenario: Scenario
+    """The TR 38.901 scenario of the new link."""
     distance_m: Distance | None = None
+    """The length of the new link, which is random if left out."""
 
 
 class ElementEcho(Table, frozen=True):
     """One entry of `channel.element_echoes`: what each element adds, row by row, `delay_s` after the first path."""
 
     delay_s: EchoDelay
+    """How long after the first path this one arrives."""
     responses: tuple[Complex, ...]
+    """One complex response for each element, like `element_responses`."""
 
 
 class SimChannel(Table, frozen=True):
     """`[sim.channel]`: what replaces the room, if anything. A cable, a stated channel, or a TR 38.901 link."""
 
     cable_loss_db: Loss | None = None
+    """An attenuator between every pair of radios, with no antennas and no panel."""
     static_path: Complex | None = None
+    """The part of a stated channel that no pattern changes. The gain between the antennas' ports is `static_path +
+    sum(response * s)` at every carrier, where s is +1 for an element that is ON and -1 for OFF. Stuck cells, wiring and
+    settling still apply, and named radios are refused."""
     element_responses: tuple[Complex, ...] = ()
+    """The complex response of each element in a stated channel, row by row."""
     state_factors: tuple[Complex, ...] = ()
+    """The factor s of each state in a stated channel. By default, a panel with more than two states uses the
+    reflections of its layout."""
     echoes: tuple[tuple[EchoDelay, Amplitude, Amplitude], ...] = ()
+    """Further paths of a stated channel, each `[delay in seconds, real, imaginary]` at the rig's opening carrier."""
     scenario: Scenario | None = None
+    """Makes the channel a TR 38.901 link, without the panel unless `at_panel` is set. Each pair of radios has a link of
+    its own, and the antennas' peak gains count. Links lose 70 dB or more, so set `sim.tx.external_gain_db`."""
     distance_m: Distance | None = None
+    """The length of the TR 38.901 link, from 35 to 500. It is random if left out."""
     schedule: tuple[ScenarioChange, ...] = ()
+    """Later TR 38.901 links, as in `[{start_s = 5, scenario = "uma_los", distance_m = 80}]`."""
     redraw: bool = False
+    """Whether each `begin_point` draws a new TR 38.901 link."""
     element_echoes: Annotated[tuple[ElementEcho, ...], Meta(max_length=256)] = ()
+    """Further paths of a stated channel by way of the panel, each as in `{delay_s = 30e-9, responses = [...]}`."""
     coupling_in_column: Complex = (0.0, 0.0)
+    """In a stated channel with two states, two neighbours in a column whose states differ add this times the sum of
+    their responses, in every path by way of the panel."""
     coupling_in_row: Complex = (0.0, 0.0)
+    """Like `coupling_in_column`, for two neighbours in a row."""
     at_panel: bool = False
+    """Whether the TR 38.901 link arrives at the panel ray by ray. Each transmitter then has a mast, and each receiver
+    is a feed at its own position."""
     mast_azimuth_deg: tuple[Angle, Angle] = MAST_AZIMUTH_DEG
+    """With `at_panel`, the range of angles to the right of the panel's normal from which each link's mast is drawn."""
 
     def __post_init__(self) -> None:
         if not self.element_responses and (self.element_echoes or any(self.coupling_in_column + self.coupling_in_row)):
@@ -311,34 +437,48 @@ class SimCarrier(Table, frozen=True):
     """Someone else's steady carrier: `offset_hz` from the rig file's, with `power_dbm` at the receiver's antenna."""
 
     offset_hz: Offset
+    """The offset on the air from the rig file's `frequency_hz`, so retuning moves away from the source."""
     power_dbm: ForeignPower
+    """The power at each receiver's antenna port. At the default rx gain, -78 dBm reads -28 dBFS."""
     start_s: Instant = 0.0
+    """When the source comes on, on the rig's clock."""
 
 
 class SimBursts(Table, frozen=True):
     """Someone else's packets, on the air for the share `duty` of the time. The default width is 20 MHz Wi-Fi's."""
 
     power_dbm: ForeignPower
+    """The power of a packet at each receiver's antenna port."""
     offset_hz: Offset = 0.0
+    """The offset on the air from the rig file's `frequency_hz`, so retuning moves away from the source."""
     bandwidth_hz: Annotated[float, Meta(ge=1e5, le=1e9)] = 16.6e6
+    """The width of the packets' spectrum. The default is that of 20 MHz Wi-Fi."""
     duty: Annotated[float, Meta(gt=0, le=1)] = 0.1
+    """The probability that a slot of `duration_s` is busy."""
     duration_s: Annotated[float, Meta(ge=1e-6, le=10)] = 300e-6
+    """The length of a packet."""
     start_s: Instant = 0.0
+    """When the source comes on, on the rig's clock."""
 
 
 class SimSpur(Table, frozen=True):
     """A line that the receiver makes itself, whatever its tuning and gain."""
 
     offset_hz: Offset
+    """The line's offset from the receiver's tuning."""
     level_dbfs: Annotated[float, Meta(ge=-200, le=0)]
+    """The line's level in a capture, at any gain."""
 
 
 class SimInterference(Table, frozen=True):
     """`[sim.interference]`."""
 
     carriers: Annotated[tuple[SimCarrier, ...], Meta(max_length=64)] = ()
+    """Other people's steady carriers."""
     bursts: Annotated[tuple[SimBursts, ...], Meta(max_length=64)] = ()
+    """Sources of Wi-Fi-like packets of Gaussian noise."""
     spurs: Annotated[tuple[SimSpur, ...], Meta(max_length=64)] = ()
+    """Lines that the receiver makes itself, at any tuning and gain."""
 
 
 def _both_radios(**values: object) -> dict[str, dict[str, Any]]:
@@ -385,18 +525,31 @@ class SimSettings(Table, frozen=True):
     """`[sim]`. The defaults are two Plutos and an OpenSourceRIS panel in a small room, with every impairment on."""
 
     seed: Annotated[int, Meta(ge=0)] = 1
+    """The seed that fixes the scene."""
     switched_off: tuple[Impairment, ...] = ()
+    """The impairments to make ideal in every device, whatever their keys say. `"scatterers"` includes stated echoes.
+    Switching one off leaves every other random draw as it was. In Python, use `SimSettings.without(*names)`."""
     tx: SimTransmitter = SimTransmitter()
+    """The faults and the antenna of the transmitter tx."""
     rx: SimReceiver = SimReceiver()
+    """The faults and the antenna of the receiver rx."""
     panel: SimPanel = SimPanel()
+    """What the panel reflects, and its faults."""
     room: SimRoom = SimRoom()
+    """The scatterers, walls and people around the bench."""
     channel: SimChannel = SimChannel()
+    """A cable, a stated channel or a TR 38.901 link in place of the room."""
     interference: SimInterference = SimInterference()
+    """Signals that the rig did not send. There are none by default."""
     analyser: SimAnalyser = SimAnalyser()
+    """The noise of a simulated network analyser."""
     transmitters: dict[str, NamedTransmitter] = {}
+    """An optional table like `[sim.tx]` for each named transmitter."""
     receivers: dict[str, NamedReceiver] = {}
+    """An optional table like `[sim.rx]` for each named receiver."""
     switched_off_in_named_radios: tuple[Impairment, ...] = ()
-    """Where `without` notes its work for them, since a named radio need not have a table that it could change."""
+    """Like `switched_off`, but only for the radios other than tx and rx. `without` records its work here, since a named
+    radio need not have a table that it could change."""
 
     def without(self, *impairments: Impairment) -> Self:
         """These settings with the keys behind `impairments`, and those in `switched_off`, at their ideal values."""

@@ -1,20 +1,28 @@
 """The manual's examples run, and its links and commands exist."""
 
+import pkgutil
 import re
 import subprocess
 import sys
 from pathlib import Path
 
+import msgspec
 import pytest
 import typer
 
 import testbed
+from docs.generate.keys import key_table, meaning
+from firmware_interface.layout import PanelLayout
+from sim.settings import SimReceiver
 from testbed.apps.cli.app import app
+from testbed.experiments.settings import Experiment
 from testbed.rig import load_rig
+from testbed.rig.choices import NoDevice, OwnDevice, SimulatedInstrument
+from testbed.rig.settings import RigSettings
 from testbed.store.settings_files import read_toml
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 EXAMPLES = sorted(ROOT.glob("docs/examples/*.toml"))
 
 
@@ -45,7 +53,7 @@ def test_example_files_work(path, tmp_path):
     assert "level" in run.figures()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_commands_and_options_exist(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         linked = page.parent / target if target else page
@@ -60,16 +68,42 @@ def test_links_commands_and_options_exist(page):
         assert {word for word in words if word.startswith("--")} <= options | {"--help"}, line
 
 
-def test_the_manual_lists_the_commands_that_help_does(cli):
-    page = (ROOT / "docs" / "commands.md").read_text("utf-8").partition("##")[0]
-    listed = " ".join(cli("--help").stdout.partition("Commands:")[2].split())
-    assert " ".join(f"{name} {does}." for name, does in re.findall(r"\| `(.+?)` \| (.+?) \|", page)) == listed
+def structs_within(kind):
+    """Every struct that a type of msgspec's is or holds, at any depth."""
+    if isinstance(kind, msgspec.inspect.StructType):
+        yield kind.cls
+    for part in kind if isinstance(kind, tuple) else msgspec.structs.astuple(kind):
+        if isinstance(part, tuple | msgspec.inspect.Type | msgspec.inspect.Field):
+            yield from structs_within(part)
 
 
-def test_every_public_name_is_listed_and_has_a_docstring():
-    table = (ROOT / "docs" / "python.md").read_text("utf-8").partition("| For |")[2].partition("##")[0]
-    assert sorted(re.findall(r"`(\w+)`", table)) == sorted(testbed.__all__)
+def test_the_reference_gives_the_meaning_of_every_key():
+    reference = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/reference/*.md"))
+    listed = {pkgutil.resolve_name(name) for name in re.findall(r"<!-- keys: (\S+) -->", reference)}
+    described_in_prose = {NoDevice, OwnDevice, SimulatedInstrument, PanelLayout}
+    structs = set(structs_within(msgspec.inspect.multi_type_info([RigSettings, Experiment]))) - described_in_prose
+    assert [struct for struct in structs if not listed & set(struct.__mro__)] == []
+    assert [(struct, key) for struct in structs for key in struct.__struct_fields__ if not meaning(struct, key)] == []
+
+
+def test_a_key_is_listed_by_its_toml_name_with_its_type_and_default():
+    rig_keys, receiver_keys = key_table(RigSettings), key_table(SimReceiver)
+    assert "| `frequency_hz` | number from 1e7 to 1e12 | `5.53e9` | The carrier" in rig_keys
+    assert "| `tx_gain_db` |" in rig_keys and "stated_tx_gain_db" not in rig_keys
+    assert "| `clock_ppm` | number from -200 to 200 | `-9` | The crystal" in receiver_keys
+
+
+def test_every_public_name_has_a_docstring():
     assert [name for name in testbed.__all__ if not getattr(testbed, name).__doc__] == []
+
+
+def test_the_indexes_by_task_name_only_what_exists():
+    def names_in_index(page):
+        rows = re.findall(r"^\| \[.*", (ROOT / "docs" / page).read_text("utf-8"), re.MULTILINE)
+        return set(re.findall(r"`([\w-]+)`", "".join(rows)))
+
+    assert set() < names_in_index("python.md") <= set(testbed.__all__)
+    assert set() < names_in_index("commands.md") <= set(typer.main.get_command(app).commands)
 
 
 def test_help_loads_no_heavy_library():

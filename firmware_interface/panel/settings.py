@@ -27,46 +27,68 @@ class PanelDescription(msgspec.Struct, frozen=True, forbid_unknown_fields=True, 
     """
 
     rows: int
+    """The rows of the grid, which has at most 65,536 elements."""
     columns: int
+    """The columns of the grid."""
     pitch_x_m: float
+    """The distance from one column to the next."""
     pitch_y_m: float
+    """The distance from one row to the next."""
     states: int | None = None
-    """By default as many as there are `codes` or `reflections`, or else 2."""
+    """The states of each element, from 2 to 8. By default there are as many as `codes` or `reflections` has, or else 2.
+    With more than two, a pattern holds whole numbers from 0."""
     codes: tuple[str, ...] | None = None
-    """The bits that are sent for each state, such as ("00", "01", "11", "10"). By default, its number in binary."""
+    """The bits of each state in the order sent, such as `["00", "01", "11", "10"]`, all of one length up to 32. By
+    default a state is sent as its number in binary."""
     reflections: Reflections | None = None
-    """Each state's measured (dB, degrees)."""
+    """Each state's measured `[dB, degrees]`. By default the phase advances in equal steps with the state's number, so
+    give these if yours fall or are in another order."""
 
     baud: Annotated[int, msgspec.Meta(ge=50, le=20_000_000)] = 115_200
+    """The speed of the serial line, which has 8 data bits."""
     parity: Literal["none", "even", "odd"] = "none"
+    """The parity of the serial line."""
     stop_bits: Literal[1, 2] = 1
+    """The stop bits of the serial line."""
     rtscts: bool = False
+    """Whether the line uses RTS/CTS flow control."""
 
     prefix: str = ""
+    """The text that is sent before the elements."""
     terminator: str = "\n"
+    """The text that is sent after the elements."""
     payload: Literal["hex", "bits", "packed"] = "hex"
+    """How the elements are sent: as hex digits, as the characters 0 and 1, or as packed bytes. Zeros fill the last
+    byte."""
     separator: str = ""
+    """The text between bits, or between pairs of hex digits."""
     bit_order: Literal["msb", "lsb"] = "msb"
     """Whether the first bit of each eight is the byte's most or least significant bit."""
     flip_horizontal: bool = False
+    """Whether the elements are sent from the right."""
     flip_vertical: bool = False
+    """Whether the elements are sent from the bottom."""
     transpose: bool = False
-    """Send column after column, once any flips are done."""
+    """Whether the elements are sent column by column, after any flips."""
     invert: bool = False
+    """Whether every bit of the elements is sent inverted."""
 
     ok_reply: str | None = None
+    """The text in the controller's answer to a good pattern. Other output is ignored."""
     error_reply: str | None = None
+    """The text in the controller's answer to a pattern that it refuses."""
     delay_s: Seconds | None = None
-    """For a controller that never replies: how long it needs once the frame has left."""
+    """In place of `ok_reply`, for a controller that never replies: how long it needs once the frame has left."""
     settle_s: Seconds = 0.0
     """How long the elements need once the controller is done."""
     startup_s: Seconds = 0.0
-    """For a controller that restarts when its port opens, as most Arduinos do."""
+    """How long to wait for a controller that restarts when its port opens, as most Arduinos do."""
     resync: str = ""
-    """What makes the controller forget half a frame."""
+    """The text that makes the controller forget half a frame."""
     read_command: str | None = None
+    """The command that reads the pattern back. Its reply is `read_prefix`, the elements and `terminator`."""
     read_prefix: str = ""
-    """`read_command` is answered by `read_prefix`, the elements and `terminator`."""
+    """The text before the elements in the reply to `read_command`."""
 
     def __post_init__(self) -> None:
         codes, states = self.state_codes, self.layout.states
@@ -112,8 +134,11 @@ class SerialTile(TilePlace, frozen=True, kw_only=True):
     """One of a surface's equal panels."""
 
     port: Port
+    """The tile's serial port. On Linux, a name in `/dev/serial/by-id` stays with its panel when the numbers of `ttyUSB`
+    change."""
     prefix: str | None = None
-    """In place of the description's, for a controller that tells its tiles apart by an address."""
+    """The tile's address, in place of the description's `prefix`. Described tiles with different addresses may share a
+    port, if they have no `read_command`."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -126,15 +151,17 @@ class SerialPanelSettings(
     """Where a panel is, and what it speaks."""
 
     port: Port | None = None
-    """A serial port, or a pyserial URL such as "socket://host:port"."""
+    """The serial port, such as `/dev/ttyUSB0` on Linux, `/dev/cu.usbserial-…` on macOS or `COM3` on Windows, or a
+    pyserial URL such as `socket://host:port`. Give either this or `tiles`."""
     tiles: tuple[SerialTile, ...] | None = None
-    """In place of `port`, for a surface of several panels of one model."""
+    """Several panels of one model that form one surface, in place of `port`."""
     model: str | PanelDescription = "opensourceris"
-    """"opensourceris", a description, or a plug-in class as "module:Class" or "file.py:Class"."""
+    """The controller: `"opensourceris"`, a table that describes it, or a plug-in class as `"module:Class"` or
+    `"file.py:Class"`."""
     grid: PanelLayout | None = None
-    """For OpenSourceRIS firmware that drives another grid than 16 x 16."""
+    """The `rows`, `columns`, `pitch_x_m` and `pitch_y_m` of OpenSourceRIS firmware on another grid than 16 × 16."""
     reflections: Reflections | None = None
-    """Each state's measured (dB, degrees), in place of the model's."""
+    """Each state's measured `[dB, degrees]`, such as `[[-5.1, 0], [-1.8, 179]]`, in place of the model's."""
     timeout_s: Annotated[float, msgspec.Meta(ge=0.01, le=60)] = 0.5
     """How long the controller may take to answer, beyond the time the bytes need."""
 

@@ -16,12 +16,14 @@ class PlutoSettings(RadioKeys, frozen=True, kw_only=True, tag_field="device", ta
     """Where a Pluto is, and how to tell that it is the right one."""
 
     uri: str
+    """The address of one radio, such as `"ip:192.168.3.1"` or `"usb:1.4.5"`. The driver never scans for one."""
     serial: str | None = None
-    """The radio's `hw_serial`. Another radio at `uri` is refused."""
+    """The radio's `hw_serial`. Any other radio at `uri` is refused, which catches swapped cables."""
     both_ends: bool = False
-    """This one Pluto is meant to be both tx and rx."""
+    """Set this on both tx and rx when they are one Pluto."""
     timeout_s: Annotated[float, msgspec.Meta(ge=0.1, le=60)] = 1.5
-    """How long the radio may take over one answer, beyond the time its samples need."""
+    """How long the radio may take over one answer, beyond the time its samples need. The watchdog allows twice this,
+    and each write that tunes the radio gets 5 s more."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,4 +1,4 @@
-"""The rig file. docs/rigs.md describes each key."""
+"""The rig file. The manual lists each key with its docstring."""
 
 import copy
 import os
@@ -53,27 +53,50 @@ class RigSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_on
     """A rig file. Algorithms may use all of it but `sim`."""
 
     version: Literal[1] = 1
+    """The version of this format."""
     frequency_hz: Frequency = 5.53e9
+    """The carrier on the air. A Pluto tunes from 70 MHz to 6 GHz, and further behind a `converter`."""
     sample_rate_hz: SampleRate = 4e6
+    """The sample rate of every radio. A Pluto takes 0.521 to 61.44 MS/s."""
     max_tx_gain_db: Gain = TransmitLimits().max_gain_db
+    """The ceiling of the transmit gain. No higher gain is accepted."""
     allowed_band_hz: tuple[BandEdge, BandEdge] | None = None
+    """The band in which the carrier ± half the sample rate must stay, for every transmitter. Set it to what you may
+    lawfully use. By default it is [5.15e9, 5.875e9], or for a carrier elsewhere, that carrier ±30.72 MHz."""
     stated_tx_gain_db: Gain | None = msgspec.field(default=None, name="tx_gain_db")
+    """The gain at which measurements transmit until you set another. By default it is -20, or the ceiling if that is
+    lower. Opening a rig does not apply it."""
     rx_gain_db: Gain = WORKING_RX_GAIN_DB
+    """The receiver's manual gain. Measurements lower it where it would clip."""
     level_reference_db: Annotated[float, Meta(ge=-300, le=300)] | None = None
+    """The constant that makes levels absolute: path loss = this + both gains + dBFS sent − dBFS received."""
     outdoors: bool | None = None
-    """Whether the link is outdoors, which the scenario classifier cannot measure. If not stated, `bench` decides."""
+    """Whether the scenario classifier may answer with outdoor scenarios, which it cannot measure. By default it may if
+    the link in `[bench]` is 35 m or longer."""
     profile: str | None = None
-    """A file from `ris-testbed calibrate`, whose corrections the rig applies."""
+    """A calibration profile from `ris-testbed calibrate`, whose corrections the rig applies."""
     stage: str | None = None
     """The address of a running emulated bench, which `ris-testbed emulate` writes."""
     tx: RadioChoice | NoDevice = SimulatedRadio()
+    """The transmitter, by default `{ device = "sim" }`. Its `device` is `"sim"`, `"emulated"`, `"pluto"`,
+    `"file.py:Class"` or `"none"`; or its table is `{ node = "tcp://…" }`. Either all radios and the panel are simulated
+    or emulated, or none of them is."""
     rx: RadioChoice | NoDevice = SimulatedRadio()
+    """The receiver, with the same choices and default as `tx`."""
     panel: PanelChoice | NoDevice = SimulatedPanel()
+    """The surface, with the same choices and default as `tx`, but `"serial"` in place of `"pluto"`."""
     transmitters: dict[str, RadioChoice] = {}
+    """Further transmitters by name, each a table like `tx`. A rig has up to 64 named devices, and a name is a letter
+    followed by letters, digits and `_`."""
     receivers: dict[str, RadioChoice] = {}
+    """Further receivers by name, each a table like `rx`."""
     instruments: dict[str, InstrumentChoice] = {}
+    """Turntables, positioners, analysers and other instruments by name. Each `device` is `"sim"` or `"file.py:Class"`;
+    or the table is `{ node = "tcp://…" }`."""
     bench: BenchGeometry | None = None
+    """The measured positions of the antennas, which codebooks, selectors and the wiring check need."""
     sim: SimSettings = SimSettings()
+    """The hidden truth of a simulated or emulated bench."""
 
     def __post_init__(self) -> None:
         settings_checks.check_names([*self.transmitters, *self.receivers, *self.instruments])

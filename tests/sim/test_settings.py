@@ -1,13 +1,11 @@
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import msgspec
 import pytest
 
 from firmware_interface.errors import InputError
-from sim.settings import IMPAIRMENTS, SimInterference, SimSettings, SimSpur, Table
+from sim.settings import IMPAIRMENTS, SimInterference, SimSettings, SimSpur
 from tests.sim.benches import settings_with
 
 
@@ -57,12 +55,3 @@ def test_an_unknown_impairment_is_named():
 
 def test_reading_settings_needs_no_compiler():
     subprocess.run([sys.executable, "-c", "import sys, sim.settings; sys.exit('numba' in sys.modules)"], check=True)
-
-
-def test_the_manual_names_every_key_and_impairment():
-    def keys(table):
-        for name, value in msgspec.structs.asdict(table).items():
-            yield from keys(value) if isinstance(value, Table) else [name]
-
-    named = re.findall(r"`(?:\w+\.)?(\w+)`", (Path(__file__).parents[2] / "docs/simulator.md").read_text("utf-8"))
-    assert {*keys(SimSettings()), *IMPAIRMENTS} <= set(named)
