@@ -1,5 +1,6 @@
 """The manual's examples run, and its links and commands exist."""
 
+import json
 import pkgutil
 import re
 import subprocess
@@ -9,10 +10,12 @@ from pathlib import Path
 import msgspec
 import pytest
 import typer
+from jupyter_client.manager import run_kernel
 
 import testbed
 from docs.generate.keys import key_table, meaning
 from firmware_interface.layout import PanelLayout
+from firmware_interface.tiles import Tile
 from sim.settings import SimReceiver
 from testbed.apps.cli.app import app
 from testbed.experiments.settings import Experiment
@@ -41,6 +44,20 @@ def test_python_examples_run_in_order(page, tmp_path, monkeypatch):
     names = {"__name__": "__main__"}
     for block in blocks(page, "python"):
         exec(compile(block, str(page), "exec"), names)
+
+
+def test_the_notebook_runs_in_a_kernel_and_draws_its_figures(tmp_path, monkeypatch):
+    for variable in ("IPYTHONDIR", "JUPYTER_DATA_DIR"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    monkeypatch.delenv("MPLBACKEND", raising=False)
+    cells = json.loads((ROOT / "docs/examples/tour.ipynb").read_text("utf-8"))["cells"]
+    assert not any(cell.get("outputs") for cell in cells), "store the notebook without outputs"
+    shown = []
+    with run_kernel(cwd=tmp_path) as kernel:
+        for source in ("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"):
+            reply = kernel.execute_interactive(source, output_hook=shown.append)["content"]
+            assert reply["status"] == "ok", reply.get("evalue")
+    assert sum("image/png" in message["content"].get("data", {}) for message in shown) == 3
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
@@ -80,7 +97,7 @@ def structs_within(kind):
 def test_the_reference_gives_the_meaning_of_every_key():
     reference = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/reference/*.md"))
     listed = {pkgutil.resolve_name(name) for name in re.findall(r"<!-- keys: (\S+) -->", reference)}
-    described_in_prose = {NoDevice, OwnDevice, SimulatedInstrument, PanelLayout}
+    described_in_prose = {NoDevice, OwnDevice, SimulatedInstrument, PanelLayout, Tile}
     structs = set(structs_within(msgspec.inspect.multi_type_info([RigSettings, Experiment]))) - described_in_prose
     assert [struct for struct in structs if not listed & set(struct.__mro__)] == []
     assert [(struct, key) for struct in structs for key in struct.__struct_fields__ if not meaning(struct, key)] == []
