@@ -40,6 +40,7 @@ class _Taken:
     pattern: Pattern | None = None
     gains: dict[str, float] = field(default_factory=dict)
     returned: dict[str, Mapping[str, Any]] = field(default_factory=dict)
+    refusal: MeasurementError | None = None
 
 
 class BatchBench(Bench):
@@ -59,7 +60,10 @@ class BatchBench(Bench):
             outcome = replace(whole, number=each.point.number, choice=each.choice, faults=list(whole.faults))
             if is_measured:
                 whole.faults = []  # the first point tells of them
-                self._guarded(partial(self._attempt_rest, each, outcome), outcome)
+                if each.refusal:
+                    outcome.faults.append(str(each.refusal))
+                else:
+                    self._guarded(partial(self._attempt_rest, each, outcome), outcome)
             yield outcome
             if outcome.failure:
                 return
@@ -85,12 +89,15 @@ class BatchBench(Bench):
                 patterns: list[Any] = [each.pattern for each in batch]
                 self._show(pattern=patterns[0], point={key: str(value) for key, value in views[0].items()}, fault="")
                 for each, returned in zip(batch, held.session.measure(views, patterns), strict=True):
-                    each.returned[label] = returned
+                    if isinstance(returned, MeasurementError):
+                        each.refusal = returned
+                    else:
+                        each.returned[label] = returned
             self._open(task.points[0].values).check_nodes()
         except BaseException as error:
             self._end_session(error)
             for each, point in zip(batch, task.points, strict=True):
-                each.point = point
+                each.point, each.refusal = point, None
             raise
         if self.job.rig.is_simulated or len(self.job.measurements) > 1:
             self._end_session()

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from firmware_interface.errors import InputError
+from firmware_interface.errors import InputError, MeasurementError
 from firmware_interface.layout import Pattern
 from testbed.experiments.measurement import Measurement
 from testbed.experiments.point_view import PointView
@@ -17,8 +17,8 @@ from testbed.store.own_code import OwnCode
 
 @dataclass(frozen=True)
 class Session:
-    measure: Callable[[list[PointView], list[Pattern]], Sequence[Mapping[str, Any]]]
-    """Shows the patterns itself, and gives each point's numbers, text and arrays by name."""
+    measure: Callable[[list[PointView], list[Pattern]], Sequence[Mapping[str, Any] | MeasurementError]]
+    """Shows the patterns itself, and gives each point's numbers, text and arrays by name, or else why it has none."""
     kept: Any = None
     """Plain data with which a later session continues this one's set, if it needs any."""
 

@@ -13,6 +13,7 @@ import numpy as np
 from calibration.estimates import decibels
 from calibration.measure.channel.comb import usual_tones
 from calibration.measure.channel.references import ChannelReference
+from firmware_interface.errors import MeasurementError
 from firmware_interface.layout import Pattern
 from testbed.experiments.batch_measurement import BatchMeasurement, Session
 from testbed.experiments.channel_sets import RadioStart, SetStart, scale_to_continue, set_start
@@ -91,16 +92,18 @@ def _meter(
 
 def _measure(
     readers: dict[str, _Reader], set_number: int, points: list[PointView], patterns: list[Pattern]
-) -> list[dict[str, Any]]:
+) -> list[dict[str, Any] | MeasurementError]:
     rows: list[dict[str, Any]] = [{} for _ in points]
+    refusals: dict[int, MeasurementError] = {}
     for array, reader in readers.items():
         meter = reader.meter
         offsets = {"offset_hz": LabelledArray(meter.offsets_hz, ("offset_hz",), "Hz")}
         units = "FS/FS" if meter.receiver in meter.rig.receivers else "V/V"
-        channels = reader.scale * meter(patterns)
+        channels = reader.scale * meter(patterns, skip_refused=True)
+        refusals |= meter.refusals
         powers, errors = np.mean(np.abs(channels) ** 2, axis=1), reader.scale**2 * meter.errors
         for row, channel, power, error in zip(rows, channels, powers, errors, strict=True):
             row[f"{array}_db"] = round(float(decibels(power)), 3)
             row[f"{array}_error_db"] = round(float(decibels(error / power)), 2)
             row[array] = LabelledArray(channel, ("offset_hz",), units, offsets)
-    return [row | {"channel_set": set_number} for row in rows]
+    return [refusals.get(place) or row | {"channel_set": set_number} for place, row in enumerate(rows)]

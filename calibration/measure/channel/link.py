@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -23,7 +23,7 @@ from calibration.measure.channel.references import (
     choose_references,
     from_pairs,
 )
-from calibration.measure.channel.rounds import Rounds
+from calibration.measure.channel.rounds import PatternRefused, Rounds
 from calibration.measure.hold import Hold
 from firmware_interface.devices import Devices
 from firmware_interface.errors import MeasurementError
@@ -37,6 +37,8 @@ UNCHECKED_S = 0.25
 """A call ends with a check of the room, unless one came this recently."""
 CHECK_ATTEMPTS = 3
 CHECK_SIGMAS = 3.0
+FEW_REFUSALS = 8
+"""Once more patterns are refused than this, and than were measured, the cause is the bench's and not theirs."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ class Channels:
     """(patterns, tones): received over sent, each relative to full scale."""
     errors: Floats
     """(patterns,): the expected power of each one's error, as a mean over the tones."""
+    refusals: dict[int, MeasurementError] = field(default_factory=dict)
+    """Why each pattern that was skipped has NaN, by its number."""
 
 
 class ChannelLink:
@@ -91,22 +95,37 @@ class ChannelLink:
         self._conditions = None
         self._follow_conditions()
 
-    def measure(self, patterns: Sequence[ArrayLike]) -> Channels:
+    def measure(self, patterns: Sequence[ArrayLike], skip_refused: bool = False) -> Channels:
         """It leaves a reference on show."""
         self._follow_conditions()
-        channels = Channels(np.empty((len(patterns), self.signal.comb.tones), complex), np.empty(len(patterns)))
-        for first in range(0, len(patterns), PATTERNS_BETWEEN_CHECKS):
-            batch = [patterns[number] for number in range(first, min(first + PATTERNS_BETWEEN_CHECKS, len(patterns)))]
-            is_check_due = len(batch) > 2 or self._devices.clock.now_s() - self._checked_s > UNCHECKED_S
-            check = [self._anchors[1].pattern] if is_check_due else []
-            for number, reading in self._rounds.measure([*batch, *check], self._anchors):
-                if number < len(batch):
-                    channels.responses[first + number], channels.errors[first + number] = self._whole(reading)
-                else:
-                    checked = reading
-            if is_check_due:
-                self._check_room(checked)
+        count = len(patterns)
+        channels = Channels(np.full((count, self.signal.comb.tones), np.nan, complex), np.full(count, np.nan))
+        for first in range(0, count, PATTERNS_BETWEEN_CHECKS):
+            numbers = range(first, min(first + PATTERNS_BETWEEN_CHECKS, count))
+            self._measure_and_check(patterns, numbers, channels, skip_refused)
         return channels
+
+    def _measure_and_check(
+        self, patterns: Sequence[ArrayLike], numbers: range, channels: Channels, skip_refused: bool
+    ) -> None:
+        """Fill in those `numbers` of `channels`, and check that the room has not changed meanwhile."""
+        is_check_due = len(numbers) > 2 or self._devices.clock.now_s() - self._checked_s > UNCHECKED_S
+        shown = [patterns[number] for number in numbers] + ([self._anchors[1].pattern] if is_check_due else [])
+        checked = None
+
+        def on_refusal(place: int, refusal: PatternRefused) -> None:
+            if not skip_refused or len(channels.refusals) > max(FEW_REFUSALS, np.isfinite(channels.errors).sum()):
+                raise refusal
+            if place < len(numbers):
+                channels.refusals[numbers[place]] = refusal
+
+        for place, reading in self._rounds.measure(shown, self._anchors, on_refusal):
+            if place < len(numbers):
+                channels.responses[numbers[place]], channels.errors[numbers[place]] = self._whole(reading)
+            else:
+                checked = reading
+        if is_check_due:
+            self._check_room(checked or self._read_second())
 
     def _follow_conditions(self) -> None:
         """Each carrier has a set of its own. Another gain of the transmitter changes the set's level."""
@@ -175,8 +194,12 @@ class ChannelLink:
             if self._is_like_second(response, error + second.error):
                 self._checked_s = self._devices.clock.now_s()
                 return
-            [(_, reading)] = self._rounds.measure([second.pattern], self._anchors[:1])
+            reading = self._read_second()
         raise self._rounds.refusal(refusals.CHANGED)
+
+    def _read_second(self) -> Reading:
+        [(_, reading)] = self._rounds.measure([self._anchors[1].pattern], self._anchors[:1])
+        return reading
 
     def _is_like_second(self, response: Response, error: float) -> bool:
         known = self._anchors[1].response

@@ -19,6 +19,10 @@ STUCK = (
     "the panel's switches no longer show in the signal: check its power supply and its cable, and that someone is not "
     "standing between it and an antenna"
 )
+LIKE_THE_REFERENCES = (
+    "a pattern's level is too near that of both references for its switches to show in the signal: raise tx_gain_db, "
+    "or aim the antennas at the panel"
+)
 _BY_FAULT: dict[Fault, str] = {
     "changed": CHANGED,
     "moving": MOVEMENT,

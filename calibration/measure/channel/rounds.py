@@ -1,7 +1,7 @@
 """Shows patterns between returns to a reference, capture after capture, until each is known well enough."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 
@@ -32,6 +32,14 @@ AIM = 0.5
 """Of the allowed error. A stated error is an expectation, so showings are repeated until it is well within."""
 
 
+class PatternRefused(MeasurementError):
+    """One pattern cannot be measured well enough, which need not hold for the others."""
+
+
+def _stop(number: int, refusal: PatternRefused) -> None:
+    raise refusal
+
+
 class Rounds:
     """An error is stated against the pattern's own power or `typical_power`, whichever is larger."""
 
@@ -48,8 +56,16 @@ class Rounds:
     def _scale_of(self, reading: Reading) -> float:
         return max(power_of(reading.response), self._typical_power)
 
-    def measure(self, patterns: Sequence[ArrayLike], anchors: Sequence[Anchor]) -> Iterator[tuple[int, Reading]]:
-        """Each pattern's number and reading, as it is finished. One that an anchor cannot show goes to the next."""
+    def measure(
+        self,
+        patterns: Sequence[ArrayLike],
+        anchors: Sequence[Anchor],
+        on_refusal: Callable[[int, PatternRefused], None] = _stop,
+    ) -> Iterator[tuple[int, Reading]]:
+        """Each pattern's number and reading, as it is finished. One that an anchor cannot show goes to the next.
+
+        A pattern that is refused is left out if `on_refusal` returns.
+        """
         fresh = iter(range(len(patterns)))
         waiting: list[deque[int]] = [deque() for _ in anchors]
         repeats: defaultdict[int, Repeats] = defaultdict(Repeats)
@@ -69,7 +85,13 @@ class Rounds:
                     repeats[number].readings.append(outcome)
                 elif is_barren or outcome not in BY_CHANCE:
                     repeats[number].faults.append(outcome)
-                if (reading := self._finished(repeats[number], anchors, barren_captures)) is None:
+                try:
+                    reading = self._finished(repeats[number], anchors, barren_captures)
+                except PatternRefused as refusal:
+                    on_refusal(number, refusal)
+                    del repeats[number]
+                    continue
+                if reading is None:
                     waiting[(which + 1) % len(anchors) if outcome == "unseen" else which].append(number)
                 else:
                     del repeats[number]
@@ -89,9 +111,14 @@ class Rounds:
                 return mean
             if is_last:
                 switch_s, gain_db = self._pacing.pace.switch_s, self._signal.hold.tx_gain_db
-                raise self.refusal(refusals.why_inexact(repeats, scale, switch_s, self.walk_per_s, gain_db))
+                cause = refusals.why_inexact(repeats, scale, switch_s, self.walk_per_s, gain_db)
+                raise self.refusal(cause, MeasurementError if cause == refusals.MOVEMENT else PatternRefused)
         if is_hopeless and repeats.faults:
-            raise self.refusal(refusals.STUCK if self._are_alike(anchors) else refusals.why_no_reading(repeats))
+            if self._are_alike(anchors):
+                raise self.refusal(refusals.STUCK)
+            if len(anchors) > 1 and set(repeats.faults) == {"unseen"}:
+                raise self.refusal(refusals.LIKE_THE_REFERENCES, PatternRefused)
+            raise self.refusal(refusals.why_no_reading(repeats))
         return None
 
     def _are_alike(self, anchors: Sequence[Anchor]) -> bool:
@@ -101,8 +128,8 @@ class Rounds:
         amplitudes, noises = np.transpose([self._signal.level_of(anchor.pattern) for anchor in anchors])
         return bool(np.ptp(amplitudes) <= max(noises.max(), self._pacing.pace.same_level_share * amplitudes.max()))
 
-    def refusal(self, cause: str) -> MeasurementError:
-        return MeasurementError(f"{cause}.{band.others_remark(self._signal.quiet)}")
+    def refusal(self, cause: str, kind: type[MeasurementError] = MeasurementError) -> MeasurementError:
+        return kind(f"{cause}.{band.others_remark(self._signal.quiet)}")
 
     def _capture(self, patterns: list[ArrayLike], anchor: Anchor) -> list[Reading | Fault]:
         signal, pacing = self._signal, self._pacing

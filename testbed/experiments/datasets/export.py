@@ -4,8 +4,11 @@ import os
 from pathlib import Path
 
 import msgspec
+import numpy as np
+import xarray as xr
 
 from firmware_interface.errors import InputError
+from testbed.experiments.columns import free_name
 from testbed.experiments.datasets.building import grid_dataset, reference_dataset
 from testbed.experiments.datasets.matlab import write_matlab
 from testbed.experiments.datasets.netcdf import write_netcdf
@@ -22,6 +25,8 @@ def export_run(run: RunResults, out: str | Path, progress: Progress = no_progres
         raise InputError(f"{path} has no ending that tells its format: use .nc for netCDF, or .mat for MATLAB")
     _refuse_existing(path)
     dataset = grid_dataset(run).assign_attrs(run_record=msgspec.json.encode(run.record).decode())
+    if "channel_set" in dataset and "pattern_hex" in dataset:
+        dataset[free_name("states", set(map(str, dataset.variables)))] = _states(run, dataset["pattern_hex"])
     references = reference_dataset(run) if run.results["reference"].any() else None
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
@@ -39,6 +44,16 @@ def export_run(run: RunResults, out: str | Path, progress: Progress = no_progres
     finally:
         partial.unlink(missing_ok=True)
     return path
+
+
+def _states(run: RunResults, pattern_hex: xr.DataArray) -> xr.Variable:
+    """Each element's state at each point. A channel means little without it, and other programs lack our hex reader."""
+    layout = run.layout
+    states = np.full((*pattern_hex.shape, *layout.shape), np.nan, np.float32)
+    for cell, text in np.ndenumerate(pattern_hex.values):
+        if text:
+            states[cell] = layout.pattern_from_hex(text)
+    return xr.Variable((*pattern_hex.dims, "panel_row", "panel_column"), states)
 
 
 def _refuse_existing(path: Path) -> None:

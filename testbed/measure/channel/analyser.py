@@ -64,7 +64,8 @@ class AnalyserChannels:
         self._noise, self._first = noise, responses[0]
         self._frequency_hz = self._rig.settings.frequency_hz
 
-    def measure(self, patterns: Sequence[ArrayLike]) -> Channels:
+    def measure(self, patterns: Sequence[ArrayLike], skip_refused: bool) -> Channels:
+        """No pattern is refused by itself, since all have the same noise."""
         if self._frequency_hz != self._rig.settings.frequency_hz:
             self.new_set()
         channels = Channels(np.empty((len(patterns), len(self._offsets_hz)), complex), np.empty(len(patterns)))

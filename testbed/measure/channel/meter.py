@@ -63,6 +63,8 @@ class ChannelMeter:
         """For each pattern of the last call, the expected power of its error at a tone."""
         self.error_db = -np.inf
         """The last call's expected error: the sum of `errors` over the sum of the channels' powers."""
+        self.refusals: dict[int, MeasurementError] = {}
+        """Why each pattern that the last call skipped was refused, by its place in that call."""
         self._blocks = 0
         max_error_db = MAX_ERROR_DB.check(max_error_db, "max_error_db")
         self.receiver = default_reader(rig, "a ChannelMeter") if receiver is None else rig.resolve(receiver)
@@ -87,16 +89,21 @@ class ChannelMeter:
         self._blocks -= 1
         self._source.__exit__(*error)
 
-    def __call__(self, patterns: ArrayLike | Sequence[ArrayLike]) -> NDArray[np.complex128]:
-        """One pattern, (rows, columns), gives (tones,). The last pattern stays on show."""
+    def __call__(self, patterns: ArrayLike | Sequence[ArrayLike], skip_refused: bool = False) -> NDArray[np.complex128]:
+        """One pattern, (rows, columns), gives (tones,). The last pattern stays on show.
+
+        With `skip_refused`, a pattern that cannot be measured well enough gets NaN, and its cause is in `refusals`.
+        A cause that concerns most patterns, such as a change of the room, still raises MeasurementError.
+        """
         self._require_block()
         batch, is_single = checked_batch(patterns, self.rig.panel)
-        channels = self._source.measure(batch)
-        self.errors = channels.errors
+        channels = self._source.measure(batch, skip_refused)
+        self.errors, self.refusals = channels.errors, channels.refusals
         if len(batch):
             self.rig.panel.set_pattern(batch[-1])
-            power = np.vdot(channels.responses, channels.responses).real / len(self.offsets_hz)
-            self.error_db = float(10 * np.log10(self.errors.sum() / power + 1e-30))
+        if len(batch) > len(self.refusals):
+            power = np.nansum(np.abs(channels.responses) ** 2) / len(self.offsets_hz)
+            self.error_db = float(10 * np.log10(np.nansum(self.errors) / power + 1e-30))
         return channels.responses[0] if is_single else channels.responses
 
     def read(self) -> NDArray[np.complex128]:

@@ -58,9 +58,9 @@ class RadioChannels(RigMeasurement):
         except InputError as error:
             raise InputError(f"{need}, so lower bandwidth_hz or move the carrier: {error}") from None
 
-    def measure(self, patterns: Sequence[ArrayLike]) -> Channels:
+    def measure(self, patterns: Sequence[ArrayLike], skip_refused: bool) -> Channels:
         self.hold.claim()
-        return self.link.measure(patterns)
+        return self.link.measure(patterns, skip_refused)
 
     def new_set(self) -> None:
         self.hold.claim()

@@ -2,8 +2,11 @@
 
 import numpy as np
 import pytest
+import scipy.io
+import xarray as xr
 
 import testbed
+from calibration.measure.channel.rounds import Rounds
 from firmware_interface.errors import DeviceError, InputError, MeasurementError
 from testbed.experiments.channel_measurement import Channel
 from testbed.experiments.channel_sets import RadioStart, scale_to_continue
@@ -75,11 +78,11 @@ def test_a_batch_that_finds_no_record_of_its_set_works_it_out(tmp_path):
 def test_real_devices_keep_their_meter_and_continue_the_set_after_a_fault(tmp_path, monkeypatch, entries):
     calls, call = [], ChannelMeter.__call__
 
-    def failing_once(meter, patterns):
+    def failing_once(meter, patterns, **options):
         calls.append(len(patterns))
         if len(calls) == 3:
             raise DeviceError("unplugged")
-        return call(meter, patterns)
+        return call(meter, patterns, **options)
 
     monkeypatch.setattr(ChannelMeter, "__call__", failing_once)
     monkeypatch.setattr("testbed.experiments.bench.FIRST_RETRY_WAIT_S", 0)
@@ -97,6 +100,42 @@ def test_a_room_that_changed_during_a_pause_is_named_and_never_mixed_in(tmp_path
         run = measure(tmp_path, rig=opened)
     assert len(run.results) == 4 and len(run.faults) == 6
     assert run.faults.fault.str.contains("has changed").all()
+
+
+def hide(monkeypatch, patterns):
+    """Their switches never show, as if they had the level of both references."""
+    capture, hidden = Rounds._capture, {np.asarray(pattern, bool).tobytes() for pattern in patterns}
+
+    def capture_without(rounds, shown, anchor):
+        outcomes = zip(shown, capture(rounds, shown, anchor), strict=True)
+        return ["unseen" if np.asarray(each, bool).tobytes() in hidden else outcome for each, outcome in outcomes]
+
+    monkeypatch.setattr(Rounds, "_capture", capture_without)
+
+
+def test_a_refused_pattern_costs_only_its_own_point_and_an_export_has_each_patterns_states(tmp_path, monkeypatch):
+    grid = {"pattern": ["random:1", "all-on", "random:2", "random:3"]}
+    hide(monkeypatch, [np.ones((16, 16))])
+    run = measure(tmp_path / "run", grid)
+    assert run.results.point.tolist() == [0, 2, 3] and run.faults.point.tolist() == [1]
+    assert "too near" in run.faults.fault[0]
+    stored = scipy.io.loadmat(run.export(tmp_path / "set.mat"))
+    states, channels = (np.delete(stored[name], 1, axis=0) for name in ("states", "channel"))
+    assert error_db(channels, true_channels(RIG, states.astype(bool), stored["offset_hz"].ravel())) < -25
+    with xr.open_dataset(run.export(tmp_path / "set.nc"), engine="h5netcdf") as opened:
+        assert np.array_equal(opened.states, stored["states"], equal_nan=True) and opened.states[1].isnull().all()
+
+
+def test_refusals_are_skipped_only_on_request_and_only_while_they_are_few(monkeypatch):
+    with testbed.open_rig(RIG) as rig, ChannelMeter(rig, 1e6) as meter:
+        patterns = rig.panel.layout.random_patterns(np.random.default_rng(7), 12)
+        hide(monkeypatch, patterns[1:])
+        channels = meter(patterns[:2], skip_refused=True)
+        assert np.isfinite(channels).all(axis=1).tolist() == [True, False]
+        assert list(meter.refusals) == [1] and meter.error_db < -25
+        for arguments in ([patterns[:2]], [patterns, True]):
+            with pytest.raises(MeasurementError, match="too near"):
+                meter(*arguments)
 
 
 def test_a_small_change_of_level_is_taken_out_as_drift_and_a_large_one_is_refused():
