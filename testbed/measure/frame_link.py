@@ -111,7 +111,8 @@ class FrameLink(RigMeasurement):
         check_whole_number("train_samples", train_samples, 1, MAX_WAVEFORM_SAMPLES)
         if not all(isinstance(payload, bytes | bytearray) for payload in payloads):
             raise InputError("carry takes a list of payloads, each of them bytes: use .encode() or .tobytes()")
-        longest = max([1, *map(len, payloads)])
+        lengths = {max(len(payload), 1) for payload in payloads}
+        longest = max(lengths, key=self.modem.burst_samples, default=1)  # on the air: the shortest have longer headers
         frames = Train.longest(self.modem, 0, longest, train_samples).frames
         parts = []
         for first in range(0, len(payloads), frames):

@@ -18,14 +18,15 @@ from testbed.phy.models import LinkModel, load_model
 from testbed.phy.modem import packets
 from testbed.phy.modem.coding import coded_messages, decoded_contents, fingerprint, load_optional_code
 from testbed.phy.modem.frame import Frame
+from testbed.phy.modem.frame_formats import SILENCE, FrameFormats
 from testbed.phy.modem.interference import noise_with_bursts
 from testbed.phy.modem.kernels import peak
 from testbed.phy.modem.packets import CRC_BYTES, Header
 from testbed.phy.modem.single_carrier import SingleCarrier
-from testbed.phy.modem.waveform import Burst, LinkFormat, Waveform
+from testbed.phy.modem.waveform import Burst, Waveform
 from testbed.phy.modem.waveforms import DEFAULT_WAVEFORM, load_waveform, name_on_the_air, waveform_name
 
-_SILENCE, _HUGE = 1e-25, 1e25  # beyond these, single precision would overflow
+_HUGE = 1e25  # beyond this, single precision would overflow
 _BATCH_SYMBOLS = 1 << 17  # decoded in one call: enough for a vectorised decoder, and few enough to stay in cache
 
 
@@ -58,14 +59,7 @@ class Modem:
         if self.code:
             others += fingerprint(self.code)
         self._identity = packets.identity_of(self.model.bits, self.model.uses, others)
-        self._link = LinkFormat(
-            self.model,
-            coded=self.code is not None,
-            sample_rate_hz=self.sample_rate_hz,
-            rms_level=self.rms_level,
-            payload_symbols=self._symbols_after,
-            code_rate=self.code.rate if self.code else 1.0,
-        )
+        self._formats = FrameFormats(self.waveform, self.model, self.code, self.sample_rate_hz, self._identity)
 
     @cached_property
     def samples_per_symbol(self) -> float:
@@ -75,9 +69,9 @@ class Modem:
     @cached_property
     def max_payload_bytes(self) -> int:
         """What the header can state, or less where the burst would outgrow a transmitter's buffer."""
-        if self._burst_samples(packets.MAX_PAYLOAD_BYTES) <= MAX_WAVEFORM_SAMPLES:
+        if self._formats.burst_samples(packets.MAX_PAYLOAD_BYTES) <= MAX_WAVEFORM_SAMPLES:
             return packets.MAX_PAYLOAD_BYTES
-        return bisect_right(range(packets.MAX_PAYLOAD_BYTES), MAX_WAVEFORM_SAMPLES, key=self._burst_samples) - 1
+        return bisect_right(range(packets.MAX_PAYLOAD_BYTES), MAX_WAVEFORM_SAMPLES, key=self._formats.burst_samples) - 1
 
     @cached_property
     def air_format(self) -> str:
@@ -86,7 +80,7 @@ class Modem:
 
     def burst_samples(self, payload_bytes: int) -> int:
         """The length of the burst that carries this many bytes."""
-        return self._burst_samples(self._check_length(payload_bytes))
+        return self._formats.burst_samples(self._check_length(payload_bytes))
 
     def messages(self, payload: bytes, sequence: int = 0) -> NDArray[np.int32]:
         """(n,): the messages on the air, which are the payload and its CRC, scrambled by `sequence` and coded."""
@@ -98,7 +92,7 @@ class Modem:
         content = packets.to_content(payload, sequence)
         if self.code:
             return coded_messages(self.code, content[: len(payload) + CRC_BYTES], self.model.bits)
-        return packets.to_messages(content, self._message_count(len(payload)), self.model.bits)
+        return packets.to_messages(content, self._formats.message_count(len(payload)), self.model.bits)
 
     def modulate(self, payload: bytes, sequence: int = 0, perturbation: ArrayLike | None = None) -> IQ:
         """One burst at `rms_level`, with I and Q within full scale. Bursts may follow each other without a gap.
@@ -109,8 +103,10 @@ class Modem:
         symbols = self.model.points.take(self.messages(payload, sequence), axis=0)
         if perturbation is not None:
             symbols += _check_perturbation(perturbation, symbols.shape)
-        header = packets.pack_header(Header(int(sequence), len(bytes(payload))), self._identity)
-        burst = np.ascontiguousarray(self.waveform.modulate(header, symbols.ravel(), self._link), np.complex64)
+        payload_bytes = len(bytes(payload))
+        header = packets.pack_header(Header(int(sequence), payload_bytes), self._identity)
+        link = self._formats.format_for(payload_bytes)
+        burst = np.ascontiguousarray(self.waveform.modulate(header, symbols.ravel(), link), np.complex64)
         if burst.ndim != 1 or not burst.size or not (highest := peak(burst) * (1 + 1e-6)) < _HUGE:
             raise InputError(f"{waveform_name(self.waveform)}.modulate must return a 1-D array of finite samples")
         return burst / np.float32(highest) if highest > 1 else burst
@@ -118,7 +114,7 @@ class Modem:
     def demodulate(self, iq: ArrayLike) -> list[Frame]:
         """Every whole burst in `iq`, complex (samples,) on any scale, with this waveform, code and size of model."""
         samples, highest = _check_capture(iq)
-        if highest < _SILENCE:
+        if highest < SILENCE:
             return []
         frames: list[Frame] = []
         for batch in self._batches(samples):
@@ -155,10 +151,8 @@ class Modem:
     def _batches(self, samples: IQ) -> Iterator[list[tuple[Header, Burst]]]:
         """The bursts in order, in runs of one length."""
         batch: list[tuple[Header, Burst]] = []
-        for burst in self.waveform.demodulate(samples, self._link):
-            if not (header := packets.parse_header(int(burst.header), self._identity)):
-                continue
-            count = self._payload_symbols(header.payload_bytes)
+        for header, burst in self._formats.bursts(samples):
+            count = self._formats.payload_symbols(header.payload_bytes)
             symbols_shape, noise_shape = getattr(burst.symbols, "shape", ()), getattr(burst.noise, "shape", ())
             if symbols_shape != (count,) or noise_shape not in ((), (count,)):
                 raise InputError(
@@ -192,26 +186,12 @@ class Modem:
             subcarrier_snr_db=burst.subcarrier_snr_db,
         )
 
-    def _symbols_after(self, header_bits: int) -> int | None:
-        header = packets.parse_header(int(header_bits), self._identity)
-        return self._payload_symbols(header.payload_bytes) if header else None
-
-    def _payload_symbols(self, payload_bytes: int) -> int:
-        return self._message_count(payload_bytes) * self.model.uses
-
-    def _message_count(self, payload_bytes: int) -> int:
-        bits = 8 * (payload_bytes + CRC_BYTES)
-        return -(-int(self.code.coded_bits(bits) if self.code else bits) // self.model.bits)
-
-    def _burst_samples(self, payload_bytes: int) -> int:
-        return int(self.waveform.burst_samples(self._payload_symbols(payload_bytes), self._link))
-
     def _check_length(self, payload_bytes: int) -> int:
         return check_whole_number("payload_bytes", payload_bytes, 0, self.max_payload_bytes)
 
 
 def _snr_db(noise: float | NDArray[np.float32]) -> float:
-    return -10 * math.log10(max(noise.mean() if isinstance(noise, np.ndarray) else noise, _SILENCE))
+    return -10 * math.log10(max(noise.mean() if isinstance(noise, np.ndarray) else noise, SILENCE))
 
 
 def _with_oversampling(waveform: Waveform, samples_per_symbol: int) -> Waveform:

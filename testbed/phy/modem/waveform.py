@@ -20,7 +20,7 @@ HEADER_BITS = 60
 
 @dataclass(frozen=True, eq=False)
 class LinkFormat:
-    """What a modem tells its waveform. It is the same object in every call from one modem."""
+    """What a modem tells its waveform. Under a block code, the shortest payloads have a second one, of a lower rate."""
 
     model: LinkModel
     coded: bool

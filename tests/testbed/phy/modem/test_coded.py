@@ -6,7 +6,7 @@ from itertools import permutations
 import numpy as np
 import pytest
 
-from testbed import Burst, InputError, LdpcCode, Modem, SingleCarrier, Waveform
+from testbed import Burst, FrameLink, InputError, LdpcCode, Modem, SingleCarrier, Waveform, open_rig
 from testbed.phy.modem import packets
 from testbed.phy.modem.coding import code_name
 from testbed.phy.modem.waveforms import load_waveform, waveform_name
@@ -88,7 +88,8 @@ def test_a_header_of_any_bits_is_refused_or_has_no_good_payload(rng):
     headers = [packets.pack_header(header, modem._identity) for header in valid]
     damaged = [header ^ 1 << int(place) for header in headers for place in rng.integers(60, size=15)]
     for header in [*headers, *damaged]:
-        burst = modem.waveform.modulate(header, noise(rng, 400), modem._link)
+        link = modem._formats.format_for(header >> 16 & packets.MAX_PAYLOAD_BYTES)
+        burst = modem.waveform.modulate(header, noise(rng, 400), link)
         frames = modem.demodulate(np.pad(burst, 100))
         assert not any(frame.crc_ok for frame in frames) and len(frames) == (header in headers[:3])
 
@@ -150,3 +151,30 @@ def test_a_users_burst_is_kept_within_full_scale_and_its_mistakes_are_named():
 def test_a_wrong_waveform_or_code_is_refused(keys, message):
     with pytest.raises(InputError, match=message):
         Modem("qpsk", **keys)
+
+
+@pytest.mark.parametrize("waveform", ["single-carrier", "ofdm"])
+@pytest.mark.parametrize(("code", "esn0_db"), [("ldpc-1/2", -5.0), ("ldpc-3/4", -2.5)])
+def test_the_header_outlasts_an_empty_payload(waveform, code, esn0_db, rng):
+    """An ideal receiver loses about a twentieth of these."""
+    found, _ = send(Modem("qpsk", waveform=waveform, code=code), rng, 20, 0, esn0_db)
+    assert len(found) >= 19
+    assert sum(frame.crc_ok for frame in found) >= 14
+
+
+@pytest.mark.parametrize("waveform", ["single-carrier", "ofdm"])
+@pytest.mark.parametrize("scheme", ["qpsk", "64qam"])
+def test_short_and_long_payloads_without_gaps_come_back_once_and_in_order(waveform, scheme, rng):
+    modem = Modem(scheme, waveform=waveform, code="ldpc-1/2")
+    payloads = [rng.bytes(size) for size in (0, 15, 16, 0, 3000, 0, 16, 200, 15)]
+    bursts = [modem.modulate(payload) for payload in payloads]
+    frames = modem.demodulate(through_air(modem, np.concatenate(bursts), rng, 30))
+    assert [frame.payload for frame in frames] == payloads
+    assert np.diff([frame.start_sample for frame in frames]) == pytest.approx(list(map(len, bursts[:-1])), abs=4)
+
+
+def test_a_link_carries_a_short_payload_whose_burst_is_the_longest():
+    payloads = [b"", bytes(20), b"ok"]
+    with open_rig("sim") as rig, FrameLink(rig, "qpsk", code="ldpc-1/2") as link:
+        link.aim_at(10)
+        assert link.carry(payloads).payloads == payloads
