@@ -1,17 +1,25 @@
 """The live classifier that needs no training data from the user."""
 
+import os
+from contextlib import suppress
 from functools import lru_cache
+from hashlib import sha256
+from pathlib import Path
 
 import numpy as np
+import platformdirs
 from msgspec.structs import replace
 from threadpoolctl import threadpool_limits
 
+from firmware_interface.errors import InputError
 from sim.tr38901 import FREQUENCY_HZ, SCENARIOS
-from testbed.learn.scenario.classifier import Classifier
+from testbed.learn.scenario.classifier import Classifier, load_classifier
 from testbed.learn.scenario.generate import generate_scenarios
 from testbed.learn.scenario.generate_fields import generate_fields
 from testbed.measure.sounding.aperture import Aperture
 from testbed.measure.sounding.features import angle_names, is_path_loss, sounded_names
+from testbed.store.folders import write_atomically
+from testbed.store.versions import versions
 
 _LINKS = 6000
 _FIELD_LINKS = 4000
@@ -46,17 +54,33 @@ def _train(bandwidth_hz: float, frequency_hz: float | None) -> Classifier:
 
 @lru_cache(maxsize=8)
 def builtin_angle_classifier(aperture: Aperture, has_path_loss: bool, is_outdoors: bool) -> Classifier:
-    """Trained on first use on what this panel and feed would measure, and always the same.
+    """Trained on first use on what this panel and feed would measure, kept on disk, and always the same.
 
     Outdoors, at a carrier that the generator has, it tells the four scenarios apart. Elsewhere it answers "los" or
     "nlos", and leaves the path loss out.
     """
-    from testbed.learn.scenario.training import train_classifier
-
     tells_scenarios = is_outdoors and FREQUENCY_HZ.low <= aperture.frequency_hz <= FREQUENCY_HZ.high
     names = angle_names(aperture.bandwidth_hz).values()
     features = [name for name in names if (has_path_loss and tells_scenarios) or not is_path_loss(name)]
     links = _FIELD_LINKS if tells_scenarios else _FIELD_LINKS_FOR_TWO_CLASSES
+    recipe = repr((aperture, features, tells_scenarios, links, versions()))
+    path = _cache_folder() / f"angles-{sha256(recipe.encode()).hexdigest()[:16]}.json"
+    with suppress(InputError, OSError):  # absent or damaged
+        return load_classifier(path)
+    classifier = _train_on_fields(aperture, features, tells_scenarios, links)
+    with suppress(OSError):  # without a folder to write in, the next process trains again
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, classifier.to_bytes())
+    return classifier
+
+
+def _cache_folder() -> Path:
+    return Path(os.environ.get("RIS_TESTBED_STATE") or platformdirs.user_cache_dir("ris-testbed"), "classifiers")
+
+
+def _train_on_fields(aperture: Aperture, features: list[str], tells_scenarios: bool, links: int) -> Classifier:
+    from testbed.learn.scenario.training import train_classifier
+
     labels, values = [], []
     with threadpool_limits(1):  # on matrices this small, threads cost more than the work
         for scenario, field in generate_fields(aperture, links, seed=0):

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from firmware_interface.errors import InputError
 from firmware_interface.json_format import JsonFormat
+from firmware_interface.tiles import Position
 from testbed.store.folders import write_atomically
 
 MODEL_FILE = "scenario-model.json"
@@ -21,6 +22,7 @@ NO_PANEL = "no-panel"
 UNKNOWN = "unknown"
 
 _LOG_FLOOR = np.log(1e-6)  # no one expert can rule a class out more firmly than this
+_FEED_TOLERANCE_M = 0.03  # an error of this much in the feed's place costs no accuracy
 _BLOCK_VALUES = 100_000  # stays in the processor's cache
 
 Array = np.ndarray
@@ -132,9 +134,11 @@ class Classifier(msgspec.Struct, frozen=True, omit_defaults=True):
     floors: dict[str, float]
     """A row is "unknown" too if one of these features lies under its floor."""
     carriers_hz: tuple[float, float] | None
-    """The lowest and highest carrier of the training table's path losses, if it stated them."""
+    """The lowest and highest carrier of the training table's path losses or angles, if it stated them."""
     sent_pattern_hex: str | None = None
     """What the panel was sent while the training rows were recorded, if they stated it. A `Sounder` shows it again."""
+    feed_range_m: tuple[Position, Position] | None = None
+    """The lowest and highest coordinates of the feed through which the table's angles were measured."""
 
     def __post_init__(self) -> None:
         if self.sent_pattern_hex is not None:
@@ -165,6 +169,17 @@ class Classifier(msgspec.Struct, frozen=True, omit_defaults=True):
             known &= rows[:, self.features.index(name)] >= floor
         return known
 
+    def check_feed(self, feed_m: Position, owner: str) -> None:
+        """Refuse angles that `owner` measures through a feed in another place than the training rows'."""
+        if self.feed_range_m is None:
+            return
+        nearest_m = np.clip(feed_m, *self.feed_range_m)
+        if np.linalg.norm(nearest_m - feed_m) > _FEED_TOLERANCE_M:
+            raise InputError(
+                f"the model learnt angles with the panel's feed at {nearest_m.tolist()} m, and {owner} has it at "
+                f"{list(feed_m)}: put the receiver's antenna back, or record the scenes again from its new place"
+            )
+
     def fuse(
         self, predictions: Predictions, groups: Sequence[Any] | Array | None = None, independent: bool = False
     ) -> Predictions:
@@ -184,8 +199,8 @@ class Classifier(msgspec.Struct, frozen=True, omit_defaults=True):
         return Predictions(self.classes, log_softmax(evidence + self.log_prior)[group], mostly_known[group])
 
     def to_bytes(self) -> bytes:
-        """A model without a pattern stays at version 1, so it keeps the digest by which runs know it."""
-        return (_FORMAT if self.sent_pattern_hex else _FORMAT_WITHOUT_PATTERN).encode(self)
+        """A model without a pattern or a feed stays at version 1, so it keeps the digest by which runs know it."""
+        return (_FORMAT if self.sent_pattern_hex or self.feed_range_m else _FORMAT_WITHOUT_PATTERN).encode(self)
 
     @property
     def digest(self) -> str:

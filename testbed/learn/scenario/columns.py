@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from firmware_interface.errors import InputError
+from firmware_interface.tiles import Position
 from testbed.learn.scenario.classifier import check_pattern_hex
 from testbed.learn.scenario.responses import RESPONSE_FEATURES, read_response_features, tap_columns
 from testbed.measure.sounding.features import PATH_FEATURES, Floats, sounded_bandwidth_hz
@@ -16,6 +17,8 @@ from testbed.store.tables import Table, column_name
 LABEL_COLUMNS = ("label", "class", "scenario", "room", "nlos", "los")
 GROUP_COLUMNS = ("group", "site", "site_id", "link", "link_id")
 PATTERN_COLUMN = "sent_pattern_hex"
+CARRIER_COLUMN = "frequency_hz"
+FEED_COLUMNS = ("feed_right_m", "feed_up_m", "feed_out_m")
 
 _WHOLE_NUMBER_AS_FLOAT = re.compile(r"-?\d+[.,]0+|-?\d([.,]\d+)?[eE]\+\d\d")
 _MISSING = re.compile(r"nan|#?n/a|#(div/0|value|ref|num)!|#name\?", re.IGNORECASE)
@@ -65,6 +68,20 @@ def read_pattern_hex(table: Table) -> str | None:
     return next(iter(first_rows), None)
 
 
+def stated_range(table: Table, name: str) -> tuple[float, float] | None:
+    """The lowest and highest number of a column, if the table has it."""
+    if name not in table.names or not table.holds_numbers(name):
+        return None
+    stated = table.numbers([name], allow_empty=True)
+    return float(np.nanmin(stated)), float(np.nanmax(stated))
+
+
+def read_feed_range_m(table: Table) -> tuple[Position, Position] | None:
+    """The lowest and highest coordinates of the panel's feed, if the table states them."""
+    right, up, out = (stated_range(table, name) for name in FEED_COLUMNS)
+    return ((right[0], up[0], out[0]), (right[1], up[1], out[1])) if right and up and out else None
+
+
 def groups_by_class(labels: Sequence[str], groups: Sequence[str]) -> dict[str, int]:
     """How many groups each class has rows in."""
     return dict(Counter(label for label, _ in sorted(set(zip(labels, groups, strict=True)))))
@@ -73,7 +90,7 @@ def groups_by_class(labels: Sequence[str], groups: Sequence[str]) -> dict[str, i
 def choose_features(table: Table, labels: Sequence[str], taken: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     """The features to learn from, and the reason for each other column that is not `taken` as label or group."""
     standard = _standard_features(table)
-    skipped = {"", PATTERN_COLUMN, *taken, *standard, *tap_columns(table)}
+    skipped = {"", PATTERN_COLUMN, *FEED_COLUMNS, *taken, *standard, *tap_columns(table)}
     reasons = {name: _objection(table, name, labels) for name in table.names if name not in skipped}
     features = standard or [name for name, reason in reasons.items() if reason is None]
     ignored = {name: reason or "not a standard feature" for name, reason in reasons.items() if name not in features}

@@ -94,6 +94,10 @@ class Sounder(RigMeasurement):
         self.classifier = classifier
         self._check_measurable()
         self._check_carrier(frequency_hz)
+        self.feed_m = aperture.feed_m if aperture else None
+        """Where the rig file puts the receiver's antenna, if angles are measured."""
+        if self.feed_m:
+            classifier.check_feed(self.feed_m, "the rig file")
         self._is_out_of_place = names_outdoor_scenarios(classifier) and not outdoors
         if self._is_out_of_place:
             self.notes.append(NOT_OUTDOORS.format(answer="unknown, since the model has only outdoor classes"))
@@ -213,8 +217,9 @@ class Sounder(RigMeasurement):
     def _check_carrier(self, frequency_hz: float) -> None:
         low_hz, high_hz = self.classifier.carriers_hz or (frequency_hz, frequency_hz)
         if not low_hz / _CARRIER_TOLERANCE <= frequency_hz <= high_hz * _CARRIER_TOLERANCE:
+            learnt = "path loss" if any(map(is_path_loss, self.classifier.features)) else "angles"
             raise InputError(
-                f"the model learnt path loss at {min(max(frequency_hz, low_hz), high_hz) / 1e9:.3g} GHz, and the rig "
+                f"the model learnt {learnt} at {min(max(frequency_hz, low_hz), high_hz) / 1e9:.3g} GHz, and the rig "
                 f"is at {frequency_hz / 1e9:.3g} GHz: record the table at this carrier, or generate it with "
                 f"--frequency-hz {frequency_hz / 1e9:.3g}e9"
             )

@@ -12,7 +12,7 @@ from msgspec.structs import asdict
 from firmware_interface.errors import InputError, MeasurementError, check_whole_number
 from firmware_interface.settings import Range
 from testbed.learn.scenario.classifier import UNKNOWN, Prediction
-from testbed.learn.scenario.columns import PATTERN_COLUMN, label_key
+from testbed.learn.scenario.columns import CARRIER_COLUMN, FEED_COLUMNS, PATTERN_COLUMN, label_key
 from testbed.learn.scenario.live import Model, Sounder
 from testbed.learn.scenario.node import Snapshot
 from testbed.learn.scenario.panel_pattern import drawn_pattern
@@ -68,10 +68,12 @@ def sound_rig(
     # Stored only when set, so that a sounding of release 0.1.0 resumes.
     settings |= {key: True for key, is_set in (("angles", sounder.angles), ("independent", independent)) if is_set}
     with RunFolder.open(out, "scenario sound", settings | {"label": label}, name="sound") as folder:
-        recorded = [*sounder.features, "frequency_hz", "label", "site", PATTERN_COLUMN]
+        setup = {CARRIER_COLUMN: rig.rx.settings().frequency_hz}
+        if sounder.feed_m:
+            setup |= dict(zip(FEED_COLUMNS, sounder.feed_m, strict=True))
+        recorded = [*sounder.features, *setup, "label", "site", PATTERN_COLUMN]
         if record is not None:
             _keep_to_table(rig, sounder, record, prepare_table(record, recorded))
-        carrier = {"frequency_hz": rig.rx.settings().frequency_hz}
         answers = ["predicted", "fused", "fused_probability"]
         probabilities = [f"p_{name}" for name in sounder.classifier.classes]
         direction = _DIRECTION if sounder.angles else ()
@@ -106,7 +108,7 @@ def sound_rig(
                         continue
                     last = snapshot
                     if record is not None:
-                        append_rows(record, recorded, [[(row | carrier | labelled)[name] for name in recorded]])
+                        append_rows(record, recorded, [[(row | setup | labelled)[name] for name in recorded]])
                     if row["fused"] != answer:
                         on_change(row["time_s"], answer := row["fused"])
             except KeyboardInterrupt as interrupt:

@@ -12,13 +12,11 @@ from firmware_interface.errors import InputError
 from testbed.learn.scenario import columns, responses
 from testbed.learn.scenario.classifier import Classifier, Predictions, confusion_counts
 from testbed.learn.scenario.training_record import TrainingRecord
-from testbed.measure.sounding.features import is_path_loss
+from testbed.measure.sounding.features import is_angle_feature, is_path_loss
 from testbed.store.progress import Progress, no_progress
 from testbed.store.run_folder import RunFolder
 from testbed.store.tables import Table, column_name, read_table, write_table
 from testbed.store.tables.cells import SWAP_MARKS
-
-_CARRIER_COLUMN = "frequency_hz"
 
 
 def train_from_table(
@@ -61,10 +59,12 @@ def _train(
     if label in features:
         raise InputError(f"column {label} is the label, so it cannot be a feature too: take it out of --features")
     values, blank_rows, carriers_hz = columns.read_features(table, features), table.blank_rows, None
-    if _CARRIER_COLUMN in table.names and table.holds_numbers(_CARRIER_COLUMN) and any(map(is_path_loss, features)):
-        stated_hz = table.numbers([_CARRIER_COLUMN], allow_empty=True)
-        carriers_hz = float(np.nanmin(stated_hz)), float(np.nanmax(stated_hz))
-        ignored.pop(_CARRIER_COLUMN, None)
+    uses_angles = any(map(is_angle_feature, features))
+    if uses_angles or any(map(is_path_loss, features)):
+        carriers_hz = columns.stated_range(table, columns.CARRIER_COLUMN)
+    if carriers_hz:
+        ignored.pop(columns.CARRIER_COLUMN, None)
+    feed_range_m = columns.read_feed_range_m(table) if uses_angles else None
     pattern_hex = columns.read_pattern_hex(table)
     del table  # its text is most of the memory
 
@@ -73,7 +73,7 @@ def _train(
     )
 
     training = train_classifier(values, labels, features, groups, seed, progress, sent_pattern_hex=pattern_hex)
-    classifier = replace(training.classifier, carriers_hz=carriers_hz)
+    classifier = replace(training.classifier, carriers_hz=carriers_hz, feed_range_m=feed_range_m)
     return classifier, TrainingRecord(
         table=str(path),
         rows=len(labels),
@@ -106,6 +106,8 @@ def predict_table(
             f"{table.path} was recorded with another pattern on the panel than the model was, so the answers would be "
             "wrong: record a new table with `scenario sound --model`, which shows the model's pattern"
         )
+    for feed_m in columns.read_feed_range_m(table) or ():
+        classifier.check_feed(feed_m, str(table.path))
     predictions = classifier.predict_rows(columns.read_features(table, classifier.features))
     result: dict[str, Any] = {"input_row": table.row_numbers}
     if fuse is not None:

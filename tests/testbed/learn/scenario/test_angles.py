@@ -13,6 +13,7 @@ from testbed.learn.scenario.generate_fields import generate_fields
 from testbed.learn.scenario.sound_folder import load_sounding
 from testbed.learn.scenario.sound_run import sound_rig
 from testbed.learn.scenario.table_jobs import train_from_table
+from testbed.measure.sounding.aperture import Aperture
 from testbed.measure.sounding.field_meter import aperture_of
 from testbed.rig import RigSettings, load_rig
 
@@ -74,6 +75,25 @@ def test_recorded_rooms_are_told_apart_by_their_echoes_alone(tmp_path, monkeypat
         moved = settings.with_keys({"sim.tx.position_m": [0.2, 0, 3.3]})
         with testbed.open_rig(moved) as rig, testbed.Sounder(rig, model) as sounder:
             assert sounder.snapshot().label == label
+    for keys, message in (({"bench.rx_m": [0, -0.15, 0.5]}, "feed at"), ({"frequency_hz": 3.5e9}, "learnt angles")):
+        with testbed.open_rig(rooms["bare"].with_keys(keys)) as rig, pytest.raises(InputError, match=message):
+            testbed.Sounder(rig, model)
+
+
+def test_the_built_in_model_is_trained_once_for_each_feed_and_again_if_its_file_is_damaged(state_folder, monkeypatch):
+    trainings, train = [], builtin._train_on_fields
+    monkeypatch.setattr(builtin, "_train_on_fields", lambda *recipe: trainings.append(recipe) or train(*recipe))
+
+    def digest_in_a_new_process(out_m):
+        builtin.builtin_angle_classifier.cache_clear()
+        aperture = Aperture(testbed.PanelLayout(rows=4, columns=4), 5.5e9, (0.0, 0.0, out_m), 10e6)
+        return builtin.builtin_angle_classifier(aperture, False, False).digest
+
+    first = digest_in_a_new_process(0.4)
+    assert digest_in_a_new_process(0.4) == first and len(trainings) == 1
+    next(state_folder.rglob("angles-*.json")).write_text("{")
+    assert digest_in_a_new_process(0.4) == first and len(trainings) == 2
+    assert digest_in_a_new_process(0.5) != first
 
 
 @pytest.mark.parametrize(
