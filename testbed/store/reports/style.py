@@ -55,5 +55,6 @@ def new_figure(width_in: float = COLUMN_IN, height_in: float = 2.7) -> Figure:
 
 
 def literal(text: object) -> str:
-    """A user's text as a label that matplotlib does not read as mathematics."""
-    return str(text).replace("$", r"\$")
+    """A user's text as a label that matplotlib neither reads as mathematics nor leaves out of a legend."""
+    label = str(text).replace("$", r"\$")
+    return f" {label}" if label.startswith("_") else label
