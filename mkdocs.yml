@@ -14,6 +14,7 @@ theme:
 validation:
   anchors: warn
 markdown_extensions:
+  - def_list
   - pymdownx.superfences
   - toc:
       permalink: true
@@ -26,8 +27,10 @@ plugins:
         python:
           paths: [.]
           options:
-            docstring_style: null
-            filters: ["!^_"]
+            docstring_style: google
+            docstring_section_style: list
+            docstring_options: { warn_missing_types: false, returns_multiple_items: false, returns_named_value: false }
+            filters: ["!^_", "^__call__$"]
             inherited_members: true
             members_order: source
             merge_init_into_class: true
@@ -35,6 +38,7 @@ plugins:
             separate_signature: true
             show_bases: false
             show_if_no_docstring: true
+            show_labels: false
             show_root_full_path: false
             show_root_heading: true
             show_signature_annotations: true

@@ -13,7 +13,8 @@ import typer
 from jupyter_client.manager import run_kernel
 
 import testbed
-from docs.generate.keys import key_table, meaning
+from docs.generate.keys import key_list, meaning
+from docs.generate.names import returned_classes
 from firmware_interface.layout import PanelLayout
 from firmware_interface.tiles import Tile
 from sim.settings import SimReceiver
@@ -104,10 +105,15 @@ def test_the_reference_gives_the_meaning_of_every_key():
 
 
 def test_a_key_is_listed_by_its_toml_name_with_its_type_and_default():
-    rig_keys, receiver_keys = key_table(RigSettings), key_table(SimReceiver)
-    assert "| `frequency_hz` | number from 1e7 to 1e12 | `5.53e9` | The carrier" in rig_keys
-    assert "| `tx_gain_db` |" in rig_keys and "stated_tx_gain_db" not in rig_keys
-    assert "| `clock_ppm` | number from -200 to 200 | `-9` | The crystal" in receiver_keys
+    rig_keys, receiver_keys = key_list(RigSettings), key_list(SimReceiver)
+    assert re.search(r"`frequency_hz`\S* = `5.53e9`\n: +The carrier.*Type: number from 1e7 to 1e12", rig_keys)
+    assert "**`tx_gain_db`**" in rig_keys and "stated_tx_gain_db" not in rig_keys
+    assert "**`clock_ppm`** = `-9`\n:   The crystal" in receiver_keys
+
+
+def test_the_reference_describes_what_functions_and_methods_return():
+    described = {path.rpartition(".")[2] for path in re.findall(r"::: (\S+)", returned_classes())}
+    assert {"SearchResult", "Tally", "Frame"} <= described and not described & {"Rig", "Capture"}
 
 
 def test_every_public_name_has_a_docstring():

@@ -12,12 +12,12 @@ from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
 from mkdocs.structure.pages import Page
 
-import testbed
 from docs.generate.commands import command_sections
-from docs.generate.keys import key_table
+from docs.generate.keys import key_list
+from docs.generate.names import public_names, returned_classes
 
 DOCS = Path(__file__).parents[1]
-GENERATED_PART = re.compile(r"^<!-- (keys|commands|public names)(?:: (\S+))? -->$", re.MULTILINE)
+GENERATED_PART = re.compile(r"^<!-- (keys|commands|public names|returned classes)(?:: (\S+))? -->$", re.MULTILINE)
 SOURCE_ONLY = re.compile(r"^> `make docs` fills this page.*\n", re.MULTILINE)
 
 
@@ -49,10 +49,8 @@ def on_page_markdown(markdown: str, page: Page, **_: object) -> str:
 def _generated_part(request: re.Match[str]) -> str:
     part, struct_name = request.groups()
     if part == "keys":
-        return key_table(pkgutil.resolve_name(struct_name))
-    if part == "commands":
-        return command_sections()
-    return "\n\n".join(f"::: testbed.{name}" for name in sorted(testbed.__all__, key=str.lower))
+        return key_list(pkgutil.resolve_name(struct_name))
+    return {"commands": command_sections, "public names": public_names, "returned classes": returned_classes}[part]()
 
 
 def _link_within_site(link: re.Match[str], page: Page) -> str:

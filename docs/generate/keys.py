@@ -1,4 +1,4 @@
-"""A settings struct as a Markdown table: each key's TOML name, type, default and attribute docstring."""
+"""A settings struct as a Markdown definition list: each key's TOML name, type, default and attribute docstring."""
 
 import functools
 import inspect
@@ -17,12 +17,13 @@ PLAIN_TYPES = {
 }
 
 
-def key_table(struct: type[msgspec.Struct]) -> str:
-    rows = ["| Key | Type | Default | Meaning |", "|---|---|---|---|"]
+def key_list(struct: type[msgspec.Struct]) -> str:
+    entries = []
     for field in msgspec.structs.fields(struct):
         kind = _type_in_words(types.type_info(field.type))
-        rows.append(f"| `{field.encode_name}` | {kind} | {_default_in_toml(field)} | {meaning(struct, field.name)} |")
-    return "\n".join(rows)
+        term = f"**`{field.encode_name}`**{_default_in_toml(field)}"
+        entries.append(f"{term}\n:   {meaning(struct, field.name)}<br><small>Type: {kind}.</small>")
+    return "\n\n".join(entries)
 
 
 def meaning(struct: type[msgspec.Struct], attribute: str) -> str:
@@ -64,11 +65,11 @@ def _bounds(kind: types.IntType | types.FloatType) -> str:
 
 def _default_in_toml(field: msgspec.structs.FieldInfo) -> str:
     if field.required:
-        return "required"
+        return " (required)"
     value = field.default
     if value is None or value is msgspec.NODEFAULT or isinstance(value, msgspec.Struct):
-        return "not set"
-    return f"`{_number(value) if isinstance(value, float) else json.dumps(value)}`"
+        return ""
+    return f" = `{_number(value) if isinstance(value, float) else json.dumps(value)}`"
 
 
 def _number(value: float) -> str:
