@@ -14,7 +14,7 @@ from testbed.experiments.device_code import name_kept_copies
 from testbed.experiments.inputs import Input
 from testbed.experiments.job import Job
 from testbed.experiments.settings import MODEM_PARTS
-from testbed.phy.modem.parts import settings_of, settings_text
+from testbed.phy.parts import settings_of, settings_text
 from testbed.store.folders import open_atomically, write_atomically
 from testbed.store.own_code import OwnCode
 from testbed.store.run_record import INPUTS_FOLDER, RunRecord

@@ -11,8 +11,8 @@ from firmware_interface.errors import InputError
 from firmware_interface.user_code import load_reference
 from testbed.phy.codes import Code, LdpcCode
 from testbed.phy.modem import Modem, Waveform
-from testbed.phy.modem.parts import make_part, settings_of
 from testbed.phy.modem.waveforms import BUILT_IN, built_in_name
+from testbed.phy.parts import make_part, settings_of
 from testbed.rig import Rig
 from testbed.rig.choices import RemoteDevice
 from testbed.rig.nodes.hosted_code import class_digest

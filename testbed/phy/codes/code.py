@@ -1,6 +1,7 @@
 """What a modem asks of an error-correcting code."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,12 +30,13 @@ class Code(ABC):
     def decode(self, soft_bits: SoftBits, data_bits: int) -> Bits:
         """(frames, coded_bits) to the likeliest (frames, data_bits). The frame's CRC tells whether they are right."""
 
-    @property
+    # These two are cached properties so that a subclass may also set them as plain attributes.
+    @cached_property
     def name(self) -> str:
-        """What results and reports call it: by default, the name of the class."""
+        """What messages and a training's report call it: by default, the name of the class."""
         return type(self).__name__
 
-    @property
+    @cached_property
     def rate(self) -> float:
         """Data bits for each coded bit, in a long frame."""
         return _LONG_FRAME_BITS / self.coded_bits(_LONG_FRAME_BITS)

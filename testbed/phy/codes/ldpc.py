@@ -3,7 +3,7 @@
 import tomllib
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
@@ -51,12 +51,12 @@ class LdpcCode(Code):
             raise InputError(f"no LDPC code has the rate {self.nominal_rate!r}: give one of {RATES}")
         object.__setattr__(self, "iterations", check_whole_number("iterations", self.iterations, 1, MAX_ITERATIONS))
 
-    @property
+    @cached_property
     def name(self) -> str:
         usual = self.iterations == LdpcCode.iterations
         return f"ldpc-{self.nominal_rate}" if usual else f"ldpc-{self.nominal_rate}(iterations={self.iterations})"
 
-    @property
+    @cached_property
     def rate(self) -> float:
         return float(Fraction(self.nominal_rate))
 

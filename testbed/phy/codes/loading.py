@@ -1,6 +1,7 @@
 """Turns what a user gives as `code=` into a code."""
 
-import inspect
+import math
+from numbers import Real
 from pathlib import Path
 
 import numpy as np
@@ -9,44 +10,49 @@ from firmware_interface.errors import InputError
 from firmware_interface.user_code import anchored, load_reference
 from testbed.phy.codes.code import Code
 from testbed.phy.codes.ldpc import RATES, LdpcCode
+from testbed.phy.parts import make_part, split_settings
 from testbed.store.own_code import is_reference
 
 CODE_NAMES = tuple(f"ldpc-{rate}" for rate in RATES)
 
 _TRIAL_FRAMES, _TRIAL_BITS = 2, 96
 _TRIAL_NATS = 8.0
+_LONG_TRIAL_BITS = 2**19  # about the longest frame's
+_RATE_TOLERANCE = 0.2  # for a last block that is padded
 
 
 def load_code(source: str | Code | type[Code], folder: Path = Path()) -> Code:
     """The code that "ldpc-1/2", "ldpc-2/3", "ldpc-3/4", "ldpc-5/6" or "file.py:Name" names, or a `Code` of your own.
 
-    A file is relative to `folder`. Your own code is tried once without noise, and refused if it fails.
+    Settings follow in brackets, as in "ldpc-1/2(iterations=20)". A file is relative to `folder`. Your own code is tried
+    once without noise, and refused if it fails.
     """
-    if isinstance(source, str) and source.lower() in CODE_NAMES:
-        return LdpcCode(source.partition("-")[2])
-    found: object = source
-    if isinstance(source, str) and is_reference(source):
-        found = load_reference(anchored(source, folder), "code")
+    found, settings = split_settings(source) if isinstance(source, str) else (source, {})
+    if isinstance(found, str) and found.lower() in CODE_NAMES:
+        return make_part(LdpcCode, settings | {"nominal_rate": found.partition("-")[2]})
+    if isinstance(found, str) and is_reference(found):
+        found = load_reference(anchored(found, folder), "code")
     if isinstance(found, type) and issubclass(found, Code):
-        found = _instance_of(found)
-    if not isinstance(found, Code):
+        found, settings = make_part(found, settings), {}
+    if not isinstance(found, Code) or settings:
         raise InputError(
-            f"no code {str(source)[:80]!r}: give one of {', '.join(CODE_NAMES)}, or a subclass of testbed.Code, "
-            'itself or as "file.py:Name"'
+            f"no code {str(source)[:80]!r}: give one of {', '.join(CODE_NAMES)}, with any settings as in "
+            '"ldpc-1/2(iterations=20)", or a subclass of testbed.Code, itself or as "file.py:Name"'
         )
     if type(found) is not LdpcCode:
         _try_without_noise(found)
+        _check_rate(found)
     return found
 
 
-def _instance_of(kind: type[Code]) -> Code:
-    if inspect.isabstract(kind):
-        raise InputError(f"code {kind.__name__} lacks {' and '.join(sorted(kind.__abstractmethods__))}: write that too")
-    try:
-        inspect.signature(kind).bind()
-    except TypeError as error:
-        raise InputError(f"code {kind.__name__} needs arguments ({error}): give an instance of it") from None
-    return kind()
+def _check_rate(code: Code) -> None:
+    """A class may keep a setting under this name, and the modem sizes its header by it."""
+    counted = _LONG_TRIAL_BITS / code.coded_bits(_LONG_TRIAL_BITS)
+    if not (isinstance(code.rate, Real) and math.isclose(code.rate, counted, rel_tol=_RATE_TOLERANCE)):
+        raise InputError(
+            f"code {code.name} has rate = {code.rate!r}, but its long frames have {counted:.3g} data bits for each "
+            "coded bit: correct it, or give that attribute another name"
+        )
 
 
 def _try_without_noise(code: Code) -> None:

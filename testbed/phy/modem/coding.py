@@ -7,11 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firmware_interface.errors import InputError
-from firmware_interface.user_code import load_reference
-from testbed.phy.codes import CODE_NAMES, Code, LdpcCode, load_code
+from testbed.phy.codes import Code, LdpcCode, load_code
 from testbed.phy.modem.packets import Bytes, pseudo_random_bytes, to_messages
-from testbed.phy.modem.parts import make_part, settings_of, settings_text, split_settings
-from testbed.store.own_code import is_reference
+from testbed.phy.parts import settings_of, settings_text
 
 NO_CODE = "none"
 
@@ -20,17 +18,8 @@ _FINGERPRINT_BYTES = 12
 
 
 def load_optional_code(code: str | Code | type[Code] | None) -> Code | None:
-    """As `load_code`, but also None or "none", and with settings as in "ldpc-1/2(iterations=20)"."""
-    if code is None or (isinstance(code, str) and code.lower() == NO_CODE):
-        return None
-    name, settings = split_settings(code) if isinstance(code, str) else (code, {})
-    if settings and isinstance(name, str):
-        if name.lower() in CODE_NAMES:
-            return make_part(LdpcCode, {"nominal_rate": name.partition("-")[2]} | settings)
-        if is_reference(name) and isinstance(kind := load_reference(name, "code"), type):
-            return load_code(make_part(kind, settings))
-        return load_code(code)  # which refuses it
-    return load_code(name)
+    """As `load_code`, but also None or "none"."""
+    return None if code is None or (isinstance(code, str) and code.lower() == NO_CODE) else load_code(code)
 
 
 def code_name(code: Code | None) -> str:

@@ -37,8 +37,8 @@ class Ofdm(Waveform):
 
     def __post_init__(self) -> None:
         size = check_whole_number("subcarriers", self.subcarriers, MIN_SUBCARRIERS, MAX_SUBCARRIERS)
-        used = check_whole_number(f"used, of {size} subcarriers,", self._used(), max(MIN_USED, size // 4), size - 1)
-        prefix = check_whole_number(f"prefix, with {size} subcarriers,", self._prefix(), 0, size // 2)
+        used = check_whole_number(f"with {size} subcarriers, used", self._used(), max(MIN_USED, size // 4), size - 1)
+        prefix = check_whole_number(f"with {size} subcarriers, prefix", self._prefix(), 0, size // 2)
         if used % 2:
             raise InputError(f"used = {used} must be even, since half lie on each side of the carrier: try {used - 1}")
         # Equal waveforms must have equal names, which the header's CRC covers.

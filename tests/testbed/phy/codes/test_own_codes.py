@@ -69,3 +69,20 @@ def test_ldpc_has_its_waterfall_where_it_should():
     below = packet_error_rate("64qam", "ldpc-1/2", 10.3, 10**6, stop_at_errors=20)
     assert below.rate > 0.8 and below.trials < 50
     assert packet_error_rate("64qam", "ldpc-1/2", 11.7, 100).errors <= 1
+
+
+def test_a_name_with_settings_is_taken_wherever_a_code_is():
+    assert load_code("ldpc-3/4(iterations=1)") == LdpcCode("3/4", 1)
+    assert packet_error_rate("qpsk", "ldpc-1/2(iterations=1)", 2.5, packets=5).rate == 1
+    assert packet_error_rate("qpsk", "ldpc-1/2(iterations=50)", 2.5, packets=5).rate == 0
+
+
+def test_a_code_may_keep_its_own_name_and_rate_if_the_rate_is_right():
+    class Stated(Thrice):
+        def __init__(self, rate):
+            self.rate, self.name = rate, "thrice"
+
+    assert load_code(Stated(1 / 3)).name == "thrice"
+    for wrong in (3, "1/3"):
+        with pytest.raises(InputError, match=r"0\.333 data bits"):
+            load_code(Stated(wrong))

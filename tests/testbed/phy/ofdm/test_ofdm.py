@@ -90,7 +90,7 @@ def test_equal_settings_have_one_name_that_reads_back():
     [
         ("subcarriers=4096", "32 to 2,?048"),
         ("subcarriers=64.5", "subcarriers"),
-        ("used=64", "of 64 subcarriers"),
+        ("used=64", "with 64 subcarriers"),
         ("used=51", "even"),
         ("prefix=33", "0 to 32"),
         ("prefix='long'", "prefix"),

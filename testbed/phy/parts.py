@@ -35,7 +35,10 @@ def make_part(kind: type[Part], settings: dict[str, Any]) -> Part:
         inspect.signature(kind).bind(**settings)
     except TypeError as error:
         known = ", ".join(_defaults(kind)) or "none"
-        raise InputError(f"{kind.__name__} cannot be made ({error}). Its settings are: {known}") from None
+        raise InputError(
+            f"{kind.__name__} cannot be made ({error}). Its settings are: {known}. State them as in "
+            '"name(size=8)", or give an instance'
+        ) from None
     return kind(**settings)
 
 
