@@ -183,7 +183,11 @@ class Radio(Device):
 
 
 class Transmitter(Radio):
-    """Opens silent and at its lowest gain, stays within `limits`, and closes silent."""
+    """The base class of a transmitting radio, which repeats the samples that it is given until it is stopped.
+
+    It opens silent and at its lowest gain, stays within `limits`, and closes silent. A radio of your own supplies
+    `info`, `settings`, `ranges`, `_set_gain`, `_set_frequency`, `_set_sample_rate`, `_transmit` and `_stop`.
+    """
 
     kind = "transmitter"
     key = "tx"
@@ -270,7 +274,11 @@ class Transmitter(Radio):
 
 
 class Receiver(Radio):
-    """Always under manual gain, since AGC would hide what the panel does."""
+    """The base class of a receiving radio, which captures fresh samples on request.
+
+    Its gain is always manual, since AGC would hide what the panel does. A radio of your own supplies `info`,
+    `settings`, `ranges`, `_set_gain`, `_set_frequency`, `_set_sample_rate` and `_capture`.
+    """
 
     kind = "receiver"
     key = "rx"
@@ -369,7 +377,10 @@ class Receiver(Radio):
 
 
 class Panel(Device):
-    """A reflecting surface of one or more tiles."""
+    """The base class of a reflecting surface of one or more tiles, which shows one pattern at a time.
+
+    A panel of your own supplies `info`, `_set_pattern` and `_read_pattern`.
+    """
 
     kind = "panel"
     key = "panel"
@@ -400,7 +411,9 @@ class Panel(Device):
 
 
 class Instrument(Device):
-    """Any other device, such as a turntable. Its own public methods are its calls, here and through a node.
+    """The base class of a device that is neither a radio nor a panel, such as a turntable.
+
+    Its public methods can be called in this process and through a node.
 
     One with `s21(frequencies_hz)`, which gives a complex gain for each frequency, can read powers for a search.
     """

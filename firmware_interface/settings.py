@@ -11,7 +11,7 @@ Backend = Literal["simulated", "emulated", "hardware"]
 
 
 class Range(msgspec.Struct, frozen=True):
-    """Closed interval of a setting. A device rounds to `step`; 0 means any value."""
+    """The values that a setting may take, both ends included. A device rounds to `step`, unless that is 0."""
 
     low: float
     high: float
@@ -36,7 +36,7 @@ class Range(msgspec.Struct, frozen=True):
 
 
 class DeviceInfo(msgspec.Struct, frozen=True):
-    """Identity, recorded with every run. `backend` is for labelling results, never for choosing behaviour."""
+    """A device's identity, which every run records. `backend` labels results, and never chooses behaviour."""
 
     model: str
     serial: str
@@ -49,7 +49,7 @@ class DeviceInfo(msgspec.Struct, frozen=True):
 
 
 class RadioSettings(msgspec.Struct, frozen=True):
-    """The values a radio accepted."""
+    """The tuning and the gain that a radio accepted, which may be rounded from those that it was asked for."""
 
     frequency_hz: float
     sample_rate_hz: float

@@ -9,7 +9,9 @@ from firmware_interface.user_code import load_reference
 
 
 class PanelPlugin(ABC):
-    """Subclass this, set `layout` and write `show`. The rig file's `port` is passed in as it is.
+    """The base class of a driver for a panel whose protocol the rig file cannot describe.
+
+    Subclass it, set `layout` and write `show`. The rig file's `port` is passed in as it is.
 
     Each tile of a surface gets an instance, which is made, used and closed in a thread of its own.
     """

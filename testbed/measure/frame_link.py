@@ -49,7 +49,7 @@ def _warn_of_offset(sample_rate_hz: float, needed_msps: float) -> None:
 
 
 class FrameLink(RigMeasurement):
-    """Deploys a model on the tx and rx nodes. The transmitter stops when the `with` block ends.
+    """Sends frames from a rig's `tx` to its `rx`, and counts their errors. Its `with` block ends in silence.
 
     `scheme` is a name such as "qpsk", a model folder or a model, and `seed` fixes the payloads. It transmits at
     `tx_gain_db`, else at the gain last set, else at the rig file's, and puts back every gain that it changed. Tuning

@@ -50,7 +50,9 @@ def default_reader(rig: Rig, feature: str = "a PowerMeter") -> str:
 
 
 class PowerMeter:
-    """Sends a tone while its `with` block lasts. Call it with a pattern, (rows, columns), for the power received.
+    """Measures the power that a rig receives under each pattern of its panel.
+
+    It sends a tone while its `with` block lasts. Call it with a pattern, (rows, columns), for the power received.
 
     It transmits at `tx_gain_db`, else at the gain last set, else at the rig file's, and puts back every gain that it
     changed. Powers are linear, relative to full scale at the receiver's gain on entry: a reading at another gain, after

@@ -40,7 +40,7 @@ _open_rigs: list["Rig"] = []
 
 
 class Rig(Devices):
-    """Open devices and their `clock`, until `close`. Use `open_rig`.
+    """The open devices of a bench, and their `clock`. `open_rig` makes one, and `close` or its `with` block ends it.
 
     `transmitters`, `receivers` and `instruments` hold them by name, and `tx`, `rx` and `panel` are the main ones.
     Gains are in dB, IQ is complex64 (samples,) at full scale 1.0, and a pattern is (rows, columns) of states.

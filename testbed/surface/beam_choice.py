@@ -57,7 +57,7 @@ def choose_beam(
     unit: str = "power",
     check_unit: bool = True,
 ) -> BeamChoice:
-    """Measure each probe, and leave the chosen beam on the panel.
+    """Read a trained selector's probe patterns, and leave the beam that it then chooses on the panel.
 
     `measure`, such as a `PowerMeter`, maps a pattern (rows, columns) to a reading in `unit`: "power" (linear, at
     any scale), "amplitude", "db", "dbm" or "loss-db". With `check_unit`, readings that another unit explains far
@@ -100,7 +100,7 @@ def choose_beam_from_channel(
 
 
 def deploy_selector(rig: Rig, selector: Selector, receiver: str | None = None) -> tuple[BeamChoice, float]:
-    """Let either kind of selector set the panel. Also returns its measured gain over a plain reflector, in dB.
+    """Let a trained selector set a rig's panel. Returns its choice, and the measured dB over a plain reflector.
 
     `receiver` names the receiver or analyser to read: by default `rx`, or else the rig's only one.
     """

@@ -35,7 +35,9 @@ def make_twin(
     progress: Progress = no_progress,
     radio: str | None = None,
 ) -> Twin:
-    """Write the twin's rig files and report to a new folder. `profile` may also be a calibration's folder.
+    """Make a twin, which is a simulated rig with the faults of a calibrated bench.
+
+    Its rig files and report are written to a new folder. `profile` may also be a calibration's folder.
 
     Unless `scheme` is None, also find the dB that each impairment costs it at the symbol error rate `ser`.
     A twin has one link: that of tx and rx, or of the named `radio`, by default the one that the folder measured.

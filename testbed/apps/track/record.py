@@ -125,7 +125,7 @@ class TrackRun:
 
 
 def load_track(folder: str | Path) -> TrackRun:
-    """An earlier `track`, finished or not, from its folder."""
+    """Read the run that `track_receiver` or `ris-testbed track` stored in `folder`, finished or not."""
     stored = RunFolder.read(folder, COMMAND)
     return TrackRun(stored.path, stored.record(TrackRecord), stored_rows(stored))
 

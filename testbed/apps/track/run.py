@@ -41,7 +41,8 @@ def track_receiver(
     Args:
         duration_s: on the rig's clock, the opening search included. The receiver should stand still during that.
         scheme: a standard scheme or a model folder.
-        waveform, code: by name, as for `Modem`.
+        waveform: the name of a waveform, as for `Modem`.
+        code: the name of an error-correcting code, as for `Modem`.
         held_every: every so many readings show the opening's pattern again, for comparison. 0 shows none.
         opening_readings: as for `track_pattern`.
         out: a new folder, by default under `runs`. An unfinished one is tracked on for the time that it lacks.

@@ -29,7 +29,9 @@ class Segment:
 
 
 class ReplayReceiver(Receiver):
-    """`capture` returns the next samples, scaled to full scale 1.0. Gain and tuning are those recorded.
+    """A receiver that plays a recording back.
+
+    `capture` returns the next samples, scaled to full scale 1.0. Gain and tuning are those recorded.
 
     `path` is a SigMF recording or archive, a `.npy`, `.npz` or `.mat` file, or raw samples. Of a file that holds
     several, name one as `FILE/NAME`. `sample_rate_hz` is needed if the file does not state it. `datatype`, such as

@@ -46,7 +46,9 @@ def replay(
     on_frame: Callable[[Frame], None] = lambda frame: None,
     progress: Progress = no_progress,
 ) -> Replay:
-    """Demodulate every frame, in memory that does not grow with the file. `start_sample` counts from its start.
+    """Decode every frame of a recording, in memory that does not grow with the file.
+
+    Each frame's `start_sample` counts from the start of the recording.
 
     `scheme`, `waveform` and `code` default to what an experiment's recording was sent with. `recording`,
     `sample_rate_hz` and `datatype` are as for `ReplayReceiver`.

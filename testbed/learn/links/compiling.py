@@ -46,7 +46,10 @@ def compile_model(
     record: Mapping[str, Any] | None = None,
     bitwise_noise: float | None = None,
 ) -> LinkModel:
-    """Deploy networks trained by any loop, and leave them in eval mode. `networks.py` gives their shapes.
+    """Turn a torch encoder and decoder, trained by any loop, into a model that a `Modem` or an experiment can use.
+
+    The encoder maps int64 messages (n,) to floats (n, 2 * uses), the I and Q of each use in turn. The decoder maps
+    those to logits (n, 2**bits). Both are left in eval mode.
 
     Messages are renumbered to keep bit errors low: the networks' message `m` is the model's `weights["labels"][m]`.
     The compiled decoder is compared with the network behind `channel`, and refused if it loses 0.02 dB or more.

@@ -29,7 +29,10 @@ _QUARTER_TURNS = torch.tensor([1, 1j, -1, -1j])
 
 @dataclass(frozen=True)
 class Impairments:
-    """A `channel` for `train_model`. It maps a stream of rails (n, 2 * uses) to the same shape."""
+    """An amplifier's compression and phase noise, in differentiable form, to pass as `channel` to `train_model`.
+
+    It maps a stream of messages, (n, 2 * uses) with the I and Q of each use in turn, to the same shape.
+    """
 
     backoff_db: float = 60.0
     """How far the burst's mean power, before compression, lies below the amplifier's saturation."""

@@ -27,7 +27,9 @@ def generate_scenarios(
     distance_m: tuple[float, float] = (DISTANCE_M.low, DISTANCE_M.high),
     progress: Progress = no_progress,
 ) -> dict[str, NDArray[Any]]:
-    """Columns for `links` independent links, shuffled and shared equally among the four scenarios.
+    """Draw a labelled table of 3GPP TR 38.901 links, for training a scenario classifier.
+
+    It returns the columns for `links` independent links, shuffled and shared equally among the four scenarios.
 
     Each is (links,): the seven path features, or with `bandwidth_hz` the three that one antenna sees and
     `frequency_hz`; then `distance_m` (uniform over the given range) and `label`. Names carry the units.

@@ -43,7 +43,9 @@ _CARRIER_TOLERANCE = 1.15  # 1.2 dB of path loss
 
 
 class Sounder(RigMeasurement):
-    """Sends the sounding while its `with` block lasts, then goes silent and puts the rate and gains back.
+    """Measures the impulse response of a rig's link, and classifies its propagation scenario.
+
+    It sends the sounding while its `with` block lasts, then goes silent and puts the rate and gains back.
 
     `model` is a classifier or its folder; by default the built-in one. `bandwidth_hz` is by default the model's, or
     20 MHz if the radios reach that, and they run at 1.5 times the bandwidth. `window` is how many snapshots `fused`

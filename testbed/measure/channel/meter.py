@@ -32,7 +32,9 @@ MAX_ERROR_DB = Range(-60, -6)
 
 
 class ChannelMeter:
-    """Sends many tones while its `with` block lasts. Call it with patterns, (n, rows, columns), for their channels.
+    """Measures the complex channel of each pattern across a band, between radios that share no clock.
+
+    It sends many tones while its `with` block lasts. Call it with patterns, (n, rows, columns), for their channels.
 
     They are complex, (n, tones), at `offsets_hz` from the carrier: received over sent, each relative to full scale, at
     the receiver's gain on entry. All that one block measures at one carrier is a set, which is right up to one phase

@@ -63,7 +63,9 @@ class Burst(msgspec.Struct, frozen=True, eq=False):
 
 
 class Waveform(ABC):
-    """Subclass it with `modulate` and `demodulate`. Threads share an instance, so it keeps nothing between calls.
+    """The base class of a waveform, which turns symbols into a burst of samples and finds such bursts in a capture.
+
+    Subclass it with `modulate` and `demodulate`. Threads share an instance, so it keeps nothing between calls.
 
     Make a waveform with settings a dataclass. Its fields then go into its name, to nodes and into recordings.
     """

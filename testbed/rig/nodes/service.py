@@ -21,7 +21,9 @@ _SERVICES: dict[str, type["Service"]] = {}
 
 
 class Service:
-    """A node makes one instance per coordinator, at its first request, and drops it when the coordinator leaves.
+    """The base class of code that runs in the node beside a device, and keeps its state between requests.
+
+    A node makes one instance per coordinator, at its first request, and drops it when the coordinator leaves.
 
     Arguments and results are msgspec types, dataclasses, bytes and numpy arrays.
     """

@@ -63,7 +63,7 @@ def stored_readings(folder: RunFolder, layout: PanelLayout, offsets_hz: Real) ->
 
 
 def load_location(folder: str | Path) -> Location:
-    """The result of an earlier `locate`, from its folder."""
+    """Read the location that `locate_receiver` or `ris-testbed locate` stored in `folder`."""
     stored = RunFolder.read(folder, COMMAND)
     record = stored.record(LocateRecord)
     if record.location is None:

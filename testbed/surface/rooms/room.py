@@ -26,7 +26,9 @@ _PLACES, _READINGS, _ERRORS = 17, 18, 19
 
 
 class Room:
-    """A room of `family`, with any `changes` to its fields. Call it with a pattern for a noisy reading.
+    """A quick simulated room without radios, whose optimum is known, for trying search methods.
+
+    It is drawn from `family`, with any `changes` to its fields. Call it with a pattern for a noisy reading.
 
     `loss_db(pattern)` is how far a pattern lies below the true optimum, `best_pattern`. `turn_deg` moves the receiver
     round the panel in the same room. The powers of different rooms differ by up to 200 dB, as instruments' units do.

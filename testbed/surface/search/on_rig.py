@@ -34,7 +34,7 @@ def search_rig(
     bandwidth_hz: float | None = None,
     **options: Any,
 ) -> SearchResult:
-    """`search_pattern`, whose keywords are the `options`, on an open rig and with a tone as the signal.
+    """Find the best pattern on an open rig, with a tone as the signal. `options` are `search_pattern`'s keywords.
 
     `receiver` names the receiver or analyser to read: by default `rx`, or else the rig's only one. With
     `readings="complex"` it is read through a `ChannelMeter`, which needs fewer readings. Leaves the pattern on the
@@ -57,7 +57,7 @@ def compare_on_rig(
     bandwidth_hz: float | None = None,
     **options: Any,
 ) -> Comparison:
-    """`compare_methods`, whose keywords are the `options`, on an open rig that is read as by `search_rig`.
+    """Compare search methods on an open rig, read as by `search_rig`. `options` are `compare_methods`'s keywords.
 
     Leaves the best pattern of all on the panel, and the transmitter silent.
     """
