@@ -151,8 +151,8 @@ def measured_pattern(
 def warn_if_short(found: "SearchResult") -> None:
     """For a search whose summary nobody sees."""
     if found.converged is False:
-        warnings.warn(found.what_is_left(), RuntimeWarning, stacklevel=2)
-    elif "warning" in found.notes:
+        warnings.warn(found.what_is_left("Raise search_budget in an experiment"), RuntimeWarning, stacklevel=2)
+    if "warning" in found.notes:
         warnings.warn(str(found.notes["warning"]), RuntimeWarning, stacklevel=2)
 
 

@@ -26,7 +26,7 @@ class ChannelFits:
     """`shown` is the factor of each element, (readings, elements), and `values` has the fields or the linear powers,
     (readings, receivers or tones). Each call's must begin with the rows of the call before.
 
-    `finders` has one for each receiver that was searched for before, or one that serves them all.
+    `finders` has one for each of the first receivers, and its last serves all the others too.
     """
 
     def __init__(self, aperture: Aperture, finders: Sequence[PathFinder], shown: Factors, values: NDArray) -> None:
@@ -46,7 +46,7 @@ class ChannelFits:
     def main_paths(self) -> list[Candidates]:
         ranked = []
         for index, observed in enumerate(self._observed.T):
-            finder = self._finders[index if len(self._finders) > 1 else 0]
+            finder = self._finders[min(index, len(self._finders) - 1)]
             ranked.append((finder.rank_by_fields if self._is_complex else finder.rank)(self._shown, observed))
         return ranked
 
@@ -64,11 +64,6 @@ class ChannelFits:
         self._shown, self._observed = shown, (self.components.of(values) + LEAST_AMPLITUDE) / self._units
         for posterior, observed in zip(self.posteriors, self._observed.T, strict=True):
             posterior.refine(shown, observed, STEPS_PER_BATCH)
-
-    def unknown_shares(self) -> Real:
-        """Of each component: how much of its weights' power the readings have left in doubt."""
-        doubts = np.array([posterior.weight_variances().sum() for posterior in self.posteriors])
-        return doubts / (doubts + [np.sum(np.abs(posterior.weights) ** 2) for posterior in self.posteriors])
 
     def means(self, block: tuple[int, int]) -> list[CoupledGrid]:
         """Of each component, with one element for each `block` that switches as one."""

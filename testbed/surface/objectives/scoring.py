@@ -12,6 +12,11 @@ from calibration.reading_units import Unit, linear_powers
 from firmware_interface.errors import InputError
 from testbed.surface.objectives.named import Objective
 
+LEVEL_STEPS_DB = np.geomspace(0.03, 30, 31)
+"""The changes of level between which `worth_db` interpolates. It gives no more than the last."""
+FAR_FACTOR = 100.0
+"""A power is raised and lowered by this factor to see which the objective favours, even while another one rules it."""
+
 
 def stated_noise(noise_power: ArrayLike | None, unit: Unit, objective: Objective | None) -> tuple[float, ...] | None:
     """As linear powers: one for all receivers or tones, or one for each."""
@@ -83,6 +88,19 @@ class Scoring:
             return 0.0
         factors = 10 ** (self._noise_doubt_db / 10 * np.eye(len(self.noise_powers)))
         return float(np.linalg.norm(self(powers * factors) - self(powers)))
+
+    def worth_db(self, score_change: float, powers: Real) -> float:
+        """By how many dB all `powers` must move, each in the objective's favour, to change the score by so much.
+
+        That puts objectives of any unit and scale on one footing.
+        """
+        far = FAR_FACTOR ** np.eye(len(powers))
+        signs = np.where(self(powers * far) >= self(powers / far), 1, -1)
+        factors = 10 ** (np.outer(LEVEL_STEPS_DB, signs) / 10)
+        # Both ways, since an objective that aims at one level only falls from there.
+        changes = np.abs(self([powers * factors, powers / factors]) - self(powers)).max(axis=0)
+        reach = np.maximum.accumulate(changes)
+        return float(np.interp(score_change, [0, *reach], [0, *LEVEL_STEPS_DB])) if score_change > 0 else 0.0
 
     def _check_count(self, count: int) -> None:
         name, noise = self.objective.name, self.noise_powers

@@ -1,24 +1,27 @@
 """What a search with an objective is for: the function, whose powers it gets, and where their noise comes from."""
 
+from collections.abc import Sequence
+
 import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
+from calibration.estimates import decibels
 from calibration.reading_units import Unit
 from firmware_interface.errors import InputError
-from firmware_interface.layout import PanelLayout
+from firmware_interface.layout import BenchGeometry
 from testbed.measure import PowerMeter
 from testbed.measure.channel.meter import ChannelMeter
 from testbed.store.own_code import CodeRecord
 from testbed.surface.objectives.named import GivenObjective, Objective, objective_named
 from testbed.surface.objectives.scoring import Scoring, stated_noise
-from testbed.surface.search.budgets import usual_budget
 from testbed.surface.search.metered_channels import MeteredChannels, MeteredPowers
+from testbed.surface.search.readings import Reading
 
-OVER_USUAL_BUDGET = 2
-"""Several channels need more readings than one."""
 MEASURED_NOISE_DOUBT_DB = 0.25
 """Half the 95% interval of a noise floor from a meter's shortest scan of the band."""
+LEAST_PLAUSIBLE_SNR_DB = -30.0
+"""Where no reading has more, a stated noise power is most likely on another scale than the readings."""
 
 
 class Aim(msgspec.Struct, frozen=True):
@@ -39,15 +42,22 @@ class Aim(msgspec.Struct, frozen=True):
     def axis_label(self) -> str:
         return f"{self.name} ({self.unit})" if self.unit else self.name
 
+    def doubt_about_noise(self, readings: Sequence[Reading]) -> str:
+        """A warning if the stated noise power is far above every reading, or else empty."""
+        if self.noise_power is None:
+            return ""
+        highest_db = float(decibels(max(reading.power for reading in readings if not reading.fault)))
+        if highest_db - (noise_db := float(decibels(min(self.noise_power)))) > LEAST_PLAUSIBLE_SNR_DB:
+            return ""
+        return (
+            f"the noise power was stated as {noise_db:.0f} dB, and no reading is above {highest_db:.0f} dB: state it "
+            "on the scale of the readings, which is dBFS for a rig's powers"
+        )
+
     def labels(self, count: int) -> list[str]:
         if self.is_band:
             return [f"tone {number}" for number in range(1, count + 1)]
         return list(self.receivers) or [f"receiver {number}" for number in range(1, count + 1)]
-
-
-def objective_budget(layout: PanelLayout, frequency_hz: float) -> int:
-    """The default."""
-    return OVER_USUAL_BUDGET * usual_budget(layout, frequency_hz)
 
 
 def take_aim(
@@ -86,6 +96,12 @@ def take_aim(
     code = objective.code.record if objective.code else None
     aim = Aim(objective.name, objective.unit, is_band, receivers, offsets_hz, stated, code)
     return aim, Scoring(objective, noise, is_band, 0.0 if stated else MEASURED_NOISE_DOUBT_DB)
+
+
+def benches_of(measure: object) -> tuple[BenchGeometry | None, ...]:
+    """For each receiver of a rig's meter, the antennas' positions as the rig file states them."""
+    pairs = ((meter.rig, name) for meter in _meters_of(measure) for name in _receivers_of(meter))
+    return tuple(rig.using(rx=name).settings.bench if name in rig.receivers else None for rig, name in pairs)
 
 
 def _meters_of(measure: object) -> list[PowerMeter | ChannelMeter]:

@@ -13,6 +13,8 @@ THOROUGH_BUDGET = 48
 """With this many readings for each part, verification included, a working panel is sure to stand out."""
 CAP_PER_DOUBLING = 32
 """What each doubling of the elements adds to the cap. A few paths hold the power, so large panels need little more."""
+FACTOR_FOR_AN_OBJECTIVE = 2
+"""Several channels need more readings than one."""
 
 
 def count_parts(layout: PanelLayout, frequency_hz: float) -> int:
@@ -20,16 +22,17 @@ def count_parts(layout: PanelLayout, frequency_hz: float) -> int:
     return len(layout.tiles) if layout.tiles and sheet_of(layout, wavelength_m(frequency_hz)) is None else 1
 
 
-def usual_budget(layout: PanelLayout, frequency_hz: float) -> int:
+def usual_budget(layout: PanelLayout, frequency_hz: float, has_objective: bool = False) -> int:
     """What a method gets that cannot tell when it is done, and the least that the default one takes."""
-    return max(USUAL_BUDGET, THOROUGH_BUDGET * count_parts(layout, frequency_hz))
+    for_one_power = max(USUAL_BUDGET, THOROUGH_BUDGET * count_parts(layout, frequency_hz))
+    return FACTOR_FOR_AN_OBJECTIVE * for_one_power if has_objective else for_one_power
 
 
-def budget_cap(layout: PanelLayout, frequency_hz: float) -> int:
+def budget_cap(layout: PanelLayout, frequency_hz: float, has_objective: bool = False) -> int:
     """The most that the default method takes."""
     parts = count_parts(layout, frequency_hz)
     each = USUAL_BUDGET + CAP_PER_DOUBLING * round(math.log2(layout.size / parts))
-    return max(min(parts * each, MAX_STATES // layout.size), usual_budget(layout, frequency_hz))
+    return max(min(parts * each, MAX_STATES // layout.size), usual_budget(layout, frequency_hz, has_objective))
 
 
 def was_begun_with(budget: int, out: str | Path | None) -> bool:

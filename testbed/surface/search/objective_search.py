@@ -12,12 +12,14 @@ from calibration.channel_fit.coupling import CoupledGrid, States
 from calibration.channel_fit.fit import MIN_READINGS
 from calibration.channel_fit.main_path import PathFinder
 from calibration.channel_fit.states import Factors, pattern_factors
+from calibration.channel_fit.wavefront import bench_channel
 from calibration.estimates import Complex, Real
-from firmware_interface.layout import Pattern
+from firmware_interface.layout import BenchGeometry, Pattern
 from testbed.surface.objectives.components import MOST_COMPLEX_APART
 from testbed.surface.objectives.fits import ChannelFits
 from testbed.surface.objectives.scoring import Scoring
 from testbed.surface.objectives.solver import Climber, Doubt, Score, best_blends
+from testbed.surface.search import shortfall
 from testbed.surface.search.adaptive import FIRST_PROBES, FIRST_PROBES_AFTER_A_MOVE, SURE, SURE_ROUNDS, blend
 from testbed.surface.search.outcomes import NARROWBAND_READINGS
 from testbed.surface.search.readings import Reading, each_power
@@ -37,21 +39,23 @@ REVIEW_GROWTH = 1.4
 DOUBT_DRAWS = 32
 """Of each channel, from which the fit's doubt about a pattern is estimated."""
 READINGS_CLIMBED_FROM = 3
-MOST_UNKNOWN_SHARE = 1 / 3
-"""Of a channel's power. With more in doubt, patterns have ended several decibels short."""
 START_READINGS = 256
 """Of an earlier search, how many of the last are fitted."""
 LAST_ROUNDS = 4
 """Of blends, from which the last climbs start."""
 LEAST_BUDGET_FOR_NARROWBAND = 24
 """A smaller one cannot spare readings for the narrowband choice."""
+GROWTH = 1.3
+"""Without a budget, the readings grow by this factor for as long as more than a little is left to gain."""
 
 
 class ObjectiveSearch:
     def __init__(self, meter: SearchMeter, scoring: Scoring, aperture: Aperture, rng: np.random.Generator) -> None:
         self._meter, self._scoring, self._aperture, self._rng = meter, scoring, aperture, rng
         self._blocks = meter.blocks
-        self._finders, self._first_probes = [PathFinder(aperture)], FIRST_PROBES
+        self._finders, self._first_probes = self._finders_near_stated_places(), FIRST_PROBES
+        self._goal = meter.budget if meter.least is None else min(meter.least, meter.budget)
+        """The readings that are planned so far."""
         self._readings: list[Reading] = []
         """The usable ones."""
 
@@ -65,12 +69,23 @@ class ObjectiveSearch:
                 return self._blocks.layout.plain_reflector()
             fits = self._find_main_paths()
             fits.fit_afresh()
-            fits = self._probe(fits, leave)
-            self._warn_of_unknown_channels(fits)
+            while True:
+                fits = self._probe(fits, leave)
+                starts = np.vstack([self._blends(fits, fits.means(self._blocks.shape)) for _ in range(LAST_ROUNDS)])
+                states = self._careful_choice(fits, starts)
+                left_db = self._estimate_left_db(fits, states)
+                if self._goal == meter.budget or left_db <= shortfall.little_db(len(self._readings)):
+                    break
+                self._goal = min(round(GROWTH * self._goal), meter.budget)
+            meter.findings.shortfall = self._blocks.pattern(states), left_db
             if leave:
                 meter.keep(narrowband=self._best_at_carrier(fits))
-            starts = np.vstack([self._blends(fits, fits.means(self._blocks.shape)) for _ in range(LAST_ROUNDS)])
-            return self._blocks.pattern(self._careful_choice(fits, starts))
+            return self._blocks.pattern(states)
+
+    @property
+    def _left(self) -> int:
+        """Of the planned readings."""
+        return self._goal - len(self._meter.powers)
 
     @property
     def _shown(self) -> Factors:
@@ -86,6 +101,19 @@ class ObjectiveSearch:
 
     def _blend(self, waves: Complex, shares: Real) -> Pattern:
         return blend(waves, shares, self._blocks, self._aperture.factors, self._rng)
+
+    def _finders_near_stated_places(self) -> list[PathFinder]:
+        """As `ChannelFits` takes them. The tones of a band share one receiver's place."""
+        benches = [self._meter.bench]
+        if not self._scoring.is_band:
+            others = self._meter.other_benches
+            benches += others if 0 < len(others) < MOST_COMPLEX_APART else [None]
+        finders = {bench: self._finder_near(bench) for bench in set(benches)}
+        return [finders[bench] for bench in benches]
+
+    def _finder_near(self, bench: BenchGeometry | None) -> PathFinder:
+        aperture = self._aperture
+        return PathFinder(aperture, expected=bench and bench_channel(aperture.layout, aperture.frequency_hz, bench))
 
     def _go_on_from(self, start: SearchResult) -> None:
         """Its pattern is the first probe. If it read the same few receivers, each is looked for near its old path."""
@@ -119,7 +147,7 @@ class ObjectiveSearch:
             ranked = fits.main_paths()[: 1 if fits.has_mixed_components else None]
             unsure = [candidates for candidates in ranked if candidates.agreement() < SURE]
             rounds_sure = 0 if unsure else rounds_sure + 1
-            if rounds_sure == SURE_ROUNDS or self._meter.left <= (1 - PATH_SHARE) * self._meter.budget:
+            if rounds_sure == SURE_ROUNDS or self._left <= (1 - PATH_SHARE) * self._goal:
                 return fits
             waves = np.vstack([candidates.waves() for candidates in unsure or ranked])
             roots = [np.sqrt(candidates.probability) for candidates in unsure or ranked]
@@ -128,9 +156,9 @@ class ObjectiveSearch:
 
     def _probe(self, fits: ChannelFits, leave: int) -> ChannelFits:
         review_at = REVIEW_GROWTH * len(self._readings)
-        while (left := self._meter.left - leave) > 0:
+        while (left := self._left - leave) > 0:
             count = min(max(LEAST_BATCH, len(self._readings) // READINGS_PER_PROBE), left)
-            is_careful = left <= CAREFUL_SHARE * self._meter.budget
+            is_careful = left <= CAREFUL_SHARE * self._goal
             probes = self._careful_probes(fits, count) if is_careful else self._gambles(fits, count)
             self._read([self._blocks.pattern(states) for states in probes], or_earlier=True)
             fits.refine(self._shown, self._values)
@@ -160,15 +188,17 @@ class ObjectiveSearch:
         climber = Climber(means, self._score(fits), Doubt.of(means, draws, known[0]))
         return climber.best_from([*known, *starts])
 
-    def _warn_of_unknown_channels(self, fits: ChannelFits) -> None:
-        shares = fits.unknown_shares()[: 1 if fits.has_mixed_components else None]
-        # In blocks, the readings cannot tell the elements apart, and need not.
-        if shares.max() > MOST_UNKNOWN_SHARE and self._blocks.shape == (1, 1):
-            whose = "the band" if self._scoring.is_band else f"receiver {shares.argmax() + 1}"
-            self._meter.keep(
-                warning=f"the search has not converged, since {shares.max():.0%} of the channel to {whose} is still "
-                "unknown: raise the budget or the transmit power, unless the panel hardly reaches that receiver"
-            )
+    def _estimate_left_db(self, fits: ChannelFits, states: States) -> float:
+        """What the best pattern of a plausible set of channels scores above `states`, as a change of every level."""
+        score, gains, powers = self._score(fits), [], []
+        for grids in zip(*fits.draws(shortfall.DRAWS, self._blocks.shape, self._rng), strict=True):
+            climber = Climber(grids, score)
+            best = max(climber.climb(start)[1] for start in (states, self._blends(fits, grids)[0]))
+            fields = np.array([grid.fields(states.reshape(grid.weights.shape)) for grid in grids])
+            gains.append(best - climber.value(states))
+            powers.append(fits.powers(fields))
+        left_db = np.mean(list(map(self._scoring.worth_db, gains, powers)))
+        return float(shortfall.optimism(len(self._readings)) * left_db)
 
     def _best_at_carrier(self, fits: ChannelFits) -> Pattern:
         def power_at_carrier(fields: Complex) -> Real:

@@ -90,7 +90,10 @@ class SearchResult:
     patterns_shown: int | None = None
     """Through a `ChannelMeter`: how often the panel was set, the meter's references and repeats included."""
     left_db: float | None = None
-    """How far the pattern is estimated to lie below the best one. The default method states it for the most power."""
+    """How far the pattern is estimated to lie below the best one. The default method states it, but not for a null.
+
+    With an objective, it is the change of every receiver's or tone's level that would be worth as much score.
+    """
     scores: dict[Stage, Score] = field(default_factory=dict, kw_only=True, repr=False)
     """With an objective: of the pattern "found", the "plain" reflector, and in a band the "narrowband" choice."""
     noise_power: tuple[float, ...] | None = field(default=None, kw_only=True, repr=False)
@@ -162,13 +165,12 @@ class SearchResult:
             shown = f"With the meter's own references, the panel showed {self.patterns_shown} patterns {when}."
         return " ".join(filter(None, [found, self.what_is_left(), self.resumption, shown, warning]))
 
-    def what_is_left(self) -> str:
+    def what_is_left(self, remedy: str = "Raise the budget, or give none") -> str:
         """`left_db` and `converged` as a sentence, which is empty if there is no estimate."""
         if self.left_db is None:
             return ""
         if self.converged:
             return f"About {max(self.left_db, 0.01):.2f} dB is left to gain."
-        remedy = "Raise the budget, or give none"
         if self.settings.least_readings:
             remedy = f"It reached its cap of {self.settings.budget} readings: give a larger budget, or more signal"
         return f"The search has not converged: {self.left_db:.1f} dB is left to gain, or perhaps more. {remedy}."

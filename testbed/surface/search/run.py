@@ -24,7 +24,7 @@ from testbed.store.run_folder import RunFolder
 from testbed.surface.objectives.named import GivenObjective
 from testbed.surface.objectives.scoring import Scoring
 from testbed.surface.search import verdict
-from testbed.surface.search.aim import objective_budget, take_aim
+from testbed.surface.search.aim import benches_of, take_aim
 from testbed.surface.search.blocks import Blocks, Group, block_shape
 from testbed.surface.search.budgets import budget_cap, usual_budget, was_begun_with
 from testbed.surface.search.fitting import channel_fit
@@ -89,7 +89,7 @@ def search_pattern(
             "file.py:name". See `SearchMeter` for what its `measure` does.
         objective: `measure` then returns a level or a complex channel for each receiver or tone, and this scores their
             linear powers: "weakest", "sum-rate", "secrecy-rate", "capacity", "worst-tone", a function from
-            (..., powers) to (...), or "file.py:name". The budget is then 128 by default.
+            (..., powers) to (...), or "file.py:name". Without a budget, it then takes 128 or more.
         noise_power: for a named objective, in `unit`: one for all receivers or tones, or one for each. A rig's own
             meter measures it on radios.
         group: what switches as one: "element", "column", "row", or a block as (rows, columns).
@@ -112,13 +112,10 @@ def search_pattern(
     named = unit_of(measure, unit)
     ceiling = _ceiling(clip_power, named)
     aim, scoring = take_aim(measure, objective, noise_power, named, minimise)
-    if aim and budget is None:
-        check_request(layout, frequency_hz, None, seed)
-        budget = objective_budget(layout, frequency_hz)
-    is_open_ended, budget = budget is None, check_request(layout, frequency_hz, budget, seed)
+    is_open_ended, budget = budget is None, check_request(layout, frequency_hz, budget, seed, bool(aim))
     chosen, least_readings = search_method(method), None
     if is_open_ended and chosen.function is channel_fit and not (minimise or was_begun_with(budget, out)):
-        least_readings, budget = budget, budget_cap(layout, frequency_hz)
+        least_readings, budget = budget, budget_cap(layout, frequency_hz, bool(aim))
     meters_rig = measure.rig.describe() if isinstance(measure, PowerMeter | ChannelMeter) else None
     measure = MeteredChannels(measure) if isinstance(measure, ChannelMeter) else measure
     rig_record = rig_record or meters_rig
@@ -174,6 +171,7 @@ class _Search:
         self._meter = Meter(measure, settings.budget, reserved, ceiling, self._record, unit, scoring)
         self._journal = folder and Journal(folder, settings.layout)
         self._findings = Findings()
+        self._other_benches = benches_of(measure)[1:] if settings.bench else ()
         self._counter = measure if isinstance(measure, MeteredChannels) else None
         self._shown_before = self._counter.patterns_shown if self._counter else 0
 
@@ -208,6 +206,7 @@ class _Search:
             meter.reserved,
             self._findings,
             objective=meter.scoring,
+            other_benches=self._other_benches,
             least=settings.least_readings and settings.least_readings - meter.reserved,
         )
         return blocks.allowed(method(measure, settings.layout, settings.frequency_hz, measure.budget, rng))
@@ -217,6 +216,8 @@ class _Search:
         if meter.scoring and self._findings.narrowband is not None:
             read_narrowband(meter, self._findings.narrowband)
         verdict.verify(meter, pattern)
+        if settings.objective and (doubt := settings.objective.doubt_about_noise(meter.readings)):
+            self._findings.notes["warning"] = doubt
         verdict.check_not_saturated(strongest(meter.readings))
         if any(reading.channel is not None for reading in meter.readings):
             if channel or (meter.scoring and settings.method == DEFAULT_METHOD):  # others may have used only powers
@@ -272,14 +273,16 @@ def _ceiling(clip_power: float | None, unit: Unit) -> float:
     return ceiling
 
 
-def check_request(layout: PanelLayout, frequency_hz: float, budget: int | None, seed: int) -> int:
+def check_request(
+    layout: PanelLayout, frequency_hz: float, budget: int | None, seed: int, has_objective: bool = False
+) -> int:
     """Returns the budget."""
     if not isinstance(layout, PanelLayout):
         raise InputError(f"layout must be a PanelLayout, such as rig.panel.layout, not {layout!r:.60}")
     wavelength_m(frequency_hz)
     check_whole_number("seed", seed, 0, 2**64 - 1)
     if budget is None:
-        budget = usual_budget(layout, frequency_hz)
+        budget = usual_budget(layout, frequency_hz, has_objective)
     return check_whole_number("budget", budget, MIN_BUDGET, min(MAX_BUDGET, MAX_STATES // layout.size))
 
 

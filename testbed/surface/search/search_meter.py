@@ -65,6 +65,8 @@ class SearchMeter:
     """If `budget` is only a cap: the readings after which the default method stops as soon as little is left."""
     objective: Scoring | None = field(default=None, kw_only=True)
     """From linear powers, (..., receivers or tones), to scores, (...). None in a search for one power."""
+    other_benches: tuple[BenchGeometry | None, ...] = field(default=(), kw_only=True)
+    """With an objective on a rig: as `bench`, which is the first receiver's, for each further one."""
 
     @classmethod
     def within(cls, measure: Measure, layout: PanelLayout, budget: int) -> "SearchMeter":

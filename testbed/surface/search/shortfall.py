@@ -32,15 +32,22 @@ def estimate_left_db(posterior: Posterior, pattern: Pattern, blocks: Blocks, rng
         rival = blocks.pattern(channel.in_blocks(blocks.shape).strongest_states(thorough=False))
         fields = np.abs(channel.fields(np.array([pattern, rival])))
         best, reached = best + fields.max(), reached + fields[0]
-    optimism = OPTIMISM + OPTIMISM_READINGS / len(posterior.surprises)
-    return float(20 * np.log10(1 + optimism * (best / reached - 1)))
+    return float(20 * np.log10(1 + optimism(len(posterior.surprises)) * (best / reached - 1)))
+
+
+def optimism(readings: int) -> float:
+    return OPTIMISM + OPTIMISM_READINGS / readings
+
+
+def little_db(readings: int) -> float:
+    return float(np.interp(readings, *LITTLE_DB_BY_READINGS))
 
 
 def is_little(left_db: float, posterior: Posterior) -> bool:
     power = np.sum(np.abs(posterior.weights) ** 2 + posterior.weight_variances())
     if posterior.prior.main < CLEAR_PATH_SHARE * power:
         return left_db <= LITTLE_DB_WITHOUT_A_PATH
-    return bool(left_db <= np.interp(len(posterior.surprises), *LITTLE_DB_BY_READINGS))
+    return left_db <= little_db(len(posterior.surprises))
 
 
 def verified_left_db(

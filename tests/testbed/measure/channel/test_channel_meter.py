@@ -216,7 +216,7 @@ def test_on_the_emulated_rig(libiio, way):
         ({"tx_gain_db": -89}, "no signal"),
         ({"sim.panel.present": False}, "the panel does nothing"),
         ({"sim.room.people": [{"at_s": 1.0}]}, "someone"),
-        ({"sim.room.people": [{"at_s": 4.0, "walk_m": 6}]}, "someone"),
+        ({"sim.room.people": [{"at_s": 6.0, "walk_m": 6, "speed_m_per_s": 0.6}]}, "someone"),
         (PANEL_AND_ANALYSER | {"sim.panel.present": False}, "the panel does nothing"),
         (PANEL_AND_ANALYSER | {"sim.analyser.noise_floor_db": -50}, "too weak"),
     ],
@@ -225,6 +225,13 @@ def test_on_the_emulated_rig(libiio, way):
 def test_what_cannot_be_measured_is_refused_with_its_cause(keys, cause):
     with pytest.raises(MeasurementError, match=cause):
         measure(rig_with(keys), 300, 1e6)
+
+
+def test_someone_who_hurries_through_is_waited_out():
+    meter, patterns, h = measure(
+        rig_with({"sim.room.people": [{"at_s": 2.0, "walk_m": 8, "speed_m_per_s": 3}]}), 98, 1e6
+    )
+    assert meter.rig.clock.now_s() > 3 and error_db(h, true_channels(rig_with(), patterns, meter.offsets_hz)) < -25
 
 
 def test_a_changed_room_ends_the_set_and_a_dead_panel_is_named(monkeypatch):

@@ -186,7 +186,38 @@ def test_a_receiver_that_reads_exactly_zero_does_not_hinder_the_other():
 def test_too_few_readings_for_the_channels_are_named():
     rooms = [Room("echoes", seed) for seed in range(2)]
     found = search(lambda pattern: [room(pattern) for room in rooms], layout=rooms[0].layout, budget=12)
-    assert "has not converged" in found.summary()
+    assert "has not converged" in found.summary() and found.converged is False
+
+
+@pytest.mark.parametrize(
+    ("objective", "change", "expected_db"),
+    [
+        ("weakest", 2.0, 2.0),
+        ("capacity", 1.0, 3.01),
+        ("sum-rate", 3.0, 3.01),
+        ("secrecy-rate", 2.0, 3.01),  # Bob's level doubles, and each other's is halved
+        (lambda powers: 1e-9 * powers[..., 0], 1e-3, 3.01),
+        ("weakest", 0.0, 0.0),
+    ],
+)
+def test_a_change_of_any_score_is_stated_as_one_of_the_levels(objective, change, expected_db):
+    scores, powers = scoring(objective, 1.0), np.array([1e6, 1.2e6, 1.1e6])
+    scores.score_reading(powers)
+    assert scores.worth_db(change, powers) == pytest.approx(expected_db, rel=0.02)
+
+
+def test_without_a_budget_a_search_goes_on_only_while_much_is_left(monkeypatch):
+    monkeypatch.setattr("testbed.surface.search.budgets.USUAL_BUDGET", 6)
+    monkeypatch.setattr("testbed.surface.search.budgets.THOROUGH_BUDGET", 6)
+    room = Receivers()
+    found = search(room, budget=None)
+    assert found.converged and found.settings.least_readings == 12 < room.calls < found.settings.budget / 2
+    assert min(abs(room.fields(found.pattern)) ** 2) > 0.7 * (1.5 + 0.64 * 0.64 * 48**0.5) ** 2
+
+
+def test_a_noise_power_on_another_scale_is_named():
+    found = search(Receivers(), "sum-rate", noise_power=1e6, method="random", budget=16)
+    assert "noise power was stated as 60 dB" in found.summary()
 
 
 @pytest.mark.parametrize(
