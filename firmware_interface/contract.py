@@ -186,7 +186,7 @@ class Transmitter(Radio):
     """The base class of a transmitting radio, which repeats the samples that it is given until it is stopped.
 
     It opens silent and at its lowest gain, stays within `limits`, and closes silent. A radio of your own supplies
-    `info`, `settings`, `ranges`, `_set_gain`, `_set_frequency`, `_set_sample_rate`, `_transmit` and `_stop`.
+    `settings`, `ranges`, `_set_gain`, `_set_frequency`, `_set_sample_rate`, `_transmit` and `_stop`.
     """
 
     kind = "transmitter"
@@ -276,7 +276,7 @@ class Transmitter(Radio):
 class Receiver(Radio):
     """The base class of a receiving radio, which captures fresh samples on request.
 
-    Its gain is always manual, since AGC would hide what the panel does. A radio of your own supplies `info`,
+    Its gain is always manual, since AGC would hide what the panel does. A radio of your own supplies
     `settings`, `ranges`, `_set_gain`, `_set_frequency`, `_set_sample_rate` and `_capture`.
     """
 
@@ -379,7 +379,7 @@ class Receiver(Radio):
 class Panel(Device):
     """The base class of a reflecting surface of one or more tiles, which shows one pattern at a time.
 
-    A panel of your own supplies `info`, `_set_pattern` and `_read_pattern`.
+    A panel of your own supplies `_set_pattern` and `_read_pattern`.
     """
 
     kind = "panel"
