@@ -8,8 +8,9 @@ from testbed.learn.scenario.columns import label_key
 from testbed.rig import RigSettings
 
 NOT_OUTDOORS = (
-    "The rig file does not say that the link is outdoors, so the answer is {answer}. Outdoors, add `outdoors = true` "
-    "to it. Indoors, record your own rooms and train on those."
+    "The rig file does not say that the link is outdoors. For rma_los, rma_nlos, uma_los or uma_nlos, add "
+    "`outdoors = true` at its top, also if the link is simulated. Without that, the answer is {answer}. Indoors, "
+    "record your own rooms and train on those."
 )
 LINE_OF_SIGHT_ONLY = (
     "los if one path dominates the band, and nlos if none does. A small room's echoes merge into one path, so it can "
