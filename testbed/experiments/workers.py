@@ -20,6 +20,7 @@ from testbed.experiments.batches import Task, batch_size
 from testbed.experiments.bench import Outcome
 from testbed.experiments.job import Job
 from testbed.experiments.plan import Plan, Point
+from testbed.store.garbage import collect_fully_less_often
 from testbed.store.versions import code_digest
 
 MAX_WORKERS = 1024
@@ -79,7 +80,7 @@ def worker_processes(count: int) -> Iterator[list[Executor]]:
     with ExitStack() as stack:
         lifeline, _ = map(stack.enter_context, Pipe(duplex=False))
         processes = [
-            loky.ProcessPoolExecutor(1, initializer=_exit_with_parent, initargs=[lifeline], env=ONE_THREAD)
+            loky.ProcessPoolExecutor(1, initializer=_start_worker, initargs=[lifeline], env=ONE_THREAD)
             for _ in range(count)
         ]
         for process in processes:
@@ -143,6 +144,11 @@ def share(
         for future in done & loading.keys():
             future.result()
         free, finished = [busy.pop(future) for future in done], [future for future in done if future not in loading]
+
+
+def _start_worker(lifeline: Connection) -> None:
+    collect_fully_less_often()
+    _exit_with_parent(lifeline)
 
 
 def _exit_with_parent(lifeline: Connection) -> None:

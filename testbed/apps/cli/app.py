@@ -13,6 +13,7 @@ import typer.core
 from firmware_interface.errors import InputError, RisTestbedError
 from testbed.apps.cli import commands
 from testbed.rig import unconfirmed
+from testbed.store.garbage import collect_fully_less_often
 
 
 class _Commands(typer.core.TyperGroup):
@@ -65,6 +66,7 @@ for module in pkgutil.iter_modules(commands.__path__):
 
 def main() -> None:
     """Exit status: 0 on success, 1 when a device, a measurement or the disk fails, 2 for bad input."""
+    collect_fully_less_often()
     # Windows gives a pipe or a file a legacy code page, in which JSON is invalid and a user's text may not fit.
     if isinstance(sys.stdout, TextIOWrapper):  # a service may have none
         sys.stdout.reconfigure(encoding="utf-8")

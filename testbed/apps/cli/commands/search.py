@@ -87,9 +87,11 @@ def search(
                 if out is None:
                     error.add_note(f"To resume, add `--out {folder}` to the command.")
             raise
+    if not as_json:
+        print(found.summary(), flush=True)  # the report takes longer than the search
     report = _write_report(folder)
     record = {**found.record(), "backend": backend, "folder": folder, "report": report}
-    print_result(record, f"{found.summary()}\nDevices: {backend}. Report: {report}", as_json)
+    print_result(record, f"Devices: {backend}. Report: {report}", as_json)
 
 
 def _write_report(folder: Path) -> Path:
