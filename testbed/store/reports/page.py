@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Literal
 
 import jinja2
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from testbed.store.folders import write_atomically
-from testbed.store.reports.style import paper_style
+from testbed.store.reports.style import DOTS_PER_IN, paper_style
 
 _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("testbed.store.reports", "."), autoescape=True)
 
@@ -100,6 +101,9 @@ def _data_files(folder: Path) -> list[str]:
 @paper_style()
 def _save_figure(plot: Plot, folder: Path) -> _Image:
     figure = plot.figure if isinstance(plot.figure, Figure) else plot.figure()
+    # Laid out on the PNG's own canvas, which then knows the size of every label.
+    figure.set_dpi(DOTS_PER_IN)
+    FigureCanvasAgg(figure)
     if engine := figure.get_layout_engine():  # once, where each `savefig` would lay out and draw twice
         engine.execute(figure)
         figure.set_layout_engine(None)

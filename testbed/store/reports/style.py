@@ -10,6 +10,7 @@ from matplotlib.font_manager import fontManager
 
 COLUMN_IN = 3.5
 PAGE_IN = 7.16
+DOTS_PER_IN = 300
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7f7f7f", "#000000")
 MARKERS = "osD^vP<>"
 
@@ -30,7 +31,7 @@ _STYLE = {
     "lines.markersize": 4,
     "mathtext.fontset": "stix",
     "pdf.fonttype": 42,  # journals refuse Type 3 fonts
-    "savefig.dpi": 300,
+    "savefig.dpi": DOTS_PER_IN,
 }
 
 
