@@ -51,7 +51,8 @@ def check_waveform(iq: ArrayLike) -> IQ:
             f"give {MIN_WAVEFORM_SAMPLES} to {MAX_WAVEFORM_SAMPLES} samples"
         )
     waveform = samples.astype(np.complex64)
-    peak = float(np.abs(waveform.view(np.float32)).max())
+    i_and_q = waveform.view(np.float32)
+    peak = float(max(i_and_q.max(), -i_and_q.min()))
     if not np.isfinite(peak):
         raise InputError(f"the waveform holds NaN or infinity, first at sample {np.argmin(np.isfinite(waveform))}")
     if peak > 1 + 1e-6:

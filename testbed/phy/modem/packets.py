@@ -53,8 +53,9 @@ def parse_header(header_bits: int, identity: bytes) -> Header | None:
     return Header(*divmod(fields, 1 << 16)) if crc == _header_crc(fields, identity) else None
 
 
-def _scrambled(content: Bytes, sequence: int) -> Bytes:
-    return content ^ pseudo_random_bytes(f"scramble {sequence}", len(content))
+@lru_cache(256)  # a train's frames, which a count sends, receives and then compares
+def _scrambler(sequence: int, count: int) -> Bytes:
+    return pseudo_random_bytes(f"scramble {sequence}", count)
 
 
 def _payload_crc(payload: bytes, sequence: int) -> bytes:
@@ -63,12 +64,13 @@ def _payload_crc(payload: bytes, sequence: int) -> bytes:
 
 def to_content(payload: bytes, sequence: int) -> Bytes:
     """Payload and CRC, scrambled, and one more scrambled byte with which to fill the last message."""
-    return _scrambled(np.frombuffer(payload + _payload_crc(payload, sequence) + b"\0", np.uint8), sequence)
+    plain = np.frombuffer(payload + _payload_crc(payload, sequence) + b"\0", np.uint8)
+    return plain ^ _scrambler(sequence, len(plain))
 
 
 def from_content(content: Bytes, sequence: int) -> tuple[bytes, bool]:
     """The payload, and whether its CRC holds. `content` ends with the CRC."""
-    plain = _scrambled(content, sequence).tobytes()
+    plain = (content ^ _scrambler(sequence, len(content) + 1)[:-1]).tobytes()
     payload = plain[:-CRC_BYTES]
     return payload, plain[-CRC_BYTES:] == _payload_crc(payload, sequence)
 

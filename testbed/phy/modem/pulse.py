@@ -5,13 +5,13 @@ from functools import cache
 import numpy as np
 
 from firmware_interface.samples import IQ
-from testbed.phy.modem.kernels import Reals, Singles, add_filtered
+from testbed.phy.modem.kernels import Reals, Singles, add_filtered, clear, kernel
 
 ROLLOFF = 0.35
 TAIL_SYMBOLS = 8
 SPAN_SYMBOLS = 2 * TAIL_SYMBOLS
 DELAY_STEPS = 512
-_SHAPED_AT_ONCE = 8192  # symbols that stay in cache
+_SHAPED_AT_ONCE = 1024  # symbols that stay in cache
 BAND_EDGE_REACH = 4
 _TRANSMIT_TAPS = SPAN_SYMBOLS + 8  # the filter takes them in eights
 
@@ -58,13 +58,22 @@ def shape(symbols: IQ, taps: Singles) -> IQ:
     padded = np.zeros(len(symbols) + SPAN_SYMBOLS + _TRANSMIT_TAPS, np.complex64)
     padded[SPAN_SYMBOLS : SPAN_SYMBOLS + len(symbols)] = symbols
     waveform = np.empty((len(symbols) + SPAN_SYMBOLS, len(taps)), np.complex64)
+    filtered = np.empty(_SHAPED_AT_ONCE, np.complex64)
+    _filter_phases(padded.view(np.float32), taps, filtered.view(np.float32), filtered, waveform)
+    return waveform.ravel()
+
+
+@kernel
+def _filter_phases(padded: Singles, taps: Singles, scratch: Singles, scratch_iq: IQ, waveform: IQ) -> None:
+    """Fill `waveform`, (symbols, samples per symbol). `scratch` and `scratch_iq` are views of one array."""
     for first in range(0, len(waveform), _SHAPED_AT_ONCE):
         part = waveform[first : first + _SHAPED_AT_ONCE]
-        for phase, phase_taps in enumerate(taps):
-            filtered = np.zeros(len(part), np.complex64)
-            add_filtered(filtered.view(np.float32), padded[first:].view(np.float32), phase_taps)
-            part[:, phase] = filtered
-    return waveform.ravel()
+        filtered = scratch[: 2 * len(part)]
+        for phase in range(len(taps)):
+            clear(filtered)
+            add_filtered(filtered, padded[2 * first :], taps[phase])
+            for index in range(len(part)):
+                part[index, phase] = scratch_iq[index]
 
 
 def peak_gain(samples_per_symbol: int) -> float:
