@@ -24,6 +24,7 @@ from testbed.experiments.symbols import ReceivedSymbols
 from testbed.measure import FrameLink, PowerMeter, Tally, Train
 from testbed.phy.modem import Modem
 from testbed.phy.modem.coding import NO_CODE
+from testbed.phy.modem.head_start import start_compiling_ahead
 from testbed.phy.statistics import mean_with_margin
 from testbed.rig import Rig, RigSettings
 from testbed.store.run_record import NO_PANEL, RECORDINGS_FOLDER
@@ -88,6 +89,7 @@ class Errors(Measurement):
 
     def check(self, rig: Rig, point: PointView, plan: Plan) -> None:
         """Each waveform and code has to take the longest payload with each scheme."""
+        start_compiling_ahead()  # while the simulator compiles and a pattern is chosen
         keys = [key for key in MODEM_PARTS if key in plan.axes]
         longest = max(plan.axes.get("payload_bytes", [point.experiment.payload_bytes]))
         for scheme, *labels in product(*(plan.axes[key] for key in ("scheme", *keys))) if keys else ():

@@ -10,6 +10,7 @@ from firmware_interface.errors import check_whole_number
 from firmware_interface.samples import IQ
 from testbed.phy.models import LinkModel
 from testbed.phy.modem import framing, pulse
+from testbed.phy.modem.head_start import start_compiling_ahead
 from testbed.phy.modem.kernels import peak
 from testbed.phy.modem.loss_risk import loss_risk
 from testbed.phy.modem.receiver import BurstReceiver, find_bursts, may_be_whole
@@ -45,6 +46,7 @@ class SingleCarrier(Waveform):
         return (count + pulse.SPAN_SYMBOLS) * self.samples_per_symbol
 
     def modulate(self, header: int, symbols: IQ, link: LinkFormat) -> IQ:
+        start_compiling_ahead()
         repeats = _repeats(link)
         prefix = framing.PREFIX_SYMBOLS * repeats
         count = framing.frame_symbols(len(symbols), prefix)
@@ -55,6 +57,7 @@ class SingleCarrier(Waveform):
         return pulse.shape(values, pulse.transmit_taps(self.samples_per_symbol) * np.float32(link.rms_level))
 
     def demodulate(self, iq: IQ, link: LinkFormat) -> Iterator[Burst]:
+        start_compiling_ahead()
         sps, repeats, receiver = self.samples_per_symbol, _repeats(link), None
         prefix = framing.PREFIX_SYMBOLS * repeats
         gain = math.sqrt(repeats)  # of the detector, which multiplies noise by noise; the header gains more
