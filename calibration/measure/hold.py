@@ -117,6 +117,10 @@ class Hold:
         start_signal()
         self.tx.owner = self
 
+    def is_sending(self, start_signal: Callable[[], None]) -> bool:
+        """Whether the signal that was given to `send` is still on the air."""
+        return self._start_signal is start_signal and self.tx.owner is self
+
     def transmit(self, iq: IQ) -> None:
         self.send(partial(self.tx.transmit, iq))
         self._waveform = iq

@@ -3,7 +3,7 @@
 import itertools
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from pathlib import Path
 
@@ -23,6 +23,7 @@ from testbed.measure.trains import TRAIN_SAMPLES, Train
 from testbed.phy.codes import Code
 from testbed.phy.models import LinkModel
 from testbed.phy.modem import Modem, Waveform
+from testbed.phy.modem.single_carrier import SingleCarrier
 from testbed.phy.modem.waveforms import DEFAULT_WAVEFORM
 from testbed.rig import Rig
 from testbed.rig.nodes.deploying import deploy
@@ -33,6 +34,11 @@ TRUSTED_ESN0_DB = (8.0, 20.0)
 """Where every frame is found and noise still outweighs the radios' distortion, so Es/N0 follows the gain."""
 LEVELLING_STEPS = 8
 BLIND_STEP_DB = 15.0
+MOST_PASSES = 16
+MOST_REPEATED_SER, MOST_RECURRING_NOISE = 0.01, 0.1
+"""Within both, errors recur so seldom in a repeated train that an interval is at most about 5% too narrow."""
+FEWEST_COMPARED_SYMBOLS = 500
+"""They tell the share of the noise that recurs to 0.03."""
 
 _log = logging.getLogger(__name__)
 
@@ -95,13 +101,24 @@ class FrameLink(RigMeasurement):
         if not (min_errors >= 1 and 1 <= max_symbols < math.inf):
             raise InputError(f"min_errors = {min_errors} and max_symbols = {max_symbols} must each be 1 or more")
         frames_left = math.ceil(max_symbols / len(self.modem.messages(bytes(self._payload_bytes), 0)))
-        total = Tally()
+        total, most_passes = Tally(), cache(self._most_passes)
         while frames_left and total.independent_errors < min_errors:
-            with self.hold:
-                train = self._send(frames_left)
-                reception = self._receive(train, with_captures)
-            total, frames_left = total + reception.tally, frames_left - train.frames
-            yield train, reception
+            may_repeat = not with_captures and total.symbols > 0 and total.ser <= MOST_REPEATED_SER
+            passes = most_passes() if may_repeat else 1
+            train = self._next_train(frames_left)
+            signal = self._signal(train)
+            for _ in range(passes):
+                with self.hold:
+                    if self.hold.is_sending(signal):
+                        self.hold.claim()
+                    else:
+                        self._deploy()
+                        self.hold.send(signal)
+                    reception = self._receive(train, with_captures)
+                total, frames_left = total + reception.tally, frames_left - train.frames
+                yield train, reception
+                if frames_left < train.frames or total.independent_errors >= min_errors:
+                    break
 
     def carry(self, payloads: Sequence[bytes], train_samples: int = TRAIN_SAMPLES) -> Delivery:
         """Send payloads of your own across, each with one chance. They may have any length that the modem takes.
@@ -162,6 +179,23 @@ class FrameLink(RigMeasurement):
                 f"{others_remark(survey(self.rig.service(ToneReceiver)))}"
             )
 
+    def _most_passes(self) -> int:
+        """How often one train may be counted, since an upload over USB takes nearly as long as a capture.
+
+        Its payloads are new trials only while noise causes their errors, for distortion comes back with them. One
+        frame that is heard twice, and not counted, tells which it is. It cannot tell of OFDM's rare peaks.
+        """
+        if self.rig.backend == "simulated" or not (self.hold.is_held and type(self.modem.waveform) is SingleCarrier):
+            return 1
+        train = self._send(1)
+        first, second = (self._receive(train).symbols for _ in range(2))
+        if min(first.size, second.size) < FEWEST_COMPARED_SYMBOLS:
+            return 1
+        sent = self.modem.model.points[train.messages(self.modem)[0, : len(first)]]
+        recurring = np.vdot(first - sent, second - sent).real
+        noise = min(np.linalg.norm(first - sent), np.linalg.norm(second - sent)) ** 2
+        return MOST_PASSES if recurring < MOST_RECURRING_NOISE * noise else 1
+
     def _receive(self, train: Train, with_capture: bool = False) -> Reception:
         reception = self._receiver.receive(self._digest, self._rx_parts, train, with_capture)
         rate_hz, spare_share = self.modem.sample_rate_hz, 1 - self.modem.waveform.occupied_band()
@@ -175,7 +209,13 @@ class FrameLink(RigMeasurement):
 
     def _send(self, most_frames: int) -> Train:
         self._deploy()
-        train = Train.longest(self.modem, int(self._rng.integers(2**53)), self._payload_bytes)
-        train = replace(train, frames=min(train.frames, most_frames))
-        self.hold.send(partial(self._sender.send, self._digest, self._tx_parts, train))
+        train = self._next_train(most_frames)
+        self.hold.send(self._signal(train))
         return train
+
+    def _next_train(self, most_frames: int) -> Train:
+        train = Train.longest(self.modem, int(self._rng.integers(2**53)), self._payload_bytes)
+        return replace(train, frames=min(train.frames, most_frames))
+
+    def _signal(self, train: Train) -> Callable[[], None]:
+        return partial(self._sender.send, self._digest, self._tx_parts, train)

@@ -149,3 +149,21 @@ def test_the_longest_payload_fits_a_train():
 def test_bad_arguments_are_named(bad):
     with open_rig() as rig, pytest.raises(InputError, match=next(iter(bad))):
         FrameLink(rig, "qpsk", **bad)
+
+
+@pytest.mark.parametrize(("loss_db", "trains"), [(66.0, 2), (30.0, 4)])
+def test_radios_repeat_a_train_only_while_its_errors_come_from_noise(loss_db, trains):
+    """The amplifier compresses, and the shorter cable lets that outweigh the noise."""
+    keys = {f"{device}.device": "emulated" for device in ("tx", "rx", "panel")}
+    keys |= {"sim.tx.saturation_dbm": -19.0, "sim.tx.smoothness": 2.0, "sim.channel.cable_loss_db": loss_db}
+    with open_rig(load_rig("sim").with_keys(keys)) as rig, FrameLink(rig, "qpsk", tx_gain_db=-14) as link:
+        link.avoid_clipping()
+        symbols = Train.longest(link.modem, 0).messages(link.modem).size
+        counted = []
+        for train, reception in link.receptions(1000, 4 * symbols):
+            counted.append((train.seed, reception.tally.frames_lost))
+            if len(counted) == 3:
+                link.carry([b"this takes the train off the air"])
+    assert len(counted) == 4
+    assert len({seed for seed, _ in counted}) == trains
+    assert not any(lost for _, lost in counted)
