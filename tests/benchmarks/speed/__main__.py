@@ -16,13 +16,13 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from itertools import groupby
 from pathlib import Path
 
 import psutil
 
 from tests.benchmarks.speed import cases, harness
+from tests.benchmarks.speed.harness import seconds_of
 
 REPEAT_FOR_S = 0.5
 TIMED_ONCE_S = 1.0
@@ -32,15 +32,12 @@ HEADER = "| Feature | Through | Size | Time | Rate | Peak memory | Against the p
 
 
 def load_cases(area):
-    harness.CASES.clear()
-    importlib.import_module(f"{cases.__name__}.{area}")
-    return list(harness.CASES)
-
-
-def seconds_of(work):
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
+    """Refuses a file that imports another, whose libraries would count in its memory."""
+    name, earlier = f"{cases.__name__}.{area}", set(harness.CASES)
+    importlib.import_module(name)
+    if others := harness.CASES.keys() - earlier - {name}:
+        sys.exit(f"{name} imports {min(others)}, another file of cases: move what they share to harness.py")
+    return harness.CASES.get(name, [])
 
 
 def measure(case, size):
@@ -56,7 +53,8 @@ def measure(case, size):
                 seconds.append(seconds_of(job.work))
         result = {"seconds": statistics.median(seconds), "items": job.items, "own_bytes": peak_bytes(os.getpid())}
         print(json.dumps(result), file=report, flush=True)
-        print(json.dumps(job.peer and job.peer()), file=report, flush=True)
+        compared = job.against(result["seconds"]) if job.against else job.peer and job.peer()
+        print(json.dumps(compared), file=report, flush=True)
 
 
 def peak_bytes(pid):
@@ -82,6 +80,8 @@ def row(area, index, case, size):
     memory_bytes = children_bytes + (0 if case.interface == "CLI" else result["own_bytes"])
     rate = result["items"] and result["items"] / result["seconds"]
     unit = case.size_unit.removesuffix("s") if size == 1 else case.size_unit
+    if isinstance(peer, float):
+        peer = f"{rate / peer:.1f}× {prefixed(peer)}{case.rate_unit}/s"
     cells = [
         case.feature,
         case.interface,
@@ -89,7 +89,7 @@ def row(area, index, case, size):
         f"{prefixed(result['seconds'])}s",
         f"{prefixed(rate)}{case.rate_unit}/s" if rate else "",
         f"{memory_bytes / 1e6:,.0f} MB" if memory_bytes else "",
-        f"{rate / peer:.1f}× {prefixed(peer)}{case.rate_unit}/s" if peer else "",
+        peer or "",
     ]
     return f"| {' | '.join(cells)} |"
 
@@ -106,6 +106,7 @@ def main():
     parser.add_argument("words", nargs="*", help="only the cases whose area, feature and interface hold all of these")
     parser.add_argument("--measure", nargs=3, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     if arguments.measure:
         area, index, size = arguments.measure
         measure(load_cases(area)[int(index)], json.loads(size))

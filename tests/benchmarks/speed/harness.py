@@ -1,9 +1,11 @@
 """How a speed case is declared, and the commands, nodes and peers that cases time."""
 
+import itertools
 import json
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,7 +23,8 @@ PEER_PYTHONS = {
     "GNU Radio": os.environ.get("GNURADIO_PYTHON", "/usr/bin/python3"),
     "Sionna": os.environ.get("SIONNA_PYTHON"),
 }
-CASES = []
+CASES = {}
+"""By the module that declares them."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,8 @@ class Job:
     """What one call processes, in the case's `rate_unit`, to give a rate."""
     peer: Callable[[], float | None] | None = None
     """The best peer's items per second on the same work."""
+    against: Callable[[float], str] | None = None
+    """In place of a peer: given the seconds of a call, it measures something else, and says how the two compare."""
 
 
 @dataclass(frozen=True)
@@ -51,10 +56,26 @@ def case(feature, interface, sizes, size_unit, rate_unit=""):
     """
 
     def declare(prepare):
-        CASES.append(Case(feature, interface, tuple(sizes), size_unit, rate_unit, contextmanager(prepare)))
+        declared = Case(feature, interface, tuple(sizes), size_unit, rate_unit, contextmanager(prepare))
+        CASES.setdefault(prepare.__module__, []).append(declared)
         return prepare
 
     return declare
+
+
+def seconds_of(work):
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def as_file(experiment):
+    Path("experiment.toml").write_text(tomli_w.dumps(experiment))
+    return "experiment.toml"
+
+
+def new_folders():
+    return (f"run-{number}" for number in itertools.count())
 
 
 def command(*arguments):

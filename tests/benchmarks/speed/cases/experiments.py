@@ -1,13 +1,10 @@
-import itertools
 import json
 import time
 import urllib.request
 from pathlib import Path
 
-import tomli_w
-
 import testbed
-from tests.benchmarks.speed.harness import Job, case, command, node_rig, serving
+from tests.benchmarks.speed.harness import Job, as_file, case, command, new_folders, node_rig, serving
 
 ONE_CORE = {"workers": 1, "report": False}
 SWEEP_SYMBOLS = (100_000, 10_000_000)
@@ -23,15 +20,6 @@ def sweep(symbols):
 def cheap(points, measure="errors"):
     grid = {"pattern": ["plain", "stripes:8"], "tx_gain_db": list(range(-34, -24)), "repeats": points // 20}
     return {"measure": measure, "order": "random", "grid": grid, "stop": {"symbols": 1}}
-
-
-def as_file(experiment):
-    Path("experiment.toml").write_text(tomli_w.dumps(experiment))
-    return "experiment.toml"
-
-
-def new_folders():
-    return (f"run-{number}" for number in itertools.count())
 
 
 def running(experiment, items, **options):
