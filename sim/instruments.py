@@ -50,7 +50,11 @@ class _OnStage(Instrument):
 
 
 class Turntable(_OnStage):
-    """Turns the panel about its up axis. A positive angle turns its face to the right. It opens at 0."""
+    """Turns the panel about its up axis. A positive angle turns its face to the right. It opens at 0.
+
+    A move takes `move_s` however far it goes, so that no point of a sweep depends on the one before. A finite speed
+    adds the time of the travel.
+    """
 
     def __init__(
         self,
@@ -78,7 +82,11 @@ class Turntable(_OnStage):
 
 
 class Positioner(_OnStage):
-    """Carries the antenna of one radio, and keeps it aimed at the panel's centre. It opens at `home_m`, if given."""
+    """Carries the antenna of one radio, and keeps it aimed at the panel's centre. It opens at `home_m`, if given.
+
+    Otherwise it leaves the antenna alone, and has no position to report until its first move. It reaches `reach_m`
+    on each axis. A move takes `move_s`, and a finite speed adds the time of the travel.
+    """
 
     def __init__(
         self,
@@ -122,7 +130,11 @@ class Positioner(_OnStage):
 
 
 class Analyser(_OnStage):
-    """A network analyser between the ports of two antennas. It needs no radio, and disturbs none."""
+    """A network analyser between the ports of two antennas. It needs no radio, and disturbs none.
+
+    It measures within `range_hz` and the rig's `allowed_band_hz`. A sweep takes `sweep_s`, and `point_s` more for
+    each frequency.
+    """
 
     def __init__(
         self,

@@ -69,8 +69,8 @@ def _default_in_toml(field: msgspec.structs.FieldInfo) -> str:
     value = field.default
     if value is None or value is msgspec.NODEFAULT or isinstance(value, msgspec.Struct):
         return ""
-    return f" = `{_number(value) if isinstance(value, float) else json.dumps(value)}`"
+    return f" = `{_number(value) if type(value) in (int, float) else json.dumps(value)}`"
 
 
 def _number(value: float) -> str:
-    return str(value) if isinstance(value, int) else f"{value:g}".replace("e+0", "e").replace("e+", "e")
+    return f"{value:_}" if isinstance(value, int) else f"{value:g}".replace("e+0", "e").replace("e+", "e")

@@ -79,7 +79,9 @@ class Grid(Table, frozen=True):
     repeats: Annotated[int, Meta(ge=1, le=MAX_POINTS)] = 1
     """How many times each point is measured."""
     others: dict[str, Any] = {}
-    """Every other axis, which a file writes beside the keys above. It may be one of your own; any key of the rig file
+    """This is not written as a key. It holds every other axis, which a file writes beside the keys above.
+
+    Such an axis may be one of your own; any key of the rig file
     but `profile`, such as `panel.rows` or `receivers.eve.gain_db`; `waveform` (`"single-carrier"` by default, `"ofdm"`
     or your own); `code` (`"none"` by default, `"ldpc-1/2"`, another built-in code or your own); or one of the
     experiment's `transmitter`, `receiver`, `search_budget`, `payload_bytes`, `stop.…`, `bandwidth_hz`, `tones` and
