@@ -1,0 +1,1 @@
+"""Carrying a file across the link."""

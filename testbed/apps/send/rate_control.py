@@ -1,0 +1,72 @@
+"""Chooses each round's mode, packet length and duration from what became of the rounds before."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from testbed.apps.send.modes import Mode
+
+MARGIN_DB = 0.7
+"""Over the SNR at which a mode loses a tenth of its packets. The receiver's own estimates take half of it."""
+LOSS_MEMORY = 0.9
+"""What is left of a remembered loss after a round, so that a mode which failed is tried again."""
+HEAVY_LOSS, LIGHT_LOSS = 0.5, 0.15
+FEWEST_PACKET_SYMBOLS, MOST_PACKET_SYMBOLS = 512, 8192
+"""Short packets fit between another's bursts, and long ones spend less on their headers."""
+SHORTEST_ROUND_SAMPLES, LONGEST_ROUND_SAMPLES = 1 << 17, 1 << 21
+LONGEST_ROUND_S = 0.55
+"""Long rounds hide the radios' set-up times, and short ones follow a changing link."""
+ROUND_GROWTH = 4
+STEADY_DB = 2.0
+"""A link whose SNR moves by more from one round to the next is changing."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    mode: Mode
+    packet_bytes: int
+    samples: int
+
+
+class RateControl:
+    """Takes the mode with the best expected goodput among those that the last SNR allows.
+
+    An SNR does not show distortion or bursts of interference, so a loss that it does not explain is held against the
+    mode, and against the faster ones.
+    """
+
+    def __init__(self, modes: list[Mode], full_scale_snr_db: np.ndarray | None) -> None:
+        """`modes` are slowest first. An SNR is None where no frame was found."""
+        self._modes, self._snr_db = modes, full_scale_snr_db
+        self._rates = np.array([mode.bits_per_use for mode in modes])
+        self._losses = np.zeros(len(modes))
+        self._packet_symbols = MOST_PACKET_SYMBOLS
+        self._longest_samples = min(LONGEST_ROUND_SAMPLES, int(LONGEST_ROUND_S * modes[0].modem.sample_rate_hz))
+        self._samples = SHORTEST_ROUND_SAMPLES
+
+    def plan(self) -> Plan:
+        snr_db = self._snr_db
+        allowed = np.array([snr_db is not None and mode.works_at(snr_db - MARGIN_DB) for mode in self._modes])
+        mode = self._modes[int(np.argmax(allowed * self._rates * (1 - self._losses)))]  # the slowest, if all are 0
+        return Plan(mode, mode.packet_bytes(self._packet_symbols), self._samples)
+
+    def note(self, mode: Mode, lost_share: float, full_scale_snr_db: np.ndarray | None) -> None:
+        before_db, snr_db = self._snr_db, full_scale_snr_db
+        self._snr_db = snr_db
+        self._losses *= LOSS_MEMORY
+        if snr_db is not None and mode.works_at(snr_db - MARGIN_DB):
+            self._remember(self._modes.index(mode), lost_share)
+        is_steady = before_db is not None and snr_db is not None and abs(np.mean(snr_db - before_db)) < STEADY_DB
+        if is_steady and lost_share < HEAVY_LOSS:
+            self._samples = min(self._samples * ROUND_GROWTH, self._longest_samples)
+        else:
+            self._samples = max(self._samples // ROUND_GROWTH, SHORTEST_ROUND_SAMPLES)
+
+    def _remember(self, place: int, lost_share: float) -> None:
+        self._losses[:place] = np.minimum(self._losses[:place], lost_share)
+        self._losses[place] = lost_share
+        self._losses[place:] = np.maximum(self._losses[place:], lost_share)
+        if lost_share > LIGHT_LOSS:
+            self._packet_symbols = max(self._packet_symbols // 2, FEWEST_PACKET_SYMBOLS)
+        elif lost_share < LIGHT_LOSS / 3:
+            self._packet_symbols = min(self._packet_symbols * 2, MOST_PACKET_SYMBOLS)

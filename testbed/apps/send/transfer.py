@@ -1,0 +1,114 @@
+"""Sends a file's bytes round by round, and what was lost again, until all have arrived or the link is given up."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from testbed.apps.send.files import read_span
+from testbed.apps.send.modes import Mode
+from testbed.apps.send.packet_link import PacketLink, Round
+from testbed.apps.send.rate_control import RateControl
+from testbed.apps.send.services import Arrival
+from testbed.measure.trains import Train
+
+LEAST_USEFUL_SHARE = 0.1
+"""Of a round's packets. A link that delivers less counts as down, or a transfer could crawl on for days."""
+FEWEST_FUTILE_ROUNDS = 8
+"""Before giving up, however slow the host is, so that slower modes have had their turn."""
+SILENT_WAIT_S = 0.25
+"""Between rounds of which no frame was found."""
+
+
+class Backlog:
+    """The spans of a file that are neither delivered nor under way. Lost ones go first, which keeps it short."""
+
+    def __init__(self, size: int) -> None:
+        self._spans = deque([range(size)] if size else [])
+
+    def __bool__(self) -> bool:
+        return bool(self._spans)
+
+    def take(self, size: int) -> list[range]:
+        """A packet's content: `size` bytes, or all that are left."""
+        taken = []
+        while size and self._spans:
+            span = self._spans.popleft()
+            if len(span) > size:
+                self._spans.appendleft(span[size:])
+            taken.append(span[:size])
+            size -= len(taken[-1])
+        return taken
+
+    def put_back(self, spans: list[range]) -> None:
+        self._spans.extendleft(reversed(spans))
+
+
+class Transfer:
+    """One pass of a file across an open link, which it first sounds. `write` takes an offset and what arrived there."""
+
+    def __init__(
+        self, link: PacketLink, modes: list[Mode], source: BinaryIO, size: int, write: Callable[[int, bytes], None]
+    ) -> None:
+        self._link, self._source, self._write, self._clock = link, source, write, link.rig.clock
+        self._backlog = Backlog(size)
+        self._control = RateControl(modes, link.sound(modes[0]))
+        self._contents: dict[Round, list[list[range]]] = {}
+        self._futile_rounds = 0
+        self.bytes_left = size
+
+    def rounds(self, patience_s: float, most_s: float = math.inf) -> Iterator[tuple[Round, Arrival, dict[str, Any]]]:
+        """Each round with its row. None is begun after `most_s`, or once the link has been down for `patience_s`."""
+        began_s = useful_s = self._clock.now_s()
+
+        def next_round() -> Round | None:
+            now_s = self._clock.now_s()
+            is_down = self._futile_rounds >= FEWEST_FUTILE_ROUNDS and now_s - useful_s > patience_s
+            return None if is_down or now_s - began_s > most_s or not self._backlog else self._fill_round()
+
+        for round_, arrival in self._link.carry(next_round):
+            row = self._settle(round_, arrival)
+            if row["packets_lost"] <= (1 - LEAST_USEFUL_SHARE) * row["packets_sent"]:
+                useful_s, self._futile_rounds = self._clock.now_s(), 0
+            else:
+                self._futile_rounds += 1
+            yield round_, arrival, {"time_s": round(self._clock.now_s() - began_s, 6), **row}
+            if not arrival.frames_found:
+                self._clock.sleep(SILENT_WAIT_S)
+
+    def _fill_round(self) -> Round:
+        plan = self._control.plan()
+        most_packets = Train.longest(plan.mode.modem, 0, plan.packet_bytes, plan.samples).frames
+        contents: list[list[range]] = []
+        while self._backlog and len(contents) < most_packets:
+            contents.append(self._backlog.take(plan.packet_bytes))
+        round_ = Round(plan.mode, [b"".join(read_span(self._source, span) for span in spans) for spans in contents])
+        self._contents[round_] = contents
+        return round_
+
+    def _settle(self, round_: Round, arrival: Arrival) -> dict[str, Any]:
+        delivered_bytes = 0
+        for spans, payload in zip(self._contents.pop(round_), arrival.payloads, strict=True):
+            if payload is None:
+                self._backlog.put_back(spans)
+                continue
+            delivered_bytes += len(payload)
+            for span in spans:
+                self._write(span.start, payload[: len(span)])
+                payload = payload[len(span) :]
+        self.bytes_left -= delivered_bytes
+        sent, lost = len(arrival.payloads), arrival.payloads.count(None)
+        self._control.note(round_.mode, lost / sent, round_.full_scale_snr_db(arrival))
+        return {
+            "mode": round_.mode.name,
+            "packet_bytes": len(round_.payloads[0]),
+            "packets_sent": sent,
+            "packets_found": arrival.frames_found,
+            "packets_lost": lost,
+            "delivered_bytes": delivered_bytes,
+            "air_time_s": round_.air_time_s,
+            "snr_db": math.nan if arrival.snr_db is None else round(float(np.mean(arrival.snr_db)), 2),
+            "clipped": arrival.clipped,
+        }
