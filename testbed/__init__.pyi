@@ -3,6 +3,8 @@ from .apps.benchmark.run import benchmark_methods as benchmark_methods
 from .apps.calibrate.run import calibrate_rig as calibrate_rig
 from .apps.calibrate.twin_run import make_twin as make_twin
 from .apps.contract.suite import check_devices as check_devices
+from .apps.send.record import load_send as load_send
+from .apps.send.run import send_file as send_file
 from .apps.track.record import load_track as load_track
 from .apps.track.run import track_receiver as track_receiver
 from .contract import Capture as Capture

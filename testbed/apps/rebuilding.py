@@ -15,6 +15,7 @@ REPORT_WRITERS = {
     "benchmark": "testbed.apps.benchmark.report:write_benchmark_report",
     "locate": "testbed.surface.direction.report:write_location_report",
     "track": "testbed.apps.track.report:write_track_report",
+    "send": "testbed.apps.send.report:write_send_report",
     "calibrate": "testbed.apps.calibrate.report:write_calibration_report",
     "twin": "testbed.apps.calibrate.report:write_twin_report",
     "train": "testbed.learn.links.report:write_training_report",

@@ -247,6 +247,15 @@ def tracking(n):
         return track.powers, testbed.track_receiver(rig, n(0.125), out=new_folder(), **options).results
 
 
+@case("send_file")
+def sending(n):
+    (folder := Path(new_folder())).mkdir(exist_ok=True)
+    (folder / "file").write_bytes(b"across")
+    options = {"pattern": "plain", "tx_gain_db": n(-10.25), "patience_s": n(0.5), "seed": n(1), "folder": new_folder()}
+    with testbed.open_rig(small_rig()) as rig:
+        return testbed.send_file(rig, folder / "file", folder / "copy", **options).results
+
+
 @case("benchmark_methods", "RoomFamily", "Room", "SearchMeter")
 def benchmark(n):
     family = testbed.RoomFamily(layout=small_layout(), frequency_hz=n(CARRIER_HZ), distance_m=n((1.0, 2.5)))

@@ -32,7 +32,7 @@ class RateControl:
     """Takes the mode with the best expected goodput among those that the last SNR allows.
 
     An SNR does not show distortion or bursts of interference, so a loss that it does not explain is held against the
-    mode, and against the faster ones.
+    mode, and against the faster ones. A mode that has failed so is tried again only in short rounds.
     """
 
     def __init__(self, modes: list[Mode], full_scale_snr_db: np.ndarray | None) -> None:
@@ -40,6 +40,7 @@ class RateControl:
         self._modes, self._snr_db = modes, full_scale_snr_db
         self._rates = np.array([mode.bits_per_use for mode in modes])
         self._losses = np.zeros(len(modes))
+        self._has_failed = np.zeros(len(modes), bool)
         self._packet_symbols = MOST_PACKET_SYMBOLS
         self._longest_samples = min(LONGEST_ROUND_SAMPLES, int(LONGEST_ROUND_S * modes[0].modem.sample_rate_hz))
         self._samples = SHORTEST_ROUND_SAMPLES
@@ -47,22 +48,28 @@ class RateControl:
     def plan(self) -> Plan:
         snr_db = self._snr_db
         allowed = np.array([snr_db is not None and mode.works_at(snr_db - MARGIN_DB) for mode in self._modes])
-        mode = self._modes[int(np.argmax(allowed * self._rates * (1 - self._losses)))]  # the slowest, if all are 0
-        return Plan(mode, mode.packet_bytes(self._packet_symbols), self._samples)
+        place = int(np.argmax(allowed * self._rates * (1 - self._losses)))  # the slowest, if all are 0
+        mode, samples = self._modes[place], SHORTEST_ROUND_SAMPLES if self._has_failed[place] else self._samples
+        return Plan(mode, mode.packet_bytes(self._packet_symbols), samples)
 
     def note(self, mode: Mode, lost_share: float, full_scale_snr_db: np.ndarray | None) -> None:
-        before_db, snr_db = self._snr_db, full_scale_snr_db
+        before_db, snr_db, place = self._snr_db, full_scale_snr_db, self._modes.index(mode)
+        was_retry = self._has_failed[place]
         self._snr_db = snr_db
         self._losses *= LOSS_MEMORY
         if snr_db is not None and mode.works_at(snr_db - MARGIN_DB):
-            self._remember(self._modes.index(mode), lost_share)
+            self._remember(place, lost_share)
         is_steady = before_db is not None and snr_db is not None and abs(np.mean(snr_db - before_db)) < STEADY_DB
         if is_steady and lost_share < HEAVY_LOSS:
             self._samples = min(self._samples * ROUND_GROWTH, self._longest_samples)
-        else:
+        elif not (is_steady and was_retry):
             self._samples = max(self._samples // ROUND_GROWTH, SHORTEST_ROUND_SAMPLES)
 
     def _remember(self, place: int, lost_share: float) -> None:
+        if lost_share < HEAVY_LOSS:
+            self._has_failed[: place + 1] = False
+        else:
+            self._has_failed[place:] = True
         self._losses[:place] = np.minimum(self._losses[:place], lost_share)
         self._losses[place] = lost_share
         self._losses[place:] = np.maximum(self._losses[place:], lost_share)

@@ -54,8 +54,9 @@ def _goodput_table(run: SendRun) -> Table:
 
 def _definitions(run: SendRun) -> str:
     text = (
-        "Goodput counts the file's bytes that arrived. Air time is that of every burst, lost ones and headers included. "
-        "Wall time runs from the first round to the last, without the search for a beam and the first sounding."
+        "Goodput counts the file's bytes that arrived. Air time is that of every burst, lost ones and headers "
+        "included. Wall time runs from the first round to the last, without the search for a beam and the "
+        "first sounding."
     )
     if run.record.rig["backend"] == "simulated":
         text += " Here it is on the simulator's clock, which has the pace of USB and leaves out computing."

@@ -31,13 +31,14 @@ def test_a_notch_counts_for_more_than_the_mean_power_shows(modes):
 
 def test_a_loss_that_the_snr_hides_is_learned_and_forgotten(modes):
     snr_db = np.array([60.0])
-    control, rates = RateControl(modes, snr_db), []
+    control, rates, samples = RateControl(modes, snr_db), [], []
     for number in range(130):
-        mode = control.plan().mode
-        is_lost = mode.bits_per_use > 4 and number < 100
-        control.note(mode, float(is_lost), snr_db)
-        rates.append(0 if is_lost else mode.bits_per_use)
-    assert np.mean(rates[20:100]) > 0.8 * 4 and rates[-1] == modes[-1].bits_per_use
+        plan = control.plan()
+        is_lost = plan.mode.bits_per_use > 4 and number < 100
+        control.note(plan.mode, float(is_lost), snr_db)
+        rates.append(0 if is_lost else plan.mode.bits_per_use)
+        samples.append(plan.samples)
+    assert np.average(rates[:100], weights=samples[:100]) > 0.95 * 4 and rates[-1] == modes[-1].bits_per_use
 
 
 @pytest.mark.parametrize("seed", range(5))

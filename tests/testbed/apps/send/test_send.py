@@ -82,7 +82,7 @@ def test_ofdm_crosses_a_notched_channel_between_nodes_without_a_panel(file):
         Node({"tx": hosted.tx}, hosted.clock, "tcp://127.0.0.1:0") as tx,
         Node({"rx": hosted.rx}, hosted.clock, "tcp://127.0.0.1:0") as rx,
     ):
-        keys = f'tx = {{ node = "{tx.address}" }}\nrx = {{ node = "{rx.address}" }}'
+        keys = f'tx = {{ node = "{tx.address}" }}\nrx = {{ node = "{rx.address}" }}\npanel = {{ device = "none" }}'
         (rig_file := source.parent / "runs" / "rig.toml").parent.mkdir()
         rig_file.write_text(f"frequency_hz = 5.53e9\nsample_rate_hz = 4e6\n{keys}")
         with testbed.open_rig(rig_file) as rig:
@@ -129,39 +129,46 @@ def test_a_weak_link_is_given_up_in_time_with_its_cause(file, options, cause):
     assert not leftovers(source.parent) and cause in rebuild_report(source.parent / "runs/a").read_text()
 
 
-def interrupt(source, monkeypatch):
+def interrupt(source):
     raise KeyboardInterrupt
 
 
-def fill_disk(source, monkeypatch):
-    def refuse(*_):
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
-    monkeypatch.setattr(files.PartialCopy, "write", refuse)
-
-
-def spoil_copy(source, monkeypatch):
-    write = files.PartialCopy.write
-    monkeypatch.setattr(files.PartialCopy, "write", lambda copy, start, content: write(copy, start, bytes(len(content))))
+def spoil_copy(source):
+    with next(source.parent.glob(".*.partial")).open("r+b") as partial:
+        partial.write(bytes(100))
 
 
 @pytest.mark.parametrize(
     ("mishap", "error", "text"),
     [
         (interrupt, KeyboardInterrupt, "not made"),
-        (fill_disk, OSError, "not made"),
         (spoil_copy, testbed.MeasurementError, "SHA-256"),
-        (lambda source, _: source.write_bytes(b"shorter"), testbed.MeasurementError, "changed while"),
-        (lambda source, _: source.write_bytes(bytes(150_000)), testbed.MeasurementError, "changed while"),
+        (lambda source: source.write_bytes(b"shorter"), testbed.MeasurementError, "changed while"),
+        (lambda source: source.write_bytes(bytes(150_000)), testbed.MeasurementError, "changed while"),
     ],
 )
-def test_a_mishap_under_way_leaves_no_copy(file, monkeypatch, mishap, error, text):
+def test_a_mishap_under_way_leaves_no_copy(file, mishap, error, text):
     source = file(150_000)
     with testbed.open_rig("sim") as rig:
         with pytest.raises(error, match=text) as raised:
-            testbed.send_file(rig, source, "b.bin", progress=lambda _, done, __: done and mishap(source, monkeypatch), **QUICK)
+            testbed.send_file(rig, source, "b.bin", progress=lambda _, done, __: done and mishap(source), **QUICK)
         assert is_silent(rig)
     assert not leftovers(source.parent) and "resumes" not in str(raised.value.__notes__)
+
+
+def test_a_disk_that_fills_leaves_no_copy(file, monkeypatch):
+    def fill_after_some(copy, start, content):
+        if start > 50_000:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        write(copy, start, content)
+
+    source, write = file(100_000), files.PartialCopy.write
+    monkeypatch.setattr(files.PartialCopy, "write", fill_after_some)
+    with testbed.open_rig("sim") as rig:
+        with pytest.raises(OSError, match="not made"):
+            testbed.send_file(rig, source, "b.bin", **QUICK)
+        assert is_silent(rig)
+    assert not leftovers(source.parent)
 
 
 @pytest.mark.parametrize("has_links", [True, False])
