@@ -24,7 +24,7 @@ def write_send_report(path: Path) -> Path:
         )
         sections += [
             Section("Goodput", [_goodput_table(run), _definitions(run)]),
-            Section("Round by round", [Plot("rounds", _rounds_figure(run), caption), _modes_table(run)]),
+            Section("Round by round", [Plot("rounds", rounds_figure(run), caption), _modes_table(run)]),
         ]
     sections.append(Section("Conditions", [_conditions_table(run)]))
     return write_report(run.folder, "Sending a file", run.summary(), sections, next_steps=_next_steps(run))
@@ -102,7 +102,7 @@ def _next_steps(run: SendRun) -> list[str]:
 
 
 @paper_style()
-def _rounds_figure(run: SendRun) -> Figure:
+def rounds_figure(run: SendRun) -> Figure:
     figure = new_figure(PAGE_IN, 4.4)
     goodputs, snrs, losses = figure.subplots(3, 1, sharex=True, height_ratios=[3, 2, 2])
     for (name, rows), colour in zip(_stages(run).items(), COLOURS, strict=False):

@@ -1,0 +1,60 @@
+"""The figures of docs/send.md: `python -m tests.benchmarks.bench_send wall|choice|picture [SEED]`."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import testbed
+from sim.emulators.pluto_buffers import USB_BYTES_PER_S
+from testbed.apps.send.modes import list_modes
+from testbed.apps.send.report import rounds_figure
+
+USB_SAMPLES_PER_S = USB_BYTES_PER_S / 4
+
+
+def sent(rig_name, keys, size, seed, **options):
+    with tempfile.TemporaryDirectory() as name, testbed.open_rig(testbed.load_rig(rig_name).with_keys(keys)) as rig:
+        (file := Path(name, "file")).write_bytes(np.random.default_rng(seed).bytes(int(size)))
+        options = {"pattern": "bench", "compare": False, "seed": seed, "folder": Path(name, "run")} | options
+        return testbed.send_file(rig, file, Path(name, "copy"), **options)
+
+
+def wall(seed):
+    """Needs a quiet machine, since the emulators keep the wall clock."""
+    for rate_hz in (1e6, 2e6, 4e6, 10e6):
+        goodput = sent("emulated", {"sample_rate_hz": rate_hz}, min(4 * rate_hz, 16e6), seed).goodput
+        share, limit = goodput.wall_bps / goodput.air_bps, 1 / (1 + rate_hz / USB_SAMPLES_PER_S)
+        print(f"{rate_hz / 1e6:g} MS/s: {goodput.rates()}, {share:.0%}; loading allows {limit:.0%}", flush=True)
+
+
+def choice(seed):
+    """Against the best of all modes on the same link, each counted by a FrameLink."""
+    for waveform in ("single-carrier", "ofdm"):
+        shares = []
+        for gain_db in np.random.default_rng(seed).uniform(-46, -24, 8).round(0):
+            keys = {"tx_gain_db": float(gain_db)}
+            chosen_bps = sent("sim", keys, 2e5, seed, waveform=waveform).goodput.air_bps
+            with testbed.open_rig(testbed.load_rig("sim").with_keys(keys)) as rig:
+                rig.panel.set_pattern(testbed.focused_pattern(rig.panel.layout, 5.53e9, rig.settings.bench))
+                best_bps = max(_goodput_bps(rig, mode, seed) for mode in list_modes(4e6, waveform, None, None))
+            shares.append(chosen_bps / best_bps)
+        print(f"{waveform}: {np.mean(shares):.0%} of the best fixed mode, and {min(shares):.0%} at worst", flush=True)
+
+
+def _goodput_bps(rig, mode, seed):
+    modem = mode.modem
+    link = testbed.FrameLink(rig, modem.model, mode.packet_bytes(8192), seed, waveform=modem.waveform, code=modem.code)
+    return link.count(min_errors=10, max_symbols=100_000).goodput_bps
+
+
+def picture(seed):
+    keys = {"tx_gain_db": -30, "sim.room.people": [{"at_s": 6.0, "speed_m_per_s": 0.5}]}
+    run = sent("sim", keys, 3.5e6, seed, compare=True)
+    print(run.summary())
+    rounds_figure(run).savefig("docs/pictures/send.png", dpi=130)
+
+
+if __name__ == "__main__":
+    {"wall": wall, "choice": choice, "picture": picture}[sys.argv[1]](int(sys.argv[2]) if sys.argv[2:] else 0)
