@@ -87,6 +87,7 @@ def track_receiver(
                 settings.frequency_hz,
                 readings=most_readings(layout),
                 seed=seed,
+                check_unit=False,
                 clock=lambda: session.time_s,
                 bench=rig.settings.bench,
                 opening_readings=settings.opening_readings,

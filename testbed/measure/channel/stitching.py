@@ -7,6 +7,7 @@ import numpy as np
 
 from calibration.measure.channel.comb import Floats
 from firmware_interface.errors import InputError
+from firmware_interface.layout import wavelength_m
 
 OVERLAP_SHARE = 1 / 4
 """Of the tones. Neighbouring carriers both measure these."""
@@ -32,6 +33,7 @@ def carriers_for(low_hz: float, high_hz: float, offsets_hz: Floats) -> Floats:
         raise InputError(
             f"the band from {low_hz:g} to {high_hz:g} Hz is not valid: give two frequencies, the lower first"
         )
+    wavelength_m(low_hz)  # which refuses gigahertz for hertz
     tones, spacing_hz = len(offsets_hz), offsets_hz[1] - offsets_hz[0]
     beyond_one = max(math.ceil((high_hz - low_hz) / spacing_hz - 1e-6) + 1 - tones, 0)
     count = math.ceil(beyond_one / (tones - round(OVERLAP_SHARE * tones))) + 1

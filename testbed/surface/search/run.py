@@ -107,8 +107,8 @@ def search_pattern(
             exception that stops the search, KeyboardInterrupt too, carries the readings and the best pattern as
             `.search_result`.
     """
-    if not callable(measure):
-        raise InputError(f"measure must be a function from a pattern to a power, not {measure!r:.60}")
+    check_measure(measure)
+    check_bench(bench)
     named = unit_of(measure, unit)
     ceiling = _ceiling(clip_power, named)
     aim, scoring = take_aim(measure, objective, noise_power, named, minimise)
@@ -271,6 +271,19 @@ def _ceiling(clip_power: float | None, unit: Unit) -> float:
             f"clip_power = {clip_power} must be a level that `measure` can return: one of its {unit.readings}"
         )
     return ceiling
+
+
+def check_measure(measure: object) -> None:
+    if not callable(measure):
+        raise InputError(f"measure must be a function from a pattern to a power, not {measure!r:.60}")
+
+
+def check_bench(bench: object) -> None:
+    if not isinstance(bench, BenchGeometry | None):
+        raise InputError(
+            f"bench = {bench!r:.60} is not valid: give rig.settings.bench, or testbed.BenchGeometry(tx_m=(right, up, "
+            "out), rx_m=(right, up, out)) in metres"
+        )
 
 
 def check_request(

@@ -47,10 +47,12 @@ class TrackMeter:
         on_reading: Callable[[TrackReading], object],
         until: Callable[[], bool],
     ) -> None:
-        self._measure, self._unit, self._most_readings = measure, unit, most_readings
+        self._measure, self.unit, self._most_readings = measure, unit, most_readings
         self._clock = clock or (lambda: SERIAL_READING_S * len(self.readings))
         self._on_reading, self._until = on_reading, until
         self._missing = 0
+        self.levels: list[float] = []
+        """As `measure` returned them, one for each reading."""
         self.readings: list[TrackReading] = []
         self.stage: Stage = "opening"
         """Noted with each reading."""
@@ -64,11 +66,12 @@ class TrackMeter:
         power = self._power_of(returned)
         self._note_time(float(self._clock()))
         self.readings.append(TrackReading(self.time_s, self.stage, pattern.copy(), power))
+        self.levels.append(float(np.ravel(returned)[0]))
         self._on_reading(self.readings[-1])
         self._missing = self._missing + 1 if math.isnan(power) else 0
         if self._missing == MOST_MISSING_IN_A_ROW:
             raise MeasurementError(
-                f"{MOST_MISSING_IN_A_ROW} readings in a row were not {self._unit.readings}, such as {returned!r}: "
+                f"{MOST_MISSING_IN_A_ROW} readings in a row were not {self.unit.readings}, such as {returned!r}: "
                 'check the instrument, and for dB or dBm pass unit="db"'
             )
         return power
@@ -80,7 +83,7 @@ class TrackMeter:
                 f"`measure` returned {returned!r:.60}, but tracking needs one real number: use float(x) for an "
                 "instrument's text, and np.mean(abs(h) ** 2) for a complex channel"
             )
-        power = float(linear_powers(value.astype(float).reshape(()), self._unit))
+        power = float(linear_powers(value.astype(float).reshape(()), self.unit))
         return power if math.isfinite(power) else math.nan
 
     def _note_time(self, time_s: float) -> None:

@@ -10,10 +10,11 @@ from threadpoolctl import threadpool_limits
 
 from calibration.channel_fit.aperture import MAX_ELEMENTS
 from calibration.estimates import Real
-from calibration.reading_units import unit_named
 from firmware_interface.errors import InputError, check_whole_number
 from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern, wavelength_m
 from testbed.measure.power_meter import PowerMeter
+from testbed.measure.units import unit_of
+from testbed.surface.search.run import check_bench, check_measure
 from testbed.surface.tracking.readings import Finished, TrackMeter, TrackReading
 from testbed.surface.tracking.tracker import Tracker
 
@@ -69,6 +70,7 @@ def track_pattern(
     readings: int = 900,
     seed: int = 0,
     unit: str = "power",
+    check_unit: bool = True,
     clock: Callable[[], float] | None = None,
     bench: BenchGeometry | None = None,
     opening_readings: int | None = None,
@@ -86,6 +88,7 @@ def track_pattern(
         frequency_hz: the carrier.
         readings: how often `measure` is called, the opening included.
         unit: "power" (linear, at any scale), "amplitude", "db", "dbm" or "loss-db".
+        check_unit: refuse readings that another unit explains far better, once the opening is over.
         clock: gives the time of the reading just taken, in seconds, as `time.monotonic` does. By default it is a
             `PowerMeter`'s own, and otherwise readings are taken to be 9 ms apart.
         bench: roughly where the antennas are at first.
@@ -93,7 +96,9 @@ def track_pattern(
         on_reading: is called with each reading as it is taken.
         until: is asked before each reading, and ends the tracking early by returning True.
     """
-    opening_readings = checked_opening(layout, opening_readings)
+    check_measure(measure)
+    check_bench(bench)
+    named, opening_readings = unit_of(measure, unit), checked_opening(layout, opening_readings)
     wavelength_m(frequency_hz)
     readings = check_whole_number("readings", readings, 1, most_readings(layout))
     if readings <= opening_readings:
@@ -103,12 +108,11 @@ def track_pattern(
         )
     if clock is None and isinstance(measure, PowerMeter):
         clock = measure.rig.clock.now_s
-    meter = TrackMeter(
-        measure, unit_named(unit), readings, clock, on_reading or (lambda reading: None), until or (lambda: False)
-    )
+    meter = TrackMeter(measure, named, readings, clock, on_reading or (lambda reading: None), until or (lambda: False))
+    check_unit = check_unit and not isinstance(measure, PowerMeter)
     seed = check_whole_number("seed", seed, 0, 2**64 - 1)
     with threadpool_limits(1), suppress(Finished):
-        Tracker(meter, layout, frequency_hz, bench, opening_readings, seed).run()
+        Tracker(meter, layout, frequency_hz, bench, opening_readings, seed, check_unit).run()
     return Track(tuple(meter.readings))
 
 

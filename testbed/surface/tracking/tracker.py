@@ -8,6 +8,7 @@ from typing import NoReturn
 
 import numpy as np
 
+from calibration.channel_fit.unit_check import check_readings_unit
 from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern
 from testbed.surface.search import NoEffectError, search_pattern
 from testbed.surface.tracking.beam import Beam, Moves
@@ -60,9 +61,11 @@ class Tracker:
         bench: BenchGeometry | None,
         opening_readings: int,
         seed: int,
+        check_unit: bool,
     ) -> None:
         self._meter, self._layout, self._frequency_hz, self._bench = meter, layout, frequency_hz, bench
         self._search_budget = opening_readings - RANDOM_READINGS - 1
+        self._doubts_unit = check_unit
         self._rng = np.random.default_rng(seed)
         self._moves = Moves.of(layout, frequency_hz)
         self._beam = Beam.between(bench or USUAL_BENCH, layout, self._moves)
@@ -77,6 +80,9 @@ class Tracker:
         """Until the meter ends it."""
         while True:
             estimate = self._open()
+            if self._doubts_unit:
+                self._check_unit()
+                self._doubts_unit = False
             self._sweep = Sweep(self._moves, self._rng)
             while estimate := estimate or self._find():
                 self._follow(estimate)
@@ -111,6 +117,13 @@ class Tracker:
         self._beam = Beam(layout, self._moves, found.channel.weights, found.channel.coupling)
         self._usual = self._beam.amplitude
         return BeamFilter.standing(self._beam, self._rng, found.channel.static)
+
+    def _check_unit(self) -> None:
+        """On the readings of the first opening."""
+        meter = self._meter
+        is_usable = np.isfinite([reading.power for reading in meter.readings])
+        patterns, levels = np.array([reading.pattern for reading in meter.readings]), np.array(meter.levels)
+        check_readings_unit(patterns[is_usable], levels[is_usable], meter.unit, self._layout, self._frequency_hz)
 
     def _follow(self, estimate: BeamFilter) -> None:
         """Until the receiver is lost."""

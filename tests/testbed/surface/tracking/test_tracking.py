@@ -71,6 +71,13 @@ def test_the_unit_and_the_scale_of_the_readings_change_no_pattern():
     assert np.array_equal(plain.pattern, in_dbm.pattern)
 
 
+def test_a_wrong_unit_is_named():
+    with pytest.raises(testbed.MeasurementError, match='pass unit="db"'):
+        followed(lambda index: 0.3, 70, 1, lambda index, power: 10 * np.log10(power) + 60)
+    with testbed.open_rig("sim") as rig, pytest.raises(testbed.InputError, match="returns linear power"):
+        testbed.track_pattern(testbed.PowerMeter(rig), rig.panel.layout, CARRIER_HZ, unit="db")
+
+
 @pytest.mark.parametrize("noise", [0, 0.05])
 def test_a_panel_with_no_effect_is_not_said_to_follow(noise):
     rng = np.random.default_rng(0)
@@ -98,6 +105,8 @@ def test_until_ends_it_and_each_reading_is_told():
         ({"layout": testbed.PanelLayout(65, 64)}, testbed.InputError, "4 to 4096 elements"),
         ({"measure": lambda pattern: 1j}, testbed.InputError, "one real number"),
         ({"measure": lambda pattern: -40.0}, testbed.MeasurementError, 'pass unit="db"'),
+        ({"measure": 3}, testbed.InputError, "must be a function"),
+        ({"bench": {"tx_m": [0, 0, 1], "rx_m": [0, 0, 2]}}, testbed.InputError, "testbed.BenchGeometry"),
         ({"clock": iter([2.0, 1.0]).__next__}, testbed.InputError, "went from 2.0 to 1.0"),
     ],
 )
