@@ -7,6 +7,7 @@ from .apps.send.record import load_send as load_send
 from .apps.send.run import send_file as send_file
 from .apps.track.record import load_track as load_track
 from .apps.track.run import track_receiver as track_receiver
+from .contract import BenchGeometry as BenchGeometry
 from .contract import Capture as Capture
 from .contract import DeviceError as DeviceError
 from .contract import DeviceInfo as DeviceInfo

@@ -2,7 +2,7 @@
 
 from firmware_interface.contract import DeviceSetup, Instrument, Panel, Receiver, Transmitter
 from firmware_interface.errors import DeviceError, InputError, MeasurementError, RisTestbedError
-from firmware_interface.layout import PanelLayout
+from firmware_interface.layout import BenchGeometry, PanelLayout
 from firmware_interface.panel.plugin import PanelPlugin
 from firmware_interface.samples import Capture
 from firmware_interface.settings import DeviceInfo, RadioRanges, RadioSettings, Range
@@ -10,6 +10,7 @@ from firmware_interface.switching import capture_switching
 from firmware_interface.tiles import TilePlace
 
 __all__ = [
+    "BenchGeometry",
     "Capture",
     "DeviceError",
     "DeviceInfo",

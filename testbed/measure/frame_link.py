@@ -146,10 +146,22 @@ class FrameLink(RigMeasurement):
             any(part.clipped for part in parts),
         )
 
+    def repeat_frames(self, most_frames: int) -> Train:
+        """Inside the `with` block: keep up to so many frames on the air, over and over, for `receive_repeated`."""
+        self._deploy()
+        train = self._next_train(check_whole_number("most_frames", most_frames, 1, MAX_WAVEFORM_SAMPLES))
+        self.hold.send(self._signal(train))
+        return train
+
+    def receive_repeated(self, train: Train) -> Reception:
+        """Receive each frame once of those that `repeat_frames` put on the air, and leave them there."""
+        self.hold.claim()
+        return self._receive(train)
+
     def avoid_clipping(self) -> float:
         """Lower the receiver's gain for this link if the signal needs it. Returns the gain in dB."""
         with self.hold:
-            self._send(1)
+            self.repeat_frames(1)
             return fit_gain(self.hold, self._receiver.level, headroom(HEADROOM_DB))
 
     def aim_at(self, esn0_db: float) -> float:
@@ -163,7 +175,7 @@ class FrameLink(RigMeasurement):
             gain_db, rx_gain_db = hold.tx_gain_db, hold.rx_gain_db
             for _ in range(LEVELLING_STEPS):
                 self.avoid_clipping()
-                measured_db = self._receive(self._send(SHORT_TRAIN_FRAMES)).tally.esn0_db
+                measured_db = self._receive(self.repeat_frames(SHORT_TRAIN_FRAMES)).tally.esn0_db
                 hold.set_rx_gain(rx_gain_db)
                 change_db = BLIND_STEP_DB if np.isnan(measured_db) else trusted_db - measured_db
                 next_db = gains_db.nearest(gain_db + change_db)
@@ -187,7 +199,7 @@ class FrameLink(RigMeasurement):
         """
         if self.rig.backend == "simulated" or not (self.hold.is_held and type(self.modem.waveform) is SingleCarrier):
             return 1
-        train = self._send(1)
+        train = self.repeat_frames(1)
         first, second = (self._receive(train).symbols for _ in range(2))
         if min(first.size, second.size) < FEWEST_COMPARED_SYMBOLS:
             return 1
@@ -206,12 +218,6 @@ class FrameLink(RigMeasurement):
     def _deploy(self) -> None:
         for node in (self._sender, self._receiver):
             deploy(node, self._digest, self.modem.model.to_bytes)
-
-    def _send(self, most_frames: int) -> Train:
-        self._deploy()
-        train = self._next_train(most_frames)
-        self.hold.send(self._signal(train))
-        return train
 
     def _next_train(self, most_frames: int) -> Train:
         train = Train.longest(self.modem, int(self._rng.integers(2**53)), self._payload_bytes)

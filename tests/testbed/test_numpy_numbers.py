@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 import testbed
-from firmware_interface.layout import BenchGeometry
 from tests.released.read_back import plain
 
 RELEASED = Path(__file__).parents[1] / "released" / "0.1.0"
@@ -80,10 +79,10 @@ def rig_keys(n):
     return testbed.load_rig("sim").with_keys(keys)
 
 
-@case("PanelLayout")
+@case("PanelLayout", "BenchGeometry")
 def geometry(n):
     layout = testbed.PanelLayout(n(4), n(8), n(1 / 64), n(1 / 32))
-    bench = BenchGeometry(n((-1.0, 0.0, 1.5)), n((0.25, 0.0, 2.0)))
+    bench = testbed.BenchGeometry(n((-1.0, 0.0, 1.5)), n((0.25, 0.0, 2.0)))
     return repr(layout), hash(layout), repr(bench), hash(bench), layout.element_positions_m()
 
 

@@ -40,12 +40,11 @@ class RunningLink(FrameLink):
     def _start(self) -> None:
         self.hold.fall_silent()
         self._noise_power = _steady_power(gapless_capture(self.rig.rx, NOISE_SAMPLES).iq)
-        self._train = self._send(FRAMES)
+        self._train = self.repeat_frames(FRAMES)
 
     def look(self) -> Look:
         """Receive each frame of the train once. If that clips, later looks have less gain."""
-        self.hold.claim()
-        reception = self._receive(self._train)
+        reception = self.receive_repeated(self._train)
         power = max(_steady_power(reception.snippet) - self._noise_power, LEAST_SHARE_OF_NOISE * self._noise_power)
         look = Look(reception, power * 10 ** ((self._first_rx_gain_db - self.hold.rx_gain_db) / 10))
         if look.clipped:
@@ -57,7 +56,6 @@ class RunningLink(FrameLink):
 
 def _steady_power(iq: IQ) -> float:
     """The median over short blocks, which leaves out DC, the gaps between frames and bursts of interference."""
-    blocks = (
-        iq[: len(iq) // BLOCK_SAMPLES * BLOCK_SAMPLES].reshape(-1, BLOCK_SAMPLES) if len(iq) > BLOCK_SAMPLES else [iq]
-    )
+    count = max(len(iq) // BLOCK_SAMPLES, 1)
+    blocks = iq[: count * BLOCK_SAMPLES].reshape(count, -1)
     return max(float(np.median(np.var(blocks, axis=1))), 1e-20)
