@@ -16,7 +16,7 @@ METHOD_HELP = (
 )
 OBJECTIVE_HELP = (
     "Over the receivers: weakest, sum-rate or secrecy-rate. Over the tones of a band: capacity or worst-tone. Or your "
-    "own function of their powers, as file.py:name. The budget is then 128."
+    "own function of their powers, as file.py:name. It then takes 128 or more."
 )
 BUDGET_HELP = (
     "Readings, verification included. [default: from 64 until little is left to gain, up to a cap that suits the "
