@@ -1,4 +1,4 @@
-"""The driver through real libiio. "Report n" is that row of the field reports in docs/bench.md."""
+"""The driver through real libiio. "Report n" is that row of docs/reference/field-reports.md."""
 
 import logging
 import re
