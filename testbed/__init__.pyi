@@ -27,7 +27,6 @@ from .contract import TilePlace as TilePlace
 from .contract import Transmitter as Transmitter
 from .contract import capture_switching as capture_switching
 from .experiments.estimate import estimate_experiment as estimate_experiment
-from .experiments.live_feed import LiveFeed as LiveFeed
 from .experiments.overlay import overlay_runs as overlay_runs
 from .experiments.recordings.receiver import ReplayReceiver as ReplayReceiver
 from .experiments.recordings.replay import replay as replay
@@ -62,6 +61,7 @@ from .phy.ofdm import Ofdm as Ofdm
 from .rig import load_rig as load_rig
 from .rig import open_rig as open_rig
 from .rig.beside import run_beside as run_beside
+from .rig.live.feed import LiveFeed as LiveFeed
 from .rig.nodes.service import Service as Service
 from .rig.rig import Rig as Rig
 from .rig.truth import hidden_truth as hidden_truth

@@ -87,7 +87,7 @@ class BatchBench(Bench):
                         each.pattern = self._pattern(rule, each.point) if rule else held.pattern
                 views = [self.job.view(each.point, self._show, self.folder) for each in batch]
                 patterns: list[Any] = [each.pattern for each in batch]
-                self._show(pattern=patterns[0], point={key: str(value) for key, value in views[0].items()}, fault="")
+                self._show(pattern=patterns[0], point=dict(views[0]), reading=None, fault="")
                 for each, returned in zip(batch, held.session.measure(views, patterns), strict=True):
                     if isinstance(returned, MeasurementError):
                         each.refusal = returned

@@ -15,13 +15,13 @@ from firmware_interface.errors import InputError
 from testbed.experiments.axes import as_list
 from testbed.experiments.channel_measurement import Channel
 from testbed.experiments.inputs import Inputs
-from testbed.experiments.live_feed import reception_fields
 from testbed.experiments.measurement import Cost, Measurement, Trial, gains_read_back
 from testbed.experiments.plan import Plan
 from testbed.experiments.point_view import PointView
 from testbed.experiments.settings import MODEM_PARTS, Experiment
 from testbed.experiments.symbols import ReceivedSymbols
 from testbed.measure import FrameLink, PowerMeter, Tally, Train
+from testbed.measure.live_fields import reception_fields
 from testbed.phy.modem import Modem
 from testbed.phy.modem.coding import NO_CODE
 from testbed.phy.modem.head_start import start_compiling_ahead
@@ -62,6 +62,7 @@ class Errors(Measurement):
         with ExitStack() as stack:
             parts = self.inputs.modem_parts(point)
             link = stack.enter_context(FrameLink(rig, model, experiment.payload_bytes, point.seed, **parts))
+            level_gain_db = link.hold.rx_gain_db
             if "target_esn0_db" in point:
                 link.aim_at(point["target_esn0_db"])
             if "rx_gain_db" not in point and f"receivers.{rig.rx_name}.gain_db" not in point:
@@ -79,7 +80,9 @@ class Errors(Measurement):
                 total, symbols = total + reception.tally, reception.symbols
                 if recorder:
                     recorder.add(train, reception)
-                point.show(**reception_fields(reception, total, model), level_source=rig.rx_name)
+                shown = reception_fields(reception, total, model) | {"esn0_db": total.esn0_db}  # as in the row
+                gains = {"rx_gain_db": link.hold.rx_gain_db, "level_gain_db": level_gain_db}
+                point.show(**shown, **gains, level_source=rig.rx_name)
             row = gains_read_back(rig) | total.as_row()
             return row | {"constellation": ReceivedSymbols(symbols.ravel(), row["esn0_db"])}
 
@@ -148,8 +151,8 @@ class Power(_Readings):
             powers: list[Any] = []
             while readings := min(count - len(powers), READINGS_PER_SHOWING):
                 powers += [meter.read() for _ in range(readings)]
-                latest = np.reshape(powers[-readings:], (readings, -1))[:, 0].mean()
-                _show_with_capture(rig, meter.receivers[0], point, power_dbfs=_decibels(latest))
+                so_far = np.reshape(powers, (len(powers), -1))[:, 0].mean()
+                _show_with_capture(rig, meter.receivers[0], point, power_dbfs=_decibels(so_far))
         prefixes = [f"{name}_" for name in receivers] if len(receivers) > 1 else [""]
         noises = np.broadcast_to(meter.noise_power, len(prefixes))
         series = np.reshape(powers, (count, -1)).T
@@ -178,15 +181,14 @@ class Scenario(_Readings):
     def __call__(self, rig: Rig, point: PointView) -> dict[str, Any]:
         from testbed.learn.scenario.live import Sounder
 
-        readings = point.experiment.stop.readings
+        readings, level_gain_db = point.experiment.stop.readings, rig.rx.settings().gain_db
         with Sounder(rig, self.inputs.classifier, window=readings) as sounder:
             measured = []
             for _ in range(readings):
                 last, note = sounder.snapshot(), " ".join(sounder.notes)
                 measured.append(last.features)
-                _show_with_capture(
-                    rig, rig.rx_name, point, scenario=last.probabilities, scenario_label=last.label, scenario_note=note
-                )
+                shown = {"scenario": last.probabilities, "scenario_label": last.label, "scenario_note": note}
+                _show_with_capture(rig, rig.rx_name, point, level_gain_db=level_gain_db, **shown)
             gains, answer = gains_read_back(rig), sounder.fused()
         features = {name: round(float(np.median([each[name] for each in measured])), 3) for name in sounder.features}
         probabilities = {f"p_{name}": round(value, 6) for name, value in answer.probabilities.items()}
@@ -231,6 +233,7 @@ def _show_with_capture(rig: Rig, source: str, point: PointView, **fields: Any) -
     if source in rig.receivers:
         capture = rig.receivers[source].capture(SHOWN_SAMPLES)
         fields |= {"iq": capture.iq, "clipped": capture.clipped, "sample_rate_hz": capture.settings.sample_rate_hz}
+        fields["rx_gain_db"] = capture.settings.gain_db
     point.show(**fields, level_source=source)
 
 

@@ -13,13 +13,12 @@ from threadpoolctl import threadpool_limits
 from firmware_interface.errors import DeviceError, MeasurementError
 from testbed.experiments.batch_bench import BatchBench
 from testbed.experiments.batches import Sets, Task, batches_of
-from testbed.experiments.bench import Bench
+from testbed.experiments.bench import Bench, Outcome
 from testbed.experiments.choosing import choice_key
 from testbed.experiments.cluster import measuring_on_cluster
 from testbed.experiments.failure import Failure
 from testbed.experiments.job import Job
 from testbed.experiments.lending import borrowed
-from testbed.experiments.live_feed import LiveFeed
 from testbed.experiments.plan import Plan, Point
 from testbed.experiments.preparing import prepare_job
 from testbed.experiments.run import Run, load_run
@@ -32,6 +31,7 @@ from testbed.experiments.workers import (
     worker_processes,
 )
 from testbed.rig import Rig, RigSettings
+from testbed.rig.live.feed import LiveFeed
 from testbed.rig.released_panel import as_begun
 from testbed.store.progress import Progress, no_progress
 from testbed.store.run_record import Choice
@@ -106,10 +106,10 @@ def _measure_rest(
     bench: Bench, plan: Plan, store: RunStore, feed: LiveFeed, measure: Measure, progress: Progress
 ) -> None:
     job, done, failed_in_a_row = bench.job, store.finished_points, 0
+    feed.show(title=job.experiment.title, points_done=done, points=len(plan))
     description = bench.check(plan)
     store.begin(description, bench.other_signals(plan[0]))
-    feed.show(rig=description, sample_rate_hz=job.rig.sample_rate_hz, title=job.experiment.title)
-    feed.show(points_done=done, points=len(plan))
+    feed.show(rig=description, sample_rate_hz=job.rig.sample_rate_hz)
     _choose_first(bench, plan, store, progress)
     progress("Measuring points", done, len(plan))
     failures: list[Failure] = []
@@ -122,13 +122,20 @@ def _measure_rest(
             continue
         done += 1
         progress("Measuring points", done, len(plan))
-        feed.show(points_done=done, values=outcome.measured.numbers)
+        _show_outcome(feed, outcome, plan[outcome.number], store)
         failed_in_a_row = failed_in_a_row + 1 if outcome.device_failed else 0
         if failed_in_a_row == MAX_FAILED_POINTS_IN_A_ROW:
             raise DeviceError(f"{failed_in_a_row} points in a row failed: {outcome.faults[-1]}", outcome.failed_device)
     if failures:
         failures[0].raise_again()
     store.finish()
+
+
+def _show_outcome(feed: LiveFeed, outcome: Outcome, point: Point, store: RunStore) -> None:
+    if outcome.row is None:
+        feed.show(points_failed=store.failed_points, last_failure=outcome.faults[-1], fault="")
+    else:
+        feed.show(points_done=store.finished_points, values=outcome.measured.numbers, values_point=point.values)
 
 
 def _where(point: Point, folder: Path, has_own_code: bool) -> str:

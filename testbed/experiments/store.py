@@ -56,7 +56,7 @@ class RunStore:
         )
         # A table that the first release began keeps its columns, and so its bytes.
         self._left_out = PACKET_COLUMNS if began_on_first_release(out) else ()
-        self._failed_points = 0
+        self.failed_points = 0
         self._shown_esn0_db: dict[str, float] = {}
 
     def __enter__(self) -> Self:
@@ -128,7 +128,7 @@ class RunStore:
         for fault in outcome.faults:
             self.note_fault(outcome.number, fault, recovered=outcome.row is not None)
         if outcome.row is None:
-            self._failed_points += 1
+            self.failed_points += 1
             self._rows.skip(outcome.number)
             return
         self._note_owners(outcome.measured.owners)
@@ -140,7 +140,7 @@ class RunStore:
 
     def finish(self) -> None:
         """Write what still waits, or raise PermissionError. The folder is finished once every point has its row."""
-        if self._failed_points or self.finished_points < self._record.points:
+        if self.failed_points or self.finished_points < self._record.points:
             self._folder.flush()
         elif not self._folder.finished:
             self._folder.finish()

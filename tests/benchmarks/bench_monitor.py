@@ -19,7 +19,7 @@ import psutil
 import zmq
 
 import testbed
-from testbed.experiments.live_feed import dropping_socket
+from testbed.rig.live.feed import dropping_socket
 from tests.testbed.apps.monitor.browser import CHROMIUM, FLAGS, open_page
 
 GNURADIO_PYTHON = os.environ.get("GNURADIO_PYTHON", "/usr/bin/python3")

@@ -19,13 +19,13 @@ from calibration.profile import load_profile
 from testbed.apps.calibrate.record import CalibrationRecord, TwinRecord
 from testbed.apps.reproduce import autoencoder_record, scenario_record
 from testbed.experiments.job import load_job
-from testbed.experiments.live_feed import Address
 from testbed.experiments.symbols import read_symbols
 from testbed.learn.finetune.storage import load_finetuning
 from testbed.learn.links.report import TrainingRecord
 from testbed.learn.scenario import training_record
 from testbed.learn.scenario.sound_folder import SoundingRecord, load_sounding
 from testbed.phy.models.storage import read_arrays
+from testbed.rig.live.feed import Address
 from testbed.store.run_folder import RunFolder
 from testbed.store.tables import read_table
 from testbed.surface.search.compare import load_comparison

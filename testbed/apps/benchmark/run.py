@@ -18,6 +18,7 @@ from testbed.apps.benchmark.record import COLUMNS, COMMAND, Benchmark, Benchmark
 from testbed.apps.benchmark.trials import Trials, run_trials
 from testbed.experiments.workers import MAX_WORKERS
 from testbed.learn.selectors.as_method import SELECTOR, learned_selector
+from testbed.rig.live.publishing import publishing
 from testbed.store.own_code import OwnCode, is_reference, own_code
 from testbed.store.progress import Progress, no_progress
 from testbed.store.run_folder import RunFolder
@@ -84,7 +85,10 @@ def benchmark_methods(
     check_whole_number("workers", workers, 1, MAX_WORKERS)
     if out is None:
         return _run_in_memory(trials, settings, workers, progress)
-    with RunFolder.open(out, COMMAND, settings, comparable=_without_rooms, accept_finished=True) as folder:
+    with (
+        RunFolder.open(out, COMMAND, settings, comparable=_without_rooms, accept_finished=True) as folder,
+        publishing(folder, "Benchmark", progress) as progress,
+    ):
         benchmark = _run_in_folder(trials, folder, codes, workers, progress)
     if report:
         from testbed.apps.benchmark.report import write_benchmark_report  # matplotlib is slow to load

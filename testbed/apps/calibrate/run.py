@@ -16,6 +16,7 @@ from testbed.apps.calibrate.record import PROFILE_FILE, CalibrationRecord, Trial
 from testbed.apps.calibrate.report import write_calibration_report
 from testbed.apps.calibrate.routines import Finished, measure_profile
 from testbed.rig import RigSettings, load_rig, open_rig
+from testbed.rig.live.publishing import publishing, showing_captures
 from testbed.rig.same_rig import check_same_rig
 from testbed.store.folders import write_atomically
 from testbed.store.progress import Progress, no_progress
@@ -67,7 +68,10 @@ def calibrate_rig(
     earlier = load_profile(named) if named and named.exists() else None
     if named:
         _check_writable(named)
-    with RunFolder.open(out, "calibrate", plan.as_settings(), name="calibration") as folder:
+    with (
+        RunFolder.open(out, "calibrate", plan.as_settings(), name="calibration") as folder,
+        publishing(folder, "Calibration", progress) as progress,
+    ):
         record = _measure_into(folder, replace(settings, profile=None), plan, earlier, compare, progress)
         own_path = folder.path / PROFILE_FILE
         load_profile(own_path)  # what cannot be read back must not replace what can
@@ -115,7 +119,8 @@ def _measure_into(
                 raise InputError("`--compare` sends frames, so it needs a transmitter and a receiver: leave it out")
             check_same_rig(folder, described)
             finished = Finished(begun.routines, begun.profile) if begun else None
-            measure_profile(rig, plan, earlier and if_of_this_rig(earlier, rig), progress, keep, finished)
+            with showing_captures(work.rig):
+                measure_profile(rig, plan, earlier and if_of_this_rig(earlier, rig), progress, keep, finished)
     except MeasurementError as error:
         if done := folder.get("routines"):
             error.add_note(

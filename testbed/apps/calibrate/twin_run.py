@@ -11,6 +11,7 @@ from testbed.apps.calibrate.report import write_twin_report
 from testbed.apps.calibrate.twin import shortcomings, write_twin_files
 from testbed.phy.models import LinkModel, load_model
 from testbed.rig import load_rig
+from testbed.rig.live.publishing import publishing
 from testbed.store.progress import Progress, no_progress
 from testbed.store.run_folder import RunFolder
 
@@ -51,7 +52,10 @@ def make_twin(
     model = None if scheme is None or profile.setup.analyser else load_model(scheme)
     check_target(ser)
     record = TwinRecord(profile_sha256=digest, setup=profile.setup, seed=seed, notes=shortcomings(profile))
-    with RunFolder.open(out, "twin", {"profile_sha256": digest, "radio": radio, "seed": seed}) as folder:
+    with (
+        RunFolder.open(out, "twin", {"profile_sha256": digest, "radio": radio, "seed": seed}) as folder,
+        publishing(folder, "Twin", progress) as progress,
+    ):
         rig_file, corrected_rig_file = write_twin_files(profile, digest, folder)
         folder.save(record)
         for note in record.notes:

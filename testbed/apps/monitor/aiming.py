@@ -15,11 +15,12 @@ from testbed.apps.doctor.silence import confirm_silent
 from testbed.apps.monitor import aiming_sources
 from testbed.apps.monitor.aiming_sources import Readings
 from testbed.apps.monitor.view import Status, View
-from testbed.experiments.live_feed import INTERVAL_S, Snapshot
 from testbed.measure import PowerMeter
 from testbed.phy.modem import Modem
 from testbed.phy.modem.waveforms import DEFAULT_WAVEFORM
-from testbed.rig import Rig, RigSettings, load_rig, open_rig
+from testbed.rig import Rig, RigSettings, load_rig, open_rig, unconfirmed
+from testbed.rig.live.feed import INTERVAL_S
+from testbed.rig.live.snapshot import Snapshot
 from testbed.rig.shutdown import uninterrupted
 from testbed.surface.named_patterns import (
     measured_pattern,
@@ -115,6 +116,7 @@ class Aimer:
                     _log.warning("%s (trying again)", error)
                 self._show(view, fault=str(error), failed_device=error.device)
                 self._close()
+                self._show(view)  # closing tells whether the transmitter is silent
                 stop.wait(RETRY_WAIT_S)
 
     def _open(self) -> Rig:
@@ -204,7 +206,7 @@ class Aimer:
 
     def _show(self, view: View, **fields: Any) -> None:
         self._snapshot = self._snapshot.updated(**fields)
-        view.update(self._snapshot)
+        view.update(self._snapshot.updated(warnings=list(unconfirmed.TRANSMITTERS.values())))
 
 
 def _refuse_unless(is_there: bool, needed: str, options: dict[str, Any], settings: RigSettings) -> None:

@@ -9,8 +9,8 @@ from calibration.estimates import decibels
 from calibration.measure.gain import Level, PeakWindow, step_gain
 from firmware_interface.errors import DeviceError, InputError, MeasurementError
 from testbed.apps.monitor.view import FLOOR_DBFS, power_dbfs
-from testbed.experiments.live_feed import reception_fields
 from testbed.measure import FrameLink, Tally
+from testbed.measure.live_fields import reception_fields
 from testbed.measure.power_meter import AnalyserMeter, power_readers
 from testbed.phy.modem import Modem
 from testbed.rig import Rig
@@ -49,11 +49,12 @@ def frame_readings(rig: Rig, modem: Modem, seed: int, holds_gain: bool) -> Readi
             _, reception = next(link.receptions(sys.maxsize, FRAMES_PER_READING * FRAME_SYMBOLS))
             recent.append(reception.tally)
             gain_db = link.hold.rx_gain_db
-            lowered = f" (level referred to {level_gain_db:g})" if gain_db != level_gain_db else ""
             yield {
                 **reception_fields(reception, sum(recent, Tally()), link.modem.model),
                 "power_dbfs": power_dbfs(reception.snippet) + level_gain_db - gain_db,
-                "point": {"tx_gain_db": f"{tx_gain_db:g}", "rx_gain_db": f"{gain_db:g}{lowered}"},
+                "point": {"tx_gain_db": f"{tx_gain_db:g}", "rx_gain_db": f"{gain_db:g}"},
+                "level_gain_db": level_gain_db,
+                "rx_gain_db": gain_db,
                 "values": _other_levels(rig),
             }
             if not holds_gain:

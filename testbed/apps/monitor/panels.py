@@ -12,8 +12,8 @@ import numpy as np
 from firmware_interface.layout import MAX_STATES, PanelLayout
 from testbed.apps.monitor.pattern_picture import pattern_picture
 from testbed.apps.monitor.sweep_curves import MAX_CURVES, main_results
-from testbed.apps.monitor.view import HISTORY_S, Moment, doubt, level_dbfs
-from testbed.experiments.live_feed import Reading, Snapshot
+from testbed.apps.monitor.view import HISTORY_S, Moment, is_doubtful, level_dbfs
+from testbed.rig.live.snapshot import Reading, Snapshot
 
 METER_RANGE_DB = 20.0
 MAX_VALUES = 12
@@ -32,17 +32,21 @@ def panel_html(moment: Moment) -> dict[str, str]:
     snapshot, reading = moment.snapshot, moment.snapshot.reading or Reading(0.0)
     panels: Any = _template().module
     level = level_dbfs(reading)
-    below_db = math.nan if doubt(reading) else moment.peak_dbfs - level
+    below_db = math.nan if is_doubtful(reading) else moment.peak_dbfs - level
     filled = 0.0 if math.isnan(below_db) else float(np.clip(1 - below_db / METER_RANGE_DB, 0, 1))
     title, unit = _level_title(snapshot)
-    names = main_results(snapshot.values) if snapshot.points else snapshot.values
+    names = main_results(snapshot.values) if snapshot.values_point else snapshot.values
     html = {
         "heading": panels.heading(snapshot.title, snapshot.rig.get("backend")),
         "status": panels.status(moment.status),
-        "reading": panels.level(title, unit, level, moment.peak_dbfs, below_db, filled, HISTORY_S, METER_RANGE_DB),
+        "alerts": panels.alerts(snapshot.warnings, moment.has_report and not moment.is_running),
+        "reading": panels.level(
+            title, unit, reading, level, moment.peak_dbfs, below_db, filled, HISTORY_S, METER_RANGE_DB
+        ),
         "level-unit": unit,
-        "counts": panels.counts(reading),
-        "values": panels.values({name: snapshot.values[name] for name in names}, MAX_VALUES, bool(snapshot.points)),
+        "counts": panels.counts(reading, "coded" in moment.measured),
+        "values": panels.values({name: snapshot.values[name] for name in names}, MAX_VALUES, snapshot.values_point),
+        "rows": panels.rows(moment.last_rows) if moment.last_rows else "",
         "pattern": _pattern_html(snapshot),
         "devices": panels.devices(device_health(moment)),
         "scenario": panels.scenario(reading, snapshot.scenario_note),
@@ -55,6 +59,8 @@ def panel_html(moment: Moment) -> dict[str, str]:
 def shown_places(moment: Moment) -> dict[str, bool]:
     """Whether the section that holds each of these places is on the page. It is once it has had something to show."""
     snapshot, measured = moment.snapshot, moment.measured
+    if snapshot.reading is None and not moment.is_running:
+        measured = frozenset()  # no more is to come, so there would be only dashes
     has_level = bool(measured & {"iq", "power_dbfs"})
     return {
         "reading": has_level,
@@ -66,6 +72,7 @@ def shown_places(moment: Moment) -> dict[str, bool]:
         "constellation": "symbols" in measured,
         "scenario": "scenario" in measured or bool(snapshot.scenario_note),
         "values": bool(snapshot.values),
+        "rows": moment.last_rows is not None,
         "pattern": snapshot.pattern is not None,
         "devices": bool(snapshot.rig.get("devices")),
         "sweep": bool(snapshot.points or snapshot.point),
@@ -98,6 +105,8 @@ def _place(snapshot: Snapshot, name: str) -> str:
 
 def _level_title(snapshot: Snapshot) -> tuple[str, str]:
     """With its unit, which for an analyser is no fraction of a full scale."""
+    if snapshot.level_name:
+        return snapshot.level_name, "dB"
     source, devices = snapshot.level_source, snapshot.rig.get("devices", {})
     settings = snapshot.rig.get("settings", {})
     has_receiver = "rx" in devices or settings.get("receivers")
@@ -123,8 +132,10 @@ def _figure(value: float | None, style: str = ".1f") -> str:
     return "–" if value is None or not math.isfinite(value) else format(value, style).replace("-", "−")
 
 
-def _value(value: float) -> str:
+def _value(value: object) -> str:
     """Four figures at least, and a count in full."""
+    if not isinstance(value, int | float):
+        return str(value)[:40]
     return _figure(value, ",.0f" if 1e4 <= abs(value) < 1e12 else ".4g")
 
 

@@ -15,7 +15,7 @@ from calibration.measure.spectra import power_spectrum
 from firmware_interface.samples import IQ
 from testbed.apps.monitor.sweep_curves import MAX_CURVES
 from testbed.apps.monitor.view import FLOOR_DBFS, HISTORY_S, Moment
-from testbed.experiments.live_feed import Reading
+from testbed.rig.live.snapshot import Reading
 
 SPECTRUM_BINS = 512
 MAX_SEGMENTS = 32

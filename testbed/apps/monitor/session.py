@@ -16,6 +16,7 @@ def run_monitor(
     folder: Path | None,
     aiming: Mapping[str, Any],
     port: int | None,
+    listen: str | None,
     tap_port: int | None,
     announce: Callable[[str, str, str | None], None],
 ) -> None:
@@ -27,7 +28,7 @@ def run_monitor(
     with ExitStack() as stack:
         tap_address, tap = (None, None) if tap_port is None else stack.enter_context(open_tap(tap_port))
         view = View(tap)
-        url = stack.enter_context(serve_page(view, port))
+        url = stack.enter_context(serve_page(view, port, listen))
         if folder is None:
             from testbed.apps.monitor.aiming import Aimer
 

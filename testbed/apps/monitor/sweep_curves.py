@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 MAX_CURVES = 3
 MAX_POINTS = 1000
 MAX_NAMED_VALUES = 8
+MAX_ROWS = 12
+MAX_RESULT_COLUMNS = 6
 
 _NOT_MEASURED = {"point", "reference", "tx_gain_db", "rx_gain_db", "readings"}
 _INTERVAL_END = re.compile(r"(.+)_(?:low|high)(_[a-z]+)?")
@@ -35,15 +37,24 @@ class Curve:
     others: NDArray[np.float64]
 
 
-def read_curves(path: Path) -> list[Curve]:
-    """Of the first measured numbers. A folder that is no sweep's has none."""
+@dataclass(frozen=True)
+class LastRows:
+    """The end of `results.csv`: the axes that vary, and the first measured numbers."""
+
+    columns: list[str]
+    rows: list[list[Any]]
+    total: int
+
+
+def read_results(path: Path) -> tuple[list[Curve], LastRows | None]:
+    """Curves of the first measured numbers. A folder that is no sweep's has none."""
     if not RunFolder.is_one(path) or (folder := RunFolder.read(path)).command != "run":
-        return []
+        return [], None
     axes, rows = folder.record(RunRecord).axes, folder.table()
     if "reference" in rows:
         rows = rows[~rows["reference"].astype(bool)]
     if rows.empty:
-        return []
+        return [], None
     varied = [name for name, values in axes.items() if len(values) > 1 and name in rows]
     # Numbers make a better axis than names. Of equals, `max` takes the first, which here is the fastest.
     axis = max(reversed(varied), key=lambda name: (_holds_numbers(rows[name]), len(axes[name])), default="point")
@@ -59,7 +70,8 @@ def read_curves(path: Path) -> list[Curve]:
             name, y = f"log10 of {name}", np.log10(np.where(y > 0, y, np.nan))
         points = np.column_stack([x, np.where(np.isfinite(y), y, np.nan)])
         curves.append(Curve(name, label, note, _thinned(points[is_latest]), _thinned(points[~is_latest])))
-    return curves
+    columns = [*varied, *_measured(rows, axes)[:MAX_RESULT_COLUMNS]]
+    return curves, LastRows(columns, rows[columns].tail(MAX_ROWS).to_numpy(object).tolist(), len(rows))
 
 
 def main_results(names: Collection[str]) -> list[str]:

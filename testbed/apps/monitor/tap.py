@@ -8,7 +8,7 @@ import zmq
 
 from firmware_interface.errors import InputError
 from firmware_interface.samples import IQ
-from testbed.experiments.live_feed import bind_loopback, dropping_socket
+from testbed.rig.live.feed import bind_loopback, dropping_socket
 
 QUEUED_CAPTURES = 16
 

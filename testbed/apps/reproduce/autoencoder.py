@@ -22,6 +22,7 @@ from testbed.learn.links.curves import curve_rows
 from testbed.phy.models.error_rate import check_seed
 from testbed.phy.models.link_model import LinkModel
 from testbed.phy.models.storage import array_bytes
+from testbed.rig.live.publishing import publishing
 from testbed.store.progress import Progress, no_progress
 from testbed.store.rows import RESULTS_FILE
 from testbed.store.run_folder import RunFolder
@@ -43,7 +44,10 @@ def reproduce_autoencoder(
     check_seed(seed)
     settings = Settings(widths, steps, lowest_ser)
     request = {"seed": seed, **msgspec.structs.asdict(settings)}
-    with RunFolder.open(out, "reproduce autoencoder", request, name="autoencoder") as folder:
+    with (
+        RunFolder.open(out, "reproduce autoencoder", request, name="autoencoder") as folder,
+        publishing(folder, "Reproducing the autoencoder paper", progress) as progress,
+    ):
         if folder.get("digests") is None:
             _train_into(folder, seed, settings, progress)
         model, levels_db = LinkModel.from_folder(folder.path / LINK_FOLDER), np.array(folder.get("beam_levels_db"))

@@ -27,6 +27,7 @@ from testbed.learn.scenario.generate import generate_scenarios
 from testbed.learn.scenario.training import train_classifier
 from testbed.measure.sounding.features import PATH_FEATURES
 from testbed.phy.models.storage import array_bytes
+from testbed.rig.live.publishing import publishing
 from testbed.store.progress import Progress, no_progress
 from testbed.store.rows import RESULTS_FILE
 from testbed.store.run_folder import RunFolder
@@ -47,7 +48,10 @@ def reproduce_scenario(
     test: Path | None = None,
 ) -> dict[str, Any]:
     """Run the paper's pipeline and our default on two tables of the seven features, by default generated ones."""
-    with RunFolder.open(out, "reproduce scenario", {"seed": seed, "train": train, "test": test}) as folder:
+    with (
+        RunFolder.open(out, "reproduce scenario", {"seed": seed, "train": train, "test": test}) as folder,
+        publishing(folder, "Reproducing the scenario paper", progress) as progress,
+    ):
         record, arrays = _run(train, test, seed, progress)
         folder.write(ARRAYS_FILE, array_bytes(arrays))
         folder.write_table(RESULTS_FILE, msgspec.to_builtins(record.results))

@@ -12,12 +12,12 @@ from testbed.apps.send import files, record
 from testbed.apps.send.modes import list_modes
 from testbed.apps.send.packet_link import PacketLink
 from testbed.apps.send.session import Session
-from testbed.experiments.live_feed import LiveFeed
 from testbed.phy.codes import Code
 from testbed.phy.models import LinkModel
 from testbed.phy.modem import Waveform
 from testbed.phy.modem.waveforms import DEFAULT_WAVEFORM, waveform_name
 from testbed.rig import Rig
+from testbed.rig.live.feed import LiveFeed
 from testbed.store.folders import check_unused
 from testbed.store.progress import Progress, no_progress
 from testbed.store.run_folder import RunFolder

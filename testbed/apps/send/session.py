@@ -17,9 +17,9 @@ from testbed.apps.send.rate_control import MARGIN_DB
 from testbed.apps.send.record import FILE, NO_BEAM, SendSettings
 from testbed.apps.send.services import Arrival
 from testbed.apps.send.transfer import FEWEST_FUTILE_ROUNDS, Transfer
-from testbed.experiments.live_feed import LiveFeed
 from testbed.measure import PowerMeter
 from testbed.measure.tone_meter import ToneReceiver
+from testbed.rig.live.feed import LiveFeed
 from testbed.store.progress import Progress
 from testbed.store.run_folder import RunFolder
 from testbed.surface.named_patterns import PatternSource, measured_pattern, needs_readings, pattern_on_rig
@@ -104,7 +104,9 @@ class Session:
                 point={"stage": stage, "mode": round_.mode.name},
                 values={"delivered (%)": 100 * delivered / size},
             )
-            self._progress(_STAGE_TITLES[stage], math.ceil(delivered / 1000), math.ceil(size / 1000))
+            done_kb, size_kb = math.ceil(delivered / 1000), math.ceil(size / 1000)
+            self._feed.show(task=_STAGE_TITLES[stage], points_done=done_kb, points=size_kb)
+            self._progress(_STAGE_TITLES[stage], done_kb, size_kb)
         return not transfer.bytes_left
 
     def _why_down(self) -> str:

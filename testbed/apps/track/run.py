@@ -8,9 +8,9 @@ from firmware_interface.settings import Range
 from testbed.apps.track import record
 from testbed.apps.track.running_link import RunningLink
 from testbed.apps.track.session import Session
-from testbed.experiments.live_feed import LiveFeed
 from testbed.phy.modem.waveforms import DEFAULT_WAVEFORM
 from testbed.rig import Rig
+from testbed.rig.live.publishing import publishing, show
 from testbed.rig.same_rig import check_same_rig
 from testbed.store.progress import Progress, no_progress
 from testbed.store.run_folder import RunFolder
@@ -70,12 +70,10 @@ def track_receiver(
         description = rig.describe()
         check_same_rig(folder, description)
         first_s = max(record.stored_rows(folder)["time_s"], default=0.0)
-        with link, LiveFeed(folder.path) as feed:
+        with publishing(folder, "Tracking", progress) as progress, link:
             folder.save({"rig": description, "layout": layout})
-            feed.show(
-                title="Tracking", rig=description, sample_rate_hz=link.modem.sample_rate_hz, level_source=rig.rx_name
-            )
-            session = Session(link, held_every, first_s, folder.rows(sync=False).append, feed)
+            show(rig, sample_rate_hz=link.modem.sample_rate_hz)
+            session = Session(link, held_every, first_s, folder.rows(sync=False).append)
 
             def is_over() -> bool:
                 progress("Tracking (seconds)", min(int(session.time_s), math.ceil(duration_s)), math.ceil(duration_s))

@@ -8,8 +8,9 @@ from calibration.estimates import decibels
 from firmware_interface.layout import Pattern
 from testbed.apps.track.record import HELD
 from testbed.apps.track.running_link import Look, RunningLink
-from testbed.experiments.live_feed import LiveFeed, reception_fields
+from testbed.measure.live_fields import reception_fields
 from testbed.measure.tally import Tally
+from testbed.rig.live.publishing import show
 from testbed.surface.tracking.readings import TrackReading
 
 READINGS_BEFORE_HOLDING = 10
@@ -25,9 +26,8 @@ class Session:
         held_every: int,
         first_s: float,
         keep: Callable[[dict[str, Any]], None],
-        feed: LiveFeed,
     ) -> None:
-        self._link, self._held_every, self._keep, self._feed = link, held_every, keep, feed
+        self._link, self._held_every, self._keep = link, held_every, keep
         self._panel, self._clock = link.rig.panel, link.rig.clock
         self._origin_s = self._clock.now_s() - first_s
         self._held, self._held_power = self._panel.layout.plain_reflector(), 0.0
@@ -68,7 +68,7 @@ class Session:
         )
         self._is_opening = reading.stage == "opening"
         if self._is_held_turn:
-            self._feed.show(values={"held pattern (dBFS)": level_dbfs})
+            show(values={"held pattern (dBFS)": level_dbfs})
             return
         if self._followed < READINGS_BEFORE_HOLDING:
             self._followed = self._followed + 1 if reading.stage == "following" else 0
@@ -77,4 +77,4 @@ class Session:
         if self._followed:
             self._total += tally
         shown = reception_fields(look.reception, self._total if self._followed else tally, self._link.modem.model)
-        self._feed.show(**shown, power_dbfs=level_dbfs, pattern=reading.pattern, point={"tracker": reading.stage})
+        show(**shown, power_dbfs=level_dbfs, pattern=reading.pattern, point={"tracker": reading.stage})

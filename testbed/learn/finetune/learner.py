@@ -18,6 +18,7 @@ from testbed.phy.models import LinkModel
 from testbed.phy.modem import Modem, Waveform
 from testbed.phy.modem.waveforms import DEFAULT_WAVEFORM
 from testbed.rig import Rig
+from testbed.rig.live.publishing import show
 from testbed.rig.shutdown import uninterrupted
 
 _FRAMES_PER_ROUND = 32
@@ -73,6 +74,8 @@ class Learner:
             gain_db = self._rig.tx.settings().gain_db
             information = None if self._modem.code is None else self._information(feedback)
             self.history.append(Round(gain_db, feedback.losses.size, feedback.symbol_errors, with_encoder, information))
+        symbols = feedback.losses.size
+        show(ser=feedback.symbol_errors / symbols, symbols_sent=symbols, point={"tx_gain_db": f"{gain_db:g}"})
         self._silent_rounds = self._silent_rounds + 1 if np.isnan(feedback.losses).all() else 0
         if self._silent_rounds == _SILENT_ROUNDS:
             raise MeasurementError(

@@ -15,6 +15,7 @@ from testbed.phy.modem import Waveform
 from testbed.phy.modem.coding import code_name, load_optional_code
 from testbed.phy.modem.waveforms import DEFAULT_WAVEFORM, load_waveform, waveform_name
 from testbed.rig import Rig, RigSettings, load_rig, open_rig
+from testbed.rig.live.publishing import publishing, show
 from testbed.rig.shutdown import uninterrupted
 from testbed.store.progress import Progress, no_progress
 from testbed.store.run_folder import RunFolder
@@ -76,8 +77,13 @@ def finetune_into_folder(
     if pattern is not None:
         stated.require("--pattern", "panel")
     choices = {"start": start and start.digest, "bits": bits, "pattern": pattern, "tx": tx, "rx": rx}
-    with open_finetuning(out, settings, **choices) as folder, open_rig(stated) as whole_rig:
+    with (
+        open_finetuning(out, settings, **choices) as folder,
+        publishing(folder, "Fine-tuning", progress) as progress,
+        open_rig(stated) as whole_rig,
+    ):
         opened = whole_rig.using(tx, rx)
+        show(opened)
         if source is not None:
             opened.panel.set_pattern(pattern_on_rig(source, opened, settings.seed))
         start = start or train_model(bits or DEFAULT_BITS, seed=settings.seed, code=code, progress=progress)

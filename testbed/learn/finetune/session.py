@@ -13,6 +13,8 @@ from testbed.learn.finetune.result import Contender, Finetuning, Role, Settings
 from testbed.learn.links.bitwise import bearable_loss
 from testbed.learn.links.coded_assessment import COMPARED_PER
 from testbed.measure import FrameLink
+from testbed.measure.frame_services import Reception
+from testbed.measure.live_fields import reception_fields
 from testbed.measure.tally import Tally
 from testbed.phy.codes import Code
 from testbed.phy.models import LinkModel, load_model
@@ -20,6 +22,7 @@ from testbed.phy.models.standard import STANDARD_BITS
 from testbed.phy.modem import Waveform
 from testbed.phy.modem.waveforms import DEFAULT_WAVEFORM
 from testbed.rig import Rig
+from testbed.rig.live.publishing import show
 from testbed.rig.shutdown import uninterrupted
 from testbed.store.progress import Progress
 
@@ -171,9 +174,16 @@ class Session:
         if self._code is None:
             for _, reception in link.receptions(_JUDGING_ERRORS // _TURNS, _JUDGING_SYMBOLS // _TURNS):
                 entry.add(reception)
+                self._show(entry, reception)
         else:
             for reception, information in receptions_with_information(link, _CODED_JUDGING_SYMBOLS // _TURNS):
                 entry.add(reception, information)
+                self._show(entry, reception)
+
+    def _show(self, entry: Contender, reception: Reception) -> None:
+        gains = {"rx_gain_db": self._drive.gains_db[1], "level_gain_db": self._rig.settings.rx_gain_db}
+        point = {"link": entry.label, "tx_gain_db": f"{entry.tx_gain_db:g}"}
+        show(**reception_fields(reception, entry.tally, entry.model), **gains, point=point)
 
     def _retrain_decoder(self, fixed: Role, role: Role) -> None:
         entry = self._contenders[fixed]

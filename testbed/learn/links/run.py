@@ -11,6 +11,7 @@ from testbed.learn.links.training import train_model
 from testbed.phy.codes import Code
 from testbed.phy.models.link_model import LinkModel
 from testbed.phy.modem.coding import code_name, load_optional_code
+from testbed.rig.live.publishing import publishing
 from testbed.store.progress import Progress, no_progress
 from testbed.store.run_folder import RunFolder
 
@@ -34,7 +35,10 @@ def train_into_folder(
     code = load_optional_code(code)
     if code is not None:
         settings["code"] = code_name(code)
-    with RunFolder.open(out, "train", settings, name=f"learned-{bits}x{uses}", parent="models") as folder:
+    with (
+        RunFolder.open(out, "train", settings, name=f"learned-{bits}x{uses}", parent="models") as folder,
+        publishing(folder, "Training a link", progress) as progress,
+    ):
         if folder.get("digest"):  # an earlier start was stopped while it counted errors
             model = LinkModel.from_folder(folder.path)
         else:

@@ -21,6 +21,7 @@ from testbed.learn.scenario.sound_folder import ARRIVING_FILE, PROFILE_FILE
 from testbed.measure.sounding.field import ArrivingPower
 from testbed.measure.sounding.tones import TONE_INDICES
 from testbed.rig import Rig
+from testbed.rig.live.publishing import publishing, show
 from testbed.rig.same_rig import check_same_rig
 from testbed.store.progress import Progress, no_progress
 from testbed.store.rows import Row
@@ -67,7 +68,10 @@ def sound_rig(
     }
     # Stored only when set, so that a sounding of release 0.1.0 resumes.
     settings |= {key: True for key, is_set in (("angles", sounder.angles), ("independent", independent)) if is_set}
-    with RunFolder.open(out, "scenario sound", settings | {"label": label}, name="sound") as folder:
+    with (
+        RunFolder.open(out, "scenario sound", settings | {"label": label}, name="sound") as folder,
+        publishing(folder, "Sounding", progress) as progress,
+    ):
         setup = {CARRIER_COLUMN: rig.rx.settings().frequency_hz}
         if sounder.feed_m:
             setup |= dict(zip(FEED_COLUMNS, sounder.feed_m, strict=True))
@@ -183,8 +187,12 @@ def _series(
         except MeasurementError:
             if not heard and taken + 1 == min(len(numbers), _OPENING_ATTEMPTS):
                 raise
+            show(rig, reading=None, values={}, scenario_note="The last snapshot was lost.")
             yield row, None
         else:
+            answer = {"scenario": snapshot.probabilities, "scenario_label": snapshot.label}
+            values = {"snr_db": snapshot.snr_db} | snapshot.features
+            show(rig, **answer, scenario_note=" ".join(sounder.notes), values=values)
             yield row | _measurements(snapshot, sounder.fused(independent)), snapshot
     progress("Sounding", snapshots, snapshots)
 

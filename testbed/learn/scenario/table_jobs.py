@@ -13,6 +13,7 @@ from testbed.learn.scenario import columns, responses
 from testbed.learn.scenario.classifier import Classifier, Predictions, confusion_counts
 from testbed.learn.scenario.training_record import TrainingRecord
 from testbed.measure.sounding.features import is_angle_feature, is_path_loss
+from testbed.rig.live.publishing import publishing
 from testbed.store.progress import Progress, no_progress
 from testbed.store.run_folder import RunFolder
 from testbed.store.tables import Table, column_name, read_table, write_table
@@ -30,7 +31,10 @@ def train_from_table(
 ) -> tuple[Path, TrainingRecord]:
     """Train on a labelled table, and write the model, its record and a report. Columns not named are found."""
     settings = {"table": str(path), "label": label, "group": group, "features": features, "seed": seed}
-    with RunFolder.open(out, "scenario train", settings, name="scenario", parent="models") as folder:
+    with (
+        RunFolder.open(out, "scenario train", settings, name="scenario", parent="models") as folder,
+        publishing(folder, "Training a classifier", progress) as progress,
+    ):
         classifier, record = _train(path, label, group, features, seed, progress)
         folder.keep(classifier.save)
         folder.finish(record)

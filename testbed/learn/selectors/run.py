@@ -7,6 +7,7 @@ from firmware_interface.errors import InputError
 from firmware_interface.layout import BenchGeometry, PanelLayout
 from testbed.learn.selectors.training import train_selector
 from testbed.rig import RigSettings, load_rig, open_rig
+from testbed.rig.live.publishing import publishing
 from testbed.store.progress import Progress, no_progress
 from testbed.store.run_folder import RunFolder
 from testbed.surface.selector import ProbeSelector
@@ -32,7 +33,10 @@ def train_selector_into_folder(
         "frequency_hz": settings.frequency_hz,
         "bench": _bench(settings, tx, rx),
     }
-    with RunFolder.open(out, "selector", place | options, parent="models") as folder:
+    with (
+        RunFolder.open(out, "selector", place | options, parent="models") as folder,
+        publishing(folder, "Training a selector", progress) as progress,
+    ):
         selector = train_selector(progress=progress, **place, **options)
         folder.keep(selector.save)
         folder.finish({"digest": selector.digest})

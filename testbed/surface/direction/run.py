@@ -5,9 +5,10 @@ from dataclasses import asdict
 from pathlib import Path
 
 import msgspec
+import numpy as np
 from threadpoolctl import threadpool_limits
 
-from calibration.estimates import Complex, Real
+from calibration.estimates import Complex, Real, decibels
 from calibration.measure.borrowed_panel import borrowed_panel
 from calibration.measure.channel.comb import BANDWIDTH_HZ, RATE_PER_BANDWIDTH
 from firmware_interface.errors import InputError, MeasurementError, check_whole_number
@@ -17,6 +18,7 @@ from firmware_interface.tiles import Position
 from testbed.measure.channel.meter import ChannelMeter, ChannelReference
 from testbed.measure.power_meter import default_reader
 from testbed.rig import Rig
+from testbed.rig.live.publishing import publishing, show
 from testbed.rig.same_rig import check_same_rig
 from testbed.store.progress import Progress, no_progress
 from testbed.store.run_folder import RunFolder
@@ -79,6 +81,7 @@ def locate_receiver(
     waves = Wavefronts(rig.panel.layout, settings.frequency_hz, settings.tx_m, settings.within_deg)
     with (
         nullcontext() if out is None else RunFolder.open(out, record.COMMAND, settings) as folder,
+        publishing(folder, "Locating", progress) as progress,
         threadpool_limits(1),
     ):
         readings, sweep_deg = _measure(rig, settings, waves, folder, progress)
@@ -120,6 +123,8 @@ def _measure(
         channels = meter(patterns)
         done += len(patterns)
         progress("patterns", done, total)
+        level_db = float(decibels(np.mean(np.abs(channels[-1]) ** 2)))
+        show(rig, pattern=patterns[-1], power_dbfs=level_db, level_name="Channel gain")
         return channels, meter.errors
 
     def measure_and_keep(patterns: Pattern) -> tuple[Complex, Real]:
@@ -133,8 +138,8 @@ def _measure(
         return channels, errors
 
     progress("patterns", done, total)
-    with borrowed_panel(rig.panel) as show:
-        show(layout.plain_reflector())
+    with borrowed_panel(rig.panel) as show_pattern:
+        show_pattern(layout.plain_reflector())
         with meter:
             readings = take_readings(measure_and_keep, readings, waves, settings.budget, settings.seed)
             if not settings.sweep:

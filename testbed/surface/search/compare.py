@@ -16,6 +16,7 @@ from firmware_interface.errors import InputError, MeasurementError
 from firmware_interface.layout import PanelLayout
 from testbed.measure import PowerMeter
 from testbed.measure.channel.meter import ChannelMeter
+from testbed.rig.live.publishing import publishing
 from testbed.store.progress import Progress, no_progress
 from testbed.store.run_folder import RunFolder
 from testbed.surface.objectives.scoring import Scoring
@@ -123,7 +124,10 @@ def compare_methods(
     # The largest search comes first, so that a bad request, a wrong unit or a dead panel is diagnosed at once.
     points = list(product(reversed(budget_ladder(budget)), chosen))
     names = [f"{stem}-{readings}" for readings, stem in product(reversed(budget_ladder(budget)), _stems(chosen))]
-    with search_folder(out, COMMAND, settings, rig_record) as folder:
+    with (
+        search_folder(out, COMMAND, settings, rig_record) as folder,
+        publishing(folder, "Comparison of search methods", progress) as progress,
+    ):
         results = _finished_before(folder, names, chosen, measure, scoring) if folder else []
         has_begun = False
 

@@ -19,6 +19,8 @@ from testbed.measure import PowerMeter
 from testbed.measure.channel.meter import ChannelMeter
 from testbed.measure.units import unit_of
 from testbed.rig.found_pattern import recorded_wiring, watching_wirings
+from testbed.rig.live.publishing import publishing, show
+from testbed.rig.live.snapshot import is_rig_description
 from testbed.store.progress import Progress, no_progress
 from testbed.store.run_folder import RunFolder
 from testbed.surface.objectives.named import GivenObjective
@@ -140,9 +142,15 @@ def search_pattern(
     unfinished = SearchResult(settings, layout.plain_reflector(), (), stopped=_KILLED, rig=rig_record, sources=sources)
     if scoring and scoring.objective.code:
         unfinished = replace(unfinished, objective_sources=scoring.objective.code.files)
-    with search_folder(out, "search", settings, rig_record) as folder, watching_wirings() as wirings:
+    with (
+        search_folder(out, "search", settings, rig_record) as folder,
+        publishing(folder, "Pattern search", progress) as progress,
+        watching_wirings() as wirings,
+    ):
         search = _Search(unfinished, measure, ceiling, folder, wirings, progress, scoring)
+        show(level_name="Reading", rig=rig_record if is_rig_description(rig_record) else {})
         result = search.run(chosen, earlier, check_unit and meters_rig is None)
+        show(pattern=np.array(result.pattern), reading=None)
     if result.rejected:
         message = f"some readings were left out of the search ({remedies(result.rejected)}): {result.summary()}"
         warnings.warn(message, RuntimeWarning, stacklevel=3)  # past the wrapper of public functions
@@ -240,7 +248,13 @@ class _Search:
             self._unfinished = replace(self._unfinished, noise_power=tuple(scoring.noise_powers.tolist()))
         if self._journal:
             self._journal.add(reading, self._unfinished)
+        self._show(reading)
         self._progress("Searching", len(self._meter.readings), self._settings.budget)
+
+    def _show(self, reading: Reading) -> None:
+        level_db = 10 * math.log10(reading.usable_power) if reading.usable_power > 0 else math.nan
+        values = {"score": reading.score} if self._meter.scoring else {}
+        show(pattern=reading.pattern, power_dbfs=level_db, values=values, point={"stage": reading.stage})
 
     def _keep_readings(self, error: BaseException) -> None:
         reason = (str(error) or repr(error)) if isinstance(error, Exception) else "it was interrupted"

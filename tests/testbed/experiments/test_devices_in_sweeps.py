@@ -7,9 +7,9 @@ import pytest
 
 from testbed import InputError, load_rig, load_run, open_rig, run_experiment
 from testbed.experiments.drift import describe_drift, reference_tracks
-from testbed.experiments.live_feed import LiveFeed
 from testbed.rig import RigSettings
 from testbed.rig.hosting import host_roles
+from testbed.rig.live.feed import LiveFeed
 
 SIM = load_rig("sim")
 MINE = """

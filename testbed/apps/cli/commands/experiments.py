@@ -5,7 +5,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from testbed.apps.cli.common import JsonOption, OutOption, RigOption, SeedOption, print_result, show_progress
+from testbed.apps.cli.common import (
+    JsonOption,
+    OutOption,
+    RigOption,
+    SeedOption,
+    faults_told_to_monitor,
+    print_result,
+    show_progress,
+)
 
 if TYPE_CHECKING:
     from testbed.experiments.run import Run
@@ -53,7 +61,7 @@ def run(
         return
     from testbed.experiments.runner import run_experiment
 
-    with show_progress() as progress:
+    with faults_told_to_monitor(out or Path("runs", experiment.stem)), show_progress() as progress:
         finished = run_experiment(
             experiment,
             out,

@@ -26,6 +26,10 @@ def monitor(
     scenario_model: Annotated[Path | None, typer.Option(help="Do so with this classifier folder.")] = None,
     seed: Annotated[int | None, typer.Option(min=0, max=2**32 - 1, help="Fixes payloads and patterns.")] = None,
     port: Annotated[int | None, typer.Option(min=0, max=65535, help="The page's; by default 8770 if free.")] = None,
+    listen: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help="Serve on this IP address, for a phone: read-only, behind a token."),
+    ] = None,
     iq_tap: Annotated[
         int | None, typer.Option(min=0, max=65535, metavar="PORT", help="Publish IQ for GNU Radio. 0 picks a port.")
     ] = None,
@@ -40,7 +44,6 @@ def monitor(
     options = {"rig": rig, "scheme": scheme, "pattern": pattern, "tx_gain_db": tx_gain_db, "rx_gain_db": rx_gain_db}
     options |= {"waveform": waveform, "code": code}
     aiming = {**options, "tx": tx, "rx": rx, "scenario": scenario_model or scenario or None, "seed": seed}
-    options |= {"waveform": waveform, "code": code}
     aiming = {name: value for name, value in aiming.items() if value is not None}
     if run is not None and aiming:
         option = next(iter(aiming)).replace("_", "-")
@@ -48,7 +51,21 @@ def monitor(
 
     def announce(doing: str, url: str, tap: str | None) -> None:
         text = f"{doing}. Open {url} and stop with Ctrl-C." + (f"\nIQ tap: {tap}" if tap else "")
+        if listen is not None:
+            text += f"\nAnyone on that network who has this address can read the page.\n{_qr_code(url)}"
         print_result({"url": url, "iq_tap": tap}, text, as_json)
 
     with suppress(KeyboardInterrupt):
-        run_monitor(run, aiming, port, iq_tap, announce)
+        run_monitor(run, aiming, port, listen, iq_tap, announce)
+
+
+def _qr_code(url: str) -> str:
+    """In white on black, whatever the terminal's own colours."""
+    import io
+    import sys
+
+    import segno
+
+    segno.make_qr(url).terminal(text := io.StringIO(), compact=True)
+    lines = text.getvalue().splitlines()
+    return "\n".join(f"\x1b[97;40m{line}\x1b[0m" if sys.stdout.isatty() else line for line in lines)

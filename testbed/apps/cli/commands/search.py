@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from testbed.apps.cli.common import JsonOption, RigOption, SeedOption, TxOption, print_result, show_progress
+from testbed.apps.cli.common import JsonOption, OutOption, RigOption, SeedOption, TxOption, print_result, show_progress
 
 app = typer.Typer()
 
@@ -47,7 +47,7 @@ def search(
     start: Annotated[Path | None, typer.Option(help="An earlier search's folder, to follow a moved receiver.")] = None,
     compare: Annotated[bool, typer.Option("--compare", help="Plot gain against readings for every method.")] = False,
     seed: SeedOption = 0,
-    out: Annotated[Path | None, typer.Option(help="A new folder, or that of a search to resume.")] = None,
+    out: OutOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Find the panel's best pattern from a few readings, and leave it on the panel."""

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from firmware_interface.errors import DeviceError
 from testbed.apps.monitor.view import View
 
 PATIENCE_S = 90
@@ -40,3 +41,11 @@ def watching(view):
             running.result()
 
     return watch
+
+
+@pytest.fixture
+def unplugged(monkeypatch):
+    def fail(*_):
+        raise DeviceError("rx is not plugged in", "rx")
+
+    monkeypatch.setattr("testbed.rig.rig.open_devices", fail)

@@ -15,7 +15,7 @@ from sim.emulators.bench import EmulatedBench
 from testbed.apps.cli.commands.monitor import app
 from testbed.apps.monitor import aiming
 from testbed.apps.monitor.aiming import Aimer
-from testbed.apps.monitor.panels import device_health
+from testbed.apps.monitor.panels import device_health, panel_html
 from testbed.rig import load_rig
 from testbed.rig.choices import RemoteDevice
 from testbed.rig.emulated import bench_spec, with_drivers
@@ -54,7 +54,9 @@ def test_the_level_is_the_link_budget_even_where_the_gain_had_to_drop(watching, 
         moment = until(is_live)
     sent_dbfs, level_reference_db = -12, 13
     assert moment.peak_dbfs == pytest.approx(sent_dbfs - 25 + 40 + level_reference_db - loss_db, abs=1.5)
-    assert ("referred to 40" in moment.snapshot.point["rx_gain_db"]) == (loss_db == 10)
+    assert ("referred to 40" in panel_html(moment)["reading"]) and (
+        (moment.snapshot.reading.rx_gain_db < 40) == (loss_db == 10)
+    )
 
 
 @pytest.mark.parametrize(("loss_db", "text"), [(10, "clips"), (140, "No frames")])

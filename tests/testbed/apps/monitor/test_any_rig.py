@@ -11,7 +11,7 @@ from testbed import InputError, load_rig, open_rig
 from testbed.apps.monitor.aiming import Aimer
 from testbed.apps.monitor.panels import device_health, panel_html, shown_places
 from testbed.apps.monitor.pattern_picture import pattern_picture
-from testbed.experiments.live_feed import Snapshot
+from testbed.rig.live.snapshot import Snapshot
 
 NONE = {"device": "none"}
 EVE = {"receivers.eve": {"position_m": [-0.6, 0, 2.5]}}

@@ -1,4 +1,6 @@
 import os
+import re
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -6,10 +8,14 @@ import pytest
 from playwright.sync_api import expect
 
 import testbed
+from firmware_interface.errors import DeviceError
 from testbed.apps.monitor import view as view_module
+from testbed.apps.monitor.following import Follower
 from testbed.apps.monitor.server import serve_page
 from testbed.apps.monitor.sweep_curves import Curve
-from testbed.experiments.live_feed import Reading, Snapshot
+from testbed.rig import unconfirmed
+from testbed.rig.live.snapshot import Reading, Snapshot
+from testbed.store.reports.page import write_report
 from tests.testbed.apps.monitor.browser import CHROMIUM, open_page
 
 MARKUP = "<img src=x onerror=alert(1)>&amp;{{ 7*7 }}"
@@ -24,12 +30,19 @@ FILLED_CELLS = """([rows, columns]) => {
 }"""
 
 
-@pytest.fixture
-def page():
+@pytest.fixture(scope="module")
+def first_page():
     if CHROMIUM is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH")
     expect.set_options(timeout=90_000)
     with open_page() as page:
+        yield page
+
+
+@pytest.fixture
+def page(first_page):
+    with first_page.context.browser.new_page(viewport=first_page.viewport_size) as page:
+        page.set_default_timeout(90_000)
         yield page
 
 
@@ -84,3 +97,90 @@ def test_the_page_in_chromium(page, view, monkeypatch):
     with serve_page(view, urlsplit(url).port):
         expect(page.locator("#offline")).to_be_hidden()
     assert len(requested) > 6 and all(address.startswith(url) for address in requested)
+
+
+def without_plots(page):
+    """They take most of a page's CPU time."""
+    page.route("**/bokeh.js", lambda route: None)
+
+
+def test_a_phone_shows_progress_and_level_at_once_and_the_page_stands_still(page, view, monkeypatch):
+    monkeypatch.setattr(view_module, "STALE_S", 1000.0)
+    page.set_viewport_size({"width": 390, "height": 660})
+    failed = set()
+
+    def fail_once(route):
+        is_first = route.request.url not in failed and not route.request.is_navigation_request()
+        failed.add(route.request.url)
+        route.abort() if is_first else route.continue_()
+
+    page.route("**/*", fail_once)
+    sweep = Snapshot("a" * 60, points=12, points_done=7, point={"pattern": "b" * 60})
+    sound = {"power_dbfs": -30.0, "esn0_db": 20.0, "ser": 0.0, "frames_sent": 80}
+    states = {
+        "Live": sound,
+        "No frames found": sound | {"esn0_db": np.nan, "ser": 1.0, "frames_lost": 80, "symbols_sent": 10**7},
+        "Frames are being lost": sound | {"frames_lost": 67, "level_gain_db": 40, "rx_gain_db": 20},
+        "Trying again after a fault": sound | {"fault": "rx does not answer. " * 20},
+    }
+    with serve_page(view, 0, "127.0.0.2") as url:
+        page.goto(url, wait_until="commit")
+        boxes = []
+        for text, fields in states.items():
+            view.update(sweep.updated(**fields))
+            expect(page.locator("#status .pill")).to_have_text(text)
+            boxes.append([page.locator(place).bounding_box() for place in ("#sweep", "#reading", "#counts")])
+        expect(page.locator("#level canvas").first).to_be_attached()
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+    assert all(box == boxes[0] for box in boxes) and boxes[0][1]["y"] + boxes[0][1]["height"] < 660
+
+
+def test_a_finished_run_shows_its_results_and_opens_its_report(page, view, watching, tmp_path):
+    experiment = {"measure": "power", "grid": {"tx_gain_db": [-30, -25, -20]}}
+    results = testbed.run_experiment(experiment, tmp_path, workers=1, report=False).results
+    without_plots(page)
+    with watching(Follower(tmp_path)), serve_page(view, 0) as url:
+        page.goto(url, wait_until="commit")
+        expect(page.locator("#rows tr")).to_have_count(4)
+        cells = [row.replace("−", "-").split()[:2] for row in page.locator("#rows tr").all_inner_texts()]
+        assert np.array(cells[1:], float) == pytest.approx(results[cells[0]].to_numpy(), abs=0.006)
+        write_report(tmp_path, "Levels", "The power is <linear>.", [])
+        expect(page.locator("#status")).to_have_text("Finished The power is <linear>.")
+        assert "–" not in page.inner_text("body")
+        with page.expect_popup() as opened:
+            page.click("text=Open the report")
+        expect(opened.value.locator("h1")).to_have_text("Levels")
+
+
+def test_a_fault_keeps_its_cause_and_that_the_radio_may_still_transmit(page, view, watching, tmp_path, monkeypatch):
+    monkeypatch.setattr(unconfirmed, "TRANSMITTERS", {})
+
+    def die(task, done, total):
+        if done == 1:
+            unconfirmed.TRANSMITTERS["tx"] = "WARNING: tx may still be transmitting"
+            raise DeviceError("tx does not answer", "tx")
+
+    with pytest.raises(DeviceError):
+        testbed.run_experiment(
+            {"measure": "power", "grid": {"tx_gain_db": [-30, -25]}}, tmp_path, workers=1, progress=die
+        )
+    unconfirmed.TRANSMITTERS.clear()
+    without_plots(page)
+    with watching(Follower(tmp_path)), serve_page(view, 0) as url:
+        page.goto(url, wait_until="commit")
+        expect(page.locator("#status .pill.fault")).to_have_text("Stopped by a fault at 1 of 2 points")
+        assert "tx does not answer" in page.inner_text("#status")
+        assert page.inner_text(".alert") == "WARNING: tx may still be transmitting"
+
+
+def test_the_manuals_own_script_shows_after_it_has_ended(page, view, watching, tmp_path, monkeypatch):
+    manual = (Path(testbed.__file__).parents[1] / "docs" / "monitor.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], names := {})
+    without_plots(page)
+    with watching(Follower("mine")), serve_page(view, 0) as url:
+        page.goto(url, wait_until="commit")
+        expect(page.locator("#status .pill")).to_have_text("Finished")
+        assert "10 of 10" in page.inner_text("#sweep")
+        level_dbfs = float(page.inner_text(".level b").replace("−", "-"))
+    assert level_dbfs == pytest.approx(10 * np.log10(names["capture"].iq.var()), abs=0.06)

@@ -10,10 +10,15 @@ import testbed
 from testbed.apps.monitor.following import Follower
 from testbed.apps.monitor.panels import panel_html, shown_places
 from testbed.apps.monitor.server import page_state
-from testbed.apps.monitor.sweep_curves import MAX_POINTS, read_curves
-from testbed.experiments.live_feed import LiveFeed, Reading, Snapshot
+from testbed.apps.monitor.sweep_curves import MAX_POINTS, read_results
+from testbed.rig.live.feed import LiveFeed
+from testbed.rig.live.snapshot import Reading, Snapshot
 from testbed.store.run_folder import RunFolder
 from testbed.store.run_record import RunRecord
+
+
+def read_curves(path):
+    return read_results(path)[0]
 
 
 def stored(path, axes, rows):
@@ -75,7 +80,7 @@ def test_values_alone_are_live_and_a_prompt_is_no_stale_reading(tmp_path, watchi
         moment = until(lambda now: feed.show(values={"<evm>": np.float32(-21.5), "count": 123456}) or now.is_fresh)
         assert all(text in panel_html(moment)["values"] for text in ("&lt;evm&gt;", ">−21.5<", ">123,456<"))
         feed.show(prompt="Move the antenna")
-        assert not until(lambda now: now.status.text == "Waiting for you: Move the antenna").is_fresh
+        assert not until(lambda now: (now.status.kind, now.status.detail) == ("asking", "Move the antenna")).is_fresh
 
 
 def test_fresh_values_do_not_vouch_for_an_old_level(view):

@@ -6,12 +6,14 @@ import pytest
 import zmq
 
 from firmware_interface.errors import InputError
+from testbed.apps.monitor import view as view_module
 from testbed.apps.monitor.panels import device_health, panel_html
 from testbed.apps.monitor.plots import NO_ERRORS, SPECTRUM_BINS, plot_data
 from testbed.apps.monitor.server import page_state
 from testbed.apps.monitor.tap import open_tap
 from testbed.apps.monitor.view import HISTORY_S, HISTORY_STEP_S, MAX_HISTORY, View
-from testbed.experiments.live_feed import Reading, Snapshot, dropping_socket
+from testbed.rig.live.feed import dropping_socket
+from testbed.rig.live.snapshot import Reading, Snapshot
 
 RIG = {"devices": {"tx": {}, "rx": {}, "panel": {}}}
 
@@ -34,11 +36,40 @@ def test_a_tone_shows_at_its_frequency_and_power(view, tone_mhz):
 def test_the_peak_holds_for_a_minute_and_only_trusted_levels(view):
     show(view, HISTORY_S + 1, power_dbfs=-10.0)
     show(view, 5, power_dbfs=-31.0, esn0_db=20.0)
-    assert "clips" in show(view, power_dbfs=-3.0, esn0_db=9.0, clipped=True).status.text
-    assert "No frames" in show(view, power_dbfs=-15.0, esn0_db=np.nan).status.text
+    show(view, 4.5, power_dbfs=-3.0, esn0_db=9.0, clipped=True)
+    show(view, 4, power_dbfs=-15.0, esn0_db=np.nan)
     moment = show(view, power_dbfs=-36.0, esn0_db=15.0)
     assert (moment.peak_dbfs, moment.status.kind) == (-31.0, "live")
     assert all(text in panel_html(moment)["reading"] for text in (">−36.0<", ">−31.0<", ">5.0<", "75.0%"))
+
+
+@pytest.mark.parametrize(
+    ("fields", "text"),
+    [
+        ({"frames_sent": 80, "frames_lost": 1, "per": 0.0125}, "Live"),
+        ({"frames_sent": 80, "frames_lost": 67, "esn0_db": 3.0}, "Frames are being lost"),
+        ({"frames_sent": 80, "frames_lost": 80, "esn0_db": np.nan}, "No frames found"),
+        ({"frames_sent": 80, "per": 0.8}, "Frames arrive with errors"),
+        ({"clipped": True}, "The receiver clips"),
+    ],
+)
+def test_only_a_sound_link_is_green(view, fields, text):
+    status = show(view, **fields).status
+    assert (status.text, status.kind) == (text, "live" if text == "Live" else "warning")
+
+
+def test_a_link_on_the_edge_has_one_steady_status(view, monkeypatch):
+    monkeypatch.setattr(view_module, "STALE_S", 1000.0)
+    losses = [67, *np.random.default_rng(0).choice([0, 67, 80], 159)]
+    texts = {show(view, 20 - n / 20, frames_sent=80, frames_lost=lost).status.text for n, lost in enumerate(losses)}
+    assert texts == {"Frames are being lost"}
+    assert show(view, frames_sent=80).status.text == "Live"
+
+
+def test_a_warning_does_not_outlast_its_point(view):
+    view.update(Snapshot(points=2).updated(point={"x": 1}, clipped=True))
+    view.update(Snapshot(points=2).updated(point={"x": 2}, clipped=False))
+    assert view.now().status.text == "Live"
 
 
 def test_an_old_reading_is_stale_however_lately_it_arrived(view):

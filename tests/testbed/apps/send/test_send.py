@@ -11,7 +11,7 @@ import testbed
 from testbed.apps.cli.commands.send import send
 from testbed.apps.rebuilding import rebuild_report
 from testbed.apps.send import files, run
-from testbed.experiments.live_feed import LiveFeed
+from testbed.rig.live.feed import LiveFeed
 from testbed.rig.nodes.server import Node
 from tests.testbed.store.reports.layout import check_layout, needs_browser
 

@@ -1,5 +1,5 @@
+import os
 import threading
-import time
 
 import numpy as np
 import pandas as pd
@@ -8,8 +8,10 @@ import zmq
 
 import testbed
 from firmware_interface.errors import InputError
-from testbed.experiments import live_feed
-from testbed.experiments.live_feed import ADDRESS_FILE, Address, LiveFeed, Snapshot, dropping_socket
+from testbed.rig.live import endings
+from testbed.rig.live import feed as live_feed
+from testbed.rig.live.feed import ADDRESS_FILE, Address, LiveFeed, dropping_socket
+from testbed.rig.live.snapshot import Snapshot
 
 EXPERIMENT = {"grid": {"scheme": ["qpsk", "16qam"], "tx_gain_db": [-30, -24]}, "stop": {"symbols": 20_000}}
 
@@ -48,28 +50,54 @@ def test_a_stalled_viewer_leaves_a_runs_counts_identical(tmp_path, monkeypatch):
 
 
 def test_what_a_stalled_viewer_has_not_taken_is_dropped(tmp_path, monkeypatch):
-    monkeypatch.setattr(live_feed, "INTERVAL_S", 0.0)
+    monkeypatch.setattr(live_feed, "INTERVAL_S", 0.001)
+    monkeypatch.setattr(live_feed, "LINGER_S", 0.0)
     encoded, encode = threading.Semaphore(0), live_feed.encode
     monkeypatch.setattr(live_feed, "encode", lambda snapshot: (encoded.release(), encode(snapshot))[1])
     with LiveFeed(tmp_path) as feed, stalled_viewer(tmp_path) as viewer:
         for _ in range(60):  # 60 MB, far past what the sockets hold
             feed.show(iq=np.zeros(1 << 17, np.complex64))
             assert encoded.acquire(timeout=60)
-        monkeypatch.setattr(live_feed, "INTERVAL_S", 60.0)
         viewer.rcvbuf, kept = 1 << 20, 0
-        while viewer.poll(100):
-            kept += len(viewer.recv())
-    assert kept < 20 << 20
+        feed.show(title="the last", reading=None)
+        while b"the last" not in (message := viewer.recv()):
+            kept += len(message)
+    assert 1 << 20 < kept < 20 << 20
     assert not (tmp_path / ADDRESS_FILE).exists()
 
 
-def test_nothing_is_encoded_while_nobody_watches(tmp_path, monkeypatch):
-    encoded = []
-    monkeypatch.setattr(live_feed, "encode", encoded.append)
-    with LiveFeed(tmp_path) as feed:
-        feed.show(power_dbfs=-30.0)
-        time.sleep(2 * live_feed.INTERVAL_S)
-    assert encoded == []
+def test_nothing_is_encoded_until_someone_watches(tmp_path, monkeypatch):
+    encoded, encode, rounds = [], live_feed.encode, threading.Semaphore(0)
+    monkeypatch.setattr(live_feed, "encode", lambda snapshot: (encoded.append(snapshot), encode(snapshot))[1])
+    feed = LiveFeed(tmp_path)
+    feed.show(power_dbfs=-30.0)
+    wait = feed._closing.wait
+    monkeypatch.setattr(feed._closing, "wait", lambda seconds: (rounds.release(), wait(0.001))[1])
+    with feed:
+        assert all(rounds.acquire(timeout=60) for _ in range(3))  # the sender has had two whole turns
+        assert encoded == []
+        stalled_viewer(tmp_path).close()
+    assert encoded[0].reading.power_dbfs == -30
+
+
+def test_a_point_without_a_reading_never_shows_with_the_last_points(tmp_path, monkeypatch):
+    feed = LiveFeed(tmp_path)
+    feed.show(point={"x": 1}, esn0_db=22.1)
+    feed.show(point={"x": 2}, reading=None)
+    monkeypatch.setattr(live_feed, "LINGER_S", 1e6)
+    assert (feed._on_show().point, feed._on_show().reading.esn0_db) == ({"x": "1"}, 22.1)
+    monkeypatch.setattr(live_feed, "LINGER_S", 0.0)
+    assert (feed._on_show().point, feed._on_show().reading) == ({"x": "2"}, None)
+
+
+def test_only_the_latest_endings_are_kept_and_a_damaged_one_is_none(tmp_path, monkeypatch):
+    monkeypatch.setattr(endings, "MOST_KEPT", 2)
+    for name in "abc":
+        endings.note_ending(tmp_path / name, ValueError(name), Snapshot())
+        os.utime(path := endings.ending_file(tmp_path / name), (ord(name), ord(name)))
+    assert len(list(path.parent.iterdir())) == 2 and endings.read_ending(path).error == "ValueError: c"
+    path.write_bytes(path.read_bytes()[:-3])
+    assert endings.read_ending(path) is None
 
 
 @pytest.mark.parametrize(
