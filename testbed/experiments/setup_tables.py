@@ -10,6 +10,9 @@ from testbed.store.reports.page import Source, Table
 from testbed.store.run_folder import flattened
 
 MAX_SOURCE_CHARACTERS = 100_000
+MAX_LISTED_PATTERNS = 12
+CHOSEN_SETTINGS = ("backend", "experiment.", "rig.", "code.", "digests.")
+"""The other keys, such as serial numbers, mostly follow from these."""
 
 _KINDS = {"tx": "transmitter", "rx": "receiver", "panel": "panel"}
 _NAMED_KINDS = {"transmitters": "transmitter", "receivers": "receiver", "instruments": "instrument"}
@@ -48,6 +51,14 @@ def setup_table(runs: Sequence[RunResults], is_shown: Callable[[str], bool]) -> 
     return Table(["Setting", *(run_label(run, runs) or "Value" for run in runs)], rows)
 
 
+def differences_table(runs: Sequence[RunResults]) -> Table:
+    """Every setting in which the runs differ. Their times, titles and sources change no result."""
+    table = setup_table(runs, lambda key: not key.startswith(("started", "resumed", "sources.", "experiment.title")))
+    rows = [[key, *(value or "not set" for value in values)] for key, *values in table.rows if len(set(values)) > 1]
+    rows.sort(key=lambda row: not str(row[0]).startswith(CHOSEN_SETTINGS))
+    return Table(table.header, rows)
+
+
 def _setup(run: RunResults) -> dict[str, Any]:
     record, rig = run.record, dict(run.record.rig)
     starts = {
@@ -73,7 +84,16 @@ def _setup(run: RunResults) -> dict[str, Any]:
         "digests": record.input_digests,
         "sources": record.input_sources,
         "code": code,
+        "patterns": _patterns_used(run),
     }
+
+
+def _patterns_used(run: RunResults) -> dict[str, str]:
+    """In hex, as first used. One name, such as `search`, may stand for another pattern in each run."""
+    if not {"pattern", "pattern_hex"} <= set(run.results):
+        return {}
+    used = run.results.dropna(subset="pattern_hex").drop_duplicates("pattern").head(MAX_LISTED_PATTERNS)
+    return dict(zip(used["pattern"], used["pattern_hex"], strict=True))
 
 
 def source_blocks(run: RunResults, runs: Sequence[RunResults]) -> Iterator[Source | str]:

@@ -1,23 +1,26 @@
 """What a run found, in a few sentences."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
 
 from testbed.experiments.drift import describe_drift
+from testbed.experiments.findings import describe_findings
 from testbed.experiments.no_panel import NO_PANEL, changes_from_no_panel, gain_over_no_panel
 from testbed.experiments.results import RunResults
 from testbed.experiments.settings import MODEM_PARTS
-from testbed.experiments.tallies import counts_errors, loss_against_theory_db
+from testbed.experiments.tallies import counts_errors, loss_against_theory_db, main_rate
 
 _MOST_PATTERNS = 3
 _RIGS = {"simulated": "a simulated rig", "emulated": "emulated devices", "hardware": "hardware"}
 
 
 def summarise(run: RunResults) -> list[str]:
+    """The finding comes first, and then what bears on how far to trust it."""
     rows = run.results
-    sentences = [f"{len(rows)} of {run.record.points} points, measured on {_RIGS[run.record.rig['backend']]}."]
+    sentences = [*describe_findings(run), *_describe_patterns(run)] if len(rows) else []
+    sentences.append(f"{len(rows)} of {run.record.points} points were measured, on {_RIGS[run.record.rig['backend']]}.")
     if run.missing_points:
         sentences.append(f"{run.missing_points} are missing: run the experiment again to measure them.")
     sentences += describe_code_changes(run)
@@ -26,7 +29,26 @@ def summarise(run: RunResults) -> list[str]:
     sentences += describe_drift(run)
     if len(rows) and counts_errors(run):
         sentences += _describe_errors(run)
-    return [*sentences, *_describe_patterns(run)]
+    return sentences
+
+
+def next_steps(runs: Sequence[RunResults]) -> list[str]:
+    """What the results call for, and then how to take them further."""
+    steps = []
+    counted = [run.results for run in runs if len(run.results) and counts_errors(run)]
+    if any(run.missing_points for run in runs):
+        steps.append("Run the same experiment into the same folder, which measures only the points that are missing.")
+    if any((rows.clipped_captures > 0).any() for rows in counted):
+        steps.append("Lower rx_gain_db, or leave it out, so that the receiver does not clip.")
+    if any((rows.frames_lost == rows.frames_sent).all() for rows in counted):
+        steps.append("No frame arrived: raise tx_gain_db, and check the rig with ris-testbed doctor.")
+    elif any((rows[main_rate(rows)] == 0).any() for rows in counted):
+        steps.append("Points without errors give only a bound. To measure their rate, raise symbols under [stop].")
+    if len(runs) > 1:
+        return [*steps, "Each run's own folder has its report and its results.csv."]
+    if runs[0].record.rig["backend"] != "hardware":
+        steps.append("Run it with --rig and your bench's file, and give both folders to ris-testbed report to compare.")
+    return [*steps, "For your own analysis, give this folder to testbed.load_run, or to ris-testbed export for MATLAB."]
 
 
 def describe_code_changes(run: RunResults) -> Iterator[str]:
@@ -48,7 +70,7 @@ def _describe_errors(run: RunResults) -> Iterator[str]:
     rows = run.results
     yield f"{rows.frames_lost.sum():.0f} of {rows.frames_sent.sum():.0f} frames were lost."
     if clipped := np.count_nonzero(rows.clipped_captures > 0):
-        yield f"The receiver clipped at {clipped} points: lower rx_gain_db."
+        yield f"The receiver clipped at {clipped} of the points: lower rx_gain_db."
     if "target_esn0_db" in rows and (missed := np.count_nonzero(abs(rows.esn0_db - rows.target_esn0_db) > 1.5)):
         yield f"At {missed} of the points, the rig did not come within 1.5 dB of the target Es/N0."
     if "goodput_mbps" in rows and not set(MODEM_PARTS).isdisjoint(rows) and rows.goodput_mbps.max() > 0:
@@ -56,9 +78,9 @@ def _describe_errors(run: RunResults) -> Iterator[str]:
         link = ", ".join(str(best[key]) for key in ("scheme", *MODEM_PARTS) if best.get(key, "none") != "none")
         yield f"The highest goodput is {best.goodput_mbps:.3g} Mbit/s, at point {best.point} ({link})."
     if len(losses := loss_against_theory_db(run).dropna()):
-        medians = losses.groupby(rows.scheme, sort=False).median().head(6)
-        stated = ", ".join(f"{scheme} {loss_db:.2f} dB" for scheme, loss_db in medians.items())
-        yield f"Median loss against QAM theory: {stated}."
+        medians = losses.groupby(rows.scheme, sort=False).median()
+        stated = ", ".join(f"{loss_db:.2f} dB with {scheme}" for scheme, loss_db in medians.items())
+        yield f"The median loss in Es/N0 against ideal QAM is {stated}."
 
 
 def _describe_patterns(run: RunResults) -> Iterator[str]:
@@ -69,7 +91,7 @@ def _describe_patterns(run: RunResults) -> Iterator[str]:
             continue
         over_absent = gain_over_no_panel(run, choice)
         yield (
-            f"Pattern '{choice.label[:24]}' ({choice.readings} readings) gains "
+            f"Pattern '{choice.label[:24]}'{f' ({choice.readings} readings)' if choice.readings else ''} gains "
             + (f"{over_absent.db:.1f} dB over no panel, " if over_absent else "")
             + f"{choice.over_plain.db:.1f} dB over a plain reflector and {choice.over_random.db:.1f} dB over a "
             "random pattern."

@@ -25,6 +25,11 @@ def is_coded(rows: pd.DataFrame) -> pd.Series:
     return rows.get("code", pd.Series(NO_CODE, rows.index)).fillna(NO_CODE) != NO_CODE
 
 
+def main_rate(rows: pd.DataFrame) -> str:
+    """The column that a link is judged by. Symbols are counted before the decoder, so they show no coding gain."""
+    return "per" if is_coded(rows).any() and "per" in rows else "ser"
+
+
 def has_theory(rows: pd.DataFrame) -> pd.Series:
     """Whether uncoded QAM in white noise is a row's ideal. It is not under a code, nor where subcarriers fade."""
     waveforms = rows.get("waveform", pd.Series(DEFAULT_WAVEFORM, rows.index)).fillna(DEFAULT_WAVEFORM)

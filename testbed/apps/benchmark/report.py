@@ -5,7 +5,7 @@ from pathlib import Path
 import msgspec
 
 from firmware_interface.layout import PanelLayout
-from testbed.apps.benchmark.record import COMMAND, Benchmark, read_benchmark
+from testbed.apps.benchmark.record import COMMAND, Benchmark, median_with_interval, read_benchmark
 from testbed.store.reports.page import Plot, Section, Table, write_report
 from testbed.store.run_folder import RunFolder
 from testbed.surface.search.report import code_sections
@@ -24,7 +24,39 @@ def write_benchmark_report(path: Path) -> Path:
     sections = [_family_section(benchmark, name, number) for number, name in enumerate(families, 1)]
     codes = {name: code for start in folder.starts for name, code in start.code.items()}
     sections += [_settings_section(benchmark), *code_sections(folder.path, codes)]
-    return write_report(folder.path, "RIS search methods in simulated rooms", benchmark.headline(), sections)
+    summary = " ".join([*(_finding(benchmark, name) for name in families), _extent(benchmark)])
+    steps = [
+        "These rooms are simulated. To compare the methods on your bench, run ris-testbed search --compare.",
+        "For narrower intervals, run it again with more --rooms. To add a method, give --method file.py:name.",
+    ]
+    if len(benchmark.results) < benchmark.settings.trials:
+        steps.insert(0, "Run the same command with this folder as --out, which does the searches that are missing.")
+    return write_report(folder.path, "RIS search methods in simulated rooms", summary, sections, next_steps=steps)
+
+
+def _finding(benchmark: Benchmark, family: str) -> str:
+    """At the largest budget. A lead is judged room by room, since all methods meet the same rooms."""
+    rows = benchmark.results[benchmark.results["family"] == family]
+    budget = rows["budget"].max()
+    losses = rows[rows["budget"] == budget].pivot(index="room", columns="method", values="loss_db")
+    medians = losses.median().sort_values()
+    best, *others = medians.index
+    finding = (
+        f"In the rooms '{family}', with {budget} readings, {best} comes closest to the best pattern, and loses a "
+        f"median of {medians[best]:.2f} dB."
+    )
+    if not others:
+        return finding
+    least_lead_db = median_with_interval((losses[others[0]] - losses[best]).dropna().to_numpy())[1]
+    doubt = "" if least_lead_db > 0 else ", but these rooms do not show that it is worse"
+    return f"{finding} Next is {others[0]}, with {medians[others[0]]:.2f} dB{doubt}."
+
+
+def _extent(benchmark: Benchmark) -> str:
+    rooms, trials = benchmark.settings.rooms, benchmark.settings.trials
+    if missing := trials - len(benchmark.results):
+        return f"It is unfinished: {missing} of {trials} searches are missing."
+    return f"Each figure is of {rooms} simulated rooms."
 
 
 def _family_section(benchmark: Benchmark, family: str, number: int) -> Section:
@@ -34,10 +66,10 @@ def _family_section(benchmark: Benchmark, family: str, number: int) -> Section:
         Plot(
             name,
             benchmark.figure(family),
-            "Median loss to the true optimum. Bars are 95% intervals, set a little apart.",
+            "How far each method stays below the best pattern, as the median of the rooms. Bars are 95% intervals.",
         ),
         Table(header, medians, "Median loss in dB, with its 95% interval."),
-        Table(header, benchmark.cells(family, ("p90_db",))[1:], "90th percentile of the loss, in dB."),
+        Table(header, benchmark.cells(family, ("p90_db",))[1:], "The loss that 90% of rooms stay within, in dB."),
     ]
     if excess := benchmark.cells(family, ("excess_db", "excess_low_db", "excess_high_db"))[2:]:
         caption = (

@@ -78,7 +78,12 @@ def write_autoencoder_report(folder: Path) -> Path:
         f"paper, the selector has seen one channel, with the receiver at {RECEIVER_DEG:g}°, and serves no other.",
     ]
     sections = [Section("Against the direct link", links), Section("Beam choice", beams), Section("Training", training)]
-    return write_report(folder, "Autoencoder with a RIS: the paper, reproduced", record.headline, sections)
+    steps = [
+        "To try the selector on the paper's rig, give selector/ in this folder to ris-testbed beam with --rig paper.",
+        "For your own bench, train a link with ris-testbed train, and a selector with ris-testbed selector.",
+    ]
+    title = "Autoencoder with a RIS: the paper, reproduced"
+    return write_report(folder, title, record.headline, sections, next_steps=steps)
 
 
 def _gain_table(rows: Rows) -> Table:

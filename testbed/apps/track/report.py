@@ -39,7 +39,22 @@ def write_track_report(path: Path) -> Path:
         caption = "Patterns along the way, as seen from the front. Their stripes change as the beam follows."
         sections.append(Section("Patterns", [Plot("patterns", _patterns_figure(run), caption)]))
     sections.append(Section("Conditions", [_conditions_table(run)]))
-    return write_report(run.folder, "Tracking a receiver", run.summary(), sections)
+    return write_report(run.folder, "Tracking a receiver", run.summary(), sections, next_steps=_next_steps(run))
+
+
+def _next_steps(run: TrackRun) -> list[str]:
+    if not run.tracked.readings:
+        return ["Track again with a longer --duration-s, and keep the receiver still during the opening search."]
+    steps = []
+    if run.losses:
+        steps.append(
+            "To keep the receiver, move it more slowly, or lower --payload-bytes so that readings are quicker."
+        )
+    elif run.tracked.frames_failed:
+        steps.append("To lose fewer frames, raise --tx-gain-db, or add a --code.")
+    if run.held.readings:
+        steps.append("With --held-every 0, the tracker gets every reading, and no held pattern is compared.")
+    return [*steps, "For your own analysis, results.csv has the level, the frames and the pattern of each reading."]
 
 
 def _outcomes_table(run: TrackRun) -> Table:

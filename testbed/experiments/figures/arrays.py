@@ -15,7 +15,7 @@ from testbed.experiments.datasets.building import grid_dataset
 from testbed.experiments.figures.axes import named_axis
 from testbed.experiments.figures.channels import channel_plots, is_channel
 from testbed.experiments.figures.choosing import more_panels, plots_of
-from testbed.experiments.figures.labels import run_label, words
+from testbed.experiments.figures.labels import as_text, run_label, words
 from testbed.experiments.figures.maps import constellation_figure
 from testbed.experiments.figures.quantities import complex_plots
 from testbed.experiments.figures.readings import Part, Readings, merged
@@ -30,7 +30,7 @@ _MOST_ENTRIES = 4
 """A dimension as short as this, without coordinates, lists things such as receivers, and gives a curve for each."""
 
 
-def array_plots(runs: Sequence[RunResults], overlaid: Sequence[RunResults], most: int) -> Iterator[Plot]:
+def array_plots(runs: Sequence[RunResults], overlaid: Sequence[RunResults], most: int) -> Iterator[Plot | str]:
     """For the first `most` arrays of numbers. The `runs` are those among the `overlaid` that have arrays."""
     datasets = [grid_dataset(run) for run in runs]
     names = dict.fromkeys(name for dataset in datasets for name in dataset.data_vars if _is_drawn(dataset, str(name)))
@@ -42,6 +42,7 @@ def array_plots(runs: Sequence[RunResults], overlaid: Sequence[RunResults], most
             yield from channel_plots(datasets[0], name)
             continue
         own_axes = _own_dimensions(holding[0][1])
+        unlike = [run_label(run, overlaid) for run, array in holding if _own_dimensions(array) != own_axes]
         holding = [(run, array) for run, array in holding if _own_dimensions(array) == own_axes]
         selections = [_selection(run, array) for run, array in holding]
         parts = [_part(run, array, selection) for (run, array), selection in zip(holding, selections, strict=True)]
@@ -49,15 +50,18 @@ def array_plots(runs: Sequence[RunResults], overlaid: Sequence[RunResults], most
         readings = _labelled(readings, holding[0][1], own_axes)
         drawn, stored = sum(len(part.rows) for part in parts), sum(_stored_values(*each) for each in holding)
         thinned = f" It shows {drawn:,} of the {stored:,} values, which the data set has." if drawn < stored else ""
+        thinned += f" Left out, since it has other dimensions there: {', '.join(unlike)}." if unlike else ""
         for plot in _plots(readings, name, own_axes):
             yield replace(plot, caption=plot.caption + thinned)
+    if left_out := list(map(str, names))[most:]:
+        yield f"These arrays have no figure here, and are in the data set: {', '.join(left_out)}."
 
 
 def _plots(readings: Readings, name: str, own_axes: list[str]) -> Iterator[Plot]:
     if readings.rows["value"].isna().all():
         return
     if not np.iscomplexobj(readings.rows["value"]):
-        yield from plots_of(readings, name, name, own_axes)
+        yield from plots_of(readings, name, as_text(readings.title), own_axes)
     elif own_axes and _CONSTELLATION.fullmatch(name):
         caption = f"{name} in the complex plane.{more_panels(readings, own_axes)}"
         yield Plot(name, partial(constellation_figure, readings, own_axes), caption)

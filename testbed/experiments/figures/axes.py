@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from testbed.experiments.columns import DIRECTIONS, as_vectors, is_number, split_unit
-from testbed.experiments.figures.labels import amount, short_name, with_unit, words
+from testbed.experiments.columns import as_vectors, is_number, split_unit
+from testbed.experiments.figures.labels import amount, as_text, in_sentence, short_name, with_unit, words
 from testbed.experiments.settings import MODEM_PARTS
-from testbed.store.reports.style import literal
 from testbed.store.run_record import as_cell
 
 MAX_NAMED_TICKS = 24
@@ -19,6 +18,7 @@ MAX_NAMED_TICKS = 24
 _SAMPLE = re.compile(r"(.*[._])?(seed|room|repeat|repetition|trial|draw|reali[sz]ation)s?", re.IGNORECASE)
 _SIZE_OF_AN_ERROR = re.compile("noise|scatter|error|spread|iq_")
 """Such an axis may be in degrees, and is no direction."""
+_DIRECTIONS = ("to the right", "up", "out from the panel")
 _LENGTH_UNITS = ("m", "cm", "mm")
 _LONGEST_PART_NAME = 60
 _LEAST_LOG_RATIO = 30
@@ -53,7 +53,7 @@ class Axis:
     @property
     def label(self) -> str:
         if self.is_numbered and len(self.values) > MAX_NAMED_TICKS:
-            return f"{self.title}, by its place in the grid"
+            return f"{self.title}, by its number in the grid"
         return with_unit(self.title, self.unit)
 
     @property
@@ -82,6 +82,19 @@ class Axis:
             return name if isinstance(value, str) else f"{self.title} = {name}"
         number = f"{value if self.is_numbered else self.positions[place]:.10g}".replace("-", "−")
         return f"{self.title} = {amount(number, self.unit)}"
+
+    @property
+    def subject(self) -> str:
+        """For the text of a page: what changes, without the component of a position that is drawn."""
+        whole, _, component = as_text(self.title).partition(": ")
+        return component if component in ("azimuth", "elevation") else in_sentence(whole)
+
+    def setting(self, place: int) -> str:
+        """One value, for the text of a page."""
+        if self.kind is Kind.ANGLE:
+            return f"{self.positions[place]:.4g}°".replace("-", "−")
+        value = self.values[place]
+        return value if isinstance(value, str) and len(value) <= _LONGEST_PART_NAME else as_text(self.tick(place))
 
     def tick(self, place: int) -> str:
         return self.name(place).removeprefix(f"{self.title} = ")
@@ -116,8 +129,8 @@ def _number_axis(key: str, values: list[Any], title: str, unit: str, numbers: Ar
 
 def _vector_axis(key: str, values: list[Any], vectors: NDArray[np.float64], unit: str) -> Axis:
     is_position = unit in _LENGTH_UNITS and vectors.shape[1] == 3
-    names = DIRECTIONS if is_position else [f"component {number + 1}" for number in range(vectors.shape[1])]
-    title = words(key) if "." not in key else literal(split_unit(key)[0])
+    names = _DIRECTIONS if is_position else [f"component {number + 1}" for number in range(vectors.shape[1])]
+    title = words(key)
 
     def view(name: str, view_unit: str, numbers: ArrayLike) -> Axis:
         return _number_axis(key, values, f"{title}: {name}", view_unit, np.asarray(numbers).round(9))

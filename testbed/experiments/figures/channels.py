@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from firmware_interface.errors import InputError
 from testbed.experiments.datasets.stitching import stitched_magnitudes
+from testbed.experiments.figures.curves import legend_size
 from testbed.experiments.figures.labels import short_name
 from testbed.store.reports.page import Plot
 from testbed.store.reports.style import COLOURS, MARKERS, new_figure
@@ -65,6 +66,8 @@ def channel_plots(dataset: xr.Dataset, name: str) -> Iterator[Plot]:
     patterns, where = _Patterns.of(channels), _where(dataset, others)
     spread = " The grey line is the median, and the band reaches from the 10th to the 90th percentile."
     spread = spread if patterns.crowd else ""
+    if dataset.sizes.get("pattern", 1) > MOST_PATTERNS:
+        where += f", for the first {MOST_PATTERNS:,} patterns"
     offsets_hz, values = channels["offset_hz"].values, channels.values
     carrier = f"Offset from {float(channels['frequency_hz']) / 1e6:.10g} MHz (MHz)"
     magnitude = partial(_magnitude_figure, offsets_hz, abs(values), patterns, carrier)
@@ -72,16 +75,16 @@ def channel_plots(dataset: xr.Dataset, name: str) -> Iterator[Plot]:
     yield Plot(
         f"{name}-delay",
         partial(_delay_figure, offsets_hz, values, patterns),
-        f"The delay profile of {name}{where}, through a Hann window, so that one path is "
-        f"{2e9 / np.ptp(offsets_hz):.0f} ns wide 6 dB below its peak, with side lobes from 31 dB below it. Radios "
-        f"give delays from the strongest path of the set's reference pattern.{spread}",
+        f"The delay profile of {name}{where}. A single path appears {2e9 / np.ptp(offsets_hz):.0f} ns wide, and "
+        "what lies over 31 dB below it may be a side lobe of the Hann window. With radios, the delay is counted from "
+        f"the strongest path of the reference pattern.{spread}",
     )
     tone = int(np.abs(offsets_hz).argmin())
     yield Plot(
         f"{name}-plane",
         partial(_plane_figure, values[:, tone], patterns),
-        f"Each pattern's {name}{where}, at the tone {offsets_hz[tone] / 1e3:.0f} kHz from the carrier. Radios leave "
-        "one rotation of the whole figure open.",
+        f"Each pattern's {name}{where}, at the tone {offsets_hz[tone] / 1e3:.0f} kHz from the carrier. Radios share no "
+        "phase, so with them only the angles between the points have a meaning.",
     )
     if dataset.sizes.get("frequency_hz", 1) > 1:
         others.pop("frequency_hz")
@@ -166,7 +169,8 @@ def _draw_curves(axes: Axes, positions: Floats, levels_db: Floats, patterns: _Pa
 
 
 def _add_legend(axes: Axes) -> None:
-    axes.figure.legend(loc="outside upper center", ncols=3, frameon=False, columnspacing=1.2, handlelength=1.5)
+    columns = legend_size(axes.get_legend_handles_labels()[1])[0]
+    axes.figure.legend(loc="outside upper center", ncols=columns, frameon=False, columnspacing=1.2, handlelength=1.5)
 
 
 def _decibels(magnitudes: Floats) -> Floats:

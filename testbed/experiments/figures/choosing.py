@@ -69,7 +69,7 @@ def plots_of(readings: Readings, name: str, subject: str, own_axes: Sequence[str
         yield Plot(name, partial(polar_figure, readings, along), _line_caption(readings, subject, along) + floor)
         yield _line_plot(readings, f"{name}-line", subject, along)
     elif samples := _samples(swept):
-        caption = f"{subject}: its distribution over {' and '.join(axis.key for axis in samples)}."
+        caption = f"{subject} as the {_listed(samples)} changes: the share of the results at or below each value."
         yield Plot(name, partial(distribution_figure, readings), caption)
         yield _line_plot(readings, f"{name}-line", subject, along)
     else:
@@ -140,6 +140,7 @@ def _line_plot(readings: Readings, name: str, subject: str, along: Axis) -> Plot
 
 
 def _line_caption(readings: Readings, subject: str, along: Axis) -> str:
+    subject += against([along])
     is_crowded, caption = len(readings.rows) > MAX_BARRED_POINTS, f"{subject}."
     if any(axis.kind is Kind.SAMPLE and axis is not along for axis in swept_axes(readings)):
         spread = "the range from the 10th to the 90th percentile" if is_crowded else "each sample as a small dot"
@@ -148,15 +149,24 @@ def _line_caption(readings: Readings, subject: str, along: Axis) -> str:
         caption = f"{subject}, with 95% intervals."
     if along.is_numbered and len(along.values) > MOST_LINES:
         best = readings.places[along.key][readings.rows["value"].idxmax()]
-        caption += f" The highest is at place {best + 1}, {along.values[best]}." if best != ABSENT else ""
+        caption += f" The highest is number {best + 1} in the grid, {along.values[best]}." if best != ABSENT else ""
     return caption + lacking(readings, [along])
+
+
+def against(axes: Sequence[Axis]) -> str:
+    """For a caption. It is empty where nothing is swept."""
+    return f" against {_listed(axes)}" if all(axis.title for axis in axes) else ""
+
+
+def _listed(axes: Sequence[Axis]) -> str:
+    return " and ".join(dict.fromkeys(axis.subject for axis in axes))
 
 
 def lacking(readings: Readings, axes: Sequence[Axis]) -> str:
     """A sentence on the runs that have no place on these axes."""
     for axis in axes:
         if len(runs := readings.places[RUN][readings.places[axis.key] == ABSENT].unique()):
-            return f" Not shown, for lack of {axis.key}: {', '.join(readings.run_labels[run] for run in runs)}."
+            return f" Left out, since they have no {axis.key}: {', '.join(readings.run_labels[run] for run in runs)}."
     return ""
 
 
@@ -165,7 +175,7 @@ def _plane_plot(readings: Readings, name: str, subject: str, plane: Axis) -> Plo
     for depth in rest:
         layers, layer_of_value = np.unique(depth.positions, return_inverse=True)
         if len(layers) > MAX_PANELS:
-            subject += f", seen along {depth.title}, which also changes"
+            subject += ", seen along the third coordinate, which also changes,"
             continue
         readings = replace(
             readings,
@@ -180,7 +190,8 @@ def _map_plot(
     readings: Readings, name: str, subject: str, horizontal: Axis, vertical: Axis, is_matrix: bool = False
 ) -> Plot:
     is_median = any(axis.kind is Kind.SAMPLE for axis in swept_axes(readings))
-    caption = f"{subject}{', as the median of the samples' if is_median else ''}. What has no value is blank."
+    caption = f"{subject}{against([horizontal, vertical])}{', as the median of the samples' if is_median else ''}."
+    caption += " A place that has no value is blank."
     caption += more_panels(readings, [horizontal.key, vertical.key]) + lacking(readings, [horizontal, vertical])
     return Plot(name, partial(map_figure, readings, horizontal, vertical, is_matrix), caption)
 

@@ -2,15 +2,17 @@
 
 import math
 import textwrap
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Literal
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+from numpy.typing import ArrayLike
 
 from testbed.experiments.figures.axes import MAX_NAMED_TICKS, Axis, Kind
 from testbed.experiments.figures.readings import RUN, Readings
@@ -23,8 +25,19 @@ MAX_BARRED_POINTS = 1000
 DOTS: dict[str, Any] = {"marker": ".", "markersize": 2, "linestyle": "none", "rasterized": True}
 BARRED: dict[str, Any] = {"linewidth": 0.7, "markerfacecolor": "none", "markeredgewidth": 0.9, "capsize": 2}
 
+_DASHES = ("-", (0, (4, 2)), (0, (1, 1.5)), (0, (5, 1.5, 1, 1.5)))
+_RUN_MARKERS = (("o", 7), ("s", 3.2), ("^", 5.5), ("v", 5.5), ("D", 4.5), ("P", 5), ("<", 5.5), (">", 5.5))
+"""With their sizes. They are hollow, and the second fits inside the first, so that runs that agree both show."""
+_MARKER_SPACING = 0.12
+"""On an overlay's dense curves, as a share of the diagonal."""
 _LEGEND_ROW_IN = 0.165
 _CHARACTER_IN = 0.058
+_TITLE_CHARACTERS = 32
+_LABEL_CHARACTERS = 36
+_TICK_CHARACTERS = 46
+_PANEL_TICK_CHARACTERS = 32
+"""So many fit along a figure of one column, and along one of its panels."""
+_MOST_SLANTED = 12
 
 
 @dataclass(frozen=True)
@@ -34,18 +47,34 @@ class Group:
     """Of its rows."""
     run: int
     number: int = 0
+    colour: int = 0
+    """The same for the same curve of each run."""
+    is_overlaid: bool = False
     is_cloud: bool = False
     """It stands for too many curves to draw."""
 
     @property
     def style(self) -> dict[str, Any]:
-        turn, colour = divmod(self.number, len(COLOURS))
-        return {"color": COLOURS[colour], "marker": MARKERS[(self.number + turn) % len(MARKERS)]}
+        """In an overlay, the colour tells the curve and the marker tells the run."""
+        turn, colour = divmod(self.colour, len(COLOURS))
+        if not self.is_overlaid:
+            return {"color": COLOURS[colour], "marker": MARKERS[(self.colour + turn) % len(MARKERS)]}
+        marker, size = _RUN_MARKERS[self.run % len(_RUN_MARKERS)]
+        hollow = {"markerfacecolor": "none", "markeredgewidth": 0.9}
+        # Once the colours run out, they return with filled markers.
+        return {"color": COLOURS[colour], "marker": marker, "markersize": size} | ({} if turn % 2 else hollow)
 
     @property
-    def linestyle(self) -> str:
-        """Tells apart curves of one colour that have too many points for markers."""
-        return ("-", "--", ":", "-.")[self.number // len(COLOURS) % 4]
+    def linestyle(self) -> Any:
+        """Tells apart the runs of an overlay, or else the curves of one colour."""
+        return _DASHES[(self.run if self.is_overlaid else self.colour // len(COLOURS)) % len(_DASHES)]
+
+    @property
+    def sparse_markers(self) -> dict[str, Any]:
+        """For a curve with too many points to mark each. Each run of an overlay has its markers at other places."""
+        if not self.is_overlaid:
+            return {"marker": "none"}
+        return {"markevery": (_MARKER_SPACING * (self.run * 0.38 % 1), _MARKER_SPACING)}
 
 
 def groups(readings: Readings, across: Collection[str], named: Collection[str] = ()) -> Iterator[Group]:
@@ -53,38 +82,55 @@ def groups(readings: Readings, across: Collection[str], named: Collection[str] =
 
     The axes `named` appear in the label even if they do not change.
     """
-    number = 0
+    changing = set(named).union(*readings.swept).difference(across)
+    keys = [key for key, axis in readings.axes.items() if key in changing and axis.kind is not Kind.SAMPLE]
+    number, colours = 0, dict[tuple[str, ...], int]()
     for run, places in readings.places.groupby(RUN):
-        keys = [
-            key
-            for key, axis in readings.axes.items()
-            if (key in readings.swept[run] or key in named) and key not in across and axis.kind is not Kind.SAMPLE
-        ]
         run_name = "" if RUN in across else literal(readings.run_labels[run])
         for combination, rows in places.groupby(keys) if keys else [((), places)]:
             names = [readings.axes[key].name(place) for key, place in zip(keys, combination, strict=True) if place >= 0]
-            yield Group(", ".join(filter(None, [*names, run_name])), rows.index, run, number)
+            colour = colours.setdefault(tuple(names), len(colours))
+            label = ", ".join(filter(None, [*names, run_name]))
+            yield Group(label, rows.index, run, number, colour, is_overlaid=len(readings.run_labels) > 1)
             number += 1
+
+
+def whole_runs(labels: Sequence[str]) -> list[Group]:
+    """For a figure with one curve of each run."""
+    return [Group(literal(label), pd.Index([]), run, is_overlaid=len(labels) > 1) for run, label in enumerate(labels)]
 
 
 def curves(readings: Readings, across: Collection[str], named: Collection[str] = ()) -> list[Group]:
     found = list(islice(groups(readings, across, named), MAX_CURVES + 1))
     if len(found) <= MAX_CURVES:
         return found
-    return [
-        Group(f"All points, {literal(readings.run_labels[run])}".removesuffix(", "), rows.index, run, run, True)
+    return [  # dots have no dashes or markers, so here the colour tells the run
+        Group(
+            f"All points, {literal(readings.run_labels[run])}".removesuffix(", "),
+            rows.index,
+            run,
+            run,
+            run,
+            is_cloud=True,
+        )
         for run, rows in readings.places.groupby(RUN)
     ]
 
 
 def set_ticks(axes: Axes, axis: Axis, side: Literal["x", "y"] = "x") -> None:
     ruler = getattr(axes, f"{side}axis")
-    ruler.set_label_text(axis.label)
+    is_narrow = side == "y" or len(axes.figure.axes) > 1
+    room = _PANEL_TICK_CHARACTERS if is_narrow else _TICK_CHARACTERS
+    ruler.set_label_text(wrapped(axis.label) if is_narrow else axis.label)
     if axis.is_numbered and len(axis.values) <= MAX_NAMED_TICKS:
         names = [axis.tick(place) for place in range(len(axis.values))]
-        is_crowded = side == "x" and (max(map(len, names)) + 1) * len(names) > 52
-        slant = {"rotation": 45 if len(names) <= 12 else 90, "ha": "right", "rotation_mode": "anchor", "va": "center"}
-        ruler.set_ticks(axis.positions, names, **(slant if is_crowded else {}))
+        are_many, longest = len(names) > _MOST_SLANTED, max(map(len, names))
+        look: dict[str, Any] = {"fontsize": 6} if are_many and is_narrow else {}
+        if side == "x" and (longest + 1) * len(names) > room:
+            look |= {"rotation": 90 if are_many else 45, "ha": "right", "rotation_mode": "anchor", "va": "center"}
+            if axes.get_subplotspec().is_first_col():  # type: ignore[union-attr]
+                _grow(axes, 0.8 * _CHARACTER_IN * longest)
+        ruler.set_ticks(axis.positions, names, **look)
         axes.set(**{f"{side}lim": (0.5, len(names) + 0.5)})
     elif axis.is_logarithmic:
         axes.set(**{f"{side}scale": "log"})
@@ -94,21 +140,37 @@ def set_ticks(axes: Axes, axis: Axis, side: Literal["x", "y"] = "x") -> None:
             ruler.set_minor_formatter(NullFormatter())
     else:
         steps = [1, 1.5, 3, 6, 10] if axis.kind is Kind.ANGLE else [1, 2, 5, 10]
-        axes.locator_params(side, nbins=7, steps=steps, integer=bool((axis.positions % 1 == 0).all()))
+        bins = 7 if side == "y" else tick_bins(axis.positions, room)
+        axes.locator_params(side, nbins=bins, steps=steps, integer=bool((axis.positions % 1 == 0).all()))
         ruler.get_major_formatter().set_useOffset(False)
 
 
-def add_legend(axes: Axes, may_be_inside: bool = True) -> None:
-    """Inside if it is small and the figure's kind leaves a corner free. Otherwise below, on a figure grown for it."""
-    labels = axes.get_legend_handles_labels()[1]
-    if may_be_inside and 0 < len(labels) <= 4 and max(map(len, labels)) <= 24:
-        axes.legend(loc="best")
-    elif labels:
-        figure = axes.get_figure(root=True)
-        assert figure is not None
+def tick_bins(values: ArrayLike, room: int = _TICK_CHARACTERS) -> int:
+    """How many numbers fit side by side in `room` characters. A narrow span, as of carriers, needs many decimals."""
+    span, largest = np.ptp(values) or 1, np.abs(values).max()
+    decimals = max(0, 1 - math.floor(math.log10(span)))
+    return max(2, min(7, room // (len(f"{-largest:.{decimals}f}") + 1)))
+
+
+def _grow(axes: Axes, height_in: float) -> Figure:
+    figure = axes.get_figure(root=True)
+    assert figure is not None
+    figure.set_figheight(figure.get_figheight() + height_in)
+    return figure
+
+
+def wrapped(label: str) -> str:
+    """For the height of a figure, or the width of a panel."""
+    return textwrap.fill(label, _LABEL_CHARACTERS, break_long_words=False)
+
+
+def add_legend(axes: Axes) -> None:
+    """Below the axes, where it covers nothing, on a figure grown for it."""
+    if labels := axes.get_legend_handles_labels()[1]:
         columns, width_in, height_in = legend_size(labels)
-        figure.set_size_inches(width_in, figure.get_figheight() + height_in)
-        figure.legend(loc="outside lower center", ncols=columns, frameon=False)
+        figure = _grow(axes, height_in)
+        figure.set_figwidth(width_in)
+        figure.legend(loc="outside lower center", ncols=columns, frameon=False, handlelength=2.6, columnspacing=1.2)
 
 
 def legend_size(labels: Collection[str]) -> tuple[int, float, float]:
@@ -118,11 +180,6 @@ def legend_size(labels: Collection[str]) -> tuple[int, float, float]:
     return columns, max(COLUMN_IN, _CHARACTER_IN * characters), _LEGEND_ROW_IN * math.ceil(len(labels) / columns)
 
 
-def curve_label(group: Group) -> str:
-    """matplotlib leaves out of a legend any label that starts with an underscore."""
-    return f" {group.label}" if group.label.startswith("_") else group.label
-
-
 def panels(count: int, height_in: float) -> tuple[Figure, list[Axes]]:
     columns = 2 if count == 4 else min(count, 3)
     rows = math.ceil(count / columns)
@@ -130,5 +187,5 @@ def panels(count: int, height_in: float) -> tuple[Figure, list[Axes]]:
     return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
 
 
-def set_panel_title(axes: Axes, group: Group) -> None:
-    axes.set_title(textwrap.fill(group.label, 36, break_long_words=False), fontsize=8.5)
+def set_panel_title(axes: Axes, label: str) -> None:
+    axes.set_title(textwrap.fill(label, _TITLE_CHARACTERS, break_long_words=False), fontsize=8.5)

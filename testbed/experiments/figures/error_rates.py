@@ -11,28 +11,29 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from testbed.experiments.figures.axes import Axis, Kind
-from testbed.experiments.figures.choosing import lacking, main_axis
+from testbed.experiments.figures.choosing import against, lacking, main_axis
 from testbed.experiments.figures.curves import (
     BARRED,
     DOTS,
     MAX_BARRED_POINTS,
     Group,
     add_legend,
-    curve_label,
     curves,
     set_ticks,
 )
-from testbed.experiments.figures.labels import label_of, run_label
+from testbed.experiments.figures.labels import label_of, run_label, words
 from testbed.experiments.figures.quantities import unplaced_note
 from testbed.experiments.figures.readings import Readings, grid_part, merged
 from testbed.experiments.results import RunResults
-from testbed.experiments.tallies import counts_errors, has_theory, is_coded, qam_bits, schemes
+from testbed.experiments.tallies import counts_errors, has_theory, is_coded, main_rate, qam_bits, schemes
 from testbed.phy.statistics import qam_symbol_error_rate
+from testbed.store.reports.bounds import BOUND
 from testbed.store.reports.page import Plot
 from testbed.store.reports.style import new_figure
 
 LEVEL_AXES = ("tx_gain_db", "target_esn0_db", "rx_gain_db")
 THEORY_COLOURS = ("#cfcfcf", "#e8d9b5", "#c5e0d5", "#dccbe6", "#c6d8ec")
+_LOST: dict[str, Any] = {"marker": "x", "color": "black", "linestyle": "none", "markersize": 7, "markeredgewidth": 0.8}
 
 
 def error_rate_plots(runs: Sequence[RunResults]) -> Iterator[Plot]:
@@ -43,27 +44,27 @@ def error_rate_plots(runs: Sequence[RunResults]) -> Iterator[Plot]:
         return
     readings = replace(readings, rows=readings.rows.assign(value=readings.rows["ser"]))
     coded, along = is_coded(readings.rows), main_axis(readings)
-    marks = (
-        f"Bars, up to {MAX_BARRED_POINTS:,} points, are 95% intervals. "
-        "An arrow is the upper bound of a point without errors. "
-        "A cross marks lost frames"
-    )
-    plots = []
-    if not coded.all():
-        caption = f"Symbol error rate{' of the uncoded points' if coded.any() else ''}. {marks}"
-        figure = partial(_against_esn0, readings, "ser", _theory_sizes(counting))
-        plots.append(Plot("ser", figure, f"{caption}, whose symbols count as wrong."))
-    caption = f"Bit error rate{', after decoding where there is a code' if coded.any() else ''}, marked likewise."
-    plots.append(Plot("ber", partial(_against_esn0, readings, "ber", []), caption))
+    shown = ["ser", "ber"] if not coded.all() else ["ber"]
     if "per" in readings.rows and readings.rows["per"].notna().any():
-        caption = f"Packet error rate: the share of frames that were lost or failed their CRC. {marks}."
-        per = Plot("per", partial(_against_esn0, readings, "per", []), caption)
-        plots.insert(0 if coded.any() else len(plots), per)
-    yield from plots
+        shown.insert(0 if coded.any() else len(shown), "per")
+    captions = {
+        "ser": f"Symbol error rate{' of the uncoded points' if coded.any() else ''}. A lost frame counts as all wrong.",
+        "ber": f"Bit error rate{', after decoding where there is a code' if coded.any() else ''}.",
+        "per": "Packet error rate: the share of frames that were lost or failed their CRC.",
+    }
+    for rate in shown:
+        figure = partial(_against_esn0, readings, rate, _theory_sizes(counting) if rate == "ser" else [])
+        yield Plot(rate, figure, captions[rate] + _marks(readings.rows, rate))
     if along.key != "target_esn0_db":
-        rate = "per" if coded.any() and "per" in readings.rows else "ser"
-        caption = f"{label_of(rate)} against what was set.{lacking(readings, [along])}"
+        rate = main_rate(readings.rows)
+        caption = f"{words(rate)}{against([along])}.{_marks(readings.rows, rate)}{lacking(readings, [along])}"
         yield Plot(f"{rate}-swept", partial(_against_axis, readings, along, rate), caption)
+
+
+def _marks(rows: pd.DataFrame, rate: str) -> str:
+    bars = " Bars are 95% intervals." if len(rows) <= MAX_BARRED_POINTS else ""
+    arrows = " An arrow marks a point without errors, at the 95% upper bound of its rate."
+    return bars + (arrows if (rows[rate] == 0).any() else "")
 
 
 def _theory_sizes(runs: Sequence[RunResults]) -> list[int]:
@@ -83,11 +84,13 @@ def _against_esn0(readings: Readings, rate: str, theory_bits: Sequence[int]) -> 
         rows = rows[~is_coded(rows)]
     for curve in curves(readings, across, named=["scheme"]):
         if len(shown := curve.index.intersection(rows.index)):
-            _draw_rates(axes, replace(curve, index=shown), rows, rate, joined=levels[curve.run] is not None)
+            # In the order of the setting, since Es/N0 falls again where the receiver clips.
+            order = readings.positions(readings.axes[level]) if (level := levels[curve.run]) else None
+            _draw_rates(axes, replace(curve, index=shown), rows, rate, order)
     axes.locator_params("x", steps=[1, 2, 5, 10])
     _draw_theory(axes, theory_bits)
     axes.set_title(unplaced_note(int(rows["x"].isna().sum()), "that lost every frame"), fontsize=8)
-    add_legend(axes)
+    _add_legend(axes, rows, rate)
     return figure
 
 
@@ -98,24 +101,39 @@ def _against_axis(readings: Readings, along: Axis, rate: str) -> Figure:
     rows = readings.rows.assign(x=readings.positions(along))
     for curve in curves(readings, [along.key], named=["scheme"]):
         if rows["x"][curve.index].notna().any():
-            _draw_rates(axes, curve, rows, rate, joined=along.is_ordered)
+            _draw_rates(axes, curve, rows, rate, rows["x"] if along.is_ordered else None)
     set_ticks(axes, along)
-    add_legend(axes)
+    _add_legend(axes, rows, rate)
     return figure
 
 
-def _draw_rates(axes: Axes, curve: Group, all_rows: pd.DataFrame, rate: str, joined: bool) -> None:
-    rows, is_crowded = all_rows.loc[curve.index].dropna(subset="x").sort_values("x"), len(all_rows) > MAX_BARRED_POINTS
-    counted, clean, lossy = rows[rows[rate] > 0], rows[rows[rate] == 0], rows[rows["frames_lost"] > 0]
+def _draw_rates(axes: Axes, curve: Group, all_rows: pd.DataFrame, rate: str, order: pd.Series | None) -> None:
+    """A line joins the points in the `order` given, if any, and breaks at each that has no rate to draw."""
+    rows, is_crowded = all_rows.loc[curve.index], len(all_rows) > MAX_BARRED_POINTS
+    if order is not None:
+        rows = rows.loc[order[curve.index].sort_values(kind="stable").index]
+    rates = rows[rate].where(rows[rate] > 0)
     if is_crowded:
-        axes.plot(counted["x"], counted[rate], label=curve_label(curve), **curve.style | DOTS)
+        axes.plot(rows["x"], rates, label=curve.label, **curve.style | DOTS)
     else:
-        spread = np.maximum([counted[rate] - counted[f"{rate}_low"], counted[f"{rate}_high"] - counted[rate]], 0)
-        style: dict[str, Any] = curve.style | BARRED | {"linestyle": "-" if joined and not curve.is_cloud else "none"}
-        axes.errorbar(counted["x"], counted[rate], spread, label=curve_label(curve), **style)
-    marks: dict[str, Any] = {"linestyle": "none", "markersize": 7, "rasterized": is_crowded}
-    axes.plot(clean["x"], clean[f"{rate}_high"], marker=r"$\downarrow$", color=curve.style["color"], **marks)
-    axes.plot(lossy["x"], lossy[rate], marker="x", color="black", markeredgewidth=0.8, **marks)
+        spread = np.maximum([rates - rows[f"{rate}_low"], rows[f"{rate}_high"] - rates], 0)
+        style = BARRED | curve.style | {"linestyle": "none" if order is None or curve.is_cloud else curve.linestyle}
+        axes.errorbar(rows["x"], rates, spread, label=curve.label, **style)
+    clean, lossy = rows[rows[rate] == 0], rows[rows["frames_lost"] > 0]
+    axes.plot(clean["x"], clean[f"{rate}_high"], color=curve.style["color"], rasterized=is_crowded, **BOUND)
+    if curve.is_overlaid:
+        axes.plot(clean["x"], clean[f"{rate}_high"], linestyle="none", rasterized=is_crowded, **curve.style)
+    axes.plot(lossy["x"], lossy[rate], rasterized=is_crowded, **_LOST)
+
+
+def _add_legend(axes: Axes, rows: pd.DataFrame, rate: str) -> None:
+    """With the marks, so that the figure explains itself in a paper too."""
+    placed = rows[rows["x"].notna()]
+    if (placed[rate] == 0).any():
+        axes.plot([], [], color="black", label="No errors: bound", **BOUND | {"markersize": 10})
+    if (placed["frames_lost"] > 0).any():
+        axes.plot([], [], label="Frames lost", **_LOST)
+    add_legend(axes)
 
 
 def _draw_theory(axes: Axes, sizes: Sequence[int]) -> None:

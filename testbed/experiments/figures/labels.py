@@ -16,15 +16,22 @@ _WORDS = {
     "ser": "Symbol error rate",
     "ber": "Bit error rate",
     "per": "Packet error rate",
+    "channel": "Channel gain",
+    "predicted": "Predicted scenario",
+    "sim.seed": "Simulator's seed",
+    "bench.rx": "Stated receiver position",
+    "bench.tx": "Stated transmitter position",
 }
+_RIG_TABLES = {"sim": "", "tx": "transmitter", "rx": "receiver", "transmitters": "", "receivers": "", "instruments": ""}
+"""As a dotted key of the rig file is read aloud."""
 _SOUNDED = {"ds": "Delay spread", "pl": "Path loss", "kf": "K-factor"}
-_ABBREVIATIONS = {"aclr", "ber", "cfo", "evm", "iq", "papr", "rms", "rssi", "s11", "s21", "ser", "sinr", "snr"}
+_ABBREVIATIONS = {"aclr", "ber", "cfo", "evm", "iq", "lo", "papr", "rms", "rssi", "s11", "s21", "ser", "sinr", "snr"}
 _LONGEST_LABEL = 44
 _LONGEST_NAME = 24
 
 
 def words(name: str) -> str:
-    """ "Peak EVM" for "peak_evm_db". A dotted key of the rig file stays as it is written there."""
+    """ "Peak EVM" for "peak_evm_db", and "Receiver position" for "sim.rx.position_m"."""
     stem, unit = split_unit(name)
     if (stem, unit) == ("power", "dBFS"):
         return "Received power"
@@ -32,10 +39,22 @@ def words(name: str) -> str:
         return _WORDS[stem]
     if feature := re.fullmatch(r"(ds|pl|kf)(\d+)", stem):
         return f"{_SOUNDED[feature[1]]} in {feature[2]} MHz"
-    if "." not in stem and len(stem) > 1:
-        stem = " ".join(word.upper() if word in _ABBREVIATIONS else word for word in stem.split("_"))
+    *tables, key = stem.split(".")
+    parts = "_".join([*(_RIG_TABLES.get(table, table) for table in tables), key]).split("_")
+    if len(stem) > 1 and any(parts):
+        stem = " ".join(word.upper() if word in _ABBREVIATIONS else word for word in parts if word)
         stem = stem[0].upper() + stem[1:]
     return literal(stem if len(stem) <= _LONGEST_LABEL else f"{stem[: _LONGEST_LABEL - 1]}…")
+
+
+def in_sentence(label: str) -> str:
+    """Without its first capital, unless it begins with an abbreviation."""
+    return label[0].lower() + label[1:] if label[1:2].islower() else label
+
+
+def as_text(label: str) -> str:
+    """A figure's label for the text of a page."""
+    return label.replace("$E_s/N_0$", "Es/N0").replace(r"\$", "$").strip()
 
 
 def symbol(unit: str) -> str:
@@ -57,7 +76,7 @@ def amount(number: str, unit: str) -> str:
 def short_name(cell: Any, place: int, longest: int = _LONGEST_NAME) -> str:
     """Long names are numbered from 1, so that two that start alike stay apart."""
     name = " ".join(str(cell).split())
-    return literal(name if len(name) <= longest else f"#{place + 1} {name[:12]}…")
+    return literal(name if len(name) <= longest else f"#{place + 1} {name[:9]}…{name[-6:]}")
 
 
 def run_label(run: RunResults, runs: Sequence[RunResults]) -> str:

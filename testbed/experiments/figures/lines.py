@@ -1,5 +1,6 @@
 """A quantity along one axis: as lines, as a polar plot, or as a distribution."""
 
+import textwrap
 from typing import Any
 
 import numpy as np
@@ -15,15 +16,18 @@ from testbed.experiments.figures.curves import (
     MAX_BARRED_POINTS,
     Group,
     add_legend,
-    curve_label,
     curves,
     legend_size,
     set_ticks,
+    tick_bins,
+    wrapped,
 )
+from testbed.experiments.figures.labels import in_sentence
 from testbed.experiments.figures.readings import RUN, Readings
 from testbed.store.reports.style import new_figure
 
 POLAR_RANGE_DB = 40
+_POLAR_LABEL_CHARACTERS = 60
 _MOST_MARKERS = 50
 _MOST_SIDE_BY_SIDE = 12
 _LEAST_LOG_RATIO = 1000
@@ -31,7 +35,7 @@ _LEAST_LOG_RATIO = 1000
 
 def line_figure(readings: Readings, along: Axis) -> Figure:
     figure = new_figure(height_in=2.7)
-    axes = figure.add_subplot(ylabel=readings.label, yscale="log" if spans_decades(readings) else "linear")
+    axes = figure.add_subplot(ylabel=wrapped(readings.label), yscale="log" if spans_decades(readings) else "linear")
     rows, found = readings.rows.assign(x=readings.positions(along)), curves(readings, [along.key])
     if along.is_numbered and len(along.values) <= _MOST_SIDE_BY_SIDE:  # so that no curve hides another
         for curve in found:
@@ -46,7 +50,7 @@ def line_figure(readings: Readings, along: Axis) -> Figure:
         for x, value in rows[["x", "value"]].dropna().to_numpy():
             axes.annotate(f"{value:.5g}".replace("-", "−"), (x, value), (6, 0), textcoords="offset points", va="center")
     axes.set_title(readings.note, fontsize=8)
-    add_legend(axes, may_be_inside=False)
+    add_legend(axes)
     return figure
 
 
@@ -55,7 +59,7 @@ def polar_figure(readings: Readings, along: Axis) -> Figure:
     found, lowest_deg, highest_deg = curves(readings, [along.key]), along.positions.min(), along.positions.max()
     is_front = lowest_deg >= -90 and highest_deg <= 90
     is_upper = not is_front and lowest_deg >= 0 and highest_deg <= 180
-    label = f"{readings.label} against {along.title[0].lower()}{along.title[1:]}"
+    label = f"{readings.label} against {in_sentence(along.title)}"
     figure, axes, legend_columns = _polar_axes(label, readings.note, found, is_half=is_front or is_upper)
     if not is_upper:
         axes.set(theta_zero_location="N", theta_direction=-1)
@@ -92,11 +96,11 @@ def distribution_figure(readings: Readings) -> Figure:
     axes = figure.add_subplot(xlabel=readings.label, ylabel="Cumulative probability")
     for curve in curves(readings, []):
         if len(values := readings.rows["value"][curve.index].dropna()):
-            axes.ecdf(values, label=curve_label(curve), color=curve.style["color"], linestyle=curve.linestyle)
+            axes.ecdf(values, label=curve.label, linestyle=curve.linestyle, **curve.style | curve.sparse_markers)
     if spans_decades(readings):
         axes.set_xscale("log")
     else:
-        axes.locator_params("x", nbins=6)
+        axes.locator_params("x", nbins=tick_bins(readings.rows["value"].dropna()))
         axes.ticklabel_format(axis="x", useOffset=False)
     axes.set_title(readings.note, fontsize=8)
     add_legend(axes)
@@ -117,7 +121,7 @@ def _draw_curves(axes: Axes, found: list[Group], rows: pd.DataFrame, joined: boo
         if own.empty:
             continue
         if curve.is_cloud:
-            axes.plot(own["x"], own["value"], label=curve_label(curve), **curve.style | DOTS)
+            axes.plot(own["x"], own["value"], label=curve.label, **curve.style | DOTS)
             continue
         if own["x"].duplicated().any():
             own = _draw_samples(axes, curve, own, joined, is_crowded)
@@ -125,7 +129,7 @@ def _draw_curves(axes: Axes, found: list[Group], rows: pd.DataFrame, joined: boo
             barred.append((curve, own.dropna(subset=["value", "low", "high"])))
         if period:
             own = pd.concat([own, own.head(1).assign(x=own["x"].iloc[0] + period)])
-        axes.plot(own["x"], own["value"], label=curve_label(curve), **_line_style(curve, own, joined))
+        axes.plot(own["x"], own["value"], label=curve.label, **_line_style(curve, own, joined))
     for _, own in barred:
         axes.update_datalim(own[["x", "high"]].to_numpy())
         axes.update_datalim(own[["x", "low"]].to_numpy())
@@ -140,15 +144,17 @@ def _line_style(curve: Group, rows: pd.DataFrame, joined: bool) -> dict[str, Any
     if not joined:
         is_crowded = len(rows) > MAX_BARRED_POINTS
         size = 4 if len(rows) <= _MOST_MARKERS else 2
-        return curve.style | (DOTS if is_crowded else {"linestyle": "none", "markersize": size})
-    style = curve.style | {"linestyle": curve.linestyle, "markersize": 4 if len(rows) <= _MOST_MARKERS / 2 else 2.5}
-    if len(rows) <= _MOST_MARKERS:
+        if is_crowded and not curve.is_overlaid:
+            return curve.style | DOTS
+        return {"linestyle": "none", "markersize": size, "rasterized": is_crowded} | curve.style
+    style = {"linestyle": curve.linestyle, "markersize": 4 if len(rows) <= _MOST_MARKERS / 2 else 2.5} | curve.style
+    if len(rows) <= (_MOST_MARKERS / 2 if curve.is_overlaid else _MOST_MARKERS):
         return style
     # A point between two that are missing has no line to show it.
     is_there = rows["value"].notna()
     is_alone = is_there & ~is_there.shift(1, fill_value=False) & ~is_there.shift(-1, fill_value=False)
     is_dense = len(rows) > MAX_BARRED_POINTS
-    alone = {"markevery": is_alone.to_list()} if is_alone.any() else {"marker": "none"}
+    alone = {"markevery": is_alone.to_list()} if is_alone.any() else curve.sparse_markers
     return style | alone | {"linewidth": 0.6 if is_dense else 1.0, "rasterized": is_dense}
 
 
@@ -172,8 +178,9 @@ def _polar_axes(label: str, note: str, found: list[Group], is_half: bool) -> tup
     """Placed by hand, since a layout engine keeps a whole square for half a circle. Also the legend's columns."""
     labels = [curve.label for curve in found if curve.label]
     columns, width_in, legend_in = legend_size(labels)
+    label = textwrap.fill(label, _POLAR_LABEL_CHARACTERS, break_long_words=False)
     diameter_in, margin_in = (2.8, 0.3) if is_half else (2.5, 0.3)
-    drawn_in, label_in = diameter_in / 2 if is_half else diameter_in, 0.2
+    drawn_in, label_in = diameter_in / 2 if is_half else diameter_in, 0.2 + 0.15 * label.count("\n")
     height_in = legend_in + 0.08 + label_in + drawn_in + 2 * margin_in + (0.15 if note else 0)
     figure = new_figure(width_in, height_in)
     figure.set_layout_engine("none")

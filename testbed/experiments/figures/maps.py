@@ -11,7 +11,7 @@ from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 
 from testbed.experiments.figures.axes import Axis, Kind
-from testbed.experiments.figures.curves import MAX_PANELS, groups, panels, set_panel_title, set_ticks
+from testbed.experiments.figures.curves import MAX_PANELS, groups, panels, set_panel_title, set_ticks, wrapped
 from testbed.experiments.figures.lines import spans_decades
 from testbed.experiments.figures.readings import Readings
 
@@ -36,14 +36,14 @@ def map_figure(readings: Readings, horizontal: Axis, vertical: Axis, is_matrix: 
         _draw_map(axes, table, horizontal, vertical, colours)
         set_ticks(axes, horizontal)
         set_ticks(axes, vertical, "y")
-        set_panel_title(axes, panel)
+        set_panel_title(axes, panel.label)
         axes.set_aspect("equal" if is_to_scale else "auto")
         if is_matrix or vertical.is_numbered:
             axes.invert_yaxis()
         if not axes.get_subplotspec().is_first_col():  # type: ignore[union-attr]
             axes.set_ylabel("")
             axes.tick_params(labelleft=False)
-    bar = figure.colorbar(colours, ax=grid, label=readings.label, extend=extend, aspect=25, pad=0.03)
+    bar = figure.colorbar(colours, ax=grid, label=wrapped(readings.label), extend=extend, aspect=25, pad=0.03)
     if not isinstance(colours.norm, LogNorm):
         bar.ax.ticklabel_format(useOffset=False)
     if readings.note:
@@ -60,7 +60,7 @@ def constellation_figure(readings: Readings, across: list[str]) -> Figure:
         values = readings.rows["value"][panel.index].to_numpy()
         axes.plot(values.real, values.imag, ".", markersize=3, markeredgewidth=0, alpha=0.6, rasterized=True)
         axes.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect=1, xlabel="In-phase", ylabel="Quadrature")
-        set_panel_title(axes, panel)
+        set_panel_title(axes, panel.label)
     return figure
 
 

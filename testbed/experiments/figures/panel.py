@@ -6,13 +6,16 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from firmware_interface.layout import PanelLayout, Pattern
-from testbed.experiments.figures.curves import panels
+from testbed.experiments.figures.curves import add_legend, panels, set_panel_title
+from testbed.experiments.figures.labels import short_name
 from testbed.experiments.no_panel import NO_PANEL, gain_over_no_panel
 from testbed.experiments.results import RunResults
 from testbed.experiments.symbols import read_symbols
 from testbed.learn.links.plots import draw_constellation
 from testbed.store.reports.panel_plot import draw_pattern
-from testbed.store.reports.style import COLUMN_IN, PAGE_IN, literal, new_figure
+from testbed.store.reports.style import literal, new_figure
+
+_LONGEST_TITLE = 30
 
 
 def gain_figure(run: RunResults) -> Figure:
@@ -24,26 +27,32 @@ def gain_figure(run: RunResults) -> Figure:
         "over no panel": [gain for choice in choices if (gain := gain_over_no_panel(run, choice))],
     }
     baselines = {label: gains for label, gains in baselines.items() if gains}
-    figure = new_figure(COLUMN_IN if len(choices) <= 3 else PAGE_IN)
-    axes = figure.add_subplot(ylabel="Gain in received power (dB)")
-    places, width = np.arange(len(choices)), 0.8 / len(baselines)
+    figure = new_figure(height_in=1.1 + len(choices) * (0.1 + 0.15 * len(baselines)))
+    axes = figure.add_subplot(xlabel="Gain in received power (dB)")
+    places, height = np.arange(len(choices)), 0.8 / len(baselines)
     for number, (label, gains) in enumerate(baselines.items()):
-        heights, margins = [gain.db for gain in gains], [gain.margin_db for gain in gains]
-        centres = places + width * (number - (len(baselines) - 1) / 2)
-        axes.bar_label(axes.bar(centres, heights, 0.95 * width, yerr=margins, capsize=2, label=label), fmt="%.1f")
-    axes.set_xticks(places, [literal(f"{choice.label[:16]}\n{choice.readings} readings") for choice in choices])
-    axes.grid(False, axis="x")
-    axes.set_xlim(-0.8, len(choices) - 0.2)
-    axes.margins(y=0.15)
-    figure.legend(loc="outside upper center", ncols=2, columnspacing=0.8, frameon=False)
+        lengths, margins = [gain.db for gain in gains], [gain.margin_db for gain in gains]
+        centres = places + height * (number - (len(baselines) - 1) / 2)
+        bars = axes.barh(centres, lengths, 0.95 * height, xerr=margins, capsize=2, label=label)
+        axes.bar_label(bars, [f"{length:z.1f}".replace("-", "−") for length in lengths], padding=2, fontsize=8)
+    names = [
+        short_name(choice.label, place) + (f"\n{choice.readings} readings" if choice.readings else "")
+        for place, choice in enumerate(choices)
+    ]
+    axes.set_yticks(places, names)
+    axes.grid(False, axis="y")
+    axes.set_ylim(len(choices) - 0.4, -0.6)
+    axes.use_sticky_edges = False
+    axes.margins(x=0.22)
+    add_legend(axes)
     return figure
 
 
 def patterns_figure(layout: PanelLayout, patterns: Mapping[str, Pattern]) -> Figure:
     figure, grid = panels(len(patterns), 2.3)
-    for axes, (title, pattern) in zip(grid, patterns.items(), strict=True):
+    for place, (axes, (title, pattern)) in enumerate(zip(grid, patterns.items(), strict=True)):
         draw_pattern(axes, pattern, layout)
-        axes.set_title(literal(title[:40]))
+        set_panel_title(axes, short_name(title, place, _LONGEST_TITLE))
     return figure
 
 
@@ -52,5 +61,5 @@ def constellations_figure(run: RunResults, schemes: Sequence[str]) -> Figure:
     for axes, scheme in zip(grid, schemes, strict=True):
         received = read_symbols(run.folder, scheme)
         draw_constellation(axes, run.model(scheme), received.iq if received else None)
-        axes.set_title(literal(scheme) + (f", received at {received.esn0_db:.1f} dB" if received else ""))
+        set_panel_title(axes, literal(scheme) + (f", received at {received.esn0_db:.1f} dB" if received else ""))
     return figure

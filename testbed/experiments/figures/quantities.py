@@ -12,13 +12,13 @@ from matplotlib.figure import Figure
 from testbed.experiments.columns import interval_columns, measured_columns, split_unit
 from testbed.experiments.figures.axes import Kind
 from testbed.experiments.figures.choosing import MOST_LINES, main_axis, plots_of, swept_axes
-from testbed.experiments.figures.curves import DOTS, MAX_BARRED_POINTS, add_legend
-from testbed.experiments.figures.labels import run_label, short_name, words
+from testbed.experiments.figures.curves import MAX_BARRED_POINTS, add_legend, whole_runs, wrapped
+from testbed.experiments.figures.labels import as_text, run_label, short_name, words
 from testbed.experiments.figures.readings import Readings, column_readings
 from testbed.experiments.results import RunResults
 from testbed.experiments.tallies import TALLY_COLUMNS, counts_errors
 from testbed.store.reports.page import Plot
-from testbed.store.reports.style import MARKERS, literal, new_figure
+from testbed.store.reports.style import new_figure
 
 _FIGURE_NAMES = {
     "power_dbfs": "level",
@@ -29,18 +29,16 @@ _FIGURE_NAMES = {
 }
 
 
-def column_plots(runs: Sequence[RunResults], most: int) -> Iterator[Plot]:
-    """For the first `most` quantities."""
-    columns = dict.fromkeys(column for run in runs for column in _drawn_columns(run, len(runs) > 1))
-    texts = [column for column in columns if not any(_is_numeric(run, column) for run in runs)]
-    quantities = _quantities([column for column in columns if column not in texts])
-    for column in texts[:most]:
-        holding = [run for run in runs if column in run.results]
-        if len({text for run in holding for text in run.results[column].dropna()}) <= MOST_LINES:
-            figure = partial(_text_figure, holding, column)
-            yield Plot(_FIGURE_NAMES.get(column, column), figure, f"{column} at each point.")
+def column_plots(runs: Sequence[RunResults], most: int) -> Iterator[Plot | str]:
+    """For the first `most` quantities, and then a sentence on those that have no figure."""
+    texts, quantities = drawn_quantities(runs)
+    shown = [column for column in texts if len(_texts_of(runs, column)) <= MOST_LINES][:most]
+    for column in shown:
+        figure = partial(_text_figure, runs, column)
+        yield Plot(_FIGURE_NAMES.get(column, column), figure, f"{as_text(words(column))} at each point.")
     for name, alike in list(quantities.items())[:most]:
         readings = column_readings(runs, name, alike)
+        shown += alike.values()
         if np.iscomplexobj(readings.rows["value"]):
             yield from complex_plots(readings, name)
         elif readings.rows["value"].notna().any():
@@ -48,7 +46,17 @@ def column_plots(runs: Sequence[RunResults], most: int) -> Iterator[Plot]:
                 "that lost every frame" if name == "esn0_db" and any(map(counts_errors, runs)) else "without a value"
             )
             readings = replace(readings, note=unplaced_note(int(readings.rows["value"].isna().sum()), cause))
-            yield from plots_of(readings, _FIGURE_NAMES.get(name, name), ", ".join(alike.values()))
+            yield from plots_of(readings, _FIGURE_NAMES.get(name, name), as_text(readings.title))
+    results = dict.fromkeys(column for run in runs for column in _results(run))
+    if left_out := [column for column in results if column not in (*shown, "esn0_db")]:
+        yield f"These have no figure here, and are in results.csv: {', '.join(left_out)}."
+
+
+def drawn_quantities(runs: Sequence[RunResults]) -> tuple[list[str], dict[str, dict[str, str]]]:
+    """The columns of text, and the columns of numbers by quantity and label."""
+    columns = dict.fromkeys(column for run in runs for column in _drawn_columns(run, len(runs) > 1))
+    texts = [column for column in columns if not any(_is_numeric(run, column) for run in runs)]
+    return texts, _quantities([column for column in columns if column not in texts])
 
 
 def complex_plots(readings: Readings, name: str, own_axes: Sequence[str] = ()) -> Iterator[Plot]:
@@ -59,7 +67,7 @@ def complex_plots(readings: Readings, name: str, own_axes: Sequence[str] = ()) -
     unit = f"dB re 1 {readings.unit}" if readings.unit else "dB"
     levels = readings.rows.assign(value=20 * np.log10(np.abs(values)))
     magnitude = replace(readings, rows=levels, title=f"{readings.title}, magnitude", unit=unit)
-    yield from plots_of(magnitude, name, f"The magnitude of {name}, as 20 log10", own_axes)
+    yield from plots_of(magnitude, name, f"The magnitude of {name} in decibels", own_axes)
     angles = readings.rows.assign(value=np.angle(values, deg=True))
     phase, subject = replace(readings, rows=angles, title=f"{readings.title}, phase", unit="degree"), ""
     swept = swept_axes(readings)
@@ -135,18 +143,21 @@ def _owner_and_quantity(column: str) -> tuple[str, str]:
     return owner, column.removeprefix(f"{owner}_") if owner else column
 
 
+def _texts_of(runs: Sequence[RunResults], column: str) -> list[str]:
+    return list(dict.fromkeys(text for run in runs if column in run.results for text in run.results[column].dropna()))
+
+
 def _text_figure(runs: Sequence[RunResults], column: str) -> Figure:
     figure = new_figure()
-    axes = figure.add_subplot(xlabel="Point", ylabel=words(column))
-    texts = {
-        text: place for place, text in enumerate(pd.concat([run.results[column].dropna() for run in runs]).unique())
-    }
-    for run, marker in zip(runs, MARKERS, strict=False):
-        rows = run.results.dropna(subset=column)
-        style = DOTS if len(rows) > MAX_BARRED_POINTS else {"marker": marker, "linestyle": "none"}
-        axes.plot(rows["point"], rows[column].map(texts), label=literal(run_label(run, runs)), **style)
+    axes = figure.add_subplot(xlabel="Point", ylabel=wrapped(words(column)))
+    texts = {text: place for place, text in enumerate(_texts_of(runs, column))}
+    for run, curve in zip(runs, whole_runs([run_label(run, runs) for run in runs]), strict=True):
+        if column in run.results:
+            rows = run.results.dropna(subset=column)
+            style = curve.style | {"linestyle": "none", "rasterized": len(rows) > MAX_BARRED_POINTS}
+            axes.plot(rows["point"], rows[column].map(texts), label=curve.label, **style)
     axes.set_yticks(range(len(texts)), [short_name(text, place) for text, place in texts.items()])
     axes.set_ylim(-0.5, len(texts) - 0.5)
-    axes.locator_params("x", integer=True)
+    axes.locator_params("x", integer=True, nbins=5)
     add_legend(axes)
     return figure

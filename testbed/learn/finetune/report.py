@@ -18,7 +18,19 @@ _PLOTTED_BINS = 60
 def write_finetune_report(folder: Path) -> Path:
     """From what `save_finetuning` saved. Returns the page's path."""
     result = load_finetuning(folder)
-    return write_report(folder, f"Fine-tuning on the {result.rig['backend']} rig", result.verdict, _sections(result))
+    title = f"Fine-tuning on the {result.rig['backend']} rig"
+    return write_report(folder, title, result.verdict, _sections(result), next_steps=[_next_step(result)])
+
+
+def _next_step(result: Finetuning) -> str:
+    if result.improved:
+        return (
+            "To use the new model, give this folder's path as scheme in an experiment's [grid], with tx_gain_db = "
+            f"{result.winner.tx_gain_db:g} and rx_gain_db = {result.winner.rx_gain_db:g}."
+        )
+    if result.interrupted:
+        return "Fine-tune again, and let it finish."
+    return "Go on using the starting model. Fine-tuning gains most where the amplifier compresses, or with more bits."
 
 
 def results_table(result: Finetuning) -> Table:
@@ -30,7 +42,7 @@ def results_table(result: Finetuning) -> Table:
         | {"Frames lost": f"{entry.tally.frames_lost} / {entry.tally.frames_sent}"}
         for entry in sorted(_judged(result), key=lambda entry: -entry.shortfall)
     ]
-    caption = "Counted on captures that neither training nor the choice of gain saw."
+    caption = "Counted on fresh captures, which were used neither in training nor to choose the gain."
     if result.settings.code:
         caption += " The information is the generalised mutual information of the soft bits, with its 95% interval."
     return Table(tuple(rows[0]) if rows else (), [tuple(row.values()) for row in rows], caption)
@@ -69,10 +81,11 @@ def _sections(result: Finetuning) -> list[Section]:
     ]
     if any(one.nudged for one in result.history):
         caption = (
-            "Left: as seen while choosing each link's gain, and filled, the judged result. "
-            "Right: during training, where the random nudges add errors."
+            "Left: hollow markers are the short counts that chose each link's gain, and the filled one is its final "
+            "count. Right: during training, which moves the points at random and so adds errors. Counts without "
+            "errors leave gaps."
         )
-        sections.append(Section("Drive and training", [Plot("training", _training(result), caption)]))
+        sections.append(Section("Transmit gain and training", [Plot("training", _training(result), caption)]))
     return sections
 
 
@@ -89,7 +102,7 @@ def _training(result: Finetuning) -> Figure:
     figure = new_figure(PAGE_IN, 3.3)
     drive, training = figure.subplots(1, 2)
     for entry, marker in zip(_judged(result), MARKERS, strict=False):
-        tried = {gain_db: rate for gain_db, rate in entry.drive_search.items() if rate > 0}
+        tried = {gain_db: rate or np.nan for gain_db, rate in sorted(entry.drive_search.items())}
         (line,) = drive.plot(list(tried), list(tried.values()), marker=marker, mfc="none", label=literal(entry.label))
         drive.plot(entry.tx_gain_db, entry.shortfall or np.nan, marker=marker, markersize=6, color=line.get_color())
     scale, quantity = ("linear", "Share of information lost") if result.settings.code else ("log", "Symbol error rate")
@@ -99,7 +112,7 @@ def _training(result: Finetuning) -> Figure:
     bins = np.array_split(np.arange(len(by_round)), min(len(by_round), _PLOTTED_BINS))
     rates = [by_round[rows].mean() or np.nan for rows in bins]
     training.plot([rows.mean() + 1 for rows in bins], rates, color="black", marker=".")
-    training.set(yscale=scale, xlabel="Round", ylabel=f"{quantity}, with nudges")
+    training.set(yscale=scale, xlabel="Round", ylabel=f"{quantity} in training")
     training.locator_params(axis="x", integer=True, min_n_ticks=1)
     figure.legend(loc="outside lower center", ncols=3, frameon=False)
     return figure

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from testbed.learn.links.coded_assessment import PacketCurve
 from testbed.learn.links.curves import Curve
 from testbed.phy.models.link_model import LinkModel
+from testbed.store.reports.bounds import BOUND
 from testbed.store.reports.style import COLOURS, MARKERS
 
 _PIXELS = 700
@@ -19,9 +20,11 @@ _BORDER_COLOUR = "#8a929c"
 
 
 def draw_curve(axes: Axes, curve: Curve | PacketCurve, label: str, style: int) -> Any:
-    """The error rate with its 95% intervals, in the `style`th colour and marker. Returns the legend's handle."""
+    """The error rate with its 95% intervals or bounds, in the `style`th colour and marker. Returns the handle."""
     rates = np.array([count.rate or np.nan for count in curve.counts])  # a log axis has no place for zero
-    bars = abs(np.transpose([count.interval for count in curve.counts]) - rates)
+    intervals, is_clean = np.transpose([count.interval for count in curve.counts]), np.isnan(rates)
+    axes.plot(np.array(curve.esn0_db)[is_clean], intervals[1, is_clean], color=COLOURS[style], **BOUND)
+    bars = abs(intervals - rates)
     return axes.errorbar(curve.esn0_db, rates, bars, color=COLOURS[style], marker=MARKERS[style], ms=3, label=label)
 
 

@@ -14,6 +14,11 @@ from testbed.store.reports.page import Plot, Section, Table, write_report
 from testbed.store.reports.style import COLOURS, PAGE_IN, new_figure, paper_style
 from testbed.store.run_folder import RunFolder
 
+_NEXT_STEPS = (
+    "To measure the model on a rig, give this folder's path as scheme in an experiment's [grid].",
+    "To adapt it to your radios, give the path to ris-testbed finetune as --model.",
+)
+
 
 class TrainingRecord(msgspec.Struct, frozen=True):
     seed: int
@@ -44,7 +49,7 @@ def write_training_report(folder: Path) -> Path:
             "timing and carrier, with 95% intervals."
         )
         sections.insert(0, Section("Packet error rates", [Plot("packet_error_rates", _packet_rates(coded), caption)]))
-    return write_report(folder, f"Link model {model.name}", assessment.summary, sections)
+    return write_report(folder, f"Link model {model.name}", assessment.summary, sections, next_steps=_NEXT_STEPS)
 
 
 def _packet_rates(coded: CodedAssessment) -> Figure:
@@ -59,7 +64,7 @@ def _packet_rates(coded: CodedAssessment) -> Figure:
 
 
 def _error_rates(assessment: Assessment) -> Figure:
-    figure, curve = new_figure(), assessment.curve
+    figure, curve = new_figure(height_in=3.0), assessment.curve
     axes = figure.add_subplot(yscale="log", xlabel="$E_s/N_0$ per use (dB)", ylabel="Error rate")
     lines = [draw_curve(axes, curve, "Learned, SER", style=0)]
     bit_rates = [count.bit_error_rate or math.nan for count in curve.counts]
@@ -68,7 +73,7 @@ def _error_rates(assessment: Assessment) -> Figure:
         shown = [rate if LOWEST_SER / 10 < rate < 0.5 else math.nan for rate in uncoded.rates]
         lines += axes.plot(uncoded.esn0_db, shown, color=COLOURS[6], label=f"Uncoded {uncoded.scheme}, SER", zorder=1)
     axes.locator_params(axis="x", integer=True)
-    axes.legend(handles=lines, loc="lower left")
+    figure.legend(handles=lines, loc="outside lower center", ncols=2, frameon=False)
     return figure
 
 

@@ -23,7 +23,7 @@ _BLUR_DEG, _BLUR_TAPS = 2.0, 0.25  # about half of the steps of the fit, so that
 @paper_style()
 def write_sound_report(folder: Path) -> Path:
     sounding = load_sounding(folder)
-    plots = [Plot("answers", _answers(sounding), "The answer over time.")]
+    plots = [Plot("answers", _answers(sounding), "Each snapshot's answer, and the answer of the latest ones together.")]
     if (folder / PROFILE_FILE).exists():  # a killed run has none
         caption = "The last snapshot. Taps above the dashed line count towards the delay spread."
         plots.append(Plot("delay-profile", _profile(folder), caption))
@@ -35,7 +35,11 @@ def write_sound_report(folder: Path) -> Path:
         )
         plots.insert(0, Plot("arriving-power", _arriving(folder, sounding.record.bandwidth_hz), caption))
     answer, *details = sounding.sentences()
-    return write_report(folder, "Scenario sounding", answer, [Section("Snapshots", [*details, *plots])])
+    step = "To train a classifier on your own places, sound each with --label and --record, then run scenario train."
+    if sounding.fused[-1] == UNKNOWN:
+        step = f"The model is not sure that this channel is any of its classes. {step}"
+    sections = [Section("Snapshots", [*details, *plots])]
+    return write_report(folder, "Scenario sounding", answer, sections, next_steps=[step])
 
 
 def _answers(sounding: Sounding) -> Figure:
@@ -47,7 +51,7 @@ def _answers(sounding: Sounding) -> Figure:
     axes = figure.subplots()
     single, fused = (list(map(names.index, answers)) for answers in (sounding.predicted, sounding.fused))
     axes.plot(sounding.time_s, single, "o", label="One snapshot", rasterized=len(single) > _MOST_VECTOR_MARKERS)
-    axes.step(sounding.time_s, fused, where="post", label="Fused")
+    axes.step(sounding.time_s, fused, where="post", label="Together")
     axes.set_yticks(range(len(names)), map(short_label, names))
     axes.set(xlabel="Time (s)", ylim=(-0.5, len(names) - 0.5))
     figure.legend(loc="outside upper right", ncols=2)
@@ -57,6 +61,7 @@ def _answers(sounding: Sounding) -> Figure:
 def _profile(folder: Path) -> Figure:
     columns = ["delay_ns", "power_db"]
     delays_ns, powers_db = RunFolder.read(folder).table(PROFILE_FILE, numbers=columns)[columns].to_numpy(float).T
+    delays_ns = delays_ns - delays_ns[powers_db.argmax()]  # the stored zero may be a weaker tap
     strong_ns, margin_ns = delays_ns[powers_db > -_SHOWN_TAPS_DB], _MARGIN_TAPS * (delays_ns[1] - delays_ns[0])
     figure = new_figure()
     axes = figure.subplots()

@@ -15,18 +15,22 @@ from testbed.store.reports.style import COLUMN_IN, literal, new_figure, paper_st
 from testbed.store.run_folder import RunFolder
 
 _MOST_NUMBERED_CLASSES = 12
+_NEXT_STEPS = (
+    "To classify a live channel, give this folder's path to ris-testbed scenario sound as --model.",
+    "To test it on a table that it has not seen, give the path and the table to ris-testbed scenario predict.",
+)
 
 
 @paper_style()
 def write_classifier_report(folder: Path) -> Path:
     record = RunFolder.read(folder, "scenario train").record(TrainingRecord)
     plots = [
-        Plot("confusion", _confusion(record), "Percent of each class, on held-out rows."),
-        Plot("reliability", _reliability(record), "Calibrated probabilities lie on the diagonal."),
+        Plot("confusion", _confusion(record), "What each class was taken for, on rows left out of training."),
+        Plot("reliability", _reliability(record), "On the diagonal, an answer is right as often as it claims."),
     ]
     result, *data = record.sentences()
     sections = [Section("Data", data), Section("Cross-validation", plots)]
-    return write_report(folder, "Scenario classifier", result, sections)
+    return write_report(folder, "Scenario classifier", result, sections, next_steps=_NEXT_STEPS)
 
 
 def draw_confusion(axes: Axes, counts: ArrayLike, classes: Sequence[str]) -> None:

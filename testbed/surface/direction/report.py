@@ -47,7 +47,20 @@ def write_location_report(path: Path) -> Path:
     ]
     sections.append(Section("Conditions", [Table(["Setting", "Value"], conditions)]))
     summary = found.summary() if found else f"No direction is given, because {stored.refusal}"
-    return write_report(folder.path, "Where the receiver is", summary, sections)
+    return write_report(folder.path, "Where the receiver is", summary, sections, next_steps=_next_steps(found))
+
+
+def _next_steps(found: Location | None) -> list[str]:
+    if found is None:
+        return [
+            "Check with ris-testbed search that the panel is in the path, then locate again with a larger --budget."
+        ]
+    if found.position_m is None:
+        direction = "[{:.3f}, {:.3f}, {:.3f}]".format(*found.direction)
+        place = f"set rx_m in the rig file's [bench] to {direction} times the receiver's distance in metres"
+    else:
+        place = "put rx_m = [{:.2f}, {:.2f}, {:.2f}] in the rig file's [bench]".format(*found.position_m)
+    return [f"To focus the panel on the receiver, {place}, and use the pattern bench."]
 
 
 def _location_section(found: Location, settings: record.LocateSettings, sweep: pd.DataFrame) -> Section:
@@ -90,8 +103,8 @@ def _paths_section(paths: PathMap, waves: Wavefronts, bandwidth_hz: float, is_tr
         "miss the panel do not appear."
     )
     caption = (
-        "Power relative to the main path, at the strongest value of the third coordinate. Numbered paths stand out "
-        "from chance. The speckle is the sum of weaker ones, and its peaks are not paths. A larger budget lowers it."
+        "Power relative to the main path: on the left at each direction's strongest delay, and on the right at the "
+        "strongest elevation. Only the numbered peaks are paths. The speckle around them falls with a larger budget."
     )
     if not is_trusted:
         caption = f"The fit was refused, so this only shows what the readings hold. {caption}"

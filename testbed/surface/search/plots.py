@@ -78,7 +78,7 @@ def plot_comparison(comparison: Comparison) -> Figure:
     axes = figure.subplots()
     for (method, results), marker, colour in zip(comparison.curves(), cycle(MARKERS), cycle(COLOURS)):
         readings = [len(result.readings) for result in results]
-        merits = [_merit(result)[0] for result in results]
+        merits = [merit(result)[0] for result in results]
         axes.plot(
             readings, merits, marker=marker, color=colour, label=literal(method), zorder=3 + (colour == COLOURS[0])
         )
@@ -87,8 +87,8 @@ def plot_comparison(comparison: Comparison) -> Figure:
     axes.set_ylim(axes.get_ylim())
     for (_, results), colour in zip(comparison.curves(), cycle(COLOURS)):
         for result in results:
-            merit, uncertainty = _merit(result)
-            span = [merit - uncertainty, merit + uncertainty]
+            value, uncertainty = merit(result)
+            span = [value - uncertainty, value + uncertainty]
             axes.plot([len(result.readings)] * 2, span, color=colour, alpha=0.4, linewidth=0.8)
     axes.xaxis.set(major_formatter=ScalarFormatter(), minor_locator=NullLocator())
     aim = comparison.results[0].settings.objective
@@ -97,7 +97,7 @@ def plot_comparison(comparison: Comparison) -> Figure:
     return figure
 
 
-def _merit(result: SearchResult) -> tuple[float, float]:
+def merit(result: SearchResult) -> tuple[float, float]:
     """The score or else the gain, and half its interval."""
     score = result.scores.get("found")
     return (score.value, score.uncertainty) if score else (result.gain_db, result.gain_uncertainty_db)

@@ -1,5 +1,6 @@
 """The report of a search or of a comparison, built from its folder alone."""
 
+import math
 from pathlib import Path
 
 from calibration.channel_fit import ChannelFit
@@ -11,8 +12,11 @@ from testbed.store.own_code import CodeRecord
 from testbed.store.reports.page import Plot, Section, Source, Table, write_report
 from testbed.store.run_folder import RunFolder
 from testbed.surface.search import objective_report, plots
-from testbed.surface.search.compare import COMMAND, Comparison, load_comparison
+from testbed.surface.search.compare import COMMAND, SEARCHES_FOLDER, Comparison, load_comparison
 from testbed.surface.search.result import READINGS_FILE, SearchResult, SearchSettings, load_search, read_sources
+
+_EACH_POINT = "Each point is a separate search, judged on fresh readings within its budget. Bars are 95% intervals."
+_RESUME = "Run the same command with this folder as --out, which goes on where it stopped."
 
 
 def write_search_report(folder: str | Path) -> Path:
@@ -20,11 +24,16 @@ def write_search_report(folder: str | Path) -> Path:
     folder = Path(folder).expanduser()
     if (stored := RunFolder.read(folder, "search", COMMAND)).command == COMMAND:
         comparison = load_comparison(folder)
-        summary = "Each point is a separate search, whose gain comes from fresh readings within its budget."
-        summary += "" if stored.finished else " The comparison is unfinished."
+        summary = _comparison_finding(comparison) + ("" if stored.finished else " The comparison is unfinished.")
         codes = {name: code for start in stored.starts for name, code in start.code.items()}
         sections = [_comparison_section(comparison), _settings_section(comparison.results[0], alone=False)]
-        return write_report(folder, "RIS search methods compared", summary, [*sections, *code_sections(folder, codes)])
+        sections += code_sections(folder, codes)
+        steps = [] if stored.finished else [_RESUME]
+        steps += [
+            f"To use a pattern, give its search's folder under {SEARCHES_FOLDER}/ as --pattern.",
+            "This is one channel. ris-testbed benchmark compares the methods over many simulated rooms.",
+        ]
+        return write_report(folder, "RIS search methods compared", summary, sections, next_steps=steps)
     result = load_search(folder)
     if result.gain and not result.readings:
         raise InputError(f"{folder / READINGS_FILE} is missing or empty, and the report shows its readings: restore it")
@@ -32,7 +41,57 @@ def write_search_report(folder: str | Path) -> Path:
     if (aim := result.settings.objective) and aim.code:
         codes[f"the objective {aim.name}"] = aim.code
     sections = [*search_sections(result), *code_sections(folder, codes)]
-    return write_report(folder, "RIS pattern search", result.summary(), sections)
+    return write_report(folder, "RIS pattern search", _search_finding(result), sections, next_steps=_next_steps(result))
+
+
+def _search_finding(result: SearchResult) -> str:
+    """Without an objective, the summary starts with a bare gain."""
+    is_bare = result.gain is not None and not (result.settings.objective and result.outcomes)
+    return f"The pattern found gives {result.summary()}" if is_bare else result.summary()
+
+
+def _next_steps(result: SearchResult) -> list[str]:
+    if result.gain is None:
+        return [f"Remove the cause that is named above. {_RESUME}"]
+    use = "To use the pattern, give this folder's path as --pattern, or as pattern in an experiment's [grid]."
+    if result.converged is False:
+        return ["For more gain, search again with a larger --budget, and with this folder as --start.", use]
+    return [use, "If an antenna moves, search again with this folder as --start, which needs fewer readings."]
+
+
+def _comparison_finding(comparison: Comparison) -> str:
+    """At the largest budget at which a search stated a result."""
+    stated = [result for result in comparison.results if result.gain]
+    if not stated:
+        return "No search has stated a result."
+    budget = max(result.settings.budget for result in stated)
+    sign = 1 if stated[0].settings.minimise and not stated[0].settings.objective else -1
+    best, *others = sorted(
+        (result for result in stated if result.settings.budget == budget), key=lambda each: sign * plots.merit(each)[0]
+    )
+    finding = f"With a budget of {budget} readings, {best.settings.method} did best, at {best.merit}"
+    finding += f" of {aim.name}." if (aim := best.settings.objective) else " over a plain reflector."
+    if others:
+        (value, margin), (next_value, next_margin) = plots.merit(best), plots.merit(others[0])
+        is_close = abs(value - next_value) <= math.hypot(margin, next_margin)
+        finding += f" Next is {others[0].settings.method}, at {others[0].merit}"
+        finding += ", which these readings cannot tell from it." if is_close else "."
+    return finding
+
+
+def _pattern_in_hex(result: SearchResult) -> list[str | Source]:
+    layout = result.settings.layout
+    caption = (
+        f"The pattern in hex, row after row from the top left, with {layout.bits} bit{'s' * (layout.bits > 1)} to an "
+        "element. It can be given as --pattern, or as an experiment's pattern."
+    )
+    program = 'result = testbed.load_search("path/to/this/folder")\nrig.panel.set_pattern(result.pattern)'
+    return [
+        Source(layout.pattern_to_hex(result.pattern), caption),
+        "The folder is safer to hand on than the hex. It is checked against the panel and the carrier, and converted "
+        "if a profile later corrects the panel's wiring.",
+        Source(program, "In Python, on an open rig:"),
+    ]
 
 
 def code_sections(folder: Path, codes: dict[str, CodeRecord]) -> list[Section]:
@@ -49,7 +108,7 @@ def search_sections(result: SearchResult) -> list[Section]:
     name = "The best pattern read before the search stopped" if result.stopped else "The pattern found"
     key = " ON elements are blue." if result.settings.layout.states == 2 else ""
     pattern = Plot("pattern", plots.plot_pattern(result), f"{name}, seen from the front.{key}")
-    sections = [Section("Pattern", [pattern])]
+    sections = [Section("Pattern", [pattern, *(_pattern_in_hex(result) if result.readings else [])])]
     if (aim := result.settings.objective) and result.outcomes:
         sections.insert(0, objective_report.objective_section(result, aim))
     if result.readings:
@@ -71,7 +130,7 @@ def search_sections(result: SearchResult) -> list[Section]:
 
 def _comparison_section(comparison: Comparison) -> Section:
     title = "Score against readings" if comparison.results[0].settings.objective else "Gain against readings"
-    figure = Plot("comparison", plots.plot_comparison(comparison), f"{title}. Bars are 95% intervals.")
+    figure = Plot("comparison", plots.plot_comparison(comparison), f"{title}. {_EACH_POINT}")
     header, *rows = comparison.table()
     caption = f"{comparison.measured}, with its 95% interval. A codebook may need less than its budget."
     unfinished = [f"{r.settings.method}, {r.settings.budget}: {r.stopped}" for r in comparison.results if r.stopped]
@@ -85,9 +144,14 @@ def _directions_section(channel: ChannelFit, settings: SearchSettings) -> Sectio
     directions = strongest_directions(channel, settings.layout, settings.frequency_hz)
     rows = [(n, f"{d.tilt_right:+.2f}", f"{d.tilt_up:+.2f}", f"{d.share:.0%}") for n, d in enumerate(directions, 1)]
     blocks: list[str | Table | Plot] = [
-        "A path's tilt is the sum of the direction cosines of its two legs: zero is the mirror direction. Weak paths "
-        "are tentative after few readings. With two states, powers hardly tell a tilt from its opposite.",
-        Plot("directions", plots.plot_directions(channel, settings, directions), "Directions in the fitted channel."),
+        "A path's tilt says how far the panel must turn it from the mirror direction, which is zero. It is the sum of "
+        "the direction cosines towards the two antennas. Weak paths are uncertain after few readings. On a panel with "
+        "two states, a tilt and its opposite give almost the same powers.",
+        Plot(
+            "directions",
+            plots.plot_directions(channel, settings, directions),
+            "The share of the power that each tilt carries.",
+        ),
         Table(("Path", "Tilt to the right", "Tilt upward", "Share of the power"), rows),
     ]
     if settings.block != (1, 1):

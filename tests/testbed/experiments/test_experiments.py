@@ -107,6 +107,7 @@ def test_figures_keep_a_curve_per_run_and_own_up_to_points_without_frames(run):
     axes = figures_of([aimed, stepped])["ser"].axes[0]
     assert axes.get_legend_handles_labels()[1] == [
         "QPSK theory",
+        "No errors: bound",
         "qpsk, aimed (simulated)",
         "qpsk, stepped (simulated)",
     ]

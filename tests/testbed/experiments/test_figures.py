@@ -88,12 +88,12 @@ def test_what_a_list_of_positions_changes_decides_its_axis():
 
     angles = np.radians([-40, 0, 20, 40])
     assert view(np.c_[2 * np.sin(angles), 0 * angles, 2 * np.cos(angles)]) == (Kind.ANGLE, ["azimuth"])
-    assert view([[x, 0, 2] for x in (-1, 0, 1)]) == (Kind.LENGTH, ["right"])
+    assert view([[x, 0, 2] for x in (-1, 0, 1)]) == (Kind.LENGTH, ["to the right"])
     assert view([[x, 0, 2 * x] for x in (1, 2, 3)]) == (Kind.LENGTH, ["distance"])
-    assert view([[x, y, 2] for x in (-1, 1) for y in (-1, 1)]) == (Kind.PLANE, ["right", "up"])
+    assert view([[x, y, 2] for x in (-1, 1) for y in (-1, 1)]) == (Kind.PLANE, ["to the right", "up"])
     assert view([[x, y, z] for x in (0, 1, 2) for y in (0, 1) for z in (1, 2, 3)]) == (
         Kind.PLANE,
-        ["right", "out", "up"],
+        ["to the right", "out from the panel", "up"],
     )
     assert view([[0, turn, 0] for turn in (0, 30)], "sim.panel.rotation_deg") == (Kind.ANGLE, ["component 2"])
     assert describe_axis("sim.tx.phase_noise_deg", [0, 20, 40]).kind is Kind.NUMBER
@@ -152,7 +152,7 @@ def test_a_users_names_stay_text_and_stay_in_the_folder(run):
 def test_flat_or_empty_results_still_draw(run, grid, results):
     stored = run(grid, lambda point: results, reference_every=2)
     assert ("x" in stored.figures()) == (results.get("x") in (0, 1))
-    assert summarise(stored)[0].startswith(f"{len(stored.results)} of")
+    assert any(sentence.startswith(f"{len(stored.results)} of") for sentence in summarise(stored))
 
 
 def test_runs_overlay_where_they_share_a_quantity(run, tmp_path):

@@ -66,5 +66,5 @@ def test_a_report_lists_every_device_and_the_gain_over_no_panel(tmp_path):
     assert devices["panel"][1] == "8 × 16 elements of 4 states, 2 tiles"
     swept_db = run.dataset.rx_power_dbfs.diff("pattern").item()
     assert float(found["Pattern"].rows[1][-1].split()[0]) == pytest.approx(swept_db, abs=1)
-    assert f"{swept_db:+.1f} dB with 'bench'" in summarise(run)[-1]
+    assert f"{swept_db:+.1f} dB with 'bench'" in " ".join(summarise(run))
     assert list(run.figures()) == ["level", "gains", "patterns"]
