@@ -56,10 +56,10 @@ def _next_steps(found: Location | None) -> list[str]:
             "Check with ris-testbed search that the panel is in the path, then locate again with a larger --budget."
         ]
     if found.position_m is None:
-        direction = "[{:.3f}, {:.3f}, {:.3f}]".format(*found.direction)
+        direction = "[{:z.3f}, {:z.3f}, {:z.3f}]".format(*found.direction)
         place = f"set rx_m in the rig file's [bench] to {direction} times the receiver's distance in metres"
     else:
-        place = "put rx_m = [{:.2f}, {:.2f}, {:.2f}] in the rig file's [bench]".format(*found.position_m)
+        place = "put rx_m = [{:z.2f}, {:z.2f}, {:z.2f}] in the rig file's [bench]".format(*found.position_m)
     return [f"To focus the panel on the receiver, {place}, and use the pattern bench."]
 
 

@@ -70,7 +70,7 @@ def _comparison_finding(comparison: Comparison) -> str:
         (result for result in stated if result.settings.budget == budget), key=lambda each: sign * plots.merit(each)[0]
     )
     finding = f"With a budget of {budget} readings, {best.settings.method} did best, at {best.merit}"
-    finding += f" of {aim.name}." if (aim := best.settings.objective) else " over a plain reflector."
+    finding += f" by the objective {aim.name}." if (aim := best.settings.objective) else " over a plain reflector."
     if others:
         (value, margin), (next_value, next_margin) = plots.merit(best), plots.merit(others[0])
         is_close = abs(value - next_value) <= math.hypot(margin, next_margin)

@@ -245,7 +245,7 @@ def test_an_overlay_names_a_run_that_has_no_place_on_an_axis(run, tmp_path):
     moved = run({"measure": "power", "grid": {"sim.rx.position_m": [[0.6, 0, 2], [0.2, 0, 2]]}}, "moved")
     still = run({"measure": "power", "grid": {"tx_gain_db": [-30, -20]}}, "still")
     page = overlay_runs([moved.folder, still.folder], tmp_path / "both").read_text()
-    assert "Not shown, for lack of sim.rx.position_m: still (simulated)" in page
+    assert "Left out, since they have no sim.rx.position_m: still (simulated)" in page
 
 
 def test_reports_come_from_the_folder_alone_overlay_and_keep_text_as_text(run, tmp_path, cli):

@@ -138,10 +138,10 @@ def test_a_figure_of_a_large_array_says_how_much_it_shows(run, monkeypatch):
 
 def test_a_users_names_stay_text_and_stay_in_the_folder(run):
     odd = run(
-        {"$\\x$ <i>": ["$\\y$", "<b>"]}, lambda point: {"../$\\z$": point["number"], "../$\\Z$": -point["number"]}
+        {"$\\x$ <i>": ["$\\y$", "<u>"]}, lambda point: {"../$\\z$": point["number"], "../$\\Z$": -point["number"]}
     )
     page = odd.write_report().read_text()
-    assert "<i>" not in page and "<b>" not in page and "&lt;b&gt;" in page
+    assert "<i>" not in page and "<u>" not in page and "&lt;u&gt;" in page
     assert sorted(path.name for path in (odd.folder / "figures").glob("*.png")) == ["_Z__2.png", "_z_.png"]
 
 

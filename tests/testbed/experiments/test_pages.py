@@ -49,7 +49,7 @@ def test_no_line_crosses_a_point_without_errors(clipping):
     for name in ("ser", "ber", "per", "ser-swept"):
         (axes,) = figures[name].axes
         (joined,) = (line for line in axes.lines if line.get_linestyle() == "-")
-        np.testing.assert_array_equal(joined.get_ydata(), [0.1, 1e-4, np.nan, np.nan, 0.05])
+        np.testing.assert_array_equal(joined.get_xydata()[:, 1], [0.1, 1e-4, np.nan, np.nan, 0.05])
         assert [BOUND, BOUND] in [list(line.get_ydata()) for line in axes.lines]
         assert not faults_of(figures[name])
 
