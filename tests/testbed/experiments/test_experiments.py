@@ -269,7 +269,8 @@ def test_reports_come_from_the_folder_alone_overlay_and_keep_text_as_text(run, t
 def test_a_patterns_gain_shows_against_the_transmit_gain_in_a_figure_fit_for_a_journal(run, tmp_path):
     done = run({"grid": {"pattern": ["plain", "bench"], "tx_gain_db": [-60, -34, -30]}, "stop": BRIEF})
     figure = done.figures()["ser-swept"]
-    drawn = {bars.get_label(): dict(bars[0].get_xydata()) for bars in figure.axes[0].containers}
+    lines = {bars.get_label(): bars[0].get_xydata() for bars in figure.axes[0].containers}
+    drawn = {label: {x: rate for x, rate in points if rate > 0} for label, points in lines.items()}
     counted = done.results[done.results.ser > 0]
     assert drawn == {
         f"{name}, qpsk": dict(rows[["tx_gain_db", "ser"]].values) for name, rows in counted.groupby("pattern")

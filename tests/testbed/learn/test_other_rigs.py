@@ -37,7 +37,7 @@ def pair(rig):
 
 @pytest.fixture(autouse=True)
 def no_report(monkeypatch):
-    monkeypatch.setattr("testbed.learn.scenario.sound_report.write_report", lambda *_: None)
+    monkeypatch.setattr("testbed.learn.scenario.sound_report.write_report", lambda *_, **__: None)
 
 
 @pytest.mark.parametrize("name", RIGS)

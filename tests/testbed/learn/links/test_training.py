@@ -43,7 +43,7 @@ def test_a_training_that_is_stopped_while_it_counts_errors_goes_on_with_its_mode
     def stop(*arguments):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("testbed.learn.links.report.write_report", lambda *_: None)
+    monkeypatch.setattr("testbed.learn.links.report.write_report", lambda *_, **__: None)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt, match="resumes"):
         patch.setattr("testbed.learn.links.run.assess", stop)
         train_into_folder(tmp_path, 1, steps=20)

@@ -138,7 +138,7 @@ def test_a_run_follows_a_change_of_scenario(tmp_path):
 
 
 def test_a_fade_is_counted_and_a_dead_link_is_an_error(tmp_path, monkeypatch):
-    monkeypatch.setattr("testbed.learn.scenario.sound_report.write_report", lambda *_: None)
+    monkeypatch.setattr("testbed.learn.scenario.sound_report.write_report", lambda *_, **__: None)
     fade = {
         "sim.channel.distance_m": 35,
         "sim.channel.schedule": [{"start_s": 0.25, "scenario": "uma_nlos", "distance_m": 500}],
@@ -164,7 +164,7 @@ def test_an_interrupted_run_keeps_its_snapshots_and_gets_its_report_later(tmp_pa
 
 
 def test_a_stopped_series_resumes_on_the_same_rig_with_the_same_pattern(tmp_path, monkeypatch):
-    monkeypatch.setattr("testbed.learn.scenario.sound_report.write_report", lambda *_: None)
+    monkeypatch.setattr("testbed.learn.scenario.sound_report.write_report", lambda *_, **__: None)
 
     def interrupt(task, done, total):
         if done == 2:
@@ -200,7 +200,7 @@ def test_a_stopped_series_resumes_on_the_same_rig_with_the_same_pattern(tmp_path
 def test_own_rooms_are_recorded_learnt_and_recognised(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for module in ("sound_report", "training_report"):  # saving figures is slow, and other tests do it
-        monkeypatch.setattr(f"testbed.learn.scenario.{module}.write_report", lambda *_: None)
+        monkeypatch.setattr(f"testbed.learn.scenario.{module}.write_report", lambda *_, **__: None)
 
     def run(*arguments):
         result = CliRunner().invoke(app, [*arguments, "--json"], catch_exceptions=False)

@@ -44,7 +44,7 @@ def focus(rig):
 def no_reports():
     with pytest.MonkeyPatch.context() as patch:
         for module in ("sound_report", "training_report"):  # saving figures is slow, and other tests do it
-            patch.setattr(f"testbed.learn.scenario.{module}.write_report", lambda *_: None)
+            patch.setattr(f"testbed.learn.scenario.{module}.write_report", lambda *_, **__: None)
         yield
 
 
