@@ -10,6 +10,7 @@ from testbed.phy.codes.error_rate import PACKET_BYTES, packet_error_rate
 from testbed.phy.models.error_rate import Distortion
 from testbed.phy.models.link_model import LinkModel
 from testbed.phy.models.standard import load_model, standard_of_same_rate
+from testbed.phy.modem.coding import code_name
 from testbed.phy.statistics import ErrorCount
 from testbed.store.progress import Progress, no_progress
 
@@ -79,7 +80,7 @@ def assess_coded(
 ) -> CodedAssessment:
     curve, name = counted_packet_curve(model, code, seed, distort, progress), standard_of_same_rate(model)
     standard = counted_packet_curve(load_model(name), code, seed, distort, progress) if name else None
-    return CodedAssessment(code.name, PACKET_BYTES, curve, standard)
+    return CodedAssessment(code_name(code), PACKET_BYTES, curve, standard)
 
 
 def rough_threshold_db(model: LinkModel | str, code: Code, distort: Distortion | None = None) -> float:

@@ -33,7 +33,7 @@ class Code(ABC):
     # These two are cached properties so that a subclass may also set them as plain attributes.
     @cached_property
     def name(self) -> str:
-        """What messages and a training's report call it: by default, the name of the class."""
+        """What error messages call it: by default, the name of the class."""
         return type(self).__name__
 
     @cached_property

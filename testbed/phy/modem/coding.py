@@ -26,10 +26,7 @@ def code_name(code: Code | None) -> str:
     """With the settings that differ from their defaults. A built-in one's loads it."""
     if code is None:
         return NO_CODE
-    name, settings = type(code).__name__, settings_of(code)
-    if type(code) is LdpcCode:
-        name = f"ldpc-{settings.pop('nominal_rate', code.nominal_rate)}"
-    return name + settings_text(settings)
+    return code.name if type(code) is LdpcCode else type(code).__name__ + settings_text(settings_of(code))
 
 
 def fingerprint(code: Code) -> bytes:
