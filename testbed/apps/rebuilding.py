@@ -3,8 +3,13 @@
 from pathlib import Path
 from pkgutil import resolve_name
 
+import loky
+
 from firmware_interface.errors import InputError
+from testbed.store.processes import shared_map, worker_processes
 from testbed.store.run_folder import RunFolder
+
+MOST_DRAWING_CORES = 4  # a sweep's report has about eight figures
 
 # By name, so that a rebuild imports only what its own kind of folder needs.
 REPORT_WRITERS = {
@@ -32,4 +37,9 @@ def rebuild_report(path: Path) -> Path:
     folder = RunFolder.read(path)
     if folder.command not in REPORT_WRITERS:
         raise InputError(f"{path} has no report to rebuild: `{folder.command}`, which made it, draws none")
-    return resolve_name(REPORT_WRITERS[folder.command])(folder.path)
+    writer = REPORT_WRITERS[folder.command]
+    if folder.command != "run":
+        return resolve_name(writer)(folder.path)
+    with worker_processes(min(loky.cpu_count(), MOST_DRAWING_CORES) - 1) as processes:
+        spread = shared_map(processes, writer.partition(":")[0])  # first, so that all import at the same time
+        return resolve_name(writer)(folder.path, spread)

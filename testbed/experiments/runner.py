@@ -23,16 +23,11 @@ from testbed.experiments.plan import Plan, Point
 from testbed.experiments.preparing import prepare_job
 from testbed.experiments.run import Run, load_run
 from testbed.experiments.store import RunStore, began_on_first_release
-from testbed.experiments.workers import (
-    Measure,
-    measuring_here,
-    shared_map,
-    worker_count,
-    worker_processes,
-)
+from testbed.experiments.workers import Measure, measuring_here, worker_count
 from testbed.rig import Rig, RigSettings
 from testbed.rig.live.feed import LiveFeed
 from testbed.rig.released_panel import as_begun
+from testbed.store.processes import shared_map, worker_processes
 from testbed.store.progress import Progress, no_progress
 from testbed.store.run_record import Choice
 

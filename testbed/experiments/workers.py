@@ -1,36 +1,30 @@
 """Spreads a simulated run's points over this machine's cores. The results do not depend on how."""
 
-import importlib
-import os
 import pickle
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager, suppress
-from multiprocessing.connection import Connection, Pipe
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
 
 import loky
 from threadpoolctl import threadpool_limits
 
-from firmware_interface.errors import DeviceError, InputError, check_whole_number
+from firmware_interface.errors import InputError, check_whole_number
 from testbed.experiments.batch_bench import BatchBench
 from testbed.experiments.batches import Task, batch_size
 from testbed.experiments.bench import Outcome
 from testbed.experiments.job import Job
 from testbed.experiments.plan import Plan, Point
-from testbed.store.garbage import collect_fully_less_often
+from testbed.store.processes import share
 from testbed.store.versions import code_digest
 
 MAX_WORKERS = 1024
-ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 MAX_CLUSTER_RECORDING_BYTES = 500_000_000
 """Of one point, whose recording travels home through memory."""
 
 Measure = Callable[[Iterator[Task]], Iterator[Outcome]]
 """Gives the outcomes of each task's points, in the order of finishing."""
-T = TypeVar("T")
 
 _worker = threading.local()
 
@@ -75,23 +69,6 @@ def _most_disk_bytes(job: Job, plan: Plan) -> float:
 
 
 @contextmanager
-def worker_processes(count: int) -> Iterator[list[Executor]]:
-    """They share work with this process, which takes tasks at once: a short job never waits for them to load."""
-    with ExitStack() as stack:
-        lifeline, _ = map(stack.enter_context, Pipe(duplex=False))
-        processes = [
-            loky.ProcessPoolExecutor(1, initializer=_start_worker, initargs=[lifeline], env=ONE_THREAD)
-            for _ in range(count)
-        ]
-        for process in processes:
-            stack.callback(process.shutdown, kill_workers=True)
-        try:
-            yield processes
-        except loky.BrokenProcessPool:
-            raise DeviceError("a worker process died, perhaps for lack of memory") from None
-
-
-@contextmanager
 def measuring_here(bench: BatchBench, processes: Sequence[Executor]) -> Iterator[Measure]:
     """The processes start loading now."""
     if not processes:  # a rig with real devices stays in the thread that gets Ctrl-C
@@ -108,62 +85,6 @@ def measuring_here(bench: BatchBench, processes: Sequence[Executor]) -> Iterator
             yield lambda tasks: (each for future in share(tasks, submit, here, loading) for each in future.result())
         finally:
             bench.cancelled.set()
-
-
-def shared_map(processes: Sequence[Executor], module: str) -> Callable[[Callable, Sequence], Iterable]:
-    """A `map` over this process and the others, for work that needs `module`. They start importing it now."""
-    loading = {process.submit(_import, module): process for process in processes}
-
-    def spread(function: Callable, items: Sequence) -> list:
-        futures = []
-
-        def submit(executor: Executor, item: object) -> Future:
-            futures.append(executor.submit(function, item))
-            return futures[-1]
-
-        with ThreadPoolExecutor(1) as here:
-            for future in share(iter(items), submit, here, loading):
-                future.result()
-        return [future.result() for future in futures]
-
-    return spread
-
-
-def share(
-    tasks: Iterator[T], submit: Callable[[Executor, T], Future], here: Executor, loading: dict[Future, Executor]
-) -> Iterator[Future]:
-    """Gives a task to each executor that is free, and yields the futures as they finish."""
-    busy, free = dict(loading), [here]
-    finished: list[Future] = []
-    while True:
-        busy |= {submit(executor, task): executor for executor, task in zip(free, tasks, strict=False)}
-        yield from finished
-        if busy.keys() <= loading.keys():
-            return
-        done = wait(busy, return_when=FIRST_COMPLETED).done
-        for future in done & loading.keys():
-            future.result()
-        free, finished = [busy.pop(future) for future in done], [future for future in done if future not in loading]
-
-
-def _start_worker(lifeline: Connection) -> None:
-    collect_fully_less_often()
-    _exit_with_parent(lifeline)
-
-
-def _exit_with_parent(lifeline: Connection) -> None:
-    """Only the parent holds the pipe's other end, so it closes however the parent dies."""
-
-    def watch() -> None:
-        with suppress(EOFError, OSError):
-            lifeline.recv_bytes()
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
-
-
-def _import(module: str) -> None:
-    importlib.import_module(module)
 
 
 def adopted_bench() -> BatchBench | None:

@@ -115,7 +115,7 @@ def test_a_rig_opens_in_the_script_its_workers_and_the_emulators(python, libiio)
     script = """
         import sim
         import testbed
-        from testbed.experiments.workers import worker_processes
+        from testbed.store.processes import worker_processes
 
         def captured(rig):
             with testbed.open_rig(rig) as opened:

@@ -11,8 +11,8 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from firmware_interface.errors import InputError
-from testbed.experiments.workers import share, worker_processes
 from testbed.store.own_code import OwnCode, pickle_for_workers
+from testbed.store.processes import share, worker_processes
 from testbed.store.seeds import derived_seed
 from testbed.store.versions import code_digest
 from testbed.surface.rooms import Room, RoomFamily

@@ -18,6 +18,7 @@ import numpy as np
 from testbed.phy.models import load_model
 from testbed.phy.modem.decisions import SoftDecider
 from testbed.phy.modem.equaliser import equalise
+from testbed.phy.modem.packets import from_messages
 from testbed.phy.modem.receiver import BurstReceiver, Lock
 
 _SYMBOLS, _SAMPLES = 64, 4096  # any burst will do, in a capture that holds it
@@ -28,7 +29,7 @@ def start_compiling_ahead() -> None:
     """Does nothing if they are compiled, if there is no second core, or in a worker, whose parent sees to it."""
     if _is_compiled() or (os.cpu_count() or 1) == 1 or multiprocessing.parent_process():
         return
-    script = f"from {__name__} import compile_payload_steps; compile_payload_steps()"
+    script = f"import gc; gc.disable(); from {__name__} import compile_payload_steps; compile_payload_steps()"
     with suppress(OSError):
         quiet = subprocess.DEVNULL
         compiler = subprocess.Popen([sys.executable, "-P", "-c", script], stdin=quiet, stdout=quiet, stderr=quiet)
@@ -40,8 +41,9 @@ def compile_payload_steps() -> None:
     """Receives a burst of noise, which needs no detection and no header."""
     noise = np.random.default_rng(0).standard_normal(2 * _SAMPLES, np.float32).view(np.complex64)
     lock = Lock(start=0, delay=0.0, offset=0.0, scale=1.0, noise=1.0, header_bits=0, header_margin=0.0)
-    receiver = BurstReceiver(_SYMBOLS, SoftDecider(load_model("qpsk").points), sps=2, repeats=1)
-    receiver.receive(noise, lock, np.empty(_SYMBOLS, np.complex64))
+    model, symbols = load_model("qpsk"), np.empty(_SYMBOLS, np.complex64)
+    BurstReceiver(_SYMBOLS, SoftDecider(model.points), sps=2, repeats=1).receive(noise, lock, symbols)
+    from_messages(model.decode(symbols), 1, model.bits)
 
 
 def _is_compiled() -> bool:

@@ -15,7 +15,8 @@ import testbed
 from testbed import DeviceError, InputError, calibrate_rig, load_rig, load_run, run_experiment
 from testbed.experiments.batches import Task
 from testbed.experiments.preparing import prepare_job
-from testbed.experiments.workers import _join, _measure, worker_processes
+from testbed.experiments.workers import _join, _measure
+from testbed.store.processes import worker_processes
 from testbed.store.versions import versions
 
 pytestmark = pytest.mark.xdist_group("resuming")

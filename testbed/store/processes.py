@@ -1,0 +1,92 @@
+"""Worker processes that share tasks with this one. This module is light, so they can start before the slow imports."""
+
+import importlib
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager, suppress
+from multiprocessing.connection import Connection, Pipe
+from typing import TypeVar
+
+import loky
+
+from firmware_interface.errors import DeviceError
+from testbed.store.garbage import collect_fully_less_often
+
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+T = TypeVar("T")
+
+
+@contextmanager
+def worker_processes(count: int) -> Iterator[list[Executor]]:
+    """They share work with this process, which takes tasks at once: a short job never waits for them to load."""
+    with ExitStack() as stack:
+        lifeline, _ = map(stack.enter_context, Pipe(duplex=False))
+        processes = [
+            loky.ProcessPoolExecutor(1, initializer=_start_worker, initargs=[lifeline], env=ONE_THREAD)
+            for _ in range(count)
+        ]
+        for process in processes:
+            stack.callback(process.shutdown, kill_workers=True)
+        try:
+            yield processes
+        except loky.BrokenProcessPool:
+            raise DeviceError("a worker process died, perhaps for lack of memory") from None
+
+
+def shared_map(processes: Sequence[Executor], module: str) -> Callable[[Callable, Sequence], Iterable]:
+    """A `map` over this process and the others, for work that needs `module`. They start importing it now."""
+    loading = {process.submit(_import, module): process for process in processes}
+
+    def spread(function: Callable, items: Sequence) -> list:
+        futures = []
+
+        def submit(executor: Executor, item: object) -> Future:
+            futures.append(executor.submit(function, item))
+            return futures[-1]
+
+        with ThreadPoolExecutor(1) as here:
+            for future in share(iter(items), submit, here, loading):
+                future.result()
+        return [future.result() for future in futures]
+
+    return spread
+
+
+def share(
+    tasks: Iterator[T], submit: Callable[[Executor, T], Future], here: Executor, loading: dict[Future, Executor]
+) -> Iterator[Future]:
+    """Gives a task to each executor that is free, and yields the futures as they finish."""
+    busy, free = dict(loading), [here]
+    finished: list[Future] = []
+    while True:
+        busy |= {submit(executor, task): executor for executor, task in zip(free, tasks, strict=False)}
+        yield from finished
+        if busy.keys() <= loading.keys():
+            return
+        done = wait(busy, return_when=FIRST_COMPLETED).done
+        for future in done & loading.keys():
+            future.result()
+        free, finished = [busy.pop(future) for future in done], [future for future in done if future not in loading]
+
+
+def _start_worker(lifeline: Connection) -> None:
+    collect_fully_less_often()
+    _exit_with_parent(lifeline)
+
+
+def _exit_with_parent(lifeline: Connection) -> None:
+    """Only the parent holds the pipe's other end, so it closes however the parent dies."""
+
+    def watch() -> None:
+        with suppress(EOFError, OSError):
+            lifeline.recv_bytes()
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _import(module: str) -> None:
+    importlib.import_module(module)
