@@ -27,6 +27,10 @@ def summarise(run: RunResults) -> list[str]:
     if heard := [start.other_signals for start in run.record.starts if start.other_signals]:
         sentences.append(f"With the transmitter off, the receiver heard {heard[-1]}.{_effect_of_other_signals(run)}")
     sentences += describe_drift(run)
+    if _lacks_outdoor_answers(run):
+        sentences.append(
+            "For the four outdoor scenarios, put `outdoors = true` and level_reference_db in the rig file."
+        )
     if len(rows) and counts_errors(run):
         sentences += _describe_errors(run)
     return sentences
@@ -57,6 +61,16 @@ def describe_code_changes(run: RunResults) -> Iterator[str]:
         if changed:
             names = ", ".join(f"'{label}'" for label in changed)
             yield f"The code of {names} changed after {after.finished_points} points, so two versions made these rows."
+
+
+def _lacks_outdoor_answers(run: RunResults) -> bool:
+    """The built-in classifier fell back on los and nlos, or a model of the four scenarios answered none."""
+    rows = run.results
+    if not len(rows) or "predicted" not in rows or "outdoors" in run.record.rig["settings"]:
+        return False
+    if not run.record.experiment.get("scenario_model"):
+        return "p_los" in rows
+    return "p_rma_los" in rows and bool((rows.predicted == "unknown").all())
 
 
 def _effect_of_other_signals(run: RunResults) -> str:

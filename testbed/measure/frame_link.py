@@ -19,7 +19,7 @@ from testbed.measure.holding import RigMeasurement
 from testbed.measure.modem_parts import ModemParts
 from testbed.measure.tally import Tally
 from testbed.measure.tone_meter import ToneReceiver
-from testbed.measure.trains import TRAIN_SAMPLES, Train
+from testbed.measure.trains import TRAIN_SAMPLES, Train, longest_on_air
 from testbed.phy.codes import Code
 from testbed.phy.models import LinkModel
 from testbed.phy.modem import Modem, Waveform
@@ -128,8 +128,7 @@ class FrameLink(RigMeasurement):
         check_whole_number("train_samples", train_samples, 1, MAX_WAVEFORM_SAMPLES)
         if not all(isinstance(payload, bytes | bytearray) for payload in payloads):
             raise InputError("carry takes a list of payloads, each of them bytes: use .encode() or .tobytes()")
-        lengths = {max(len(payload), 1) for payload in payloads}
-        longest = max(lengths, key=self.modem.burst_samples, default=1)  # on the air: the shortest have longer headers
+        longest = longest_on_air(self.modem, payloads)
         frames = Train.longest(self.modem, 0, longest, train_samples).frames
         parts = []
         for first in range(0, len(payloads), frames):

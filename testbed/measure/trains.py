@@ -19,6 +19,11 @@ TRAIN_SAMPLES = 1 << 18
 MAX_CLOCK_ERROR = 500e-6
 
 
+def longest_on_air(modem: Modem, payloads: Sequence[bytes]) -> int:
+    """The `payload_bytes` of a train whose slots hold each of these. The shortest may have the longest header."""
+    return max({max(len(payload), 1) for payload in payloads}, key=modem.burst_samples, default=1)
+
+
 class Train(msgspec.Struct, frozen=True):
     """Both ends derive the payloads from `seed`, so only this description crosses the network.
 
@@ -57,7 +62,7 @@ class Train(msgspec.Struct, frozen=True):
     ) -> IQ:
         """`perturbations`, (frames, messages per frame, uses), are added to the symbols.
 
-        `payloads`, of up to `payload_bytes` each, replace the train's own.
+        `payloads`, whose bursts fit the slots, replace the train's own.
         """
         slots = np.zeros((self.frames, self.slot_samples(modem)), np.complex64)
         for index, (payload, sequence) in enumerate(zip(payloads or self.payloads(), self.sequences, strict=True)):

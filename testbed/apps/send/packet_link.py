@@ -11,7 +11,7 @@ from testbed.apps.send.modes import Mode
 from testbed.apps.send.services import Arrival, PacketReceiver, PacketSender
 from testbed.measure.holding import RigMeasurement
 from testbed.measure.modem_parts import ModemParts
-from testbed.measure.trains import Train
+from testbed.measure.trains import Train, longest_on_air
 from testbed.rig import Rig
 from testbed.rig.nodes.deploying import deploy
 
@@ -84,7 +84,8 @@ class PacketLink(RigMeasurement):
 
     def _prepare(self, round_: Round) -> Train:
         model = round_.mode.modem.model
-        train = Train(next(self._train_seeds), len(round_.payloads), max(map(len, round_.payloads)))
+        longest = longest_on_air(round_.mode.modem, round_.payloads)
+        train = Train(next(self._train_seeds), len(round_.payloads), longest)
         for node in (self._sender, self._receiver):
             deploy(node, model.digest, model.to_bytes)
         self._sender.prepare(model.digest, self._parts_of(round_.mode, "tx"), train, round_.payloads)

@@ -159,6 +159,7 @@ def test_scenario_points_follow_the_channel(run):
     found = run({"measure": "scenario", "grid": grid, "stop": {"readings": 1}}, rig=rig)
     assert (("uma_" + found.results.predicted) == found.results["sim.channel.scenario"]).sum() >= 10
     assert "scenario" in found.figures()
+    assert any("outdoors = true" in sentence for sentence in summarise(found))
 
 
 def test_carriers_that_no_one_classifier_covers_are_refused_before_the_first_point(run, tmp_path):
