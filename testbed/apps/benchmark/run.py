@@ -26,7 +26,7 @@ from testbed.store.versions import code_digest
 from testbed.surface.rooms import RoomFamily, room_family
 from testbed.surface.search.methods import METHODS, GivenMethod, GivenMethods, Method, named_methods
 from testbed.surface.search.opening import begin_with_code, codes_of, refuse_changed_code
-from testbed.surface.search.run import check_request
+from testbed.surface.search.request import check_request
 
 MAX_TRIALS = 1_000_000
 TABLE_FILE = "table.csv"

@@ -11,10 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from calibration.channel_fit.unit_check import SCORE_REMEDY, check_readings_unit, looks_like_a_score
-from calibration.reading_units import POWER, Unit, linear_powers, unit_named
+from calibration.reading_units import POWER, unit_named
 from calibration.wiring_faults import Wiring
-from firmware_interface.errors import InputError, check_whole_number
-from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern, check_same_panel, wavelength_m
+from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern
 from testbed.measure import PowerMeter
 from testbed.measure.channel.meter import ChannelMeter
 from testbed.measure.units import unit_of
@@ -28,7 +27,7 @@ from testbed.surface.objectives.scoring import Scoring
 from testbed.surface.search import verdict
 from testbed.surface.search.aim import benches_of, take_aim
 from testbed.surface.search.blocks import Blocks, Group, block_shape
-from testbed.surface.search.budgets import budget_cap, usual_budget, was_begun_with
+from testbed.surface.search.budgets import budget_cap, was_begun_with
 from testbed.surface.search.fitting import channel_fit
 from testbed.surface.search.journal import Journal
 from testbed.surface.search.metered_channels import MeteredChannels
@@ -36,16 +35,11 @@ from testbed.surface.search.methods import DEFAULT_METHOD, GivenMethod, Method, 
 from testbed.surface.search.opening import search_folder
 from testbed.surface.search.outcomes import measure_scores, read_narrowband
 from testbed.surface.search.readings import Measure, Meter, Reading, liveliest, remedies, strongest, usable_readings
-from testbed.surface.search.result import SearchResult, SearchSettings, best_pattern_read, load_search
+from testbed.surface.search.request import check_bench, check_measure, check_request, clip_ceiling, load_start
+from testbed.surface.search.result import SearchResult, SearchSettings, best_pattern_read
 from testbed.surface.search.search_meter import Findings, SearchMeter
 from testbed.surface.search.shortfall import verified_left_db
 
-MIN_BUDGET = 10
-START_CARRIER_REACH = 0.15
-"""How far an earlier search's carrier may lie from this one, as a share of it. Beams turn in proportion."""
-MAX_BUDGET = 100_000
-MAX_STATES = 1 << 27
-"""Readings times elements."""
 _KILLED = "it was killed, or is still running"
 _NOT_A_POWER = (
     "the readings do not follow the patterns as one power does, so the pattern may be poor. If they are a capacity, a "
@@ -112,7 +106,7 @@ def search_pattern(
     check_measure(measure)
     check_bench(bench)
     named = unit_of(measure, unit)
-    ceiling = _ceiling(clip_power, named)
+    ceiling = clip_ceiling(clip_power, named)
     aim, scoring = take_aim(measure, objective, noise_power, named, minimise)
     is_open_ended, budget = budget is None, check_request(layout, frequency_hz, budget, seed, bool(aim))
     chosen, least_readings = search_method(method), None
@@ -137,7 +131,7 @@ def search_pattern(
         objective=aim,
         least_readings=least_readings,
     )
-    earlier = None if start is None else _load_start(start, settings)
+    earlier = None if start is None else load_start(start, settings)
     sources = chosen.code.files if chosen.code else {}
     unfinished = SearchResult(settings, layout.plain_reflector(), (), stopped=_KILLED, rig=rig_record, sources=sources)
     if scoring and scoring.objective.code:
@@ -273,55 +267,3 @@ class _Search:
         return replace(
             self._unfinished, readings=readings, notes=notes, resumption=resumption, patterns_shown=shown, **found
         )
-
-
-def _ceiling(clip_power: float | None, unit: Unit) -> float:
-    """As a linear power."""
-    if clip_power is None or clip_power == math.inf:
-        return math.inf
-    ceiling = float(linear_powers(np.array(clip_power, float), unit))
-    if not ceiling > 0:
-        raise InputError(
-            f"clip_power = {clip_power} must be a level that `measure` can return: one of its {unit.readings}"
-        )
-    return ceiling
-
-
-def check_measure(measure: object) -> None:
-    if not callable(measure):
-        raise InputError(f"measure must be a function from a pattern to a power, not {measure!r:.60}")
-
-
-def check_bench(bench: object) -> None:
-    if not isinstance(bench, BenchGeometry | None):
-        raise InputError(
-            f"bench = {bench!r:.60} is not valid: give rig.settings.bench, or testbed.BenchGeometry(tx_m=(right, up, "
-            "out), rx_m=(right, up, out)) in metres"
-        )
-
-
-def check_request(
-    layout: PanelLayout, frequency_hz: float, budget: int | None, seed: int, has_objective: bool = False
-) -> int:
-    """Returns the budget."""
-    if not isinstance(layout, PanelLayout):
-        raise InputError(f"layout must be a PanelLayout, such as rig.panel.layout, not {layout!r:.60}")
-    wavelength_m(frequency_hz)
-    check_whole_number("seed", seed, 0, 2**64 - 1)
-    if budget is None:
-        budget = usual_budget(layout, frequency_hz, has_objective)
-    return check_whole_number("budget", budget, MIN_BUDGET, min(MAX_BUDGET, MAX_STATES // layout.size))
-
-
-def _load_start(start: SearchResult | str | Path, settings: SearchSettings) -> SearchResult:
-    if not isinstance(start, SearchResult | str | Path):
-        raise InputError(f"start must be an earlier search's result or its folder, not {type(start).__name__}")
-    earlier = start if isinstance(start, SearchResult) else load_search(start)
-    before = earlier.settings
-    check_same_panel(before.layout, settings.layout, "start")
-    if abs(settings.frequency_hz / before.frequency_hz - 1) > START_CARRIER_REACH:
-        raise InputError(
-            f"start is from {before.frequency_hz / 1e6:g} MHz, too far from {settings.frequency_hz / 1e6:g} MHz for "
-            "its beam to help: search without it"
-        )
-    return earlier.with_wiring(settings.wiring)

@@ -14,7 +14,7 @@ from firmware_interface.errors import InputError, check_whole_number
 from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern, wavelength_m
 from testbed.measure.power_meter import PowerMeter
 from testbed.measure.units import unit_of
-from testbed.surface.search.run import check_bench, check_measure
+from testbed.surface.search.request import check_bench, check_measure
 from testbed.surface.tracking.readings import Finished, TrackMeter, TrackReading
 from testbed.surface.tracking.tracker import Tracker
 
