@@ -109,10 +109,10 @@ class FrameLink(RigMeasurement):
             signal = self._signal(train)
             for _ in range(passes):
                 with self.hold:
+                    self._deploy()
                     if self.hold.is_sending(signal):
                         self.hold.claim()
                     else:
-                        self._deploy()
                         self.hold.send(signal)
                     reception = self._receive(train, with_captures)
                 total, frames_left = total + reception.tally, frames_left - train.frames
