@@ -81,11 +81,10 @@ class Grid(Table, frozen=True):
     others: dict[str, Any] = {}
     """This is not written as a key. It holds every other axis, which a file writes beside the keys above.
 
-    Such an axis may be one of your own; any key of the rig file
-    but `profile`, such as `panel.rows` or `receivers.eve.gain_db`; `waveform` (`"single-carrier"` by default, `"ofdm"`
-    or your own); `code` (`"none"` by default, `"ldpc-1/2"`, another built-in code or your own); or one of the
-    experiment's `transmitter`, `receiver`, `search_budget`, `payload_bytes`, `stop.…`, `bandwidth_hz`, `tones` and
-    `max_error_db`."""
+    Such an axis may be one of your own; any key of the rig file but `profile`, such as `panel.rows` or
+    `receivers.eve.gain_db`; `waveform` (`"single-carrier"` by default, `"ofdm"` or your own); `code` (`"none"` by
+    default, `"ldpc-1/2"`, another built-in code or your own); or one of the experiment's `transmitter`, `receiver`,
+    `search_budget`, `payload_bytes`, `stop.…`, `bandwidth_hz`, `tones` and `max_error_db`."""
 
     def __post_init__(self) -> None:
         if self.tx_gain_db is not None and self.esn0_db is not None:

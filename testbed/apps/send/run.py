@@ -49,7 +49,8 @@ def send_file(
     Args:
         pattern: a pattern, or a name or file as in experiments. By default the panel keeps its own, or a beam is
             searched for if that is the plain reflector.
-        scheme, code: as for `Modem`, to fix one or both. By default each follows the link. "none" is no code.
+        scheme: a scheme to keep to, as for `Modem`. By default it follows the link.
+        code: a code to keep to, as for `Modem`, or "none" for no code. By default it follows the link.
         compare: first try the link for about 2 s with the panel as a plain reflector.
         patience_s: how long the link may be down before the transfer is given up.
         folder: a new folder for the rounds and the report, by default under `runs`.

@@ -23,7 +23,7 @@ _FOUND_FROM_DB = {1: 0.5, 2: -2.0, 3: -3.9, 5: -5.0, 7: -5.5, 13: -7.0}
 
 @dataclass(frozen=True)
 class SingleCarrier(Waveform):
-    """One carrier, with a preamble, a header and a pilot in every 32 symbols."""
+    """The default waveform: one carrier, with a preamble, a header and a pilot in every 32 symbols."""
 
     samples_per_symbol: int = 2
 
