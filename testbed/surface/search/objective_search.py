@@ -113,7 +113,8 @@ class ObjectiveSearch:
 
     def _finder_near(self, bench: BenchGeometry | None) -> PathFinder:
         aperture = self._aperture
-        return PathFinder(aperture, expected=bench and bench_channel(aperture.layout, aperture.frequency_hz, bench))
+        expected = bench_channel(aperture.layout, aperture.frequency_hz, bench) if bench else None
+        return PathFinder(aperture, expected=expected)
 
     def _go_on_from(self, start: SearchResult) -> None:
         """Its pattern is the first probe. If it read the same few receivers, each is looked for near its old path."""

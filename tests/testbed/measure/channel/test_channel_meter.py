@@ -16,6 +16,7 @@ from calibration.measure.channel.listener import DirectCombListener
 from calibration.measure.hold import Hold
 from firmware_interface.devices import Devices
 from testbed import ChannelMeter, InputError, MeasurementError
+from testbed.measure.channel.stitching import carriers_for
 from testbed.rig.hosting import host_roles
 from tests.channels import error_db, rig_with, some_patterns, true_channels
 from tests.shapes import CONVERTERS, CROWDED, PANEL_AND_ANALYSER, emulated
@@ -225,6 +226,11 @@ def test_on_the_emulated_rig(libiio, way):
 def test_what_cannot_be_measured_is_refused_with_its_cause(keys, cause):
     with pytest.raises(MeasurementError, match=cause):
         measure(rig_with(keys), 300, 1e6)
+
+
+def test_a_band_to_stitch_in_gigahertz_is_named():
+    with pytest.raises(InputError, match=r"5\.5 is outside.*in hertz"):
+        carriers_for(5.5, 5.6, np.linspace(-1e6, 1e6, 8))
 
 
 def test_someone_who_hurries_through_is_waited_out():

@@ -55,3 +55,9 @@ def test_objectives_are_patterns_of_a_sweep(tmp_path):
     with pytest.raises(InputError, match="two or more receivers"):
         testbed.run_experiment({"grid": {"pattern": "search:weakest"}}, tmp_path / "refused")
     assert not (tmp_path / "refused").exists()
+
+
+def test_with_each_receivers_stated_place_a_few_readings_serve_both():
+    with testbed.open_rig("bob-and-eve") as rig:
+        found = testbed.search_rig(rig, objective="weakest", budget=12)
+    assert found.score > found.scores["plain"].value + 8
