@@ -43,6 +43,7 @@ def test_a_search_shows_each_reading_and_ends_on_the_pattern_that_it_found(tmp_p
         (["calibrate", "--only", "clock"], "Calibration", "iq"),
         (["scenario", "sound", "--snapshots", "2"], "Sounding", "scenario_label"),
         (["track", "--duration-s", "1"], "Tracking", "esn0_db"),
+        (["finetune", "--model", "64qam", "--tx-gain-db", "-40"], "Fine-tuning", "ser"),
         (["locate"], "Locating", "power_dbfs"),
     ],
 )
