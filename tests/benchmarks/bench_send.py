@@ -7,9 +7,11 @@ from pathlib import Path
 import numpy as np
 
 import testbed
+from firmware_interface.pluto import receiver
 from sim.emulators.pluto_buffers import USB_BYTES_PER_S
 from testbed.apps.send.modes import list_modes
 from testbed.apps.send.report import rounds_figure
+from testbed.surface.named_patterns import pattern_on_rig
 
 USB_SAMPLES_PER_S = USB_BYTES_PER_S / 4
 
@@ -25,8 +27,9 @@ def wall(seed):
     """Needs a quiet machine, since the emulators keep the wall clock."""
     for rate_hz in (1e6, 2e6, 4e6, 10e6):
         goodput = sent("emulated", {"sample_rate_hz": rate_hz}, min(4 * rate_hz, 16e6), seed).goodput
-        share, limit = goodput.wall_bps / goodput.air_bps, 1 / (1 + rate_hz / USB_SAMPLES_PER_S)
-        print(f"{rate_hz / 1e6:g} MS/s: {goodput.rates()}, {share:.0%}; loading allows {limit:.0%}", flush=True)
+        waits_for_usb = 1 if rate_hz <= receiver.USB_SAMPLES_PER_S else 2  # a faster capture is read once it is whole
+        share, limit = goodput.wall_bps / goodput.air_bps, 1 / (1 + waits_for_usb * rate_hz / USB_SAMPLES_PER_S)
+        print(f"{rate_hz / 1e6:g} MS/s: {goodput.rates()}, {share:.0%}; USB allows {limit:.0%}", flush=True)
 
 
 def choice(seed):
@@ -37,7 +40,7 @@ def choice(seed):
             keys = {"tx_gain_db": float(gain_db)}
             chosen_bps = sent("sim", keys, 2e5, seed, waveform=waveform).goodput.air_bps
             with testbed.open_rig(testbed.load_rig("sim").with_keys(keys)) as rig:
-                rig.panel.set_pattern(testbed.focused_pattern(rig.panel.layout, 5.53e9, rig.settings.bench))
+                rig.panel.set_pattern(pattern_on_rig("bench", rig, seed))
                 best_bps = max(_goodput_bps(rig, mode, seed) for mode in list_modes(4e6, waveform, None, None))
             shares.append(chosen_bps / best_bps)
         print(f"{waveform}: {np.mean(shares):.0%} of the best fixed mode, and {min(shares):.0%} at worst", flush=True)
@@ -50,8 +53,9 @@ def _goodput_bps(rig, mode, seed):
 
 
 def picture(seed):
-    keys = {"tx_gain_db": -30, "sim.room.people": [{"at_s": 6.0, "speed_m_per_s": 0.5}]}
-    run = sent("sim", keys, 3.5e6, seed, compare=True)
+    walk = {"waypoints_m": [[0.55, 0.0, 2.0], [0.2, 0.0, 2.0]], "speed_m_per_s": 0.1, "walk_start_s": 4.0}
+    keys = {"tx_gain_db": -28, "sim.rx": walk}
+    run = sent("sim", keys, 4e6, seed, compare=True)
     print(run.summary())
     rounds_figure(run).savefig("docs/pictures/send.png", dpi=130)
 

@@ -38,7 +38,7 @@ def check_place(copy: Path, size: int) -> None:
 
 def sha256_of(file: BinaryIO) -> str:
     file.seek(0)
-    return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+    return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
 
 
 def read_span(file: BinaryIO, span: range) -> bytes:

@@ -114,8 +114,9 @@ class SendRun:
         if not size:
             return f"{name} is empty, so its copy was made with nothing sent."
         lost = f"{goodput.packets_lost:,} of {goodput.packets_sent:,} packets were lost and sent again"
+        plural = "s" if size > 1 else ""
         finding = (
-            f"{name} arrived intact: {size:,} bytes at {goodput.rates()}, mostly in {goodput.mode}. "
+            f"{name} arrived intact: {size:,} byte{plural} at {goodput.rates()}, mostly in {goodput.mode}. "
             f"{lost if goodput.packets_lost else 'No packet was lost'}."
         )
         if plain is None:

@@ -64,8 +64,8 @@ def send_file(
     modes = list_modes(rig.rx.settings().sample_rate_hz, waveform, scheme, code)
     with file.open("rb") as source, files.partial_copy(out) as copy:
         settings = record.SendSettings(
-            file=_text(file),
-            copy=_text(out),
+            file=_text(file.absolute()),
+            copy=_text(out.absolute()),
             size_bytes=size,
             waveform=waveform_name(modes[0].modem.waveform),
             tx=rig.tx_name,
@@ -114,15 +114,15 @@ def _check_folder(folder: str | Path | None, out: Path) -> None:
         raise InputError(f"{out} lies in the run folder, whose own files could replace it: choose another --folder")
 
 
-def _text(path: Path) -> str:
+def _text(value: object) -> str:
     """A file's name need not be valid UTF-8, and a record must be."""
-    return str(path.absolute()).encode(errors="replace").decode()
+    return str(value).encode(errors="replace").decode()
 
 
 def _keep_failure(error: BaseException, stored: RunFolder, is_intact: bool) -> None:
     if stored.get("rig"):
         with suppress(OSError):  # the disk may be what failed
-            stored.finish({"intact": is_intact, "failure": str(error) or "the transfer was interrupted."})
+            stored.finish({"intact": is_intact, "failure": _text(error) or "the transfer was interrupted."})
             if isinstance(error, RisTestbedError):
                 error.add_note(f"Report: {_write_report(stored.path)}")
 

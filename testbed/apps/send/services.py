@@ -30,7 +30,9 @@ class Arrival:
     """In the order sent. None stands for a frame that was not found, or had a bad CRC."""
     frames_found: int
     snr_db: np.ndarray | None
-    """One number, or one for each subcarrier. None if no frame was found."""
+    """To choose a mode by: one number, or one for each subcarrier. None if no frame was found."""
+    median_snr_db: float
+    """Of all the frames found, or NaN."""
     subcarrier_offsets_hz: np.ndarray | None
     symbols: IQ
     snippet: IQ
@@ -83,6 +85,7 @@ def _decode(modem: Modem, train: Train, lengths: list[int], iq: IQ, clipped: boo
         payloads=[frame.payload if frame and frame.crc_ok else None for frame in frames],
         frames_found=len(found),
         snr_db=_round_snr_db(found) if found else None,
+        median_snr_db=float(np.median([_snr_db(frame).mean() for frame in found])) if found else np.nan,
         subcarrier_offsets_hz=found[0].subcarrier_offsets_hz if found else None,
         symbols=found[0].symbols[:SHOWN_SYMBOLS] if found else np.empty((0, modem.model.uses), np.complex64),
         snippet=iq[:SHOWN_SAMPLES].copy(),

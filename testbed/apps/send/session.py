@@ -1,5 +1,6 @@
 """Runs a send's transfers on the open link, keeps and shows each round, and says why a link was given up."""
 
+import logging
 import math
 from collections import deque
 from collections.abc import Callable
@@ -23,10 +24,13 @@ from testbed.rig.live.feed import LiveFeed
 from testbed.store.progress import Progress
 from testbed.store.run_folder import RunFolder
 from testbed.surface.named_patterns import PatternSource, measured_pattern, needs_readings, pattern_on_rig
+from testbed.surface.search.verdict import NoEffectError
 
 TRIAL_S = 2.0
 """The trial without the beam is the same transfer, thrown away. It begins no round after this."""
 _STAGE_TITLES = {FILE: "Sending (kB)", NO_BEAM: "Trying without the beam (kB)"}
+
+_log = logging.getLogger(__name__)
 
 
 class Session:
@@ -67,8 +71,12 @@ class Session:
     def _pattern_of(self, beam: PatternSource) -> Pattern:
         if not needs_readings(beam):
             return pattern_on_rig(beam, self._link.rig, self._settings.seed)
-        with PowerMeter(self._link.rig, self._link.hold.tx_gain_db) as meter:
-            return np.array(measured_pattern(beam, meter, self._settings.seed)[0])
+        try:
+            with PowerMeter(self._link.rig, self._link.hold.tx_gain_db) as meter:
+                return np.array(measured_pattern(beam, meter, self._settings.seed)[0])
+        except NoEffectError:
+            _log.warning("the search found no effect of the panel on this link, so the file goes without a beam")
+            return self._link.rig.panel.layout.plain_reflector()
 
     def _show(self, pattern: Pattern) -> None:
         self._link.hold.borrowed_panel.show(pattern)

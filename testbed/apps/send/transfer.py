@@ -5,8 +5,6 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
-import numpy as np
-
 from testbed.apps.send.files import read_span
 from testbed.apps.send.modes import Mode
 from testbed.apps.send.packet_link import PacketLink, Round
@@ -109,6 +107,6 @@ class Transfer:
             "packets_lost": lost,
             "delivered_bytes": delivered_bytes,
             "air_time_s": round_.air_time_s,
-            "snr_db": math.nan if arrival.snr_db is None else round(float(np.mean(arrival.snr_db)), 2),
+            "snr_db": round(arrival.median_snr_db, 2),
             "clipped": arrival.clipped,
         }

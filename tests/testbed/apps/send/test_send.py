@@ -93,6 +93,14 @@ def test_ofdm_crosses_a_notched_channel_between_nodes_without_a_panel(file):
     assert sent.goodput.air_bps > 6e6
 
 
+def test_a_file_crosses_a_cable_on_which_the_panel_finds_no_beam(file, caplog):
+    source = file(1000)
+    with testbed.open_rig(bench(**{"sim.channel": {"cable_loss_db": 60}})) as rig:
+        sent = testbed.send_file(rig, source, "b.bin")
+    assert_intact(sent, source)
+    assert sent.without_beam is None and "without a beam" in caplog.text
+
+
 def test_the_mode_follows_the_link_down_through_an_outage_and_up_again(file):
     source, gains_db = file(900_000), iter([-20, -20, -38, -38, -38, -38, -80, -80, -20])
     with testbed.open_rig("sim") as rig:
