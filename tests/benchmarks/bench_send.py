@@ -33,16 +33,18 @@ def wall(seed):
 
 
 def choice(seed):
-    """Against the best of all modes on the same link, each counted by a FrameLink."""
+    """Against the best mode within 4 dB of the SNR, each counted by a FrameLink."""
     for waveform in ("single-carrier", "ofdm"):
-        shares = []
-        for gain_db in np.random.default_rng(seed).uniform(-46, -24, 8).round(0):
+        modes, shares = list_modes(4e6, waveform, None, None), []
+        for gain_db in np.random.default_rng(seed).choice(np.arange(-46, -24, 0.25), 8, replace=False):
             keys = {"tx_gain_db": float(gain_db)}
-            chosen_bps = sent("sim", keys, 2e5, seed, waveform=waveform).goodput.air_bps
+            chosen = sent("sim", keys, 4e5, seed, waveform=waveform).goodput
             with testbed.open_rig(testbed.load_rig("sim").with_keys(keys)) as rig:
                 rig.panel.set_pattern(pattern_on_rig("bench", rig, seed))
-                best_bps = max(_goodput_bps(rig, mode, seed) for mode in list_modes(4e6, waveform, None, None))
-            shares.append(chosen_bps / best_bps)
+                best_bps = max(
+                    _goodput_bps(rig, mode, seed) for mode in modes if abs(mode.needed_snr_db - chosen.snr_db) < 4
+                )
+            shares.append(chosen.air_bps / best_bps)
         print(f"{waveform}: {np.mean(shares):.0%} of the best fixed mode, and {min(shares):.0%} at worst", flush=True)
 
 

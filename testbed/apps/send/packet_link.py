@@ -11,7 +11,7 @@ from testbed.apps.send.modes import Mode
 from testbed.apps.send.services import Arrival, PacketReceiver, PacketSender
 from testbed.measure.holding import RigMeasurement
 from testbed.measure.modem_parts import ModemParts
-from testbed.measure.trains import Train, longest_on_air
+from testbed.measure.trains import Train
 from testbed.rig import Rig
 from testbed.rig.nodes.deploying import deploy
 
@@ -21,7 +21,7 @@ SOUNDING_PACKETS, SOUNDING_SYMBOLS = 4, 1024
 
 @dataclass(frozen=True, eq=False)
 class Round:
-    """Packets that the transmitter is loaded with together. Each has one chance."""
+    """Packets of one length that the transmitter is loaded with together. Each has one chance."""
 
     mode: Mode
     payloads: list[bytes]
@@ -29,7 +29,7 @@ class Round:
     @property
     def air_time_s(self) -> float:
         modem = self.mode.modem
-        return sum(modem.burst_samples(len(payload)) for payload in self.payloads) / modem.sample_rate_hz
+        return len(self.payloads) * modem.burst_samples(len(self.payloads[0])) / modem.sample_rate_hz
 
     def full_scale_snr_db(self, arrival: Arrival) -> np.ndarray | None:
         return None if arrival.snr_db is None else arrival.snr_db - self.mode.level_db
@@ -84,8 +84,7 @@ class PacketLink(RigMeasurement):
 
     def _prepare(self, round_: Round) -> Train:
         model = round_.mode.modem.model
-        longest = longest_on_air(round_.mode.modem, round_.payloads)
-        train = Train(next(self._train_seeds), len(round_.payloads), longest)
+        train = Train(next(self._train_seeds), len(round_.payloads), len(round_.payloads[0]))
         for node in (self._sender, self._receiver):
             deploy(node, model.digest, model.to_bytes)
         self._sender.prepare(model.digest, self._parts_of(round_.mode, "tx"), train, round_.payloads)
@@ -93,8 +92,7 @@ class PacketLink(RigMeasurement):
 
     def _listen(self, round_: Round, train: Train) -> bool:
         """Returns whether the receiver's gain has moved since."""
-        digest, lengths = round_.mode.modem.model.digest, [len(payload) for payload in round_.payloads]
-        level = self._receiver.listen(digest, self._parts_of(round_.mode, "rx"), train, lengths)
+        level = self._receiver.listen(round_.mode.modem.model.digest, self._parts_of(round_.mode, "rx"), train)
         has_moved = step_gain(self.hold, level, LEVEL_WINDOW, self._highest_rx_db)
         if level.clipped and not has_moved:
             raise clipping_error(self.hold)

@@ -6,8 +6,10 @@ import numpy as np
 
 from testbed.apps.send.modes import Mode
 
-MARGIN_DB = 0.7
-"""Over the SNR at which a mode loses a tenth of its packets. The receiver's own estimates take half of it."""
+MARGIN_DB = 0.3
+"""On a steady link, over the SNR at which a mode loses a tenth of its packets."""
+FALL_MEMORY, MOST_FALL_DB = 0.7, 3.0
+"""The SNR's latest fall between two rounds is added to the margin, up to a limit, and fades by this factor a round."""
 LOSS_MEMORY = 0.9
 """What is left of a remembered loss after a round, so that a mode which failed is tried again."""
 HEAVY_LOSS, LIGHT_LOSS = 0.5, 0.15
@@ -17,7 +19,7 @@ SHORTEST_ROUND_SAMPLES, LONGEST_ROUND_SAMPLES = 1 << 17, 1 << 21
 LONGEST_ROUND_S = 0.55
 """Long rounds hide the radios' set-up times, and short ones follow a changing link."""
 ROUND_GROWTH = 4
-STEADY_DB = 2.0
+STEADY_DB = 1.0
 """A link whose SNR moves by more from one round to the next is changing."""
 
 
@@ -41,13 +43,14 @@ class RateControl:
         self._rates = np.array([mode.bits_per_use for mode in modes])
         self._losses = np.zeros(len(modes))
         self._has_failed = np.zeros(len(modes), bool)
+        self._fall_db = 0.0
         self._packet_symbols = MOST_PACKET_SYMBOLS
         self._longest_samples = min(LONGEST_ROUND_SAMPLES, int(LONGEST_ROUND_S * modes[0].modem.sample_rate_hz))
         self._samples = SHORTEST_ROUND_SAMPLES
 
     def plan(self) -> Plan:
-        snr_db = self._snr_db
-        allowed = np.array([snr_db is not None and mode.works_at(snr_db - MARGIN_DB) for mode in self._modes])
+        snr_db, margin_db = self._snr_db, MARGIN_DB + self._fall_db
+        allowed = np.array([snr_db is not None and mode.works_at(snr_db - margin_db) for mode in self._modes])
         place = int(np.argmax(allowed * self._rates * (1 - self._losses)))  # the slowest, if all are 0
         mode, samples = self._modes[place], SHORTEST_ROUND_SAMPLES if self._has_failed[place] else self._samples
         return Plan(mode, mode.packet_bytes(self._packet_symbols), samples)
@@ -59,7 +62,9 @@ class RateControl:
         self._losses *= LOSS_MEMORY
         if snr_db is not None and mode.works_at(snr_db - MARGIN_DB):
             self._remember(place, lost_share)
-        is_steady = before_db is not None and snr_db is not None and abs(np.mean(snr_db - before_db)) < STEADY_DB
+        fall_db = MOST_FALL_DB if before_db is None or snr_db is None else float(np.mean(before_db - snr_db))
+        self._fall_db = min(max(fall_db, FALL_MEMORY * self._fall_db), MOST_FALL_DB)
+        is_steady = abs(fall_db) < STEADY_DB
         if is_steady and lost_share < HEAVY_LOSS:
             self._samples = min(self._samples * ROUND_GROWTH, self._longest_samples)
         elif not (is_steady and was_retry):

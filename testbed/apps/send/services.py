@@ -64,11 +64,11 @@ class PacketReceiver(_BackgroundService):
     repeatable = True
     _arrival: Future[Arrival] | None = None
 
-    def listen(self, digest: str, parts: ModemParts, train: Train, lengths: list[int]) -> Level:
-        """Capture one pass of the train. Of its packets, the receiver is told only the lengths."""
+    def listen(self, digest: str, parts: ModemParts, train: Train) -> Level:
+        """Capture one pass of the train. Of its packets, the receiver is told only their number and length."""
         modem = self._modem(digest, parts, self.rx)
         capture = gapless_capture(self.rx, max(train.capture_samples(modem), SHOWN_SAMPLES))
-        self._arrival = self._worker.submit(_decode, modem, train, lengths, capture.iq, bool(capture.clipped))
+        self._arrival = self._worker.submit(_decode, modem, train, capture.iq, bool(capture.clipped))
         start = capture.iq[: SHOWN_SAMPLES // BLOCK * BLOCK]
         return Level.between_bursts(Blocks.of(start), bool(capture.clipped) and is_near_full_scale(start))
 
@@ -78,8 +78,8 @@ class PacketReceiver(_BackgroundService):
         return self._arrival.result()
 
 
-def _decode(modem: Modem, train: Train, lengths: list[int], iq: IQ, clipped: bool) -> Arrival:
-    frames = train.collect(modem, modem.demodulate(iq), lengths)
+def _decode(modem: Modem, train: Train, iq: IQ, clipped: bool) -> Arrival:
+    frames = train.collect(modem, modem.demodulate(iq))
     found = [frame for frame in frames if frame is not None]
     return Arrival(
         payloads=[frame.payload if frame and frame.crc_ok else None for frame in frames],

@@ -82,7 +82,9 @@ class Transfer:
         contents: list[list[range]] = []
         while self._backlog and len(contents) < most_packets:
             contents.append(self._backlog.take(plan.packet_bytes))
-        round_ = Round(plan.mode, [b"".join(read_span(self._source, span) for span in spans) for spans in contents])
+        payloads = [b"".join(read_span(self._source, span) for span in spans) for spans in contents]
+        # The last is filled up, since its slot is spent anyway, and a tiny packet's long header could outgrow that.
+        round_ = Round(plan.mode, [payload.ljust(len(payloads[0]), b"\0") for payload in payloads])
         self._contents[round_] = contents
         return round_
 
@@ -92,7 +94,7 @@ class Transfer:
             if payload is None:
                 self._backlog.put_back(spans)
                 continue
-            delivered_bytes += len(payload)
+            delivered_bytes += sum(map(len, spans))
             for span in spans:
                 self._write(span.start, payload[: len(span)])
                 payload = payload[len(span) :]

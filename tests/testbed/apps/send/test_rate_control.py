@@ -5,7 +5,7 @@ import pytest
 
 import testbed
 from testbed.apps.send.modes import list_modes
-from testbed.apps.send.rate_control import MARGIN_DB, RateControl
+from testbed.apps.send.rate_control import RateControl
 from testbed.apps.send.transfer import Backlog
 
 
@@ -18,7 +18,7 @@ def test_each_mode_knows_where_its_code_begins_to_work(modes):
     for mode in modes:
         below, above = (
             testbed.packet_error_rate(mode.modem.model, mode.modem.code, mode.needed_snr_db + by_db, packets=12).rate
-            for by_db in (-0.8, MARGIN_DB)
+            for by_db in (-0.8, 0.7)
         )
         assert below > 0.5 and above < 0.1, mode.name
 

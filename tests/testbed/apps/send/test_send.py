@@ -10,7 +10,8 @@ import pytest
 import testbed
 from testbed.apps.cli.commands.send import send
 from testbed.apps.rebuilding import rebuild_report
-from testbed.apps.send import files, run
+from testbed.apps.send import files, rate_control, run
+from testbed.apps.send.modes import list_modes
 from testbed.rig.live.feed import LiveFeed
 from testbed.rig.nodes.server import Node
 from tests.testbed.store.reports.layout import check_layout, needs_browser
@@ -72,6 +73,13 @@ def test_any_size_arrives_and_the_panel_is_put_back(file, size):
         assert is_silent(rig) and np.array_equal(rig.panel.read_pattern(), before)
     assert_intact(sent, source)
     assert ("intact" if size else "empty") in sent.summary()
+
+
+def test_a_last_byte_fits_beside_short_packets(file):
+    source = file(list_modes(4e6, "ofdm", "bpsk", "ldpc-1/2")[0].packet_bytes(512) + 1)
+    with testbed.open_rig("sim") as rig, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(rate_control, "MOST_PACKET_SYMBOLS", 512)
+        assert_intact(testbed.send_file(rig, source, "b.bin", scheme="bpsk", code="ldpc-1/2", **QUICK), source)
 
 
 def test_ofdm_crosses_a_notched_channel_between_nodes_without_a_panel(file):
