@@ -58,7 +58,8 @@ def test_the_beam_raises_goodput_and_the_report_says_so(file, capsys, monkeypatc
     assert_intact(sent, source)
     assert printed["goodput"]["air_bps"] > 1.5 * printed["without_beam"]["air_bps"] > 0
     assert 0.4 < sent.goodput.wall_bps / sent.goodput.air_bps < 5.3 / (5.3 + 4)  # the simulator's USB, at 4 MS/s
-    assert shown[-1].values == {"delivered (%)": 100} and shown[-1].reading.symbols.size
+    last_round = [snapshot for snapshot in shown if snapshot.reading][-1]
+    assert last_round.values == {"delivered (%)": 100} and last_round.reading.symbols.size
     report = rebuild_report(sent.folder)
     assert sent.summary() in report.read_text() and "Without the beam" in sent.summary()
     check_layout(report)
