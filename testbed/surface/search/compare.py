@@ -21,12 +21,12 @@ from testbed.store.progress import Progress, no_progress
 from testbed.store.run_folder import RunFolder
 from testbed.surface.objectives.scoring import Scoring
 from testbed.surface.search.aim import take_aim
-from testbed.surface.search.files import READINGS_FILE, SUMMARY_FILE, load_search
+from testbed.surface.search.files import READINGS_FILE, SUMMARY_FILE
 from testbed.surface.search.methods import METHODS, GivenMethods, Method, named_methods
 from testbed.surface.search.opening import begin_with_code, codes_of, refuse_changed_code, search_folder
 from testbed.surface.search.readings import Measure, Meter
 from testbed.surface.search.request import MAX_BUDGET, check_request
-from testbed.surface.search.result import SearchResult
+from testbed.surface.search.result import SearchResult, load_search
 from testbed.surface.search.run import search_pattern
 from testbed.surface.search.same_link import CHECK_READINGS, scale_since
 from testbed.surface.search.verdict import NoEffectError

@@ -11,9 +11,9 @@ import numpy as np
 
 from firmware_interface.layout import PanelLayout, Pattern
 from testbed.store.run_folder import RunFolder
-from testbed.surface.search.files import READINGS_FILE, read_readings, reading_row, write_sources, write_summary
+from testbed.surface.search.files import READINGS_FILE, read_readings, reading_row
 from testbed.surface.search.readings import Meter, Reading
-from testbed.surface.search.result import SearchResult
+from testbed.surface.search.result import SearchResult, write_sources, write_summary
 from testbed.surface.search.same_link import CHECK_READINGS, scale_since, turns_since
 
 SET_ASIDE_FILE = "set-aside.csv"

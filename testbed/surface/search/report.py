@@ -13,8 +13,8 @@ from testbed.store.reports.page import Plot, Section, Source, Table, write_repor
 from testbed.store.run_folder import RunFolder
 from testbed.surface.search import objective_report, plots
 from testbed.surface.search.compare import COMMAND, SEARCHES_FOLDER, Comparison, load_comparison
-from testbed.surface.search.files import READINGS_FILE, load_search, read_sources
-from testbed.surface.search.result import SearchResult, SearchSettings
+from testbed.surface.search.files import READINGS_FILE, read_sources
+from testbed.surface.search.result import SearchResult, SearchSettings, load_search
 
 _EACH_POINT = "Each point is a separate search, judged on fresh readings within its budget. Bars are 95% intervals."
 _RESUME = "Run the same command with this folder as --out, which goes on where it stopped."

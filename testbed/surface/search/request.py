@@ -9,8 +9,7 @@ from calibration.reading_units import Unit, linear_powers
 from firmware_interface.errors import InputError, check_whole_number
 from firmware_interface.layout import BenchGeometry, PanelLayout, check_same_panel, wavelength_m
 from testbed.surface.search.budgets import usual_budget
-from testbed.surface.search.files import load_search
-from testbed.surface.search.result import SearchResult, SearchSettings
+from testbed.surface.search.result import SearchResult, SearchSettings, load_search
 
 MIN_BUDGET = 10
 START_CARRIER_REACH = 0.15

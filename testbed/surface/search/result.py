@@ -1,4 +1,4 @@
-"""A search's settings and its outcome."""
+"""A search's settings and its outcome, and the `search.json` that keeps them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -12,10 +12,24 @@ import numpy as np
 from calibration.channel_fit import ChannelFit
 from calibration.wiring_faults import Wiring, rewired
 from firmware_interface.errors import InputError, MeasurementError
+from firmware_interface.json_format import JsonFormat
 from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern, check_same_panel
-from testbed.rig.found_pattern import FoundPattern, Origin
-from testbed.store.own_code import CodeRecord
+from testbed.rig.found_pattern import FoundPattern, Origin, recorded_wiring
+from testbed.store.folders import check_unused
+from testbed.store.own_code import CODE_FOLDER, CodeRecord
+from testbed.store.run_folder import RunFolder
+from testbed.store.versions import versions
 from testbed.surface.search.aim import Aim
+from testbed.surface.search.files import (
+    READINGS_FILE,
+    SUMMARY_FILE,
+    StoredChannel,
+    read_readings,
+    read_sources,
+    reading_row,
+    restore_channel,
+    store_channel,
+)
 from testbed.surface.search.outcomes import Outcome, Score, described, outcomes_of
 from testbed.surface.search.readings import Reading, Stage
 from testbed.surface.search.verdict import Gain
@@ -220,9 +234,16 @@ class SearchResult:
 
     def save(self, folder: str | Path) -> Path:
         """Write a new folder that `load_search` reads."""
-        from testbed.surface.search.files import save_search  # which imports this module
-
-        return save_search(self, folder)
+        with RunFolder.open(check_unused(folder), "search", self.settings) as saved:
+            saved.save({"rig": self.rig})
+            write_sources(saved, self)
+            rows = [reading_row(n, reading, self.settings.layout) for n, reading in enumerate(self.readings, 1)]
+            if rows:
+                saved.write_table(READINGS_FILE, rows)
+            write_summary(saved, self)
+            if not self.stopped:
+                saved.finish()
+        return saved.path
 
     def _found(self) -> Outcome:
         if self.settings.objective is None:
@@ -247,3 +268,92 @@ def best_pattern_read(readings: Sequence[Reading], settings: SearchSettings) -> 
     if settings.objective:
         return max(usable, key=lambda reading: reading.score).pattern
     return (min if settings.minimise else max)(usable, key=lambda reading: reading.power).pattern
+
+
+class _Summary(msgspec.Struct):
+    settings: SearchSettings
+    stopped: str
+    gain: Gain | None
+    pattern: list[str] | None
+    """A digit for each state, in a string for each row, from the top. None while the search runs."""
+    channel: StoredChannel | None
+    rig: dict[str, Any] | None
+    versions: dict[str, str]
+    notes: dict[str, Note] = {}
+    resumption: str = ""
+    patterns_shown: int | None = None
+    left_db: float | None = None
+    scores: dict[Stage, Score] = {}
+    noise_power: tuple[float, ...] | None = None
+
+
+def _from_version_1(table: dict[str, Any]) -> dict[str, Any]:
+    """It took only linear powers, and held the wiring correction only inside its rig's profile."""
+    return table | {"settings": {**table["settings"], "wiring": recorded_wiring(table["rig"]), "unit": "power"}}
+
+
+_FORMAT = JsonFormat("search", 2, _Summary, migrations={1: _from_version_1})
+
+
+def write_sources(folder: RunFolder, result: SearchResult) -> None:
+    aim = result.settings.objective
+    for code, sources in ((result.settings.code, result.sources), (aim and aim.code, result.objective_sources)):
+        if code:
+            for name, text in sources.items():
+                folder.write(f"{CODE_FOLDER}/{code.version}/{name}", text.encode())
+
+
+def write_summary(folder: RunFolder, result: SearchResult) -> None:
+    channel = store_channel(result.channel) if result.channel else None
+    rows = ["".join(map(str, row)) for row in result.pattern.astype(int).tolist()] if result.readings else None
+    summary = _Summary(
+        result.settings,
+        result.stopped,
+        result.gain,
+        rows,
+        channel,
+        result.rig,
+        versions(),
+        result.notes,
+        result.resumption,
+        result.patterns_shown,
+        result.left_db,
+        scores=result.scores,
+        noise_power=result.noise_power,
+    )
+    folder.write(SUMMARY_FILE, _FORMAT.encode(summary))
+
+
+def load_search(path: str | Path) -> SearchResult:
+    """Read a search's folder, or its `search.json`. That of a killed search gives the best pattern it had read."""
+    path = Path(path).expanduser()
+    path = path / SUMMARY_FILE if path.is_dir() else path
+    stored = _FORMAT.read(path)
+    layout = stored.settings.layout
+    readings = read_readings(RunFolder.read(path.parent, "search"), layout) if RunFolder.is_one(path.parent) else ()
+    try:
+        if stored.pattern is None:
+            pattern = best_pattern_read(readings, stored.settings)
+        else:
+            pattern = layout.check_pattern([[int(state) for state in row] for row in stored.pattern])
+        channel = None if stored.channel is None else restore_channel(stored.channel, layout)
+    except ValueError as error:
+        raise InputError(f"{path.parent} cannot be read as a search: {error}") from None
+    return SearchResult(
+        stored.settings,
+        # Also if the wiring is unknown: a saved search may be older than the rig's profile.
+        FoundPattern.of(pattern, stored.settings.origin),
+        readings,
+        stored.gain,
+        channel,
+        stored.stopped,
+        stored.rig,
+        stored.notes,
+        read_sources(path.parent, stored.settings.code),
+        stored.resumption,
+        stored.patterns_shown,
+        stored.left_db,
+        scores=stored.scores,
+        noise_power=stored.noise_power,
+        objective_sources=read_sources(path.parent, aim.code if (aim := stored.settings.objective) else None),
+    )
