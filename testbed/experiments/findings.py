@@ -44,7 +44,11 @@ def describe_differences(runs: Sequence[RunResults]) -> Iterator[str]:
         rate = main_rate(pd.concat([run.results for run in runs]))
         quantities = {"esn0_db": {"": "esn0_db"}, rate: {"": rate}}
     else:
-        quantities = dict(islice(drawn_quantities(runs)[1].items(), 1))
+        every = drawn_quantities(runs)[1]
+        shared = (
+            name for name in every if all(any(each in run.results for each in every[name].values()) for run in runs)
+        )
+        quantities = {name: every[name] for name in islice(shared, 1)}
     compared = [_measured(column_readings(runs, name, columns)) for name, columns in quantities.items()]
     for number in range(1, len(runs)) if compared else ():
         first, other = compared[0].run_labels[0], compared[0].run_labels[number]

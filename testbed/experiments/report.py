@@ -154,7 +154,7 @@ def _result_blocks(runs: Sequence[RunResults]) -> list[Plot | str]:
         blocks += array_plots(with_arrays, runs, MAX_ARRAYS)
     blocks += reference_plots(runs)
     if len(runs) > 1:
-        blocks.insert(0, "The colour tells the curve. The marker and the dashes tell the run.")
+        blocks.insert(0, "A curve has the same colour in every run. Each run has its own marker and dashes.")
     return blocks or ["The points hold nothing that a figure could show."]
 
 

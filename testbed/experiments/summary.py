@@ -50,7 +50,8 @@ def next_steps(runs: Sequence[RunResults]) -> list[str]:
         steps.append("Points without errors give only a bound. To measure their rate, raise symbols under [stop].")
     if len(runs) > 1:
         return [*steps, "Each run's own folder has its report and its results.csv."]
-    if runs[0].record.rig["backend"] != "hardware":
+    record = runs[0].record
+    if record.rig["backend"] != "hardware" and not any(key.startswith("sim.") for key in record.axes):
         steps.append("Run it with --rig and your bench's file, and give both folders to ris-testbed report to compare.")
     return [*steps, "For your own analysis, give this folder to testbed.load_run, or to ris-testbed export for MATLAB."]
 

@@ -56,7 +56,8 @@ def _extent(benchmark: Benchmark) -> str:
     rooms, trials = benchmark.settings.rooms, benchmark.settings.trials
     if missing := trials - len(benchmark.results):
         return f"It is unfinished: {missing} of {trials} searches are missing."
-    return f"Each figure is of {rooms} simulated rooms."
+    few = ", which are too few for an interval" if benchmark.table()["low_db"].isna().all() else ""
+    return f"Each figure is of {rooms} simulated rooms{few}."
 
 
 def _family_section(benchmark: Benchmark, family: str, number: int) -> Section:

@@ -125,7 +125,7 @@ def set_ticks(axes: Axes, axis: Axis, side: Literal["x", "y"] = "x") -> None:
     if axis.is_numbered and len(axis.values) <= MAX_NAMED_TICKS:
         names = [axis.tick(place) for place in range(len(axis.values))]
         are_many, longest = len(names) > _MOST_SLANTED, max(map(len, names))
-        look: dict[str, Any] = {"fontsize": 6} if are_many and is_narrow else {}
+        look: dict[str, Any] = {"fontsize": 6 if is_narrow else 7.5} if are_many else {}
         if side == "x" and (longest + 1) * len(names) > room:
             look |= {"rotation": 90 if are_many else 45, "ha": "right", "rotation_mode": "anchor", "va": "center"}
             if axes.get_subplotspec().is_first_col():  # type: ignore[union-attr]

@@ -33,6 +33,8 @@ from testbed.store.reports.style import new_figure
 
 LEVEL_AXES = ("tx_gain_db", "target_esn0_db", "rx_gain_db")
 THEORY_COLOURS = ("#cfcfcf", "#e8d9b5", "#c5e0d5", "#dccbe6", "#c6d8ec")
+_ARROW_ROOM = 0.08
+"""Below the lowest bound, as a share of the height."""
 _LOST: dict[str, Any] = {"marker": "x", "color": "black", "linestyle": "none", "markersize": 7, "markeredgewidth": 0.8}
 
 
@@ -74,7 +76,7 @@ def _theory_sizes(runs: Sequence[RunResults]) -> list[int]:
 
 def _against_esn0(readings: Readings, rate: str, theory_bits: Sequence[int]) -> Figure:
     figure = new_figure(height_in=3.1)
-    axes = figure.add_subplot(yscale="log", xlabel=label_of("esn0_db"), ylabel=label_of(rate))
+    axes = figure.add_subplot(yscale="log", ymargin=_ARROW_ROOM, xlabel=label_of("esn0_db"), ylabel=label_of(rate))
     # Each run's curves follow the first of its axes that sets the level, or else the main axis if that is a quantity.
     levels = [next((key for key in LEVEL_AXES if key in swept), None) for swept in readings.swept]
     along = main_axis(readings)
@@ -97,7 +99,7 @@ def _against_esn0(readings: Readings, rate: str, theory_bits: Sequence[int]) -> 
 def _against_axis(readings: Readings, along: Axis, rate: str) -> Figure:
     """What a pattern gains shows here, and against Es/N0 it does not."""
     figure = new_figure(height_in=3.1)
-    axes = figure.add_subplot(yscale="log", ylabel=label_of(rate))
+    axes = figure.add_subplot(yscale="log", ymargin=_ARROW_ROOM, ylabel=label_of(rate))
     rows = readings.rows.assign(x=readings.positions(along))
     for curve in curves(readings, [along.key], named=["scheme"]):
         if rows["x"][curve.index].notna().any():
@@ -117,8 +119,8 @@ def _draw_rates(axes: Axes, curve: Group, all_rows: pd.DataFrame, rate: str, ord
         axes.plot(rows["x"], rates, label=curve.label, **curve.style | DOTS)
     else:
         spread = np.maximum([rates - rows[f"{rate}_low"], rows[f"{rate}_high"] - rates], 0)
-        style = BARRED | curve.style | {"linestyle": "none" if order is None or curve.is_cloud else curve.linestyle}
-        axes.errorbar(rows["x"], rates, spread, label=curve.label, **style)
+        linestyle: Any = "none" if order is None or curve.is_cloud else curve.linestyle
+        axes.errorbar(rows["x"], rates, spread, label=curve.label, linestyle=linestyle, **BARRED | curve.style)
     clean, lossy = rows[rows[rate] == 0], rows[rows["frames_lost"] > 0]
     axes.plot(clean["x"], clean[f"{rate}_high"], color=curve.style["color"], rasterized=is_crowded, **BOUND)
     if curve.is_overlaid:
@@ -130,7 +132,7 @@ def _add_legend(axes: Axes, rows: pd.DataFrame, rate: str) -> None:
     """With the marks, so that the figure explains itself in a paper too."""
     placed = rows[rows["x"].notna()]
     if (placed[rate] == 0).any():
-        axes.plot([], [], color="black", label="No errors: bound", **BOUND | {"markersize": 10})
+        axes.plot([], [], color="black", label="No errors: bound", **BOUND)[0].set_markersize(10)
     if (placed["frames_lost"] > 0).any():
         axes.plot([], [], label="Frames lost", **_LOST)
     add_legend(axes)

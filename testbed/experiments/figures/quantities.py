@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -154,7 +155,7 @@ def _text_figure(runs: Sequence[RunResults], column: str) -> Figure:
     for run, curve in zip(runs, whole_runs([run_label(run, runs) for run in runs]), strict=True):
         if column in run.results:
             rows = run.results.dropna(subset=column)
-            style = curve.style | {"linestyle": "none", "rasterized": len(rows) > MAX_BARRED_POINTS}
+            style: dict[str, Any] = curve.style | {"linestyle": "none", "rasterized": len(rows) > MAX_BARRED_POINTS}
             axes.plot(rows["point"], rows[column].map(texts), label=curve.label, **style)
     axes.set_yticks(range(len(texts)), [short_name(text, place) for text, place in texts.items()])
     axes.set_ylim(-0.5, len(texts) - 0.5)

@@ -39,7 +39,11 @@ def test_a_code_wins_in_noise_and_costs_goodput_without_it(run):
 def test_only_uncoded_points_stand_beside_theory(run, tmp_path):
     figures = run.figures()
     assert {"per", "ber", "goodput"} <= set(figures)
-    assert sorted(figures["ser"].axes[0].get_legend_handles_labels()[1]) == ["QPSK theory", "no code, qpsk"]
+    assert sorted(figures["ser"].axes[0].get_legend_handles_labels()[1]) == [
+        "No errors: bound",
+        "QPSK theory",
+        "no code, qpsk",
+    ]
     assert loss_against_theory_db(run).dropna().index.tolist() == [0]
     ofdm = run_of(SMALL | {"waveform": "ofdm", "grid": {"esn0_db": 6}}, tmp_path)
     assert ofdm.figures()["ser"].axes[0].get_legend_handles_labels()[1] == ["qpsk"]
