@@ -86,7 +86,7 @@ def _pattern_in_hex(result: SearchResult) -> list[str | Source]:
         f"The pattern in hex, row after row from the top left, with {layout.bits} bit{'s' * (layout.bits > 1)} to an "
         "element. It can be given as --pattern, or as an experiment's pattern."
     )
-    program = 'found = testbed.load_search(folder)\nrig.panel.set_pattern(found.pattern)'
+    program = "found = testbed.load_search(folder)\nrig.panel.set_pattern(found.pattern)"
     return [
         Source(layout.pattern_to_hex(result.pattern), caption),
         "The folder is safer to hand on than the hex. It is checked against the panel and the carrier, and converted "
