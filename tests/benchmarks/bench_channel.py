@@ -1,4 +1,4 @@
-"""The figures of docs/channel.md: `python -m tests.benchmarks.bench_channel accuracy`, or `speed` on an idle host."""
+"""The figures of docs/figures.md: `python -m tests.benchmarks.bench_channel accuracy`, or `speed` on an idle host."""
 
 import sys
 import time

@@ -1,4 +1,4 @@
-"""The figures of docs/locate.md: `python -m tests.benchmarks.bench_locate`. Seeds below 200 served for tuning."""
+"""The figures of docs/figures.md: `python -m tests.benchmarks.bench_locate`. Seeds below 200 served for tuning."""
 
 import argparse
 

@@ -1,4 +1,4 @@
-"""The figures of docs/selectors.md.
+"""The figures of docs/figures.md.
 
 Usage: bench_selector.py [geometry] [bench] [sizes] [surfaces] [units] [paper], or all.
 """

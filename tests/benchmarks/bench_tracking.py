@@ -1,4 +1,4 @@
-"""The tracker's loss to the best pattern of each instant, on simulated walks. It gives docs/tracking.md's figures.
+"""The tracker's loss to the best pattern of each instant, on simulated walks. See docs/figures.md.
 
 python -m tests.benchmarks.bench_tracking [--rooms N] [--first-seed N] [CASE ...]
 """
