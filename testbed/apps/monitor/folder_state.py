@@ -30,7 +30,9 @@ def folder_state(path: Path, heard: Snapshot, has_feed: bool) -> tuple[Snapshot,
         snapshot = _with_record(snapshot, folder)
     is_sweep = folder is not None and folder.command == "run"
     counted = f" at {snapshot.points_done:,} of {snapshot.points:,} points" if is_sweep else ""
-    if folder and (snapshot.points_done >= snapshot.points if is_sweep else folder.finished):
+    is_whole = folder is not None and (snapshot.points_done >= snapshot.points if is_sweep else folder.finished)
+    # Fine-tuning saves what it has learned as a finished folder, even when a fault cuts it short.
+    if folder and is_whole and not (ending and ending.outcome == "fault"):
         # A search ends on the pattern that it found. Any other last pattern or reading is no result.
         pattern = snapshot.pattern if folder.command == "search" else None
         snapshot = snapshot.updated(reading=None, pattern=pattern, point={}, values={})

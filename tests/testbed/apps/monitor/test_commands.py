@@ -12,7 +12,9 @@ from testbed.apps.monitor import session
 from testbed.apps.monitor.folder_state import folder_state
 from testbed.apps.monitor.following import Follower
 from testbed.rig.live.feed import LiveFeed
+from testbed.rig.live.publishing import publishing
 from testbed.rig.live.snapshot import Snapshot
+from testbed.store.run_folder import RunFolder
 
 
 @pytest.fixture
@@ -69,6 +71,13 @@ def test_a_command_whose_rig_cannot_open_says_why(tmp_path, unplugged, command):
     CliRunner().invoke(app, [*command.split(), "--out", str(tmp_path / "out")])
     status = folder_state(tmp_path / "out", Snapshot(), has_feed=False)[1]
     assert status.text == "Could not start" and "not plugged in" in status.detail
+
+
+def test_a_fault_shows_even_where_the_command_finished_its_folder(tmp_path):
+    with pytest.raises(DeviceError), RunFolder.open(tmp_path, "finetune", {}) as folder, publishing(folder, "Tuning"):
+        folder.finish()
+        raise DeviceError("rx was unplugged", "rx")
+    assert folder_state(tmp_path, Snapshot(), has_feed=False)[1].text == "Stopped by a fault"
 
 
 def test_a_sweep_whose_rig_file_is_missing_says_so(tmp_path, monkeypatch):
