@@ -102,6 +102,7 @@ class Session:
             sent, lost = sent + row["packets_sent"], lost + row["packets_lost"]
             air_time_s += row["air_time_s"]
             delivered = size - transfer.bytes_left
+            done_kb, size_kb = math.ceil(delivered / 1000), math.ceil(size / 1000)
             self._feed.show(
                 **_shown(round_, arrival),
                 esn0_db=row["snr_db"],
@@ -111,9 +112,10 @@ class Session:
                 goodput_bps=8 * delivered / air_time_s,
                 point={"stage": stage, "mode": round_.mode.name},
                 values={"delivered (%)": 100 * delivered / size},
+                task=_STAGE_TITLES[stage],
+                points_done=done_kb,
+                points=size_kb,
             )
-            done_kb, size_kb = math.ceil(delivered / 1000), math.ceil(size / 1000)
-            self._feed.show(task=_STAGE_TITLES[stage], points_done=done_kb, points=size_kb)
             self._progress(_STAGE_TITLES[stage], done_kb, size_kb)
         return not transfer.bytes_left
 
