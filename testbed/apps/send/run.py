@@ -79,9 +79,10 @@ def send_file(
         link, failure = PacketLink(rig, tx_gain_db, settings.seed), None
         with RunFolder.open(folder, record.COMMAND, settings) as stored:
             try:
-                with link, LiveFeed(stored.path) as feed:
-                    Session(link, modes, source, settings, stored, feed, progress).send(copy, beam, compare)
-                copy.complete(source, settings.sha256)
+                with LiveFeed(stored.path) as feed:
+                    with link:
+                        Session(link, modes, source, settings, stored, feed, progress).send(copy, beam, compare)
+                    copy.complete(source, settings.sha256)
                 stored.finish({"intact": True})
                 _write_report(stored.path)
             except (RisTestbedError, OSError, KeyboardInterrupt) as error:
