@@ -1,4 +1,4 @@
-"""The figures of docs/angles.md: `python -m tests.benchmarks.bench_angles STUDY [--count N] [--seed N]`."""
+"""The figures of docs/figures.md: `python -m tests.benchmarks.bench_angles STUDY [--count N] [--seed N]`."""
 
 import argparse
 import time

@@ -1,4 +1,4 @@
-"""The figures of docs/codes.md: `python -m tests.benchmarks.bench_codes thresholds|exact|gains [SEED]`."""
+"""The figures of docs/figures.md: `python -m tests.benchmarks.bench_codes thresholds|exact|gains [SEED]`."""
 
 import sys
 

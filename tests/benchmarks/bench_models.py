@@ -1,4 +1,4 @@
-"""The accuracy figures of docs/models.md: coding gain, compile loss and training through impairments.
+"""The accuracy figures of docs/figures.md: coding gain, compile loss and training through impairments.
 
 python -m tests.benchmarks.bench_models [gains] [compile] [impairments]
 """

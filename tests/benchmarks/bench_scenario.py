@@ -1,4 +1,4 @@
-"""The scenario classifier's accuracy. Prints the figures in docs/scenario.md.
+"""The scenario classifier's accuracy. Prints the figures in docs/figures.md.
 
     python -m tests.benchmarks.bench_scenario [accuracy] [live] [--data FOLDER]
 

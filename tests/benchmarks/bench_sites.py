@@ -1,4 +1,4 @@
-"""Whether the classifier is as right as it says when it has few sites. Prints the figures in docs/scenario.md.
+"""Whether the classifier is as right as it says when it has few sites. Prints the figures in docs/figures.md.
 
     python -m tests.benchmarks.bench_sites [--table CSV]
 

@@ -52,7 +52,7 @@ class Field:
         return cls(aperture, (channels[::2] - channels[1::2]) / 2, float(np.mean(errors)) / 2)
 
     def features(self) -> dict[str, float]:
-        """By `angle_names`, whose meanings docs/angles.md gives. An echo is any wave but the strongest."""
+        """By `angle_names`, whose meanings docs/reference/scenario.md gives. An echo is any wave but the strongest."""
         powers = self._spectrum.powers
         shares = powers / powers.sum()
         echoes = shares[:-1] + _FAINTEST_SHARE / len(shares)

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-MANUAL = Path(__file__).parents[4] / "docs" / "modem.md"
+MANUAL = Path(__file__).parents[4] / "docs" / "own-waveform.md"
 
 
 def write_own_parts(folder):
