@@ -54,7 +54,7 @@ def beside_release(seconds_in, repeats):
         return f"{min(seconds_in() for _ in range(repeats)):.2f} s"
     turns = [(seconds_in(), seconds_in(PYTHONPATH=RELEASE_TREE)) for _ in range(repeats)]
     ours, theirs = map(min, zip(*turns, strict=True))
-    return f"{ours:.2f} s, {ours / theirs:.2f} of the release's {theirs:.2f} s"
+    return f"{ours:.2f} s, {ours / theirs:.2f} of the earlier version's {theirs:.2f} s"
 
 
 @case("Error-rate sweep of 4 points", "Python", [4_000_000], "symbols each", "symbol")
@@ -153,13 +153,13 @@ def first_run(points):
             return f"{ours:.1f} s"
         release = partial(run, PYTHONPATH=RELEASE_TREE, NUMBA_CACHE_DIR="release")
         theirs = release() - release()
-        return f"{ours:.1f} s, {ours / theirs:.2f} of the release's {theirs:.1f} s"
+        return f"{ours:.1f} s, {ours / theirs:.2f} of the earlier version's {theirs:.1f} s"
 
     path, folders = as_file(sweep(1)), new_folders()
     yield Job(partial(run, NUMBA_CACHE_DIR="ours"), against=against)
 
 
-@case("Sweep on two workers, with its report", "CLI", [32], "points")
+@case("Sweep on two workers, with its report", "CLI", [24], "points")
 def two_workers(points):
     def run(workers):
         command("run", path, "--workers", workers, "--out", next(folders))
