@@ -1,4 +1,4 @@
-"""The figures of docs/send.md: `python -m tests.benchmarks.bench_send wall|choice|picture [SEED]`."""
+"""The figures of docs/figures.md: `python -m tests.benchmarks.bench_send wall|choice|picture [SEED]`."""
 
 import sys
 import tempfile
