@@ -46,7 +46,7 @@ class Estimate(Record, frozen=True):
     def __str__(self) -> str:
         """To the margin's second digit."""
         digits = min(max(1 - math.floor(math.log10(max(self.margin, 1e-9))), 0), 6)
-        return f"{self.value:.{digits}f} ± {self.margin:.{digits}f}"
+        return f"{self.value:z.{digits}f} ± {self.margin:.{digits}f}"
 
 
 class Phasor(Record, frozen=True):

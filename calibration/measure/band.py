@@ -92,7 +92,7 @@ def describe_others(quiet: Scan) -> str:
     if lines := foreign_lines(quiet):
         frequency, power = lines[0]
         offset_hz = frequency * quiet.settings.sample_rate_hz
-        found.append(f"a carrier of {decibels(power):.0f} dBFS at {offset_hz / 1e3:+.0f} kHz")
+        found.append(f"a carrier of {decibels(power):z.0f} dBFS at {offset_hz / 1e3:+z.0f} kHz")
     if quiet.burst_share > NOTABLE_BURST_SHARE:
         found.append(f"bursts, such as Wi-Fi's, that spoil {100 * quiet.burst_share:.2g}% of the samples")
     return " and ".join(found)

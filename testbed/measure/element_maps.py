@@ -53,7 +53,7 @@ class ElementMaps(MapFit):
                 axes.locator_params(integer=True, min_n_ticks=1)
                 axes.set(xlabel="Column", ylabel="Row")
             figure.suptitle(
-                f"{self.offsets_hz[tone] / 1e6:+.2f} MHz from the carrier, with errors of {error_db:.0f} dB"
+                f"{self.offsets_hz[tone] / 1e6:+.2f} MHz from the carrier, with errors of {error_db:z.0f} dB"
             )
         return figure
 

@@ -25,7 +25,7 @@ class Gain(msgspec.Struct, frozen=True):
     """Half the width of the 95% interval."""
 
     def __str__(self) -> str:
-        return f"{self.db:+.2f} ± {self.uncertainty_db:.2f} dB"
+        return f"{self.db:+z.2f} ± {self.uncertainty_db:.2f} dB"
 
 
 def reading_order(readings: int) -> list[Side]:

@@ -102,7 +102,7 @@ def median_with_interval(values: Real) -> tuple[float, float, float]:
 
 
 def _stated(value: float, low: float = np.nan, high: float = np.nan) -> str:
-    return f"{value:.2f}" + ("" if np.isnan(low) else f" ({low:.2f} to {high:.2f})")
+    return f"{value:z.2f}" + ("" if np.isnan(low) else f" ({low:z.2f} to {high:z.2f})")
 
 
 def read_benchmark(folder: RunFolder) -> Benchmark:

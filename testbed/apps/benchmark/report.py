@@ -43,13 +43,13 @@ def _finding(benchmark: Benchmark, family: str) -> str:
     best, *others = medians.index
     finding = (
         f"In the rooms '{family}', with {budget} readings, {best} comes closest to the best pattern, and loses a "
-        f"median of {medians[best]:.2f} dB."
+        f"median of {medians[best]:z.2f} dB."
     )
     if not others:
         return finding
     least_lead_db = median_with_interval((losses[others[0]] - losses[best]).dropna().to_numpy())[1]
     doubt = "" if least_lead_db > 0 else ", but these rooms do not show that it is worse"
-    return f"{finding} Next is {others[0]}, with {medians[others[0]]:.2f} dB{doubt}."
+    return f"{finding} Next is {others[0]}, with {medians[others[0]]:z.2f} dB{doubt}."
 
 
 def _extent(benchmark: Benchmark) -> str:

@@ -48,10 +48,10 @@ def _clock(profile: Profile) -> Iterator[Finding]:
     if profile.clock and (offset_hz := carrier_offset_hz(profile)):
         clock = profile.sample_clock or profile.clock
         verdict = within(abs(clock.value), MOST_CLOCK_PPM, "within ±50 ppm", "clocks far apart", is_corrected=True)
-        note = "of the sample clocks" if profile.sample_clock else f"{offset_hz.value / 1e3:+.1f} kHz"
+        note = "of the sample clocks" if profile.sample_clock else f"{offset_hz.value / 1e3:+z.1f} kHz"
         yield Finding("clock", "Clock offset, tx minus rx", clock, "ppm", note, verdict)
         if profile.sample_clock:
-            note = f"{profile.clock.value:+.2f} ppm of the carrier on the air"
+            note = f"{profile.clock.value:+z.2f} ppm of the carrier on the air"
             yield Finding("clock", "Carrier offset, tx minus rx", offset_hz, "Hz", note)
     if profile.drift:
         drift, note = profile.drift.ppm_per_hour, f"over {profile.drift.offsets_ppm.x[-1] / 60:.3g} min"
@@ -108,20 +108,20 @@ def _working_gains(gains: Gains, setup: Setup, noise: Estimate | None, is_too_lo
     stated, advised = (
         f"tx_gain_db = {each.tx_gain_db:g}, rx_gain_db = {each.rx_gain_db:g}" for each in (setup, advice)
     )
-    effect, fault = f"bursts at {stated_dbfs:.0f} dBFS", ""
+    effect, fault = f"bursts at {stated_dbfs:z.0f} dBFS", ""
     if (noise is None and not is_too_low) or stated_dbfs > -CREST_DB:
         effect, fault = "they clip the receiver", "gains that clip the receiver"
     elif setup.tx_gain_db > advice.tx_gain_db and gains.compression.amplifier():
         effect, fault = f"{effect}, which compress the amplifier", "a gain that compresses the amplifier"
     else:
         snr_db = stated_dbfs - max(noise.value if noise else -math.inf, gains.errors.rounding_dbfs)
-        effect += f", {snr_db:.0f} dB over noise"
+        effect += f", {snr_db:z.0f} dB over noise"
         if advice.snr_db - snr_db > MOST_UNUSED_DB:
             fault = f"gains that leave {advice.snr_db - snr_db:.0f} dB of SNR unused"
     typical = "no clipping or compression"
     verdict = Verdict("bad", typical, fault, f"Set {advised} in the rig file.") if fault else Verdict("good", typical)
     yield Finding("gains", "Gains in the rig file", note=f"{stated}: {effect}", verdict=verdict)
-    effect = f"bursts at {advice.level_dbfs:.0f} dBFS, {advice.snr_db:.0f} dB over noise"
+    effect = f"bursts at {advice.level_dbfs:z.0f} dBFS, {advice.snr_db:z.0f} dB over noise"
     yield Finding("gains", "Gains to use", note=f"{advised}: {effect}")
 
 
@@ -131,18 +131,18 @@ def _iq(iq: IqFaults) -> Iterator[Finding]:
         ("Rx", iq.rx_image, iq.after.rx_image_dbc),
     ):
         gain_db, phase_deg = gain_and_phase(image.value, radio == "Tx")
-        note = f"{gain_db:+.3f} dB and {phase_deg:+.2f} degrees; corrected, at most {after_dbc:.0f} dBc"
+        note = f"{gain_db:+z.3f} dB and {phase_deg:+z.2f} degrees; corrected, at most {after_dbc:z.0f} dBc"
         yield _line(f"{radio} image", image, "dBc", note, MOST_IMAGE_DBC, "IQ imbalance")
     yield _line(
         "Tx LO leakage",
         iq.tx_leakage,
         "dBFS",
-        f"corrected, at most {iq.after.leakage_dbc:.0f} dBc",
+        f"corrected, at most {iq.after.leakage_dbc:z.0f} dBc",
         MOST_LEAKAGE_DBFS,
         "LO leakage",
     )
     yield _line(
-        "Rx DC", iq.rx_dc, "dBFS", f"corrected, at most {iq.after.dc_dbc:.0f} dBc", MOST_LEAKAGE_DBFS, "a DC offset"
+        "Rx DC", iq.rx_dc, "dBFS", f"corrected, at most {iq.after.dc_dbc:z.0f} dBc", MOST_LEAKAGE_DBFS, "a DC offset"
     )
 
 

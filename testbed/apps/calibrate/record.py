@@ -28,7 +28,7 @@ class Trial(msgspec.Struct, frozen=True):
     def __str__(self) -> str:
         tally = self.tally
         low, high = tally.ser_interval
-        found = f"Es/N0 {tally.esn0_db:.1f} dB" if tally.frames_found else "no frame found"
+        found = f"Es/N0 {tally.esn0_db:z.1f} dB" if tally.frames_found else "no frame found"
         return (
             f"SER {tally.ser:.1e} ({low:.1e} to {high:.1e}), {found}, {tally.frames_lost} of {tally.frames_sent} "
             f"frames lost, at gains {self.tx_gain_db:g} and {self.rx_gain_db:g} dB"
@@ -92,7 +92,7 @@ class Costs(msgspec.Struct, frozen=True):
         return (
             f"This bench's impairments cost {self.scheme} {self.together[0]}, and {self.together[1]} with the profile. "
             + (f"The largest part is {worst.cause}, at {worst}. " if is_clear else "")
-            + f"Ideal radios need an Es/N0 of {self.ideal_esn0_db:.1f} dB for a symbol error rate of {self.ser:g}."
+            + f"Ideal radios need an Es/N0 of {self.ideal_esn0_db:z.1f} dB for a symbol error rate of {self.ser:g}."
         )
 
     def reconciled(self) -> "Costs":

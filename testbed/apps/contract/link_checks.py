@@ -113,7 +113,7 @@ def carries_a_frame(trial: Trial) -> None:
     burst = modem.modulate(payload, sequence=7)
     if (snr_db := ProbeTone(rig).snr_db) < FRAME_SNR_DB:
         raise CannotCheckError(
-            f"the link's SNR is {snr_db:.1f} dB, and frames need {FRAME_SNR_DB}: raise {tx_gain_key(rig)}"
+            f"the link's SNR is {snr_db:z.1f} dB, and frames need {FRAME_SNR_DB}: raise {tx_gain_key(rig)}"
         )
     rig.tx.transmit(np.r_[burst, np.zeros(101)])
     frames = modem.demodulate(rig.rx.capture(5 * len(burst)).iq)

@@ -14,7 +14,7 @@ from testbed.rig import Rig
 def check_analyser(rig: Rig, name: str) -> Iterator[Finding]:
     try:
         with PowerMeter(rig, receivers=name) as meter:
-            yield Finding("s21", "ok", f"{decibels(meter.read()):.1f} dB at {rig.settings.frequency_hz / 1e6:g} MHz")
+            yield Finding("s21", "ok", f"{decibels(meter.read()):z.1f} dB at {rig.settings.frequency_hz / 1e6:g} MHz")
             effects = list(check_panel_effect(meter, rig.panel.layout)) if rig.has("panel") else []
     except MeasurementError as error:
         yield Finding("s21", "failed", str(error))

@@ -38,7 +38,7 @@ def _check_beam(rig: Rig, receiver: str, bench: BenchGeometry) -> Finding:
         return Finding("bench", "warning", f"not checked: {error}")
     tx_m, rx_m = math.hypot(*bench.tx_m), math.hypot(*bench.rx_m)
     seen = (
-        f"a beam for antennas {tx_m:.3g} and {rx_m:.3g} m away reads {20 * math.log10(aimed / best):+.1f} dB "
+        f"a beam for antennas {tx_m:.3g} and {rx_m:.3g} m away reads {20 * math.log10(aimed / best):+z.1f} dB "
         "against the best pattern found"
     )
     if aimed - random < _LEAST_SHARE * (best - random):

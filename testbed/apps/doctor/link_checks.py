@@ -73,7 +73,7 @@ def _check_left_on(rig: Rig) -> Finding | None:
         tx.set_gain(resting_db)
     if line is None:
         return None
-    seen = f"a line of {decibels(line[1]):.0f} dBFS follows the gain after `stop`: {tx.key} may still be transmitting"
+    seen = f"a line of {decibels(line[1]):z.0f} dBFS follows the gain after `stop`: {tx.key} may still be transmitting"
     return Finding(
         "tone", "failed", seen, f"unplug {tx.key}. If it is a class of your own, its `_stop` must silence it"
     )
@@ -81,7 +81,7 @@ def _check_left_on(rig: Rig) -> Finding | None:
 
 def _check_quiet(rig: Rig) -> Finding:
     scan = survey(DirectListener(rig.rx))
-    seen = f"{decibels(scan.powers.sum()):.1f} dBFS with the transmitter off, at rx gain {scan.settings.gain_db:g} dB"
+    seen = f"{decibels(scan.powers.sum()):z.1f} dBFS with the transmitter off, at rx gain {scan.settings.gain_db:g} dB"
     if scan.level.peak_dbfs > _UNSCALED_DBFS:
         return Finding("noise", "failed", f"{seen}, with peaks beyond full scale", _SCALE_FIX)
     if scan.level.clipped:
@@ -108,9 +108,9 @@ def _check_clipping(rig: Rig, meter: ToneMeter) -> Finding:
     hold, hear = meter.hold, partial(DirectListener(rig.rx).level, SCAN_SAMPLES)
     gains = f"at tx gain {hold.tx_gain_db:g} dB and rx gain {hold.set_rx_gain(rig.settings.rx_gain_db):g} dB"
     if (level := hear()).peak_dbfs > _UNSCALED_DBFS:
-        return Finding("clipping", "failed", f"the peak is {level.peak_dbfs:+.1f} dBFS {gains}", _SCALE_FIX)
+        return Finding("clipping", "failed", f"the peak is {level.peak_dbfs:+z.1f} dBFS {gains}", _SCALE_FIX)
     if not level.clipped:
-        return Finding("clipping", "ok", f"none: the peak is {level.peak_dbfs:.1f} dBFS {gains}")
+        return Finding("clipping", "ok", f"none: the peak is {level.peak_dbfs:z.1f} dBFS {gains}")
     fix = f"set {rx_gain_key(rig)} = {fit_gain(hold, hear, headroom(_HEADROOM_DB)):g}, or lower {tx_gain_key(rig)}"
     return Finding("clipping", "failed", f"the receiver clips {gains}", fix)
 
@@ -120,8 +120,8 @@ def _check_tone(rig: Rig, meter: ToneMeter) -> Finding:
     offset_hz = meter.link.tone_hz - meter.link.sent_hz
     offset_ppm, margin_db = 1e6 * offset_hz / tuned.frequency_hz, _margin_db(power, meter)
     seen = (
-        f"{decibels(power):.1f} dBFS, {margin_db:.0f} dB above the noise at its frequency; "
-        f"the clocks differ by {offset_ppm:+.1f} ppm ({offset_hz / 1e3:+.1f} kHz)"
+        f"{decibels(power):z.1f} dBFS, {margin_db:z.0f} dB above the noise at its frequency; "
+        f"the clocks differ by {offset_ppm:+z.1f} ppm ({offset_hz / 1e3:+z.1f} kHz)"
     )
     if (needed_hz := 2 * abs(offset_hz) / (1 - _FRAME_BAND)) > tuned.sample_rate_hz:
         fix = (
@@ -153,7 +153,7 @@ def _check_gain_step(rig: Rig, meter: ToneMeter) -> Finding:
         return Finding("linearity", "warning", "the transmitter is at its lowest gain", f"raise {tx_gain_key(rig)}")
     fell_db = decibels(high) - decibels(meter.read())
     hold.set_tx_gain(high_db)
-    seen = f"{step_db:g} dB less tx gain lowered the tone by {fell_db:.1f} dB"
+    seen = f"{step_db:g} dB less tx gain lowered the tone by {fell_db:z.1f} dB"
     if abs(fell_db - step_db) <= _GAIN_TOLERANCE_DB:
         return Finding("linearity", "ok", seen)
     fix = f"an amplifier is compressing, or something moved: lower {tx_gain_key(rig)} or attenuate, and keep still"

@@ -80,7 +80,7 @@ class AutoencoderRecord(msgspec.Struct, frozen=True):
         return (
             f"The selector learned codeword {self.codeword}; the best is {self.best_codeword}. "
             f"Down to SER {self.settings.lowest_ser:g}, the learned link needs at most "
-            f"{self.loss_against_qpsk_db:.2f} dB more than QPSK on the best beam."
+            f"{self.loss_against_qpsk_db:z.2f} dB more than QPSK on the best beam."
         )
 
     def summary(self) -> dict[str, Any]:

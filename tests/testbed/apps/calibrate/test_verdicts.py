@@ -1,6 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
+from calibration.estimates import Estimate
 from testbed import calibrate_rig, load_rig
 from testbed.apps.calibrate.findings import findings, verdicts
 from testbed.apps.calibrate.record import Cost, Costs
@@ -26,6 +27,14 @@ def test_a_dead_cell_has_no_place_on_the_board_while_the_wiring_is_open(profile,
     undecided = replace(profile, wiring=replace(profile.wiring, possible=possible))
     words = {row.quantity: row.verdict.word for row in findings(undecided) if row.verdict}
     assert words["Wiring"] == word and "Dead elements, as addressed" in words
+
+
+def test_a_figure_that_rounds_to_zero_is_shown_without_a_minus_sign(profile):
+    gains = replace(profile.gains, advice=replace(profile.gains.advice, snr_db=-0.2))
+    nearly_zero = replace(profile, gains=gains, clock=Estimate(-0.001, 0.5))
+    texts = {row.quantity: row.text for row in findings(nearly_zero)}
+    assert texts["Gains to use"].endswith(", 0 dB over noise")
+    assert texts["Clock offset, tx minus rx"] == "0.00 ± 0.50 ppm; +0.0 kHz"
 
 
 @needs_browser
