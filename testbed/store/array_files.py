@@ -10,7 +10,22 @@ import numpy as np
 from firmware_interface.errors import InputError
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".mat")
-_MATLAB_HEADER_BYTES, _MATLAB_TAG_BYTES, _MATLAB_COMPRESSED = 128, 8, 15
+DAMAGED_FILE_ERRORS = (
+    ValueError,
+    TypeError,
+    IndexError,
+    EOFError,
+    OSError,
+    NotImplementedError,  # from zipfile, for a kind of compression that Python lacks
+    zipfile.BadZipFile,
+    zlib.error,
+)
+"""What the libraries raise on a file that is cut, or is not what its name says."""
+
+# After its header, a .mat file of version 5 is a series of elements, each led by a tag with its type and its size.
+_MATLAB_HEADER_BYTES = 128
+_MATLAB_TAG_BYTES = 8
+_MATLAB_COMPRESSED_TYPE = 15
 
 
 def read_arrays(path: Path, max_bytes: int) -> dict[str, Any]:
@@ -28,7 +43,7 @@ def read_arrays(path: Path, max_bytes: int) -> dict[str, Any]:
                 return _read_matlab(path, max_bytes)
     except InputError:
         raise
-    except (ValueError, TypeError, IndexError, EOFError, OSError, zipfile.BadZipFile, zlib.error) as error:
+    except DAMAGED_FILE_ERRORS as error:
         raise InputError(
             f"{path} cannot be read ({error}): save it again as plain arrays of numbers or text, not of Python objects"
         ) from None
@@ -59,7 +74,7 @@ def _read_matlab(path: Path, max_bytes: int) -> dict[str, Any]:
         raise ValueError(error) from None
     if major_version == 2:
         raise InputError(f"{path} is in MATLAB's format 7.3: save it again with save(..., '-v7')")
-    if major_version == 1:
+    if major_version == 1:  # the formats 5 to 7, which may be compressed
         check_expanded_size(path, _matlab_expanded_bytes(path, max_bytes), max_bytes)
     variables = matlab.loadmat(path, simplify_cells=True)
     return {name: value for name, value in variables.items() if not name.startswith("__")}
@@ -73,7 +88,7 @@ def _matlab_expanded_bytes(path: Path, max_bytes: int) -> int:
         while total_bytes <= max_bytes and (tag := file.read(_MATLAB_TAG_BYTES)):
             kind, size_bytes = np.frombuffer(tag, f"{order}u4").tolist()
             content = file.read(min(size_bytes, max_bytes))
-            if kind == _MATLAB_COMPRESSED:
+            if kind == _MATLAB_COMPRESSED_TYPE:
                 content = zlib.decompressobj().decompress(content, max_bytes - total_bytes + 1)
             total_bytes += len(content)
     return total_bytes

@@ -25,8 +25,11 @@ _ORIGIN_FORMAT = JsonFormat("pattern origin", 1, Origin)
 def load_pattern_sources(path: Path) -> Sequence[FilePattern | ProbeSelector]:
     """A file of one pattern or a codebook, or the folder of a selector or of a search."""
     if path.is_file():
-        patterns, origin = read_patterns(path), _origin_of_file(path)
-        return patterns if origin is None else [FoundPattern.of(np.asarray(patterns[0], np.int8), origin)]
+        patterns = read_patterns(path)
+        is_one_matrix = len(patterns) == 1 and isinstance(patterns[0], np.ndarray)  # as a found pattern is kept
+        if is_one_matrix and (origin := _origin_of_file(path)):
+            return [FoundPattern.of(np.asarray(patterns[0], np.int8), origin)]
+        return patterns
     if (path / DESCRIPTION_FILE).exists():
         return [ProbeSelector.load(path)]
     from testbed.surface.search import load_search

@@ -21,11 +21,14 @@ STATE_NUMBERS = "# state numbers"
 _COMMENT = re.compile(r"#(?!(ref|n/a|div/0|value|name|num|null)\b).*")  # the others are a spreadsheet's errors
 _STATE = re.compile(rf"[0-{MAX_STATES - 1}](\.0*)?(e[+-]0+)?")
 _HEX = re.compile(r"\b0x\w+")
-_HEX_WITHOUT_PREFIX = re.compile(r"\b(?=\d*[a-f])[0-9a-f]{16,}\b")
+_HEX_WITHOUT_PREFIX = re.compile(r"(\b|x)(?=\d*[a-f])(?!\d+e[+-])[0-9a-f]{16,}\b")
+"""A long run of hex digits whose 0x is missing or mistyped. The digits of a number such as 3.00…0e+01 are not one."""
+_MOST_CHARACTERS_PER_STATE = 32
+"""`numpy.savetxt` writes 25."""
 
 
 def read_patterns(path: Path) -> list[FilePattern]:
-    """One or more, in the file's order. States are bool if they are all 0 and 1, unless the file says otherwise."""
+    """The file's patterns, in its order. States are bool if they are all 0 and 1, unless the file says otherwise."""
     if path.stat().st_size > MAX_FILE_BYTES:
         raise InputError(f"{path} is over {MAX_FILE_BYTES >> 20} MiB, the limit for a file of patterns: split it")
     if path.suffix.lower() in ARRAY_SUFFIXES:
@@ -84,7 +87,7 @@ def _patterns_in(value: Any, path: Path, name: str = "") -> list[FilePattern]:
 
 
 def _is_matrix(items: list[Any]) -> bool:
-    """Also one with a damaged cell, which must be refused rather than passed over."""
+    """Whether the items are rows of numbers. A damaged matrix counts too, so that it is refused and not skipped."""
     cells = [cell for row in items if isinstance(row, list) for cell in row]
     has_hex = any(isinstance(cell, str) and _HEX.search(cell.lower()) for cell in cells)
     return not has_hex and any(isinstance(cell, int | float) for cell in cells)
@@ -124,8 +127,8 @@ def _checked_states(rows: Any, where: Path | str, has_state_numbers: bool = Fals
 
 
 def _hex_patterns(text: str, where: str) -> list[FilePattern]:
-    """A panel's command or a log's line may have more around each."""
-    if bare := _HEX_WITHOUT_PREFIX.search(text):
+    """The hex patterns in a lower-case text, which may have other words around them, as a panel's command has."""
+    if bare := _HEX_WITHOUT_PREFIX.search(_HEX.sub("", text)):
         raise InputError(f"{where} has {bare[0][:20]!r}...: begin a pattern's hex with 0x")
     patterns = _HEX.findall(text)
     for pattern in patterns:
@@ -142,14 +145,17 @@ def _patterns_in_text(path: Path) -> list[FilePattern]:
     lines = [_COMMENT.sub("", line) for line in text.splitlines()]
     if _is_hex(lines):
         return [each for number, line in enumerate(lines, 1) for each in _hex_patterns(line, f"{path}, line {number},")]
-    if len(text) > 32 * MAX_ELEMENTS:
+    if len(text) > _MOST_CHARACTERS_PER_STATE * MAX_ELEMENTS:
         raise InputError(f"{path} is too large to be a pattern of at most {MAX_ELEMENTS} elements")
     has_state_numbers = text.startswith(STATE_NUMBERS)
     return [_checked_states(_text_rows(lines, has_state_numbers, path), path, has_state_numbers)]
 
 
 def _is_hex(lines: list[str]) -> bool:
-    """Hex in a title above rows of states is not the pattern, and has no more bits than they do."""
+    """Whether the lines give their patterns in hex, and not as rows of states.
+
+    A title above such rows may hold hex too. It is told apart by having no more bits than the rows have states.
+    """
     hex_bits = max((4 * (len(found) - 2) for line in lines for found in _HEX.findall(line)), default=0)
     return hex_bits > sum(len(re.findall(r"\d|true|false", line)) for line in lines if not _HEX.search(line))
 
@@ -178,7 +184,7 @@ def _is_damaged_row(cells: list[str], others: list[str], rows_above: list[list[f
 
 
 def _is_heading(row: list[float], rest: list[list[float]]) -> bool:
-    """Above rows of 0 and 1, a line of the columns' numbers or of the size is no row of a panel with more states."""
+    """Whether `row` only numbers the columns, or states the size, of the rows of 0 and 1 below it."""
     counts_columns = row in (list(range(len(row))), list(range(1, len(row) + 1)))
     is_numbers = max(row) > 1 and (counts_columns or len(row) != len(rest[-1]))
     return is_numbers and all(max(later) <= 1 for later in rest if len(later) == len(rest[-1]))

@@ -6,7 +6,6 @@ import shutil
 import tarfile
 import tempfile
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -21,12 +20,12 @@ from sigmf.sigmffile import get_dataset_filename_from_metadata, get_sigmf_filena
 
 from firmware_interface.errors import InputError
 from firmware_interface.samples import IQ
-from testbed.store.array_files import ARRAY_SUFFIXES, check_expanded_size, read_arrays
+from testbed.store.array_files import ARRAY_SUFFIXES, DAMAGED_FILE_ERRORS, check_expanded_size, read_arrays
 
 MAX_ARCHIVE_BYTES = 8 << 30
 """What a compressed archive may expand to. The recording is unpacked into a temporary file."""
 MAX_ARRAY_BYTES = 2 << 30
-"""Likewise for `.npz` and `.mat`, which are read into memory."""
+"""What a `.npz` or `.mat` file may expand to. It is read into memory."""
 MAX_METADATA_BYTES = 256 << 20
 
 RAW_DATATYPES = {
@@ -40,11 +39,15 @@ NUMPY_DATATYPES = {"complex64": "cf32_le", "complex128": "cf64_le", "int16": "ci
 _ARCHIVE_ENDINGS = (".sigmf", ".sigmf.gz", ".sigmf.xz", ".sigmf.zip")
 _RATE_NAMES = ("fs", "samp_rate", "sample_rate", "samplerate", "sample_rate_hz")
 _META, _DATA = ".sigmf-meta", ".sigmf-data"
-DAMAGE = (
-    *(SigMFError, ValueError, KeyError, TypeError, AttributeError, OSError, EOFError),
-    *(tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError),
+DAMAGED_RECORDING_ERRORS = (
+    *DAMAGED_FILE_ERRORS,
+    SigMFError,
+    tarfile.TarError,
+    lzma.LZMAError,
+    KeyError,
+    AttributeError,
 )
-"""What the libraries raise on a file that is cut, or is not what its name says."""
+"""The last two come from metadata that lacks a field, or has one of another type."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,7 @@ class _Member:
     size_bytes: int
     open: Callable[[], Any]
     offset_bytes: int | None = None
-    """In the archive's file, if it is not compressed."""
+    """Where it starts in the archive's file. None if it is compressed, and so has to be unpacked."""
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from firmware_interface.plain_numbers import plain_number
 from firmware_interface.samples import Capture
 from firmware_interface.settings import Backend, DeviceInfo, RadioRanges, RadioSettings, Range
 from testbed.experiments.recordings import extension
-from testbed.experiments.recordings.opening import DAMAGE, open_recording
+from testbed.experiments.recordings.opening import DAMAGED_RECORDING_ERRORS, open_recording
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class ReplayReceiver(Receiver):
                 self._check_version(path)
             except InputError:
                 raise
-            except DAMAGE as error:
+            except DAMAGED_RECORDING_ERRORS as error:
                 cause = f"its metadata lacks {error}" if isinstance(error, KeyError) else error
                 raise InputError(f"{path} cannot be read as a recording: {cause}") from None
             stated_hz = plain_number(sample_rate_hz)

@@ -25,6 +25,7 @@ def cells(items):
 FORMS = {
     "commands.txt": "".join(f"!{text} [{number}]\r\n\r\n" for number, text in enumerate(HEX, 1)),
     "table.csv": "\ufeffBeams of 2024\npattern;angle\n" + "".join(f'"{text.lower()}";1,5\n' for text in HEX),
+    "savetxt.txt": "".join(f"{-30:.18e} {text}\n" for text in HEX),
     "commented.txt": "\n".join([*HEX, f"# {HEX[0]}"]),
     "list.json": json.dumps(HEX),
     "records.json": json.dumps({"carrier": 5.53e9, "beams": [{"id": 1, "hex": text, "at": [0, 1]} for text in HEX]}),
@@ -63,6 +64,8 @@ def test_every_form_of_a_codebook_gives_the_same_patterns(tmp_path, name):
         ("short.txt", f"{HEX[0]}\n{HEX[1][:-1]}", "pattern 2 has 63 hex digits"),
         ("typo.txt", f"{HEX[0]}\n{HEX[1][:-1]}O", "line 2, has 'o'"),
         ("bare.txt", f"{HEX[0]}\n{HEX[1][2:]}", "line 2.*with 0x"),
+        ("letter.txt", f"{HEX[0]}\nO{HEX[1][1:]}\n{HEX[2]}", "line 2.*with 0x"),
+        ("clipped.json", json.dumps([HEX[0], HEX[1][1:], HEX[2]]), "with 0x"),
         ("two.mat", {"a": BOOK, "b": BOOK}, "each of a, b"),
         ("cube.mat", {"a": np.zeros((4, 4, 4))}, "cell array"),
         ("ragged.json", "[[0, 1], [1]]", "equally long rows"),
@@ -83,8 +86,9 @@ def test_hex_in_a_title_is_not_the_pattern(tmp_path):
     assert pattern.tolist() == [[0, 1, 1, 0], [1, 0, 0, 1]]
 
 
-def test_a_sweep_has_a_point_for_each_line_and_repeats_from_its_own_copies(tmp_path):
-    files = [save(tmp_path / "book.txt", FORMS["commands.txt"]), save(tmp_path / "one.txt", HEX[1])]
+@pytest.mark.parametrize("name", ["book.txt", "book"])
+def test_a_sweep_has_a_point_for_each_line_and_repeats_from_its_own_copies(tmp_path, name):
+    files = [save(tmp_path / name, FORMS["commands.txt"]), save(tmp_path / "one.txt", HEX[1])]
     run = run_experiment({"measure": "power", "grid": {"pattern": files}}, tmp_path / "run", report=False, workers=1)
     assert list(run.results["pattern"]) == ["book", "book-2", "book-3", "one"]
     assert list(run.results["pattern_hex"]) == [*HEX, HEX[1]]

@@ -92,9 +92,10 @@ def test_saved_arrays_and_raw_files_of_any_name(tmp_path, cli):
     columns = np.round(iq.view(np.float32).reshape(-1, 2) * 2047).astype(np.int16)
     np.save(tmp_path / "pyadi.npy", np.round(iq.astype(complex) * 2047))
     np.save(tmp_path / "columns.npy", np.asfortranarray(columns))
+    np.save(tmp_path / "python-integers.npy", columns.astype(np.int64))
     (tmp_path / "rx.iq").write_bytes(iq.tobytes() + b"cut")
     (np.round(iq.view(np.float32) * 127) + 128).astype(np.uint8).tofile(tmp_path / "rtl.cu8")
-    for name in ("pyadi.npy", "columns.npy", "rx.iq", "rtl.cu8"):
+    for name in ("pyadi.npy", "columns.npy", "python-integers.npy", "rx.iq", "rtl.cu8"):
         assert payloads_in(tmp_path / name, sample_rate_hz=RATE_HZ) == [b"one", b"two"], name
     np.savez_compressed(tmp_path / "both.npz", rx=iq, tx=signal(b"other"), fs=RATE_HZ)
     savemat(tmp_path / "rx.mat", {"data": iq[:, None], "Fs": RATE_HZ, "note": "a"}, do_compression=True)
@@ -106,6 +107,15 @@ def test_saved_arrays_and_raw_files_of_any_name(tmp_path, cli):
         ReplayReceiver(tmp_path / "capture.bin", RATE_HZ)
     options = ("--scheme", "qpsk", "--sample-rate-hz", RATE_HZ, "--datatype", "int16")
     assert "2 frames" in cli("replay", tmp_path / "capture.bin", *options).stdout
+
+
+@pytest.mark.parametrize("name", ["a.sigmf.zip", "a.npz"])
+def test_a_compression_that_python_lacks_is_refused_in_words(tmp_path, name):
+    with zipfile.ZipFile(tmp_path / name, "w") as archive:
+        archive.writestr("a.sigmf-meta", metadata())
+        archive.infolist()[0].compress_type = 9  # Deflate64, which Windows uses for large files
+    with pytest.raises(InputError, match="compression method"):
+        ReplayReceiver(tmp_path / name)
 
 
 def test_nothing_is_unpickled_and_nothing_expands_past_its_limit(tmp_path, monkeypatch):
