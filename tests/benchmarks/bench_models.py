@@ -12,7 +12,7 @@ from torch import nn
 from testbed.learn.links.assessment import assess
 from testbed.learn.links.compiling import compile_model
 from testbed.learn.links.impairments import Impairments
-from testbed.learn.links.networks import PointEncoder, as_rails
+from testbed.learn.links.networks import PointEncoder, as_coordinates
 from testbed.learn.links.optimiser import Adam
 from testbed.learn.links.training import train_model
 from testbed.phy.models import load_model, symbol_error_rate
@@ -32,7 +32,7 @@ def gains():
 def compile_large_decoder():
     """The 3 x 1024 decoder, trained briefly so that its borders are far from straight, against its table."""
     torch.manual_seed(0)
-    rails, sigma = as_rails(load_model("16qam").points), 0.13
+    rails, sigma = as_coordinates(load_model("16qam").points), 0.13
     layers = [module for width in (2, 1024, 1024) for module in (nn.Linear(width, 1024), nn.ReLU())]
     network = nn.Sequential(*layers, nn.Linear(1024, 16))
     optimiser = Adam(network.parameters())

@@ -9,10 +9,11 @@ from testbed.rig import Rig
 from testbed.rig.shutdown import uninterrupted
 
 _DESCENT_STEPS_DB = (4, 1, 0.25)
+"""Each step size narrows down the gap that the one before it has left."""
 
 
 def users_gains_db(rig: Rig) -> tuple[float, float]:
-    """The transmitter's and the receiver's: those last set, else the rig file's."""
+    """The transmit and receive gains that were last set, or else those of the rig file."""
     tx_gain_db = rig.tx.chosen_gain_db
     return rig.settings.tx_gain_db if tx_gain_db is None else tx_gain_db, rig.rx.settings().gain_db
 
@@ -38,13 +39,15 @@ class Drive:
 
     @property
     def gains_db(self) -> tuple[float, float]:
-        """The transmitter's and the receiver's."""
+        """The present transmit and receive gains."""
         return self.gain_db, self._rx_gains_db[self.gain_db]
 
     def lower_until(self, fails: Callable[[], bool]) -> None:
         """Go down to the highest gain at which the link `fails`, and keep it from then on. A fixed gain stays."""
+        if self._is_fixed:
+            return
         passing_db = self.gain_db
-        for step_db in () if self._is_fixed else _DESCENT_STEPS_DB:
+        for step_db in _DESCENT_STEPS_DB:
             while (next_db := self._allowed_db.nearest(passing_db - step_db)) != passing_db:
                 self.set(next_db)
                 if fails():
@@ -58,7 +61,8 @@ class Drive:
         Returns the error rate at every gain tried.
         """
         best_db, rates = self.gain_db, {self.gain_db: error_rate()}
-        for step_db in () if self._is_fixed else [sign * size for size in steps_db for sign in (1, -1)]:
+        signed_steps_db = [] if self._is_fixed else [sign * size for size in steps_db for sign in (1, -1)]
+        for step_db in signed_steps_db:
             while rates[best_db] > 0 and (next_db := self._allowed_db.nearest(best_db + step_db)) != best_db:
                 if next_db not in rates:
                     self.set(next_db)

@@ -15,7 +15,7 @@ from testbed.phy.models.soft_bits import bitwise_losses
 
 
 def receptions_with_information(link: FrameLink, symbols: int) -> Iterator[tuple[Reception, list[float]]]:
-    """Each train's reception, with the information of each of its frames. A lost frame has none."""
+    """Each capture's reception, with the information of each of its frames. A lost frame has none."""
     modem, model = link.modem, link.modem.model
     for train, reception in link.receptions(min_errors=symbols, max_symbols=symbols, with_captures=True):
         assert reception.capture is not None

@@ -8,7 +8,14 @@ from testbed.learn.finetune.result import Round
 from testbed.learn.finetune.services import DecoderTrainer, EncoderTrainer, Feedback
 from testbed.learn.links.coded_assessment import rough_threshold_db
 from testbed.learn.links.compiling import compile_model
-from testbed.learn.links.networks import HIDDEN_UNITS, PointDecoder, PointEncoder, as_rails, one_thread, typical_spacing
+from testbed.learn.links.networks import (
+    HIDDEN_UNITS,
+    PointDecoder,
+    PointEncoder,
+    as_coordinates,
+    one_thread,
+    typical_spacing,
+)
 from testbed.learn.links.rare_errors import sigma_at
 from testbed.learn.links.training import TrainingDiverged
 from testbed.measure.modem_parts import ModemParts
@@ -23,9 +30,13 @@ from testbed.rig.shutdown import uninterrupted
 
 _FRAMES_PER_ROUND = 32
 _NUDGE = 0.5
+"""The standard deviation of the random moves that the encoder learns from, in units of that of the noise."""
 _RATES, _CODED_RATES = (0.15, 0.03), (0.05, 0.01)
-"""Of the encoder and the decoder. These and the nudge are in units of the noise per rail, which a code lets grow."""
+"""The learning rates of the encoder and the decoder, in the same units. A coded link works in much more noise."""
 _SILENT_ROUNDS = 20
+"""After this many rounds in a row without a frame, the link counts as dead."""
+_ADAPTING_PACES, _MEASURING_PACES = (1, 1, 1, 0.5), (0.3, 0.2, 0.1, 0.1, 0.1)
+"""The rounds in which the decoder adapts to a new gain, and the calmer ones in which its errors are then counted."""
 
 
 class Learner:
@@ -45,7 +56,7 @@ class Learner:
         self._sender, self._receiver = rig.service(EncoderTrainer), rig.service(DecoderTrainer)
         self._frames = min(Train.longest(modem, 0).frames, _FRAMES_PER_ROUND)
         if code is None:
-            self._widest_sigma = typical_spacing(as_rails(model.points)) / 4
+            self._widest_sigma = typical_spacing(as_coordinates(model.points)) / 4
             self._sigma = self._widest_sigma * 0.8
         else:
             self._widest_sigma = self._sigma = sigma_at(rough_threshold_db(model, code))
@@ -58,13 +69,13 @@ class Learner:
             self._receiver.start(model.points, ModemParts.of(modem, rig, "rx"), self._sigma, seed)
 
     def round(self, pace: float, with_encoder: bool) -> Round:
-        """One train over the air, and one update. `pace`, from 0 to 1, scales the learning rates.
+        """Send one batch of frames, and update once. `pace`, from 0 to 1, scales the learning rates.
 
         Ctrl-C waits for the round to end, so that encoder and decoder always belong together.
         """
         train = Train(int(self._rng.integers(2**53)), self._frames)
         with uninterrupted():
-            self._sender.send(train, _NUDGE * self._sigma * with_encoder)
+            self._sender.send(train, _NUDGE * self._sigma if with_encoder else 0.0)
             feedback = self._receiver.learn(self._points, train, self._decoder_rate * self._sigma * pace)
             if not np.isfinite(feedback.sigma):
                 raise TrainingDiverged("fine-tuning diverged: the decoder's weights are no longer finite")
@@ -89,24 +100,26 @@ class Learner:
 
         Under a code, it is the share of the bits that the soft bits do not carry.
         """
-        rounds = [self.round(pace, with_encoder=False) for pace in (1, 1, 1, 0.5, 0.3, 0.2, 0.1, 0.1, 0.1)][4:]
+        for pace in _ADAPTING_PACES:
+            self.round(pace, with_encoder=False)
+        rounds = [self.round(pace, with_encoder=False) for pace in _MEASURING_PACES]
         return float(np.mean([one.shortfall(self._model.bits) for one in rounds]))
 
     def compile(self, name: str, record: dict[str, object]) -> LinkModel:
-        """What has been learned so far, ready to deploy."""
-        rails = as_rails(self._points)
-        decoder = PointDecoder(rails, self._sigma, HIDDEN_UNITS)
+        """Compile what has been learned so far into a model."""
+        coordinates = as_coordinates(self._points)
+        decoder = PointDecoder(coordinates, self._sigma, HIDDEN_UNITS)
         decoder.load_state_dict({key: torch.tensor(value) for key, value in self._receiver.weights().items()})
 
         def as_heard(sent: torch.Tensor) -> torch.Tensor:
-            return decoder.centres[torch.cdist(sent, rails).argmin(1)]
+            return decoder.centres[torch.cdist(sent, coordinates).argmin(1)]
 
-        size = self._model.bits, self._model.uses
         with one_thread():
             return compile_model(
-                PointEncoder(rails),
+                PointEncoder(coordinates),
                 decoder,
-                *size,
+                self._model.bits,
+                self._model.uses,
                 name=name,
                 seed=self._seed,
                 channel=as_heard,

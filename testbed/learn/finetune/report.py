@@ -23,6 +23,12 @@ def write_finetune_report(folder: Path) -> Path:
 
 
 def _next_step(result: Finetuning) -> str:
+    if result.improved and result.settings.code:
+        return (
+            "To use the new model, give this folder's path as scheme in an experiment's [grid], with code = "
+            f'"{result.settings.code}". The transmit gain in the table may be one at which the code only just works, '
+            "so sweep tx_gain_db upwards from it."
+        )
     if result.improved:
         return (
             "To use the new model, give this folder's path as scheme in an experiment's [grid], with tx_gain_db = "
@@ -37,7 +43,8 @@ def results_table(result: Finetuning) -> Table:
     """From the worst link to the best."""
     figures = _coded_figures if result.settings.code else _uncoded_figures
     rows = [
-        {"Link": entry.label + " (kept)" * (entry is result.winner), "Tx gain (dB)": f"{entry.tx_gain_db:g}"}
+        {"Link": f"{entry.label} (kept)" if entry is result.winner else entry.label}
+        | {"Tx gain (dB)": f"{entry.tx_gain_db:g}"}
         | figures(entry)
         | {"Frames lost": f"{entry.tally.frames_lost} / {entry.tally.frames_sent}"}
         for entry in sorted(_judged(result), key=lambda entry: -entry.shortfall)
@@ -100,13 +107,13 @@ def _constellations(result: Finetuning) -> Figure:
 
 def _training(result: Finetuning) -> Figure:
     figure = new_figure(PAGE_IN, 3.3)
-    drive, training = figure.subplots(1, 2)
+    by_gain, training = figure.subplots(1, 2)
     for entry, marker in zip(_judged(result), MARKERS, strict=False):
         tried = {gain_db: rate or np.nan for gain_db, rate in sorted(entry.drive_search.items())}
-        (line,) = drive.plot(list(tried), list(tried.values()), marker=marker, mfc="none", label=literal(entry.label))
-        drive.plot(entry.tx_gain_db, entry.shortfall or np.nan, marker=marker, markersize=6, color=line.get_color())
+        (line,) = by_gain.plot(list(tried), list(tried.values()), marker=marker, mfc="none", label=literal(entry.label))
+        by_gain.plot(entry.tx_gain_db, entry.shortfall or np.nan, marker=marker, markersize=6, color=line.get_color())
     scale, quantity = ("linear", "Share of information lost") if result.settings.code else ("log", "Symbol error rate")
-    drive.set(yscale=scale, xlabel="Transmit gain (dB)", ylabel=quantity)
+    by_gain.set(yscale=scale, xlabel="Transmit gain (dB)", ylabel=quantity)
     bits = result.model.bits
     by_round = np.array([one.shortfall(bits) for one in result.history if one.nudged])
     bins = np.array_split(np.arange(len(by_round)), min(len(by_round), _PLOTTED_BINS))

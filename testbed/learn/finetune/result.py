@@ -47,19 +47,19 @@ class Round:
     """Under a code: the bits per symbol that the soft bits carried."""
 
     def shortfall(self, bits: int) -> float:
-        """As `Contender.shortfall`, for messages of `bits` bits."""
+        """The SER, or under a code the share of a message's `bits` that the soft bits did not carry."""
         return self.symbol_errors / self.symbols if self.information is None else 1 - self.information / bits
 
 
 @dataclass
 class Contender:
-    """A link at its own best drive."""
+    """A link at its own best transmit gain."""
 
     label: str
     model: LinkModel
     tx_gain_db: float
     rx_gain_db: float
-    """The rig file's, or the highest below it that does not clip."""
+    """The receive gain that the user set, or the highest below it that does not clip."""
     drive_search: dict[float, float] = field(default_factory=dict)
     """SER by transmit gain, as seen while choosing the gain. Under a code, the share of the bits not carried."""
     tally: Tally = field(default_factory=Tally)

@@ -46,7 +46,7 @@ def finetune_model(
     `.interrupted` set. The transmitter ends silent, and both gains as they were found.
     """
     waveform, code = load_waveform(waveform), load_optional_code(code)
-    settings = _naming(Settings(seed, rounds, tx_gain_db, baselines), waveform, code)
+    settings = _with_names(Settings(seed, rounds, tx_gain_db, baselines), waveform, code)
     return Session(rig, load_model(start), settings, waveform, code, progress).run()
 
 
@@ -70,7 +70,7 @@ def finetune_into_folder(
         raise InputError("give --model or --bits, not both: a model has its own size")
     start = None if model is None else load_model(model)
     waveform, code = load_waveform(settings.waveform), load_optional_code(settings.code)
-    settings = _naming(settings, waveform, code)
+    settings = _with_names(settings, waveform, code)
     source = None if pattern is None else pattern_source(pattern)
     stated = load_rig(rig)
     stated.require("fine-tuning", tx or "tx", rx or "rx")
@@ -86,12 +86,14 @@ def finetune_into_folder(
         show(opened)
         if source is not None:
             opened.panel.set_pattern(pattern_on_rig(source, opened, settings.seed))
-        start = start or train_model(bits or DEFAULT_BITS, seed=settings.seed, code=code, progress=progress)
+        if start is None:
+            start_bits = DEFAULT_BITS if bits is None else bits
+            start = train_model(start_bits, seed=settings.seed, code=code, progress=progress)
         result = _run_and_save(Session(opened, start, settings, waveform, code, progress), folder)
     return result, write_finetune_report(folder.path)
 
 
-def _naming(settings: Settings, waveform: Waveform, code: Code | None) -> Settings:
+def _with_names(settings: Settings, waveform: Waveform, code: Code | None) -> Settings:
     return replace(settings, waveform=waveform_name(waveform), code=None if code is None else code_name(code))
 
 

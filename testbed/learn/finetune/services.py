@@ -20,7 +20,7 @@ from testbed.learn.links.networks import (
     HIDDEN_UNITS,
     PointDecoder,
     PointEncoder,
-    as_rails,
+    as_coordinates,
     as_symbols,
     cross_entropies,
     one_thread,
@@ -42,8 +42,9 @@ from testbed.rig.nodes.service import WholeNodeService
 _WORST_LOSS_NATS = 12.0
 """A symbol that is further off than this was hit by something else, such as a phase slip, and teaches nothing."""
 _EASY_SHARE = 0.02
-_DECODER_STEPS = 4
-_CODED_BATCH = 2048
+"""The chance that a symbol with no loss at all is among those that the decoder learns from."""
+_DECODER_STEPS = 4  # in each round
+_BATCH = 2048
 _MOST_SCALE = 1e4  # keeps the scores finite on a simulated link without noise
 
 
@@ -55,9 +56,9 @@ class Feedback:
     Under a code, it is that of the symbol's soft bits.
     """
     symbol_errors: int
-    """Made before the decoder learned from this capture. Lost frames count in full."""
+    """The errors that the decoder made before it learned from this capture. Lost frames count in full."""
     sigma: float
-    """The decoder's estimate of noise and distortion, per rail."""
+    """The decoder's estimate of the standard deviation of noise and distortion, in each of I and Q."""
 
 
 class EncoderTrainer(WholeNodeService):
@@ -65,12 +66,12 @@ class EncoderTrainer(WholeNodeService):
 
     def start(self, points: IQ, parts: ModemParts) -> None:
         self._waveform, self._code = parts.made(self.node.own_class)
-        self._encoder = PointEncoder(as_rails(points))
+        self._encoder = PointEncoder(as_coordinates(points))
         self._optimiser = Adam(self._encoder.parameters(), beta2=0.99)
         self._points = points
 
     def send(self, train: Train, nudge_sigma: float) -> None:
-        """Transmit `train`, with Gaussian nudges of `nudge_sigma` per rail."""
+        """Transmit `train`, with Gaussian nudges of `nudge_sigma` in each of I and Q."""
         modem = _modem_for(self._points, self.tx, self._waveform, self._code)
         self._messages = train.messages(modem)
         shape = (*self._messages.shape, modem.model.uses)
@@ -79,7 +80,7 @@ class EncoderTrainer(WholeNodeService):
         self.tx.transmit(train.waveform(modem, self._nudges))
 
     def learn(self, losses: NDArray[np.float32], learning_rate: float) -> IQ:
-        """Take one step on the losses of the train last sent, and return the new points."""
+        """Take one step on the losses of the frames last sent, and return the new points."""
         heard = ~np.isnan(losses[:, 0])
         if not heard.any():
             return self._points
@@ -88,7 +89,7 @@ class EncoderTrainer(WholeNodeService):
         blame = convolve1d(losses[heard], np.ones(3), axis=1, mode="constant").ravel()
         blame -= (np.bincount(messages, blame, order) / np.bincount(messages, minlength=order).clip(1))[messages]
         nudges = self._nudges[heard].reshape(len(messages), -1).view(np.float32)
-        slope = np.column_stack([np.bincount(messages, blame * rail, order) for rail in nudges.T])
+        slope = np.column_stack([np.bincount(messages, blame * nudge, order) for nudge in nudges.T])
         uphill = torch.from_numpy(slope / (np.std(slope) + 1e-12)).float()
         self._optimiser.descend((uphill * unit_power(self._encoder.rails)).sum(), learning_rate)
         self._points = as_symbols(unit_power(self._encoder.rails))
@@ -103,7 +104,7 @@ class DecoderTrainer(FrameReceiver):
         self._waveform, self._code = parts.made(self.node.own_class)
         self._bitwise_noise = 2 * sigma**2
         with seeded(seed, torch.device("cpu")):
-            self._decoder = PointDecoder(as_rails(points), sigma, HIDDEN_UNITS)
+            self._decoder = PointDecoder(as_coordinates(points), sigma, HIDDEN_UNITS)
         self._optimiser = Adam(self._decoder.parameters())
         self._points = points
 
@@ -111,7 +112,7 @@ class DecoderTrainer(FrameReceiver):
         """Capture `train`, which is on the air with `points`, score each symbol, and then learn from them."""
         with torch.no_grad():
             # Following the encoder at once keeps the decoder from holding the points where they were.
-            self._decoder.centres.add_(as_rails(points - self._points))
+            self._decoder.centres.add_(as_coordinates(points - self._points))
         self._points = points
         modem = _modem_for(points, self.rx, self._waveform, self._code)
         _, frames = self._hear(modem, train)
@@ -119,7 +120,7 @@ class DecoderTrainer(FrameReceiver):
         heard = np.array([frame is not None for frame in frames])
         losses, errors = np.full(sent.shape, np.nan, np.float32), sent[~heard].size
         if found := [frame for frame in frames if frame is not None]:
-            received = as_rails(np.concatenate([frame.symbols for frame in found]))
+            received = as_coordinates(np.concatenate([frame.symbols for frame in found]))
             messages = torch.from_numpy(sent[heard].ravel()).long()
             rng = np.random.default_rng([train.seed, 2])
             with one_thread():
@@ -136,8 +137,8 @@ class DecoderTrainer(FrameReceiver):
 
     @torch.no_grad()
     def _score(self, received: torch.Tensor, messages: torch.Tensor) -> tuple[NDArray[np.float32], int]:
-        batches = zip(received.split(2048), messages.split(2048), strict=True)
-        losses = torch.cat([cross_entropies(self._decoder(rails), sent) for rails, sent in batches])
+        batches = zip(received.split(_BATCH), messages.split(_BATCH), strict=True)
+        losses = torch.cat([cross_entropies(self._decoder(heard), sent) for heard, sent in batches])
         doubtful = losses > 0.69  # below ln 2, the sent message outweighs all its rivals together
         errors = (self._decoder(received[doubtful]).argmax(1) != messages[doubtful]).sum()
         return losses.clamp_max(_WORST_LOSS_NATS).numpy(), int(errors)
@@ -179,11 +180,11 @@ class DecoderTrainer(FrameReceiver):
 
         losses, errors = [], 0
         with torch.no_grad():
-            for rows in torch.arange(len(messages)).split(_CODED_BATCH):
+            for rows in torch.arange(len(messages)).split(_BATCH):
                 scores = logits(rows)
                 losses.append(bit_cross_entropies(scores, messages[rows]))
                 errors += int((scores.argmax(1) != messages[rows]).sum())
-        for rows in torch.from_numpy(rng.integers(len(messages), size=(_DECODER_STEPS, _CODED_BATCH))):
+        for rows in torch.from_numpy(rng.integers(len(messages), size=(_DECODER_STEPS, _BATCH))):
             batch_losses = cross_entropies(logits(rows), messages[rows])
             self._optimiser.descend(batch_losses.clamp_max(_WORST_LOSS_NATS).mean(), learning_rate)
         return torch.cat(losses).clamp_max(_WORST_LOSS_NATS).numpy(), errors

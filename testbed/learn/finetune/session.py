@@ -1,4 +1,4 @@
-"""The course of one fine-tuning: each link gets its drive and its training, and then all are judged."""
+"""The course of one fine-tuning: each link gets its transmit gain and its training, and then all are judged."""
 
 import math
 from collections.abc import Iterator
@@ -26,12 +26,15 @@ from testbed.rig.live.publishing import show
 from testbed.rig.shutdown import uninterrupted
 from testbed.store.progress import Progress
 
+# A count ends at the first number, of errors, or else at the second, of symbols.
 _SEARCH_ERRORS, _SEARCH_SYMBOLS = 2000, 400_000
 _JUDGING_ERRORS, _JUDGING_SYMBOLS = 2000, 4_000_000
 _FEWEST_ERRORS, _TRIAL_SYMBOLS = 10, 1_000_000
 _FULL_SEARCH_DB, _LOCAL_SEARCH_DB = (2, 1, 0.5, 0.25), (1, 0.5)
+"""The step sizes of the search for a link's best gain: from anywhere, and from a gain that was the best before."""
 _MOST_SETTLING_ROUNDS = 40
 _TURNS = 8
+"""Each link's final count is split into this many parts, between which the other links are counted."""
 _CODED_SEARCH_SYMBOLS, _CODED_JUDGING_SYMBOLS = 100_000, 1_000_000
 _LEAST_STRAIN = 0.4
 """A link that loses less than this share of what its code can bear is some 3 dB or more above the threshold."""
@@ -86,8 +89,8 @@ class Session:
             self.result.interrupted = True
 
     def _enter(self, role: Role, model: LinkModel) -> None:
-        """Add `model` as it is, at its best drive."""
-        task, link = f"Finding the best drive for {model.name}", self._link(model)
+        """Add `model` as it is, at its best transmit gain."""
+        task, link = f"Finding the best transmit gain for {model.name}", self._link(model)
         self._progress(task, 0, 1)
         rates = self._drive.tune(lambda: self._error_rate(link), _FULL_SEARCH_DB)
         if min(rates.values()) == 1:
@@ -99,7 +102,7 @@ class Session:
         self._progress(task, 1, 1)
 
     def _error_rate(self, link: FrameLink) -> float:
-        """What the drive is tuned on."""
+        """The figure that the search for the best gain minimises: the SER, or the share of information lost."""
         if self._code is None:
             return link.count(_SEARCH_ERRORS, _SEARCH_SYMBOLS).ser
         return shares_lost(link, _CODED_SEARCH_SYMBOLS)[0]
@@ -136,7 +139,7 @@ class Session:
         return False
 
     def _learn(self) -> None:
-        """Train both ends. The best drive rises as the points learn to stand it, so it is tuned again on the way."""
+        """Train both ends. The best gain rises as the points learn to stand compression, so it is tuned repeatedly."""
         start, rounds = self._start, self._settings.rounds
         learner = self._learner(start)
         self.result.history, rates = learner.history, {}
@@ -227,7 +230,7 @@ class Session:
         return Learner(self._rig, model, self._settings.seed, self._waveform, self._code)
 
     def _link(self, model: LinkModel) -> FrameLink:
-        """Each has payloads of its own, so that judging never repeats frames that chose a gain."""
+        """Each link has payloads of its own, so that judging never repeats frames that chose a gain."""
         self._links_made += 1
         seed = self._settings.seed * 100 + self._links_made
         return FrameLink(self._rig, model, seed=seed, waveform=self._waveform, code=self._code)

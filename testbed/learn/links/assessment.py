@@ -20,6 +20,8 @@ _ERRORS, _MOST_SYMBOLS = 4000, 4_000_000
 _ESN0_DB = range(-12, 61)
 _STEEP_FROM_DB = 10
 """Below this, noise alone can make a curve as flat as an error floor."""
+_FLOOR_SPAN_DB, _FLOOR_RATIO = 5, 0.7
+"""A curve has reached its floor once this much more SNR leaves more than this share of the errors."""
 
 
 class Uncoded(msgspec.Struct, frozen=True):
@@ -38,7 +40,7 @@ class Assessment(msgspec.Struct, frozen=True):
     curve: Curve
     uncoded: Uncoded | None
     coded: CodedAssessment | None = None
-    """Of a model that was trained for a code."""
+    """The packet error rates, if the model was trained for a code."""
 
     @property
     def needed_esn0_db(self) -> float:
@@ -46,7 +48,7 @@ class Assessment(msgspec.Struct, frozen=True):
 
     @property
     def gain_db(self) -> float:
-        """Over uncoded signalling, at SER 1e-3. NaN if there is none of this rate, or if either never gets there."""
+        """The gain over uncoded signalling at SER 1e-3. NaN if none has this rate, or if either never gets there."""
         if self.uncoded is None:
             return math.nan
         return crossing_db(self.uncoded.esn0_db, self.uncoded.rates, COMPARED_SER) - self.needed_esn0_db
@@ -59,7 +61,9 @@ class Assessment(msgspec.Struct, frozen=True):
 
     @property
     def summary(self) -> str:
-        text = f"{self.curve.scheme} sends {2**self.bits} messages in {self.uses} use{'s' * (self.uses > 1)}. "
+        text = (
+            f"{self.curve.scheme} sends {2**self.bits} messages in {self.uses} {'use' if self.uses == 1 else 'uses'}. "
+        )
         if self.coded:
             return f"{text}In {self.channel} and {self.coded.summary}"
         if math.isnan(self.needed_esn0_db):
@@ -95,14 +99,15 @@ def assess(
 
 
 def _counted_curve(model: LinkModel, seed: int, distort: Distortion | None, progress: Progress) -> Curve:
-    """At every whole dB, from where half the messages are wrong down to SER 1e-4 or an error floor."""
+    """Count at every whole dB, from where half the messages are wrong down to SER 1e-4 or an error floor."""
     counts: dict[int, SymbolErrors] = {}
     task, most_symbols = f"Counting the errors of {model.name}", _MOST_SYMBOLS // (4 * model.uses if distort else 1)
     for number, esn0_db in enumerate(_ESN0_DB):
         count = symbol_error_rate(model, esn0_db, most_symbols, seed + number, stop_at_errors=_ERRORS, distort=distort)
         if count.rate < 0.5 or esn0_db == _ESN0_DB[-1]:
             counts[esn0_db] = count
-        has_floor = esn0_db - 5 in counts and count.rate > 0.7 * counts[esn0_db - 5].rate
+        earlier = counts.get(esn0_db - _FLOOR_SPAN_DB)
+        has_floor = earlier is not None and count.rate > _FLOOR_RATIO * earlier.rate
         if count.rate < LOWEST_SER or (has_floor and esn0_db >= _STEEP_FROM_DB):
             break
         progress(task, number + 1, len(_ESN0_DB))

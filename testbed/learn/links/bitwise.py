@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from firmware_interface.errors import InputError
 from testbed.learn.links.coded_assessment import HIGHEST_ESN0_DB, rough_threshold_db
-from testbed.learn.links.networks import Channel, as_rails, as_symbols, constellation, cross_entropies, unit_power
+from testbed.learn.links.networks import Channel, as_coordinates, as_symbols, constellation, cross_entropies, unit_power
 from testbed.learn.links.optimiser import Adam
 from testbed.phy.codes import Code
 from testbed.phy.models.soft_bits import bit_members, scatter
@@ -22,16 +22,17 @@ from testbed.store.progress import Progress
 
 _BATCH = 2048
 _TRIAL_STEPS, _FINAL_STEPS = 80, 500
+"""Every start descends for the first number of steps, and the best of them goes on for the second."""
 _STRIDE = 0.06
 """Adam's step, in units of the noise."""
 _NOISE_PACE = 0.03
-"""Slow enough to average the loss over some tens of batches."""
+"""How fast the noise follows the loss: slowly enough to average the loss over some tens of batches."""
 _LEAST_SIGMA, _MOST_SIGMA = 1e-3, 30.0
 _MOST_DRAWING_STEPS = 3000
 _OPENING = 0.3
 """The share of end-to-end training that passes before the noise may move."""
 _JITTER = 0.01
-"""Added to each start, since a symmetry of the start would otherwise hold for ever."""
+"""The noise added to each start, since a symmetry of the start would otherwise hold for ever."""
 
 
 def bit_cross_entropies(logits: Tensor, messages: Tensor) -> Tensor:
@@ -88,11 +89,11 @@ class BitwiseLoss:
         return loss
 
 
-def draw_towards(encoder: nn.Module, rails: Tensor, learning_rate: float) -> None:
+def draw_towards(encoder: nn.Module, coordinates: Tensor, learning_rate: float) -> None:
     """Bring a user's encoder near the shaped points. From a random start, its labels would stay tangled."""
-    optimiser, bits = Adam(encoder.train().parameters()), len(rails).bit_length() - 1
+    optimiser, bits = Adam(encoder.train().parameters()), len(coordinates).bit_length() - 1
     for _ in range(_MOST_DRAWING_STEPS):
-        distance = (constellation(encoder, bits, rails.device) - rails).square().mean()
+        distance = (constellation(encoder, bits, coordinates.device) - coordinates).square().mean()
         if not (distance.requires_grad and distance > _JITTER**2):
             break
         optimiser.descend(distance, learning_rate)
@@ -101,7 +102,7 @@ def draw_towards(encoder: nn.Module, rails: Tensor, learning_rate: float) -> Non
 def shape_for_code(
     bits: int, uses: int, wanted_loss: float, fixed_sigma: float | None, device: torch.device, progress: Progress
 ) -> tuple[Tensor, float]:
-    """Rails (2**bits, 2 * uses) in the order of their labels, and the noise per rail that costs them `wanted_loss`.
+    """Points (2**bits, 2 * uses) in the order of their labels, and the noise sigma that costs them `wanted_loss`.
 
     Descent moves points but seldom swaps their labels, so several Gray-labelled starts are tried. With `fixed_sigma`,
     the points are shaped for that noise.
@@ -109,44 +110,46 @@ def shape_for_code(
     starts = [unit_power(start + _JITTER * torch.randn_like(start)).to(device) for start in _starts(bits, uses)]
     total, done = _TRIAL_STEPS * len(starts) + _FINAL_STEPS, 0
 
-    def descend(rails: Tensor, sigma: float, steps: int, adapt: bool) -> tuple[Tensor, float]:
+    def descend(coordinates: Tensor, sigma: float, steps: int, adapt: bool) -> tuple[Tensor, float]:
         nonlocal done
-        rails = rails.clone().requires_grad_()
-        optimiser = Adam([rails], beta2=0.99)
+        coordinates = coordinates.clone().requires_grad_()
+        optimiser = Adam([coordinates], beta2=0.99)
         for step in range(steps):
-            loss = _white_noise_loss(unit_power(rails), sigma, _noise(bits, uses, device))
+            loss = _white_noise_loss(unit_power(coordinates), sigma, _noise(bits, uses, device))
             optimiser.descend(loss, _STRIDE * min(sigma, 0.3) * (1 - step / steps))
             sigma = _nearer_to_loss(sigma, loss.item(), wanted_loss) if adapt else sigma
             done += 1
             progress("Shaping the constellation", done, total)
-        return unit_power(rails.detach()), sigma
+        return unit_power(coordinates.detach()), sigma
 
     # The same noise for every start, which makes small differences between them show.
     noises = [_noise(bits, uses, device) for _ in range(8)]
     sigma = fixed_sigma or _sigma_of_loss(starts[0], wanted_loss, noises[0])
     tried = [descend(start, sigma, _TRIAL_STEPS, adapt=False)[0] for start in starts]
-    best = min(tried, key=lambda rails: sum(_white_noise_loss(rails, sigma, noise).item() for noise in noises))
+    best = min(
+        tried, key=lambda coordinates: sum(_white_noise_loss(coordinates, sigma, noise).item() for noise in noises)
+    )
     return descend(best, sigma, _FINAL_STEPS, adapt=fixed_sigma is None)
 
 
 def _noise(bits: int, uses: int, device: torch.device) -> Tensor:
-    """(draws, messages, rails), in opposite pairs, which takes much of the scatter out of the gradient."""
+    """Noise (draws, messages, 2 * uses) in opposite pairs, which takes much of the scatter out of the gradient."""
     half = torch.randn(_BATCH // 2 ** (bits + 1), 2**bits, 2 * uses, device=device)
     return torch.cat([half, -half])
 
 
-def _white_noise_loss(rails: Tensor, sigma: float, noise: Tensor) -> Tensor:
-    """With the best decoder there is."""
-    received = (rails + sigma * noise).flatten(0, 1)
-    logits = torch.addmm(rails.square().sum(1) / (-2 * sigma**2), received, rails.T / sigma**2)
-    return bit_cross_entropies(logits, torch.arange(len(received), device=rails.device) % len(rails)).mean()
+def _white_noise_loss(coordinates: Tensor, sigma: float, noise: Tensor) -> Tensor:
+    """The mean loss of the bits, in nats a message, under the maximum-likelihood decoder."""
+    received = (coordinates + sigma * noise).flatten(0, 1)
+    logits = torch.addmm(coordinates.square().sum(1) / (-2 * sigma**2), received, coordinates.T / sigma**2)
+    return bit_cross_entropies(logits, torch.arange(len(received), device=coordinates.device) % len(coordinates)).mean()
 
 
-def _sigma_of_loss(rails: Tensor, wanted_loss: float, noise: Tensor) -> float:
+def _sigma_of_loss(coordinates: Tensor, wanted_loss: float, noise: Tensor) -> float:
     low, high = _LEAST_SIGMA, _MOST_SIGMA
     for _ in range(12):
         middle = math.sqrt(low * high)
-        low, high = (middle, high) if _white_noise_loss(rails, middle, noise) < wanted_loss else (low, middle)
+        low, high = (middle, high) if _white_noise_loss(coordinates, middle, noise) < wanted_loss else (low, middle)
     return low
 
 
@@ -157,7 +160,7 @@ def _starts(bits: int, uses: int) -> list[Tensor]:
     for ring_bits in range(max(shares) // 2 + 1):
         planes.append([_rings(share, min(ring_bits, share // 2)) for share in shares])
     every_combination = [np.stack(np.meshgrid(*by_use, indexing="ij"), axis=-1) for by_use in planes]
-    return [as_rails(points.reshape(2**bits, uses).astype(np.complex64)) for points in every_combination]
+    return [as_coordinates(points.reshape(2**bits, uses).astype(np.complex64)) for points in every_combination]
 
 
 def _gray_places(bits: int) -> NDArray[np.float64]:

@@ -18,8 +18,10 @@ COMPARED_PER = 0.1
 HIGHEST_ESN0_DB = 50.0
 
 _LOWEST_ESN0_DB, _HALVINGS, _SEARCH_PACKETS = -30.0, 10, 78
+"""The search for the threshold halves its range this often, and sends this many packets each time."""
 _ERRORS, _MOST_PACKETS = 150, 1500
-_CURVE_ENDS = (0.6, 0.02)
+"""A point of a curve is counted until either is reached."""
+_TOP_PER, _BOTTOM_PER = 0.6, 0.02
 """A curve runs from above the first packet error rate to below the second."""
 _FINEST_STEP_DB, _MOST_POINTS_A_SIDE = 0.1, 8
 
@@ -27,12 +29,12 @@ _FINEST_STEP_DB, _MOST_POINTS_A_SIDE = 0.1, 8
 class PacketCurve(msgspec.Struct, frozen=True):
     scheme: str
     esn0_db: list[float]
-    """Rising."""
+    """In rising order."""
     counts: list[ErrorCount]
 
     @property
     def needed_db(self) -> float:
-        """For a packet error rate of a tenth. NaN if it never gets there."""
+        """The Es/N0 at which a tenth of the packets are lost, or NaN if the curve never gets there."""
         # Half a packet keeps the ends of the scale, where none or all were lost, finite.
         return crossing_db(self.esn0_db, [(one.errors + 0.5) / (one.trials + 1) for one in self.counts], COMPARED_PER)
 
@@ -42,7 +44,7 @@ class CodedAssessment(msgspec.Struct, frozen=True):
     packet_bytes: int
     curve: PacketCurve
     standard: PacketCurve | None
-    """Of the standard scheme with the model's bits per use, if there is one."""
+    """The curve of the standard scheme with the model's bits per use, if there is one."""
 
     @property
     def gain_db(self) -> float:
@@ -69,7 +71,7 @@ class CodedAssessment(msgspec.Struct, frozen=True):
         return [
             {"scheme": curve.scheme, "code": self.code, "esn0_db": esn0_db}
             | {"packets": count.trials, "packet_errors": count.errors}
-            | dict(zip(("per", "per_low", "per_high"), (count.rate, *count.interval), strict=True))
+            | {"per": count.rate, "per_low": count.interval[0], "per_high": count.interval[1]}
             for curve in self.curves
             for esn0_db, count in zip(curve.esn0_db, curve.counts, strict=True)
         ]
@@ -84,7 +86,7 @@ def assess_coded(
 
 
 def rough_threshold_db(model: LinkModel | str, code: Code, distort: Distortion | None = None) -> float:
-    """Within about 0.1 dB of where a tenth of the packets are lost, or `HIGHEST_ESN0_DB` if always more are."""
+    """The Es/N0, to about 0.1 dB, at which a tenth of the packets are lost. `HIGHEST_ESN0_DB` if more always are."""
     low_db, high_db = _LOWEST_ESN0_DB, HIGHEST_ESN0_DB
     enough = math.ceil(COMPARED_PER * _SEARCH_PACKETS)
     for seed in range(_HALVINGS):
@@ -97,7 +99,7 @@ def rough_threshold_db(model: LinkModel | str, code: Code, distort: Distortion |
 def counted_packet_curve(
     model: LinkModel, code: Code, seed: int = 0, distort: Distortion | None = None, progress: Progress = no_progress
 ) -> PacketCurve:
-    """Outwards from the threshold, in steps that grow where the curve is flat."""
+    """Count outwards from the threshold, in steps that grow where the curve is flat."""
     counts: dict[float, ErrorCount] = {}
     task, most_points = f"Counting the packet errors of {model.name}", 2 * _MOST_POINTS_A_SIDE + 1
 
@@ -114,7 +116,8 @@ def counted_packet_curve(
         esn0_db, step_db = middle_db, _FINEST_STEP_DB
         for _ in range(_MOST_POINTS_A_SIDE):
             rate = rate_at(esn0_db)
-            if rate > _CURVE_ENDS[0] if direction < 0 else rate < _CURVE_ENDS[1]:
+            at_end = rate > _TOP_PER if direction < 0 else rate < _BOTTOM_PER
+            if at_end:
                 break
             esn0_db = round(esn0_db + direction * step_db, 1)
             if 2 / 3 < rate_at(esn0_db) / max(rate, 1 / _MOST_PACKETS) < 3 / 2:

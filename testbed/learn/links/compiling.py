@@ -32,6 +32,7 @@ from testbed.phy.models.storage import with_prefix
 MAX_LOSS_DB = 0.02
 _TABLE_SIZES = (512, 1024, 2048, 4096)
 _STUDENT_WIDTHS = (0, 64, 256)
+"""The hidden units of the compact decoders that are trained to imitate a large network."""
 
 
 def compile_model(
@@ -65,14 +66,14 @@ def compile_model(
     device = next(decoder.parameters(), torch.empty(0)).device
     check_networks(encoder.eval(), decoder.eval(), bits, uses, device)
     with seeded(seed, device), torch.no_grad():
-        rails = constellation(encoder, bits, device).float()
-        if not rails.isfinite().all():
+        coordinates = constellation(encoder, bits, device).float()
+        if not coordinates.isfinite().all():
             raise InputError("the encoder's outputs are all zero or not finite: train it first")
-        trial = Trial(rails, decoder, channel)
+        trial = Trial(coordinates, decoder, channel)
         if bitwise_noise is not None:
-            labels, compiled, loss_db = np.arange(len(rails)), _exact_copy(trial), 0.0
+            labels, compiled, loss_db = np.arange(len(coordinates)), _exact_copy(trial), 0.0
         else:
-            labels = choose_labels(rails.cpu().numpy(), trial.spacing / 6, np.random.default_rng(seed))
+            labels = choose_labels(coordinates.cpu().numpy(), trial.spacing / 6, np.random.default_rng(seed))
             compiled, loss_db = _first_faithful(trial)
     by_label = np.argsort(labels)
     weights = with_prefix("encoder", state_arrays(encoder)) | with_prefix("decoder", state_arrays(decoder))
@@ -81,7 +82,7 @@ def compile_model(
         "compile_loss_db": round(loss_db, 4),
     }
     return LinkModel(
-        name, as_symbols(rails)[by_label], compiled.relabelled(labels), record, weights | {"labels": labels}
+        name, as_symbols(coordinates)[by_label], compiled.relabelled(labels), record, weights | {"labels": labels}
     )
 
 
@@ -104,11 +105,12 @@ def _first_faithful(trial: Trial) -> tuple[CompiledDecoder, float]:
 
 
 def _candidates(trial: Trial) -> Iterator[CompiledDecoder]:
-    """From the fastest to the slowest."""
-    order, width = trial.rails.shape
+    """The forms that the decoder could be compiled to, from the fastest to the slowest."""
+    order, width = trial.coordinates.shape
     if width == 2:
-        span = trial.rails.abs().max().item() + 1.5 * max(trial.spacing, 0.2)
-        yield from (_tabulate(trial.decisions, size, span) for size in _TABLE_SIZES[order > 4 :])
+        span = trial.coordinates.abs().max().item() + 1.5 * max(trial.spacing, 0.2)
+        sizes = _TABLE_SIZES if order <= 4 else _TABLE_SIZES[1:]  # the coarsest table suits only a few points
+        yield from (_tabulate(trial.decisions, size, span) for size in sizes)
     try:
         exact = _exact_copy(trial)
     except InputError:
@@ -141,7 +143,9 @@ def _exact_copy(trial: Trial) -> CompiledDecoder:
     if isinstance(trial.network, PointDecoder):
         return _dense(trial.network.dense_layers())
     examples = trial.draw(2 * TRACED_ROWS).reshape(2, -1).cpu()
-    return TracedDecoder(trace(_OnRows(copy.deepcopy(trial.network).cpu()), examples), np.arange(len(trial.rails)))
+    return TracedDecoder(
+        trace(_OnRows(copy.deepcopy(trial.network).cpu()), examples), np.arange(len(trial.coordinates))
+    )
 
 
 class _OnRows(nn.Module):
@@ -164,7 +168,7 @@ def _distilled(trial: Trial) -> Iterator[DenseDecoder]:
     received = trial.draw(200_000)
     teacher = torch.cat([logits.log_softmax(1).clamp_min(-30).exp() for logits in trial.logits(received)])
     for hidden in _STUDENT_WIDTHS:
-        student = PointDecoder(trial.rails, trial.spacing / 6, hidden).to(received.device)
+        student = PointDecoder(trial.coordinates, trial.spacing / 6, hidden).to(received.device)
         optimiser = Adam(student.parameters())
         steps = 3000 if hidden else 1000
         for step in range(steps):

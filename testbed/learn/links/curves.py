@@ -14,7 +14,7 @@ from testbed.phy.models.error_rate import SymbolErrors
 class Curve(msgspec.Struct, frozen=True):
     scheme: str
     esn0_db: list[float]
-    """Rising."""
+    """In rising order."""
     counts: list[SymbolErrors]
 
     @property

@@ -26,13 +26,13 @@ _BISECTIONS = 12
 class Trial:
     """One set of rays, with the network's error rates on it, to which compiled decoders are held."""
 
-    def __init__(self, rails: Tensor, network: nn.Module, channel: Channel | None) -> None:
-        self.rails, self.network, self._channel = rails, network, channel
-        self.spacing = typical_spacing(rails)
+    def __init__(self, coordinates: Tensor, network: nn.Module, channel: Channel | None) -> None:
+        self.coordinates, self.network, self._channel = coordinates, network, channel
+        self.spacing = typical_spacing(coordinates)
         self.is_small = sum(parameter.numel() for parameter in network.parameters()) < _SMALL_NETWORK_WEIGHTS
-        order, width = rails.shape
+        order, width = coordinates.shape
         self._longest = longest_noise(0.3 * self.spacing, width)
-        sent = torch.randperm(16384 if self.is_small else 8192, device=rails.device) % order
+        sent = torch.randperm(16384 if self.is_small else 8192, device=coordinates.device) % order
         directions = nn.functional.normalize(torch.randn(len(sent), width), dim=1)
         self._sent, self._origins = sent.cpu().numpy(), self._heard(sent).cpu()
         self._strides = directions * (self._longest / 2**_BISECTIONS)
@@ -43,13 +43,13 @@ class Trial:
         self._network_curve = self._error_curve(self.decisions)
 
     def draw(self, count: int) -> Tensor:
-        """Received rails that cover the borders well."""
-        order, width = self.rails.shape
-        noise, _ = spread_noise(count, width, self._longest, self.rails.device)
-        return self._heard(torch.randint(order, (count,), device=self.rails.device)) + noise
+        """Received coordinates that cover the borders well."""
+        order, width = self.coordinates.shape
+        noise, _ = spread_noise(count, width, self._longest, self.coordinates.device)
+        return self._heard(torch.randint(order, (count,), device=self.coordinates.device)) + noise
 
     def logits(self, received: Tensor) -> Iterator[Tensor]:
-        for batch in received.to(self.rails.device).split(2048):
+        for batch in received.to(self.coordinates.device).split(2048):
             logits = self.network(batch)
             if logits.isnan().any():
                 raise InputError("the decoder's outputs include NaN: train it again, at a lower learning rate")
@@ -74,7 +74,7 @@ class Trial:
         return noise_db[0] - noise_db[1]
 
     def _heard(self, sent: Tensor) -> Tensor:
-        return self.rails[sent] if self._channel is None else self._channel(self.rails[sent])
+        return self.coordinates[sent] if self._channel is None else self._channel(self.coordinates[sent])
 
     def _error_curve(self, decisions: Callable[[Tensor], NDArray[np.integer]]) -> NDArray[np.float64]:
         reach = torch.zeros(len(self._sent), dtype=torch.int64)

@@ -17,7 +17,7 @@ from torch import Tensor
 from firmware_interface.errors import InputError
 from firmware_interface.plain_numbers import plain_number
 from sim.radios import Frontend
-from testbed.learn.links.networks import as_rails, as_symbols, seeded
+from testbed.learn.links.networks import as_coordinates, as_symbols, seeded
 from testbed.phy.modem import RMS_LEVEL
 from testbed.phy.modem.pulse import root_raised_cosine
 from testbed.rig.settings import RigSettings, load_rig
@@ -65,19 +65,19 @@ class Impairments:
         phase_noise_deg = math.hypot(sim.tx.phase_noise_deg, sim.rx.phase_noise_deg)
         return cls(round(sim.tx.saturation_dbm - burst_dbm, 2), sim.tx.smoothness, round(phase_noise_deg, 3))
 
-    def __call__(self, rails: Tensor) -> Tensor:
-        symbols = torch.view_as_complex(rails.reshape(-1, 2).contiguous())
-        # A random quarter turn covers every symbol, as in the modem. Pilots fill a stream too short for the pulse.
+    def __call__(self, coordinates: Tensor) -> Tensor:
+        symbols = torch.view_as_complex(coordinates.reshape(-1, 2).contiguous())
+        # As in the modem, a random quarter turn scrambles each symbol. Pilots fill a stream too short for the pulse.
         stream = torch.cat([symbols, symbols.new_ones(max(_SHORTEST_STREAM - len(symbols), 0))])
-        cover = _QUARTER_TURNS.to(rails.device)[torch.randint(4, stream.shape, device=rails.device)]
-        received = (self._amplified(stream * cover) * cover.conj())[: len(symbols)] / self._pilot_gain
-        jitter = torch.randn(received.shape, device=rails.device) * math.radians(self.phase_noise_deg)
-        return torch.view_as_real(received * torch.complex(jitter.cos(), jitter.sin())).reshape(rails.shape)
+        scrambling = _QUARTER_TURNS.to(coordinates.device)[torch.randint(4, stream.shape, device=coordinates.device)]
+        received = (self._amplified(stream * scrambling) * scrambling.conj())[: len(symbols)] / self._pilot_gain
+        jitter = torch.randn(received.shape, device=coordinates.device) * math.radians(self.phase_noise_deg)
+        return torch.view_as_real(received * torch.complex(jitter.cos(), jitter.sin())).reshape(coordinates.shape)
 
     def distort(self, symbols: NDArray[np.complex64], rng: np.random.Generator) -> NDArray[np.complex64]:
         """The same on numpy symbols (n, uses), for `symbol_error_rate`."""
         with seeded(int(rng.integers(2**63)), torch.device("cpu")):
-            return as_symbols(self(as_rails(symbols)))
+            return as_symbols(self(as_coordinates(symbols)))
 
     @cached_property
     def _pilot_gain(self) -> float:
@@ -98,7 +98,7 @@ class Impairments:
 
 
 def stated_impairments(rig: str | Path | None, tx_gain_db: float | None, **figures: float | None) -> Impairments | None:
-    """A rig's, with the `figures` that are not None in place of its own. None if there is neither."""
+    """The rig's impairments, with the `figures` that are not None in place of its own. None if there is neither."""
     stated = {name: figure for name, figure in figures.items() if figure is not None}
     if rig is not None:
         return replace(Impairments.of_rig(rig, tx_gain_db), **stated)

@@ -9,10 +9,10 @@ _SWAPS_PER_PAIR = 60
 _STARTING_TEMPERATURES = (1.0, 0.3, 0.1)
 
 
-def choose_labels(rails: NDArray[np.float32], sigma: float, rng: np.random.Generator) -> NDArray[np.int64]:
-    """A distinct label for each of the points (order, 2 * uses), with few bit errors in noise of `sigma` per rail."""
-    order = len(rails)
-    distances = np.linalg.norm(rails[:, None] - rails, axis=2).astype(float)
+def choose_labels(coordinates: NDArray[np.float32], sigma: float, rng: np.random.Generator) -> NDArray[np.int64]:
+    """A distinct label for each of the points (order, 2 * uses), with few bit errors in noise of `sigma`."""
+    order = len(coordinates)
+    distances = np.linalg.norm(coordinates[:, None] - coordinates, axis=2).astype(float)
     np.fill_diagonal(distances, np.inf)
     confusion = erfc(np.minimum(distances / (np.sqrt(8) * sigma), 20))
     confusion = (confusion / confusion.sum(axis=1).mean()).round(9).astype(np.float32)
@@ -20,18 +20,18 @@ def choose_labels(rails: NDArray[np.float32], sigma: float, rng: np.random.Gener
     swaps = min(_SWAPS_PER_PAIR * max(order, 32) ** 2, 1_500_000)
     candidates = []
     for temperature in _STARTING_TEMPERATURES:
-        labels = _gray_by_position(rails)
+        labels = _gray_by_position(coordinates)
         allowances = np.linspace(temperature * confusion.max(axis=1).mean() * 3, 0, swaps) * rng.exponential(size=swaps)
         _anneal(labels, confusion, hamming[:, labels].copy(), rng.integers(order, size=(swaps, 2)), allowances)
         candidates.append(labels)
     return min(candidates, key=lambda labels: float(np.sum(confusion * hamming[labels][:, labels])))
 
 
-def _gray_by_position(rails: NDArray[np.float32]) -> NDArray[np.int64]:
+def _gray_by_position(coordinates: NDArray[np.float32]) -> NDArray[np.int64]:
     """Cut the points into strips along I and sort each along Q, then label that grid as QAM is."""
-    order = len(rails)
-    strips = np.argsort(rails[:, 0]).reshape(2 ** (order.bit_length() // 2), -1)
-    grid = np.take_along_axis(strips, np.argsort(rails[strips, 1], axis=1), axis=1)
+    order = len(coordinates)
+    strips = np.argsort(coordinates[:, 0]).reshape(2 ** (order.bit_length() // 2), -1)
+    grid = np.take_along_axis(strips, np.argsort(coordinates[strips, 1], axis=1), axis=1)
     row, column = np.indices(grid.shape)
     labels = np.empty(order, np.int64)
     labels[grid] = (row ^ (row >> 1)) * grid.shape[1] + (column ^ (column >> 1))

@@ -1,7 +1,7 @@
 """The compact default networks, and what training expects of any encoder or decoder.
 
-An encoder maps messages, int64 (n,), to floats (n, 2 * uses): I and Q of each use in turn. These are called rails.
-A decoder maps rails to logits (n, 2**bits).
+An encoder maps messages, int64 (n,), to floats (n, 2 * uses): I and Q of each use in turn. These are its coordinates.
+A decoder maps coordinates to logits (n, 2**bits). A `sigma` is the noise's standard deviation in each coordinate.
 """
 
 import math
@@ -18,19 +18,19 @@ from firmware_interface.errors import InputError
 from testbed.phy.models.storage import Arrays
 
 Channel = Callable[[Tensor], Tensor]
-"""Distorts a stream of rails (n, 2 * uses) without adding the receiver's white noise."""
+"""Distorts a stream of coordinates (n, 2 * uses) without adding the receiver's white noise."""
 
 MAX_STEPS = 10**6
 HIDDEN_UNITS = 32
-"""Of the compact decoder, wherever the channel is more than white noise."""
+"""The width of the compact decoder's hidden layer, wherever the channel is more than white noise."""
 
 
 class PointEncoder(nn.Module):
     """A one-hot message through one linear layer, which can express every encoder there is."""
 
-    def __init__(self, rails: Tensor) -> None:
+    def __init__(self, coordinates: Tensor) -> None:
         super().__init__()
-        self.rails = nn.Parameter(rails.detach().clone())
+        self.rails = nn.Parameter(coordinates.detach().clone())  # saved models hold the points under this name
 
     def forward(self, messages: Tensor) -> Tensor:
         return self.rails[messages]
@@ -39,7 +39,7 @@ class PointEncoder(nn.Module):
 class PointDecoder(nn.Module):
     """Logits from the distance to learned centres, plus a hidden ReLU layer that bends the borders if `hidden` > 0.
 
-    `sigma` is the noise per rail at which the logits start out as log-likelihoods.
+    `sigma` is the noise at which the logits start out as log-likelihoods.
     """
 
     def __init__(self, centres: Tensor, sigma: float, hidden: int = 0) -> None:
@@ -54,12 +54,12 @@ class PointDecoder(nn.Module):
         self.folds = nn.Parameter(torch.cat([directions, -(directions * anchors).sum(1, keepdim=True)], 1))
         self.bends = nn.Parameter(torch.zeros(order, hidden))
 
-    def forward(self, rails: Tensor) -> Tensor:
-        features = torch.cat([rails, linear(rails, self.folds[:, :-1], self.folds[:, -1]).relu()], 1)
+    def forward(self, coordinates: Tensor) -> Tensor:
+        features = torch.cat([coordinates, linear(coordinates, self.folds[:, :-1], self.folds[:, -1]).relu()], 1)
         return linear(features, *self._output_layer())
 
     def dense_layers(self) -> list[Tensor]:
-        """The same function as a plain ReLU chain, using x = relu(x) - relu(-x) to carry the rails past the folds."""
+        """The same function as a plain ReLU chain, using x = relu(x) - relu(-x) to carry the input past the folds."""
         weight, bias = self._output_layer()
         if not len(self.folds):
             return [torch.column_stack([weight, bias])]
@@ -73,19 +73,19 @@ class PointDecoder(nn.Module):
         return weight, self.bias / sigma - self.centres.square().sum(1) / (2 * sigma**2)
 
 
-def unit_power(rails: Tensor) -> Tensor:
+def unit_power(coordinates: Tensor) -> Tensor:
     """Scale each constellation (..., order, 2 * uses) to unit mean power per use."""
-    return rails * (2 * rails.square().mean((-2, -1), keepdim=True)).rsqrt()
+    return coordinates * (2 * coordinates.square().mean((-2, -1), keepdim=True)).rsqrt()
 
 
 def constellation(encoder: nn.Module, bits: int, device: torch.device) -> Tensor:
-    """Every message's rails, (2**bits, 2 * uses), at unit mean power."""
+    """Every message's coordinates, (2**bits, 2 * uses), at unit mean power."""
     return unit_power(encoder(torch.arange(2**bits, device=device)))
 
 
-def typical_spacing(rails: Tensor) -> float:
+def typical_spacing(coordinates: Tensor) -> float:
     """The median distance from a point to its nearest neighbour."""
-    distances = torch.cdist(rails, rails).fill_diagonal_(math.inf)
+    distances = torch.cdist(coordinates, coordinates).fill_diagonal_(math.inf)
     return max(distances.amin(1).median().item(), 1e-3)
 
 
@@ -116,13 +116,13 @@ def check_networks(encoder: nn.Module, decoder: nn.Module, bits: int, uses: int,
             raise InputError(f"{contract}, but it gave {outputs.dtype} of shape {tuple(outputs.shape)}")
 
 
-def as_rails(symbols: NDArray[np.complex64]) -> Tensor:
+def as_coordinates(symbols: NDArray[np.complex64]) -> Tensor:
     """Complex (n, uses) to float (n, 2 * uses)."""
     return torch.from_numpy(np.array(symbols, np.complex64, order="C").view(np.float32))
 
 
-def as_symbols(rails: Tensor) -> NDArray[np.complex64]:
-    return np.array(rails.detach().cpu().numpy(), np.float32, order="C").view(np.complex64)
+def as_symbols(coordinates: Tensor) -> NDArray[np.complex64]:
+    return np.array(coordinates.detach().cpu().numpy(), np.float32, order="C").view(np.complex64)
 
 
 def state_arrays(network: nn.Module) -> Arrays:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 
 def longest_noise(sigma: float, width: int) -> float:
-    """A length that Gaussian noise of `sigma` on each of `width` rails exceeds less than once in 10**7 draws."""
+    """A length that Gaussian noise of `sigma` in each of `width` dimensions exceeds less than once in 10**7 draws."""
     return sigma * (math.sqrt(width) + 4.5)
 
 
@@ -24,14 +24,14 @@ def spread_noise(count: int, width: int, longest: float, device: torch.device) -
 
 
 def noise_weights(lengths: Tensor, width: int, sigma: float) -> Tensor:
-    """Weights, summing to one, that turn a mean over spread noise into one over Gaussian noise of `sigma` per rail."""
+    """Weights, summing to one, that turn a mean over spread noise into one over Gaussian noise of `sigma`."""
     log_density = (width - 1) * lengths.log() - (lengths / sigma).square() / 2
     # The floor keeps denormal numbers, which are very slow, out of the gradients.
     return (log_density - log_density.max()).clamp_min(-30).softmax(0)
 
 
 def sigma_at(esn0_db: float) -> float:
-    """The noise per rail."""
+    """The standard deviation of the noise in each of I and Q, for points of unit power."""
     return 10 ** (-esn0_db / 20) / math.sqrt(2)
 
 

@@ -34,6 +34,7 @@ from testbed.store.progress import Progress, no_progress
 
 _BATCH = 1024
 _ANNEALING_DB = 6.0
+"""A user's networks start this far below the final SNR, where the noise moves points out of poor arrangements."""
 
 
 class TrainingDiverged(RisTestbedError, RuntimeError):
@@ -81,15 +82,15 @@ def train_model(
     with seeded(seed, target), nullcontext() if own_networks else one_thread():
         with one_thread():
             if code is None:
-                rails, sigma = shape_constellation(bits, uses, target, progress)
+                coordinates, sigma = shape_constellation(bits, uses, target, progress)
             else:
                 wanted_loss = bits * bearable_loss(code)
-                rails, sigma = shape_for_code(bits, uses, wanted_loss, given_sigma, target, progress)
+                coordinates, sigma = shape_for_code(bits, uses, wanted_loss, given_sigma, target, progress)
         sigma = given_sigma or sigma
         hidden = 0 if channel is None else HIDDEN_UNITS
         networks = (
-            (PointEncoder(rails) if encoder is None else encoder).to(target),
-            (PointDecoder(rails, sigma, hidden) if decoder is None else decoder).to(target),
+            (PointEncoder(coordinates) if encoder is None else encoder).to(target),
+            (PointDecoder(coordinates, sigma, hidden) if decoder is None else decoder).to(target),
         )
         check_networks(*networks, bits, uses, target)
         # Many points share a batch thinly, so their gradients are noisy and their steps must be small.
@@ -112,7 +113,7 @@ def train_model(
             follows_code = channel is not None and esn0_db is None
             objective = BitwiseLoss(sigma, wanted_loss if follows_code else None)
             if encoder is not None:
-                draw_towards(encoder, rails, rate)
+                draw_towards(encoder, coordinates, rate)
         loss = _descend(*networks, bits, channel, objective, steps, rate, target, progress) if steps else None
         record = {
             "seed": seed,

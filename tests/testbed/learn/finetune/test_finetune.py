@@ -64,7 +64,9 @@ def test_under_a_code_the_link_is_turned_down_to_the_threshold_and_gains_informa
     assert start.tx_gain_db == learned.tx_gain_db < -24 and 0.02 < start.tally.per < 0.9
     assert result.winner is learned and learned.tally.per < start.tally.per
     assert result.model.record.items() >= {("code", "ldpc-1/2"), ("waveform", "ofdm")}
-    assert "bits of information" in write_finetune_report(save_finetuning(result, tmp_path)).read_text()
+    page = write_finetune_report(save_finetuning(result, tmp_path)).read_text()
+    assert "bits of information" in page
+    assert "sweep tx_gain_db upwards" in page and "with tx_gain_db =" not in page  # that gain loses packets
     assert load_finetuning(tmp_path).summary() == result.summary()
 
 
@@ -147,6 +149,11 @@ def test_the_best_drive_is_found_within_the_rigs_limit(best_db, found_db):
     with open_rig(SETTINGS) as rig:
         rates = Drive(rig, FrameLink(rig, "qpsk"), None).tune(error_rate, (2, 1, 0.5, 0.25))
         assert rig.tx.settings().gain_db == found_db and max(rates) <= -10
+
+
+def test_no_bits_are_refused_and_not_taken_for_the_default(tmp_path):
+    with pytest.raises(InputError, match="bits"):
+        finetune_into_folder(tmp_path / "m", SETTINGS, Settings(), bits=0)
 
 
 def test_a_dead_link_and_bad_arguments_are_named():

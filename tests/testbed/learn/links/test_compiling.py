@@ -8,12 +8,12 @@ from sim.noise import complex_noise
 from testbed.learn.links import compiling
 from testbed.learn.links.compiling import compile_model
 from testbed.learn.links.fidelity import Trial
-from testbed.learn.links.networks import PointDecoder, PointEncoder, as_rails, seeded, unit_power
+from testbed.learn.links.networks import PointDecoder, PointEncoder, as_coordinates, seeded, unit_power
 from testbed.phy.models import LinkModel, load_model
 from testbed.phy.models.decoders import DecisionTable, DenseDecoder, TracedDecoder
 from testbed.phy.statistics import qam_symbol_error_rate
 
-QAM = as_rails(load_model("16qam").points)
+QAM = as_coordinates(load_model("16qam").points)
 CODE = unit_power(torch.cat([torch.eye(4), -torch.eye(4)]))
 
 
@@ -50,11 +50,11 @@ def test_the_compiled_decoder_decides_as_the_network_does(rails, decoder, form, 
     compiled = compile_model(PointEncoder(rails), decoder, bits, uses)
     model, labels = LinkModel.from_bytes(compiled.to_bytes()), compiled.weights["labels"]
     assert isinstance(model.decoder, form) and abs(model.record["compile_loss_db"]) < 0.02
-    np.testing.assert_allclose(as_rails(model.points[labels]), rails, atol=1e-6)
+    np.testing.assert_allclose(as_coordinates(model.points[labels]), rails, atol=1e-6)
     rng = np.random.default_rng(1)
     sent = rng.integers(len(rails), size=100_003)
     received = model.encode(sent) + complex_noise(rng, sent.size * uses, 0.04 * uses**3).reshape(-1, uses)
-    by_network, decided = labels[decoder(as_rails(received)).argmax(1)], model.decode(received)
+    by_network, decided = labels[decoder(as_coordinates(received)).argmax(1)], model.decode(received)
     assert np.mean(decided != by_network) < most_changed
     assert np.mean(by_network != sent) > 0.01
     assert np.mean(decided != sent) == pytest.approx(np.mean(by_network != sent), rel=0.02)
@@ -62,7 +62,7 @@ def test_the_compiled_decoder_decides_as_the_network_does(rails, decoder, form, 
 
 def test_the_measured_loss_is_that_of_theory():
     qpsk, shift = load_model("qpsk"), 0.05
-    rails = as_rails(qpsk.points)
+    rails = as_coordinates(qpsk.points)
     with seeded(0, torch.device("cpu")), torch.no_grad():
         shifted = compiling._dense(PointDecoder(rails + shift, 0.2).dense_layers())
         measured_db = [Trial(rails, PointDecoder(rails, 0.2), None).losses_db(shifted) for _ in range(4)]
@@ -77,7 +77,7 @@ def test_the_measured_loss_is_that_of_theory():
 
 def test_a_form_that_loses_too_much_is_refused(monkeypatch):
     monkeypatch.setattr(compiling, "_TABLE_SIZES", (128, 128))
-    rails = as_rails(load_model("256qam").points)
+    rails = as_coordinates(load_model("256qam").points)
     monkeypatch.setattr(compiling, "choose_labels", lambda *_: np.arange(256))
     with pytest.raises(InputError, match=r"cannot be compiled.*loses 0\.\d+ dB"):
         compile_model(PointEncoder(rails), Warped(rails, lambda x: x.flip(1).flip(1)), 8)
