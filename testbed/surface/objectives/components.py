@@ -12,15 +12,15 @@ from scipy import linalg
 from calibration.estimates import Complex, Real
 
 MOST_COMPONENTS = 12
-"""Time grows with their number."""
+"""The time of a search grows with the number of components."""
 MOST_COMPLEX_APART = 6
 """Up to this many complex channels are fitted apart, since a mixture of receivers has the paths of them all."""
 READINGS_A_COMPONENT = 4
-"""With fewer, a component is fitted to noise."""
+"""With fewer readings for each, a component is fitted to noise."""
 LEAST_SHARE = 1e-3
-"""Of the strongest component's power."""
+"""A component with less than this share of the strongest one's power is left out."""
 OVER_NOISE = 2.5
-"""Of a component's singular value over the median one, which is noise if the components are few."""
+"""A component's singular value must be this many times the median one, which is noise if the components are few."""
 
 
 class Components:

@@ -15,7 +15,7 @@ from calibration.estimates import Complex, Real
 from testbed.surface.objectives.components import Components, components_for
 
 FRESH_STEPS, STEPS_PER_BATCH = 8, 3
-"""Of a fit: when it is new, and after each batch of readings."""
+"""The steps that a fit takes when it is new, and after each batch of readings."""
 RIVAL_ALLOWANCE = 0.9
 """A fresh fit replaces one that may be stuck if it has less than this times its misfit."""
 LEAST_AMPLITUDE = 1e-60
@@ -40,7 +40,7 @@ class ChannelFits:
 
     @property
     def has_mixed_components(self) -> bool:
-        """Whether they were chosen from the readings so far, so that more readings may call for others."""
+        """Whether the components were chosen from the readings so far, so that more readings may call for others."""
         return type(self.components) is not Components
 
     def main_paths(self) -> list[Candidates]:
@@ -66,7 +66,7 @@ class ChannelFits:
             posterior.refine(shown, observed, STEPS_PER_BATCH)
 
     def means(self, block: tuple[int, int]) -> list[CoupledGrid]:
-        """Of each component, with one element for each `block` that switches as one."""
+        """The fitted channel of each component, with one element for each `block` that switches as one."""
         return [posterior.grid(posterior.mean).in_blocks(block) for posterior in self.posteriors]
 
     def draws(self, count: int, block: tuple[int, int], rng: np.random.Generator) -> list[list[CoupledGrid]]:

@@ -13,7 +13,7 @@ from firmware_interface.errors import InputError
 from testbed.store.own_code import OwnCode, is_reference, own_code
 
 LEAST_POWER = 1e-300
-"""It keeps the decibels of a perfect null finite."""
+"""This floor keeps the decibels of a perfect null finite."""
 
 
 def lowest_db(levels: Real) -> Real:
@@ -25,12 +25,12 @@ def sum_rate(snrs: Real) -> Real:
 
 
 def secrecy_rate(snrs: Real) -> Real:
-    """Of the first receiver, against the strongest of the others. Below zero it still says which pattern is better."""
+    """The first receiver's rate less the strongest other's. It may be negative, so that it still ranks patterns."""
     return np.log2((1 + snrs[..., 0]) / (1 + snrs[..., 1:].max(axis=-1)))
 
 
 def capacity(snrs: Real) -> Real:
-    """With the same power sent on every tone."""
+    """The mean rate over the tones, with the same power sent on every tone."""
     return np.log2(1 + snrs).mean(axis=-1)
 
 

@@ -16,7 +16,7 @@ Score = Callable[[Complex], Real]
 BLENDS, BLEND_ROUNDS, BLENDS_KEPT = 48, 6, 6
 """Each round draws so many blends around the best few of the round before."""
 BLEND_SPREADS = np.geomspace(0.6, 0.05, BLEND_ROUNDS - 1)
-"""Of each later round, relative to a blend's length."""
+"""How far each later round draws from the blends that were kept, relative to a blend's length."""
 MOST_CLIMB_STEPS = 40
 PAIRED_CHANGES = 32
 """When no single change helps, pairs are tried among this many of the least harmful."""

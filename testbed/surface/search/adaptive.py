@@ -20,10 +20,13 @@ from testbed.surface.search.search_meter import SearchMeter
 
 # Finding the main path
 FIRST_PROBES = (6, 6)
-"""How many are read before any path is ranked, and how many plausible paths each one blends."""
+"""How many probes are read before any path is ranked, and how many plausible paths each one blends."""
 FIRST_PROBES_AFTER_A_MOVE = (8, 1)
 PATH_READINGS_PER_DOUBLING = 6
-"""Of the elements. A main path that this many readings have not found does not stand out, and the full fit follows."""
+"""The search for the main path gets this many readings for each doubling of the number of elements.
+
+If they do not find it, no path stands out, and the full fit follows.
+"""
 PATH_SHARE, PATH_SHARE_FOR_A_NULL = 0.9, 0.5
 """The most of the budget that goes on the main path."""
 PATH_TEMPERING = 0.8
@@ -39,9 +42,9 @@ LEAST_LEFT_TO_BOUND_NOISE = 33
 BOLDNESS = 1.5
 """Around a dominant path, probes serve channels this many times further from the fit, to stand out of the noise."""
 FIRST_STEPS, STEPS_PER_BATCH, LAST_STEPS = 3, 2, 4
-"""Of the fit: when it is new, after each batch of probes, and before the pattern is chosen."""
+"""The steps that the fit takes when it is new, after each batch of probes, and before the pattern is chosen."""
 STEPS_AMONG_ECHOES = 3
-"""After each batch, if the main path does not dominate: the readings' phases then settle more slowly."""
+"""The steps after each batch if the main path does not dominate, since the readings' phases then settle more slowly."""
 LEAST_BATCH, READINGS_PER_PROBE = 3, 12
 """A batch has a probe for every so many readings so far, which keeps the total time in step with the last fit's."""
 MANY_READINGS, READINGS_PER_PROBE_OF_MANY = 256, 5
@@ -134,7 +137,7 @@ class AdaptiveSearch:
 
     @property
     def _taken(self) -> int:
-        """Rejected readings and repeats included."""
+        """How many readings this search has taken, rejected ones and repeats included."""
         return len(self._meter.powers) - self._taken_before
 
     @property

@@ -17,7 +17,7 @@ from testbed.surface.search.search_meter import SearchMeter
 from testbed.surface.search.tile_by_tile import can_go_tile_by_tile, search_tile_by_tile
 
 START_READINGS = 512
-"""Of an earlier search that fitted no channel, how many of the last are fitted."""
+"""If the search to start from fitted no channel, one is fitted to this many of its last readings."""
 
 
 def channel_fit(

@@ -19,7 +19,7 @@ _FREE_SETTINGS = ("code", "wiring")
 def search_folder(
     out: str | Path | None, command: str, settings: Any, rig_record: dict[str, Any] | None
 ) -> Iterator[RunFolder | None]:
-    """None if there is no `out`."""
+    """Open the run folder `out`, or give None if there is no `out`."""
     if out is None:
         yield None
         return
@@ -38,7 +38,7 @@ def _reader(rig_record: dict[str, Any]) -> dict[str, Any]:
 
 
 def refuse_changed_code(folder: RunFolder, methods: Iterable[Method]) -> None:
-    """For methods that have results in `folder`, to which those of another version must not be added."""
+    """Refuse to add to the results that `methods` have in `folder` if their code has changed since."""
     for method in methods:
         earlier = next((start.code[method.name] for start in folder.starts[::-1] if method.name in start.code), None)
         if (earlier and earlier.digest) != (method.code and method.code.digest):

@@ -20,7 +20,7 @@ from testbed.surface.search.readings import Reading, usable_readings
 from testbed.surface.search.search_meter import SearchMeter
 
 PART_ELEMENTS = (256, 640)
-"""Of the first part, which lies on one tile. If that fails, the larger one stands further above the noise."""
+"""The sizes tried for the first part, which lies on one tile. The larger one stands further above the noise."""
 LEAST_PART_ELEMENTS = 64
 """A smaller tile changes the power too little to begin with."""
 LEAST_BUDGET = 32
@@ -33,7 +33,7 @@ SURE_PHASE_RAD = 0.7
 DEFORMATION_RAD = 0.7
 """Each probe is the beam, deformed by this much rms. At its very peak, a beam's power says nothing of its errors."""
 WHOLE_SHARE, FOLLOWED_SHARE = 0.97, 0.5
-"""Of the path's field. Widening ends when the beam has the first, and has lost the path if it never has the second."""
+"""Widening ends when the beam has the first share of the path's field, and has failed if it never has the second."""
 
 
 @dataclass(frozen=True)

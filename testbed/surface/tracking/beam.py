@@ -69,13 +69,13 @@ class Beam:
 
     @classmethod
     def between(cls, bench: BenchGeometry, layout: PanelLayout, moves: Moves) -> Self:
-        """Of the straight path alone, at an unknown strength."""
+        """The beam of the straight path alone, at an unknown strength."""
         elements_m = layout.element_positions_m()
         lengths_m = sum(np.linalg.norm(elements_m - end_m, axis=1) for end_m in (bench.tx_m, bench.rx_m))
         return cls(layout, moves, np.exp(-1j * moves.wavenumber * lengths_m))
 
     def pattern(self, shift: Real, others: complex = 0) -> Pattern:
-        """The strongest, for a receiver at `shift` that also gets the field `others`."""
+        """The strongest pattern for a receiver at `shift` that also gets the field `others`."""
         layout, weights = self.layout, self._weights * self._turns(shift)
         if self._coupling is None:
             states = strongest_states(others, weights, self._factors)

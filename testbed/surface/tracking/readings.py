@@ -28,7 +28,7 @@ class TrackReading:
     stage: Stage
     pattern: Pattern
     power: float
-    """Linear. NaN if `measure` gave no usable reading."""
+    """The linear power, or NaN if `measure` gave no usable reading."""
 
 
 class Finished(Exception):
@@ -52,10 +52,10 @@ class TrackMeter:
         self._on_reading, self._until = on_reading, until
         self._missing = 0
         self.levels: list[float] = []
-        """As `measure` returned them, one for each reading."""
+        """Each reading's level, in the unit in which `measure` returned it."""
         self.readings: list[TrackReading] = []
         self.stage: Stage = "opening"
-        """Noted with each reading."""
+        """The tracker's present stage, which is noted with each reading."""
         self.time_s = 0.0
         self.last_interval_s = self.usual_interval_s = SERIAL_READING_S
 

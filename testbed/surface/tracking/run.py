@@ -23,7 +23,7 @@ LEAST_OPENING, MOST_OPENING = 32, 1024
 USUAL_OPENING, USUAL_ELEMENTS = 88, 256
 """The opening's readings, for a panel of up to so many elements. They grow as the root of the elements' count."""
 MOST_KEPT_STATES = 1 << 30
-"""Readings times elements, each of which takes a byte."""
+"""The most readings times elements that a track keeps, each of which takes a byte."""
 MOST_READINGS = 1_000_000
 
 
@@ -36,7 +36,7 @@ class Track:
 
     @property
     def pattern(self) -> Pattern:
-        """The last one shown."""
+        """The last pattern that was shown."""
         return self.readings[-1].pattern
 
     @property

@@ -23,13 +23,13 @@ USUAL_SHIFT_S = 4.0
 WIDENING_BEAMS = 300
 """After so many misses, the slow shapes too are taken to stray fully."""
 TAIL_FREEDOM = 3
-"""Of the Student's t from which places are drawn."""
+"""The degrees of freedom of the Student's t from which places are drawn."""
 REMEMBERED_BEAMS = 256
 LEAST_MEMORY, MEMORY_SHARE = 20, 0.15
 """A beam may have missed only because of the blockage, so a miss is forgotten after this many beams, plus this share
 of those tried so far."""
 HIT_CHANCE = 0.95
-"""That a beam on the receiver finds it."""
+"""The chance that a beam on the receiver finds it."""
 
 
 class Sweep:
@@ -42,7 +42,7 @@ class Sweep:
         self._seen_s = -math.inf
         self._missed: deque[Real] = deque(maxlen=REMEMBERED_BEAMS)
         self.beams = 0
-        """Tried since the receiver was last seen."""
+        """How many beams were tried since the receiver was last seen."""
 
     def seen(self, shift: Real, rate: Real, time_s: float, for_s: float) -> None:
         """The receiver has been at `shift` for the last `for_s`, and that changes at `rate` radians a second."""

@@ -17,28 +17,28 @@ from testbed.surface.tracking.readings import TrackMeter
 from testbed.surface.tracking.sweep import Sweep
 
 RANDOM_READINGS = 10
-"""They open the opening, and show how strong a beam should be."""
+"""The opening begins with this many random patterns, whose scatter shows how strong a beam should be."""
 LEAST_FOUND_SHARE = 0.3
-"""Of that strength. A search that finds less was misled, as it is by a receiver that moves."""
+"""A search that finds less than this share of that strength was misled, as it is by a receiver that moves."""
 USUAL_BENCH = BenchGeometry(tx_m=(0.0, 0.0, 2.0), rx_m=(0.0, 0.0, 3.0))
 """Gives the focus of the beams that are swept, where neither a search nor the user has given one."""
 
 LOST_SHARE, SEEN_SHARE = 0.4, 0.7
-"""Of the beam's usual field. Below the first it is lost, and above the second its course is trusted."""
+"""Below the first share of its usual field the beam is lost, and above the second its course is trusted."""
 LOST_SPREADS = 2.5
-"""It is lost too once its field is no more than so many standard deviations of patterns that miss."""
+"""The beam is also lost once its field is no more than so many standard deviations of patterns that miss."""
 LEVEL_READINGS = 4
-"""Their mean is the beam's present level."""
+"""The mean of this many last readings is the beam's present level."""
 LOST_SPREAD_RAD = 1.2
 """The receiver is also lost once the aim is this uncertain, which is the beam's half width at -6 dB."""
 SETTLING_READINGS = 15
-"""After a find, until the course is trusted."""
+"""After the receiver is found, this many readings pass before its course is trusted."""
 SEEN_SPREAD_RAD = 0.5
 """The course and the field are trusted only while the aim is this certain."""
 USUAL_FIELD_S = 1.5
 """The usual field follows the present one over this time."""
 FADING_BEAMS = 200
-"""It falls by 9 dB over this many beams that miss, so that a path which stays weak is followed in the end."""
+"""The usual field falls by 9 dB over this many missed beams, so that a path that stays weak is followed at last."""
 HIT_SHARE, HIT_SPREADS = 0.45, 3.0
 """A beam of a sweep has hit if it exceeds the others by this share of the usual field, and by this many of
 their standard deviations."""
@@ -46,12 +46,13 @@ AGAIN_SHARE = 0.7
 """A hit is read again, and must then exceed a random pattern by this share of what a hit needs."""
 BACKGROUND_READINGS = 24
 BEAMS_BEFORE_OPENING = 400
-"""If so many find nothing, the room may have changed, and is searched afresh."""
+"""If this many beams find nothing, the room may have changed, and is searched afresh."""
 _DEVIATIONS_PER_MEDIAN = 1.4826
+"""A Gaussian's standard deviation over its median absolute deviation."""
 
 
 class Tracker:
-    """Amplitudes are roots of the powers read."""
+    """Opens with a search, follows the receiver, and sweeps for it once lost. Amplitudes are roots of powers."""
 
     def __init__(
         self,
@@ -77,7 +78,7 @@ class Tracker:
         """How to look for the receiver, should it be lost now."""
 
     def run(self) -> NoReturn:
-        """Until the meter ends it."""
+        """Track until the meter raises `Finished`."""
         while True:
             estimate = self._open()
             if self._doubts_unit:
@@ -119,14 +120,14 @@ class Tracker:
         return BeamFilter.standing(self._beam, self._rng, found.channel.static)
 
     def _check_unit(self) -> None:
-        """On the readings of the first opening."""
+        """Refuse the readings of the first opening if another unit explains them far better."""
         meter = self._meter
         is_usable = np.isfinite([reading.power for reading in meter.readings])
         patterns, levels = np.array([reading.pattern for reading in meter.readings]), np.array(meter.levels)
         check_readings_unit(patterns[is_usable], levels[is_usable], meter.unit, self._layout, self._frequency_hz)
 
     def _follow(self, estimate: BeamFilter) -> None:
-        """Until the receiver is lost."""
+        """Keep the beam on the receiver, and return once it is lost."""
         meter = self._meter
         meter.stage = "following"
         levels: deque[float] = deque(maxlen=LEVEL_READINGS)
@@ -151,7 +152,7 @@ class Tracker:
                     self._sweep.seen(estimate.shift, estimate.rate, meter.time_s, meter.last_interval_s)
 
     def _background_level(self) -> tuple[float, float]:
-        """Its median and its standard deviation, neither of which a few hits or bursts move."""
+        """The background's median and standard deviation, neither of which a few hits or bursts move."""
         median = float(np.median(self._background))
         return median, _DEVIATIONS_PER_MEDIAN * float(np.median(abs(np.array(self._background) - median)))
 
@@ -167,7 +168,7 @@ class Tracker:
         return None
 
     def _try_beam(self, pattern: Pattern) -> float | None:
-        """The field that it adds, if it hits. A failed reading is no hit, but neither does it refute one."""
+        """The field that the beam adds, or None if it misses. A failed reading neither makes a hit nor refutes one."""
         others, spread = self._background_level()
         # The background is that of the place where the receiver was last swept for, until new beams replace it.
         is_fresh = self._sweep.beams > BACKGROUND_READINGS
