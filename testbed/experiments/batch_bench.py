@@ -103,7 +103,7 @@ class BatchBench(Bench):
             self._end_session()
 
     def _find_patterns(self, batch: list[_Taken]) -> None:
-        """Those that need the rig to themselves. A reference point shares the choice of the point that it repeats."""
+        """Find the patterns that need the rig to themselves. A reference shares the choice of the point it repeats."""
         choices = {each.choice.label: each.choice for each in batch if each.choice}
         for each in batch:
             rule, label = self.job.rule_at(each.point.values), each.point.values.get("pattern", "")

@@ -1,5 +1,6 @@
 """What a point costs when it is measured in a batch, with its share of what beginning a session costs."""
 
+import math
 import time
 from dataclasses import dataclass, replace
 from itertools import groupby, takewhile
@@ -17,6 +18,8 @@ COUNTED_POINTS = 20_000
 """A longer plan is taken to go on as it begins."""
 TIMED_BATCHES = 3
 TIMED_POINTS = 25
+_LEAST_SHARE_OF_MEAN = 0.25
+"""A difference of two timings is noisy, so a pattern is taken to cost at least this share of a batch's mean."""
 
 
 @dataclass(frozen=True)
@@ -44,11 +47,12 @@ def with_sessions(costs: list[Cost], measurement: BatchMeasurement, counts: Batc
 def timed_batch_costs(bench: BatchBench, job: Job, points: list[Point], counts: BatchCounts) -> list[Cost]:
     """A batch of one point and a longer one tell a session's cost from a pattern's."""
     costs, trial_job = [], bench.job
-    for point in points[:: -(-len(points) // TIMED_BATCHES)]:
+    for point in points[:: math.ceil(len(points) / TIMED_BATCHES)]:
         bench.job = replace(trial_job, experiment=job.experiment_at(point.values))
         # The first chooses the pattern and loads the kernels, which a run does once.
         _, (one_s, array_bytes), (many_s, _) = (_timed(bench, point, count) for count in (1, 1, TIMED_POINTS))
-        point_s = float(np.clip((many_s - one_s) / (TIMED_POINTS - 1), many_s / TIMED_POINTS / 4, one_s))
+        least_s = _LEAST_SHARE_OF_MEAN * many_s / TIMED_POINTS
+        point_s = float(np.clip((many_s - one_s) / (TIMED_POINTS - 1), least_s, one_s))
         seconds = point_s + (one_s - point_s) * counts.sessions / counts.points
         costs.append(Cost((seconds, seconds), (array_bytes, array_bytes)))
     return costs

@@ -32,7 +32,7 @@ class BatchMeasurement(Measurement):
 
     needs: tuple[str, ...] = ("panel",)
     batch_points = 64
-    """At most. A kill loses the work of one batch."""
+    """The most points in a batch. A kill loses the work of one batch."""
     set_keys: tuple[str, ...] = ()
     """The keys of an experiment with which a new set begins, as it does with the carrier or the room."""
     keeps_sets = False

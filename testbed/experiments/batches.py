@@ -20,7 +20,7 @@ class Task:
     """A batch, which is one point unless a measurement takes more."""
 
     points: list[Point]
-    """Also those that have their rows, since a simulated batch must be the same after a resume."""
+    """They include those that have their rows, since a simulated batch must be the same after a resume."""
     choices: dict[int, Choice | None]
     """For each point that needs its row, by number: the pattern that the run has already chosen, if any."""
     set_number: int = 0

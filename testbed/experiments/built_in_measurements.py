@@ -33,7 +33,7 @@ from testbed.surface.named_patterns import AS_RECORDED
 SHOWN_SAMPLES = 4096
 READINGS_PER_SHOWING = 8
 SAMPLE_BYTES = 8
-# Of a bench, from the data sheets: USB carries about 5 MS/s, and a USB serial port answers within 22 ms.
+# What a real bench costs, from the data sheets: USB carries about 5 MS/s, and a USB serial port answers within 22 ms.
 USB_SAMPLES_PER_S = 5e6
 READING_S = 0.025
 POINT_S = 0.1
@@ -81,8 +81,9 @@ class Errors(Measurement):
                 if recorder:
                     recorder.add(train, reception)
                 shown = reception_fields(reception, total, model) | {"esn0_db": total.esn0_db}  # as in the row
-                gains = {"rx_gain_db": link.hold.rx_gain_db, "level_gain_db": level_gain_db}
-                point.show(**shown, **gains, level_source=rig.rx_name)
+                point.show(
+                    **shown, rx_gain_db=link.hold.rx_gain_db, level_gain_db=level_gain_db, level_source=rig.rx_name
+                )
             row = gains_read_back(rig) | total.as_row()
             return row | {"constellation": ReceivedSymbols(symbols.ravel(), row["esn0_db"])}
 
@@ -103,7 +104,7 @@ class Errors(Measurement):
         budget = self._budget(rig, point)
         samples = budget.samples * np.array([1, budget.trains])
         seconds = POINT_S + samples * (2 / USB_SAMPLES_PER_S + 1 / _sample_rate_hz(rig, point))
-        return Cost(tuple(seconds), tuple(SAMPLE_BYTES * samples * point.experiment.record))
+        return Cost(tuple(seconds), tuple(SAMPLE_BYTES * samples) if point.experiment.record else (0, 0))
 
     def timed_cost(self, rig: RigSettings, point: PointView, trial: Trial) -> Cost:
         """One train and then three tell a point's fixed cost, a train's, and how many it needs."""
@@ -119,8 +120,8 @@ class Errors(Measurement):
         if row.get("frames_lost"):
             needed[1] = budget.trains
         train_s = np.clip((three_s - one_s) / 2, one_s / 10, one_s)
-        recorded_bytes = SAMPLE_BYTES * needed * budget.samples * point.experiment.record
-        return Cost(tuple(one_s + (needed - 1) * train_s), tuple(recorded_bytes))
+        recorded_bytes = tuple(SAMPLE_BYTES * needed * budget.samples) if point.experiment.record else (0, 0)
+        return Cost(tuple(one_s + (needed - 1) * train_s), recorded_bytes)
 
     def _budget(self, rig: RigSettings, point: PointView) -> _TrainBudget:
         experiment, parts = point.experiment, self.inputs.modem_parts(point)
@@ -187,8 +188,15 @@ class Scenario(_Readings):
             for _ in range(readings):
                 last, note = sounder.snapshot(), " ".join(sounder.notes)
                 measured.append(last.features)
-                shown = {"scenario": last.probabilities, "scenario_label": last.label, "scenario_note": note}
-                _show_with_capture(rig, rig.rx_name, point, level_gain_db=level_gain_db, **shown)
+                _show_with_capture(
+                    rig,
+                    rig.rx_name,
+                    point,
+                    level_gain_db=level_gain_db,
+                    scenario=last.probabilities,
+                    scenario_label=last.label,
+                    scenario_note=note,
+                )
             gains, answer = gains_read_back(rig), sounder.fused()
         features = {name: round(float(np.median([each[name] for each in measured])), 3) for name in sounder.features}
         probabilities = {f"p_{name}": round(value, 6) for name, value in answer.probabilities.items()}
@@ -229,7 +237,7 @@ BUILT_IN: Mapping[str, type[Errors | _Readings | Channel]] = {
 
 
 def _show_with_capture(rig: Rig, source: str, point: PointView, **fields: Any) -> None:
-    """It is taken whether or not anyone watches, so that a viewer changes no result."""
+    """The capture is taken whether or not anyone watches, so that a viewer changes no result."""
     if source in rig.receivers:
         capture = rig.receivers[source].capture(SHOWN_SAMPLES)
         fields |= {"iq": capture.iq, "clipped": capture.clipped, "sample_rate_hz": capture.settings.sample_rate_hz}

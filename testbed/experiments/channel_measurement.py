@@ -26,8 +26,9 @@ from testbed.measure.channel.meter import ChannelMeter
 from testbed.rig import Rig, RigSettings
 from testbed.store.arrays import LabelledArray
 
-# Of a pattern on emulated devices. It takes longer in a wide band, whose samples cross USB slower than they come.
-PATTERN_S, PATTERN_S_PER_HZ = 0.011, 3.6e-9
+# A pattern's time on emulated devices. It is longer in a wide band, whose samples cross USB slower than they come.
+PATTERN_S = 0.011
+PATTERN_S_PER_HZ = 3.6e-9
 MOST_SHOWINGS_EXPECTED = 1.5
 TONE_BYTES, INDEX_BYTES = 16, 120
 _METER_KEYS = ("bandwidth_hz", "tones", "max_error_db")

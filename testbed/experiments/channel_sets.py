@@ -14,7 +14,7 @@ from firmware_interface.errors import MeasurementError
 from testbed.measure.channel.meter import ChannelMeter
 
 LARGEST_DRIFT_DB = 1.0
-"""Of the radios' gain. A larger change of level is taken for one of the bench."""
+"""How far the radios' gain may drift. A larger change of level is taken to mean that the bench has changed."""
 
 
 class RadioStart(msgspec.Struct, tag="radios"):
@@ -35,7 +35,7 @@ SetStart = RadioStart | AnalyserStart
 
 
 def set_start(meter: ChannelMeter, gains_db: Mapping[str, float], max_error_db: float) -> SetStart:
-    """Of a meter that has just been entered, with the radios at these gains."""
+    """What to keep of a meter that has just been entered, with the radios at these gains."""
     if meter.reference is not None:
         return RadioStart(meter.reference, gains_db[meter.rig.tx_name], gains_db[meter.receiver])
     response = meter(meter.rig.panel.layout.random_pattern(np.random.default_rng(0)))

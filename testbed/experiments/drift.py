@@ -15,7 +15,7 @@ from testbed.measure.sounding.features import Floats, is_angle_feature, is_path_
 from testbed.phy.statistics import CONFIDENCE, rate_interval
 
 FALSE_ALARMS = 0.01
-"""The most that a steady run risks, however many references it has."""
+"""The highest chance that a steady run is said to have drifted, however many references it has."""
 
 # Standard deviations on a steady simulated link, rounded up. Rows state no interval for these quantities.
 _FRAME_ESN0_DB = 0.35
@@ -29,7 +29,9 @@ _DELAY_SPREAD_SHARE = 0.02
 
 _POWERS = ("power_dbfs", "s21_db")
 _LOSSLESS_ESN0_DB = 3.0
+"""Above this Es/N0, noise alone loses no frames."""
 _BURST_WIDENING = 1.5
+"""An interval that reaches this many times as high as that of independent errors points to bursts of interference."""
 _LEVEL = (1 + CONFIDENCE) / 2
 
 
@@ -148,7 +150,7 @@ def _power_track(rows: pd.DataFrame, column: str) -> Track:
 
 
 def _stated_tracks(rows: pd.DataFrame, columns: list[str], takes_any: bool) -> list[Track]:
-    """Of the numbers that come with intervals. If none does, `takes_any` lets the first number stand without one."""
+    """A track for each column that has an interval. If none has, `takes_any` lets the first stand without one."""
     numbers = [column for column in columns if rows[column].dtype.kind in "iuf"]
     with_intervals = [column for column in numbers if interval_columns(column, numbers)]
     tracks = []

@@ -25,9 +25,12 @@ from testbed.rig import Rig, RigSettings
 
 SAMPLED_POINTS = 32
 TIMING_SPREAD = (0.8, 1.25)
+"""The least and the most that a run is taken to need, as factors of what its timed points suggest."""
 ROW_BYTES = 320
 FOLDER_BYTES = 1_500_000
 START_AND_REPORT_S = 3.0
+SIMULATED_READING_S = READING_S / 8
+"""A simulated reading waits for no serial port."""
 
 
 @dataclass(frozen=True)
@@ -107,5 +110,5 @@ def _choosing_s(job: Job, plan: Plan) -> float:
     conditions = math.prod(len(plan.axes[name]) for name in job.conditions(plan[0].values))
     chosen = sum(job.inputs.rule(label).is_chosen for label in plan.axes.get("pattern", ()))
     readings = np.mean(plan.axes.get("search_budget", job.experiment.search_budget)) + GAIN_READINGS
-    reading_s = READING_S / 8 if job.rig.is_simulated else READING_S
+    reading_s = SIMULATED_READING_S if job.rig.is_simulated else READING_S
     return float((conditions * chosen + len(job.experiment.compare)) * readings * reading_s)

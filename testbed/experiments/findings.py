@@ -21,11 +21,11 @@ USABLE_RATES = {"ser": 1e-3, "per": 0.1}
 _MOST_CURVES = 6
 _MOST_NAMES = 4
 _LEAST_SHARE_LED = 0.75
-"""Of the settings. Where the lead changes hands more often, as between beams, no name is the best."""
+"""A name is called the best only if it leads at this share of the settings. Among beams, for example, none does."""
 
 
 def describe_findings(run: RunResults) -> list[str]:
-    """Of the error rate, or else of the first column of text and the first quantity."""
+    """Sentences on the error rate, or else on the first column of text and the first quantity."""
     if counts_errors(run):
         return _describe_rates(run)
     texts, quantities = drawn_quantities([run])
@@ -67,7 +67,7 @@ def _change(readings: Readings, run: int) -> str:
         pairs = pairs[(pairs > 0).all(axis=1)]
     if pairs.empty or readings.wraps:
         return ""
-    points = f"{len(pairs)} shared point{'s' * (len(pairs) > 1)}"
+    points = f"{len(pairs)} shared points" if len(pairs) > 1 else "1 shared point"
     if is_rate:
         return f"the {name} is {(pairs[run] / pairs[0]).median():.3g} times as high (median of {points} with errors)"
     change = (pairs[run] - pairs[0]).median()

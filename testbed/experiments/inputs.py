@@ -28,11 +28,11 @@ _standard_model = cache(load_model)  # a model keeps its digest, which every poi
 class OwnPart:
     part: Waveform | Code
     class_label: str
-    """Under which `Inputs.code` has its class."""
+    """The label under which `Inputs.code` has its class."""
 
     @property
     def digest(self) -> str:
-        """Of the class's plain attributes, such as a dataclass's defaults, which its methods' digest leaves out."""
+        """Covers the class's plain attributes, such as a dataclass's defaults, which its methods' digest omits."""
         attributes = {name: value for name, value in vars(type(self.part)).items() if not name.startswith("__")}
         plain = {name: value for name, value in attributes.items() if isinstance(value, int | float | str | tuple)}
         return hashlib.sha256(repr(sorted(plain.items())).encode()).hexdigest()[:16]
@@ -51,7 +51,7 @@ class Inputs:
     classifier: Classifier | None = None
     """None stands for the built-in one."""
     seed: int = 0
-    """Of the random patterns."""
+    """The seed of the random patterns."""
 
     def model(self, scheme: str) -> LinkModel:
         model = self.items.get(scheme)

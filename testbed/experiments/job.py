@@ -43,7 +43,7 @@ class Job:
     axes: list[Axis]
     """Slowest first."""
     bench_moves_antennas: bool = False
-    """As it did in the first release, whose runs resume with that meaning."""
+    """Whether `grid.bench` moves the antennas too, as it did in the first release, whose runs resume that way."""
     identity: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def pickled(self) -> bytes:
@@ -119,7 +119,7 @@ class Job:
 
 
 def is_stated_position(key: str) -> bool:
-    """Of a named radio."""
+    """Whether the key states the position of a named radio."""
     return key.startswith(("receivers.", "transmitters.")) and key.endswith(".position_m")
 
 

@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from firmware_interface.errors import InputError
+from firmware_interface.layout import MAX_STATES
 from firmware_interface.user_code import anchored, load_reference
 from testbed.experiments.axes import NO_PANEL, as_list
 from testbed.experiments.built_in_measurements import BUILT_IN as BUILT_IN_MEASUREMENTS
@@ -27,7 +28,6 @@ from testbed.surface.named_patterns import BUILT_IN, VALID_PATTERNS, built_in_na
 from testbed.surface.pattern_files import load_pattern_sources
 from testbed.surface.selector import ProbeSelector
 
-MAX_STATE = 7
 INSTRUMENT_CALL = re.compile(r"(?P<instrument>[\w-]+)\.(?P<call>\w+)")
 
 _RANDOM_SPAN = re.compile(r"random:(?P<first>\d+)-(?P<last>\d+)", re.IGNORECASE)
@@ -237,7 +237,7 @@ def _is_function(name: str) -> bool:
 
 def _as_states(values: np.ndarray) -> np.ndarray:
     """Whether the panel has these states is checked against its layout."""
-    if not np.isin(values, range(MAX_STATE + 1)).all():
+    if not np.isin(values, range(MAX_STATES)).all():
         raise InputError("a pattern holds only False and True, or 0 and 1, or the states of a panel that has more")
     return values.astype(bool if values.dtype == bool else np.int8)
 

@@ -26,7 +26,7 @@ class Measured:
     arrays: dict[str, LabelledArray] = field(default_factory=dict)
     symbols: ReceivedSymbols | None = None
     owners: dict[str, str] = field(default_factory=dict)
-    """Of several measurements, which gave each name."""
+    """Where there are several measurements, the label of the one that gave each name."""
 
     def add(self, label: str, returned: object, axes: Mapping[str, Any], is_alone: bool = True) -> None:
         """A name that an axis or an earlier measurement has taken gets a prefix, so that nothing is overwritten.
@@ -66,7 +66,7 @@ class Measured:
 
 @dataclass(frozen=True)
 class Cost:
-    """Of one point. Each pair is the least and the most."""
+    """What one point costs. Each pair is the least and the most."""
 
     seconds: tuple[float, float]
     disk_bytes: tuple[float, float] = (0, 0)
@@ -84,22 +84,22 @@ class Measurement:
     keys: tuple[str, ...] = ()
     """The keys and axes of an experiment that mean something only with this measurement."""
     may_change_pattern = False
-    """Otherwise, another pattern at its end means that the panel has failed."""
+    """If it may not, finding another pattern on the panel afterwards means that the panel has failed."""
     runs_elsewhere = False
-    """The run then cannot see whether it changed the pattern."""
+    """Whether it runs in a node, where the run cannot see if it changed the pattern."""
 
     def __call__(self, rig: Rig, point: PointView) -> Mapping[str, Any]:
         raise NotImplementedError
 
     def axes(self, experiment: Experiment) -> dict[str, list[Any]]:
-        """Those that it brings to the grid."""
+        """The axes that it brings to the grid."""
         return {}
 
     def check(self, rig: Rig, point: PointView, plan: Plan) -> None:
         """Raise InputError, before `point`, the first, for what it could not measure on this open rig."""
 
     def calculated_cost(self, rig: RigSettings, point: PointView) -> Cost | None:
-        """On real devices. None if only running it would tell."""
+        """The cost of a point on real devices. None if only running it would tell."""
         return None
 
     def timed_cost(self, rig: RigSettings, point: PointView, trial: Trial) -> Cost:

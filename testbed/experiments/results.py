@@ -27,8 +27,18 @@ if TYPE_CHECKING:
 # The first release did not record its columns, nor which of them hold text.
 _RELEASED_NUMBERS = {
     "errors": (
-        *("esn0_db", "ser", "ser_low", "ser_high", "ber", "ber_low", "ber_high"),
-        *("symbols", "symbol_errors", "frames_sent", "frames_lost", "clipped_captures"),
+        "esn0_db",
+        "ser",
+        "ser_low",
+        "ser_high",
+        "ber",
+        "ber_low",
+        "ber_high",
+        "symbols",
+        "symbol_errors",
+        "frames_sent",
+        "frames_lost",
+        "clipped_captures",
     ),
     "power": ("power_dbfs", "power_low_dbfs", "power_high_dbfs", "noise_dbfs"),
     "scenario": ("readings",),

@@ -20,7 +20,7 @@ from testbed.store.run_record import NO_PANEL
 _CEILING = "The upper end is max_tx_gain_db, of this rig file or of the tx node's own."
 
 RangesOf = Callable[[str, float], RadioRanges | None]
-"""Of a radio at a carrier. None if they are not known."""
+"""Gives the ranges of a named radio at a carrier, or None if they are not known."""
 
 
 def check_before_opening(job: Job, plan: Plan) -> None:

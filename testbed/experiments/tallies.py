@@ -10,9 +10,24 @@ from testbed.phy.modem.waveforms import DEFAULT_WAVEFORM
 from testbed.phy.statistics import qam_symbol_error_rate
 
 TELLING_ERRORS = 100
+"""A count of this many errors is within about 20% of its mean, which is close enough to compare with theory."""
 TALLY_COLUMNS = (
-    *("esn0_db", "ser", "ser_low", "ser_high", "ber", "ber_low", "ber_high", "symbols", "symbol_errors"),
-    *("bits", "bit_errors", "frames_sent", "frames_lost", "frames_bad_crc", "clipped_captures", "cfo_hz"),
+    "esn0_db",
+    "ser",
+    "ser_low",
+    "ser_high",
+    "ber",
+    "ber_low",
+    "ber_high",
+    "symbols",
+    "symbol_errors",
+    "bits",
+    "bit_errors",
+    "frames_sent",
+    "frames_lost",
+    "frames_bad_crc",
+    "clipped_captures",
+    "cfo_hz",
 )
 """Those of `Tally.as_row` that every run has."""
 

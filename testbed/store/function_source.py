@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 MAX_WRITTEN_VALUES = 100_000
-"""Of one array or list. A larger array is known only by its digest."""
+"""The limit for one array or list. A larger array is known only by its digest."""
 
 _PRODUCT = {"testbed", "sim", "calibration", "firmware_interface"}
 _LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())

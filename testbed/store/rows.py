@@ -16,7 +16,7 @@ RESULTS_FILE = "results.csv"
 WAITING_FOLDER = ".waiting"
 MAX_COLUMNS = 2000
 TIME_COLUMN = "finished_at"
-"""A table that has it has it in every row, so a row without it was torn before a spreadsheet saved the file."""
+"""Every row of a table with this column fills it, so a row that lacks it was torn before a spreadsheet saved it."""
 
 Row = dict[str, Any]
 
@@ -40,10 +40,10 @@ class Rows:
         self._before_writing, self._save_kinds = before_writing, save_kinds
         self._header: list[str] = []
         self._size_bytes: int | None = None
-        """Of the file as we left it. Any other size means that someone has edited it."""
+        """The file's size as we left it. Any other size means that someone has edited it."""
         self._turn = 0
         self._settled = _written_numbers(path, key)
-        """Written or skipped. Those below `_turn` are forgotten, so that memory does not grow."""
+        """The numbers that are written or skipped. Those below `_turn` are forgotten, so that memory does not grow."""
         self._waiting: dict[int, dict[str, Value]] = {}
         self._waiting_files: dict[int, Path] = {}
         for file in waiting_files(path):

@@ -33,7 +33,7 @@ class Choice(msgspec.Struct):
     conditions: dict[str, object]
     pattern_hex: str
     readings: int
-    """Spent on choosing; the gains come from fresh ones."""
+    """How many were spent on choosing. The gains come from fresh ones."""
     over_plain: Gain
     over_random: Gain
 
@@ -59,7 +59,7 @@ class RunRecord(msgspec.Struct, kw_only=True):
     code: dict[str, CodeRecord] = {}
     """The user's functions by their labels, as of the latest start."""
     owners: dict[str, str] = {}
-    """Of several measurements, which gave each column and array."""
+    """Where there are several measurements, the label of the one that gave each column and array."""
     starts: list[Start] = []
     columns: dict[str, dict[str, str]] = {}
     """As in `Marker`."""

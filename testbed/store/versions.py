@@ -13,7 +13,7 @@ _OWN_PACKAGES = ("calibration", "firmware_interface", "sim", "testbed")
 
 @cache
 def code_digest() -> str:
-    """Of this package's source when first asked, which tells apart two checkouts that state the same version."""
+    """A digest of this package's source when first asked. It tells apart two checkouts that state the same version."""
     return digest_on_disk()
 
 

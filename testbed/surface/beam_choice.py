@@ -23,9 +23,9 @@ from testbed.surface.selector import ChannelSelector, ProbeSelector, Selector
 @dataclass(frozen=True)
 class BeamChoice:
     index: int
-    """Into the selector's codebook."""
+    """The beam's place in the selector's codebook."""
     pattern: Pattern
-    """Now on the panel."""
+    """The beam, which is now on the panel."""
     probe_powers: NDArray[np.float64]
     """Linear, whatever the unit of `measure`. Empty for a choice from channel knowledge."""
 
@@ -141,7 +141,7 @@ def _node_with(rig: Rig, selector: Selector) -> BeamService:
 
 
 def _aimed_phase(codebook: Codebook) -> Floats | None:
-    """Across the panel, of the line of sight that the beams are aimed around."""
+    """The phase at each element of the line of sight that the beams are aimed around."""
     if (bench := codebook.bench) is None:
         return None
     channel = line_of_sight(codebook.layout, codebook.frequency_hz, bench)

@@ -34,7 +34,9 @@ FLAT_WAVELENGTHS = 0.02
 _BEHIND = 0.03
 """The amplitude that a tile gives to an antenna behind it."""
 BENCH_REACH = (0.45, 0.15)
+"""How far beams fan out from the receiver by default, as slopes (u, v)."""
 BENCH_REACH_BEAMWIDTHS = (2.5, 1.0)
+"""The limit of that reach in beamwidths, which keeps a large panel's codebook small."""
 PAPER_ELEMENTS = 32
 PAPER_ANGLES_DEG = (100.0, 160.0)
 

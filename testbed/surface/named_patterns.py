@@ -68,7 +68,7 @@ def needs_readings(source: PatternSource) -> bool:
 def stated_pattern(
     source: PatternSource, layout: PanelLayout, bench: BenchGeometry | None, frequency_hz: float, seed: int
 ) -> Pattern:
-    """Of a source that needs no readings."""
+    """The pattern of a source that needs no readings."""
     if isinstance(source, np.ndarray):
         if origin := origin_of(source):
             check_same_panel(origin.layout, layout, "the search")
@@ -122,7 +122,7 @@ def _check_states(pattern: Pattern, layout: PanelLayout) -> None:
 
 
 def _opposite_state(layout: PanelLayout) -> int:
-    """The first of those that differ most from state 0."""
+    """The state whose reflection differs most from that of state 0, and the first if several do."""
     reflections = layout.state_reflections()
     return int(abs(reflections - reflections[0]).round(9).argmax())
 
@@ -130,7 +130,7 @@ def _opposite_state(layout: PanelLayout) -> int:
 def measured_pattern(
     source: PatternSource, meter: PowerMeter, seed: int, budget: int | None = None
 ) -> tuple[Pattern, int]:
-    """Of a source that needs readings. Also gives how many it took."""
+    """The pattern of a source that needs readings, and how many it took."""
     rig = meter.rig
     if isinstance(source, ProbeSelector):
         return choose_beam(rig, source, meter).pattern, len(source.probes)
@@ -149,7 +149,7 @@ def measured_pattern(
 
 
 def warn_if_short(found: "SearchResult") -> None:
-    """For a search whose summary nobody sees."""
+    """Warn of a search that has not converged, or has a warning of its own, where nobody sees its summary."""
     if found.converged is False:
         warnings.warn(found.what_is_left("Raise search_budget in an experiment"), RuntimeWarning, stacklevel=2)
     if "warning" in found.notes:

@@ -19,6 +19,12 @@ from testbed.surface.codebooks import Channels, Codebook, check_patterns
 
 Rows = TypeVar("Rows")
 
+# Saved selectors were trained with these two values, so neither can change.
+_POWER_FLOOR = 1e-6
+"""Keeps the square root's gradient finite at a power of zero."""
+_FEATURE_SCALE = 2.5
+"""Brings the spread of the amplitudes near 1."""
+
 
 class _Description(msgspec.Struct):
     observes: str
@@ -36,8 +42,8 @@ _FORMAT = ModelFormat("selector", 2, _Description, migrations={1: dict})
 def power_features(powers: Rows) -> Rows:
     """What a probe selector's network sees: amplitudes, free of their unit and centred. For numpy or torch rows."""
     rows: Any = powers
-    amplitudes = (rows / rows.mean(-1, keepdims=True) + 1e-6) ** 0.5
-    return 2.5 * (amplitudes - amplitudes.mean(-1, keepdims=True))
+    amplitudes = (rows / rows.mean(-1, keepdims=True) + _POWER_FLOOR) ** 0.5
+    return _FEATURE_SCALE * (amplitudes - amplitudes.mean(-1, keepdims=True))
 
 
 def channel_features(gains: Channels, static: NDArray[np.complex64], panel_size: int) -> NDArray[np.float32]:

@@ -37,7 +37,7 @@ def reference_dataset(run: RunResults) -> xr.Dataset:
 
 
 def _axis_sizes(run: RunResults) -> dict[str, int]:
-    """Of the axes that are dimensions. One that the experiment lists stays so with a single value."""
+    """The lengths of the axes that are dimensions. One that the experiment lists stays so with a single value."""
     stated = flattened(run.record.experiment["grid"])
     listed = {key for key, values in stated if isinstance(values, list) and key not in _ALWAYS_LISTED}
     return {key: len(values) for key, values in run.record.axes.items() if len(values) > 1 or key in listed}

@@ -19,8 +19,28 @@ MAX_VARIABLE_BYTES = 2 * 10**9
 _LONGEST_NAME = 58
 """MATLAB allows 63 characters, of which a number that tells namesakes apart may need five."""
 _RESERVED = (
-    *("info", "references", "break", "case", "catch", "classdef", "continue", "else", "elseif", "end", "for"),
-    *("function", "global", "if", "otherwise", "parfor", "persistent", "return", "spmd", "switch", "try", "while"),
+    "info",
+    "references",
+    "break",
+    "case",
+    "catch",
+    "classdef",
+    "continue",
+    "else",
+    "elseif",
+    "end",
+    "for",
+    "function",
+    "global",
+    "if",
+    "otherwise",
+    "parfor",
+    "persistent",
+    "return",
+    "spmd",
+    "switch",
+    "try",
+    "while",
 )
 
 

@@ -8,7 +8,7 @@ from testbed.measure.trains import Train
 NAME = "ris"
 VERSION = "1.0.0"
 VERSION_WITH_PARTS = "2.0.0"
-"""Of a recording that names a waveform or a code, in which a reader of the first version would find no frame."""
+"""Marks a recording that names a waveform or a code, in which a reader of the first version would find no frame."""
 
 
 class _Fields(msgspec.Struct, rename=lambda name: f"{NAME}:{name}"):

@@ -24,6 +24,9 @@ from testbed.store.tables import csv_text
 
 STEP_SAMPLES = 1 << 22
 SAME_FRAME_SAMPLES = 64
+"""Frames that start this close together are one frame, found in each of two overlapping blocks."""
+_BURST_MARGIN = 1.01
+"""Another clock may stretch a burst a little."""
 
 
 @dataclass(frozen=True)
@@ -141,7 +144,7 @@ def _stretches(receiver: ReplayReceiver) -> list[Segment]:
 
 def _frames(receiver: ReplayReceiver, segment: Segment, modem: Modem, progress: Progress) -> Iterator[Frame]:
     """Blocks overlap by the longest possible burst, so each burst is whole in one of them."""
-    block_samples = STEP_SAMPLES + round(1.01 * modem.burst_samples(modem.max_payload_bytes))
+    block_samples = STEP_SAMPLES + round(_BURST_MARGIN * modem.burst_samples(modem.max_payload_bytes))
     last_start = -STEP_SAMPLES
     for offset in range(0, segment.stop - segment.start, STEP_SAMPLES):
         receiver.position = segment.start + offset

@@ -13,6 +13,7 @@ from firmware_interface.errors import InputError
 from testbed.store.tables.cells import column_name, count_numbers, parse_number, reads_as_grouped_thousands, unguarded
 
 _SAMPLE_ROWS = 200
+_MOST_NAMES_LISTED = 20
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,9 @@ class Table:
         if self.names.count(name) > 1:
             raise InputError(f"{self.path}: row {self.header_row} names column {name} twice: rename or remove one")
         if name not in self.names:
-            found = ", ".join(self.names[:20]) + ", ..." * (len(self.names) > 20)
+            found = ", ".join(self.names[:_MOST_NAMES_LISTED]) + (
+                ", ..." if len(self.names) > _MOST_NAMES_LISTED else ""
+            )
             raise InputError(f"{self.path} has no column {name}: its header, row {self.header_row}, has {found}")
         index = self.names.index(name)
         return np.concatenate([block[:, index] for block in self.blocks])
