@@ -1,5 +1,6 @@
 """A run's report, built from its folder alone."""
 
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -174,7 +175,7 @@ def _panel_blocks(run: RunResults, runs: Sequence[RunResults]) -> Iterator[Plot 
 
 
 def _used_patterns(run: RunResults) -> dict[str, str]:
-    """In hex, by label. `no-panel` has no pattern."""
+    """Each pattern in hex, by its label. `no-panel` has no pattern."""
     if "pattern_hex" not in run.results or not run.record.rig["layout"]:
         return {}
     used = run.results.dropna(subset="pattern_hex")
@@ -189,7 +190,7 @@ def _used_patterns(run: RunResults) -> dict[str, str]:
 
 
 def _drawable_patterns(run: RunResults, used: dict[str, str]) -> dict[str, Pattern]:
-    """One of a swept panel size may not fit the recorded layout."""
+    """The patterns that fit the recorded layout, which those of a swept panel size may not."""
     is_resized = any(key.startswith("panel.") and len(values) > 1 for key, values in run.record.axes.items())
     shown = {}
     for label, text in islice(used.items(), 1 if is_resized else MAX_PATTERNS):
@@ -265,5 +266,7 @@ def _text(value: Any) -> str:
     if isinstance(value, float):
         if abs(value) >= 1e6:  # a carrier, whose steps may be a few hertz
             return f"{value / 1e6:.10g}e6"
-        return "" if value != value else f"{value:.3e}" if 0 < abs(value) < 0.01 else f"{value:.6g}"
+        if math.isnan(value):
+            return ""
+        return f"{value:.3e}" if 0 < abs(value) < 0.01 else f"{value:.6g}"
     return f"{value:.6g}" if isinstance(value, complex) else str(value)

@@ -13,6 +13,8 @@ from testbed.experiments.settings import MODEM_PARTS
 from testbed.experiments.tallies import counts_errors, loss_against_theory_db, main_rate
 
 _MOST_PATTERNS = 3
+_TARGET_TOLERANCE_DB = 1.5
+"""A point whose Es/N0 is farther than this from its target is said to have missed it."""
 _RIGS = {"simulated": "a simulated rig", "emulated": "emulated devices", "hardware": "hardware"}
 
 
@@ -86,8 +88,11 @@ def _describe_errors(run: RunResults) -> Iterator[str]:
     yield f"{rows.frames_lost.sum():.0f} of {rows.frames_sent.sum():.0f} frames were lost."
     if clipped := np.count_nonzero(rows.clipped_captures > 0):
         yield f"The receiver clipped at {clipped} of the points: lower rx_gain_db."
-    if "target_esn0_db" in rows and (missed := np.count_nonzero(abs(rows.esn0_db - rows.target_esn0_db) > 1.5)):
-        yield f"At {missed} of the points, the rig did not come within 1.5 dB of the target Es/N0."
+    if "target_esn0_db" in rows:
+        misses_db = abs(rows.esn0_db - rows.target_esn0_db)
+        if missed := np.count_nonzero(misses_db > _TARGET_TOLERANCE_DB):
+            within = f"within {_TARGET_TOLERANCE_DB:g} dB"
+            yield f"At {missed} of the points, the rig did not come {within} of the target Es/N0."
     if "goodput_mbps" in rows and not set(MODEM_PARTS).isdisjoint(rows) and rows.goodput_mbps.max() > 0:
         best = rows.loc[rows.goodput_mbps.idxmax()]
         link = ", ".join(str(best[key]) for key in ("scheme", *MODEM_PARTS) if best.get(key, "none") != "none")
@@ -100,7 +105,8 @@ def _describe_errors(run: RunResults) -> Iterator[str]:
 
 def _describe_patterns(run: RunResults) -> Iterator[str]:
     with_panel = [choice for choice in run.choices if choice.label != NO_PANEL]
-    for choice in run.choices if len(with_panel) <= _MOST_PATTERNS and len(run.choices) <= 2 * _MOST_PATTERNS else ():
+    are_few = len(with_panel) <= _MOST_PATTERNS and len(run.choices) <= 2 * _MOST_PATTERNS
+    for choice in run.choices if are_few else ():
         if choice.label == NO_PANEL:
             yield f"A plain reflector gains {-choice.over_plain.db:.1f} dB over no panel."
             continue

@@ -23,7 +23,7 @@ _LENGTH_UNITS = ("m", "cm", "mm")
 _LONGEST_PART_NAME = 60
 _LEAST_LOG_RATIO = 30
 _POSITION_TOLERANCE = 0.01
-"""Of the extent of the positions, which users round."""
+"""How far a position may lie off a line or an arc, as a share of their extent, since users round them."""
 
 
 class Kind(Enum):
@@ -48,7 +48,7 @@ class Axis:
     """Where each value goes, in `unit`. Values without an order are numbered from 1."""
     is_numbered: bool = False
     components: tuple["Axis", ...] = ()
-    """Of a plane: the horizontal one, the vertical one, and any third that changes."""
+    """A plane's own axes: the horizontal one, the vertical one, and any third that changes."""
 
     @property
     def label(self) -> str:

@@ -37,7 +37,7 @@ class _Patterns:
 
     @classmethod
     def of(cls, array: xr.DataArray) -> "_Patterns":
-        """`array` is (patterns, tones). Among many, those that are not numbered as random ones or in a codebook."""
+        """`array` is (patterns, tones). Of many, only those whose labels do not end in a number are named."""
         labels = [str(label) for label in array["pattern"].values]
         is_few = len(labels) <= MOST_NAMED
         rows = [row for row, label in enumerate(labels) if is_few or not label[-1:].isdigit()][:MOST_NAMED]
@@ -56,7 +56,7 @@ def is_channel(dataset: xr.Dataset, name: str) -> bool:
 
 
 def channel_plots(dataset: xr.Dataset, name: str) -> Iterator[Plot]:
-    """Of the first set that has a point, since two sets share no phase."""
+    """Figures of the first set that has a point, since two sets share no phase."""
     points = dataset["point"].isel(pattern=slice(MOST_PATTERNS), missing_dims="ignore")
     if points.isnull().all():
         return

@@ -29,7 +29,7 @@ _LAYER = "\0layer"
 
 
 def swept_axes(readings: Readings) -> list[Axis]:
-    """Those of the first run that holds the quantity and sweeps anything. It decides for an overlay."""
+    """The axes of the first run that holds the quantity and sweeps anything. That run decides for an overlay."""
     held = readings.places[RUN][readings.rows["value"].notna()].unique()
     keys = next((readings.swept[run] for run in held if readings.swept[run]), [])
     return [readings.axes[key] for key in keys]
@@ -92,7 +92,9 @@ def _upward(axis: Axis) -> int:
     parts = set(axis.title.lower().replace(".", " ").replace("_", " ").split())
     if parts & {"z", "up", "height", "elevation"}:
         return 2
-    return 1 if parts & {"y", "out"} else -1 if parts & {"x", "right", "azimuth"} else 0
+    if parts & {"y", "out"}:
+        return 1
+    return -1 if parts & {"x", "right", "azimuth"} else 0
 
 
 def _most_lines(readings: Readings, own: Sequence[Axis]) -> int:
@@ -154,7 +156,7 @@ def _line_caption(readings: Readings, subject: str, along: Axis) -> str:
 
 
 def against(axes: Sequence[Axis]) -> str:
-    """For a caption. It is empty where nothing is swept."""
+    """The words of a caption that name these axes. They are empty where nothing is swept."""
     return f" against {_listed(axes)}" if all(axis.title for axis in axes) else ""
 
 

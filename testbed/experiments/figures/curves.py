@@ -29,7 +29,9 @@ _DASHES = ("-", (0, (4, 2)), (0, (1, 1.5)), (0, (5, 1.5, 1, 1.5)))
 _RUN_MARKERS = (("o", 7), ("s", 3.2), ("^", 5.5), ("v", 5.5), ("D", 4.5), ("P", 5), ("<", 5.5), (">", 5.5))
 """With their sizes. They are hollow, and the second fits inside the first, so that runs that agree both show."""
 _MARKER_SPACING = 0.12
-"""On an overlay's dense curves, as a share of the diagonal."""
+"""The distance between markers on an overlay's dense curves, as a share of the diagonal."""
+_MARKER_SHIFT = 0.38
+"""From one run's markers to the next run's, as a share of that distance. The golden section keeps them all apart."""
 _LEGEND_ROW_IN = 0.165
 _CHARACTER_IN = 0.058
 _TITLE_CHARACTERS = 32
@@ -44,7 +46,7 @@ _MOST_SLANTED = 12
 class Group:
     label: str
     index: pd.Index
-    """Of its rows."""
+    """The index of its rows."""
     run: int
     number: int = 0
     colour: int = 0
@@ -74,7 +76,7 @@ class Group:
         """For a curve with too many points to mark each. Each run of an overlay has its markers at other places."""
         if not self.is_overlaid:
             return {"marker": "none"}
-        return {"markevery": (_MARKER_SPACING * (self.run * 0.38 % 1), _MARKER_SPACING)}
+        return {"markevery": (_MARKER_SPACING * (self.run * _MARKER_SHIFT % 1), _MARKER_SPACING)}
 
 
 def groups(readings: Readings, across: Collection[str], named: Collection[str] = ()) -> Iterator[Group]:
@@ -160,7 +162,7 @@ def _grow(axes: Axes, height_in: float) -> Figure:
 
 
 def wrapped(label: str) -> str:
-    """For the height of a figure, or the width of a panel."""
+    """The label in lines that fit the height of a figure, or the width of a panel."""
     return textwrap.fill(label, _LABEL_CHARACTERS, break_long_words=False)
 
 

@@ -129,7 +129,7 @@ def _draw_rates(axes: Axes, curve: Group, all_rows: pd.DataFrame, rate: str, ord
 
 
 def _add_legend(axes: Axes, rows: pd.DataFrame, rate: str) -> None:
-    """With the marks, so that the figure explains itself in a paper too."""
+    """The legend names the arrows and crosses too, so that the figure explains itself in a paper."""
     placed = rows[rows["x"].notna()]
     if (placed[rate] == 0).any():
         axes.plot([], [], color="black", label="No errors: bound", **BOUND)[0].set_markersize(10)

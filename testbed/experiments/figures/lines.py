@@ -175,7 +175,10 @@ def _draw_samples(axes: Axes, curve: Group, rows: pd.DataFrame, joined: bool, is
 
 
 def _polar_axes(label: str, note: str, found: list[Group], is_half: bool) -> tuple[Figure, PolarAxes, int]:
-    """Placed by hand, since a layout engine keeps a whole square for half a circle. Also the legend's columns."""
+    """The figure, its axes and the number of its legend's columns.
+
+    The axes are placed by hand, since a layout engine keeps a whole square for half a circle.
+    """
     labels = [curve.label for curve in found if curve.label]
     columns, width_in, legend_in = legend_size(labels)
     label = textwrap.fill(label, _POLAR_LABEL_CHARACTERS, break_long_words=False)

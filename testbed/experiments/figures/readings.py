@@ -26,7 +26,7 @@ class Part:
 
     rows: pd.DataFrame
     values: dict[str, list[Any]]
-    """Of each axis."""
+    """The values of each axis."""
     places: dict[str, NDArray[np.int64]]
     """For each axis, the index of each row's value."""
     units: dict[str, str] = field(default_factory=dict)

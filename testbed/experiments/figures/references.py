@@ -20,7 +20,7 @@ LEAST_DRIFT_AXIS_DB = 0.5
 
 
 def reference_plots(runs: Sequence[RunResults]) -> Iterator[Plot]:
-    """Of each run's first level, if that has the unit of the first run's."""
+    """A figure of each run's first level, if that has the unit of the first run's."""
     levels = [(run, next((track for track in reference_tracks(run) if track.is_level), None)) for run in runs]
     every = [(run, track) for run, track in levels if track is not None]
     if not (found := [(run, track) for run, track in every if track.unit == every[0][1].unit]):
