@@ -18,19 +18,19 @@ from firmware_interface.samples import IQ
 CAPTURE_SAMPLES = 1 << 17
 CAPTURES = 8
 SPACING_SAMPLES = 1 << 16
-"""At 100 ppm, two lines a sixteenth of the rate apart slip by 0.4 of a cycle in so many."""
+"""At 100 ppm, two lines a sixteenth of the rate apart slip by 0.4 of a cycle in this many samples."""
 DRIFT_READINGS = 61
 USUAL_DRIFT_S = 600.0
 DRIFT_DURATION_S = (1.0, 86_400.0)
 LEAST_SYNTHESISER_STEP_HZ = 4.8
-"""A Pluto's, though it states 1 Hz. Any other radio is taken to be no finer."""
+"""A Pluto's true tuning step, though it states 1 Hz. Any other radio is taken to be no finer."""
 MODULATION_DEPTH = 0.9
 
 
 class ClockDrift(Record, frozen=True):
     ppm_per_hour: Estimate
     offsets_ppm: Curve
-    """Against seconds from the first reading."""
+    """The clock offset, against seconds from the first reading."""
 
 
 def measure_clock_offset(devices: Devices) -> Estimate:
@@ -50,7 +50,7 @@ def measure_sample_clock_offset(devices: Devices) -> Estimate:
 
 
 def _modulated(tone: IQ) -> IQ:
-    """With a line on each side, inside the room that the tone was given."""
+    """The tone, amplitude-modulated so that it has a line on each side, inside the room that it was given."""
     envelope = 1 + MODULATION_DEPTH * np.cos(2 * np.pi * np.arange(len(tone)) / MARK_PERIOD)
     return (tone * envelope / (1 + MODULATION_DEPTH)).astype(np.complex64)
 
@@ -87,16 +87,16 @@ def measure_clock_drift(devices: Devices, duration_s: float = USUAL_DRIFT_S, pro
     (slope, start_ppm), covariance = np.polyfit(times_s, offsets_ppm, 1, cov=True)
     residuals = offsets_ppm - start_ppm - slope * times_s
     # A crystal that wanders leaves residuals that follow one another, and so count for fewer readings.
-    likeness = np.clip(residuals[1:] @ residuals[:-1] / (residuals @ residuals + 1e-30), 0, 0.9)
+    correlation = np.clip(residuals[1:] @ residuals[:-1] / (residuals @ residuals + 1e-30), 0, 0.9)
     factor = student_95(DRIFT_READINGS - 2)
-    margin = factor * math.sqrt(covariance[0, 0] * (1 + likeness) / (1 - likeness))
+    margin = factor * math.sqrt(covariance[0, 0] * (1 + correlation) / (1 - correlation))
     margins = (factor * float(residuals.std(ddof=2)),) * DRIFT_READINGS
     curve = Curve(tuple(times_s.tolist()), tuple(offsets_ppm.tolist()), margins)
     return ClockDrift(Estimate(3600 * float(slope), 3600 * margin), curve)
 
 
 def _read_offset(probe: Probe) -> float:
-    """In ppm, from the slope of the tone's phase over one capture."""
+    """The clock offset in ppm, from the slope of the tone's phase over one capture."""
     blocks = probe.capture(CAPTURE_SAMPLES)
     radians = np.unwrap(np.angle(blocks.phasors(probe.tone_hz / probe.rate_hz)[blocks.clean]))
     times_s = blocks.centres()[blocks.clean] / probe.rate_hz

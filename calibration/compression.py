@@ -20,10 +20,12 @@ MOST_MARGIN_DB = 0.3
 MIN_POINTS = 8
 OTHER_LINES_DB = 0.2
 """The image and the leakage drive the amplifier too, and can move the point this far."""
+BACK_OFF_DB = 15
+"""The tx gain is lowered by this much, and the sweep repeated, if even the softest tone was compressed."""
 
 
 class Amplifier(NamedTuple):
-    """Rapp's curve."""
+    """Rapp's model of an amplifier's compression."""
 
     one_db_drive_db: float
     smoothness: float
@@ -50,7 +52,7 @@ class Compression(Record, frozen=True):
     """The drive that loses 1 dB. None if `highest_drive_db` loses less: the point then lies somewhere above it."""
     highest_drive_db: float
     gain_change_db: Curve
-    """Against the drive."""
+    """The change from the linear gain, against the drive."""
 
     def amplifier(self) -> Amplifier | None:
         """A curve through the readings, to be trusted up to `highest_drive_db`. None if they show no compression."""
@@ -75,11 +77,11 @@ def measure_compression(devices: Devices, progress: Steps = no_steps) -> Compres
                     "the signal is too weak to follow down to where the transmitter is linear: shorten the path"
                 )
             amplifier, linear_db, margin_db = _fit(Curve.through(points))
-            if amplifier.loss_db(min(points)) < 2 * LINEAR_DB or gain_db - 15 < probe.tx.ranges().gain_db.low:
+            if amplifier.loss_db(min(points)) < 2 * LINEAR_DB or gain_db - BACK_OFF_DB < probe.tx.ranges().gain_db.low:
                 break
             if amplifier.loss_db(gain_db) < 6:
                 break  # so gentle a curve has no point that a lower gain would still reach
-            probe.hold.set_tx_gain(lowered(probe.tx.ranges().gain_db, gain_db, 15))
+            probe.hold.set_tx_gain(lowered(probe.tx.ranges().gain_db, gain_db, BACK_OFF_DB))
     progress(len(LEVELS_DBFS), len(LEVELS_DBFS))
     curve = Curve.through({drive: Estimate(point.value - linear_db, point.margin) for drive, point in points.items()})
     reached = amplifier.one_db_drive_db <= gain_db

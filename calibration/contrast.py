@@ -16,13 +16,13 @@ from firmware_interface.errors import MeasurementError
 from firmware_interface.layout import PanelLayout
 
 STEP, REACH = 0.008, 0.07
-"""As shares of the present carrier."""
+"""The step between carriers and the furthest one tried, as shares of the present carrier."""
 READINGS = 24
 SPREAD_RAD = 0.6
 MOST_MARGIN_DB = 1.0
 NOT_WORTH_MOVING_DB = 0.15
 ECHO_ERROR_DB = 0.01
-"""For each step, since echoes that pass the panel turn against the main path and change the beams' shape."""
+"""The margin added for each step, since echoes by the panel turn against the main path and change the beams' shape."""
 
 
 class Contrast(Record, frozen=True):
@@ -31,7 +31,7 @@ class Contrast(Record, frozen=True):
     strongest_db: tuple[float, ...]
     """At the same carriers, the power of the best pattern, to which the room adds, relative likewise."""
     carrier_hz: float
-    """The one to use."""
+    """The carrier to use."""
 
 
 def measure_contrast(

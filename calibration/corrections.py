@@ -48,8 +48,8 @@ class Corrections(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 def predistort(iq: IQ, image: complex, leakage: complex) -> IQ:
     """What to send so that `iq` leaves the mixer. It is scaled down if, and only as far as, full scale demands."""
     waveform = ((iq - image * iq.conj()) / (1 - abs(image) ** 2)).astype(np.complex64)
-    rails = ((waveform.real, leakage.real), (waveform.imag, leakage.imag))
-    excess = max(max(rail.max() / (1 + shift), -rail.min() / (1 - shift)) for rail, shift in rails)
+    i_and_q = ((waveform.real, leakage.real), (waveform.imag, leakage.imag))
+    excess = max(max(part.max() / (1 + shift), -part.min() / (1 - shift)) for part, shift in i_and_q)
     return waveform / np.float32(max(excess, 1)) - np.complex64(leakage)
 
 
@@ -75,7 +75,9 @@ class _CorrectedRadio(ForwardingRadio):
             self._warned = True
             _log.warning(
                 "%s: the profile is for %g MHz, so IQ imbalance, leakage and DC stay uncorrected at %g MHz",
-                *(self.name, self._corrections.frequency_hz / 1e6, frequency_hz / 1e6),
+                self.name,
+                self._corrections.frequency_hz / 1e6,
+                frequency_hz / 1e6,
             )
         return holds
 

@@ -11,6 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from calibration.channel_fit.coupling import pair_terms
 from calibration.channel_fit.states import Factors
 from calibration.estimates import CIRCLE_95, Complex, Phasor, Real, Record
 from calibration.wiring_faults import as_wired
@@ -70,7 +71,7 @@ class Coupling(Record, frozen=True, omit_defaults=True):
 
 def pair_factors(factors: Factors) -> Factors:
     """(states, states): what a pair multiplies the coefficient and the sum of its weights by."""
-    squares = (factors[:, None] - factors) ** 2 / 4
+    squares = pair_terms(factors)
     return squares - squares.mean()
 
 

@@ -9,13 +9,13 @@ from calibration.estimates import Complex, Real, Record
 OVERSAMPLING = 16
 """Delays are tried at this many for each one that the band resolves."""
 EARLY_SHARE = 1 / 8
-"""Of the delays that the tones tell apart, those taken to come before delay 0."""
+"""The share of the range of delays that the tones tell apart which is taken to come before delay 0."""
 SMALLEST_REMAINDER = 1e-4
-"""Of the power. No further delay is sought for less."""
+"""No further delay is sought once less than this share of the power is unexplained."""
 LEAST_NEW_SHARE = 1e-3
 """A delay that the chosen ones imitate more closely than this would only amplify noise."""
 NOISE_REACH = 10.0
-"""In its mean power, the most that noise in one response gives any delay."""
+"""The most that noise in one response gives any delay, as a multiple of its mean power."""
 
 
 class Taps(NamedTuple):
@@ -39,11 +39,11 @@ class Echoes(Record, frozen=True):
 
     bandwidth_hz: float
     tone_offset_hz: float
-    """From the carrier, where the weights and the static path themselves hold."""
+    """The offset from the carrier at which the weights and the static path themselves hold."""
     static: tuple[Echo, ...]
-    """With one gain each."""
+    """The static path's echoes, with one gain each."""
     elements: tuple[Echo, ...]
-    """With a gain for each element, in the order of commands."""
+    """The elements' echoes, each with a gain for each element in the order of commands."""
 
     def __post_init__(self) -> None:
         sizes = [{len(part) for echo in echoes for part in (echo.real, echo.imag)} for echoes in self._both]

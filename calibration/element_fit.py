@@ -19,8 +19,10 @@ from calibration.estimates import Complex, Real
 DRIFT_TERMS = 3
 MAX_STEPS = 25
 OUTLIER_SIGMAS = 4.0
+LEAST_VARIANCE_SHARE = 0.05
+"""This share of the median squared residual is added to each reading's variance, so that none rules the fit."""
 PRIOR_WIDTH = 3.0
-"""In rms weights of the start."""
+"""The standard deviation of each weight's prior, as a multiple of the rms of the starting weights."""
 COUPLING_PRIOR = 0.1
 """One over the variance that a coefficient may have. It decides only where there are no pairs, as in a single row."""
 
@@ -36,11 +38,11 @@ class ElementFit:
     factors: Factors
     """What each state multiplies a weight by, with a mean of 0 and an rms of 1."""
     factor_errors: Real
-    """The rms error of each."""
+    """The rms error of each factor."""
     coupling: Complex
     """The coefficients in a column and in a row, if pairs were given."""
     coupling_errors: Real
-    """The rms error of each."""
+    """The rms error of each coefficient."""
 
 
 def fit_elements(
@@ -120,7 +122,6 @@ def _reading_scales(residuals: Real, length: Real) -> Real:
     variances = np.full(len(length), 2.2 * np.median(squares))
     for _ in range(3):
         limited = np.minimum(squares, OUTLIER_SIGMAS**2 * variances)
-        variances = kinds @ scipy.optimize.nnls(kinds / variances[:, None], limited / variances)[0] + 0.05 * np.median(
-            squares
-        )
+        coefficients = scipy.optimize.nnls(kinds / variances[:, None], limited / variances)[0]
+        variances = kinds @ coefficients + LEAST_VARIANCE_SHARE * np.median(squares)
     return 1 / np.sqrt(np.maximum(variances, squares / OUTLIER_SIGMAS**2))

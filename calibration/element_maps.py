@@ -28,10 +28,10 @@ MAX_ELEMENTS = 1024
 FEWEST_ELEMENTS = 32
 """A smaller panel gets as many patterns as one of this size, so that its errors can be judged."""
 PATTERNS_PER_ELEMENT = 4
-"""With more than two states."""
+"""How many random patterns map a panel with more than two states."""
 FIT_ROUNDS = 8
 FAINT_SHARE = 0.3
-"""Of its neighbours' response. A fainter element is taken to couple with none."""
+"""An element with less than this share of its neighbours' response is taken to couple with none."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +50,7 @@ class MapFit:
     factors: Factors
     """(states,), with a mean of 0 and an rms of 1. Two states have -1 and +1."""
     factor_errors: Real
-    """The rms error of each."""
+    """The rms error of each factor."""
     coupling: Coupling
     is_coupled: NDArray[np.bool_]
     """(rows, columns): False for elements too faint to switch what their neighbours see."""
@@ -70,14 +70,17 @@ class MapFit:
 
 
 def usual_sizes(weights: Complex) -> Real:
-    """Local, since a near antenna lights the panel unevenly, but with a floor, since whole blocks can die."""
+    """The magnitude that a live element would have at each place.
+
+    It is local, since a near antenna lights the panel unevenly, but has a floor, since whole blocks can die.
+    """
     sizes = np.abs(weights)
     nearby = scipy.ndimage.percentile_filter(sizes, 70, size=5, mode="mirror")
     return np.maximum(nearby, 0.5 * np.quantile(sizes, 0.9)) + 1e-30
 
 
 def is_switching(weights: Complex) -> NDArray[np.bool_]:
-    """For `weights` of (rows, columns)."""
+    """Which of `weights`, (rows, columns), are strong enough to change what their neighbours see."""
     return np.abs(weights) > FAINT_SHARE * usual_sizes(weights)
 
 

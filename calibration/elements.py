@@ -26,11 +26,11 @@ ROUNDS = (5, 8, 12)
 """Readings per element after which the fit is tried."""
 FIRST_FIT_READINGS = 192
 LONGEST_READING = 8
-"""In shortest readings."""
+"""The longest reading, as a multiple of the shortest."""
 WANTED_RATIO = 200.0
-"""Of the variance between patterns to that between repeats, at which the first round is enough."""
+"""The ratio of the variance between patterns to that between repeats at which the first round is enough."""
 WANTED_ERROR, DECISIVE_ERROR, DEAD_SHARE = 0.1, 0.16, 0.15
-"""As shares of the response of an element's neighbours."""
+"""All three are shares of the response of an element's neighbours."""
 LEAST_R_SQUARED, WANTED_R_SQUARED = 0.5, 0.9
 CHECK_READINGS = 48
 """Powers of unseen patterns, which test the maps and give them the tone's scale."""
@@ -52,14 +52,14 @@ class ElementResponses(Record, frozen=True, omit_defaults=True):
     real_margins: Grid
     imag_margins: Grid
     r_squared: float
-    """Of the power of random patterns, each predicted by a fit to the other readings."""
+    """R² of the power of random patterns, each predicted by a fit to the other readings."""
     readings: int
-    """The powers that were fitted."""
+    """How many powers were fitted."""
     sent_dbfs: float
     tx_gain_db: float
     rx_gain_db: float
     state_factors: tuple[Phasor, ...] = ()
-    """Of more than two states, with a mean of 0 and an rms of 1."""
+    """Each state's factor if there are more than two, with a mean of 0 and an rms of 1."""
     is_sense_known: bool = False
     """Whether complex readings or the antennas' positions have told weights and factors from their conjugates."""
     coupling: Coupling | None = None
@@ -95,7 +95,7 @@ class ElementResponses(Record, frozen=True, omit_defaults=True):
         return np.array([factor.value for factor in self.state_factors]) if self.state_factors else SIGNS
 
     def conjugate(self) -> Self:
-        """It predicts the same powers."""
+        """The responses with every term conjugated, which predict the same powers."""
         factors = tuple(replace(factor, imag=-factor.imag) for factor in self.state_factors)
         imag, coupling = tuple(tuple(-x for x in row) for row in self.imag), self.coupling and self.coupling.conjugate()
         return replace(self, imag=imag, state_factors=factors, coupling=coupling)
@@ -284,7 +284,7 @@ def _coupled_fit(readings: _Readings, start: ChannelFit | ElementResponses) -> t
 
 
 def _reading_length(reader: PanelReader, layout: PanelLayout, seed: int) -> int:
-    """In shortest readings. Raises if the panel does nothing."""
+    """How long to read each pattern, as a multiple of the shortest reading. Raises if the panel does nothing."""
     short = measure_panel_effect(reader.power_of, layout, seed)
     if short.ratio >= WANTED_RATIO:
         return 1

@@ -24,7 +24,7 @@ SWEPT_DBFS = (-45.0, -11.0)
 MOST_MARGIN_DB = 0.2
 TWELVE_BIT_ROUNDING_DBFS = -74.0
 FAINTEST_UNDITHERED_DB = 19.0
-"""Above the rounding noise."""
+"""Where noise does not dither the converter, a tone is read only this far or more above the rounding noise."""
 
 WAVEFORM_DBFS = -12.0
 """The rms of the modem's bursts, for which gains are advised."""
@@ -34,6 +34,8 @@ HEADROOM_DB = CREST_DB + 6
 PEAK_DB, PEAK_LOSS_DB = 6.0, 0.5
 """Peaks this far over the rms may lose this much, which keeps the distortion near -36 dB."""
 SNR_GIVEN_UP_DB = 0.2
+LEAST_HELPER_MOVE_DB = 5
+"""Each move of the radio that keeps the level in range adds to the margins, so a smaller one is not made."""
 
 
 class GainErrors(Record, frozen=True, omit_defaults=True):
@@ -57,7 +59,7 @@ class GainAdvice(Record, frozen=True):
     rx_gain_db: float
     level_dbfs: float
     snr_db: float
-    """Over the whole band. At two samples a symbol, Es/N0 is 3 dB more."""
+    """The SNR over the whole band. At two samples a symbol, Es/N0 is 3 dB more."""
 
 
 def measure_gain_errors(
@@ -141,7 +143,7 @@ class _Sweep:
                 continue
             before_db = helper.settings().gain_db
             after_db = self._gains_db[helper].nearest(before_db + round(sum(self._swept_dbfs) / 2 - heard.value))
-            if abs(after_db - before_db) >= 5:
+            if abs(after_db - before_db) >= LEAST_HELPER_MOVE_DB:
                 heard = self._probe.tone_dbfs(0.02)
                 self._probe.hold.set_gain(helper, after_db)
                 again = self._probe.tone_dbfs(0.02)

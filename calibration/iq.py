@@ -30,6 +30,7 @@ WANTED_MARGIN = 3e-4  # -70 dBc
 LARGEST_FAULT = 0.4
 PROBING_RADII = (0.1, 0.04)
 SHOWN_BINS = 512
+IMAGE_ITERATIONS = 20
 LEAST_CLEAN_SHARE, LEAST_PERIODS = 0.4, 6
 """A period that bursts leave less of is not used, unless too few others remain."""
 _DIRECTIONS = np.array([0, 1, 1j, -1, -1j])
@@ -90,8 +91,9 @@ def gain_and_phase(image: complex, transmitter: bool) -> tuple[float, float]:
     """The gain of I over Q in dB, and the quadrature error in degrees, that give this image."""
     # With z = half the log gain ratio + j half the error, a is cosh(conj(z)) and b is sinh(z).
     z = cmath.atanh(image)
-    for _ in range(20 * transmitter):
-        z = cmath.asinh(image * cmath.cosh(z.conjugate()))
+    if transmitter:  # its image has no closed inverse, so the receiver's is refined
+        for _ in range(IMAGE_ITERATIONS):
+            z = cmath.asinh(image * cmath.cosh(z.conjugate()))
     return 40 / math.log(10) * z.real, 2 * math.degrees(z.imag)
 
 

@@ -21,10 +21,10 @@ class Level(Record, frozen=True):
     at_ports_db: Estimate
     """The reference for a loss between the radios' ports. Its margin leaves out the error of the stated cable loss."""
     antenna_gains_dbi: float
-    """Of both antennas together, as stated."""
+    """The gain of both antennas together, as the user stated it."""
     tx_gain_db: float
     rx_gain_db: float
-    """Where it was measured. At other gains, the gain errors add."""
+    """The level was measured at these two gains. At others, the gain errors add."""
 
     @property
     def reference_db(self) -> float:
@@ -60,8 +60,8 @@ def measure_level(devices: Devices, cable_loss_db: float, tx_gain_db: float, ant
             soft = probe.tone_dbfs(0.02)
             if soft.margin > MOST_MARGIN_DB:
                 break
-            squeezed_db = (LOUD_DBFS - SOFT_DBFS) - (loud.value - soft.value)
-            if squeezed_db < LINEAR_DB + math.hypot(loud.margin, soft.margin):
+            compression_db = (LOUD_DBFS - SOFT_DBFS) - (loud.value - soft.value)
+            if compression_db < LINEAR_DB + math.hypot(loud.margin, soft.margin):
                 gains_db = probe.tx.settings().gain_db, probe.rx.settings().gain_db
                 reference_db = soft.value - SOFT_DBFS - sum(gains_db) + cable_loss_db
                 margin_db = math.hypot(soft.margin, LINEAR_DB)

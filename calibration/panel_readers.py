@@ -26,7 +26,7 @@ class Analyser(NamedTuple):
 
 
 class Levels(NamedTuple):
-    """At which the powers were read. An analyser's are all 0, since it reads the gain itself."""
+    """The level and gains at which the powers were read. An analyser's are all 0, since it reads the gain itself."""
 
     sent_dbfs: float = 0.0
     tx_gain_db: float = 0.0
@@ -34,12 +34,12 @@ class Levels(NamedTuple):
 
 
 class PanelReader(ABC):
-    """Use `reading_panel`."""
+    """Shows patterns and reads their powers. `reading_panel` makes one."""
 
     frequency_hz: float
     """The carrier at the start."""
     band_hz: tuple[float, float]
-    """Of the carriers that may be tried."""
+    """The lowest and the highest carrier that may be tried."""
 
     @abstractmethod
     def power_of(self, pattern: Pattern, length: int = 1) -> float:

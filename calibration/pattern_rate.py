@@ -8,7 +8,7 @@ from firmware_interface.devices import Devices
 
 BATCHES, BATCH = 8, 8
 LEAST_MARGIN = 0.005
-"""For the time that reading a clock behind a node takes, which every batch has alike."""
+"""A share of the rate. It allows for reading a clock behind a node, which delays every batch alike."""
 
 
 def measure_pattern_rate(devices: Devices) -> Estimate:

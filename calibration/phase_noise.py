@@ -18,14 +18,14 @@ FIRST_BIN = 4
 BANDS = 36
 SPUR_BINS = 64
 SHAPE_ERROR = 0.02
-"""Of the jitter, for the part of it that lies beyond the offsets measured."""
+"""This share of the jitter is added to its margin, for the part that lies beyond the offsets measured."""
 
 
 class PhaseNoise(Record, frozen=True):
     """A stationary jitter with one corner frequency, on a random walk."""
 
     jitter_deg: Estimate
-    """Rms."""
+    """The rms of the stationary jitter."""
     corner_hz: Estimate
     linewidth_hz: Estimate
     """The walk's variance grows by 2π times this a second."""

@@ -28,13 +28,13 @@ from firmware_interface.layout import Pattern
 from firmware_interface.samples import IQ
 
 DETUNING = 3 / 64
-"""Of the sample rate. The receiver listens this far below the carrier, so that no two radios' lines coincide."""
+"""The receiver listens this share of the sample rate below the carrier, so that the radios' lines do not coincide."""
 FARTHEST_TONE_CYCLES = 1100
 """The tone's images then stay inside the band too."""
 TONE_DBFS = -6.0
 LEVEL_DBFS = -14.0
 MIN_SNR_DB = -10.0
-"""Of the tone, over the whole band."""
+"""The least SNR of the tone, over the whole band, that calibration works with."""
 DITHERED_DB = 6.0
 """Noise this far above the rounding noise makes a receiver linear to 1% below its last bit."""
 
@@ -42,6 +42,9 @@ _FIRST_BACK_OFF_DB = 40
 _LEVEL_TOLERANCE_DB = 1.5
 _READING_BLOCK = 2048
 _LINEAR_DB = 0.2
+_LINEARITY_STEP_DB = 6
+"""The amplifier is linear if the tone, sent this much softer, is heard as much softer."""
+_BACK_OFF_STEP_DB = 4
 
 
 @contextmanager
@@ -90,7 +93,7 @@ class Probe:
         self.hold.borrowed_panel.show(pattern)
 
     def capture(self, samples: int) -> Blocks:
-        """With `tone_hz` up to date."""
+        """Bring `tone_hz` up to date, and then capture."""
         self.powers(PERIOD, PERIOD)
         return Blocks.of(unclipped_capture(self.rx, samples).iq)
 
@@ -132,13 +135,13 @@ class Probe:
         gains_db = self.tx.ranges().gain_db
         asked_db = self.hold.tx_gain_db  # a radio with a table of gains may not follow every step
         while asked_db > gains_db.low:
-            self.send(TONE_DBFS - 6)
+            self.send(TONE_DBFS - _LINEARITY_STEP_DB)
             soft = self.tone_dbfs()
             self.send()
             loud = self.tone_dbfs()
-            if 6 - (loud.value - soft.value) < _LINEAR_DB + loud.margin + soft.margin:
+            if _LINEARITY_STEP_DB - (loud.value - soft.value) < _LINEAR_DB + loud.margin + soft.margin:
                 return
-            asked_db = lowered(gains_db, asked_db, 4)
+            asked_db = lowered(gains_db, asked_db, _BACK_OFF_STEP_DB)
             self._ceiling_db = self.hold.set_tx_gain(asked_db)
 
     def retune(self, frequency_hz: float) -> None:

@@ -101,7 +101,7 @@ class Setup(Record, frozen=True, omit_defaults=True):
     tx: RadioSetup = RadioSetup()
     rx: RadioSetup = RadioSetup()
     analyser: str | None = None
-    """Its name, if one read the panel."""
+    """The name of the analyser that read the panel, if one did."""
 
 
 class Gains(Record, frozen=True):
@@ -132,9 +132,9 @@ class Profile(Record, frozen=True, kw_only=True):
     sample_clock: Estimate | None = None
     """The same as `clock` for the sample rates, where it differs, as it does behind converters."""
     transmitters: "dict[str, Profile]" = msgspec.field(default_factory=dict)
-    """By name, each measured with rx."""
+    """The named transmitters' profiles, each measured with rx."""
     receivers: "dict[str, Profile]" = msgspec.field(default_factory=dict)
-    """By name, each measured with tx. An analyser beside the radios is among them."""
+    """The named receivers' profiles, each measured with tx. An analyser beside the radios is among them."""
 
     def __post_init__(self) -> None:
         if self.elements or self.wiring:

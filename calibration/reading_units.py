@@ -9,7 +9,7 @@ from calibration.estimates import Real
 from firmware_interface.errors import InputError
 
 MOST_DECIBELS = 300.0
-"""Either way. No instrument reads beyond it, and within it every power and its square are finite."""
+"""No instrument reads beyond plus or minus this, and within it every power and its square are finite."""
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Unit:
     readings: str
     """What readings in this unit are, in words."""
     formula: str
-    """For the power of a reading x."""
+    """The formula for the power of a reading x, as messages show it."""
     in_decibels: bool
     to_power: Callable[[Real], Real]
     log_slope: Callable[[Real], Real]

@@ -10,7 +10,7 @@ from calibration.estimates import Complex, Real
 from firmware_interface.layout import PanelLayout, wavelength_m
 
 MAX_ELEMENTS = 4096
-"""That a channel is fitted for."""
+"""The largest panel that a channel is fitted for."""
 CACHED_VALUES = 1 << 15
 # Powers of (right, up) in a wavefront's phase: the constant, tilt, focus and astigmatism, then coma.
 _POWERS = np.array([(0, 0), (1, 0), (0, 1), (2, 0), (0, 2), (1, 1), (3, 0), (2, 1), (1, 2), (0, 3)])
@@ -48,11 +48,10 @@ class Aperture:
             self.width_m = max(layout.columns * layout.pitch_x_m, layout.rows * layout.pitch_y_m)
             lines = layout.columns, layout.rows
         self.depth_phase: Real = 2 * np.pi / self.wavelength_m * USUAL_OUTWARD_TILT * out_m
-        """In radians, of the elements that stand before or behind the others."""
+        """The phase in radians that each element gains by standing before or behind the others."""
         powers = _POWERS[(lines > _POWERS).all(axis=1)]
-        monomials = (self.right_m[:, None] / self.width_m) ** powers[:, 0] * (
-            self.up_m[:, None] / self.width_m
-        ) ** powers[:, 1]
+        right, up = self.right_m[:, None] / self.width_m, self.up_m[:, None] / self.width_m
+        monomials = right ** powers[:, 0] * up ** powers[:, 1]
         steps = _tile_steps(layout)[:, : layout.size - len(powers)]
         self.shapes: Real = np.linalg.qr(np.hstack([monomials, steps]))[0].T
         """Orthonormal polynomials, then steps between tiles, (shapes, elements). The first is constant."""

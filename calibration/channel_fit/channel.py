@@ -42,7 +42,7 @@ class ChannelFit:
     weight_errors: Real
     """The root mean square error of each weight."""
     main_phase: Real
-    """Of the strongest path across the panel, in radians, up to a constant."""
+    """The phase of the strongest path across the panel, in radians, up to a constant."""
     factors: Factors = field(default_factory=SIGNS.copy)
     """(states,): -1 for OFF and +1 for ON, or the layout's reflections less their mean, at an rms of 1."""
     coupling: Coupling | None = None

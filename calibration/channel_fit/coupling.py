@@ -17,12 +17,12 @@ from calibration.estimates import Complex, Real
 States = NDArray[np.intp]
 
 QUICK_DIRECTIONS, THOROUGH_DIRECTIONS = 6, 48
-"""Of the total field, for each of which the best pattern is sought."""
+"""How many directions of the total field the best pattern is sought for."""
 THOROUGH_ROUNDS = 3
 
 
 def pair_terms(factors: Factors) -> Factors:
-    """(states, states)"""
+    """(states, states): what multiplies the coefficient and the weights' sum, for a pair in those states."""
     return (factors[:, None] - factors) ** 2 / 4
 
 
@@ -77,7 +77,7 @@ class CoupledGrid:
         )
 
     def fields(self, states: NDArray) -> Complex:
-        """For `states` of (..., rows, columns)."""
+        """The total field for `states` of (..., rows, columns)."""
         shown = self.factors[np.asarray(states, np.intp)]
         down, across = np.diff(shown, axis=-2) ** 2 / 4, np.diff(shown, axis=-1) ** 2 / 4
         terms = (shown, self.weights), (down, self.below), (across, self.right)
@@ -116,7 +116,7 @@ class CoupledGrid:
         return best
 
     def _strongest_along(self, directions_rad: Real, rounds: int) -> States:
-        """(directions, rows, columns)"""
+        """The states that reach furthest in each direction, (directions, rows, columns)."""
         turns = np.exp(-1j * directions_rad)[:, None, None]
         pairs, right = pair_terms(self.factors), turns * self.right
         alone = ((turns * self.weights)[..., None] * self.factors).real

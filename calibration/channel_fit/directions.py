@@ -13,6 +13,7 @@ from calibration.estimates import Complex, Real
 from firmware_interface.layout import BenchGeometry, PanelLayout
 
 OVERSAMPLING = 16
+SPECTRUM_OVERSAMPLING = 8
 
 
 @dataclass(frozen=True)
@@ -20,14 +21,16 @@ class Direction:
     tilt_right: float
     tilt_up: float
     share: float
-    """Of the power in the fitted weights."""
+    """Its share of the power in the fitted weights."""
 
 
 def tilt_spectrum(channel: ChannelFit, layout: PanelLayout, frequency_hz: float) -> tuple[Real, Real, Real]:
     """Tilts to the right, tilts upward, and the share of the power in a beam at each, (up, right)."""
     aperture = Aperture(layout, frequency_hz)
-    right, up = (tilts.reshape(aperture.grid_shape(8)) for tilts in aperture.tilts(8))
-    shares = np.abs(_match(aperture, _in_focus(channel, aperture), 8)).reshape(right.shape) ** 2
+    right, up = (
+        tilts.reshape(aperture.grid_shape(SPECTRUM_OVERSAMPLING)) for tilts in aperture.tilts(SPECTRUM_OVERSAMPLING)
+    )
+    shares = np.abs(_match(aperture, _in_focus(channel, aperture), SPECTRUM_OVERSAMPLING)).reshape(right.shape) ** 2
     across, down = np.argsort(right[0]), np.argsort(up[:, 0])
     return right[0, across], up[down, 0], shares[np.ix_(down, across)]
 

@@ -16,8 +16,10 @@ from firmware_interface.layout import PanelLayout
 
 MIN_READINGS = 4
 MAX_STATES = 1 << 22
-"""Readings times elements."""
+"""The most readings times elements that a fit takes."""
 MAX_STEPS = 60
+SETTLED_SHARE = 0.002
+"""The fit ends once two steps move the weights by less than this share of their variance."""
 
 
 def check_size(readings: int, layout: PanelLayout) -> None:
@@ -78,7 +80,7 @@ def fit_channel(
         for _ in range(MAX_STEPS // 2):
             before = posterior.weights
             posterior.refine(shown, amplitudes, steps=2)
-            if np.sum(np.abs(posterior.weights - before) ** 2) < 0.002 * posterior.weight_variances().sum():
+            if np.sum(np.abs(posterior.weights - before) ** 2) < SETTLED_SHARE * posterior.weight_variances().sum():
                 break
     channel = posterior.channel(powers.mean())
     if check_unit:

@@ -35,7 +35,7 @@ class Candidates:
     """Single-path explanations of the readings, the most probable first."""
 
     phase: Real
-    """Of each path across the panel, (candidates, elements)."""
+    """The phase of each path across the panel, (candidates, elements)."""
     envelope: Complex
     """What multiplies each path, at an rms of 1, (candidates, elements)."""
     static: Real | Complex

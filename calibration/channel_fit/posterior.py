@@ -19,15 +19,15 @@ from calibration.estimates import Complex, Real
 OUTLIER_SIGMAS = 3.5
 """A reading that lies further from what the others predict is given as much more variance as brings it back to here."""
 MAIN_FLOOR = 0.1
-"""Of the unexplained power: what the main path is allowed even if the first guess gives it nothing."""
+"""The share of the unexplained power that the main path is allowed even if the first guess gives it nothing."""
 STATIC_HEADROOM = 4.0
 """The static path's prior variance exceeds the first guess by this times the power that the panel reflects."""
 FIRST_NOISE_SHARE = 0.05
-"""Of what the main path leaves unexplained. The rest is taken for echoes."""
+"""This share of what the main path leaves unexplained is first taken for noise, and the rest for echoes."""
 NOISE_TRUST = 0.5
 """How many readings the first guesses of noise and jitter are worth."""
 NOISE_FLOOR = 1e-9
-"""Of the channel's power. It keeps noiseless readings within double precision."""
+"""The least noise, as a share of the channel's power. It keeps noiseless readings within double precision."""
 LEAST_FREEDOM, LEAST_DOUBT = 1e-9, 1e-6
 """Floors for two differences of variances, which rounding could take below zero."""
 READINGS_PER_UNKNOWN_TO_COMPRESS = 2.5
@@ -131,7 +131,7 @@ class Posterior:
         return ChannelFit(static, weights, errors, phase, self._factors(self.mean), coupling)
 
     def _factors(self, unknowns: Complex) -> Factors:
-        """Of each state. Those of a panel with two states cannot be wrong."""
+        """The factor of each state. Those of a panel with two states cannot be wrong."""
         stated = self.prior.aperture.factors
         return stated if len(stated) == 2 else stated + self._error_shapes @ unknowns[self._state_errors]
 

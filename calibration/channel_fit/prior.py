@@ -14,7 +14,7 @@ DRIFT_TERMS = 4
 DRIFT = slice(1, 1 + DRIFT_TERMS)
 COUPLING = slice(DRIFT.stop, DRIFT.stop + 2)
 MOST_STATE_ERRORS = 6
-"""Of a panel with 8 states. Fewer states use the first few, and the rest have no variance."""
+"""A panel with 8 states needs this many. Fewer states use the first few, and the rest have no variance."""
 STATE_ERRORS = slice(COUPLING.stop, COUPLING.stop + MOST_STATE_ERRORS)
 WEIGHTS = slice(STATE_ERRORS.stop, None)
 OVERSAMPLING = 2
@@ -59,7 +59,7 @@ class ChannelPrior:
         self.static, self.main = static, main
         self.drift = self._drift_guess = _DRIFT_GUESS
         self.coupling = np.average(_COUPLING_SIZES**2 * np.ones(2), axis=0, weights=_COUPLING_ODDS)
-        """Of the coefficients in a column and in a row. Zeros leave coupling out of the model."""
+        """The variances of the coefficients in a column and in a row. Zeros leave coupling out of the model."""
         states = len(aperture.factors)
         self._state_errors = np.where(np.arange(MOST_STATE_ERRORS) < states - 2, STATE_ERROR**2 / states, 0)
         self.own = self._own_guess = _OWN_SHARE * unexplained
@@ -127,7 +127,7 @@ class ChannelPrior:
         self._refresh()
 
     def _wave_energies(self, rows: Complex) -> Real:
-        """Of each scattered wave, summed over `rows`. They only steer the variances, so single precision does."""
+        """Each scattered wave's energy, summed over `rows`. They only steer the variances, so single precision does."""
         energies = np.zeros(self._spectrum.size)
         for part in cached_parts(len(rows), energies.size):
             shown = (rows[part, WEIGHTS] * self._front).astype(np.complex64)

@@ -8,13 +8,13 @@ from calibration.estimates import Complex, Real
 from firmware_interface.layout import PanelLayout
 
 MOST_DEPTH_WAVELENGTHS = 0.5
-"""Between the foremost element and the hindmost. Beyond it, the phase depends on more than a path's tilt."""
+"""The most from the foremost element to the hindmost. Beyond it, the phase depends on more than a path's tilt."""
 LINE_WAVELENGTHS = 1 / 16
 """Elements that are this nearly in line are taken to be in one row or column."""
 LEAST_FILL = 0.6
 """The share of the sheet's area that is elements. An emptier one has too many beams that look alike."""
 LEAST_CROSSINGS_USED = 0.3
-"""Of its rows and columns. Tiles that are askew make a line of nearly every element, which is too slow."""
+"""The share of the crossings of rows and columns that must hold an element. Askew tiles have too many, and are slow."""
 HIGHEST_TILT = 1.8
 
 

@@ -24,12 +24,12 @@ from firmware_interface.layout import PanelLayout, Pattern
 FEWEST_READINGS, MOST_READINGS = 14, 96
 HIGHEST_DB = 200.0
 SPAN_DB = (1.0, 100.0)
-"""Between the lowest and the highest of some readings that may be decibels."""
+"""Readings may be decibels if the span from their lowest to their highest lies in this range."""
 NARROWEST_DB = 0.01
 """Over this span or any smaller one, the logarithm is as good as straight."""
 
 LEAST_LINEAR_RATIO = 3.0
-"""Of the highest reading to the lowest. Over less, a power and an amplitude are too alike to tell apart."""
+"""With a smaller ratio of the highest reading to the lowest, a power and an amplitude are too alike to tell apart."""
 
 # One path is quick to fit, and a unit that trails by this much with it is not worth a full fit.
 HOPELESS_LAG, HOPELESS_LAG_OF_DECIBELS = 0.1, 1.0
@@ -38,15 +38,15 @@ LEAST_LEAD = 0.25
 LEAST_LEAD_WITH_DECIBELS = 0.45
 """Higher, because coupled elements under a strong direct path bend linear powers a little as decibels would."""
 LEAST_TOTAL_LEAD = 12.0
-"""Over all the readings."""
+"""The least lead of another unit, summed over all the readings."""
 MOST_UNEXPLAINED = 0.3
-"""Of the variance, by the other unit. If no channel fits, a lead says only how the readings are distributed."""
+"""The share of the variance that the other unit may miss. Beyond it, a lead says only how readings are distributed."""
 BURST_SHARE = 0.15
-"""Of the readings, that interference may have raised."""
+"""The share of the readings that interference may have raised."""
 LEAST_LEAD_WITHOUT_BURSTS = 0.15
 """Lower, because the readings that are left out are those that the named unit predicts worst."""
 COMPRESSION_DB = 3.0
-"""At the highest reading, of a meter whose unit is right."""
+"""How far a meter whose unit is right may compress its highest reading."""
 JITTER_SHARES = (0.0, 1.0, 10.0)
 """The variance of noise that grows with the signal over that of noise that does not, at the mean power."""
 

@@ -20,17 +20,17 @@ _POWERS = np.array([(degree - up, up) for degree in range(5) for up in range(deg
 _DEGREES = _POWERS.sum(axis=1)
 _LEVEL_TERMS = int(np.sum(_DEGREES <= 2))
 PART_ERRORS_RAD = (1.0, 1.0, 0.8)
-"""Of the phase that was found on the first part: its constant, and its tilt and focus at that part's edge."""
+"""The errors of the phase found on the first part: its constant, and its tilt and focus at that part's edge."""
 PATH_TERMS = (0.15, 0.1)
 """The usual third and fourth terms in the series of a path's length, in units of the antennas' distance."""
 LEVEL_ERRORS = (0.5, 1.0, 2.0)
-"""Of the level's logarithm: its constant, its slope and its taper, in the same units."""
+"""The errors of the level's logarithm: its constant, its slope and its taper, in the same units."""
 GAIN_ERROR = 0.02
-"""Of an amplitude: jitter, drift and coupling, none of which this fit has terms for."""
+"""An amplitude's relative error from jitter, drift and coupling, none of which this fit has terms for."""
 NOISE_SHARE = 0.5
-"""Of what the first part's path left unexplained."""
+"""This share of what the first part's path left unexplained is taken for noise."""
 STEPS, LARGEST_STEP_RAD = 4, 0.5
-"""Of Gauss and Newton's method. A step that changes the front by more, rms, is shortened."""
+"""The Gauss-Newton steps in each refinement. One that changes the front by more than this, rms, is shortened."""
 
 
 def bench_channel(layout: PanelLayout, frequency_hz: float, bench: BenchGeometry) -> ChannelFit:
@@ -84,7 +84,7 @@ class Wavefront:
         self._covariance = np.diag(self._errors**2)
         self._noise = NOISE_SHARE * found.misfit[0]
         self._echo_power = abs(amplitude) ** 2 / MAIN_OVER_REST
-        """Through each element."""
+        """The power of the echoes through each element."""
 
     @property
     def weights(self) -> Complex:

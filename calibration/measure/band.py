@@ -11,16 +11,16 @@ from calibration.measure.spectra import BLOCK
 from calibration.measure.tone import PERIOD, ROOM, TONE_CYCLES
 
 FLAT_BAND = 1 / 3
-"""Of the sample rate, either side of the carrier. A real radio's filters droop beyond it."""
+"""A real radio's filters droop beyond this share of the sample rate, on either side of the carrier."""
 HEARD_BAND = 0.42
 """Beyond this, a line may be the alias of one outside the band."""
 CLEAR_OF_DC = 1 / 16
-"""Of the receiver's DC notch, and of the transmitter's LO leakage."""
+"""The tone stays this share of the sample rate away from the receiver's DC notch and the transmitter's LO leakage."""
 ROOM_BINS = round(ROOM * BLOCK)
 NEW_LINE_RATIO = 2.0
-"""Between two scans of the same noise, the largest is about 1.6."""
+"""A bin that rises by this ratio holds a new line. Between two scans of the same noise, the largest is about 1.6."""
 FAINT_LINE_RATIO, FOREIGN_LINE_RATIO = 10.0, 14.0
-"""Over the noise under a line. The strongest of noise alone is about 7."""
+"""Ratios of a line's power to the noise under it. The strongest peak of noise alone has about 7."""
 CROWDED_RATIO = 10.0
 NOTABLE_BURST_SHARE = 0.003
 SURVEY_SCANS = 24
@@ -37,7 +37,8 @@ def new_line(sending: Scan, quiet: Scan) -> tuple[float, float] | None:
     if not strengths.any():
         # A line too faint to lift its bin still stands out at full resolution, where nothing else was.
         was_empty = (quiet.powers < NEW_LINE_RATIO * quiet.floor) & (quiet.line_powers < sending.line_powers / 3)
-        strengths = sending.line_powers * (was_empty & (sending.line_powers > FAINT_LINE_RATIO * sending.line_floor))
+        stands_out = sending.line_powers > FAINT_LINE_RATIO * sending.line_floor
+        strengths = np.where(was_empty & stands_out, sending.line_powers, 0)
     index = int(np.argmax(strengths))
     if not strengths[index] or abs(_FREQUENCIES[index]) > HEARD_BAND:
         return None

@@ -28,7 +28,7 @@ class ClippingError(MeasurementError):
 @dataclass(frozen=True)
 class Level:
     peak_dbfs: float
-    """Of I or Q."""
+    """The peak of I or Q, whichever is larger."""
     clipped: bool
 
     @classmethod
@@ -37,7 +37,7 @@ class Level:
 
     @classmethod
     def between_bursts(cls, blocks: Blocks, clipped: bool) -> "Level":
-        """Of a steady signal, without DC. A burst that is left out of a reading may clip and do no harm."""
+        """The level of a steady signal, without DC. A burst that is left out of a reading may clip and do no harm."""
         kept = blocks.iq
         if not blocks.clean.all() and (is_clean := blocks.gate() > 0.99).any():
             kept = kept[is_clean]

@@ -136,7 +136,7 @@ class Hold:
                 )
 
     def fall_silent(self) -> None:
-        """Until the next `send`."""
+        """Stop the transmitter until the next `send`."""
         self.send(self.tx.stop)
 
     def set_tx_gain(self, gain_db: float) -> float:

@@ -16,7 +16,7 @@ from firmware_interface.settings import RadioSettings
 CAPTURE_ATTEMPTS = 3
 SCAN_SAMPLES, STEP_SAMPLES = 16384, 2048
 ARITHMETIC_ERROR = 1e-13
-"""Of the strongest bin's power, in single precision."""
+"""The error of a spectrum in single precision, as a share of its strongest bin's power."""
 _MIDDLE = np.arange(-BLOCK // 3, BLOCK // 3)
 
 
@@ -29,7 +29,7 @@ def gapless_capture(rx: Receiver, samples: int) -> Capture:
 
 
 def unclipped_capture(rx: Receiver, samples: int) -> Capture:
-    """At a gain that should not clip. Only bursts may, which the caller leaves out."""
+    """Capture at a gain that should not clip. Only bursts may clip, which the caller leaves out."""
     for _ in range(CAPTURE_ATTEMPTS):
         capture = gapless_capture(rx, samples)
         if not clips_between_bursts(capture):

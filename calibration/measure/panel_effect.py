@@ -15,14 +15,14 @@ FALSE_EFFECT_CHANCE = 2e-4
 
 @dataclass(frozen=True)
 class Variance:
-    """Of an amplitude, with the degrees of freedom of its estimate."""
+    """The variance of an amplitude, with the degrees of freedom of its estimate."""
 
     value: float
     freedom: float
 
     @property
     def spread_db(self) -> float:
-        """Rms, for amplitudes of unit mean square."""
+        """The rms spread in dB, for amplitudes of unit mean square."""
         return 20 / math.log(10) * math.sqrt(self.value)
 
 

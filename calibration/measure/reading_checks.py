@@ -11,9 +11,9 @@ from firmware_interface.settings import RadioSettings
 RAISED_RATIO = 4.0
 """Noise alone does not rise this far above its usual level."""
 HARMLESS_NOISE_SHARE = 3e-4
-"""Of the tone's power. Noise this weak moves a reading by 0.07 dB rms at most."""
+"""Noise with this share of the tone's power moves a reading by 0.07 dB rms at most."""
 MOST_OWN_SKIRT_SHARE = 0.02
-"""Of the tone's power: what the radios' own phase noise is allowed to put beside it."""
+"""The share of the tone's power that the radios' own phase noise is allowed to put beside it."""
 LEAST_CLEAN_SHARE = 0.2
 LARGEST_MOVE_BINS = 0.6
 

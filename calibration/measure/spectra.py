@@ -17,7 +17,7 @@ BLOCK = 256
 """Short enough to fit between Wi-Fi packets, and long enough to keep a carrier 80 dB down 3/64 of the band away."""
 HOP = BLOCK // 2
 BURST_RISE_DB = 2.6
-"""Of a block's mean level in dB, over that of the quietest blocks. Noise alone moves it by 0.4 dB rms."""
+"""A block whose mean level is this far over the quietest blocks' holds a burst. Noise alone moves it by 0.4 dB rms."""
 
 
 @lru_cache(maxsize=16)
@@ -32,7 +32,7 @@ def power_spectrum(iq: IQ, window: Floats | None = None) -> Floats:
 
 
 def noise_per_bin(spectrum: Floats) -> float:
-    """Of a spectrum that is not an average. The median ignores lines, and is ln 2 of the mean of exponential bins."""
+    """The mean noise in a single spectrum. The median ignores lines, and is ln 2 of the mean of exponential bins."""
     middle = len(spectrum) // 2
     return float(np.partition(spectrum, middle)[middle] / np.log(2))
 

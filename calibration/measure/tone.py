@@ -12,9 +12,9 @@ from calibration.measure.spectra import Blocks, Floats, hann, noise_per_bin, pow
 from firmware_interface.samples import IQ, Capture
 
 PERIOD = 4096
-"""Of the waveform, in samples."""
+"""The waveform's length in samples."""
 TONE_CYCLES = 511
-"""Per period, so about an eighth of the rate. An odd number spreads the converter's rounding over every frequency."""
+"""Cycles a period: about an eighth of the rate. An odd number spreads the converter's rounding over every frequency."""
 TONE_AMPLITUDE = 0.5
 
 MARK_PERIOD = 32
@@ -33,9 +33,9 @@ LOBE = np.arange(-LOBE_BINS, LOBE_BINS + 1)
 NEIGHBOURS = np.concatenate([np.arange(-12, -3), np.arange(4, 13)])
 """The bins from which a foreign line can leak into the lobe."""
 ROOM = 3 / 64
-"""Of the sample rate, on each side of the tone: enough for its mark, and for the skirts of a strong neighbour."""
+"""The share of the sample rate kept clear on each side of the tone, for its mark and a strong neighbour's skirts."""
 PEAK_REACH = 1 / 256
-"""Of the sample rate: how far off a scan that bursts have cut short can put the tone."""
+"""How far off a scan that bursts have cut short can put the tone, as a share of the sample rate."""
 DETECTION_RATIO = 10.0
 """The strongest peak of noise alone stays near half of this."""
 CLEAN_SNR = 1e4
@@ -51,17 +51,17 @@ class ToneReading:
     noise_power: float
     """The part of `power` that noise alone would give."""
     frequency_hz: float
-    """Of the strongest line at or near the place that was read, relative to the receiver's carrier."""
+    """The frequency of the strongest line at or near the place that was read, relative to the receiver's carrier."""
     peak_power: float
     """What a reading at that frequency would have given."""
     neighbour_power: float
-    """Beside the tone, noise included."""
+    """The power beside the tone, noise included."""
     room_power: float
-    """Of all that lies within `ROOM` of the tone, the tone included, less twice the noise there."""
+    """The power of all that lies within `ROOM` of the tone, the tone included, less twice the noise there."""
     mark_power: float
     """The mean of the places where a mark's two lines would be, noise included."""
     clean_share: float
-    """Of the samples. The others held bursts, and were left out."""
+    """The share of the samples that was read. The others held bursts, and were left out."""
 
     @property
     def detected(self) -> bool:
@@ -159,6 +159,6 @@ def _read_segment(capture: Capture, iq: IQ, cycles_per_sample: float) -> ToneRea
 
 
 def _nearby_noise(spectrum: Floats) -> float:
-    """Of one lobe, from the eighth of the band around the tone, since a burst need not fill the rest."""
+    """The noise in one lobe, from the eighth of the band around the tone, since a burst need not fill the rest."""
     reach = max(len(spectrum) // 16, 64)
     return noise_per_bin(np.concatenate([spectrum[-reach:], spectrum[:reach]])) * len(LOBE)

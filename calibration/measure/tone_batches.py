@@ -17,10 +17,10 @@ ENVELOPE_BLOCK_S = 1e-4
 CHANGE_SHARE, CHANGE_SIGMAS = 0.02, 6.0
 """The tone's amplitude has changed once it is off by this share, and by so many times its noise."""
 CLEAR_CHANGE = 4.0
-"""In those tolerances. Only a change as large as this is timed."""
+"""Only a change of at least this many times that tolerance is timed."""
 FEWEST_TIMED_CHANGES, REMEMBERED_CHANGES = 4, 32
 TRUSTED_SHARE = 0.7
-"""Of the delay that three in four of the timed changes have had."""
+"""A reading relies on this share of the delay that three in four of the timed changes have had."""
 _BLOCKS_IN_A_LEVEL, _BLOCKS_IN_A_RUN = 5, 3
 _STEP_MEDIAN_IN_SIGMAS = 0.954
 """The median size of the difference of two Gaussian values."""
@@ -85,6 +85,11 @@ def read_batch(capture: Capture, switching: Switching, delay_s: float, samples: 
     return HeardBatch(heard, delays_s[np.isfinite(delays_s)].tolist(), capture.began_s[1])
 
 
+def noise_sigma(amplitudes: NDArray[np.floating]) -> np.floating:
+    """The noise's standard deviation, from the differences of neighbours, so that changes of level do not count."""
+    return np.median(np.abs(np.diff(amplitudes))) / _STEP_MEDIAN_IN_SIGMAS
+
+
 def _hear(capture: Capture, first: int, samples: int, at_hz: float) -> Heard:
     iq, time_s = capture.iq[first : first + samples], capture.time_s + first / capture.settings.sample_rate_hz
     piece = replace(capture, iq=iq, clipped=capture.clipped and is_near_full_scale(iq), time_s=time_s)
@@ -103,7 +108,7 @@ def _leaving_times_s(capture: Capture, settled_s: NDArray[np.float64], at_hz: fl
     if len(numbers) < 2:
         return left_s
     levels = np.median(amplitudes[firsts[numbers, None] + np.arange(_BLOCKS_IN_A_LEVEL)], axis=1)
-    sigma = np.median(np.abs(np.diff(amplitudes))) / _STEP_MEDIAN_IN_SIGMAS
+    sigma = noise_sigma(amplitudes)
     tolerances = np.maximum(CHANGE_SHARE * levels, CHANGE_SIGMAS * sigma)
     for index in np.flatnonzero(np.abs(np.diff(levels)) > CLEAR_CHANGE * tolerances[:-1]):
         first, stop = firsts[numbers[index]], firsts[numbers[index + 1]] + _BLOCKS_IN_A_LEVEL

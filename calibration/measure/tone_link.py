@@ -22,7 +22,7 @@ SCOUT_CYCLES = (305, -713, 881, -431, 1145, 177, -1009, 657, -241)
 FAR_SCOUT_CYCLES = 1393
 """Either way from the carrier, to reach a receiver whose band the clocks have moved."""
 QUICK_SCAN_SAMPLES = 4096
-"""For the first attempt, which is enough unless the tone is faint."""
+"""The length of the first attempt's scans, which is enough unless the tone is faint."""
 ATTEMPTS_ON_ONE_PATTERN = 3
 READING_ATTEMPTS = 40
 MOST_PROOFS = 2
@@ -84,7 +84,7 @@ class ToneLink:
         raise MeasurementError(self._obstacle) if self._obstacle else self._not_heard()
 
     def find_again(self) -> None:
-        """At the same gain afterwards, since the caller compares the readings before and after."""
+        """As `find`, but the rx gain is put back, since the caller compares the readings before and after."""
         gain_db = self.hold.rx.settings().gain_db
         try:
             self.find()
@@ -233,6 +233,6 @@ class ToneLink:
 
 
 def lower_gain(hold: Hold) -> None:
-    """After a capture that clipped."""
+    """Lower the rx gain after a capture that clipped. Raises ClippingError if it can go no lower."""
     if not step_gain(hold, Level(0.0, clipped=True), UNCLIPPED):
         raise clipping_error(hold)

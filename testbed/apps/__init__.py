@@ -1,1 +1,1 @@
-"""What is built from the other rooms: the command line, the monitor, the doctor, calibration and the two papers."""
+"""What is built on the other packages: the command line, the monitor, the doctor, calibration and the two papers."""

@@ -29,7 +29,7 @@ class _Part(msgspec.Struct, frozen=True):
     name: str
     settings: Packed
     digest: str | None = None
-    """Of a user's class."""
+    """The digest of a user's class, or None for a built-in one."""
 
 
 class ModemParts(msgspec.Struct, frozen=True):

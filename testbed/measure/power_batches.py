@@ -17,7 +17,7 @@ FASTEST_RATE_HZ = 5e6
 LONGEST_CAPTURE_S = 0.8
 FEWEST_PATTERNS = 6
 LEARNING_PATTERNS = 8
-"""In a capture, until the panel's delay is known."""
+"""The most patterns in one capture, until the panel's delay is known."""
 USUAL_STARTING_S = 2e-3
 
 
@@ -49,7 +49,7 @@ class PowerBatches:
                 captured = self._capture([patterns[number] for number in range(first, first + count)])
                 done += len(captured)
                 powers[first:done], on_show = captured, done - 1
-                # It is not on a busy host, or with a panel that changes as soon as it is asked.
+                # Single readings are quicker on a busy host, or with a panel that changes as soon as it is asked.
                 is_quicker = clock.now_s() - began_s < len(captured) * single_s or (
                     was_learning and first < 2 * LEARNING_PATTERNS
                 )

@@ -40,9 +40,9 @@ class Tally(msgspec.Struct, frozen=True):
     packet_errors_in_a_row: int = 0
     frames_coded: int = 0
     payload_bits: int = 0
-    """Sent."""
+    """The payload bits sent."""
     air_time_s: float = 0.0
-    """Of the bursts sent, with their preambles, headers and pilots."""
+    """The duration of the bursts sent, with their preambles, headers and pilots."""
 
     @classmethod
     def of(cls, outcomes: Outcomes, clipped: bool = False) -> Self:

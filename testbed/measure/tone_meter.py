@@ -113,7 +113,7 @@ class ToneMeter(RigMeasurement):
 
 
 def _power_ratio(first: list[ToneReading], second: list[ToneReading]) -> float | None:
-    """Of the tone alone. None if noise leaves it in more doubt than a nominal step is."""
+    """The ratio of the tone's powers without the noise. None if it is in more doubt than a nominal step is."""
     powers = np.array([np.mean([reading.power for reading in side]) for side in (first, second)])
     noises = np.array([np.mean([reading.noise_power for reading in side]) for side in (first, second)])
     if (powers < STEP_SNR * noises).any():

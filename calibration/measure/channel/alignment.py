@@ -52,16 +52,16 @@ def power_of(response: Response) -> float:
     return float(np.vdot(response, response).real) / response.size
 
 
-def fill_covered(response: Response, is_covered: NDArray[np.bool_]) -> tuple[Response, float]:
+def fill_jammed(response: Response, is_jammed: NDArray[np.bool_]) -> tuple[Response, float]:
     """Interpolate the tones under other signals' carriers. Also gives the error's power, as a mean over all tones."""
-    known, filled = np.flatnonzero(~is_covered), response.copy()
-    for tone in np.flatnonzero(is_covered):
+    known, filled = np.flatnonzero(~is_jammed), response.copy()
+    for tone in np.flatnonzero(is_jammed):
         nearest = known[np.argsort(np.abs(known - tone))[:_NEIGHBOURS]]
         filled[tone] = np.polynomial.polynomial.polyfit(nearest - tone, response[nearest], _NEIGHBOURS - 1)[0]
     # A cubic through two neighbours on each side misses by a sixth of the fourth difference, and at an end by all.
     miss = power_of(np.diff(filled, _NEIGHBOURS))
-    at_ends = np.count_nonzero(is_covered[[0, -1]])
-    return filled, miss * (np.count_nonzero(is_covered) / 36 + at_ends) / len(response)
+    at_ends = np.count_nonzero(is_jammed[[0, -1]])
+    return filled, miss * (np.count_nonzero(is_jammed) / 36 + at_ends) / len(response)
 
 
 def _tone_numbers(tones: int) -> NDArray[np.float64]:

@@ -13,15 +13,15 @@ from firmware_interface.samples import IQ, Capture
 
 NOTCH_BINS = 0.03
 """Half the width of what is cut out around another signal's carrier: 3 kHz with the usual tones."""
-COVERED_BINS = 2 * NOTCH_BINS
+JAMMED_BINS = 2 * NOTCH_BINS
 """A tone this near such a carrier cannot be read."""
 HARMLESS_NOISE_SHARE = 4e-3
-"""Of a tone's power. The radios' own phase noise may put this much between the tones."""
+"""The radios' own phase noise may put this share of a tone's power between the tones."""
 NEAR_FULL_SCALE = 0.7
-"""With room for a profile's corrections."""
+"""A block that peaks above this may be the one that clipped. It leaves room for a profile's corrections."""
 
 _QUIET_SHARE = 0.1
-"""Of the blocks. So many are taken to be free of bursts."""
+"""This share of the blocks is taken to be free of bursts."""
 _FALSE_BURST_CHANCE = 1e-4
 _OWN_CLIPPING_SNR = 4.0
 _FEWEST_CLIPPED_BLOCKS = 16
@@ -31,7 +31,7 @@ _BLOCK_SAMPLES_AT_ONCE = 1 << 16
 @dataclass(frozen=True)
 class CombBlocks:
     gains: NDArray[np.complex64]
-    """(blocks, tones): received over sent. Spoiled blocks and covered tones hold 0."""
+    """(blocks, tones): received over sent. Spoiled blocks and jammed tones hold 0."""
     noise: Floats
     """(blocks,): the noise power in each gain."""
     is_clean: NDArray[np.bool_]
@@ -47,7 +47,7 @@ class CombBlocks:
         samples = len(capture.iq) // length * length
         iq = _without_carriers(capture.iq, carriers, NOTCH_BINS / length) if carriers else capture.iq
         gains, noise = _read_bins(iq[:samples].reshape(-1, length), comb)
-        gains[:, covered_tones(comb, carriers)] = 0
+        gains[:, jammed_tones(comb, carriers)] = 0
         powers = mean_power(gains)
         is_clean = noise <= _usual_noise_limit(noise, len(comb.empty_bins)) + HARMLESS_NOISE_SHARE * powers
         clips = False
@@ -70,13 +70,13 @@ class CombBlocks:
 
 
 def mean_power(gains: NDArray[np.complex64]) -> Floats:
-    """Over the last axis."""
+    """The mean of the squared magnitudes over the last axis."""
     return np.vecdot(gains, gains).real.astype(float) / gains.shape[-1]
 
 
-def covered_tones(comb: Comb, carriers: Sequence[float]) -> NDArray[np.bool_]:
+def jammed_tones(comb: Comb, carriers: Sequence[float]) -> NDArray[np.bool_]:
     distances_bins = np.abs(comb.bins[:, None] - comb.block_samples * np.array(carriers, float))
-    return np.any(distances_bins < COVERED_BINS, axis=1)
+    return np.any(distances_bins < JAMMED_BINS, axis=1)
 
 
 def _read_bins(blocks: IQ, comb: Comb) -> tuple[NDArray[np.complex64], Floats]:

@@ -16,7 +16,7 @@ LEAST_WALK_PER_S = 1e-2
 _FEWEST_PAIRS = 16
 _BLOCKS_AT_ONCE = 128
 _OUTLIER_MEDIANS = 50.0
-"""Of a squared step of phase. That is 4.8 standard deviations."""
+"""A squared step of phase beyond this many medians, or 4.8 standard deviations, is left out."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def remove_clock_offset(blocks: CombBlocks, is_still: NDArray[np.bool_]) -> floa
 
 
 def measure_wander(blocks: CombBlocks, is_still: NDArray[np.bool_]) -> Wander:
-    """After `remove_clock_offset`."""
+    """The phase noise of the still blocks. Call `remove_clock_offset` first."""
     lag = max(blocks.count_in(WANDER_LAG_S), 3)
     near, far = (_phase_step_variance(blocks, is_still, one) for one in (1, lag))
     walk_per_s = max((far - near) / ((lag - 1) * blocks.block_s), LEAST_WALK_PER_S)

@@ -29,7 +29,7 @@ MOST_CARRIERS = 8
 LARGEST_OFFSET_BINS = 0.005
 """The receiver is tuned onto the transmitter's carrier again once that has drifted so far."""
 LINEAR_ERROR = 10 ** (-42 / 10)
-"""Of the response's power: how much may change when the comb is sent at half its amplitude."""
+"""The share of the response's power that may change when the comb is sent at half its amplitude."""
 BACK_OFFS = (1.0, 0.5, 0.25, 0.125, 0.0625)
 SAME_RATE_SHARE = 1e-5
 

@@ -12,7 +12,7 @@ from firmware_interface.switching import Windows
 SMOOTHING_S = 160e-6
 SAME_LEVEL_SIGMAS = 4.0
 CLEAR_CONTRAST = 2.0
-"""In tolerances. A level that is nearer the reference's flickers in and out of it."""
+"""A level must be this many tolerances from the reference's. One that is nearer flickers in and out of it."""
 SHORTEST_STAY_S = 1e-3
 """No pattern is shown more briefly, so a shorter run of blocks is noise, or a part of a switch."""
 

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from calibration.measure.borrowed_panel import borrowed_panel
 from calibration.measure.channel import refusals
-from calibration.measure.channel.alignment import aligned, centred, fill_covered, power_of
-from calibration.measure.channel.blocks import covered_tones
+from calibration.measure.channel.alignment import aligned, centred, fill_jammed, power_of
+from calibration.measure.channel.blocks import jammed_tones
 from calibration.measure.channel.comb import COMB_RMS, RATE_PER_BANDWIDTH, Comb, Floats, Response
 from calibration.measure.channel.comb_signal import CombSignal
 from calibration.measure.channel.listener import CombListener
@@ -31,7 +31,7 @@ from firmware_interface.layout import BenchGeometry, Pattern
 
 DEFAULT_MAX_ERROR_DB = -25.0
 SECOND_SHOWINGS = 6
-"""Its error is handed on to the patterns that are measured against it."""
+"""How often the second reference is shown, since its error is handed on to the patterns measured against it."""
 PATTERNS_BETWEEN_CHECKS = 49
 UNCHECKED_S = 0.25
 """A call ends with a check of the room, unless one came this recently."""
@@ -75,9 +75,9 @@ class ChannelLink:
         self._records = {reference.frequency_hz: reference} if isinstance(reference, ChannelReference) else {}
         self._conditions: tuple[float, float] | None = None
         self.reference: ChannelReference
-        """Of the set at the present carrier."""
+        """The reference of the set at the present carrier."""
         self.typical_power: float
-        """Of a random pattern."""
+        """The power of a random pattern."""
 
     def begin(self) -> None:
         self.stated_rx_gain_db = self._hold.rx_gain_db
@@ -207,9 +207,9 @@ class ChannelLink:
         return power_of(response - known) <= max(allowed, CHECK_SIGMAS**2 * error)
 
     def _whole(self, reading: Reading) -> tuple[Response, float]:
-        """With the tones that other signals cover filled in, and its error."""
-        is_covered = (reading.response == 0) | covered_tones(self.signal.comb, self.signal.carriers)
-        if not is_covered.any():
+        """With the tones that other signals jam filled in, and its error."""
+        is_jammed = (reading.response == 0) | jammed_tones(self.signal.comb, self.signal.carriers)
+        if not is_jammed.any():
             return reading.response, reading.error
-        response, error = fill_covered(reading.response, is_covered)
+        response, error = fill_jammed(reading.response, is_jammed)
         return response, reading.error + error

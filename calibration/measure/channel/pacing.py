@@ -16,10 +16,10 @@ MOST_PATTERNS = 24
 SHORTEST_STAY_BLOCKS = 128
 LONGEST_STAY_S = 0.025
 STAY_SHARE = 0.8
-"""Of the quickest that the panel has confirmed a pattern."""
+"""A pattern is taken to stay for at least this share of the panel's quickest confirmation."""
 REMEMBERED_SWITCHES = 64
 SPARE_S = 2e-3
-"""At the end of a capture, for requests that take longer than usual."""
+"""The time added at the end of a capture, for requests that take longer than usual."""
 TAIL_DECAY = 0.8
 
 

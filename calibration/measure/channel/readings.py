@@ -12,7 +12,7 @@ from calibration.measure.channel.showings import Miss, Showing
 from firmware_interface.layout import Pattern
 
 CHANGED_SHAPE = 10 ** (-27 / 10)
-"""Of the reference's power. A change of its shape by more is the room's, and not the radios'."""
+"""A change of the reference's shape by more than this share of its power is the room's, and not the radios'."""
 CHANGED_LEVEL_DB = 1.0
 NOISE_MARGIN = 2.0
 """A difference counts only beyond so many times the power that noise gives it."""
@@ -97,7 +97,7 @@ class Referrer:
         )
 
     def refer(self, showings: list[Showing], anchor: Anchor, is_read: np.ndarray) -> list[Reading | Fault]:
-        """`showings` are of one capture. `is_read` marks the tones that no other signal covers."""
+        """`showings` are of one capture. `is_read` marks the tones that no other signal jams."""
         if not showings:
             return []
         target = anchor.response * is_read

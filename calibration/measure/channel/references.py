@@ -17,7 +17,7 @@ BEAM_PHASES = 4
 USUAL_CONTRAST = 0.5
 """The second reference has at most this share of the first's amplitude, if any candidate does."""
 LEAST_CONTRAST = 2.5 * CLEAR_CONTRAST
-"""In tolerances. Every level is then clear of one reference or the other."""
+"""With the references this many tolerances apart, every level is clear of one or the other."""
 SAME_LEVEL_SHARES = (0.01, 0.05)
 """The tolerance, as a share of a reference's amplitude. It is as wide as the two references' contrast allows."""
 

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from calibration.measure import band
 from calibration.measure.channel import refusals
 from calibration.measure.channel.alignment import power_of
-from calibration.measure.channel.blocks import covered_tones
+from calibration.measure.channel.blocks import jammed_tones
 from calibration.measure.channel.comb_signal import CombSignal
 from calibration.measure.channel.pacing import Pacing
 from calibration.measure.channel.readings import Anchor, Fault, Reading, Referrer, Repeats
@@ -29,7 +29,7 @@ BY_CHANCE: tuple[Fault, ...] = ("cut short", "untimed", "bursts")
 LISTENING_AFTER = (1, 4, 7)
 """After so many poor captures in a row, the band is searched for a carrier that has come on."""
 AIM = 0.5
-"""Of the allowed error. A stated error is an expectation, so showings are repeated until it is well within."""
+"""A stated error is an expectation, so showings are repeated until it is within this share of the allowed one."""
 
 
 class PatternRefused(MeasurementError):
@@ -153,7 +153,7 @@ class Rounds:
         if "clipped" in showings.outcomes:
             lower_gain(signal.hold)
         seen = [outcome for outcome in showings.outcomes if isinstance(outcome, Showing)]
-        readings = iter(self.referrer.refer(seen, anchor, ~covered_tones(signal.comb, signal.carriers)))
+        readings = iter(self.referrer.refer(seen, anchor, ~jammed_tones(signal.comb, signal.carriers)))
         outcomes = [self._if_still(next(readings)) if isinstance(one, Showing) else one for one in showings.outcomes]
         if seen:
             self.walk_per_s = showings.walk_per_s

@@ -20,7 +20,7 @@ from firmware_interface.switching import Windows
 REFERENCE_S = 3e-3
 """How much of the reference is read on each side of a pattern."""
 UNSTEADY_SHARE = 2 / 3
-"""Of the least time for which a pattern stays. With more left out, the rest could be a half-switched panel."""
+"""With more than this share of a pattern's least stay left out, the rest could be a half-switched panel."""
 BURSTY_SHARE = 0.2
 
 Miss = Literal[
@@ -50,7 +50,7 @@ class Showing:
     """(2, tones): before and after, as they would have been read at the phase and time of `response`."""
     reference_noise: float
     phase_variances: np.ndarray
-    """(2,): of carrying the phase across each switch."""
+    """(2,): the variance of the phase that is carried across each switch."""
     switches_s: np.ndarray
     """(2,): how long each was seen to take."""
 

@@ -16,11 +16,11 @@ from calibration.measure.channel.comb import Floats, Response
 LONGEST_WINDOW_S = 320e-6
 """Changes are sought between windows of 1, 2, 4... blocks, up to this. A longer one finds a smaller step."""
 CHANGE_THRESHOLD = 32.0
-"""Of a chi-square with two degrees of freedom, which chance passes once in ten million."""
+"""The threshold for a chi-square with two degrees of freedom, which chance passes once in ten million."""
 STEADY_LEVEL_SHARE = 2e-3
 """A radio's own gain may move by this much."""
 WALK_LOSS_SHARE = 1 / 6
-"""Of the phase's walk within a window: how much that window's amplitude varies by it."""
+"""A window's amplitude varies by this share of the phase's walk within it."""
 FREQUENCY_DOUBT_HZ = 10.0
 SHAPE_S = 500e-6
 """Either side of a stretch's seed, the blocks that give the shape on which all others are projected."""
@@ -43,7 +43,7 @@ class Stretch:
     blocks: CombBlocks
     wander: Wander
     indices: NDArray[np.int_]
-    """Of its clean blocks."""
+    """The indices of its clean blocks."""
     amplitudes: NDArray[np.complex128]
     """Each block's gains projected on one shape. Their phase is the radios'."""
 

@@ -104,7 +104,7 @@ def our_methods(families: Iterable[RoomFamily]) -> list[str]:
 
 
 def _with_selector(methods: GivenMethods) -> GivenMethods:
-    """The search cannot know this name, since training lies in a room above it."""
+    """The search cannot know this name, since the search package may not import the training code."""
 
     def resolved(method: GivenMethod) -> GivenMethod:
         return Method(SELECTOR, learned_selector, None) if method == SELECTOR else method

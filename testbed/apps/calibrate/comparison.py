@@ -16,6 +16,8 @@ SCHEME = "64qam"
 MIN_ERRORS, MAX_SYMBOLS = 1000, 1_000_000
 TASK = "64-QAM before and after"
 ADVISED = "With its gains too"
+SHOWN_CAPTURES = 3
+"""The symbols of so many captures are kept for the constellation figure."""
 
 
 def compare_link(
@@ -45,7 +47,7 @@ def compare_link(
             rig.begin_point(seed, 0)
             gains_db = link.hold.tx_gain_db, link.avoid_clipping()
             receptions = [reception for _, reception in link.receptions(MIN_ERRORS, MAX_SYMBOLS)]
-        shown = np.concatenate([reception.symbols.ravel() for reception in receptions[:3]])
+        shown = np.concatenate([reception.symbols.ravel() for reception in receptions[:SHOWN_CAPTURES]])
         symbols = [(round(symbol.real, 3), round(symbol.imag, 3)) for symbol in shown.tolist()]
         trials.append(Trial(label, *gains_db, sum((reception.tally for reception in receptions), Tally()), symbols))
     progress(TASK, len(rigs), len(rigs))

@@ -29,8 +29,10 @@ CAUSES: dict[str, tuple[Impairment, ...]] = {
     "Quantization": ("quantization",),
 }
 ERRORS = 600
-"""At each point of a curve. They place its crossing to about 0.1 dB."""
+"""The symbol errors counted at each point of a curve, which place its crossing to about 0.1 dB."""
 SER_RANGE = (1e-4, 0.1)
+WIDEST_BRACKET_DB = 0.8
+"""A crossing is interpolated once the points on either side of it are this close."""
 
 
 def check_target(ser: float) -> None:
@@ -49,7 +51,7 @@ def impairment_costs(
     seed: int = 0,
     progress: Progress = no_progress,
 ) -> Costs:
-    """At the twin's working gains and best pattern. Only the noise varies, so the amplifier's drive stays put."""
+    """At the twin's working gains and best pattern. Only the noise varies, so the amplifier's input stays put."""
     check_target(ser)
     model = load_model(scheme)
     every = [name for names in CAUSES.values() for name in names]
@@ -127,7 +129,7 @@ def crossing_db(ser_at: Callable[[float], float], ser: float, start_db: float) -
     low_db, high_db = sorted(list(excess)[-2:])
     while True:
         db = float(np.interp(0, [excess[high_db], excess[low_db]], [high_db, low_db]))
-        if high_db - low_db <= 0.8:
+        if high_db - low_db <= WIDEST_BRACKET_DB:
             return db
         db = (db + (low_db + high_db) / 2) / 2
         excess[db] = math.log(ser_at(db) / ser)

@@ -12,8 +12,9 @@ from testbed.rig import Rig
 
 USUAL_BANDWIDTH_HZ = 20e6
 MAX_ERROR_DB = -18.0
-"""For one reading. Each response is a mean over hundreds, so repeating them would only cost time."""
+"""The error allowed in one reading. Each response is a mean over hundreds, so repeats would only cost time."""
 MAPS_PERCENT = 60
+"""The part of the progress bar that the complex readings take."""
 
 _log = logging.getLogger(__name__)
 

@@ -19,7 +19,7 @@ def verdicts(profile: Profile) -> list[Verdict]:
 
 
 def left_out_rows(left_out: dict[str, str]) -> list[tuple[str, str]]:
-    """One for each reason."""
+    """A row for each reason, which names all that was left out for it."""
     return [
         ("Left out", f"{', '.join(name for name in left_out if left_out[name] == reason)}: {reason}")
         for reason in dict.fromkeys(left_out.values())

@@ -20,7 +20,7 @@ def now() -> datetime:
 
 
 def if_of_this_rig(earlier: Profile, rig: Rig) -> Profile | None:
-    """Under the serial numbers that the devices have now."""
+    """`earlier` with the devices' present serial numbers, or None with a warning if it is of other devices."""
     identity = Identity.of(rig)
     if found := mismatches(earlier, identity, rig.settings):
         _log.warning("the old profile held for other devices (%s), so none of its results is kept", "; ".join(found))

@@ -14,7 +14,7 @@ from testbed.apps.calibrate.verdicts import Finding, Verdict, within
 
 MOST_LISTED = 12
 MOST_UNEXPLAINED = 0.1
-"""Of the variance of the powers of unseen patterns: 1 - R²."""
+"""The largest good 1 - R², which is the share of the variance of unseen patterns' powers that the model misses."""
 MOST_CONTRAST_GAIN_DB = 1.0
 
 
@@ -47,7 +47,8 @@ def panel_findings(profile: Profile) -> Iterator[Finding]:
             "wiring" if profile.wiring else "elements", "Wiring", note=wiring, verdict=_wiring_verdict(profile)
         )
     if contrast := profile.contrast:
-        gain_db, (low_hz, *_, high_hz) = float(contrast.switched_db.at(contrast.carrier_hz)), contrast.switched_db.x * 2
+        gain_db = float(contrast.switched_db.at(contrast.carrier_hz))
+        low_hz, high_hz = contrast.switched_db.x[0], contrast.switched_db.x[-1]
         effect = f"{gain_db:.1f} dB more contrast; calibrate again there" if gain_db > 0.01 else "the present one"
         swept = f"{low_hz / 1e6:.0f} to {high_hz / 1e6:.0f} MHz"
         note = f"frequency_hz = {contrast.carrier_hz / 1e9:g}e9 (of {swept}): {effect}"
@@ -124,19 +125,12 @@ def _tiles(profile: Profile, elements: ElementResponses, order: str) -> Iterator
     for number, block in enumerate(blocks if len(blocks) > 1 else (), 1):
         level_db = decibels(np.median(powers[block]) / strongest)
         note = f"responds at {level_db:z.1f} dB; dead, by its own rows and columns, {_cells(dead[block])}"
-        yield Finding(
-            "elements",
-            f"Tile {number}{order}",
-            note="no element switches: check its power and its port" if dead[block].all() else note,
-            verdict=Verdict(
-                "bad",
-                "every tile switches",
-                f"tile {number} not switching",
-                f"Check tile {number}'s power and its port.",
-            )
-            if dead[block].all()
-            else None,
-        )
+        verdict = None
+        if dead[block].all():
+            note = "no element switches: check its power and its port"
+            action = f"Check tile {number}'s power and its port."
+            verdict = Verdict("bad", "every tile switches", f"tile {number} not switching", action)
+        yield Finding("elements", f"Tile {number}{order}", note=note, verdict=verdict)
 
 
 def _states(profile: Profile, elements: ElementResponses) -> Iterator[Finding]:
@@ -157,4 +151,6 @@ def _cells(mask: Pattern) -> str:
     columns, rows = full_lines(mask), full_lines(mask.T)
     single = np.argwhere(mask & ~mask.all(axis=0) & ~mask.all(axis=1, keepdims=True)).tolist()
     parts = [*(f"column {column}" for column in columns), *(f"row {row}" for row in rows), *map(str, single)]
-    return f"{mask.sum()}: {', '.join(parts[:MOST_LISTED])}{', ...' * (len(parts) > MOST_LISTED)}" if parts else "none"
+    if len(parts) > MOST_LISTED:
+        parts = [*parts[:MOST_LISTED], "..."]
+    return f"{mask.sum()}: {', '.join(parts)}" if parts else "none"

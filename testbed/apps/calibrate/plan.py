@@ -39,7 +39,7 @@ class Plan:
     only: Collection[str] = ()
     skip: Collection[str] = ()
     drift_s: float | None = None
-    """Adds `drift`."""
+    """For how long to follow the clocks. Giving it adds the routine `drift`."""
     cable_loss_db: float | None = None
     """The radios are joined by this loss. `level` is then measured, and nothing else unless `only` says so."""
     antenna_gains_dbi: float = 0.0
@@ -49,10 +49,10 @@ class Plan:
     rx: str | None = None
     """A named receiver to measure, with tx, or an analyser to read the panel with."""
     bandwidth_hz: float | None = None
-    """Over which the elements are mapped. By default 20 MHz, or as much of that as the rig allows."""
+    """The band over which the elements are mapped. By default 20 MHz, or as much of that as the rig allows."""
 
     def routines(self) -> list[str]:
-        """In running order. Raises InputError for a plan that cannot be carried out."""
+        """The routines to run, in order. Raises InputError for a plan that cannot be carried out."""
         check_whole_number("seed", self.seed, 0, 2**63 - 1)
         if self.bandwidth_hz is not None:
             BANDWIDTH_HZ.check(self.bandwidth_hz, "bandwidth_hz")
@@ -105,7 +105,7 @@ class Schedule:
     """A plan on one rig."""
 
     rig: Rig
-    """With the radios that are measured as `tx` and `rx`."""
+    """The rig, with the radios that are measured in the roles of `tx` and `rx`."""
     analyser: Analyser | None
     radio: str | None
     """The name under which the profile holds the results. None for the rig's main devices."""
@@ -131,7 +131,9 @@ def schedule(rig: Rig, plan: Plan) -> Schedule:
     if plan.bandwidth_hz and "elements" in routines:
         ChannelMeter(rig, plan.bandwidth_hz, receiver=reader)  # refuses a band that the rig does not allow
     is_main_analyser = analyser and not {"tx", "rx"} <= rig.devices.keys()
-    radio = tx if tx != "tx" else None if reader == "rx" or is_main_analyser else reader
+    radio = None if reader == "rx" or is_main_analyser else reader
+    if tx != "tx":
+        radio = tx
     if radio is None and not (plan.only or analyser):
         for option, radios in (("tx", rig.transmitters), ("rx", rig.receivers)):
             left_out |= {

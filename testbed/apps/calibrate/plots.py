@@ -18,7 +18,7 @@ from testbed.store.reports.style import COLOURS, PAGE_IN, new_figure, paper_styl
 
 
 def _draw_curve(axes: Axes, curve: Curve, unit: float = 1.0, marker: str = "", label: str | None = None) -> None:
-    """With its 95% band."""
+    """Draw the curve, and shade its 95% interval."""
     x, y = np.array(curve.x) / unit, np.array(curve.y)
     (line,) = axes.plot(x, y, marker=marker, label=label)
     axes.fill_between(x, y - curve.margins, y + curve.margins, color=line.get_color(), alpha=0.2, linewidth=0)

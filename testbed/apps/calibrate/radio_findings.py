@@ -20,7 +20,7 @@ MOST_LEAKAGE_DBFS = -35
 MOST_JITTER_DEG = 1.3
 MOST_LINEWIDTH_HZ = 30
 MOST_GAIN_ERROR_DB = 1.0
-"""Beyond it, a gain step is not what a sweep's axis says."""
+"""With a larger error, a gain step is not what a sweep's axis says."""
 MOST_UNUSED_DB = 15
 """How much more SNR the advised gains must offer before those of the rig file are worth a second look."""
 

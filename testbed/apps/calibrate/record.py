@@ -23,7 +23,7 @@ class Trial(msgspec.Struct, frozen=True):
     rx_gain_db: float
     tally: Tally
     symbols: list[tuple[float, float]]
-    """Some of those received, for showing."""
+    """Some of the received symbols, as (I, Q), for the constellation figure."""
 
     def __str__(self) -> str:
         tally = self.tally
@@ -40,7 +40,7 @@ class CalibrationRecord(msgspec.Struct, kw_only=True):
     """Those that have ended in this folder. The profile may keep others from an earlier calibration."""
     seed: int
     rig: dict[str, Any]
-    """`Rig.describe`."""
+    """What `Rig.describe` gave."""
     profile: Profile
     """As measured. A later calibration replaces the folder's profile.json, if a rig file names that."""
     trials: list[Trial] = []
@@ -70,7 +70,7 @@ class Costs(msgspec.Struct, frozen=True):
     together: list[Cost]
     """The first is all of `alone` at once."""
     advised_tx_gain_db: float | None = None
-    """Of the last of `together`."""
+    """The tx gain at which the last of `together` was found."""
 
     @property
     def every(self) -> list[Cost]:

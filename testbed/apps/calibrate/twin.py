@@ -211,7 +211,7 @@ def _radio(clock_ppm: float, image: tuple[float, float], errors_db: Curve) -> Ke
 
 
 def _transmitter(profile: Profile, radio: RadioSetup) -> Keys:
-    """It takes the whole of what can only be measured for both radios together."""
+    """The keys of `[sim.tx]`. It is given all of each fault that can only be measured for both radios together."""
     assert profile.clock and profile.iq and profile.gains and profile.phase_noise
     image, leakage = (_in_the_radio(fault.if_clear, radio) for fault in (profile.iq.tx_image, profile.iq.tx_leakage))
     noise, carrier_hz = profile.phase_noise, profile.setup.frequency_hz

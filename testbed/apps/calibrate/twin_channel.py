@@ -14,14 +14,14 @@ from firmware_interface.layout import PanelLayout
 
 Keys = dict[str, Any]
 STUCK_STATE = 0
-"""Of the twin's dead elements. The state of the bench's is unknown, but its effect is in the neighbours' weights."""
+"""The state of the twin's dead elements. The bench's is unknown, but the neighbours' weights hold its effect."""
 
 
 @dataclass(frozen=True)
 class TwinChannel:
     static: Taps
     elements: Taps | None = None
-    """With neighbours side by side."""
+    """The elements' taps, in an order that puts physical neighbours side by side."""
     responses: ElementResponses | None = None
 
     @classmethod

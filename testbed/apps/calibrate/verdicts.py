@@ -16,15 +16,15 @@ class Verdict:
     grade: "Grade"
     typical: str
     fault: str = ""
-    """For the headline, if the grade is not good."""
+    """What the headline calls the fault, if the grade is not good."""
     action: str = ""
     """What the user has to do."""
     is_corrected: bool = False
-    """By the profile."""
+    """Whether applying the profile corrects the fault."""
 
     @property
     def word(self) -> str:
-        """It stands beside the colour, which not everyone sees."""
+        """The grade in words, which stand beside its colour since not everyone sees that."""
         if self.grade == "good":
             return "good"
         if self.grade == "doubtful":
@@ -50,7 +50,7 @@ class Finding(NamedTuple):
 def within(
     value: float, limit: float, typical: str, fault: str, action: str = "", is_corrected: bool = False
 ) -> Verdict:
-    """Good up to `limit`."""
+    """A verdict that is good if `value` is at most `limit`, and bad otherwise."""
     if value <= limit:
         return Verdict("good", typical)
     return Verdict("bad", typical, fault, action, is_corrected)
@@ -66,7 +66,7 @@ def headline(verdicts: list[Verdict]) -> str:
 
 
 def actions(verdicts: list[Verdict]) -> list[str]:
-    """Those for faults come first."""
+    """What the user has to do, each once. The actions for faults come before those for doubts."""
     ordered = sorted(verdicts, key=lambda verdict: verdict.grade != "bad")
     return list(dict.fromkeys(verdict.action for verdict in ordered if verdict.action))
 

@@ -19,7 +19,7 @@ from testbed.rig.backends import open_devices
 LEVEL_TOLERANCE_DB = 1.5
 GONE_DB = -15
 FRAME_SNR_DB = 17
-"""Of the tone. A QPSK burst then has an Es/N0 of 14 dB, and loses under one frame in a thousand."""
+"""At this SNR of the tone, a QPSK burst has an Es/N0 of 14 dB, and loses under one frame in a thousand."""
 TOP_CODE_OF_12_BITS, TOP_CODE_OF_8_BITS = 2047 / 2048, 127 / 128
 _STALE = "Captures are stale, or a setter returns before the change has been made."
 

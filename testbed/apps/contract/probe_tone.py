@@ -13,11 +13,11 @@ from testbed.rig.rig import Rig
 
 SAMPLES = 16384
 TONE_SHARE = 1 / 8
-"""Of the sample rate, from the carrier to the tone."""
+"""The distance from the carrier to the tone, as a share of the sample rate."""
 HIGHEST_PEAK = 0.25
 GAIN_STEP_DB = 6
 LEAST_OVER_NOISE = 1000
-"""In the tone's own bins. Noise then moves a reading by 0.3 dB rms once the level has been lowered."""
+"""The tone's least SNR in its own bins. Noise then moves a reading by 0.3 dB rms once the level has been lowered."""
 
 
 def probe_tone(amplitude: float = 0.5, side: int = 1) -> IQ:
@@ -51,14 +51,14 @@ class ProbeTone:
 
     @property
     def snr_db(self) -> float:
-        """Over the noise of the whole band."""
+        """The tone's power over the noise of the whole band."""
         return 10 * math.log10(self.reference.power / (self.reference.noise_power * SAMPLES / len(LOBE) + 1e-30))
 
     def read(self, shift_hz: float = 0.0) -> ToneReading:
         return read_tone(self._rx.capture(SAMPLES), self.frequency_hz + shift_hz)
 
     def level_db(self, shift_hz: float = 0.0) -> float:
-        """Of the next capture, over the tone as it was found. The clocks may have drifted by a few bins."""
+        """The tone's level in a new capture, against its first. The clocks may have drifted by a few bins."""
         return 10 * math.log10(max(self.read(shift_hz).peak_power, 1e-30) / self.reference.peak_power)
 
     def _leave_headroom(self) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from calibration.measure.spectra import shifted_down
+from calibration.measure.tone_batches import noise_sigma
 from firmware_interface.samples import MAX_CAPTURE_SAMPLES, Capture
 from firmware_interface.switching import Switching
 from testbed.apps.contract.probe_tone import ProbeTone
@@ -12,12 +13,11 @@ from testbed.apps.contract.trial import CannotCheckError, expect
 from testbed.rig.rig import Rig
 
 MARGINS_S = (0.02, 0.06, 0.18)
-"""Of capture before and after the change. A longer one is tried when the host or the receiver was too slow."""
+"""The time captured before and after the change. A longer one is tried when the host or the receiver was too slow."""
 BLOCK_S = 2e-4
 FEWEST_BLOCKS = 10
 LEAST_STEP_SIGMAS = 8.0
 LEAST_STEP_SHARE = 0.1
-_MEDIAN_STEP_IN_SIGMAS = 0.954
 
 
 def expect_timed_change(
@@ -49,7 +49,7 @@ def _expect_step(capture: Capture, tone_hz: float, earliest_s: float, latest_s: 
     at_dc = shifted_down(capture.iq[: len(capture.iq) // length * length], tone_hz / rate_hz)
     amplitudes, block_s = np.abs(at_dc.reshape(-1, length).mean(axis=1)).astype(float), length / rate_hz
     before, after = np.median(amplitudes[:FEWEST_BLOCKS]), np.median(amplitudes[-FEWEST_BLOCKS:])
-    sigma = np.median(np.abs(np.diff(amplitudes))) / _MEDIAN_STEP_IN_SIGMAS
+    sigma = noise_sigma(amplitudes)
     if max(before, after) * LEAST_STEP_SHARE < sigma:
         raise CannotCheckError("the tone is too faint to time a change: raise tx_gain_db")
     is_step = before - after > max(LEAST_STEP_SHARE * before, LEAST_STEP_SIGMAS / FEWEST_BLOCKS * sigma)

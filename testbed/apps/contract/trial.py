@@ -28,7 +28,7 @@ class Trial:
     rig: Rig
     """In a check of a link, its `tx` and `rx` are that link's radios."""
     name: str
-    """Of the device under check."""
+    """The name of the device under check."""
 
     @property
     def device(self) -> Device:

@@ -33,6 +33,8 @@ EXPLORING_SHARE = 0.25
 """For this share of the steps a fading entropy bonus keeps the selector from settling on its first guess, and the
 encoder learns slowly: while beams of every phase are in play, it would be drawn to on-off keying."""
 ENTROPY_BONUS = 0.2
+LEAST_PROBABILITY = 1e-3
+"""A codeword that the selector gives less is left out of the loss."""
 _CPU = torch.device("cpu")
 
 
@@ -102,7 +104,7 @@ class PaperSystem(nn.Module):
         log_choice = (
             self.selector(torch.cat([symbols, self.channel.expand(len(symbols), -1)], 1)).mean(0).log_softmax(0)
         )
-        in_play = (log_choice.detach().exp() > 1e-3).nonzero()[:, 0]
+        in_play = (log_choice.detach().exp() > LEAST_PROBABILITY).nonzero()[:, 0]
         choice = log_choice[in_play].softmax(0)
         clean = torch.view_as_real(torch.view_as_complex(symbols)[:, None] * self.gains[in_play])
         repeats = max(1, ROWS_PER_STEP // (2 * 2**BITS * len(in_play)))
@@ -166,7 +168,7 @@ class _HeldForAllSymbols(nn.Module):
 
 
 def _learning_rates(widths: Widths, step: int, steps: int) -> list[float]:
-    """Of the encoder, the selector and the decoder. Each warms up, holds, and fades to nothing."""
+    """The rates of the encoder, the selector and the decoder. Each warms up, holds, and fades to nothing."""
     peaks, warm_up_steps = (4e-4, 1e-3, 0.5 / max(widths.decoder)), (EXPLORING_SHARE * steps, 5, 5)
     fade = min(1, (1 - step / steps) / (1 - EXPLORING_SHARE))
     return [peak * min((step + 1) / warm_up, fade) ** 2 for peak, warm_up in zip(peaks, warm_up_steps, strict=True)]

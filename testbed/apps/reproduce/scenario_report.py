@@ -61,7 +61,7 @@ def _selection_section(record: PaperRecord) -> Section:
         rows.append([f"{name}, ours", *map(cell, coefficients), f"{1e3 * record.selection_s[name]:.2f}"])
     by_numbering = [
         [
-            ", ".join(found.kept) + " (the paper's)" * (found.kept == PAPER_FEATURES),
+            ", ".join(found.kept) + (" (the paper's)" if found.kept == PAPER_FEATURES else ""),
             len(found.numberings),
             " ".join(map(str, found.numberings[0])),
         ]

@@ -39,7 +39,7 @@ class TrackRecord(msgspec.Struct, frozen=True, kw_only=True):
 
 @dataclass(frozen=True)
 class Outcome:
-    """Of some of a run's readings."""
+    """The mean level and the frame counts of some of a run's readings."""
 
     readings: int
     level_dbfs: float
@@ -75,12 +75,12 @@ class TrackRun:
 
     @property
     def opening(self) -> Outcome:
-        """Until the tracker first had the receiver."""
+        """The outcome of the readings until the tracker first had the receiver."""
         return Outcome.of(self.results[~self._has_begun])
 
     @property
     def tracked(self) -> Outcome:
-        """From then on, with every probe, sweep and later opening."""
+        """The outcome of the tracker's readings after the opening, with every probe, sweep and later opening."""
         return Outcome.of(self.results[self._has_begun & (self.results["stage"] != HELD)])
 
     @property
@@ -89,7 +89,7 @@ class TrackRun:
 
     @property
     def gain_db(self) -> float:
-        """Of the tracked beam's mean level over the held pattern's. NaN if none was held."""
+        """The tracked beam's mean level over the held pattern's. NaN if none was held."""
         return self.tracked.level_dbfs - self.held.level_dbfs
 
     @property

@@ -35,7 +35,7 @@ class Session:
         self._is_held_turn = self._is_opening = False
         self._total = Tally()
         self.time_s = first_s
-        """Of the last reading."""
+        """The time of the last reading."""
 
     def measure(self, pattern: Pattern) -> float:
         """NaN tells the tracker that time has passed with no reading of its pattern."""

@@ -10,7 +10,7 @@ from firmware_interface.errors import InputError
 from firmware_interface.layout import wavelength_m
 
 OVERLAP_SHARE = 1 / 4
-"""Of the tones. Neighbouring carriers both measure these."""
+"""The share of the tones that two neighbouring carriers both measure."""
 MOST_CARRIERS = 1000
 
 

@@ -8,7 +8,7 @@ from testbed.measure.sounding.aperture import Aperture, Readings, directions_of
 from testbed.measure.sounding.features import Floats
 
 MODEL_ERROR = 0.01
-"""Of the readings' power: what uneven elements and the feed's unknown taper add, which no plane wave explains."""
+"""The share of the readings' power that uneven elements and the feed's taper add, which no plane wave explains."""
 
 _ROUNDS = 8
 _STEP_EXPONENT = 0.75  # of the fixed-point update: 0.5 is always stable but slow, and 1 can oscillate
@@ -23,7 +23,7 @@ class AngleSpectrum:
     directions: Floats
     """(directions + 1, 3): the aperture's grid, and last the direction of the strongest plane wave."""
     powers: Floats
-    """Of each wave, through the panel."""
+    """The power of each wave through the panel."""
     peak_share: float
     """How much of the readings' power the strongest plane wave explains by itself."""
 

@@ -23,7 +23,7 @@ _TONE_OFFSET = 1 / 4
 _PEAK = 0.7
 _SEARCH_PERIODS = 16
 _SHIFTS = np.arange(-(PERIOD_SAMPLES - TONES) // 2, (PERIOD_SAMPLES - TONES) // 2 + 1)
-"""At which every tone lies inside the receiver's band."""
+"""The carrier offsets, in tones, at which every tone lies inside the receiver's band."""
 _FAR_SHIFTS = np.setdiff1d(np.arange(PERIOD_SAMPLES) - PERIOD_SAMPLES // 2, _SHIFTS)
 _SURELY_GATHERED = 0.1
 """A wrong shift gives about 2 / TONES."""

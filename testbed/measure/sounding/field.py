@@ -14,7 +14,7 @@ from testbed.measure.sounding.aperture import Aperture, angles_deg
 from testbed.measure.sounding.features import Floats, angle_names, delay_spread, strong_taps
 
 MAP_RANGE_DB = 30.0
-"""Below the strongest wave. The window over the tones has sidelobes just under this."""
+"""A map reaches this far below the strongest wave. The window over the tones has sidelobes just under this."""
 
 _LOOKS = 6  # principal components over the tones; further ones add little
 _OVERSAMPLING = 4

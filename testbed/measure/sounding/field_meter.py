@@ -42,7 +42,9 @@ def measure_field(rig: Rig, bandwidth_hz: float, tx_gain_db: float) -> Field:
     """
     aperture = aperture_of(rig, bandwidth_hz)
     patterns = aperture.patterns()
-    meter = ChannelMeter(rig, bandwidth_hz, aperture.tones, tx_gain_db, None, _CHANNEL_ERROR_DB, rig.rx_name)
+    meter = ChannelMeter(
+        rig, bandwidth_hz, aperture.tones, tx_gain_db, max_error_db=_CHANNEL_ERROR_DB, receiver=rig.rx_name
+    )
     with borrowed_panel(rig.panel) as show, meter:
         show(patterns[0])
         channels = meter(patterns)
