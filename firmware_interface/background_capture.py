@@ -12,7 +12,7 @@ STAMP_ERROR_S = 2e-3
 
 
 class BackgroundCapture:
-    """Its thread is a daemon, since a radio's library can block for good."""
+    """Runs one capture in a daemon thread, since a radio's library can block for good."""
 
     def __init__(self, name: str, capture: Callable[[], Capture], on_end: Callable[[], None] = lambda: None) -> None:
         self._outcome: Future[Capture] = Future()

@@ -30,7 +30,7 @@ class _ConvertedRadio(ForwardingRadio):
 
 
 class ConvertedTransmitter(_ConvertedRadio, Transmitter):
-    """`limits` are those on the air."""
+    """A transmitter and its upconverter as one device. The band in `limits` is that on the air."""
 
     _radio: Transmitter
 

@@ -17,11 +17,12 @@ from firmware_interface.tiles import Position, Tile, TilePlace, arrange, check_m
 SPEED_OF_LIGHT_M_S = 299_792_458.0
 MAX_ELEMENTS = 65_536
 FIT_TOLERANCE = 0.002
-"""Of carrier and pitch. It is 11 MHz at 5.53 GHz, which turns a beam by about 0.1°."""
+"""The share by which two carriers or pitches may differ and count as equal. At 5.53 GHz it is 11 MHz, which turns a
+beam by about 0.1°."""
 
 MAX_STATES = 8
 REFLECTION_DB = (-200.0, 40.0)
-"""From an absorbing state to an amplifying one."""
+"""The levels that a state may have, from an absorbing state to an amplifying one."""
 PLACE_TOLERANCE_M, ANGLE_TOLERANCE_DEG = 0.001, 0.1
 
 Pattern = NDArray[Any]
@@ -94,7 +95,7 @@ class PanelLayout(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
 
     @property
     def tile_layout(self) -> "PanelLayout":
-        """Of one tile by itself."""
+        """The layout of one tile by itself."""
         rows, columns = self.tile_shape
         return msgspec.structs.replace(self, rows=rows, columns=columns, tiles=())
 
@@ -151,12 +152,12 @@ class PanelLayout(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
 
     @property
     def bits(self) -> int:
-        """Of one element, in the hex notation."""
+        """The bits that one element takes in the hex notation."""
         return (self.states - 1).bit_length()
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """Of a pattern."""
+        """The type of a pattern's entries: bool with two states, and int8 with more."""
         return np.dtype(bool if self.states == 2 else np.int8)
 
     def random_pattern(self, rng: np.random.Generator) -> Pattern:
@@ -164,7 +165,7 @@ class PanelLayout(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
         return self.random_patterns(rng, 1)[0]
 
     def random_patterns(self, rng: np.random.Generator, count: int) -> Pattern:
-        """(count, rows, columns)."""
+        """`count` patterns like those of `random_pattern`, as (count, rows, columns)."""
         draws = rng.random((count, *self.shape))
         return draws < 0.5 if self.states == 2 else (draws * self.states).astype(self.dtype)
 
@@ -232,8 +233,8 @@ def check_same_panel(own: PanelLayout, layout: PanelLayout, what: str) -> None:
     """Refuse a `layout` other than the one that `what` was made for."""
     # The pitch along an axis with a single element means nothing.
     pitch_errors = (
-        abs(layout.pitch_x_m / own.pitch_x_m - 1) * (layout.columns > 1),
-        abs(layout.pitch_y_m / own.pitch_y_m - 1) * (layout.rows > 1),
+        abs(layout.pitch_x_m / own.pitch_x_m - 1) if layout.columns > 1 else 0.0,
+        abs(layout.pitch_y_m / own.pitch_y_m - 1) if layout.rows > 1 else 0.0,
     )
     sizes = {(one.shape, one.tile_shape, one.states, bool(one.tiles)) for one in (own, layout)}
     if len(sizes) > 1 or max(pitch_errors) > FIT_TOLERANCE:

@@ -16,7 +16,7 @@ BASE_OF_KIND: dict[Kind, type[Device]] = {
     "instrument": Instrument,
 }
 SAFETY_METHODS = ("close", "stop", "transmit", "set_gain", "set_frequency", "set_sample_rate")
-"""Those of a transmitter that silence it and keep it within the limits. Each calls its underscored namesake."""
+"""The methods that silence a transmitter and keep it within the limits. Each calls its underscored namesake."""
 RATE_TOLERANCE = 1e-4
 CARRIER_TOLERANCE = 1e-2
 """How far a radio's read-back may be from what was asked. Both are shares of the sample rate."""

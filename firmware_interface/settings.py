@@ -8,6 +8,8 @@ from firmware_interface.errors import InputError
 from firmware_interface.plain_numbers import make_fields_plain
 
 Backend = Literal["simulated", "emulated", "hardware"]
+BAND_EDGE_SLACK_HZ = 100
+"""Read-backs differ from the request by a few hertz, which must not push a tuning at the band's edge out of it."""
 
 
 class Range(msgspec.Struct, frozen=True):
@@ -81,8 +83,7 @@ class TransmitLimits(msgspec.Struct, frozen=True):
     def check_band(self, frequency_hz: float, sample_rate_hz: float) -> None:
         """Refuse a tuning at which any part of the sampled band lies outside the allowed one."""
         low_hz, high_hz = self.allowed_band_hz
-        # Read-backs differ from the request by a few hertz, which must not push an edge tuning out.
-        reach_hz = sample_rate_hz / 2 - 100
+        reach_hz = sample_rate_hz / 2 - BAND_EDGE_SLACK_HZ
         if not (low_hz <= frequency_hz - reach_hz and frequency_hz + reach_hz <= high_hz):
             raise InputError(
                 f"{frequency_hz / 1e6:g} MHz ± {sample_rate_hz / 2e6:g} MHz is outside allowed_band_hz "

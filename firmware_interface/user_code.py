@@ -16,7 +16,7 @@ _loaded: dict[tuple[Path, bytes], ModuleType] = {}
 _neighbours: dict[Path, bytes] = {}
 """The modules that those files imported from beside them, as they were then."""
 _folders: list[str] = []
-"""Those that were added to `sys.path`."""
+"""The folders of those files that were added to `sys.path`."""
 
 
 def load_reference(reference: str, key: str) -> Any:

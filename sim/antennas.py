@@ -13,6 +13,7 @@ Points = NDArray[np.float64]
 
 FALLBACK_BENCH = BenchGeometry(tx_m=(-1.0, 0.0, 1.7), rx_m=(0.2, 0.0, 2.0))
 BACK_LOBE = 0.01  # of the peak power gain
+NEAREST_ANTENNA_M = 0.01  # from the panel's centre, at which an antenna is aimed
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Antenna:
     gain_dbi: float
 
     def amplitude_towards(self, own_m: Points, points_m: Points) -> NDArray[np.float64]:
-        """From the place `own_m`, in the same frame as `points_m`."""
+        """The amplitude gain towards each of `points_m`, with the antenna at `own_m` in the same frame."""
         gain = 10 ** (self.gain_dbi / 10)
         if gain <= 2:
             return np.full(len(points_m), np.sqrt(gain))
@@ -36,7 +37,7 @@ class Antenna:
 
 
 def check_place(name: str, position_m: Position) -> None:
-    if np.linalg.norm(position_m) < 0.01:
+    if np.linalg.norm(position_m) < NEAREST_ANTENNA_M:
         raise InputError(
             f"the {name} antenna at {list(position_m)} touches the panel's centre: "
             "give [right, up, out] in metres from there"

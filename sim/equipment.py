@@ -24,7 +24,7 @@ class Equipment:
     frequency_hz: float = 5.53e9
     """The carrier on the air."""
     has_instruments: bool = False
-    """Any of them may be an analyser."""
+    """Whether the rig has any instrument, since that may be an analyser."""
 
     def check(self, settings: SimSettings) -> None:
         """Refuse a table for a radio that is not there, and a named radio that the channel cannot place."""

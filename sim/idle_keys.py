@@ -44,7 +44,7 @@ _SWITCHING_KEYS = {
     "panel.row_delay_s",
 }
 _NOISE_KEYS = {"rx.noise_figure_db", "rx.converter_noise_dbfs", "rx.noise_errors_db"}
-_LINEAR_SATURATION_DBM = 200.0
+_LINEAR_SATURATION_DBM = NEUTRAL_VALUES["compression"]["tx"]["saturation_dbm"]
 _MAIN_RADIO_OF = {"transmitters": "tx", "receivers": "rx"}
 _CARRIED_OUT = "sim.panel.present is false"
 

@@ -1,8 +1,4 @@
-"""The instruments of simulated and emulated rigs. Like a user's own, each knows only its `DeviceSetup` and its keys.
-
-A move takes `move_s` however far it goes, so that no point of a sweep depends on where the one before it ended.
-A speed, if one is given, adds the time of the travel.
-"""
+"""The instruments of simulated and emulated rigs. Like a user's, each knows only its `DeviceSetup` and keys."""
 
 import math
 from numbers import Real

@@ -15,7 +15,7 @@ from sim.stations import Sender, Station, Tuned
 
 
 class Carrier(NamedTuple):
-    """What turns and scales a stretch of a link's signal. Its sense is that of the air."""
+    """The phase, offset and amplitude of a stretch of a link's signal, as on the air, before any mirroring."""
 
     start_turns: float
     offset_hz: float
@@ -46,14 +46,14 @@ class Link:
         """How far the transmitter's carrier lies above the receiver's on the air, averaged over the interval."""
         return self._carrier_offset_hz(tx, rx, start_s, end_s, self.clock_offset(tx, rx, start_s, end_s))
 
-    def _carrier_offset_hz(self, tx: RadioState, rx: RadioState, start_s: float, end_s: float, fast: float) -> float:
+    def _carrier_offset_hz(self, tx: RadioState, rx: RadioState, start_s: float, end_s: float, skew: float) -> float:
         if not self._has_converter:
-            return tx.frequency_hz - rx.frequency_hz + tx.frequency_hz * fast
+            return tx.frequency_hz - rx.frequency_hz + tx.frequency_hz * skew
         sender, listener = self.sender, self._listener
         rx_error = self._frontend.clock_error(rx) + self._frontend.clock_drift(start_s, end_s)
         converters_hz = sender.lo_hz * (sender.lo_error - rx_error) - listener.lo_hz * (listener.lo_error - rx_error)
         tuning_hz = sender.on_air_hz(tx) - listener.on_air_hz(rx)
-        return tuning_hz + sender.sideband * tx.frequency_hz * fast + converters_hz / (1 + rx_error)
+        return tuning_hz + sender.sideband * tx.frequency_hz * skew + converters_hz / (1 + rx_error)
 
     def is_heard(self, time_s: float, rx: RadioState) -> bool:
         """Whether both radios are powered and share some band."""
@@ -74,13 +74,13 @@ class Link:
         tuned_tx = sender.tunings.at(start_s)[0]
         tx, rx = tuned_tx.state, tuned_rx.state
         end_s = start_s + out.size / rate_hz
-        fast = self.clock_offset(tx, rx, start_s, end_s)
-        offset_hz = self._carrier_offset_hz(tx, rx, start_s, end_s, fast)
+        skew = self.clock_offset(tx, rx, start_s, end_s)
+        offset_hz = self._carrier_offset_hz(tx, rx, start_s, end_s, skew)
         band = _shared_band(tx.sample_rate_hz, rate_hz, offset_hz)
         if tx.lo_on and rx.lo_on and band:
             waveform, sent_s, _ = sender.waveforms.at(start_s)
             position = (start_s - sent_s) * tx.sample_rate_hz * (1 + self.clock_offset(tx, rx, sent_s, start_s))
-            step = tx.sample_rate_hz * (1 + fast) / rate_hz
+            step = tx.sample_rate_hz * (1 + skew) / rate_hz
 
             def read_in(scene_then: Epoch, into: IQ) -> None:
                 routes = self._scene.routes_in(scene_then, self.pair, sender.on_air_hz(tx))

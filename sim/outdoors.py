@@ -30,7 +30,7 @@ def outdoor_routes(arrivals: Arrivals, room: Room, feed: str, placement: Placeme
 
 
 def _ways(arrivals: Arrivals, surface: Surface, antenna: Antenna, feed_m: Points, frequency_hz: float) -> PanelWays:
-    """One for each tap. All is in the panel's frame, and `feed_m` is (1, 3)."""
+    """A way by the panel for each tap. Everything is in the panel's frame, and `feed_m` is (1, 3)."""
     carrier_m, light = wavelength_m(frequency_hz), Illumination(surface, feed_m)
     # A ray's gain includes the aperture of an isotropic antenna, and the radar equation wants the field itself.
     fields = arrivals.on_elements(surface.positions_m, surface.normals, frequency_hz) * np.sqrt(4 * np.pi) / carrier_m

@@ -11,11 +11,11 @@ from sim.motion import Trajectory
 from sim.settings import SimPerson, SimRoom
 
 FLOOR_WITHOUT_WALLS_M = -1.2
-"""Up from the panel's centre."""
+"""The height of the floor above the panel's centre, in a room whose walls are not stated."""
 
 
 def walk_of(person: SimPerson, room: SimRoom, antennas: Mapping[str, Antenna]) -> Trajectory:
-    """Of the body's centre. The walk is level, and by default at a right angle to the path that it crosses."""
+    """The trajectory of the body's centre. It is level, and by default at a right angle to the path it crosses."""
     if person.crosses != "direct" and person.crosses not in antennas:
         raise InputError(
             f"sim.room.people: crosses = {person.crosses!r} names no antenna: use one of {', '.join(antennas)} for "

@@ -167,7 +167,7 @@ class _Side:
         return fields
 
     def lengths_m(self, points_m: Points) -> NDArray[np.float64]:
-        """From the antenna, (sources, points)."""
+        """The length of the path from the antenna by each source to each point, (sources, points)."""
         return self._before_m + np.linalg.norm(self._sources_m[:, None] - points_m, axis=2)
 
     def element_lengths_m(self) -> NDArray[np.float64]:
@@ -221,13 +221,13 @@ class _PanelRays:
 
 
 def _is_in_front(surface: Surface, points_m: Points) -> NDArray[np.bool_]:
-    """Of any tile."""
+    """Whether each point is in front of at least one tile."""
     normals = surface.normals[surface.tiles[:, 0]]
     return (((points_m[:, None] - surface.tile_centres_m) * normals).sum(axis=2) > 0).any(axis=1)
 
 
 def _aperture_m(wavelength_m: float) -> float:
-    """The root of an isotropic antenna's."""
+    """The square root of an isotropic antenna's effective aperture."""
     return wavelength_m / np.sqrt(4 * np.pi)
 
 
@@ -246,7 +246,7 @@ class Illumination:
         self._heights_m = np.maximum(sum(along_m * normal for along_m, normal in zip(rays_m, normals, strict=True)), 0)
 
     def path_lengths_m(self) -> NDArray[np.float64]:
-        """(sources, elements)"""
+        """The distance from each source to each element, (sources, elements)."""
         return (
             self._lengths_m - self._along_m2 / np.maximum(self._lengths_m, 1e-12)
             if self._far_field

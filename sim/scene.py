@@ -86,7 +86,7 @@ class Scene:
         self.placements = Timeline(0.0, Placement(self.has_panel and settings.panel.present))
         self._room = Room(settings, self._surface, self.antennas)
         self.walks = self._antenna_walks() if settings.channel.is_room else {}
-        """Of the antennas that are carried about, by name."""
+        """The trajectories of the antennas that are carried about, by name."""
         moving = [*self.walks.values(), *(walk for _, walk in self._room.walks)]
         self._motion = Motion(moving, SPEED_OF_LIGHT_M_S / frequency_hz)
         self._point: tuple[int, ...] = ()
@@ -160,7 +160,7 @@ class Scene:
             self._point = point
 
     def epoch_at(self, time_s: float) -> tuple[Epoch, float]:
-        """With the time at which it ends."""
+        """The epoch that holds at `time_s`, and the time at which it ends."""
         placement, _, until_s = self.placements.at(time_s)
         entry = bisect_right(self._changes_s, time_s)
         step = self._motion.step_at(time_s)

@@ -44,7 +44,7 @@ def simulated_serial(settings: SimSettings, name: str, kind: Kind = "receiver") 
 
 
 def emulated_named_serial(settings: SimSettings, name: str, kind: Kind) -> str:
-    """Of a radio other than tx and rx. Adding one renames no other device."""
+    """The serial number of a radio other than tx and rx. Adding such a radio renames no other device."""
     return f"emulated-{name}-{settings.seed}{_mark(_faults(settings, name, kind))}"
 
 
@@ -65,7 +65,7 @@ def unmarked(serial: str) -> str:
 
 
 def _faults(settings: SimSettings, name: str, kind: Kind = "receiver") -> dict[str, Any]:
-    """Only those that differ from their defaults, so that adding a key to `[sim]` renames no device."""
+    """The faults that differ from their defaults, so that adding a key to `[sim]` renames no device."""
     stated, default = (_table(each, name, kind) for each in (settings, SimSettings(seed=settings.seed)))
     return {
         key: _canonical(sorted(value) if key in _UNORDERED else value)

@@ -13,7 +13,7 @@ STEP_S = 25e-6
 FEWEST_STEPS, MOST_STEPS = 4, 64
 MOST_STEPS_OF_ALL_ROWS = 256
 TIME_CONSTANTS = 5
-"""Of an exponential move, within `settling_s`."""
+"""How many time constants of an exponential move fit into `settling_s`."""
 MOST_UNFINISHED_MOVES = 16
 
 Progress = float | NDArray[np.float64]

@@ -71,7 +71,8 @@ class Station:
         self.tunings.set(time_s, Tuned(state, self._lock_phase() if relock else old.lo_turns))
 
     def _lock_phase(self) -> float:
-        return self._lo_rng.random() * self._random_phase
+        turns = self._lo_rng.random()  # drawn either way, since radios may share the stream
+        return turns if self._random_phase else 0.0
 
 
 class Sender(Station):

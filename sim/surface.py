@@ -68,7 +68,7 @@ class Surface:
 
     @cached_property
     def tile_of(self) -> NDArray[np.int64]:
-        """(elements,)"""
+        """The tile that each element belongs to, (elements,)."""
         tile_of = np.empty(self.layout.size, np.int64)
         tile_of[self.tiles] = np.arange(len(self.tiles))[:, None]
         return tile_of

@@ -138,7 +138,7 @@ class Truth:
     def noise_power(self) -> float:
         """Mean |noise|**2 of a captured sample, rounding included and DC not."""
         frontend = self.listener.frontend
-        rounding = frontend.settings.quantize / (6 * CODES**2)
+        rounding = 1 / (6 * CODES**2) if frontend.settings.quantize else 0.0
         return frontend.noise_power(self.listener.state, self._clock.now_s()) + rounding
 
     def esn0_db(self, waveform_power: float, samples_per_symbol: float = 2, pattern: ArrayLike | None = None) -> float:
@@ -149,11 +149,11 @@ class Truth:
         """Captured dBFS = sent dBFS + tx gain + rx gain + this - path loss. Antennas count unless a cable is used."""
         tx, rx, channel = self.sender.frontend.settings, self.listener.frontend.settings, self.air.settings.channel
         over_the_air = channel.cable_loss_db is None and not channel.is_stated
-        antennas_db = (tx.antenna_gain_dbi + rx.antenna_gain_dbi) * over_the_air
+        antennas_db = tx.antenna_gain_dbi + rx.antenna_gain_dbi if over_the_air else 0.0
         return tx.full_scale_dbm - rx.full_scale_dbm + tx.external_gain_db + rx.external_gain_db + antennas_db
 
     def clock_offset_ppm(self) -> float:
-        """Of the radios' own crystals, which also time their samples: transmitter minus receiver."""
+        """The transmitter's crystal error minus the receiver's. The crystals also time the samples."""
         tx, rx, now_s = self.sender, self.listener, self._clock.now_s()
         return 1e6 * rx.links[tx.name].clock_offset(tx.state, rx.state, now_s, now_s)
 

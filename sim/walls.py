@@ -27,7 +27,7 @@ class Images:
         self.amplitudes = (-1.0) ** self.bounces * 10 ** (-loss_db / 20)
 
     def of(self, point_m: Points) -> Points:
-        """(images, 3)"""
+        """The mirror images of a point, (images, 3)."""
         return self._signs * point_m + self._shifts_m
 
     def seen_from_source(self, target_m: Points) -> Points:

@@ -15,7 +15,7 @@ class Controller:
     """For errors, such as "panel tile 2 (/dev/ttyUSB1)"."""
     port: str
     layout: PanelLayout
-    """Of the driver's patterns. Those of addressed tiles stand one below the other."""
+    """The layout of the patterns that the driver is given. Addressed tiles stand one below the other in them."""
     timeout_s: float
     prefixes: tuple[str | None, ...] = (None,)
     """The address of each of its tiles, or None for the description's prefix."""

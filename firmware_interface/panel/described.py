@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 ATTEMPTS = 4
 QUIET_S = 0.03
-"""Longer than a USB bridge holds a reply back."""
+"""A line that is silent for this long has nothing more to say: no USB bridge holds a reply back for longer."""
 
 _RESTARTED = (
     "restarted or was unplugged, so readings since the last pattern may be of a blank panel. "
@@ -55,7 +55,7 @@ class DescribedPanel(Panel):
         self._lock = threading.RLock()
         self._line: Line | None = None
         self._in_step = False
-        self._upset = ""
+        self._unreported_change = ""
         """What has changed the elements unasked, and has not yet been reported."""
         self._shown: Pattern | None = None
         replies = [_bytes(reply) for reply in (description.ok_reply, description.error_reply) if reply]
@@ -86,7 +86,7 @@ class DescribedPanel(Panel):
             was_showing, self._shown = self._shown, None
             self._exchange(lambda line: self._show(line, pattern))
             self._shown = pattern
-            self._report_upset(was_showing)
+            self._report_change(was_showing)
 
     def _read_pattern(self) -> Pattern:
         with self._lock:
@@ -97,16 +97,16 @@ class DescribedPanel(Panel):
                     )
                 return self._shown.copy()
             pattern = self._exchange(self._ask_pattern)
-            self._report_upset(self._shown)
+            self._report_change(self._shown)
             return pattern
 
-    def _report_upset(self, was_showing: Pattern | None) -> None:
+    def _report_change(self, was_showing: Pattern | None) -> None:
         """The elements changed at an unknown time. Put them back, and disown the readings since."""
-        upset, self._upset = self._upset, ""
-        if upset and was_showing is not None:
+        change, self._unreported_change = self._unreported_change, ""
+        if change and was_showing is not None:
             if (pattern := self._shown) is not None and not self.closed:
                 self._exchange(lambda line: self._show(line, pattern))
-            raise PatternLostError(f"{self.name} {upset}", "panel")
+            raise PatternLostError(f"{self.name} {change}", "panel")
 
     def _exchange(self, command: Callable[[Line], T]) -> T:
         """Run `command`, which must be safe to repeat."""
@@ -134,7 +134,7 @@ class DescribedPanel(Panel):
                 except OSError as error:
                     cause = f"the port failed: {error}"
                     line.close()
-                    self._line, self._upset = None, _RESTARTED
+                    self._line, self._unreported_change = None, _RESTARTED
                 finally:
                     self._note_restart(line)
                 if not self._controller.closing.is_set():
@@ -158,7 +158,7 @@ class DescribedPanel(Panel):
     def _note_restart(self, line: Line) -> None:
         banner = self.restart_banner
         if banner and banner in line.heard:
-            self._upset = _RESTARTED
+            self._unreported_change = _RESTARTED
         line.heard.clear()
 
     def _note_other_writer(self, line: Line) -> None:
@@ -166,7 +166,7 @@ class DescribedPanel(Panel):
         if self.only_acknowledges_patterns:
             line.drain(0.0)
             if self._acknowledgement.search(line.heard):
-                self._upset = _SHARED
+                self._unreported_change = _SHARED
 
     def _open_line(self) -> Line:
         self._line = Line(self._controller, self._description, self._payload_bytes)
@@ -217,10 +217,10 @@ class DescribedPanel(Panel):
                         self._note_other_writer(line)
                     self._note_restart(line)
                 except OSError:
-                    self._upset = _RESTARTED
+                    self._unreported_change = _RESTARTED
                 finally:
                     line.close()
-                self._report_upset(self._shown)
+                self._report_change(self._shown)
 
 
 def _bytes(text: str) -> bytes:

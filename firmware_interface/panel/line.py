@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 _PARITIES = {"none": serial.PARITY_NONE, "even": serial.PARITY_EVEN, "odd": serial.PARITY_ODD}
 _POLL_S = 0.01
 _MAX_READ_BYTES = 1 << 16
-# There pyserial gives the cause only as text, and a port that is in use is "access denied".
+# On Windows, pyserial gives the cause only as text, and a port that is in use is "access denied".
 _ON_WINDOWS = {"PermissionError(": errno.EBUSY, "FileNotFoundError(": errno.ENOENT}
 _REMEDIES = {
     errno.ENOENT: "Check the cable; `python -m serial.tools.list_ports -v` lists the ports",

@@ -45,7 +45,7 @@ class OpenSourceRis(DescribedPanel):
         with self._lock:
             self._shown = None
             self._query(b"!Reset\n", rb"#READY!?\n", _RESET_S)
-            self._shown, self._upset = self.layout.plain_reflector(), ""
+            self._shown, self._unreported_change = self.layout.plain_reflector(), ""
 
     def supply_v(self) -> float:
         """The voltage at the barrel jack, good to 0.1 V. It reads near 0 on USB power alone."""
@@ -75,5 +75,5 @@ class OpenSourceRis(DescribedPanel):
 
         backend: Backend = "emulated" if self._exchange(is_emulated) else "hardware"
         serial = self._query(b"?SerialNo\n", rb"#SerNo: *(\d+)\n")[1].decode()
-        self._upset = ""
+        self._unreported_change = ""
         return DeviceInfo(f"OpenSourceRIS {self.layout.rows} x {self.layout.columns}", serial, backend)

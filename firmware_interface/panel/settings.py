@@ -221,7 +221,7 @@ class SerialPanelSettings(
 
     @property
     def tile_layout(self) -> PanelLayout:
-        """Of one panel of this model."""
+        """The layout of one panel of this model."""
         if isinstance(self.model, PanelDescription):
             layout = self.model.layout
         else:
@@ -232,7 +232,7 @@ class SerialPanelSettings(
 
     @property
     def layout(self) -> PanelLayout:
-        """Of the whole surface."""
+        """The layout of the whole surface."""
         return self.tile_layout if self.tiles is None else self.tile_layout.tiled(self.tiles)
 
 

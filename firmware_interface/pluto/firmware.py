@@ -5,11 +5,11 @@ import re
 Version = tuple[int, int]
 
 FIRST_WITH_GAINS_IN_DB: Version = (0, 30)
-"""Earlier ones list the transmit gains as attenuation in mdB."""
+"""Earlier versions list the transmit gains as attenuation in mdB."""
 FIRST_WITH_MANAGED_LO: Version = (0, 30)
-"""Earlier ones cannot calibrate while the transmit LO is powered down."""
+"""Earlier versions cannot calibrate while the transmit LO is powered down."""
 FIRST_THAT_AWAITS_FREEING: Version = (0, 34)
-"""Earlier ones refuse a new block count while they still free the last buffer."""
+"""Earlier versions refuse a new block count while they still free the last buffer."""
 WANTED_VERSION = FIRST_THAT_AWAITS_FREEING
 
 

@@ -18,7 +18,8 @@ from firmware_interface.pluto.link import Link
 from firmware_interface.pluto.session import SLOWEST_SAMPLES_PER_S, Session
 from firmware_interface.pluto.transmit_guard import TransmitGuard, silence
 from firmware_interface.pluto.transmitter import PlutoTransmitter
-from firmware_interface.pluto.tuning import LO_CHANNELS, SampleClock, Tuning
+from firmware_interface.pluto.tuning import LO_CHANNELS, READ_BACK_DB, SampleClock, Tuning
+from firmware_interface.pluto_ranges import FULL_SCALE_CODES
 from firmware_interface.samples import MAX_CAPTURE_SAMPLES, Capture
 from firmware_interface.settings import DeviceInfo, RadioRanges, RadioSettings, TransmitLimits
 
@@ -30,12 +31,13 @@ MAX_QUEUED_BLOCKS = 32
 MAX_STREAM_BLOCK_SAMPLES = 1 << 17
 """Blocks are larger only where `MAX_QUEUED_BLOCKS` of these would not hold the capture."""
 SURELY_GRANTED_SAMPLES = 1 << 22
-"""Of a longer queue, a radio that is short of memory may grant fewer blocks than were asked for, and not say so."""
+"""For a longer queue, a radio that is short of memory may grant fewer blocks than were asked for, and not say so."""
 _MIN_STREAM_BLOCK_SAMPLES = 4096
 _STREAM_BLOCKS = 8
 _STARTED_BLOCK_SAMPLES = 1 << 14
 _KERNEL_BLOCKS = 64  # the most that the radio's kernel grants
 _SETTLING_SAMPLES = 128  # longer than the delay of both radios' filters
+_FLUSHED_SAMPLES = 4096  # read and discarded after a calibration, whose test signals the next capture can hold
 _OPENING_GAIN_DB = 30.0
 
 
@@ -114,12 +116,12 @@ class PlutoReceiver(Receiver):
 
     def _apply_gain(self, session: Session, gain_db: float) -> None:
         gain_db = self._tuning.ranges.gain_db.nearest(gain_db)
-        self._tuning.gain_db = session.set_checked("rx_hardwaregain_chan0", gain_db, 0.01)
+        self._tuning.gain_db = session.set_checked("rx_hardwaregain_chan0", gain_db, READ_BACK_DB)
 
     def _tune(self, session: Session, frequency_hz: float) -> None:
         self._tuning.apply_frequency(session, frequency_hz)
         self._apply_gain(session, self._tuning.gain_db)
-        self._read(session, 4096)  # the first capture after a calibration can hold its test signals
+        self._read(session, _FLUSHED_SAMPLES)
 
     def _set_gain(self, gain_db: float) -> None:
         self._link.run(lambda session: self._apply_gain(session, gain_db))
@@ -140,7 +142,7 @@ class PlutoReceiver(Receiver):
             transmitter.set_sample_rate(sample_rate_hz)
         else:
             self._link.run(lambda session: self._apply_rate(session, sample_rate_hz))
-        self._link.run(lambda session: self._read(session, 4096))
+        self._link.run(lambda session: self._read(session, _FLUSHED_SAMPLES))
         self._usb_keeps_up = True
 
     def _capture(self, samples: int) -> Capture:
@@ -191,7 +193,7 @@ class PlutoReceiver(Receiver):
             self._usb_keeps_up = False
 
         kept = parts.ravel()[2 * skipped : 2 * (skipped + samples)]
-        clipped = bool(kept.max() >= 2047 / 2048 or kept.min() <= -1)
+        clipped = bool(kept.max() >= 1 - 1 / FULL_SCALE_CODES or kept.min() <= -1)
         time_s = started_s + skipped / settings.sample_rate_hz
         return Capture(kept.view(np.complex64), clipped, overflowed, settings, time_s)
 
@@ -204,7 +206,7 @@ class PlutoReceiver(Receiver):
         for part in parts:
             self._require_open()
             in_doubt = in_doubt and time.perf_counter() < filled_s
-            np.multiply(np.frombuffer(session.next_block(), "<i2"), np.float32(1 / 2048), out=part)
+            np.multiply(np.frombuffer(session.next_block(), "<i2"), np.float32(1 / FULL_SCALE_CODES), out=part)
             # Asking for the next block clears the flag, so it is read after each one.
             if in_doubt and session.take_overflow():
                 overflowed, in_doubt = True, False

@@ -26,7 +26,7 @@ CALIBRATION_S = 5.0
 # pyadi-iio changes the rate in up to five steps.
 _CALIBRATING_WRITES = {"sample_rate": 5, "rx_lo": 1, "tx_lo": 1, "rx_rf_bandwidth": 1, "tx_rf_bandwidth": 1}
 _SUSPECT_DELAY_S = 0.04
-"""Just under the 50 ms for which iiod waits for a busy receive buffer."""
+"""A reply this late may mean that iiod gave up on a busy receive buffer, for which it waits 50 ms."""
 _CONVERTERS = {"tx": "cf-ad9361-dds-core-lpc", "rx": "cf-ad9361-lpc"}
 _STATUS_REGISTER = 0x80000088
 _OVERFLOW_BIT = 1 << 2

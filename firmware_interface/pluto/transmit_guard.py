@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from firmware_interface.errors import InputError
 from firmware_interface.pluto.firmware import FIRST_WITH_MANAGED_LO, parse_version
 from firmware_interface.pluto.session import Session
-from firmware_interface.pluto.tuning import LO_CHANNELS, READ_BACK_HZ
+from firmware_interface.pluto.tuning import LO_CHANNELS, READ_BACK_DB, READ_BACK_HZ
 from firmware_interface.pluto_ranges import TX_GAIN_DB
 from firmware_interface.settings import TransmitLimits
 
@@ -31,7 +31,7 @@ def silence(session: Session) -> None:
 
 def mute(session: Session) -> None:
     for chain in range(session.chains):
-        session.set_checked(_gain_of(chain), TX_GAIN_DB.low, 0.01)
+        session.set_checked(_gain_of(chain), TX_GAIN_DB.low, READ_BACK_DB)
 
 
 def is_powered(session: Session) -> bool:
@@ -50,12 +50,12 @@ class TransmitGuard:
         self._limits = limits
 
     def set_gain(self, session: Session, gain_db: float) -> float:
-        """Of the first chain. A second one stays muted."""
+        """Set the first chain's gain, and return its read-back. A second chain stays muted."""
         if not gain_db <= self._limits.max_gain_db:
             raise InputError(
                 f"{self._name}: gain_db = {gain_db:g} is above max_tx_gain_db = {self._limits.max_gain_db:g}"
             )
-        return session.set_checked(_gain_of(0), gain_db, 0.01)
+        return session.set_checked(_gain_of(0), gain_db, READ_BACK_DB)
 
     def power_up(self, session: Session, carrier_hz: float) -> None:
         """Power the LO of a muted radio."""

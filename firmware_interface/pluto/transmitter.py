@@ -13,7 +13,7 @@ from firmware_interface.pluto.link import Link
 from firmware_interface.pluto.session import Session, upload_s
 from firmware_interface.pluto.transmit_guard import TransmitGuard, is_powered, mute, silence
 from firmware_interface.pluto.tuning import SampleClock, Tuning
-from firmware_interface.pluto_ranges import TX_GAIN_DB
+from firmware_interface.pluto_ranges import FULL_SCALE_CODES, TX_GAIN_DB
 from firmware_interface.samples import IQ
 from firmware_interface.settings import DeviceInfo, RadioRanges, RadioSettings, TransmitLimits
 
@@ -25,7 +25,8 @@ _MIN_BUFFER_SAMPLES = 1024
 
 def dac_bytes(iq: IQ) -> bytearray:
     """Round to the converter's 12 bits, which are the top of 16, and repeat to a length that its DMA accepts."""
-    codes = np.clip(np.rint(iq.view(np.float32) * 2048), -2048, 2047).astype("<i2") * np.int16(16)
+    rounded = np.rint(iq.view(np.float32) * FULL_SCALE_CODES)
+    codes = np.clip(rounded, -FULL_SCALE_CODES, FULL_SCALE_CODES - 1).astype("<i2") * np.int16(16)
     repeats = -(-_MIN_BUFFER_SAMPLES // iq.size)
     return bytearray(codes.tobytes()) * (repeats + repeats * iq.size % 2)
 

@@ -14,6 +14,7 @@ UNLOCK_STEPS = (
     "If that changes nothing, check with `fw_printenv` that the values were kept, and reflash the firmware if not."
 )
 READ_BACK_HZ = 20  # the synthesisers step by about 5 Hz
+READ_BACK_DB = 0.01  # far below the smallest step of gain, 0.25 dB
 _MIN_BANDWIDTH_HZ = 200_000
 _MAX_BANDWIDTH_HZ = {"rx": 56_000_000, "tx": 40_000_000}
 

@@ -59,8 +59,11 @@ class _Client(socketserver.StreamRequestHandler):
     def _serve(self, line: str) -> None:
         fault = self.server.faults.take(line)
         kind = fault and fault.kind
-        if kind in ("dropped_connection", "reboot"):
-            (self.server.reboot if kind == "reboot" else self.server.drop_connections)()
+        if kind == "reboot":
+            self.server.reboot()
+            raise ConnectionAbortedError
+        if kind == "dropped_connection":
+            self.server.drop_connections()
             raise ConnectionAbortedError
         self._cut_short = kind == "short_read"
         delay_s = fault.delay_s if fault else 0.0

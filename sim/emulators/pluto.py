@@ -25,6 +25,7 @@ _MAX_KERNEL_BLOCKS = 64
 MEMORY_SAMPLES = 1 << 26
 _STATUS_ADDRESS = 0x80000088
 _AGC_TARGET_DBFS = -12.0
+_AGC_ROUNDS = 8  # a clipped level reads low, so one correction may not be enough
 _CALIBRATION_STEP_HZ = 100e6
 _CALIBRATION_S = 1e-3
 _FREEING_S = 2e-3
@@ -45,7 +46,7 @@ class StatusRegister:
     def _read(self) -> str:
         queue = self._queue()
         is_set = self._address == _STATUS_ADDRESS and (queue is None or queue.ran_dry_since(self._cleared_s))
-        return f"0x{self._flag * is_set:X}"
+        return f"0x{self._flag if is_set else 0:X}"
 
     def _write(self, text: str) -> None:
         self._address, *value = (int(word, 0) for word in text.split())
@@ -262,7 +263,9 @@ class EmulatedPluto:
 
     def _settle_agc(self) -> None:
         chip = self.chip
-        for _ in range(0 if chip.gain_control_mode == "manual" else 8):
+        if chip.gain_control_mode == "manual":
+            return
+        for _ in range(_AGC_ROUNDS):
             gain_db = chip.gain_range(chip.rx).nearest(chip.rx.gain_db + _AGC_TARGET_DBFS - self._level_dbfs())
             if gain_db == chip.rx.gain_db:
                 return

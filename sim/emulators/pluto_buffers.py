@@ -9,6 +9,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from firmware_interface.pluto_ranges import FULL_SCALE_CODES
 from firmware_interface.samples import IQ
 from sim.emulators.iio_tree import refusal
 from sim.emulators.pacing import wait_until
@@ -132,4 +133,4 @@ class TransmitQueue(_Queue):
             channels = np.zeros((len(enabled), _MOST_CHANNELS), np.int16)
             channels[:, self._channels] = enabled
             codes = channels[:, :2].ravel()
-        return (codes * np.float32(1 / 2048)).view(np.complex64)
+        return (codes * np.float32(1 / FULL_SCALE_CODES)).view(np.complex64)

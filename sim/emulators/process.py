@@ -54,9 +54,9 @@ class Addresses(msgspec.Struct, frozen=True):
     tx_uri: str | None
     rx_uri: str | None
     panel_port: str | None
-    """Of the only tile, or the first."""
+    """The port of the only tile, or of the first."""
     radio_uris: dict[str, str]
-    """Of every radio, by its name."""
+    """The URI of every radio, by its name."""
     tile_ports: tuple[str, ...]
     turntable_port: str | None
     analyser_resource: str

@@ -17,7 +17,7 @@ from sim.timeline import Timeline
 
 BLOCK_SAMPLES = 1 << 13
 QUEUED_S = 0.5
-"""Of samples, that wait for a slow client beyond what the sockets hold. Older ones are lost."""
+"""How long samples wait for a slow client, beyond what the sockets hold. Older ones are lost."""
 HIGHEST_GAIN_DB = 49.6
 
 _GREETING = struct.pack(">4sII", b"RTL0", 5, 29)  # the tuner's type, and how many gains it has

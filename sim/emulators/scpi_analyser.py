@@ -147,8 +147,11 @@ class _Client(socketserver.StreamRequestHandler):
         while line := self.rfile.readline(_MAX_LINE_BYTES).decode("latin-1"):
             fault = self.server.faults.take(line)
             kind = fault and fault.kind
-            if kind in ("dropped_connection", "reboot"):
-                (self.server.reboot if kind == "reboot" else self.server.drop_connections)()
+            if kind == "reboot":
+                self.server.reboot()
+                return
+            if kind == "dropped_connection":
+                self.server.drop_connections()
                 return
             with self.server.lock:
                 answers = self.server.analyser.execute(line)

@@ -27,6 +27,8 @@ Floats = NDArray[np.float64]
 
 _RAYS = RAY_OFFSETS.size
 _WEAKEST_CLUSTER = 10 ** (-25 / 10)
+# The standard limits the angular spreads, here in degrees, but not the delay spread.
+_WIDEST_SPREADS = {"DS": np.inf, "ASD": 104, "ASA": 104, "ZSD": 52, "ZSA": 52}
 # A direct ray narrows every spread. These polynomials in K (dB) widen the clusters to make up for it.
 _DELAY_CORRECTION = (0.7705, -0.0433, 0.0002, 0.000017)
 _AZIMUTH_CORRECTION = (1.1035, -0.028, -0.002, 0.0001)
@@ -80,7 +82,7 @@ def draw_links(
 
     model = SCENARIOS[scenario]
     large_scale = _draw_large_scale(model, distances_m, rng)
-    rician_k = 10 ** (large_scale["K"] / 10) * model.line_of_sight
+    rician_k = 10 ** (large_scale["K"] / 10) if model.line_of_sight else np.zeros_like(large_scale["K"])
     direct_power = rician_k / (rician_k + 1)
     delays_s, powers = _draw_clusters(model, large_scale, rng)
     powers *= 1 - direct_power
@@ -127,7 +129,7 @@ def _draw_large_scale(model: Scenario, distances_m: Floats, rng: np.random.Gener
         name: means.get(name, 0) + model.deviations.get(name, 0) * normals[:, [column]]
         for column, name in enumerate(LARGE_SCALE)
     }
-    for name, ceiling in {"DS": np.inf, "ASD": 104, "ASA": 104, "ZSD": 52, "ZSA": 52}.items():
+    for name, ceiling in _WIDEST_SPREADS.items():
         drawn[name] = np.minimum(10 ** drawn[name], ceiling)
     return drawn
 

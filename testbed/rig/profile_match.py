@@ -47,7 +47,7 @@ def mismatches(profile: Profile, identity: Identity, settings: RigSettings) -> l
 
 
 def named_mismatches(profile: Profile, infos: Mapping[str, DeviceInfo], settings: RigSettings) -> dict[str, list[str]]:
-    """The same for each named radio that is not the profile's. `infos` are by name."""
+    """The phrases of `mismatches` for each named radio that is not the profile's. `infos` are by name."""
     found = {}
     for role, parts, radios in (
         ("tx", profile.transmitters, settings.transmitter_keys),
@@ -61,7 +61,7 @@ def named_mismatches(profile: Profile, infos: Mapping[str, DeviceInfo], settings
 
 
 def simulated_mismatches(profile: Profile, settings: RigSettings) -> list[str]:
-    """Both, for a simulated or emulated rig that is not open. Its panel's size is left to the opening."""
+    """The mismatches of all devices of a simulated or emulated rig that is not open, apart from its panel's size."""
     if settings.is_simulated:
         serials = {device: simulated_serial(settings.sim, device) for device in DEVICES}
     else:
@@ -91,7 +91,7 @@ def _other_converter(profile: Profile, role: str, name: str, settings: RigSettin
 
 
 def _other_faults(profile: Profile, sim: SimSettings) -> list[str]:
-    """Of those that a profile corrects. This only refuses: no correction is ever taken from `sim`."""
+    """The faults that a profile corrects and `sim` states otherwise. No correction is ever taken from `sim`."""
     return [*_other_clocks(profile, sim), *_other_mixers(profile, sim), *_other_wiring(profile, sim)]
 
 

@@ -211,7 +211,7 @@ class Rig(Devices):
 
 
 def _addresses(settings: RigSettings) -> set[str]:
-    """Of the devices that only one rig can hold. Simulated and emulated ones are made anew for each."""
+    """The addresses of the devices that only one rig can hold. Simulated and emulated ones are made anew for each."""
     held_alone = PlutoSettings | RemoteDevice | OwnRadio | OwnDevice
     addresses = {address_of(device) for device in settings.devices.values() if isinstance(device, held_alone)}
     if isinstance(settings.panel, SerialPanelSettings):

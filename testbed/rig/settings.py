@@ -120,7 +120,7 @@ class RigSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_on
 
     @cached_property
     def devices(self) -> dict[str, DeviceChoice]:
-        """Those that are there, by name."""
+        """The devices that the rig has, by name."""
         main = {"tx": self.tx, "rx": self.rx, "panel": self.panel}
         present = {name: device for name, device in main.items() if not isinstance(device, NoDevice)}
         return {**present, **self.transmitters, **self.receivers, **self.instruments}
@@ -132,7 +132,7 @@ class RigSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_on
 
     @cached_property
     def transmitter_keys(self) -> dict[str, RadioKeys]:
-        """Of every transmitter, tx included."""
+        """The place, gains and converter of every transmitter by name, tx included."""
         return self._radio_keys("transmitter")
 
     @cached_property
@@ -161,7 +161,7 @@ class RigSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_on
         return self.transmitter_keys.get(name) or self.receiver_keys[name]
 
     def nominal_ranges(self, name: str, frequency_hz: float | None = None) -> RadioRanges | None:
-        """A Pluto's, at this carrier or the rig's. None for a radio that has to be opened and asked."""
+        """A Pluto's ranges at this carrier or the rig's. None for a radio that has to be opened and asked."""
         if not isinstance(self.devices.get(name), SimulatedRadio | PlutoSettings):
             return None
         carrier_hz = self.frequency_hz if frequency_hz is None else frequency_hz
@@ -183,7 +183,7 @@ class RigSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_on
         return self.tx_gain_db if name == "tx" or self.tx_gain_db <= ceiling_db else _step_at_or_below(ceiling_db)
 
     def limits_of(self, name: str) -> TransmitLimits:
-        """The rig's, with this radio's own ceiling if it has one."""
+        """The rig's transmit limits, with this radio's own ceiling if it has one."""
         ceiling_db = self.radio_keys(name).max_gain_db
         return self.limits if ceiling_db is None else TransmitLimits(ceiling_db, self.limits.allowed_band_hz)
 

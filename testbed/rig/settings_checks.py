@@ -16,7 +16,7 @@ SIMULATED_TAGS = {"sim", "emulated"}
 
 
 def check_names(names: Sequence[str]) -> None:
-    """Of the devices besides tx, rx and the panel. They become column names and options of a node."""
+    """Check the names besides tx, rx and the panel, which become column names and options of a node."""
     if len(names) > MAX_DEVICES:
         raise InputError(f"the rig has {len(names)} named devices, and the limit is {MAX_DEVICES}")
     for name in names:
@@ -59,7 +59,7 @@ def check_radio_keys(name: str, kind: Kind, keys: RadioKeys) -> None:
 
 
 def pluto_ranges_on_air(name: str, kind: Kind, keys: RadioKeys, frequency_hz: float) -> RadioRanges:
-    """Those of an unlocked Pluto at this carrier, which is refused if the radio cannot reach it."""
+    """The ranges of an unlocked Pluto at this carrier, which is refused if the radio cannot reach it."""
     radio_hz, tunable = keys.radio_hz(frequency_hz), pluto_ranges.RX_FREQUENCY_HZ
     if keys.converter is None:
         remedy = "That is a Pluto's range. For a carrier beyond it, give the radio a `converter`."

@@ -43,7 +43,7 @@ def _on_console_event(event: int) -> bool:
 
 @cache
 def _watch_console() -> object:
-    """Once. Returns what must stay alive for Windows to call."""
+    """Register the console's handler, once. The cache keeps the returned handler alive for Windows to call."""
     if sys.platform == "win32":
         handler = ctypes.WINFUNCTYPE(ctypes.c_int, ctypes.c_uint)(_on_console_event)
         ctypes.windll.kernel32.SetConsoleCtrlHandler(handler, True)

@@ -28,7 +28,7 @@ class Ending(msgspec.Struct, frozen=True):
     outcome: Literal["finished", "interrupted", "fault"]
     error: str
     time_s: float
-    """`time.time`."""
+    """When it ended, by `time.time`."""
     had_record: bool
     """Whether the folder was a run folder by then."""
     snapshot: Snapshot
@@ -69,7 +69,7 @@ def forget_ending(folder: Path) -> None:
 
 
 def read_ending(path: Path) -> Ending | None:
-    """Of an `ending_file`. None if it is missing or damaged, since the folder itself still says much."""
+    """Read an `ending_file`. Gives None if it is missing or damaged, since the folder itself still says much."""
     try:
         return decoder(Ending).decode(path.read_bytes())
     except (OSError, msgspec.DecodeError):

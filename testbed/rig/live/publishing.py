@@ -69,10 +69,15 @@ def showing_captures(rig: "Rig") -> Iterator[None]:
 
     def capture_and_show(samples: int) -> Any:
         taken = capture(samples)
-        gains = {"rx_gain_db": taken.settings.gain_db, "level_gain_db": level_gain_db}
         # A copy, since the routine may go on to change its samples.
         iq = taken.iq[:MOST_SAMPLES].copy()
-        show(iq=iq, clipped=taken.clipped, sample_rate_hz=taken.settings.sample_rate_hz, **gains)
+        show(
+            iq=iq,
+            clipped=taken.clipped,
+            sample_rate_hz=taken.settings.sample_rate_hz,
+            rx_gain_db=taken.settings.gain_db,
+            level_gain_db=level_gain_db,
+        )
         return taken
 
     rx.capture = capture_and_show  # type: ignore[method-assign]

@@ -19,7 +19,7 @@ class Reading(msgspec.Struct, frozen=True):
     esn0_db: float | None = None
     """NaN if no frame was found."""
     ser: float | None = None
-    """Before any code."""
+    """The symbol error rate before any error correction."""
     per: float | None = None
     goodput_bps: float | None = None
     coded: bool = False
@@ -46,13 +46,13 @@ class Snapshot(msgspec.Struct, frozen=True):
 
     title: str = ""
     rig: dict[str, Any] = {}
-    """`Rig.describe`."""
+    """What `Rig.describe` gives."""
     sample_rate_hz: float = 0.0
     point: dict[str, str] = {}
     points_done: int = 0
     points: int = 0
     points_failed: int = 0
-    """They have no row, and are not among those done."""
+    """Failed points have no row, and are not among those done."""
     last_failure: str = ""
     task: str = ""
     """What `points` counts the steps of, if they are not a sweep's."""
@@ -72,7 +72,7 @@ class Snapshot(msgspec.Struct, frozen=True):
     values_point: dict[str, str] = {}
     """The finished point that `values` are of, since `point` has moved on."""
     warnings: list[str] = []
-    """Of transmitters that could not be silenced."""
+    """A warning for each transmitter that could not be silenced."""
     prompt: str = ""
     """What a person has been asked to do, while the run waits for that."""
     level_source: str = "rx"
@@ -96,5 +96,5 @@ class Snapshot(msgspec.Struct, frozen=True):
 
 
 def is_rig_description(record: object) -> bool:
-    """Whether it is of `Rig.describe`. A user's own record of the equipment may hold anything."""
+    """Whether `Rig.describe` made it. A user's own record of the equipment may hold anything."""
     return isinstance(record, dict) and {"backend", "devices", "layout", "settings"} <= record.keys()

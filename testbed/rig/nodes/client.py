@@ -34,6 +34,8 @@ CONNECT_DEADLINE_S = 3.0
 POLL_MS = 200
 """On Windows, Ctrl-C is noticed only between waits."""
 KEEP_INTERVAL_S = 0.05
+"""How often an idle connection is checked, well within the time for which a node keeps a lost lease."""
+JOIN_RETRY_S = 0.1
 
 S = TypeVar("S", bound=Service)
 Around = Callable[[Callable[[], Any]], Any]
@@ -74,7 +76,7 @@ class NodeClient:
     ) -> None:
         self.name = name
         self.devices: dict[str, Kind] = {}
-        """Those that the node hosts, by name."""
+        """The kind of each device that the node hosts, by name."""
         self.has_stage = False
         """Whether the node hosts a whole simulated or emulated rig."""
         self.versions: dict[str, str] | None = None
@@ -220,7 +222,7 @@ class NodeClient:
             except NodeBusyError:
                 if time.monotonic() > give_up_s:
                     raise
-                time.sleep(0.1)
+                time.sleep(JOIN_RETRY_S)
 
     def _leave(self) -> None:
         with suppress(DeviceError):
@@ -241,7 +243,15 @@ class NodeClient:
         attached: list[Buffer] = []
         arguments = msgspec.Raw(messages.encode(call.arguments, attached))
         request = Request(
-            self._version, self._number, self._coordinator, *call[:3], arguments, self._is_remote, call.digest
+            version=self._version,
+            number=self._number,
+            coordinator=self._coordinator,
+            device=call.device,
+            service=call.service,
+            method=call.method,
+            arguments=arguments,
+            wants_notices=self._is_remote,
+            digest=call.digest,
         )
         try:
             reply, attached = self._exchange([messages.encode(request), *attached], call)

@@ -8,7 +8,7 @@ SLOWEST_RATE_BIT_S = 1e6
 """Below the rate that heartbeats need, so a transfer on a live connection always has time enough."""
 MAX_DROPS = 4
 STOPPED_AFTER_S = 1.0
-"""A waiting client asks for the time left five times a second."""
+"""A longer gap means that the process was stopped, since a waiting client asks for the time five times a second."""
 
 _NETWORK_REMEDY = "check the network, which must carry at least 2 Mbit/s"
 

@@ -7,7 +7,7 @@ import linecache
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from firmware_interface.errors import InputError
 from firmware_interface.user_code import load_reference
@@ -17,6 +17,7 @@ from testbed.store.function_source import is_own_module
 from testbed.store.own_code import OwnCode, own_code
 
 Function = Callable[..., Any]
+T = TypeVar("T")
 
 _PLAIN_VALUES = (type(None), bool, int, float, complex, str, bytes)
 
@@ -45,22 +46,19 @@ class HostedCode:
         return sorted({*self._functions, *self._services, *self._classes})
 
     def function(self, name: str, digest: str) -> Function:
-        versions = self._functions.get(name, {})
-        if digest not in versions:
-            raise self._refusal("function", name, is_known=bool(versions))
-        return versions[digest]
+        return self._pick(self._functions, "function", name, digest)
 
     def service(self, name: str, digest: str) -> type[Service]:
         """`name` is the class's own, since the coordinator may have the same file as a script or a module."""
-        versions = self._services.get(name, {})
-        if digest not in versions:
-            raise self._refusal("service", name, is_known=bool(versions))
-        return versions[digest]
+        return self._pick(self._services, "service", name, digest)
 
     def own_class(self, name: str, digest: str) -> type:
-        versions = self._classes.get(name, {})
+        return self._pick(self._classes, "class", name, digest)
+
+    def _pick(self, hosted: dict[str, dict[str, T]], kind: str, name: str, digest: str) -> T:
+        versions = hosted.get(name, {})
         if digest not in versions:
-            raise self._refusal("class", name, is_known=bool(versions))
+            raise self._refusal(kind, name, is_known=bool(versions))
         return versions[digest]
 
     def _refusal(self, kind: str, name: str, is_known: bool) -> InputError:
@@ -75,14 +73,14 @@ class HostedCode:
 
 
 def function_digest(code: OwnCode) -> str:
-    """The lists and dicts that it reads count too, since the node has its own copies."""
+    """The digest also covers the lists and dicts that the function reads, since the node has its own copies."""
     if not code.keeps_state:
         return code.digest
     return _digest([code.digest, ast.unparse(ast.parse(code.source))])
 
 
 def class_digest(kind: type) -> str:
-    """Of the methods and plain attributes of the class and of its bases, with the helpers and constants they use."""
+    """A digest of the methods and plain attributes of a class and its bases, with the helpers and constants used."""
     parts = []
     for base in kind.__mro__:
         if base is object or base.__module__.partition(".")[0] in ("testbed", "calibration"):
@@ -118,7 +116,7 @@ def _is_own_function(value: Any) -> bool:
 
 
 def _is_own_modem_part(value: Any) -> bool:
-    """A subclass of `Waveform` or `Code`, which lie in a room that this one may not import."""
+    """A subclass of `Waveform` or `Code`, known by its bases' modules since this package may not import them."""
     bases = value.__mro__ if isinstance(value, type) and not value.__module__.startswith("testbed.") else ()
     return any(base.__module__.startswith("testbed.phy.") for base in bases)
 

@@ -14,6 +14,7 @@ from testbed.rig.nodes.messages import NodeBusyError, NotJoinedError, watch_conn
 # With the heartbeat's 1.75 s, this keeps a lost coordinator's transmitter on for under 3 s.
 RECONNECT_GRACE_S = 0.7
 WATCH_INTERVAL_S = 0.05
+SILENCE_RETRY_S = 1.0
 
 _log = logging.getLogger(__name__)
 
@@ -89,7 +90,7 @@ class Lease:
                         self.release()
                     except DeviceError as error:
                         _log.error("could not silence the transmitter, trying again: %s", error)
-                        stopping.wait(1)
+                        stopping.wait(SILENCE_RETRY_S)
 
     def close(self) -> None:
         self._events.close(linger=0)

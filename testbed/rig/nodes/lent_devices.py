@@ -88,7 +88,7 @@ class LentReceiver(LentRadio, Receiver):
 
 
 class LentClock(Clock):
-    """Ends a long sleep likewise."""
+    """Ends a long sleep once the coordinator has gone, so that the next one is not kept out."""
 
     def __init__(self, clock: Clock, is_held: IsHeld) -> None:
         self._clock, self._is_held = clock, is_held

@@ -62,23 +62,23 @@ class Request(msgspec.Struct, rename={"device": "role"}, omit_defaults=True):
     wants_notices: bool = False
     """Whether the node says when a long request has arrived, and when a long reply sets out."""
     digest: str | None = None
-    """Of a service of the user's, which the node must hold with the same code."""
+    """The digest of a service of the user's, which the node must hold with the same code."""
 
 
 class Reply(msgspec.Struct):
     version: int
     number: int
-    """That of the request, or 0 if it could not be read."""
+    """The request's number, or 0 if it could not be read."""
     result: msgspec.Raw = NIL
     error: str | None = None
     """A key of `ERRORS`."""
     message: str = ""
     device: str | None = None
-    """That of a `DeviceError`."""
+    """The device that a `DeviceError` blames."""
     notice: Literal["received", "sending"] | None = None
     """If set, the reply itself is still to come."""
     size_bytes: int = 0
-    """Of the reply that "sending" announces."""
+    """The size of the reply that "sending" announces."""
     trace: str = ""
     """The traceback of an error that is none of `ERRORS`."""
 

@@ -256,8 +256,10 @@ class Node:
         self._services.clear()
 
     def _act(self, request: Request, attached: list[Buffer]) -> Any:
-        if request.service == messages.SESSION and request.method in ("leave", "ping"):
-            return self._lease.release() if request.method == "leave" else None
+        if (request.service, request.method) == (messages.SESSION, "ping"):
+            return None
+        if (request.service, request.method) == (messages.SESSION, "leave"):
+            return self._lease.release()
         if (request.service, request.method) == (messages.SESSION, "correct"):
             return self._correct(request.device, messages.decoder(Corrections).decode(request.arguments))
         service = self._service_for(request)
