@@ -14,8 +14,13 @@ Device = Literal["tx", "rx", "panel"]
 DEVICES: tuple[Device, ...] = ("tx", "rx", "panel")
 
 _NO_FAULTS = {
-    # Where a device stands, and what it is connected to.
+    # Where a device stands or is carried, and what it is connected to.
     "position_m",
+    "waypoints_m",
+    "speed_m_per_s",
+    "walk_start_s",
+    "walk_repeats",
+    "turn_s",
     "rotation_deg",
     "far_field",
     "wideband",

@@ -9,6 +9,11 @@ from tests.sim.test_idle_keys import OTHER_VALUES
 
 SURROUNDINGS = {
     "position_m",
+    "waypoints_m",
+    "speed_m_per_s",
+    "walk_start_s",
+    "walk_repeats",
+    "turn_s",
     "antenna_gain_dbi",
     "external_gain_db",
     "rotation_deg",
