@@ -41,6 +41,15 @@ class ConvertedTransmitter(_ConvertedRadio, Transmitter):
     def interruptions(self) -> int:
         return self._radio.interruptions()
 
+    def is_transmitting(self) -> bool:
+        return self._radio.is_transmitting()
+
+    def pause(self) -> None:
+        self._radio.pause()
+
+    def resume(self) -> None:
+        self._radio.resume()  # only the radio knows whether another program has switched it off
+
     def close(self) -> None:
         # The radio's own `close` silences it, and cuts short whatever would delay a `stop`.
         self.closed, self.owner, self._repeating = True, None, None

@@ -69,7 +69,7 @@ class PlutoTransmitter(Transmitter):
                 raise DeviceError(
                     f"{self.name} was switched off by another program, such as `ris-testbed silence`: "
                     "transmit again, or call stop() to measure without it",
-                    "tx",
+                    self._link.device,
                 )
             return self._link.connections
 
@@ -135,7 +135,7 @@ class PlutoTransmitter(Transmitter):
             except RisTestbedError as error:
                 raise DeviceError(
                     f"{error} It may still be transmitting: unplug it, or run `ris-testbed silence` once it answers.",
-                    "tx",
+                    self._link.device,
                 ) from error
 
     def _set_gain(self, gain_db: float) -> None:

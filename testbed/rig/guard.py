@@ -62,6 +62,21 @@ class GuardedTransmitter(ForwardingRadio, Transmitter):
     def is_transmitting(self) -> bool:
         return self._radio.is_transmitting()
 
+    @blames_device
+    def pause(self) -> None:
+        with self.lock:
+            self._paused = False  # it now lasts until `resume`, and not only until the end of `paused`
+            if not self.closed:
+                self._silence(self._radio.pause)
+
+    @blames_device
+    def resume(self) -> None:
+        """Only the radio knows whether another program has switched it off, after which it must stay off."""
+        with self.lock:
+            if not self.closed and self._radio.is_transmitting():
+                self._paused = True
+                self._resume_if_paused()
+
     def note_restart(self) -> None:
         """Its node has begun anew, so whoever owned the signal has lost it."""
         self.owner = None

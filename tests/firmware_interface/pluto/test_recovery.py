@@ -7,10 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from firmware_interface.converters import ConvertedTransmitter
 from firmware_interface.errors import DeviceError, InputError
 from firmware_interface.pluto.link import Link
-from firmware_interface.pluto.radios import silence_radio
+from firmware_interface.pluto.radios import PlutoEnd, open_radios, silence_radio
 from firmware_interface.pluto.settings import PlutoSettings
+from firmware_interface.radio_keys import Converter
+from firmware_interface.settings import TransmitLimits
+from testbed.rig.guard import GuardedTransmitter
 from testbed.rig.on_air import OnAirWatch, WatchedReceiver
 from tests.tones import read_tone, tone
 
@@ -88,6 +92,37 @@ def test_the_silence_command_is_not_overruled(bench, link):
     assert bench.tx.pluto.is_silent
     tx.stop()
     assert not read_tone(rx.capture(4096)).detected
+
+
+@pytest.mark.parametrize("wrapper", ["converter", "guard"])
+def test_a_silenced_radio_stays_off_through_a_pause_of_what_stands_in_front(bench, radios, wrapper):
+    radio, _ = radios(rx=None)
+    if wrapper == "converter":
+        tx = ConvertedTransmitter(radio, Converter(lo_hz=22e9), TransmitLimits(allowed_band_hz=(27e9, 28e9)))
+    else:
+        tx = GuardedTransmitter(radio, None)
+    tx.transmit(tone())
+    tx.pause()
+    assert bench.tx.pluto.is_silent and tx.is_transmitting()
+    tx.resume()
+    assert not bench.tx.pluto.is_silent
+    silence_radio("tx", PlutoSettings(uri=bench.tx.uri))
+    for _ in range(2):
+        with pytest.raises(DeviceError, match="switched off by another program"):
+            tx.interruptions()
+        tx.pause()
+        tx.resume()
+        assert bench.tx.pluto.is_silent and not tx.is_transmitting()
+
+
+def test_a_named_transmitter_is_blamed_by_its_own_name(bench):
+    settings = PlutoSettings(uri=bench.tx.uri, timeout_s=20)
+    with open_radios([PlutoEnd("jammer", settings, 5.53e9, TransmitLimits())], [], 4e6)["jammer"] as jammer:
+        jammer.transmit(tone())
+        silence_radio("jammer", settings)
+        with pytest.raises(DeviceError, match="switched off by another program") as raised:
+            jammer.interruptions()
+    assert raised.value.device == "jammer"
 
 
 def test_agc_switched_on_by_another_program_is_switched_off(bench, link):
