@@ -126,6 +126,23 @@ class Listener(ABC):
         return Heard(readings, clips_between_bursts(capture), capture.settings, capture.time_s)
 
 
+class SwitchingListener(Listener):
+    """Also makes a capture in two requests, between which the caller switches the panel."""
+
+    _is_capturing = False
+
+    def start_capture(self, samples: int) -> None:
+        self.rx.start_capture(samples)
+        self._is_capturing = True
+
+    def _finish_capture(self) -> Capture | None:
+        """None if it was finished already, as when a request is repeated because the transmitter dropped out."""
+        if not self._is_capturing:
+            return None
+        self._is_capturing = False
+        return self.rx.finish_capture()
+
+
 class DirectListener(Listener):
     """Works in the caller's process, wherever the receiver is."""
 

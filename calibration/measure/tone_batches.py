@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calibration.measure.gain import is_near_full_scale
-from calibration.measure.listener import Heard, Listener, clips_between_bursts
+from calibration.measure.listener import Heard, SwitchingListener, clips_between_bursts
 from calibration.measure.tone import MARK_PERIOD, read_tone
 from firmware_interface.samples import Capture
 from firmware_interface.switching import Switching
@@ -54,15 +54,13 @@ class PanelDelay:
         self._seen_s.extend(batch.delays_s)
 
 
-class BatchListener(Listener):
-    def start_capture(self, samples: int) -> None:
-        self.rx.start_capture(samples)
-
+class BatchListener(SwitchingListener):
     def finish_batch(
         self, requests_s: np.ndarray, starting_s: float, delay_s: float, samples: int, at_hz: float
     ) -> HeardBatch:
         """`requests_s` and `starting_s` are those of a `Switching`, and `delay_s` that of a `PanelDelay`."""
-        capture = self.rx.finish_capture()
+        if (capture := self._finish_capture()) is None:
+            return HeardBatch([None] * len(requests_s), [], 0.0)
         return read_batch(capture, Switching(requests_s, starting_s), delay_s, samples, at_hz)
 
 

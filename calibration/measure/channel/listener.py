@@ -11,7 +11,7 @@ from calibration.measure.channel.comb import Comb
 from calibration.measure.channel.departures import level_noise
 from calibration.measure.channel.showings import Pace, Showings, read_showings
 from calibration.measure.channel.stretches import FEWEST_BLOCKS, Stretch
-from calibration.measure.listener import DirectListener, Listener, gapless_capture
+from calibration.measure.listener import DirectListener, SwitchingListener, gapless_capture
 from firmware_interface.switching import Switching
 
 
@@ -30,7 +30,7 @@ class Steady:
     carrier_offset_hz: float
 
 
-class CombListener(Listener, ABC):
+class CombListener(SwitchingListener, ABC):
     def hear_comb(self, comb: Comb, carriers: list[float], samples: int) -> Steady | None:
         """None if it clips."""
         blocks = CombBlocks.of(gapless_capture(self.rx, samples), comb, carriers)
@@ -43,15 +43,12 @@ class CombListener(Listener, ABC):
         response, error = Stretch.over(blocks, measure_wander(blocks, blocks.is_clean), clean).response()
         return Steady(response, error, amplitude, level_noise(blocks, amplitude, noise), carrier_offset_hz)
 
-    def start_capture(self, samples: int) -> None:
-        self.rx.start_capture(samples)
-
     def finish_showings(
         self, comb: Comb, carriers: list[float], requests_s: np.ndarray, starting_s: float, pace: Pace
     ) -> Showings:
         """`requests_s` and `starting_s` are those of a `Switching`."""
-        capture = self.rx.finish_capture()
-        if capture.overflowed:
+        capture = self._finish_capture()
+        if capture is None or capture.overflowed:
             return Showings(["lost samples"] * (len(requests_s) // 2))
         windows_s = Switching(requests_s, starting_s).windows_s(capture)
         return read_showings(CombBlocks.of(capture, comb, carriers), windows_s, pace)

@@ -20,12 +20,6 @@ class CombReceiver(Service, CombListener):
     repeatable = True
 
 
-class SwitchedCombReceiver(CombReceiver):
-    """The requests of a switched capture cannot be made again by themselves."""
-
-    repeatable = False
-
-
 class RadioChannels(RigMeasurement):
     """What `ChannelMeter` does with radios."""
 

@@ -2,10 +2,15 @@
 
 from contextlib import ExitStack
 
+import numpy as np
 import pytest
 
+from calibration.measure.channel.comb import Comb
+from calibration.measure.channel.showings import Pace
 from sim.emulators.bench import EmulatedBench
 from testbed import DeviceError, MeasurementError, open_rig
+from testbed.measure.channel.radios import CombReceiver
+from testbed.measure.power_batches import BatchReceiver
 from testbed.rig import load_rig
 from testbed.rig.emulated import bench_spec, with_drivers
 from testbed.rig.hosting import host_roles
@@ -61,3 +66,26 @@ def test_a_drop_out_spoils_no_capture_and_no_request(libiio, nodes):
                 rig.service(Listener).hear()
         else:
             assert rig.service(Listener).hear() == (True, 2)
+
+
+def test_a_drop_out_during_a_switched_capture_in_a_node_counts_as_lost_samples(libiio):
+    with ExitStack() as stack:
+        bench = stack.enter_context(EmulatedBench(bench_spec(load_rig("sim"))))
+        drivers = with_drivers(load_rig("sim"), bench.addresses)
+        address = stack.enter_context(host_roles(drivers, ["rx"], "tcp://127.0.0.1:0")).address
+        rig = stack.enter_context(open_rig(drivers.with_keys({"rx": {"node": address}})))
+        rig.tx.set_gain(-20)
+        rig.tx.transmit(tone())
+        requests_s = np.array([[0.004, 0.005], [0.008, 0.009]])
+
+        channels = rig.service(CombReceiver)
+        channels.start_capture(65536)
+        bench.tx.reboot()
+        assert channels.finish_showings(Comb(8), [], requests_s, 0.0, Pace(3e-3, 0.0, 0.01)).outcomes == [
+            "lost samples"
+        ]
+
+        powers = rig.service(BatchReceiver)
+        powers.start_capture(65536)
+        bench.tx.reboot()
+        assert powers.finish_batch(requests_s, 0.0, 0.0, 4096, 5e5).heard == [None, None]
