@@ -43,7 +43,7 @@ def make_part(kind: type[Part], settings: dict[str, Any]) -> Part:
 
 
 def settings_of(part: object, kind: type | None = None) -> dict[str, Any]:
-    """Those that differ from their defaults, of its own class or of `kind`. Each is the attribute of its name."""
+    """The settings of its class, or of `kind`, that differ from their defaults. Each is the attribute of its name."""
     kind = kind or type(part)
     settings = {}
     for name, default in _defaults(kind).items():
@@ -58,7 +58,7 @@ def settings_of(part: object, kind: type | None = None) -> dict[str, Any]:
 
 
 def settings_text(settings: dict[str, Any], brief: bool = True) -> str:
-    """In brackets, or nothing. `split_settings` reads it, unless `brief` has put a digest for a long value."""
+    """The settings in brackets, if any. `split_settings` reads them, unless `brief` put a digest for a long value."""
     stated = [f"{name}={_value_text(value, brief)}" for name, value in settings.items()]
     return f"({', '.join(stated)})" if stated else ""
 

@@ -88,5 +88,5 @@ def qam_symbol_error_rate(esn0_db: ArrayLike, bits: int) -> NDArray[np.float64]:
     if bits == 1:
         return erfc(np.sqrt(esn0)) / 2
     order = 2**bits
-    per_rail = (1 - order**-0.5) * erfc(np.sqrt(1.5 * esn0 / (order - 1)))
-    return per_rail * (2 - per_rail)
+    per_axis = (1 - order**-0.5) * erfc(np.sqrt(1.5 * esn0 / (order - 1)))
+    return per_axis * (2 - per_axis)

@@ -71,12 +71,12 @@ class ProbeDesign:
         return soft + (rounded - soft).detach()
 
     def _nearest_states(self, mixed: NDArray[np.inexact]) -> NDArray[np.intp]:
-        """In phase."""
+        """The states that are nearest to `mixed` in phase."""
         return aligned_states(mixed.conj(), self._factors)
 
 
 def steered_elements(codebook: Codebook) -> NDArray[np.int64]:
-    """Those in which two beams differ."""
+    """The elements in which two beams differ."""
     elements = np.flatnonzero((codebook.patterns != codebook.patterns[0]).any(axis=0))
     if not len(elements):
         raise InputError("the codebook's beams are all the same pattern: a selector needs two that differ")

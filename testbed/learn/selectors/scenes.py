@@ -14,8 +14,11 @@ from testbed.surface import codebooks
 from testbed.surface.codebooks import Channels, Codebook, Factors, Floats, plane_waves, spherical_waves, tile_gains
 
 TAPE_ERROR_M = 0.03
+"""The standard deviation of each coordinate of the transmitter's stated position."""
 DISTANCE_SPREAD = 0.3
+"""The receiver's distance is the stated one times exp(x), with x up to this far from zero."""
 ECHO_DB = (-35.0, -12.0)
+"""The range of an echo's level, against the straight path through the panel."""
 OPEN_REACH = (1.4, 0.3)
 OPEN_NEAREST_M, OPEN_FARTHEST_M = 1.0, 8.0
 MAX_OPEN_DIRECTIONS = 100
@@ -36,7 +39,7 @@ class Scenes:
     static_db: tuple[float, float] | None = (-30.0, 10.0)
     """The static path, whose phase is random. None leaves it out."""
     snr_db: tuple[float, float] = (18.0, 45.0)
-    """Of one power reading. It also stands for drift and for scatter between elements."""
+    """The SNR of one power reading. It also stands for drift and for scatter between elements."""
 
     def draw(self, rng: np.random.Generator, count: int) -> tuple[Channels, NDArray[np.complex64]]:
         """Channels (count, elements) and each beam's gain (count, beams), scaled so that the best gain is 1."""

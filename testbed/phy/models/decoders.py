@@ -25,9 +25,9 @@ class DecisionTable:
     span: float
     """The grid covers -span to +span on both axes."""
 
-    def decide(self, rails: NDArray[np.float32], messages: NDArray[np.int32]) -> None:
-        """Fill `messages` (n,) from finite `rails` (n, 2)."""
-        look_up(rails.ravel(), np.ascontiguousarray(self.cells), self.span, messages)
+    def decide(self, coordinates: NDArray[np.float32], messages: NDArray[np.int32]) -> None:
+        """Fill `messages` (n,) from finite `coordinates` (n, 2)."""
+        look_up(coordinates.ravel(), np.ascontiguousarray(self.cells), self.span, messages)
 
     def fits(self, order: int, uses: int) -> bool:
         square = self.cells.ndim == 2 and self.cells.shape[0] == self.cells.shape[1] > 0
@@ -50,17 +50,17 @@ class DenseDecoder:
     layers: tuple[NDArray[np.float32], ...]
     """Each is (outputs, inputs + 1), with the bias in the last column."""
 
-    def decide(self, rails: NDArray[np.float32], messages: NDArray[np.int32]) -> None:
-        """Fill `messages` (n,) from finite `rails` (n, 2 * uses)."""
-        for start in range(0, len(rails), _DENSE_ROWS):
+    def decide(self, coordinates: NDArray[np.float32], messages: NDArray[np.int32]) -> None:
+        """Fill `messages` (n,) from finite `coordinates` (n, 2 * uses)."""
+        for start in range(0, len(coordinates), _DENSE_ROWS):
             rows = slice(start, start + _DENSE_ROWS)
-            values = self._last_inputs(rails[rows])
+            values = self._last_inputs(coordinates[rows])
             rank_outputs(values, self.layers[-1], messages[rows], np.empty((2, len(values)), np.float32))
 
-    def scores(self, rails: NDArray[np.float32]) -> NDArray[np.float32]:
-        """Every output, (messages, n), for `rails` (n, 2 * uses)."""
-        values = np.ones((self.layers[-1].shape[1], len(rails)), np.float32)
-        values[:-1] = self._last_inputs(rails).T
+    def scores(self, coordinates: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Every output, (messages, n), for `coordinates` (n, 2 * uses)."""
+        values = np.ones((self.layers[-1].shape[1], len(coordinates)), np.float32)
+        values[:-1] = self._last_inputs(coordinates).T
         return self.layers[-1] @ values
 
     def _last_inputs(self, values: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -92,22 +92,24 @@ class TracedDecoder:
     labels: NDArray[np.int64]
     """The message that each of the network's outputs stands for."""
 
-    def decide(self, rails: NDArray[np.float32], messages: NDArray[np.int32]) -> None:
-        """Fill `messages` (n,) from finite `rails` (n, 2 * uses)."""
-        for start in range(0, len(rails), TRACED_ROWS):
+    def decide(self, coordinates: NDArray[np.float32], messages: NDArray[np.int32]) -> None:
+        """Fill `messages` (n,) from finite `coordinates` (n, 2 * uses)."""
+        for start in range(0, len(coordinates), TRACED_ROWS):
             rows = slice(start, start + TRACED_ROWS)
-            messages[rows] = self.labels[self._outputs(rails[rows]).argmax(axis=1)]
+            messages[rows] = self.labels[self._outputs(coordinates[rows]).argmax(axis=1)]
 
-    def scores(self, rails: NDArray[np.float32]) -> NDArray[np.float32]:
-        """Every message's output, (messages, n), for `rails` (n, 2 * uses)."""
-        scores = np.empty((len(self.labels), len(rails)), np.float32)
-        for start in range(0, len(rails), TRACED_ROWS):
+    def scores(self, coordinates: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Every message's output, (messages, n), for `coordinates` (n, 2 * uses)."""
+        scores = np.empty((len(self.labels), len(coordinates)), np.float32)
+        for start in range(0, len(coordinates), TRACED_ROWS):
             rows = slice(start, start + TRACED_ROWS)
-            scores[self.labels, rows] = self._outputs(rails[rows]).T
+            scores[self.labels, rows] = self._outputs(coordinates[rows]).T
         return scores
 
-    def _outputs(self, rails: NDArray[np.float32]) -> NDArray[np.float32]:
-        return self.graph(np.resize(rails, TRACED_ROWS * rails.shape[1])).reshape(TRACED_ROWS, -1)[: len(rails)]
+    def _outputs(self, coordinates: NDArray[np.float32]) -> NDArray[np.float32]:
+        return self.graph(np.resize(coordinates, TRACED_ROWS * coordinates.shape[1])).reshape(TRACED_ROWS, -1)[
+            : len(coordinates)
+        ]
 
     def fits(self, order: int, uses: int) -> bool:
         outputs = self.graph(np.ones(TRACED_ROWS * 2 * uses)).size
@@ -129,8 +131,8 @@ CompiledDecoder = DecisionTable | DenseDecoder | TracedDecoder
 
 def nearest_point_decoder(points: NDArray[np.complex64]) -> DenseDecoder:
     """The best decoder in white noise for `points` (order, uses)."""
-    rails = np.ascontiguousarray(points, np.complex64).view(np.float32)
-    return DenseDecoder((np.column_stack([rails, -np.sum(rails**2, axis=1) / 2]),))
+    coordinates = np.ascontiguousarray(points, np.complex64).view(np.float32)
+    return DenseDecoder((np.column_stack([coordinates, -np.sum(coordinates**2, axis=1) / 2]),))
 
 
 def decoder_from_arrays(arrays: Arrays) -> CompiledDecoder:

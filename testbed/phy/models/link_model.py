@@ -21,7 +21,7 @@ BITWISE_NOISE = "bitwise_noise"
 """In the record of a model trained for soft bits: the noise power at which its decoder's scores give them."""
 # Limits that keep the sums of soft bits inside float32. Beyond them, every bit is certain or unknown anyway.
 _NOISE_RANGE = (1e-12, 1e20)
-_LARGEST_RAIL = 1e9
+_LARGEST_COORDINATE = 1e9
 
 
 class _Description(msgspec.Struct):
@@ -89,9 +89,9 @@ class LinkModel:
 
     def decode(self, symbols: ArrayLike) -> NDArray[np.int32]:
         """Equalised symbols (n, uses), or (n * uses,), on the scale of `points`, to messages (n,)."""
-        rails = self._rails(symbols)
-        messages = np.empty(len(rails), np.int32)
-        self.decoder.decide(rails, messages)
+        coordinates = self._coordinates(symbols)
+        messages = np.empty(len(coordinates), np.int32)
+        self.decoder.decide(coordinates, messages)
         return messages
 
     def soft_bits(self, symbols: ArrayLike, noise: ArrayLike) -> NDArray[np.float32]:
@@ -100,31 +100,31 @@ class LinkModel:
         `noise` is the noise power in one complex use, 10 ** (-esn0_db / 10): one number, one for each message, or one
         for each symbol. It is infinite for a symbol that was lost.
         """
-        rails = self._rails(symbols)
+        coordinates = self._coordinates(symbols)
         noise = np.asarray(noise)
-        if noise.dtype.kind not in "fiu" or noise.size not in (1, len(rails), len(rails) * self.uses):
+        if noise.dtype.kind not in "fiu" or noise.size not in (1, len(coordinates), len(coordinates) * self.uses):
             raise InputError(
-                f"noise must be one real power, or one for each of the {len(rails) * self.uses} symbols, "
+                f"noise must be one real power, or one for each of the {len(coordinates) * self.uses} symbols, "
                 f"not {noise.dtype} of shape {noise.shape}"
             )
         if not (noise >= 0).all():
             raise InputError(f"noise is a power, so it cannot be {noise.min()}: for an SNR, give 10 ** (-esn0_db / 10)")
         precisions = np.reciprocal(np.clip(noise.astype(np.float64).ravel(), *_NOISE_RANGE), dtype=np.float32)
-        by_rail = precisions.repeat(rails.size // max(precisions.size, 1)).reshape(rails.shape)
-        return self._demapper.soft_bits(np.clip(rails, -_LARGEST_RAIL, _LARGEST_RAIL), by_rail)
+        by_coordinate = precisions.repeat(coordinates.size // max(precisions.size, 1)).reshape(coordinates.shape)
+        return self._demapper.soft_bits(np.clip(coordinates, -_LARGEST_COORDINATE, _LARGEST_COORDINATE), by_coordinate)
 
     @cached_property
     def _demapper(self) -> Demapper:
         return demapper_of(self.points, self.decoder, self.record.get(BITWISE_NOISE))
 
-    def _rails(self, symbols: ArrayLike) -> NDArray[np.float32]:
+    def _coordinates(self, symbols: ArrayLike) -> NDArray[np.float32]:
         symbols = np.ascontiguousarray(symbols, np.complex64)
         if symbols.shape[1:] not in ((), (self.uses,)) or symbols.size % self.uses:
             raise InputError(f"model {self.name} decodes symbols of shape (n, {self.uses}), not {symbols.shape}")
-        rails = symbols.reshape(-1, self.uses).view(np.float32)
-        if not np.isfinite(rails).all():
+        coordinates = symbols.reshape(-1, self.uses).view(np.float32)
+        if not np.isfinite(coordinates).all():
             raise InputError(f"model {self.name} cannot decode symbols that are NaN or infinite")
-        return rails
+        return coordinates
 
     def save(self, folder: str | Path) -> Path:
         """Write `model.json` and `model.safetensors` into a new or empty folder."""

@@ -13,7 +13,7 @@ from testbed.phy.models.soft_bits import Demapper
 
 _PROBES = 2**15
 _PROBE_SPREAD = 0.3
-"""The probes' noise on each rail, as a share of the distance between neighbouring points."""
+"""The probes' noise in each coordinate, as a share of the distance between neighbouring points."""
 _SAME_DECISIONS = 0.98
 """A decoder that picks the nearest point for this share of the probes has learned of no distortion."""
 _FITTING_STEPS = 12
@@ -22,42 +22,46 @@ _LEAST_SPACING = 0.05  # in case most points coincide
 
 
 def demapper_of(points: NDArray[np.complex64], decoder: CompiledDecoder, bitwise_noise: float | None) -> Demapper:
-    """For the model with these `points` (messages, uses). `bitwise_noise` is that of `compile_model`."""
-    rails = points.view(np.float32)
+    """The demapper of a model with these `points` (messages, uses). `bitwise_noise` is that of `compile_model`."""
+    coordinates = points.view(np.float32)
     if bitwise_noise is not None and not isinstance(decoder, DecisionTable):
-        return Demapper(rails, decoder, bitwise_noise)
-    if isinstance(decoder, DecisionTable) and decoder.cells.size <= 2 * len(rails):  # the slicer of BPSK or QAM
-        return Demapper(rails)
-    distances = np.linalg.norm(rails[:, None] - rails, axis=2)
+        return Demapper(coordinates, decoder, bitwise_noise)
+    if isinstance(decoder, DecisionTable) and decoder.cells.size <= 2 * len(coordinates):  # the slicer of BPSK or QAM
+        return Demapper(coordinates)
+    distances = np.linalg.norm(coordinates[:, None] - coordinates, axis=2)
     spacing = max(float(np.median(np.sort(distances)[:, 1])), _LEAST_SPACING)
-    probes = np.random.default_rng(0).standard_normal((_PROBES, rails.shape[1]), np.float32) * (_PROBE_SPREAD * spacing)
-    probes += np.tile(rails, (_PROBES // len(rails), 1))
+    probes = np.random.default_rng(0).standard_normal((_PROBES, coordinates.shape[1]), np.float32) * (
+        _PROBE_SPREAD * spacing
+    )
+    probes += np.tile(coordinates, (_PROBES // len(coordinates), 1))
     decided = _decisions(decoder, probes)
-    if np.mean(decided == _nearest(rails, probes)) >= _SAME_DECISIONS:
-        return Demapper(rails)
+    if np.mean(decided == _nearest(coordinates, probes)) >= _SAME_DECISIONS:
+        return Demapper(coordinates)
     if isinstance(decoder, DecisionTable):
-        return Demapper(_fitted_centres(rails, probes, decided))
+        return Demapper(_fitted_centres(coordinates, probes, decided))
 
     # In noise of power N, the difference of two log-likelihoods has a slope of 2 / N times the points' distance.
     neighbours = distances.argsort(axis=1)[:, 1 : 1 + _NEIGHBOURS]
-    step, messages = np.float32(spacing / 10), np.arange(len(rails))[:, None]
+    step, messages = np.float32(spacing / 10), np.arange(len(coordinates))[:, None]
     squared_slope = 0.0
-    for direction in np.eye(rails.shape[1], dtype=np.float32):
-        slopes = (decoder.scores(rails + step * direction) - decoder.scores(rails - step * direction)) / (2 * step)
+    for direction in np.eye(coordinates.shape[1], dtype=np.float32):
+        slopes = (decoder.scores(coordinates + step * direction) - decoder.scores(coordinates - step * direction)) / (
+            2 * step
+        )
         squared_slope += float(np.sum((slopes[messages, messages] - slopes[neighbours, messages]) ** 2))
     noise = 2 * np.sqrt(np.sum(distances[messages, neighbours] ** 2) / max(squared_slope, 1e-12))
-    return Demapper(rails, decoder, float(noise))
+    return Demapper(coordinates, decoder, float(noise))
 
 
-def _fitted_centres(rails: Singles, probes: Singles, decided: NDArray[np.int32]) -> Singles:
+def _fitted_centres(coordinates: Singles, probes: Singles, decided: NDArray[np.int32]) -> Singles:
     """Where the messages arrive: the centres whose nearest-point regions lie where the decoder's regions do."""
 
     def middles(regions: NDArray[np.int32]) -> NDArray[np.float64]:
         """Each counts its own point as one probe, so that an empty region has a middle too."""
-        sums = np.column_stack([np.bincount(regions, rail, len(rails)) for rail in probes.T])
-        return (sums + rails) / (np.bincount(regions, minlength=len(rails))[:, None] + 1)
+        sums = np.column_stack([np.bincount(regions, axis, len(coordinates)) for axis in probes.T])
+        return (sums + coordinates) / (np.bincount(regions, minlength=len(coordinates))[:, None] + 1)
 
-    wanted, centres = middles(decided), rails.copy()
+    wanted, centres = middles(decided), coordinates.copy()
     for _ in range(_FITTING_STEPS):
         centres += wanted - middles(_nearest(centres, probes))
     return centres

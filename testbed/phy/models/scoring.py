@@ -1,7 +1,7 @@
 """Compiled loops that hold received symbols against every message of a model: by table, or by an affine layer.
 
 A layer is (messages, width + 1), with the bias in the last column, and has an even number of rows. The loops run
-across a block of symbols, two messages and four rails at a time, which keeps the weights in vector registers.
+across a block of symbols, two messages and four inputs at a time, which keeps the weights in vector registers.
 """
 
 from typing import Any
@@ -21,14 +21,14 @@ _inlined = numba.njit(fastmath=True, error_model="numpy", inline="always")
 
 
 @_kernel
-def look_up(rails: Singles, cells: NDArray[Any], span: float, found: NDArray[Any]) -> None:
-    """Fill `found` (n,) from `cells` (size, size), a grid from -span to span, at each pair of `rails` (2 * n,)."""
+def look_up(coordinates: Singles, cells: NDArray[Any], span: float, found: NDArray[Any]) -> None:
+    """Fill `found` (n,) from `cells` (size, size), a grid from -span to span, at `coordinates` (2 * n,), I then Q."""
     size, flat = len(cells), cells.reshape(cells.size)
     scale, middle, last = f32(size / (2 * span)), f32(size / 2), f32(size - 1)
     indices = np.empty(2 * _BLOCK, i32)
     # Two passes over each block, because the first then runs in vector registers.
     for start in range(0, len(found), _BLOCK):
-        block, target = rails[2 * start : 2 * (start + _BLOCK)], found[start : start + _BLOCK]
+        block, target = coordinates[2 * start : 2 * (start + _BLOCK)], found[start : start + _BLOCK]
         for k in range(len(block)):
             index = i32(min(max(block[k] * scale + middle, f32(0)), last))
             indices[k] = min(np.uint32(index), np.uint32(size - 1))  # even a NaN's cell lies in the table
@@ -42,12 +42,12 @@ def _score_pair(columns: Singles, count: int, layer: Singles, message: int, scor
     width = layer.shape[1] - 1
     one, two = layer[message], layer[message + 1]
     first_bias, second_bias = one[width], two[width]
-    for rail in range(0, width, 4):
-        i, j, m = min(rail + 1, width), min(rail + 2, width), min(rail + 3, width)
-        a, b, c, d, e, f, g, h = one[rail], one[i], one[j], one[m], two[rail], two[i], two[j], two[m]
+    for axis in range(0, width, 4):
+        i, j, m = min(axis + 1, width), min(axis + 2, width), min(axis + 3, width)
+        a, b, c, d, e, f, g, h = one[axis], one[i], one[j], one[m], two[axis], two[i], two[j], two[m]
         for k in range(count):
-            w, x, y, z = columns[rail, k], columns[rail + 1, k], columns[rail + 2, k], columns[rail + 3, k]
-            first, second = (scores[0, k], scores[1, k]) if rail else (first_bias, second_bias)
+            w, x, y, z = columns[axis, k], columns[axis + 1, k], columns[axis + 2, k], columns[axis + 3, k]
+            first, second = (scores[0, k], scores[1, k]) if axis else (first_bias, second_bias)
             scores[0, k] = first + a * w + b * x + c * y + d * z
             scores[1, k] = second + e * w + f * x + g * y + h * z
 
@@ -62,8 +62,8 @@ def rank_outputs(inputs: Singles, layer: Singles, winners: NDArray[np.int32], to
         count = min(_BLOCK, len(winners) - start)
         for k in range(count):
             leaders[k], best[k], second[k] = 0, _LOWEST, _LOWEST
-            for rail in range(width):
-                columns[rail, k] = inputs[np.uint64(start + k), rail]
+            for axis in range(width):
+                columns[axis, k] = inputs[np.uint64(start + k), axis]
         for message in range(0, len(layer), 2):
             _score_pair(columns, count, layer, message, scores)
             for k in range(count):
@@ -91,8 +91,8 @@ def weigh_outputs(inputs: Singles, layer: Singles, best: Singles, nats: float) -
         count = len(highest)
         for k in range(count):
             sums[width, k] = 0
-            for rail in range(width):
-                columns[rail, k], sums[rail, k] = inputs[np.uint64(start + k), rail], 0
+            for axis in range(width):
+                columns[axis, k], sums[axis, k] = inputs[np.uint64(start + k), axis], 0
         for message in range(0, len(layer), 2):
             _score_pair(columns, count, layer, message, weights)
             for k in range(count):
@@ -103,13 +103,13 @@ def weigh_outputs(inputs: Singles, layer: Singles, best: Singles, nats: float) -
                     one, two = one * one, two * two
                 weights[0, k], weights[1, k] = one, two
                 sums[width, k] += one + two
-            for rail in range(0, width, 2):
-                a, b = layer[message, rail], layer[message + 1, rail]
-                c, d = layer[message, rail + 1], layer[message + 1, rail + 1]
+            for axis in range(0, width, 2):
+                a, b = layer[message, axis], layer[message + 1, axis]
+                c, d = layer[message, axis + 1], layer[message + 1, axis + 1]
                 for k in range(count):
                     one, two = weights[0, k], weights[1, k]
-                    sums[rail, k] += a * one + b * two
-                    sums[rail + 1, k] += c * one + d * two
+                    sums[axis, k] += a * one + b * two
+                    sums[axis + 1, k] += c * one + d * two
         for k in range(count):
-            for rail in range(width):
-                inputs[np.uint64(start + k), rail] = sums[rail, k] / sums[width, k]
+            for axis in range(width):
+                inputs[np.uint64(start + k), axis] = sums[axis, k] / sums[width, k]

@@ -20,49 +20,49 @@ class Demapper:
     """Takes message m to arrive at `centres[m]` in Gaussian noise, unless a `network` knows better."""
 
     centres: Singles
-    """(messages, rails)."""
+    """(messages, 2 * uses)."""
     network: DenseDecoder | TracedDecoder | None = None
     network_noise: float = 1.0
     """The noise power at which the network's scores are log-likelihoods. At any other, they are scaled."""
 
-    def soft_bits(self, rails: Singles, precisions: Singles) -> Singles:
-        """(n, bits) from `rails` (n, rails) and the inverse of the noise power of each one's use, in that shape."""
+    def soft_bits(self, coordinates: Singles, precisions: Singles) -> Singles:
+        """(n, bits) from `coordinates` (n, 2 * uses) and, in that shape, the inverse of each one's noise power."""
         bits = len(self.centres).bit_length() - 1
-        if self._one_rail is not None:
-            return self._one_rail.soft_bits(rails.reshape(-1, 1), precisions.reshape(-1, 1)).reshape(-1, bits)
-        if bits == 1 and self.network is None:  # two points need no sum: their ratio is linear in each rail
+        if self._one_axis is not None:
+            return self._one_axis.soft_bits(coordinates.reshape(-1, 1), precisions.reshape(-1, 1)).reshape(-1, bits)
+        if bits == 1 and self.network is None:  # two points need no sum: their ratio is linear in I and Q
             slopes, offsets = (self._weights[0] - self._weights[1]).reshape(2, -1)
             used = np.flatnonzero(slopes)
-            linear = sum((rails[:, rail] * slopes[rail] + offsets[rail]) * precisions[:, rail] for rail in used)
-            return np.clip(linear, -MOST_NATS, MOST_NATS, out=np.empty(len(rails), np.float32))[:, None]
-        ratios = np.empty((len(rails), bits), np.float32)
+            linear = sum((coordinates[:, axis] * slopes[axis] + offsets[axis]) * precisions[:, axis] for axis in used)
+            return np.clip(linear, -MOST_NATS, MOST_NATS, out=np.empty(len(coordinates), np.float32))[:, None]
+        ratios = np.empty((len(coordinates), bits), np.float32)
         step = _SCORES_AT_ONCE >> bits
-        for start in range(0, len(rails), step):
+        for start in range(0, len(coordinates), step):
             rows = slice(start, start + step)
-            scores = self._log_likelihoods(rails[rows], precisions[rows])
+            scores = self._log_likelihoods(coordinates[rows], precisions[rows])
             scores -= scores.max(axis=0)
             sums = bit_members(bits) @ np.exp(np.maximum(scores, -MOST_NATS, out=scores), out=scores)
             ratios[rows] = np.log(sums[:bits] / sums[bits:]).T
         return ratios
 
-    def _log_likelihoods(self, rails: Singles, precisions: Singles) -> Singles:
+    def _log_likelihoods(self, coordinates: Singles, precisions: Singles) -> Singles:
         if self.network is None:
-            return self._gaussian(rails, precisions)
+            return self._gaussian(coordinates, precisions)
         # A network takes all uses to be equally noisy. What the better uses know beyond the worst is added to it.
         worst = precisions.min(axis=1, keepdims=True)
-        scores = self.network.scores(rails) * (worst.T * np.float32(self.network_noise))
-        return scores + self._gaussian(rails, precisions - worst) if (precisions > worst).any() else scores
+        scores = self.network.scores(coordinates) * (worst.T * np.float32(self.network_noise))
+        return scores + self._gaussian(coordinates, precisions - worst) if (precisions > worst).any() else scores
 
-    def _gaussian(self, rails: Singles, precisions: Singles) -> Singles:
+    def _gaussian(self, coordinates: Singles, precisions: Singles) -> Singles:
         """(messages, n): minus the squared distance over the noise, less the part that all messages share."""
-        return self._weights @ np.concatenate([(rails * precisions).T, precisions.T])
+        return self._weights @ np.concatenate([(coordinates * precisions).T, precisions.T])
 
     @cached_property
     def _weights(self) -> Singles:
         return np.hstack([2 * self.centres, -(self.centres**2)])
 
     @cached_property
-    def _one_rail(self) -> "Demapper | None":
+    def _one_axis(self) -> "Demapper | None":
         """Square QAM sends half its bits on I and half on Q in the same way, which needs far fewer sums."""
         levels = self.centres[: round(len(self.centres) ** 0.5), -1]
         square = np.column_stack([np.repeat(levels, len(levels)), np.tile(levels, len(levels))])
@@ -82,7 +82,7 @@ def scatter(arriving: NDArray[np.complex64], messages: NDArray[np.integer]) -> f
     A receiver cannot tell this part of a distortion from noise, and so measures their sum.
     """
     counts = np.bincount(messages)
-    means = np.column_stack([np.bincount(messages, rail) / counts.clip(1) for rail in arriving.view(np.float32).T])
+    means = np.column_stack([np.bincount(messages, axis) / counts.clip(1) for axis in arriving.view(np.float32).T])
     freedom = max(len(messages) - np.count_nonzero(counts), 1)
     return float(np.sum((arriving.view(np.float32) - means[messages]) ** 2)) / (freedom * arriving.shape[1])
 

@@ -55,7 +55,7 @@ def level_and_offset(iq: IQ, start: int, offset: float, scale: float, sps: int, 
 
 @inner
 def _residual_offset(values: IQ, repeats: int, phasors: Singles) -> float:
-    """The frequency, in turns a symbol, of the strongest line in the uncovered preamble."""
+    """The frequency, in turns a symbol, of the strongest line in the descrambled preamble."""
     cosines, sines, steps = phasors[0], phasors[1], _SEARCH_STEPS * repeats
     reals, imaginaries = np.empty(len(sines), np.float32), np.empty(len(sines), np.float32)
     clear(reals)
@@ -81,7 +81,7 @@ def _residual_offset(values: IQ, repeats: int, phasors: Singles) -> float:
 
 @inner
 def _add_repeats(values: IQ, repeats: int) -> None:
-    """Bring the uncovered prefix to its plain length, at the start of `values`, by adding up each word's repeats."""
+    """Add up each word's repeats, which leaves the descrambled prefix at its plain length at the start of `values`."""
     for index in range(PREFIX_SYMBOLS):
         first, total = index // WORD_SYMBOLS * WORD_SYMBOLS * repeats + index % WORD_SYMBOLS, np.complex64(0)
         for repeat in range(repeats):
@@ -90,7 +90,9 @@ def _add_repeats(values: IQ, repeats: int) -> None:
 
 
 @kernel
-def read_header(filtered: IQ, cover: IQ, code: IQ, repeats: int, phasors: Singles) -> tuple[int, float, float, float]:
+def read_header(
+    filtered: IQ, scrambling: IQ, code: IQ, repeats: int, phasors: Singles
+) -> tuple[int, float, float, float]:
     """The header's bits and margin, the preamble's coherence, and the offset left, in turns a symbol.
 
     The margin is the least lead of a chosen word over the next best, as a share of its score: 1 on a perfect link.
@@ -98,7 +100,7 @@ def read_header(filtered: IQ, cover: IQ, code: IQ, repeats: int, phasors: Single
     """
     values, received = np.empty(PREFIX_SYMBOLS * repeats, np.complex64), filtered[PAD_SYMBOLS:]
     for index in range(len(values)):
-        values[index] = received[index] * cover[index].conjugate()
+        values[index] = received[index] * scrambling[index].conjugate()
     offset = _residual_offset(values, repeats, phasors)
     rotate(values, 0.0, -offset)
     preamble, header = values[: PREAMBLE_SYMBOLS * repeats], values[PREAMBLE_SYMBOLS * repeats :]

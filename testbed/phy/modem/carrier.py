@@ -23,27 +23,28 @@ MIN_NOISE = 1e-7
 _LEAST_WANDER = 1e-8
 _WANDER_FACTOR = 4.0
 _WANDER_STEPS = 8
+_HOPELESS_COST = 4  # above the best so far, which more wander will not beat
 
 
 @kernel
-def follow_pilots(filtered: IQ, cover: IQ, prefix: int, phases: Singles) -> float:
+def follow_pilots(filtered: IQ, scrambling: IQ, prefix: int, phases: Singles) -> float:
     """Fill `phases` from preamble, header and pilots alone. Returns the phase wander that explains them best."""
     blocks = prefix // PHASE_BLOCK
-    track = np.empty((TRACK_ROWS, blocks + known_count(len(cover), prefix) - prefix), np.float64)
+    track = np.empty((TRACK_ROWS, blocks + known_count(len(scrambling), prefix) - prefix), np.float64)
     signal = noise = 0.0
     for knot in range(track.shape[1]):
         if knot < blocks:
             first, total, energy = knot * PHASE_BLOCK, np.complex64(0), 0.0
             for member in range(PHASE_BLOCK):
                 index = np.uint64(first + member)
-                total += filtered[index] * cover[index].conjugate()
+                total += filtered[index] * scrambling[index].conjugate()
                 energy += power(filtered[index])
             signal += power(total) / PHASE_BLOCK**2
             noise += energy - power(total) / PHASE_BLOCK
             track[TIME, knot] = first + (PHASE_BLOCK - 1) / 2
         else:
             index = np.uint64(prefix + GROUP_PAYLOAD + (knot - blocks) * GROUP_SYMBOLS)
-            total, track[TIME, knot] = filtered[index] * cover[index].conjugate(), index
+            total, track[TIME, knot] = filtered[index] * scrambling[index].conjugate(), index
         track[MEASURED, knot], track[VARIANCE, knot] = angle_turns(complex(total)), 1 / (math.sqrt(power(total)) + 1e-9)
     signal, noise = signal / blocks, noise / (prefix - blocks)
     for knot in range(track.shape[1]):  # a sum that noise has made small says little about the phase
@@ -54,7 +55,7 @@ def follow_pilots(filtered: IQ, cover: IQ, prefix: int, phases: Singles) -> floa
         cost = filter_angle(track, tried, RATE_VARIANCE, RATE_WANDER)
         if cost < least_cost:
             wander, least_cost = tried, cost
-        elif cost > least_cost + 4:
+        elif cost > least_cost + _HOPELESS_COST:
             break
     filter_angle(track, wander, RATE_VARIANCE, RATE_WANDER)
     smooth_angle(track)
@@ -77,19 +78,19 @@ def interpolate(track: Reals, phases: Singles) -> None:
 
 
 @kernel
-def uncover(filtered: IQ, cover: IQ, prefix: int, phases: Singles, values: IQ, payload: IQ) -> float:
-    """Fill `values` with the symbols less cover and phase, scaled so that the known ones average 1, and `payload` too.
+def descramble(filtered: IQ, scrambling: IQ, prefix: int, phases: Singles, values: IQ, payload: IQ) -> float:
+    """Fill `values` and `payload` with the symbols less scrambling and phase, scaled so that known ones average 1.
 
     Returns the noise-to-signal ratio. Only known symbols set gain and noise, so wrong decisions cannot bias either.
     """
-    for index in range(len(cover)):
-        values[index] = filtered[index] * (cover[index] * phasor(phases[index])).conjugate()
-    known = np.empty(known_count(len(cover), prefix), np.complex64)
+    for index in range(len(scrambling)):
+        values[index] = filtered[index] * (scrambling[index] * phasor(phases[index])).conjugate()
+    known = np.empty(known_count(len(scrambling), prefix), np.complex64)
     gather_known(values, prefix, known)
     gain = np.float32(1 / max(average(known).real, 1e-3))
-    rails = values.view(np.float32)
-    for index in range(len(rails)):
-        rails[index] *= gain
+    interleaved = values.view(np.float32)
+    for index in range(len(interleaved)):
+        interleaved[index] *= gain
     gather_payload(values, prefix, payload)
     # Fitting the phase absorbs some of the noise across a symbol, but none along it and none from one to the next.
     along = across = np.float32(0)

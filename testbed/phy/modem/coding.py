@@ -23,7 +23,7 @@ def load_optional_code(code: str | Code | type[Code] | None) -> Code | None:
 
 
 def code_name(code: Code | None) -> str:
-    """With the settings that differ from their defaults. A built-in one's loads it."""
+    """The name, with the settings that differ from their defaults. `load_code` takes that of a built-in code."""
     if code is None:
         return NO_CODE
     return code.name if type(code) is LdpcCode else type(code).__name__ + settings_text(settings_of(code))

@@ -43,11 +43,11 @@ class SoftDecider:
         return ((in_phase * points) @ quadrature.T / (in_phase @ quadrature.T)).astype(np.complex64)
 
     def _decide_blocks(self, symbols: IQ, noise: float) -> None:
-        rails, nats = symbols.view(np.float32), 2 / noise
-        winners, tops = np.empty(len(rails), np.int32), np.empty((2, len(rails)), np.float32)
-        rank_outputs(rails, self._layer, winners, tops)
+        coordinates, nats = symbols.view(np.float32), 2 / noise
+        winners, tops = np.empty(len(coordinates), np.int32), np.empty((2, len(coordinates)), np.float32)
+        rank_outputs(coordinates, self._layer, winners, tops)
         (close,) = np.nonzero(tops[0] - tops[1] < _CLEAR_NATS / nats)
-        means = rails.take(close, axis=0)
+        means = coordinates.take(close, axis=0)
         weigh_outputs(means, self._layer, tops[0].take(close), nats)
         symbols[:] = self._points.take(winners, axis=0)
-        rails[close] = means
+        coordinates[close] = means

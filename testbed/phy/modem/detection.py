@@ -23,7 +23,7 @@ from testbed.phy.modem.kernels import (
     power,
 )
 
-Rails = NDArray[np.int16]  # I and Q interleaved; short integers correlate three times as fast as floats
+ShortIQ = NDArray[np.int16]  # I and Q interleaved; short integers correlate three times as fast as floats
 
 THRESHOLD = 11.0  # a clean preamble scores 256; noise passes once in 60,000 samples and then fails the header
 _UNIT = 127  # a whole preamble of these just fits
@@ -44,7 +44,7 @@ def _load_without_dc(iq: IQ, first: int, scale: float, block: int, samples: IQ) 
 
 
 @inner
-def _unit_steps(samples: IQ, sps: int, products: IQ, steps: Rails) -> None:
+def _unit_steps(samples: IQ, sps: int, products: IQ, steps: ShortIQ) -> None:
     """The phase step into the symbol centred on each of samples[sps + sps // 2 :], averaged over a symbol.
 
     Overwrites `samples`.
@@ -63,7 +63,7 @@ def _unit_steps(samples: IQ, sps: int, products: IQ, steps: Rails) -> None:
 
 
 @inner
-def _correlate_golay(steps: Rails, stride: int, scratch: Rails) -> None:
+def _correlate_golay(steps: ShortIQ, stride: int, scratch: ShortIQ) -> None:
     """In place. The last 255 * stride values are left unfinished."""
     count, partner = len(steps), scratch[1]
     for index in range(count):
@@ -78,7 +78,7 @@ def _correlate_golay(steps: Rails, stride: int, scratch: Rails) -> None:
 
 
 @inner
-def _combine_repeats(sums: Rails, stride: int, signs: Singles, total: Rails) -> None:
+def _combine_repeats(sums: ShortIQ, stride: int, signs: Singles, total: ShortIQ) -> None:
     """In place, the signed mean of the correlations that lie `stride` apart. `total` is scratch."""
     count = len(sums) - (len(signs) - 1) * stride
     clear(total)
@@ -91,7 +91,7 @@ def _combine_repeats(sums: Rails, stride: int, signs: Singles, total: Rails) -> 
 
 
 @inner
-def _score(sums: Rails, index: int) -> np.int32:
+def _score(sums: ShortIQ, index: int) -> np.int32:
     return np.int32(sums[2 * index] * sums[2 * index] + sums[2 * index + 1] * sums[2 * index + 1])
 
 
@@ -105,16 +105,16 @@ def find_preambles(iq: IQ, scale: float, sps: int, signs: Singles) -> Reals:
     least = THRESHOLD * PREAMBLE_SYMBOLS * _UNIT * _UNIT / len(signs)
     candidates = np.empty((len(iq) // reach + 1, 2), np.float64)
     waves = np.empty((2, chunk + reach + 2 * sps), np.complex64)
-    rails = np.empty((3, 2 * waves.shape[1]), np.int16)
+    scratch = np.empty((3, 2 * waves.shape[1]), np.int16)
     found, best = 0, np.int32(0)
     for first in range(0, len(iq) - reach, chunk):
         count = min(chunk, len(iq) - reach - first)
-        samples, sums = waves[0][: count + reach + 2 * sps], rails[2][: 2 * (count + reach)]
+        samples, sums = waves[0][: count + reach + 2 * sps], scratch[2][: 2 * (count + reach)]
         _load_without_dc(iq, first - sps - sps // 2, scale, _DC_SYMBOLS * sps, samples)
         _unit_steps(samples, sps, waves[1], sums)
-        _correlate_golay(sums, 2 * sps, rails)
+        _correlate_golay(sums, 2 * sps, scratch)
         if len(signs) > 1:
-            _combine_repeats(sums, 2 * PREAMBLE_SYMBOLS * sps, signs, rails[0])
+            _combine_repeats(sums, 2 * PREAMBLE_SYMBOLS * sps, signs, scratch[0])
         for start in range(0, count, reach):
             block, highest = sums[2 * start :], np.int32(0)
             for index in range(min(reach, count - start)):

@@ -58,31 +58,31 @@ def _faults(received: IQ, phases: Singles) -> tuple[IQ, IQ]:
 
 
 @inner
-def _turn_back(rails: Singles, turned: Singles) -> None:
+def _turn_back(interleaved: Singles, turned: Singles) -> None:
     """By a quarter turn. A correlation is then two real dot products, which is twice as fast."""
-    for index in range(len(rails) // 2):
-        turned[2 * index], turned[2 * index + 1] = rails[2 * index + 1], -rails[2 * index]
+    for index in range(len(interleaved) // 2):
+        turned[2 * index], turned[2 * index + 1] = interleaved[2 * index + 1], -interleaved[2 * index]
 
 
 @inner
-def _fit(terms: IQ, rows: Singles, residual: IQ, rails: Singles, weights: IQ) -> tuple[int, float]:
+def _fit(terms: IQ, rows: Singles, residual: IQ, interleaved: Singles, weights: IQ) -> tuple[int, float]:
     """Weight the rows of `terms` to add up to `residual`, by coordinate descent with a threshold.
 
-    `rows` and `rails` are those two as interleaved I and Q.
+    `rows` and `interleaved` are those two as interleaved I and Q.
     Returns the number of terms kept, and the error that those besides the centre tap removed over what is left.
     """
     known, energies = len(residual), np.empty(_TERMS, np.float64)
     turned = np.empty(2 * known, np.float32)
     for term in range(_TERMS):
         weights[term], energies[term] = 0, dot(rows[term], rows[term]) + TINY
-    _turn_back(rails, turned)
+    _turn_back(interleaved, turned)
     error = first_error = 1.0
     kept, entry = 0, _ENTRY
     for sweep in range(_MAX_SWEEPS):
         gained, kept, taps = 0.0, 0, 0
         for turn in range(_TERMS):
             term = (turn + REACH) % _TERMS
-            match = np.complex64(complex(dot(rails, rows[term]), dot(turned, rows[term])))
+            match = np.complex64(complex(dot(interleaved, rows[term]), dot(turned, rows[term])))
             weight = weights[term] + match * np.float32(1 / energies[term])
             if term == REACH or power(weight) * energies[term] > entry * error:
                 kept += 1
@@ -92,8 +92,8 @@ def _fit(terms: IQ, rows: Singles, residual: IQ, rails: Singles, weights: IQ) ->
             change, weights[term] = weights[term] - weight, weight
             if power(change) > 0:
                 add_scaled(residual, change, terms[term])
-                _turn_back(rails, turned)
-                error = dot(rails, rails) / known + TINY
+                _turn_back(interleaved, turned)
+                error = dot(interleaved, interleaved) / known + TINY
                 if sweep == turn == 0:
                     first_error = error
                 else:
@@ -107,14 +107,14 @@ def _fit(terms: IQ, rows: Singles, residual: IQ, rails: Singles, weights: IQ) ->
 
 @kernel
 def equalise(
-    filtered: IQ, cover: IQ, prefix: int, phases: Singles, offset: float, delays: Reals, equalised: IQ
+    filtered: IQ, scrambling: IQ, prefix: int, phases: Singles, offset: float, delays: Reals, equalised: IQ
 ) -> tuple[float, float]:
     """Fill `equalised` with the frame's symbols, still turned by `phases`.
 
     Returns the terms fitted besides the gain, per known symbol, and the distortion they removed over the noise.
     """
     # The transmitter's faults follow the carrier. The receiver's stand still until the mixer turns them.
-    radios, known = (phases, _mixer_phases(len(cover), offset, delays)), known_count(len(cover), prefix)
+    radios, known = (phases, _mixer_phases(len(scrambling), offset, delays)), known_count(len(scrambling), prefix)
     terms, wanted = np.empty((_TERMS, known), np.complex64), np.empty(known, np.complex64)
     for tap in range(_TAPS):
         gather_known(filtered[PAD_SYMBOLS - REACH + tap :], prefix, terms[tap])
@@ -124,7 +124,7 @@ def equalise(
         tone, image = _faults(terms[REACH], known_phases)
         for index in range(known):
             terms[_TAPS + 2 * radio, index], terms[_TAPS + 2 * radio + 1, index] = tone[index], image[index]
-    gather_known(cover, prefix, wanted)
+    gather_known(scrambling, prefix, wanted)
     for index in range(known):
         wanted[index] *= terms[_LEAKAGE, index]
     # At a small carrier offset the two tones are nearly alike, which would stall the descent.

@@ -30,7 +30,7 @@ class Frame(msgspec.Struct, frozen=True, eq=False):
     noise: float | NDArray[np.float32] = math.nan
     """The variance of the error in `symbols`: one number, or an array of their shape."""
     subcarrier_offsets_hz: NDArray[np.float64] | None = None
-    """Of each subcarrier from the carrier. This and the next two are None on a single carrier."""
+    """Each subcarrier's offset from the carrier. This and the next two are None on a single carrier."""
     channel: IQ | None = None
     """The complex gain of each subcarrier."""
     subcarrier_snr_db: NDArray[np.float32] | None = None

@@ -66,7 +66,7 @@ class FrameFormats:
         return self._lengths[payload_bytes]
 
     def bursts(self, iq: IQ) -> Iterator[tuple[Header, Burst]]:
-        """In order. Short ones are looked for only where the usual ones leave room, which costs a busy link nothing."""
+        """The bursts in order. Short ones are sought only where the usual ones leave room, to spare a busy link."""
         free_from = 0
         for header, burst in self._bursts_of(iq, self.usual):
             if self.short is not self.usual:

@@ -1,8 +1,8 @@
 """What a single-carrier burst holds: preamble, header, then groups of payload symbols that each end in a pilot.
 
-Every symbol goes on the air multiplied by its *cover*, a unit phasor that the receiver knows once it has the
-header. Preamble, header and pilots are the cover alone. Over the payload the cover is a pseudo-random quarter turn,
-so that any constellation has zero mean and no preferred axis on the air.
+Every symbol goes on the air multiplied by a unit phasor of the *scrambling* sequence, which the receiver knows once it
+has the header. Preamble, header and pilots are that sequence alone. Over the payload it is a pseudo-random quarter
+turn, so that any constellation has zero mean and no preferred axis on the air.
 
 Preamble and header together are the *prefix*. Under a strong code it is longer by a whole factor, `repeats`: the
 preamble's steps come that often, with the signs of a Barker code, and so does each word of the header.
@@ -36,7 +36,7 @@ BARKER_CODES = {
     len(signs): np.array([1 if sign == "+" else -1 for sign in signs], np.float32)
     for signs in ("+", "+-", "++-", "+++-+", "+++--+-", "+++++--++-+-+")
 }
-"""By `repeats`."""
+"""The signs of the preamble's repeats, by their number."""
 
 _QUARTER_TURNS = np.array([1, 1j, -1, -1j], np.complex64)
 
@@ -51,15 +51,15 @@ def _preamble(repeats: int) -> IQ:
 
 
 @cache
-def _blank_cover(symbols: int, repeats: int) -> IQ:
-    cover = _QUARTER_TURNS[pseudo_random_bytes("cover", symbols) % 4]
-    cover[: PREAMBLE_SYMBOLS * repeats] = _preamble(repeats)
-    return cover
+def _blank_scrambling(symbols: int, repeats: int) -> IQ:
+    scrambling = _QUARTER_TURNS[pseudo_random_bytes("cover", symbols) % 4]  # the key is part of the format
+    scrambling[: PREAMBLE_SYMBOLS * repeats] = _preamble(repeats)
+    return scrambling
 
 
-def blank_cover(symbols: int, repeats: int) -> IQ:
-    """At least `symbols` of the cover, before a header is written into it. Shared: do not change it."""
-    return _blank_cover(1 << symbols.bit_length(), repeats)
+def blank_scrambling(symbols: int, repeats: int) -> IQ:
+    """At least `symbols` of the scrambling, before a header is written into it. Shared: do not change it."""
+    return _blank_scrambling(1 << symbols.bit_length(), repeats)
 
 
 @cache
@@ -71,18 +71,18 @@ def word_code() -> IQ:
     return (np.vstack([rows, -rows]) / np.sqrt(2)).astype(np.float32).view(np.complex64)
 
 
-def write_cover(header_bits: int, repeats: int, cover: IQ) -> None:
-    """Fill `cover` for a frame with this header."""
-    _write_cover(blank_cover(len(cover), repeats), word_code(), header_bits, repeats, cover)
+def write_scrambling(header_bits: int, repeats: int, scrambling: IQ) -> None:
+    """Fill `scrambling` for a frame with this header."""
+    _write_scrambling(blank_scrambling(len(scrambling), repeats), word_code(), header_bits, repeats, scrambling)
 
 
 @kernel
-def _write_cover(blank: IQ, code: IQ, header_bits: int, repeats: int, cover: IQ) -> None:
-    for index in range(len(cover)):
-        cover[index] = blank[index]
+def _write_scrambling(blank: IQ, code: IQ, header_bits: int, repeats: int, scrambling: IQ) -> None:
+    for index in range(len(scrambling)):
+        scrambling[index] = blank[index]
     for word in range(HEADER_WORDS):
         row = header_bits >> WORD_BITS * (HEADER_WORDS - 1 - word) & (1 << WORD_BITS) - 1
-        target = cover[(PREAMBLE_SYMBOLS + word * WORD_SYMBOLS) * repeats :]
+        target = scrambling[(PREAMBLE_SYMBOLS + word * WORD_SYMBOLS) * repeats :]
         for index in range(WORD_SYMBOLS * repeats):
             target[index] *= code[row, index % WORD_SYMBOLS]
 

@@ -53,7 +53,7 @@ class Modem:
         self.code: Code | None = load_optional_code(code)
         self.model: LinkModel = load_model(scheme)
         self.rms_level: float = self.waveform.rms_level(self.model)
-        """Of every burst."""
+        """The rms level of every burst, where full scale is 1."""
         name = name_on_the_air(self.waveform)
         others = b"" if name.startswith(DEFAULT_WAVEFORM) else name.encode()
         if self.code:

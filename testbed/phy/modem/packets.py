@@ -53,7 +53,7 @@ def parse_header(header_bits: int, identity: bytes) -> Header | None:
     return Header(*divmod(fields, 1 << 16)) if crc == _header_crc(fields, identity) else None
 
 
-@lru_cache(256)  # a train's frames, which a count sends, receives and then compares
+@lru_cache(256)  # the same frames are sent, received and then compared
 def _scrambler(sequence: int, count: int) -> Bytes:
     return pseudo_random_bytes(f"scramble {sequence}", count)
 

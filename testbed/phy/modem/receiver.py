@@ -9,7 +9,7 @@ import numpy as np
 from firmware_interface.samples import IQ
 from testbed.phy.modem import framing
 from testbed.phy.modem.acquisition import MIN_COHERENCE, level_and_offset, read_header, search_phasors
-from testbed.phy.modem.carrier import follow_decisions, follow_pilots, uncover
+from testbed.phy.modem.carrier import descramble, follow_decisions, follow_pilots
 from testbed.phy.modem.decisions import SoftDecider
 from testbed.phy.modem.detection import find_preambles
 from testbed.phy.modem.equaliser import equalise
@@ -39,9 +39,9 @@ class Lock(msgspec.Struct, frozen=True):
     noise: float
     """The rough noise-to-signal ratio."""
     header_bits: int
-    """Not yet checked."""
+    """The header as it was read. Its CRC has not been checked."""
     header_margin: float
-    """As `read_header` gives it."""
+    """The least lead of a header's word over the next best, as `read_header` gives it."""
 
 
 class Reception(msgspec.Struct, frozen=True):
@@ -50,17 +50,21 @@ class Reception(msgspec.Struct, frozen=True):
     offset: float
     """The mean carrier offset over the frame, in turns a symbol."""
     start_sample: int
-    """Of the burst's leading tail."""
+    """Where the burst's leading tail begins."""
 
 
 def find_bursts(iq: IQ, peak: float, sps: int, repeats: int) -> Iterator[Lock]:
     """Lock to every preamble in `iq`, in order. `peak` is the largest I or Q."""
     prefix, phasors = PREFIX_SYMBOLS * repeats, search_phasors(repeats)
-    sampler, cover, code = Sampler(prefix, sps, repeats), framing.blank_cover(prefix, repeats), framing.word_code()
+    sampler, scrambling, code = (
+        Sampler(prefix, sps, repeats),
+        framing.blank_scrambling(prefix, repeats),
+        framing.word_code(),
+    )
 
     def lock_near(start: int, offset: float, scale: float, delay: float) -> Lock:
         sampler.sample(iq, start, offset, scale, delay, 0.3)
-        header_bits, margin, coherence, offset_left = read_header(sampler.filtered, cover, code, repeats, phasors)
+        header_bits, margin, coherence, offset_left = read_header(sampler.filtered, scrambling, code, repeats, phasors)
         noise = max(1 / (coherence + TINY) - 1, 0.0)
         return Lock(start, sampler.delays.item(0), offset + offset_left, scale, noise, header_bits, margin)
 
@@ -87,37 +91,37 @@ class BurstReceiver:
         self.payload_symbols, self._repeats, self._prefix = payload_symbols, repeats, PREFIX_SYMBOLS * repeats
         count = framing.frame_symbols(payload_symbols, self._prefix)
         self._decider, self._sps, self._sampler = decider, sps, Sampler(count, sps, repeats)
-        self._cover, self._equalised, self._values, self._expected = np.empty((4, count), np.complex64)
+        self._scrambling, self._equalised, self._values, self._expected = np.empty((4, count), np.complex64)
         self._phases = np.empty(count, np.float32)
 
     def receive(self, iq: IQ, lock: Lock, payload: IQ) -> Reception | None:
         """Fill `payload`, flat, with the symbols after `lock`. None if the capture ends before they do."""
-        sampler, cover, phases, equalised = self._sampler, self._cover, self._phases, self._equalised
+        sampler, scrambling, phases, equalised = self._sampler, self._scrambling, self._phases, self._equalised
         sampler.sample(iq, lock.start, lock.offset, lock.scale, lock.delay, lock.noise)
-        if lock.start + (len(cover) + sampler.delays.item(-1)) * self._sps > len(iq):
+        if lock.start + (len(scrambling) + sampler.delays.item(-1)) * self._sps > len(iq):
             return None
 
-        framing.write_cover(lock.header_bits, self._repeats, cover)
+        framing.write_scrambling(lock.header_bits, self._repeats, scrambling)
         for measured in (sampler.filtered[PAD_SYMBOLS:], equalised):
-            wander = follow_pilots(measured, cover, self._prefix, phases)
+            wander = follow_pilots(measured, scrambling, self._prefix, phases)
             fitted, removed = equalise(
-                sampler.filtered, cover, self._prefix, phases, lock.offset, sampler.delays, equalised
+                sampler.filtered, scrambling, self._prefix, phases, lock.offset, sampler.delays, equalised
             )
             if removed <= _REFIT:
                 break
         # The fit takes this share of the noise off the known symbols, and adds as much to the payload.
         noise = self._settle_phases(wander, payload) * (1 + fitted) / (1 - fitted)
-        offset = lock.offset + (phases.item(-1) - phases.item(0)) / (len(cover) - 1)
+        offset = lock.offset + (phases.item(-1) - phases.item(0)) / (len(scrambling) - 1)
         return Reception(noise, offset, lock.start + round((lock.delay - TAIL_SYMBOLS) * self._sps))
 
     def _settle_phases(self, wander: float, payload: IQ) -> float:
         """Refine the phases by expectation-maximisation, and fill `payload`. Returns the noise."""
-        noise = uncover(self._equalised, self._cover, self._prefix, self._phases, self._values, payload)
+        noise = descramble(self._equalised, self._scrambling, self._prefix, self._phases, self._values, payload)
         for _ in range(_MAX_DECISION_PASSES):
             self._decider.decide(payload, noise)
             framing.lay_out(payload, self._prefix, self._expected)
             left = follow_decisions(self._values, self._expected, noise, wander, self._phases)
-            noise = uncover(self._equalised, self._cover, self._prefix, self._phases, self._values, payload)
+            noise = descramble(self._equalised, self._scrambling, self._prefix, self._phases, self._values, payload)
             if left < _SETTLED:
                 break
         return noise

@@ -50,10 +50,10 @@ class SingleCarrier(Waveform):
         repeats = _repeats(link)
         prefix = framing.PREFIX_SYMBOLS * repeats
         count = framing.frame_symbols(len(symbols), prefix)
-        values, cover = np.empty(count, np.complex64), np.empty(count, np.complex64)
+        values, scrambling = np.empty(count, np.complex64), np.empty(count, np.complex64)
         framing.lay_out(symbols, prefix, values)
-        framing.write_cover(header, repeats, cover)
-        values *= cover
+        framing.write_scrambling(header, repeats, scrambling)
+        values *= scrambling
         return pulse.shape(values, pulse.transmit_taps(self.samples_per_symbol) * np.float32(link.rms_level))
 
     def demodulate(self, iq: IQ, link: LinkFormat) -> Iterator[Burst]:

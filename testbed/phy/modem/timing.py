@@ -36,7 +36,7 @@ _MEAN_BLOCK = 4096  # longer sums lose precision
 
 
 class Sampler:
-    """For stretches of `symbols` symbols. Each overwrites the arrays of the last."""
+    """Samples stretches of `symbols` symbols. Each overwrites the arrays of the last."""
 
     def __init__(self, symbols: int, sps: int, repeats: int) -> None:
         """A longer prefix stands for more noise, under which each measurement of the clock needs more symbols."""
@@ -47,8 +47,8 @@ class Sampler:
         self.filtered = np.empty(symbols + 2 * PAD_SYMBOLS, np.complex64)
         """The matched filter's output at each symbol, and PAD_SYMBOLS beyond both ends."""
         self.delays = np.empty(-(-len(self.filtered) // CLOCK_BLOCK))
-        """Of each CLOCK_BLOCK, in symbols."""
-        self._rails = self._planes.view(np.float32), self.filtered.view(np.float32)
+        """The delay of each CLOCK_BLOCK, in symbols."""
+        self._interleaved = self._planes.view(np.float32), self.filtered.view(np.float32)
 
     def sample(self, iq: IQ, start: int, offset: float, scale: float, delay: float, noise: float) -> None:
         """The samples are multiplied by `scale` and turned back by `offset` a symbol.
@@ -57,7 +57,7 @@ class Sampler:
         noise-to-signal ratio.
         """
         _mix_down(iq, start, self._margin, offset, scale, self._planes)
-        _follow_clock(*self._rails, *self._taps, self._block, delay, noise, self.delays)
+        _follow_clock(*self._interleaved, *self._taps, self._block, delay, noise, self.delays)
 
 
 @kernel

@@ -29,13 +29,16 @@ def load_waveform(waveform: str | Waveform | type[Waveform]) -> Waveform:
 
 
 def waveform_name(waveform: Waveform, kind: type | None = None) -> str:
-    """With the settings that differ from their defaults, as its own class or as `kind`. A built-in one's loads it."""
+    """The name of its class, or of `kind`, with the settings that differ from their defaults.
+
+    `load_waveform` takes the name of a built-in waveform.
+    """
     kind = kind or type(waveform)
     return (built_in_name(kind) or kind.__name__) + settings_text(settings_of(waveform, kind))
 
 
 def name_on_the_air(waveform: Waveform) -> str:
-    """That of the class which modulates, so that a subclass with another receiver hears the same bursts."""
+    """The name of the class that modulates, so that a subclass with another receiver hears the same bursts."""
     return waveform_name(waveform, next(kind for kind in type(waveform).__mro__ if "modulate" in vars(kind)))
 
 

@@ -39,7 +39,7 @@ _BATCH = 32  # candidates that share each call of the FFT
 class Acquirer:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
-        training = layout.plan(layout.opening_symbols).cover[0]
+        training = layout.plan(layout.opening_symbols).scrambling[0]
         self._steps = training[1 : layout.used + 1] * training[: layout.used].conj()
         # Without a taper, each path's sidelobes would pass for echoes.
         taper = np.pad(np.hanning(layout.used + 3)[1:-1], (0, layout.subcarriers - layout.used - 1))
@@ -48,7 +48,7 @@ class Acquirer:
         self._most_turns = math.ceil(max(MAX_OFFSET, spare_band) * layout.symbol_samples)
 
     def locks(self, iq: IQ, peak: float) -> Iterator[Lock]:
-        """To each of this layout's trainings in `iq`, in order. `peak` is the largest I or Q."""
+        """Lock to each of this layout's trainings in `iq`, in order. `peak` is the largest I or Q."""
         length, symbols = self._layout.symbol_samples, self._layout.training_symbols
         starts, turns = find_training(iq, 1 / peak, length, symbols - 1)
         for first in range(0, len(starts), _BATCH):

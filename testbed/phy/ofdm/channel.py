@@ -22,7 +22,7 @@ _DEEPEST_FADE = 0.01  # the SNR below which a subcarrier is amplified no further
 
 class ChannelFit(NamedTuple):
     channel: IQ
-    """For each column of the grid."""
+    """The complex gain of each column of the grid."""
     noise: Singles
     snr: float
     """The subcarriers' signal over their noise, each summed."""
@@ -134,7 +134,14 @@ def inverse(gain: np.complex64, noise: np.float32) -> np.complex64:
 
 @kernel
 def equalise(
-    grid: IQ, cover: IQ, cells: Cells, channel: IQ, noise: Singles, factors: Singles, symbols: IQ, variances: Singles
+    grid: IQ,
+    scrambling: IQ,
+    cells: Cells,
+    channel: IQ,
+    noise: Singles,
+    factors: Singles,
+    symbols: IQ,
+    variances: Singles,
 ) -> None:
     """Fill in what was sent in `cells`, which ascend, and each one's variance. `factors` scale each symbol's noise."""
     size = len(channel)
@@ -142,13 +149,13 @@ def equalise(
     for column in range(size):
         inverses[column] = inverse(channel[column], noise[column])
         column_variances[column] = 1 / max(power(channel[column]) / noise[column], _DEEPEST_FADE)
-    flat_grid, flat_cover, symbol = grid.reshape(-1), cover.reshape(-1), 0
+    flat_grid, flat_scrambling, symbol = grid.reshape(-1), scrambling.reshape(-1), 0
     for index in range(len(cells)):
         cell = cells[index]
         while cell >= (symbol + 1) * size:
             symbol += 1
         place = np.uint64(cell - symbol * size)
-        symbols[index] = flat_grid[cell] * flat_cover[cell].conjugate() * inverses[place]
+        symbols[index] = flat_grid[cell] * flat_scrambling[cell].conjugate() * inverses[place]
         variances[index] = column_variances[place] * factors[np.uint64(symbol)]
 
 

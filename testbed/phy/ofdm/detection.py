@@ -46,7 +46,7 @@ def _block_sums(iq: IQ, scale: float, length: int) -> IQ:
 
 @kernel
 def find_training(iq: IQ, scale: float, length: int, steps: int) -> tuple[NDArray[np.int64], Reals]:
-    """Of each candidate, roughly the first sample, and the carrier's turn in a symbol of `length` samples, modulo 1.
+    """Each candidate's rough first sample, and the carrier's turn in a symbol of `length` samples, modulo 1.
 
     `scale` brings the capture's peak near 1. There are `steps` + 1 training symbols.
     """

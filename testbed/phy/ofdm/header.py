@@ -9,24 +9,26 @@ from testbed.phy.ofdm.layout import Cells
 
 
 @kernel
-def write_header(header: int, code: IQ, cells: Cells, cover: IQ, grid: IQ) -> None:
+def write_header(header: int, code: IQ, cells: Cells, scrambling: IQ, grid: IQ) -> None:
     """`code` is `word_code()`."""
-    flat_cover, flat_grid = cover.reshape(-1), grid.reshape(-1)
+    flat_scrambling, flat_grid = scrambling.reshape(-1), grid.reshape(-1)
     for index in range(len(cells)):
         word, place = index % HEADER_WORDS, index // HEADER_WORDS % WORD_SYMBOLS
         row = header >> WORD_BITS * (HEADER_WORDS - 1 - word) & (1 << WORD_BITS) - 1
-        flat_grid[cells[index]] = flat_cover[cells[index]] * code[row, place]
+        flat_grid[cells[index]] = flat_scrambling[cells[index]] * code[row, place]
 
 
 @kernel
-def read_header(grid: IQ, cover: IQ, cells: Cells, channel: IQ, noise: Singles, code: IQ) -> tuple[int, float, float]:
+def read_header(
+    grid: IQ, scrambling: IQ, cells: Cells, channel: IQ, noise: Singles, code: IQ
+) -> tuple[int, float, float]:
     """The likeliest header; how well it matches, about 1 if it was sent; and the weakest word's energy over noise."""
     sums, energies = np.zeros((HEADER_WORDS, WORD_SYMBOLS), np.complex64), np.zeros(HEADER_WORDS, np.float32)
     for index in range(len(cells)):
         word, place = index % HEADER_WORDS, index // HEADER_WORDS % WORD_SYMBOLS
         symbol, column = divmod(np.int64(cells[index]), len(channel))
         weight = np.float32(1) / noise[column]
-        sums[word, place] += grid[symbol, column] * (cover[symbol, column] * channel[column]).conjugate() * weight
+        sums[word, place] += grid[symbol, column] * (scrambling[symbol, column] * channel[column]).conjugate() * weight
         energies[word] += power(channel[column]) * weight
     received, words = sums.view(np.float32), code.view(np.float32)
     header, matched, expected, weakest = 0, 0.0, TINY, energies[0]

@@ -1,8 +1,8 @@
 """What an OFDM burst holds: training symbols, header symbols, then payload symbols.
 
 A grid has a row for each OFDM symbol and a column for each subcarrier. Column 0 is the lowest subcarrier in use, and
-the empty one at the carrier is column `centre`. As on the single carrier, every cell is multiplied by its *cover*, a
-pseudo-random quarter turn. Training cells and pilots are the cover alone.
+the empty one at the carrier is column `centre`. As on the single carrier, every cell is multiplied by its
+*scrambling*, a pseudo-random quarter turn. Training cells and pilots are the scrambling alone.
 """
 
 import math
@@ -20,7 +20,7 @@ from testbed.phy.modem.packets import pseudo_random_bytes
 
 Cells = NDArray[np.uint32]  # flat indices into a grid
 
-FORMAT_VERSION = 1  # it keys the cover, so a burst of another version is not found
+FORMAT_VERSION = 1  # it keys the scrambling, so a burst of another version is not found
 USUAL_SHARE = 13 / 16  # of the subcarriers that are in use
 PILOT_SPACING = 13
 PILOT_STEP = 5  # from one symbol to the next, so that every subcarrier has a pilot in 13 symbols
@@ -32,7 +32,7 @@ _MAX_COPIES = 64
 
 
 def header_copies(least_esn0_db: float) -> int:
-    """Enough that the header is read at this Es/N0. A power of two."""
+    """How many copies let the header be read at this Es/N0, as a power of two."""
     return min(_next_power_of_two(10 ** ((_ONE_COPY_ESN0_DB - least_esn0_db) / 10)), _MAX_COPIES)
 
 
@@ -43,9 +43,9 @@ def _next_power_of_two(value: float) -> int:
 class Plan(msgspec.Struct, frozen=True):
     """The first symbols of every burst. Its arrays are shared: do not change them."""
 
-    cover: IQ
+    scrambling: IQ
     known: IQ
-    """The cover on training cells and pilots, and zero elsewhere."""
+    """The scrambling on training cells and pilots, and zero elsewhere."""
     header_cells: Cells
     payload_cells: Cells
 
@@ -69,7 +69,7 @@ class Layout:
 
     @cached_property
     def columns(self) -> NDArray[np.int64]:
-        """Those in use."""
+        """The columns of the subcarriers in use."""
         return np.delete(np.arange(self.used + 1), self.centre)
 
     @cached_property
@@ -86,14 +86,14 @@ class Layout:
 
     @cached_property
     def opening_symbols(self) -> int:
-        """Training and header."""
+        """How many symbols the training and the header take together."""
         return self.training_symbols + self._symbols_holding(HEADER_CELLS * self.header_copies, 0)
 
     def burst_symbols(self, payload_cells: int) -> int:
         return self.opening_symbols + self._symbols_holding(payload_cells, self.opening_symbols - self.training_symbols)
 
     def plan(self, symbols: int) -> Plan:
-        """For at least this many symbols."""
+        """The plan of at least this many symbols."""
         return _plan(self, _next_power_of_two(symbols))
 
     def _symbols_holding(self, cells: int, first: int) -> int:
@@ -119,12 +119,12 @@ def _pilots(used: int, symbols: int) -> NDArray[np.bool_]:
 def _plan(layout: Layout, symbols: int) -> Plan:
     training = layout.training_symbols
     turns = pseudo_random_bytes(f"ofdm {FORMAT_VERSION}", symbols * layout.used) % 4
-    cover = np.zeros((symbols, layout.subcarriers), np.complex64)
-    cover[:, layout.columns] = np.array([1, 1j, -1, -1j], np.complex64)[turns].reshape(symbols, layout.used)
-    cover[:training] = np.outer(layout.training_signs, cover[0])
-    free = np.zeros(cover.shape, bool)
+    scrambling = np.zeros((symbols, layout.subcarriers), np.complex64)
+    scrambling[:, layout.columns] = np.array([1, 1j, -1, -1j], np.complex64)[turns].reshape(symbols, layout.used)
+    scrambling[:training] = np.outer(layout.training_signs, scrambling[0])
+    free = np.zeros(scrambling.shape, bool)
     free[training:, layout.columns] = ~_pilots(layout.used, symbols - training)
     header_cells, payload_cells = np.split(
         np.flatnonzero(free).astype(np.uint32), [np.count_nonzero(free[: layout.opening_symbols])]
     )
-    return Plan(cover, np.where(free, np.complex64(0), cover), header_cells, payload_cells)
+    return Plan(scrambling, np.where(free, np.complex64(0), scrambling), header_cells, payload_cells)

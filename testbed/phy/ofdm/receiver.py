@@ -36,12 +36,12 @@ class Opening(msgspec.Struct, frozen=True):
     loss_risk: float
     tx_image: complex
     known: IQ
-    """What they sent."""
+    """The cells that those symbols sent."""
     fit: ChannelFit
 
 
 class Receiver:
-    """For one layout. It keeps nothing between calls."""
+    """Receives the bursts of one layout. It keeps nothing between calls."""
 
     def __init__(self, layout: Layout) -> None:
         self._layout, self._acquirer = layout, Acquirer(layout)
@@ -65,13 +65,15 @@ class Receiver:
         tracker = Tracker(grid, late, lock, layout)
         fit = fit_channel(grid[: layout.training_symbols], known, centre)
         tracker.follow(known, fit)
-        header, match, energy = read_header(grid, plan.cover, plan.header_cells, fit.channel, fit.noise, word_code())
+        header, match, energy = read_header(
+            grid, plan.scrambling, plan.header_cells, fit.channel, fit.noise, word_code()
+        )
         if match < _MIN_HEADER_MATCH or energy < _MIN_WORD_ENERGY:
             return None
         if (payload_cells := link.payload_symbols(header)) is None:
             return None
 
-        write_header(header, word_code(), plan.header_cells, plan.cover, known)
+        write_header(header, word_code(), plan.header_cells, plan.scrambling, known)
         tracker.follow(known, fit)
         for plane in range(1, len(terms)):
             turn_back(terms[plane], tracker.phases, tracker.late, centre)
@@ -107,11 +109,11 @@ class Receiver:
         symbols, variances = np.empty(len(cells), np.complex64), np.empty(len(cells), np.float32)
         if tracker.phase_variance * fit.snr > _WORTH_DECIDING:
             fit = fit_channel(grid, known, centre)
-            equalise(grid, plan.cover, cells, fit.channel, fit.noise, factors, symbols, variances)
+            equalise(grid, plan.scrambling, cells, fit.channel, fit.noise, factors, symbols, variances)
             link.decider.decide(symbols, 1 / fit.snr)
-            tracker.follow(with_decisions(known, plan.cover, cells, symbols, factors), fit, decided=True)
+            tracker.follow(with_decisions(known, plan.scrambling, cells, symbols, factors), fit, decided=True)
         fit = fit_channel(grid, known, centre)
-        equalise(grid, plan.cover, cells, fit.channel, fit.noise, factors, symbols, variances)
+        equalise(grid, plan.scrambling, cells, fit.channel, fit.noise, factors, symbols, variances)
 
         channel, snr_db = np.empty(layout.used, np.complex64), np.empty(layout.used, np.float32)
         sent_level = link.rms_level * math.sqrt(layout.subcarriers / layout.used)

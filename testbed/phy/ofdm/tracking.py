@@ -56,12 +56,12 @@ class Tracker:
 
 
 @kernel
-def with_decisions(known: IQ, cover: IQ, cells: Cells, decided: IQ, factors: Singles) -> IQ:
+def with_decisions(known: IQ, scrambling: IQ, cells: Cells, decided: IQ, factors: Singles) -> IQ:
     """A copy of `known` that also has what was `decided` in `cells`, but for symbols whose noise has a factor."""
     expected = known.copy()
-    flat, flat_cover = expected.reshape(-1), cover.reshape(-1)
+    flat, flat_scrambling = expected.reshape(-1), scrambling.reshape(-1)
     for index in range(len(cells)):
-        flat[cells[index]] = decided[index] * flat_cover[cells[index]]
+        flat[cells[index]] = decided[index] * flat_scrambling[cells[index]]
     for symbol in range(len(expected)):
         if factors[symbol] > 1:
             clear(expected[symbol])

@@ -60,15 +60,15 @@ class Ofdm(Waveform):
         layout = self._layout(link)
         count = layout.burst_symbols(len(symbols))
         plan = layout.plan(count)
-        grid = plan.cover[:count].copy()
-        write_header(header, word_code(), plan.header_cells, plan.cover, grid)
+        grid = plan.scrambling[:count].copy()
+        write_header(header, word_code(), plan.header_cells, plan.scrambling, grid)
         grid.ravel()[plan.payload_cells[: len(symbols)]] *= symbols
         bodies = fft.ifft(np.roll(grid, -layout.centre, axis=1), norm="forward", overwrite_x=True)
         burst: IQ = np.hstack([bodies[:, layout.subcarriers - layout.prefix :], bodies]).ravel()
         burst *= np.float32(link.rms_level / math.sqrt(layout.used))
         # Full scale is 5.7 standard deviations away. Clipping so rare a peak keeps every burst at the same level.
-        rails = burst.view(np.float32)
-        np.clip(rails, -_HIGHEST, _HIGHEST, out=rails)
+        interleaved = burst.view(np.float32)
+        np.clip(interleaved, -_HIGHEST, _HIGHEST, out=interleaved)
         return burst
 
     def demodulate(self, iq: IQ, link: LinkFormat) -> Iterator[Burst]:
