@@ -19,7 +19,7 @@ _LEVEL_ERROR_DB = 1.0
 _ELEMENT_ERRORS_DB = (-24.0, -16.0)
 _PHASE_ERRORS_DEG = (0.8, 2.0)
 _NOISE_DB = (-50.0, -18.0)
-"""At a tone, relative to a random pattern's power."""
+"""The range of the noise at a tone, relative to a random pattern's power."""
 _BATCH_LINKS = 250
 
 

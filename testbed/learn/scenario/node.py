@@ -19,9 +19,9 @@ from testbed.rig.nodes.deploying import ModelService
 
 FEWEST_PERIODS, MOST_PERIODS = 64, 4096
 WANTED_SNR_DB = 34.0
-"""After averaging. The features then hardly depend on the noise."""
+"""At this SNR after averaging, the features hardly depend on the noise."""
 LOWEST_SNR_DB = 27.0
-"""After averaging. Below this, noise would pass for taps and move the K-factor."""
+"""Below this SNR after averaging, noise would pass for taps and move the K-factor."""
 
 _thread_pools = lru_cache(maxsize=1)(ThreadpoolController)
 

@@ -15,7 +15,7 @@ from testbed.surface.direction.strongest_path import path_columns
 from testbed.surface.direction.wavefronts import Wavefronts, angles_deg
 
 DELAYS = np.arange(-12, 41) / 4
-"""After the main path, in units of 1 / bandwidth."""
+"""The delays that are mapped, after the main path's and in units of 1 / bandwidth."""
 AZIMUTHS_DEG, ELEVATIONS_DEG = np.linspace(-80, 80, 81), np.linspace(-70, 70, 57)
 MOST_ECHOES = 5
 FALSE_ALARM = 0.01
@@ -29,7 +29,7 @@ class FoundPath:
     azimuth_deg: float
     elevation_deg: float
     delay_s: float
-    """After the main path."""
+    """How much later it arrives than the main path."""
     level_db: float
     """Relative to the main path."""
 

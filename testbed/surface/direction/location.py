@@ -50,7 +50,7 @@ class Location(msgspec.Struct, frozen=True, kw_only=True):
     cramer_rao_deg: float
     """The least rms error that the patterns shown allow with the meter's errors alone."""
     path_share: float
-    """Of the power that the panel passes on at this path's delay."""
+    """The path's share of the power that the panel passes on at this path's delay."""
     patterns: int
     sweep_deg: tuple[float, float] | None = None
     """The azimuth and elevation of a beam sweep's strongest beam, if one was asked for."""

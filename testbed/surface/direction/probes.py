@@ -15,11 +15,11 @@ Measure = Callable[[Pattern], tuple[Complex, Real]]
 """Gives the channels of a batch of patterns, and the power of each one's error."""
 
 ROUND_ENDS = (0.5, 0.75, 1.0)
-"""As shares of the budget. The first round is random."""
+"""Where each round ends, as a share of the budget. The first round is random."""
 FEWEST_RANDOM = 12
-"""With fewer, the strongest peak is often a chance one."""
+"""With fewer random patterns, the strongest peak is often a chance one."""
 SHAPE_WEIGHTS = np.array([0.5, 1.0, 1.0, 0.8, 0.8, 0.5])
-"""Of the constant, two tilts, two curvatures and the twist. The meter's error grows with the constant's part."""
+"""The weights of the constant, two tilts, two curvatures and the twist. The meter's error grows with the first."""
 
 
 def take_readings(measure: Measure, readings: Readings, waves: Wavefronts, budget: int, seed: int) -> Readings:

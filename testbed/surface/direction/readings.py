@@ -20,7 +20,7 @@ STATE_ERROR_RMS = 0.15
 TILE_ERROR_M = 0.001
 """How far a tile may stand before or behind its stated place, as a standard deviation."""
 UNMODELLED_SHARE = 0.1
-"""Of the echoes' power, that which is not linear in the elements, since they are coupled too."""
+"""The share of the echoes' power that is not linear in the elements, since they are coupled too."""
 DELAY_OVERSAMPLING = 32
 
 
@@ -53,7 +53,7 @@ class Readings:
 
     @cached_property
     def delay_s(self) -> float:
-        """At which the patterns differ most. The set's own zero may be that of a path which misses the panel."""
+        """The delay at which the patterns differ most. The set's zero may be that of a path which misses the panel."""
         count = DELAY_OVERSAMPLING * len(self.offsets_hz)
         varying = self.channels - self.channels.mean(axis=0)
         powers = (np.abs(np.fft.ifft(varying, count, axis=1)) ** 2).sum(axis=0)

@@ -20,7 +20,7 @@ ECHOES = 6
 ECHO_POWERS = np.geomspace(1e-4, 0.5, 5)
 SCATTERED_POWERS = (1e-3, 100.0)
 SCATTERED_STEP = 0.6
-"""Of a Metropolis move in the logarithm."""
+"""The standard deviation of a Metropolis move in the logarithm of the scattered power."""
 CHAINS, SETTLING_ROUNDS, KEPT_ROUNDS = 4, 6, 12
 """Several short chains, since one seldom leaves an arrangement of echoes that fits."""
 DRAWS_A_ROUND = 200
@@ -38,7 +38,7 @@ class Posterior:
 
 
 class _LinearFit:
-    """Of real amounts of `columns` to `left`, under complex Gaussian errors with this covariance."""
+    """A fit of real amounts of `columns` to `left`, under complex Gaussian errors with this covariance."""
 
     def __init__(self, columns: Complex, left: Complex, covariance: Complex) -> None:
         self.whiten = whitener(covariance)

@@ -49,7 +49,7 @@ def place_of(position_m: ArrayLike) -> Real:
 
 
 class Wavefronts:
-    """Of a panel at a carrier, lit from `tx_m`, for a receiver within `within_deg` of its normal."""
+    """The wavefronts over a panel at a carrier, lit from `tx_m`, for a receiver within `within_deg` of its normal."""
 
     def __init__(self, layout: PanelLayout, frequency_hz: float, tx_m: Position, within_deg: float = 90.0) -> None:
         if layout.size > MAX_ELEMENTS:
@@ -68,7 +68,7 @@ class Wavefronts:
         self.nearest_m = NEAREST_DIAGONALS * float(np.hypot(*layout.aperture_m()))
         self._incident_m, self._incident = self._legs(place_of(tx_m)[None])
         self.steps: Real = GRID_STEP_RAD / self.phase_slopes(np.zeros(3)).std(axis=1)
-        """Of the search's grid, in each part of a place."""
+        """The step of the search's grid, in each part of a place."""
         terms = np.pi * self.reach**2 / self.nearest_m / self.steps.prod() * layout.size
         if terms > MOST_GRID_TERMS:
             width_m, height_m = layout.aperture_m()

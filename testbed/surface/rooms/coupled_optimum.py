@@ -8,7 +8,7 @@ from calibration.channel_fit.states import Factors
 from calibration.estimates import Complex, Real
 
 DIRECTIONS = 720
-"""Of the total field. The pattern for the nearest of so many is within 0.0001 dB of the optimum."""
+"""How many phases of the total field are tried. The pattern for the nearest is within 0.0001 dB of the optimum."""
 
 
 def strongest_coupled_states(static: complex, weights: Complex, factors: Factors, edges: Complex) -> NDArray[np.intp]:

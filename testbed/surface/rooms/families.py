@@ -49,30 +49,30 @@ class RoomFamily:
     layout: PanelLayout = field(default_factory=PanelLayout)
     frequency_hz: float = 5.53e9
     distance_m: tuple[float, float] = (1.0, 5.0)
-    """Of each antenna from the panel."""
+    """The distance of each antenna from the panel."""
     echo_db: float = -10.0
     """Everything else over the direct ray, on each hop."""
     static_db: tuple[float, float] = (-10.0, 15.0)
     """The path that bypasses the panel."""
     snr_db: float = 25.0
     jitter_db: float = 0.05
-    """Of the gain, from reading to reading."""
+    """The scatter of the gain from reading to reading."""
     readings: RoomReadings = "power"
     """Whether a reading is a power, or the complex channel."""
     phase_jitter_deg: float = 1.5
-    """Of a complex reading, rms."""
+    """The rms phase error of a complex reading."""
     drift_db: float = 0.0
-    """Of the gain, over every 64 readings."""
+    """The drift of the gain over every 64 readings."""
     glitch_chance: float = 0.0
-    """Of a burst of interference in a reading."""
+    """The chance of a burst of interference in a reading."""
     dead_share: float = 0.03
-    """Of the elements, that are stuck in state 0."""
+    """The share of the elements that are stuck in state 0."""
     coupling: float = 0.0
     """What two unlike neighbours in a column add, over one element's swing."""
     state_error_deg: float = 10.0
     """With 3 states or more, the rms error of each state's phase against the layout's."""
     state_error_db: float = 1.0
-    """The same, of its level."""
+    """With 3 states or more, the rms error of each state's level."""
     tile_error_m: float = 0.001
     """The rms error of each tile's stated place, on each axis."""
     compression_db: float = 0.0

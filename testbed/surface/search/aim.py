@@ -33,11 +33,11 @@ class Aim(msgspec.Struct, frozen=True):
     receivers: tuple[str, ...] = ()
     """Their names, if a rig's meter reads them."""
     offsets_hz: tuple[float, ...] = ()
-    """Of the tones from the carrier, if a `ChannelMeter` reads a band."""
+    """The tones' offsets from the carrier, if a `ChannelMeter` reads a band."""
     noise_power: tuple[float, ...] | None = None
     """Linear, if it was stated."""
     code: CodeRecord | None = None
-    """Of an objective of the user's."""
+    """The record of the source, if the objective is the user's."""
 
     def axis_label(self) -> str:
         return f"{self.name} ({self.unit})" if self.unit else self.name

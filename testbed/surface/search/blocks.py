@@ -85,5 +85,5 @@ class Blocks:
 
     @cached_property
     def _as_panel(self) -> PanelLayout:
-        """With an element for each block."""
+        """A layout with an element for each block."""
         return msgspec.structs.replace(self.layout, rows=self.grid[0], columns=self.grid[1], tiles=())

@@ -72,7 +72,7 @@ class Comparison:
         return [["Budget", *map(str, budgets)], *rows]
 
     def warnings(self) -> list[str]:
-        """Those that the methods kept."""
+        """The warnings that the methods kept."""
         warned = (result for result in self.results if "warning" in result.notes)
         return [f"{each.settings.method}, {each.settings.budget}: {each.notes['warning']}" for each in warned]
 

@@ -14,16 +14,17 @@ from testbed.surface.search.readings import Reading
 
 OPENING_PROBES = 4
 PATH_READINGS_PER_DOUBLING = 3
-"""Of the elements. A main path that these have not found does not stand out."""
+"""The search for the main path gets this many readings for each doubling of the number of elements."""
 SURE = 0.8
 """The probability of the main path at which probes turn from finding it to refining it."""
 TRIAL_PROBES, TRIAL_CHANNELS = 6, 24
+"""A probe is chosen among this many patterns, by how much their fields differ over this many plausible channels."""
 MOST_READINGS_REFITTED = 32
 """Up to this many, each fit starts afresh from the likeliest path."""
 
 
 class ComplexSearch(AdaptiveSearch):
-    """It makes the most of the mean power over the tones."""
+    """Maximises the mean power over the tones."""
 
     def run(self, opening: list[Reading]) -> tuple[Pattern, ChannelFit | None]:
         self._channels: list[Complex] = []

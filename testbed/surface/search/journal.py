@@ -26,7 +26,7 @@ class Journal:
         self._stored = read_readings(folder, layout) if folder.is_resumed else ()
         self._checks: list[Reading] = []
         self._count = 0
-        """Of this search's readings, recalled or new."""
+        """The number of this search's readings, recalled or new."""
         self._most_recalled = _count_reusable(self._stored)
         self._why_not = "they verified the gain, or were rejected just before the stop"
         self._scale_db = 0.0

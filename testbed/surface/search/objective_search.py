@@ -31,20 +31,20 @@ PATH_SHARE = 0.5
 PATH_BATCH = 3
 """Probes between two rankings of the paths."""
 CAREFUL_SHARE = 0.25
-"""Of the budget, at its end. These probes are the best under the fit's doubt, and the ones before are gambles."""
+"""In this last share of the budget, probes are the best under the fit's doubt. Earlier ones are Thompson samples."""
 LEAST_BATCH, READINGS_PER_PROBE = 2, 20
 """A batch has a probe for every so many readings so far, which keeps the total time in step with the last fit's."""
 REVIEW_GROWTH = 1.4
 """Fresh fits are tried against the present ones whenever the readings have grown by this factor."""
 DOUBT_DRAWS = 32
-"""Of each channel, from which the fit's doubt about a pattern is estimated."""
+"""The fit's doubt about a pattern is estimated from this many draws of each channel."""
 READINGS_CLIMBED_FROM = 3
 START_READINGS = 256
-"""Of an earlier search, how many of the last are fitted."""
+"""This many of an earlier search's last readings are fitted."""
 LAST_ROUNDS = 4
-"""Of blends, from which the last climbs start."""
+"""The last climbs start from the best blends of this many independent searches."""
 LEAST_BUDGET_FOR_NARROWBAND = 24
-"""A smaller one cannot spare readings for the narrowband choice."""
+"""A smaller budget cannot spare readings for the narrowband choice."""
 GROWTH = 1.3
 """Without a budget, the readings grow by this factor for as long as more than a little is left to gain."""
 
@@ -57,7 +57,7 @@ class ObjectiveSearch:
         self._goal = meter.budget if meter.least is None else min(meter.least, meter.budget)
         """The readings that are planned so far."""
         self._readings: list[Reading] = []
-        """The usable ones."""
+        """The usable readings."""
 
     def run(self) -> Pattern:
         meter = self._meter
@@ -84,7 +84,7 @@ class ObjectiveSearch:
 
     @property
     def _left(self) -> int:
-        """Of the planned readings."""
+        """How many of the planned readings are left."""
         return self._goal - len(self._meter.powers)
 
     @property
@@ -103,7 +103,7 @@ class ObjectiveSearch:
         return blend(waves, shares, self._blocks, self._aperture.factors, self._rng)
 
     def _finders_near_stated_places(self) -> list[PathFinder]:
-        """As `ChannelFits` takes them. The tones of a band share one receiver's place."""
+        """A path finder for each receiver, for `ChannelFits`. The tones of a band share one receiver's place."""
         benches = [self._meter.bench]
         if not self._scoring.is_band:
             others = self._meter.other_benches

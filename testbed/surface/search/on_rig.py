@@ -21,7 +21,7 @@ from testbed.surface.search.run import search_pattern
 CHANNEL_BANDWIDTH_HZ = 2e6
 """A narrow band stands for the carrier as a tone does, and is the quickest to measure."""
 BANDWIDTH_HZ = 20e6
-"""Of an objective over tones, unless another is given."""
+"""The bandwidth of an objective over tones, unless another is given."""
 
 Receivers = str | Sequence[str] | None
 

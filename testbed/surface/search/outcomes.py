@@ -19,7 +19,7 @@ STAGE_NAMES: dict[Stage, str] = {
     "plain": "Plain reflector",
 }
 MOST_RECEIVERS_NAMED = 12
-"""In a summary. The report has them all."""
+"""A summary names at most this many receivers. The report has them all."""
 NARROWBAND_READINGS = 3
 
 
@@ -45,7 +45,7 @@ class Outcome:
     powers: Real
     """Linear, of each receiver or tone: the mean of the readings."""
     gains: list[Gain]
-    """Of each over the plain reflector."""
+    """The gain of each receiver or tone over the plain reflector."""
 
 
 def read_narrowband(meter: Meter, pattern: Pattern) -> None:

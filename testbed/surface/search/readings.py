@@ -99,7 +99,7 @@ class Meter:
         self._faults = 0
 
     def another(self, budget: int, record: Callable[[Reading], None]) -> "Meter":
-        """Of the same instrument."""
+        """A meter of the same instrument, with a budget of its own."""
         return Meter(self._measure, budget, 0, self._clip_power, record, self.unit, self.scoring)
 
     def usable_values(self) -> np.ndarray:
@@ -194,7 +194,7 @@ class Meter:
 
 
 def each_power(reading: Reading) -> NDArray[np.float64]:
-    """Of each receiver or tone. Without an objective there is only one."""
+    """The power of each receiver or tone. Without an objective there is only one."""
     return np.array([reading.power]) if reading.powers is None else reading.powers
 
 

@@ -10,12 +10,12 @@ from testbed.surface.search.search_meter import SearchMeter
 BURST_SIGMAS = 4.0
 """How far above the median an amplitude must lie to be suspected of interference."""
 SIGMA_PER_MEDIAN_DEVIATION = 1.48
-"""Of a normal distribution."""
+"""A Gaussian's standard deviation over its median absolute deviation."""
 ALIKE_CORRELATION = 0.4
 """Two patterns that correlate by more than this share a beam, so both read high if the beam is real."""
 NOISE_REPEATS = 3
 NOISE_BOUND_MARGIN = 4.0
-"""Over the mean squared change of the repeats, which is twice the noise's variance, and rough from so few."""
+"""The bound is this many times the repeats' mean squared change, which is roughly twice the noise's variance."""
 
 
 def is_lone_peak(shown: Factors, powers: Real) -> bool:

@@ -59,7 +59,7 @@ class SearchSettings(msgspec.Struct, frozen=True):
     unit: str
     """What `measure` returned. The readings are kept as linear powers."""
     code: CodeRecord | None = None
-    """Of a method of the user's."""
+    """The record of the source, if the method is the user's."""
     objective: Aim | None = None
     least_readings: int | None = None
     """If no budget was given: the search may stop from here on, and `budget` is its cap."""
@@ -148,7 +148,7 @@ class SearchResult:
 
     @property
     def tones(self) -> int:
-        """Of each complex reading, or 0 if the readings are powers."""
+        """The number of tones in each complex reading, or 0 if the readings are powers."""
         return next((len(each.channel) for each in self.readings if each.channel is not None and not each.fault), 0)
 
     @property

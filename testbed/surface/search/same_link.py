@@ -10,15 +10,15 @@ from testbed.surface.search.readings import Meter, Reading, Stage, count_tones, 
 
 CHECKED_PATTERNS = 6
 CHECK_READINGS = 2 * CHECKED_PATTERNS
-"""At most. Each pattern is read twice, which shows the noise."""
+"""The most readings that a check takes. Each pattern is read twice, which shows the noise."""
 NOISE_SIGMAS = 3.0
 """With so few repeats, an unchanged link goes beyond this about once in a hundred times."""
 BURST_OVER_USUAL = 10.0
-"""Of the difference between a pattern's two readings. Beyond it, only the lower one counts."""
+"""If a pattern's two readings differ by this many times the median difference, only the lower one counts."""
 HARMLESS_SHARE = 0.1
-"""Of how much the checked patterns differ from each other. A smaller change is like the drift within a search."""
+"""A change below this share of the spread between the checked patterns is like the drift within a search."""
 HARMLESS_CHANGE_DB = 0.5
-"""Of one receiver's level, in a search with an objective."""
+"""In a search with an objective, each receiver's level may have changed by this much."""
 MOST_PARTS_CHECKED = 6
 """More receivers or tones are checked in groups, since each check may raise a false alarm."""
 
@@ -64,7 +64,7 @@ def turns_since(earlier: Sequence[Reading], checks: Sequence[Reading]) -> Comple
 
 
 def _each_is_as_it_was(triples: list[tuple[Reading, Reading, Reading]]) -> bool:
-    """Of an earlier reading and its two repeats. A score depends on each receiver's level, so none may have changed."""
+    """Whether every receiver's level is unchanged, as a score needs. A triple is a reading and its two repeats."""
     if len({len(each_power(reading)) for three in triples for reading in three}) > 1:
         return False
     powers = np.array([[each_power(reading) for reading in three] for three in triples])
@@ -88,7 +88,7 @@ def _spread_over_powers(readings: Sequence[Reading]) -> list[Reading]:
 
 
 def _common_factor(before: Real, again: Real) -> float | None:
-    """Of amplitudes: `before` is (patterns,), and `again` (2, patterns)."""
+    """The factor from the amplitudes `before`, (patterns,), to `again`, (2, patterns). None if no one factor fits."""
     differences = np.abs(again[1] - again[0])
     # A burst of interference would pass for noise, under which any change could hide.
     is_calm = differences <= BURST_OVER_USUAL * np.quantile(differences, 0.5, method="lower")
@@ -96,7 +96,7 @@ def _common_factor(before: Real, again: Real) -> float | None:
     if not (length and now.any()):
         return None
     factor = float(before @ now) / length**2
-    # Of one earlier reading less the mean of two new ones.
+    # The noise of one earlier reading less the mean of two new ones.
     noise = np.sqrt(1.5 * np.mean(differences[is_calm] ** 2) / 2)
     doubt, spread = NOISE_SIGMAS * noise + 1e-9 * now.max(), factor * before.std()
     unexplained = np.linalg.norm(now - factor * before) / np.sqrt(max(len(before) - 1, 1))

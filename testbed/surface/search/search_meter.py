@@ -60,7 +60,7 @@ class SearchMeter:
     """The readings beyond `budget` with which the search will verify the method's pattern."""
     findings: Findings = field(default_factory=Findings)
     powers: list[float] = field(default_factory=list)
-    """Of the readings so far, as `power` returns them."""
+    """The powers of the readings so far, as `power` returns them."""
     least: int | None = None
     """If `budget` is only a cap: the readings after which the default method stops as soon as little is left."""
     objective: Scoring | None = field(default=None, kw_only=True)

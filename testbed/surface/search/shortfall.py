@@ -12,7 +12,7 @@ from testbed.surface.search.blocks import Blocks
 from testbed.surface.search.readings import Reading
 
 DRAWS = 8
-"""Of plausible channels, for each of which the best pattern is found."""
+"""This many plausible channels are drawn, and the best pattern is found for each."""
 OPTIMISM, OPTIMISM_READINGS = 1.25, 8
 """A fit learns its variances from the readings that it fits, and so is too sure. In simulated rooms the field that a
 pattern lacks is the first number, plus the second over the readings, times what the fit's own doubt says."""

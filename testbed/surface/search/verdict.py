@@ -15,26 +15,26 @@ from testbed.surface.search.readings import Meter, Reading, Stage, rejection_err
 
 # Verifying the gain
 FEWEST_PAIRS, USUAL_PAIRS, MOST_PAIRS = 2, 3, 8
-"""Of readings: one of the pattern found, and one of the plain reflector."""
+"""A pair is one reading of the pattern found and one of the plain reflector."""
 SMALL_BUDGET, READINGS_PER_PAIR = 20, 32
 """A smaller budget affords the fewest pairs. A large one has a pair for every so many readings."""
 COARSEST_STEP = 1.01 / DB_PER_NEPER
 """An instrument may round to 1 dB. Readings that lie further apart are just few."""
 LOWEST_RATIO = 1e-30
-"""To the highest power. It keeps logarithms and quotients finite."""
+"""The least ratio of a power to the highest. It keeps logarithms and quotients finite."""
 
 # A meter that saturates, or loses its phase
 PATTERNS_AT_A_CEILING = 3
 """So many different patterns do not read exactly the highest power by chance."""
 DISTINCT_SHARE = 0.9
-"""Of the other readings. If fewer are distinct, the instrument rounds, and that explains the ties."""
+"""If a smaller share of the other readings are distinct, the instrument rounds, and that explains the ties."""
 MOST_PHASE_SPREAD_RAD = 0.2
 PHASE_OVER_LEVEL_CHANGE = 50.0
 """The variance of repeats, over that of their magnitudes, from which the phase is to blame. Noise gives about 2."""
 
 # A panel without effect
 LEAST_SHARE_SWITCHED = 0.1
-"""Of the elements. A method that switched fewer has not put the panel to the test."""
+"""A method that switched a smaller share of the elements has not put the panel to the test."""
 BURST_QUANTILE = 0.94
 """A thorough search's readings are capped here: a working panel gives many high ones, and interference only a few."""
 LENIENCY = 10
@@ -124,7 +124,7 @@ def check_panel_has_effect(readings: Sequence[Reading], thorough: bool) -> None:
 
 @dataclass(frozen=True)
 class _Amplitudes:
-    """Of a search's usable readings, in order: all of them, and those of each stage."""
+    """The amplitudes of a search's usable readings, in order: all of them, and those of each stage."""
 
     every: Real
     searched: Real
@@ -143,7 +143,7 @@ class _Amplitudes:
 
     @property
     def between_neighbours(self) -> Variance:
-        """From successive differences, which ignore drift. If the panel has no effect, it is that of noise alone."""
+        """The variance by successive differences, which ignore drift. If the panel has no effect, it is the noise's."""
         return Variance(np.mean(np.diff(self.every) ** 2) / 2, len(self.every) / 2)
 
     @property

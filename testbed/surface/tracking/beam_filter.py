@@ -20,7 +20,7 @@ STOPPING_S = 0.025
 
 PACE_EVENTS_PER_S, SPIN_EVENTS_PER_S, GAIN_EVENTS_PER_S = 3.0, 3.0, 0.01
 TRIED_SHARE = 0.06
-"""Of the particles, that tries each kind of event at each reading. Their weights make up for trying too often."""
+"""This share of the particles tries each kind of event at each reading. Their weights make up for the excess."""
 SPIN_PER_MOVE = 0.8
 """How far two paths' lengths usually change against each other, over the receiver's move."""
 NEW_SPIN_SPREAD = 0.15
@@ -39,7 +39,7 @@ LEAST_NOISE = 0.025
 """The echoes and the panel's faults leave this much of a reading unexplained. More is learned."""
 NOISE_READINGS = 30
 NOISE_FREEDOM = 5
-"""Of Student's t, whose tails forgive a burst of interference."""
+"""The degrees of freedom of the noise's Student's t, whose tails forgive a burst of interference."""
 
 # How well the start is known, where the receiver has stood for the opening and where a sweep has hit on it.
 STANDING_SHIFT_RAD, FOUND_SHIFT_RAD = 0.08, 0.4
@@ -120,7 +120,7 @@ class BeamFilter:
 
     @property
     def rate(self) -> Real:
-        """Of the shift, in radians a second."""
+        """The rate of change of the shift, in radians a second."""
         return self._weights @ self._means[:, self._rate]
 
     @property
