@@ -30,9 +30,8 @@ def demapper_of(points: NDArray[np.complex64], decoder: CompiledDecoder, bitwise
         return Demapper(coordinates)
     distances = np.linalg.norm(coordinates[:, None] - coordinates, axis=2)
     spacing = max(float(np.median(np.sort(distances)[:, 1])), _LEAST_SPACING)
-    probes = np.random.default_rng(0).standard_normal((_PROBES, coordinates.shape[1]), np.float32) * (
-        _PROBE_SPREAD * spacing
-    )
+    probes = np.random.default_rng(0).standard_normal((_PROBES, coordinates.shape[1]), np.float32)
+    probes *= _PROBE_SPREAD * spacing
     probes += np.tile(coordinates, (_PROBES // len(coordinates), 1))
     decided = _decisions(decoder, probes)
     if np.mean(decided == _nearest(coordinates, probes)) >= _SAME_DECISIONS:
@@ -45,9 +44,8 @@ def demapper_of(points: NDArray[np.complex64], decoder: CompiledDecoder, bitwise
     step, messages = np.float32(spacing / 10), np.arange(len(coordinates))[:, None]
     squared_slope = 0.0
     for direction in np.eye(coordinates.shape[1], dtype=np.float32):
-        slopes = (decoder.scores(coordinates + step * direction) - decoder.scores(coordinates - step * direction)) / (
-            2 * step
-        )
+        rises = decoder.scores(coordinates + step * direction) - decoder.scores(coordinates - step * direction)
+        slopes = rises / (2 * step)
         squared_slope += float(np.sum((slopes[messages, messages] - slopes[neighbours, messages]) ** 2))
     noise = 2 * np.sqrt(np.sum(distances[messages, neighbours] ** 2) / max(squared_slope, 1e-12))
     return Demapper(coordinates, decoder, float(noise))

@@ -56,11 +56,8 @@ class Reception(msgspec.Struct, frozen=True):
 def find_bursts(iq: IQ, peak: float, sps: int, repeats: int) -> Iterator[Lock]:
     """Lock to every preamble in `iq`, in order. `peak` is the largest I or Q."""
     prefix, phasors = PREFIX_SYMBOLS * repeats, search_phasors(repeats)
-    sampler, scrambling, code = (
-        Sampler(prefix, sps, repeats),
-        framing.blank_scrambling(prefix, repeats),
-        framing.word_code(),
-    )
+    sampler = Sampler(prefix, sps, repeats)
+    scrambling, code = framing.blank_scrambling(prefix, repeats), framing.word_code()
 
     def lock_near(start: int, offset: float, scale: float, delay: float) -> Lock:
         sampler.sample(iq, start, offset, scale, delay, 0.3)
