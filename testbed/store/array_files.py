@@ -16,7 +16,7 @@ DAMAGED_FILE_ERRORS = (
     IndexError,
     EOFError,
     OSError,
-    NotImplementedError,  # from zipfile, for a kind of compression that Python lacks
+    RuntimeError,  # from zipfile, for a password or a kind of compression that Python lacks
     zipfile.BadZipFile,
     zlib.error,
 )
@@ -28,7 +28,7 @@ _MATLAB_TAG_BYTES = 8
 _MATLAB_COMPRESSED_TYPE = 15
 
 
-def read_arrays(path: Path, max_bytes: int) -> dict[str, Any]:
+def read_variables(path: Path, max_bytes: int) -> dict[str, Any]:
     """The variables by name. A `.npy` file has one, which is mapped and so may be of any size.
 
     MATLAB's cell arrays become lists or arrays of objects, and its structures become dicts.

@@ -9,7 +9,7 @@ import numpy as np
 
 from firmware_interface.errors import InputError
 from firmware_interface.layout import MAX_ELEMENTS, MAX_STATES, Pattern
-from testbed.store.array_files import ARRAY_SUFFIXES, read_arrays
+from testbed.store.array_files import ARRAY_SUFFIXES, read_variables
 
 FilePattern = Pattern | str
 """Hex stays text, in lower case, since only the panel's layout can give it a shape."""
@@ -20,6 +20,7 @@ STATE_NUMBERS = "# state numbers"
 
 _COMMENT = re.compile(r"#(?!(ref|n/a|div/0|value|name|num|null)\b).*")  # the others are a spreadsheet's errors
 _STATE = re.compile(rf"[0-{MAX_STATES - 1}](\.0*)?(e[+-]0+)?")
+_WORD = re.compile(r"0x|\b(?!true\b|false\b)[a-z]{2}")
 _HEX = re.compile(r"\b0x\w+")
 _HEX_WITHOUT_PREFIX = re.compile(r"(\b|x)(?=\d*[a-f])(?!\d+e[+-])[0-9a-f]{16,}\b")
 """A long run of hex digits whose 0x is missing or mistyped. The digits of a number such as 3.00…0e+01 are not one."""
@@ -32,7 +33,7 @@ def read_patterns(path: Path) -> list[FilePattern]:
     if path.stat().st_size > MAX_FILE_BYTES:
         raise InputError(f"{path} is over {MAX_FILE_BYTES >> 20} MiB, the limit for a file of patterns: split it")
     if path.suffix.lower() in ARRAY_SUFFIXES:
-        patterns = _patterns_in(read_arrays(path, MAX_FILE_BYTES), path)
+        patterns = _patterns_in(read_variables(path, MAX_FILE_BYTES), path)
     elif path.suffix.lower() == ".json":
         patterns = _patterns_in(_read_json(path), path)
     else:
@@ -80,10 +81,17 @@ def _patterns_in(value: Any, path: Path, name: str = "") -> list[FilePattern]:
         return []
     if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
         return _stack(value, where, is_matlab=path.suffix.lower() == ".mat")
-    items = value if isinstance(value, list) else value.ravel().tolist()
+    items = value if isinstance(value, list) else value.ravel(order="F").tolist()  # as MATLAB counts cells
     if _is_matrix(items):
         return [_checked_states(items, where)]
-    return [pattern for item in items for pattern in _patterns_in(item, path, name)]
+    inner = [_patterns_in(item, path, name) for item in items]
+    if sum(map(bool, inner)) > 1 and (gaps := [number for number, item in enumerate(items, 1) if _is_empty(item)]):
+        raise InputError(f"{where} has nothing at place {gaps[0]}, which would renumber the later patterns: remove it")
+    return [pattern for patterns in inner for pattern in patterns]
+
+
+def _is_empty(item: Any) -> bool:
+    return item is None or (isinstance(item, list | str) and not item) or getattr(item, "size", 1) == 0
 
 
 def _is_matrix(items: list[Any]) -> bool:
@@ -157,7 +165,7 @@ def _is_hex(lines: list[str]) -> bool:
     A title above such rows may hold hex too. It is told apart by having no more bits than the rows have states.
     """
     hex_bits = max((4 * (len(found) - 2) for line in lines for found in _HEX.findall(line)), default=0)
-    return hex_bits > sum(len(re.findall(r"\d|true|false", line)) for line in lines if not _HEX.search(line))
+    return hex_bits > sum(len(re.findall(r"\d|true|false", line)) for line in lines if not _WORD.search(line))
 
 
 def _text_rows(lines: list[str], has_state_numbers: bool, path: Path) -> list[list[float]]:

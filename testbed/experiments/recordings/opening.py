@@ -20,7 +20,7 @@ from sigmf.sigmffile import get_dataset_filename_from_metadata, get_sigmf_filena
 
 from firmware_interface.errors import InputError
 from firmware_interface.samples import IQ
-from testbed.store.array_files import ARRAY_SUFFIXES, DAMAGED_FILE_ERRORS, check_expanded_size, read_arrays
+from testbed.store.array_files import ARRAY_SUFFIXES, DAMAGED_FILE_ERRORS, check_expanded_size, read_variables
 
 MAX_ARCHIVE_BYTES = 8 << 30
 """What a compressed archive may expand to. The recording is unpacked into a temporary file."""
@@ -83,7 +83,7 @@ def open_recording(path: Path, datatype: str | None = None) -> Iterator[Recordin
         with ExitStack() as stack:
             yield _in_archive(file, name, stack)
     elif suffix in ARRAY_SUFFIXES:
-        yield _saved_array(read_arrays(file, MAX_ARRAY_BYTES), file, name)
+        yield _saved_array(read_variables(file, MAX_ARRAY_BYTES), file, name)
     elif datatype is not None or (suffix in RAW_DATATYPES and not get_sigmf_filenames(path)["meta_fn"].is_file()):
         yield _raw(path, datatype or RAW_DATATYPES[suffix])
     else:

@@ -75,8 +75,9 @@ class LinkModel:
 
     @cached_property
     def digest(self) -> str:
-        """SHA-256, in hex, of what decides behaviour on the air: the points and the compiled decoder."""
-        return digest_of(self._deployed_arrays())
+        """SHA-256, in hex, of what decides behaviour on the air: the points, the compiled decoder and its scale."""
+        noise = self.record.get(BITWISE_NOISE)
+        return digest_of(self._deployed_arrays() | ({} if noise is None else {BITWISE_NOISE: np.array([noise])}))
 
     def encode(self, messages: ArrayLike) -> NDArray[np.complex64]:
         """Integers (n,) to symbols (n, uses)."""

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from calibration.corrections import CorrectedTransmitter, Corrections
 from firmware_interface.converters import ConvertedTransmitter
 from firmware_interface.errors import DeviceError, InputError
 from firmware_interface.pluto.link import Link
@@ -94,11 +95,30 @@ def test_the_silence_command_is_not_overruled(bench, link):
     assert not read_tone(rx.capture(4096)).detected
 
 
-@pytest.mark.parametrize("wrapper", ["converter", "guard"])
+CORRECTIONS = Corrections(frequency_hz=5.53e9, tx_image=(0.01, 0.0))
+
+
+def test_retuning_out_of_a_profiles_band_ends_neither_a_pause_nor_a_silence(bench, radios):
+    tx = CorrectedTransmitter(radios(rx=None)[0], CORRECTIONS)
+    assert not CORRECTIONS.hold_at(5.8e9)
+    tx.transmit(tone())
+    tx.pause()
+    tx.set_frequency(5.8e9)
+    assert bench.tx.pluto.is_silent
+    tx.resume()
+    assert not bench.tx.pluto.is_silent
+    silence_radio("tx", PlutoSettings(uri=bench.tx.uri))
+    tx.set_frequency(5.53e9)
+    assert bench.tx.pluto.is_silent and not tx.is_transmitting()
+
+
+@pytest.mark.parametrize("wrapper", ["converter", "guard", "profile"])
 def test_a_silenced_radio_stays_off_through_a_pause_of_what_stands_in_front(bench, radios, wrapper):
     radio, _ = radios(rx=None)
     if wrapper == "converter":
         tx = ConvertedTransmitter(radio, Converter(lo_hz=22e9), TransmitLimits(allowed_band_hz=(27e9, 28e9)))
+    elif wrapper == "profile":
+        tx = CorrectedTransmitter(radio, CORRECTIONS)
     else:
         tx = GuardedTransmitter(radio, None)
     tx.transmit(tone())

@@ -70,6 +70,8 @@ def test_every_form_of_a_codebook_gives_the_same_patterns(tmp_path, name):
         ("cube.mat", {"a": np.zeros((4, 4, 4))}, "cell array"),
         ("ragged.json", "[[0, 1], [1]]", "equally long rows"),
         ("gap.json", "[[[null, 1], [1, 1]], [[0, 1], [1, 0]]]", "equally long rows"),
+        ("null.json", json.dumps([HEX[0], None, HEX[1]]), "nothing at place 2"),
+        ("empty-cell.mat", {"a": cells([BOOK[0], np.empty((0, 0)), BOOK[1]])}, "nothing at place 2"),
         ("cut.json", "[[0, 1], [1", "not valid JSON"),
         ("objects.npy", cells([{}]), "not of Python objects"),
         ("flat.npy", BOOK.reshape(3, -1), "flattened"),
@@ -79,6 +81,13 @@ def test_every_form_of_a_codebook_gives_the_same_patterns(tmp_path, name):
 def test_a_damaged_or_ambiguous_file_is_refused_with_its_cause(tmp_path, name, content, words):
     with pytest.raises(InputError, match=words):
         stated_pattern(pattern_source(str(save(tmp_path / name, content))), LAYOUT, None, 5.53e9, 0)
+
+
+def test_many_titled_beams_and_a_table_of_cells_keep_their_order(tmp_path):
+    titled = "".join(f"Beam {number}\n{HEX[number % 3]}\n" for number in range(200))
+    assert read_patterns(save(tmp_path / "titled.txt", titled)) == [HEX[number % 3].lower() for number in range(200)]
+    table = cells([BOOK[0], BOOK[1], BOOK[2], ~BOOK[0]]).reshape(2, 2, order="F")
+    assert np.array_equal(read_patterns(save(tmp_path / "table.mat", {"a": table})), [*BOOK, ~BOOK[0]])
 
 
 def test_hex_in_a_title_is_not_the_pattern(tmp_path):
