@@ -9,7 +9,7 @@ from calibration.channel_fit import strongest_states
 from calibration.channel_fit.aperture import STEP_DEGREE, Aperture
 from calibration.elements import ElementResponses, focusing_patterns
 from calibration.estimates import Complex, Curve, Estimate, Real, Record, Steps, decibels, no_steps, rounded, student_95
-from calibration.panel_readers import Analyser, reading_panel
+from calibration.panel_readers import AnalyserAtCarrier, reading_panel
 from calibration.wiring_faults import Wiring, command_of_element
 from firmware_interface.devices import Devices
 from firmware_interface.errors import MeasurementError
@@ -40,7 +40,7 @@ def measure_contrast(
     wiring: Wiring = "straight",
     seed: int = 0,
     progress: Steps = no_steps,
-    analyser: Analyser | None = None,
+    analyser: AnalyserAtCarrier | None = None,
 ) -> Contrast:
     """Step the carrier across the allowed band, within 7% of the present one, at which `responses` were measured.
 

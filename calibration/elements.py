@@ -17,7 +17,7 @@ from calibration.element_fit import ElementFit, fit_elements
 from calibration.element_maps import FEWEST_ELEMENTS, MAX_ELEMENTS, MapFit, is_switching, usual_sizes
 from calibration.estimates import CIRCLE_95, NORMAL_95, Complex, Phasor, Real, Record, Steps, no_steps
 from calibration.measure.panel_effect import PanelEffect, measure_panel_effect
-from calibration.panel_readers import Analyser, Levels, PanelReader, reading_panel
+from calibration.panel_readers import AnalyserAtCarrier, PanelReader, ReadingGains, reading_panel
 from firmware_interface.devices import Devices
 from firmware_interface.errors import InputError, MeasurementError
 from firmware_interface.layout import PanelLayout, Pattern
@@ -78,7 +78,7 @@ class ElementResponses(Record, frozen=True, omit_defaults=True):
             raise ValueError("the coupling's tiles must fill the panel")
 
     @classmethod
-    def of(cls, fit: ElementFit, layout: PanelLayout, r_squared: float, levels: Levels) -> Self:
+    def of(cls, fit: ElementFit, layout: PanelLayout, r_squared: float, levels: ReadingGains) -> Self:
         parts = np.reshape([fit.terms.real, fit.terms.imag, *NORMAL_95 * fit.errors], (4, -1))[:, 1:]
         grids = [tuple(tuple(float(f"{x:.5g}") for x in row) for row in part.reshape(layout.shape)) for part in parts]
         real, imag, real_margins, imag_margins = grids
@@ -162,7 +162,7 @@ def measure_elements(
     devices: Devices,
     seed: int = 0,
     progress: Steps = no_steps,
-    analyser: Analyser | None = None,
+    analyser: AnalyserAtCarrier | None = None,
     maps: MapFit | None = None,
 ) -> ElementResponses:
     """From `maps`, if they are given and predict the powers of unseen patterns exactly enough. Otherwise from powers.

@@ -18,7 +18,7 @@ from calibration.corrections import predistort, undistort
 from calibration.estimates import CIRCLE_95, Phasor, Real, Record, decibels, rounded
 from calibration.measure.gain import fit_gain, headroom
 from calibration.measure.listener import unclipped_capture
-from calibration.measure.spectra import Blocks, hann, power_spectrum
+from calibration.measure.spectra import CaptureBlocks, hann, power_spectrum
 from calibration.measure.tone import LOBE, PERIOD
 from calibration.probe import DITHERED_DB, LEVEL_DBFS, Probe, probing
 from firmware_interface.devices import Devices
@@ -105,7 +105,7 @@ def _refuse_gross(radio: str, *faults: Phasor) -> None:
         )
 
 
-def _lines(probe: Probe, blocks: Blocks, frequencies_hz: list[float]) -> NDArray[np.complex64]:
+def _lines(probe: Probe, blocks: CaptureBlocks, frequencies_hz: list[float]) -> NDArray[np.complex64]:
     """Complex amplitudes, (frequencies, periods), between bursts. Each period counts time from its own start."""
     windows = blocks.gate().reshape(-1, PERIOD) * hann(PERIOD)
     weights = windows.sum(axis=1)
@@ -125,7 +125,7 @@ def _rx_image(probe: Probe, samples: int) -> Phasor:
     return _mean_phasor(tone * image / np.mean(np.abs(tone) ** 2))
 
 
-def _rx_dc(probe: Probe, gain_db: float, with_tone: Blocks) -> Phasor:
+def _rx_dc(probe: Probe, gain_db: float, with_tone: CaptureBlocks) -> Phasor:
     """DC may change with the gain, so it is read at the one in use. Ends silent.
 
     Where noise is too weak to dither the last bit, a silence would give DC rounded to it, so the tone has to dither it.
@@ -133,7 +133,7 @@ def _rx_dc(probe: Probe, gain_db: float, with_tone: Blocks) -> Phasor:
     probe.hold.fall_silent()
     probe.hold.set_rx_gain(gain_db)
     fit_gain(probe.hold, probe.hear_level, headroom(-LEVEL_DBFS))
-    blocks = Blocks.of(unclipped_capture(probe.rx, 4 * SAMPLES).iq)
+    blocks = CaptureBlocks.of(unclipped_capture(probe.rx, 4 * SAMPLES).iq)
     if decibels(np.var(blocks.iq)) < decibels(probe.link.rounding_power) + DITHERED_DB:
         blocks = with_tone
     return _mean_phasor(_lines(probe, blocks, [0.0])[0].astype(complex))
@@ -181,7 +181,7 @@ def _lowest(powers: Sequence[Real], radius: float) -> Phasor:
     return Phasor.of(radius * vertex, CIRCLE_95 * math.sqrt(radius**2 * variance + 6e-5**2))
 
 
-def _spectrum(probe: Probe, blocks: Blocks) -> Spectrum:
+def _spectrum(probe: Probe, blocks: CaptureBlocks) -> Spectrum:
     parts = zip(blocks.iq.reshape(-1, SAMPLES), blocks.gate().reshape(-1, SAMPLES), strict=True)
     averaged = np.mean([power_spectrum(iq, hann(SAMPLES) * gate) for iq, gate in parts if gate.any()], axis=0)
     # Summing each bin with its neighbours makes a line's height the same wherever it falls among them.

@@ -5,10 +5,10 @@ import scipy
 
 from calibration.estimates import Curve, Estimate, Steps, decibels, no_steps
 from calibration.measure.band import others_remark
-from calibration.measure.gain import Level, gain_settings
+from calibration.measure.gain import PeakLevel, gain_settings
 from calibration.measure.hold import Hold
 from calibration.measure.listener import DirectListener, gapless_capture
-from calibration.measure.spectra import BLOCK, Blocks, Floats, Mask
+from calibration.measure.spectra import BLOCK, CaptureBlocks, Floats, Mask
 from firmware_interface.contract import Receiver
 from firmware_interface.devices import Devices
 from firmware_interface.errors import MeasurementError
@@ -73,9 +73,10 @@ def measure_noise_floor(devices: Devices, progress: Steps = no_steps) -> Curve:
 def _read_noise(rx: Receiver) -> Estimate | None:
     """None if the receiver clips, and minus infinity if its samples hardly change."""
     captures = [gapless_capture(rx, SAMPLES) for _ in range(CAPTURES)]
-    each = [Blocks.of(capture.iq) for capture in captures]
+    each = [CaptureBlocks.of(capture.iq) for capture in captures]
     if all(
-        Level.between_bursts(blocks, capture.clipped).clipped for blocks, capture in zip(each, captures, strict=True)
+        PeakLevel.between_bursts(blocks, capture.clipped).clipped
+        for blocks, capture in zip(each, captures, strict=True)
     ):
         return None
     if all(np.mean(np.diff(capture.iq) != 0) < LEAST_CHANGING_SHARE for capture in captures):

@@ -17,7 +17,7 @@ from firmware_interface.errors import InputError
 from firmware_interface.layout import Pattern
 
 
-class Analyser(NamedTuple):
+class AnalyserAtCarrier(NamedTuple):
     """An instrument with `s21`, the carrier at which to read it, and the band that it may be stepped across."""
 
     name: str
@@ -25,7 +25,7 @@ class Analyser(NamedTuple):
     band_hz: tuple[float, float]
 
 
-class Levels(NamedTuple):
+class ReadingGains(NamedTuple):
     """The level and gains at which the powers were read. An analyser's are all 0, since it reads the gain itself."""
 
     sent_dbfs: float = 0.0
@@ -54,7 +54,7 @@ class PanelReader(ABC):
         """Set linear gains at which the strongest of `patterns` peaks at this level, where there are gains to set."""
 
     @abstractmethod
-    def levels(self) -> Levels: ...
+    def levels(self) -> ReadingGains: ...
 
     def offset_hz(self) -> float:
         """From the carrier to where the powers are read."""
@@ -92,12 +92,12 @@ class _ToneReader(PanelReader):
     def offset_hz(self) -> float:
         return self._probe.spacing_hz
 
-    def levels(self) -> Levels:
-        return Levels(self._probe.sent_dbfs, self._probe.tx.settings().gain_db, self._probe.rx.settings().gain_db)
+    def levels(self) -> ReadingGains:
+        return ReadingGains(self._probe.sent_dbfs, self._probe.tx.settings().gain_db, self._probe.rx.settings().gain_db)
 
 
 class _AnalyserReader(PanelReader):
-    def __init__(self, devices: Devices, analyser: Analyser, show: Callable[[Pattern], None]) -> None:
+    def __init__(self, devices: Devices, analyser: AnalyserAtCarrier, show: Callable[[Pattern], None]) -> None:
         self._instrument, self._show = devices.instruments[analyser.name], show
         self.frequency_hz = self._tuned_hz = analyser.frequency_hz
         self.band_hz = analyser.band_hz
@@ -117,12 +117,12 @@ class _AnalyserReader(PanelReader):
     def leave_room(self, patterns: Pattern, peak_dbfs: float) -> None:
         """An analyser keeps the levels that its user gave it."""
 
-    def levels(self) -> Levels:
-        return Levels()
+    def levels(self) -> ReadingGains:
+        return ReadingGains()
 
 
 @contextmanager
-def reading_panel(devices: Devices, analyser: Analyser | None) -> Iterator[PanelReader]:
+def reading_panel(devices: Devices, analyser: AnalyserAtCarrier | None) -> Iterator[PanelReader]:
     """With the radios, unless an analyser is given. The devices are left as found."""
     if analyser is None:
         with probing(devices) as probe:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from calibration.estimates import Estimate, Real, decibels
 from calibration.measure.band import others_remark
-from calibration.measure.gain import Level, PeakWindow, TxShare, fit_gain, lowered
+from calibration.measure.gain import PeakLevel, PeakWindow, TxShare, fit_gain, lowered
 from calibration.measure.hold import Hold
 from calibration.measure.listener import (
     CAPTURE_ATTEMPTS,
@@ -18,7 +18,7 @@ from calibration.measure.listener import (
     late_clipping_error,
     unclipped_capture,
 )
-from calibration.measure.spectra import Blocks
+from calibration.measure.spectra import CaptureBlocks
 from calibration.measure.tone import LOBE, PERIOD, ToneReading
 from calibration.measure.tone_link import ToneLink, ToneNotHeardError
 from firmware_interface.contract import Radio
@@ -92,10 +92,10 @@ class Probe:
     def show(self, pattern: ArrayLike) -> None:
         self.hold.borrowed_panel.show(pattern)
 
-    def capture(self, samples: int) -> Blocks:
+    def capture(self, samples: int) -> CaptureBlocks:
         """Bring `tone_hz` up to date, and then capture."""
         self.powers(PERIOD, PERIOD)
-        return Blocks.of(unclipped_capture(self.rx, samples).iq)
+        return CaptureBlocks.of(unclipped_capture(self.rx, samples).iq)
 
     def powers(self, samples: int, block: int) -> Real:
         """The tone's power less the noise under it, in the blocks of one capture that no burst has spoilt."""
@@ -117,7 +117,7 @@ class Probe:
                 break
         return Estimate(float(decibels(power.value)), margin_db)
 
-    def hear_level(self) -> Level:
+    def hear_level(self) -> PeakLevel:
         return self._listener.level(PERIOD)
 
     def level(self, target_dbfs: float = LEVEL_DBFS, spare_db: float = 20.0, only_down: bool = False) -> None:

@@ -16,7 +16,7 @@ from sim.settings import Complex
 Gains = NDArray[np.complex128]
 
 
-class Coupling:
+class TrueCoupling:
     """A pair adds its coefficient times (a - b)**2 / 2 to the panel's reflections, half of it at each element.
 
     `below` and `right` are (rows, columns): each element's coefficient with that neighbour, and 0 at a tile's edge.

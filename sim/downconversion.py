@@ -33,7 +33,7 @@ def _combined(oscillators: tuple[Oscillator, ...]) -> tuple[float, float, float]
     return jitter_rms, 2 * math.pi * corner_hz, sum(one.linewidth_hz for one in oscillators) / (2 * math.pi)
 
 
-class PhaseNoise:
+class PhaseNoiseSource:
     """That of one link during one point.
 
     Only the sum over the link's oscillators can be seen, so their noise is drawn as one: a stationary jitter with
@@ -79,7 +79,7 @@ class PhaseNoise:
         self._time_s += samples / sample_rate_hz
 
 
-class Downconverter(PhaseNoise):
+class Downconverter(PhaseNoiseSource):
     """One link's phase noise together with the receiver's own noise and faults, so that one pass applies them all."""
 
     def __init__(

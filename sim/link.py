@@ -23,7 +23,7 @@ class Carrier(NamedTuple):
     """In root milliwatts at the sending antenna's port, for a full-scale tone."""
 
 
-class Link:
+class AirLink:
     """Times are as this receiver's crystal counts them, since only the ratio of two clocks can be observed."""
 
     def __init__(self, sender: Sender, listener: Station, frontend: ReceiveFrontend, scene: Scene) -> None:

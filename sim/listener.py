@@ -6,9 +6,9 @@ import numpy as np
 
 from firmware_interface.radio_keys import Converter
 from firmware_interface.samples import IQ, phasors
-from sim.downconversion import Downconverter, PhaseNoise
+from sim.downconversion import Downconverter, PhaseNoiseSource
 from sim.interference import Interference
-from sim.link import Carrier, Link
+from sim.link import AirLink, Carrier
 from sim.radios import RadioState, ReceiveFrontend
 from sim.scene import Epoch, Scene
 from sim.settings import SimInterference, SimReceiver
@@ -29,13 +29,13 @@ class Listener(Station):
     ) -> None:
         super().__init__(name, truth, antenna, converter, state)
         self.frontend = ReceiveFrontend(truth, scene.settings.seed, name)
-        self.links: dict[str, Link] = {}
+        self.links: dict[str, AirLink] = {}
         """By the transmitter's name."""
         self._scene = scene
 
     def hear(self, sender: Sender) -> None:
         """It takes effect at the next `restart_noise`."""
-        self.links[sender.name] = Link(sender, self, self.frontend, self._scene)
+        self.links[sender.name] = AirLink(sender, self, self.frontend, self._scene)
 
     def restart_noise(self, point: tuple[int, ...], start_s: float) -> None:
         self._origin_s = start_s
@@ -48,7 +48,7 @@ class Listener(Station):
         for name, link in self.links.items():
             if link is not self._main_link:
                 rng = random_stream(f"phase noise from {name} to {self.name}", *point)
-                phase_noise = PhaseNoise([*link.sender.oscillators, *self.oscillators], rng, start_s)
+                phase_noise = PhaseNoiseSource([*link.sender.oscillators, *self.oscillators], rng, start_s)
                 self._further_links.append((link, phase_noise))
         self._interference = None
         if self._scene.settings.interference != SimInterference():

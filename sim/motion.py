@@ -58,7 +58,7 @@ def antenna_walk(name: str, first_m: Position, radio: SimRadio) -> Trajectory:
     return Trajectory(times_s, places_m[distinct], radio.walk_repeats, radio.turn_s)
 
 
-class Step(NamedTuple):
+class MotionStep(NamedTuple):
     moment_s: float
     """The time that stands for the whole step: its middle, or when the last thing came to rest."""
     until_s: float
@@ -74,15 +74,15 @@ class Motion:
         self._step_s = wavelength_m / STEPS_A_WAVELENGTH / fastest_m_per_s
         self._spans_s = [each.span_s for each in trajectories]
 
-    def step_at(self, time_s: float) -> Step:
+    def step_at(self, time_s: float) -> MotionStep:
         rests_from_s, rests_until_s = -math.inf, math.inf
         for start_s, end_s in self._spans_s:
             if start_s <= time_s < end_s:
                 step = math.floor(time_s / self._step_s)
                 edges_s = step * self._step_s, (step + 1) * self._step_s
-                return Step((step + 0.5) * self._step_s, edges_s[1], edges_s)
+                return MotionStep((step + 0.5) * self._step_s, edges_s[1], edges_s)
             if end_s <= time_s:
                 rests_from_s = max(rests_from_s, end_s)
             else:
                 rests_until_s = min(rests_until_s, start_s)
-        return Step(rests_from_s, rests_until_s, None)
+        return MotionStep(rests_from_s, rests_until_s, None)

@@ -7,13 +7,15 @@ import numpy as np
 from firmware_interface.layout import SPEED_OF_LIGHT_M_S, wavelength_m
 from sim.antennas import Antenna, Points
 from sim.placement import Placement
-from sim.room import Illumination, Room
+from sim.room import Illumination, SimulatedRoom
 from sim.routes import PanelWays, Routes, Seconds
 from sim.surface import Surface
 from sim.tr38901.arrivals import Arrivals
 
 
-def outdoor_routes(arrivals: Arrivals, room: Room, feed: str, placement: Placement, frequency_hz: float) -> Routes:
+def outdoor_routes(
+    arrivals: Arrivals, room: SimulatedRoom, feed: str, placement: Placement, frequency_hz: float
+) -> Routes:
     """Each ray reaches the antenna `feed` by every element that it lights, and also leaks straight into it.
 
     The panel casts no shadow, so a ray from behind it meets the antenna's main lobe.

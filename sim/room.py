@@ -27,7 +27,7 @@ BOUNCES_BY_PANEL = 2
 _PANEL_CENTRE_M = np.zeros((1, 3))
 
 
-class Room:
+class SimulatedRoom:
     """What every pair of antennas shares."""
 
     def __init__(self, settings: SimSettings, surface: Surface | None, antennas: Mapping[str, Antenna]) -> None:
@@ -83,7 +83,7 @@ class Rays:
     the root of each cross section on the way, and the root of an isotropic antenna's aperture.
     """
 
-    def __init__(self, room: Room, pair: tuple[str, str], placement: Placement) -> None:
+    def __init__(self, room: SimulatedRoom, pair: tuple[str, str], placement: Placement) -> None:
         self._room = room
         places_m = np.array([placement.moved_m.get(name, room.antennas[name].position_m) for name in pair], float)
         self._ends = tx, rx = _End(room.antennas[pair[0]], places_m[0]), _End(room.antennas[pair[1]], places_m[1])
@@ -143,7 +143,7 @@ class Rays:
 class _Side:
     """How one antenna reaches the panel: straight, by each scatterer, and by the walls. Each is a source."""
 
-    def __init__(self, room: Room, surface: Surface, end: _End, placement: Placement) -> None:
+    def __init__(self, room: SimulatedRoom, surface: Surface, end: _End, placement: Placement) -> None:
         images, scatterers = room.images, len(room.scatterers_m)
         images_m = room.in_panel_frame(images.of(end.place_m), placement) if images.bounces.size else np.zeros((0, 3))
         is_kept = images.bounces <= BOUNCES_BY_PANEL
@@ -177,7 +177,7 @@ class _Side:
 class _PanelRays:
     """The ways by the panel: straight, with one scatterer before or after it, and with walls on either side."""
 
-    def __init__(self, room: Room, surface: Surface, ends: tuple[_End, _End], placement: Placement) -> None:
+    def __init__(self, room: SimulatedRoom, surface: Surface, ends: tuple[_End, _End], placement: Placement) -> None:
         self._room, self._surface = room, surface
         self._sides = tx, rx = [_Side(room, surface, end, placement) for end in ends]
         scatterers = range(1, 1 + len(room.scatterers_m))

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from sim.coupling import Coupling, Gains
+from sim.coupling import Gains, TrueCoupling
 from sim.kernels import f32, kernel, unit_phasor
 from sim.settling import Elements
 
@@ -21,7 +21,7 @@ RESONANCE_DELAY_S = 2e-9
 """Covers the group delay of an element's reflection. That of the OpenSourceRIS panel peaks at 1.5 ns."""
 
 
-class Tone(NamedTuple):
+class ToneChannel(NamedTuple):
     """The channel at one frequency: `past_panel` plus each element's `incident` times its coupled reflection."""
 
     past_panel: complex
@@ -56,7 +56,7 @@ class PanelWays:
     """(elements,)"""
     reflections: Callable[[float], Gains]
     """(states, elements), at an offset from the carrier."""
-    coupling: Coupling | None = None
+    coupling: TrueCoupling | None = None
     element_delays_s: Callable[[], Seconds] | None = None
     """(ways, elements). With None, elements have their tile's delay and the carrier's reflection across the band."""
     _bands: dict[float, _Band] = field(default_factory=dict)
@@ -121,14 +121,14 @@ class Routes:
             gains *= self.shading[:, None]
         return np.concatenate([delays_s, self.past_delays_s]), np.concatenate([gains.ravel(), self.past_gains])
 
-    def tone(self, offset_hz: float = 0.0) -> Tone:
+    def tone(self, offset_hz: float = 0.0) -> ToneChannel:
         past_panel = complex(np.sum(self.past_gains * _turned(self.past_delays_s, offset_hz)))
         if self.panel is None:
-            return Tone(past_panel, np.zeros(0, complex), np.zeros((1, 0), complex))
+            return ToneChannel(past_panel, np.zeros(0, complex), np.zeros((1, 0), complex))
         ways, reflections = self.panel.at(offset_hz)
         if self.shading is not None:
             ways = ways * self.shading[:, None]
-        return Tone(past_panel, ways.sum(axis=0), reflections)
+        return ToneChannel(past_panel, ways.sum(axis=0), reflections)
 
 
 def _turned(delays_s: Seconds, offset_hz: float | NDArray[np.float64]) -> Gains:

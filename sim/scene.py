@@ -14,14 +14,14 @@ from firmware_interface.errors import InputError
 from firmware_interface.layout import SPEED_OF_LIGHT_M_S, BenchGeometry, PanelLayout
 from firmware_interface.tiles import Position
 from sim.antennas import FALLBACK_BENCH, Antenna, check_place
-from sim.coupling import Coupling
+from sim.coupling import TrueCoupling
 from sim.equipment import MAIN_PAIR
 from sim.motion import Motion, Trajectory, antenna_walk
 from sim.named_radios import receiver_truth, transmitter_truth
 from sim.outdoors import outdoor_routes
 from sim.placement import Placement
 from sim.reflection import lossless_reflections
-from sim.room import Rays, Room
+from sim.room import Rays, SimulatedRoom
 from sim.routes import PanelWays, Routes
 from sim.settings import ScenarioChange, SimSettings
 from sim.streams import random_stream
@@ -84,7 +84,7 @@ class Scene:
             if antenna.position_m is not None:
                 self.check_place(name, antenna.position_m)
         self.placements = Timeline(0.0, Placement(self.has_panel and settings.panel.present))
-        self._room = Room(settings, self._surface, self.antennas)
+        self._room = SimulatedRoom(settings, self._surface, self.antennas)
         self.walks = self._antenna_walks() if settings.channel.is_room else {}
         """The trajectories of the antennas that are carried about, by name."""
         moving = [*self.walks.values(), *(walk for _, walk in self._room.walks)]
@@ -205,7 +205,7 @@ class Scene:
         parts = np.array([channel.element_responses, *(echo.responses for echo in channel.element_echoes)], float)
         gains = parts.view(complex)[..., 0] * _retuned(delays_s, frequency_hz - self.opening_hz)
         reflections = np.repeat(self._stated_states()[:, None], elements, axis=1)
-        coupling = Coupling.if_any(self.layout, channel.coupling_in_column, channel.coupling_in_row)
+        coupling = TrueCoupling.if_any(self.layout, channel.coupling_in_column, channel.coupling_in_row)
         return PanelWays(gains, delays_s, np.zeros(elements, np.int64), lambda offset_hz: reflections, coupling)
 
     def _stated_states(self) -> NDArray[np.complex128]:

@@ -66,11 +66,11 @@ MAST_AZIMUTH_DEG = (-40.0, 40.0)
 """From the normal of a panel that was turned towards the mast by eye."""
 
 
-class Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class SimSection(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """A TOML table that refuses keys it does not know."""
 
 
-class SimRadio(Table, frozen=True):
+class SimRadio(SimSection, frozen=True):
     """The keys that `[sim.tx]` and `[sim.rx]` share."""
 
     position_m: Point | None = None
@@ -206,7 +206,7 @@ class NamedReceiver(SimReceiver, frozen=True):
     dc_offset: Complex | None = None  # type: ignore[assignment]
 
 
-class SimPanel(Table, frozen=True):
+class SimPanel(SimSection, frozen=True):
     """`[sim.panel]`. Rows and columns name physical elements, as seen from the front."""
 
     reflection: Literal["opensourceris", "ideal"] = "opensourceris"
@@ -268,7 +268,7 @@ class SimPanel(Table, frozen=True):
     """Each row of a tile starts to move this long after the one above it."""
 
 
-class SimAnalyser(Table, frozen=True):
+class SimAnalyser(SimSection, frozen=True):
     """`[sim.analyser]`: the noise of whatever reads the stage's `s21`."""
 
     noise: bool = True
@@ -277,7 +277,7 @@ class SimAnalyser(Table, frozen=True):
     """The power of the Gaussian noise in each value of `s21` (assumed)."""
 
 
-class SimPerson(Table, frozen=True):
+class SimPerson(SimSection, frozen=True):
     """One entry of `room.people`: someone whose walk is half done at `at_s` on the rig's clock."""
 
     at_s: Instant
@@ -302,7 +302,7 @@ class SimPerson(Table, frozen=True):
     """The radar cross section of the body's own echo, whose Doppler shift follows from its motion (assumed)."""
 
 
-class SimRoom(Table, frozen=True):
+class SimRoom(SimSection, frozen=True):
     """`[sim.room]`."""
 
     obstruction_db: Loss = 20.0
@@ -335,7 +335,7 @@ class SimRoom(Table, frozen=True):
             )
 
 
-class ScenarioChange(Table, frozen=True):
+class ScenarioChange(SimSection, frozen=True):
     """One entry of `channel.schedule`: from `start_s` on the rig's clock, the air is a link of `scenario`."""
 
     start_s: Instant
@@ -346,7 +346,7 @@ class ScenarioChange(Table, frozen=True):
     """The length of the new link, which is random if left out."""
 
 
-class ElementEcho(Table, frozen=True):
+class ElementEcho(SimSection, frozen=True):
     """One entry of `channel.element_echoes`: what each element adds, row by row, `delay_s` after the first path."""
 
     delay_s: EchoDelay
@@ -355,7 +355,7 @@ class ElementEcho(Table, frozen=True):
     """One complex response for each element, like `element_responses`."""
 
 
-class SimChannel(Table, frozen=True):
+class SimChannel(SimSection, frozen=True):
     """`[sim.channel]`: what replaces the room, if anything. A cable, a stated channel, or a TR 38.901 link."""
 
     cable_loss_db: Loss | None = None
@@ -433,7 +433,7 @@ class SimChannel(Table, frozen=True):
         return self.is_room or self.at_panel
 
 
-class SimCarrier(Table, frozen=True):
+class SimCarrier(SimSection, frozen=True):
     """Someone else's steady carrier: `offset_hz` from the rig file's, with `power_dbm` at the receiver's antenna."""
 
     offset_hz: Offset
@@ -444,7 +444,7 @@ class SimCarrier(Table, frozen=True):
     """When the source comes on, on the rig's clock."""
 
 
-class SimBursts(Table, frozen=True):
+class SimBursts(SimSection, frozen=True):
     """Someone else's packets, on the air for the share `duty` of the time. The default width is 20 MHz Wi-Fi's."""
 
     power_dbm: ForeignPower
@@ -461,7 +461,7 @@ class SimBursts(Table, frozen=True):
     """When the source comes on, on the rig's clock."""
 
 
-class SimSpur(Table, frozen=True):
+class SimSpur(SimSection, frozen=True):
     """A line that the receiver makes itself, whatever its tuning and gain."""
 
     offset_hz: Offset
@@ -470,7 +470,7 @@ class SimSpur(Table, frozen=True):
     """The line's level in a capture, at any gain."""
 
 
-class SimInterference(Table, frozen=True):
+class SimInterference(SimSection, frozen=True):
     """`[sim.interference]`."""
 
     carriers: Annotated[tuple[SimCarrier, ...], Meta(max_length=64)] = ()
@@ -521,7 +521,7 @@ NEUTRAL_VALUES: dict[Impairment, dict[str, dict[str, Any]]] = {
 RADIO_IMPAIRMENTS = tuple(name for name, tables in NEUTRAL_VALUES.items() if "tx" in tables or "rx" in tables)
 
 
-class SimSettings(Table, frozen=True):
+class SimSettings(SimSection, frozen=True):
     """`[sim]`. The defaults are two Plutos and an OpenSourceRIS panel in a small room, with every impairment on."""
 
     seed: Annotated[int, Meta(ge=0)] = 1

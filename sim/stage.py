@@ -11,7 +11,7 @@ from firmware_interface.errors import InputError
 from firmware_interface.stage import Stage
 from firmware_interface.tiles import Position, Rotation
 from sim.air import Air
-from sim.coupling import Coupling, Gains
+from sim.coupling import Gains, TrueCoupling
 from sim.scene import Epoch, Pair
 
 MAX_FREQUENCIES = 100_001
@@ -87,7 +87,7 @@ class AirStage(Stage):
 
     def _responses(
         self, epoch: Epoch, pair: Pair, frequencies_hz: tuple[float, ...]
-    ) -> tuple[Gains, Gains, Gains, Coupling | None]:
+    ) -> tuple[Gains, Gains, Gains, TrueCoupling | None]:
         """The parts of a `Tone`, each with the frequencies as its first axis, and the panel's coupling."""
         tones = []
         for frequency_hz in frequencies_hz:

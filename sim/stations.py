@@ -25,7 +25,7 @@ class Tuned:
 
 
 @dataclass(frozen=True, eq=False)
-class Waveform:
+class SentWaveform:
     """One period as it leaves the mixer. Compared by identity, to serve as a cache key."""
 
     iq: IQ
@@ -81,7 +81,7 @@ class Sender(Station):
     ) -> None:
         super().__init__(name, truth, antenna, converter, state)
         self.frontend = TransmitFrontend(truth, seed, name)
-        self._idle = Waveform(self.frontend.modulate(np.zeros(64, np.complex64)))
+        self._idle = SentWaveform(self.frontend.modulate(np.zeros(64, np.complex64)))
         self.waveforms = Timeline(0.0, self._idle)
         self.emission = lru_cache(maxsize=1)(self._emission)
 
@@ -89,10 +89,12 @@ class Sender(Station):
         super().restart(start_s, lo_rng)
         self.waveforms = Timeline(start_s, self.waveforms.latest)
 
-    def modulate(self, iq: ArrayLike | None) -> Waveform:
-        return self._idle if iq is None else Waveform(self.frontend.modulate(np.ascontiguousarray(iq, np.complex64)))
+    def modulate(self, iq: ArrayLike | None) -> SentWaveform:
+        return (
+            self._idle if iq is None else SentWaveform(self.frontend.modulate(np.ascontiguousarray(iq, np.complex64)))
+        )
 
-    def _emission(self, waveform: Waveform, gain_db: float) -> IQ:
+    def _emission(self, waveform: SentWaveform, gain_db: float) -> IQ:
         """One period as it is on the air, after the amplifier and the converter."""
         compressed = self.frontend.compress(waveform.iq, gain_db)
         return compressed if self.sideband > 0 else compressed.conj()

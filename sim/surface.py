@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from firmware_interface.errors import InputError
 from firmware_interface.layout import PanelLayout, Pattern
-from sim.coupling import Coupling
+from sim.coupling import TrueCoupling
 from sim.reflection import reflection_model, state_reflections
 from sim.settings import SimPanel
 from sim.streams import random_stream
@@ -36,7 +36,7 @@ class Surface:
         self._offsets_m = self._tile_offsets_m()
         self.coupling = None
         if self.model != "ideal":
-            self.coupling = Coupling.if_any(layout, settings.coupling_in_column, settings.coupling_in_row)
+            self.coupling = TrueCoupling.if_any(layout, settings.coupling_in_column, settings.coupling_in_row)
 
     def shown(self, pattern: Pattern) -> Pattern:
         """The states that the elements take when the controllers are sent `pattern`."""

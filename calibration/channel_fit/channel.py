@@ -15,7 +15,7 @@ from firmware_interface.layout import Pattern
 
 
 @dataclass(frozen=True, eq=False)
-class Coupling:
+class FittedCoupling:
     """Two neighbours with factors a and b add a coefficient times (a - b)**2 / 4 times the sum of their weights."""
 
     in_column: complex
@@ -45,7 +45,7 @@ class ChannelFit:
     """The phase of the strongest path across the panel, in radians, up to a constant."""
     factors: Factors = field(default_factory=SIGNS.copy)
     """(states,): -1 for OFF and +1 for ON, or the layout's reflections less their mean, at an rms of 1."""
-    coupling: Coupling | None = None
+    coupling: FittedCoupling | None = None
 
     @classmethod
     def of_one_path(cls, phase: Real) -> Self:
@@ -75,12 +75,12 @@ class ChannelFit:
             coupling=self.coupling and replace(self.coupling, places=moved(self.coupling.places)),
         )
 
-    def _grid(self, coupling: Coupling) -> CoupledGrid:
+    def _grid(self, coupling: FittedCoupling) -> CoupledGrid:
         coefficients, weights = np.array([coupling.in_column, coupling.in_row]), _as_fitted(self.weights, coupling)
         return CoupledGrid.of(self.static, weights, self.factors, coefficients, coupling.tile_shape)
 
 
-def _as_fitted(values: NDArray, coupling: Coupling) -> NDArray:
+def _as_fitted(values: NDArray, coupling: FittedCoupling) -> NDArray:
     """`values`, (..., rows, columns), with each element beside the neighbours that it had in the fit."""
     order = np.argsort(coupling.places, axis=None).reshape(coupling.places.shape)
     return values.reshape(*values.shape[:-2], order.size)[..., order]

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg
 
 from calibration.channel_fit.aperture import Aperture
-from calibration.channel_fit.channel import ChannelFit, Coupling
+from calibration.channel_fit.channel import ChannelFit, FittedCoupling
 from calibration.channel_fit.coupling import CoupledGrid, neighbour_terms
 from calibration.channel_fit.main_path import Candidates
 from calibration.channel_fit.prior import COUPLING, DRIFT, DRIFT_TERMS, STATE_ERRORS, WEIGHTS, ChannelPrior, relearn
@@ -126,7 +126,9 @@ class Posterior:
         errors, shape = unit * np.sqrt(self.weight_variances()), aperture.layout.shape
         static = float(unit * abs(self.mean[0]))
         places = np.arange(weights.size).reshape(shape)
-        coupling = Coupling(complex(coefficients[0]), complex(coefficients[1]), aperture.layout.tile_shape, places)
+        coupling = FittedCoupling(
+            complex(coefficients[0]), complex(coefficients[1]), aperture.layout.tile_shape, places
+        )
         weights, errors, phase = weights.reshape(shape), errors.reshape(shape), phase.reshape(shape)
         return ChannelFit(static, weights, errors, phase, self._factors(self.mean), coupling)
 

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.fft
 
 from calibration.estimates import decibels
-from calibration.measure.listener import Listener, Scan
+from calibration.measure.listener import Scan, ToneListener
 from calibration.measure.spectra import BLOCK
 from calibration.measure.tone import PERIOD, ROOM, TONE_CYCLES
 
@@ -78,7 +78,7 @@ def _lowest_nearby(scan: Scan) -> np.ndarray:
     return np.minimum(np.roll(scan.powers, 3), np.roll(scan.powers, -3)) * scan.line_floor / scan.floor
 
 
-def survey(listener: Listener) -> Scan:
+def survey(listener: ToneListener) -> Scan:
     """A scan in silence that listens long enough to meet rare bursts."""
     scans = [listener.scan() for _ in range(SURVEY_SCANS)]
     quietest = min(scans, key=lambda scan: scan.floor)

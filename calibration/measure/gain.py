@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from calibration.measure.hold import Hold
-from calibration.measure.spectra import Blocks
+from calibration.measure.spectra import CaptureBlocks
 from firmware_interface.errors import MeasurementError
 from firmware_interface.samples import IQ
 from firmware_interface.settings import Range
@@ -26,17 +26,17 @@ class ClippingError(MeasurementError):
 
 
 @dataclass(frozen=True)
-class Level:
+class PeakLevel:
     peak_dbfs: float
     """The peak of I or Q, whichever is larger."""
     clipped: bool
 
     @classmethod
-    def of(cls, iq: IQ, clipped: bool) -> "Level":
+    def of(cls, iq: IQ, clipped: bool) -> "PeakLevel":
         return cls(20 * math.log10(max(np.abs(iq.view(np.float32)).max(), 2.0**-12)), clipped)
 
     @classmethod
-    def between_bursts(cls, blocks: Blocks, clipped: bool) -> "Level":
+    def between_bursts(cls, blocks: CaptureBlocks, clipped: bool) -> "PeakLevel":
         """The level of a steady signal, without DC. A burst that is left out of a reading may clip and do no harm."""
         kept = blocks.iq
         if not blocks.clean.all() and (is_clean := blocks.gate() > 0.99).any():
@@ -47,7 +47,7 @@ class Level:
 
 def is_near_full_scale(iq: IQ) -> bool:
     """Whether these samples may be the ones that made a capture clip."""
-    return Level.of(iq, clipped=False).peak_dbfs > _SURELY_UNCLIPPED_DBFS
+    return PeakLevel.of(iq, clipped=False).peak_dbfs > _SURELY_UNCLIPPED_DBFS
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class PeakWindow:
     low_dbfs: float = -math.inf
     high_dbfs: float = math.inf
 
-    def change_db(self, level: Level) -> int:
+    def change_db(self, level: PeakLevel) -> int:
         if level.clipped:
             return min(math.floor(self.aim_dbfs), -CLIPPED_STEP_DB)
         if self.low_dbfs <= level.peak_dbfs <= self.high_dbfs:
@@ -106,7 +106,7 @@ def _nearest_below(gains_db: Range, gain_db: float) -> float:
 
 
 def step_gain(
-    hold: Hold, level: Level, window: PeakWindow, highest_rx_db: float = math.inf, tx_share: TxShare | None = None
+    hold: Hold, level: PeakLevel, window: PeakWindow, highest_rx_db: float = math.inf, tx_share: TxShare | None = None
 ) -> bool:
     """Move the gains once for what was just heard. Returns whether they moved."""
     change_db = window.change_db(level)
@@ -129,7 +129,7 @@ def step_gain(
     return (hold.tx_gain_db, hold.rx_gain_db) != (tx_db, rx_db)  # a radio with a table of gains may have stayed
 
 
-def fit_gain(hold: Hold, hear: Callable[[], Level], window: PeakWindow, tx_share: TxShare | None = None) -> float:
+def fit_gain(hold: Hold, hear: Callable[[], PeakLevel], window: PeakWindow, tx_share: TxShare | None = None) -> float:
     """Listen and step until the level is inside `window`, or as near as the gains allow. Returns the rx gain in dB."""
     for _ in range(MOST_STEPS):
         if not step_gain(hold, level := hear(), window, tx_share=tx_share):

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from calibration.measure.gain import ClippingError, Level
-from calibration.measure.spectra import BLOCK, Blocks, hann, noise_per_bin, power_spectrum
+from calibration.measure.gain import ClippingError, PeakLevel
+from calibration.measure.spectra import BLOCK, CaptureBlocks, hann, noise_per_bin, power_spectrum
 from calibration.measure.tone import LOBE, ToneReading, read_tone
 from firmware_interface.contract import Receiver
 from firmware_interface.errors import DeviceError
@@ -38,7 +38,7 @@ def unclipped_capture(rx: Receiver, samples: int) -> Capture:
 
 
 def clips_between_bursts(capture: Capture) -> bool:
-    return capture.clipped and Level.between_bursts(Blocks.of(capture.iq), clipped=True).clipped
+    return capture.clipped and PeakLevel.between_bursts(CaptureBlocks.of(capture.iq), clipped=True).clipped
 
 
 def late_clipping_error(rx: Receiver) -> ClippingError:
@@ -60,7 +60,7 @@ class Scan:
     line_powers: np.ndarray
     line_floor: float
     """The noise in each of `line_powers`."""
-    level: Level
+    level: PeakLevel
     burst_share: float
     settings: RadioSettings
     time_s: float
@@ -80,21 +80,21 @@ class Heard:
     time_s: float
 
 
-class Listener(ABC):
+class ToneListener(ABC):
     """Its methods are also the requests of the rx node's tone service."""
 
     @property
     @abstractmethod
     def rx(self) -> Receiver: ...
 
-    def level(self, samples: int) -> Level:
+    def level(self, samples: int) -> PeakLevel:
         capture = gapless_capture(self.rx, samples)
-        return Level.between_bursts(Blocks.of(capture.iq), capture.clipped)
+        return PeakLevel.between_bursts(CaptureBlocks.of(capture.iq), capture.clipped)
 
     def scan(self, samples: int = SCAN_SAMPLES) -> Scan:
         """`samples` is a multiple of 512."""
         capture = gapless_capture(self.rx, samples)
-        blocks, per_bin = Blocks.of(capture.iq), samples // BLOCK
+        blocks, per_bin = CaptureBlocks.of(capture.iq), samples // BLOCK
         window = hann(samples) * blocks.gate()
         # Cutting bursts out spreads part of each line away from its bin, which this makes up for.
         fine = power_spectrum(capture.iq, window) * (samples / 2 / window.sum())
@@ -112,7 +112,7 @@ class Listener(ABC):
             lines=((peaks + lobes @ LOBE / (lobes.sum(axis=1) + 1e-30)) / samples + 0.5) % 1 - 0.5,
             line_powers=line_powers,
             line_floor=3 * noise_per_bin(fine) + least,
-            level=Level.between_bursts(blocks, capture.clipped),
+            level=PeakLevel.between_bursts(blocks, capture.clipped),
             burst_share=float(1 - blocks.clean.mean()),
             settings=capture.settings,
             time_s=capture.time_s,
@@ -126,7 +126,7 @@ class Listener(ABC):
         return Heard(readings, clips_between_bursts(capture), capture.settings, capture.time_s)
 
 
-class SwitchingListener(Listener):
+class SwitchingListener(ToneListener):
     """Also makes a capture in two requests, between which the caller switches the panel."""
 
     _is_capturing = False
@@ -143,7 +143,7 @@ class SwitchingListener(Listener):
         return self.rx.finish_capture()
 
 
-class DirectListener(Listener):
+class DirectListener(ToneListener):
     """Works in the caller's process, wherever the receiver is."""
 
     def __init__(self, rx: Receiver) -> None:

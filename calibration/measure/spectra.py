@@ -46,7 +46,7 @@ def shifted_down(iq: IQ, cycles_per_sample: float) -> IQ:
 
 
 @dataclass(frozen=True)
-class Blocks:
+class CaptureBlocks:
     """A capture of a steady signal, cut into blocks that overlap by half."""
 
     iq: IQ
@@ -56,7 +56,7 @@ class Blocks:
     """False where a burst lies. If one burst fills the whole capture, nothing shows it."""
 
     @classmethod
-    def of(cls, iq: IQ) -> "Blocks":
+    def of(cls, iq: IQ) -> "CaptureBlocks":
         spectra = power_spectrum(sliding_window_view(iq, BLOCK)[::HOP])
         # A mean of decibels hardly feels a line, however strong. The floor keeps rounding errors from counting.
         levels_db = 10 * np.log10(spectra + (1e-9 * spectra.max() + 1e-30)).mean(axis=1)

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.special
 
 from calibration.measure.gain import is_near_full_scale
-from calibration.measure.spectra import Blocks, Floats, hann, noise_per_bin, power_spectrum, shifted_down
+from calibration.measure.spectra import CaptureBlocks, Floats, hann, noise_per_bin, power_spectrum, shifted_down
 from firmware_interface.samples import IQ, Capture
 
 PERIOD = 4096
@@ -130,7 +130,7 @@ def _read_segment(capture: Capture, iq: IQ, cycles_per_sample: float) -> ToneRea
     # At a burst's band edge, only the bins next to the tone show it.
     is_clear = spectrum[LOBE].sum() > CLEAN_SNR * max(noise_power, spectrum[NEIGHBOURS].mean() * len(LOBE))
     if len(iq) >= MIN_GATED_SAMPLES and (capture.clipped or not is_clear):
-        blocks = Blocks.of(iq)
+        blocks = CaptureBlocks.of(iq)
         if not blocks.clean.all():
             gate = blocks.gate()
             gated, kept = window * gate, iq * gate

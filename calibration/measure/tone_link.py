@@ -7,9 +7,9 @@ import numpy as np
 
 from calibration.measure import band
 from calibration.measure.borrowed_panel import borrowed_panel
-from calibration.measure.gain import UNCLIPPED, Level, clipping_error, step_gain
+from calibration.measure.gain import UNCLIPPED, PeakLevel, clipping_error, step_gain
 from calibration.measure.hold import Hold
-from calibration.measure.listener import SCAN_SAMPLES, Heard, Listener, Scan
+from calibration.measure.listener import SCAN_SAMPLES, Heard, Scan, ToneListener
 from calibration.measure.reading_checks import ReadingChecks, tuning_of
 from calibration.measure.spectra import BLOCK
 from calibration.measure.tone import PERIOD, TONE_AMPLITUDE, TONE_CYCLES, ToneReading, segment_samples, tone
@@ -41,7 +41,7 @@ class ToneLink:
     A `marked` tone lets every reading be checked by itself. Measurements that need a pure tone use `confirm`.
     """
 
-    def __init__(self, hold: Hold, listener: Listener, marked: bool) -> None:
+    def __init__(self, hold: Hold, listener: ToneListener, marked: bool) -> None:
         self.hold, self._listener, self._marked = hold, listener, marked
         self._amplitude, self._cycles = TONE_AMPLITUDE, TONE_CYCLES
         self._distort: Callable[[IQ], IQ] | None = None
@@ -234,5 +234,5 @@ class ToneLink:
 
 def lower_gain(hold: Hold) -> None:
     """Lower the rx gain after a capture that clipped. Raises ClippingError if it can go no lower."""
-    if not step_gain(hold, Level(0.0, clipped=True), UNCLIPPED):
+    if not step_gain(hold, PeakLevel(0.0, clipped=True), UNCLIPPED):
         raise clipping_error(hold)

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from firmware_interface.errors import DeviceError, InputError
 from firmware_interface.pluto.library import load_libiio
-from firmware_interface.pluto.session import Session
+from firmware_interface.pluto.session import PlutoSession
 from firmware_interface.pluto.settings import PlutoSettings
 from firmware_interface.settings import DeviceInfo
 
@@ -58,7 +58,7 @@ class _Worker:
                 outcome.set_exception(error)
 
 
-class Link:
+class PlutoConnection:
     """The way to one radio, which a transmitter and a receiver may share. Connecting changes nothing on it."""
 
     def __init__(self, device: str, settings: PlutoSettings) -> None:
@@ -67,12 +67,12 @@ class Link:
         self.device = device
         """The name that its errors carry."""
         self.lock = threading.RLock()
-        self.restorers: list[Callable[[Session], None]] = []
+        self.restorers: list[Callable[[PlutoSession], None]] = []
         """Each user's way to bring a newly connected radio to the state it should be in."""
         self.connections = 0
         self._settings = settings
         self._serial = settings.serial
-        self._session: Session | None = None
+        self._session: PlutoSession | None = None
         self._worker = _Worker(self.name)
         self._closed = False
         self.info: DeviceInfo
@@ -87,7 +87,7 @@ class Link:
     def connected(self) -> bool:
         return self._session is not None
 
-    def run(self, operation: Callable[[Session], T], duration_s: float = 0.0) -> T:
+    def run(self, operation: Callable[[PlutoSession], T], duration_s: float = 0.0) -> T:
         """Run `operation`, which must be safe to repeat and needs `duration_s` on top of the usual time-outs."""
         with self.lock:
             try:
@@ -103,7 +103,7 @@ class Link:
             except KeyError as error:
                 raise DeviceError(f"{self.name} has no setting {error}: update its firmware.", self.device) from error
 
-    def tidy(self, chore: Callable[[Session], None]) -> None:
+    def tidy(self, chore: Callable[[PlutoSession], None]) -> None:
         """Start `chore` without waiting for it. If the radio fails meanwhile, the next call meets that too."""
         with self.lock:
             if session := self._session:
@@ -121,7 +121,7 @@ class Link:
                 "Correct uri or serial in the rig file; `iio_info -s` lists both."
             )
 
-    def release(self, restore: Callable[[Session], None]) -> None:
+    def release(self, restore: Callable[[PlutoSession], None]) -> None:
         """Take one user off the link. The last one closes it."""
         with self.lock:
             self.restorers = [other for other in self.restorers if other != restore]
@@ -141,12 +141,12 @@ class Link:
                 freed.wait(self._settings.timeout_s)
             self._worker.retire()
 
-    def _connect(self) -> Session:
+    def _connect(self) -> PlutoSession:
         if self._closed:
             raise DeviceError(f"{self.name} is closed: use it inside the `with open_rig(...)` block", self.device)
-        session = Session(self.name, self.device, self._settings.timeout_s)
+        session = PlutoSession(self.name, self.device, self._settings.timeout_s)
         try:
-            self.info = self._watch(session, partial(Session.connect, uri=self._settings.uri), 0.0)
+            self.info = self._watch(session, partial(PlutoSession.connect, uri=self._settings.uri), 0.0)
             self.firmware = session.firmware
             self.require_serial(self._serial)
             self._serial = self.info.serial  # a swapped cable must not hand the run to another radio
@@ -159,7 +159,7 @@ class Link:
         self.connections += 1
         return session
 
-    def _watch(self, session: Session, operation: Callable[[Session], T], duration_s: float) -> T:
+    def _watch(self, session: PlutoSession, operation: Callable[[PlutoSession], T], duration_s: float) -> T:
         """After any failure the session is dropped: libiio would hand a late reply to the next request."""
         limit_s = 2 * self._settings.timeout_s + duration_s
         waited_s, calibrated_s = 0.0, session.calibration_s

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from firmware_interface.contract import Radio
 from firmware_interface.errors import InputError
-from firmware_interface.pluto.link import Link
+from firmware_interface.pluto.link import PlutoConnection
 from firmware_interface.pluto.receiver import PlutoReceiver
 from firmware_interface.pluto.settings import PlutoSettings
 from firmware_interface.pluto.transmit_guard import silence
@@ -31,13 +31,13 @@ def open_radios(
     """Open the ends that this process hosts, tuned and silent. A failure leaves nothing open."""
     radios: dict[str, Radio] = {}
     with ExitStack() as on_failure:
-        links: dict[PlutoEnd, Link] = {}
+        links: dict[PlutoEnd, PlutoConnection] = {}
         for end in transmitters:
             links[end] = _link_for(end, links, [], on_failure)
             links[end].run(silence)  # first, in case an earlier program left it on and something below fails
         for end in receivers:
             links[end] = _link_for(end, links, transmitters, on_failure)
-        on_link: dict[Link, tuple[PlutoTransmitter, SampleClock]] = {}
+        on_link: dict[PlutoConnection, tuple[PlutoTransmitter, SampleClock]] = {}
         for end in transmitters:
             link = links[end]
             is_shared = any(links[receiver] is link for receiver in receivers)
@@ -63,15 +63,15 @@ def silence_radio(name: str, settings: PlutoSettings) -> None:
         _connect(name, settings, stack).run(silence)
 
 
-def _connect(name: str, settings: PlutoSettings, stack: ExitStack) -> Link:
-    link = Link(name, settings)
+def _connect(name: str, settings: PlutoSettings, stack: ExitStack) -> PlutoConnection:
+    link = PlutoConnection(name, settings)
     stack.callback(link.close)
     return link
 
 
 def _link_for(
-    end: PlutoEnd, earlier: Mapping[PlutoEnd, Link], transmitters: Sequence[PlutoEnd], stack: ExitStack
-) -> Link:
+    end: PlutoEnd, earlier: Mapping[PlutoEnd, PlutoConnection], transmitters: Sequence[PlutoEnd], stack: ExitStack
+) -> PlutoConnection:
     """One radio gets one link, since a usb: radio accepts no second. `end` may share that of one of `transmitters`."""
     sharing = [other for other in earlier if other.settings.uri == end.settings.uri]
     if not sharing:
@@ -96,7 +96,7 @@ def _link_for(
     return earlier[other]
 
 
-def _same_radio(first: Link, second: Link) -> bool:
+def _same_radio(first: PlutoConnection, second: PlutoConnection) -> bool:
     if first.info.serial or second.info.serial:
         return first.info.serial == second.info.serial
     # Some radios report no serial number. Retune one receiver, and see whether the other moves.

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from firmware_interface.background_capture import BackgroundCapture
 from firmware_interface.contract import Receiver
 from firmware_interface.errors import DeviceError
-from firmware_interface.pluto.link import Link
-from firmware_interface.pluto.session import SLOWEST_SAMPLES_PER_S, Session
+from firmware_interface.pluto.link import PlutoConnection
+from firmware_interface.pluto.session import SLOWEST_SAMPLES_PER_S, PlutoSession
 from firmware_interface.pluto.transmit_guard import TransmitGuard, silence
 from firmware_interface.pluto.transmitter import PlutoTransmitter
 from firmware_interface.pluto.tuning import LO_CHANNELS, READ_BACK_DB, SampleClock, Tuning
@@ -51,7 +51,7 @@ class PlutoReceiver(Receiver):
     def __init__(
         self,
         name: str,
-        link: Link,
+        link: PlutoConnection,
         limits: TransmitLimits,
         clock: SampleClock,
         frequency_hz: float,
@@ -92,7 +92,7 @@ class PlutoReceiver(Receiver):
         """The open transmitter on this same radio, which then owns the sample rate."""
         return self._transmitter if self._transmitter and not self._transmitter.closed else None
 
-    def _restore(self, session: Session) -> None:
+    def _restore(self, session: PlutoSession) -> None:
         if not self._own_transmitter:
             self._apply_rate(session, self._tuning.clock.rate_hz)
         session.set("loopback", 0)
@@ -104,7 +104,7 @@ class PlutoReceiver(Receiver):
         session.write("voltage0", False, "quadrature_tracking_en", int(not self._both_ends))
         self._tune(session, self._tuning.frequency_hz)
 
-    def _apply_rate(self, session: Session, rate_hz: float) -> None:
+    def _apply_rate(self, session: PlutoSession, rate_hz: float) -> None:
         """The radio's transmitter sends a tone meanwhile, so it must first be within the limits."""
         transmits_for_another_process = self._both_ends and self._transmitter is None
         if transmits_for_another_process and self._guard.is_on_within_limits(session, rate_hz):
@@ -114,11 +114,11 @@ class PlutoReceiver(Receiver):
         with self._guard.calibrating(session, self._guard.move_into_band(session, rate_hz)):
             self._tuning.clock.apply(session, rate_hz)
 
-    def _apply_gain(self, session: Session, gain_db: float) -> None:
+    def _apply_gain(self, session: PlutoSession, gain_db: float) -> None:
         gain_db = self._tuning.ranges.gain_db.nearest(gain_db)
         self._tuning.gain_db = session.set_checked("rx_hardwaregain_chan0", gain_db, READ_BACK_DB)
 
-    def _tune(self, session: Session, frequency_hz: float) -> None:
+    def _tune(self, session: PlutoSession, frequency_hz: float) -> None:
         self._tuning.apply_frequency(session, frequency_hz)
         self._apply_gain(session, self._tuning.gain_db)
         self._read(session, _FLUSHED_SAMPLES)
@@ -171,10 +171,12 @@ class PlutoReceiver(Receiver):
     def _transfer(self, samples: int, on_new_queue: Callable[[float], None] | None = None) -> Capture:
         duration_s = samples / self._tuning.clock.rate_hz + samples / SLOWEST_SAMPLES_PER_S
         capture = self._link.run(lambda session: self._read(session, samples, on_new_queue), duration_s)
-        self._link.tidy(Session.close_spent_queue)
+        self._link.tidy(PlutoSession.close_spent_queue)
         return capture
 
-    def _read(self, session: Session, samples: int, on_new_queue: Callable[[float], None] | None = None) -> Capture:
+    def _read(
+        self, session: PlutoSession, samples: int, on_new_queue: Callable[[float], None] | None = None
+    ) -> Capture:
         """With `on_new_queue`, it always opens one, and then says when it asked for it."""
         settings = self._tuning.settings()
         skipped = min(_SETTLING_SAMPLES, MAX_CAPTURE_SAMPLES - samples)
@@ -197,7 +199,7 @@ class PlutoReceiver(Receiver):
         time_s = started_s + skipped / settings.sample_rate_hz
         return Capture(kept.view(np.complex64), clipped, overflowed, settings, time_s)
 
-    def _fill(self, session: Session, parts: NDArray[np.float32], filled_s: float) -> bool:
+    def _fill(self, session: PlutoSession, parts: NDArray[np.float32], filled_s: float) -> bool:
         """Read a block into each row. Returns whether the queue ran out before `filled_s`, when a whole one is full."""
         in_doubt = len(parts) > 1 and parts.size // 2 > SURELY_GRANTED_SAMPLES
         if in_doubt:
@@ -233,5 +235,5 @@ class PlutoReceiver(Receiver):
         with self._link.lock:
             if self._link.connected:
                 with suppress(DeviceError):  # a radio that has gone needs no tidying
-                    self._link.run(Session.stop_receiving)
+                    self._link.run(PlutoSession.stop_receiving)
             self._link.release(self._restore)

@@ -48,7 +48,7 @@ def _two_chain_pluto(adi: Any) -> type:
     return type("TwoChainPluto", (adi.ad9361, adi.Pluto), {})
 
 
-class Session:
+class PlutoSession:
     """Logged access to one radio. Only `cancel` and `interrupt_read` may be called from a second thread."""
 
     def __init__(self, name: str, device: str | None, timeout_s: float) -> None:

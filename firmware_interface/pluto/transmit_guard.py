@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 from firmware_interface.errors import InputError
 from firmware_interface.pluto.firmware import FIRST_WITH_MANAGED_LO, parse_version
-from firmware_interface.pluto.session import Session
+from firmware_interface.pluto.session import PlutoSession
 from firmware_interface.pluto.tuning import LO_CHANNELS, READ_BACK_DB, READ_BACK_HZ
 from firmware_interface.pluto_ranges import TX_GAIN_DB
 from firmware_interface.settings import TransmitLimits
@@ -19,7 +19,7 @@ _TONE_GENERATORS_PER_CHAIN = 4
 _LO_POWERDOWN = (LO_CHANNELS["tx"], True, "powerdown")
 
 
-def silence(session: Session) -> None:
+def silence(session: PlutoSession) -> None:
     """Switch off all four sources of emission, on every chain: LO, gain, waveform and tone generators."""
     session.write(*_LO_POWERDOWN, 1)
     mute(session)
@@ -29,12 +29,12 @@ def silence(session: Session) -> None:
     session.set("dds_enabled", [False] * generators)
 
 
-def mute(session: Session) -> None:
+def mute(session: PlutoSession) -> None:
     for chain in range(session.chains):
         session.set_checked(_gain_of(chain), TX_GAIN_DB.low, READ_BACK_DB)
 
 
-def is_powered(session: Session) -> bool:
+def is_powered(session: PlutoSession) -> bool:
     return session.read(*_LO_POWERDOWN) == "0"
 
 
@@ -49,7 +49,7 @@ class TransmitGuard:
         self._name = name
         self._limits = limits
 
-    def set_gain(self, session: Session, gain_db: float) -> float:
+    def set_gain(self, session: PlutoSession, gain_db: float) -> float:
         """Set the first chain's gain, and return its read-back. A second chain stays muted."""
         if not gain_db <= self._limits.max_gain_db:
             raise InputError(
@@ -57,13 +57,13 @@ class TransmitGuard:
             )
         return session.set_checked(_gain_of(0), gain_db, READ_BACK_DB)
 
-    def power_up(self, session: Session, carrier_hz: float) -> None:
+    def power_up(self, session: PlutoSession, carrier_hz: float) -> None:
         """Power the LO of a muted radio."""
         self._require_carrier(session, carrier_hz)
         session.write(*_LO_POWERDOWN, 0)
 
     @contextmanager
-    def calibrating(self, session: Session, carrier_hz: float) -> Iterator[None]:
+    def calibrating(self, session: PlutoSession, carrier_hz: float) -> Iterator[None]:
         """For writes that calibrate. Firmware that may not power the LO for that has it powered. It ends muted."""
         mute(session)
         version = parse_version(session.firmware)
@@ -77,14 +77,14 @@ class TransmitGuard:
         finally:
             session.write(*_LO_POWERDOWN, 1)
 
-    def is_on_within_limits(self, session: Session, sample_rate_hz: float) -> bool:
+    def is_on_within_limits(self, session: PlutoSession, sample_rate_hz: float) -> bool:
         return (
             is_powered(session)
             and self._allows(session.get("tx_lo"), sample_rate_hz)
             and all(session.get(_gain_of(chain)) <= self._limits.max_gain_db for chain in range(session.chains))
         )
 
-    def move_into_band(self, session: Session, sample_rate_hz: float) -> float:
+    def move_into_band(self, session: PlutoSession, sample_rate_hz: float) -> float:
         """Give a silent transmitter a carrier on which it may calibrate, and return that."""
         if self._allows(carrier_hz := session.get("tx_lo"), sample_rate_hz):
             return carrier_hz
@@ -99,7 +99,7 @@ class TransmitGuard:
         middle_hz = (offered.nearest(low_hz) + offered.nearest(high_hz)) / 2
         return session.set_checked("tx_lo", round(middle_hz), READ_BACK_HZ)
 
-    def _require_carrier(self, session: Session, carrier_hz: float) -> None:
+    def _require_carrier(self, session: PlutoSession, carrier_hz: float) -> None:
         """If another program has moved the LO, this error makes the link reconnect, which puts it back."""
         self._limits.check_band(carrier_hz, 0)
         if abs((found_hz := session.get("tx_lo")) - carrier_hz) > READ_BACK_HZ:

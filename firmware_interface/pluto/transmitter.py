@@ -9,8 +9,8 @@ import numpy as np
 
 from firmware_interface.contract import Transmitter
 from firmware_interface.errors import DeviceError, RisTestbedError
-from firmware_interface.pluto.link import Link
-from firmware_interface.pluto.session import Session, upload_s
+from firmware_interface.pluto.link import PlutoConnection
+from firmware_interface.pluto.session import PlutoSession, upload_s
 from firmware_interface.pluto.transmit_guard import TransmitGuard, is_powered, mute, silence
 from firmware_interface.pluto.tuning import SampleClock, Tuning
 from firmware_interface.pluto_ranges import FULL_SCALE_CODES, TX_GAIN_DB
@@ -34,7 +34,9 @@ def dac_bytes(iq: IQ) -> bytearray:
 class PlutoTransmitter(Transmitter):
     """A lost connection stops the waveform, and a reboot ends silence. A heartbeat notices, and puts either back."""
 
-    def __init__(self, name: str, link: Link, limits: TransmitLimits, clock: SampleClock, frequency_hz: float) -> None:
+    def __init__(
+        self, name: str, link: PlutoConnection, limits: TransmitLimits, clock: SampleClock, frequency_hz: float
+    ) -> None:
         super().__init__(name, limits)
         self._link = link
         self._guard = TransmitGuard(name, limits)
@@ -93,7 +95,7 @@ class PlutoTransmitter(Transmitter):
             with suppress(RisTestbedError):
                 self._check_in()
 
-    def _restore(self, session: Session) -> None:
+    def _restore(self, session: PlutoSession) -> None:
         silence(session)
         if self._closing.is_set():
             return
@@ -105,13 +107,13 @@ class PlutoTransmitter(Transmitter):
         if self._waveform is not None:
             self._play(session, self._waveform)
 
-    def _play(self, session: Session, waveform: bytearray) -> None:
+    def _play(self, session: PlutoSession, waveform: bytearray) -> None:
         mute(session)
         session.play(waveform)
         self._guard.power_up(session, self._tuning.frequency_hz)
         self._apply_gain(session, self._tuning.gain_db)
 
-    def _apply_gain(self, session: Session, gain_db: float) -> None:
+    def _apply_gain(self, session: PlutoSession, gain_db: float) -> None:
         self._tuning.gain_db = self._guard.set_gain(session, gain_db)
 
     def _transmit(self, iq: IQ) -> None:
@@ -155,10 +157,10 @@ class PlutoTransmitter(Transmitter):
     def _set_sample_rate(self, sample_rate_hz: float) -> None:
         self._while_muted(lambda session: self._tuning.clock.apply(session, sample_rate_hz))
 
-    def _while_muted(self, change: Callable[[Session], None]) -> None:
+    def _while_muted(self, change: Callable[[PlutoSession], None]) -> None:
         """Retuning sends a calibration tone, and passes through other rates."""
 
-        def muted_change(session: Session) -> None:
+        def muted_change(session: PlutoSession) -> None:
             with self._guard.calibrating(session, self._tuning.frequency_hz):
                 change(session)
             if self._waveform is not None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from firmware_interface import pluto_ranges
 from firmware_interface.errors import InputError
-from firmware_interface.pluto.session import Direction, Session
+from firmware_interface.pluto.session import Direction, PlutoSession
 from firmware_interface.settings import RadioRanges, RadioSettings, Range
 
 LO_CHANNELS = {"rx": "altvoltage0", "tx": "altvoltage1"}
@@ -26,7 +26,7 @@ class SampleClock:
     rate_hz: float
     directions: tuple[Direction, ...]
 
-    def apply(self, session: Session, rate_hz: float) -> None:
+    def apply(self, session: PlutoSession, rate_hz: float) -> None:
         """This calibrates, and so transmits: see `TransmitGuard`."""
         session.set_checked("sample_rate", round(rate_hz), READ_BACK_HZ)
         # The radio rounds its report down, so the request is nearer the truth, and is the same on both radios.
@@ -50,7 +50,7 @@ class Tuning:
     def settings(self) -> RadioSettings:
         return RadioSettings(self.frequency_hz, self.clock.rate_hz, self.gain_db)
 
-    def read_ranges(self, session: Session) -> None:
+    def read_ranges(self, session: PlutoSession) -> None:
         highest_rate_hz = session.read_range("voltage0", False, "sampling_frequency").high
         rates = pluto_ranges.SAMPLE_RATE_HZ
         receives = self.direction == "rx"
@@ -80,7 +80,7 @@ class Tuning:
                 "mode does. Lower the rate, or log in to the radio, run `fw_setenv mode 1r1t`, then `reboot`."
             )
 
-    def apply_frequency(self, session: Session, frequency_hz: float) -> None:
+    def apply_frequency(self, session: PlutoSession, frequency_hz: float) -> None:
         accepted_hz = session.set_checked(f"{self.direction}_lo", round(frequency_hz), READ_BACK_HZ)
         # At an end of the range it can read back just outside, which the radio would refuse on reconnection.
         self.frequency_hz = self.ranges.frequency_hz.nearest(accepted_hz)

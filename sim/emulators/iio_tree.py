@@ -37,7 +37,7 @@ class Attribute:
 
 
 @dataclass
-class Channel:
+class IioChannel:
     id: str
     output: bool
     attributes: dict[str, Attribute]
@@ -47,10 +47,10 @@ class Channel:
 
 
 @dataclass
-class Device:
+class IioDevice:
     id: str
     name: str
-    channels: list[Channel]
+    channels: list[IioChannel]
     attributes: dict[str, Attribute] = field(default_factory=dict)
     debug_attributes: dict[str, Attribute] = field(default_factory=dict)
 
@@ -67,7 +67,7 @@ class Device:
         raise refusal(errno.ENXIO)
 
 
-def describe(facts: dict[str, str], devices: list[Device]) -> bytes:
+def describe(facts: dict[str, str], devices: list[IioDevice]) -> bytes:
     """The reply to PRINT."""
     add = ElementTree.SubElement
     context = ElementTree.Element("context", name="network", description=facts["hw_model"])

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from firmware_interface.pluto.firmware import FIRST_THAT_AWAITS_FREEING, Version
 from sim.emulators.faults import Faults
-from sim.emulators.iio_tree import Attribute, Device, refusal
+from sim.emulators.iio_tree import Attribute, IioDevice, refusal
 from sim.emulators.loopback_server import ANY_LOOPBACK_PORT, LoopbackServer
 from sim.emulators.pluto import EmulatedPluto
 from sim.emulators.pluto_buffers import ReceiveQueue, TransmitQueue
@@ -162,7 +162,7 @@ class _Client(socketserver.StreamRequestHandler):
             raise ConnectionAbortedError
         return data
 
-    def _device(self, name: str) -> Device:
+    def _device(self, name: str) -> IioDevice:
         for device in self._pluto.devices:
             if name in (device.id, device.name):
                 return device

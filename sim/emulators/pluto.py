@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from firmware_interface.pluto.firmware import FIRST_THAT_AWAITS_FREEING, FIRST_WITH_MANAGED_LO
 from firmware_interface.samples import IQ, MAX_CAPTURE_SAMPLES
 from sim.emulators.emissions import Emission, EmissionLog, Source
-from sim.emulators.iio_tree import Attribute, Device, describe, refusal
+from sim.emulators.iio_tree import Attribute, IioDevice, describe, refusal
 from sim.emulators.pluto_attributes import RECEIVE_DEVICE, TRANSMIT_DEVICE, build_devices
 from sim.emulators.pluto_buffers import ReceiveQueue, TransmitQueue
 from sim.emulators.process import DEFAULT_FIRMWARE, check_firmware
@@ -144,7 +144,7 @@ class EmulatedPluto:
     def rate_hz(self, direction: str) -> float:
         return self.chip.radio_state(getattr(self.chip, direction)).sample_rate_hz
 
-    def set_block_count(self, device: Device, count: int) -> None:
+    def set_block_count(self, device: IioDevice, count: int) -> None:
         if count < 1:
             raise refusal(errno.EINVAL)
         if device.name == RECEIVE_DEVICE and (busy_s := self._freed_s - time.monotonic()) > 0:
@@ -155,7 +155,7 @@ class EmulatedPluto:
                 return  # iiod gives up, and reports the success of its last sleep
         self.block_counts[device.name] = min(count, _MAX_KERNEL_BLOCKS)
 
-    def open_buffer(self, device: Device, samples: int, mask: int, cyclic: bool) -> ReceiveQueue | TransmitQueue:
+    def open_buffer(self, device: IioDevice, samples: int, mask: int, cyclic: bool) -> ReceiveQueue | TransmitQueue:
         every_channel = 4**self.chip.chains - 1
         if device.name not in (RECEIVE_DEVICE, TRANSMIT_DEVICE) or not 1 <= mask <= every_channel or samples < 1:
             raise refusal(errno.EINVAL)

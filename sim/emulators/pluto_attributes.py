@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from firmware_interface import pluto_ranges
 from firmware_interface.pluto.firmware import FIRST_WITH_GAINS_IN_DB, Version
 from firmware_interface.settings import Range
-from sim.emulators.iio_tree import Attribute, Channel, Device, refusal
+from sim.emulators.iio_tree import Attribute, IioChannel, IioDevice, refusal
 from sim.emulators.transceiver import CRYSTAL_RANGE_HZ, Chain, ToneGenerator, Transceiver, within
 
 RECEIVE_DEVICE = "cf-ad9361-lpc"
@@ -32,22 +32,22 @@ class Board(Protocol):
     def calibrate(self) -> None: ...
 
 
-def build_devices(pluto: Board) -> list[Device]:
+def build_devices(pluto: Board) -> list[IioDevice]:
     chip = pluto.chip
     fir = _calibrating(pluto, lambda: chip.fir_enabled, lambda text: chip.enable_fir(_whole(text)))
     rx_path = _signal_path(pluto, chip.rx) | _receiver_only(pluto)
     tx_path = _signal_path(pluto, chip.tx)
-    phy = Device(
+    phy = IioDevice(
         "iio:device0",
         "ad9361-phy",
         [
             _oscillator("altvoltage0", "RX_LO", chip, chip.rx),
             _oscillator("altvoltage1", "TX_LO", chip, chip.tx),
-            Channel("voltage0", False, rx_path),
-            Channel("voltage0", True, tx_path),
+            IioChannel("voltage0", False, rx_path),
+            IioChannel("voltage0", True, tx_path),
             *(_second_chains(chip, rx_path, tx_path) if chip.chains == 2 else []),
-            Channel("out", False, {"voltage_filter_fir_en": fir}),
-            Channel("temp0", False, {"input": Attribute(lambda: 36_000)}),
+            IioChannel("out", False, {"voltage_filter_fir_en": fir}),
+            IioChannel("temp0", False, {"input": Attribute(lambda: 36_000)}),
         ],
         {
             "filter_fir_config": Attribute(chip.fir_summary, chip.load_fir),
@@ -60,24 +60,24 @@ def build_devices(pluto: Board) -> list[Device]:
         {"loopback": _field(chip, "loopback", _whole_within(Range(0, 2, 1)))},
     )
     tones = [
-        Channel(f"altvoltage{number}", True, _tone(chip, tone), _TONE_NAMES[number])
+        IioChannel(f"altvoltage{number}", True, _tone(chip, tone), _TONE_NAMES[number])
         for number, tone in enumerate(chip.tones)
     ]
     # The gaps in the numbering are the real radio's, and trip a script that does not look devices up by name.
-    dac = Device("iio:device2", TRANSMIT_DEVICE, _converter(chip, chip.tx, "le:S16/16>>0") + tones)
-    adc = Device("iio:device3", RECEIVE_DEVICE, _converter(chip, chip.rx, "le:S12/16>>0"))
+    dac = IioDevice("iio:device2", TRANSMIT_DEVICE, _converter(chip, chip.tx, "le:S16/16>>0") + tones)
+    adc = IioDevice("iio:device3", RECEIVE_DEVICE, _converter(chip, chip.rx, "le:S12/16>>0"))
     dac.debug_attributes["direct_reg_access"] = pluto.status_register("tx")
     adc.debug_attributes["direct_reg_access"] = pluto.status_register("rx")
     return [phy, dac, adc]
 
 
-def _oscillator(channel_id: str, name: str, chip: Transceiver, chain: Chain) -> Channel:
+def _oscillator(channel_id: str, name: str, chip: Transceiver, chain: Chain) -> IioChannel:
     attributes = {
         "frequency": Attribute(lambda: chain.frequency_hz, lambda text: chip.set_frequency(chain, _whole(text))),
         "frequency_available": _range(lambda: chip.frequency_range(chain)),
         "powerdown": _field(chain, "powerdown", _flag),
     }
-    return Channel(channel_id, True, attributes, name)
+    return IioChannel(channel_id, True, attributes, name)
 
 
 def _signal_path(pluto: Board, chain: Chain) -> dict[str, Attribute]:
@@ -109,7 +109,7 @@ def _receiver_only(pluto: Board) -> dict[str, Attribute]:
     }
 
 
-def _second_chains(chip: Transceiver, rx_path: dict[str, Attribute], tx_path: dict[str, Attribute]) -> list[Channel]:
+def _second_chains(chip: Transceiver, rx_path: dict[str, Attribute], tx_path: dict[str, Attribute]) -> list[IioChannel]:
     """They have no antennas, so the receiver's own settings are only stored."""
     rx_own = {
         "hardwaregain": _stored(chip, "second rx gain", "71.000000 dB"),
@@ -117,19 +117,19 @@ def _second_chains(chip: Transceiver, rx_path: dict[str, Attribute], tx_path: di
     }
     tx_gain = _field(chip, "second_tx_gain_db", lambda text: within(pluto_ranges.TX_GAIN_DB, _gain(text)), "{:.6f} dB")
     return [
-        Channel("voltage1", False, rx_path | rx_own),
-        Channel("voltage1", True, tx_path | {"hardwaregain": tx_gain}),
+        IioChannel("voltage1", False, rx_path | rx_own),
+        IioChannel("voltage1", True, tx_path | {"hardwaregain": tx_gain}),
     ]
 
 
-def _converter(chip: Transceiver, chain: Chain, sample_format: str) -> list[Channel]:
+def _converter(chip: Transceiver, chain: Chain, sample_format: str) -> list[IioChannel]:
     rate = Attribute(
         lambda: chip.reported_rate_hz // chain.fpga_factor, lambda text: chip.set_converter_rate(chain, _whole(text))
     )
     rates = Attribute(lambda: f"{chip.reported_rate_hz} {chip.reported_rate_hz // 8}")
     attributes = {"sampling_frequency": _shared(rate), "sampling_frequency_available": _shared(rates)}
     return [
-        Channel(f"voltage{number}", chain is chip.tx, attributes, sample_format=sample_format)
+        IioChannel(f"voltage{number}", chain is chip.tx, attributes, sample_format=sample_format)
         for number in range(2 * chip.chains)
     ]
 

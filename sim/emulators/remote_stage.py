@@ -45,7 +45,7 @@ class _Reply(msgspec.Struct):
 _Request = _Turn | _Move | _Carry | _Sweep
 
 
-class RemoteStage(Stage):
+class EmulatorStage(Stage):
     """The stage at `address`, "127.0.0.1:port". Each call has its own connection, so there is nothing to close."""
 
     def __init__(self, address: str) -> None:

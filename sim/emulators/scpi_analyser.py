@@ -31,7 +31,7 @@ class _RefusedError(Exception):
     """Holds an entry for the error queue."""
 
 
-class Analyser:
+class ScpiAnalyser:
     """Its ports are on the antennas of tx and rx. A number outside its range becomes the nearest one inside."""
 
     def __init__(self, stage: Stage) -> None:
@@ -127,7 +127,7 @@ class AnalyserServer(LoopbackServer):
     """Serves an `analyser` at the VISA `resource` until `close`."""
 
     def __init__(self, stage: Stage) -> None:
-        self.analyser = Analyser(stage)
+        self.analyser = ScpiAnalyser(stage)
         self.faults = Faults()
         self.lock = threading.Lock()
         super().__init__(_Client)

@@ -10,13 +10,15 @@ from firmware_interface.samples import IQ
 PERIOD = 1 << 16  # samples; frequencies are rounded to whole cycles in this, so the waveform repeats without a seam
 
 
-class Tone(NamedTuple):
+class GeneratorTone(NamedTuple):
     frequency_hz: float
     scale: float
     phase_deg: float = 0.0
 
 
-def tone_generator_waveform(in_phase: Iterable[Tone], quadrature: Iterable[Tone], sample_rate_hz: float) -> IQ:
+def tone_generator_waveform(
+    in_phase: Iterable[GeneratorTone], quadrature: Iterable[GeneratorTone], sample_rate_hz: float
+) -> IQ:
     """Sums of sines. The same tone at 90 degrees on I and at 0 on Q is one complex tone above the carrier."""
     parts = np.zeros((PERIOD, 2), np.float32)
     for part, tones in zip(parts.T, (in_phase, quadrature), strict=True):

@@ -9,7 +9,7 @@ from firmware_interface import pluto_ranges
 from firmware_interface.samples import IQ
 from firmware_interface.settings import Range
 from sim.emulators.iio_tree import refusal
-from sim.emulators.tones import Tone, tone_generator_waveform
+from sim.emulators.tones import GeneratorTone, tone_generator_waveform
 from sim.radios import CRYSTAL_HZ, RadioState
 
 CRYSTAL_RANGE_HZ = Range(39_992_000, 40_008_000, 1)
@@ -153,7 +153,7 @@ class Transceiver:
         """One period of the first chain's generators: the first two feed I, the others Q."""
         if not self.sends_tones(0):
             return None
-        tones = [Tone(tone.frequency_hz, tone.scale, tone.phase_millidegrees / 1000) for tone in self.tones]
+        tones = [GeneratorTone(tone.frequency_hz, tone.scale, tone.phase_millidegrees / 1000) for tone in self.tones]
         return tone_generator_waveform(tones[:2], tones[2:4], self.rate_hz)
 
     def radio_state(self, chain: Chain) -> RadioState:

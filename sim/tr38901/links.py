@@ -16,7 +16,7 @@ from sim.tr38901.parameters import (
     SUBCLUSTER_SPACING_S,
     SUBCLUSTER_STARTS,
     USER_HEIGHT_M,
-    Scenario,
+    ScenarioParameters,
 )
 from sim.tr38901.path_loss import mean_path_loss_db
 
@@ -115,12 +115,12 @@ def draw_taps(
     return delays_s[order] - delays_s[order[0]], gains[order]
 
 
-def _zsd_mean(model: Scenario, distances_m: Floats) -> Floats:
+def _zsd_mean(model: ScenarioParameters, distances_m: Floats) -> Floats:
     floor, slope, intercept = model.zsd_mean
     return np.maximum(floor, slope * distances_m[:, None] / 1000 + intercept)
 
 
-def _draw_large_scale(model: Scenario, distances_m: Floats, rng: np.random.Generator) -> dict[str, Floats]:
+def _draw_large_scale(model: ScenarioParameters, distances_m: Floats, rng: np.random.Generator) -> dict[str, Floats]:
     """(links, 1) each: SF and K in dB, DS in seconds, the angular spreads in degrees."""
     normals = rng.standard_normal((distances_m.size, len(LARGE_SCALE)))
     normals = normals @ np.linalg.cholesky(model.correlation_matrix()).T
@@ -134,7 +134,9 @@ def _draw_large_scale(model: Scenario, distances_m: Floats, rng: np.random.Gener
     return drawn
 
 
-def _draw_clusters(model: Scenario, large_scale: dict[str, Floats], rng: np.random.Generator) -> tuple[Floats, Floats]:
+def _draw_clusters(
+    model: ScenarioParameters, large_scale: dict[str, Floats], rng: np.random.Generator
+) -> tuple[Floats, Floats]:
     """Delays from 0 and powers that sum to about 1, (links, clusters) each."""
     shape = (len(large_scale["DS"]), model.clusters)
     arrivals = np.sort(rng.standard_exponential(shape), axis=1)
@@ -165,7 +167,7 @@ def _sum_into_taps(
 
 
 def _draw_angles(
-    model: Scenario,
+    model: ScenarioParameters,
     distances_m: Floats,
     large_scale: dict[str, Floats],
     powers: Floats,

@@ -18,7 +18,7 @@ LARGE_SCALE = ("SF", "K", "DS", "ASD", "ASA", "ZSD", "ZSA")
 
 
 @dataclass(frozen=True)
-class Scenario:
+class ScenarioParameters:
     urban: bool
     line_of_sight: bool
     means: dict[str, float]
@@ -50,7 +50,7 @@ class Scenario:
 
 # fmt: off
 SCENARIOS = {
-    "rma_los": Scenario(
+    "rma_los": ScenarioParameters(
         urban=False, line_of_sight=True,
         means={"K": 7.0, "DS": -7.49, "ASD": 0.9, "ASA": 1.52, "ZSA": 0.47},
         deviations={"SF": 4.0, "K": 4.0, "DS": 0.55, "ASD": 0.38, "ASA": 0.24, "ZSD": 0.34, "ZSA": 0.4},
@@ -61,7 +61,7 @@ SCENARIOS = {
         zsd_mean=(-1.0, -0.17, 0.22), clusters=11, delay_scaling=3.8,
         cluster_spreads_deg={"ASD": 2.0, "ASA": 3.0, "ZSA": 3.0}, azimuth_scaling=1.123, zenith_scaling=1.031,
     ),
-    "rma_nlos": Scenario(
+    "rma_nlos": ScenarioParameters(
         urban=False, line_of_sight=False,
         means={"DS": -7.43, "ASD": 0.95, "ASA": 1.52, "ZSA": 0.58},
         deviations={"SF": 8.0, "DS": 0.48, "ASD": 0.45, "ASA": 0.13, "ZSD": 0.3, "ZSA": 0.37},
@@ -72,7 +72,7 @@ SCENARIOS = {
         zsd_mean=(-1.0, -0.19, 0.28), clusters=10, delay_scaling=1.7,
         cluster_spreads_deg={"ASD": 2.0, "ASA": 3.0, "ZSA": 3.0}, azimuth_scaling=1.09, zenith_scaling=0.957,
     ),
-    "uma_los": Scenario(
+    "uma_los": ScenarioParameters(
         urban=True, line_of_sight=True,
         means={"K": 9.0, "DS": -7.1288, "ASD": 0.92, "ASA": 1.76, "ZSA": 0.96},
         deviations={"SF": 4.0, "K": 3.5, "DS": 0.5902, "ASD": 0.31, "ASA": 0.19, "ZSD": 0.4, "ZSA": 0.15},
@@ -83,7 +83,7 @@ SCENARIOS = {
         zsd_mean=(-0.5, -2.1, 0.75), clusters=12, delay_scaling=2.5,
         cluster_spreads_deg={"ASD": 3.58, "ASA": 11.0, "ZSA": 7.0}, azimuth_scaling=1.146, zenith_scaling=1.104,
     ),
-    "uma_nlos": Scenario(
+    "uma_nlos": ScenarioParameters(
         urban=True, line_of_sight=False,
         means={"DS": -6.5743, "ASD": 1.09, "ASA": 1.8455, "ZSA": 1.2228},
         deviations={"SF": 6.0, "DS": 0.39, "ASD": 0.44, "ASA": 0.1467, "ZSD": 0.49, "ZSA": 0.17},

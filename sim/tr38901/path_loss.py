@@ -4,12 +4,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firmware_interface.layout import SPEED_OF_LIGHT_M_S
-from sim.tr38901.parameters import USER_HEIGHT_M, Scenario
+from sim.tr38901.parameters import USER_HEIGHT_M, ScenarioParameters
 
 _ENVIRONMENT_HEIGHT_M = 1.0
 
 
-def mean_path_loss_db(scenario: Scenario, frequency_hz: float, distance_m: NDArray[np.float64]) -> NDArray[np.float64]:
+def mean_path_loss_db(
+    scenario: ScenarioParameters, frequency_hz: float, distance_m: NDArray[np.float64]
+) -> NDArray[np.float64]:
     """Loss without shadowing, at distances along the ground."""
     rise_m = scenario.mast_height_m - USER_HEIGHT_M
     direct_m = np.hypot(distance_m, rise_m)

@@ -8,12 +8,12 @@ from typing import Any
 
 from firmware_interface.errors import MeasurementError
 from firmware_interface.layout import Pattern
-from testbed.experiments.batch_measurement import Session
+from testbed.experiments.batch_measurement import BatchSession
 from testbed.experiments.batches import Task, apart_from_pattern
-from testbed.experiments.bench import Bench, Outcome
+from testbed.experiments.bench import Bench, PointOutcome
 from testbed.experiments.measurement import Measured, gains_read_back
 from testbed.experiments.plan import Point
-from testbed.store.run_record import Choice, SetRecord
+from testbed.store.run_record import PatternChoice, SetRecord
 
 
 @dataclass
@@ -22,7 +22,7 @@ class _OpenSession:
 
     label: str
     conditions: dict[str, Any]
-    session: Session
+    session: BatchSession
     retuned: dict[str, float]
     gains: dict[str, float]
     pattern: Pattern
@@ -36,7 +36,7 @@ class _Taken:
     """What the measurements that take batches have for one point."""
 
     point: Point
-    choice: Choice | None
+    choice: PatternChoice | None
     pattern: Pattern | None = None
     gains: dict[str, float] = field(default_factory=dict)
     returned: dict[str, Mapping[str, Any]] = field(default_factory=dict)
@@ -47,14 +47,14 @@ class BatchBench(Bench):
     _session: _OpenSession | None = None
     _set_starts: dict[tuple[str, int], SetRecord | None] | None = None
 
-    def measure_task(self, task: Task) -> Iterator[Outcome]:
+    def measure_task(self, task: Task) -> Iterator[PointOutcome]:
         """An outcome for each point that needs its row, or fewer if one of them ends the run."""
         if not self.job.batch_measurements:
             yield from (self.measure(point, task.choices[point.number]) for point in task.points)
             return
         batch = [_Taken(point, task.choices.get(point.number)) for point in task.points]
         wanted = [each for each in batch if each.point.number in task.choices]
-        whole = Outcome(wanted[0].point.number)
+        whole = PointOutcome(wanted[0].point.number)
         is_measured = self._guarded(partial(self._attempt_batch, task, batch, whole), whole)
         for each in wanted:
             outcome = replace(whole, number=each.point.number, choice=each.choice, faults=list(whole.faults))
@@ -74,7 +74,7 @@ class BatchBench(Bench):
         finally:
             super().close()
 
-    def _attempt_batch(self, task: Task, batch: list[_Taken], whole: Outcome) -> None:
+    def _attempt_batch(self, task: Task, batch: list[_Taken], whole: PointOutcome) -> None:
         self._find_patterns(batch)
         whole.set_records = []
         try:
@@ -117,7 +117,7 @@ class BatchBench(Bench):
                 self._end_session()
                 each.pattern = self._computed_pattern(rule, each.point)
 
-    def _session_for(self, label: str, task: Task, whole: Outcome) -> _OpenSession:
+    def _session_for(self, label: str, task: Task, whole: PointOutcome) -> _OpenSession:
         first, held = task.points[0], self._session
         if held and (held.label, held.conditions) == (label, apart_from_pattern(first.values)):
             whole.set_records += held.records
@@ -168,7 +168,7 @@ class BatchBench(Bench):
         if held:
             held.stack.__exit__(type(error) if error else None, error, error.__traceback__ if error else None)
 
-    def _attempt_rest(self, taken: _Taken, outcome: Outcome) -> None:
+    def _attempt_rest(self, taken: _Taken, outcome: PointOutcome) -> None:
         point, measured = taken.point, Measured()
         assert taken.pattern is not None
         for label, measurement in self.job.measurements.items():

@@ -11,7 +11,7 @@ from testbed.experiments.batch_bench import BatchBench
 from testbed.experiments.batch_measurement import BatchMeasurement
 from testbed.experiments.batches import Task, apart_from_pattern, batches_of
 from testbed.experiments.job import Job
-from testbed.experiments.measurement import Cost
+from testbed.experiments.measurement import PointCost
 from testbed.experiments.plan import Plan, Point
 
 COUNTED_POINTS = 20_000
@@ -39,12 +39,12 @@ def batch_counts(job: Job, plan: Plan) -> BatchCounts:
     return BatchCounts(len(plan), scale * len(batches), scale * sessions)
 
 
-def with_sessions(costs: list[Cost], measurement: BatchMeasurement, counts: BatchCounts) -> list[Cost]:
+def with_sessions(costs: list[PointCost], measurement: BatchMeasurement, counts: BatchCounts) -> list[PointCost]:
     share_s = measurement.session_s * counts.sessions / counts.points
     return [replace(cost, seconds=(cost.seconds[0] + share_s, cost.seconds[1] + share_s)) for cost in costs]
 
 
-def timed_batch_costs(bench: BatchBench, job: Job, points: list[Point], counts: BatchCounts) -> list[Cost]:
+def timed_batch_costs(bench: BatchBench, job: Job, points: list[Point], counts: BatchCounts) -> list[PointCost]:
     """A batch of one point and a longer one tell a session's cost from a pattern's."""
     costs, trial_job = [], bench.job
     for point in points[:: math.ceil(len(points) / TIMED_BATCHES)]:
@@ -54,7 +54,7 @@ def timed_batch_costs(bench: BatchBench, job: Job, points: list[Point], counts: 
         least_s = _LEAST_SHARE_OF_MEAN * many_s / TIMED_POINTS
         point_s = float(np.clip((many_s - one_s) / (TIMED_POINTS - 1), least_s, one_s))
         seconds = point_s + (one_s - point_s) * counts.sessions / counts.points
-        costs.append(Cost((seconds, seconds), (array_bytes, array_bytes)))
+        costs.append(PointCost((seconds, seconds), (array_bytes, array_bytes)))
     return costs
 
 

@@ -16,7 +16,7 @@ from testbed.store.own_code import OwnCode
 
 
 @dataclass(frozen=True)
-class Session:
+class BatchSession:
     measure: Callable[[list[PointView], list[Pattern]], Sequence[Mapping[str, Any] | MeasurementError]]
     """Shows the patterns itself, and gives each point's numbers, text and arrays by name, or else why it has none."""
     kept: Any = None
@@ -40,7 +40,7 @@ class BatchMeasurement(Measurement):
     session_s = 0.0
     """How long a session takes to begin on real devices."""
 
-    def session(self, rig: Rig, point: PointView, set_number: int, kept: Any) -> AbstractContextManager[Session]:
+    def session(self, rig: Rig, point: PointView, set_number: int, kept: Any) -> AbstractContextManager[BatchSession]:
         """On a rig that is set for `point`. `kept` is that of the set's first session, or None if this is the first."""
         raise NotImplementedError
 
@@ -50,7 +50,7 @@ class OwnBatchMeasurement(BatchMeasurement):
     function: OwnCode
 
     @contextmanager
-    def session(self, rig: Rig, point: PointView, set_number: int, kept: Any) -> Iterator[Session]:
+    def session(self, rig: Rig, point: PointView, set_number: int, kept: Any) -> Iterator[BatchSession]:
         def measure(points: list[PointView], patterns: list[Pattern]) -> Sequence[Mapping[str, Any]]:
             returned = self.function(rig, points, np.array(patterns))
             if not isinstance(returned, list | tuple) or len(returned) != len(points):
@@ -60,4 +60,4 @@ class OwnBatchMeasurement(BatchMeasurement):
                 )
             return returned
 
-        yield Session(measure)
+        yield BatchSession(measure)

@@ -10,7 +10,7 @@ import numpy as np
 
 from testbed.experiments.job import Job, Values
 from testbed.experiments.plan import Plan, Point
-from testbed.store.run_record import Choice, SetRecord
+from testbed.store.run_record import PatternChoice, SetRecord
 
 _MOVING_NOTHING = ("sample_rate_hz", "search_budget")
 
@@ -21,7 +21,7 @@ class Task:
 
     points: list[Point]
     """They include those that have their rows, since a simulated batch must be the same after a resume."""
-    choices: dict[int, Choice | None]
+    choices: dict[int, PatternChoice | None]
     """For each point that needs its row, by number: the pattern that the run has already chosen, if any."""
     set_number: int = 0
     set_records: dict[str, SetRecord] = field(default_factory=dict)

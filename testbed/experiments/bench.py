@@ -31,7 +31,7 @@ from testbed.measure import PowerMeter
 from testbed.measure.tone_meter import ToneReceiver
 from testbed.rig import Rig, open_rig
 from testbed.store.marker import timestamp
-from testbed.store.run_record import Choice, Gain, SetRecord, as_cell
+from testbed.store.run_record import PatternChoice, SetRecord, StoredGain, as_cell
 from testbed.store.seeds import derived_seed
 
 FIRST_RETRY_WAIT_S = 1.0
@@ -42,12 +42,12 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass
-class Outcome:
+class PointOutcome:
     number: int
     row: dict[str, Any] | None = None
     """None if the point failed."""
     measured: Measured = field(default_factory=Measured)
-    choice: Choice | None = None
+    choice: PatternChoice | None = None
     set_records: list[SetRecord] = field(default_factory=list)
     recordings: dict[str, bytes] = field(default_factory=dict)
     """Files by name, from a worker that cannot reach the run folder."""
@@ -79,7 +79,7 @@ class Bench:
         self._rig: Rig | None = None
         self._rig_keys: dict[str, Any] = {}
         self._devices: Any = None
-        self._last_choice: Choice | None = None
+        self._last_choice: PatternChoice | None = None
 
     def check(self, plan: Plan) -> dict[str, Any]:
         """Open the rig, refuse what does not fit its devices, and return the rig's description."""
@@ -101,17 +101,17 @@ class Bench:
 
         return self._retrying(listen, [])
 
-    def compare(self, label: str, point: Point) -> Choice:
+    def compare(self, label: str, point: Point) -> PatternChoice:
         """What the pattern `label` gains under the conditions of `point`."""
         return self._retrying(lambda: self._choose(label, point), [])
 
-    def measure(self, point: Point, choice: Choice | None) -> Outcome:
+    def measure(self, point: Point, choice: PatternChoice | None) -> PointOutcome:
         """`choice` is the pattern that the run has already chosen for the point's conditions, if any."""
-        outcome = Outcome(point.number, choice=choice)
+        outcome = PointOutcome(point.number, choice=choice)
         self._guarded(lambda: self._attempt(point, outcome), outcome)
         return outcome
 
-    def _guarded(self, work: Callable[[], None], outcome: Outcome) -> bool:
+    def _guarded(self, work: Callable[[], None], outcome: PointOutcome) -> bool:
         """Whether it succeeded. `outcome` gets its faults."""
         try:
             self._retrying(work, outcome.faults)
@@ -166,7 +166,7 @@ class Bench:
                 raise DeviceError(f"{type(error).__name__}: {error}\n{Failure.of(error).own_frames}".strip()) from error
             raise
 
-    def _attempt(self, point: Point, outcome: Outcome) -> None:
+    def _attempt(self, point: Point, outcome: PointOutcome) -> None:
         rule = self.job.rule_at(point.values)
         if rule and rule.is_chosen and outcome.choice is None:
             outcome.choice = self._choose(point.values["pattern"], point)
@@ -189,7 +189,7 @@ class Bench:
         self._complete(outcome, as_set, gains, pattern, measured)
 
     def _complete(
-        self, outcome: Outcome, point: Point, gains: dict[str, float], pattern: Pattern | None, measured: Measured
+        self, outcome: PointOutcome, point: Point, gains: dict[str, float], pattern: Pattern | None, measured: Measured
     ) -> None:
         rig = self._open(point.values)
         stated = {key: as_cell(value) for key, value in point.values.items()}
@@ -229,17 +229,17 @@ class Bench:
     def _held(self, point: Point) -> Point:
         return replace(point, values=point.values | self.job.experiment.hold)
 
-    def _choose(self, label: str, point: Point) -> Choice:
+    def _choose(self, label: str, point: Point) -> PatternChoice:
         """The result does not depend on which of the points with these conditions asks first."""
         key = choice_key(self.job, label, point.values)
         if self._last_choice is None or self._last_choice.key != key:
             seed, rule = derived_seed(self.job.experiment.seed, key), self.job.inputs.rule(label)
             held = self._held(replace(point, seed=seed))
             found = self._chosen(rule, held) if rule.needs_panel_in_place else self._gains_without_panel(held)
-            self._last_choice = Choice(key, label, self.job.conditions(point.values), *found)
+            self._last_choice = PatternChoice(key, label, self.job.conditions(point.values), *found)
         return self._last_choice
 
-    def _chosen(self, rule: PatternRule, held: Point) -> tuple[str, int, Gain, Gain]:
+    def _chosen(self, rule: PatternRule, held: Point) -> tuple[str, int, StoredGain, StoredGain]:
         pattern, readings = None if rule.is_chosen else self._computed_pattern(rule, held), 0
         rig = self._rig_for(held.values)
         with self._arranger.arranged(rig, self._while_choosing(held.values)) as retuned:
@@ -252,7 +252,7 @@ class Bench:
         rig.check_nodes()
         return rig.panel.layout.pattern_to_hex(pattern), readings, *gains
 
-    def _gains_without_panel(self, held: Point) -> tuple[str, int, Gain, Gain]:
+    def _gains_without_panel(self, held: Point) -> tuple[str, int, StoredGain, StoredGain]:
         """These readings cannot be interleaved, since a person may have to carry the panel."""
         rig, values = self._rig_for(held.values), self._while_choosing(held.values)
         with self._arranger.arranged(rig, values):

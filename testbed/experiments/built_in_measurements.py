@@ -15,7 +15,7 @@ from firmware_interface.errors import InputError
 from testbed.experiments.axes import as_list
 from testbed.experiments.channel_measurement import Channel
 from testbed.experiments.inputs import Inputs
-from testbed.experiments.measurement import Cost, Measurement, Trial, gains_read_back
+from testbed.experiments.measurement import Measurement, PointCost, Trial, gains_read_back
 from testbed.experiments.plan import Plan
 from testbed.experiments.point_view import PointView
 from testbed.experiments.settings import MODEM_PARTS, Experiment
@@ -100,13 +100,13 @@ class Errors(Measurement):
             parts = self.inputs.modem_parts(dict(zip(keys, labels, strict=True)))
             Modem(self.inputs.model(scheme), rig.settings.sample_rate_hz, **parts).burst_samples(longest)
 
-    def calculated_cost(self, rig: RigSettings, point: PointView) -> Cost:
+    def calculated_cost(self, rig: RigSettings, point: PointView) -> PointCost:
         budget = self._budget(rig, point)
         samples = budget.samples * np.array([1, budget.trains])
         seconds = POINT_S + samples * (2 / USB_SAMPLES_PER_S + 1 / _sample_rate_hz(rig, point))
-        return Cost(tuple(seconds), tuple(SAMPLE_BYTES * samples) if point.experiment.record else (0, 0))
+        return PointCost(tuple(seconds), tuple(SAMPLE_BYTES * samples) if point.experiment.record else (0, 0))
 
-    def timed_cost(self, rig: RigSettings, point: PointView, trial: Trial) -> Cost:
+    def timed_cost(self, rig: RigSettings, point: PointView, trial: Trial) -> PointCost:
         """One train and then three tell a point's fixed cost, a train's, and how many it needs."""
         stop, budget = point.experiment.stop, self._budget(rig, point)
         _, (one_s, _), (three_s, measured) = (
@@ -121,7 +121,7 @@ class Errors(Measurement):
             needed[1] = budget.trains
         train_s = np.clip((three_s - one_s) / 2, one_s / 10, one_s)
         recorded_bytes = tuple(SAMPLE_BYTES * needed * budget.samples) if point.experiment.record else (0, 0)
-        return Cost(tuple(one_s + (needed - 1) * train_s), recorded_bytes)
+        return PointCost(tuple(one_s + (needed - 1) * train_s), recorded_bytes)
 
     def _budget(self, rig: RigSettings, point: PointView) -> _TrainBudget:
         experiment, parts = point.experiment, self.inputs.modem_parts(point)
@@ -137,9 +137,9 @@ class Errors(Measurement):
 class _Readings(Measurement):
     inputs: Inputs
 
-    def calculated_cost(self, rig: RigSettings, point: PointView) -> Cost:
+    def calculated_cost(self, rig: RigSettings, point: PointView) -> PointCost:
         seconds = POINT_S + READING_S * point.experiment.stop.readings
-        return Cost((seconds, seconds))
+        return PointCost((seconds, seconds))
 
 
 class Power(_Readings):

@@ -15,10 +15,10 @@ from calibration.measure.channel.comb import usual_tones
 from calibration.measure.channel.references import ChannelReference
 from firmware_interface.errors import MeasurementError
 from firmware_interface.layout import Pattern
-from testbed.experiments.batch_measurement import BatchMeasurement, Session
+from testbed.experiments.batch_measurement import BatchMeasurement, BatchSession
 from testbed.experiments.channel_sets import RadioStart, SetStart, scale_to_continue, set_start
 from testbed.experiments.inputs import Inputs
-from testbed.experiments.measurement import Cost
+from testbed.experiments.measurement import PointCost
 from testbed.experiments.plan import Plan
 from testbed.experiments.point_view import PointView
 from testbed.experiments.settings import Experiment
@@ -52,7 +52,7 @@ class Channel(BatchMeasurement):
     session_s = 1.2
 
     @contextmanager
-    def session(self, rig: Rig, point: PointView, set_number: int, kept: Any) -> Iterator[Session]:
+    def session(self, rig: Rig, point: PointView, set_number: int, kept: Any) -> Iterator[BatchSession]:
         names, readers = point.experiment.receivers, {}
         gains_db = {name: radio.settings().gain_db for name, radio in (rig.transmitters | rig.receivers).items()}
         with ExitStack() as stack:
@@ -64,7 +64,7 @@ class Channel(BatchMeasurement):
                 start = set_start(meter, gains_db, point.experiment.max_error_db)
                 readers[array] = _Reader(meter, start, scale_to_continue(earlier or start, start, set_number))
             starts = {array: msgspec.to_builtins(reader.start) for array, reader in readers.items()}
-            yield Session(partial(_measure, readers, set_number), starts)
+            yield BatchSession(partial(_measure, readers, set_number), starts)
 
     def check(self, rig: Rig, point: PointView, plan: Plan) -> None:
         """The meter names what the rig lacks, and a band that its radios cannot cover."""
@@ -76,12 +76,12 @@ class Channel(BatchMeasurement):
             for name, *settings in product(experiment.receivers or [None], *values):
                 _meter(rig, experiment.with_keys(dict(zip(_METER_KEYS, settings, strict=True)), "grid"), name)
 
-    def calculated_cost(self, rig: RigSettings, point: PointView) -> Cost:
+    def calculated_cost(self, rig: RigSettings, point: PointView) -> PointCost:
         experiment = point.experiment
         meters = max(len(experiment.receivers), 1)
         seconds = meters * (PATTERN_S + PATTERN_S_PER_HZ * experiment.bandwidth_hz)
         disk_bytes = meters * (INDEX_BYTES + TONE_BYTES * (experiment.tones or usual_tones(experiment.bandwidth_hz)))
-        return Cost((seconds, MOST_SHOWINGS_EXPECTED * seconds), (disk_bytes, disk_bytes))
+        return PointCost((seconds, MOST_SHOWINGS_EXPECTED * seconds), (disk_bytes, disk_bytes))
 
 
 def _meter(

@@ -9,7 +9,7 @@ from firmware_interface.layout import Pattern
 from testbed.experiments.job import Job, Values
 from testbed.measure import PowerMeter
 from testbed.measure.pattern_gain import PAIRS, estimate_gain, gain_over_plain
-from testbed.store.run_record import Gain
+from testbed.store.run_record import StoredGain
 from testbed.store.seeds import derived_seed
 
 RANDOM_ROUNDS = 8
@@ -21,10 +21,10 @@ def choice_key(job: Job, label: str, values: Values) -> str:
     return hashlib.sha256(msgspec.json.encode([label, job.conditions(values)])).hexdigest()[:16]
 
 
-def pattern_gains(meter: PowerMeter, pattern: Pattern, seed: int) -> tuple[Gain, Gain]:
+def pattern_gains(meter: PowerMeter, pattern: Pattern, seed: int) -> tuple[StoredGain, StoredGain]:
     over_plain = gain_over_plain(meter, pattern)
     over_random = estimate_gain(*between_random_patterns(meter, pattern, seed))
-    return Gain(over_plain.db, over_plain.uncertainty_db), Gain(over_random.db, over_random.uncertainty_db)
+    return StoredGain(over_plain.db, over_plain.uncertainty_db), StoredGain(over_random.db, over_random.uncertainty_db)
 
 
 def between_random_patterns(meter: PowerMeter, pattern: Pattern, seed: int) -> tuple[list[float], list[float]]:
@@ -40,6 +40,6 @@ def between_random_patterns(meter: PowerMeter, pattern: Pattern, seed: int) -> t
     return chosen, random
 
 
-def gain_between(powers: list[float], baseline: list[float]) -> Gain:
+def gain_between(powers: list[float], baseline: list[float]) -> StoredGain:
     gain = estimate_gain(powers, baseline)
-    return Gain(gain.db, gain.uncertainty_db)
+    return StoredGain(gain.db, gain.uncertainty_db)

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from firmware_interface.errors import DeviceError, InputError
 from testbed.experiments.batches import Task
-from testbed.experiments.bench import FIRST_RETRY_WAIT_S, LONGEST_RETRY_WAIT_S, Outcome
+from testbed.experiments.bench import FIRST_RETRY_WAIT_S, LONGEST_RETRY_WAIT_S, PointOutcome
 from testbed.experiments.job import Job
 from testbed.experiments.workers import Measure, adopt, adopted_bench
 from testbed.store.run_record import RECORDINGS_FOLDER
@@ -63,7 +63,7 @@ class _Cluster:
         with self._as_device_errors():
             self._count_threads()
 
-    def measure(self, tasks: Iterator[Task]) -> Iterator[Outcome]:
+    def measure(self, tasks: Iterator[Task]) -> Iterator[PointOutcome]:
         finished: queue.SimpleQueue[Future] = queue.SimpleQueue()
         running: set[Future] = set()
         with self._as_device_errors():
@@ -81,7 +81,7 @@ class _Cluster:
                     yield from self._fetch(future)
                     running.remove(future)
 
-    def _fetch(self, future: "Future") -> list[Outcome]:
+    def _fetch(self, future: "Future") -> list[PointOutcome]:
         """An outcome that is lost with its worker is measured again, so fetching it may wait for workers too."""
         fetching = self._fetcher.submit(future.result)
         while not wait([fetching], POLL_S).done:
@@ -184,7 +184,7 @@ def _make_gate() -> Callable[..., tuple[str, Versions | str, Any]]:
     return gate
 
 
-def _measure_afar(job_identity: str, task: Task, pickled_job: bytes) -> list[Outcome]:
+def _measure_afar(job_identity: str, task: Task, pickled_job: bytes) -> list[PointOutcome]:
     """On a host that cannot reach the run folder."""
     bench = adopted_bench()
     if bench is None or bench.job.identity != job_identity:

@@ -36,7 +36,7 @@ _LEVEL = (1 + CONFIDENCE) / 2
 
 
 @dataclass(frozen=True)
-class Track:
+class DriftSeries:
     """One quantity at the reference points that could measure it. Each array is (references,)."""
 
     name: str
@@ -77,13 +77,13 @@ class Track:
         return f"{self.name} {change} between points {self.points[first]:.0f} and {self.points[last]:.0f}"
 
 
-def reference_tracks(run: RunResults) -> list[Track]:
+def reference_tracks(run: RunResults) -> list[DriftSeries]:
     """What two references or more measured, the level first."""
     rows = run.results[run.results.reference == 1]
     if len(rows) < 2:
         return []
     columns = measured_columns(run)
-    tracks: list[Track] = []
+    tracks: list[DriftSeries] = []
     if counts_errors(run):
         tracks += _error_tracks(rows)
         columns = [column for column in columns if column not in (*TALLY_COLUMNS, *PACKET_COLUMNS)]
@@ -117,7 +117,7 @@ def describe_drift(run: RunResults) -> list[str]:
     ]
 
 
-def _error_tracks(rows: pd.DataFrame) -> Iterator[Track]:
+def _error_tracks(rows: pd.DataFrame) -> Iterator[DriftSeries]:
     heard = rows.dropna(subset="esn0_db")
     frame_db = _STRUCK_FRAME_ESN0_DB if _met_bursts(heard) else _FRAME_ESN0_DB
     variance = frame_db**2 / (heard.frames_sent - heard.frames_lost) + _POINT_ESN0_DB**2
@@ -129,7 +129,7 @@ def _error_tracks(rows: pd.DataFrame) -> Iterator[Track]:
     yield _track("Es/N0", "dB", heard, heard.esn0_db, variance)
     columns = rows.point, rows.ser, rows.ser - rows.ser_low, rows.ser_high - rows.ser
     points, ser, below, above = np.array(columns, float)
-    yield Track("the SER", "", points, ser, below, above, is_level=False)
+    yield DriftSeries("the SER", "", points, ser, below, above, is_level=False)
 
 
 def _met_bursts(rows: pd.DataFrame) -> bool:
@@ -139,7 +139,7 @@ def _met_bursts(rows: pd.DataFrame) -> bool:
     return any(high > _BURST_WIDENING * rate_interval(errors, symbols)[1] for errors, symbols, high in counts)
 
 
-def _power_track(rows: pd.DataFrame, column: str) -> Track:
+def _power_track(rows: pd.DataFrame, column: str) -> DriftSeries:
     """A few readings estimate their scatter poorly, so the references pool it."""
     heard = rows.dropna(subset=column)
     degrees = heard.readings - 1
@@ -149,7 +149,7 @@ def _power_track(rows: pd.DataFrame, column: str) -> Track:
     return _track(name, "dB", heard, heard[column], variance + _POINT_POWER_DB**2, degrees.sum())
 
 
-def _stated_tracks(rows: pd.DataFrame, columns: list[str], takes_any: bool) -> list[Track]:
+def _stated_tracks(rows: pd.DataFrame, columns: list[str], takes_any: bool) -> list[DriftSeries]:
     """A track for each column that has an interval. If none has, `takes_any` lets the first stand without one."""
     numbers = [column for column in columns if rows[column].dtype.kind in "iuf"]
     with_intervals = [column for column in numbers if interval_columns(column, numbers)]
@@ -160,11 +160,11 @@ def _stated_tracks(rows: pd.DataFrame, columns: list[str], takes_any: bool) -> l
         values, unit = heard[column].to_numpy(float), split_unit(column)[1]
         below, above = np.abs(heard[ends].to_numpy(float).T - values) if ends else np.full((2, len(heard)), np.nan)
         unit = "dB" if unit.startswith("dB") else unit
-        tracks.append(Track(column, unit, heard["point"].to_numpy(float), values, below, above))
+        tracks.append(DriftSeries(column, unit, heard["point"].to_numpy(float), values, below, above))
     return tracks
 
 
-def _scenario_tracks(rows: pd.DataFrame) -> Iterator[Track]:
+def _scenario_tracks(rows: pd.DataFrame) -> Iterator[DriftSeries]:
     for name in sorted(filter(sounded_bandwidth_hz, rows.columns), reverse=True):
         if is_angle_feature(name):
             continue
@@ -178,6 +178,6 @@ def _scenario_tracks(rows: pd.DataFrame) -> Iterator[Track]:
 
 def _track(
     name: str, unit: str, rows: pd.DataFrame, values: ArrayLike, variance: ArrayLike, degrees: float = np.inf
-) -> Track:
+) -> DriftSeries:
     margins = np.broadcast_to(stdtrit(degrees, _LEVEL) * np.sqrt(np.asarray(variance, float)), len(rows))
-    return Track(name, unit, rows.point.to_numpy(float), np.asarray(values, float), margins, margins, degrees)
+    return DriftSeries(name, unit, rows.point.to_numpy(float), np.asarray(values, float), margins, margins, degrees)

@@ -16,7 +16,7 @@ from testbed.experiments.batch_costs import BatchCounts, batch_counts, timed_bat
 from testbed.experiments.built_in_measurements import READING_S
 from testbed.experiments.choosing import GAIN_READINGS
 from testbed.experiments.job import Job
-from testbed.experiments.measurement import Cost, Measured, Measurement
+from testbed.experiments.measurement import Measured, Measurement, PointCost
 from testbed.experiments.plan import Plan, Point
 from testbed.experiments.preparing import prepare_job
 from testbed.experiments.settings import Stop
@@ -34,7 +34,7 @@ SIMULATED_READING_S = READING_S / 8
 
 
 @dataclass(frozen=True)
-class Estimate:
+class RunEstimate:
     points: int
     seconds: tuple[float, float]
     """Least and most: a point ends when it has its errors, which depends on the link."""
@@ -49,7 +49,7 @@ def estimate_experiment(
     rig: str | Path | RigSettings | Rig | None = None,
     seed: int | None = None,
     workers: int | None = None,
-) -> Estimate:
+) -> RunEstimate:
     """The seconds and bytes that `run_experiment` would take. No device is opened, and nothing is written.
 
     A simulated rig is timed on the start of a few points. Any other is estimated from air time. No setter is called.
@@ -69,10 +69,10 @@ def estimate_experiment(
     spread = TIMING_SPREAD if job.rig.runs_in_copies else 1
     least_s, most_s = START_AND_REPORT_S + (seconds * spread + _choosing_s(job, plan)) / workers
     least_bytes, most_bytes = FOLDER_BYTES + ROW_BYTES * len(plan) + disk_bytes
-    return Estimate(len(plan), (float(least_s), float(most_s)), (int(least_bytes), int(most_bytes)), tuple(left_out))
+    return RunEstimate(len(plan), (float(least_s), float(most_s)), (int(least_bytes), int(most_bytes)), tuple(left_out))
 
 
-def _costs(job: Job, label: str, measurement: Measurement, points: list[Point], counts: BatchCounts) -> list[Cost]:
+def _costs(job: Job, label: str, measurement: Measurement, points: list[Point], counts: BatchCounts) -> list[PointCost]:
     """Empty if they cannot be known."""
     # An object that the user's code uses may stand for a real instrument, which an estimate must not touch.
     if not job.rig.runs_in_copies or any(code.keeps_state for code in job.inputs.code.values()):
@@ -84,7 +84,7 @@ def _costs(job: Job, label: str, measurement: Measurement, points: list[Point], 
     trial_job = replace(job, axes=axes, measurements={label: measurement})
     with closing(BatchBench(trial_job)) as bench:
 
-        def timed(point: Point) -> Cost:
+        def timed(point: Point) -> PointCost:
             def trial(stop: Stop) -> tuple[float, Measured]:
                 experiment = msgspec.structs.replace(job.experiment_at(point.values), stop=stop)
                 bench.job = replace(trial_job, experiment=experiment)

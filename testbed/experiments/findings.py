@@ -7,12 +7,12 @@ from itertools import islice
 import numpy as np
 import pandas as pd
 
-from testbed.experiments.figures.axes import Axis, Kind
+from testbed.experiments.figures.axes import FigureAxis, Kind
 from testbed.experiments.figures.choosing import main_axis, swept_axes
 from testbed.experiments.figures.curves import groups
 from testbed.experiments.figures.labels import amount, as_text, in_sentence, words
 from testbed.experiments.figures.quantities import drawn_quantities
-from testbed.experiments.figures.readings import RUN, Readings, column_readings
+from testbed.experiments.figures.readings import RUN, PlottedReadings, column_readings
 from testbed.experiments.results import RunResults
 from testbed.experiments.tallies import counts_errors, main_rate
 
@@ -58,7 +58,7 @@ def describe_differences(runs: Sequence[RunResults]) -> Iterator[str]:
             yield f"{other} and {first} have no result at the same settings, so only their curves can be compared."
 
 
-def _change(readings: Readings, run: int) -> str:
+def _change(readings: PlottedReadings, run: int) -> str:
     keys = [key for key in readings.axes if any(key in swept for swept in readings.swept)]
     settings = readings.places.groupby(keys).ngroup() if keys else pd.Series(0, readings.places.index)
     by_run = readings.rows["value"].groupby([settings, readings.places[RUN]]).median().unstack()
@@ -75,7 +75,7 @@ def _change(readings: Readings, run: int) -> str:
     return f"the {name} is {size} (median of {points})"
 
 
-def _measured(readings: Readings) -> Readings:
+def _measured(readings: PlottedReadings) -> PlottedReadings:
     """The rows that have a value. A complex one counts by its magnitude."""
     if np.iscomplexobj(values := readings.rows["value"]):
         rows = readings.rows.assign(value=values.abs())
@@ -90,7 +90,7 @@ def _describe_texts(run: RunResults, column: str) -> str:
     return f"{as_text(words(column))} is {stated} of the {counts.sum()} points{more}."
 
 
-def _describe_quantity(readings: Readings) -> Iterator[str]:
+def _describe_quantity(readings: PlottedReadings) -> Iterator[str]:
     rows, title = readings.rows, readings.title
     if rows.empty:
         return
@@ -118,7 +118,7 @@ def _describe_quantity(readings: Readings) -> Iterator[str]:
             yield from _describe_leader(readings, names)
 
 
-def _describe_leader(readings: Readings, names: Axis) -> Iterator[str]:
+def _describe_leader(readings: PlottedReadings, names: FigureAxis) -> Iterator[str]:
     """Which of the names, such as patterns, gives the most where all other settings are equal."""
     others = [readings.places[axis.key] for axis in swept_axes(readings) if axis is not names]
     table = readings.rows["value"].groupby([*others, readings.places[names.key]]).median().unstack().dropna()
@@ -152,7 +152,7 @@ def _describe_rates(run: RunResults) -> list[str]:
     return sentences
 
 
-def _usable_range(curve: Readings, along: Axis, limit: float) -> str:
+def _usable_range(curve: PlottedReadings, along: FigureAxis, limit: float) -> str:
     """Only settings that were measured are named, and only where the whole 95% interval is below the limit."""
     places = curve.places[along.key]
     medians = curve.rows.groupby(places).median().sort_index(key=lambda index: pd.Index(along.positions[index]))
@@ -163,7 +163,7 @@ def _usable_range(curve: Readings, along: Axis, limit: float) -> str:
     return f"is at best {medians['value'].min():.2g}, at {along.subject} {along.setting(medians['value'].idxmin())}"
 
 
-def _span(along: Axis, is_chosen: pd.Series) -> str:
+def _span(along: FigureAxis, is_chosen: pd.Series) -> str:
     """`is_chosen` is by place, in the order of the axis."""
     chosen = is_chosen.index[is_chosen]
     first, last = along.setting(chosen[0]), along.setting(chosen[-1])
@@ -178,11 +178,11 @@ def _rate(rows: pd.DataFrame) -> str:
     return f"below {rows['high'].median():.2g}, with no errors counted"
 
 
-def _where(readings: Readings, axes: Sequence[Axis], row: int) -> str:
+def _where(readings: PlottedReadings, axes: Sequence[FigureAxis], row: int) -> str:
     return ", ".join(f"{axis.subject} {axis.setting(readings.places[axis.key][row])}" for axis in axes)
 
 
-def _value(readings: Readings, value: float) -> str:
+def _value(readings: PlottedReadings, value: float) -> str:
     """With enough digits to tell the ends of the readings apart."""
     values = readings.rows["value"]
     span = np.ptp(values) or abs(value) or 1
@@ -191,5 +191,5 @@ def _value(readings: Readings, value: float) -> str:
     return as_text(amount(number.replace("-", "−"), readings.unit))
 
 
-def _difference(readings: Readings, size: float) -> str:
+def _difference(readings: PlottedReadings, size: float) -> str:
     return f"{size:.2f} dB" if readings.unit.startswith("dB") else as_text(amount(f"{size:.3g}", readings.unit))

@@ -65,7 +65,7 @@ class Measured:
 
 
 @dataclass(frozen=True)
-class Cost:
+class PointCost:
     """What one point costs. Each pair is the least and the most."""
 
     seconds: tuple[float, float]
@@ -98,15 +98,15 @@ class Measurement:
     def check(self, rig: Rig, point: PointView, plan: Plan) -> None:
         """Raise InputError, before `point`, the first, for what it could not measure on this open rig."""
 
-    def calculated_cost(self, rig: RigSettings, point: PointView) -> Cost | None:
+    def calculated_cost(self, rig: RigSettings, point: PointView) -> PointCost | None:
         """The cost of a point on real devices. None if only running it would tell."""
         return None
 
-    def timed_cost(self, rig: RigSettings, point: PointView, trial: Trial) -> Cost:
+    def timed_cost(self, rig: RigSettings, point: PointView, trial: Trial) -> PointCost:
         trial(point.experiment.stop)  # it chooses the pattern and loads the kernels, which a run does once
         seconds, measured = trial(point.experiment.stop)
         array_bytes = sum(array.values.nbytes for array in measured.arrays.values())
-        return Cost((seconds, seconds), (array_bytes, array_bytes))
+        return PointCost((seconds, seconds), (array_bytes, array_bytes))
 
 
 @dataclass

@@ -6,10 +6,10 @@ import pandas as pd
 
 from testbed.experiments.columns import grid_places, measured_columns, split_unit
 from testbed.experiments.results import RunResults
-from testbed.store.run_record import NO_PANEL, Choice, Gain
+from testbed.store.run_record import NO_PANEL, PatternChoice, StoredGain
 
 
-def gain_over_no_panel(run: RunResults, choice: Choice) -> Gain | None:
+def gain_over_no_panel(run: RunResults, choice: PatternChoice) -> StoredGain | None:
     """From the two gains over a plain reflector, whose readings are independent."""
     absent = next(
         (each for each in run.choices if (each.label, each.conditions) == (NO_PANEL, choice.conditions)), None
@@ -17,7 +17,7 @@ def gain_over_no_panel(run: RunResults, choice: Choice) -> Gain | None:
     if absent is None or choice.label == NO_PANEL:
         return None
     with_panel, without = choice.over_plain, absent.over_plain
-    return Gain(with_panel.db - without.db, math.hypot(with_panel.margin_db, without.margin_db))
+    return StoredGain(with_panel.db - without.db, math.hypot(with_panel.margin_db, without.margin_db))
 
 
 def changes_from_no_panel(run: RunResults) -> tuple[str, dict[str, float]]:

@@ -45,7 +45,7 @@ from testbed.store.arrays import ARRAYS_FOLDER
 from testbed.store.folders import write_atomically
 from testbed.store.reports.page import Plot, Section, Table, write_report
 from testbed.store.reports.style import paper_style
-from testbed.store.run_record import Choice, Gain
+from testbed.store.run_record import PatternChoice, StoredGain
 from testbed.store.tables import csv_text
 
 MAX_TABLE_ROWS = 200
@@ -200,7 +200,7 @@ def _drawable_patterns(run: RunResults, used: dict[str, str]) -> dict[str, Patte
 
 
 def _choices_table(run: RunResults, label: str) -> Table:
-    def cells(choice: Choice) -> list[object]:
+    def cells(choice: PatternChoice) -> list[object]:
         conditions = ", ".join(f"{key} = {_text(value)}" for key, value in choice.conditions.items())
         gains = choice.over_plain, choice.over_random, gain_over_no_panel(run, choice)
         return [choice.label, conditions, choice.readings, *map(_gain_text, gains)]
@@ -215,7 +215,7 @@ def _choices_table(run: RunResults, label: str) -> Table:
     return Table(header, [row[: len(header)] for row in rows], caption)
 
 
-def _gain_text(gain: Gain | None) -> str:
+def _gain_text(gain: StoredGain | None) -> str:
     return f"{gain.db:.2f} ± {gain.margin_db:.2f}" if gain else ""
 
 

@@ -15,7 +15,7 @@ from testbed.store.run_record import (
     CHOICES_FOLDER,
     FAULTS_FILE,
     INPUTS_FOLDER,
-    Choice,
+    PatternChoice,
     RunRecord,
 )
 
@@ -83,13 +83,13 @@ class RunResults:
         return msgspec.convert(self.record.rig["layout"], PanelLayout)
 
     @cached_property
-    def choices(self) -> list[Choice]:
+    def choices(self) -> list[PatternChoice]:
         """The patterns that were searched for, selected or compared, with their gains."""
         choices = map(CHOICE_FORMAT.read, self.folder.glob(f"{CHOICES_FOLDER}/[!.]*.json"))
         axes = self.record.axes
         labels = [*axes.get("pattern", ()), *self.record.experiment["compare"]]
 
-        def grid_order(choice: Choice) -> list[int]:
+        def grid_order(choice: PatternChoice) -> list[int]:
             return [*(axes[key].index(value) for key, value in choice.conditions.items()), labels.index(choice.label)]
 
         return sorted(choices, key=grid_order)

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from firmware_interface.errors import DeviceError, MeasurementError
 from testbed.experiments.batch_bench import BatchBench
 from testbed.experiments.batches import Sets, Task, batches_of
-from testbed.experiments.bench import Bench, Outcome
+from testbed.experiments.bench import Bench, PointOutcome
 from testbed.experiments.choosing import choice_key
 from testbed.experiments.cluster import measuring_on_cluster
 from testbed.experiments.failure import Failure
@@ -29,7 +29,7 @@ from testbed.rig.live.feed import LiveFeed
 from testbed.rig.released_panel import as_begun
 from testbed.store.processes import shared_map, worker_processes
 from testbed.store.progress import Progress, no_progress
-from testbed.store.run_record import Choice
+from testbed.store.run_record import PatternChoice
 
 MAX_FAILED_POINTS_IN_A_ROW = 3
 
@@ -126,7 +126,7 @@ def _measure_rest(
     store.finish()
 
 
-def _show_outcome(feed: LiveFeed, outcome: Outcome, point: Point, store: RunStore) -> None:
+def _show_outcome(feed: LiveFeed, outcome: PointOutcome, point: Point, store: RunStore) -> None:
     if outcome.row is None:
         feed.show(points_failed=store.failed_points, last_failure=outcome.faults[-1], fault="")
     else:
@@ -159,7 +159,7 @@ def _choose_first(bench: Bench, plan: Plan, store: RunStore, progress: Progress)
 
 
 def _tasks(job: Job, plan: Plan, store: RunStore) -> Iterator[Task]:
-    def choice(point: Point) -> Choice | None:
+    def choice(point: Point) -> PatternChoice | None:
         rule = job.rule_at(point.values)
         key = choice_key(job, point.values["pattern"], point.values) if rule and rule.is_chosen else None
         return store.choice(key) if key else None

@@ -19,11 +19,11 @@ Number = Annotated[float, Meta(ge=-1e12, le=1e12)]
 Names = str | Annotated[tuple[str, ...], Meta(min_length=1)]
 
 
-class Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+class ExperimentSection(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     """A TOML table that refuses keys it does not know."""
 
 
-class Span(Table, frozen=True):
+class Span(ExperimentSection, frozen=True):
     """Evenly spaced values, `stop` included."""
 
     start: Number
@@ -50,7 +50,7 @@ class Span(Table, frozen=True):
 Numbers = Number | Annotated[tuple[Number, ...], Meta(min_length=1)] | Span
 
 
-class Grid(Table, frozen=True):
+class Grid(ExperimentSection, frozen=True):
     """Every combination is a point. What is left out comes from the rig file."""
 
     sim: dict[str, Any] = {}
@@ -94,7 +94,7 @@ class Grid(Table, frozen=True):
 GRID_KEYS = tuple(key for key in Grid.__struct_fields__ if key != "others")
 
 
-class Stop(Table, frozen=True):
+class Stop(ExperimentSection, frozen=True):
     """When a point ends."""
 
     errors: Annotated[int, Meta(ge=1, le=10**12)] = 100
@@ -106,7 +106,7 @@ class Stop(Table, frozen=True):
     """How many power readings are averaged, or how many soundings are fused, at each point."""
 
 
-class Experiment(Table, frozen=True):
+class Experiment(ExperimentSection, frozen=True):
     version: Literal[1] = 1
     """The version of this format."""
     title: str = ""

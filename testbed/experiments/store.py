@@ -10,7 +10,7 @@ from typing import Any, Self
 import msgspec
 
 from firmware_interface.errors import InputError
-from testbed.experiments.bench import Outcome
+from testbed.experiments.bench import PointOutcome
 from testbed.experiments.columns import PACKET_COLUMNS
 from testbed.experiments.device_code import device_code
 from testbed.experiments.job import Job
@@ -31,7 +31,7 @@ from testbed.store.run_record import (
     RECORDINGS_FOLDER,
     SET_FORMAT,
     SETS_FOLDER,
-    Choice,
+    PatternChoice,
     RunRecord,
     SetRecord,
 )
@@ -101,11 +101,11 @@ class RunStore:
         self._folder.starts[-1].workers |= workers
         self._folder.save()
 
-    def choice(self, key: str) -> Choice | None:
+    def choice(self, key: str) -> PatternChoice | None:
         path = self.folder / _choice_file(key)
         return CHOICE_FORMAT.read(path) if path.exists() else None
 
-    def keep_choice(self, choice: Choice) -> None:
+    def keep_choice(self, choice: PatternChoice) -> None:
         if not (self.folder / _choice_file(choice.key)).exists():
             self._folder.write(_choice_file(choice.key), CHOICE_FORMAT.encode(choice))
 
@@ -119,7 +119,7 @@ class RunStore:
     def note_fault(self, point: int, fault: str, recovered: bool) -> None:
         self._faults.append({"point": point, "at": timestamp(), "recovered": int(recovered), "fault": fault})
 
-    def add(self, outcome: Outcome) -> None:
+    def add(self, outcome: PointOutcome) -> None:
         if outcome.choice is not None:
             self.keep_choice(outcome.choice)
         for record in outcome.set_records if outcome.row else ():  # a set without rows may begin afresh

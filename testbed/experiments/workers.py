@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from firmware_interface.errors import InputError, check_whole_number
 from testbed.experiments.batch_bench import BatchBench
 from testbed.experiments.batches import Task, batch_size
-from testbed.experiments.bench import Outcome
+from testbed.experiments.bench import PointOutcome
 from testbed.experiments.job import Job
 from testbed.experiments.plan import Plan, Point
 from testbed.store.processes import share
@@ -23,7 +23,7 @@ MAX_WORKERS = 1024
 MAX_CLUSTER_RECORDING_BYTES = 500_000_000
 """Of one point, whose recording travels home through memory."""
 
-Measure = Callable[[Iterator[Task]], Iterator[Outcome]]
+Measure = Callable[[Iterator[Task]], Iterator[PointOutcome]]
 """Gives the outcomes of each task's points, in the order of finishing."""
 
 _worker = threading.local()
@@ -110,5 +110,5 @@ def _join(code: str, pickled_job: bytes, folder: Path | None) -> None:
     adopt(pickle.loads(pickled_job), folder)
 
 
-def _measure(task: Task, bench: BatchBench | None = None) -> list[Outcome]:
+def _measure(task: Task, bench: BatchBench | None = None) -> list[PointOutcome]:
     return list((bench or _worker.bench).measure_task(task))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calibration.measure.gain import Level
+from calibration.measure.gain import PeakLevel
 from calibration.measure.listener import gapless_capture
 from firmware_interface.contract import Radio
 from firmware_interface.samples import IQ, Capture
@@ -89,9 +89,9 @@ class FrameReceiver(ModemService):
     role = "rx"
     repeatable = True
 
-    def level(self) -> Level:
+    def level(self) -> PeakLevel:
         capture = self.rx.capture(LEVEL_SAMPLES)
-        return Level.of(capture.iq, capture.clipped)
+        return PeakLevel.of(capture.iq, capture.clipped)
 
     def receive(self, digest: str, parts: ModemParts, train: Train, with_capture: bool) -> Reception:
         modem = self._modem(digest, parts, self.rx)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from calibration.estimates import Real, student_95
 from firmware_interface.layout import Pattern
 
-DB_PER_NEPER = 10 / np.log(10)
+DB_PER_LOG_POWER = 10 / np.log(10)
 LOWEST_POWER = 1e-30
 PAIRS = 8
 
@@ -42,7 +42,9 @@ def estimate_gain(powers: ArrayLike, baseline: ArrayLike, resolution: float = 0.
     # The weaker side has nearly all of the noise, so only one side's degrees of freedom count.
     width = student_95(min(map(len, sides)) - 1) * np.sqrt(variance)
     # An instrument that rounds can repeat itself exactly, and still be off by half a step on each side.
-    return Gain(float(DB_PER_NEPER * np.log(means[0] / means[1])), float(DB_PER_NEPER * np.hypot(width, resolution)))
+    return Gain(
+        float(DB_PER_LOG_POWER * np.log(means[0] / means[1])), float(DB_PER_LOG_POWER * np.hypot(width, resolution))
+    )
 
 
 def gain_over_plain(measure: Callable[[Pattern], float], pattern: Pattern) -> Gain:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calibration.measure.listener import SCAN_SAMPLES, Heard, Listener
+from calibration.measure.listener import SCAN_SAMPLES, Heard, ToneListener
 from calibration.measure.tone import MAIN_SHARE, MIN_SAMPLES, ToneReading
 from calibration.measure.tone_link import ToneLink, ToneNotHeardError, lower_gain
 from firmware_interface.errors import check_whole_number
@@ -19,7 +19,7 @@ STEP_READINGS, STEP_SNR = 6, 300.0
 """At this SNR, so many readings give a step to 0.1 dB rms."""
 
 
-class ToneReceiver(Service, Listener):
+class ToneReceiver(Service, ToneListener):
     role = "rx"
     repeatable = True
 

@@ -12,7 +12,7 @@ from firmware_interface.panel.settings import SerialPanelSettings
 from firmware_interface.pluto.settings import PlutoSettings
 from testbed.rig.choices import OwnDevice, OwnRadio, RemoteDevice, SimulatedInstrument, tag_of
 from testbed.rig.nodes.remote_devices import RemoteClock, remote_device
-from testbed.rig.nodes.stage import RemoteStage
+from testbed.rig.nodes.stage import NodeStage
 from testbed.rig.opened import OpenDevices
 from testbed.rig.pausable_client import PausableClient
 from testbed.rig.safeguards import safeguard
@@ -33,9 +33,9 @@ def open_devices(settings: RigSettings, stack: ExitStack, names: Collection[str]
 
         settings, opened.stage = stack.enter_context(start_emulators(settings))
     elif settings.stage is not None:
-        from sim.emulators.remote_stage import RemoteStage as EmulatorsStage
+        from sim.emulators.remote_stage import EmulatorStage
 
-        opened.stage = EmulatorsStage(settings.stage)
+        opened.stage = EmulatorStage(settings.stage)
     # The panel first: its port is exclusive, so a second program is refused before it retunes the radios.
     _open_serial_panel(settings, names, stack, opened)
     _open_plutos(settings, names, stack, opened)
@@ -160,7 +160,7 @@ def _open_remote(settings: RigSettings, names: Collection[str], stack: ExitStack
         if isinstance(device, Radio):
             device.tune(settings.frequency_hz, settings.sample_rate_hz)
         if opened.stage is None and client.has_stage:
-            opened.stage = RemoteStage(client)
+            opened.stage = NodeStage(client)
     # Captures are stamped on the receiver's clock.
     timekeeper = next((name for name in (*settings.receiver_keys, *names) if name in names), None)
     if timekeeper in opened.clients:

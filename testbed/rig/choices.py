@@ -16,11 +16,11 @@ OWN_CLASS = "file.py:class"
 """The tag of a user's class, as errors list it among the valid devices."""
 
 
-class Choice(msgspec.Struct, frozen=True, forbid_unknown_fields=True, tag_field="device"):
+class ChoiceSection(msgspec.Struct, frozen=True, forbid_unknown_fields=True, tag_field="device"):
     """The base of the choices that are no radio."""
 
 
-class NoDevice(Choice, frozen=True, tag="none"):
+class NoDevice(ChoiceSection, frozen=True, tag="none"):
     """In place of tx, rx or the panel."""
 
 
@@ -32,7 +32,7 @@ class EmulatedRadio(SimulatedRadio, frozen=True, tag="emulated"):
     """The same, behind the real driver."""
 
 
-class SimulatedPanel(Choice, frozen=True, tag="sim"):
+class SimulatedPanel(ChoiceSection, frozen=True, tag="sim"):
     """The size is that of one tile."""
 
     rows: int = 16
@@ -64,7 +64,7 @@ class EmulatedPanel(SimulatedPanel, frozen=True, tag="emulated"):
     """The same, behind the real driver."""
 
 
-class SimulatedInstrument(Choice, frozen=True, tag="sim"):
+class SimulatedInstrument(ChoiceSection, frozen=True, tag="sim"):
     """One of `sim.instruments.MODELS`. It serves a simulated and an emulated rig alike."""
 
     model: str | None = None
@@ -96,7 +96,7 @@ class RemoteRadio(RemoteDevice, frozen=True, tag="node"):
     """A named transmitter's own ceiling, by default the rig's `max_tx_gain_db`."""
 
 
-class OwnDevice(Choice, frozen=True, tag=OWN_CLASS):
+class OwnDevice(ChoiceSection, frozen=True, tag=OWN_CLASS):
     """A class of the user's, and the keyword arguments of its constructor."""
 
     reference: Annotated[str, Meta(pattern=".:.")]

@@ -17,7 +17,7 @@ from firmware_interface.pluto.library import load_libiio
 from firmware_interface.pluto.settings import PlutoSettings
 from firmware_interface.stage import Stage
 from sim.emulators.process import DEFAULT_FIRMWARE, Addresses, BenchSpec, bench_process, require_terminals
-from sim.emulators.remote_stage import RemoteStage
+from sim.emulators.remote_stage import EmulatorStage
 from testbed.rig.settings import RigSettings
 from testbed.rig.shutdown import exit_on_fatal_signals
 from testbed.store.folders import check_unused, new_folder, write_atomically
@@ -99,7 +99,7 @@ def start_emulators(settings: RigSettings) -> Iterator[tuple[RigSettings, Stage]
     """Serve the rig's bench from a child process, and give the settings that reach it, and its stage."""
     iio, _ = load_libiio()
     with bench_process(bench_spec(settings, standard_port=iio.version[:2] < FIRST_LIBIIO_WITH_PORTS)) as addresses:
-        yield with_drivers(settings, addresses), RemoteStage(addresses.stage)
+        yield with_drivers(settings, addresses), EmulatorStage(addresses.stage)
 
 
 @contextmanager

@@ -19,13 +19,13 @@ NO_PANEL = "no-panel"
 """The value of the axis `pattern` at which the panel is out of the room."""
 
 
-class Gain(msgspec.Struct):
+class StoredGain(msgspec.Struct):
     db: float
     margin_db: float
     """Half the 95% interval."""
 
 
-class Choice(msgspec.Struct):
+class PatternChoice(msgspec.Struct):
     """Made once per scene and carrier and kept in the run folder, so a resumed run goes on with the same pattern."""
 
     key: str
@@ -34,8 +34,8 @@ class Choice(msgspec.Struct):
     pattern_hex: str
     readings: int
     """How many were spent on choosing. The gains come from fresh ones."""
-    over_plain: Gain
-    over_random: Gain
+    over_plain: StoredGain
+    over_random: StoredGain
 
 
 class SetRecord(msgspec.Struct):
@@ -69,7 +69,7 @@ class RunRecord(msgspec.Struct, kw_only=True):
         return RunFolder.read(folder, "run").record(cls)
 
 
-CHOICE_FORMAT = JsonFormat("pattern choice", 1, Choice)
+CHOICE_FORMAT = JsonFormat("pattern choice", 1, PatternChoice)
 SET_FORMAT = JsonFormat("set of points", 1, SetRecord)
 
 

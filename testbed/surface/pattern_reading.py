@@ -84,10 +84,10 @@ def _patterns_in(value: Any, path: Path, name: str = "") -> list[FilePattern]:
     items = value if isinstance(value, list) else value.ravel(order="F").tolist()  # as MATLAB counts cells
     if _is_matrix(items):
         return [_checked_states(items, where)]
-    inner = [_patterns_in(item, path, name) for item in items]
-    if sum(map(bool, inner)) > 1 and (gaps := [number for number, item in enumerate(items, 1) if _is_empty(item)]):
+    by_item = [_patterns_in(item, path, name) for item in items]
+    if sum(map(bool, by_item)) > 1 and (gaps := [number for number, item in enumerate(items, 1) if _is_empty(item)]):
         raise InputError(f"{where} has nothing at place {gaps[0]}, which would renumber the later patterns: remove it")
-    return [pattern for patterns in inner for pattern in patterns]
+    return [pattern for patterns in by_item for pattern in patterns]
 
 
 def _is_empty(item: Any) -> bool:

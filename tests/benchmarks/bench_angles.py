@@ -14,7 +14,7 @@ from sim.tr38901 import SCENARIOS
 from sim.tr38901.arrivals import draw_arrivals
 from testbed.learn.scenario.builtin import builtin_angle_classifier
 from testbed.learn.scenario.generate_fields import as_measured, generate_fields
-from testbed.measure.sounding.aperture import Aperture, angles_deg
+from testbed.measure.sounding.aperture import FedAperture, angles_deg
 from testbed.measure.sounding.features import delay_spread, is_angle_feature
 from testbed.rig import load_rig
 
@@ -35,11 +35,11 @@ BENCHES = {
     "Wi-Fi bursts for 20% of the time": {"sim.interference.bursts": [{"power_dbm": -60, "duty": 0.2}]},
 }
 APERTURES = {
-    "default": Aperture(testbed.PanelLayout(), 5.53e9, FEED_M, 10e6),
-    "20 MHz": Aperture(testbed.PanelLayout(), 5.53e9, FEED_M, 20e6),
-    "2 MHz": Aperture(testbed.PanelLayout(), 5.53e9, FEED_M, 2e6),
-    "feed at 2 m": Aperture(testbed.PanelLayout(), 5.53e9, (0.2, 0.0, 2.0), 10e6),
-    "8 x 8, 2 bits, 3.5 GHz": Aperture(testbed.PanelLayout(8, 8, 0.043, 0.043, 4), 3.5e9, FEED_M, 10e6),
+    "default": FedAperture(testbed.PanelLayout(), 5.53e9, FEED_M, 10e6),
+    "20 MHz": FedAperture(testbed.PanelLayout(), 5.53e9, FEED_M, 20e6),
+    "2 MHz": FedAperture(testbed.PanelLayout(), 5.53e9, FEED_M, 2e6),
+    "feed at 2 m": FedAperture(testbed.PanelLayout(), 5.53e9, (0.2, 0.0, 2.0), 10e6),
+    "8 x 8, 2 bits, 3.5 GHz": FedAperture(testbed.PanelLayout(8, 8, 0.043, 0.043, 4), 3.5e9, FEED_M, 10e6),
 }
 ROOMS = {
     "no walls": ("sim", {}),

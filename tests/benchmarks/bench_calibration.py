@@ -18,7 +18,7 @@ from calibration.gains import HEADROOM_DB, WAVEFORM_DBFS
 from calibration.level import measure_level
 from calibration.profile import load_profile
 from sim.truth import hidden_truth
-from testbed.apps.calibrate.plan import TASKS, Plan
+from testbed.apps.calibrate.plan import TASKS, CalibrationPlan
 from testbed.apps.calibrate.routines import measure_profile
 from testbed.apps.calibrate.twin import twin_settings
 from testbed.rig import load_rig
@@ -64,7 +64,7 @@ def rigs(count=50, first_seed=500):
             def note_clock(task, done, total, rig=rig, truth=truth, clocks=clocks):
                 clocks.setdefault((task, done), (rig.clock.now_s(), truth.clock_offset_ppm()))
 
-            profile = measure_profile(rig, Plan(drift_s=600, seed=seed), progress=note_clock)
+            profile = measure_profile(rig, CalibrationPlan(drift_s=600, seed=seed), progress=note_clock)
             scores.add("Default set, s on the rig's clock", clocks[TASKS["drift"], 0][0])
             scores.add("Clock offset, ppm", profile.clock.value - clocks[TASKS["clock"], 100][1], profile.clock.margin)
             (start_s, first_ppm), (end_s, last_ppm) = (clocks[TASKS["drift"], done] for done in (0, 100))
@@ -88,7 +88,7 @@ def panels(count=50, first_seed=500, bandwidth_mhz=2):
     for seed in range(int(first_seed), int(first_seed) + int(count)):
         settings, wiring = random_rig(seed)
         with testbed.open_rig(settings) as rig:
-            profile = measure_profile(rig, Plan(seed=seed, bandwidth_hz=1e6 * float(bandwidth_mhz)))
+            profile = measure_profile(rig, CalibrationPlan(seed=seed, bandwidth_hz=1e6 * float(bandwidth_mhz)))
             scores.add("Default set, s on the rig's clock", rig.clock.now_s())
             score_panel(scores, rig, profile, wiring)
             score_twin(scores, rig, profile)

@@ -21,7 +21,7 @@ from testbed.apps.reproduce import autoencoder_record, scenario_record
 from testbed.experiments.job import load_job
 from testbed.experiments.symbols import read_symbols
 from testbed.learn.finetune.storage import load_finetuning
-from testbed.learn.links.report import TrainingRecord
+from testbed.learn.links.report import LinkTrainingRecord
 from testbed.learn.scenario import training_record
 from testbed.learn.scenario.sound_folder import SoundingRecord, load_sounding
 from testbed.phy.models.storage import read_arrays
@@ -96,7 +96,7 @@ def link_model(folder):
 
 
 def trained_model(folder):
-    training = stored_record(folder, TrainingRecord)
+    training = stored_record(folder, LinkTrainingRecord)
     return link_model(folder) | {"training": training | {"settings": RunFolder.read(folder).settings}}
 
 

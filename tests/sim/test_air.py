@@ -7,7 +7,7 @@ import pytest
 
 from firmware_interface.layout import PanelLayout
 from sim.air import Air
-from sim.emulators.tones import Tone, tone_generator_waveform
+from sim.emulators.tones import GeneratorTone, tone_generator_waveform
 from sim.timeline import MAX_BYTES, MAX_CHANGES, Timeline
 from tests.sim.benches import CABLE, CARRIER_HZ, RATE_HZ, db, line, power, settings_with, tone
 
@@ -92,7 +92,9 @@ def test_xo_correction_removes_the_offset():
 
 
 def test_the_tone_generators_make_a_complex_tone():
-    air = air_with(waveform=tone_generator_waveform([Tone(500e3, 0.25, 90)], [Tone(500e3, 0.25)], RATE_HZ))
+    air = air_with(
+        waveform=tone_generator_waveform([GeneratorTone(500e3, 0.25, 90)], [GeneratorTone(500e3, 0.25)], RATE_HZ)
+    )
     iq = air.render(1, 4000)[0]
     assert (abs(line(iq, 1 / 8)), power(iq)) == pytest.approx((0.25, 0.25**2), rel=0.003)
 

@@ -9,7 +9,7 @@ from firmware_interface.layout import PanelLayout, wavelength_m
 from sim.antennas import Antenna
 from sim.outdoors import outdoor_routes
 from sim.placement import Placement
-from sim.room import Room
+from sim.room import SimulatedRoom
 from sim.scene import Scene
 from sim.settings import IMPAIRMENTS, SimSettings
 from sim.surface import Surface
@@ -37,7 +37,7 @@ def test_the_direct_ray_comes_from_the_mast():
 
 def routes_of_one_ray(direction, layout, antenna, rotation_deg=(0, 0, 0)):
     settings = msgspec.convert({"switched_off": IMPAIRMENTS, "panel": {"reflection": "ideal"}}, SimSettings).without()
-    room = Room(settings, Surface(settings.panel, layout, 0), {"rx": antenna})
+    room = SimulatedRoom(settings, Surface(settings.panel, layout, 0), {"rx": antenna})
     ray = Arrivals(np.zeros(1), np.zeros(1, int), np.ones(1, complex), np.array([direction], float))
     return outdoor_routes(ray, room, "rx", Placement(True, rotation_deg), CARRIER_HZ)
 

@@ -32,7 +32,7 @@ class Departure:
 
 
 @dataclass(frozen=True)
-class Levels:
+class DepartureLevels:
     departures: list[Departure]
     is_reference: NDArray[np.bool_]
     """For each block."""
@@ -46,7 +46,9 @@ def level_noise(blocks: CombBlocks, amplitude: float, noise: float) -> float:
     return SAME_LEVEL_SIGMAS * math.sqrt(power_variance) / (2 * amplitude + 1e-30)
 
 
-def find_departures(blocks: CombBlocks, lead_blocks: int, same_level_share: float, longest_burst_s: float) -> Levels:
+def find_departures(
+    blocks: CombBlocks, lead_blocks: int, same_level_share: float, longest_burst_s: float
+) -> DepartureLevels:
     """The first `lead_blocks` are known to hold the reference.
 
     A departure is left out if it is faint, or if a burst in it is so long that it could hide a return.
@@ -81,7 +83,7 @@ def find_departures(blocks: CombBlocks, lead_blocks: int, same_level_share: floa
             )
     is_reference = np.zeros(len(blocks.is_clean), bool)
     is_reference[clean[(~is_away & (contrasts <= 1)) | in_lead]] = True
-    return Levels(departures, is_reference, level)
+    return DepartureLevels(departures, is_reference, level)
 
 
 def match_departures(departures: list[Departure], windows_s: Windows, block_s: float) -> dict[int, Departure] | None:

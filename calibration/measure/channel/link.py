@@ -15,7 +15,7 @@ from calibration.measure.channel.comb import COMB_RMS, RATE_PER_BANDWIDTH, Comb,
 from calibration.measure.channel.comb_signal import CombSignal
 from calibration.measure.channel.listener import CombListener
 from calibration.measure.channel.pacing import Pacing
-from calibration.measure.channel.readings import CHANGED_SHAPE, NOISE_MARGIN, Anchor, Reading, Repeats
+from calibration.measure.channel.readings import CHANGED_SHAPE, NOISE_MARGIN, Anchor, ChannelReading, Repeats
 from calibration.measure.channel.references import (
     ChannelReference,
     as_pairs,
@@ -157,7 +157,7 @@ class ChannelLink:
         response = scale * (
             aligned(heard.response, from_pairs(earlier.response)) if earlier else centred(heard.response)
         )
-        first = Anchor(choice.first, *self._whole(Reading(response, scale**2 * heard.noise, 0, 0)))
+        first = Anchor(choice.first, *self._whole(ChannelReading(response, scale**2 * heard.noise, 0, 0)))
         self.typical_power = choice.typical_share * power_of(first.response)
         self._rounds = Rounds(self._devices, signal, pacing, self._allowed_error, self.typical_power)
         readings = [reading for _, reading in self._rounds.measure([choice.second] * SECOND_SHOWINGS, [first])]
@@ -186,7 +186,7 @@ class ChannelLink:
         if not (is_first_same and self._is_like_second(ratio * from_pairs(earlier.second_response), error)):
             raise MeasurementError(f"{refusals.CHANGED}.")
 
-    def _check_room(self, reading: Reading) -> None:
+    def _check_room(self, reading: ChannelReading) -> None:
         """The second reference is weak, so it shows a change that is lost beside the first."""
         second = self._anchors[1]
         for _ in range(CHECK_ATTEMPTS):
@@ -197,7 +197,7 @@ class ChannelLink:
             reading = self._read_second()
         raise self._rounds.refusal(refusals.CHANGED)
 
-    def _read_second(self) -> Reading:
+    def _read_second(self) -> ChannelReading:
         [(_, reading)] = self._rounds.measure([self._anchors[1].pattern], self._anchors[:1])
         return reading
 
@@ -206,7 +206,7 @@ class ChannelLink:
         allowed = self._allowed_error * max(power_of(known), self.typical_power)
         return power_of(response - known) <= max(allowed, CHECK_SIGMAS**2 * error)
 
-    def _whole(self, reading: Reading) -> tuple[Response, float]:
+    def _whole(self, reading: ChannelReading) -> tuple[Response, float]:
         """With the tones that other signals jam filled in, and its error."""
         is_jammed = (reading.response == 0) | jammed_tones(self.signal.comb, self.signal.carriers)
         if not is_jammed.any():

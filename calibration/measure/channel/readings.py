@@ -40,7 +40,7 @@ class Anchor:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ChannelReading:
     response: Response
     noise: float
     phase_error: float
@@ -56,16 +56,16 @@ class Reading:
 class Repeats:
     """What one pattern's showings have given so far."""
 
-    readings: list[Reading] = field(default_factory=list)
+    readings: list[ChannelReading] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
 
-    def mean(self) -> Reading:
+    def mean(self) -> ChannelReading:
         weights = np.array([1 / (reading.error + 1e-300) for reading in self.readings])
         weights /= weights.sum()
         errors = np.array([(reading.noise, reading.phase_error, reading.movement) for reading in self.readings])
         response = weights @ np.array([reading.response for reading in self.readings])
         # What moves in the room does not average out as noise does.
-        return Reading(response, weights**2 @ errors[:, 0], weights**2 @ errors[:, 1], weights @ errors[:, 2])
+        return ChannelReading(response, weights**2 @ errors[:, 0], weights**2 @ errors[:, 1], weights @ errors[:, 2])
 
 
 class Referrer:
@@ -96,7 +96,7 @@ class Referrer:
             and abs(self._last_scale * amplitude / math.sqrt(power_of(anchor.response)) - 1) > share
         )
 
-    def refer(self, showings: list[Showing], anchor: Anchor, is_read: np.ndarray) -> list[Reading | Fault]:
+    def refer(self, showings: list[Showing], anchor: Anchor, is_read: np.ndarray) -> list[ChannelReading | Fault]:
         """`showings` are of one capture. `is_read` marks the tones that no other signal jams."""
         if not showings:
             return []
@@ -128,7 +128,7 @@ class Referrer:
 
     def _reading(
         self, showing: Showing, alignments: list[Alignment], scale: float, anchor: Anchor, movement: float
-    ) -> Reading | Fault:
+    ) -> ChannelReading | Fault:
         first, second = (scale * alignment.apply(showing.response) for alignment in alignments)
         closure, variances = float(np.angle(np.vdot(first, second))), showing.phase_variances
         if variances.sum() < LOST_PHASE_VARIANCE and not self._accepts(closure**2 / variances.sum()):
@@ -137,7 +137,7 @@ class Referrer:
         response = (first + second * np.exp(-1j * closure)) / 2 * np.exp(1j * share * closure)
         variance = max(self.closure_ratio, 1) * share * variances[1] + anchor.phase_variance
         phase_error = 2 * (1 - math.exp(-variance / 2)) * power_of(response)
-        return Reading(response, scale**2 * showing.noise, phase_error, movement)
+        return ChannelReading(response, scale**2 * showing.noise, phase_error, movement)
 
     def _accepts(self, ratio: float) -> bool:
         limit = CLOSURE_OUTLIER * max(self.closure_ratio, 1)

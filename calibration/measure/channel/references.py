@@ -47,7 +47,7 @@ def from_pairs(pairs: Pairs) -> Response:
 
 
 @dataclass(frozen=True)
-class Choice:
+class ReferenceChoice:
     first: Pattern
     second: Pattern
     """Patterns whose level is too near the first's are measured against this one."""
@@ -67,7 +67,7 @@ def bench_beams(layout: PanelLayout, frequency_hz: float, bench: BenchGeometry) 
 
 def choose_references(
     signal: CombSignal, beams: list[Pattern], first: Pattern | None, second: Pattern | None
-) -> Choice:
+) -> ReferenceChoice:
     """The strongest of some candidates and a clearly weaker one, unless they are given."""
     layout = signal.hold.panel.layout
     randoms = layout.random_patterns(np.random.default_rng(0), RANDOM_CANDIDATES)
@@ -84,7 +84,7 @@ def choose_references(
         raise _no_contrast(signal, amplitudes, is_noisy=noises[chosen] > 3 * least_tolerance)
     same_level_share = min(SAME_LEVEL_SHARES[0] * widest_tolerance / least_tolerance, SAME_LEVEL_SHARES[1])
     typical_share = np.mean(amplitudes[:RANDOM_CANDIDATES] ** 2) / (level**2 + 1e-300)
-    return Choice(candidates[chosen], candidates[other], float(typical_share), float(same_level_share))
+    return ReferenceChoice(candidates[chosen], candidates[other], float(typical_share), float(same_level_share))
 
 
 def _contrasting(amplitudes: np.ndarray, level: float) -> int:

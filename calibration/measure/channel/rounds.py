@@ -14,7 +14,7 @@ from calibration.measure.channel.alignment import power_of
 from calibration.measure.channel.blocks import jammed_tones
 from calibration.measure.channel.comb_signal import CombSignal
 from calibration.measure.channel.pacing import Pacing
-from calibration.measure.channel.readings import Anchor, Fault, Reading, Referrer, Repeats
+from calibration.measure.channel.readings import Anchor, ChannelReading, Fault, Referrer, Repeats
 from calibration.measure.channel.showings import Showing
 from calibration.measure.tone_link import lower_gain
 from firmware_interface.devices import Devices
@@ -53,7 +53,7 @@ class Rounds:
         self._rx_gain_db = signal.hold.rx_gain_db
         self._on_show: Anchor | None = None
 
-    def _scale_of(self, reading: Reading) -> float:
+    def _scale_of(self, reading: ChannelReading) -> float:
         return max(power_of(reading.response), self._typical_power)
 
     def measure(
@@ -61,7 +61,7 @@ class Rounds:
         patterns: Sequence[ArrayLike],
         anchors: Sequence[Anchor],
         on_refusal: Callable[[int, PatternRefused], None] = _stop,
-    ) -> Iterator[tuple[int, Reading]]:
+    ) -> Iterator[tuple[int, ChannelReading]]:
         """Each pattern's number and reading, as it is finished. One that an anchor cannot show goes to the next.
 
         A pattern that is refused is left out if `on_refusal` returns.
@@ -77,11 +77,11 @@ class Rounds:
             if not (numbers := [waiting[which].popleft() for _ in range(min(capacity, len(waiting[which])))]):
                 return
             outcomes = self._capture([patterns[number] for number in numbers], anchors[which])
-            is_barren = not any(isinstance(outcome, Reading) or outcome == "unseen" for outcome in outcomes)
+            is_barren = not any(isinstance(outcome, ChannelReading) or outcome == "unseen" for outcome in outcomes)
             barren_captures = barren_captures + 1 if is_barren else 0
             finished = 0
             for number, outcome in zip(numbers, outcomes, strict=True):
-                if isinstance(outcome, Reading):
+                if isinstance(outcome, ChannelReading):
                     repeats[number].readings.append(outcome)
                 elif is_barren or outcome not in BY_CHANCE:
                     repeats[number].faults.append(outcome)
@@ -102,7 +102,7 @@ class Rounds:
                 repeats.clear()  # a new carrier has spoiled them
                 self.referrer.forget_closures()
 
-    def _finished(self, repeats: Repeats, anchors: Sequence[Anchor], barren_captures: int) -> Reading | None:
+    def _finished(self, repeats: Repeats, anchors: Sequence[Anchor], barren_captures: int) -> ChannelReading | None:
         is_hopeless = len(repeats.faults) >= MOST_FAULTS or barren_captures >= MOST_BARREN_CAPTURES
         if repeats.readings:
             mean = repeats.mean()
@@ -131,7 +131,7 @@ class Rounds:
     def refusal(self, cause: str, kind: type[MeasurementError] = MeasurementError) -> MeasurementError:
         return kind(f"{cause}.{band.others_remark(self._signal.quiet)}")
 
-    def _capture(self, patterns: list[ArrayLike], anchor: Anchor) -> list[Reading | Fault]:
+    def _capture(self, patterns: list[ArrayLike], anchor: Anchor) -> list[ChannelReading | Fault]:
         signal, pacing = self._signal, self._pacing
         signal.claim()
         if signal.hold.rx_gain_db != self._rx_gain_db:
@@ -164,7 +164,9 @@ class Rounds:
             outcomes = ["changed"] * len(outcomes)
         return outcomes + ["cut short"] * (len(patterns) - len(outcomes))
 
-    def _if_still(self, reading: Reading | Fault) -> Reading | Fault:
-        if isinstance(reading, Reading) and reading.movement > AIM * self._allowed_error * self._scale_of(reading):
+    def _if_still(self, reading: ChannelReading | Fault) -> ChannelReading | Fault:
+        if isinstance(reading, ChannelReading) and reading.movement > AIM * self._allowed_error * self._scale_of(
+            reading
+        ):
             return "moving"
         return reading

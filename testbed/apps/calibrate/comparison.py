@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from calibration.measure.borrowed_panel import borrowed_panel
 from calibration.profile import load_profile
-from testbed.apps.calibrate.record import Trial
+from testbed.apps.calibrate.record import LinkTrial
 from testbed.measure import FrameLink, Tally
 from testbed.rig import RigSettings, open_rig
 from testbed.store.progress import Progress, no_progress
@@ -22,7 +22,7 @@ SHOWN_CAPTURES = 3
 
 def compare_link(
     settings: RigSettings, profile_path: Path, seed: int = 0, progress: Progress = no_progress, radio: str | None = None
-) -> list[Trial]:
+) -> list[LinkTrial]:
     """Without the profile, with it, and with the gains it advises too. Each uses the best pattern the profile knows."""
     whole = load_profile(profile_path)
     profile, pair = whole.of_radio(radio), {"tx" if radio in whole.transmitters else "rx": radio}
@@ -30,7 +30,7 @@ def compare_link(
     rigs = {"Without the profile": replace(settings, profile=None), "With the profile": corrected}
     if profile.gains:
         rigs[ADVISED] = corrected
-    trials: list[Trial] = []
+    trials: list[LinkTrial] = []
     for label, stated in rigs.items():
         progress(TASK, len(trials), len(rigs))
         with (
@@ -49,6 +49,6 @@ def compare_link(
             receptions = [reception for _, reception in link.receptions(MIN_ERRORS, MAX_SYMBOLS)]
         shown = np.concatenate([reception.symbols.ravel() for reception in receptions[:SHOWN_CAPTURES]])
         symbols = [(round(symbol.real, 3), round(symbol.imag, 3)) for symbol in shown.tolist()]
-        trials.append(Trial(label, *gains_db, sum((reception.tally for reception in receptions), Tally()), symbols))
+        trials.append(LinkTrial(label, *gains_db, sum((reception.tally for reception in receptions), Tally()), symbols))
     progress(TASK, len(rigs), len(rigs))
     return trials

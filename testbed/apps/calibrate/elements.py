@@ -5,7 +5,7 @@ import logging
 from calibration.elements import ElementResponses, measure_elements
 from calibration.estimates import Steps
 from calibration.measure.channel.comb import BANDWIDTH_HZ, RATE_PER_BANDWIDTH
-from calibration.panel_readers import Analyser
+from calibration.panel_readers import AnalyserAtCarrier
 from firmware_interface.errors import InputError, MeasurementError
 from testbed.measure import ChannelMeter, ElementMaps, map_elements
 from testbed.rig import Rig
@@ -20,7 +20,7 @@ _log = logging.getLogger(__name__)
 
 
 def calibrate_elements(
-    rig: Rig, analyser: Analyser | None, bandwidth_hz: float | None, seed: int, steps: Steps
+    rig: Rig, analyser: AnalyserAtCarrier | None, bandwidth_hz: float | None, seed: int, steps: Steps
 ) -> ElementResponses:
     """Powers need no coherence and less signal, so they may succeed where the meter refuses, or else say why not."""
 
@@ -40,13 +40,13 @@ def calibrate_elements(
     return responses
 
 
-def _maps(rig: Rig, analyser: Analyser | None, bandwidth_hz: float, seed: int, steps: Steps) -> ElementMaps:
+def _maps(rig: Rig, analyser: AnalyserAtCarrier | None, bandwidth_hz: float, seed: int, steps: Steps) -> ElementMaps:
     receiver, gain_db = (analyser.name, None) if analyser else (None, rig.tx.highest_gain_db())
     with ChannelMeter(rig, bandwidth_hz, tx_gain_db=gain_db, max_error_db=MAX_ERROR_DB, receiver=receiver) as meter:
         return map_elements(meter, seed, lambda task, done, total: steps(MAPS_PERCENT * done // total, 100))
 
 
-def _usual_bandwidth_hz(rig: Rig, analyser: Analyser | None) -> float:
+def _usual_bandwidth_hz(rig: Rig, analyser: AnalyserAtCarrier | None) -> float:
     """The usual band, or the rig's own if that is wider, as far as the radios can sample it and may send in it."""
     if analyser:
         return USUAL_BANDWIDTH_HZ

@@ -8,7 +8,7 @@ from calibration.clock import check_drift_duration
 from calibration.element_maps import MAX_ELEMENTS
 from calibration.level import check_cable
 from calibration.measure.channel.comb import BANDWIDTH_HZ
-from calibration.panel_readers import Analyser
+from calibration.panel_readers import AnalyserAtCarrier
 from firmware_interface.errors import InputError, check_whole_number
 from testbed.measure import ChannelMeter
 from testbed.measure.power_meter import power_readers
@@ -33,7 +33,7 @@ NEED_ELEMENTS = ("wiring", "contrast")
 
 
 @dataclass(frozen=True)
-class Plan:
+class CalibrationPlan:
     """What to measure. `only` and `skip` take the names in `TASKS` and `GROUPS`."""
 
     only: Collection[str] = ()
@@ -106,7 +106,7 @@ class Schedule:
 
     rig: Rig
     """The rig, with the radios that are measured in the roles of `tx` and `rx`."""
-    analyser: Analyser | None
+    analyser: AnalyserAtCarrier | None
     radio: str | None
     """The name under which the profile holds the results. None for the rig's main devices."""
     routines: list[str]
@@ -114,12 +114,12 @@ class Schedule:
     """Why, for each routine that the rig does not allow and each radio that needs a calibration of its own."""
 
 
-def schedule(rig: Rig, plan: Plan) -> Schedule:
+def schedule(rig: Rig, plan: CalibrationPlan) -> Schedule:
     """Raises InputError if the plan asks by name for what this rig does not allow."""
     tx, reader = _ends(rig, plan)
     analyser = None
     if reader in rig.instruments:
-        analyser = Analyser(reader, rig.settings.frequency_hz, rig.settings.limits.allowed_band_hz)
+        analyser = AnalyserAtCarrier(reader, rig.settings.frequency_hz, rig.settings.limits.allowed_band_hz)
     else:
         rig = rig.using(tx=plan.tx and tx, rx=reader if reader in rig.receivers else None)
     left_out = {name: why for name in plan.routines() if (why := _why_impossible(name, rig, analyser))}
@@ -142,7 +142,7 @@ def schedule(rig: Rig, plan: Plan) -> Schedule:
     return Schedule(rig, analyser, radio, routines, left_out)
 
 
-def _ends(rig: Rig, plan: Plan) -> tuple[str, str]:
+def _ends(rig: Rig, plan: CalibrationPlan) -> tuple[str, str]:
     """The transmitter, and the receiver or analyser. Those of the default, tx and rx, may be absent."""
     tx, reader, readers = plan.tx or "tx", plan.rx or "rx", power_readers(rig)
     if tx != "tx":
@@ -159,7 +159,7 @@ def _ends(rig: Rig, plan: Plan) -> tuple[str, str]:
     return tx, reader
 
 
-def _why_impossible(routine: str, rig: Rig, analyser: Analyser | None) -> str | None:
+def _why_impossible(routine: str, rig: Rig, analyser: AnalyserAtCarrier | None) -> str | None:
     has_radios, present = rig.has("tx") and rig.has("rx"), ", ".join(rig.devices)
     if routine not in GROUPS["panel"]:
         if not has_radios:

@@ -13,7 +13,7 @@ from calibration.iq import IqFaults
 from calibration.phase_noise import PhaseNoise
 from calibration.profile import Gains, Profile
 from testbed.apps.calibrate.panel_findings import has_known_places
-from testbed.apps.calibrate.record import MOST_COST_DB, Costs, Trial
+from testbed.apps.calibrate.record import MOST_COST_DB, Costs, LinkTrial
 from testbed.store.reports.style import COLOURS, PAGE_IN, new_figure, paper_style
 
 
@@ -139,7 +139,7 @@ def contrast_figure(contrast: Contrast) -> Figure:
 
 
 @paper_style()
-def constellations_figure(trials: list[Trial]) -> Figure:
+def constellations_figure(trials: list[LinkTrial]) -> Figure:
     figure = new_figure(PAGE_IN, 3.0)
     for axes, trial in zip(figure.subplots(1, len(trials), sharey=True), trials, strict=True):
         axes.plot(*np.reshape(trial.symbols, (-1, 2)).T, ".", markersize=1, rasterized=True)

@@ -15,7 +15,7 @@ MOST_COST_DB = 15.0
 COST_RESOLUTION_DB = 0.1
 
 
-class Trial(msgspec.Struct, frozen=True):
+class LinkTrial(msgspec.Struct, frozen=True):
     """64-QAM across the rig, in one state of its calibration."""
 
     label: str
@@ -43,7 +43,7 @@ class CalibrationRecord(msgspec.Struct, kw_only=True):
     """What `Rig.describe` gave."""
     profile: Profile
     """As measured. A later calibration replaces the folder's profile.json, if a rig file names that."""
-    trials: list[Trial] = []
+    trials: list[LinkTrial] = []
     radio: str | None = None
     """The named radio or analyser that was measured, if not the rig's main devices."""
     left_out: dict[str, str] = {}

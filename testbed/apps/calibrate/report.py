@@ -18,7 +18,7 @@ from testbed.apps.calibrate.record import (
     TWIN_RIG_FILE,
     CalibrationRecord,
     Costs,
-    Trial,
+    LinkTrial,
     TwinRecord,
 )
 from testbed.apps.calibrate.verdicts import Finding, actions, corrected_faults, headline, listed
@@ -146,7 +146,7 @@ def _write_tables(profile: Profile, folder: Path) -> None:
         )
 
 
-def _trial_blocks(trials: list[Trial]) -> Iterator[Table | Plot]:
+def _trial_blocks(trials: list[LinkTrial]) -> Iterator[Table | Plot]:
     if trials:
         caption = "Across the rig itself. Es/N0 is the modem's, so it counts distortion as noise."
         yield Table(("Rig", "Result"), [(trial.label, str(trial)) for trial in trials], caption)

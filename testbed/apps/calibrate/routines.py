@@ -25,7 +25,7 @@ from firmware_interface.errors import InputError
 from firmware_interface.settings import Range
 from testbed.apps.calibrate.elements import calibrate_elements
 from testbed.apps.calibrate.keeping import now, results_of, still_valid
-from testbed.apps.calibrate.plan import GROUPS, TASKS, Plan, Schedule, schedule
+from testbed.apps.calibrate.plan import GROUPS, TASKS, CalibrationPlan, Schedule, schedule
 from testbed.rig import Rig
 from testbed.store.progress import Progress, no_progress
 
@@ -35,7 +35,7 @@ SAME_CLOCK_MARGINS = 3
 _log = logging.getLogger(__name__)
 
 
-class Finished(NamedTuple):
+class FinishedRoutines(NamedTuple):
     """The routines that an interrupted calibration had ended, and the profile that holds their results."""
 
     routines: list[str]
@@ -44,11 +44,11 @@ class Finished(NamedTuple):
 
 def measure_profile(
     rig: Rig,
-    plan: Plan,
+    plan: CalibrationPlan,
     earlier: Profile | None = None,
     progress: Progress = no_progress,
     keep: Callable[[list[str], Profile], None] = lambda routines, profile: None,
-    finished: Finished | None = None,
+    finished: FinishedRoutines | None = None,
 ) -> Profile:
     """Run `plan` on `rig`. What it leaves out is kept from `earlier`, if that is for these devices and this tuning.
 
@@ -132,7 +132,7 @@ def _show_percent(progress: Progress, task: str, done: int, total: int) -> None:
     progress(task, 100 * done // total, 100)
 
 
-def _measure(name: str, work: Schedule, plan: Plan, known: Profile, steps: Steps) -> dict[str, Any]:
+def _measure(name: str, work: Schedule, plan: CalibrationPlan, known: Profile, steps: Steps) -> dict[str, Any]:
     """The profile's fields that this routine gives."""
     rig, setup = work.rig, known.setup
     match name:

@@ -11,10 +11,10 @@ from calibration.profile import Profile, load_profile
 from firmware_interface.errors import InputError, MeasurementError
 from testbed.apps.calibrate.comparison import compare_link
 from testbed.apps.calibrate.keeping import if_of_this_rig
-from testbed.apps.calibrate.plan import Plan, schedule
-from testbed.apps.calibrate.record import PROFILE_FILE, CalibrationRecord, Trial
+from testbed.apps.calibrate.plan import CalibrationPlan, schedule
+from testbed.apps.calibrate.record import PROFILE_FILE, CalibrationRecord, LinkTrial
 from testbed.apps.calibrate.report import write_calibration_report
-from testbed.apps.calibrate.routines import Finished, measure_profile
+from testbed.apps.calibrate.routines import FinishedRoutines, measure_profile
 from testbed.rig import RigSettings, load_rig, open_rig
 from testbed.rig.live.publishing import publishing, showing_captures
 from testbed.rig.same_rig import check_same_rig
@@ -32,7 +32,7 @@ class Calibration:
     """The one that the rig file names, or else the one in `folder`."""
     folder: Path
     report: Path
-    trials: list[Trial]
+    trials: list[LinkTrial]
     backend: str
     radio: str | None
     """The named radio that was measured, if any. `profile.of_radio(radio)` has this calibration's results."""
@@ -62,7 +62,7 @@ def calibrate_rig(
             a named radio or read the panel with an analyser; `bandwidth_hz`, over which the elements are mapped; and
             `seed`.
     """
-    settings, plan = load_rig(rig), Plan(**choices)
+    settings, plan = load_rig(rig), CalibrationPlan(**choices)
     plan.routines()  # refuses a plan that cannot be carried out
     named = None if settings.profile is None else Path(settings.profile).resolve()
     earlier = load_profile(named) if named and named.exists() else None
@@ -98,7 +98,12 @@ def calibrate_rig(
 
 
 def _measure_into(
-    folder: RunFolder, settings: RigSettings, plan: Plan, earlier: Profile | None, compare: bool, progress: Progress
+    folder: RunFolder,
+    settings: RigSettings,
+    plan: CalibrationPlan,
+    earlier: Profile | None,
+    compare: bool,
+    progress: Progress,
 ) -> CalibrationRecord:
     check_same_rig(folder, {"settings": settings.to_table()})
     begun = folder.record(CalibrationRecord) if folder.get("profile") else None
@@ -118,7 +123,7 @@ def _measure_into(
             if compare and (work.analyser or not (work.rig.has("tx") and work.rig.has("rx"))):
                 raise InputError("`--compare` sends frames, so it needs a transmitter and a receiver: leave it out")
             check_same_rig(folder, described)
-            finished = Finished(begun.routines, begun.profile) if begun else None
+            finished = FinishedRoutines(begun.routines, begun.profile) if begun else None
             with showing_captures(work.rig):
                 measure_profile(rig, plan, earlier and if_of_this_rig(earlier, rig), progress, keep, finished)
     except MeasurementError as error:

@@ -7,14 +7,14 @@ import numpy as np
 
 from firmware_interface.errors import InputError
 from firmware_interface.settings import DeviceInfo
-from testbed.apps.contract.trial import CannotCheckError, Trial, expect, expect_near
+from testbed.apps.contract.trial import CannotCheckError, CheckedRig, expect, expect_near
 from testbed.rig.rig import open_rig
 
 TURN_DEG, TURN_TOLERANCE_DEG = 10.0, 0.5
 MOVE_M, MOVE_TOLERANCE_M = 0.02, 0.002
 
 
-def describes_itself_and_lets_go(trial: Trial) -> None:
+def describes_itself_and_lets_go(trial: CheckedRig) -> None:
     device = trial.device
     info, status = device.info(), device.status()
     try:
@@ -31,7 +31,7 @@ def describes_itself_and_lets_go(trial: Trial) -> None:
     expect(second == info, f"it was {info}, and is {second} on opening again")
 
 
-def keeps_the_conventions(trial: Trial) -> None:
+def keeps_the_conventions(trial: CheckedRig) -> None:
     """A turntable turns by 10° and back, and a positioner moves by 2 cm and back."""
     instrument: Any = trial.device
     calls = instrument.calls()
@@ -44,7 +44,7 @@ def keeps_the_conventions(trial: Trial) -> None:
             expect_convention(instrument, trial)
 
 
-def _expect_turntable(turntable: Any, _: Trial) -> None:
+def _expect_turntable(turntable: Any, _: CheckedRig) -> None:
     expect("angle_deg" in turntable.calls(), "it has turn(angle_deg), and so needs angle_deg()")
     start_deg = turntable.angle_deg()
     for angle_deg in (start_deg - TURN_DEG if start_deg > 0 else start_deg + TURN_DEG, start_deg):
@@ -53,7 +53,7 @@ def _expect_turntable(turntable: Any, _: Trial) -> None:
         expect_near(turntable.angle_deg(), angle_deg, TURN_TOLERANCE_DEG, "angle_deg() after a turn", remedy)
 
 
-def _expect_positioner(positioner: Any, trial: Trial) -> None:
+def _expect_positioner(positioner: Any, trial: CheckedRig) -> None:
     expect("position_m" in positioner.calls(), "it has move(position_m), and so needs position_m()")
     start_m = np.array(_present_place_m(positioner, trial), float)
     expect(start_m.shape == (3,), f"position_m() gives {start_m}, not (right, up, out)")
@@ -64,7 +64,7 @@ def _expect_positioner(positioner: Any, trial: Trial) -> None:
         expect_near(missed_m, 0, MOVE_TOLERANCE_M, "its distance in metres from the place asked for", remedy)
 
 
-def _present_place_m(positioner: Any, trial: Trial) -> Any:
+def _present_place_m(positioner: Any, trial: CheckedRig) -> Any:
     """One that cannot tell before its first move is taken to hold its antenna where the rig file says."""
     try:
         return positioner.position_m()
@@ -75,7 +75,7 @@ def _present_place_m(positioner: Any, trial: Trial) -> Any:
         return stated_m
 
 
-def _expect_analyser(analyser: Any, trial: Trial) -> None:
+def _expect_analyser(analyser: Any, trial: CheckedRig) -> None:
     """Within the band that the rig's radios would occupy."""
     for shares in ([0.0], [-0.4, -0.2, 0.0, 0.2, 0.4], [0.4, -0.4, 0.1]):
         gains = np.asarray(analyser.s21(trial.settings.frequency_hz + trial.settings.sample_rate_hz * np.array(shares)))

@@ -11,7 +11,7 @@ from firmware_interface.contract import Radio, Receiver
 from testbed.apps.contract.probe_tone import GAIN_STEP_DB, SAMPLES, TONE_SHARE, ProbeTone, probe_tone
 from testbed.apps.contract.radio_checks import other_carrier_hz
 from testbed.apps.contract.timed_change import expect_timed_change
-from testbed.apps.contract.trial import CannotCheckError, Trial, expect, expect_near
+from testbed.apps.contract.trial import CannotCheckError, CheckedRig, expect, expect_near
 from testbed.apps.gain_keys import tx_gain_key
 from testbed.phy.modem import Modem
 from testbed.rig.backends import open_devices
@@ -24,14 +24,14 @@ TOP_CODE_OF_12_BITS, TOP_CODE_OF_8_BITS = 2047 / 2048, 127 / 128
 _STALE = "Captures are stale, or a setter returns before the change has been made."
 
 
-def keeps_the_spectrum_upright(trial: Trial) -> None:
+def keeps_the_spectrum_upright(trial: CheckedRig) -> None:
     tone, rate_hz = ProbeTone(trial.rig), trial.settings.sample_rate_hz
     moved_hz = (tone.frequency_hz - tone.moved_from_hz + rate_hz / 2) % rate_hz - rate_hz / 2
     remedy = "A wrong sign means that I and Q are swapped, or a converter's sideband; a wrong size, the sample rate."
     expect_near(moved_hz, 2 * TONE_SHARE * rate_hz, 1e-3 * rate_hz, "the move of a tone, in hertz as heard,", remedy)
 
 
-def shows_each_change_at_once(trial: Trial) -> None:
+def shows_each_change_at_once(trial: CheckedRig) -> None:
     tone, tx = ProbeTone(trial.rig), trial.rig.tx
     for _ in range(2):
         _expect_gain_to_show(tone, tx)
@@ -41,7 +41,7 @@ def shows_each_change_at_once(trial: Trial) -> None:
         tx.transmit(probe_tone())
 
 
-def times_a_change_during_a_capture(trial: Trial) -> None:
+def times_a_change_during_a_capture(trial: CheckedRig) -> None:
     """The change is of the transmitter's gain, so that a rig without a panel is checked too."""
     tone, tx = ProbeTone(trial.rig), trial.rig.tx
     gain_db = tx.settings().gain_db
@@ -50,7 +50,7 @@ def times_a_change_during_a_capture(trial: Trial) -> None:
     expect_timed_change(trial.rig, tone, partial(tx.set_gain, gain_db), partial(tx.set_gain, lower_db), remedy)
 
 
-def retunes_on_the_air(trial: Trial) -> None:
+def retunes_on_the_air(trial: CheckedRig) -> None:
     """A radio that only notes a new carrier would pass every check of its read-back."""
     tone, rig = ProbeTone(trial.rig), trial.rig
     wanted_hz = other_carrier_hz(trial) - trial.settings.frequency_hz
@@ -62,7 +62,7 @@ def retunes_on_the_air(trial: Trial) -> None:
         expect(tone.level_db(shift_hz) > -6, f"the tone did not move when {radio.key} was retuned by {step_hz:g} Hz")
 
 
-def stops_and_starts_again(trial: Trial) -> None:
+def stops_and_starts_again(trial: CheckedRig) -> None:
     tone, tx = ProbeTone(trial.rig), trial.rig.tx
     rate_hz = trial.settings.sample_rate_hz
     to_carrier_hz = -TONE_SHARE * rate_hz
@@ -78,7 +78,7 @@ def stops_and_starts_again(trial: Trial) -> None:
     expect_near(tone.level_db(), 0, LEVEL_TOLERANCE_DB, "the level in dB after a stop", "The gain must return.")
 
 
-def pauses_and_resumes(trial: Trial) -> None:
+def pauses_and_resumes(trial: CheckedRig) -> None:
     tone, tx = ProbeTone(trial.rig), trial.rig.tx
     tx.owner = owner = object()
     choices = tx.gain_choices
@@ -94,7 +94,7 @@ def pauses_and_resumes(trial: Trial) -> None:
     expect((tx.owner, tx.is_transmitting()) == (None, False), "a stop left the transmitter its owner")
 
 
-def flags_clipping(trial: Trial) -> None:
+def flags_clipping(trial: CheckedRig) -> None:
     rx = trial.rig.rx
     ProbeTone(trial.rig)
     for gain_db in (rx.settings().gain_db, rx.ranges().gain_db.high):
@@ -107,7 +107,7 @@ def flags_clipping(trial: Trial) -> None:
         )
 
 
-def carries_a_frame(trial: Trial) -> None:
+def carries_a_frame(trial: CheckedRig) -> None:
     rig, payload = trial.rig, b"an odd length"
     modem = Modem("qpsk", sample_rate_hz=trial.settings.sample_rate_hz)
     burst = modem.modulate(payload, sequence=7)
@@ -124,7 +124,7 @@ def carries_a_frame(trial: Trial) -> None:
     )
 
 
-def closes_silent_after_an_error(trial: Trial) -> None:
+def closes_silent_after_an_error(trial: CheckedRig) -> None:
     with suppress(ZeroDivisionError), trial.rig as rig:
         tone = ProbeTone(rig)
         gain_db = rig.rx.settings().gain_db

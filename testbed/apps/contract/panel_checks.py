@@ -8,12 +8,12 @@ import numpy as np
 from firmware_interface.errors import InputError
 from testbed.apps.contract.probe_tone import ProbeTone
 from testbed.apps.contract.timed_change import expect_timed_change
-from testbed.apps.contract.trial import CannotCheckError, Trial, expect, expect_refusal
+from testbed.apps.contract.trial import CannotCheckError, CheckedRig, expect, expect_refusal
 
 PATTERNS = 12
 
 
-def checks_and_reads_back_patterns(trial: Trial) -> None:
+def checks_and_reads_back_patterns(trial: CheckedRig) -> None:
     panel, layout = trial.rig.panel, trial.rig.panel.layout
     pattern = layout.random_pattern(np.random.default_rng(1))
     panel.set_pattern(pattern.astype(int))
@@ -30,7 +30,7 @@ def checks_and_reads_back_patterns(trial: Trial) -> None:
     expect(held.dtype == layout.dtype, f"read_pattern gives {held.dtype}, not {layout.dtype}")
 
 
-def shows_each_pattern_at_once(trial: Trial) -> None:
+def shows_each_pattern_at_once(trial: CheckedRig) -> None:
     """A pattern's level must not depend on the one before it. Each tile is tried alone, so none can lag unseen."""
     panel, read_db = trial.rig.panel, _level_reader(trial)
     rng, blocks = np.random.default_rng(0), panel.layout.tile_blocks()
@@ -52,7 +52,7 @@ def shows_each_pattern_at_once(trial: Trial) -> None:
         )
 
 
-def switches_when_it_says(trial: Trial) -> None:
+def switches_when_it_says(trial: CheckedRig) -> None:
     """During a capture, the elements must move after `set_pattern` is called and rest before it returns."""
     rig, panel = trial.rig, trial.rig.panel
     panel.set_pattern(panel.layout.plain_reflector())
@@ -66,7 +66,7 @@ def switches_when_it_says(trial: Trial) -> None:
     expect_timed_change(rig, tone, show_strong, show_weak, remedy)
 
 
-def _level_reader(trial: Trial) -> Callable[[], float]:
+def _level_reader(trial: CheckedRig) -> Callable[[], float]:
     rig = trial.rig
     rig.panel.set_pattern(rig.panel.layout.plain_reflector())
     if rig.has("tx") and rig.has("rx"):

@@ -9,7 +9,7 @@ from firmware_interface.contract import Radio, Receiver
 from firmware_interface.errors import DeviceError, InputError
 from firmware_interface.settings import Range
 from testbed.apps.contract.probe_tone import probe_tone
-from testbed.apps.contract.trial import Trial, expect, expect_near, expect_refusal
+from testbed.apps.contract.trial import CheckedRig, expect, expect_near, expect_refusal
 
 TUNING_TOLERANCE_HZ = 10
 LARGEST_RETUNE_HZ = 10e6
@@ -17,7 +17,7 @@ IDLE_S = 0.2
 TIMED_CAPTURE_S = 0.05
 
 
-def opens_tuned(trial: Trial) -> None:
+def opens_tuned(trial: CheckedRig) -> None:
     radio, settings = trial.radio, trial.settings
     _expect_tuning(radio, settings.frequency_hz, settings.sample_rate_hz, "On opening")
     gains_db, opened_db = radio.ranges().gain_db, radio.settings().gain_db
@@ -27,7 +27,7 @@ def opens_tuned(trial: Trial) -> None:
         expect_near(opened_db, gains_db.low, 0, "its gain_db on opening", "A transmitter opens at its lowest gain.")
 
 
-def checks_and_reads_back_gains(trial: Trial) -> None:
+def checks_and_reads_back_gains(trial: CheckedRig) -> None:
     radio, gains_db = trial.radio, trial.radio.ranges().gain_db
     highest_db = gains_db.high if isinstance(radio, Receiver) else trial.rig.tx.highest_gain_db()
     asked_db = 0.63 * gains_db.low + 0.37 * highest_db
@@ -39,7 +39,7 @@ def checks_and_reads_back_gains(trial: Trial) -> None:
     expect_near(radio.settings().gain_db, accepted_db, 0, "the gain in settings(), against what set_gain returned,")
 
 
-def retunes_within_its_ranges(trial: Trial) -> None:
+def retunes_within_its_ranges(trial: CheckedRig) -> None:
     radio, ranges = trial.radio, trial.radio.ranges()
     frequency_hz = ranges.frequency_hz.nearest(other_carrier_hz(trial))
     rate_hz = ranges.sample_rate_hz.nearest(0.75 * trial.settings.sample_rate_hz)
@@ -54,7 +54,7 @@ def retunes_within_its_ranges(trial: Trial) -> None:
     _expect_tuning(radio, frequency_hz, rate_hz, "After a refused tuning")
 
 
-def stays_within_the_limits(trial: Trial) -> None:
+def stays_within_the_limits(trial: CheckedRig) -> None:
     """Nothing is on the air here, so a transmitter that fails this sends nothing outside them."""
     tx, limits = trial.rig.tx, trial.settings.limits_of(trial.name)
     with expect_refusal("a gain above the rig's ceiling", InputError, "gain_db"):
@@ -66,7 +66,7 @@ def stays_within_the_limits(trial: Trial) -> None:
     _expect_tuning(tx, trial.settings.frequency_hz, trial.settings.sample_rate_hz, "After a refused tuning")
 
 
-def refuses_bad_waveforms(trial: Trial) -> None:
+def refuses_bad_waveforms(trial: CheckedRig) -> None:
     tone = probe_tone()
     waveforms = {
         "empty": tone[:0],
@@ -83,7 +83,7 @@ def refuses_bad_waveforms(trial: Trial) -> None:
         trial.rig.tx.transmit(tone)
 
 
-def captures_what_is_asked(trial: Trial) -> None:
+def captures_what_is_asked(trial: CheckedRig) -> None:
     rx, last_s = trial.rig.rx, -np.inf
     for samples in (1, 1001, 4096, 65536):
         capture = rx.capture(samples)
@@ -99,7 +99,7 @@ def captures_what_is_asked(trial: Trial) -> None:
             rx.capture(wrong)  # type: ignore[arg-type]
 
 
-def waits_for_fresh_samples(trial: Trial) -> None:
+def waits_for_fresh_samples(trial: CheckedRig) -> None:
     """Samples that come sooner than they could have been taken were in a queue. This needs no transmitter."""
     rx, clock = trial.rig.rx, trial.rig.clock
     rate_hz = rx.settings().sample_rate_hz
@@ -116,7 +116,7 @@ def waits_for_fresh_samples(trial: Trial) -> None:
     )
 
 
-def other_carrier_hz(trial: Trial) -> float:
+def other_carrier_hz(trial: CheckedRig) -> float:
     """On the side of the rig's carrier where the allowed band has more room."""
     low_hz, high_hz = trial.settings.limits.allowed_band_hz
     carrier_hz, reach_hz = trial.settings.frequency_hz, trial.settings.sample_rate_hz / 2

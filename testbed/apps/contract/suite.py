@@ -14,12 +14,12 @@ import testbed
 from firmware_interface.contract import Kind
 from firmware_interface.errors import RisTestbedError
 from testbed.apps.contract import device_checks, link_checks, panel_checks, radio_checks
-from testbed.apps.contract.trial import BrokenPromiseError, CannotCheckError, Trial
+from testbed.apps.contract.trial import BrokenPromiseError, CannotCheckError, CheckedRig
 from testbed.rig.rig import open_rig
 from testbed.rig.settings import RigSettings, load_rig
 from testbed.store.progress import Progress, no_progress
 
-Promise = Callable[[Trial], None]
+Promise = Callable[[CheckedRig], None]
 
 _OUR_FOLDERS = [Path(package.__path__[0]) for package in (firmware_interface, testbed)]
 
@@ -47,7 +47,7 @@ _OF_A_LINK = (
 )
 
 
-class Outcome(msgspec.Struct, frozen=True):
+class CheckOutcome(msgspec.Struct, frozen=True):
     subject: str
     """A device's name, or a link's, such as "tx to eve"."""
     check: str
@@ -83,18 +83,18 @@ class Check:
         with open_rig(settings) as rig:
             if self.promise in _OF_A_LINK and rig.has("panel"):
                 rig.panel.set_pattern(rig.panel.layout.plain_reflector())
-            self.promise(Trial(settings, rig.using(tx=self.tx, rx=self.rx), self.name))
+            self.promise(CheckedRig(settings, rig.using(tx=self.tx, rx=self.rx), self.name))
 
-    def outcome(self, settings: RigSettings) -> Outcome:
+    def outcome(self, settings: RigSettings) -> CheckOutcome:
         try:
             self.run(settings)
         except CannotCheckError as reason:
-            return Outcome(self.subject, self.title, "skipped", str(reason))
+            return CheckOutcome(self.subject, self.title, "skipped", str(reason))
         except (BrokenPromiseError, RisTestbedError) as error:
-            return Outcome(self.subject, self.title, "failed", str(error))
+            return CheckOutcome(self.subject, self.title, "failed", str(error))
         except Exception as error:  # a bug in a device's class, whose author needs to see where
-            return Outcome(self.subject, self.title, "failed", _own_traceback(error))
-        return Outcome(self.subject, self.title, "ok")
+            return CheckOutcome(self.subject, self.title, "failed", _own_traceback(error))
+        return CheckOutcome(self.subject, self.title, "ok")
 
 
 def _own_traceback(error: Exception) -> str:
@@ -140,7 +140,7 @@ def lasting_bench(settings: RigSettings) -> Iterator[RigSettings]:
 
 def check_devices(
     rig: str | Path | RigSettings, names: str | Collection[str] = (), progress: Progress = no_progress
-) -> list[Outcome]:
+) -> list[CheckOutcome]:
     """Hold a rig's devices, or those of `names`, to the device contract. Give a rig file, not an open rig.
 
     Each outcome has a `subject`, a `check`, a `status` ("ok", "failed" or "skipped") and a `detail`. This transmits at

@@ -20,7 +20,7 @@ class CannotCheckError(Exception):
 
 
 @dataclass(frozen=True)
-class Trial:
+class CheckedRig:
     """A rig that was opened for one check."""
 
     settings: RigSettings

@@ -7,7 +7,7 @@ import numpy as np
 
 from firmware_interface.errors import MeasurementError
 from firmware_interface.layout import BenchGeometry
-from testbed.apps.doctor.findings import Finding
+from testbed.apps.doctor.findings import Diagnosis
 from testbed.measure import PowerMeter
 from testbed.rig import Rig
 from testbed.surface.codebooks import near_field_codebook
@@ -20,13 +20,13 @@ _LEAST_SHARE = 0.5
 _FURTHEST_M = 80.0  # an indoor bench in centimetres is further
 
 
-def check_bench(rig: Rig, receiver: str) -> Iterator[Finding]:
+def check_bench(rig: Rig, receiver: str) -> Iterator[Diagnosis]:
     """Nothing where the rig file states no positions, or the panel's size rules the check out."""
     if rig.settings.bench and rig.panel.layout.size in CHECKED_ELEMENTS:
         yield _check_beam(rig, receiver, rig.settings.bench)
 
 
-def _check_beam(rig: Rig, receiver: str, bench: BenchGeometry) -> Finding:
+def _check_beam(rig: Rig, receiver: str, bench: BenchGeometry) -> Diagnosis:
     """A beam aimed by the tape measure should add nearly as much field as the best pattern does."""
     layout, frequency_hz, rng = rig.panel.layout, rig.settings.frequency_hz, np.random.default_rng(2)
     try:
@@ -35,7 +35,7 @@ def _check_beam(rig: Rig, receiver: str, bench: BenchGeometry) -> Finding:
             random = np.mean([measure(layout.random_pattern(rng)) ** 0.5 for _ in range(_RANDOM_PATTERNS)])
             aimed = max(map(measure, near_field_codebook(layout, frequency_hz, bench, reach=(0, 0)).patterns)) ** 0.5
     except MeasurementError as error:
-        return Finding("bench", "warning", f"not checked: {error}")
+        return Diagnosis("bench", "warning", f"not checked: {error}")
     tx_m, rx_m = math.hypot(*bench.tx_m), math.hypot(*bench.rx_m)
     seen = (
         f"a beam for antennas {tx_m:.3g} and {rx_m:.3g} m away reads {20 * math.log10(aimed / best):+z.1f} dB "
@@ -47,7 +47,7 @@ def _check_beam(rig: Rig, receiver: str, bench: BenchGeometry) -> Finding:
             f"measure {place} again: right, up and out from the panel's centre, as you face it. If it is right, "
             "`ris-testbed calibrate --only panel` checks the wiring"
         )
-        return Finding("bench", "warning", seen, fix)
+        return Diagnosis("bench", "warning", seen, fix)
     if min(tx_m, rx_m) > _FURTHEST_M:
-        return Finding("bench", "warning", seen, "unless both are that far, give [bench] in metres")
-    return Finding("bench", "ok", seen)
+        return Diagnosis("bench", "warning", seen, "unless both are that far, give [bench] in metres")
+    return Diagnosis("bench", "ok", seen)

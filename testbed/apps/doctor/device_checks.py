@@ -7,31 +7,31 @@ import numpy as np
 from firmware_interface.contract import Device, Instrument, Radio
 from firmware_interface.pluto.firmware import WANTED_VERSION, parse_version
 from firmware_interface.pluto.receiver import USB_SAMPLES_PER_S
-from testbed.apps.doctor.findings import Finding
+from testbed.apps.doctor.findings import Diagnosis
 from testbed.rig import Rig
 
 _PATTERNS = 7
 _FTDI_LATENCY_S = 0.016
 
 
-def check_identities(rig: Rig) -> Iterator[Finding]:
+def check_identities(rig: Rig) -> Iterator[Diagnosis]:
     for name, device in rig.devices.items():
         yield check_identity(name, device)
 
 
-def check_identity(check: str, device: Device) -> Finding:
+def check_identity(check: str, device: Device) -> Diagnosis:
     info = device.info()
     seen = f"{device.name}: {info.model}, serial {info.serial or 'unknown'}, {info.backend}"
     if isinstance(device, Instrument):
-        return Finding(check, "ok", f"{seen}. Its calls: {', '.join(device.calls()) or 'none'}")
+        return Diagnosis(check, "ok", f"{seen}. Its calls: {', '.join(device.calls()) or 'none'}")
     if not _is_pluto(device) or (firmware := device.status().get("firmware")) is None:
-        return Finding(check, "ok", seen)
+        return Diagnosis(check, "ok", seen)
     wanted = "v{}.{} or later".format(*WANTED_VERSION)
     version = parse_version(str(firmware))
     if version and version >= WANTED_VERSION:
-        return Finding(check, "ok", f"{seen}. It has the firmware that is wanted, {wanted}")
+        return Diagnosis(check, "ok", f"{seen}. It has the firmware that is wanted, {wanted}")
     doubt = "has faults that the driver must work around" if version else "is not numbered like Analog Devices' own"
-    return Finding(
+    return Diagnosis(
         check,
         "warning",
         f"{seen}. Firmware {firmware} {doubt}",
@@ -39,7 +39,7 @@ def check_identity(check: str, device: Device) -> Finding:
     )
 
 
-def check_ranges(rig: Rig) -> Iterator[Finding]:
+def check_ranges(rig: Rig) -> Iterator[Diagnosis]:
     """The rig has opened, so its own tuning is within range. What is left is where it may retune to."""
     if rig.transmitters or rig.receivers:
         yield _check_ranges(rig, {**rig.transmitters, **rig.receivers})
@@ -49,7 +49,7 @@ def _is_pluto(device: Device) -> bool:
     return "pluto" in device.info().model.lower()
 
 
-def _check_ranges(rig: Rig, radios: dict[str, Radio]) -> Finding:
+def _check_ranges(rig: Rig, radios: dict[str, Radio]) -> Diagnosis:
     ranges, tuned = {name: radio.ranges() for name, radio in radios.items()}, rig.settings
     low_hz = max(own.frequency_hz.low for own in ranges.values())
     high_hz = min(own.frequency_hz.high for own in ranges.values())
@@ -63,23 +63,23 @@ def _check_ranges(rig: Rig, radios: dict[str, Radio]) -> Finding:
         f"{tuned.sample_rate_hz / 1e6:g} MS/s; {', '.join(gains)}"
     )
     if tuned.sample_rate_hz > USB_SAMPLES_PER_S and any(map(_is_pluto, rig.receivers.values())):
-        return Finding(
+        return Diagnosis(
             "ranges",
             "warning",
             f"{seen}. That is more than USB carries: each capture is whole, but takes longer than it lasts",
             f"for the fastest runs, set sample_rate_hz to {USB_SAMPLES_PER_S:g} or less",
         )
-    return Finding("ranges", "ok", seen)
+    return Diagnosis("ranges", "ok", seen)
 
 
-def check_panel(rig: Rig) -> Iterator[Finding]:
+def check_panel(rig: Rig) -> Iterator[Diagnosis]:
     panel, durations_s = rig.panel, []
     for pattern in panel.layout.random_patterns(np.random.default_rng(0), _PATTERNS):
         start_s = rig.clock.now_s()
         panel.set_pattern(pattern)
         durations_s.append(rig.clock.now_s() - start_s)
         if wrong := int((panel.read_pattern() != pattern).sum()):
-            yield Finding(
+            yield Diagnosis(
                 "patterns",
                 "failed",
                 f"{wrong} of {pattern.size} elements read back differently from what was sent",
@@ -98,6 +98,6 @@ def check_panel(rig: Rig) -> Iterator[Finding]:
                 "set the FTDI latency timer to 1 ms: /sys/bus/usb-serial/devices/ttyUSB0/latency_timer on Linux, "
                 "or the port's advanced settings in Windows' Device Manager"
             )
-            yield Finding("patterns", "warning", f"{seen}. The line needs only {line_s * 1e3:.1f} ms", fix)
+            yield Diagnosis("patterns", "warning", f"{seen}. The line needs only {line_s * 1e3:.1f} ms", fix)
             return
-    yield Finding("patterns", "ok", seen)
+    yield Diagnosis("patterns", "ok", seen)

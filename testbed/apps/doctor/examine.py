@@ -15,7 +15,7 @@ from firmware_interface.pluto.library import load_libiio
 from firmware_interface.pluto.settings import PlutoSettings
 from testbed.apps.doctor.analyser_checks import check_analyser
 from testbed.apps.doctor.device_checks import check_identities, check_identity, check_panel, check_ranges
-from testbed.apps.doctor.findings import Finding
+from testbed.apps.doctor.findings import Diagnosis
 from testbed.apps.doctor.link_checks import check_link
 from testbed.rig import Rig, RigSettings, load_rig
 from testbed.rig.backends import open_devices
@@ -23,7 +23,7 @@ from testbed.rig.backends import open_devices
 log = logging.getLogger(__name__)
 
 
-def examine_rig(rig: str | Path | RigSettings) -> list[Finding]:
+def examine_rig(rig: str | Path | RigSettings) -> list[Diagnosis]:
     """Check a rig from its libraries to a tone across the link. This transmits, at the rig's `tx_gain_db`."""
     settings = load_rig(rig)
     log.info("rig: %s", settings.to_table())
@@ -55,7 +55,7 @@ def trace_to(path: Path) -> Iterator[None]:
         handler.close()
 
 
-def _findings(settings: RigSettings) -> Iterator[Finding]:
+def _findings(settings: RigSettings) -> Iterator[Diagnosis]:
     libraries = _check_libraries(settings)
     yield libraries
     if libraries.status == "failed":
@@ -78,17 +78,17 @@ def _findings(settings: RigSettings) -> Iterator[Finding]:
             if found_showing is not None:
                 rig.panel.set_pattern(found_showing)
     except RisTestbedError as error:
-        yield Finding("devices", "failed", str(error))
+        yield Diagnosis("devices", "failed", str(error))
 
 
-def _check_air(rig: Rig) -> Iterator[Finding]:
+def _check_air(rig: Rig) -> Iterator[Diagnosis]:
     """Each receiver hears the first transmitter, and each further transmitter is heard by the first receiver."""
     first_tx, first_rx = next(iter(rig.transmitters), None), next(iter(rig.receivers), None)
     for rx in rig.receivers:
         yield from _about(rx, check_link(rig.using(first_tx, rx)))
     for tx in rig.transmitters:
         if first_rx is None:
-            yield Finding(_named("tone", tx), "warning", "not checked: no receiver is there to hear it")
+            yield Diagnosis(_named("tone", tx), "warning", "not checked: no receiver is there to hear it")
         elif tx != first_tx:
             findings = check_link(rig.using(tx, first_rx))
             yield from _about(tx, (finding for finding in findings if finding.check != "noise"))
@@ -97,7 +97,7 @@ def _check_air(rig: Rig) -> Iterator[Finding]:
             yield from _about(name, check_analyser(rig, name))
 
 
-def _about(device: str, findings: Iterator[Finding]) -> Iterator[Finding]:
+def _about(device: str, findings: Iterator[Diagnosis]) -> Iterator[Diagnosis]:
     return (replace(finding, check=_named(finding.check, device)) for finding in findings)
 
 
@@ -105,7 +105,7 @@ def _named(check: str, device: str) -> str:
     return check if device in ("tx", "rx") else f"{check} ({device})"
 
 
-def _check_libraries(settings: RigSettings) -> Finding:
+def _check_libraries(settings: RigSettings) -> Diagnosis:
     packages = [f"{name} {_version(name)}" for name in ("ris-testbed", "pyadi-iio", "pylibiio", "pyserial")]
     seen = f"Python {platform.python_version()} on {platform.system()}, {', '.join(packages)}"
     needed = settings.is_emulated or any(_is_pluto(settings, name) for name in settings.devices)
@@ -113,9 +113,9 @@ def _check_libraries(settings: RigSettings) -> Finding:
         iio, _ = load_libiio()
     except InputError as error:
         if needed:
-            return Finding("libraries", "failed", seen, str(error))
-        return Finding("libraries", "ok", f"{seen}; no usable libiio, which this rig does not need")
-    return Finding("libraries", "ok", f"{seen}, libiio {iio.version[0]}.{iio.version[1]}")
+            return Diagnosis("libraries", "failed", seen, str(error))
+        return Diagnosis("libraries", "ok", f"{seen}; no usable libiio, which this rig does not need")
+    return Diagnosis("libraries", "ok", f"{seen}, libiio {iio.version[0]}.{iio.version[1]}")
 
 
 def _is_pluto(settings: RigSettings, name: str) -> bool:
@@ -129,10 +129,10 @@ def _version(package: str) -> str:
         return "missing"
 
 
-def _explain(settings: RigSettings, error: RisTestbedError) -> Iterator[Finding]:
+def _explain(settings: RigSettings, error: RisTestbedError) -> Iterator[Diagnosis]:
     """Opening stops at the first fault. Try each device alone, so that one run names them all."""
     if isinstance(error, PortBusyError):  # a run is probably in progress, and opening its radios would spoil it
-        yield Finding("panel", "failed", str(error))
+        yield Diagnosis("panel", "failed", str(error))
         return
     shares_air = settings.is_simulated or settings.is_emulated
     alone = (
@@ -140,15 +140,15 @@ def _explain(settings: RigSettings, error: RisTestbedError) -> Iterator[Finding]
     )
     yield from alone
     if str(error) not in (finding.seen for finding in alone):
-        yield Finding("devices", "failed", str(error))
+        yield Diagnosis("devices", "failed", str(error))
 
 
-def _check_alone(settings: RigSettings, devices: list[str]) -> Iterator[Finding]:
+def _check_alone(settings: RigSettings, devices: list[str]) -> Iterator[Diagnosis]:
     for device in devices:
         try:
             with ExitStack() as stack:
                 finding = check_identity(device, open_devices(settings, stack, [device]).devices[device])
         except RisTestbedError as error:
-            yield Finding(device, "failed", str(error))
+            yield Diagnosis(device, "failed", str(error))
         else:
             yield finding

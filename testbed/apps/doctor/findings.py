@@ -6,7 +6,7 @@ from typing import Literal
 import msgspec
 
 
-class Finding(msgspec.Struct, frozen=True):
+class Diagnosis(msgspec.Struct, frozen=True):
     check: str
     status: Literal["ok", "warning", "failed"]
     seen: str
@@ -14,7 +14,7 @@ class Finding(msgspec.Struct, frozen=True):
     """Empty when all is well, or when `seen` is an error message, which names its own remedy."""
 
 
-def format_findings(findings: list[Finding]) -> str:
+def format_findings(findings: list[Diagnosis]) -> str:
     lines = []
     width = max([12, *(len(finding.check) for finding in findings)]) + 1
     for finding in findings:

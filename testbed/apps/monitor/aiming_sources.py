@@ -6,7 +6,7 @@ from collections.abc import Generator
 from typing import Any
 
 from calibration.estimates import decibels
-from calibration.measure.gain import Level, PeakWindow, step_gain
+from calibration.measure.gain import PeakLevel, PeakWindow, step_gain
 from firmware_interface.errors import DeviceError, InputError, MeasurementError
 from testbed.apps.monitor.view import FLOOR_DBFS, power_dbfs
 from testbed.measure import FrameLink, Tally
@@ -58,7 +58,7 @@ def frame_readings(rig: Rig, modem: Modem, seed: int, holds_gain: bool) -> Readi
                 "values": _other_levels(rig),
             }
             if not holds_gain:
-                level = Level.of(reception.snippet, bool(reception.tally.clipped_captures))
+                level = PeakLevel.of(reception.snippet, bool(reception.tally.clipped_captures))
                 step_gain(link.hold, level, PEAK_WINDOW, highest_rx_db=level_gain_db)
 
 

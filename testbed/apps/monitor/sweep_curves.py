@@ -28,7 +28,7 @@ _ERROR_RATES = ("ser", "ber", "per")
 
 
 @dataclass(frozen=True)
-class Curve:
+class LiveCurve:
     name: str
     axis: str
     note: str
@@ -46,7 +46,7 @@ class LastRows:
     total: int
 
 
-def read_results(path: Path) -> tuple[list[Curve], LastRows | None]:
+def read_results(path: Path) -> tuple[list[LiveCurve], LastRows | None]:
     """Curves of the first measured numbers. A folder that is no sweep's has none."""
     if not RunFolder.is_one(path) or (folder := RunFolder.read(path)).command != "run":
         return [], None
@@ -69,7 +69,7 @@ def read_results(path: Path) -> tuple[list[Curve], LastRows | None]:
         if name in _ERROR_RATES:
             name, y = f"log10 of {name}", np.log10(np.where(y > 0, y, np.nan))
         points = np.column_stack([x, np.where(np.isfinite(y), y, np.nan)])
-        curves.append(Curve(name, label, note, _thinned(points[is_latest]), _thinned(points[~is_latest])))
+        curves.append(LiveCurve(name, label, note, _thinned(points[is_latest]), _thinned(points[~is_latest])))
     columns = [*varied, *_measured(rows, axes)[:MAX_RESULT_COLUMNS]]
     return curves, LastRows(columns, rows[columns].tail(MAX_ROWS).to_numpy(object).tolist(), len(rows))
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from calibration.estimates import decibels
 from firmware_interface.samples import IQ
-from testbed.apps.monitor.sweep_curves import Curve, LastRows
+from testbed.apps.monitor.sweep_curves import LastRows, LiveCurve
 from testbed.apps.monitor.tap import Tap
 from testbed.rig.live.snapshot import Reading, Snapshot
 
@@ -57,7 +57,7 @@ class Moment:
     """(readings, 4): seconds from the last step, level in dBFS, Es/N0 in dB and error rate; NaN if not measured."""
     peak_dbfs: float
     """The highest trusted level of the history, or NaN."""
-    curves: Sequence[Curve]
+    curves: Sequence[LiveCurve]
     measured: frozenset[str]
     """The fields of `Reading` that any reading has had."""
     last_rows: LastRows | None
@@ -81,7 +81,7 @@ class View:
             self._history: deque[tuple[float, float, float, float, bool]] = deque(maxlen=MAX_HISTORY)
             self._measured: frozenset[str] = frozenset()
             self._warned_s: dict[str, float] = {}
-            self.curves: Sequence[Curve] = ()
+            self.curves: Sequence[LiveCurve] = ()
             self.last_rows: LastRows | None = None
             self.report_folder: Path | None = None
 

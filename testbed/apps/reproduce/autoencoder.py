@@ -14,7 +14,7 @@ from testbed.apps.reproduce.autoencoder_record import (
     PAPER_WIDTHS,
     SELECTOR_FOLDER,
     AutoencoderRecord,
-    Settings,
+    ReproductionSettings,
     Widths,
 )
 from testbed.apps.reproduce.autoencoder_report import write_autoencoder_report
@@ -42,7 +42,7 @@ def reproduce_autoencoder(
     Returns the record and its report's path.
     """
     check_seed(seed)
-    settings = Settings(widths, steps, lowest_ser)
+    settings = ReproductionSettings(widths, steps, lowest_ser)
     request = {"seed": seed, **msgspec.structs.asdict(settings)}
     with (
         RunFolder.open(out, "reproduce autoencoder", request, name="autoencoder") as folder,
@@ -57,7 +57,7 @@ def reproduce_autoencoder(
     return folder.record(AutoencoderRecord), write_autoencoder_report(folder.path)
 
 
-def _train_into(folder: RunFolder, seed: int, settings: Settings, progress: Progress) -> None:
+def _train_into(folder: RunFolder, seed: int, settings: ReproductionSettings, progress: Progress) -> None:
     """Save all of the record but its curves, so that a start that is stopped while counting need not train again."""
     system, history = train_paper_system(seed, settings.widths, settings.steps, progress)
     progress("Compiling the decoder", 0, 1)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
-from testbed.learn.links.curves import Curve
+from testbed.learn.links.curves import ErrorCurve
 from testbed.phy.models import LinkModel, SymbolErrors, load_model, symbol_error_rate
 from testbed.store.progress import Progress
 from testbed.surface.codebooks import Floats
@@ -18,14 +18,14 @@ BATCH_SYMBOLS = 2_000_000
 
 
 class Curves(msgspec.Struct, frozen=True):
-    learned: Curve
-    best_beam_qpsk: Curve
-    direct: list[Curve]
+    learned: ErrorCurve
+    best_beam_qpsk: ErrorCurve
+    direct: list[ErrorCurve]
     """One for each of `OBSTRUCTIONS_DB`."""
-    top: list[Curve]
+    top: list[ErrorCurve]
     """One for each of `TOP_K`."""
 
-    def all(self) -> list[Curve]:
+    def all(self) -> list[ErrorCurve]:
         return [self.learned, self.best_beam_qpsk, *self.direct, *self.top]
 
 
@@ -50,9 +50,9 @@ def count_curves(
 
 def _count_curve(
     scheme: str, model: LinkModel, levels_db: Sequence[float], step_db: float, last_ser: float, rng: np.random.Generator
-) -> Curve:
+) -> ErrorCurve:
     """Raise the SNR until the rate is under `last_ser`. Symbols are shared evenly among channels of `levels_db`."""
-    curve = Curve(scheme, [], [])
+    curve = ErrorCurve(scheme, [], [])
     batch = min(BATCH_SYMBOLS, round(100 / last_ser)) // len(levels_db)
     for snr_db in np.arange(0, HIGHEST_SNR_DB, step_db).tolist():
         errors = trials = bit_errors = 0

@@ -31,7 +31,7 @@ class Widths:
 PAPER_WIDTHS = Widths()
 
 
-class Settings(msgspec.Struct, frozen=True):
+class ReproductionSettings(msgspec.Struct, frozen=True):
     widths: Widths
     steps: int
     lowest_ser: float
@@ -50,7 +50,7 @@ class GainRow(msgspec.Struct, frozen=True):
 
 class AutoencoderRecord(msgspec.Struct, frozen=True):
     seed: int
-    settings: Settings
+    settings: ReproductionSettings
     digests: dict[str, str]
     codeword: int
     """The one that the selector learned."""

@@ -9,7 +9,13 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from firmware_interface.errors import InputError
-from testbed.apps.reproduce.scenario_pipeline import Outcome, Rows, lasso_by_numbering, run_pipeline, select_features
+from testbed.apps.reproduce.scenario_pipeline import (
+    ClassifierScore,
+    LabelledRows,
+    lasso_by_numbering,
+    run_pipeline,
+    select_features,
+)
 from testbed.apps.reproduce.scenario_record import (
     ARRAYS_FILE,
     AS_DESCRIBED,
@@ -102,11 +108,11 @@ def _run(train: Path | None, test: Path | None, seed: int, progress: Progress) -
     return record, arrays
 
 
-def _rows(path: Path | None, use: str, seed: int) -> Rows:
+def _rows(path: Path | None, use: str, seed: int) -> LabelledRows:
     if path is None:
         generated = generate_scenarios(GENERATED_ROWS, seed=seed)
         classes = [CLASSES.index(label) for label in generated["label"]]
-        return Rows(np.column_stack([generated[name] for name in PATH_FEATURES]), np.array(classes))
+        return LabelledRows(np.column_stack([generated[name] for name in PATH_FEATURES]), np.array(classes))
     table = read_table(path)
     if len(table) > MAX_ROWS[use]:
         raise InputError(f"{path} has {len(table)} rows, and the paper's pipeline takes {MAX_ROWS[use]}: use fewer")
@@ -119,10 +125,10 @@ def _rows(path: Path | None, use: str, seed: int) -> Rows:
     for name in CLASSES:
         if labels.count(name) < MIN_CLASS_ROWS:
             raise InputError(f"{path} has {labels.count(name)} rows of {name}: give at least {MIN_CLASS_ROWS}")
-    return Rows(table.numbers(PATH_FEATURES), np.array([CLASSES.index(label) for label in labels]))
+    return LabelledRows(table.numbers(PATH_FEATURES), np.array([CLASSES.index(label) for label in labels]))
 
 
-def _check_separate(train: Rows, test: Rows) -> None:
+def _check_separate(train: LabelledRows, test: LabelledRows) -> None:
     shared = set(map(tuple, train.values.round(3))) & set(map(tuple, test.values.round(3)))
     if shared:
         raise InputError(
@@ -130,9 +136,11 @@ def _check_separate(train: Rows, test: Rows) -> None:
         )
 
 
-def _run_default(train: Rows, test: Rows, seed: int, progress: Progress) -> Outcome:
+def _run_default(train: LabelledRows, test: LabelledRows, seed: int, progress: Progress) -> ClassifierScore:
     started = time.process_time()
     labels = [CLASSES[index] for index in train.classes]
     classifier = train_classifier(train.values, labels, PATH_FEATURES, seed=seed, progress=progress).classifier
     predictions = classifier.predict_rows(test.values)
-    return Outcome(test.classes, predictions.choices, predictions.log_probabilities, time.process_time() - started)
+    return ClassifierScore(
+        test.classes, predictions.choices, predictions.log_probabilities, time.process_time() - started
+    )

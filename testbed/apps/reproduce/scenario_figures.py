@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from scipy.stats import gaussian_kde, zscore
 from sklearn.metrics import roc_curve
 
-from testbed.apps.reproduce.scenario_pipeline import Outcome, Rows
+from testbed.apps.reproduce.scenario_pipeline import ClassifierScore, LabelledRows
 from testbed.learn.scenario.classifier import Array, confusion_counts
 from testbed.learn.scenario.training_report import draw_confusion
 from testbed.store.reports.style import PAGE_IN, new_figure, paper_style
@@ -16,7 +16,7 @@ SHORT_NAMES = ("DS", "PL", "KF", "esA", "esD", "asA", "asD")
 
 
 @paper_style()
-def correlation_figure(train: Rows, classes: Sequence[str]) -> Figure:
+def correlation_figure(train: LabelledRows, classes: Sequence[str]) -> Figure:
     figure = new_figure(PAGE_IN, 3.9)
     grid = figure.subplots(2, len(classes), sharex=True, sharey=True)
     for row, (stage, values) in zip(grid, {"raw": train.values, "z-scored": zscore(train.values)}.items(), strict=True):
@@ -43,7 +43,7 @@ def density_figure(components: Array, truth: Array, classes: Sequence[str]) -> F
 
 
 @paper_style()
-def roc_figure(outcomes: Mapping[str, Outcome], classes: Sequence[str]) -> Figure:
+def roc_figure(outcomes: Mapping[str, ClassifierScore], classes: Sequence[str]) -> Figure:
     figure = new_figure(PAGE_IN, 5.2)
     for index, (axes, name) in enumerate(zip(figure.subplots(2, 2).flat, classes, strict=True)):
         for method, outcome in outcomes.items():
@@ -55,7 +55,7 @@ def roc_figure(outcomes: Mapping[str, Outcome], classes: Sequence[str]) -> Figur
 
 
 @paper_style()
-def confusion_figure(outcomes: Mapping[str, Outcome], classes: Sequence[str]) -> Figure:
+def confusion_figure(outcomes: Mapping[str, ClassifierScore], classes: Sequence[str]) -> Figure:
     figure = new_figure(PAGE_IN, 4.4)
     for place, (method, outcome) in enumerate(outcomes.items(), 1):
         axes = figure.add_subplot(2, 3, place)

@@ -31,14 +31,14 @@ _PROJECTION_ROWS = 2000
 
 
 @dataclass(frozen=True)
-class Rows:
+class LabelledRows:
     values: Array
     """(rows, 7), in the order of `PATH_FEATURES`."""
     classes: Array
 
-    def with_log_spreads(self) -> "Rows":
+    def with_log_spreads(self) -> "LabelledRows":
         is_spread = np.array([not name.endswith("_db") for name in PATH_FEATURES])
-        return Rows(np.where(is_spread, np.log10(np.maximum(self.values, 1e-3)), self.values), self.classes)
+        return LabelledRows(np.where(is_spread, np.log10(np.maximum(self.values, 1e-3)), self.values), self.classes)
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Selection:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ClassifierScore:
     """One classifier on the test rows."""
 
     truth: Array
@@ -81,10 +81,10 @@ class PipelineRun:
     components: Array
     """The test rows' two kernel principal components."""
     projection_seconds: float
-    outcomes: dict[str, Outcome]
+    outcomes: dict[str, ClassifierScore]
 
 
-def select_features(train: Rows) -> dict[str, Selection]:
+def select_features(train: LabelledRows) -> dict[str, Selection]:
     """Regress the class number on the z-scored features, as the paper does."""
     scaled, selections = StandardScaler().fit_transform(train.values), {}
     for name, selector in SELECTORS.items():
@@ -96,7 +96,7 @@ def select_features(train: Rows) -> dict[str, Selection]:
     return selections
 
 
-def lasso_by_numbering(train: Rows) -> dict[tuple[str, ...], list[tuple[int, ...]]]:
+def lasso_by_numbering(train: LabelledRows) -> dict[tuple[str, ...], list[tuple[int, ...]]]:
     """Each set of features that LASSO keeps, with the numberings of the classes that lead to it."""
     scaled = StandardScaler().fit_transform(train.values)
     found: dict[tuple[str, ...], list[tuple[int, ...]]] = {}
@@ -106,7 +106,7 @@ def lasso_by_numbering(train: Rows) -> dict[tuple[str, ...], list[tuple[int, ...
     return found
 
 
-def run_pipeline(train: Rows, test: Rows, features: Sequence[str], seed: int) -> PipelineRun:
+def run_pipeline(train: LabelledRows, test: LabelledRows, features: Sequence[str], seed: int) -> PipelineRun:
     """z-score `features`, reduce them to two RBF kernel components, and try the four classifiers on those."""
     columns = [PATH_FEATURES.index(name) for name in features]
     scaler = StandardScaler().fit(train.values[:, columns])
@@ -134,7 +134,7 @@ def run_pipeline(train: Rows, test: Rows, features: Sequence[str], seed: int) ->
         if not hasattr(classifier, "classes_"):  # clusters have no names: match them one to one on the training rows
             overlap = confusion_matrix(train.classes, classifier.predict(train_components))
             scores = scores[:, linear_sum_assignment(overlap, maximize=True)[1]]
-        outcomes[name] = Outcome(test.classes, scores.argmax(axis=1), scores, time.process_time() - started)
+        outcomes[name] = ClassifierScore(test.classes, scores.argmax(axis=1), scores, time.process_time() - started)
     return PipelineRun(components, projection_seconds, outcomes)
 
 

@@ -9,7 +9,7 @@ from safetensors.numpy import load
 
 from firmware_interface.errors import InputError
 from testbed.apps.reproduce import scenario_figures as figures
-from testbed.apps.reproduce.scenario_pipeline import PENALTY, Outcome, Rows
+from testbed.apps.reproduce.scenario_pipeline import PENALTY, ClassifierScore, LabelledRows
 from testbed.apps.reproduce.scenario_record import (
     ARRAYS_FILE,
     AS_DESCRIBED,
@@ -40,7 +40,7 @@ def write_scenario_paper_report(folder: Path) -> Path:
 
 
 def _data_section(record: PaperRecord, arrays: Mapping[str, Array]) -> Section:
-    train = Rows(arrays["train_values"], arrays["train_classes"])
+    train = LabelledRows(arrays["train_values"], arrays["train_classes"])
     text = (
         f"Trained on {len(train.classes)} rows ({record.train}) and scored on {len(arrays['test_classes'])} others "
         f"({record.test}). Generated rows are simulated TR 38.901 links at 3.5 GHz, 35 to 500 m from the mast. The "
@@ -92,7 +92,7 @@ def _classifier_section(record: PaperRecord, arrays: Mapping[str, Array]) -> Sec
         rows.append([features, *(cell(one.accuracy, one.auc, one.seconds) for one in results)])
     truth = arrays["test_classes"]
     outcomes = {
-        name: Outcome(truth, arrays[f"{name} answers"], arrays[f"{name} scores"], result.seconds)
+        name: ClassifierScore(truth, arrays[f"{name} answers"], arrays[f"{name} scores"], result.seconds)
         for result in record.results
         if (name := result.classifier) == DEFAULT or result.features == AS_DESCRIBED
     }

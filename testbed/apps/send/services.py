@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from calibration.measure.gain import Level, is_near_full_scale
+from calibration.measure.gain import PeakLevel, is_near_full_scale
 from calibration.measure.listener import gapless_capture
-from calibration.measure.spectra import BLOCK, Blocks
+from calibration.measure.spectra import BLOCK, CaptureBlocks
 from firmware_interface.errors import DeviceError
 from firmware_interface.samples import IQ
 from testbed.measure.frame_services import SHOWN_SAMPLES, SHOWN_SYMBOLS, ModemService
@@ -64,13 +64,13 @@ class PacketReceiver(_BackgroundService):
     repeatable = True
     _arrival: Future[Arrival] | None = None
 
-    def listen(self, digest: str, parts: ModemParts, train: Train) -> Level:
+    def listen(self, digest: str, parts: ModemParts, train: Train) -> PeakLevel:
         """Capture one pass of the train. Of its packets, the receiver is told only their number and length."""
         modem = self._modem(digest, parts, self.rx)
         capture = gapless_capture(self.rx, max(train.capture_samples(modem), SHOWN_SAMPLES))
         self._arrival = self._worker.submit(_decode, modem, train, capture.iq, bool(capture.clipped))
         start = capture.iq[: SHOWN_SAMPLES // BLOCK * BLOCK]
-        return Level.between_bursts(Blocks.of(start), bool(capture.clipped) and is_near_full_scale(start))
+        return PeakLevel.between_bursts(CaptureBlocks.of(start), bool(capture.clipped) and is_near_full_scale(start))
 
     def collect(self) -> Arrival:
         if self._arrival is None:

@@ -38,7 +38,7 @@ class TrackRecord(msgspec.Struct, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True)
-class Outcome:
+class LinkTotals:
     """The mean level and the frame counts of some of a run's readings."""
 
     readings: int
@@ -49,7 +49,7 @@ class Outcome:
     """Not found, or found with a bad CRC."""
 
     @classmethod
-    def of(cls, rows: pd.DataFrame) -> "Outcome":
+    def of(cls, rows: pd.DataFrame) -> "LinkTotals":
         return cls(len(rows), float(rows["power_dbfs"].mean()), int(rows["frames_sent"].sum()), int(failed(rows).sum()))
 
     def failures(self) -> str:
@@ -74,18 +74,18 @@ class TrackRun:
         return self.folder / "report.html"
 
     @property
-    def opening(self) -> Outcome:
+    def opening(self) -> LinkTotals:
         """The outcome of the readings until the tracker first had the receiver."""
-        return Outcome.of(self.results[~self._has_begun])
+        return LinkTotals.of(self.results[~self._has_begun])
 
     @property
-    def tracked(self) -> Outcome:
+    def tracked(self) -> LinkTotals:
         """The outcome of the tracker's readings after the opening, with every probe, sweep and later opening."""
-        return Outcome.of(self.results[self._has_begun & (self.results["stage"] != HELD)])
+        return LinkTotals.of(self.results[self._has_begun & (self.results["stage"] != HELD)])
 
     @property
-    def held(self) -> Outcome:
-        return Outcome.of(self.results[self.results["stage"] == HELD])
+    def held(self) -> LinkTotals:
+        return LinkTotals.of(self.results[self.results["stage"] == HELD])
 
     @property
     def gain_db(self) -> float:

@@ -7,7 +7,7 @@ from firmware_interface.errors import InputError, check_whole_number
 from firmware_interface.settings import Range
 from testbed.apps.track import record
 from testbed.apps.track.running_link import RunningLink
-from testbed.apps.track.session import Session
+from testbed.apps.track.session import TrackingSession
 from testbed.phy.modem.waveforms import DEFAULT_WAVEFORM
 from testbed.rig import Rig
 from testbed.rig.live.publishing import publishing, show
@@ -73,7 +73,7 @@ def track_receiver(
         with publishing(folder, "Tracking", progress) as progress, link:
             folder.save({"rig": description, "layout": layout})
             show(rig, sample_rate_hz=link.modem.sample_rate_hz)
-            session = Session(link, held_every, first_s, folder.rows(sync=False).append)
+            session = TrackingSession(link, held_every, first_s, folder.rows(sync=False).append)
 
             def is_over() -> bool:
                 progress("Tracking (seconds)", min(int(session.time_s), math.ceil(duration_s)), math.ceil(duration_s))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calibration.measure.gain import UNCLIPPED, Level, clipping_error, step_gain
+from calibration.measure.gain import UNCLIPPED, PeakLevel, clipping_error, step_gain
 from calibration.measure.listener import gapless_capture
 from firmware_interface.samples import IQ
 from testbed.measure.frame_link import FrameLink
@@ -48,7 +48,7 @@ class RunningLink(FrameLink):
         power = max(_steady_power(reception.snippet) - self._noise_power, LEAST_SHARE_OF_NOISE * self._noise_power)
         look = Look(reception, power * 10 ** ((self._first_rx_gain_db - self.hold.rx_gain_db) / 10))
         if look.clipped:
-            if not step_gain(self.hold, Level.of(reception.snippet, clipped=True), UNCLIPPED):
+            if not step_gain(self.hold, PeakLevel.of(reception.snippet, clipped=True), UNCLIPPED):
                 raise clipping_error(self.hold)
             self._start()
         return look

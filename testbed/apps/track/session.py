@@ -17,7 +17,7 @@ READINGS_BEFORE_HOLDING = 10
 """The held pattern is the strongest one read until the tracker has followed the receiver for so many in a row."""
 
 
-class Session:
+class TrackingSession:
     """`measure` and `note` are the tracker's `measure` and `on_reading`. Times count on from `first_s`."""
 
     def __init__(

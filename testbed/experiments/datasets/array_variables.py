@@ -9,13 +9,16 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from testbed.experiments.columns import free_name
-from testbed.experiments.datasets.grid import Grid, with_units
+from testbed.experiments.datasets.grid import PointGrid, with_units
 from testbed.experiments.datasets.lazy import PointArrays
 from testbed.store.arrays import StoredArrays
 
 
 def add_arrays(
-    files: Sequence[StoredArrays], grid: Grid, variables: dict[str, xr.Variable], coordinates: dict[str, xr.Variable]
+    files: Sequence[StoredArrays],
+    grid: PointGrid,
+    variables: dict[str, xr.Variable],
+    coordinates: dict[str, xr.Variable],
 ) -> None:
     arrays = _Arrays(grid, variables, coordinates)
     for name, alike in _by_name(file for file in files if file.variable.coordinate_of is None):
@@ -25,7 +28,7 @@ def add_arrays(
 class _Arrays:
     """Adds arrays to a data set's variables. Two arrays share a dimension only if they agree on what lies along it."""
 
-    def __init__(self, grid: Grid, variables: dict[str, xr.Variable], coordinates: dict[str, xr.Variable]) -> None:
+    def __init__(self, grid: PointGrid, variables: dict[str, xr.Variable], coordinates: dict[str, xr.Variable]) -> None:
         self._grid, self._variables, self._coordinates = grid, variables, coordinates
         self._dimensions: dict[str, tuple[int, xr.Variable | None]] = {}
 

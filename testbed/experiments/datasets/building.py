@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from testbed.experiments.columns import DIRECTIONS, as_vectors, free_name, grid_places, is_number, qualified, split_unit
 from testbed.experiments.datasets.array_variables import add_arrays
-from testbed.experiments.datasets.grid import Grid, with_units
+from testbed.experiments.datasets.grid import PointGrid, with_units
 from testbed.experiments.datasets.lazy import with_gaps
 from testbed.experiments.order import PointOrder
 from testbed.experiments.results import RunResults
@@ -25,14 +25,14 @@ _ALWAYS_LISTED = ("pattern", "scheme")
 def grid_dataset(run: RunResults) -> xr.Dataset:
     """Every point but the references, with a dimension for each axis."""
     rows = run.results[run.results["reference"] == 0].drop(columns="reference")
-    return _dataset(run, rows, Grid(_axis_sizes(run), PointOrder.of(run.record).cells), {})
+    return _dataset(run, rows, PointGrid(_axis_sizes(run), PointOrder.of(run.record).cells), {})
 
 
 def reference_dataset(run: RunResults) -> xr.Dataset:
     """The reference points that have finished, along the dimension `point`."""
     rows = run.results[run.results["reference"] == 1].drop(columns="reference")
     points = rows["point"].to_numpy(int)
-    grid = Grid({"point": len(points)}, lambda numbers: np.searchsorted(points, np.asarray(numbers, int)))
+    grid = PointGrid({"point": len(points)}, lambda numbers: np.searchsorted(points, np.asarray(numbers, int)))
     return _dataset(run, rows, grid, {"point": xr.Variable("point", points)})
 
 
@@ -43,7 +43,7 @@ def _axis_sizes(run: RunResults) -> dict[str, int]:
     return {key: len(values) for key, values in run.record.axes.items() if len(values) > 1 or key in listed}
 
 
-def _dataset(run: RunResults, rows: pd.DataFrame, grid: Grid, coordinates: dict[str, xr.Variable]) -> xr.Dataset:
+def _dataset(run: RunResults, rows: pd.DataFrame, grid: PointGrid, coordinates: dict[str, xr.Variable]) -> xr.Dataset:
     cells, variables = grid.cells(rows["point"]), {}
     files = read_arrays(run.folder, rows["point"])
     of_arrays = {name for file in files for name in (file.variable.name, *file.variable.dimensions)}
@@ -99,7 +99,7 @@ def _differs_from_axis(run: RunResults, rows: pd.DataFrame, key: str) -> bool:
     return not np.allclose(rows[key], np.array(values)[grid_places(run, rows)[key]], rtol=1e-12, atol=0)
 
 
-def _on_grid(column: pd.Series, cells: NDArray[np.int64], grid: Grid) -> xr.Variable:
+def _on_grid(column: pd.Series, cells: NDArray[np.int64], grid: PointGrid) -> xr.Variable:
     if column.name == "finished_at":
         values = pd.to_datetime(column, format="ISO8601", utc=True, errors="coerce").to_numpy("datetime64[ms]")
     elif pd.api.types.is_numeric_dtype(column):

@@ -11,7 +11,7 @@ from testbed.experiments.columns import split_unit
 
 
 @dataclass(frozen=True)
-class Grid:
+class PointGrid:
     sizes: dict[str, int]
     cells: Callable[[ArrayLike], NDArray[np.int64]]
     """The flat index of each of these point numbers."""

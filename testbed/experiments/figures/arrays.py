@@ -18,7 +18,7 @@ from testbed.experiments.figures.choosing import more_panels, plots_of
 from testbed.experiments.figures.labels import as_text, run_label, words
 from testbed.experiments.figures.maps import constellation_figure
 from testbed.experiments.figures.quantities import complex_plots
-from testbed.experiments.figures.readings import Part, Readings, merged
+from testbed.experiments.figures.readings import Part, PlottedReadings, merged
 from testbed.experiments.results import RunResults
 from testbed.store.reports.page import Plot
 
@@ -57,7 +57,7 @@ def array_plots(runs: Sequence[RunResults], overlaid: Sequence[RunResults], most
         yield f"These arrays have no figure here, and are in the data set: {', '.join(left_out)}."
 
 
-def _plots(readings: Readings, name: str, own_axes: list[str]) -> Iterator[Plot]:
+def _plots(readings: PlottedReadings, name: str, own_axes: list[str]) -> Iterator[Plot]:
     if readings.rows["value"].isna().all():
         return
     if not np.iscomplexobj(readings.rows["value"]):
@@ -128,7 +128,7 @@ def _coordinate(array: xr.DataArray, dimension: str) -> xr.DataArray | None:
     return next((each for each in along if each.dtype.kind in "iuf"), None)
 
 
-def _labelled(readings: Readings, array: xr.DataArray, own_axes: list[str]) -> Readings:
+def _labelled(readings: PlottedReadings, array: xr.DataArray, own_axes: list[str]) -> PlottedReadings:
     axes, name = dict(readings.axes), str(array.name)
     longest = max((array.sizes[key] for key in own_axes), default=0)
     for key in own_axes:

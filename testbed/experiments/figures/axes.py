@@ -38,7 +38,7 @@ class Kind(Enum):
 
 
 @dataclass(frozen=True)
-class Axis:
+class FigureAxis:
     key: str
     values: list[Any]
     kind: Kind
@@ -47,7 +47,7 @@ class Axis:
     positions: NDArray[np.float64]
     """Where each value goes, in `unit`. Values without an order are numbered from 1."""
     is_numbered: bool = False
-    components: tuple["Axis", ...] = ()
+    components: tuple["FigureAxis", ...] = ()
     """A plane's own axes: the horizontal one, the vertical one, and any third that changes."""
 
     @property
@@ -100,7 +100,7 @@ class Axis:
         return self.name(place).removeprefix(f"{self.title} = ")
 
 
-def describe_axis(key: str, values: list[Any], stated_unit: str = "") -> Axis:
+def describe_axis(key: str, values: list[Any], stated_unit: str = "") -> FigureAxis:
     unit, is_sample = stated_unit or split_unit(key)[1], _SAMPLE.fullmatch(key)
     if (vectors := as_vectors(values)) is not None and len(values) > 1:
         return _vector_axis(key, values, vectors, unit)
@@ -110,11 +110,11 @@ def describe_axis(key: str, values: list[Any], stated_unit: str = "") -> Axis:
     return replace(axis, kind=Kind.SAMPLE) if is_sample else axis
 
 
-def named_axis(key: str, values: list[Any]) -> Axis:
-    return Axis(key, values, Kind.TEXT, words(key), "", np.arange(1.0, len(values) + 1), is_numbered=True)
+def named_axis(key: str, values: list[Any]) -> FigureAxis:
+    return FigureAxis(key, values, Kind.TEXT, words(key), "", np.arange(1.0, len(values) + 1), is_numbered=True)
 
 
-def _number_axis(key: str, values: list[Any], title: str, unit: str, numbers: ArrayLike) -> Axis:
+def _number_axis(key: str, values: list[Any], title: str, unit: str, numbers: ArrayLike) -> FigureAxis:
     positions, kind = np.asarray(numbers, float), Kind.NUMBER
     if unit in ("degree", "degrees", "deg", "rad") and not _SIZE_OF_AN_ERROR.search(key):
         kind, unit, positions = Kind.ANGLE, "degree", np.degrees(positions) if unit == "rad" else positions
@@ -123,16 +123,16 @@ def _number_axis(key: str, values: list[Any], title: str, unit: str, numbers: Ar
     prefixes = {"Hz": ((1e9, "G"), (1e6, "M"), (1e3, "k")), "s": ((1, ""), (1e-3, "m"), (1e-6, "µ"), (1e-9, "n"))}
     for factor, prefix in prefixes.get(unit, ()):
         if np.abs(positions).max() >= factor:
-            return Axis(key, values, kind, title, prefix + unit, positions / factor)
-    return Axis(key, values, kind, title, unit, positions)
+            return FigureAxis(key, values, kind, title, prefix + unit, positions / factor)
+    return FigureAxis(key, values, kind, title, unit, positions)
 
 
-def _vector_axis(key: str, values: list[Any], vectors: NDArray[np.float64], unit: str) -> Axis:
+def _vector_axis(key: str, values: list[Any], vectors: NDArray[np.float64], unit: str) -> FigureAxis:
     is_position = unit in _LENGTH_UNITS and vectors.shape[1] == 3
     names = _DIRECTIONS if is_position else [f"component {number + 1}" for number in range(vectors.shape[1])]
     title = words(key)
 
-    def view(name: str, view_unit: str, numbers: ArrayLike) -> Axis:
+    def view(name: str, view_unit: str, numbers: ArrayLike) -> FigureAxis:
         return _number_axis(key, values, f"{title}: {name}", view_unit, np.asarray(numbers).round(9))
 
     components = [view(name, unit, numbers) for name, numbers in zip(names, vectors.T, strict=True)]

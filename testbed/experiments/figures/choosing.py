@@ -8,11 +8,11 @@ from itertools import islice
 
 import numpy as np
 
-from testbed.experiments.figures.axes import Axis, Kind
+from testbed.experiments.figures.axes import FigureAxis, Kind
 from testbed.experiments.figures.curves import MAX_BARRED_POINTS, MAX_PANELS, groups
 from testbed.experiments.figures.lines import POLAR_RANGE_DB, distribution_figure, line_figure, polar_figure
 from testbed.experiments.figures.maps import map_figure
-from testbed.experiments.figures.readings import ABSENT, QUANTITY, RUN, Readings
+from testbed.experiments.figures.readings import ABSENT, QUANTITY, RUN, PlottedReadings
 from testbed.store.reports.page import Plot
 
 MOST_LINES = 12
@@ -28,14 +28,14 @@ _LEAST_POLAR_SPAN_DEG = 30
 _LAYER = "\0layer"
 
 
-def swept_axes(readings: Readings) -> list[Axis]:
+def swept_axes(readings: PlottedReadings) -> list[FigureAxis]:
     """The axes of the first run that holds the quantity and sweeps anything. That run decides for an overlay."""
     held = readings.places[RUN][readings.rows["value"].notna()].unique()
     keys = next((readings.swept[run] for run in held if readings.swept[run]), [])
     return [readings.axes[key] for key in keys]
 
 
-def main_axis(readings: Readings) -> Axis:
+def main_axis(readings: PlottedReadings) -> FigureAxis:
     """What a curve runs along: a quantity before a list of names, and samples last."""
     return max(
         swept_axes(readings),
@@ -44,11 +44,11 @@ def main_axis(readings: Readings) -> Axis:
     )
 
 
-def _weight(axis: Axis) -> float:
+def _weight(axis: FigureAxis) -> float:
     return len(axis.values) / (_NAMES_PER_NUMBER if axis.kind is Kind.TEXT else 1)
 
 
-def plots_of(readings: Readings, name: str, subject: str, own_axes: Sequence[str] = ()) -> Iterator[Plot]:
+def plots_of(readings: PlottedReadings, name: str, subject: str, own_axes: Sequence[str] = ()) -> Iterator[Plot]:
     """The figure `name`, and `name-line` if the first is no line and a line tells more.
 
     `subject` starts each caption. `own_axes` are the dimensions of an array, which it is drawn along.
@@ -76,7 +76,7 @@ def plots_of(readings: Readings, name: str, subject: str, own_axes: Sequence[str
         yield _line_plot(readings, name, subject, along)
 
 
-def _directions(swept: Sequence[Axis], along: Axis) -> tuple[Axis, Axis] | None:
+def _directions(swept: Sequence[FigureAxis], along: FigureAxis) -> tuple[FigureAxis, FigureAxis] | None:
     """Two lengths or two angles, unless the main axis outweighs them together."""
     for kind, least_rows in ((Kind.LENGTH, 2), (Kind.ANGLE, _LEAST_MAP_ROWS)):  # a few cuts through a beam are curves
         alike = [axis for axis in swept if axis.kind is kind and len(axis.values) >= least_rows]
@@ -87,7 +87,7 @@ def _directions(swept: Sequence[Axis], along: Axis) -> tuple[Axis, Axis] | None:
     return None
 
 
-def _upward(axis: Axis) -> int:
+def _upward(axis: FigureAxis) -> int:
     """How surely its name says that it belongs on the vertical side of a map."""
     parts = set(axis.title.lower().replace(".", " ").replace("_", " ").split())
     if parts & {"z", "up", "height", "elevation"}:
@@ -97,14 +97,16 @@ def _upward(axis: Axis) -> int:
     return -1 if parts & {"x", "right", "azimuth"} else 0
 
 
-def _most_lines(readings: Readings, own: Sequence[Axis]) -> int:
+def _most_lines(readings: PlottedReadings, own: Sequence[FigureAxis]) -> int:
     """An array's curves are long and rough, and phases cover the whole height, so fewer of them can be told apart."""
     if not own:
         return MOST_LINES
     return _MOST_PHASE_LINES if readings.wraps else _MOST_ARRAY_LINES
 
 
-def _many_curves(swept: Sequence[Axis], along: Axis, most_lines: int) -> tuple[Axis, Axis] | None:
+def _many_curves(
+    swept: Sequence[FigureAxis], along: FigureAxis, most_lines: int
+) -> tuple[FigureAxis, FigureAxis] | None:
     """The axes of a map, in place of more curves than a reader can follow."""
     others = [axis for axis in swept if axis is not along and axis.kind is not Kind.SAMPLE]
     second = max(others, key=lambda axis: len(axis.values), default=None)
@@ -116,19 +118,19 @@ def _many_curves(swept: Sequence[Axis], along: Axis, most_lines: int) -> tuple[A
     return (second, along) if along.is_numbered and second.is_ordered else (along, second)
 
 
-def _is_polar(readings: Readings, along: Axis) -> bool:
+def _is_polar(readings: PlottedReadings, along: FigureAxis) -> bool:
     if along.kind is not Kind.ANGLE or readings.unit in ("degree", "rad"):
         return False
     span_deg = float(np.ptp(along.positions))
     return len(along.values) >= _LEAST_POLAR_ANGLES and _LEAST_POLAR_SPAN_DEG <= span_deg <= 360
 
 
-def _is_deep(readings: Readings) -> bool:
+def _is_deep(readings: PlottedReadings) -> bool:
     values = readings.rows["value"]
     return bool(readings.unit.startswith("dB") and values.max() - values.min() > POLAR_RANGE_DB)
 
 
-def _samples(swept: Sequence[Axis]) -> list[Axis]:
+def _samples(swept: Sequence[FigureAxis]) -> list[FigureAxis]:
     """The axes of samples, if there are enough of them and few enough curves of anything else."""
     samples = [axis for axis in swept if axis.kind is Kind.SAMPLE]
     others = [axis for axis in swept if axis.kind is not Kind.SAMPLE]
@@ -137,11 +139,11 @@ def _samples(swept: Sequence[Axis]) -> list[Axis]:
     return samples if math.prod(len(axis.values) for axis in samples) >= _LEAST_SAMPLES else []
 
 
-def _line_plot(readings: Readings, name: str, subject: str, along: Axis) -> Plot:
+def _line_plot(readings: PlottedReadings, name: str, subject: str, along: FigureAxis) -> Plot:
     return Plot(name, partial(line_figure, readings, along), _line_caption(readings, subject, along))
 
 
-def _line_caption(readings: Readings, subject: str, along: Axis) -> str:
+def _line_caption(readings: PlottedReadings, subject: str, along: FigureAxis) -> str:
     subject += against([along])
     is_crowded, caption = len(readings.rows) > MAX_BARRED_POINTS, f"{subject}."
     if any(axis.kind is Kind.SAMPLE and axis is not along for axis in swept_axes(readings)):
@@ -155,16 +157,16 @@ def _line_caption(readings: Readings, subject: str, along: Axis) -> str:
     return caption + lacking(readings, [along])
 
 
-def against(axes: Sequence[Axis]) -> str:
+def against(axes: Sequence[FigureAxis]) -> str:
     """The words of a caption that name these axes. They are empty where nothing is swept."""
     return f" against {_listed(axes)}" if all(axis.title for axis in axes) else ""
 
 
-def _listed(axes: Sequence[Axis]) -> str:
+def _listed(axes: Sequence[FigureAxis]) -> str:
     return " and ".join(dict.fromkeys(axis.subject for axis in axes))
 
 
-def lacking(readings: Readings, axes: Sequence[Axis]) -> str:
+def lacking(readings: PlottedReadings, axes: Sequence[FigureAxis]) -> str:
     """A sentence on the runs that have no place on these axes."""
     for axis in axes:
         if len(runs := readings.places[RUN][readings.places[axis.key] == ABSENT].unique()):
@@ -172,7 +174,7 @@ def lacking(readings: Readings, axes: Sequence[Axis]) -> str:
     return ""
 
 
-def _plane_plot(readings: Readings, name: str, subject: str, plane: Axis) -> Plot:
+def _plane_plot(readings: PlottedReadings, name: str, subject: str, plane: FigureAxis) -> Plot:
     horizontal, vertical, *rest = plane.components
     for depth in rest:
         layers, layer_of_value = np.unique(depth.positions, return_inverse=True)
@@ -189,7 +191,12 @@ def _plane_plot(readings: Readings, name: str, subject: str, plane: Axis) -> Plo
 
 
 def _map_plot(
-    readings: Readings, name: str, subject: str, horizontal: Axis, vertical: Axis, is_matrix: bool = False
+    readings: PlottedReadings,
+    name: str,
+    subject: str,
+    horizontal: FigureAxis,
+    vertical: FigureAxis,
+    is_matrix: bool = False,
 ) -> Plot:
     is_median = any(axis.kind is Kind.SAMPLE for axis in swept_axes(readings))
     caption = f"{subject}{against([horizontal, vertical])}{', as the median of the samples' if is_median else ''}."
@@ -198,6 +205,6 @@ def _map_plot(
     return Plot(name, partial(map_figure, readings, horizontal, vertical, is_matrix), caption)
 
 
-def more_panels(readings: Readings, across: Sequence[str]) -> str:
+def more_panels(readings: PlottedReadings, across: Sequence[str]) -> str:
     has_more = len(list(islice(groups(readings, across), MAX_PANELS + 1))) > MAX_PANELS
     return f" These are the first {MAX_PANELS} panels, and the data set has the rest." if has_more else ""

@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 from numpy.typing import ArrayLike
 
-from testbed.experiments.figures.axes import MAX_NAMED_TICKS, Axis, Kind
-from testbed.experiments.figures.readings import RUN, Readings
+from testbed.experiments.figures.axes import MAX_NAMED_TICKS, FigureAxis, Kind
+from testbed.experiments.figures.readings import RUN, PlottedReadings
 from testbed.store.reports.style import COLOURS, COLUMN_IN, MARKERS, PAGE_IN, literal, new_figure
 
 MAX_CURVES = 48
@@ -79,7 +79,7 @@ class Group:
         return {"markevery": (_MARKER_SPACING * (self.run * _MARKER_SHIFT % 1), _MARKER_SPACING)}
 
 
-def groups(readings: Readings, across: Collection[str], named: Collection[str] = ()) -> Iterator[Group]:
+def groups(readings: PlottedReadings, across: Collection[str], named: Collection[str] = ()) -> Iterator[Group]:
     """One for each run and each combination of its swept axes, but for samples and those that the figure runs `across`.
 
     The axes `named` appear in the label even if they do not change.
@@ -102,7 +102,7 @@ def whole_runs(labels: Sequence[str]) -> list[Group]:
     return [Group(literal(label), pd.Index([]), run, is_overlaid=len(labels) > 1) for run, label in enumerate(labels)]
 
 
-def curves(readings: Readings, across: Collection[str], named: Collection[str] = ()) -> list[Group]:
+def curves(readings: PlottedReadings, across: Collection[str], named: Collection[str] = ()) -> list[Group]:
     found = list(islice(groups(readings, across, named), MAX_CURVES + 1))
     if len(found) <= MAX_CURVES:
         return found
@@ -119,7 +119,7 @@ def curves(readings: Readings, across: Collection[str], named: Collection[str] =
     ]
 
 
-def set_ticks(axes: Axes, axis: Axis, side: Literal["x", "y"] = "x") -> None:
+def set_ticks(axes: Axes, axis: FigureAxis, side: Literal["x", "y"] = "x") -> None:
     ruler = getattr(axes, f"{side}axis")
     is_narrow = side == "y" or len(axes.figure.axes) > 1
     room = _PANEL_TICK_CHARACTERS if is_narrow else _TICK_CHARACTERS

@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from testbed.experiments.figures.axes import Axis, Kind
+from testbed.experiments.figures.axes import FigureAxis, Kind
 from testbed.experiments.figures.choosing import against, lacking, main_axis
 from testbed.experiments.figures.curves import (
     BARRED,
@@ -23,7 +23,7 @@ from testbed.experiments.figures.curves import (
 )
 from testbed.experiments.figures.labels import label_of, run_label, words
 from testbed.experiments.figures.quantities import unplaced_note
-from testbed.experiments.figures.readings import Readings, grid_part, merged
+from testbed.experiments.figures.readings import PlottedReadings, grid_part, merged
 from testbed.experiments.results import RunResults
 from testbed.experiments.tallies import counts_errors, has_theory, is_coded, main_rate, qam_bits, schemes
 from testbed.phy.statistics import qam_symbol_error_rate
@@ -74,7 +74,7 @@ def _theory_sizes(runs: Sequence[RunResults]) -> list[int]:
     return sorted(filter(None, sizes))
 
 
-def _against_esn0(readings: Readings, rate: str, theory_bits: Sequence[int]) -> Figure:
+def _against_esn0(readings: PlottedReadings, rate: str, theory_bits: Sequence[int]) -> Figure:
     figure = new_figure(height_in=3.1)
     axes = figure.add_subplot(yscale="log", ymargin=_ARROW_ROOM, xlabel=label_of("esn0_db"), ylabel=label_of(rate))
     # Each run's curves follow the first of its axes that sets the level, or else the main axis if that is a quantity.
@@ -96,7 +96,7 @@ def _against_esn0(readings: Readings, rate: str, theory_bits: Sequence[int]) -> 
     return figure
 
 
-def _against_axis(readings: Readings, along: Axis, rate: str) -> Figure:
+def _against_axis(readings: PlottedReadings, along: FigureAxis, rate: str) -> Figure:
     """What a pattern gains shows here, and against Es/N0 it does not."""
     figure = new_figure(height_in=3.1)
     axes = figure.add_subplot(yscale="log", ymargin=_ARROW_ROOM, ylabel=label_of(rate))

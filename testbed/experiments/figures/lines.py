@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.projections.polar import PolarAxes
 from matplotlib.ticker import MaxNLocator
 
-from testbed.experiments.figures.axes import Axis
+from testbed.experiments.figures.axes import FigureAxis
 from testbed.experiments.figures.curves import (
     DOTS,
     MAX_BARRED_POINTS,
@@ -23,7 +23,7 @@ from testbed.experiments.figures.curves import (
     wrapped,
 )
 from testbed.experiments.figures.labels import in_sentence
-from testbed.experiments.figures.readings import RUN, Readings
+from testbed.experiments.figures.readings import RUN, PlottedReadings
 from testbed.store.reports.style import new_figure
 
 POLAR_RANGE_DB = 40
@@ -33,7 +33,7 @@ _MOST_SIDE_BY_SIDE = 12
 _LEAST_LOG_RATIO = 1000
 
 
-def line_figure(readings: Readings, along: Axis) -> Figure:
+def line_figure(readings: PlottedReadings, along: FigureAxis) -> Figure:
     figure = new_figure(height_in=2.7)
     axes = figure.add_subplot(ylabel=wrapped(readings.label), yscale="log" if spans_decades(readings) else "linear")
     rows, found = readings.rows.assign(x=readings.positions(along)), curves(readings, [along.key])
@@ -54,7 +54,7 @@ def line_figure(readings: Readings, along: Axis) -> Figure:
     return figure
 
 
-def polar_figure(readings: Readings, along: Axis) -> Figure:
+def polar_figure(readings: PlottedReadings, along: FigureAxis) -> Figure:
     """Zero points up and angles grow clockwise, except that angles from 0° to 180° start at the right."""
     found, lowest_deg, highest_deg = curves(readings, [along.key]), along.positions.min(), along.positions.max()
     is_front = lowest_deg >= -90 and highest_deg <= 90
@@ -90,7 +90,7 @@ def polar_figure(readings: Readings, along: Axis) -> Figure:
     return figure
 
 
-def distribution_figure(readings: Readings) -> Figure:
+def distribution_figure(readings: PlottedReadings) -> Figure:
     """The empirical distribution function of each curve's samples."""
     figure = new_figure(height_in=2.7)
     axes = figure.add_subplot(xlabel=readings.label, ylabel="Cumulative probability")
@@ -107,7 +107,7 @@ def distribution_figure(readings: Readings) -> Figure:
     return figure
 
 
-def spans_decades(readings: Readings) -> bool:
+def spans_decades(readings: PlottedReadings) -> bool:
     values = readings.rows["value"]
     is_linear = not readings.unit.startswith("dB") and readings.unit != "degree"
     return is_linear and values.min() > 0 and values.max() > _LEAST_LOG_RATIO * values.min()
@@ -197,7 +197,7 @@ def _polar_axes(label: str, note: str, found: list[Group], is_half: bool) -> tup
     return figure, axes, columns if labels else 0
 
 
-def _radial_range(readings: Readings) -> tuple[float, float]:
+def _radial_range(readings: PlottedReadings) -> tuple[float, float]:
     lowest, highest = readings.rows["value"].min(), readings.rows["value"].max()
     if readings.unit.startswith("dB"):  # a flat pattern is a circle, and not its noise enlarged
         lowest = 5 * np.floor(np.clip(lowest, highest - POLAR_RANGE_DB, highest - 10) / 5)

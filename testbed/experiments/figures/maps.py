@@ -10,17 +10,19 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 
-from testbed.experiments.figures.axes import Axis, Kind
+from testbed.experiments.figures.axes import FigureAxis, Kind
 from testbed.experiments.figures.curves import MAX_PANELS, groups, panels, set_panel_title, set_ticks, wrapped
 from testbed.experiments.figures.lines import spans_decades
-from testbed.experiments.figures.readings import Readings
+from testbed.experiments.figures.readings import PlottedReadings
 
 MAP_RANGE_DB = 60
 _MOST_STRETCH = 4
 """A map that is longer than this for its width is not drawn to scale."""
 
 
-def map_figure(readings: Readings, horizontal: Axis, vertical: Axis, is_matrix: bool = False) -> Figure:
+def map_figure(
+    readings: PlottedReadings, horizontal: FigureAxis, vertical: FigureAxis, is_matrix: bool = False
+) -> Figure:
     """A matrix has its first row at the top."""
     rows = readings.rows.assign(x=readings.positions(horizontal), y=readings.positions(vertical))
     placed = readings.where(rows[["x", "y", "value"]].notna().all(axis=1))
@@ -51,7 +53,7 @@ def map_figure(readings: Readings, horizontal: Axis, vertical: Axis, is_matrix: 
     return figure
 
 
-def constellation_figure(readings: Readings, across: list[str]) -> Figure:
+def constellation_figure(readings: PlottedReadings, across: list[str]) -> Figure:
     """The values must be complex."""
     shown = list(islice(groups(readings, across), MAX_PANELS))
     figure, grid = panels(len(shown), 3.0 if len(shown) == 1 else 2.5)
@@ -64,7 +66,7 @@ def constellation_figure(readings: Readings, across: list[str]) -> Figure:
     return figure
 
 
-def _colours(readings: Readings, values: pd.Series) -> tuple[ScalarMappable, str]:
+def _colours(readings: PlottedReadings, values: pd.Series) -> tuple[ScalarMappable, str]:
     """One scale for all panels, and which end of it some values pass."""
     lowest, highest = values.min(), values.max()
     if readings.wraps:
@@ -77,7 +79,9 @@ def _colours(readings: Readings, values: pd.Series) -> tuple[ScalarMappable, str
     return ScalarMappable(Normalize(lowest - margin, highest + margin), "viridis"), "neither"
 
 
-def _draw_map(axes: Axes, table: pd.Series, horizontal: Axis, vertical: Axis, colours: ScalarMappable) -> None:
+def _draw_map(
+    axes: Axes, table: pd.Series, horizontal: FigureAxis, vertical: FigureAxis, colours: ScalarMappable
+) -> None:
     """Cells where the positions form a grid, and otherwise dots. Nothing is interpolated."""
     columns, rows = np.unique(horizontal.positions), np.unique(vertical.positions)
     paint: dict[str, Any] = {"cmap": colours.cmap, "norm": colours.norm}
@@ -92,7 +96,7 @@ def _draw_map(axes: Axes, table: pd.Series, horizontal: Axis, vertical: Axis, co
         axes.scatter(x, y, size, table.to_numpy(), linewidths=0, rasterized=len(table) > 1000, **paint)
 
 
-def _edges(centres: np.ndarray, axis: Axis) -> np.ndarray:
+def _edges(centres: np.ndarray, axis: FigureAxis) -> np.ndarray:
     if len(centres) == 1:
         return centres + np.array([-0.5, 0.5])
     scaled = np.log(centres) if axis.is_logarithmic else centres

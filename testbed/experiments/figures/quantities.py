@@ -15,7 +15,7 @@ from testbed.experiments.figures.axes import Kind
 from testbed.experiments.figures.choosing import MOST_LINES, main_axis, plots_of, swept_axes
 from testbed.experiments.figures.curves import MAX_BARRED_POINTS, add_legend, whole_runs, wrapped
 from testbed.experiments.figures.labels import as_text, run_label, short_name, words
-from testbed.experiments.figures.readings import Readings, column_readings
+from testbed.experiments.figures.readings import PlottedReadings, column_readings
 from testbed.experiments.results import RunResults
 from testbed.experiments.tallies import TALLY_COLUMNS, counts_errors
 from testbed.store.reports.page import Plot
@@ -60,7 +60,7 @@ def drawn_quantities(runs: Sequence[RunResults]) -> tuple[list[str], dict[str, d
     return texts, _quantities([column for column in columns if column not in texts])
 
 
-def complex_plots(readings: Readings, name: str, own_axes: Sequence[str] = ()) -> Iterator[Plot]:
+def complex_plots(readings: PlottedReadings, name: str, own_axes: Sequence[str] = ()) -> Iterator[Plot]:
     """The magnitude in decibels, and the phase."""
     values = readings.rows["value"].where(readings.rows["value"] != 0).to_numpy()
     if np.isnan(values).all():

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from testbed.experiments.columns import grid_places, interval_columns, is_number, split_unit
-from testbed.experiments.figures.axes import Axis, describe_axis, named_axis
+from testbed.experiments.figures.axes import FigureAxis, describe_axis, named_axis
 from testbed.experiments.figures.labels import run_label, with_unit, words
 from testbed.experiments.results import RunResults
 from testbed.store.run_record import as_cell
@@ -33,12 +33,12 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Readings:
+class PlottedReadings:
     rows: pd.DataFrame
     """With the columns `value`, `low` and `high`."""
     places: pd.DataFrame
     """A column for each axis and one for `RUN`, with `ABSENT` where a run lacks the axis."""
-    axes: dict[str, Axis]
+    axes: dict[str, FigureAxis]
     swept: list[list[str]]
     """The keys that change within each run."""
     run_labels: list[str]
@@ -57,16 +57,16 @@ class Readings:
         lowest, highest = self.rows["value"].min(), self.rows["value"].max()
         return self.unit == "degree" and bool(lowest >= -180 and highest <= 180 and highest - lowest > 270)
 
-    def positions(self, axis: Axis) -> pd.Series:
+    def positions(self, axis: FigureAxis) -> pd.Series:
         """Where each row goes along the axis, and NaN for those of a run without it."""
         places = self.places[axis.key]
         return pd.Series(axis.positions[places], places.index).where(places != ABSENT)
 
-    def where(self, keep: pd.Series) -> "Readings":
+    def where(self, keep: pd.Series) -> "PlottedReadings":
         return replace(self, rows=self.rows[keep], places=self.places[keep])
 
 
-def merged(parts: Sequence[Part], labels: Sequence[str]) -> Readings:
+def merged(parts: Sequence[Part], labels: Sequence[str]) -> PlottedReadings:
     """Runs share an axis of the same name, which then has the values of all."""
     axes = {RUN: replace(named_axis("run", [label or "" for label in labels]), key=RUN, title="")}
     places = {RUN: np.repeat(np.arange(len(parts)), [len(part.rows) for part in parts])}
@@ -80,7 +80,7 @@ def merged(parts: Sequence[Part], labels: Sequence[str]) -> Readings:
         axes[QUANTITY] = replace(axes[QUANTITY], title="")
     swept = [[key for key, values in part.values.items() if len(values) > 1] for part in parts]
     rows = pd.concat([part.rows for part in parts], ignore_index=True)
-    return Readings(rows, pd.DataFrame(places), axes, swept, list(labels))
+    return PlottedReadings(rows, pd.DataFrame(places), axes, swept, list(labels))
 
 
 def _merged_places(part: Part, key: str, order: Mapping[Any, int]) -> NDArray[np.int64]:
@@ -105,7 +105,7 @@ def grid_part(run: RunResults, runs: Sequence[RunResults]) -> Part:
     return Part(rows, values, places)
 
 
-def column_readings(runs: Sequence[RunResults], name: str, columns: Mapping[str, str]) -> Readings:
+def column_readings(runs: Sequence[RunResults], name: str, columns: Mapping[str, str]) -> PlottedReadings:
     """The quantity `name`, from columns by their labels. There are several if each is of one receiver."""
     parts = []
     for run in runs:

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from matplotlib.figure import Figure
 
-from testbed.experiments.drift import Track, reference_tracks
+from testbed.experiments.drift import DriftSeries, reference_tracks
 from testbed.experiments.figures.curves import BARRED, DOTS, MAX_BARRED_POINTS, Group, add_legend, whole_runs
 from testbed.experiments.figures.labels import run_label, with_unit
 from testbed.experiments.figures.quantities import unplaced_note
@@ -37,7 +37,7 @@ def reference_plots(runs: Sequence[RunResults]) -> Iterator[Plot]:
     yield Plot("reference", partial(_reference_figure, tracks, note), f"{caption}.")
 
 
-def _reference_figure(tracks: Sequence[tuple[Group, Track]], note: str) -> Figure:
+def _reference_figure(tracks: Sequence[tuple[Group, DriftSeries]], note: str) -> Figure:
     figure = new_figure()
     axes = figure.add_subplot(xlabel="Point")
     for curve, track in tracks:

@@ -21,7 +21,7 @@ MAX_ROUNDS = 100_000
 
 
 @dataclass(frozen=True)
-class Settings:
+class FinetuneSettings:
     """See `finetune_model`."""
 
     seed: int = 0
@@ -112,7 +112,7 @@ class Finetuning:
     contenders: dict[Role, Contender]
     rig: dict[str, Any]
     """`Rig.describe`, with the panel's pattern if it has a panel."""
-    settings: Settings = Settings()
+    settings: FinetuneSettings = FinetuneSettings()
     history: list[Round] = field(default_factory=list)
     interrupted: bool = False
     kept: Role | None = None

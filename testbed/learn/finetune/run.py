@@ -5,8 +5,8 @@ from pathlib import Path
 
 from firmware_interface.errors import InputError, RisTestbedError
 from testbed.learn.finetune.report import write_finetune_report
-from testbed.learn.finetune.result import DEFAULT_ROUNDS, Finetuning, Settings
-from testbed.learn.finetune.session import Session
+from testbed.learn.finetune.result import DEFAULT_ROUNDS, FinetuneSettings, Finetuning
+from testbed.learn.finetune.session import FinetuneSession
 from testbed.learn.finetune.storage import LINKS_FOLDER, finish_finetuning, open_finetuning
 from testbed.learn.links.training import train_model
 from testbed.phy.codes import Code
@@ -46,14 +46,14 @@ def finetune_model(
     `.interrupted` set. The transmitter ends silent, and both gains as they were found.
     """
     waveform, code = load_waveform(waveform), load_optional_code(code)
-    settings = _with_names(Settings(seed, rounds, tx_gain_db, baselines), waveform, code)
-    return Session(rig, load_model(start), settings, waveform, code, progress).run()
+    settings = _with_names(FinetuneSettings(seed, rounds, tx_gain_db, baselines), waveform, code)
+    return FinetuneSession(rig, load_model(start), settings, waveform, code, progress).run()
 
 
 def finetune_into_folder(
     out: str | Path | None,
     rig: str | Path | RigSettings,
-    settings: Settings,
+    settings: FinetuneSettings,
     *,
     model: str | Path | None = None,
     bits: int | None = None,
@@ -89,15 +89,15 @@ def finetune_into_folder(
         if start is None:
             start_bits = DEFAULT_BITS if bits is None else bits
             start = train_model(start_bits, seed=settings.seed, code=code, progress=progress)
-        result = _run_and_save(Session(opened, start, settings, waveform, code, progress), folder)
+        result = _run_and_save(FinetuneSession(opened, start, settings, waveform, code, progress), folder)
     return result, write_finetune_report(folder.path)
 
 
-def _with_names(settings: Settings, waveform: Waveform, code: Code | None) -> Settings:
+def _with_names(settings: FinetuneSettings, waveform: Waveform, code: Code | None) -> FinetuneSettings:
     return replace(settings, waveform=waveform_name(waveform), code=None if code is None else code_name(code))
 
 
-def _run_and_save(session: Session, folder: RunFolder) -> Finetuning:
+def _run_and_save(session: FinetuneSession, folder: RunFolder) -> Finetuning:
     try:
         session.run()
     except RisTestbedError as error:

@@ -9,7 +9,7 @@ from firmware_interface.errors import MeasurementError
 from testbed.learn.finetune.drive import Drive, users_gains_db
 from testbed.learn.finetune.information import receptions_with_information, shares_lost
 from testbed.learn.finetune.learner import Learner
-from testbed.learn.finetune.result import Contender, Finetuning, Role, Settings
+from testbed.learn.finetune.result import Contender, FinetuneSettings, Finetuning, Role
 from testbed.learn.links.bitwise import bearable_loss
 from testbed.learn.links.coded_assessment import COMPARED_PER
 from testbed.measure import FrameLink
@@ -40,11 +40,17 @@ _LEAST_STRAIN = 0.4
 """A link that loses less than this share of what its code can bear is some 3 dB or more above the threshold."""
 
 
-class Session:
+class FinetuneSession:
     """`result` fills as it runs, so that it holds what was finished however the run ends."""
 
     def __init__(
-        self, rig: Rig, start: LinkModel, settings: Settings, waveform: Waveform, code: Code | None, progress: Progress
+        self,
+        rig: Rig,
+        start: LinkModel,
+        settings: FinetuneSettings,
+        waveform: Waveform,
+        code: Code | None,
+        progress: Progress,
     ) -> None:
         """`settings` only name the `waveform` and the `code`."""
         self._waveform, self._code = waveform, code

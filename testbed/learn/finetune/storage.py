@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from testbed.learn.finetune.result import Contender, Finetuning, Role, Round, Settings
+from testbed.learn.finetune.result import Contender, FinetuneSettings, Finetuning, Role, Round
 from testbed.measure.tally import Tally
 from testbed.phy.models import LinkModel
 from testbed.phy.models.storage import Arrays, array_bytes, read_arrays
@@ -30,7 +30,7 @@ class _Link(msgspec.Struct):
 
 class _Record(msgspec.Struct):
     verdict: str
-    settings: Settings
+    settings: FinetuneSettings
     rig: dict[str, Any]
     interrupted: bool
     links: dict[Role, _Link]
@@ -44,7 +44,9 @@ def save_finetuning(result: Finetuning, folder: str | Path) -> Path:
     return opened.path
 
 
-def open_finetuning(out: str | Path | None, settings: Settings, **choices: Any) -> AbstractContextManager[RunFolder]:
+def open_finetuning(
+    out: str | Path | None, settings: FinetuneSettings, **choices: Any
+) -> AbstractContextManager[RunFolder]:
     """`choices` are what else decides the result, such as the starting model."""
     return RunFolder.open(out, "finetune", asdict(settings) | choices, name="finetuned", parent="models")
 

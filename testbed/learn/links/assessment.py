@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from testbed.learn.links.coded_assessment import CodedAssessment, assess_coded
-from testbed.learn.links.curves import Curve, crossing_db
+from testbed.learn.links.curves import ErrorCurve, crossing_db
 from testbed.phy.codes import Code
 from testbed.phy.models.error_rate import Distortion, SymbolErrors, symbol_error_rate
 from testbed.phy.models.link_model import LinkModel
@@ -37,7 +37,7 @@ class Assessment(msgspec.Struct, frozen=True):
     bits: int
     uses: int
     channel: str
-    curve: Curve
+    curve: ErrorCurve
     uncoded: Uncoded | None
     coded: CodedAssessment | None = None
     """The packet error rates, if the model was trained for a code."""
@@ -98,7 +98,7 @@ def assess(
     return Assessment(model.bits, model.uses, channel, curve, uncoded, coded)
 
 
-def _counted_curve(model: LinkModel, seed: int, distort: Distortion | None, progress: Progress) -> Curve:
+def _counted_curve(model: LinkModel, seed: int, distort: Distortion | None, progress: Progress) -> ErrorCurve:
     """Count at every whole dB, from where half the messages are wrong down to SER 1e-4 or an error floor."""
     counts: dict[int, SymbolErrors] = {}
     task, most_symbols = f"Counting the errors of {model.name}", _MOST_SYMBOLS // (4 * model.uses if distort else 1)
@@ -112,4 +112,4 @@ def _counted_curve(model: LinkModel, seed: int, distort: Distortion | None, prog
             break
         progress(task, number + 1, len(_ESN0_DB))
     progress(task, len(_ESN0_DB), len(_ESN0_DB))
-    return Curve(model.name, list(counts), list(counts.values()))
+    return ErrorCurve(model.name, list(counts), list(counts.values()))

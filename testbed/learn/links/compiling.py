@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from firmware_interface.errors import InputError
 from firmware_interface.plain_numbers import plain_values
-from testbed.learn.links.fidelity import Trial
+from testbed.learn.links.fidelity import RaySet
 from testbed.learn.links.labels import choose_labels
 from testbed.learn.links.networks import (
     Channel,
@@ -69,7 +69,7 @@ def compile_model(
         coordinates = constellation(encoder, bits, device).float()
         if not coordinates.isfinite().all():
             raise InputError("the encoder's outputs are all zero or not finite: train it first")
-        trial = Trial(coordinates, decoder, channel)
+        trial = RaySet(coordinates, decoder, channel)
         if bitwise_noise is not None:
             labels, compiled, loss_db = np.arange(len(coordinates)), _exact_copy(trial), 0.0
         else:
@@ -86,7 +86,7 @@ def compile_model(
     )
 
 
-def _first_faithful(trial: Trial) -> tuple[CompiledDecoder, float]:
+def _first_faithful(trial: RaySet) -> tuple[CompiledDecoder, float]:
     """The fastest form that behaves as the network does; failing that, the closest that is no worse than it."""
     tried = []
     for compiled in _candidates(trial):
@@ -104,7 +104,7 @@ def _first_faithful(trial: Trial) -> tuple[CompiledDecoder, float]:
     return compiled, float(max(losses_db, key=abs))
 
 
-def _candidates(trial: Trial) -> Iterator[CompiledDecoder]:
+def _candidates(trial: RaySet) -> Iterator[CompiledDecoder]:
     """The forms that the decoder could be compiled to, from the fastest to the slowest."""
     order, width = trial.coordinates.shape
     if width == 2:
@@ -138,7 +138,7 @@ def _tabulate(decisions: Callable[[Tensor], NDArray[np.int64]], size: int, span:
         side *= 2
 
 
-def _exact_copy(trial: Trial) -> CompiledDecoder:
+def _exact_copy(trial: RaySet) -> CompiledDecoder:
     """Raises InputError if the network uses an operation that numpy does not have here."""
     if isinstance(trial.network, PointDecoder):
         return _dense(trial.network.dense_layers())
@@ -163,7 +163,7 @@ def _dense(layers: list[Tensor]) -> DenseDecoder:
     return DenseDecoder(tuple(np.array(layer.detach().cpu().numpy(), np.float32, order="C") for layer in layers))
 
 
-def _distilled(trial: Trial) -> Iterator[DenseDecoder]:
+def _distilled(trial: RaySet) -> Iterator[DenseDecoder]:
     """Ever wider compact decoders, trained to give the network's probabilities."""
     received = trial.draw(200_000)
     teacher = torch.cat([logits.log_softmax(1).clamp_min(-30).exp() for logits in trial.logits(received)])

@@ -11,7 +11,7 @@ from scipy.special import erfcinv
 from testbed.phy.models.error_rate import SymbolErrors
 
 
-class Curve(msgspec.Struct, frozen=True):
+class ErrorCurve(msgspec.Struct, frozen=True):
     scheme: str
     esn0_db: list[float]
     """In rising order."""
@@ -34,7 +34,7 @@ def crossing_db(esn0_db: Sequence[float], rates: Sequence[float], ser: float) ->
     return math.nan
 
 
-def curve_rows(curves: Iterable[Curve], snr_column: str = "esn0_db") -> list[dict[str, object]]:
+def curve_rows(curves: Iterable[ErrorCurve], snr_column: str = "esn0_db") -> list[dict[str, object]]:
     """A row for each point, with the 95% interval of its SER."""
     return [
         {"scheme": curve.scheme, snr_column: esn0_db, **_columns(count)}

@@ -23,7 +23,7 @@ _SMALL_NETWORK_WEIGHTS = 100_000
 _BISECTIONS = 12
 
 
-class Trial:
+class RaySet:
     """One set of rays, with the network's error rates on it, to which compiled decoders are held."""
 
     def __init__(self, coordinates: Tensor, network: nn.Module, channel: Channel | None) -> None:

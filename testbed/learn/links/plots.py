@@ -8,7 +8,7 @@ from matplotlib.colors import ListedColormap
 from numpy.typing import ArrayLike, NDArray
 
 from testbed.learn.links.coded_assessment import PacketCurve
-from testbed.learn.links.curves import Curve
+from testbed.learn.links.curves import ErrorCurve
 from testbed.phy.models.link_model import LinkModel
 from testbed.store.reports.bounds import BOUND
 from testbed.store.reports.style import COLOURS, MARKERS
@@ -19,7 +19,7 @@ _REGION_COLOURS = ("#dcebf5", "#fbe6d6", "#daf0e6", "#f5e3ee", "#fcf3d4", "#e6e3
 _BORDER_COLOUR = "#8a929c"
 
 
-def draw_curve(axes: Axes, curve: Curve | PacketCurve, label: str, style: int) -> Any:
+def draw_curve(axes: Axes, curve: ErrorCurve | PacketCurve, label: str, style: int) -> Any:
     """The error rate with its 95% intervals or bounds, in the `style`th colour and marker. Returns the handle."""
     rates = np.array([count.rate or np.nan for count in curve.counts])  # a log axis has no place for zero
     intervals, is_clean = np.transpose([count.interval for count in curve.counts]), np.isnan(rates)

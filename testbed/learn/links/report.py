@@ -20,7 +20,7 @@ _NEXT_STEPS = (
 )
 
 
-class TrainingRecord(msgspec.Struct, frozen=True):
+class LinkTrainingRecord(msgspec.Struct, frozen=True):
     seed: int
     digest: str
     assessment: Assessment
@@ -29,7 +29,7 @@ class TrainingRecord(msgspec.Struct, frozen=True):
 @paper_style()
 def write_training_report(folder: Path) -> Path:
     """Returns the page's path."""
-    assessment = RunFolder.read(folder, "train").record(TrainingRecord).assessment
+    assessment = RunFolder.read(folder, "train").record(LinkTrainingRecord).assessment
     model = LinkModel.from_folder(folder)
     rates_caption = f"Counted in {assessment.channel}, with 95% intervals. A symbol is one whole message."
     if assessment.coded:

@@ -6,7 +6,7 @@ from typing import Any
 from testbed.learn.links.assessment import Assessment, assess
 from testbed.learn.links.curves import curve_rows
 from testbed.learn.links.impairments import Impairments
-from testbed.learn.links.report import TrainingRecord, write_training_report
+from testbed.learn.links.report import LinkTrainingRecord, write_training_report
 from testbed.learn.links.training import train_model
 from testbed.phy.codes import Code
 from testbed.phy.models.link_model import LinkModel
@@ -49,5 +49,5 @@ def train_into_folder(
         folder.write_table(CURVE_FILE, curve_rows([assessment.curve]))
         if assessment.coded:
             folder.write_table(PACKET_CURVES_FILE, assessment.coded.rows())
-        folder.finish(TrainingRecord(seed, model.digest, assessment))
+        folder.finish(LinkTrainingRecord(seed, model.digest, assessment))
     return model, assessment, write_training_report(folder.path)

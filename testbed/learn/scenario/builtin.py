@@ -16,7 +16,7 @@ from sim.tr38901 import FREQUENCY_HZ, SCENARIOS
 from testbed.learn.scenario.classifier import Classifier, load_classifier
 from testbed.learn.scenario.generate import generate_scenarios
 from testbed.learn.scenario.generate_fields import generate_fields
-from testbed.measure.sounding.aperture import Aperture
+from testbed.measure.sounding.aperture import FedAperture
 from testbed.measure.sounding.features import angle_names, is_path_loss, sounded_names
 from testbed.store.folders import write_atomically
 from testbed.store.versions import versions
@@ -53,7 +53,7 @@ def _train(bandwidth_hz: float, frequency_hz: float | None) -> Classifier:
 
 
 @lru_cache(maxsize=8)
-def builtin_angle_classifier(aperture: Aperture, has_path_loss: bool, is_outdoors: bool) -> Classifier:
+def builtin_angle_classifier(aperture: FedAperture, has_path_loss: bool, is_outdoors: bool) -> Classifier:
     """Trained on first use on what this panel and feed would measure, kept on disk, and always the same.
 
     Outdoors, at a carrier that the generator has, it tells the four scenarios apart. Elsewhere it answers "los" or
@@ -78,7 +78,7 @@ def _cache_folder() -> Path:
     return Path(os.environ.get("RIS_TESTBED_STATE") or platformdirs.user_cache_dir("ris-testbed"), "classifiers")
 
 
-def _train_on_fields(aperture: Aperture, features: list[str], tells_scenarios: bool, links: int) -> Classifier:
+def _train_on_fields(aperture: FedAperture, features: list[str], tells_scenarios: bool, links: int) -> Classifier:
     from testbed.learn.scenario.training import train_classifier
 
     labels, values = [], []

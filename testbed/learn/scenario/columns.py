@@ -12,7 +12,7 @@ from firmware_interface.tiles import Position
 from testbed.learn.scenario.classifier import check_pattern_hex
 from testbed.learn.scenario.responses import RESPONSE_FEATURES, read_response_features, tap_columns
 from testbed.measure.sounding.features import PATH_FEATURES, Floats, sounded_bandwidth_hz
-from testbed.store.tables import Table, column_name
+from testbed.store.tables import TextTable, column_name
 
 LABEL_COLUMNS = ("label", "class", "scenario", "room", "nlos", "los")
 GROUP_COLUMNS = ("group", "site", "site_id", "link", "link_id")
@@ -29,7 +29,7 @@ _BOOKKEEPING = re.compile(
 )
 
 
-def first_present(table: Table, names: Sequence[str]) -> str | None:
+def first_present(table: TextTable, names: Sequence[str]) -> str | None:
     return next((name for name in names if name in table.names), None)
 
 
@@ -40,7 +40,7 @@ def label_key(label: str) -> str:
     return re.sub(r"(?<=\w)[\s_-]+(?=\w)", "_", unicodedata.normalize("NFKC", label).casefold()).rstrip(".")
 
 
-def read_labels(table: Table, name: str) -> list[str]:
+def read_labels(table: TextTable, name: str) -> list[str]:
     """A column of class or group names. Spellings with one `label_key` become the commonest of them."""
     labels = table.texts(name)
     if missing := set(filter(_MISSING.fullmatch, set(labels))):
@@ -50,7 +50,7 @@ def read_labels(table: Table, name: str) -> list[str]:
     return [spelling[label] for label in labels]
 
 
-def read_pattern_hex(table: Table) -> str | None:
+def read_pattern_hex(table: TextTable) -> str | None:
     """The one pattern that the table was recorded with, if it says. Empty cells are taken to agree with the others."""
     if PATTERN_COLUMN not in table.names:
         return None
@@ -68,7 +68,7 @@ def read_pattern_hex(table: Table) -> str | None:
     return next(iter(first_rows), None)
 
 
-def stated_range(table: Table, name: str) -> tuple[float, float] | None:
+def stated_range(table: TextTable, name: str) -> tuple[float, float] | None:
     """The lowest and highest number of a column, if the table has it."""
     if name not in table.names or not table.holds_numbers(name):
         return None
@@ -76,7 +76,7 @@ def stated_range(table: Table, name: str) -> tuple[float, float] | None:
     return float(np.nanmin(stated)), float(np.nanmax(stated))
 
 
-def read_feed_range_m(table: Table) -> tuple[Position, Position] | None:
+def read_feed_range_m(table: TextTable) -> tuple[Position, Position] | None:
     """The lowest and highest coordinates of the panel's feed, if the table states them."""
     right, up, out = (stated_range(table, name) for name in FEED_COLUMNS)
     return ((right[0], up[0], out[0]), (right[1], up[1], out[1])) if right and up and out else None
@@ -87,7 +87,7 @@ def groups_by_class(labels: Sequence[str], groups: Sequence[str]) -> dict[str, i
     return dict(Counter(label for label, _ in sorted(set(zip(labels, groups, strict=True)))))
 
 
-def choose_features(table: Table, labels: Sequence[str], taken: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+def choose_features(table: TextTable, labels: Sequence[str], taken: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     """The features to learn from, and the reason for each other column that is not `taken` as label or group."""
     standard = _standard_features(table)
     skipped = {"", PATTERN_COLUMN, *FEED_COLUMNS, *taken, *standard, *tap_columns(table)}
@@ -100,7 +100,7 @@ def choose_features(table: Table, labels: Sequence[str], taken: Sequence[str]) -
     return features, ignored
 
 
-def read_features(table: Table, features: Sequence[str]) -> Floats:
+def read_features(table: TextTable, features: Sequence[str]) -> Floats:
     """(rows, features). Any `RESPONSE_FEATURES` that the table lacks are computed from its responses."""
     derived = set(features) & set(RESPONSE_FEATURES) - set(table.names)
     if not derived:
@@ -114,7 +114,7 @@ def parse_names(text: str) -> list[str]:
     return list(dict.fromkeys(filter(None, map(column_name, text.split(",")))))
 
 
-def _standard_features(table: Table) -> list[str]:
+def _standard_features(table: TextTable) -> list[str]:
     """A complete set that this package knows, if the table has one."""
     if set(PATH_FEATURES) <= set(table.names):
         return list(PATH_FEATURES)
@@ -129,7 +129,7 @@ def _standard_features(table: Table) -> list[str]:
     return ["cir_ds_ns", k_factor, level] if {"cir_ds_ns", k_factor, level} <= set(table.names) else []
 
 
-def _objection(table: Table, name: str, labels: Sequence[str]) -> str | None:
+def _objection(table: TextTable, name: str, labels: Sequence[str]) -> str | None:
     if _DISTANCE.search(name):
         return "a distance, which a receiver does not know"
     if _BOOKKEEPING.search(name):

@@ -9,7 +9,7 @@ from firmware_interface.samples import phasors
 from sim.antennas import Antenna
 from sim.tr38901 import FREQUENCY_HZ, SCENARIOS
 from sim.tr38901.arrivals import Arrivals, draw_arrivals
-from testbed.measure.sounding.aperture import Aperture
+from testbed.measure.sounding.aperture import FedAperture
 from testbed.measure.sounding.field import Field
 
 # Each link gets a bench of its own from these, so that a model relies on nothing that the rig file leaves open.
@@ -23,7 +23,7 @@ _NOISE_DB = (-50.0, -18.0)
 _BATCH_LINKS = 250
 
 
-def generate_fields(aperture: Aperture, links: int, seed: int) -> Iterator[tuple[str, Field]]:
+def generate_fields(aperture: FedAperture, links: int, seed: int) -> Iterator[tuple[str, Field]]:
     """Each link's scenario and field, with the links shared equally. Beyond the generator's carriers, its nearest."""
     rng = np.random.default_rng(seed)
     drawn_hz = FREQUENCY_HZ.nearest(aperture.frequency_hz)
@@ -33,7 +33,7 @@ def generate_fields(aperture: Aperture, links: int, seed: int) -> Iterator[tuple
                 yield scenario, as_measured(aperture, arrivals, rng)
 
 
-def as_measured(aperture: Aperture, arrivals: Arrivals, rng: np.random.Generator) -> Field:
+def as_measured(aperture: FedAperture, arrivals: Arrivals, rng: np.random.Generator) -> Field:
     """One link's field, on a bench drawn at random."""
     frequency_hz, positions_m = aperture.frequency_hz, aperture.positions_m
     feed_m = aperture.feed_m + _FEED_ERROR_M * rng.standard_normal(3)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import fft
 from threadpoolctl import ThreadpoolController
 
-from calibration.measure.listener import Listener, unclipped_capture
+from calibration.measure.listener import ToneListener, unclipped_capture
 from firmware_interface.errors import MeasurementError
 from firmware_interface.samples import Capture
 from testbed.learn.scenario.classifier import Classifier, decode_classifier
@@ -48,7 +48,7 @@ class Snapshot(msgspec.Struct, frozen=True):
     """The power at the panel by angle and delay, if angles were measured."""
 
 
-class SoundingReceiver(ModelService[Classifier], Listener):
+class SoundingReceiver(ModelService[Classifier], ToneListener):
     role = "rx"
     repeatable = True
 

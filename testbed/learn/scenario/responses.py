@@ -6,7 +6,7 @@ import numpy as np
 
 from firmware_interface.errors import InputError
 from testbed.measure.sounding.features import Floats, response_features
-from testbed.store.tables import Table
+from testbed.store.tables import TextTable
 
 RESPONSE_FEATURES = ("cir_ds_samples", "cir_loss_db", "cir_kf_db")
 
@@ -16,12 +16,12 @@ _FEWEST_TAPS = 8  # a few numbered columns, such as amp1 to amp3, are features o
 _BLOCK_ROWS = 4096
 
 
-def tap_columns(table: Table) -> list[str]:
+def tap_columns(table: TextTable) -> list[str]:
     """Every column that belongs to the responses."""
     return [name for part in _parts(table).values() for name in part.values()]
 
 
-def read_response_features(table: Table) -> Floats:
+def read_response_features(table: TextTable) -> Floats:
     """The `RESPONSE_FEATURES`, (3, rows)."""
     parts = _parts(table)
     if not parts:
@@ -50,7 +50,7 @@ def read_response_features(table: Table) -> Floats:
     return np.hstack([np.array(response_features(block)) for block in blocks])
 
 
-def _parts(table: Table) -> dict[str, dict[int, str]]:
+def _parts(table: TextTable) -> dict[str, dict[int, str]]:
     """The columns by tap number, for "i" and "q" or else for the magnitudes. Empty without responses."""
     numbered: dict[str, dict[int, str]] = {}
     for match in filter(None, map(_TAP.fullmatch, table.names)):

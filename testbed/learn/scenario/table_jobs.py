@@ -16,7 +16,7 @@ from testbed.measure.sounding.features import is_angle_feature, is_path_loss
 from testbed.rig.live.publishing import publishing
 from testbed.store.progress import Progress, no_progress
 from testbed.store.run_folder import RunFolder
-from testbed.store.tables import Table, column_name, read_table, write_table
+from testbed.store.tables import TextTable, column_name, read_table, write_table
 from testbed.store.tables.cells import SWAP_MARKS
 
 
@@ -160,14 +160,14 @@ def extract_features(path: str | Path, out: str | Path, sample_period_ns: float)
     return {"file": Path(out), "rows": len(table), "blank_rows": table.blank_rows}
 
 
-def _copy_column(table: Table, name: str) -> list[str]:
+def _copy_column(table: TextTable, name: str) -> list[str]:
     cells = table.texts(name, allow_empty=True)
     if table.decimal_mark == "," and table.holds_numbers(name):  # the copy has decimal points throughout
         return [cell.translate(SWAP_MARKS) for cell in cells]
     return cells
 
 
-def _read_groups(table: Table, group: str | None, labels: list[str]) -> tuple[str | None, list[str] | None, str]:
+def _read_groups(table: TextTable, group: str | None, labels: list[str]) -> tuple[str | None, list[str] | None, str]:
     """The group column, its cells, and how the rows will be split, in words."""
     name = column_name(group) if group else columns.first_present(table, columns.GROUP_COLUMNS)
     if name is None or name == "none":

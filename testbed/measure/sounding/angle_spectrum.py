@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from testbed.measure.sounding.aperture import Aperture, Readings, directions_of
+from testbed.measure.sounding.aperture import FedAperture, Readings, directions_of
 from testbed.measure.sounding.features import Floats
 
 MODEL_ERROR = 0.01
@@ -28,7 +28,7 @@ class AngleSpectrum:
     """How much of the readings' power the strongest plane wave explains by itself."""
 
 
-def fit_spectrum(aperture: Aperture, readings: Readings, error: float) -> AngleSpectrum:
+def fit_spectrum(aperture: FedAperture, readings: Readings, error: float) -> AngleSpectrum:
     """`readings` are (pairs, looks) at the same waves, such as taps. Powers and `error` are sums over the looks."""
     pairs, power = len(readings), float(np.vdot(readings, readings).real)
     readings = (readings / np.sqrt(power / pairs)).astype(np.complex64)
@@ -69,7 +69,7 @@ def _explained(waves: Readings, readings: Readings) -> Floats:
     return np.vecdot(matched, matched).real / np.vecdot(waves.T, waves.T).real / len(readings)
 
 
-def _refined(aperture: Aperture, readings: Readings, direction: Floats) -> tuple[Floats, float]:
+def _refined(aperture: FedAperture, readings: Readings, direction: Floats) -> tuple[Floats, float]:
     """A line of sight lies between the grid's points, and would otherwise be taken for a spread."""
     for refinement in _REFINEMENTS:
         components = direction[:2] + refinement * aperture.grid_steps * _NEIGHBOURS

@@ -31,7 +31,7 @@ _WATCHED_ELEVATION_DEG = 20.0
 
 
 @dataclass(frozen=True)
-class Aperture:
+class FedAperture:
     """A panel whose feed, the receiver's antenna, is at `feed_m`. Directions are unit vectors (right, up, out).
 
     A reading is half the difference between the channels of a pattern and of its inverse. That keeps what each element

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
-from calibration.measure.spectra import Blocks
+from calibration.measure.spectra import CaptureBlocks
 from firmware_interface.errors import MeasurementError
 from firmware_interface.samples import IQ, phasors
 from testbed.measure.sounding.foreign_lines import HARMED_TONES, subtract_lines
@@ -119,7 +119,7 @@ def estimate_channel(iq: IQ, foreign_lines: Sequence[float] = ()) -> ChannelEsti
 
 def _clean_periods(periods: IQ) -> NDArray[np.bool_]:
     """Where bursts leave too few, all are used, and the bursts count as noise."""
-    clean = Blocks.of(periods.ravel()).gate().reshape(periods.shape).min(axis=1) > 0.99
+    clean = CaptureBlocks.of(periods.ravel()).gate().reshape(periods.shape).min(axis=1) > 0.99
     half = len(clean) // 2
     pairs = np.count_nonzero(clean[:half] & clean[half : 2 * half])  # the clock offset is read from these
     return clean if pairs >= _SEARCH_PERIODS / 2 else np.ones_like(clean)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import fft
 
 from testbed.measure.sounding.angle_spectrum import AngleSpectrum, fit_spectrum
-from testbed.measure.sounding.aperture import Aperture, angles_deg
+from testbed.measure.sounding.aperture import FedAperture, angles_deg
 from testbed.measure.sounding.features import Floats, angle_names, delay_spread, strong_taps
 
 MAP_RANGE_DB = 30.0
@@ -40,14 +40,14 @@ class ArrivingPower(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Field:
-    aperture: Aperture
+    aperture: FedAperture
     readings: NDArray[np.complex128]
     """(pairs, tones), as gains between isotropic antennas."""
     error: float
     """The expected power of a reading's error at a tone."""
 
     @classmethod
-    def from_channels(cls, aperture: Aperture, channels: NDArray[np.complex128], errors: Floats) -> Self:
+    def from_channels(cls, aperture: FedAperture, channels: NDArray[np.complex128], errors: Floats) -> Self:
         """From the channels of `aperture.patterns()`, and the expected power of each one's error."""
         return cls(aperture, (channels[::2] - channels[1::2]) / 2, float(np.mean(errors)) / 2)
 

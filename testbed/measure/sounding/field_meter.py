@@ -9,7 +9,7 @@ from calibration.measure.borrowed_panel import borrowed_panel
 from calibration.measure.channel.comb import BANDWIDTH_HZ
 from firmware_interface.errors import InputError, MeasurementError
 from testbed.measure.channel.meter import ChannelMeter
-from testbed.measure.sounding.aperture import Aperture
+from testbed.measure.sounding.aperture import FedAperture
 from testbed.measure.sounding.field import Field
 from testbed.rig import Rig
 
@@ -19,10 +19,10 @@ ANGLES_BANDWIDTH_HZ = 10e6
 _CHANNEL_ERROR_DB = -15.0  # the fit copes with this, and repeating a pattern would take time
 _FIELD_ERROR_DB = -10.0
 
-_aperture = lru_cache(maxsize=4)(Aperture)
+_aperture = lru_cache(maxsize=4)(FedAperture)
 
 
-def aperture_of(rig: Rig, bandwidth_hz: float) -> Aperture:
+def aperture_of(rig: Rig, bandwidth_hz: float) -> FedAperture:
     """At the rig's present carrier."""
     rig.require("measuring angles", "panel")
     BANDWIDTH_HZ.check(bandwidth_hz, "bandwidth_hz", "That is the range in which angles are measured.")

@@ -44,7 +44,7 @@ class Lock(msgspec.Struct, frozen=True):
     """The least lead of a header's word over the next best, as `read_header` gives it."""
 
 
-class Reception(msgspec.Struct, frozen=True):
+class BurstEstimates(msgspec.Struct, frozen=True):
     noise: float
     """The noise-to-signal ratio."""
     offset: float
@@ -91,7 +91,7 @@ class BurstReceiver:
         self._scrambling, self._equalised, self._values, self._expected = np.empty((4, count), np.complex64)
         self._phases = np.empty(count, np.float32)
 
-    def receive(self, iq: IQ, lock: Lock, payload: IQ) -> Reception | None:
+    def receive(self, iq: IQ, lock: Lock, payload: IQ) -> BurstEstimates | None:
         """Fill `payload`, flat, with the symbols after `lock`. None if the capture ends before they do."""
         sampler, scrambling, phases, equalised = self._sampler, self._scrambling, self._phases, self._equalised
         sampler.sample(iq, lock.start, lock.offset, lock.scale, lock.delay, lock.noise)
@@ -109,7 +109,7 @@ class BurstReceiver:
         # The fit takes this share of the noise off the known symbols, and adds as much to the payload.
         noise = self._settle_phases(wander, payload) * (1 + fitted) / (1 - fitted)
         offset = lock.offset + (phases.item(-1) - phases.item(0)) / (len(scrambling) - 1)
-        return Reception(noise, offset, lock.start + round((lock.delay - TAIL_SYMBOLS) * self._sps))
+        return BurstEstimates(noise, offset, lock.start + round((lock.delay - TAIL_SYMBOLS) * self._sps))
 
     def _settle_phases(self, wander: float, payload: IQ) -> float:
         """Refine the phases by expectation-maximisation, and fill `payload`. Returns the noise."""

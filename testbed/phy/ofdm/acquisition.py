@@ -24,7 +24,7 @@ from testbed.phy.modem.kernels import (
 )
 from testbed.phy.ofdm.detection import find_training
 from testbed.phy.ofdm.layout import Layout
-from testbed.phy.ofdm.windows import Lock
+from testbed.phy.ofdm.windows import OfdmLock
 
 MAX_OFFSET = 0.16  # turns a sample: 50 ppm of 5.5 GHz at 1.7 MS/s
 _MIN_SCORE = 7.0  # noise scores 1 at each offset tried, and a clean burst nearly 1 for each subcarrier
@@ -47,14 +47,14 @@ class Acquirer:
         spare_band = (1 - layout.used / layout.subcarriers) / 2
         self._most_turns = math.ceil(max(MAX_OFFSET, spare_band) * layout.symbol_samples)
 
-    def locks(self, iq: IQ, peak: float) -> Iterator[Lock]:
+    def locks(self, iq: IQ, peak: float) -> Iterator[OfdmLock]:
         """Lock to each of this layout's trainings in `iq`, in order. `peak` is the largest I or Q."""
         length, symbols = self._layout.symbol_samples, self._layout.training_symbols
         starts, turns = find_training(iq, 1 / peak, length, symbols - 1)
         for first in range(0, len(starts), _BATCH):
             yield from self._lock(iq, peak, starts[first : first + _BATCH], turns[first : first + _BATCH])
 
-    def _lock(self, iq: IQ, peak: float, starts: NDArray[np.int64], turns: Reals) -> Iterator[Lock]:
+    def _lock(self, iq: IQ, peak: float, starts: NDArray[np.int64], turns: Reals) -> Iterator[OfdmLock]:
         layout, size, length = self._layout, self._layout.subcarriers, self._layout.symbol_samples
         folded, mixes = np.zeros((len(starts), size), np.complex64), np.zeros((len(starts), 3), np.complex64)
         _fold(iq, peak, starts, turns, layout.training_signs, layout.prefix, layout.centre, folded, mixes)
@@ -67,7 +67,7 @@ class Acquirer:
             if score >= _MIN_SCORE:
                 delay, lead = _place_window(response, layout.prefix)
                 delay = (delay - layout.prefix // 2 + size / 2) % size - size / 2
-                yield Lock(start + delay, turn / length, lead, mix)
+                yield OfdmLock(start + delay, turn / length, lead, mix)
 
 
 @kernel
@@ -144,7 +144,7 @@ def _whole_turns(spectrum: IQ, steps: IQ, length: int, most: int) -> tuple[int, 
 
 @kernel
 def _place_window(response: IQ, prefix: int) -> tuple[float, float]:
-    """The strongest path's delay in a circular impulse response, and the `Lock.lead` with the least interference."""
+    """The strongest path's delay in a circular impulse response, and the `OfdmLock.lead` with least interference."""
     count, strongest = len(response), 0
     for index in range(count):
         if power(response[index]) > power(response[strongest]):

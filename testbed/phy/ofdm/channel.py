@@ -20,7 +20,7 @@ _OUTLIER_SIGMAS = 5.0
 _DEEPEST_FADE = 0.01  # the SNR below which a subcarrier is amplified no further
 
 
-class ChannelFit(NamedTuple):
+class SubcarrierFit(NamedTuple):
     channel: IQ
     """The complex gain of each column of the grid."""
     noise: Singles
@@ -35,10 +35,10 @@ def _smoothing_basis(centre: int) -> Singles:
     return np.ascontiguousarray(fft.dct(np.eye(size), norm="ortho", axis=0), np.float32)
 
 
-def fit_channel(grid: IQ, known: IQ, centre: int) -> ChannelFit:
+def fit_channel(grid: IQ, known: IQ, centre: int) -> SubcarrierFit:
     """`known` has unit size where it is not zero."""
     channel, noise = np.zeros(grid.shape[1], np.complex64), np.zeros(grid.shape[1], np.float32)
-    return ChannelFit(channel, noise, _fit_channel(grid, known, centre, _smoothing_basis(centre), channel, noise))
+    return SubcarrierFit(channel, noise, _fit_channel(grid, known, centre, _smoothing_basis(centre), channel, noise))
 
 
 @kernel

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from firmware_interface.samples import IQ
 from testbed.phy.modem.kernels import Singles, add_scaled, correlate, inner, kernel, power
-from testbed.phy.ofdm.channel import ChannelFit, inverse
+from testbed.phy.ofdm.channel import SubcarrierFit, inverse
 
 Products = NDArray[np.complex128]
 
@@ -29,7 +29,7 @@ def with_receiver_terms(mix: IQ) -> IQ:
     return np.array([mix, [0, scale, constant.conjugate()], [0, 0, 1]], np.complex64)
 
 
-def fit_impairments(grids: IQ, mixes: IQ, known: IQ, fit: ChannelFit, centre: int) -> tuple[IQ, complex]:
+def fit_impairments(grids: IQ, mixes: IQ, known: IQ, fit: SubcarrierFit, centre: int) -> tuple[IQ, complex]:
     """The mix without the receiver's image and DC, and the transmitter's image. The first grid is rid of all three.
 
     `mixes` made `grids`.

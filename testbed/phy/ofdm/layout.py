@@ -40,7 +40,7 @@ def _next_power_of_two(value: float) -> int:
     return 1 << (math.ceil(value) - 1).bit_length()
 
 
-class Plan(msgspec.Struct, frozen=True):
+class BurstOpening(msgspec.Struct, frozen=True):
     """The first symbols of every burst. Its arrays are shared: do not change them."""
 
     scrambling: IQ
@@ -92,7 +92,7 @@ class Layout:
     def burst_symbols(self, payload_cells: int) -> int:
         return self.opening_symbols + self._symbols_holding(payload_cells, self.opening_symbols - self.training_symbols)
 
-    def plan(self, symbols: int) -> Plan:
+    def plan(self, symbols: int) -> BurstOpening:
         """The plan of at least this many symbols."""
         return _plan(self, _next_power_of_two(symbols))
 
@@ -116,7 +116,7 @@ def _pilots(used: int, symbols: int) -> NDArray[np.bool_]:
 
 
 @lru_cache(maxsize=16)
-def _plan(layout: Layout, symbols: int) -> Plan:
+def _plan(layout: Layout, symbols: int) -> BurstOpening:
     training = layout.training_symbols
     turns = pseudo_random_bytes(f"ofdm {FORMAT_VERSION}", symbols * layout.used) % 4
     scrambling = np.zeros((symbols, layout.subcarriers), np.complex64)
@@ -127,4 +127,4 @@ def _plan(layout: Layout, symbols: int) -> Plan:
     header_cells, payload_cells = np.split(
         np.flatnonzero(free).astype(np.uint32), [np.count_nonzero(free[: layout.opening_symbols])]
     )
-    return Plan(scrambling, np.where(free, np.complex64(0), scrambling), header_cells, payload_cells)
+    return BurstOpening(scrambling, np.where(free, np.complex64(0), scrambling), header_cells, payload_cells)

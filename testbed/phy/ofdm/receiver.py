@@ -12,13 +12,13 @@ from testbed.phy.modem.kernels import Reals, peak
 from testbed.phy.modem.loss_risk import risk_in_white_noise
 from testbed.phy.modem.waveform import Burst, LinkFormat
 from testbed.phy.ofdm.acquisition import Acquirer
-from testbed.phy.ofdm.channel import ChannelFit, by_subcarrier, equalise, fit_channel
+from testbed.phy.ofdm.channel import SubcarrierFit, by_subcarrier, equalise, fit_channel
 from testbed.phy.ofdm.header import read_header, write_header
 from testbed.phy.ofdm.impairments import fit_impairments, remove_tx_image, with_receiver_terms
 from testbed.phy.ofdm.interference import find_struck
 from testbed.phy.ofdm.layout import Layout
-from testbed.phy.ofdm.tracking import MAX_CLOCK_ERROR, Tracker, with_decisions
-from testbed.phy.ofdm.windows import Lock, grids, turn_back
+from testbed.phy.ofdm.tracking import MAX_CLOCK_ERROR, PhaseTracker, with_decisions
+from testbed.phy.ofdm.windows import OfdmLock, grids, turn_back
 
 _MIN_HEADER_MATCH = 0.6  # the best words match random cells by about 0.4
 _MIN_WORD_ENERGY = 2.0  # over the noise: no header is read below it, and noise that passed for training stays there
@@ -37,10 +37,10 @@ class Opening(msgspec.Struct, frozen=True):
     tx_image: complex
     known: IQ
     """The cells that those symbols sent."""
-    fit: ChannelFit
+    fit: SubcarrierFit
 
 
-class Receiver:
+class OfdmReceiver:
     """Receives the bursts of one layout. It keeps nothing between calls."""
 
     def __init__(self, layout: Layout) -> None:
@@ -55,14 +55,14 @@ class Receiver:
             if opening and (burst := self._read_payload(iq, lock, opening, link, offsets_hz)):
                 yield burst
 
-    def _read_opening(self, iq: IQ, lock: Lock, link: LinkFormat) -> Opening | None:
+    def _read_opening(self, iq: IQ, lock: OfdmLock, link: LinkFormat) -> Opening | None:
         layout, plan, centre = self._layout, self._opening_plan, self._layout.centre
         if lock.window_start(0, layout) < -_SPARE_SAMPLES:
             return None
         mixes = with_receiver_terms(lock.mix)
         terms, late = grids(iq, lock, layout, layout.opening_symbols, mixes)
         grid, known = terms[0], plan.known[: layout.opening_symbols].copy()
-        tracker = Tracker(grid, late, lock, layout)
+        tracker = PhaseTracker(grid, late, lock, layout)
         fit = fit_channel(grid[: layout.training_symbols], known, centre)
         tracker.follow(known, fit)
         header, match, energy = read_header(
@@ -82,7 +82,9 @@ class Receiver:
         fit = fit_channel(grid, known, centre)
         return Opening(header, payload_cells, risk_in_white_noise(WORD_SYMBOLS / energy), tx_image, known, fit)
 
-    def _read_payload(self, iq: IQ, lock: Lock, opening: Opening, link: LinkFormat, offsets_hz: Reals) -> Burst | None:
+    def _read_payload(
+        self, iq: IQ, lock: OfdmLock, opening: Opening, link: LinkFormat, offsets_hz: Reals
+    ) -> Burst | None:
         layout, centre, fit = self._layout, self._layout.centre, opening.fit
         count = layout.burst_symbols(opening.payload_cells)
         if self._overhang(iq, lock, count) > 2 * MAX_CLOCK_ERROR * count * layout.symbol_samples + _SPARE_SAMPLES:
@@ -93,7 +95,7 @@ class Receiver:
         for span in self._spans(count):
             terms, late = grids(iq, lock, layout, span, lock.mix[None])
             grid, offset = terms[0], lock.offset
-            tracker = Tracker(grid, late, lock, layout)
+            tracker = PhaseTracker(grid, late, lock, layout)
             tracker.follow(known, fit)
             lock.offset += tracker.offset_left()
         if self._overhang(iq, lock, count) > _SPARE_SAMPLES:
@@ -139,6 +141,6 @@ class Receiver:
             span *= _SPAN_GROWTH
         yield count
 
-    def _overhang(self, iq: IQ, lock: Lock, count: int) -> float:
+    def _overhang(self, iq: IQ, lock: OfdmLock, count: int) -> float:
         """By how many samples the last of `count` windows passes the capture's end."""
         return lock.window_start(count - 1, self._layout) + self._layout.subcarriers - len(iq)

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from firmware_interface.samples import IQ
 from testbed.phy.modem.kernels import TINY, TURN, Reals, Singles, angle_turns, clear, inner, kernel, phasor, power
 from testbed.phy.modem.smoothing import MEASURED, SMOOTHED, TIME, TRACK_ROWS, VARIANCE, filter_angle, smooth_angle
-from testbed.phy.ofdm.channel import ChannelFit
+from testbed.phy.ofdm.channel import SubcarrierFit
 from testbed.phy.ofdm.layout import Cells, Layout
-from testbed.phy.ofdm.windows import Lock, turn_back
+from testbed.phy.ofdm.windows import OfdmLock, turn_back
 
 MAX_CLOCK_ERROR = 250e-6
 _CLOCK_SPREAD = 50e-6  # the clock error's standard deviation before any is measured
@@ -27,10 +27,10 @@ _SETTLED = 0.01  # the error, as a share of the noise, that a move of the delays
 _LEAST_SETTLING_SNR = 10.0  # a large move falls short in any noise, since the fit takes its angles for small
 
 
-class Tracker:
+class PhaseTracker:
     """Straightens one grid in place. Its windows began `late` by so many samples."""
 
-    def __init__(self, grid: IQ, late: Reals, lock: Lock, layout: Layout) -> None:
+    def __init__(self, grid: IQ, late: Reals, lock: OfdmLock, layout: Layout) -> None:
         self._grid, self._lock, self._layout, self._wander = grid, lock, layout, 0.0
         self.phases, self.late = np.zeros(len(grid)), late
         """All that has been taken off each symbol, as `turn_back` takes it."""
@@ -38,7 +38,7 @@ class Tracker:
         """What is left in each symbol, in radians²."""
         turn_back(grid, self.phases, late, layout.centre)
 
-    def follow(self, expected: IQ, fit: ChannelFit, decided: bool = False) -> None:
+    def follow(self, expected: IQ, fit: SubcarrierFit, decided: bool = False) -> None:
         """Line the grid up with the channel times `expected`, which is zero where nothing is known.
 
         Decisions follow the noise, so with `decided` the phase noise stays as the pilots showed it.

@@ -14,14 +14,14 @@ from testbed.phy.modem.framing import word_code
 from testbed.phy.modem.waveform import Burst, LinkFormat, Waveform
 from testbed.phy.ofdm.header import write_header
 from testbed.phy.ofdm.layout import USUAL_SHARE, Layout, header_copies
-from testbed.phy.ofdm.receiver import Receiver
+from testbed.phy.ofdm.receiver import OfdmReceiver
 
 MIN_SUBCARRIERS, MAX_SUBCARRIERS = 32, 2048
 MIN_USED = 24  # fewer cannot tell the carrier offset's whole subcarriers
 _HIGHEST = 0.999  # of I and Q
 
 _layout = lru_cache(maxsize=16)(Layout)
-_receiver = lru_cache(maxsize=16)(Receiver)
+_receiver = lru_cache(maxsize=16)(OfdmReceiver)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ _LEAST_STRETCH = 0.002  # of a spacing, at the outermost subcarrier, where it le
 
 
 @dataclass
-class Lock:
+class OfdmLock:
     """What is known of a burst so far. Each step of the receiver refines it."""
 
     start: float
@@ -32,7 +32,7 @@ class Lock:
         return self.start + layout.prefix - self.lead + symbol * layout.symbol_samples * (1 + self.clock_error)
 
 
-def grids(iq: IQ, lock: Lock, layout: Layout, symbols: int, mixes: IQ) -> tuple[IQ, Reals]:
+def grids(iq: IQ, lock: OfdmLock, layout: Layout, symbols: int, mixes: IQ) -> tuple[IQ, Reals]:
     """A grid for each mix, (mixes, symbols, subcarriers), and how many samples after its prefix each window began."""
     windows, late = np.empty((len(mixes), symbols, layout.subcarriers), np.complex64), np.empty(symbols)
     first, period = lock.window_start(0, layout), layout.symbol_samples * (1 + lock.clock_error)

@@ -16,7 +16,7 @@ _KINDS: dict[str, type[Exception]] = {
 } | ERRORS
 
 
-class Failure(msgspec.Struct):
+class RemoteFailure(msgspec.Struct):
     """A class that is neither Python's nor ours arrives as its nearest base that is, so that no code has to load."""
 
     kind: str

@@ -10,7 +10,7 @@ from firmware_interface.devices import Devices
 from firmware_interface.errors import InputError
 from firmware_interface.settings import TransmitLimits
 from firmware_interface.stage import Stage
-from testbed.rig.nodes.failures import Failure
+from testbed.rig.nodes.failures import RemoteFailure
 from testbed.rig.nodes.lent_devices import LentClock, LentRadio, LentTransmitter, lent
 from testbed.rig.nodes.plain_data import Packed, pack, unpack
 from testbed.rig.nodes.service import WholeNodeService
@@ -41,7 +41,7 @@ class RadioChange(msgspec.Struct):
 
 class FunctionOutcome(msgspec.Struct):
     result: Packed
-    failure: Failure | None
+    failure: RemoteFailure | None
     changes: dict[str, RadioChange]
 
 
@@ -56,7 +56,7 @@ class FunctionService(WholeNodeService):
             given = loan.devices(devices, LentClock(hosted.clock, is_held), hosted.stage)
             result = pack_result(function(given, unpack(point)), name)
         except BaseException as error:  # `sys.exit` in the function must not end the node's thread
-            failure = Failure.of(error)
+            failure = RemoteFailure.of(error)
         changes = {
             key: RadioChange(
                 radio.tuned_hz, radio.chosen_gain_db, isinstance(radio, LentTransmitter) and radio.was_taken

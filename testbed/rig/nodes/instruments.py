@@ -14,7 +14,7 @@ from firmware_interface.errors import InputError, RisTestbedError
 from firmware_interface.settings import DeviceInfo
 from testbed.rig.nodes.client import NodeClient
 from testbed.rig.nodes.device_services import DeviceService
-from testbed.rig.nodes.failures import Failure
+from testbed.rig.nodes.failures import RemoteFailure
 from testbed.rig.nodes.plain_data import Packed, pack, unpack
 
 WAIT_IN_NODE_S = 0.02
@@ -26,24 +26,24 @@ _turns: WeakKeyDictionary[Device, threading.Lock] = WeakKeyDictionary()
 """One call at a time for each instrument, even if the coordinator that began the last one has gone."""
 
 
-class Outcome(msgspec.Struct):
+class CallOutcome(msgspec.Struct):
     is_done: bool
     result: Packed = None
-    failure: Failure | None = None
+    failure: RemoteFailure | None = None
 
 
 class InstrumentService(DeviceService):
     def __init__(self, device: Device, clock: Clock) -> None:
         super().__init__(device, clock)
         self._turn = _turns.setdefault(device, threading.Lock())
-        self._running: futures.Future[Outcome] = futures.Future()
+        self._running: futures.Future[CallOutcome] = futures.Future()
 
     def calls(self) -> tuple[str, ...]:
         if not isinstance(self.device, Instrument):
             raise InputError(f"{self.device.key} is a {self.device.kind}, not an instrument")
         return self.device.calls()
 
-    def begin(self, call: str, positional: Packed, named: Packed) -> Outcome:
+    def begin(self, call: str, positional: Packed, named: Packed) -> CallOutcome:
         if call not in self.calls():
             raise InputError(f"{self.device.key} has no call {call[:200]!r}: use one of {', '.join(self.calls())}")
         self._running = futures.Future()
@@ -51,20 +51,22 @@ class InstrumentService(DeviceService):
         threading.Thread(target=self._run, args=arguments, name=f"{self.device.key}.{call}", daemon=True).start()
         return self.wait()
 
-    def wait(self) -> Outcome:
+    def wait(self) -> CallOutcome:
         if futures.wait([self._running], WAIT_IN_NODE_S).done:
             return self._running.result()
-        return Outcome(False)
+        return CallOutcome(False)
 
-    def _run(self, outcome: futures.Future[Outcome], call: str, positional: list[Any], named: dict[str, Any]) -> None:
+    def _run(
+        self, outcome: futures.Future[CallOutcome], call: str, positional: list[Any], named: dict[str, Any]
+    ) -> None:
         try:
             with self._turn:
                 result = getattr(self.device, call)(*positional, **named)
-            outcome.set_result(Outcome(True, pack(result, f"the result of {self.device.key}.{call}")))
+            outcome.set_result(CallOutcome(True, pack(result, f"the result of {self.device.key}.{call}")))
         except RisTestbedError as error:
             outcome.set_exception(error)
         except BaseException as error:  # a bug in the user's class
-            outcome.set_result(Outcome(True, failure=Failure.of(error)))
+            outcome.set_result(CallOutcome(True, failure=RemoteFailure.of(error)))
 
 
 class RemoteInstrument(Instrument):

@@ -42,7 +42,7 @@ ERRORS: dict[str, type[RisTestbedError]] = {
 }
 
 
-class Header(msgspec.Struct):
+class RequestHeader(msgspec.Struct):
     """The part of a request that no version changes."""
 
     version: int

@@ -37,7 +37,7 @@ STOP_DEADLINE_S = 10.0
 _IN_EVERY_VERSION = {(messages.SESSION, method) for method in ("join", "resume", "leave")}
 
 _log = logging.getLogger(__name__)
-_decode_header = messages.decoder(messages.Header).decode
+_decode_header = messages.decoder(messages.RequestHeader).decode
 _decode_request = messages.decoder(Request).decode
 _decode_joining = messages.decoder(Joining | None).decode
 

@@ -33,7 +33,7 @@ class StageService(WholeNodeService):
         return self._stage.s21(frequencies_hz, source, sink)
 
 
-class RemoteStage(Stage):
+class NodeStage(Stage):
     """Remembers where it has put things, to put them there again on a restarted node."""
 
     def __init__(self, client: NodeClient) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 
 from firmware_interface.errors import InputError
 from testbed.store.tables.cells import column_name, count_numbers, find_decimal_mark
-from testbed.store.tables.table import Table
+from testbed.store.tables.table import TextTable
 
 MAX_TABLE_BYTES = 1 << 30
 MAX_TABLE_CELLS = 100_000_000
@@ -23,7 +23,7 @@ _SAMPLE_ROWS = 200
 _BLOCK_CELLS = 50_000
 
 
-def read_table(path: str | Path) -> Table:
+def read_table(path: str | Path) -> TextTable:
     """Read a user's table with a header. The separator, the decimal mark and any title lines are recognised."""
     path = Path(path)
     if not path.exists() or path.is_dir():
@@ -42,7 +42,7 @@ def read_table(path: str | Path) -> Table:
                 raise InputError(f"{path} is not a CSV table ({error}): look for an unclosed quote") from error
 
 
-def _parse(path: Path, lines: Iterator[str]) -> Table:
+def _parse(path: Path, lines: Iterator[str]) -> TextTable:
     first_lines = list(islice(lines, _SAMPLE_ROWS))
     samples = {
         separator: [[cell.strip() for cell in row if cell.strip()] for row in _rows(first_lines, separator)]
@@ -71,7 +71,7 @@ def _parse(path: Path, lines: Iterator[str]) -> Table:
     if not any(map(len, blocks)):
         raise InputError(f"{path} has a header in row {header_row} but no data rows under it")
     decimal_mark, is_certain = find_decimal_mark(chain.from_iterable(samples[separator][header_row:]), separator)
-    return Table(path, names, blocks, np.concatenate(row_numbers), header_row, decimal_mark, is_certain)
+    return TextTable(path, names, blocks, np.concatenate(row_numbers), header_row, decimal_mark, is_certain)
 
 
 def _rows(lines: Iterable[str], separator: str) -> Any:

@@ -17,7 +17,7 @@ _MOST_NAMES_LISTED = 20
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     """A table's cells as text. `numbers` and `texts` convert columns, and name any cell they cannot."""
 
     path: Path

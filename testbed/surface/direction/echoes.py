@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from calibration.estimates import Complex, Real
-from testbed.surface.direction.readings import Readings, whitener, without
+from testbed.surface.direction.readings import ChannelSet, whitener, without
 from testbed.surface.direction.strongest_path import path_columns
 from testbed.surface.direction.wavefronts import Wavefronts, angles_deg
 
@@ -44,7 +44,7 @@ class PathMap:
     sidelobes, over what no path explains."""
 
 
-def map_paths(readings: Readings, waves: Wavefronts, place: Real) -> PathMap:
+def map_paths(readings: ChannelSet, waves: Wavefronts, place: Real) -> PathMap:
     """`place` is that of the main path. Echoes are taken out one by one, while they stand out from what is left."""
     offsets_hz = readings.offsets_hz
     delays_s = DELAYS / (len(offsets_hz) * (offsets_hz[1] - offsets_hz[0]))

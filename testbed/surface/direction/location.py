@@ -9,9 +9,9 @@ import numpy as np
 
 from calibration.estimates import Real
 from firmware_interface.errors import MeasurementError
-from testbed.surface.direction.readings import Readings
+from testbed.surface.direction.readings import ChannelSet
 from testbed.surface.direction.strongest_path import FITTED_READINGS, Peak, chance_of, find_peaks
-from testbed.surface.direction.uncertainty import Posterior, cramer_rao_deg, posterior_of
+from testbed.surface.direction.uncertainty import PlacePosterior, cramer_rao_deg, posterior_of
 from testbed.surface.direction.wavefronts import Wavefronts, angles_deg, separation_deg, unit_vectors
 
 CONFIDENCE = 0.95
@@ -104,7 +104,7 @@ def direction_at(azimuth_deg: float, elevation_deg: float) -> Real:
     return np.array([np.sin(azimuth) * np.cos(elevation), np.sin(elevation), np.cos(azimuth) * np.cos(elevation)])
 
 
-def location_from(readings: Readings, waves: Wavefronts, tx_error_m: float) -> Location:
+def location_from(readings: ChannelSet, waves: Wavefronts, tx_error_m: float) -> Location:
     """Raises MeasurementError unless one direction explains the readings. The same readings give the same answer."""
     rng = np.random.default_rng(0)
     best, *rivals = find_peaks(readings, waves)
@@ -137,7 +137,7 @@ def location_from(readings: Readings, waves: Wavefronts, tx_error_m: float) -> L
     )
 
 
-def _check_stands_out(best: Peak, posterior: Posterior, readings: Readings, waves: Wavefronts) -> None:
+def _check_stands_out(best: Peak, posterior: PlacePosterior, readings: ChannelSet, waves: Wavefronts) -> None:
     is_chance = chance_of(best, readings, waves) > FALSE_ALARM
     if is_chance or posterior.share < LEAST_SHARE:
         weakness = f"has only {posterior.share:.0%} of the power that the panel passes on"
@@ -155,7 +155,7 @@ def _check_stands_out(best: Peak, posterior: Posterior, readings: Readings, wave
         )
 
 
-def _check_alone(best: Peak, rivals: list[Peak], readings: Readings, waves: Wavefronts) -> None:
+def _check_alone(best: Peak, rivals: list[Peak], readings: ChannelSet, waves: Wavefronts) -> None:
     most_misfit = best.misfit * LEAST_ODDS ** (1 / (len(readings) - FITTED_READINGS))
     own = waves.at(best.place)[0] / waves.layout.size
     alike = [

@@ -7,7 +7,7 @@ import numpy as np
 from calibration.channel_fit.states import aligned_states, state_factors
 from calibration.estimates import Complex, Real
 from firmware_interface.layout import Pattern
-from testbed.surface.direction.readings import Readings
+from testbed.surface.direction.readings import ChannelSet
 from testbed.surface.direction.strongest_path import find_peaks
 from testbed.surface.direction.wavefronts import Wavefronts
 
@@ -22,7 +22,7 @@ SHAPE_WEIGHTS = np.array([0.5, 1.0, 1.0, 0.8, 0.8, 0.5])
 """The weights of the constant, two tilts, two curvatures and the twist. The meter's error grows with the first."""
 
 
-def take_readings(measure: Measure, readings: Readings, waves: Wavefronts, budget: int, seed: int) -> Readings:
+def take_readings(measure: Measure, readings: ChannelSet, waves: Wavefronts, budget: int, seed: int) -> ChannelSet:
     """Adds to `readings` until there are `budget` of them."""
     begun = 0
     for number, share in enumerate(ROUND_ENDS):

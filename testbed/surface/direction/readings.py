@@ -25,7 +25,7 @@ DELAY_OVERSAMPLING = 32
 
 
 @dataclass(frozen=True, eq=False)
-class Readings:
+class ChannelSet:
     """One set of a `ChannelMeter`: `channels` is (patterns, tones), and `errors` the expected power of each's error."""
 
     layout: PanelLayout
@@ -42,9 +42,9 @@ class Readings:
     def __len__(self) -> int:
         return len(self.patterns)
 
-    def extended(self, patterns: Pattern, channels: Complex, errors: Real) -> "Readings":
+    def extended(self, patterns: Pattern, channels: Complex, errors: Real) -> "ChannelSet":
         pairs = (self.patterns, patterns), (self.channels, channels), (self.errors, errors)
-        return Readings(self.layout, self.offsets_hz, *map(np.concatenate, pairs))
+        return ChannelSet(self.layout, self.offsets_hz, *map(np.concatenate, pairs))
 
     @cached_property
     def factors(self) -> Complex:

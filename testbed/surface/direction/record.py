@@ -13,7 +13,7 @@ from firmware_interface.tiles import Position
 from testbed.measure.channel.meter import ChannelReference
 from testbed.store.run_folder import RunFolder
 from testbed.surface.direction.location import Location
-from testbed.surface.direction.readings import Readings
+from testbed.surface.direction.readings import ChannelSet
 from testbed.surface.direction.wavefronts import Wavefronts
 
 COMMAND = "locate"
@@ -53,13 +53,13 @@ def reading_row(layout: PanelLayout, pattern: Pattern, channel: Complex, error: 
     return {"pattern": layout.pattern_to_hex(pattern), "error": error, **tones}
 
 
-def stored_readings(folder: RunFolder, layout: PanelLayout, offsets_hz: Real) -> Readings:
+def stored_readings(folder: RunFolder, layout: PanelLayout, offsets_hz: Real) -> ChannelSet:
     tones = [f"h{number}" for number in range(len(offsets_hz))]
     table = folder.table(text=["pattern"], numbers=["error"], needed=tones)
     if table.empty:
-        return Readings.empty(layout, offsets_hz)
+        return ChannelSet.empty(layout, offsets_hz)
     patterns = np.array([layout.pattern_from_hex(text) for text in table["pattern"]])
-    return Readings(layout, offsets_hz, patterns, table[tones].to_numpy(complex), table["error"].to_numpy(float))
+    return ChannelSet(layout, offsets_hz, patterns, table[tones].to_numpy(complex), table["error"].to_numpy(float))
 
 
 def load_location(folder: str | Path) -> Location:

@@ -26,7 +26,7 @@ from testbed.surface.direction import record
 from testbed.surface.direction.echoes import map_paths
 from testbed.surface.direction.location import Location, location_from
 from testbed.surface.direction.probes import take_readings
-from testbed.surface.direction.readings import Readings
+from testbed.surface.direction.readings import ChannelSet
 from testbed.surface.direction.sweep import sweep_beams
 from testbed.surface.direction.wavefronts import Wavefronts, angles_deg
 
@@ -103,7 +103,7 @@ def locate_receiver(
 
 def _measure(
     rig: Rig, settings: record.LocateSettings, waves: Wavefronts, folder: RunFolder | None, progress: Progress
-) -> tuple[Readings, tuple[float, float] | None]:
+) -> tuple[ChannelSet, tuple[float, float] | None]:
     """The readings, and the angles of the sweep's strongest beam."""
     layout, description, reference = waves.layout, rig.describe(), None
     if folder:
@@ -114,7 +114,9 @@ def _measure(
         rig, settings.bandwidth_hz, tx_gain_db=settings.tx_gain_db, reference=reference, receiver=settings.receiver
     )
     readings = (
-        record.stored_readings(folder, layout, meter.offsets_hz) if folder else Readings.empty(layout, meter.offsets_hz)
+        record.stored_readings(folder, layout, meter.offsets_hz)
+        if folder
+        else ChannelSet.empty(layout, meter.offsets_hz)
     )
     done, total = len(readings), settings.budget * (2 if settings.sweep else 1)
 

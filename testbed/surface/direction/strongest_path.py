@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from calibration.estimates import Complex, Real
-from testbed.surface.direction.readings import Readings, as_real, whitener, without
+from testbed.surface.direction.readings import ChannelSet, as_real, whitener, without
 from testbed.surface.direction.wavefronts import Wavefronts
 
 PEAKS = 8
@@ -26,7 +26,7 @@ class Peak:
     """The whitened power that is left in the gains. The likelihood falls as its power of the number of readings."""
 
 
-def find_peaks(readings: Readings, waves: Wavefronts) -> list[Peak]:
+def find_peaks(readings: ChannelSet, waves: Wavefronts) -> list[Peak]:
     """Distinct ones, the best first."""
     whiten = without(np.ones((len(readings), 1), complex), whitener(readings.scattered))
     signatures = whiten @ readings.signatures(waves, waves.grid)
@@ -44,7 +44,7 @@ def find_peaks(readings: Readings, waves: Wavefronts) -> list[Peak]:
     return peaks
 
 
-def chance_of(peak: Peak, readings: Readings, waves: Wavefronts) -> float:
+def chance_of(peak: Peak, readings: ChannelSet, waves: Wavefronts) -> float:
     """About how often elements with no common wavefront would fit some place of the grid as well."""
     whiten = without(np.ones((len(readings), 1), complex), whitener(readings.scattered))
     gains, path = whiten @ readings.gains, whiten @ readings.factors @ waves.at(peak.place)[0]
@@ -52,7 +52,7 @@ def chance_of(peak: Peak, readings: Readings, waves: Wavefronts) -> float:
     return len(waves.grid) * (1 - explained) ** (min(len(readings), waves.layout.size) - FITTED_READINGS)
 
 
-def path_columns(readings: Readings, waves: Wavefronts, place: Real) -> Complex:
+def path_columns(readings: ChannelSet, waves: Wavefronts, place: Real) -> Complex:
     """(patterns, 7): the change of the gains by the place's three parts, the path's gain, and the static path's."""
     wavefront = waves.at(place)[0]
     by_place = readings.factors @ (1j * waves.phase_slopes(place) * wavefront).T
@@ -60,7 +60,7 @@ def path_columns(readings: Readings, waves: Wavefronts, place: Real) -> Complex:
     return np.column_stack([by_place, path, 1j * path, static, 1j * static])
 
 
-def _refine(readings: Readings, waves: Wavefronts, place: Real) -> Peak:
+def _refine(readings: ChannelSet, waves: Wavefronts, place: Real) -> Peak:
     """By Gauss-Newton, with the panel's faults as random errors of a known shape."""
     faults = readings.panel_faults(waves, waves.at(place)[0])
     whiten = whitener(readings.scattered + faults @ faults.conj().T / USUAL_ECHO_POWER)

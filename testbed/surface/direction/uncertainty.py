@@ -11,7 +11,7 @@ import numpy as np
 
 from calibration.estimates import Complex, Real
 from testbed.surface.direction.echo_prior import likely_echoes
-from testbed.surface.direction.readings import Readings, as_real, whitener
+from testbed.surface.direction.readings import ChannelSet, as_real, whitener
 from testbed.surface.direction.strongest_path import Peak, path_columns
 from testbed.surface.direction.wavefronts import Wavefronts, unit_vectors
 
@@ -27,7 +27,7 @@ DRAWS_A_ROUND = 200
 
 
 @dataclass(frozen=True, eq=False)
-class Posterior:
+class PlacePosterior:
     place: Real
     draws: Real
     """(count, 3): places as likely as the readings make them, if the transmitter is where it is said to be."""
@@ -57,7 +57,7 @@ class _LinearFit:
 
 
 class _Chain:
-    def __init__(self, peak: Peak, readings: Readings, waves: Wavefronts, rng: np.random.Generator) -> None:
+    def __init__(self, peak: Peak, readings: ChannelSet, waves: Wavefronts, rng: np.random.Generator) -> None:
         self._readings, self._waves, self._rng = readings, waves, rng
         self._candidates = readings.signatures(waves, likely_echoes(peak.place, waves, rng))
         faults = readings.panel_faults(waves, waves.at(peak.place)[0])
@@ -115,7 +115,7 @@ class _Chain:
         self.echo_powers[echo] = (squares[:, candidate] / spreads[power, :, candidate] ** 2).sum()
 
 
-def posterior_of(peak: Peak, readings: Readings, waves: Wavefronts, rng: np.random.Generator) -> Posterior:
+def posterior_of(peak: Peak, readings: ChannelSet, waves: Wavefronts, rng: np.random.Generator) -> PlacePosterior:
     draws, others, strongest = [], [], []
     for _ in range(CHAINS):
         chain = _Chain(peak, readings, waves, rng)
@@ -126,10 +126,12 @@ def posterior_of(peak: Peak, readings: Readings, waves: Wavefronts, rng: np.rand
             others.append(chain.scattered_power + chain.echo_powers.sum())
             strongest.append(chain.echo_powers.max())
     places = np.vstack(draws)
-    return Posterior(np.median(places, axis=0), places, float(1 / (1 + np.median(others))), float(np.median(strongest)))
+    return PlacePosterior(
+        np.median(places, axis=0), places, float(1 / (1 + np.median(others))), float(np.median(strongest))
+    )
 
 
-def cramer_rao_deg(peak: Peak, readings: Readings, waves: Wavefronts) -> float:
+def cramer_rao_deg(peak: Peak, readings: ChannelSet, waves: Wavefronts) -> float:
     """The least rms error of direction that these patterns allow with one path, a perfect panel and an exact `tx_m`.
 
     The meter's errors count as circular Gaussian noise, and the range and both complex gains as unknown.

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from calibration.channel_fit import ChannelFit
-from calibration.channel_fit.channel import Coupling
+from calibration.channel_fit.channel import FittedCoupling
 from calibration.channel_fit.states import state_factors
 from firmware_interface.errors import InputError
 from firmware_interface.layout import PanelLayout
@@ -79,7 +79,7 @@ def restore_channel(stored: StoredChannel, layout: PanelLayout) -> ChannelFit:
         if sorted(kept.places) != list(range(layout.size)):
             raise ValueError("the places of its coupling are not those of the panel's elements")
         places = np.reshape(kept.places, layout.shape)
-        coupling = Coupling(complex(*kept.in_column), complex(*kept.in_row), layout.tile_shape, places)
+        coupling = FittedCoupling(complex(*kept.in_column), complex(*kept.in_row), layout.tile_shape, places)
     factors = (
         state_factors(layout) if stored.factors is None else np.reshape(stored.factors, (layout.states, 2)) @ [1, 1j]
     )

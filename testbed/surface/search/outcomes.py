@@ -39,7 +39,7 @@ class Score(msgspec.Struct, frozen=True):
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
+class ScoredPattern:
     pattern: Pattern
     score: Score
     powers: Real
@@ -59,18 +59,18 @@ def measure_scores(readings: Sequence[Reading], scoring: Scoring) -> dict[Stage,
     return {stage: _score_of(powers, scoring) for stage, powers in stages.items() if len(powers) > 1}
 
 
-def outcomes_of(readings: Sequence[Reading], scores: dict[Stage, Score]) -> dict[Stage, Outcome]:
+def outcomes_of(readings: Sequence[Reading], scores: dict[Stage, Score]) -> dict[Stage, ScoredPattern]:
     outcomes, plain = {}, _powers_in(readings, "plain")
     for stage, score in scores.items():
         if min(len(powers := _powers_in(readings, stage)), len(plain)) > 1:
             pattern = next(reading.pattern for reading in readings if reading.stage == stage)
             highest = np.maximum(powers.max(axis=0), plain.max(axis=0)) + np.finfo(float).tiny
             gains = list(map(estimate_gain, (powers / highest).T, (plain / highest).T))
-            outcomes[stage] = Outcome(pattern, score, powers.mean(axis=0), gains)
+            outcomes[stage] = ScoredPattern(pattern, score, powers.mean(axis=0), gains)
     return outcomes
 
 
-def described(aim: Aim, outcomes: dict[Stage, Outcome], how: str) -> str:
+def described(aim: Aim, outcomes: dict[Stage, ScoredPattern], how: str) -> str:
     """For a summary. `how` names the method and the readings."""
     found = outcomes["found"]
     text = f"{aim.name}: {found.score} (95% interval), {how}. A plain reflector gives {outcomes['plain'].score}"

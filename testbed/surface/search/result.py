@@ -30,7 +30,7 @@ from testbed.surface.search.files import (
     restore_channel,
     store_channel,
 )
-from testbed.surface.search.outcomes import Outcome, Score, described, outcomes_of
+from testbed.surface.search.outcomes import Score, ScoredPattern, described, outcomes_of
 from testbed.surface.search.readings import Reading, Stage
 from testbed.surface.search.verdict import Gain
 
@@ -142,7 +142,7 @@ class SearchResult:
         return self.scores.get("found") or self.gain
 
     @cached_property
-    def outcomes(self) -> dict[Stage, Outcome]:
+    def outcomes(self) -> dict[Stage, ScoredPattern]:
         """For each of `scores`: its `pattern` and `score`, and each receiver's or tone's `powers` and `gains`."""
         return outcomes_of(self.readings, self.scores)
 
@@ -245,7 +245,7 @@ class SearchResult:
                 saved.finish()
         return saved.path
 
-    def _found(self) -> Outcome:
+    def _found(self) -> ScoredPattern:
         if self.settings.objective is None:
             raise InputError("this search had no objective, so it has no score and only one power: use gain_db")
         if "found" not in self.outcomes:

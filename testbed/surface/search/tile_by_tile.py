@@ -6,7 +6,7 @@ import numpy as np
 
 from calibration.channel_fit import ChannelFit
 from calibration.channel_fit.aperture import Aperture
-from calibration.channel_fit.channel import Coupling
+from calibration.channel_fit.channel import FittedCoupling
 from calibration.channel_fit.states import state_factors
 from firmware_interface.layout import Pattern
 from testbed.surface.search.one_surface import search_adaptively
@@ -86,5 +86,5 @@ def _joined(fits: list[ChannelFit], meter: SearchMeter, held: Pattern, found: Pa
         # The first fit reads the static path before any beam covers it, with the waiting tiles as a part of it.
         static = turn * fit.static if index == 0 else static - np.sum(weights[tile] * before[tile])
     in_column, in_row = np.mean([(fit.coupling.in_column, fit.coupling.in_row) for fit in fits if fit.coupling], axis=0)
-    coupling = Coupling(in_column, in_row, layout.tile_shape, np.arange(layout.size).reshape(layout.shape))
+    coupling = FittedCoupling(in_column, in_row, layout.tile_shape, np.arange(layout.size).reshape(layout.shape))
     return ChannelFit(float(abs(static)), weights * np.exp(-1j * np.angle(static)), errors, phase, factors, coupling)

@@ -10,7 +10,7 @@ from calibration.estimates import Real
 from calibration.measure.panel_effect import FALSE_EFFECT_CHANCE, PanelEffect, Variance
 from firmware_interface.errors import MeasurementError
 from firmware_interface.layout import Pattern
-from testbed.measure.pattern_gain import DB_PER_NEPER, Gain, estimate_gain, reading_order
+from testbed.measure.pattern_gain import DB_PER_LOG_POWER, Gain, estimate_gain, reading_order
 from testbed.surface.search.readings import Meter, Reading, Stage, rejection_error
 
 # Verifying the gain
@@ -18,7 +18,7 @@ FEWEST_PAIRS, USUAL_PAIRS, MOST_PAIRS = 2, 3, 8
 """A pair is one reading of the pattern found and one of the plain reflector."""
 SMALL_BUDGET, READINGS_PER_PAIR = 20, 32
 """A smaller budget affords the fewest pairs. A large one has a pair for every so many readings."""
-COARSEST_STEP = 1.01 / DB_PER_NEPER
+COARSEST_STEP = 1.01 / DB_PER_LOG_POWER
 """An instrument may round to 1 dB. Readings that lie further apart are just few."""
 LOWEST_RATIO = 1e-30
 """The least ratio of a power to the highest. It keeps logarithms and quotients finite."""
@@ -115,7 +115,7 @@ def check_panel_has_effect(readings: Sequence[Reading], thorough: bool) -> None:
     if thorough or amplitudes.are_steady():
         raise NoEffectError(
             f"the panel has no effect on this link that stands out of the noise: {len(amplitudes.every)} readings "
-            f"differ by about {DB_PER_NEPER * amplitudes.power_spread:.2g} dB, no more than repeats of one pattern "
+            f"differ by about {DB_PER_LOG_POWER * amplitudes.power_spread:.2g} dB, no more than repeats of one pattern "
             "explain. Check that the panel is powered, that both antennas face it, and that the carrier is in its "
             "band. For a weak effect, raise the transmit power or the budget"
             f"{'' if thorough else ', and search for the maximum with the default method'}."

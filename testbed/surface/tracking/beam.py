@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calibration.channel_fit import strongest_states
-from calibration.channel_fit.channel import Coupling
+from calibration.channel_fit.channel import FittedCoupling
 from calibration.channel_fit.coupling import CoupledGrid, neighbour_terms
 from calibration.channel_fit.states import Factors, state_factors
 from calibration.estimates import Complex, Real
@@ -58,7 +58,9 @@ class Beam:
     Fields are in units of `amplitude`, which is what the panel adds with its best pattern. `coupling` is a fit's.
     """
 
-    def __init__(self, layout: PanelLayout, moves: Moves, weights: Complex, coupling: Coupling | None = None) -> None:
+    def __init__(
+        self, layout: PanelLayout, moves: Moves, weights: Complex, coupling: FittedCoupling | None = None
+    ) -> None:
         self.layout, self.moves = layout, moves
         self._coupling = np.array([coupling.in_column, coupling.in_row]) if coupling else None
         self._factors: Factors = state_factors(layout)

@@ -31,12 +31,12 @@ class TrackReading:
     """The linear power, or NaN if `measure` gave no usable reading."""
 
 
-class Finished(Exception):
+class TrackingFinished(Exception):
     """Ends the tracker, wherever it is."""
 
 
 class TrackMeter:
-    """Gives linear powers, or NaN. It raises `Finished` in place of a reading that is not to be taken."""
+    """Gives linear powers, or NaN. It raises `TrackingFinished` in place of a reading that is not to be taken."""
 
     def __init__(
         self,
@@ -61,7 +61,7 @@ class TrackMeter:
 
     def __call__(self, pattern: Pattern) -> float:
         if len(self.readings) >= self._most_readings or self._until():
-            raise Finished
+            raise TrackingFinished
         returned = self._measure(pattern.copy())
         power = self._power_of(returned)
         self._note_time(float(self._clock()))

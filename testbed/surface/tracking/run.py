@@ -15,7 +15,7 @@ from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern, wavel
 from testbed.measure.power_meter import PowerMeter
 from testbed.measure.units import unit_of
 from testbed.surface.search.request import check_bench, check_measure
-from testbed.surface.tracking.readings import Finished, TrackMeter, TrackReading
+from testbed.surface.tracking.readings import TrackingFinished, TrackMeter, TrackReading
 from testbed.surface.tracking.tracker import Tracker
 
 LEAST_ELEMENTS = 4
@@ -111,7 +111,7 @@ def track_pattern(
     meter = TrackMeter(measure, named, readings, clock, on_reading or (lambda reading: None), until or (lambda: False))
     check_unit = check_unit and not isinstance(measure, PowerMeter)
     seed = check_whole_number("seed", seed, 0, 2**64 - 1)
-    with threadpool_limits(1), suppress(Finished):
+    with threadpool_limits(1), suppress(TrackingFinished):
         Tracker(meter, layout, frequency_hz, bench, opening_readings, seed, check_unit).run()
     return Track(tuple(meter.readings))
 

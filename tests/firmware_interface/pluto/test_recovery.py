@@ -10,7 +10,7 @@ import pytest
 from calibration.corrections import CorrectedTransmitter, Corrections
 from firmware_interface.converters import ConvertedTransmitter
 from firmware_interface.errors import DeviceError, InputError
-from firmware_interface.pluto.link import Link
+from firmware_interface.pluto.link import PlutoConnection
 from firmware_interface.pluto.radios import PlutoEnd, open_radios, silence_radio
 from firmware_interface.pluto.settings import PlutoSettings
 from firmware_interface.radio_keys import Converter
@@ -178,7 +178,11 @@ def test_another_radio_at_the_same_address_is_refused(bench, link):
 
 def test_the_watchdog_ends_a_call_that_libiio_never_would(bench):
     """Report 12. The call that was given up on can do nothing when it does wake."""
-    link, release, outcomes = Link("tx", PlutoSettings(uri=bench.tx.uri, timeout_s=TIMEOUT_S)), threading.Event(), []
+    link, release, outcomes = (
+        PlutoConnection("tx", PlutoSettings(uri=bench.tx.uri, timeout_s=TIMEOUT_S)),
+        threading.Event(),
+        [],
+    )
 
     def stuck(session):
         if not outcomes:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from firmware_interface.errors import DeviceError, InputError
-from firmware_interface.pluto.link import Link
+from firmware_interface.pluto.link import PlutoConnection
 from firmware_interface.pluto.radios import silence_radio
 from firmware_interface.pluto.settings import PlutoSettings
 from firmware_interface.pluto.transmit_guard import TransmitGuard
@@ -130,7 +130,7 @@ def test_gains_are_in_db_on_firmware_that_lists_attenuation(radios):
 
 
 def test_the_write_itself_refuses_a_gain_above_the_ceiling(bench):
-    link, guard = Link("tx", PlutoSettings(uri=bench.tx.uri, timeout_s=20)), TransmitGuard("tx", LIMITS)
+    link, guard = PlutoConnection("tx", PlutoSettings(uri=bench.tx.uri, timeout_s=20)), TransmitGuard("tx", LIMITS)
     assert link.run(lambda session: guard.set_gain(session, -30)) == -30
     with pytest.raises(InputError, match="max_tx_gain_db"):
         link.run(lambda session: guard.set_gain(session, -29.75))
@@ -160,7 +160,7 @@ def test_a_block_count_that_new_firmware_drops_in_silence_leaves_no_stale_captur
 
 
 def test_a_distant_radio_is_not_taken_for_a_busy_one(bench):
-    link = Link("rx", PlutoSettings(uri=bench.rx.uri, timeout_s=20))
+    link = PlutoConnection("rx", PlutoSettings(uri=bench.rx.uri, timeout_s=20))
     bench.rx.faults.inject("late_reply", delay_s=0.15, times=1000)
     link.run(lambda session: session.read("voltage0", False, "rf_bandwidth"))
     link.run(lambda session: session.start_receiving(1024, 2, 1e-3))
@@ -180,7 +180,7 @@ def test_a_rate_above_the_radios_limit_names_the_limit_and_its_cause(radios):
 
 
 def test_a_refused_setting_is_named_and_the_uri_is_not_blamed(bench):
-    link = Link("tx", PlutoSettings(uri=bench.tx.uri, timeout_s=20))
+    link = PlutoConnection("tx", PlutoSettings(uri=bench.tx.uri, timeout_s=20))
     with pytest.raises(DeviceError, match="refused rx_lo = 1") as raised:
         link.run(lambda session: session.set("rx_lo", 1))
     link.close()

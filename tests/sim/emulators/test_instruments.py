@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from sim.emulators.scpi_analyser import Analyser
+from sim.emulators.scpi_analyser import ScpiAnalyser
 from sim.emulators.turntable_firmware import BANNER, TurntableFirmware
 
 
@@ -25,7 +25,7 @@ def test_a_move_is_acknowledged_at_once_and_reaches_the_air_when_it_ends():
 
 
 def test_the_analyser_takes_long_forms_and_queues_its_errors(bench):
-    analyser = Analyser(bench.stage)
+    analyser = ScpiAnalyser(bench.stage)
     assert analyser.execute(":SENSe1:FREQuency:STARt 1;STOP 6e9;*OPC?;STAR?;:sens:swe:poin 3;POIN?\n") == [
         "+1",
         "+1.00000000000E+07",
@@ -37,7 +37,7 @@ def test_the_analyser_takes_long_forms_and_queues_its_errors(bench):
 
 
 def test_a_held_trace_stays_until_the_next_sweep(bench):
-    analyser = Analyser(bench.stage)
+    analyser = ScpiAnalyser(bench.stage)
 
     def level_db(commands):
         (trace,) = analyser.execute(f"{commands};:CALC:DATA? SDATA")

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from testbed import run_experiment
-from testbed.experiments.drift import FALSE_ALARMS, Track, reference_tracks
+from testbed.experiments.drift import FALSE_ALARMS, DriftSeries, reference_tracks
 from testbed.experiments.summary import summarise
 from testbed.phy.statistics import rate_interval
 from testbed.rig import load_rig
@@ -78,7 +78,9 @@ def test_false_alarms_stay_rare_however_many_references_there_are(references):
         power_alarms += reference_tracks(Powers(rng, references))[0].drift(FALSE_ALARMS) is not None
         errors, places = np.unique(rng.poisson(10 ** rng.uniform(-1, 3), references), return_inverse=True)
         low, high = 1e6 * np.transpose([rate_interval(count, 10**6) for count in errors])[:, places]
-        track = Track("errors", "", np.arange(references), errors[places], errors[places] - low, high - errors[places])
+        track = DriftSeries(
+            "errors", "", np.arange(references), errors[places], errors[places] - low, high - errors[places]
+        )
         count_alarms += track.drift(FALSE_ALARMS) is not None
     assert rate_interval(max(power_alarms, count_alarms), repeats)[0] <= FALSE_ALARMS
 

@@ -14,7 +14,7 @@ import pytest
 import tomli_w
 
 from testbed import DeviceError, InputError, load_run, replay, run_experiment
-from testbed.experiments.bench import Bench, Outcome
+from testbed.experiments.bench import Bench, PointOutcome
 from testbed.experiments.job import load_job
 from testbed.experiments.store import RunStore
 from testbed.rig import load_rig
@@ -100,7 +100,7 @@ def test_a_point_that_ends_before_its_turn_is_safe_too(unbroken, folder):
     with RunStore(folder, job, plan) as store:
         store.begin(bench.check(plan))
         store.add(early := bench.measure(plan[5], None))
-        store.add(Outcome(0, faults=["unplugged"]))
+        store.add(PointOutcome(0, faults=["unplugged"]))
     bench.close()
     run = run_experiment(EXPERIMENT, folder, workers=1, report=False)
     assert run.results.finished_at[5] == early.row["finished_at"]

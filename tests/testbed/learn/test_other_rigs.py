@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from firmware_interface.errors import InputError
 from testbed.learn.finetune import finetune_model
-from testbed.learn.finetune.result import Settings
+from testbed.learn.finetune.result import FinetuneSettings
 from testbed.learn.finetune.run import finetune_into_folder
 from testbed.learn.scenario.live import Sounder
 from testbed.learn.scenario.sound_folder import load_sounding
@@ -92,7 +92,7 @@ def test_fine_tuning_judges_its_start(name):
 def test_both_ends_learn_between_named_radios_without_a_panel(tmp_path, monkeypatch):
     monkeypatch.setattr("testbed.learn.finetune.run.write_finetune_report", lambda folder: folder)
     rig = settings_of("eve alone", panel=NONE, tx=NONE, transmitters={"alice": {"position_m": [0.5, 0, 1]}})
-    settings = Settings(rounds=1, tx_gain_db=-32, baselines=False)
+    settings = FinetuneSettings(rounds=1, tx_gain_db=-32, baselines=False)
     result, _ = finetune_into_folder(tmp_path, rig, settings, model="qpsk", tx="alice", rx="eve")
     assert result.rig["using"] == {"tx": "alice", "rx": "eve"}
     assert 0 < result.contenders["learned"].tally.ser < 2 * result.contenders["start"].tally.ser < 1
@@ -101,9 +101,9 @@ def test_both_ends_learn_between_named_radios_without_a_panel(tmp_path, monkeypa
 def test_each_feature_names_the_device_that_it_lacks_and_leaves_no_folder(tmp_path):
     out = tmp_path / "out"
     with pytest.raises(InputError, match="fine-tuning needs a receiver `rx`"):
-        finetune_into_folder(out, settings_of("eve alone"), Settings(), model="qpsk")
+        finetune_into_folder(out, settings_of("eve alone"), FinetuneSettings(), model="qpsk")
     with pytest.raises(InputError, match="--pattern needs a panel"):
-        finetune_into_folder(out, settings_of("no panel"), Settings(), model="qpsk", pattern="plain")
+        finetune_into_folder(out, settings_of("no panel"), FinetuneSettings(), model="qpsk", pattern="plain")
     with pytest.raises(InputError, match="a selector needs a panel"):
         train_selector_into_folder(out, settings_of("no panel"))
     with open_rig(settings_of("eve alone")) as rig, pytest.raises(InputError, match="sounding needs a receiver `rx`"):

@@ -9,7 +9,7 @@ import tomli_w
 import testbed
 from firmware_interface.contract import Device
 from testbed import DeviceError, InputError
-from testbed.apps.calibrate.plan import Plan
+from testbed.apps.calibrate.plan import CalibrationPlan
 from testbed.apps.calibrate.routines import measure_profile
 from testbed.apps.doctor.silence import silence_left_on
 from testbed.rig import unconfirmed
@@ -146,7 +146,7 @@ def test_a_radios_own_methods_are_there_whatever_stands_in_front_of_it(own):
 
 def test_with_a_profile_every_transmitter_closes_before_the_panel(tmp_path, monkeypatch):
     with testbed.open_rig() as rig:
-        (tmp_path / "profile.json").write_bytes(measure_profile(rig, Plan(only=["clock"])).to_json())
+        (tmp_path / "profile.json").write_bytes(measure_profile(rig, CalibrationPlan(only=["clock"])).to_json())
     keys = {"profile": str(tmp_path / "profile.json"), "transmitters.jam.position_m": [1, 0, 2]}
     closed, close = [], Device.close
     with testbed.open_rig(testbed.load_rig("sim").with_keys(keys)):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from sim.emulators.remote_stage import RemoteStage
+from sim.emulators.remote_stage import EmulatorStage
 from testbed import DeviceError, InputError, open_rig, run_experiment
 from tests.shapes import CONVERTERS, CROWDED, NONE, PANEL_AND_ANALYSER, RADIOS_ALONE, emulated, shaped
 from tests.tones import read_tone, tone
@@ -82,7 +82,7 @@ def test_the_stage_refuses_by_name_and_says_when_its_bench_is_gone():
             (lambda: rig.stage.move_antenna("rx", (0, np.nan, 1)), "position_m"),
             (lambda: rig.stage.move_antenna("rx", (0, 1)), "position_m"),
             (lambda: rig.stage.s21(["high"]), "frequencies_hz"),
-            (lambda: RemoteStage("tcp://127.0.0.1"), "127.0.0.1:port"),
+            (lambda: EmulatorStage("tcp://127.0.0.1"), "127.0.0.1:port"),
         ]:
             with pytest.raises(InputError, match=cause):
                 call()

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from calibration.estimates import Estimate
 from calibration.level import Level
 from testbed import DeviceError, InputError, open_rig
-from testbed.apps.calibrate.plan import Plan
+from testbed.apps.calibrate.plan import CalibrationPlan
 from testbed.apps.calibrate.routines import measure_profile
 from testbed.rig import load_rig
 from testbed.rig.hosting import host_roles
@@ -55,7 +55,7 @@ def test_rejoining_a_node_takes_the_signal_from_its_owner_and_is_no_choice_of_ga
 
 def test_a_profiles_level_serves_only_while_the_carrier_is_near_its_own(tmp_path):
     with open_rig() as rig:
-        measured = measure_profile(rig, Plan(only=["clock"]))
+        measured = measure_profile(rig, CalibrationPlan(only=["clock"]))
     profile = replace(measured, level=Level(Estimate(13.0, 0.1), 20.0, -20, 40))
     (tmp_path / "profile.json").write_bytes(profile.to_json())
     with open_rig(load_rig("sim").with_keys({"profile": str(tmp_path / "profile.json")})) as rig:

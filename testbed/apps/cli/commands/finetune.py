@@ -48,10 +48,10 @@ def finetune(
     Ctrl-C stops training, judges what has been learned, and saves the better model.
     """
     from testbed.learn.finetune.report import results_table
-    from testbed.learn.finetune.result import Settings
+    from testbed.learn.finetune.result import FinetuneSettings
     from testbed.learn.finetune.run import finetune_into_folder
 
-    settings = Settings(seed, rounds, tx_gain_db, baselines, waveform, code)
+    settings = FinetuneSettings(seed, rounds, tx_gain_db, baselines, waveform, code)
     with show_progress() as progress:
         result, report = finetune_into_folder(
             out, rig, settings, model=model, bits=bits, pattern=pattern, tx=tx, rx=rx, progress=progress

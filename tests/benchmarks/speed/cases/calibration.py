@@ -17,13 +17,13 @@ def bench(elements=256):
 
 def measuring(settings, *only):
     """The simulator's time is included, and the waits of its virtual clock are not."""
-    from testbed.apps.calibrate.plan import Plan
+    from testbed.apps.calibrate.plan import CalibrationPlan
     from testbed.apps.calibrate.routines import measure_profile
 
     with testbed.open_rig(bench(16)) as rig:
-        measure_profile(rig, Plan(only))
+        measure_profile(rig, CalibrationPlan(only))
     with testbed.open_rig(settings) as rig:
-        yield Job(lambda: measure_profile(rig, Plan(only)))
+        yield Job(lambda: measure_profile(rig, CalibrationPlan(only)))
 
 
 @case("The panel's routines", "Python", (64, 1024), "elements")
@@ -67,9 +67,9 @@ def emulated_command(_):
 
 @case("`twin`, with 64-QAM's costs", "CLI", (1e-2, 1e-3), "SER")
 def twin_command(ser):
-    from testbed.apps.calibrate.plan import Plan
+    from testbed.apps.calibrate.plan import CalibrationPlan
     from testbed.apps.calibrate.routines import measure_profile
 
     with testbed.open_rig(POOR_RADIOS) as rig:
-        Path("profile.json").write_bytes(measure_profile(rig, Plan(skip=["contrast"])).to_json())
+        Path("profile.json").write_bytes(measure_profile(rig, CalibrationPlan(skip=["contrast"])).to_json())
     yield Job(lambda: command("twin", "profile.json", "--ser", ser))

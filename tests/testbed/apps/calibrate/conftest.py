@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 import tomli_w
 
-from testbed.apps.calibrate.plan import Plan
+from testbed.apps.calibrate.plan import CalibrationPlan
 from testbed.apps.calibrate.routines import measure_profile
 from testbed.rig import load_rig, open_rig
 
@@ -26,7 +26,7 @@ def poor():
 @pytest.fixture(scope="session")
 def profile(poor):
     with open_rig(poor) as rig:
-        return measure_profile(rig, Plan())
+        return measure_profile(rig, CalibrationPlan())
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from calibration.reflections import measured_reflections
 from testbed import InputError, PowerMeter, calibrate_rig, hidden_truth, load_rig, make_twin, open_rig
 from testbed.apps.calibrate.findings import summary
-from testbed.apps.calibrate.plan import Plan, schedule
+from testbed.apps.calibrate.plan import CalibrationPlan, schedule
 from testbed.apps.calibrate.routines import measure_profile
 from testbed.apps.calibrate.twin import twin_settings
 from tests.benchmarks.calibration_rigs import r_squared
@@ -26,7 +26,7 @@ def settings_with(keys):
 
 def profile_of(settings, earlier=None, **plan):
     with open_rig(settings) as rig:
-        return measure_profile(rig, Plan(**plan), earlier)
+        return measure_profile(rig, CalibrationPlan(**plan), earlier)
 
 
 def applying(profile, settings, tmp_path):
@@ -119,7 +119,7 @@ def test_an_eight_bit_receiver_with_a_table_of_gains_and_noise_below_its_last_bi
 
         rig.rx._capture = eight_bits
         rig.rx._set_gain = lambda gain_db: set_gain(table_db[abs(table_db - gain_db).argmin()])
-        gains = measure_profile(rig, Plan(only=["gains"])).gains
+        gains = measure_profile(rig, CalibrationPlan(only=["gains"])).gains
     assert gains.errors.rounding_dbfs == -49.9 and gains.noise_dbfs.x[0] > 20
     assert {*gains.errors.rx_db.x, gains.advice.rx_gain_db} <= set(table_db)
     assert np.abs([*gains.errors.rx_db.y, *gains.errors.tx_db.y]).max() < 0.3
@@ -156,7 +156,7 @@ def test_each_named_radio_gets_its_own_corrections_and_no_others(tmp_path):
 )
 def test_the_default_plan_says_what_it_leaves_out(keys, routines, left_out):
     with open_rig(settings_with(keys)) as rig:
-        work = schedule(rig, Plan())
+        work = schedule(rig, CalibrationPlan())
     assert work.routines == routines.split() and [name.split()[-1] for name in work.left_out] == left_out.split()
 
 

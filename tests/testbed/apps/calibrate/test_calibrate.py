@@ -11,7 +11,7 @@ from testbed import InputError, MeasurementError, open_rig
 from testbed.apps.calibrate import run
 from testbed.apps.calibrate.comparison import compare_link
 from testbed.apps.calibrate.findings import findings, summary
-from testbed.apps.calibrate.plan import TASKS, Plan
+from testbed.apps.calibrate.plan import TASKS, CalibrationPlan
 from testbed.apps.calibrate.report import write_calibration_report
 from testbed.apps.calibrate.routines import measure_profile
 from testbed.apps.calibrate.run import calibrate_rig
@@ -51,19 +51,19 @@ def test_the_profile_cuts_the_errors_of_64qam(poor, rig_file):
 
 def test_a_level_from_a_cable_joins_the_profile_and_lapses_with_the_carrier(poor, profile, caplog):
     with open_rig(poor.with_keys({"sim.channel.cable_loss_db": 30})) as rig:
-        joined = measure_profile(rig, Plan(cable_loss_db=30, antenna_gains_dbi=20), profile)
+        joined = measure_profile(rig, CalibrationPlan(cable_loss_db=30, antenna_gains_dbi=20), profile)
     assert joined.level.reference_db == pytest.approx(21, abs=0.5) and joined.gains == profile.gains
     with open_rig(poor.with_keys({"frequency_hz": 5.6e9})) as rig:
-        moved = measure_profile(rig, Plan(only=["speed"]), joined)
+        moved = measure_profile(rig, CalibrationPlan(only=["speed"]), joined)
     assert set(moved.measured_at) == {"speed", "clock", "wiring"} and moved.iq is moved.level is None
     assert "level" in caplog.text and summary(moved)["dead_elements"] is None
     with open_rig(poor.with_keys({"sim.seed": 2})) as rig:
-        assert set(measure_profile(rig, Plan(only=["speed"]), joined).measured_at) == {"speed"}
+        assert set(measure_profile(rig, CalibrationPlan(only=["speed"]), joined).measured_at) == {"speed"}
 
 
 def test_a_bound_is_no_number_and_gains_that_clip_are_named():
     with open_rig(load_rig("sim").with_keys({"sim.channel.cable_loss_db": 10})) as rig:
-        profile = measure_profile(rig, Plan(only=["gains"]))
+        profile = measure_profile(rig, CalibrationPlan(only=["gains"]))
     assert (summary(profile)["compression_drive_db"], summary(profile)["compression_above_db"]) == (None, -10)
     texts = {row.quantity: row.text for row in findings(profile)}
     assert texts["1 dB compression"] == "not reached: it lies above a drive of -10 dB"
@@ -148,13 +148,13 @@ def test_a_folder_rebuilds_its_own_report_after_a_later_calibration_replaced_its
 
 def test_a_result_deleted_by_hand_stays_out(poor, profile, caplog):
     with open_rig(poor) as rig:
-        again = measure_profile(rig, Plan(only=["clock"]), replace(profile, elements=None))
+        again = measure_profile(rig, CalibrationPlan(only=["clock"]), replace(profile, elements=None))
     assert again.iq == profile.iq and "elements" not in again.measured_at and not caplog.text
 
 
 def test_a_wiring_correction_does_not_lapse_in_silence(poor, profile, caplog):
     with open_rig(poor.with_keys({"bench": {"tx_m": [-0.3, 0, 0.4], "rx_m": [0.3, 0, 0.4]}})) as rig:
-        again = measure_profile(rig, Plan(only=["elements"]), profile)
+        again = measure_profile(rig, CalibrationPlan(only=["elements"]), profile)
     assert again.wiring.decided is None and "corrected the wiring as transposed" in caplog.text
 
 
@@ -171,10 +171,10 @@ def test_what_would_be_lost_or_cannot_be_saved_is_refused_before_measuring(rig_f
 @pytest.mark.parametrize(
     ("plan", "routines"),
     [
-        (Plan(), "speed elements wiring contrast clock gains iq phase_noise"),
-        (Plan(only=["phase-noise", "contrast"]), "elements wiring contrast phase_noise"),
-        (Plan(skip=["radios", "elements"], drift_s=60), "speed drift"),
-        (Plan(cable_loss_db=0), "level"),
+        (CalibrationPlan(), "speed elements wiring contrast clock gains iq phase_noise"),
+        (CalibrationPlan(only=["phase-noise", "contrast"]), "elements wiring contrast phase_noise"),
+        (CalibrationPlan(skip=["radios", "elements"], drift_s=60), "speed drift"),
+        (CalibrationPlan(cable_loss_db=0), "level"),
     ],
 )
 def test_plans(plan, routines):
@@ -184,11 +184,11 @@ def test_plans(plan, routines):
 @pytest.mark.parametrize(
     ("plan", "words"),
     [
-        (Plan(only=["clocks"]), "no routine 'clocks': choose from"),
-        (Plan(only=["level"]), "--cable-loss-db"),
-        (Plan(only=["panel"], cable_loss_db=30), "two calibrations"),
-        (Plan(only=["iq"], skip=["radios"]), "nothing to measure"),
-        (Plan(drift_s=float("nan")), "1 s to 24 hours"),
+        (CalibrationPlan(only=["clocks"]), "no routine 'clocks': choose from"),
+        (CalibrationPlan(only=["level"]), "--cable-loss-db"),
+        (CalibrationPlan(only=["panel"], cable_loss_db=30), "two calibrations"),
+        (CalibrationPlan(only=["iq"], skip=["radios"]), "nothing to measure"),
+        (CalibrationPlan(drift_s=float("nan")), "1 s to 24 hours"),
     ],
 )
 def test_impossible_plans(plan, words):

@@ -15,7 +15,7 @@ from calibration.measure.spectra import power_spectrum
 from calibration.profile import load_profile
 from sim.truth import hidden_truth
 from testbed import DeviceError, InputError, calibrate_rig, open_rig
-from testbed.apps.calibrate.plan import Plan
+from testbed.apps.calibrate.plan import CalibrationPlan
 from testbed.apps.calibrate.routines import measure_profile
 from testbed.rig import load_rig
 from testbed.rig.nodes.server import Node
@@ -89,7 +89,7 @@ def test_a_node_applies_each_coordinators_own_profile_once(rig_file, poor, profi
             with open_rig(settings) as rig:
                 assert is_corrected(rig, bench) == (settings.profile is not None)
         with open_rig(replace(remote, profile=None)) as rig:
-            again = measure_profile(rig, Plan(only=["clock", "iq"]))
+            again = measure_profile(rig, CalibrationPlan(only=["clock", "iq"]))
     assert again.clock.value == pytest.approx(profile.clock.value, abs=0.01)
     assert again.iq.rx_image.value == pytest.approx(profile.iq.rx_image.value, abs=2e-3)
 
@@ -108,7 +108,7 @@ def test_a_restarted_node_is_corrected_again(rig_file, poor):
 
 def test_a_corrected_rig_is_not_measured(rig_file):
     with open_rig(rig_file) as rig, pytest.raises(InputError, match="open it without one"):
-        measure_profile(rig, Plan())
+        measure_profile(rig, CalibrationPlan())
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from firmware_interface.errors import DeviceError
 from testbed.apps.monitor import view as view_module
 from testbed.apps.monitor.following import Follower
 from testbed.apps.monitor.server import serve_page
-from testbed.apps.monitor.sweep_curves import Curve
+from testbed.apps.monitor.sweep_curves import LiveCurve
 from testbed.rig import unconfirmed
 from testbed.rig.live.snapshot import Reading, Snapshot
 from testbed.store.reports.page import write_report
@@ -68,7 +68,7 @@ def test_the_page_in_chromium(page, view, monkeypatch):
         page.goto(url)
         expect(page.locator("#status")).to_have_text("Starting")
         expect(page.locator("#spectrum")).to_be_hidden()
-        view.curves = [Curve(MARKUP, "angle_deg", "", np.array([[0.0, 1], [1, 3]]), np.empty((0, 2)))]
+        view.curves = [LiveCurve(MARKUP, "angle_deg", "", np.array([[0.0, 1], [1, 3]]), np.empty((0, 2)))]
         show(-25.0)
         expect(page.locator(".level b")).to_have_text("−25.0")
         page.wait_for_timeout(500)

@@ -3,7 +3,7 @@ import pytest
 
 from firmware_interface.errors import InputError
 from testbed.apps.reproduce.scenario import reproduce_scenario
-from testbed.apps.reproduce.scenario_pipeline import Rows, run_pipeline
+from testbed.apps.reproduce.scenario_pipeline import LabelledRows, run_pipeline
 from testbed.apps.reproduce.scenario_record import CLASSES, PAPER_FEATURES
 from testbed.learn.scenario.generate import generate_scenarios
 from testbed.measure.sounding.features import PATH_FEATURES
@@ -26,9 +26,9 @@ def test_nothing_is_fitted_on_test_rows():
     table = generate_scenarios(400)
     values = np.column_stack([table[name] for name in PATH_FEATURES])
     classes = np.array([CLASSES.index(label) for label in table["label"]])
-    train = Rows(values[:200], classes[:200])
-    whole = run_pipeline(train, Rows(values[200:], classes[200:]), PAPER_FEATURES, seed=0)
-    mislabelled_part = run_pipeline(train, Rows(values[200:220], 3 - classes[200:220]), PAPER_FEATURES, seed=0)
+    train = LabelledRows(values[:200], classes[:200])
+    whole = run_pipeline(train, LabelledRows(values[200:], classes[200:]), PAPER_FEATURES, seed=0)
+    mislabelled_part = run_pipeline(train, LabelledRows(values[200:220], 3 - classes[200:220]), PAPER_FEATURES, seed=0)
     for name, outcome in whole.outcomes.items():
         assert mislabelled_part.outcomes[name].scores == pytest.approx(outcome.scores[:20], abs=1e-6)
 

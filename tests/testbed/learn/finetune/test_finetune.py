@@ -19,7 +19,7 @@ from testbed.learn.finetune import (
 )
 from testbed.learn.finetune.drive import Drive
 from testbed.learn.finetune.learner import Learner
-from testbed.learn.finetune.result import Contender, Settings
+from testbed.learn.finetune.result import Contender, FinetuneSettings
 from testbed.learn.finetune.run import finetune_into_folder
 from testbed.measure import FrameLink
 from testbed.measure.tally import Tally
@@ -116,10 +116,12 @@ def test_a_failure_leaves_what_was_learned_or_else_no_folder(tmp_path):
             raise DeviceError("unplugged")
 
     with pytest.raises(InputError, match="max_tx_gain_db"):
-        finetune_into_folder(tmp_path / "m", WEAK, Settings(tx_gain_db=0), model="16qam")
+        finetune_into_folder(tmp_path / "m", WEAK, FinetuneSettings(tx_gain_db=0), model="16qam")
     assert not (tmp_path / "m").exists()
     with pytest.raises(DeviceError, match=r"(?s)unplugged.*saved in .*learned"):
-        finetune_into_folder(tmp_path / "m", WEAK, Settings(rounds=1, tx_gain_db=-10), model="16qam", progress=unplug)
+        finetune_into_folder(
+            tmp_path / "m", WEAK, FinetuneSettings(rounds=1, tx_gain_db=-10), model="16qam", progress=unplug
+        )
     assert load_model(tmp_path / "m").digest == load_model("16qam").digest
     assert load_model(tmp_path / "m/links/learned").record["encoder_rounds"] == 1
 
@@ -153,7 +155,7 @@ def test_the_best_drive_is_found_within_the_rigs_limit(best_db, found_db):
 
 def test_no_bits_are_refused_and_not_taken_for_the_default(tmp_path):
     with pytest.raises(InputError, match="bits"):
-        finetune_into_folder(tmp_path / "m", SETTINGS, Settings(), bits=0)
+        finetune_into_folder(tmp_path / "m", SETTINGS, FinetuneSettings(), bits=0)
 
 
 def test_a_dead_link_and_bad_arguments_are_named():

@@ -7,7 +7,7 @@ from firmware_interface.errors import InputError
 from sim.noise import complex_noise
 from testbed.learn.links import compiling
 from testbed.learn.links.compiling import compile_model
-from testbed.learn.links.fidelity import Trial
+from testbed.learn.links.fidelity import RaySet
 from testbed.learn.links.networks import PointDecoder, PointEncoder, as_coordinates, seeded, unit_power
 from testbed.phy.models import LinkModel, load_model
 from testbed.phy.models.decoders import DecisionTable, DenseDecoder, TracedDecoder
@@ -65,7 +65,7 @@ def test_the_measured_loss_is_that_of_theory():
     rails = as_coordinates(qpsk.points)
     with seeded(0, torch.device("cpu")), torch.no_grad():
         shifted = compiling._dense(PointDecoder(rails + shift, 0.2).dense_layers())
-        measured_db = [Trial(rails, PointDecoder(rails, 0.2), None).losses_db(shifted) for _ in range(4)]
+        measured_db = [RaySet(rails, PointDecoder(rails, 0.2), None).losses_db(shifted) for _ in range(4)]
     esn0_db = np.linspace(0, 16, 500)
     nearer_db, further_db = (20 * np.log10(1 + sign * shift * np.sqrt(2)) for sign in (-1, 1))
     ideal = qam_symbol_error_rate(esn0_db, 2)

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 from firmware_interface.errors import InputError
 from testbed.apps.cli.app import app
-from testbed.learn.links.report import TrainingRecord, write_training_report
+from testbed.learn.links.report import LinkTrainingRecord, write_training_report
 from testbed.learn.links.run import train_into_folder
 from testbed.learn.links.training import TrainingDiverged, train_model
 from testbed.phy.models import load_model, symbol_error_rate
@@ -66,7 +66,7 @@ def test_the_command_leaves_a_model_with_its_report(tmp_path, monkeypatch):
     assert 0.3 < result["gain_db"] < 0.5
     assert load_model(tmp_path / "m").digest == result["digest"]
     assert "&lt;mine&gt;" in (tmp_path / "m/report.html").read_text()
-    assert RunFolder.read(tmp_path / "m").record(TrainingRecord).assessment.gain_db == result["gain_db"]
+    assert RunFolder.read(tmp_path / "m").record(LinkTrainingRecord).assessment.gain_db == result["gain_db"]
     row = pd.read_csv(tmp_path / "m/error_rates.csv", index_col="esn0_db").loc[16]
     assert row.ser < qam_symbol_error_rate(16.25, 4) and row.ser / 4 < row.ber < 1.4 * row.ser / 4
     assert "never overwritten" in str(train("--out m").exception)

@@ -13,7 +13,7 @@ from testbed.learn.scenario.generate_fields import generate_fields
 from testbed.learn.scenario.sound_folder import load_sounding
 from testbed.learn.scenario.sound_run import sound_rig
 from testbed.learn.scenario.table_jobs import train_from_table
-from testbed.measure.sounding.aperture import Aperture
+from testbed.measure.sounding.aperture import FedAperture
 from testbed.measure.sounding.field_meter import aperture_of
 from testbed.rig import RigSettings, load_rig
 
@@ -86,7 +86,7 @@ def test_the_built_in_model_is_trained_once_for_each_feed_and_again_if_its_file_
 
     def digest_in_a_new_process(out_m):
         builtin.builtin_angle_classifier.cache_clear()
-        aperture = Aperture(testbed.PanelLayout(rows=4, columns=4), 5.5e9, (0.0, 0.0, out_m), 10e6)
+        aperture = FedAperture(testbed.PanelLayout(rows=4, columns=4), 5.5e9, (0.0, 0.0, out_m), 10e6)
         return builtin.builtin_angle_classifier(aperture, False, False).digest
 
     first = digest_in_a_new_process(0.4)

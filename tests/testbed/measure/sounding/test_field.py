@@ -7,14 +7,14 @@ import testbed
 from firmware_interface.errors import InputError, MeasurementError
 from firmware_interface.layout import PanelLayout
 from firmware_interface.tiles import TilePlace
-from testbed.measure.sounding.aperture import Aperture
+from testbed.measure.sounding.aperture import FedAperture
 from testbed.measure.sounding.features import angle_names, is_angle_feature, is_path_loss, sounded_bandwidth_hz
 from testbed.measure.sounding.field import Field
 from testbed.measure.sounding.field_meter import measure_field
 from testbed.rig import RigSettings
 
 FEED_M = (0.0, -0.15, 0.4)
-APERTURE = Aperture(PanelLayout(), 5.53e9, FEED_M, 10e6)
+APERTURE = FedAperture(PanelLayout(), 5.53e9, FEED_M, 10e6)
 
 
 def towards(azimuth_deg, elevation_deg):
@@ -118,4 +118,4 @@ def test_a_panel_that_the_source_does_not_light_is_refused():
 )
 def test_what_cannot_measure_angles_is_refused(layout, feed_m, message):
     with pytest.raises(InputError, match=message):
-        Aperture(layout, 5.53e9, feed_m, 10e6)
+        FedAperture(layout, 5.53e9, feed_m, 10e6)

@@ -8,7 +8,7 @@ import testbed
 from testbed.surface.direction.echoes import map_paths
 from testbed.surface.direction.location import location_from
 from testbed.surface.direction.probes import take_readings
-from testbed.surface.direction.readings import Readings
+from testbed.surface.direction.readings import ChannelSet
 from testbed.surface.direction.strongest_path import find_peaks
 from testbed.surface.direction.uncertainty import cramer_rao_deg
 from testbed.surface.direction.wavefronts import Wavefronts, angles_deg, place_of, separation_deg
@@ -16,7 +16,7 @@ from tests.testbed.surface.direction.trials import OFFSETS_HZ, holds, modelled_r
 
 TX_M = (-1.0, 0.0, 1.7)
 WAVES = Wavefronts(testbed.PanelLayout(), 5.53e9, TX_M)
-NOTHING = Readings.empty(WAVES.layout, OFFSETS_HZ)
+NOTHING = ChannelSet.empty(WAVES.layout, OFFSETS_HZ)
 
 
 @pytest.fixture(autouse=True)
@@ -132,7 +132,7 @@ def test_grating_lobes_are_named_until_the_search_is_narrowed():
 def test_elements_without_a_common_wavefront_give_no_direction(side, budget):
     waves = Wavefronts(testbed.PanelLayout(side, side), 5.53e9, TX_M)
     weights = np.random.default_rng(budget).normal(size=(side**2, 2)) @ [1, 1j]
-    readings = take_readings(linear_panel(weights), Readings.empty(waves.layout, OFFSETS_HZ), waves, budget, 0)
+    readings = take_readings(linear_panel(weights), ChannelSet.empty(waves.layout, OFFSETS_HZ), waves, budget, 0)
     with pytest.raises(testbed.MeasurementError, match="no single path"):
         location_from(readings, waves, 0.01)
 

@@ -7,7 +7,7 @@ from threadpoolctl import threadpool_limits
 import testbed
 from testbed.surface.direction.location import direction_at, location_from
 from testbed.surface.direction.probes import take_readings
-from testbed.surface.direction.readings import Readings
+from testbed.surface.direction.readings import ChannelSet
 from testbed.surface.direction.sweep import sweep_beams
 from testbed.surface.direction.wavefronts import Wavefronts, separation_deg
 
@@ -49,7 +49,7 @@ def modelled_meter(rig, seed=0):
 
 def modelled_readings(rig, budget=32, seed=0, within_deg=90.0):
     waves = Wavefronts(rig.panel.layout, rig.settings.frequency_hz, rig.settings.bench.tx_m, within_deg)
-    nothing = Readings.empty(waves.layout, OFFSETS_HZ)
+    nothing = ChannelSet.empty(waves.layout, OFFSETS_HZ)
     return take_readings(modelled_meter(rig, seed), nothing, waves, budget, seed), waves
 
 
