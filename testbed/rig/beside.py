@@ -48,7 +48,10 @@ def _node_of(rig: Rig, name: str) -> str | None:
 
 
 def _follow(rig: Rig, name: str, change: RadioChange) -> None:
-    """Make the same choices through the rig, which then knows them as it would those of a local function."""
+    """Make the same choices through the rig, which then knows them as it would those of a local function.
+
+    The radio already has both the carrier and the rate, so their order cannot take it out of the allowed band.
+    """
     radio = cast(Radio, rig.devices[name])
     if "frequency_hz" in change.tuned_hz:
         radio.set_frequency(change.tuned_hz["frequency_hz"])

@@ -18,7 +18,7 @@ from firmware_interface.layout import BenchGeometry, PanelLayout
 from firmware_interface.panel.settings import SerialPanelSettings
 from firmware_interface.pluto.settings import PlutoSettings
 from firmware_interface.radio_keys import Gain, RadioKeys
-from firmware_interface.settings import RadioRanges, TransmitLimits
+from firmware_interface.settings import RadioRanges, Range, TransmitLimits
 from firmware_interface.tiles import Position
 from sim.equipment import Equipment
 from sim.idle_keys import why_not_modelled
@@ -45,7 +45,8 @@ WORKING_TX_GAIN_DB = -20.0
 WORKING_RX_GAIN_DB = 40.0
 
 Frequency = Annotated[float, Meta(ge=1e7, le=1e12)]
-SampleRate = Annotated[float, Meta(ge=1e3, le=1e10)]
+SAMPLE_RATE_HZ = Range(1e3, 1e10)
+SampleRate = Annotated[float, Meta(ge=SAMPLE_RATE_HZ.low, le=SAMPLE_RATE_HZ.high)]
 BandEdge = Annotated[float, Meta(ge=1e6, le=1e12)]
 
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from firmware_interface.contract import AskedValue, Radio
 from firmware_interface.devices import Devices
 from firmware_interface.layout import wavelength_m
-from testbed.rig.settings import RigSettings
+from testbed.rig.settings import SAMPLE_RATE_HZ, RigSettings
 
 
 class RigTuning:
@@ -49,6 +49,8 @@ class RigTuning:
         return read_back_hz.get(reader, self._frequency_hz)
 
     def set_sample_rate(self, sample_rate_hz: float, reader: str) -> float:
+        if not self._radios:
+            SAMPLE_RATE_HZ.check(sample_rate_hz, "sample_rate_hz", "Give the rate in samples per second.")
         steps = {name: (radio.set_sample_rate, radio.asked_sample_rate_hz) for name, radio in self._radios.items()}
         read_back_hz = _set_all(steps, sample_rate_hz)
         self._sample_rate_hz = float(sample_rate_hz)

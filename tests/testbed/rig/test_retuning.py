@@ -29,6 +29,15 @@ def test_both_radios_change_or_neither(monkeypatch, setter, value, refusal):
         assert (rig.tx.settings(), rig.settings) == before
 
 
+@pytest.mark.parametrize("sample_rate_hz", [4, -1e6, float("nan"), 1e12])
+def test_a_rig_without_radios_takes_only_a_rate_that_its_file_could_state(sample_rate_hz):
+    with open_rig(load_rig("sim").with_keys({"tx.device": "none", "rx.device": "none"})) as rig:
+        with pytest.raises(InputError, match=r"sample_rate_hz = .* is outside .* samples per second"):
+            rig.set_sample_rate(sample_rate_hz)
+        assert rig.settings.sample_rate_hz == 4e6
+        assert rig.set_sample_rate(2e6) == rig.settings.sample_rate_hz == 2e6
+
+
 def test_the_settings_stay_a_valid_rig_in_a_band_with_less_gain():
     keys = {"frequency_hz": 2.4e9, "rx_gain_db": 70, "allowed_band_hz": [2e9, 6e9]}
     with open_rig(load_rig("sim").with_keys(keys)) as rig:

@@ -56,7 +56,7 @@ def where(devices, point):
 
 def retune(devices, point):
     for radio in (devices.tx, devices.rx):
-        radio.set_frequency(5.6e9)
+        radio.tune(5.874e9, 1e6)  # only this lower rate allows a carrier so near the edge of the band
     devices.rx.set_gain(31)
     devices.tx.stop()
     return {}
@@ -189,7 +189,8 @@ def test_the_rig_knows_what_the_function_changed(rig, mine):
     with PowerMeter(rig):
         run_beside(rig, "rx", f"{mine}:retune")
         assert rig.tx.owner is None
-    assert (rig.settings.frequency_hz, rig.rx.chosen_gain_db, rig.rx.settings().gain_db) == (5.6e9, 31, 31)
+    assert (rig.settings.frequency_hz, rig.settings.sample_rate_hz) == (5.874e9, 1e6)
+    assert (rig.rx.chosen_gain_db, rig.rx.settings().gain_db) == (31, 31)
 
 
 def test_the_coordinators_ceiling_holds_in_the_node(node, mine):
