@@ -1,6 +1,5 @@
 """What a device is. Public methods check their input once, here; a backend supplies the underscored ones."""
 
-import inspect
 import math
 import time
 from abc import ABC, abstractmethod
@@ -408,50 +407,6 @@ class Panel(Device):
 
     @abstractmethod
     def _read_pattern(self) -> Pattern: ...
-
-
-class Instrument(Device):
-    """The base class of a device that is neither a radio nor a panel, such as a turntable.
-
-    Its public methods can be called in this process and through a node.
-
-    One with `s21(frequencies_hz)`, which gives a complex gain for each frequency, can read powers for a search.
-    """
-
-    kind = "instrument"
-    key = "instrument"
-
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        for name, method in list(vars(cls).items()):
-            if inspect.isfunction(method) and _is_call(name):
-                setattr(cls, name, blames_device(_while_open(method)))
-
-    @blames_device
-    def close(self) -> None:
-        """`_close` may still use the instrument's calls, as to turn a table home."""
-        if not self.closed:
-            try:
-                self._close()
-            finally:
-                self.closed = True
-
-    def calls(self) -> tuple[str, ...]:
-        """The names of its own public methods."""
-        return tuple(name for name in dir(type(self)) if _is_call(name) and callable(getattr(type(self), name)))
-
-
-def _is_call(name: str) -> bool:
-    return not name.startswith("_") and not hasattr(Instrument, name)
-
-
-def _while_open(method: Method) -> Method:
-    @wraps(method)
-    def checked(instrument: Instrument, *positional: Any, **named: Any) -> Any:
-        instrument._require_open()
-        return method(instrument, *positional, **named)
-
-    return cast(Method, checked)
 
 
 class Clock:

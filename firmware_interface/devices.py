@@ -5,8 +5,9 @@ from collections.abc import Collection, Mapping
 from contextlib import ExitStack
 from typing import Self, TypeVar, cast
 
-from firmware_interface.contract import Clock, Device, Instrument, Kind, Panel, Receiver, Transmitter
+from firmware_interface.contract import Clock, Device, Kind, Panel, Receiver, Transmitter
 from firmware_interface.errors import InputError
+from firmware_interface.instrument import Instrument
 from firmware_interface.stage import Stage
 
 NamedDevice = TypeVar("NamedDevice", bound=Device)
@@ -90,7 +91,9 @@ class Devices:
         return view
 
     def silence(self) -> None:
-        """Stop every transmitter for good, also after an interrupt that has left work under way."""
+        """Stop every transmitter for good, and then each instrument that transmits, which may be slower."""
         with ExitStack() as stack:  # one that fails must not leave the others on
+            for instrument in self.instruments.values():
+                stack.callback(instrument.silence)
             for transmitter in self.transmitters.values():
                 stack.callback(transmitter.stop)

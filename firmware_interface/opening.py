@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
 
-from firmware_interface.contract import Device, DeviceSetup, Instrument, Kind, Panel, Radio, Receiver, Transmitter
+from firmware_interface.contract import Device, DeviceSetup, Kind, Panel, Radio, Receiver, Transmitter
 from firmware_interface.errors import DeviceError, InputError
+from firmware_interface.instrument import Instrument
 from firmware_interface.user_code import load_reference
 
 BASE_OF_KIND: dict[Kind, type[Device]] = {
@@ -15,8 +16,11 @@ BASE_OF_KIND: dict[Kind, type[Device]] = {
     "panel": Panel,
     "instrument": Instrument,
 }
-SAFETY_METHODS = ("close", "stop", "transmit", "set_gain", "set_frequency", "set_sample_rate")
-"""The methods that silence a transmitter and keep it within the limits. Each calls its underscored namesake."""
+SAFETY_METHODS: dict[Kind, tuple[str, ...]] = {
+    "transmitter": ("close", "stop", "transmit", "set_gain", "set_frequency", "set_sample_rate"),
+    "instrument": ("silence",),
+}
+"""The methods that silence a device and keep it within the limits. Each calls its underscored namesake."""
 RATE_TOLERANCE = 1e-4
 CARRIER_TOLERANCE = 1e-2
 """How far a radio's read-back may be from what was asked. Both are shares of the sample rate."""
@@ -29,8 +33,8 @@ def load_class(reference: str, name: str, kind: Kind) -> type[Device]:
         raise InputError(f'{name}.device = "{reference}" must be a subclass of testbed.{base.__name__}')
     if missing := sorted(getattr(device_class, "__abstractmethods__", ())):
         raise InputError(f"{name}: {device_class.__name__} lacks {', '.join(missing)}: see docs/own-devices.md")
-    for method in SAFETY_METHODS if kind == "transmitter" else ():
-        if getattr(device_class, method) is not getattr(Transmitter, method):
+    for method in SAFETY_METHODS.get(kind, ()):
+        if getattr(device_class, method) is not getattr(base, method):
             raise InputError(
                 f"{name}: {device_class.__name__} replaces `{method}`, which keeps a transmitter safe: "
                 f"name your method `_{method}`, and `{method}` will call it"
@@ -43,6 +47,8 @@ def open_class(device_class: type[Device], setup: DeviceSetup, options: Mapping[
     device = construct(device_class, setup, options)
     with ExitStack() as on_failure:
         on_failure.callback(device.close)
+        if isinstance(device, Instrument):
+            device.silence()
         if isinstance(device, Transmitter):
             device.stop()  # an earlier program may have left it on
             device.borrow_gain(_lowest_gain_db(device))

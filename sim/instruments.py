@@ -6,8 +6,9 @@ from numbers import Real
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from firmware_interface.contract import Clock, DeviceSetup, Instrument
+from firmware_interface.contract import Clock, DeviceSetup
 from firmware_interface.errors import InputError
+from firmware_interface.instrument import Instrument
 from firmware_interface.settings import DeviceInfo, Range
 from firmware_interface.tiles import Position
 

@@ -1,7 +1,8 @@
 """The names of the device layer that users reach as `testbed.<name>`."""
 
-from firmware_interface.contract import DeviceSetup, Instrument, Panel, Receiver, Transmitter
+from firmware_interface.contract import DeviceSetup, Panel, Receiver, Transmitter
 from firmware_interface.errors import DeviceError, InputError, MeasurementError, RisTestbedError
+from firmware_interface.instrument import Instrument
 from firmware_interface.layout import BenchGeometry, PanelLayout
 from firmware_interface.panel.plugin import PanelPlugin
 from firmware_interface.samples import Capture

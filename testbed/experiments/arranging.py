@@ -30,6 +30,7 @@ class Arranger:
         self.opened = job.rig
         """The settings of the rig that is open, which have its gains."""
         self._set: dict[str, Any] = {}
+        self._times_silenced = 0
         self._answered: dict[str, Any] = {}
         """A device's fault moves nothing that a person has placed, so this outlasts `forget`."""
         self._ever_removes_panel = any(not job.inputs.rule(label).needs_panel_in_place for label in job.pattern_labels)
@@ -109,6 +110,10 @@ class Arranger:
     def _set_slow_axes(self, rig: Rig, values: Values) -> None:
         """A setter that acts on a radio or on the pattern is called at every point, since each point resets those."""
         self.setter_shows_pattern = False
+        times_silenced = sum(instrument.times_silenced for instrument in rig.instruments.values())
+        if times_silenced != self._times_silenced:  # a setter may have switched that instrument on
+            self._times_silenced = times_silenced
+            self._set.clear()
         for axis in self._slow:
             value = values[axis.name]
             if self._set.get(axis.name, _UNSET) == value:

@@ -7,6 +7,7 @@ from pathlib import Path
 from firmware_interface.contract import Device, DeviceSetup, Radio, Receiver, Transmitter
 from firmware_interface.converters import ConvertedReceiver, ConvertedTransmitter
 from firmware_interface.errors import DeviceError, InputError
+from firmware_interface.instrument import Instrument
 from firmware_interface.opening import load_class, open_class
 from firmware_interface.panel.settings import SerialPanelSettings
 from firmware_interface.pluto.settings import PlutoSettings
@@ -15,7 +16,7 @@ from testbed.rig.nodes.remote_devices import RemoteClock, remote_device
 from testbed.rig.nodes.stage import NodeStage
 from testbed.rig.opened import OpenDevices
 from testbed.rig.pausable_client import PausableClient
-from testbed.rig.safeguards import safeguard
+from testbed.rig.safeguards import on_record, safeguard
 from testbed.rig.settings import WORKING_RX_GAIN_DB, RigSettings
 from testbed.rig.settings_checks import SIMULATED_TAGS
 
@@ -49,6 +50,9 @@ def open_devices(settings: RigSettings, stack: ExitStack, names: Collection[str]
     for name, device in opened.devices.items():
         device.key = name
         stack.enter_context(device)
+    for name, device in opened.devices.items():
+        if isinstance(device, Instrument) and device.transmits:
+            stack.enter_context(on_record(stated, name, device))  # so that it is silent before a table turns home
     for name, device in opened.devices.items():
         if isinstance(device, Transmitter):
             stack.callback(device.close)

@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 import platformdirs
 
+from firmware_interface.contract import Kind
 from firmware_interface.json_format import JsonFormat
 from firmware_interface.pluto.settings import PlutoSettings
 from firmware_interface.settings import TransmitLimits
@@ -37,6 +38,8 @@ class Whereabouts(msgspec.Struct, frozen=True, dict=True):
     serial: str
     name: str = "tx"
     tuning: OwnTuning | None = None
+    device_kind: Kind = "transmitter"
+    """An instrument that transmits is on record too. Its `device` then holds only its class and its keys."""
 
     @property
     def address(self) -> str:
@@ -98,6 +101,10 @@ def whereabouts_of(settings: RigSettings, name: str, serial: str = "") -> Wherea
             radio_hz, limits = own.radio_hz(settings.frequency_hz), own.radio_limits(settings.limits)
             found_anywhere = msgspec.structs.replace(own, reference=anchored(own.reference, Path()))
             return Whereabouts(found_anywhere, serial, name, OwnTuning(radio_hz, settings.sample_rate_hz, limits))
+        case OwnDevice(reference=reference, options=options):
+            found_anywhere = OwnRadio(reference=anchored(reference, Path()), options=options)
+            tuning = OwnTuning(settings.frequency_hz, settings.sample_rate_hz, settings.limits)
+            return Whereabouts(found_anywhere, serial, name, tuning, "instrument")
     return None
 
 

@@ -102,7 +102,10 @@ class Rig(Devices):
         return self._clients[name].service(service, name, deadline_s, around)
 
     def silence(self) -> None:
-        """Stop each transmitter, and again once its node is idle: an interrupted request runs on, and may start it."""
+        """Stop each transmitter, and each instrument that transmits.
+
+        A transmitter is stopped again once its node is idle, since an interrupted request runs on and may start it.
+        """
         with uninterrupted(), ExitStack() as stack:  # one that fails must not leave the others on
             for name in self.transmitters:
                 stack.callback(self._stop_once_idle, name)

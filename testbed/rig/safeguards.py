@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 
 from firmware_interface.contract import Receiver, Transmitter
+from firmware_interface.instrument import Instrument
 from testbed.rig.guard import GuardedTransmitter
 from testbed.rig.left_on import whereabouts_of
 from testbed.rig.on_air import OnAirWatch, WatchedReceiver
@@ -25,6 +26,20 @@ def safeguard(stated: RigSettings, stack: ExitStack, opened: OpenDevices) -> Non
     for name, device in opened.devices.items():
         if isinstance(device, Receiver):
             _watch(name, device, guards, opened)
+
+
+@contextmanager
+def on_record(stated: RigSettings, name: str, instrument: Instrument) -> Iterator[None]:
+    """Keep an instrument that transmits where `ris-testbed silence` finds it, and silence it when the block ends."""
+    whereabouts = whereabouts_of(stated, name, instrument.info().serial)
+    assert whereabouts is not None  # no simulated instrument transmits
+    whereabouts.remember()
+    try:
+        yield
+    finally:
+        whereabouts.note_unconfirmed()
+        instrument.silence()
+        whereabouts.forget()
 
 
 def _guard(

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from firmware_interface.contract import Device, Instrument, Radio
+from firmware_interface.contract import Device, Radio
+from firmware_interface.instrument import Instrument
 from firmware_interface.pluto.firmware import WANTED_VERSION, parse_version
 from firmware_interface.pluto.receiver import USB_SAMPLES_PER_S
 from testbed.apps.doctor.findings import Diagnosis

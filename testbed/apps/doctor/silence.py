@@ -3,17 +3,19 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import cast
 
 import msgspec
 from msgspec.structs import replace
 
 from firmware_interface.contract import Clock, DeviceSetup
 from firmware_interface.errors import DeviceError, InputError, RisTestbedError
+from firmware_interface.instrument import Instrument
 from firmware_interface.opening import construct, load_class
 from firmware_interface.pluto.radios import silence_radio
 from firmware_interface.pluto.settings import PlutoSettings
 from testbed.rig import unconfirmed
-from testbed.rig.choices import OwnRadio, RemoteDevice
+from testbed.rig.choices import OwnDevice, OwnRadio, RemoteDevice
 from testbed.rig.left_on import WHEREABOUTS_FORMAT, Whereabouts, record_files, record_folder, whereabouts_of
 from testbed.rig.nodes.client import silence_node
 from testbed.rig.settings import RigSettings, load_rig
@@ -30,8 +32,20 @@ def silence_rig(rig: str | Path | RigSettings) -> list[Silenced]:
     """Silence every transmitter, and each receiving Pluto, which leaks too. One that fails stops no other's turn."""
     settings = load_rig(rig)
     plutos = [name for name in settings.receiver_keys if isinstance(settings.devices[name], PlutoSettings)]
-    radios = [whereabouts_of(settings, name) for name in (*settings.transmitter_keys, *plutos)]
+    sources = [name for name in settings.instruments if _may_transmit(settings, name)]
+    radios = [whereabouts_of(settings, name) for name in (*settings.transmitter_keys, *plutos, *sources)]
     return [_silence_named(radio) for radio in radios if radio]
+
+
+def _may_transmit(settings: RigSettings, name: str) -> bool:
+    """Opening any other instrument could move it. A node silences its own when their coordinator has gone."""
+    stated = settings.instruments[name]
+    if not isinstance(stated, OwnDevice):
+        return False
+    try:
+        return cast(type[Instrument], load_class(stated.reference, name, "instrument")).transmits
+    except RisTestbedError:
+        return True  # the attempt to silence it reports this, after the radios have had their turn
 
 
 def silence_uris(uris: Sequence[str]) -> list[Silenced]:
@@ -136,7 +150,7 @@ def _switch_off(radio: Whereabouts) -> None:
             tuning = radio.tuning
             assert tuning is not None
             setup = DeviceSetup(radio.name, tuning.frequency_hz, tuning.sample_rate_hz, tuning.limits, Clock(), None)
-            with construct(load_class(reference, radio.name, "transmitter"), setup, options) as tx:
+            with construct(load_class(reference, radio.name, radio.device_kind), setup, options) as tx:
                 if radio.serial and tx.info().serial != radio.serial:
                     raise InputError(
                         f'{tx.name} is now another radio than "{radio.serial}": find that one, or unplug it'

@@ -3,16 +3,18 @@
 import threading
 import time
 from concurrent import futures
+from contextlib import suppress
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import msgspec
 
-from firmware_interface.contract import Clock, Device, Instrument
+from firmware_interface.contract import Clock, Device
 from firmware_interface.errors import InputError, RisTestbedError
+from firmware_interface.instrument import Instrument
 from firmware_interface.settings import DeviceInfo
-from testbed.rig.nodes.client import NodeClient
+from testbed.rig.nodes.client import NodeClient, NodeRejoinedError
 from testbed.rig.nodes.device_services import DeviceService
 from testbed.rig.nodes.failures import RemoteFailure
 from testbed.rig.nodes.plain_data import Packed, pack, unpack
@@ -38,10 +40,20 @@ class InstrumentService(DeviceService):
         self._turn = _turns.setdefault(device, threading.Lock())
         self._running: futures.Future[CallOutcome] = futures.Future()
 
-    def calls(self) -> tuple[str, ...]:
+    @property
+    def _instrument(self) -> Instrument:
         if not isinstance(self.device, Instrument):
             raise InputError(f"{self.device.key} is a {self.device.kind}, not an instrument")
-        return self.device.calls()
+        return self.device
+
+    def calls(self) -> tuple[str, ...]:
+        return self._instrument.calls()
+
+    def transmits(self) -> bool:
+        return self._instrument.transmits
+
+    def silence(self) -> None:
+        self._instrument.silence()
 
     def begin(self, call: str, positional: Packed, named: Packed) -> CallOutcome:
         if call not in self.calls():
@@ -77,7 +89,7 @@ class RemoteInstrument(Instrument):
         self.key = name
         self._node = client.service(InstrumentService, name)
         self._turn = threading.Lock()
-        self._calls = self._node.calls()
+        self._calls, self.transmits = self._node.calls(), self._node.transmits()
         for call in self._calls:
             setattr(self, call, partial(self._call, call))
 
@@ -89,6 +101,10 @@ class RemoteInstrument(Instrument):
 
     def calls(self) -> tuple[str, ...]:
         return self._calls
+
+    def _silence(self) -> None:
+        with suppress(NodeRejoinedError):  # joining silences it
+            self._node.silence()
 
     def _call(self, call: str, /, *positional: Any, **named: Any) -> Any:
         self._require_open()

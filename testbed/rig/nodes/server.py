@@ -236,7 +236,10 @@ class Node:
             for tx in self._hosted.transmitters.values():
                 tx.borrow_gain(tx.ranges().gain_db.low)
         if request.version == messages.FIRST_VERSION:
-            return [role for kind, role in ROLE_OF_KIND.items() if kind in self.devices.values()]
+            kinds = set(self.devices.values())
+            if any(instrument.transmits for instrument in self._hosted.instruments.values()):
+                kinds.add("transmitter")  # which is what `ris-testbed silence` looks for
+            return [role for kind, role in ROLE_OF_KIND.items() if kind in kinds]
         return Joined(self.devices, versions(), self._hosted.stage is not None, bool(self.code.files))
 
     def _pause(self) -> None:

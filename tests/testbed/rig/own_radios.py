@@ -142,3 +142,29 @@ class AnalyserInDecibels(testbed.Instrument):
 
     def s21(self, frequencies_hz):
         return np.full(len(frequencies_hz), -69.0)
+
+
+class Generator(testbed.Instrument):
+    """It stays as it is when it is opened and closed. It cannot be switched off while the file "jammed" exists."""
+
+    def __init__(self, setup, path):
+        super().__init__(setup.name)
+        self.path = Path(path)
+
+    def emit(self, power_dbm):
+        self.path.write_text(json.dumps({"on": True, "power_dbm": power_dbm}))
+
+    def emit_between(self, began, may_go_on):
+        began.set()
+        may_go_on.wait()
+        self.emit(0)
+
+    def _silence(self):
+        if self.path.with_name("jammed").exists():
+            raise RuntimeError("no answer")
+        self.path.write_text(json.dumps({"on": False}))
+
+
+class OwnSilence(Generator):
+    def silence(self):
+        """Named without the underscore."""
