@@ -102,6 +102,7 @@ class FrameLink(RigMeasurement):
             raise InputError(f"min_errors = {min_errors} and max_symbols = {max_symbols} must each be 1 or more")
         frames_left = math.ceil(max_symbols / len(self.modem.messages(bytes(self._payload_bytes), 0)))
         total, most_passes = Tally(), cache(self._most_passes)
+        self._deploy()
         while frames_left and total.independent_errors < min_errors:
             may_repeat = not with_captures and total.symbols > 0 and total.ser <= MOST_REPEATED_SER
             passes = most_passes() if may_repeat else 1
@@ -109,7 +110,6 @@ class FrameLink(RigMeasurement):
             signal = self._signal(train)
             for _ in range(passes):
                 with self.hold:
-                    self._deploy()
                     if self.hold.is_sending(signal):
                         self.hold.claim()
                     else:

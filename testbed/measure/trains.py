@@ -47,12 +47,12 @@ class Train(msgspec.Struct, frozen=True):
 
     def payloads(self) -> list[bytes]:
         size, stride = self.payload_bytes, -(-self.payload_bytes // 4) * 4
-        content = np.random.default_rng(self.seed).bytes(self.frames * stride)
-        return [content[first : first + size] for first in range(0, len(content), stride)]
+        content = np.random.PCG64(self.seed).random_raw(self.frames * stride // 8 + 1).astype("<u8").tobytes()
+        return [content[first : first + size] for first in range(0, self.frames * stride, stride)]
 
     def messages(self, modem: Modem) -> NDArray[np.int32]:
         """What is on the air, (frames, messages per frame)."""
-        return np.array([modem.messages(*sent) for sent in zip(self.payloads(), self.sequences, strict=True)])
+        return modem.messages_of_each(self.payloads(), self.sequences.start)
 
     def slot_samples(self, modem: Modem) -> int:
         return min((modem.burst_samples(self.payload_bytes) + GAP_SAMPLES + 1) // 2 * 2, MAX_WAVEFORM_SAMPLES)
@@ -65,10 +65,12 @@ class Train(msgspec.Struct, frozen=True):
         `payloads`, whose bursts fit the slots, replace the train's own.
         """
         slots = np.zeros((self.frames, self.slot_samples(modem)), np.complex64)
-        for index, (payload, sequence) in enumerate(zip(payloads or self.payloads(), self.sequences, strict=True)):
-            perturbation = None if perturbations is None else perturbations[index]
-            burst = modem.modulate(payload, sequence, perturbation=perturbation)
-            slots[index, : len(burst)] = burst
+        if payloads:
+            bursts = map(modem.modulate, payloads, self.sequences)
+        else:
+            bursts = modem.modulate_each(self.payloads(), self.sequences.start, perturbations)
+        for slot, burst in zip(slots, bursts, strict=True):
+            slot[: len(burst)] = burst
         return slots.ravel()
 
     def capture_samples(self, modem: Modem) -> int:

@@ -35,13 +35,12 @@ def fingerprint(code: Code) -> bytes:
     return np.asarray(code.encode(bits[None]), np.uint8).tobytes()
 
 
-def coded_messages(code: Code, content: Bytes, bits: int) -> NDArray[np.int32]:
-    """`content` coded, interleaved and cut into messages of `bits` bits."""
-    count = int(code.coded_bits(8 * len(content)))
-    coded = _of_shape(code.encode(np.unpackbits(content)[None]), (1, count), code, "encode")
-    on_air = np.empty(count, np.uint8)
-    on_air[_places(count)] = coded[0]
-    return to_messages(np.packbits(on_air), -(-count // bits), bits)
+def coded_messages(code: Code, contents: Bytes, bits: int) -> NDArray[np.int32]:
+    """Each row of `contents` coded, interleaved and cut into messages of `bits` bits."""
+    count = int(code.coded_bits(8 * contents.shape[1]))
+    coded = _of_shape(code.encode(np.unpackbits(contents, axis=1)), (len(contents), count), code, "encode")
+    on_air = coded.take(_sources(count), axis=1)
+    return to_messages(np.packbits(on_air, axis=1), -(-count // bits), bits)
 
 
 def decoded_contents(code: Code, soft_bits: NDArray[np.float32], content_bytes: int) -> Bytes:
@@ -58,6 +57,12 @@ def _places(count: int) -> NDArray[np.intp]:
     while math.gcd(step, count) != 1:
         step += 1
     return np.arange(count) * step % count
+
+
+@lru_cache(8)
+def _sources(count: int) -> NDArray[np.intp]:
+    """Which coded bit each place on the air holds."""
+    return np.argsort(_places(count))
 
 
 def _of_shape(bits: Bytes, shape: tuple[int, int], code: Code, method: str) -> Bytes:

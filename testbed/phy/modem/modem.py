@@ -3,7 +3,7 @@
 import hashlib
 import math
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -84,15 +84,19 @@ class Modem:
 
     def messages(self, payload: bytes, sequence: int = 0) -> NDArray[np.int32]:
         """(n,): the messages on the air, which are the payload and its CRC, scrambled by `sequence` and coded."""
-        if not isinstance(payload, bytes | bytearray | memoryview):
-            raise InputError(f"the payload must be bytes, not {type(payload).__name__}: use .encode() or .tobytes()")
-        payload = bytes(payload)
-        self._check_length(len(payload))
-        sequence = check_whole_number("sequence", sequence, 0, packets.MAX_SEQUENCE)
-        content = packets.to_content(payload, sequence)
+        return self.messages_of_each([payload], sequence)[0]
+
+    def messages_of_each(self, payloads: Sequence[bytes], first_sequence: int = 0) -> NDArray[np.int32]:
+        """(frames, n): the `messages` of payloads of one length, which are numbered from `first_sequence`."""
+        payloads = [_check_payload(payload) for payload in payloads]
+        if len(lengths := set(map(len, payloads))) != 1:
+            raise InputError(f"give one or more payloads of the same length, not of {sorted(lengths)} bytes")
+        length = self._check_length(lengths.pop())
+        first_sequence = check_whole_number("sequence", first_sequence, 0, packets.MAX_SEQUENCE + 1 - len(payloads))
+        contents = packets.to_contents(payloads, first_sequence)
         if self.code:
-            return coded_messages(self.code, content[: len(payload) + CRC_BYTES], self.model.bits)
-        return packets.to_messages(content, self._formats.message_count(len(payload)), self.model.bits)
+            return coded_messages(self.code, contents[:, : length + CRC_BYTES], self.model.bits)
+        return packets.to_messages(contents, self._formats.message_count(length), self.model.bits)
 
     def modulate(self, payload: bytes, sequence: int = 0, perturbation: ArrayLike | None = None) -> IQ:
         """One burst at `rms_level`, with I and Q within full scale. Bursts may follow each other without a gap.
@@ -100,16 +104,28 @@ class Modem:
         `perturbation`, complex (n, uses), is added to the symbols of `messages(payload, sequence)`. A burst that it
         would push past full scale is scaled down as a whole.
         """
-        symbols = self.model.points.take(self.messages(payload, sequence), axis=0)
-        if perturbation is not None:
-            symbols += _check_perturbation(perturbation, symbols.shape)
-        payload_bytes = len(bytes(payload))
-        header = packets.pack_header(Header(int(sequence), payload_bytes), self._identity)
+        return next(self.modulate_each([payload], sequence, [perturbation]))
+
+    def modulate_each(
+        self,
+        payloads: Sequence[bytes],
+        first_sequence: int = 0,
+        perturbations: Iterable[ArrayLike | None] | None = None,
+    ) -> Iterator[IQ]:
+        """The bursts of payloads of one length, numbered from `first_sequence`. It is quicker than one at a time."""
+        rows = self.messages_of_each(payloads, first_sequence)
+        payload_bytes = len(bytes(payloads[0]))
         link = self._formats.format_for(payload_bytes)
-        burst = np.ascontiguousarray(self.waveform.modulate(header, symbols.ravel(), link), np.complex64)
-        if burst.ndim != 1 or not burst.size or not (highest := peak(burst) * (1 + 1e-6)) < _HUGE:
-            raise InputError(f"{waveform_name(self.waveform)}.modulate must return a 1-D array of finite samples")
-        return burst / np.float32(highest) if highest > 1 else burst
+        additions = [None] * len(rows) if perturbations is None else perturbations
+        for sequence, (messages, perturbation) in enumerate(zip(rows, additions, strict=True), int(first_sequence)):
+            symbols = self.model.points.take(messages, axis=0)
+            if perturbation is not None:
+                symbols += _check_perturbation(perturbation, symbols.shape)
+            header = packets.pack_header(Header(sequence, payload_bytes), self._identity)
+            burst = np.ascontiguousarray(self.waveform.modulate(header, symbols.ravel(), link), np.complex64)
+            if burst.ndim != 1 or not burst.size or not (highest := peak(burst) * (1 + 1e-6)) < _HUGE:
+                raise InputError(f"{waveform_name(self.waveform)}.modulate must return a 1-D array of finite samples")
+            yield burst / np.float32(highest) if highest > 1 else burst
 
     def demodulate(self, iq: ArrayLike) -> list[Frame]:
         """Every whole burst in `iq`, complex (samples,) on any scale, with this waveform, code and size of model."""
@@ -204,6 +220,12 @@ def _with_oversampling(waveform: Waveform, samples_per_symbol: int) -> Waveform:
             f"waveform {waveform_name(waveform)}: leave it out"
         )
     return chosen
+
+
+def _check_payload(payload: bytes) -> bytes:
+    if not isinstance(payload, (bytes, bytearray, memoryview)):
+        raise InputError(f"the payload must be bytes, not {type(payload).__name__}: use .encode() or .tobytes()")
+    return bytes(payload)
 
 
 def _check_perturbation(perturbation: ArrayLike, shape: tuple[int, ...]) -> IQ:

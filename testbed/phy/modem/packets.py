@@ -3,6 +3,7 @@
 import binascii
 import hashlib
 import zlib
+from collections.abc import Sequence
 from functools import lru_cache
 
 import msgspec
@@ -62,10 +63,12 @@ def _payload_crc(payload: bytes, sequence: int) -> bytes:
     return zlib.crc32(payload, sequence).to_bytes(CRC_BYTES)
 
 
-def to_content(payload: bytes, sequence: int) -> Bytes:
-    """Payload and CRC, scrambled, and one more scrambled byte with which to fill the last message."""
-    plain = np.frombuffer(payload + _payload_crc(payload, sequence) + b"\0", np.uint8)
-    return plain ^ _scrambler(sequence, len(plain))
+def to_contents(payloads: Sequence[bytes], first_sequence: int) -> Bytes:
+    """A row for each payload: itself and its CRC, scrambled, and one more scrambled byte to fill the last message."""
+    numbered, count = list(enumerate(payloads, first_sequence)), len(payloads[0]) + CRC_BYTES + 1
+    plain = b"".join([payload + _payload_crc(payload, sequence) + b"\0" for sequence, payload in numbered])
+    scramblers = np.concatenate([_scrambler(sequence, count) for sequence, _ in numbered])
+    return (np.frombuffer(plain, np.uint8) ^ scramblers).reshape(-1, count)
 
 
 def from_content(content: Bytes, sequence: int) -> tuple[bytes, bool]:
@@ -90,16 +93,22 @@ def from_messages(messages: NDArray[np.int32], count: int, bits: int) -> Bytes:
     return packed
 
 
-@kernel
-def to_messages(packed: Bytes, count: int, bits: int) -> NDArray[np.int32]:
-    """`count` messages of `bits` bits, most significant first. Zeros follow the last byte."""
-    messages = np.empty(count, np.int32)
-    register = held = taken = 0
-    for index in range(count):
-        if held < bits:
-            register = register << 8 | (packed[np.uint64(taken)] if taken < len(packed) else 0)
-            held += 8
-            taken += 1
-        held -= bits
-        messages[index] = register >> held & (1 << bits) - 1
+def to_messages(contents: Bytes, count: int, bits: int) -> NDArray[np.int32]:
+    """(frames, count): each row cut into messages of `bits` bits, most significant first. Zeros follow its end."""
+    messages = np.empty((len(contents), count), np.int32)
+    _cut(contents, bits, messages)
     return messages
+
+
+@kernel
+def _cut(contents: Bytes, bits: int, messages: NDArray[np.int32]) -> None:
+    for frame in range(len(contents)):
+        packed, row = contents[frame], messages[frame]
+        register = held = taken = 0
+        for index in range(len(row)):
+            if held < bits:
+                register = register << 8 | (packed[np.uint64(taken)] if taken < len(packed) else 0)
+                held += 8
+                taken += 1
+            held -= bits
+            row[index] = register >> held & (1 << bits) - 1

@@ -3,9 +3,12 @@
 from functools import cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from firmware_interface.samples import IQ
-from testbed.phy.modem.kernels import Reals, Singles, add_filtered, clear, kernel
+from testbed.phy.modem.kernels import Reals, Singles, add_filtered, kernel
+
+Words = NDArray[np.uint64]
 
 ROLLOFF = 0.35
 TAIL_SYMBOLS = 8
@@ -13,7 +16,6 @@ SPAN_SYMBOLS = 2 * TAIL_SYMBOLS
 DELAY_STEPS = 512
 _SHAPED_AT_ONCE = 1024  # symbols that stay in cache
 BAND_EDGE_REACH = 4
-_TRANSMIT_TAPS = SPAN_SYMBOLS + 8  # the filter takes them in eights
 
 
 def root_raised_cosine(times: Reals) -> Reals:
@@ -32,7 +34,7 @@ def _sample_phases(samples_per_symbol: int) -> Reals:
 @cache
 def transmit_taps(samples_per_symbol: int) -> Singles:
     """(samples_per_symbol, taps): each sample phase's, oldest symbol first. Unit-power symbols give unit power."""
-    times = TAIL_SYMBOLS - np.arange(_TRANSMIT_TAPS) + _sample_phases(samples_per_symbol)
+    times = TAIL_SYMBOLS - np.arange(SPAN_SYMBOLS + 1) + _sample_phases(samples_per_symbol)
     return np.where(abs(times) <= TAIL_SYMBOLS, root_raised_cosine(times), 0).astype(np.float32)
 
 
@@ -55,25 +57,27 @@ def band_edge_taps(samples_per_symbol: int) -> Singles:
 
 def shape(symbols: IQ, taps: Singles) -> IQ:
     """The waveform with both tails: the first symbol's centre lies TAIL_SYMBOLS in."""
-    padded = np.zeros(len(symbols) + SPAN_SYMBOLS + _TRANSMIT_TAPS, np.complex64)
-    padded[SPAN_SYMBOLS : SPAN_SYMBOLS + len(symbols)] = symbols
+    padded = np.zeros(len(symbols) + 2 * SPAN_SYMBOLS, np.complex64)
+    padded[SPAN_SYMBOLS:-SPAN_SYMBOLS] = symbols
     waveform = np.empty((len(symbols) + SPAN_SYMBOLS, len(taps)), np.complex64)
-    filtered = np.empty(_SHAPED_AT_ONCE, np.complex64)
-    _filter_phases(padded.view(np.float32), taps, filtered.view(np.float32), filtered, waveform)
+    filtered = np.empty((len(taps), 2 * _SHAPED_AT_ONCE), np.float32)
+    _filter_phases(padded.view(np.float32), taps, filtered, filtered.view(np.uint64), waveform.view(np.uint64))
     return waveform.ravel()
 
 
 @kernel
-def _filter_phases(padded: Singles, taps: Singles, scratch: Singles, scratch_iq: IQ, waveform: IQ) -> None:
-    """Fill `waveform`, (symbols, samples per symbol). `scratch` and `scratch_iq` are views of one array."""
+def _filter_phases(padded: Singles, taps: Singles, filtered: Singles, samples: Words, waveform: Words) -> None:
+    """Fill `waveform`, (symbols, samples per symbol). `samples` is a view of `filtered`, with I and Q as one word."""
     for first in range(0, len(waveform), _SHAPED_AT_ONCE):
-        part = waveform[first : first + _SHAPED_AT_ONCE]
-        filtered = scratch[: 2 * len(part)]
+        part, source = waveform[first : first + _SHAPED_AT_ONCE], padded[2 * first :]
+        newest = source[2 * SPAN_SYMBOLS :]
         for phase in range(len(taps)):
-            clear(filtered)
-            add_filtered(filtered, padded[2 * first :], taps[phase])
+            row, last_tap = filtered[phase, : 2 * len(part)], taps[phase, SPAN_SYMBOLS]
+            for index in range(len(row)):
+                row[index] = last_tap * newest[index]
+            add_filtered(row, source, taps[phase, :SPAN_SYMBOLS])
             for index in range(len(part)):
-                part[index, phase] = scratch_iq[index]
+                part[index, phase] = samples[phase, index]
 
 
 def peak_gain(samples_per_symbol: int) -> float:

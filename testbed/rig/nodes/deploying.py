@@ -37,6 +37,6 @@ class ModelService(Service, Generic[Model]):
 
 
 def deploy(node: ModelService, digest: str, to_bytes: Callable[[], bytes]) -> None:
-    """Call it before each use, since a node forgets its oldest models, and all of them when it restarts."""
+    """Call it before each measurement, since a node forgets its oldest models, and all of them when it restarts."""
     if not node.holds(digest):
         node.load(digest, to_bytes())
