@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from calibration.wiring_faults import Wiring, command_of_element
 from firmware_interface.contract import Device, Panel, Receiver, Transmitter
 from firmware_interface.errors import DeviceError
-from firmware_interface.forwarding import ForwardingRadio
+from firmware_interface.forwarding import ForwardingRadio, ForwardingTransmitter
 from firmware_interface.layout import Pattern
 from firmware_interface.samples import IQ, Capture
 from firmware_interface.settings import DeviceInfo, RadioSettings
@@ -84,59 +84,44 @@ class _CorrectedRadio(ForwardingRadio):
         return holds
 
 
-class CorrectedTransmitter(_CorrectedRadio, Transmitter):
+class CorrectedTransmitter(_CorrectedRadio, ForwardingTransmitter):
     """Cancels the image and the LO leakage. It is tuned exactly as asked."""
 
-    _radio: Transmitter
-
     def __init__(self, tx: Transmitter, corrections: Corrections) -> None:
-        Transmitter.__init__(self, tx.name, tx.limits)
-        self.key, self._radio, self._corrections = tx.key, tx, corrections
-        self._playing: IQ | None = None
-        self._held = self._paused = False
-
-    def is_transmitting(self) -> bool:
-        return self._radio.is_transmitting()
+        super().__init__(tx, tx.limits)
+        self._corrections = corrections
+        self._sent_within_reach = self._paused = False
 
     def pause(self) -> None:
         self._paused = True
-        self._radio.pause()
+        super().pause()
 
     def resume(self) -> None:
         self._paused = False
-        self._radio.resume()  # only the radio knows whether another program has switched it off
+        super().resume()
         self._correct_for_carrier()
 
     def _set_frequency(self, frequency_hz: float) -> None:
-        self._radio.set_frequency(frequency_hz)
+        super()._set_frequency(frequency_hz)
         self._correct_for_carrier()
 
     def _correct_for_carrier(self) -> None:
         """Send the waveform again if the carrier has entered or left the band in which the corrections hold."""
-        if (
-            self._playing is None
-            or self._paused
-            or self._held == self._corrections.hold_at(self.settings().frequency_hz)
-        ):
+        if self._repeating is None or self._paused:
+            return
+        if self._sent_within_reach == self._corrections.hold_at(self.settings().frequency_hz):
             return
         with suppress(DeviceError):  # asking makes the radio notice `ris-testbed silence`, which must not be undone
-            self._radio.interruptions()
-        if self._radio.is_transmitting():
-            self._transmit(self._playing)
+            self.interruptions()
+        if self.is_transmitting():
+            self._transmit(self._repeating)
 
     def _transmit(self, iq: IQ) -> None:
-        self._playing, self._paused, frequency_hz = None, False, self.settings().frequency_hz
+        self._paused, frequency_hz = False, self.settings().frequency_hz
         image, leakage = self._corrections.tx_image, self._corrections.tx_leakage
         applies = self._applies(frequency_hz, image, leakage)
         self._radio.transmit(predistort(iq, complex(*image), complex(*leakage)) if applies else iq)
-        self._playing, self._held = iq, self._corrections.hold_at(frequency_hz)
-
-    def interruptions(self) -> int:
-        return self._radio.interruptions()
-
-    def _stop(self) -> None:
-        self._playing = None
-        self._radio.stop()
+        self._sent_within_reach = self._corrections.hold_at(frequency_hz)
 
 
 class CorrectedReceiver(_CorrectedRadio, Receiver):

@@ -6,7 +6,7 @@ from dataclasses import replace as replace_fields
 from msgspec.structs import replace
 
 from firmware_interface.contract import Receiver, Transmitter
-from firmware_interface.forwarding import ForwardingRadio
+from firmware_interface.forwarding import ForwardingRadio, ForwardingTransmitter
 from firmware_interface.radio_keys import Converter
 from firmware_interface.samples import IQ, Capture
 from firmware_interface.settings import RadioRanges, RadioSettings, TransmitLimits
@@ -29,26 +29,12 @@ class _ConvertedRadio(ForwardingRadio):
         self._radio.set_frequency(self._converter.radio_hz(frequency_hz))
 
 
-class ConvertedTransmitter(_ConvertedRadio, Transmitter):
+class ConvertedTransmitter(_ConvertedRadio, ForwardingTransmitter):
     """A transmitter and its upconverter as one device. The band in `limits` is that on the air."""
 
-    _radio: Transmitter
-
     def __init__(self, tx: Transmitter, converter: Converter, limits: TransmitLimits) -> None:
-        super().__init__(tx.name, limits)
-        self.key, self._radio, self._converter = tx.key, tx, converter
-
-    def interruptions(self) -> int:
-        return self._radio.interruptions()
-
-    def is_transmitting(self) -> bool:
-        return self._radio.is_transmitting()
-
-    def pause(self) -> None:
-        self._radio.pause()
-
-    def resume(self) -> None:
-        self._radio.resume()  # only the radio knows whether another program has switched it off
+        super().__init__(tx, limits)
+        self._converter = converter
 
     def close(self) -> None:
         # The radio's own `close` silences it, and cuts short whatever would delay a `stop`.
@@ -57,9 +43,6 @@ class ConvertedTransmitter(_ConvertedRadio, Transmitter):
 
     def _transmit(self, iq: IQ) -> None:
         self._radio.transmit(iq.conj() if self._converter.mirrors else iq)
-
-    def _stop(self) -> None:
-        self._radio.stop()
 
 
 class ConvertedReceiver(_ConvertedRadio, Receiver):

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from firmware_interface.errors import InputError
+from firmware_interface.pluto_ranges import FULL_SCALE_CODES
 from firmware_interface.settings import RadioSettings
 
 IQ = NDArray[np.complex64]
@@ -13,7 +14,7 @@ IQ = NDArray[np.complex64]
 MIN_WAVEFORM_SAMPLES = 16
 MAX_WAVEFORM_SAMPLES = 1 << 22
 MAX_CAPTURE_SAMPLES = 1 << 24
-MIN_WAVEFORM_PEAK = 4 / 2048  # four codes of the 12-bit converter
+MIN_WAVEFORM_PEAK = 4 / FULL_SCALE_CODES  # four codes of a Pluto's converter
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import math
 import re
 import time
 
-from firmware_interface.layout import Pattern
+from firmware_interface.layout import PanelLayout, Pattern
 from firmware_interface.panel.controller import Controller
 from firmware_interface.panel.described import QUIET_S, DescribedPanel, ReplyError
 from firmware_interface.panel.line import Line
@@ -15,6 +15,22 @@ _RESET_S = 1.5
 _FRAMING_BYTES = len("!0x\n#OK\n")
 
 
+def describe_frames(layout: PanelLayout) -> PanelDescription:
+    """A controller for one tile of this layout that speaks the OpenSourceRIS frames."""
+    return PanelDescription(
+        rows=layout.rows,
+        columns=layout.columns,
+        pitch_x_m=layout.pitch_x_m,
+        pitch_y_m=layout.pitch_y_m,
+        states=layout.states,
+        prefix="!0x",
+        ok_reply="#OK\n",
+        resync="\r",
+        read_command="?Pattern\n",
+        read_prefix="#0X",
+    )
+
+
 class OpenSourceRis(DescribedPanel):
     """Opening it leaves the pattern as it was, and so does closing it."""
 
@@ -22,19 +38,8 @@ class OpenSourceRis(DescribedPanel):
     only_acknowledges_patterns = True
 
     def __init__(self, controller: Controller) -> None:
-        description = PanelDescription(
-            rows=controller.layout.rows,
-            columns=controller.layout.columns,
-            pitch_x_m=controller.layout.pitch_x_m,
-            pitch_y_m=controller.layout.pitch_y_m,
-            prefix="!0x",
-            ok_reply="#OK\n",
-            resync="\r",
-            read_command="?Pattern\n",
-            read_prefix="#0X",
-        )
         self._timings_s: dict[str, float] = {}
-        super().__init__(controller, description)
+        super().__init__(controller, describe_frames(controller.layout))
 
     def status(self) -> dict[str, str | float]:
         """`supply_v` and, once a pattern is set, its bytes' time on the line and the fastest that one has taken."""

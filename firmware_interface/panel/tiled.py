@@ -4,12 +4,13 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from queue import SimpleQueue
+from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
 
+from firmware_interface.call_thread import CallThread
 from firmware_interface.contract import Panel, blames_device
 from firmware_interface.errors import DeviceError, RisTestbedError
 from firmware_interface.layout import Pattern
@@ -25,47 +26,27 @@ _WAKE_S = 0.1
 """On Windows, Ctrl-C does not end a wait that has no timeout."""
 
 
-class _PortThread:
-    """Opens, uses and closes one controller, a call at a time and in the order of asking.
-
-    It is no executor, since those refuse work once the program is exiting, which is when a forgotten rig is closed.
-    """
+class _Port:
+    """One controller, and the thread that opens, uses and closes it."""
 
     def __init__(self, controller: Controller, tile_indices: list[int]) -> None:
         self.controller = controller
         self.tile_indices = tile_indices
         self.panel: Panel
-        self._calls: SimpleQueue[tuple[Callable[[_PortThread], Any], Future[Any]] | None] = SimpleQueue()
-        self._thread = threading.Thread(target=self._serve, name=controller.name, daemon=True)
-        self._thread.start()
-
-    def submit(self, call: "Callable[[_PortThread], T]") -> Future[T]:
-        outcome: Future[T] = Future()
-        self._calls.put((call, outcome))
-        return outcome
+        self.thread = CallThread(controller.name)
 
     def open(self, driver: Callable[[Controller], Panel]) -> None:
         self.panel = driver(self.controller)
 
     def finish(self) -> Future[None]:
         """Close the controller after the calls so far, and end the thread."""
-        closed = self.submit(_PortThread._close)
-        self._calls.put(None)
+        closed = self.thread.submit(self._close)
+        self.thread.retire()
         return closed
-
-    def join(self) -> None:
-        self._thread.join()
 
     def _close(self) -> None:
         if hasattr(self, "panel"):
             self.panel.close()
-
-    def _serve(self) -> None:
-        for call, outcome in iter(self._calls.get, None):
-            try:
-                outcome.set_result(call(self))
-            except BaseException as error:
-                outcome.set_exception(error)
 
 
 class TiledPanel(Panel):
@@ -78,10 +59,10 @@ class TiledPanel(Panel):
         self._closing = threading.Event()
         self._unseen: list[Future[Any]] = []
         """The outcomes of the current call, and of any that Ctrl-C has left running."""
-        self._ports: list[_PortThread] = []
+        self._ports: list[_Port] = []
         try:
             for port, indices in settings.tiles_by_port().items():
-                self._ports.append(_PortThread(self._controller(settings, port, indices), indices))
+                self._ports.append(_Port(self._controller(settings, port, indices), indices))
             self._on_every_port(lambda port: port.open(driver))
         except BaseException:
             with suppress(RisTestbedError):  # the first error is the cause
@@ -124,7 +105,7 @@ class TiledPanel(Panel):
         return whole
 
     def _set_pattern(self, pattern: Pattern) -> None:
-        def show(port: _PortThread) -> None:
+        def show(port: _Port) -> None:
             port.panel.set_pattern(np.concatenate([pattern[self._blocks[index]] for index in port.tile_indices]))
 
         self._on_every_port(show)
@@ -148,12 +129,12 @@ class TiledPanel(Panel):
 
     def _join(self) -> None:
         for port in self._ports:
-            port.join()
+            port.thread.join()
 
-    def _on_every_port(self, call: Callable[[_PortThread], T]) -> list[T]:
+    def _on_every_port(self, call: Callable[[_Port], T]) -> list[T]:
         with self._lock:
             self._require_open()
-            return self._collect([port.submit(call) for port in self._ports])
+            return self._collect([port.thread.submit(partial(call, port)) for port in self._ports])
 
     def _collect(self, outcomes: list[Future[T]]) -> list[T]:
         """Wait for all, even once one has failed, so that no tile changes after the call."""

@@ -2,14 +2,13 @@
 
 import errno
 import logging
-import queue
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
+from firmware_interface.call_thread import CallThread
 from firmware_interface.errors import DeviceError, InputError
 from firmware_interface.pluto.library import load_libiio
 from firmware_interface.pluto.session import PlutoSession
@@ -34,30 +33,6 @@ _REMEDIES = {
 }
 
 
-class _Worker:
-    """A thread to make blocking calls on. It is a daemon, since libiio can block for good."""
-
-    def __init__(self, name: str) -> None:
-        self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = queue.SimpleQueue()
-        threading.Thread(target=self._serve, name=name, daemon=True).start()
-
-    def submit(self, job: Callable[[], T]) -> Future[T]:
-        outcome: Future[T] = Future()
-        self._jobs.put((job, outcome))
-        return outcome
-
-    def retire(self) -> None:
-        self._jobs.put(None)
-
-    def _serve(self) -> None:
-        # Holding the last job also keeps a session that nobody closed away from the garbage collector.
-        for job, outcome in iter(self._jobs.get, None):
-            try:
-                outcome.set_result(job())
-            except Exception as error:
-                outcome.set_exception(error)
-
-
 class PlutoConnection:
     """The way to one radio, which a transmitter and a receiver may share. Connecting changes nothing on it."""
 
@@ -73,7 +48,7 @@ class PlutoConnection:
         self._settings = settings
         self._serial = settings.serial
         self._session: PlutoSession | None = None
-        self._worker = _Worker(self.name)
+        self._worker = CallThread(self.name)
         self._closed = False
         self.info: DeviceInfo
         self.firmware: str
@@ -181,7 +156,7 @@ class PlutoConnection:
             if outcome.done():
                 raise
             self._worker.retire()
-            self._worker = _Worker(self.name)
+            self._worker = CallThread(self.name)
             raise OSError(errno.ETIMEDOUT, f"no answer within {waited_s:.3g} s") from None
 
 

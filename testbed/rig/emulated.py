@@ -6,13 +6,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import msgspec
 import tomli_w
 from msgspec.structs import asdict, replace
 
 from firmware_interface.errors import InputError
 from firmware_interface.layout import PanelLayout
-from firmware_interface.panel.settings import PanelDescription, SerialPanelSettings, SerialTile
+from firmware_interface.panel.opensourceris import describe_frames
+from firmware_interface.panel.settings import SerialPanelSettings, SerialTile
 from firmware_interface.pluto.library import load_libiio
 from firmware_interface.pluto.settings import PlutoSettings
 from firmware_interface.stage import Stage
@@ -76,15 +76,7 @@ def _serial_panel(layout: PanelLayout, ports: tuple[str, ...]) -> SerialPanelSet
     grid = PanelLayout(tile.rows, tile.columns, tile.pitch_x_m, tile.pitch_y_m)
     keys: dict[str, Any] = {"reflections": layout.reflections or None}
     if layout.states > 2:
-        keys["model"] = PanelDescription(
-            **msgspec.to_builtins(grid),
-            states=layout.states,
-            prefix="!0x",
-            ok_reply="#OK\n",
-            resync="\r",
-            read_command="?Pattern\n",
-            read_prefix="#0X",
-        )
+        keys["model"] = describe_frames(tile)
     elif grid != PanelLayout():
         keys["grid"] = grid
     if not layout.tiles:

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from firmware_interface.contract import Transmitter, blames_device
 from firmware_interface.errors import DeviceError, RisTestbedError
-from firmware_interface.forwarding import ForwardingRadio
+from firmware_interface.forwarding import ForwardingTransmitter
 from firmware_interface.samples import IQ
 from testbed.rig.choices import OwnRadio
 from testbed.rig.left_on import Whereabouts
@@ -20,15 +20,13 @@ LONGEST_TRANSMIT_S = 10.0
 _log = logging.getLogger(__name__)
 
 
-class GuardedTransmitter(ForwardingRadio, Transmitter):
+class GuardedTransmitter(ForwardingTransmitter):
     """`tx`, which must be silent now. It is on record until it has closed silent, and can be paused by any thread."""
-
-    _radio: Transmitter
 
     def __init__(self, tx: Transmitter, whereabouts: Whereabouts | None) -> None:
         """An emulator that ends with this process has no `whereabouts`."""
-        Transmitter.__init__(self, tx.name, tx.limits)
-        self._radio, self._whereabouts = tx, whereabouts
+        super().__init__(tx, tx.limits)
+        self._whereabouts = whereabouts
         self.lock = threading.RLock()
         """Whoever holds it keeps other threads from starting, stopping or vouching for the signal."""
         self._pauses = 0
@@ -59,9 +57,6 @@ class GuardedTransmitter(ForwardingRadio, Transmitter):
             self._resume_if_paused()  # or, after a failure to resume, noise would pass for a reading
             return self._radio.interruptions() + self._pauses
 
-    def is_transmitting(self) -> bool:
-        return self._radio.is_transmitting()
-
     @blames_device
     def pause(self) -> None:
         with self.lock:
@@ -71,7 +66,6 @@ class GuardedTransmitter(ForwardingRadio, Transmitter):
 
     @blames_device
     def resume(self) -> None:
-        """Only the radio knows whether another program has switched it off, after which it must stay off."""
         with self.lock:
             if not self.closed and self._radio.is_transmitting():
                 self._paused = True
@@ -142,6 +136,3 @@ class GuardedTransmitter(ForwardingRadio, Transmitter):
 
     def _check_sample_rate(self, sample_rate_hz: float) -> float:
         return sample_rate_hz
-
-    def _set_frequency(self, frequency_hz: float) -> None:
-        self._radio.set_frequency(frequency_hz)

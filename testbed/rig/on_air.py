@@ -67,9 +67,6 @@ class WatchedReceiver(ForwardingRadio, Receiver):
     def _check_frequency(self, frequency_hz: float) -> float:
         return frequency_hz  # the receiver's own refusal says more, such as how to unlock it
 
-    def _set_frequency(self, frequency_hz: float) -> None:
-        self._radio.set_frequency(frequency_hz)
-
     def _capture(self, samples: int) -> Capture:
         return self._watch.vouch_for(lambda: self._radio.capture(samples))
 

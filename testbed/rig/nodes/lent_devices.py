@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from firmware_interface.contract import Clock, Device, Radio, Receiver, Transmitter
 from firmware_interface.errors import DeviceError
-from firmware_interface.forwarding import ForwardingRadio
+from firmware_interface.forwarding import ForwardingRadio, ForwardingTransmitter
 from firmware_interface.samples import IQ, Capture
 from firmware_interface.settings import TransmitLimits
 
@@ -24,7 +24,7 @@ class LentRadio(ForwardingRadio):
         """The `frequency_hz` and `sample_rate_hz` that the code has asked for."""
 
     def _set_frequency(self, frequency_hz: float) -> None:
-        self._radio.set_frequency(frequency_hz)
+        super()._set_frequency(frequency_hz)
         self.tuned_hz["frequency_hz"] = frequency_hz
 
     def _set_sample_rate(self, sample_rate_hz: float) -> None:
@@ -32,29 +32,18 @@ class LentRadio(ForwardingRadio):
         self.tuned_hz["sample_rate_hz"] = sample_rate_hz
 
 
-class LentTransmitter(LentRadio, Transmitter):
+class LentTransmitter(LentRadio, ForwardingTransmitter):
     """Keeps to the coordinator's limits as well as the node's, and stays silent once the lease has ended."""
 
-    _radio: Transmitter
-
     def __init__(self, tx: Transmitter, is_held: IsHeld, limits: TransmitLimits | None = None) -> None:
-        Transmitter.__init__(self, tx.name, tx.limits.within(limits or tx.limits))
+        super().__init__(tx, tx.limits.within(limits or tx.limits))
         self._lend(tx, is_held)
         self.was_taken = False
         """Whether the code has replaced or stopped the signal."""
 
-    def pause(self) -> None:
-        self._radio.pause()
-
     def resume(self) -> None:
         _require_held(self._is_held, self.key)
-        self._radio.resume()
-
-    def is_transmitting(self) -> bool:
-        return self._radio.is_transmitting()
-
-    def interruptions(self) -> int:
-        return self._radio.interruptions()
+        super().resume()
 
     def _transmit(self, iq: IQ) -> None:
         _require_held(self._is_held, self.key)
@@ -65,7 +54,7 @@ class LentTransmitter(LentRadio, Transmitter):
 
     def _stop(self) -> None:
         self.was_taken = True
-        self._radio.stop()
+        super()._stop()
 
 
 class LentReceiver(LentRadio, Receiver):
