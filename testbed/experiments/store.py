@@ -194,10 +194,9 @@ class RunStore:
 
 
 def began_on_first_release(out: Path | None) -> bool:
-    """That release recorded no digest of its own code among its versions."""
     if out is None or not (out / MARKER_FILE).is_file():
         return False
-    return any("code" not in start.versions for start in RunFolder.read(out).starts[:1])
+    return any(start.is_of_first_release for start in RunFolder.read(out).starts[:1])
 
 
 def _comparable(settings: dict[str, Any]) -> dict[str, Any]:

@@ -33,6 +33,11 @@ class Start(msgspec.Struct):
     finished_points: int = 0
     """How much of the work earlier starts had done."""
 
+    @property
+    def is_of_first_release(self) -> bool:
+        """That release recorded no digest of its own code among its versions."""
+        return "code" not in self.versions
+
 
 class Marker(msgspec.Struct):
     """The keys that every `run.json` has. Those of the command's own record stand beside them."""

@@ -76,7 +76,8 @@ def _origin_of_file(path: Path) -> Origin | None:
     # The first release wrote no origins, but its run says that a copy came from a folder, and so from a search.
     record = RunRecord.read(run_folder)
     source = record.input_sources.get(path.stem)
-    if source is None or not _names_a_folder(source, label=path.stem):
+    began_on_first_release = any(start.is_of_first_release for start in record.starts[:1])
+    if not began_on_first_release or source is None or not _names_a_folder(source, label=path.stem):
         return None
     return Origin(msgspec.convert(record.rig["layout"], PanelLayout), None, recorded_wiring(record.rig))
 

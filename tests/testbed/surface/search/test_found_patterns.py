@@ -194,3 +194,10 @@ def test_a_search_through_the_users_own_function_learns_its_rigs_wiring(before, 
     with testbed.open_rig(after) as rig, testbed.PowerMeter(rig) as meter:
         gain_db = 10 * np.log10(meter(found.pattern) / meter(rig.panel.layout.plain_reflector()))
     assert gain_db == pytest.approx(found.gain_db, abs=0.5)
+
+
+def test_a_drawn_pattern_from_a_file_without_a_suffix_is_still_drawn_when_its_run_is_repeated(tmp_path):
+    drawn = np.tri(16, dtype=bool)
+    np.savetxt(tmp_path / "wedge", drawn, "%d", ",")
+    run(UNCORRECTED, [tmp_path / "wedge"], tmp_path / "first")
+    assert commands_of_experiment(CORRECTED, tmp_path / "first" / "inputs" / "wedge.csv") == np.fliplr(drawn).tolist()
