@@ -32,7 +32,8 @@ Interval = tuple[float, float]
 class Location(msgspec.Struct, frozen=True, kw_only=True):
     """Where the receiver is, seen from the panel's centre. Each interval holds the truth with a chance of 95%.
 
-    Azimuth is to the right of the panel's normal, and elevation above it.
+    Azimuth is to the right of the panel's normal, and elevation above it. The intervals take for granted that the
+    strongest path is the straight one, and that the panel is wired as its layout says.
     """
 
     azimuth_deg: float
@@ -54,6 +55,8 @@ class Location(msgspec.Struct, frozen=True, kw_only=True):
     patterns: int
     sweep_deg: tuple[float, float] | None = None
     """The azimuth and elevation of a beam sweep's strongest beam, if one was asked for."""
+    wiring_checked: bool = False
+    """Whether the rig's profile has decided the panel's wiring. The readings cannot show a panel to be mirrored."""
     folder: str | None = None
 
     @property
@@ -87,7 +90,7 @@ class Location(msgspec.Struct, frozen=True, kw_only=True):
     def summary(self) -> str:
         angle = "{:.2f}° ({:.2f} to {:.2f})".format
         text = (
-            f"The receiver is at azimuth {angle(self.azimuth_deg, *self.azimuth_interval_deg)} and elevation "
+            f"The receiver appears at azimuth {angle(self.azimuth_deg, *self.azimuth_interval_deg)} and elevation "
             f"{angle(self.elevation_deg, *self.elevation_interval_deg)}. Its range is {self.range_text()}.\n"
             f"Intervals are 95%, from {self.patterns} patterns. The direction is right within {self.cone_deg:.2f}°, or "
             f"{self.readings_cone_deg:.2f}° if the transmitter's position is exact. The Cramér-Rao bound is "
@@ -96,6 +99,18 @@ class Location(msgspec.Struct, frozen=True, kw_only=True):
         if self.sweep_deg:
             apart_deg = separation_deg(direction_at(*self.sweep_deg), self.direction)
             text += f"\nThe strongest beam of a sweep with as many patterns is {apart_deg:.1f}° from there."
+        return f"{text}\n{self._assumptions()}"
+
+    def _assumptions(self) -> str:
+        text = (
+            "This is the strongest path, which leads to the receiver only if both antennas have a clear line of sight "
+            "to the panel."
+        )
+        if not self.wiring_checked:
+            text += (
+                " No profile confirms the panel's wiring, and a panel that is wired mirrored gives a wrong direction "
+                "that fits as well: `ris-testbed calibrate` checks it."
+            )
         return text
 
 

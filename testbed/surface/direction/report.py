@@ -60,7 +60,11 @@ def _next_steps(found: Location | None) -> list[str]:
         place = f"set rx_m in the rig file's [bench] to {direction} times the receiver's distance in metres"
     else:
         place = "put rx_m = [{:z.2f}, {:z.2f}, {:z.2f}] in the rig file's [bench]".format(*found.position_m)
-    return [f"To focus the panel on the receiver, {place}, and use the pattern bench."]
+    return [
+        "Look along this direction from the panel. If the receiver is not there, the path is an echo, or the panel's "
+        "wiring or the transmitter's position is not as stated.",
+        f"To focus the panel on the receiver, {place}, and use the pattern bench.",
+    ]
 
 
 def _location_section(found: Location, settings: record.LocateSettings, sweep: pd.DataFrame) -> Section:

@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 from calibration.estimates import Complex, Real, decibels
 from calibration.measure.borrowed_panel import borrowed_panel
 from calibration.measure.channel.comb import BANDWIDTH_HZ, RATE_PER_BANDWIDTH
+from calibration.wiring import WiringCheck
 from firmware_interface.errors import InputError, MeasurementError, check_whole_number
 from firmware_interface.layout import Pattern, check_in_front
 from firmware_interface.settings import Range
@@ -86,12 +87,13 @@ def locate_receiver(
     ):
         readings, sweep_deg = _measure(rig, settings, waves, folder, progress)
         try:
-            found = msgspec.structs.replace(location_from(readings, waves, settings.tx_error_m), sweep_deg=sweep_deg)
+            found = location_from(readings, waves, settings.tx_error_m)
         except MeasurementError as error:
             if folder:
                 folder.finish({"refusal": str(error)})
                 error.add_note(f"The readings are kept, with a report: {_write_report(folder)}")
             raise
+        found = msgspec.structs.replace(found, sweep_deg=sweep_deg, wiring_checked=_is_wiring_checked(rig))
         if folder is None:
             return found
         paths = map_paths(readings, waves, found.place()).paths
@@ -155,6 +157,12 @@ def _measure(
             [{"azimuth_deg": azimuth, "elevation_deg": up, "power": power} for (azimuth, up), power in beams],
         )
     return readings, tuple(beams_deg[powers.argmax()])
+
+
+def _is_wiring_checked(rig: Rig) -> bool:
+    profile = rig.describe()["profile"]
+    check = profile["content"].get("wiring") if profile else None
+    return check is not None and msgspec.convert(check, WiringCheck).decided is not None
 
 
 def _transmitter_m(rig: Rig, name: str) -> Position:

@@ -37,6 +37,7 @@ def test_the_command_keeps_its_readings_and_its_report_is_rebuilt(cli, tmp_path)
     assert [len(RunFolder.read(folder).table(name)) for name in ("results.csv", "sweep.csv")] == [16, 16]
     page = (folder / "report.html").read_text("utf-8")
     assert "Cramér-Rao" in page and "sweep of 16 beams" in page and "500 ns" in page
+    assert printed["wiring_checked"] is False and "wired mirrored" in page and "line of sight" in page
     (folder / "report.html").unlink()
     assert rebuild_report(folder).read_text("utf-8") == page
 
@@ -64,7 +65,9 @@ def test_an_analyser():
 def test_a_profile_corrects_the_wiring(tmp_path):
     miswired = rig_with({"sim.panel.wiring": ["flipped_up_down"], "bench.rx_m": RX_M, "panel.rows": 8})
     profile = testbed.calibrate_rig(miswired, tmp_path / "calibration", only=["wiring"]).profile_path
-    assert_is_right(locate(miswired.with_keys({"profile": str(profile)})))
+    found = locate(miswired.with_keys({"profile": str(profile)}))
+    assert_is_right(found)
+    assert found.wiring_checked and "mirrored" not in found.summary() and "line of sight" in found.summary()
 
 
 def test_an_interrupted_run_resumes_in_the_same_set(tmp_path):
