@@ -3,6 +3,7 @@
 import numpy as np
 
 from calibration.estimates import Complex, Real
+from firmware_interface.errors import InputError
 from firmware_interface.layout import wavelength_m
 from testbed.surface.rooms.families import RoomFamily
 
@@ -17,6 +18,11 @@ FURNITURE = 6
 def draw_hop(family: RoomFamily, elements_m: Real, rng: np.random.Generator, turn_deg: float) -> tuple[Real, Complex]:
     """An antenna's position, and its gain to each element. `turn_deg` moves it round the panel."""
     azimuth_deg = rng.uniform(-MOST_AZIMUTH_DEG, MOST_AZIMUTH_DEG) + turn_deg
+    if not abs(azimuth_deg) < 90:
+        raise InputError(
+            f"turn_deg = {turn_deg:g} does not leave this room's receiver in front of the panel: a turn of less than "
+            f"{90 - MOST_AZIMUTH_DEG}° either way fits every room"
+        )
     elevation_deg = rng.uniform(-MOST_ELEVATION_DEG, MOST_ELEVATION_DEG)
     antenna_m = rng.uniform(*family.distance_m) * _direction(azimuth_deg, elevation_deg)
     normals = family.layout.element_normals()

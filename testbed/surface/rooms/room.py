@@ -11,6 +11,7 @@ from calibration.channel_fit.states import Factors, state_factors
 from calibration.estimates import Complex, Real, decibels
 from firmware_interface.errors import InputError, check_whole_number
 from firmware_interface.layout import BenchGeometry, Pattern
+from firmware_interface.settings import Range
 from testbed.surface.rooms.coupled_optimum import strongest_coupled_states
 from testbed.surface.rooms.families import RoomFamily, room_family
 from testbed.surface.rooms.propagation import draw_hop
@@ -21,6 +22,10 @@ MEAN_REFLECTION = 0.15
 GLITCH_POWER = 100
 """The mean of a burst of interference, over the power that a random pattern reflects."""
 DRIFT_READINGS = 64
+"""A family states its drift over this many readings."""
+TURN_DEG = Range(-180, 180)
+STATIC_CYCLES_PER_DEG = 0.37
+"""A moved receiver meets the static path at another phase. Any number will do that is far from a whole one."""
 # Each purpose has a stream of its own, so that a seed's room keeps its shape when the family changes.
 _PLACES, _READINGS, _ERRORS = 17, 18, 19
 
@@ -31,7 +36,8 @@ class Room:
     It is drawn from `family`, with any `changes` to its fields. Call it with a pattern for a noisy reading.
 
     `loss_db(pattern)` is how far a pattern lies below the true optimum, `best_pattern`. `turn_deg` moves the receiver
-    round the panel in the same room. The powers of different rooms differ by up to 200 dB, as instruments' units do.
+    round the panel in the same room, as long as it stays in front. The powers of different rooms differ by up to
+    210 dB, as instruments' units do.
     """
 
     def __init__(
@@ -41,18 +47,19 @@ class Room:
         self.layout, self.frequency_hz = family.layout, family.frequency_hz
         self.bench: BenchGeometry | None = None
         """The positions that a method may be told."""
-        self.calls, seed = 0, check_whole_number("seed", seed, 0, 2**64 - 1)
+        self.calls = 0
+        seed, turn_deg = check_whole_number("seed", seed, 0, 2**64 - 1), TURN_DEG.check(turn_deg, "turn_deg")
         rng, errors = np.random.default_rng([seed, _PLACES]), np.random.default_rng([seed, _ERRORS])
         self._rng = np.random.default_rng([seed, _READINGS, int(abs(turn_deg))])
 
         size = self.layout.size
         cells = rng.lognormal(0, CELL_SPREAD, size) * np.exp(1j * CELL_SPREAD_RAD * rng.standard_normal(size))
         dead = rng.random(size) < family.dead_share
-        through = self._draw_gains(rng, errors, float(turn_deg)) * cells
+        through = self._draw_gains(rng, errors, turn_deg) * cells
         through *= 10 ** rng.uniform(-7.5, 3) / np.linalg.norm(through)
         self._typical = float(np.linalg.norm(through))
         self.factors = self._draw_factors(errors)
-        turns = rng.random() + 0.37 * float(turn_deg)  # a moved receiver has another phase to the static path
+        turns = rng.random() + STATIC_CYCLES_PER_DEG * turn_deg
         bypass = self._typical * 10 ** (rng.uniform(*family.static_db) / 20) * np.exp(2j * np.pi * turns)
         self.static = bypass + MEAN_REFLECTION * through.sum() + self.factors[0] * through[dead].sum()
         order = self._draw_wiring(rng)

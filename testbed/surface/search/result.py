@@ -177,8 +177,10 @@ class SearchResult:
             return ""
         if self.converged:
             return f"About {max(self.left_db, 0.01):.2f} dB is left to gain."
-        if self.settings.least_readings:
+        if self.settings.least_readings and len(self.readings) >= self.settings.budget:
             remedy = f"It reached its cap of {self.settings.budget} readings: give a larger budget, or more signal"
+        elif self.settings.least_readings:
+            remedy = f"Check that the link is steady, or give a budget above {len(self.readings)} readings"
         return f"The search has not converged: {self.left_db:.1f} dB is left to gain, or perhaps more. {remedy}."
 
     def record(self) -> dict[str, Any]:

@@ -148,7 +148,7 @@ def search_pattern(
     if result.rejected:
         message = f"some readings were left out of the search ({remedies(result.rejected)}): {result.summary()}"
         warnings.warn(message, RuntimeWarning, stacklevel=3)  # past the wrapper of public functions
-    if result.notes.get("warning") == _NOT_A_POWER:
+    if _NOT_A_POWER in str(result.notes.get("warning")):
         warnings.warn(_NOT_A_POWER, RuntimeWarning, stacklevel=3)
     return result
 
@@ -219,7 +219,7 @@ class _Search:
             read_narrowband(meter, self._findings.narrowband)
         verdict.verify(meter, pattern)
         if settings.objective and (doubt := settings.objective.doubt_about_noise(meter.readings)):
-            self._findings.notes["warning"] = doubt
+            self._findings.warn(doubt)
         verdict.check_not_saturated(strongest(meter.readings))
         if any(reading.channel is not None for reading in meter.readings):
             if channel or (meter.scoring and settings.method == DEFAULT_METHOD):  # others may have used only powers
@@ -230,7 +230,7 @@ class _Search:
             check_readings_unit(patterns, values, meter.unit, settings.layout, settings.frequency_hz, main_phase)
             is_fitted = meter.unit == POWER and settings.method == DEFAULT_METHOD
             if is_fitted and looks_like_a_score(patterns, values, settings.layout, settings.frequency_hz, main_phase):
-                self._findings.notes["warning"] = _NOT_A_POWER
+                self._findings.warn(_NOT_A_POWER)
                 self._findings.shortfall = None  # it comes from a fit that does not hold
         verdict.check_panel_has_effect(liveliest(meter.readings), self._findings.thorough)
 

@@ -34,6 +34,12 @@ class Findings:
     shortfall: tuple[Pattern, float] | None = None
     """A pattern, and how many dB it is estimated to lie below the best one."""
 
+    def warn(self, text: str) -> None:
+        """Add `text` to the note "warning", which may already hold another warning."""
+        earlier = str(self.notes.get("warning", ""))
+        if text not in earlier:
+            self.notes["warning"] = f"{earlier}. Also, {text}" if earlier else text
+
 
 @dataclass(frozen=True, eq=False)
 class SearchMeter:

@@ -37,9 +37,9 @@ def search_tile_by_tile(
     least = LEAST_READINGS_A_TILE if earlier is None else LEAST_READINGS_AFTER_A_MOVE
     searched = tiles[: max(meter.left // least, 1)]
     if len(searched) < len(tiles):
-        meter.keep(
-            warning=f"only {len(searched)} of the {len(tiles)} tiles were searched, since each needs {least} readings "
-            "or more: raise the budget"
+        meter.findings.warn(
+            f"only {len(searched)} of the {len(tiles)} tiles were searched, since each needs {least} readings or "
+            "more: raise the budget"
         )
     # A random pattern scatters, so a tile that waits its turn adds little to the field that the others join.
     pattern = meter.blocks.random_pattern(rng)

@@ -51,3 +51,9 @@ def test_a_bad_setting_is_named(keys):
 def test_the_families_differ_and_are_all_documented():
     assert FAMILIES["ordinary"] == RoomFamily() and len(set(FAMILIES.values())) == len(FAMILIES)
     assert all(name in room_family.__doc__ for name in FAMILIES)
+
+
+@pytest.mark.parametrize("turn_deg", [180, -150, np.nan])
+def test_a_receiver_is_not_turned_to_behind_the_panel(turn_deg):
+    with pytest.raises(InputError, match="turn_deg"):
+        Room(turn_deg=turn_deg)

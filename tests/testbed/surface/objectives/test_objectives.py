@@ -249,3 +249,15 @@ def test_a_score_passed_as_the_reading_is_noticed():
     with pytest.warns(RuntimeWarning, match="`objective`"):
         found = search(lambda pattern: 20e6 * np.log2(1 + 100 * room(pattern) / usual), None, room.layout, budget=64)
     assert "capacity" in found.summary() and found.left_db is None
+
+
+def test_a_doubt_about_the_noise_does_not_replace_the_methods_own_warning():
+    def mine(measure, layout, frequency_hz, budget, rng):
+        measure.keep(warning="the turntable stuck")
+        return max(layout.random_patterns(rng, budget), key=measure)
+
+    layout = testbed.PanelLayout(4, 4)
+    room = Room(layout=layout)
+    options = {"objective": "sum-rate", "noise_power": 1e6 * room.best_power, "method": mine, "budget": 24}
+    found = testbed.search_pattern(lambda pattern: [room(pattern), room(pattern)], layout, 5.53e9, **options)
+    assert "the turntable stuck" in found.summary() and "the noise power was stated as" in found.summary()

@@ -98,3 +98,20 @@ def test_a_named_pattern_warns_if_its_search_has_not_converged():
     warns = pytest.warns(RuntimeWarning, match="has not converged")
     with testbed.open_rig(settings) as rig, testbed.PowerMeter(rig) as meter, warns:
         assert measured_pattern("search", meter, 0, 10)[1] == 10
+
+
+def test_a_search_that_stopped_early_does_not_blame_its_cap():
+    def holds(seed):
+        room = Room(seed=seed, layout=SMALL)
+
+        def fading(pattern):
+            """The link weakens just as the pattern is verified, so that it reads lower than the fit promised."""
+            return room(pattern) * (0.5 if room.calls > 58 else 1)
+
+        found = search_pattern(fading, SMALL, room.frequency_hz, check_unit=False, seed=seed)
+        if len(found.readings) > 64:
+            return False
+        assert found.converged is False and "cap" not in found.summary() and "above 64" in found.summary()
+        return True
+
+    assert_holds_in_most_rooms(holds)
