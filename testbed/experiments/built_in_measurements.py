@@ -23,8 +23,8 @@ from testbed.experiments.symbols import ReceivedSymbols
 from testbed.measure import FrameLink, PowerMeter, Tally, Train
 from testbed.measure.live_fields import reception_fields
 from testbed.phy.modem import Modem
-from testbed.phy.modem.coding import NO_CODE
 from testbed.phy.modem.head_start import start_compiling_ahead
+from testbed.phy.parts import NO_CODE
 from testbed.phy.statistics import mean_with_margin
 from testbed.rig import Rig, RigSettings
 from testbed.store.run_record import NO_PANEL, RECORDINGS_FOLDER

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import scipy
 from numpy.typing import ArrayLike
-from scipy.special import stdtrit
 
 from testbed.experiments.columns import PACKET_COLUMNS, interval_columns, measured_columns, qualified, split_unit
 from testbed.experiments.results import RunResults
@@ -56,9 +56,8 @@ class DriftSeries:
         Every pair gets an equal share of `false_alarms`, so the choice of the worst pair raises no more.
         """
         pairs = len(self.values) * (len(self.values) - 1) / 2
-        widening = -stdtrit(self.degrees_of_freedom, false_alarms / pairs / 2) / stdtrit(
-            self.degrees_of_freedom, _LEVEL
-        )
+        strict, usual = scipy.special.stdtrit(self.degrees_of_freedom, [false_alarms / pairs / 2, _LEVEL])
+        widening = -strict / usual
         reach = widening / np.sqrt(2)
         high, low = int(np.argmax(self.values - reach * self.below)), int(np.argmin(self.values + reach * self.above))
         if self.values[high] - self.values[low] > widening * np.hypot(self.below[high], self.above[low]):
@@ -143,7 +142,9 @@ def _power_track(rows: pd.DataFrame, column: str) -> DriftSeries:
     """A few readings estimate their scatter poorly, so the references pool it."""
     heard = rows.dropna(subset=column)
     degrees = heard.readings - 1
-    variance = ((heard[qualified(column, "high")] - heard[column]) / stdtrit(degrees, _LEVEL)).pow(2).mean()
+    variance = (
+        ((heard[qualified(column, "high")] - heard[column]) / scipy.special.stdtrit(degrees, _LEVEL)).pow(2).mean()
+    )
     receiver = "_".join(column.split("_")[:-2])
     name = f"the power at {receiver}" if receiver else "the power"
     return _track(name, "dB", heard, heard[column], variance + _POINT_POWER_DB**2, degrees.sum())
@@ -179,5 +180,5 @@ def _scenario_tracks(rows: pd.DataFrame) -> Iterator[DriftSeries]:
 def _track(
     name: str, unit: str, rows: pd.DataFrame, values: ArrayLike, variance: ArrayLike, degrees: float = np.inf
 ) -> DriftSeries:
-    margins = np.broadcast_to(stdtrit(degrees, _LEVEL) * np.sqrt(np.asarray(variance, float)), len(rows))
+    margins = np.broadcast_to(scipy.special.stdtrit(degrees, _LEVEL) * np.sqrt(np.asarray(variance, float)), len(rows))
     return DriftSeries(name, unit, rows.point.to_numpy(float), np.asarray(values, float), margins, margins, degrees)

@@ -21,8 +21,8 @@ from testbed.phy.codes import Code, LdpcCode
 from testbed.phy.models import LinkModel, load_model
 from testbed.phy.models.standard import STANDARD_BITS
 from testbed.phy.modem import Waveform, waveforms
-from testbed.phy.modem.coding import NO_CODE, code_name, load_optional_code
-from testbed.phy.parts import settings_of, settings_text, split_settings
+from testbed.phy.modem.coding import code_name, load_optional_code
+from testbed.phy.parts import NO_CODE, settings_of, settings_text, split_settings
 from testbed.store.own_code import OwnCode, is_reference, own_code
 from testbed.surface.named_patterns import BUILT_IN, VALID_PATTERNS, built_in_name
 from testbed.surface.pattern_files import load_pattern_sources

@@ -5,8 +5,7 @@ import pandas as pd
 
 from testbed.experiments.results import RunResults
 from testbed.phy.models.standard import STANDARD_BITS
-from testbed.phy.modem.coding import NO_CODE
-from testbed.phy.modem.waveforms import DEFAULT_WAVEFORM
+from testbed.phy.parts import DEFAULT_WAVEFORM, NO_CODE
 from testbed.phy.statistics import qam_symbol_error_rate
 
 TELLING_ERRORS = 100

@@ -24,7 +24,7 @@ from testbed.phy.codes import Code
 from testbed.phy.models import LinkModel
 from testbed.phy.modem import Modem, Waveform
 from testbed.phy.modem.single_carrier import SingleCarrier
-from testbed.phy.modem.waveforms import DEFAULT_WAVEFORM
+from testbed.phy.parts import DEFAULT_WAVEFORM
 from testbed.rig import Rig
 from testbed.rig.nodes.deploying import deploy
 

@@ -1,4 +1,4 @@
-"""The settings of a waveform or code, which are its constructor's parameters, and their form as text."""
+"""A waveform or a code as text: the default names, and the settings, which are the constructor's parameters."""
 
 import ast
 import hashlib
@@ -12,6 +12,9 @@ from firmware_interface.errors import InputError
 from firmware_interface.plain_numbers import plain_number
 
 Part = TypeVar("Part")
+
+DEFAULT_WAVEFORM = "single-carrier"
+NO_CODE = "none"
 
 _WITH_SETTINGS = re.compile(r"(.*?\w)\s*(\((?:\s*\w+\s*=.*|\s*)\))", re.DOTALL)
 _LONGEST_VALUE = 60  # characters, beyond which a name holds a digest of the value

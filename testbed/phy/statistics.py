@@ -1,14 +1,17 @@
 """Counted errors with their confidence interval, and the closed forms they are compared with."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import betaincinv, erfc, ndtri, stdtrit
 
 from calibration.estimates import Estimate
 
 CONFIDENCE = 0.95
+
+_erfc = np.vectorize(math.erfc, otypes=[float])  # a report would wait longer for scipy.special than for its curves
 
 
 @dataclass(frozen=True)
@@ -29,8 +32,8 @@ class ErrorCount:
 def rate_interval(errors: float, trials: float) -> tuple[float, float]:
     """Clopper-Pearson 95% interval. The counts may be fractional, as effective counts are."""
     tail, correct = (1 - CONFIDENCE) / 2, trials - errors
-    low = betaincinv(errors, correct + 1, tail) if errors else 0.0
-    high = betaincinv(errors + 1, correct, 1 - tail) if correct else 1.0
+    low = scipy.special.betaincinv(errors, correct + 1, tail) if errors else 0.0
+    high = scipy.special.betaincinv(errors + 1, correct, 1 - tail) if correct else 1.0
     return float(low), float(high)
 
 
@@ -57,7 +60,7 @@ def clustered_interval(
     `run_length` is the `serial_clustering` of the frames.
     """
     level = (1 + CONFIDENCE) / 2
-    widening = float(stdtrit(max(frames - 1, 1), level) / ndtri(level)) ** 2
+    widening = float(scipy.special.stdtrit(max(frames - 1, 1), level) / scipy.special.ndtri(level)) ** 2
     factor = run_length * clustering(errors, squared_errors, frames, trials, widening)
     return rate_interval(errors / factor, trials / factor)
 
@@ -86,7 +89,7 @@ def qam_symbol_error_rate(esn0_db: ArrayLike, bits: int) -> NDArray[np.float64]:
     """Exact SER in white noise of BPSK (`bits` = 1) or square QAM (even `bits`)."""
     esn0 = 10 ** (np.asarray(esn0_db, float) / 10)
     if bits == 1:
-        return erfc(np.sqrt(esn0)) / 2
+        return _erfc(np.sqrt(esn0)) / 2
     order = 2**bits
-    per_axis = (1 - order**-0.5) * erfc(np.sqrt(1.5 * esn0 / (order - 1)))
+    per_axis = (1 - order**-0.5) * _erfc(np.sqrt(1.5 * esn0 / (order - 1)))
     return per_axis * (2 - per_axis)

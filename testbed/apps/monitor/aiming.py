@@ -17,7 +17,7 @@ from testbed.apps.monitor.aiming_sources import Readings
 from testbed.apps.monitor.view import Status, View
 from testbed.measure import PowerMeter
 from testbed.phy.modem import Modem
-from testbed.phy.modem.waveforms import DEFAULT_WAVEFORM
+from testbed.phy.parts import DEFAULT_WAVEFORM
 from testbed.rig import Rig, RigSettings, load_rig, open_rig, unconfirmed
 from testbed.rig.live.feed import INTERVAL_S
 from testbed.rig.live.snapshot import Snapshot

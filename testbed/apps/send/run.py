@@ -15,7 +15,8 @@ from testbed.apps.send.session import Session
 from testbed.phy.codes import Code
 from testbed.phy.models import LinkModel
 from testbed.phy.modem import Waveform
-from testbed.phy.modem.waveforms import DEFAULT_WAVEFORM, waveform_name
+from testbed.phy.modem.waveforms import waveform_name
+from testbed.phy.parts import DEFAULT_WAVEFORM
 from testbed.rig import Rig
 from testbed.rig.live.feed import LiveFeed
 from testbed.store.folders import check_unused

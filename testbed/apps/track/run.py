@@ -8,7 +8,7 @@ from firmware_interface.settings import Range
 from testbed.apps.track import record
 from testbed.apps.track.running_link import RunningLink
 from testbed.apps.track.session import TrackingSession
-from testbed.phy.modem.waveforms import DEFAULT_WAVEFORM
+from testbed.phy.parts import DEFAULT_WAVEFORM
 from testbed.rig import Rig
 from testbed.rig.live.publishing import publishing, show
 from testbed.rig.same_rig import check_same_rig

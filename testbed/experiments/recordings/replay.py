@@ -14,9 +14,8 @@ from testbed.phy.codes import CODE_NAMES, Code
 from testbed.phy.models import LinkModel, load_model
 from testbed.phy.models.standard import STANDARD_BITS
 from testbed.phy.modem import Frame, Modem, Waveform
-from testbed.phy.modem.coding import NO_CODE
-from testbed.phy.modem.waveforms import BUILT_IN, DEFAULT_WAVEFORM
-from testbed.phy.parts import split_settings
+from testbed.phy.modem.waveforms import BUILT_IN
+from testbed.phy.parts import DEFAULT_WAVEFORM, NO_CODE, split_settings
 from testbed.store.folders import open_atomically
 from testbed.store.progress import Progress, no_progress
 from testbed.store.run_record import INPUTS_FOLDER

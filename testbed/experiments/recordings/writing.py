@@ -14,8 +14,9 @@ from testbed.experiments.recordings import extension
 from testbed.measure.frame_services import Reception
 from testbed.measure.trains import Train
 from testbed.phy.modem import Modem
-from testbed.phy.modem.coding import NO_CODE, code_name
-from testbed.phy.modem.waveforms import DEFAULT_WAVEFORM, waveform_name
+from testbed.phy.modem.coding import code_name
+from testbed.phy.modem.waveforms import waveform_name
+from testbed.phy.parts import DEFAULT_WAVEFORM, NO_CODE
 from testbed.rig import Rig
 from testbed.store.folders import open_atomically, write_atomically
 

@@ -23,7 +23,7 @@ from testbed.measure.trains import Train
 from testbed.phy.codes import Code
 from testbed.phy.models import LinkModel
 from testbed.phy.modem import Modem, Waveform
-from testbed.phy.modem.waveforms import DEFAULT_WAVEFORM
+from testbed.phy.parts import DEFAULT_WAVEFORM
 from testbed.rig import Rig
 from testbed.rig.live.publishing import show
 from testbed.rig.shutdown import uninterrupted

@@ -13,7 +13,7 @@ from testbed.measure.frame_services import Reception
 from testbed.measure.tally import Tally
 from testbed.phy.models import LinkModel
 from testbed.phy.models.error_rate import check_seed
-from testbed.phy.modem.waveforms import DEFAULT_WAVEFORM
+from testbed.phy.parts import DEFAULT_WAVEFORM
 
 Role = Literal["start", "start_retrained", "qam", "qam_retrained", "learned"]
 DEFAULT_ROUNDS = 300

@@ -13,7 +13,8 @@ from testbed.phy.codes import Code
 from testbed.phy.models import LinkModel, load_model
 from testbed.phy.modem import Waveform
 from testbed.phy.modem.coding import code_name, load_optional_code
-from testbed.phy.modem.waveforms import DEFAULT_WAVEFORM, load_waveform, waveform_name
+from testbed.phy.modem.waveforms import load_waveform, waveform_name
+from testbed.phy.parts import DEFAULT_WAVEFORM
 from testbed.rig import Rig, RigSettings, load_rig, open_rig
 from testbed.rig.live.publishing import publishing, show
 from testbed.rig.shutdown import uninterrupted

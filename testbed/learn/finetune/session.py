@@ -20,7 +20,7 @@ from testbed.phy.codes import Code
 from testbed.phy.models import LinkModel, load_model
 from testbed.phy.models.standard import STANDARD_BITS
 from testbed.phy.modem import Waveform
-from testbed.phy.modem.waveforms import DEFAULT_WAVEFORM
+from testbed.phy.parts import DEFAULT_WAVEFORM
 from testbed.rig import Rig
 from testbed.rig.live.publishing import show
 from testbed.rig.shutdown import uninterrupted

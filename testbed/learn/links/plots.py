@@ -1,25 +1,30 @@
 """Draws a link model and its error rates, on axes that the caller supplies."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from numpy.typing import ArrayLike, NDArray
 
-from testbed.learn.links.coded_assessment import PacketCurve
-from testbed.learn.links.curves import ErrorCurve
+from testbed.phy.models.decoders import DecisionTable
 from testbed.phy.models.link_model import LinkModel
 from testbed.store.reports.bounds import BOUND
 from testbed.store.reports.style import COLOURS, MARKERS
 
+if TYPE_CHECKING:
+    from testbed.learn.links.coded_assessment import PacketCurve
+    from testbed.learn.links.curves import ErrorCurve
+
 _PIXELS = 700
+_MOST_SLICER_LEVELS = 16
+"""Those of 256-QAM. A trained decoder has a far finer table, which is drawn as an image."""
 _MOST_RECEIVED = 6000
 _REGION_COLOURS = ("#dcebf5", "#fbe6d6", "#daf0e6", "#f5e3ee", "#fcf3d4", "#e6e3f6", "#ececec")
 _BORDER_COLOUR = "#8a929c"
 
 
-def draw_curve(axes: Axes, curve: ErrorCurve | PacketCurve, label: str, style: int) -> Any:
+def draw_curve(axes: Axes, curve: "ErrorCurve | PacketCurve", label: str, style: int) -> Any:
     """The error rate with its 95% intervals or bounds, in the `style`th colour and marker. Returns the handle."""
     rates = np.array([count.rate or np.nan for count in curve.counts])  # a log axis has no place for zero
     intervals, is_clean = np.transpose([count.interval for count in curve.counts]), np.isnan(rates)
@@ -51,6 +56,25 @@ def draw_constellation(axes: Axes, model: LinkModel, received: ArrayLike | None 
 
 
 def _draw_regions(axes: Axes, model: LinkModel, reach: float) -> None:
+    if isinstance(model.decoder, DecisionTable) and len(model.decoder.cells) <= _MOST_SLICER_LEVELS:
+        _draw_cells(axes, model.decoder, len(model.points), reach)
+    else:
+        _draw_pixels(axes, model, reach)
+
+
+def _draw_cells(axes: Axes, table: DecisionTable, order: int, reach: float) -> None:
+    """The rectangular regions of BPSK or QAM, which stay sharp at any size in the PDF."""
+    regions = table.cells.T.astype(np.int32)
+    edges = np.linspace(-table.span, table.span, len(regions) + 1)
+    edges[[0, -1]] = -reach, reach
+    shades = _shade_neighbours_apart(regions, order)[regions]
+    axes.pcolormesh(edges, edges, ListedColormap(_REGION_COLOURS)(shades))
+    border: dict[str, Any] = {"color": _BORDER_COLOUR, "linewidth": 0.4, "zorder": 1}
+    axes.vlines(edges[1:-1][np.diff(regions, axis=1).any(axis=0)], -reach, reach, **border)
+    axes.hlines(edges[1:-1][np.diff(regions, axis=0).any(axis=1)], -reach, reach, **border)
+
+
+def _draw_pixels(axes: Axes, model: LinkModel, reach: float) -> None:
     axis = ((np.arange(_PIXELS) + 0.5) * 2 / _PIXELS - 1) * reach
     regions = model.decode((axis + 1j * axis[:, None]).ravel()).reshape(_PIXELS, _PIXELS)
     shades = _shade_neighbours_apart(regions, len(model.points))[regions]

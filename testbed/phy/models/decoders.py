@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from firmware_interface.errors import InputError
 from testbed.phy.models.graph import Graph, Step
-from testbed.phy.models.scoring import look_up, rank_outputs
 from testbed.phy.models.storage import Arrays, under_prefix, with_prefix
 
 _DENSE_ROWS = 4096
@@ -27,6 +26,8 @@ class DecisionTable:
 
     def decide(self, coordinates: NDArray[np.float32], messages: NDArray[np.int32]) -> None:
         """Fill `messages` (n,) from finite `coordinates` (n, 2)."""
+        from testbed.phy.models.scoring import look_up  # a model that is only read or drawn needs no numba
+
         look_up(coordinates.ravel(), np.ascontiguousarray(self.cells), self.span, messages)
 
     def fits(self, order: int, uses: int) -> bool:
@@ -52,6 +53,8 @@ class DenseDecoder:
 
     def decide(self, coordinates: NDArray[np.float32], messages: NDArray[np.int32]) -> None:
         """Fill `messages` (n,) from finite `coordinates` (n, 2 * uses)."""
+        from testbed.phy.models.scoring import rank_outputs
+
         for start in range(0, len(coordinates), _DENSE_ROWS):
             rows = slice(start, start + _DENSE_ROWS)
             values = self._last_inputs(coordinates[rows])

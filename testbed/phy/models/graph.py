@@ -13,8 +13,8 @@ from typing import Any
 
 import msgspec
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import special
 
 from firmware_interface.errors import InputError
 from testbed.phy.models.storage import Arrays
@@ -35,7 +35,7 @@ def _layer_norm(x: Array, shape: list[int], weight: Any = None, bias: Any = None
 def _gelu(x: Array, approximate: str = "none") -> Array:
     if approximate == "tanh":
         return x * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3))) / 2
-    return x * special.ndtr(x)
+    return x * scipy.special.ndtr(x)
 
 
 def _reshape(x: Array, *shape: Any) -> Array:
@@ -58,11 +58,11 @@ OPERATIONS: dict[str, Callable[..., Array]] = {
     "relu": lambda x, **_: np.maximum(x, 0),
     "leaky_relu": lambda x, negative_slope=0.01, **_: np.where(x > 0, x, negative_slope * x),
     "elu": lambda x, alpha=1.0, **_: np.where(x > 0, x, alpha * np.expm1(np.minimum(x, 0))),
-    "silu": lambda x, **_: x * special.expit(x),
+    "silu": lambda x, **_: x * scipy.special.expit(x),
     "gelu": _gelu,
-    "sigmoid": special.expit,
-    "softmax": lambda x, dim, **_: special.softmax(x, dim),
-    "log_softmax": lambda x, dim, **_: special.log_softmax(x, dim),
+    "sigmoid": lambda x: scipy.special.expit(x),
+    "softmax": lambda x, dim, **_: scipy.special.softmax(x, dim),
+    "log_softmax": lambda x, dim, **_: scipy.special.log_softmax(x, dim),
     "cat": lambda parts, dim=0: np.concatenate(parts, dim),
     "getitem": lambda x, index: x[index],
     "reshape": _reshape,

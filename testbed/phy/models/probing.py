@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from testbed.phy.models.decoders import CompiledDecoder, DecisionTable, nearest_point_decoder
-from testbed.phy.models.scoring import Singles
-from testbed.phy.models.soft_bits import Demapper
+from testbed.phy.models.soft_bits import Demapper, Singles
 
 _PROBES = 2**15
 _PROBE_SPREAD = 0.3

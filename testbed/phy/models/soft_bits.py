@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from testbed.phy.models.decoders import DenseDecoder, TracedDecoder
-from testbed.phy.models.scoring import Singles
+
+Singles = NDArray[np.float32]
 
 MOST_NATS = 60.0
 """A message counts as at most this far behind the likeliest, which keeps every sum clear of zero."""

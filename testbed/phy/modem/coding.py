@@ -9,9 +9,7 @@ from numpy.typing import NDArray
 from firmware_interface.errors import InputError
 from testbed.phy.codes import Code, LdpcCode, load_code
 from testbed.phy.modem.packets import Bytes, pseudo_random_bytes, to_messages
-from testbed.phy.parts import settings_of, settings_text
-
-NO_CODE = "none"
+from testbed.phy.parts import NO_CODE, settings_of, settings_text
 
 _GOLDEN_SECTION = (math.sqrt(5) - 1) / 2
 _FINGERPRINT_BYTES = 12

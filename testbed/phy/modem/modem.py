@@ -24,7 +24,8 @@ from testbed.phy.modem.kernels import peak
 from testbed.phy.modem.packets import CRC_BYTES, Header
 from testbed.phy.modem.single_carrier import SingleCarrier
 from testbed.phy.modem.waveform import Burst, Waveform
-from testbed.phy.modem.waveforms import DEFAULT_WAVEFORM, load_waveform, name_on_the_air, waveform_name
+from testbed.phy.modem.waveforms import load_waveform, name_on_the_air, waveform_name
+from testbed.phy.parts import DEFAULT_WAVEFORM
 
 _HUGE = 1e25  # beyond this, single precision would overflow
 _BATCH_SYMBOLS = 1 << 17  # decoded in one call: enough for a vectorised decoder, and few enough to stay in cache

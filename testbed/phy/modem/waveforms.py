@@ -3,10 +3,9 @@
 from firmware_interface.errors import InputError
 from firmware_interface.user_code import load_reference
 from testbed.phy.modem.waveform import Waveform
-from testbed.phy.parts import make_part, settings_of, settings_text, split_settings
+from testbed.phy.parts import DEFAULT_WAVEFORM, make_part, settings_of, settings_text, split_settings
 from testbed.store.own_code import is_reference
 
-DEFAULT_WAVEFORM = "single-carrier"
 BUILT_IN = {
     DEFAULT_WAVEFORM: "testbed.phy.modem.single_carrier:SingleCarrier",
     "ofdm": "testbed.phy.ofdm:Ofdm",

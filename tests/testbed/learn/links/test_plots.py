@@ -1,9 +1,22 @@
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 from matplotlib.figure import Figure
 
 from testbed.learn.links.plots import draw_constellation
+from testbed.phy.models.standard import STANDARD_BITS, load_model
+
+
+@pytest.mark.parametrize("scheme", STANDARD_BITS)
+def test_the_borders_of_qam_lie_where_its_decisions_change(scheme):
+    model, axes = load_model(scheme), Figure().subplots()
+    draw_constellation(axes, model)
+    _, upright, level, _ = axes.collections
+    places = np.linspace(*axes.get_xlim(), 2000)
+    for lines, coordinate, direction in (upright, 0, 1), (level, 1, 1j):
+        changes = places[1:][np.diff(model.decode(places * direction)) != 0]
+        assert [segment[0, coordinate] for segment in lines.get_segments()] == pytest.approx(changes, abs=0.003)
 
 
 def test_a_longer_code_says_which_use_is_drawn():
