@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from firmware_interface.errors import InputError
+from firmware_interface.saved_text import decode_text
 
 Record = TypeVar("Record", bound=msgspec.Struct)
 Migration = Callable[[dict[str, Any]], dict[str, Any]]
@@ -53,9 +54,7 @@ class JsonFormat(Generic[Record]):
     def parse(self, content: bytes, source: str) -> tuple[int, dict[str, Any]]:
         """The version that the content states, and its other fields as they were stored."""
         try:
-            table = msgspec.json.decode(content.decode("utf-8-sig"), type=dict[str, Any])
-        except UnicodeDecodeError:
-            raise InputError(f"{source} is not UTF-8 text: save it as UTF-8, or restore it from a copy") from None
+            table = msgspec.json.decode(decode_text(content, source), type=dict[str, Any])
         except (msgspec.DecodeError, RecursionError) as error:
             raise _damaged(source, error) from None
         version = table.pop("version", None)

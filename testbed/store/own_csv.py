@@ -15,6 +15,7 @@ import numpy as np
 
 from firmware_interface.errors import InputError
 from testbed.store.tables.cells import guarded, unguarded
+from testbed.store.tables.writing import csv_lines
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -64,11 +65,11 @@ def note_kinds(kinds: dict[str, str], row: Mapping[str, Value]) -> bool:
 
 
 def header_line(names: Iterable[str]) -> bytes:
-    return _lines([map(guarded, names)])
+    return csv_lines([map(guarded, names)]).encode()
 
 
 def row_lines(rows: Iterable[Mapping[str, Value]], header: Sequence[str]) -> bytes:
-    return _lines([_cell(row.get(name)) for name in header] for row in rows)
+    return csv_lines([_cell(row.get(name)) for name in header] for row in rows).encode()
 
 
 def _cell(value: Value) -> object:
@@ -78,12 +79,6 @@ def _cell(value: Value) -> object:
     if isinstance(value, complex):
         return f"({value.real}{value.imag:+}j)"
     return None if value != value else value
-
-
-def _lines(rows: Iterable[Iterable[object]]) -> bytes:
-    text = io.StringIO()
-    csv.writer(text).writerows(rows)
-    return text.getvalue().encode()
 
 
 def whole_bytes(content: bytes, is_finished: bool = False) -> int:
@@ -195,7 +190,7 @@ def with_columns(path: Path, header: list[str], wider: list[str]) -> bytes:
     old_places = iter(range(len(header)))
     places = [next(old_places) if name in header else None for name in wider]
     rows = ([None if place is None else row[place] for place in places] for row in cells[1:])
-    return header_line(wider) + _lines(rows)
+    return header_line(wider) + csv_lines(rows).encode()
 
 
 def altered(path: Path, cause: object) -> InputError:

@@ -1,20 +1,19 @@
 """Reads TOML into typed settings. An error names the file, the key and the valid values."""
 
-import copy
 import difflib
-import operator
 import re
 import tomllib
 from collections.abc import Callable
-from functools import cache, reduce
+from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import inspect as types
 
 from firmware_interface.errors import InputError
 from firmware_interface.plain_numbers import plain_values
+from firmware_interface.saved_text import decode_text
 
 MAX_FILE_BYTES = 16 << 20
 
@@ -27,12 +26,10 @@ def read_toml(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"{path} is over {MAX_FILE_BYTES >> 20} MB, so it is not a settings file")
-        text = path.read_text(encoding="utf-8-sig").replace("\u00a0", " ")  # as pasted from a page or a PDF
+        text = decode_text(path.read_bytes(), str(path)).replace("\u00a0", " ")  # as pasted from a page or a PDF
         return tomllib.loads(text)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         found = re.search(r"at line (\d+)", str(error))
         lines = text.split("\n")
@@ -50,29 +47,9 @@ def convert(table: dict[str, Any], kind: type[T], source: str) -> T:
     try:
         return msgspec.convert(table, kind, strict=False)
     except msgspec.ValidationError as error:
-        raise InputError(f"{source}: {walk.explain(error, _place_of(error, table, kind))}") from None
-
-
-def _place_of(error: msgspec.ValidationError, table: dict[str, Any], kind: type) -> str:
-    """The dotted key at fault, which msgspec gives only in its error's text.
-
-    It writes `[...]` for a named table, so each is tried alone to find which.
-    """
-    place = str(error).partition(" - at `$")[2].strip(".`")
-    group, is_named, rest = place.partition("[...]")
-    if not is_named:
-        return place
-    alone = copy.deepcopy(table)
-    tables = reduce(operator.getitem, group.split("."), alone)
-    for name, named in list(tables.items()):
-        tables.clear()
-        tables[name] = named
-        try:
-            msgspec.convert(alone, kind, strict=False)
-        except msgspec.ValidationError as own_error:
-            if str(own_error) == str(error):
-                return f"{group}.{name}{rest}"
-    return group
+        # msgspec says where the fault is only in its error's text, so each part is converted alone to find it.
+        faults = (part.fault() for part in walk.parts)
+        raise InputError(f"{source}: {next(filter(None, faults), error)}") from None
 
 
 def to_table(settings: msgspec.Struct) -> dict[str, Any]:
@@ -86,16 +63,66 @@ def _without_none(value: Any) -> Any:
     return [_without_none(item) for item in value] if isinstance(value, list | tuple) else value
 
 
+class _Table(NamedTuple):
+    key: str
+    value: dict[str, Any]
+    struct: types.StructType
+
+    def fault(self) -> str | None:
+        """What is wrong with the table as a whole, if each of its keys is valid."""
+        for field in self.struct.fields:
+            if field.required and field.encode_name not in self.value:
+                return f"{self.key + '.' if self.key else ''}{field.encode_name} is required"
+        if error := _refusal(self.value, self.struct.cls):
+            cause = error.__cause__ or error  # the settings' own checks explain themselves
+            return f"in {self.key}, {cause}" if self.key else str(cause)
+        return None
+
+
+class _Entry(NamedTuple):
+    """One key of a table, and its value."""
+
+    key: str
+    value: Any
+    struct: types.StructType
+    field: types.Field
+
+    def fault(self) -> str | None:
+        """What is wrong with the value. In a list, it names the first item that is at fault."""
+        annotation = next(each.type for each in msgspec.structs.fields(self.struct.cls) if each.name == self.field.name)
+        if not _refusal(self.value, annotation):
+            return None
+        for option in _options(self.field.type):
+            if isinstance(option, types.VarTupleType | types.ListType) and isinstance(self.value, list):
+                for index, item in enumerate(self.value):
+                    shortest_list = [item] * (option.min_length or 1)
+                    if _refusal(shortest_list, annotation):
+                        return _not_valid(f"{self.key}[{index}]", item, option.item_type)
+        return _not_valid(self.key, self.value, self.field.type)
+
+
+def _refusal(value: Any, annotation: Any) -> msgspec.ValidationError | None:
+    try:
+        msgspec.convert(value, annotation, strict=False)
+    except msgspec.ValidationError as error:
+        return error
+    return None
+
+
+def _not_valid(key: str, value: Any, kind: types.Type) -> str:
+    return f"{key} = {str(value)[:80]} is not valid: use {_describe(kind)}"
+
+
 class _Walk:
-    """One pass over a table beside its type, which fixes letter case and notes what stands at each key."""
+    """One pass over a table beside its type, which fixes letter case and refuses unknown keys."""
 
     def __init__(self, source: str) -> None:
         self._source = source
         self._top_keys: set[str] = set()
-        self._seen: dict[str, tuple[Any, types.Type]] = {}
+        self.parts: list[_Table | _Entry] = []
+        """Each comes after the parts that it holds, so the first one with a fault is the cause."""
 
     def tidy(self, value: Any, kind: types.Type, key: str) -> Any:
-        self._seen[key] = value, kind
         for option in _options(kind):
             if isinstance(option, types.StructType) and isinstance(value, dict):
                 return self._tidy_table(value, kind, key)
@@ -132,7 +159,7 @@ class _Walk:
             if tag.lower() not in tags:
                 raise InputError(f"{self._source}: {prefix}{tag_key} = {tag!r} is not valid: use {_one_of(tags)}")
             struct, tidied = tags[tag.lower()], {tag_key: tag.lower()}
-        fields = {field.encode_name: field.type for field in struct.fields}
+        fields = {field.encode_name: field for field in struct.fields}
         if not key:
             self._top_keys = set(fields)
         for name, value in lowered.items():
@@ -145,18 +172,10 @@ class _Walk:
                 raise InputError(
                     f"{self._source}: unknown key {prefix}{name}.{guess} Valid keys{where}: {', '.join(valid)}"
                 )
-            tidied[name] = self.tidy(value, fields[name], prefix + name)
+            tidied[name] = self.tidy(value, fields[name].type, prefix + name)
+            self.parts.append(_Entry(prefix + name, tidied[name], struct, fields[name]))
+        self.parts.append(_Table(key, tidied, struct))
         return tidied
-
-    def explain(self, error: msgspec.ValidationError, key: str) -> str:
-        cause = str(error).partition(" - at `$")[0]
-        if error.__cause__ is not None:  # raised by the settings' own checks, which explain themselves
-            return f"in {key}, {cause}" if key else cause
-        if missing := re.fullmatch(r"Object missing required field `(.*)`", cause):
-            return f"{key + '.' if key else ''}{missing[1]} is required"
-        key = max((seen for seen in self._seen if key == seen or key.startswith(f"{seen}[")), key=len, default="")
-        value, kind = self._seen[key]
-        return f"{key} = {str(value)[:80]} is not valid: use {_describe(kind)}"
 
 
 def _options(kind: types.Type) -> list[types.Type]:

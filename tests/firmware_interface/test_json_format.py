@@ -32,8 +32,9 @@ def test_a_record_is_plain_json_that_starts_with_its_kind_and_version():
     assert FORMAT.encode(msgspec.structs.replace(NOTE, levels_db=np.array(NOTE.levels_db))) == SAVED
 
 
-def test_a_record_saved_again_by_a_windows_editor_reads_the_same(tmp_path):
-    (tmp_path / "note.json").write_bytes(b"\xef\xbb\xbf" + SAVED.replace(b"\n", b"\r\n"))
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_record_saved_again_by_a_windows_editor_reads_the_same(tmp_path, encoding):
+    (tmp_path / "note.json").write_text(SAVED.decode(), encoding, newline="\r\n")
     assert FORMAT.read(tmp_path / "note.json") == NOTE
 
 
@@ -45,7 +46,7 @@ def test_a_record_saved_again_by_a_windows_editor_reads_the_same(tmp_path):
         (SAVED.replace(b'"note"', b'"run"'), "kind 'run'"),
         (b"{}", "states no kind of record"),
         (SAVED[:-20], "damaged"),
-        (SAVED.decode().encode("utf-16"), "save it as UTF-8"),
+        (SAVED.decode().encode("gbk"), "save it as UTF-8"),
         (b" " * (2 << 20), "over 1 MB"),
     ],
     ids=range(7),

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from firmware_interface.errors import InputError
+from firmware_interface.saved_text import encoding_of
 from testbed.store.tables.cells import column_name, count_numbers, find_decimal_mark
 from testbed.store.tables.table import TextTable
 
@@ -35,7 +35,7 @@ def read_table(path: str | Path) -> TextTable:
         if start in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
             raise InputError(f"{path} is a workbook or an archive, not text: save the sheet as CSV UTF-8")
         # Bytes that are not text matter only in a cell that is used, and are refused there.
-        with io.TextIOWrapper(file, json.detect_encoding(start), errors="replace", newline="") as lines:
+        with io.TextIOWrapper(file, encoding_of(start), errors="replace", newline="") as lines:
             try:
                 return _parse(path, lines)
             except csv.Error as error:

@@ -19,8 +19,8 @@ _BLOCK_ROWS = 10_000
 
 
 def csv_text(rows: Iterable[Iterable[object]]) -> str:
-    """Rows as CSV lines."""
-    return _lines(map(guarded, row) for row in rows)
+    """Rows as CSV lines, with each text guarded."""
+    return csv_lines(map(guarded, row) for row in rows)
 
 
 def write_rows(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
@@ -50,7 +50,7 @@ def csv_blocks(columns: Mapping[str, ArrayLike], decimals: int | None = None) ->
     arrays = [np.asarray(column, None if isinstance(column, np.ndarray) else object) for column in columns.values()]
     for start in range(0, len(arrays[0]), _BLOCK_ROWS):
         cells = (_cells(array[start : start + _BLOCK_ROWS], decimals) for array in arrays)
-        yield _lines(zip(*cells, strict=True)).encode()
+        yield csv_lines(zip(*cells, strict=True)).encode()
 
 
 def write_table(path: str | Path, columns: Mapping[str, ArrayLike], decimals: int | None = 6) -> None:
@@ -81,7 +81,8 @@ def _cells(values: NDArray[Any], decimals: int | None) -> Iterable[object]:
     return cells
 
 
-def _lines(rows: Iterable[Iterable[object]]) -> str:
+def csv_lines(rows: Iterable[Iterable[object]]) -> str:
+    """Rows whose texts are guarded already."""
     text = io.StringIO()
     csv.writer(text).writerows(rows)
     return text.getvalue()

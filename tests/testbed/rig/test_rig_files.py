@@ -83,11 +83,15 @@ def test_an_error_names_the_file_the_key_and_the_valid_values(load, text, messag
         load(text)
 
 
-def test_a_missing_or_utf16_file_says_what_to_do(load):
+def test_a_missing_file_or_one_in_a_code_page_says_what_to_do(load):
     with pytest.raises(InputError, match="emulated, hall, office, paper, sim"):
         load_rig("simm")
     with pytest.raises(InputError, match="save it as UTF-8"):
-        load(EXAMPLE, "utf-16")
+        load(f"# 20 °C\n{EXAMPLE}", "cp1252")
+
+
+def test_a_file_that_powershell_wrote_in_utf16_reads_the_same(load):
+    assert load(EXAMPLE, "utf-16") == load(EXAMPLE)
 
 
 @pytest.mark.parametrize("name", ["sim", "paper", "emulated"])
