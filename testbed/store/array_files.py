@@ -1,5 +1,6 @@
 """Reads the numpy and MATLAB files that users bring. Nothing is unpickled, and nothing expands without a limit."""
 
+import tokenize
 import zipfile
 import zlib
 from pathlib import Path
@@ -17,6 +18,8 @@ DAMAGED_FILE_ERRORS = (
     EOFError,
     OSError,
     RuntimeError,  # from zipfile, for a password or a kind of compression that Python lacks
+    SyntaxError,  # this and the next are from numpy, for a damaged header
+    tokenize.TokenError,
     zipfile.BadZipFile,
     zlib.error,
 )
@@ -31,7 +34,7 @@ _MATLAB_COMPRESSED_TYPE = 15
 def read_variables(path: Path, max_bytes: int) -> dict[str, Any]:
     """The variables by name. A `.npy` file has one, which is mapped and so may be of any size.
 
-    MATLAB's cell arrays become lists or arrays of objects, and its structures become dicts.
+    MATLAB's structures become dicts, and its arrays of cells or structures become arrays of objects.
     """
     try:
         match path.suffix.lower():
@@ -76,8 +79,20 @@ def _read_matlab(path: Path, max_bytes: int) -> dict[str, Any]:
         raise InputError(f"{path} is in MATLAB's format 7.3: save it again with save(..., '-v7')")
     if major_version == 1:  # the formats 5 to 7, which may be compressed
         check_expanded_size(path, _matlab_expanded_bytes(path, max_bytes), max_bytes)
-    variables = matlab.loadmat(path, simplify_cells=True)
-    return {name: value for name, value in variables.items() if not name.startswith("__")}
+    variables = matlab.loadmat(path, squeeze_me=True, struct_as_record=False)
+    return {name: _with_dicts(value) for name, value in variables.items() if not name.startswith("__")}
+
+
+def _with_dicts(value: Any) -> Any:
+    """scipy's own `simplify_cells` leaves a table of structures unread, and loses a cell array's shape."""
+    from scipy.io.matlab import mat_struct
+
+    if isinstance(value, mat_struct):
+        return {name: _with_dicts(getattr(value, name)) for name in value._fieldnames}
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        for index in np.ndindex(value.shape):
+            value[index] = _with_dicts(value[index])
+    return value
 
 
 def _matlab_expanded_bytes(path: Path, max_bytes: int) -> int:

@@ -2,6 +2,8 @@
 
 import json
 import re
+from collections.abc import Iterable
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +11,7 @@ import numpy as np
 
 from firmware_interface.errors import InputError
 from firmware_interface.layout import MAX_ELEMENTS, MAX_STATES, Pattern
+from firmware_interface.saved_text import decode_text
 from testbed.store.array_files import ARRAY_SUFFIXES, read_variables
 
 FilePattern = Pattern | str
@@ -85,9 +88,22 @@ def _patterns_in(value: Any, path: Path, name: str = "") -> list[FilePattern]:
     if _is_matrix(items):
         return [_checked_states(items, where)]
     by_item = [_patterns_in(item, path, name) for item in items]
-    if sum(map(bool, by_item)) > 1 and (gaps := [number for number, item in enumerate(items, 1) if _is_empty(item)]):
-        raise InputError(f"{where} has nothing at place {gaps[0]}, which would renumber the later patterns: remove it")
+    _refuse_gaps(items, by_item, where)
     return [pattern for patterns in by_item for pattern in patterns]
+
+
+def _refuse_gaps(items: list[Any], by_item: list[list[FilePattern]], where: str) -> None:
+    """A gap is an empty item, or a record without a pattern among records that have the same fields and one."""
+    with_patterns = [index for index, patterns in enumerate(by_item) if patterns]
+    if len(with_patterns) < 2:  # one pattern has no number, and the other items are notes
+        return
+    last = items[with_patterns[-1]]
+    for index, item in enumerate(items[: with_patterns[-1]]):
+        is_like_record = isinstance(item, dict) and isinstance(last, dict) and item.keys() == last.keys()
+        if not by_item[index] and (_is_empty(item) or is_like_record):
+            raise InputError(
+                f"{where} has nothing at place {index + 1}, which would renumber the later patterns: remove it"
+            )
 
 
 def _is_empty(item: Any) -> bool:
@@ -146,10 +162,7 @@ def _hex_patterns(text: str, where: str) -> list[FilePattern]:
 
 
 def _patterns_in_text(path: Path) -> list[FilePattern]:
-    try:
-        text = path.read_text(encoding="utf-8-sig").lower()
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text: save it as UTF-8, or as .npy") from None
+    text = decode_text(path.read_bytes(), str(path)).lower()
     lines = [_COMMENT.sub("", line) for line in text.splitlines()]
     if _is_hex(lines):
         return [each for number, line in enumerate(lines, 1) for each in _hex_patterns(line, f"{path}, line {number},")]
@@ -163,9 +176,15 @@ def _is_hex(lines: list[str]) -> bool:
     """Whether the lines give their patterns in hex, and not as rows of states.
 
     A title above such rows may hold hex too. It is told apart by having no more bits than the rows have states.
+    Rows stand together, whereas the numbers in a codebook's titles are parted by its lines of hex.
     """
     hex_bits = max((4 * (len(found) - 2) for line in lines for found in _HEX.findall(line)), default=0)
-    return hex_bits > sum(len(re.findall(r"\d|true|false", line)) for line in lines if not _WORD.search(line))
+    blocks = (block for has_hex, block in groupby(lines, lambda line: bool(_HEX.search(line))) if not has_hex)
+    return hex_bits > max(map(_count_states, blocks), default=0)
+
+
+def _count_states(lines: Iterable[str]) -> int:
+    return sum(len(re.findall(r"\d|true|false", line)) for line in lines if not _WORD.search(line))
 
 
 def _text_rows(lines: list[str], has_state_numbers: bool, path: Path) -> list[list[float]]:

@@ -22,6 +22,14 @@ def cells(items):
     return array
 
 
+def structures(patterns):
+    """As MATLAB's `beams(k).pattern = ...` makes them."""
+    array = np.empty(len(patterns), [("pattern", object), ("number", object)])
+    for index, pattern in enumerate(patterns):
+        array[index] = pattern, index + 1
+    return array
+
+
 FORMS = {
     "commands.txt": "".join(f"!{text} [{number}]\r\n\r\n" for number, text in enumerate(HEX, 1)),
     "table.csv": "\ufeffBeams of 2024\npattern;angle\n" + "".join(f'"{text.lower()}";1,5\n' for text in HEX),
@@ -30,6 +38,7 @@ FORMS = {
     "list.json": json.dumps(HEX),
     "records.json": json.dumps({"carrier": 5.53e9, "beams": [{"id": 1, "hex": text, "at": [0, 1]} for text in HEX]}),
     "pairs.json": json.dumps([[text, 10] for text in HEX]),
+    "unnamed.json": json.dumps([["", text] for text in HEX]),
     "named.json": json.dumps(dict(zip("abc", BOOK.tolist(), strict=True))),
     "numbers.json": json.dumps(BOOK.astype(int).tolist()),
     "stack.npy": BOOK.astype(float),
@@ -38,6 +47,7 @@ FORMS = {
     "last.mat": {"book": np.moveaxis(BOOK, 0, 2).astype(float)},
     "cells.mat": {"book": cells(list(BOOK))},
     "hex-cells.mat": {"book": cells(HEX)},
+    "structures.mat": {"beams": structures(BOOK)},
     "characters.mat": {"book": np.array(HEX)},
 }
 
@@ -72,6 +82,8 @@ def test_every_form_of_a_codebook_gives_the_same_patterns(tmp_path, name):
         ("gap.json", "[[[null, 1], [1, 1]], [[0, 1], [1, 0]]]", "equally long rows"),
         ("null.json", json.dumps([HEX[0], None, HEX[1]]), "nothing at place 2"),
         ("empty-cell.mat", {"a": cells([BOOK[0], np.empty((0, 0)), BOOK[1]])}, "nothing at place 2"),
+        ("empty-field.mat", {"a": structures([BOOK[0], np.empty((0, 0)), BOOK[1]])}, "nothing at place 2"),
+        ("null-field.json", json.dumps([{"hex": HEX[0]}, {"hex": None}, {"hex": HEX[1]}]), "nothing at place 2"),
         ("cut.json", "[[0, 1], [1", "not valid JSON"),
         ("objects.npy", cells([{}]), "not of Python objects"),
         ("flat.npy", BOOK.reshape(3, -1), "flattened"),
@@ -88,6 +100,18 @@ def test_many_titled_beams_and_a_table_of_cells_keep_their_order(tmp_path):
     assert read_patterns(save(tmp_path / "titled.txt", titled)) == [HEX[number % 3].lower() for number in range(200)]
     table = cells([BOOK[0], BOOK[1], BOOK[2], ~BOOK[0]]).reshape(2, 2, order="F")
     assert np.array_equal(read_patterns(save(tmp_path / "table.mat", {"a": table})), [*BOOK, ~BOOK[0]])
+
+
+def test_a_table_of_structures_is_numbered_by_columns_as_in_matlab(tmp_path):
+    table = structures([*BOOK, ~BOOK[0]]).reshape(2, 2, order="F")
+    assert np.array_equal(read_patterns(save(tmp_path / "table.mat", {"beams": table})), [*BOOK, ~BOOK[0]])
+
+
+@pytest.mark.parametrize("title", ["{number}", "{number}, {angle_deg}", "{angle_deg}°", "θ = {angle_deg}"])
+def test_titles_without_a_word_are_no_rows_of_states(tmp_path, title):
+    lines = [f"{title.format(number=number, angle_deg=number - 100)}\n{HEX[number % 3]}\n" for number in range(200)]
+    (tmp_path / "titled.txt").write_text("".join(lines), "utf-16")
+    assert read_patterns(tmp_path / "titled.txt") == [HEX[number % 3].lower() for number in range(200)]
 
 
 def test_hex_in_a_title_is_not_the_pattern(tmp_path):

@@ -118,6 +118,22 @@ def test_a_compression_that_python_lacks_is_refused_in_words(tmp_path, name):
         ReplayReceiver(tmp_path / name)
 
 
+@pytest.mark.parametrize("name", ["a.sigmf.zip", "a.npz"])
+def test_an_archive_with_a_password_is_refused_in_words(tmp_path, name):
+    with zipfile.ZipFile(tmp_path / name, "w") as archive:
+        archive.writestr("a.sigmf-meta", metadata())
+        archive.infolist()[0].flag_bits |= 1  # marks it as encrypted
+    with pytest.raises(InputError, match="password"):
+        ReplayReceiver(tmp_path / name)
+
+
+def test_a_numpy_header_that_lost_its_closing_brace_is_refused_in_words(tmp_path):
+    np.save(path := tmp_path / "a.npy", np.ones(16, np.complex64))
+    path.write_bytes(path.read_bytes().replace(b"}", b" ", 1))
+    with pytest.raises(InputError, match="cannot be read"):
+        ReplayReceiver(path, RATE_HZ)
+
+
 def test_nothing_is_unpickled_and_nothing_expands_past_its_limit(tmp_path, monkeypatch):
     np.save(tmp_path / "objects.npy", np.array([{}], object))
     np.savez(tmp_path / "objects.npz", rx=np.array([{}], object))
