@@ -17,10 +17,20 @@ from firmware_interface.layout import PanelLayout
 
 STEP, REACH = 0.008, 0.07
 """The step between carriers and the furthest one tried, as shares of the present carrier."""
+SAME_CARRIER_HZ = 1e3
+"""A carrier this near to the present one is not tried again."""
 READINGS = 24
+"""The readings at each carrier, for each two shapes of phase that are fitted."""
 SPREAD_RAD = 0.6
+"""How far the beams are aimed askew, as the rms phase that each of two shapes adds across the panel."""
+BEAM_PEAK_DBFS = -20.0
+"""Where the best pattern's peak is put, which leaves room for a stronger one at another carrier."""
+LEAST_START_POWER = 0.01
+"""The lowest power of the static path and of the beam at the start of a fit, as a share of the mean power."""
 MOST_MARGIN_DB = 1.0
+"""A carrier whose strength is less certain than this is left out."""
 NOT_WORTH_MOVING_DB = 0.15
+"""The present carrier is kept unless another is stronger by more than this."""
 ECHO_ERROR_DB = 0.01
 """The margin added for each step, since echoes by the panel turn against the main path and change the beams' shape."""
 
@@ -56,7 +66,7 @@ def measure_contrast(
         ramps, sides = _ramps(layout, wiring, present_hz), _carriers_hz(present_hz, reader.band_hz)
         pairs = max(len(ramps) / 2, 1)  # the usual two ramps set the readings for each, and the spread of all together
         readings, spread_rad = round(READINGS * pairs), SPREAD_RAD / math.sqrt(pairs)
-        reader.leave_room(responses.best_pattern()[None], -20.0)
+        reader.leave_room(responses.best_pattern()[None], BEAM_PEAK_DBFS)
         for side, carriers_hz in enumerate(sides):
             tilt = np.zeros(len(ramps))
             for step, carrier_hz in enumerate(carriers_hz):
@@ -107,8 +117,8 @@ def _carriers_hz(present_hz: float, band_hz: tuple[float, float]) -> tuple[list[
     above = np.unique(np.minimum(np.round(present_hz * (1 + shares), -6), high_hz))
     below = np.unique(np.maximum(np.round(present_hz * (1 - shares), -6), low_hz))[::-1]
     return (
-        [present_hz, *above[above > present_hz + 1e3].tolist()],
-        below[below < present_hz - 1e3].tolist(),
+        [present_hz, *above[above > present_hz + SAME_CARRIER_HZ].tolist()],
+        below[below < present_hz - SAME_CARRIER_HZ].tolist(),
     )
 
 
@@ -125,7 +135,8 @@ def _fit(signed: Complex, ramps: Real, tilt: Real, amplitudes: Real) -> tuple[fl
     beams = signed @ np.exp(1j * tilt @ ramps)
     columns = np.column_stack([np.ones(len(beams)), np.abs(beams) ** 2, 2 * beams.real, -2 * beams.imag])
     constant, square, *cross = np.linalg.lstsq(columns, amplitudes**2)[0]
-    product, static, strength = complex(*cross), math.sqrt(max(constant, 0.01)), math.sqrt(max(square, 0.01))
+    product = complex(*cross)
+    static, strength = math.sqrt(max(constant, LEAST_START_POWER)), math.sqrt(max(square, LEAST_START_POWER))
     starts = (static, abs(product) / static), (abs(product) / strength, strength)
     fit = min(
         (scipy.optimize.least_squares(misfit, [*start, np.angle(product), *tilt]) for start in starts),

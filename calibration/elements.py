@@ -1,5 +1,6 @@
 """Each element's response, from complex or power readings, and which elements have none."""
 
+import math
 from functools import partial
 from typing import Self
 
@@ -24,17 +25,37 @@ from firmware_interface.layout import PanelLayout, Pattern
 
 ROUNDS = (5, 8, 12)
 """Readings per element after which the fit is tried."""
-FIRST_FIT_READINGS = 192
+FIRST_FIT_READINGS, MOST_FIRST_FIT_TILES = 192, 4
+"""The random patterns that the first fit gets for each tile, and the most tiles that count."""
+RESTART_READINGS = 3 * FIRST_FIT_READINGS
+"""How many more readings a later round's first fit may use."""
+BATCH_PATTERNS = 32
+"""The patterns that are read between two reports of progress."""
+LEVELLING_PATTERNS, BEAM_PEAK_DBFS = 8, -6
+"""The random patterns from which the receiver's gain is set, and the peak that a full beam may then reach."""
 LONGEST_READING = 8
 """The longest reading, as a multiple of the shortest."""
 WANTED_RATIO = 200.0
 """The ratio of the variance between patterns to that between repeats at which the first round is enough."""
 WANTED_ERROR, DECISIVE_ERROR, DEAD_SHARE = 0.1, 0.16, 0.15
 """All three are shares of the response of an element's neighbours."""
+EXACT_QUANTILE = 0.95
+"""The share of the elements whose error must be within the wanted one."""
+SILENT_MARGINS = 1.5
+"""A part of a weight that is within this many of its margins of zero shows no response."""
+MOST_MEDIAN_ERROR = 0.5
+"""With a larger share of error than this in half of the elements, they cannot be told apart."""
 LEAST_R_SQUARED, WANTED_R_SQUARED = 0.5, 0.9
+"""Responses that predict unseen powers worse than the first are refused. Maps that reach the second are enough."""
 CHECK_READINGS = 48
 """Powers of unseen patterns, which test the maps and give them the tone's scale."""
 MOST_FITS = 3
+MOST_FOCUSED_SHARE = 0.7
+"""The largest share q of the elements that join a beam. It is where q² (1 - q²), which a reading tells, peaks."""
+STRONG_STATIC_SHARE = 0.7
+"""No such beam outweighs a static path that has more than this share of the full beam's amplitude."""
+ACROSS_HALF_TURNS = (0.35, 0.65)
+"""The range of phases that count as across the static path."""
 
 Grid = tuple[tuple[float, ...], ...]
 
@@ -128,7 +149,7 @@ class ElementResponses(Record, frozen=True, omit_defaults=True):
 
     def is_exact(self) -> bool:
         """Whether nearly every weight is known well enough to tell a dead element from a live one."""
-        return bool(np.quantile(self.error_shares(), 0.95) < WANTED_ERROR)
+        return bool(np.quantile(self.error_shares(), EXACT_QUANTILE) < WANTED_ERROR)
 
     def error_shares(self) -> Real:
         """Each weight's rms error, as a share of what its neighbours' responses are."""
@@ -137,7 +158,7 @@ class ElementResponses(Record, frozen=True, omit_defaults=True):
     def _silent(self) -> Pattern:
         """Each part is judged alone, since under a strong static path the real one is far better known."""
         limits = np.maximum(
-            DEAD_SHARE * usual_sizes(self.weights), 1.5 * np.array([self.real_margins, self.imag_margins])
+            DEAD_SHARE * usual_sizes(self.weights), SILENT_MARGINS * np.array([self.real_margins, self.imag_margins])
         )
         return (np.abs([self.real, self.imag]) < limits).all(axis=0)
 
@@ -176,7 +197,8 @@ def measure_elements(
     progress(0, 1)
     with reading_panel(devices, analyser) as reader, threadpool_limits(1):
         # A beam of N elements is at most N times as strong as random patterns.
-        reader.leave_room(layout.random_patterns(rng, 8), -6 - 10 * np.log10(layout.size + 4))
+        beam_gain_db = 10 * np.log10(layout.size + 4)
+        reader.leave_room(layout.random_patterns(rng, LEVELLING_PATTERNS), BEAM_PEAK_DBFS - beam_gain_db)
         readings = _Readings(reader, layout, _reading_length(reader, layout, seed), progress)
         mapped = None
         if maps is not None:
@@ -185,7 +207,7 @@ def measure_elements(
             if mapped.is_exact() and mapped.r_squared > WANTED_R_SQUARED:
                 return mapped
         responses = _from_powers(readings, rng, mapped if mapped and mapped.r_squared > LEAST_R_SQUARED else None)
-    if responses.r_squared < LEAST_R_SQUARED or np.median(responses.error_shares()) > 0.5:
+    if responses.r_squared < LEAST_R_SQUARED or np.median(responses.error_shares()) > MOST_MEDIAN_ERROR:
         raise MeasurementError(
             "the power does not follow the patterns closely enough to tell the elements apart: keep people and "
             "things still, block the direct path, and bring the antennas nearer to the panel"
@@ -203,7 +225,7 @@ class _Readings:
         self.patterns, self.amplitudes = np.empty((0, *layout.shape), layout.dtype), np.empty(0)
 
     def add(self, more: Pattern, total: int) -> None:
-        for batch in np.array_split(more, -(-len(more) // 32)):
+        for batch in np.array_split(more, math.ceil(len(more) / BATCH_PATTERNS)):
             self.amplitudes = np.append(self.amplitudes, self.reader.amplitudes(batch, self._length))
             self._progress(len(self.amplitudes), total)
         self.patterns = np.concatenate([self.patterns, more])
@@ -244,12 +266,12 @@ def _from_powers(readings: _Readings, rng: np.random.Generator, mapped: ElementR
     """A fit that starts from `mapped` keeps its sense and its echoes."""
     layout, reader = readings.layout, readings.reader
     totals = [per_element * max(layout.size, FEWEST_ELEMENTS) for per_element in ROUNDS]
-    first_readings = FIRST_FIT_READINGS * min(len(layout.tile_blocks()), 4)
+    first_readings = FIRST_FIT_READINGS * min(len(layout.tile_blocks()), MOST_FIRST_FIT_TILES)
     random = min(first_readings, totals[0] // 2)
     readings.add(layout.random_patterns(rng, random - len(readings.patterns)), totals[0])
     for total in totals:
         # A later round starts afresh from more readings, in case it was the start that misled the last.
-        start = mapped or _first_fit(readings, first_readings + 3 * FIRST_FIT_READINGS)
+        start = mapped or _first_fit(readings, first_readings + RESTART_READINGS)
         readings.add(_partly_focused(start, layout, total - len(readings.patterns), rng), total)
         fit, coupling = _coupled_fit(readings, start)
         responses = ElementResponses.of(fit, layout, _r_squared(readings.amplitudes[:random], fit), reader.levels())
@@ -312,10 +334,11 @@ def _partly_focused(
     A reading sees only the part of each weight that lies along the total field. Beams turn that field, which a strong
     static path would otherwise hold still.
     """
-    phases, shares = rng.uniform(0, 2 * np.pi, count), rng.uniform(0, 0.7, count)
-    if start.static > 0.7 * np.abs(start.weights).sum():
-        # No beam outweighs it, so each is aimed across it, with the share q at which q² (1 - q²) tells the most.
-        phases, shares = np.pi * (np.arange(count) + rng.uniform(0.35, 0.65, count)), np.full(count, 0.7)
+    phases, shares = rng.uniform(0, 2 * np.pi, count), rng.uniform(0, MOST_FOCUSED_SHARE, count)
+    if start.static > STRONG_STATIC_SHARE * np.abs(start.weights).sum():
+        # No beam outweighs it, so each is aimed across it, on alternate sides.
+        phases = np.pi * (np.arange(count) + rng.uniform(*ACROSS_HALF_TURNS, count))
+        shares = np.full(count, MOST_FOCUSED_SHARE)
     beams = focusing_patterns(start.weights, phases, start.factors)
     joined = rng.random(beams.shape) < shares[:, None, None]
     return np.where(joined, beams, layout.random_patterns(rng, count))

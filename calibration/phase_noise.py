@@ -16,7 +16,18 @@ CAPTURES = 16
 FIRST_BIN = 4
 """Below it, taking out the frequency offset has taken out noise as well."""
 BANDS = 36
-SPUR_BINS = 64
+SPUR_BINS, SPUR_OVER_MEDIAN = 64, 3
+"""A bin is a spur if it is this many times the median of that many bins on each side."""
+SPUR_MASK_BINS = 9
+"""The width of what is left out around a spur, which holds the window's main lobe."""
+MOST_WEIGHT_BINS = 400
+"""A wider band counts for no more in the fit, since its mean is then better known than the shape is."""
+WALK_BANDS = 8
+"""The lowest bands, in which the walk is the stronger. They give the fit its scale for the linewidth."""
+RATE_OVER_CORNER = (2000, 40, 4)
+"""The sample rate over the lowest corner frequency that is fitted, over the first one tried, and over the highest."""
+FIRST_JITTER_SHARE = 0.1
+"""The jitter's share of the level in the highest bands, at the start of the fit."""
 SHAPE_ERROR = 0.02
 """This share of the jitter is added to its margin, for the part that lies beyond the offsets measured."""
 
@@ -48,9 +59,10 @@ def measure_phase_noise(devices: Devices) -> PhaseNoise:
     phase, amplitude = np.transpose(spectra, (1, 0, 2))
     offsets_hz = np.arange(phase.shape[1]) * probe.rate_hz / SAMPLES
     # Images, leakage, DC and spurs are narrow lines. What the mask leaves of them is in the amplitude as well.
-    spurs = phase.mean(axis=0) > 3 * scipy.ndimage.median_filter(phase.mean(axis=0), 2 * SPUR_BINS + 1)
+    mean_phase = phase.mean(axis=0)
+    spurs = mean_phase > SPUR_OVER_MEDIAN * scipy.ndimage.median_filter(mean_phase, 2 * SPUR_BINS + 1)
     spurs[:SPUR_BINS] = False
-    kept = ~scipy.ndimage.maximum_filter1d(spurs, 9)
+    kept = ~scipy.ndimage.maximum_filter1d(spurs, SPUR_MASK_BINS)
     edges = np.unique(np.geomspace(FIRST_BIN, len(kept), BANDS + 1).astype(int))
     bands = np.array([kept & (np.digitize(np.arange(len(kept)), edges) == band) for band in range(1, len(edges))])
     counts = bands.sum(axis=1)
@@ -109,17 +121,16 @@ def _shapes(offsets_hz: Real, corner_hz: float, rate_hz: float) -> Real:
 
 def _fit(offsets_hz: Real, levels: Real, floors: Real, counts: NDArray[np.int64], rate_hz: float) -> Real:
     """The jitter's variance in rad², its corner in Hz, and the linewidth in Hz."""
-    # Beyond some hundreds of bins a band's mean is better known than the shape is.
-    weights = np.sqrt(np.minimum(counts, 400))
-    units = (
-        np.array([levels[-len(levels) // 3 :].mean() * rate_hz, np.median(levels[:8] * offsets_hz[:8] ** 2)]) + 1e-30
-    )
+    weights = np.sqrt(np.minimum(counts, MOST_WEIGHT_BINS))
+    jitter_unit = levels[-len(levels) // 3 :].mean() * rate_hz  # from the highest third of the bands
+    walk_unit = np.median(levels[:WALK_BANDS] * offsets_hz[:WALK_BANDS] ** 2)
+    units = np.array([jitter_unit, walk_unit]) + 1e-30
 
     def misfit(values: Real) -> Real:
         model = (units * values[:2]) @ _shapes(offsets_hz, math.exp(values[2]), rate_hz) + floors + 1e-30
         return weights * np.log((levels + 1e-30) / model)
 
-    corners = math.log(rate_hz / 2000), math.log(rate_hz / 40), math.log(rate_hz / 4)
-    bounds = [0, 0, corners[0]], [np.inf, np.inf, corners[2]]
-    values = scipy.optimize.least_squares(misfit, [0.1, 1, corners[1]], bounds=bounds, x_scale="jac", xtol=1e-5).x
+    lowest, first, highest = (math.log(rate_hz / ratio) for ratio in RATE_OVER_CORNER)
+    start, bounds = [FIRST_JITTER_SHARE, 1, first], ([0, 0, lowest], [np.inf, np.inf, highest])
+    values = scipy.optimize.least_squares(misfit, start, bounds=bounds, x_scale="jac", xtol=1e-5).x
     return np.array([units[0] * values[0], math.exp(values[2]), units[1] * values[1]])

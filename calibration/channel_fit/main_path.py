@@ -12,21 +12,61 @@ from calibration.estimates import Complex, Real
 from firmware_interface.samples import phasors
 
 SHORTLIST = 192
-FOCUS_STEP_RAD = 1.6  # at the panel's corner, between neighbouring trial curvatures
-# The sum over both antennas of the panel's width over their distance.
-USUAL_CURVATURE, HIGHEST_CURVATURE = 1.2, 2.2
-FLATTENING = (0.5, 1.1)  # the horizontal curvature over the vertical: antennas stand further aside than above
-FLATTENING_STEP_RAD = 2.4  # at the panel's side
-BEAM_POWER = 3  # an antenna's field falls as this power of the cosine: one of about 11 dBi
-MAIN_OVER_REST = 4.0  # the main path's usual power over all else that changes with the pattern
-BEAM_OVER_USUAL = 30.0  # the power at which a trial path's error is as large as that rest
-LEAST_RESPONSE = 0.05  # a variance, which keeps a path that no probe has lit from winning for that alone
-MOVE_TILTS = (0.15, 0.1)  # how far a receiver usually moves between two searches, to the right and upward
-BENCH_TILTS = (0.12, 0.12)  # the same for the error of stated positions, with a panel that is turned a little
-BENCH_TRUST = 0.6  # the probability that stated positions are about right
-WIDE_ELEMENTS = 640  # on a larger panel, the foci that can be afforded lie too far apart for antennas nearby
+"""How many of the best paths become candidates."""
 MAX_PATHS = 1 << 17
-MAX_RESPONSES = 1 << 24  # paths times readings, which bounds the memory
+MAX_READINGS = 384
+MAX_RESPONSES = 1 << 24
+"""The limit on paths times readings, which bounds the memory."""
+SAME_BEAM_OVERLAP = 0.5
+"""Two paths whose waves overlap by more than this are within a beam width of each other."""
+
+# The paths that are tried. A curvature is the sum over both antennas of the panel's width over their distance.
+OVERSAMPLING, OVERSAMPLING_AFTER_MOVE, OVERSAMPLING_OF_LARGE = 3, 4, 2
+"""The trial tilts in a beam width: usually, around an earlier fit, and on a panel of over `LARGE_ELEMENTS`."""
+LARGE_ELEMENTS = 512
+WIDE_ELEMENTS = 640
+"""On a larger panel, the foci that can be afforded lie too far apart for antennas nearby."""
+USUAL_CURVATURE, HIGHEST_CURVATURE = 1.2, 2.2
+FOCUS_STEP_RAD = 1.6
+"""The phase at the panel's corner between neighbouring trial curvatures."""
+FIRST_FOCUS_STEPS = 0.35
+"""The lowest trial curvature, in those steps."""
+FLATTENING = (0.5, 1.1)
+"""The range of the horizontal curvature over the vertical one. Antennas stand further aside than above."""
+FLATTENING_STEP_RAD = 2.4
+"""The phase at the panel's side between neighbouring trial flattenings."""
+BEAM_POWER = 3
+"""An antenna's field falls as this power of the cosine, as does that of one with about 11 dBi."""
+
+# How probable each path is before any reading.
+USUAL_UP_TILT, STEEP_ODDS = 0.45, 0.03
+"""Antennas tend to stand at about the panel's height: the spread of the upward tilt, and the odds left to any other."""
+NEAR_FOCUS_LOG_ODDS = -4
+"""The log odds of the usual curvature, or of any higher one, against a plane wave."""
+MOVE_TILTS = (0.15, 0.1)
+"""How far a receiver usually moves between two searches, to the right and upward."""
+BENCH_TILTS = (0.12, 0.12)
+"""The same for the error of stated positions, with a panel that is turned a little."""
+BENCH_TRUST = 0.6
+"""The probability that stated positions are about right."""
+TILT_TAIL_POWER = -2.5
+"""It makes those errors a Student distribution in two dimensions with three degrees of freedom."""
+
+# How the readings are weighed.
+MAIN_OVER_REST = 4.0
+"""The main path's usual power over all else that changes with the pattern."""
+BEAM_OVER_USUAL, USUAL_QUANTILE = 30.0, 0.4
+"""A trial path's error is as large as that rest at this multiple of this quantile of the readings' powers."""
+LEAST_RESPONSE = 0.05
+"""A variance, which keeps a path that no probe has lit from winning for that alone."""
+LEAST_POWER_MISFIT, LEAST_FIELD_MISFIT = 1e-3, 1e-4
+"""No trial path is taken to leave less than this share of the readings' variance unexplained."""
+LEAST_STATIC_SHARE = 0.02
+"""The static path's lowest power at the start of a fit, as a share of the mean power."""
+REGRESSION_RIDGE, STEP_RIDGE = 1e-3, 0.02
+"""They keep the regression and each Gauss-Newton step solvable for a path that the probes have hardly lit."""
+GAUSS_NEWTON_STEPS = 5
+
 _PAIRS = list(combinations_with_replacement(range(3), 2))
 
 
@@ -51,7 +91,7 @@ class Candidates:
         """Probability that the path is the first candidate's, or its mirror image, to within a beam width."""
         waves = phasors(self.phase)
         overlap = np.maximum(np.abs(waves @ waves[0].conj()), np.abs(waves @ waves[0])) / waves.shape[1]
-        return float(self.probability[overlap > 0.5].sum())
+        return float(self.probability[overlap > SAME_BEAM_OVERLAP].sum())
 
 
 class PathFinder:
@@ -65,15 +105,17 @@ class PathFinder:
         self, aperture: Aperture, earlier: ChannelFit | None = None, expected: ChannelFit | None = None
     ) -> None:
         self._aperture = aperture
-        self._oversampling = (3 if earlier is None else 4) if aperture.layout.size <= 512 else 2
+        if aperture.layout.size > LARGE_ELEMENTS:
+            self._oversampling = OVERSAMPLING_OF_LARGE
+        else:
+            self._oversampling = OVERSAMPLING if earlier is None else OVERSAMPLING_AFTER_MOVE
         self._tilts = right, up = aperture.tilts(self._oversampling)
         if earlier is not None:
             self._focus, envelopes = _front_of(earlier)
             prior = _near_zero(right, up, MOVE_TILTS)
         else:
             self._focus, envelopes, focus_odds = _trial_fronts(aperture, MAX_PATHS // up.size)
-            # Antennas tend to stand at about the panel's height.
-            prior = np.outer(focus_odds, 0.03 + np.exp(-0.5 * (up / 0.45) ** 2))
+            prior = np.outer(focus_odds, STEEP_ODDS + np.exp(-0.5 * (up / USUAL_UP_TILT) ** 2))
             if expected is not None:
                 phase, envelope = _front_of(expected)
                 self._focus, envelopes = np.vstack([self._focus, phase]), np.vstack([envelopes, envelope])
@@ -82,7 +124,7 @@ class PathFinder:
         self._prior = prior.ravel() / prior.sum()
         self._envelopes = envelopes / np.sqrt(np.mean(np.abs(envelopes) ** 2, axis=1, keepdims=True))
         self._fronts = (self._envelopes * np.exp(1j * self._focus)).astype(np.complex64)
-        self.capacity = min(384, MAX_RESPONSES // self._prior.size)
+        self.capacity = min(MAX_READINGS, MAX_RESPONSES // self._prior.size)
         """The most readings that `rank` uses."""
         self._responses = np.empty((self.capacity, self._prior.size), np.complex64)
         self._known = 0
@@ -119,14 +161,15 @@ class PathFinder:
         responses = self._respond(shown)
         # The error of a trial path grows with its beam, so readings far from the usual ones count for less.
         distances = np.abs(fields - complex(np.median(fields.real), np.median(fields.imag))) ** 2
-        trust = 1 / (1 + distances / (BEAM_OVER_USUAL * np.quantile(distances, 0.4) + 1e-3 * distances.mean() + 1e-30))
+        far = BEAM_OVER_USUAL * np.quantile(distances, USUAL_QUANTILE) + LEAST_POWER_MISFIT * distances.mean()
+        trust = 1 / (1 + distances / (far + 1e-30))
         mean_field = trust @ fields / trust.sum()
         centred, weights = fields - mean_field, trust.astype(np.float32)
         means = (weights / weights.sum()).astype(np.complex64) @ responses
         energies = weights @ np.abs(responses) ** 2 - weights.sum() * np.abs(means) ** 2 + 1 / MAIN_OVER_REST
         matches = ((trust * centred.conj()).astype(np.complex64) @ responses).conj()
         total = trust @ np.abs(centred) ** 2 + 1e-30
-        unexplained = np.maximum(total - np.abs(matches) ** 2 / energies, 1e-4 * total)
+        unexplained = np.maximum(total - np.abs(matches) ** 2 / energies, LEAST_FIELD_MISFIT * total)
         score = np.log(self._prior / energies) - (len(fields) - 1) * np.log(unexplained)
         kept = np.argpartition(-score, min(SHORTLIST, score.size) - 1)[:SHORTLIST]
         kept = kept[np.argsort(-score[kept])]
@@ -161,7 +204,7 @@ def _front_of(channel: ChannelFit) -> tuple[Real, Complex]:
 
 def _near_zero(right: Real, up: Real, usual_tilts: tuple[float, float]) -> Real:
     """The probability of each tilt, (1, waves): a Student distribution, whose tails allow for a far larger one."""
-    odds = (1 + (right / usual_tilts[0]) ** 2 + (up / usual_tilts[1]) ** 2) ** -2.5
+    odds = (1 + (right / usual_tilts[0]) ** 2 + (up / usual_tilts[1]) ** 2) ** TILT_TAIL_POWER
     return odds[None] / odds.sum()
 
 
@@ -174,11 +217,11 @@ def _trial_fronts(aperture: Aperture, most: int) -> tuple[Real, Complex, Real]:
     highest = np.clip(most * FOCUS_STEP_RAD / corner_rad, USUAL_CURVATURE, HIGHEST_CURVATURE)
     count = int(np.clip(np.ceil(highest * corner_rad / FOCUS_STEP_RAD), 1, most))
     trials = []
-    for curvature in (np.arange(count) + 0.35) / count * highest:
+    for curvature in (np.arange(count) + FIRST_FOCUS_STEPS) / count * highest:
         shapes = int(
             np.clip(np.ceil(curvature * side_rad * np.ptp(FLATTENING) / FLATTENING_STEP_RAD), 1, most // count)
         )
-        odds = np.exp(-4 * min(curvature / USUAL_CURVATURE, 1)) / shapes
+        odds = np.exp(NEAR_FOCUS_LOG_ODDS * min(curvature / USUAL_CURVATURE, 1)) / shapes
         trials += [(curvature, flattening, odds) for flattening in np.linspace(*FLATTENING, 2 * shapes + 1)[1::2]]
     curvatures, flattenings, odds = np.transpose(trials)
     phases = aperture.focus_phase(curvatures * per_width, flattenings)
@@ -195,9 +238,9 @@ def _regress_powers(responses: np.ndarray, powers: Real) -> tuple[Real, Real]:
     parts = (responses[:, part] for part in cached_parts(responses.shape[1], len(powers)))
     means, moments, *products = np.split(np.hstack([_sums(part, weights, centred) for part in parts]).astype(float), 4)
     gram = dict(zip(_PAIRS, np.vstack(products), strict=True))
-    slopes = _solve_3x3(gram, moments, ridge=1e-3)
+    slopes = _solve_3x3(gram, moments, ridge=REGRESSION_RIDGE)
     total = weights @ centred**2 + 1e-12
-    unexplained = np.maximum(total - (slopes * moments).sum(axis=0), 1e-3 * total)
+    unexplained = np.maximum(total - (slopes * moments).sum(axis=0), LEAST_POWER_MISFIT * total)
     return np.vstack([weights @ powers - (slopes * means).sum(axis=0), slopes]), unexplained
 
 
@@ -213,21 +256,22 @@ def _sums(responses: np.ndarray, weights: np.ndarray, centred: np.ndarray) -> np
 def _fit_amplitudes(responses: Complex, amplitudes: Real, terms: Real) -> tuple[Real, Complex, Real]:
     """Gauss-Newton on `abs(static + amplitude * f)` for every path at once, from the power regression."""
     mean_power = np.mean(amplitudes**2)
-    static = np.sqrt(np.maximum(terms[0], 0.02 * mean_power))
+    static = np.sqrt(np.maximum(terms[0], LEAST_STATIC_SHARE * mean_power))
     cross = (terms[1] - 1j * terms[2]) / (2 * static)
     size = np.where(terms[0] > terms[3].clip(0) + np.abs(cross) ** 2, np.abs(cross), np.sqrt(np.abs(terms[3])))
     amplitude = size * np.exp(1j * np.angle(cross))
-    for _ in range(5):
+    for _ in range(GAUSS_NEWTON_STEPS):
         field = static + amplitude * responses
         turn = field.conj() / (np.abs(field) + 1e-12)
         turned = turn * responses
         slopes = turn.real, turned.real, -turned.imag
         gram = {(i, j): (slopes[i] * slopes[j]).mean(axis=0) for i, j in _PAIRS}
         residual = amplitudes[:, None] - np.abs(field)
-        step = _solve_3x3(gram, np.array([(slope * residual).mean(axis=0) for slope in slopes]), ridge=0.02)
+        step = _solve_3x3(gram, np.array([(slope * residual).mean(axis=0) for slope in slopes]), ridge=STEP_RIDGE)
         static, amplitude = static + step[0], amplitude + step[1] + 1j * step[2]
     residual = amplitudes[:, None] - np.abs(static + amplitude * responses)
-    return static, amplitude, (residual**2).sum(axis=0) / max(len(amplitudes) - 3, 1) + 1e-3 * amplitudes.var() + 1e-12
+    misfit = (residual**2).sum(axis=0) / max(len(amplitudes) - 3, 1)
+    return static, amplitude, misfit + LEAST_POWER_MISFIT * amplitudes.var() + 1e-12
 
 
 def _solve_3x3(gram: dict[tuple[int, int], Real], right: Real, ridge: float) -> Real:
