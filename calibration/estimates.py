@@ -101,6 +101,13 @@ def student_95(freedom: float) -> float:
     return float(scipy.special.stdtrit(freedom, 0.975))
 
 
+def robust_deviation(values: ArrayLike) -> float:
+    """The standard deviation of Gaussian `values` from their median absolute deviation, which outliers hardly move."""
+    # scipy.stats has this too, but is slow to import, and a search waits for it.
+    values = np.asarray(values, float)
+    return float(np.median(np.abs(values - np.median(values))) / scipy.special.ndtri(0.75))
+
+
 def decibels(power: ArrayLike) -> Real:
     """Finite even for zero, since JSON has no infinity."""
     return 10 * np.log10(np.maximum(np.asarray(power, float), 1e-30))

@@ -5,7 +5,7 @@ import scipy
 from numpy.typing import NDArray
 
 from calibration.elements import ElementResponses
-from calibration.estimates import Complex, Real, Record
+from calibration.estimates import Complex, Real, Record, robust_deviation
 from calibration.wiring_faults import WIRINGS, TileWiring, Wiring, as_wired, check_wiring_name, wiring_of_tiles
 from firmware_interface.layout import BenchGeometry, PanelLayout, wavelength_m
 
@@ -153,7 +153,7 @@ def _phase_scatter(weights: Complex) -> float:
     for lines in (weights, weights.T):
         bends = lines[:-2] * lines[2:] * lines[1:-1].conj() ** 2
         if (bends := bends[bends != 0]).size > 1:
-            spread = scipy.stats.median_abs_deviation(np.angle(bends * bends.sum().conj()), scale="normal")
+            spread = robust_deviation(np.angle(bends * bends.sum().conj()))
             variances.append(spread**2 / 6)  # a second difference has six times the variance
     return min(*variances, MOST_SCATTER) if variances else 0.0
 

@@ -3,17 +3,16 @@
 import numpy as np
 
 from calibration.channel_fit.states import Factors
-from calibration.estimates import Real
+from calibration.estimates import Real, robust_deviation
 from firmware_interface.layout import Pattern
 from testbed.surface.search.search_meter import SearchMeter
 
 BURST_SIGMAS = 4.0
 """How far above the median an amplitude must lie to be suspected of interference."""
-SIGMA_PER_MEDIAN_DEVIATION = 1.48
-"""A Gaussian's standard deviation over its median absolute deviation."""
 ALIKE_CORRELATION = 0.4
 """Two patterns that correlate by more than this share a beam, so both read high if the beam is real."""
 NOISE_REPEATS = 3
+"""This many of the highest readings are repeated to bound the noise."""
 NOISE_BOUND_MARGIN = 4.0
 """The bound is this many times the repeats' mean squared change, which is roughly twice the noise's variance."""
 
@@ -21,8 +20,7 @@ NOISE_BOUND_MARGIN = 4.0
 def is_lone_peak(shown: Factors, powers: Real) -> bool:
     """Whether the highest reading stands far out, and no similar pattern has read even half as far out."""
     amplitudes, top = np.sqrt(powers), powers.argmax()
-    usual = np.median(amplitudes)
-    sigma = SIGMA_PER_MEDIAN_DEVIATION * np.median(np.abs(amplitudes - usual))
+    usual, sigma = np.median(amplitudes), robust_deviation(amplitudes)
     is_alike = np.abs(shown @ shown[top].conj()) > ALIKE_CORRELATION * shown.shape[1]
     is_high = amplitudes > (usual + amplitudes[top]) / 2
     return bool(amplitudes[top] > usual + BURST_SIGMAS * sigma and np.sum(is_alike & is_high) <= 1)

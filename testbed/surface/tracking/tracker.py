@@ -9,6 +9,7 @@ from typing import NoReturn
 import numpy as np
 
 from calibration.channel_fit.unit_check import check_readings_unit
+from calibration.estimates import robust_deviation
 from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern
 from testbed.surface.search import NoEffectError, search_pattern
 from testbed.surface.tracking.beam import Beam, Moves
@@ -44,11 +45,12 @@ HIT_SHARE, HIT_SPREADS = 0.45, 3.0
 their standard deviations."""
 AGAIN_SHARE = 0.7
 """A hit is read again, and must then exceed a random pattern by this share of what a hit needs."""
+DOUBTFUL_CONFIRMATIONS = 4
+"""Until the panel has shown an effect, a hit is read again this often. Among hundreds of beams, noise alone passes a
+single confirmation in about one sweep of six."""
 BACKGROUND_READINGS = 24
 BEAMS_BEFORE_OPENING = 400
 """If this many beams find nothing, the room may have changed, and is searched afresh."""
-_DEVIATIONS_PER_MEDIAN = 1.4826
-"""A Gaussian's standard deviation over its median absolute deviation."""
 
 
 class Tracker:
@@ -76,6 +78,8 @@ class Tracker:
         """Amplitudes of the last patterns that were not aimed at the receiver."""
         self._sweep = Sweep(self._moves, self._rng)
         """How to look for the receiver, should it be lost now."""
+        self._panel_has_effect = False
+        """Whether an opening or a sweep has shown that."""
 
     def run(self) -> NoReturn:
         """Track until the meter raises `Finished`."""
@@ -108,6 +112,7 @@ class Tracker:
                 bench=self._bench,
                 check_unit=False,
             )
+            self._panel_has_effect = True
         # A beam's field is the root of the elements' count stronger than a random pattern's. Only half of the
         # latter's power changes the amplitude, and a beam of two states loses about as much.
         self._usual = float(np.std(self._background) * np.sqrt(layout.size))
@@ -153,8 +158,7 @@ class Tracker:
 
     def _background_level(self) -> tuple[float, float]:
         """The background's median and standard deviation, neither of which a few hits or bursts move."""
-        median = float(np.median(self._background))
-        return median, _DEVIATIONS_PER_MEDIAN * float(np.median(abs(np.array(self._background) - median)))
+        return float(np.median(self._background)), robust_deviation(self._background)
 
     def _find(self) -> BeamFilter | None:
         """Sweep until a beam hits. None if it is time for a new opening."""
@@ -176,9 +180,13 @@ class Tracker:
         amplitude = missing = math.sqrt(self._meter(pattern))
         if amplitude - others > least_hit:
             # The echo of a passer-by raises the level of every pattern, and only a hit raises one above another.
-            missing = math.sqrt(self._meter(self._layout.random_pattern(self._rng)))
-            again = math.sqrt(self._meter(pattern))
-            if not again - np.fmax(missing, others) <= AGAIN_SHARE * least_hit:
+            for _ in range(1 if self._panel_has_effect else DOUBTFUL_CONFIRMATIONS):
+                missing = math.sqrt(self._meter(self._layout.random_pattern(self._rng)))
+                again = math.sqrt(self._meter(pattern))
+                if again - np.fmax(missing, others) <= AGAIN_SHARE * least_hit:
+                    break
+            else:
+                self._panel_has_effect = True
                 return max(self._usual, amplitude - others)
         if not math.isnan(missing):
             self._background.append(missing)

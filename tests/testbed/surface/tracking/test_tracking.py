@@ -78,10 +78,10 @@ def test_a_wrong_unit_is_named():
         testbed.track_pattern(testbed.PowerMeter(rig), rig.panel.layout, CARRIER_HZ, unit="db")
 
 
-@pytest.mark.parametrize("noise", [0, 0.05])
-def test_a_panel_with_no_effect_is_not_said_to_follow(noise):
-    rng = np.random.default_rng(0)
-    track = testbed.track_pattern(lambda pattern: 1 + noise * rng.normal(), SMALL, CARRIER_HZ, readings=400)
+@pytest.mark.parametrize(("noise", "seed"), [(0, 0), *((0.05, seed) for seed in range(17, 23))])
+def test_a_panel_with_no_effect_is_not_said_to_follow(noise, seed):
+    rng = np.random.default_rng(seed)
+    track = testbed.track_pattern(lambda pattern: 1 + noise * rng.normal(), SMALL, CARRIER_HZ, readings=400, seed=seed)
     assert len(track.readings) == 400 and track.summary().startswith("No beam was found")
 
 
