@@ -199,7 +199,7 @@ def measure_elements(
         # A beam of N elements is at most N times as strong as random patterns.
         beam_gain_db = 10 * np.log10(layout.size + 4)
         reader.leave_room(layout.random_patterns(rng, LEVELLING_PATTERNS), BEAM_PEAK_DBFS - beam_gain_db)
-        readings = _Readings(reader, layout, _reading_length(reader, layout, seed), progress)
+        readings = _PatternAmplitudes(reader, layout, _reading_length(reader, layout, seed), progress)
         mapped = None
         if maps is not None:
             readings.add(layout.random_patterns(rng, CHECK_READINGS), ROUNDS[0] * max(layout.size, FEWEST_ELEMENTS))
@@ -217,7 +217,7 @@ def measure_elements(
     return responses.conjugate() if is_nearer_as_conjugate and not responses.is_sense_known else responses
 
 
-class _Readings:
+class _PatternAmplitudes:
     """The patterns shown so far, and their amplitudes."""
 
     def __init__(self, reader: PanelReader, layout: PanelLayout, length: int, progress: Steps) -> None:
@@ -231,7 +231,7 @@ class _Readings:
         self.patterns = np.concatenate([self.patterns, more])
 
 
-def _from_maps(maps: MapFit, readings: _Readings) -> ElementResponses:
+def _from_maps(maps: MapFit, readings: _PatternAmplitudes) -> ElementResponses:
     """At the tone of `readings` and on their scale. They are of random patterns, which the maps have not seen."""
     layout, offsets_hz, tone_hz = maps.layout, maps.offsets_hz, readings.reader.offset_hz()
     static, elements = (
@@ -262,7 +262,9 @@ def _from_maps(maps: MapFit, readings: _Readings) -> ElementResponses:
     )
 
 
-def _from_powers(readings: _Readings, rng: np.random.Generator, mapped: ElementResponses | None) -> ElementResponses:
+def _from_powers(
+    readings: _PatternAmplitudes, rng: np.random.Generator, mapped: ElementResponses | None
+) -> ElementResponses:
     """A fit that starts from `mapped` keeps its sense and its echoes."""
     layout, reader = readings.layout, readings.reader
     totals = [per_element * max(layout.size, FEWEST_ELEMENTS) for per_element in ROUNDS]
@@ -282,13 +284,13 @@ def _from_powers(readings: _Readings, rng: np.random.Generator, mapped: ElementR
     return replace(responses, is_sense_known=True, echoes=mapped.echoes, complex_readings=mapped.complex_readings)
 
 
-def _first_fit(readings: _Readings, most: int) -> ChannelFit:
+def _first_fit(readings: _PatternAmplitudes, most: int) -> ChannelFit:
     """Tiles may be on each other's ports, so it takes them as they lie in the pattern, with a wave each."""
     mosaic, powers = replace(readings.layout, tiles=()), readings.amplitudes[:most] ** 2
     return fit_channel(readings.patterns[:most], powers, mosaic, readings.reader.frequency_hz, check_unit=False)
 
 
-def _coupled_fit(readings: _Readings, start: ChannelFit | ElementResponses) -> tuple[ElementFit, Coupling]:
+def _coupled_fit(readings: _PatternAmplitudes, start: ChannelFit | ElementResponses) -> tuple[ElementFit, Coupling]:
     """Each fit shows more surely which elements switch and which are neighbours, and the next one builds on that."""
     layout, amplitudes = readings.layout, readings.amplitudes
     states = readings.patterns.reshape(len(amplitudes), -1).astype(np.intp)

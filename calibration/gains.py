@@ -82,7 +82,7 @@ def measure_gain_errors(
         rounding_dbfs = round(float(decibels(probe.link.rounding_power)), 1)
         # A converter is linear below its last bit only if noise dithers it.
         is_dithered = min(noise_dbfs.y) > rounding_dbfs + DITHERED_DB
-        sweep = _Sweep(probe, gains_db, -math.inf if is_dithered else rounding_dbfs + FAINTEST_UNDITHERED_DB)
+        sweep = _GainSweep(probe, gains_db, -math.inf if is_dithered else rounding_dbfs + FAINTEST_UNDITHERED_DB)
         progress(0, 2)
         tx_db, _ = sweep.errors_db(tx, helper=rx)
         progress(1, 2)
@@ -98,7 +98,7 @@ def _highest_quiet_gain_db(probe: Probe, gain_db: float) -> float:
     return fit_gain(probe.hold, probe.hear_level, headroom(QUIET_HEADROOM_DB))
 
 
-class _Sweep:
+class _GainSweep:
     """Walks one radio's gain down and up from where the probe is levelled, while the other keeps the level in range."""
 
     def __init__(self, probe: Probe, gains_db: dict[Radio, Range], faintest_dbfs: float) -> None:

@@ -36,7 +36,7 @@ class _Sweep(msgspec.Struct, tag=True):
     sink: str
 
 
-class _Reply(msgspec.Struct):
+class _StageReply(msgspec.Struct):
     refusal: str = ""
     gains: list[float] = []
     """Real and imaginary parts in turn."""
@@ -68,11 +68,11 @@ class EmulatorStage(Stage):
         reply = self._call(_Sweep(_finite("frequencies_hz", np.ravel(frequencies_hz)), source, sink))
         return np.array(reply.gains).view(np.complex128).reshape(np.shape(frequencies_hz) or 1)
 
-    def _call(self, request: _Request) -> _Reply:
+    def _call(self, request: _Request) -> _StageReply:
         try:
             with socket.create_connection(self._server, TIMEOUT_S) as connection, connection.makefile("rb") as lines:
                 connection.sendall(msgspec.json.encode(request) + b"\n")
-                reply = msgspec.json.decode(lines.readline(), type=_Reply)
+                reply = msgspec.json.decode(lines.readline(), type=_StageReply)
         except (OSError, msgspec.DecodeError) as error:
             raise DeviceError(
                 f"the emulated bench at {self.address} did not answer ({error}): start `ris-testbed emulate` again, "
@@ -107,10 +107,10 @@ class _Client(socketserver.StreamRequestHandler):
         try:
             reply = self._serve(msgspec.json.decode(self.rfile.readline(_MAX_REQUEST_BYTES), type=_Request))
         except (InputError, msgspec.DecodeError) as error:
-            reply = _Reply(refusal=str(error))
+            reply = _StageReply(refusal=str(error))
         self.wfile.write(msgspec.json.encode(reply) + b"\n")
 
-    def _serve(self, request: _Request) -> _Reply:
+    def _serve(self, request: _Request) -> _StageReply:
         stage = self.server.stage
         match request:
             case _Turn(rotation_deg):
@@ -120,5 +120,5 @@ class _Client(socketserver.StreamRequestHandler):
             case _Carry(present):
                 stage.set_panel_present(present)
             case _Sweep(frequencies_hz, source, sink):
-                return _Reply(gains=stage.s21(frequencies_hz, source, sink).view(np.float64).tolist())
-        return _Reply()
+                return _StageReply(gains=stage.s21(frequencies_hz, source, sink).view(np.float64).tolist())
+        return _StageReply()

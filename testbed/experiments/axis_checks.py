@@ -21,7 +21,7 @@ SAMPLED_POINTS = 256
 
 
 @dataclass(frozen=True)
-class _Scene:
+class _SweptRig:
     swept: dict[str, Any]
     """By dotted key, also where an axis sweeps whole tables."""
     rig: RigSettings
@@ -67,14 +67,14 @@ def _check_stated_positions(job: Job) -> None:
             )
 
 
-def _sampled_scenes(job: Job, plan: Plan) -> Iterator[_Scene]:
+def _sampled_scenes(job: Job, plan: Plan) -> Iterator[_SweptRig]:
     axes = {key: plan.axes[key] for key in job.keys_of("rig", plan[0].values)}
     shape = [len(values) for values in axes.values()]
     count = int(np.prod(shape))
     for cell in np.sort(np.random.default_rng(0).choice(count, min(count, SAMPLED_POINTS), replace=False)):
         indices = np.unravel_index(cell, shape)
         keys = {key: values[index] for (key, values), index in zip(axes.items(), indices, strict=True)}
-        yield _Scene({key.lower(): value for key, value in flattened(keys)}, job.rig_at(keys))
+        yield _SweptRig({key.lower(): value for key, value in flattened(keys)}, job.rig_at(keys))
 
 
 def _equipment(rig: RigSettings) -> Equipment:
@@ -96,7 +96,7 @@ def _why_idle(rig: RigSettings, key: str) -> str | None:
     return why_idle(rig.sim, name, _equipment(rig)) if table == "sim" else None
 
 
-def _check_switching_off(scenes: list[_Scene]) -> None:
+def _check_switching_off(scenes: list[_SweptRig]) -> None:
     """An impairment that only some points switch off has to be there at some other point."""
     switched = [set(scene.rig.sim.switched_off) for scene in scenes]
     for impairment in sorted(set.union(*switched) - set.intersection(*switched)):
@@ -105,7 +105,7 @@ def _check_switching_off(scenes: list[_Scene]) -> None:
         _refuse_if_idle(f'"{impairment}" in grid.sim.switched_off', reasons)
 
 
-def _check_profile(rig: RigSettings, scenes: list[_Scene]) -> None:
+def _check_profile(rig: RigSettings, scenes: list[_SweptRig]) -> None:
     from testbed.rig.profile import profile_of  # it brings in scipy, which other runs start without
     from testbed.rig.profile_match import simulated_mismatches
 

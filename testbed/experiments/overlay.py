@@ -8,7 +8,7 @@ from firmware_interface.errors import InputError
 from testbed.experiments.figures.quantities import quantity_names
 from testbed.experiments.report import write_report_of
 from testbed.experiments.run import Run, load_run
-from testbed.store.arrays import read_arrays
+from testbed.store.arrays import read_point_arrays
 from testbed.store.folders import output_folder
 from testbed.store.run_folder import RunFolder
 
@@ -46,7 +46,7 @@ def _load_runs(folders: Sequence[str | Path]) -> list[Run]:
 
 
 def _measured(run: Run) -> list[str]:
-    arrays = [each.variable for each in read_arrays(run.folder, run.results["point"])]
+    arrays = [each.variable for each in read_point_arrays(run.folder, run.results["point"])]
     return [*quantity_names(run), *(each.name for each in arrays if each.coordinate_of is None)]
 
 

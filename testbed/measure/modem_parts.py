@@ -25,7 +25,7 @@ _LDPC = "ldpc"
 _in_this_process: WeakValueDictionary[str, Modem] = WeakValueDictionary()
 
 
-class _Part(msgspec.Struct, frozen=True):
+class _ModemPart(msgspec.Struct, frozen=True):
     name: str
     settings: Packed
     digest: str | None = None
@@ -35,8 +35,8 @@ class _Part(msgspec.Struct, frozen=True):
 class ModemParts(msgspec.Struct, frozen=True):
     """A request's argument that stands for a modem's waveform and code. It holds no code."""
 
-    waveform: _Part | None = None
-    code: _Part | None = None
+    waveform: _ModemPart | None = None
+    code: _ModemPart | None = None
     token: str | None = None
     """Names the modem itself, for a node that is a thread of this process."""
 
@@ -61,13 +61,13 @@ class ModemParts(msgspec.Struct, frozen=True):
         return waveform, _made(self.code, Code, own_class) if self.code else None  # type: ignore[type-abstract]
 
 
-def _described(part: object, built_in: str | None) -> _Part:
+def _described(part: object, built_in: str | None) -> _ModemPart:
     kind = type(part)
     settings = pack(settings_of(part), f"a setting of {kind.__name__}")
-    return _Part(built_in, settings) if built_in else _Part(kind.__qualname__, settings, class_digest(kind))
+    return _ModemPart(built_in, settings) if built_in else _ModemPart(kind.__qualname__, settings, class_digest(kind))
 
 
-def _made(part: _Part, base: type[Kind], own_class: OwnClass) -> Kind:
+def _made(part: _ModemPart, base: type[Kind], own_class: OwnClass) -> Kind:
     kind: Any = None
     if part.digest is not None:
         kind = own_class(part.name, part.digest)

@@ -24,15 +24,15 @@ class NoDevice(ChoiceSection, frozen=True, tag="none"):
     """In place of tx, rx or the panel."""
 
 
-class SimulatedRadio(RadioKeys, frozen=True, tag_field="device", tag="sim"):
+class SimulatedRadioSettings(RadioKeys, frozen=True, tag_field="device", tag="sim"):
     """A radio whose properties are in `[sim]`."""
 
 
-class EmulatedRadio(SimulatedRadio, frozen=True, tag="emulated"):
+class EmulatedRadioSettings(SimulatedRadioSettings, frozen=True, tag="emulated"):
     """The same, behind the real driver."""
 
 
-class SimulatedPanel(ChoiceSection, frozen=True, tag="sim"):
+class SimulatedPanelSettings(ChoiceSection, frozen=True, tag="sim"):
     """The size is that of one tile."""
 
     rows: int = 16
@@ -60,7 +60,7 @@ class SimulatedPanel(ChoiceSection, frozen=True, tag="sim"):
         return tile if self.tiles is None else tile.tiled(self.tiles)
 
 
-class EmulatedPanel(SimulatedPanel, frozen=True, tag="emulated"):
+class EmulatedPanelSettings(SimulatedPanelSettings, frozen=True, tag="emulated"):
     """The same, behind the real driver."""
 
 
@@ -85,7 +85,7 @@ class RemoteDevice(msgspec.Struct, frozen=True, forbid_unknown_fields=True, tag_
         is_loopback(self.node)  # checks the address's form
 
 
-class RemoteRadio(RemoteDevice, frozen=True, tag="node"):
+class RemoteRadioSettings(RemoteDevice, frozen=True, tag="node"):
     """A converter belongs in the node's own rig file, since the node keeps to limits of its own."""
 
     position_m: tuple[float, float, float] | None = None
@@ -112,8 +112,8 @@ class OwnRadio(RadioKeys, frozen=True, kw_only=True, tag_field="device", tag=OWN
     """The table's other keys, which are passed to the class's constructor."""
 
 
-RadioChoice = SimulatedRadio | EmulatedRadio | PlutoSettings | RemoteRadio | OwnRadio
-PanelChoice = SimulatedPanel | EmulatedPanel | SerialPanelSettings | RemoteDevice | OwnDevice
+RadioChoice = SimulatedRadioSettings | EmulatedRadioSettings | PlutoSettings | RemoteRadioSettings | OwnRadio
+PanelChoice = SimulatedPanelSettings | EmulatedPanelSettings | SerialPanelSettings | RemoteDevice | OwnDevice
 InstrumentChoice = SimulatedInstrument | RemoteDevice | OwnDevice
 DeviceChoice = RadioChoice | PanelChoice | InstrumentChoice
 

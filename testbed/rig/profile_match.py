@@ -12,7 +12,7 @@ from calibration.wiring_faults import command_of_element
 from firmware_interface.settings import DeviceInfo
 from sim.serials import DEVICES, emulated_named_serial, emulated_serial, simulated_serial, unmarked
 from sim.settings import SimSettings
-from testbed.rig.choices import RemoteRadio
+from testbed.rig.choices import RemoteRadioSettings
 from testbed.rig.settings import RigSettings
 
 # How far a measured fault may lie from the stated one: this many of its margins, and what does a link no harm.
@@ -81,7 +81,11 @@ def simulated_mismatches(profile: Profile, settings: RigSettings) -> list[str]:
 
 def _other_converter(profile: Profile, role: str, name: str, settings: RigSettings) -> list[str]:
     """Another LO has another error, and the other sideband mirrors each fault. A node does not tell its converters."""
-    if role not in profile.devices.infos or not settings.has(name) or isinstance(settings.devices[name], RemoteRadio):
+    if (
+        role not in profile.devices.infos
+        or not settings.has(name)
+        or isinstance(settings.devices[name], RemoteRadioSettings)
+    ):
         return []
     then, now = (
         f"the {converter.sideband} sideband of {converter.lo_hz / 1e9:.12g} GHz" if converter else "no converter"

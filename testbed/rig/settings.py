@@ -31,8 +31,8 @@ from testbed.rig.choices import (
     PanelChoice,
     RadioChoice,
     SimulatedInstrument,
-    SimulatedPanel,
-    SimulatedRadio,
+    SimulatedPanelSettings,
+    SimulatedRadioSettings,
     radio_keys_of,
     tag_of,
 )
@@ -78,13 +78,13 @@ class RigSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_on
     """A calibration profile from `ris-testbed calibrate`, whose corrections the rig applies."""
     stage: str | None = None
     """The address of a running emulated bench, which `ris-testbed emulate` writes."""
-    tx: RadioChoice | NoDevice = SimulatedRadio()
+    tx: RadioChoice | NoDevice = SimulatedRadioSettings()
     """The transmitter, by default `{ device = "sim" }`. Its `device` is `"sim"`, `"emulated"`, `"pluto"`,
     `"file.py:Class"` or `"none"`; or its table is `{ node = "tcp://…" }`. Either all radios and the panel are simulated
     or emulated, or none of them is."""
-    rx: RadioChoice | NoDevice = SimulatedRadio()
+    rx: RadioChoice | NoDevice = SimulatedRadioSettings()
     """The receiver, with the same choices and default as `tx`."""
-    panel: PanelChoice | NoDevice = SimulatedPanel()
+    panel: PanelChoice | NoDevice = SimulatedPanelSettings()
     """The surface, with the same choices and default as `tx`, but `"serial"` in place of `"pluto"`."""
     transmitters: dict[str, RadioChoice] = {}
     """Further transmitters by name, each a table like `tx`. A rig has up to 64 named devices, and a name is a letter
@@ -150,7 +150,7 @@ class RigSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_on
     @property
     def layout(self) -> PanelLayout | None:
         """None without a panel, and where only the open panel knows it: behind a node, or in a user's class."""
-        return self.panel.layout if isinstance(self.panel, SimulatedPanel | SerialPanelSettings) else None
+        return self.panel.layout if isinstance(self.panel, SimulatedPanelSettings | SerialPanelSettings) else None
 
     @property
     def equipment(self) -> Equipment:
@@ -163,12 +163,12 @@ class RigSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_on
 
     def nominal_ranges(self, name: str, frequency_hz: float | None = None) -> RadioRanges | None:
         """A Pluto's ranges at this carrier or the rig's. None for a radio that has to be opened and asked."""
-        if not isinstance(self.devices.get(name), SimulatedRadio | PlutoSettings):
+        if not isinstance(self.devices.get(name), SimulatedRadioSettings | PlutoSettings):
             return None
         carrier_hz = self.frequency_hz if frequency_hz is None else frequency_hz
         ranges = settings_checks.pluto_ranges_on_air(name, self.kinds[name], self.radio_keys(name), carrier_hz)
         tables = {"tx": self.sim.tx, "rx": self.sim.rx, **self.sim.transmitters, **self.sim.receivers}
-        if isinstance(self.devices[name], SimulatedRadio) and name in tables and tables[name].gain_range_db:
+        if isinstance(self.devices[name], SimulatedRadioSettings) and name in tables and tables[name].gain_range_db:
             if self.is_emulated:
                 raise InputError(f"an emulated {name} has a Pluto's gains: remove its gain_range_db, or simulate it")
             return msgspec.structs.replace(ranges, gain_db=tables[name].gains_db(ranges.gain_db))

@@ -53,7 +53,7 @@ class Variable(msgspec.Struct, frozen=True):
     coordinate_of: str | None
 
 
-class _Record(msgspec.Struct):
+class _ArraysRecord(msgspec.Struct):
     files: dict[str, Variable]
 
 
@@ -63,12 +63,12 @@ class _Place(msgspec.Struct, gc=False):
     shape: tuple[int, ...]
 
 
-class _Line(msgspec.Struct, gc=False):
+class _IndexLine(msgspec.Struct, gc=False):
     point: int
     files: dict[str, _Place]
 
 
-_FORMAT = JsonFormat("arrays", 1, _Record)
+_FORMAT = JsonFormat("arrays", 1, _ArraysRecord)
 
 
 def labelled_array(name: str, value: Any) -> LabelledArray:
@@ -130,7 +130,7 @@ class ArrayWriter:
             for key, coordinate in array.coordinates.items():
                 file = self._file_for(key, coordinate, coordinate_of=name)
                 places[file] = _Place(self._keep_coordinate(file, coordinate.values), coordinate.values.shape)
-        self._append_line(msgspec.json.encode(_Line(int(point), places)) + b"\n")
+        self._append_line(msgspec.json.encode(_IndexLine(int(point), places)) + b"\n")
 
     def _file_for(self, name: str, array: LabelledArray, coordinate_of: str | None) -> str:
         values = array.values
@@ -147,7 +147,7 @@ class ArrayWriter:
         files = self._files | {variable: file}
         self._folder.mkdir(exist_ok=True)
         write_atomically(self._folder / file, _header(values.dtype, 0))
-        write_atomically(self._folder / _RECORD_FILE, _FORMAT.encode(_Record({files[key]: key for key in files})))
+        write_atomically(self._folder / _RECORD_FILE, _FORMAT.encode(_ArraysRecord({files[key]: key for key in files})))
         self._files = files
         return file
 
@@ -228,7 +228,7 @@ class StoredArrays:
         return np.frombuffer(content, dtype).reshape(shape)
 
 
-def read_arrays(run_folder: Path, points: Any) -> list[StoredArrays]:
+def read_point_arrays(run_folder: Path, points: Any) -> list[StoredArrays]:
     """Where the arrays of these points lie. Read the rows first: a point that has its row is never written again."""
     folder = (run_folder / ARRAYS_FOLDER).absolute()
     lines = _read_index(folder / _INDEX_FILE)  # before the record, which a run in progress extends first
@@ -257,9 +257,9 @@ def _stored(folder: Path, file: str, variable: Variable, points: list[int], plac
     return StoredArrays(folder / file, variable, np.array(points, np.int64), starts, shapes)
 
 
-def _read_index(path: Path) -> list[_Line]:
+def _read_index(path: Path) -> list[_IndexLine]:
     content = path.read_bytes() if path.exists() else b""
     try:
-        return msgspec.json.Decoder(_Line).decode_lines(content[: content.rfind(b"\n") + 1])
+        return msgspec.json.Decoder(_IndexLine).decode_lines(content[: content.rfind(b"\n") + 1])
     except msgspec.DecodeError as error:
         raise InputError(f"{path} is damaged ({error}): restore it from a copy") from None

@@ -26,7 +26,7 @@ _FEATURE_SCALE = 2.5
 """Brings the spread of the amplitudes near 1."""
 
 
-class _Description(msgspec.Struct):
+class _SelectorDescription(msgspec.Struct):
     observes: str
     layout: PanelLayout
     frequency_hz: float
@@ -35,7 +35,7 @@ class _Description(msgspec.Struct):
     record: dict[str, Any]
 
 
-_FORMAT = ModelFormat("selector", 2, _Description, migrations={1: dict})
+_FORMAT = ModelFormat("selector", 2, _SelectorDescription, migrations={1: dict})
 """Version 2 added states and tiles to the layout, so a description of version 1 needs no change."""
 
 
@@ -113,9 +113,9 @@ class Selector(ABC):
     def _observed(self) -> NDArray[Any]:
         """The subclass's own field."""
 
-    def _description(self) -> _Description:
+    def _description(self) -> _SelectorDescription:
         beams = self.codebook
-        return _Description(
+        return _SelectorDescription(
             self.observes, beams.layout, beams.frequency_hz, beams.bench, self.network.steps, self.record
         )
 
@@ -124,7 +124,7 @@ class Selector(ABC):
         return own | with_prefix("network", self.network.constants)
 
     @classmethod
-    def _assemble(cls, description: _Description, arrays: Arrays, source: str) -> Self:
+    def _assemble(cls, description: _SelectorDescription, arrays: Arrays, source: str) -> Self:
         kind: Any = {kind.observes: kind for kind in (ProbeSelector, ChannelSelector)}.get(description.observes)
         if kind is None or not {"codebook", "observed"} <= arrays.keys():
             raise InputError(f"{source} is damaged: it is not a complete selector. Copy it again, or train it again")

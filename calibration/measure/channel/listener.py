@@ -11,7 +11,7 @@ from calibration.measure.channel.comb import Comb
 from calibration.measure.channel.departures import level_noise
 from calibration.measure.channel.showings import Pace, Showings, read_showings
 from calibration.measure.channel.stretches import FEWEST_BLOCKS, Stretch
-from calibration.measure.listener import DirectListener, SwitchingListener, gapless_capture
+from calibration.measure.listener import SwitchingListener, gapless_capture
 from firmware_interface.switching import Switching
 
 
@@ -52,7 +52,3 @@ class CombListener(SwitchingListener, ABC):
             return Showings(["lost samples"] * (len(requests_s) // 2))
         windows_s = Switching(requests_s, starting_s).windows_s(capture)
         return read_showings(CombBlocks.of(capture, comb, carriers), windows_s, pace)
-
-
-class DirectCombListener(DirectListener, CombListener):
-    """Works in the caller's process, wherever the receiver is."""

@@ -108,10 +108,10 @@ def _stated(value: float, low: float = np.nan, high: float = np.nan) -> str:
 def read_benchmark(folder: RunFolder) -> Benchmark:
     table = folder.table(text=["method", "family"], numbers=["trial", "budget", "room", "loss_db", "readings"])
     results = table.sort_values("trial").reindex(columns=COLUMNS).reset_index(drop=True)
-    return Benchmark(folder.record(_Record).settings, results, folder.path)
+    return Benchmark(folder.record(_BenchmarkRecord).settings, results, folder.path)
 
 
-class _Record(msgspec.Struct):
+class _BenchmarkRecord(msgspec.Struct):
     settings: BenchmarkSettings
 
 

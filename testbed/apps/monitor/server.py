@@ -80,7 +80,7 @@ class _Guarded(RequestHandler):
             raise HTTPError(404)
 
 
-class _Part(_Guarded):
+class _PagePart(_Guarded):
     def initialize(self, media_type: str, content: Callable[[], bytes], policy: str) -> None:
         self._media_type, self._content, self._policy = media_type, content, policy
 
@@ -185,7 +185,7 @@ def _application(view: View, door: _Door) -> Application:
     }
     root = "/[^/]+/" if door.token else "/"
     routes: list[Any] = [
-        (root + re.escape(path), _Part, {"media_type": media_type, "content": content, "policy": policy})
+        (root + re.escape(path), _PagePart, {"media_type": media_type, "content": content, "policy": policy})
         for path, (media_type, content) in parts.items()
     ]
     routes.append((f"{root}run/(.+)", _RunFile, {"view": view}))

@@ -8,7 +8,7 @@ import numpy as np
 
 from calibration.measure.gain import MOST_STEPS, PeakWindow, clipping_error, step_gain
 from testbed.apps.send.modes import Mode
-from testbed.apps.send.services import Arrival, PacketReceiver, PacketSender
+from testbed.apps.send.services import PacketReceiver, PacketSender, ReceivedRound
 from testbed.measure.holding import RigMeasurement
 from testbed.measure.modem_parts import ModemParts
 from testbed.measure.trains import Train
@@ -20,7 +20,7 @@ SOUNDING_PACKETS, SOUNDING_SYMBOLS = 4, 1024
 
 
 @dataclass(frozen=True, eq=False)
-class Round:
+class PacketRound:
     """Packets of one length that the transmitter is loaded with together. Each has one chance."""
 
     mode: Mode
@@ -31,7 +31,7 @@ class Round:
         modem = self.mode.modem
         return len(self.payloads) * modem.burst_samples(len(self.payloads[0])) / modem.sample_rate_hz
 
-    def full_scale_snr_db(self, arrival: Arrival) -> np.ndarray | None:
+    def full_scale_snr_db(self, arrival: ReceivedRound) -> np.ndarray | None:
         return None if arrival.snr_db is None else arrival.snr_db - self.mode.level_db
 
 
@@ -52,7 +52,7 @@ class PacketLink(RigMeasurement):
     def sound(self, mode: Mode) -> np.ndarray | None:
         """Fit the receiver's gain on a few packets of random bytes. Returns their SNR at a level of full scale."""
         size = mode.packet_bytes(SOUNDING_SYMBOLS)
-        sounding = Round(mode, [self._rng.bytes(size) for _ in range(SOUNDING_PACKETS)])
+        sounding = PacketRound(mode, [self._rng.bytes(size) for _ in range(SOUNDING_PACKETS)])
         train = self._prepare(sounding)
         self.hold.send(self._sender.play)
         for _ in range(MOST_STEPS):
@@ -60,17 +60,17 @@ class PacketLink(RigMeasurement):
                 break
         return sounding.full_scale_snr_db(self._receiver.collect())
 
-    def carry(self, next_round: Callable[[], Round | None]) -> Iterator[tuple[Round, Arrival]]:
+    def carry(self, next_round: Callable[[], PacketRound | None]) -> Iterator[tuple[PacketRound, ReceivedRound]]:
         """Until `next_round` gives None with no round under way.
 
         While one round is on the air the next is modulated, and while that is loaded the first is decoded. So a
         round is asked for before the fate of the one before it is known.
         """
 
-        def prepare_next() -> tuple[Round, Train] | None:
+        def prepare_next() -> tuple[PacketRound, Train] | None:
             return (round_, self._prepare(round_)) if (round_ := next_round()) else None
 
-        captured: Round | None = None
+        captured: PacketRound | None = None
         prepared = prepare_next()
         while prepared or captured:
             if on_air := prepared:
@@ -82,7 +82,7 @@ class PacketLink(RigMeasurement):
                 self._listen(*on_air)
             captured = on_air[0] if on_air else None
 
-    def _prepare(self, round_: Round) -> Train:
+    def _prepare(self, round_: PacketRound) -> Train:
         model = round_.mode.modem.model
         train = Train(next(self._train_seeds), len(round_.payloads), len(round_.payloads[0]))
         for node in (self._sender, self._receiver):
@@ -90,7 +90,7 @@ class PacketLink(RigMeasurement):
         self._sender.prepare(model.digest, self._parts_of(round_.mode, "tx"), train, round_.payloads)
         return train
 
-    def _listen(self, round_: Round, train: Train) -> bool:
+    def _listen(self, round_: PacketRound, train: Train) -> bool:
         """Returns whether the receiver's gain has moved since."""
         level = self._receiver.listen(round_.mode.modem.model.digest, self._parts_of(round_.mode, "rx"), train)
         has_moved = step_gain(self.hold, level, LEVEL_WINDOW, self._highest_rx_db)

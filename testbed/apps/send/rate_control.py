@@ -24,7 +24,7 @@ STEADY_DB = 1.0
 
 
 @dataclass(frozen=True)
-class Plan:
+class RoundPlan:
     mode: Mode
     packet_bytes: int
     samples: int
@@ -48,12 +48,12 @@ class RateControl:
         self._longest_samples = min(LONGEST_ROUND_SAMPLES, int(LONGEST_ROUND_S * modes[0].modem.sample_rate_hz))
         self._samples = SHORTEST_ROUND_SAMPLES
 
-    def plan(self) -> Plan:
+    def plan(self) -> RoundPlan:
         snr_db, margin_db = self._snr_db, MARGIN_DB + self._fall_db
         allowed = np.array([snr_db is not None and mode.works_at(snr_db - margin_db) for mode in self._modes])
         place = int(np.argmax(allowed * self._rates * (1 - self._losses)))  # the slowest, if all are 0
         mode, samples = self._modes[place], SHORTEST_ROUND_SAMPLES if self._has_failed[place] else self._samples
-        return Plan(mode, mode.packet_bytes(self._packet_symbols), samples)
+        return RoundPlan(mode, mode.packet_bytes(self._packet_symbols), samples)
 
     def note(self, mode: Mode, lost_share: float, full_scale_snr_db: np.ndarray | None) -> None:
         before_db, snr_db, place = self._snr_db, full_scale_snr_db, self._modes.index(mode)

@@ -23,7 +23,7 @@ STRUCK_DB = 10.0
 
 
 @dataclass(frozen=True)
-class Arrival:
+class ReceivedRound:
     """What the receiver made of one round."""
 
     payloads: list[bytes | None]
@@ -62,7 +62,7 @@ class PacketSender(_BackgroundService):
 class PacketReceiver(_BackgroundService):
     role = "rx"
     repeatable = True
-    _arrival: Future[Arrival] | None = None
+    _arrival: Future[ReceivedRound] | None = None
 
     def listen(self, digest: str, parts: ModemParts, train: Train) -> PeakLevel:
         """Capture one pass of the train. Of its packets, the receiver is told only their number and length."""
@@ -72,16 +72,16 @@ class PacketReceiver(_BackgroundService):
         start = capture.iq[: SHOWN_SAMPLES // BLOCK * BLOCK]
         return PeakLevel.between_bursts(CaptureBlocks.of(start), bool(capture.clipped) and is_near_full_scale(start))
 
-    def collect(self) -> Arrival:
+    def collect(self) -> ReceivedRound:
         if self._arrival is None:
             raise DeviceError("it holds no capture to decode: send the file again", "rx")
         return self._arrival.result()
 
 
-def _decode(modem: Modem, train: Train, iq: IQ, clipped: bool) -> Arrival:
+def _decode(modem: Modem, train: Train, iq: IQ, clipped: bool) -> ReceivedRound:
     frames = train.collect(modem, modem.demodulate(iq))
     found = [frame for frame in frames if frame is not None]
-    return Arrival(
+    return ReceivedRound(
         payloads=[frame.payload if frame and frame.crc_ok else None for frame in frames],
         frames_found=len(found),
         snr_db=_round_snr_db(found) if found else None,

@@ -13,10 +13,10 @@ from firmware_interface.errors import MeasurementError
 from firmware_interface.layout import Pattern
 from testbed.apps.send.files import PartialCopy
 from testbed.apps.send.modes import Mode
-from testbed.apps.send.packet_link import PacketLink, Round
+from testbed.apps.send.packet_link import PacketLink, PacketRound
 from testbed.apps.send.rate_control import MARGIN_DB
 from testbed.apps.send.record import FILE, NO_BEAM, SendSettings
-from testbed.apps.send.services import Arrival
+from testbed.apps.send.services import ReceivedRound
 from testbed.apps.send.transfer import FEWEST_FUTILE_ROUNDS, Transfer
 from testbed.measure import PowerMeter
 from testbed.measure.tone_meter import ToneReceiver
@@ -46,7 +46,7 @@ class Session:
     ) -> None:
         self._link, self._modes, self._source, self._settings = link, modes, source, settings
         self._folder, self._feed, self._progress = folder, feed, progress
-        self._last_rounds: deque[tuple[Round, np.ndarray | None]] = deque(maxlen=FEWEST_FUTILE_ROUNDS)
+        self._last_rounds: deque[tuple[PacketRound, np.ndarray | None]] = deque(maxlen=FEWEST_FUTILE_ROUNDS)
 
     def send(self, copy: PartialCopy, beam: PatternSource | None, compare: bool) -> None:
         """`beam` is None on a rig without a panel."""
@@ -136,7 +136,7 @@ class Session:
         )
 
 
-def _shown(round_: Round, arrival: Arrival) -> dict[str, Any]:
+def _shown(round_: PacketRound, arrival: ReceivedRound) -> dict[str, Any]:
     return {
         "iq": arrival.snippet,
         "symbols": arrival.symbols,

@@ -7,9 +7,9 @@ from typing import Any, BinaryIO
 
 from testbed.apps.send.files import read_span
 from testbed.apps.send.modes import Mode
-from testbed.apps.send.packet_link import PacketLink, Round
+from testbed.apps.send.packet_link import PacketLink, PacketRound
 from testbed.apps.send.rate_control import RateControl
-from testbed.apps.send.services import Arrival
+from testbed.apps.send.services import ReceivedRound
 from testbed.measure.trains import Train
 
 LEAST_USEFUL_SHARE = 0.1
@@ -53,15 +53,17 @@ class Transfer:
         self._link, self._source, self._write, self._clock = link, source, write, link.rig.clock
         self._backlog = Backlog(size)
         self._control = RateControl(modes, link.sound(modes[0]))
-        self._contents: dict[Round, list[list[range]]] = {}
+        self._contents: dict[PacketRound, list[list[range]]] = {}
         self._futile_rounds = 0
         self.bytes_left = size
 
-    def rounds(self, patience_s: float, most_s: float = math.inf) -> Iterator[tuple[Round, Arrival, dict[str, Any]]]:
+    def rounds(
+        self, patience_s: float, most_s: float = math.inf
+    ) -> Iterator[tuple[PacketRound, ReceivedRound, dict[str, Any]]]:
         """Each round with its row. None is begun after `most_s`, or once the link has been down for `patience_s`."""
         began_s = useful_s = self._clock.now_s()
 
-        def next_round() -> Round | None:
+        def next_round() -> PacketRound | None:
             now_s = self._clock.now_s()
             is_down = self._futile_rounds >= FEWEST_FUTILE_ROUNDS and now_s - useful_s > patience_s
             return None if is_down or now_s - began_s > most_s or not self._backlog else self._fill_round()
@@ -76,7 +78,7 @@ class Transfer:
             if not arrival.frames_found:
                 self._clock.sleep(SILENT_WAIT_S)
 
-    def _fill_round(self) -> Round:
+    def _fill_round(self) -> PacketRound:
         plan = self._control.plan()
         most_packets = Train.longest(plan.mode.modem, 0, plan.packet_bytes, plan.samples).frames
         contents: list[list[range]] = []
@@ -84,11 +86,11 @@ class Transfer:
             contents.append(self._backlog.take(plan.packet_bytes))
         payloads = [b"".join(read_span(self._source, span) for span in spans) for spans in contents]
         # The last is filled up, since its slot is spent anyway, and a tiny packet's long header could outgrow that.
-        round_ = Round(plan.mode, [payload.ljust(len(payloads[0]), b"\0") for payload in payloads])
+        round_ = PacketRound(plan.mode, [payload.ljust(len(payloads[0]), b"\0") for payload in payloads])
         self._contents[round_] = contents
         return round_
 
-    def _settle(self, round_: Round, arrival: Arrival) -> dict[str, Any]:
+    def _settle(self, round_: PacketRound, arrival: ReceivedRound) -> dict[str, Any]:
         delivered_bytes = 0
         for spans, payload in zip(self._contents.pop(round_), arrival.payloads, strict=True):
             if payload is None:

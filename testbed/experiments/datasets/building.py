@@ -14,7 +14,7 @@ from testbed.experiments.datasets.grid import PointGrid, with_units
 from testbed.experiments.datasets.lazy import with_gaps
 from testbed.experiments.order import PointOrder
 from testbed.experiments.results import RunResults
-from testbed.store.arrays import read_arrays
+from testbed.store.arrays import read_point_arrays
 from testbed.store.run_folder import flattened
 from testbed.store.run_record import as_cell
 
@@ -45,7 +45,7 @@ def _axis_sizes(run: RunResults) -> dict[str, int]:
 
 def _dataset(run: RunResults, rows: pd.DataFrame, grid: PointGrid, coordinates: dict[str, xr.Variable]) -> xr.Dataset:
     cells, variables = grid.cells(rows["point"]), {}
-    files = read_arrays(run.folder, rows["point"])
+    files = read_point_arrays(run.folder, rows["point"])
     of_arrays = {name for file in files for name in (file.variable.name, *file.variable.dimensions)}
     measured = {*rows.columns, *of_arrays}
     # A setter may have changed the carrier or a gain, and no coordinate may then claim the rig file's.

@@ -28,7 +28,7 @@ class _Link(msgspec.Struct):
     frame_information: list[float] = []
 
 
-class _Record(msgspec.Struct):
+class _FinetuningRecord(msgspec.Struct):
     verdict: str
     settings: FinetuneSettings
     rig: dict[str, Any]
@@ -69,13 +69,15 @@ def finish_finetuning(result: Finetuning, folder: RunFolder) -> None:
     folder.write(RECEIVED_FILE, array_bytes(received))
     if rows := [{"link": role, **row} for role, row in result.rows().items()]:
         folder.write_table(RESULTS_FILE, rows)
-    folder.finish(_Record(result.verdict, result.settings, result.rig, result.interrupted, links, result.history))
+    folder.finish(
+        _FinetuningRecord(result.verdict, result.settings, result.rig, result.interrupted, links, result.history)
+    )
 
 
 def load_finetuning(folder: str | Path) -> Finetuning:
     """What `save_finetuning` saved."""
     folder = Path(folder)
-    record, received = RunFolder.read(folder, "finetune").record(_Record), read_arrays(folder / RECEIVED_FILE)
+    record, received = RunFolder.read(folder, "finetune").record(_FinetuningRecord), read_arrays(folder / RECEIVED_FILE)
     contenders = {}
     for role, link in record.links.items():
         model, symbols = LinkModel.from_folder(folder / LINKS_FOLDER / role), received[role].view(np.complex64)

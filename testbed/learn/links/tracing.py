@@ -17,7 +17,7 @@ def trace(network: torch.nn.Module, examples: torch.Tensor) -> Graph:
     network.eval()
     first = examples[:1].clone()
     with torch.no_grad():
-        with _Recorder(first) as recorder:
+        with _OperationRecorder(first) as recorder:
             network(first)
         # In reverse, so that a network that reads values out of its first row does not agree by chance.
         expected = network(examples.flip(0)).flip(0).numpy()
@@ -31,7 +31,7 @@ def trace(network: torch.nn.Module, examples: torch.Tensor) -> Graph:
     return graph
 
 
-class _Recorder(TorchFunctionMode):
+class _OperationRecorder(TorchFunctionMode):
     """Keeps the operations that depend on the input. Whatever else they use becomes a constant."""
 
     def __init__(self, features: torch.Tensor) -> None:

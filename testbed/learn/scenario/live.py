@@ -16,7 +16,7 @@ from firmware_interface.layout import Pattern
 from testbed.learn.scenario.builtin import builtin_angle_classifier, builtin_classifier
 from testbed.learn.scenario.classifier import UNKNOWN, Classifier, Prediction, Predictions, load_classifier
 from testbed.learn.scenario.generate import BANDWIDTH_HZ
-from testbed.learn.scenario.node import Snapshot, SoundingReceiver
+from testbed.learn.scenario.node import ClassifiedSounding, SoundingReceiver
 from testbed.learn.scenario.outdoors import LINE_OF_SIGHT_ONLY, NOT_OUTDOORS, is_outdoors, names_outdoor_scenarios
 from testbed.learn.scenario.panel_pattern import drawn_pattern, sent_pattern_hex
 from testbed.measure.holding import RigMeasurement
@@ -69,7 +69,7 @@ class Sounder(RigMeasurement):
     ) -> None:
         rig.require("sounding", "tx", "rx")
         super().__init__(rig, tx_gain_db)
-        self._recent: deque[Snapshot] = deque(maxlen=check_whole_number("window", window, 1, MAX_WINDOW))
+        self._recent: deque[ClassifiedSounding] = deque(maxlen=check_whole_number("window", window, 1, MAX_WINDOW))
         classifier = load_classifier(model) if isinstance(model, str | Path) else model
         self.angles = bool(angles) or bool(classifier and any(map(is_angle_feature, classifier.features)))
         if bandwidth_hz is None:
@@ -116,7 +116,7 @@ class Sounder(RigMeasurement):
                 "it, add a site to the table with `scenario sound --record`, and train again."
             )
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self) -> ClassifiedSounding:
         """Sound once. Raises MeasurementError if the signal is too weak for an answer, or lost among others."""
         self.hold.claim()
         field, field_features = None, {}

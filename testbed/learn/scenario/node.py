@@ -26,7 +26,7 @@ LOWEST_SNR_DB = 27.0
 _thread_pools = lru_cache(maxsize=1)(ThreadpoolController)
 
 
-class Snapshot(msgspec.Struct, frozen=True):
+class ClassifiedSounding(msgspec.Struct, frozen=True):
     """One sounding and its class."""
 
     label: str
@@ -59,7 +59,7 @@ class SoundingReceiver(ModelService[Classifier], ToneListener):
         tx_level_db: float | None,
         foreign_lines: list[float],
         field_features: dict[str, float],
-    ) -> Snapshot:
+    ) -> ClassifiedSounding:
         """`tx_level_db` is the level reference plus the tx gain. `field_features` are those of angles, if any."""
         with _thread_pools().limit(limits=1):  # on matrices this small, threads cost up to six times the work
             capture, estimate = self._estimate(foreign_lines)
@@ -72,7 +72,7 @@ class SoundingReceiver(ModelService[Classifier], ToneListener):
             features[path_loss] += tx_level_db + capture.settings.gain_db
         prediction = self._model_of(digest).predict(features)
         response, profile = fft.fftshift(fft.ifft(fft.ifftshift(estimate.tones))), delay_profile(estimate.tones)
-        return Snapshot(
+        return ClassifiedSounding(
             label=prediction.label,
             probabilities=prediction.probabilities,
             features=features,

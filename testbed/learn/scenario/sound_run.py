@@ -14,7 +14,7 @@ from firmware_interface.settings import Range
 from testbed.learn.scenario.classifier import UNKNOWN, Prediction
 from testbed.learn.scenario.columns import CARRIER_COLUMN, FEED_COLUMNS, PATTERN_COLUMN, label_key
 from testbed.learn.scenario.live import Model, Sounder
-from testbed.learn.scenario.node import Snapshot
+from testbed.learn.scenario.node import ClassifiedSounding
 from testbed.learn.scenario.panel_pattern import drawn_pattern
 from testbed.learn.scenario.recording import prepare_table, site_name
 from testbed.learn.scenario.sound_folder import ARRIVING_FILE, PROFILE_FILE
@@ -173,7 +173,7 @@ def _series(
     seed: int,
     independent: bool,
     progress: Progress,
-) -> Iterator[tuple[Row, Snapshot | None]]:
+) -> Iterator[tuple[Row, ClassifiedSounding | None]]:
     """A fade costs one snapshot, which comes as None. Only a link that was never there ends the series."""
     rig, snapshots = sounder.rig, numbers.stop
     first_s, heard = rig.clock.now_s(), False
@@ -197,7 +197,7 @@ def _series(
     progress("Sounding", snapshots, snapshots)
 
 
-def _measurements(snapshot: Snapshot, fused: Prediction) -> Row:
+def _measurements(snapshot: ClassifiedSounding, fused: Prediction) -> Row:
     numbers = snapshot.features | {name: getattr(snapshot, name) for name in _LINK}
     numbers |= {f"p_{name}": value for name, value in snapshot.probabilities.items()}
     if snapshot.arriving:
@@ -208,7 +208,7 @@ def _measurements(snapshot: Snapshot, fused: Prediction) -> Row:
     return {"predicted": snapshot.label, "fused": fused.label, **rounded}
 
 
-def _profile_rows(snapshot: Snapshot, bandwidth_hz: float) -> list[Row]:
+def _profile_rows(snapshot: ClassifiedSounding, bandwidth_hz: float) -> list[Row]:
     taps = zip((TONE_INDICES * 1e9 / bandwidth_hz).round(6), snapshot.delay_profile_db.round(6), strict=True)
     return [{"delay_ns": delay_ns, "power_db": power_db} for delay_ns, power_db in taps]
 

@@ -56,7 +56,7 @@ class _LinearFit:
         return np.linalg.solve(self._triangle, (self._along + np.vstack([noise, -noise])).T).T
 
 
-class _Chain:
+class _MarkovChain:
     def __init__(self, peak: Peak, readings: ChannelSet, waves: Wavefronts, rng: np.random.Generator) -> None:
         self._readings, self._waves, self._rng = readings, waves, rng
         self._candidates = readings.signatures(waves, likely_echoes(peak.place, waves, rng))
@@ -118,7 +118,7 @@ class _Chain:
 def posterior_of(peak: Peak, readings: ChannelSet, waves: Wavefronts, rng: np.random.Generator) -> PlacePosterior:
     draws, others, strongest = [], [], []
     for _ in range(CHAINS):
-        chain = _Chain(peak, readings, waves, rng)
+        chain = _MarkovChain(peak, readings, waves, rng)
         for _ in range(SETTLING_ROUNDS):
             chain.advance()
         for _ in range(KEPT_ROUNDS):

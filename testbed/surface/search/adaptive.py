@@ -15,7 +15,7 @@ from calibration.estimates import Complex, Real
 from firmware_interface.layout import Pattern
 from testbed.surface.search import repeats, shortfall
 from testbed.surface.search.blocks import Blocks
-from testbed.surface.search.readings import Reading
+from testbed.surface.search.readings import SearchReading
 from testbed.surface.search.search_meter import SearchMeter
 
 # Finding the main path
@@ -106,7 +106,7 @@ class AdaptiveSearch:
         self._unit_power = 0.0
         self._most_noise = np.inf
 
-    def run(self, opening: list[Reading]) -> tuple[Pattern, ChannelFit | None]:
+    def run(self, opening: list[SearchReading]) -> tuple[Pattern, ChannelFit | None]:
         """The pattern and the channel, given the first few probes. There is no channel if the readings never differ."""
         self._taken_before = len(self._meter.powers) - len(opening)
         self._keep(opening)
@@ -148,7 +148,7 @@ class AdaptiveSearch:
         if patterns := patterns[: self._meter.left]:
             self._keep(self._meter.read(patterns, or_earlier))
 
-    def _keep(self, readings: list[Reading]) -> None:
+    def _keep(self, readings: list[SearchReading]) -> None:
         usable = [reading for reading in readings if not reading.fault]
         self._patterns += [reading.pattern for reading in usable]
         self._powers = np.append(self._powers, [reading.power for reading in usable])

@@ -16,7 +16,7 @@ from testbed.store.own_code import CodeRecord
 from testbed.surface.objectives.named import GivenObjective, Objective, objective_named
 from testbed.surface.objectives.scoring import Scoring, stated_noise
 from testbed.surface.search.metered_channels import MeteredChannels, MeteredPowers
-from testbed.surface.search.readings import Reading
+from testbed.surface.search.readings import SearchReading
 
 MEASURED_NOISE_DOUBT_DB = 0.25
 """Half the 95% interval of a noise floor from a meter's shortest scan of the band."""
@@ -42,7 +42,7 @@ class Aim(msgspec.Struct, frozen=True):
     def axis_label(self) -> str:
         return f"{self.name} ({self.unit})" if self.unit else self.name
 
-    def doubt_about_noise(self, readings: Sequence[Reading]) -> str:
+    def doubt_about_noise(self, readings: Sequence[SearchReading]) -> str:
         """A warning if the stated noise power is far above every reading, or else empty."""
         if self.noise_power is None:
             return ""

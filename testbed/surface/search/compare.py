@@ -38,7 +38,7 @@ MOST_LEVEL_CHANGE_DB = 1.0
 _SHARED_OPTIONS = {"unit": "power", "seed": 0, "minimise": False, "group": "element", "bench": None}
 
 
-class _Record(msgspec.Struct):
+class _ComparisonRecord(msgspec.Struct):
     searches: Annotated[list[str], msgspec.Meta(min_length=1)]
     """Folders under `SEARCHES_FOLDER`, in the order run. Those of an unfinished comparison may not all be there."""
 
@@ -200,7 +200,7 @@ def _load_searches(folder: Path, names: list[str]) -> list[SearchResult]:
 
 def load_comparison(folder: str | Path) -> Comparison:
     stored = RunFolder.read(folder, COMMAND)
-    names = stored.record(_Record).searches
+    names = stored.record(_ComparisonRecord).searches
     results = _load_searches(stored.path, names)
     if not results or (stored.finished and len(results) < len(names)):
         raise InputError(f"{stored.path} has lost {SEARCHES_FOLDER}/{names[len(results)]}: restore it from a copy")

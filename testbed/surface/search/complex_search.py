@@ -10,7 +10,7 @@ from calibration.channel_fit.posterior import Posterior
 from calibration.estimates import Complex
 from firmware_interface.layout import Pattern
 from testbed.surface.search.adaptive import AdaptiveSearch
-from testbed.surface.search.readings import Reading
+from testbed.surface.search.readings import SearchReading
 
 OPENING_PROBES = 4
 PATH_READINGS_PER_DOUBLING = 3
@@ -26,7 +26,7 @@ MOST_READINGS_REFITTED = 32
 class ComplexSearch(AdaptiveSearch):
     """Maximises the mean power over the tones."""
 
-    def run(self, opening: list[Reading]) -> tuple[Pattern, ChannelFit | None]:
+    def run(self, opening: list[SearchReading]) -> tuple[Pattern, ChannelFit | None]:
         self._channels: list[Complex] = []
         self._tone_shape: Complex | None = None
         self._keep(opening)
@@ -45,7 +45,7 @@ class ComplexSearch(AdaptiveSearch):
                 self._state_what_is_left(posterior, pattern)
             return pattern, posterior.channel(self._unit_power)
 
-    def _keep(self, readings: list[Reading]) -> None:
+    def _keep(self, readings: list[SearchReading]) -> None:
         super()._keep(readings)
         self._channels += [each.channel for each in readings if each.channel is not None and not each.fault]
 

@@ -13,7 +13,7 @@ from firmware_interface.errors import InputError
 from firmware_interface.layout import PanelLayout
 from testbed.store.own_code import CODE_FOLDER, CodeRecord
 from testbed.store.run_folder import RunFolder
-from testbed.surface.search.readings import Fault, Reading, Stage
+from testbed.surface.search.readings import Fault, SearchReading, Stage
 
 SUMMARY_FILE = "search.json"
 READINGS_FILE = "results.csv"
@@ -36,7 +36,7 @@ class StoredChannel(msgspec.Struct):
     """As they were fitted, with more than two states."""
 
 
-def reading_row(number: int, reading: Reading, layout: PanelLayout) -> dict[str, Any]:
+def reading_row(number: int, reading: SearchReading, layout: PanelLayout) -> dict[str, Any]:
     row = {
         "reading": number,
         "stage": reading.stage,
@@ -86,7 +86,7 @@ def restore_channel(stored: StoredChannel, layout: PanelLayout) -> ChannelFit:
     return ChannelFit(stored.static, real + 1j * imag, errors, phase, factors, coupling)
 
 
-def read_readings(folder: RunFolder, layout: PanelLayout) -> tuple[Reading, ...]:
+def read_readings(folder: RunFolder, layout: PanelLayout) -> tuple[SearchReading, ...]:
     """In the order taken, however a spreadsheet has sorted them."""
     texts = ["stage", "fault", "pattern", "channel", "powers", "score"]
     table = folder.table(READINGS_FILE, text=texts, numbers=["reading", "power"]).sort_values("reading")
@@ -105,7 +105,7 @@ def read_readings(folder: RunFolder, layout: PanelLayout) -> tuple[Reading, ...]
             if not (fault or powers is None or np.all((powers >= 0) & (powers < np.inf))):
                 raise ValueError(f"its powers are {levels:.60}")
             states = layout.pattern_from_hex(pattern)
-            readings.append(Reading(states, float(power), *labels, channel, powers, float(score or "nan")))
+            readings.append(SearchReading(states, float(power), *labels, channel, powers, float(score or "nan")))
         except ValueError as error:
             raise InputError(
                 f"{folder.path} cannot be read as a search: reading {number:g} of {READINGS_FILE} is damaged ({error})"

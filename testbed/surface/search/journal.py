@@ -12,7 +12,7 @@ import numpy as np
 from firmware_interface.layout import PanelLayout, Pattern
 from testbed.store.run_folder import RunFolder
 from testbed.surface.search.files import READINGS_FILE, read_readings, reading_row
-from testbed.surface.search.readings import Meter, Reading
+from testbed.surface.search.readings import Meter, SearchReading
 from testbed.surface.search.result import SearchResult, write_sources, write_summary
 from testbed.surface.search.same_link import CHECK_READINGS, scale_since, turns_since
 
@@ -24,7 +24,7 @@ class Journal:
         self._folder, self._layout = folder, layout
         self._rows = folder.rows(sync=False)
         self._stored = read_readings(folder, layout) if folder.is_resumed else ()
-        self._checks: list[Reading] = []
+        self._checks: list[SearchReading] = []
         self._count = 0
         """The number of this search's readings, recalled or new."""
         self._most_recalled = _count_reusable(self._stored)
@@ -46,7 +46,7 @@ class Journal:
             meter.recall, meter.scale, self._scale_db = self._recall, scale, 10 * np.log10(scale)
             meter.turns = turns
 
-    def add(self, reading: Reading, unfinished: SearchResult) -> None:
+    def add(self, reading: SearchReading, unfinished: SearchResult) -> None:
         """A new reading. `unfinished` is what `search.json` says while the search runs."""
         if not self._has_written:
             self._begin(unfinished)
@@ -59,7 +59,7 @@ class Journal:
         if not result.stopped:
             self._folder.finish()
 
-    def _recall(self, pattern: Pattern | None, stage: str) -> Reading | None:
+    def _recall(self, pattern: Pattern | None, stage: str) -> SearchReading | None:
         if self._count >= self._most_recalled:
             return None
         if stage != "search" or not (pattern is None or np.array_equal(pattern, self._stored[self._count].pattern)):
@@ -109,7 +109,7 @@ class Journal:
             self.resumption += f" All powers had changed by {self._scale_db:+.2f} dB, which was taken off the new ones."
 
 
-def _count_reusable(stored: tuple[Reading, ...]) -> int:
+def _count_reusable(stored: tuple[SearchReading, ...]) -> int:
     """A gain needs all its readings from one sitting, and the rejected ones that stopped a search would again."""
     count = next((index for index, reading in enumerate(stored) if reading.stage != "search"), len(stored))
     while count and stored[count - 1].fault:

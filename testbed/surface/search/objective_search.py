@@ -22,7 +22,7 @@ from testbed.surface.objectives.solver import Climber, Doubt, Score, best_blends
 from testbed.surface.search import shortfall
 from testbed.surface.search.adaptive import FIRST_PROBES, FIRST_PROBES_AFTER_A_MOVE, SURE, SURE_ROUNDS, blend
 from testbed.surface.search.outcomes import NARROWBAND_READINGS
-from testbed.surface.search.readings import Reading, each_power
+from testbed.surface.search.readings import SearchReading, each_power
 from testbed.surface.search.result import SearchResult
 from testbed.surface.search.search_meter import SearchMeter
 
@@ -56,7 +56,7 @@ class ObjectiveSearch:
         self._finders, self._first_probes = self._finders_near_stated_places(), FIRST_PROBES
         self._goal = meter.budget if meter.least is None else min(meter.least, meter.budget)
         """The readings that are planned so far."""
-        self._readings: list[Reading] = []
+        self._readings: list[SearchReading] = []
         """The usable readings."""
 
     def run(self) -> Pattern:

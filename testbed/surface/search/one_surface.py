@@ -12,7 +12,7 @@ from calibration.channel_fit.states import pattern_factors
 from firmware_interface.layout import Pattern
 from testbed.surface.search.adaptive import FIRST_PROBES, FIRST_PROBES_AFTER_A_MOVE, AdaptiveSearch, blend
 from testbed.surface.search.complex_search import OPENING_PROBES, ComplexSearch
-from testbed.surface.search.readings import Reading
+from testbed.surface.search.readings import SearchReading
 from testbed.surface.search.search_meter import SearchMeter
 from testbed.surface.search.widening import needs_widening, widen
 
@@ -25,7 +25,7 @@ def search_adaptively(
     expected: ChannelFit | None = None,
 ) -> tuple[Pattern, ChannelFit | None]:
     """The first readings show whether they are powers or complex. `earlier` and `expected` are as for `PathFinder`."""
-    opening: list[Reading] = []
+    opening: list[SearchReading] = []
     if earlier is None and needs_widening(meter, aperture):
         with threadpool_limits(1):
             if widened := widen(meter, aperture, rng, expected):
@@ -41,7 +41,7 @@ def search_adaptively(
     return (ComplexSearch if is_complex else AdaptiveSearch)(meter, aperture, rng, finder, first_probes).run(opening)
 
 
-def _unmirrored(path: ChannelFit, readings: list[Reading]) -> ChannelFit:
+def _unmirrored(path: ChannelFit, readings: list[SearchReading]) -> ChannelFit:
     """With two states, the powers that gave `path` fit its conjugate as well. Complex readings tell which is true."""
     usable = [reading for reading in readings if reading.channel is not None and not reading.fault]
     if not usable or len(path.factors) > 2:

@@ -11,7 +11,7 @@ from firmware_interface.layout import Pattern
 from testbed.measure.pattern_gain import Gain, estimate_gain
 from testbed.surface.objectives.scoring import Scoring
 from testbed.surface.search.aim import Aim
-from testbed.surface.search.readings import Meter, Reading, Stage, each_power
+from testbed.surface.search.readings import Meter, SearchReading, Stage, each_power
 
 STAGE_NAMES: dict[Stage, str] = {
     "found": "Pattern found",
@@ -54,12 +54,12 @@ def read_narrowband(meter: Meter, pattern: Pattern) -> None:
         meter.read_all([pattern] * count, stages=["narrowband"] * count)
 
 
-def measure_scores(readings: Sequence[Reading], scoring: Scoring) -> dict[Stage, Score]:
+def measure_scores(readings: Sequence[SearchReading], scoring: Scoring) -> dict[Stage, Score]:
     stages = {stage: _powers_in(readings, stage) for stage in STAGE_NAMES}
     return {stage: _score_of(powers, scoring) for stage, powers in stages.items() if len(powers) > 1}
 
 
-def outcomes_of(readings: Sequence[Reading], scores: dict[Stage, Score]) -> dict[Stage, ScoredPattern]:
+def outcomes_of(readings: Sequence[SearchReading], scores: dict[Stage, Score]) -> dict[Stage, ScoredPattern]:
     outcomes, plain = {}, _powers_in(readings, "plain")
     for stage, score in scores.items():
         if min(len(powers := _powers_in(readings, stage)), len(plain)) > 1:
@@ -81,7 +81,7 @@ def described(aim: Aim, outcomes: dict[Stage, ScoredPattern], how: str) -> str:
     return f"{text} Gains over it: {', '.join(f'{label} {gain}' for label, gain in gains)}."
 
 
-def _powers_in(readings: Sequence[Reading], stage: Stage) -> Real:
+def _powers_in(readings: Sequence[SearchReading], stage: Stage) -> Real:
     return np.array([each_power(reading) for reading in readings if reading.stage == stage and not reading.fault])
 
 

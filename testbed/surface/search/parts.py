@@ -9,18 +9,18 @@ import numpy as np
 from calibration.channel_fit import ChannelFit
 from firmware_interface.layout import Pattern
 from testbed.surface.search.blocks import Blocks
-from testbed.surface.search.readings import Reading
+from testbed.surface.search.readings import SearchReading
 from testbed.surface.search.search_meter import SearchMeter
 
 Part = tuple[slice, slice]
 
 
 def meter_of_part(
-    meter: SearchMeter, held: Pattern, part: Part, budget: int, taken: list[Reading] | None = None
+    meter: SearchMeter, held: Pattern, part: Part, budget: int, taken: list[SearchReading] | None = None
 ) -> SearchMeter:
     """`taken` receives each reading with its whole pattern."""
 
-    def read(part_patterns: Sequence[Pattern], or_earlier: bool) -> list[Reading]:
+    def read(part_patterns: Sequence[Pattern], or_earlier: bool) -> list[SearchReading]:
         """Never with earlier readings of other patterns, in which the held elements may differ too."""
         wholes = np.repeat(held[None], len(part_patterns), axis=0)
         wholes[:, part[0], part[1]] = part_patterns

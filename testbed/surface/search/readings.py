@@ -49,7 +49,7 @@ _REMEDIES = {
 
 
 @dataclass(frozen=True, eq=False)
-class Reading:
+class SearchReading:
     pattern: Pattern
     power: float
     """Linear, whatever the unit of `measure`. A reading that this unit cannot have is kept as it was returned."""
@@ -80,15 +80,15 @@ class Meter:
         budget: int,
         reserved: int,
         clip_power: float,
-        record: Callable[[Reading], None],
+        record: Callable[[SearchReading], None],
         unit: Unit = POWER,
         scoring: Scoring | None = None,
     ) -> None:
         self.scoring = scoring
         self._measure, self._clip_power, self._record = measure, clip_power, record
         self.budget, self.reserved, self.unit = budget, reserved, unit
-        self.readings: list[Reading] = []
-        self.recall: Callable[[Pattern | None, Stage], Reading | None] = lambda pattern, stage: None
+        self.readings: list[SearchReading] = []
+        self.recall: Callable[[Pattern | None, Stage], SearchReading | None] = lambda pattern, stage: None
         """Gives a reading that was taken before a stop, in place of a new one. Without a pattern, any will do."""
         self.scale = 1.0
         """New powers are divided by this, which puts them on the scale of the recalled ones."""
@@ -98,7 +98,7 @@ class Meter:
         """Each new reading's levels as `measure` returned them."""
         self._faults = 0
 
-    def another(self, budget: int, record: Callable[[Reading], None]) -> "Meter":
+    def another(self, budget: int, record: Callable[[SearchReading], None]) -> "Meter":
         """A meter of the same instrument, with a budget of its own."""
         return Meter(self._measure, budget, 0, self._clip_power, record, self.unit, self.scoring)
 
@@ -121,7 +121,7 @@ class Meter:
 
     def read_all(
         self, patterns: Sequence[Pattern], or_earlier: bool = False, stages: Sequence[Stage] | None = None
-    ) -> list[Reading]:
+    ) -> list[SearchReading]:
         """A `ChannelMeter` takes them as one batch. `or_earlier` is as for `SearchMeter.read`."""
         assert self.left >= len(patterns), "the method went over its budget"
         searching: list[Stage] = ["search"] * len(patterns)
@@ -162,7 +162,7 @@ class Meter:
         fault, kept = self._fault(levels, powers), np.where(np.isnan(powers), levels, powers / self.scale)
         is_impossible = np.isnan(powers).any()
         power = float(kept[np.isnan(powers)][0] if is_impossible else kept.mean())
-        reading = Reading(pattern.copy(), power, stage, fault, channel)
+        reading = SearchReading(pattern.copy(), power, stage, fault, channel)
         if self.scoring:
             reading = replace(reading, powers=kept, score=math.nan if fault else self.scoring.score_reading(kept))
         self._values.append(levels)
@@ -186,53 +186,53 @@ class Meter:
             return "out of range" if self.unit.in_decibels else "negative"
         return "clipped" if powers.max() >= self._clip_power else ""
 
-    def _stop_if_faults_persist(self, last: Reading) -> None:
+    def _stop_if_faults_persist(self, last: SearchReading) -> None:
         self._faults += 1
         in_a_row = sum(bool(reading.fault) for reading in self.readings[-MAX_FAULTS_IN_A_ROW:])
         if in_a_row == MAX_FAULTS_IN_A_ROW or self._faults > self.budget / 3:
             raise rejection_error(self.readings, last)
 
 
-def each_power(reading: Reading) -> NDArray[np.float64]:
+def each_power(reading: SearchReading) -> NDArray[np.float64]:
     """The power of each receiver or tone. Without an objective there is only one."""
     return np.array([reading.power]) if reading.powers is None else reading.powers
 
 
-def liveliest(readings: Sequence[Reading]) -> list[Reading]:
+def liveliest(readings: Sequence[SearchReading]) -> list[SearchReading]:
     """The readings with only the power of the receiver or tone that varies the most."""
     return _only(readings, _liveliest_index(readings))
 
 
-def strongest(readings: Sequence[Reading]) -> list[Reading]:
+def strongest(readings: Sequence[SearchReading]) -> list[SearchReading]:
     """The readings with only the power of the receiver or tone that rose the highest."""
     return _only(readings, int(_usable_powers(readings).max(axis=0).argmax()))
 
 
-def _only(readings: Sequence[Reading], index: int) -> list[Reading]:
+def _only(readings: Sequence[SearchReading], index: int) -> list[SearchReading]:
     return [each if each.fault or each.powers is None else replace(each, power=each.powers[index]) for each in readings]
 
 
-def _liveliest_index(readings: Sequence[Reading]) -> int:
+def _liveliest_index(readings: Sequence[SearchReading]) -> int:
     powers = _usable_powers(readings)
     return int(np.argmax((powers / (powers.mean(axis=0) + LEAST_POWER)).std(axis=0)))
 
 
-def _usable_powers(readings: Sequence[Reading]) -> NDArray[np.float64]:
+def _usable_powers(readings: Sequence[SearchReading]) -> NDArray[np.float64]:
     return np.array([each_power(reading) for reading in readings if not reading.fault])
 
 
-def usable_readings(readings: Sequence[Reading]) -> tuple[Pattern, np.ndarray]:
+def usable_readings(readings: Sequence[SearchReading]) -> tuple[Pattern, np.ndarray]:
     """The patterns, (readings, rows, columns), and their powers."""
     usable = [reading for reading in readings if not reading.fault]
     return np.array([reading.pattern for reading in usable]), np.array([reading.power for reading in usable])
 
 
-def remedies(readings: Sequence[Reading]) -> str:
+def remedies(readings: Sequence[SearchReading]) -> str:
     """What to do about the rejected ones among `readings`."""
     return "; ".join(remedy for fault, remedy in _REMEDIES.items() if any(r.fault == fault for r in readings))
 
 
-def rejection_error(readings: list[Reading], last: Reading) -> MeasurementError:
+def rejection_error(readings: list[SearchReading], last: SearchReading) -> MeasurementError:
     return MeasurementError(
         f"{sum(bool(reading.fault) for reading in readings)} of {len(readings)} readings were rejected, the last "
         f"because it was {last.fault} ({last.power:g}): {_REMEDIES[last.fault]}"

@@ -31,7 +31,7 @@ from testbed.surface.search.files import (
     store_channel,
 )
 from testbed.surface.search.outcomes import Score, ScoredPattern, described, outcomes_of
-from testbed.surface.search.readings import Reading, Stage
+from testbed.surface.search.readings import SearchReading, Stage
 from testbed.surface.search.verdict import Gain
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ class SearchResult:
 
     A rig's panel converts it if the wiring correction has changed since the search.
     """
-    readings: tuple[Reading, ...] = field(repr=False)
+    readings: tuple[SearchReading, ...] = field(repr=False)
     """Every call of `measure`, in order."""
     gain: Gain | None = None
     """Over the plain reflector. None if the search stopped early."""
@@ -152,7 +152,7 @@ class SearchResult:
         return next((len(each.channel) for each in self.readings if each.channel is not None and not each.fault), 0)
 
     @property
-    def rejected(self) -> list[Reading]:
+    def rejected(self) -> list[SearchReading]:
         return [reading for reading in self.readings if reading.fault]
 
     def summary(self) -> str:
@@ -260,7 +260,7 @@ class SearchResult:
         return self.gain
 
 
-def best_pattern_read(readings: Sequence[Reading], settings: SearchSettings) -> Pattern:
+def best_pattern_read(readings: Sequence[SearchReading], settings: SearchSettings) -> Pattern:
     """For a search that stopped: its choice if it had made one, else the best reading's pattern."""
     if chosen := [reading for reading in readings if reading.stage == "found"]:
         return chosen[0].pattern

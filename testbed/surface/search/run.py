@@ -34,7 +34,15 @@ from testbed.surface.search.metered_channels import MeteredChannels
 from testbed.surface.search.methods import DEFAULT_METHOD, GivenMethod, Method, search_method
 from testbed.surface.search.opening import search_folder
 from testbed.surface.search.outcomes import measure_scores, read_narrowband
-from testbed.surface.search.readings import Measure, Meter, Reading, liveliest, remedies, strongest, usable_readings
+from testbed.surface.search.readings import (
+    Measure,
+    Meter,
+    SearchReading,
+    liveliest,
+    remedies,
+    strongest,
+    usable_readings,
+)
 from testbed.surface.search.request import check_bench, check_measure, check_request, clip_ceiling, load_start
 from testbed.surface.search.result import SearchResult, SearchSettings, best_pattern_read
 from testbed.surface.search.search_meter import Findings, SearchMeter
@@ -234,7 +242,7 @@ class _Search:
                 self._findings.shortfall = None  # it comes from a fit that does not hold
         verdict.check_panel_has_effect(liveliest(meter.readings), self._findings.thorough)
 
-    def _record(self, reading: Reading) -> None:
+    def _record(self, reading: SearchReading) -> None:
         if self._unfinished.settings.wiring is None and len(self._wirings) == 1:
             settings = msgspec.structs.replace(self._settings, wiring=next(iter(self._wirings)))
             self._unfinished = replace(self._unfinished, settings=settings)
@@ -245,7 +253,7 @@ class _Search:
         self._show(reading)
         self._progress("Searching", len(self._meter.readings), self._settings.budget)
 
-    def _show(self, reading: Reading) -> None:
+    def _show(self, reading: SearchReading) -> None:
         level_db = 10 * math.log10(reading.usable_power) if reading.usable_power > 0 else math.nan
         values = {"score": reading.score} if self._meter.scoring else {}
         show(pattern=reading.pattern, power_dbfs=level_db, values=values, point={"stage": reading.stage})

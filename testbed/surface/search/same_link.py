@@ -6,7 +6,7 @@ from itertools import compress
 import numpy as np
 
 from calibration.estimates import Complex, Real
-from testbed.surface.search.readings import Meter, Reading, Stage, count_tones, each_power, rejection_error
+from testbed.surface.search.readings import Meter, SearchReading, Stage, count_tones, each_power, rejection_error
 
 CHECKED_PATTERNS = 6
 CHECK_READINGS = 2 * CHECKED_PATTERNS
@@ -23,7 +23,7 @@ MOST_PARTS_CHECKED = 6
 """More receivers or tones are checked in groups, since each check may raise a false alarm."""
 
 
-def scale_since(earlier: Sequence[Reading], meter: Meter) -> float | None:
+def scale_since(earlier: Sequence[SearchReading], meter: Meter) -> float | None:
     """Read some of the `earlier` patterns again. Returns the factor by which all powers have changed since.
 
     That is exactly 1 if no change shows, and None if one factor does not explain the new readings.
@@ -42,7 +42,7 @@ def scale_since(earlier: Sequence[Reading], meter: Meter) -> float | None:
     return None if factor is None else factor**2
 
 
-def turns_since(earlier: Sequence[Reading], checks: Sequence[Reading]) -> Complex | float | None:
+def turns_since(earlier: Sequence[SearchReading], checks: Sequence[SearchReading]) -> Complex | float | None:
     """What gives new complex readings the phase of the `earlier` ones, at each tone, from `scale_since`'s `checks`.
 
     An instrument's phase and delay change when it restarts. Returns 1 for powers, and None if the readings are of
@@ -63,7 +63,7 @@ def turns_since(earlier: Sequence[Reading], checks: Sequence[Reading]) -> Comple
     return turns if unexplained <= max(NOISE_SIGMAS**2 * noise, HARMLESS_SHARE**2 * spread) else None
 
 
-def _each_is_as_it_was(triples: list[tuple[Reading, Reading, Reading]]) -> bool:
+def _each_is_as_it_was(triples: list[tuple[SearchReading, SearchReading, SearchReading]]) -> bool:
     """Whether every receiver's level is unchanged, as a score needs. A triple is a reading and its two repeats."""
     if len({len(each_power(reading)) for three in triples for reading in three}) > 1:
         return False
@@ -76,7 +76,7 @@ def _each_is_as_it_was(triples: list[tuple[Reading, Reading, Reading]]) -> bool:
     return True
 
 
-def _spread_over_powers(readings: Sequence[Reading]) -> list[Reading]:
+def _spread_over_powers(readings: Sequence[SearchReading]) -> list[SearchReading]:
     """Different patterns, from the weakest to the strongest."""
     distinct = {reading.pattern.tobytes(): reading for reading in readings if not reading.fault}
     ranked = sorted(distinct.values(), key=lambda reading: reading.power)

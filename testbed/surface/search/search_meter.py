@@ -13,7 +13,7 @@ from firmware_interface.plain_numbers import plain_number
 from testbed.surface.objectives.named import LEAST_POWER
 from testbed.surface.objectives.scoring import Scoring
 from testbed.surface.search.blocks import Blocks
-from testbed.surface.search.readings import Measure, Reading, level_and_channel
+from testbed.surface.search.readings import Measure, SearchReading, level_and_channel
 from testbed.surface.search.result import Note, SearchResult
 
 
@@ -53,7 +53,7 @@ class SearchMeter:
     then gives each receiver's or tone's power, and `objective` scores any powers without a reading.
     """
 
-    _read: Callable[[Sequence[Pattern], bool], list[Reading]]
+    _read: Callable[[Sequence[Pattern], bool], list[SearchReading]]
     budget: int
     blocks: Blocks
     """What switches as one. A pattern that splits a block is shown with the block in its commonest state."""
@@ -80,9 +80,9 @@ class SearchMeter:
         if isinstance(measure, SearchMeter):
             return replace(measure, _read=measure.read, budget=min(budget, measure.left), powers=[])
 
-        def reading(pattern: Pattern) -> Reading:
+        def reading(pattern: Pattern) -> SearchReading:
             power, channel = level_and_channel(measure(pattern))
-            return Reading(pattern, power, "search", "" if math.isfinite(power) else "not finite", channel)
+            return SearchReading(pattern, power, "search", "" if math.isfinite(power) else "not finite", channel)
 
         return cls(lambda patterns, _: list(map(reading, patterns)), budget, Blocks(layout, (1, 1)))
 
@@ -103,7 +103,7 @@ class SearchMeter:
         """Take a reading. Returns its linear power whatever the aim, or NaN if it was rejected."""
         return self.read([pattern])[0].usable_power
 
-    def read(self, patterns: Iterable[ArrayLike], or_earlier: bool = False) -> list[Reading]:
+    def read(self, patterns: Iterable[ArrayLike], or_earlier: bool = False) -> list[SearchReading]:
         """Take a reading of each pattern, as one batch if the instrument is faster that way.
 
         Each has `pattern`, `power`, `fault`, and `channel`, which is (tones,) if the instrument is complex and

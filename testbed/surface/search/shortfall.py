@@ -9,7 +9,7 @@ from calibration.channel_fit.posterior import Posterior
 from calibration.estimates import decibels
 from firmware_interface.layout import Pattern
 from testbed.surface.search.blocks import Blocks
-from testbed.surface.search.readings import Reading
+from testbed.surface.search.readings import SearchReading
 
 DRAWS = 8
 """This many plausible channels are drawn, and the best pattern is found for each."""
@@ -51,7 +51,7 @@ def is_little(left_db: float, posterior: Posterior) -> bool:
 
 
 def verified_left_db(
-    shortfall: tuple[Pattern, float] | None, channel: ChannelFit | None, readings: Sequence[Reading]
+    shortfall: tuple[Pattern, float] | None, channel: ChannelFit | None, readings: Sequence[SearchReading]
 ) -> float | None:
     """The method's estimate, put to the test by the readings that verified its pattern."""
     found = [reading for reading in readings if reading.stage == "found" and not reading.fault]

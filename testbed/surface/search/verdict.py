@@ -11,7 +11,7 @@ from calibration.measure.panel_effect import FALSE_EFFECT_CHANCE, PanelEffect, V
 from firmware_interface.errors import MeasurementError
 from firmware_interface.layout import Pattern
 from testbed.measure.pattern_gain import DB_PER_LOG_POWER, Gain, estimate_gain, reading_order
-from testbed.surface.search.readings import Meter, Reading, Stage, rejection_error
+from testbed.surface.search.readings import Meter, SearchReading, Stage, rejection_error
 
 # Verifying the gain
 FEWEST_PAIRS, USUAL_PAIRS, MOST_PAIRS = 2, 3, 8
@@ -69,11 +69,11 @@ def verify(meter: Meter, found: Pattern) -> None:
         raise rejection_error(meter.readings, next(reading for reading in reversed(meter.readings) if reading.fault))
 
 
-def measure_gain(readings: Sequence[Reading]) -> Gain:
+def measure_gain(readings: Sequence[SearchReading]) -> Gain:
     return estimate_gain(_powers(readings, "found"), _powers(readings, "plain"), _resolution(readings))
 
 
-def check_not_saturated(readings: Sequence[Reading]) -> None:
+def check_not_saturated(readings: Sequence[SearchReading]) -> None:
     """Refuse readings that pile up at exactly one ceiling, from an instrument that is otherwise noisy and fine."""
     usable, powers = [reading for reading in readings if not reading.fault], _powers(readings)
     at_top = {reading.pattern.tobytes() for reading, power in zip(usable, powers, strict=True) if power == powers.max()}
@@ -86,7 +86,7 @@ def check_not_saturated(readings: Sequence[Reading]) -> None:
         )
 
 
-def check_phase_holds(readings: Sequence[Reading]) -> None:
+def check_phase_holds(readings: Sequence[SearchReading]) -> None:
     """Refuse complex readings whose repeats agree in magnitude and not in phase."""
     change = level_change = power = 0.0
     for stage in ("found", "plain"):
@@ -101,7 +101,7 @@ def check_phase_holds(readings: Sequence[Reading]) -> None:
         )
 
 
-def check_panel_has_effect(readings: Sequence[Reading], thorough: bool) -> None:
+def check_panel_has_effect(readings: Sequence[SearchReading], thorough: bool) -> None:
     """Refuse a search in which no pattern stood out of the noise.
 
     A search that is not `thorough` can miss a working panel, so it is refused only if the power was plainly steady.
@@ -134,7 +134,7 @@ class _Amplitudes:
     """The variance that the instrument's rounding may add."""
 
     @classmethod
-    def of(cls, readings: Sequence[Reading], cap_bursts: bool) -> Self:
+    def of(cls, readings: Sequence[SearchReading], cap_bursts: bool) -> Self:
         every = np.sqrt(_powers(readings))
         searched, found, plain = (np.sqrt(_powers(readings, stage)) for stage in ("search", "found", "plain"))
         cap = np.quantile(every, BURST_QUANTILE, method="lower") if cap_bursts else np.inf
@@ -180,13 +180,13 @@ class _Amplitudes:
         return PanelEffect(difference, noise, 2 * self.rounding).is_clear(2 * chance)
 
 
-def _resolution(readings: Sequence[Reading]) -> float:
+def _resolution(readings: Sequence[SearchReading]) -> float:
     """The step in log power of an instrument that rounds, and next to nothing for one that does not."""
     step = np.diff(np.log(np.unique(np.maximum(_powers(readings), LOWEST_RATIO)))).min(initial=np.inf)
     return float(step) if step <= COARSEST_STEP else 0.0
 
 
-def _powers(readings: Sequence[Reading], stage: Stage | None = None) -> Real:
+def _powers(readings: Sequence[SearchReading], stage: Stage | None = None) -> Real:
     """Usable powers, relative to the highest of any stage."""
     usable = [reading for reading in readings if not reading.fault]
     highest = max(reading.power for reading in usable) or 1.0

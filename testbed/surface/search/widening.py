@@ -16,7 +16,7 @@ from calibration.channel_fit.wavefront import Wavefront
 from firmware_interface.layout import PanelLayout, Pattern
 from testbed.surface.search.adaptive import FIRST_PROBES, PATH_SHARE, PATH_SHARE_FOR_A_NULL, SURE, AdaptiveSearch
 from testbed.surface.search.parts import Part, channel_of_part, meter_of_part
-from testbed.surface.search.readings import Reading, usable_readings
+from testbed.surface.search.readings import SearchReading, usable_readings
 from testbed.surface.search.search_meter import SearchMeter
 
 PART_ELEMENTS = (256, 640)
@@ -38,7 +38,7 @@ WHOLE_SHARE, FOLLOWED_SHARE = 0.97, 0.5
 
 @dataclass(frozen=True)
 class Widened:
-    readings: list[Reading]
+    readings: list[SearchReading]
     path: ChannelFit
 
 
@@ -62,7 +62,7 @@ def widen(
 def _widen_from(
     part: Part, meter: SearchMeter, aperture: Aperture, rng: np.random.Generator, expected: ChannelFit | None
 ) -> Widened | None:
-    held, readings = aperture.layout.random_pattern(rng), list[Reading]()
+    held, readings = aperture.layout.random_pattern(rng), list[SearchReading]()
     allowed = int((PATH_SHARE_FOR_A_NULL if meter.minimise else PATH_SHARE) * meter.left)
     part_meter = meter_of_part(meter, held, part, min(PART_READINGS, int(PART_SHARE * allowed)), readings)
     part_aperture = Aperture(part_meter.blocks.layout, aperture.frequency_hz)
@@ -97,7 +97,7 @@ class _Outward:
     def lit_share(self) -> float:
         return float(np.average(self._lit, weights=np.abs(self.front.weights)))
 
-    def fit(self, readings: list[Reading]) -> None:
+    def fit(self, readings: list[SearchReading]) -> None:
         patterns, powers = usable_readings(readings)
         changes = pattern_factors(patterns, self._factors) - self._held_factors
         self.front.refine(changes, np.sqrt(powers / self._unit_power))

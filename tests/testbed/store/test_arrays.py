@@ -9,12 +9,12 @@ import xarray as xr
 
 from firmware_interface.errors import InputError
 from testbed.store import arrays
-from testbed.store.arrays import ArrayWriter, read_arrays
+from testbed.store.arrays import ArrayWriter, read_point_arrays
 
 
 def stored(folder, points):
     found = {}
-    for each in read_arrays(folder, points):
+    for each in read_point_arrays(folder, points):
         with each.path.open("rb") as file:
             found |= {(point, each.variable.name): each.read(file, entry) for entry, point in enumerate(each.points)}
     return found
@@ -41,7 +41,7 @@ def test_any_arrays_in_any_order_come_back_exactly(tmp_path):
 def test_a_run_without_arrays_has_no_folder_for_them(tmp_path):
     ArrayWriter(tmp_path).write(0, {})
     assert not list(tmp_path.iterdir())
-    assert read_arrays(tmp_path, [0]) == []
+    assert read_point_arrays(tmp_path, [0]) == []
 
 
 def test_numpy_and_json_alone_open_them(tmp_path):
@@ -59,7 +59,7 @@ def test_a_steady_coordinate_is_stored_once(tmp_path):
     for point in range(5):
         writer.write(point, {"h": xr.DataArray([point, 1.0], {"offset_hz": [-1e6, 1e6]}, attrs={"units": "V"})})
     np.testing.assert_array_equal(np.load(tmp_path / "arrays/1-offset_hz.npy"), [-1e6, 1e6])
-    values, coordinate = (each.variable for each in read_arrays(tmp_path, [4]))
+    values, coordinate = (each.variable for each in read_point_arrays(tmp_path, [4]))
     assert (values.dimensions, values.units, coordinate.coordinate_of) == (("offset_hz",), "V", "h")
 
 

@@ -12,8 +12,9 @@ import testbed
 from calibration.corrections import Corrections, corrected
 from calibration.measure.channel.comb import Comb
 from calibration.measure.channel.link import ChannelLink
-from calibration.measure.channel.listener import DirectCombListener
+from calibration.measure.channel.listener import CombListener
 from calibration.measure.hold import Hold
+from calibration.measure.listener import DirectListener
 from firmware_interface.devices import Devices
 from testbed import ChannelMeter, InputError, MeasurementError
 from testbed.measure.channel.stitching import carriers_for
@@ -24,6 +25,10 @@ from tests.shapes import CONVERTERS, CROWDED, PANEL_AND_ANALYSER, emulated
 NARROW_HZ = 2e6
 OWN_CLASSES = Path(testbed.__file__).parents[1] / "tests/testbed/apps/contract/faulty.py"
 ON_A_TONE_HZ = NARROW_HZ / 8 * (1 + 1 / 3) + 21e-6 * 5.53e9
+
+
+class DirectCombListener(DirectListener, CombListener):
+    """Works in the test's own thread, without a node."""
 
 
 def measure(settings, count=12, bandwidth_hz=NARROW_HZ, **options):
