@@ -284,7 +284,7 @@ class NodeClient:
                     continue
                 if reply.notice is None:
                     return reply, attached
-                if reply.notice == "received":
+                if reply.notice in ("received", "compiling"):
                     deadline.begin_work()
                 else:
                     deadline.begin_transfer(reply.size_bytes)

@@ -75,7 +75,7 @@ class Reply(msgspec.Struct):
     message: str = ""
     device: str | None = None
     """The device that a `DeviceError` blames."""
-    notice: Literal["received", "sending"] | None = None
+    notice: Literal["received", "compiling", "sending"] | None = None
     """If set, the reply itself is still to come."""
     size_bytes: int = 0
     """The size of the reply that "sending" announces."""

@@ -20,6 +20,7 @@ from firmware_interface.devices import Devices
 from firmware_interface.errors import DeviceError, InputError, RisTestbedError
 from firmware_interface.stage import Stage
 from testbed.rig.nodes import messages
+from testbed.rig.nodes.compiling import after_each_compilation
 from testbed.rig.nodes.failures import own_traceback
 from testbed.rig.nodes.hosted_code import HostedCode
 from testbed.rig.nodes.inbox import Inbox
@@ -191,8 +192,10 @@ class Node:
             self._inbox.send(arrival.route, _error_reply(arrival.number, arrival.error))
             return
         route, request, attached, connection = arrival
+        compiling = Reply(messages.VERSION, request.number, notice="compiling")
         try:
-            reply = self._answer_once(request, attached, connection)
+            with after_each_compilation(lambda: self._inbox.send(route, [messages.encode(compiling)])):
+                reply = self._answer_once(request, attached, connection)
         except Exception as error:
             reply = _error_reply(request.number, error)
         if request.wants_notices and (size_bytes := messages.size_bytes(reply)) > messages.PART_BYTES:

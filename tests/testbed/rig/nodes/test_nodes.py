@@ -6,6 +6,7 @@ import threading
 import time
 
 import msgspec
+import numba
 import numpy as np
 import pytest
 import zmq
@@ -15,6 +16,7 @@ from testbed.rig.hosting import host_roles
 from testbed.rig.nodes import client as client_module
 from testbed.rig.nodes import messages
 from testbed.rig.nodes.client import NodeClient
+from testbed.rig.nodes.deadline import Deadline
 from testbed.rig.nodes.device_services import DeviceService, ReceiverService, TransmitterService
 from testbed.rig.nodes.keys import make_keys
 from testbed.rig.nodes.server import Node
@@ -41,6 +43,9 @@ class Counter(Service):
 
     def total(self, whole: int, real: float, wave: complex, several: list[float], maybe: int | None) -> complex:
         return whole + real + wave + sum(several) + maybe
+
+    def add_compiled(self, value: int) -> int:
+        return numba.njit(lambda value: value + 1)(value)
 
     def misannotated(self) -> int:
         return "a word"
@@ -183,6 +188,15 @@ def test_a_late_reply_is_an_error_and_is_not_taken_for_the_next(rig):
     with pytest.raises(DeviceError, match=r"rx node did not answer add within 0.05 s"):
         rig.service(Counter, deadline_s=0.05).add(0.4)
     assert rig.service(Counter).add() == 2
+
+
+def test_compiling_starts_the_deadline_again_so_that_a_slow_hosts_first_run_does_not_fail(rig, client, monkeypatch):
+    starts, begin_work = [], Deadline.begin_work
+    counters = rig.service(Counter), client.service(Counter, "rx")
+    monkeypatch.setattr(Deadline, "begin_work", lambda self: (starts.append(self), begin_work(self)))
+    for counter in counters:
+        assert counter.add() == 1 and starts.count(starts[-1]) == 1
+        assert counter.add_compiled(1) == 2 and starts.count(starts[-1]) == 2
 
 
 def test_no_node_is_an_error_that_names_it():
