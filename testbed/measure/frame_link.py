@@ -29,7 +29,8 @@ from testbed.rig import Rig
 from testbed.rig.nodes.deploying import deploy
 
 HEADROOM_DB = 6.0
-SHORT_TRAIN_FRAMES = 4
+LEVELLING_FRAMES, LEVELLING_SYMBOLS = 4, 4000
+"""A reading of Es/N0 has at least both. That is steady to 0.1 dB, and evens out a receiver that errs on some frames."""
 TRUSTED_ESN0_DB = (8.0, 20.0)
 """Where every frame is found and noise still outweighs the radios' distortion, so Es/N0 follows the gain."""
 LEVELLING_STEPS = 8
@@ -169,12 +170,14 @@ class FrameLink(RigMeasurement):
             raise InputError(f"esn0_db = {esn0_db} is not a level to aim at: give a number of dB")
         gains_db = replace(self.rig.tx.ranges().gain_db, high=self.rig.tx.highest_gain_db())
         trusted_db = np.clip(esn0_db, *TRUSTED_ESN0_DB)
+        frame_symbols = len(self.modem.messages(bytes(self._payload_bytes), 0)) * self.modem.model.uses
+        frames = max(LEVELLING_FRAMES, math.ceil(LEVELLING_SYMBOLS / frame_symbols))
         with self.hold as hold:
             hold.fall_silent()
             gain_db, rx_gain_db = hold.tx_gain_db, hold.rx_gain_db
             for _ in range(LEVELLING_STEPS):
                 self.avoid_clipping()
-                measured_db = self._receive(self.repeat_frames(SHORT_TRAIN_FRAMES)).tally.esn0_db
+                measured_db = self._receive(self.repeat_frames(frames)).tally.esn0_db
                 hold.set_rx_gain(rx_gain_db)
                 change_db = BLIND_STEP_DB if np.isnan(measured_db) else trusted_db - measured_db
                 next_db = gains_db.nearest(gain_db + change_db)

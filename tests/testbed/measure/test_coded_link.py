@@ -36,6 +36,15 @@ def test_own_payloads_arrive_in_order_or_not_at_all():
             link.carry(b"not a list")
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_short_frames_of_the_manuals_waveform_get_the_esn0_that_was_aimed_at(tmp_path, seed):
+    waveform = f"{write_own_parts(tmp_path)}:PilotPairs"
+    with open_rig("sim") as rig, FrameLink(rig, "qpsk", 8, seed, waveform=waveform) as link:
+        link.aim_at(14)
+        receptions = [link.receive_repeated(link.repeat_frames(16)) for _ in range(4)]
+    assert [reception.tally.esn0_db for reception in receptions] == pytest.approx([14] * 4, abs=1)
+
+
 def test_a_node_uses_only_the_classes_that_it_was_started_with(tmp_path):
     mine = write_own_parts(tmp_path)
     parts = {"waveform": f"{mine}:PilotPairs(width=6)", "code": f"{mine}:Repetition(times=2)"}
