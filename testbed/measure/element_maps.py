@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 TASK = "Each element's response"
-SHOWN_RANGE_DB = 12.0
 
 
 class ElementMaps(MapFit):
@@ -30,31 +29,25 @@ class ElementMaps(MapFit):
 
     def figure(self, offset_hz: float = 0.0) -> "Figure":
         """The magnitudes and the phases at the tone nearest to `offset_hz` from the carrier."""
-        from testbed.store.reports.style import PAGE_IN, new_figure, paper_style
+        from testbed.store.reports.element_plot import element_figure  # matplotlib is slow to load
+        from testbed.store.reports.style import paper_style
 
         reach_hz = len(self.offsets_hz) * (self.offsets_hz[1] - self.offsets_hz[0]) / 2
         offset_hz = Range(-round(reach_hz), round(reach_hz)).check(offset_hz, "offset_hz")
-        tone, layout = np.abs(self.offsets_hz - offset_hz).argmin(), self.layout
+        tone = np.abs(self.offsets_hz - offset_hz).argmin()
         responses = self.responses[..., tone]
         levels_db, error_db = decibels(np.abs(responses) ** 2), decibels(self.errors[..., tone].mean())
-        phases_deg = np.ma.array(np.angle(responses, deg=True), mask=~self.is_coupled)
-        maps = (
-            (levels_db, "viridis", levels_db.max() - SHOWN_RANGE_DB, levels_db.max(), "Magnitude (dB)"),
-            (phases_deg, "twilight", -180, 180, "Phase (degrees)"),
+        figure = element_figure(
+            self.layout,
+            levels_db,
+            np.angle(responses, deg=True),
+            level_label="Magnitude (dB)",
+            highest_db=levels_db.max(),
+            dead=~self.is_coupled,
         )
-        aspect = max(layout.pitch_y_m / layout.pitch_x_m, 0.15 * layout.columns / layout.rows)
+        offset_mhz = self.offsets_hz[tone] / 1e6
         with paper_style():
-            figure = new_figure(PAGE_IN, 2.7)
-            for axes, (values, colours, low, high, label) in zip(figure.subplots(1, 2), maps, strict=True):
-                image = axes.imshow(values, cmap=colours, vmin=low, vmax=high, aspect=aspect)
-                figure.colorbar(image, label=label, shrink=0.7)
-                axes.plot(*np.nonzero(~self.is_coupled)[::-1], linestyle="", marker="x", color="red")
-                axes.grid(False)
-                axes.locator_params(integer=True, min_n_ticks=1)
-                axes.set(xlabel="Column", ylabel="Row")
-            figure.suptitle(
-                f"{self.offsets_hz[tone] / 1e6:+.2f} MHz from the carrier, with errors of {error_db:z.0f} dB"
-            )
+            figure.suptitle(f"{offset_mhz:+.2f} MHz from the carrier, with errors of {error_db:z.0f} dB")
         return figure
 
 

@@ -3,8 +3,6 @@
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.patches import Rectangle
-from matplotlib.ticker import MaxNLocator
 
 from calibration.clock import ClockDrift
 from calibration.contrast import Contrast
@@ -14,7 +12,11 @@ from calibration.phase_noise import PhaseNoise
 from calibration.profile import Gains, Profile
 from testbed.apps.calibrate.panel_findings import has_known_places
 from testbed.apps.calibrate.record import MOST_COST_DB, Costs, LinkTrial
+from testbed.store.reports.element_plot import element_figure
 from testbed.store.reports.style import COLOURS, PAGE_IN, new_figure, paper_style
+
+_SOUND_QUANTILE = 0.7
+"""The element at this quantile is 0 dB on the map. It is a working one even if half of the panel is dead."""
 
 
 def _draw_curve(axes: Axes, curve: Curve, unit: float = 1.0, marker: str = "", label: str | None = None) -> None:
@@ -96,31 +98,23 @@ def drift_figure(drift: ClockDrift) -> Figure:
     return figure
 
 
-@paper_style()
 def panel_figure(profile: Profile) -> Figure:
     assert profile.elements
-    figure, layout = new_figure(PAGE_IN, 2.7), profile.layout
     elements = profile.elements
     weights, dead, undecided = map(profile.from_front, (elements.weights, elements.dead(), elements.undecided()))
-    sizes_db = decibels(np.abs(weights) ** 2 / np.quantile(np.abs(weights), 0.7) ** 2)
-    maps = (
-        (sizes_db, "viridis", -9, 3, "Response (dB)"),
-        (np.angle(weights, deg=True), "twilight", -180, 180, "Phase (degrees)"),
+    figure = element_figure(
+        profile.layout,
+        decibels(np.abs(weights) ** 2 / np.quantile(np.abs(weights), _SOUND_QUANTILE) ** 2),
+        np.angle(weights, deg=True),
+        level_label="Response (dB)",
+        highest_db=3,
+        dead=dead,
+        undecided=undecided,
     )
-    for axes, (values, colours, low, high, label) in zip(figure.subplots(1, 2), maps, strict=True):
-        aspect = max(layout.pitch_y_m / layout.pitch_x_m, 0.15 * layout.columns / layout.rows)
-        image = axes.imshow(np.ma.array(values, mask=dead), cmap=colours, vmin=low, vmax=high, aspect=aspect)
-        figure.colorbar(image, label=label, shrink=0.7)
-        for cells, marker in ((dead, "x"), (undecided, "$?$")):
-            axes.plot(*np.nonzero(cells)[::-1], linestyle="", marker=marker, color=COLOURS[1])
-        for rows, columns in layout.tile_blocks()[1:]:
-            corner, size = (columns.start - 0.5, rows.start - 0.5), layout.tile_shape[::-1]
-            axes.add_patch(Rectangle(corner, *size, fill=False, edgecolor="black", linewidth=0.8))
-        axes.grid(False)
-        order = "" if has_known_places(profile) else ", as addressed"
-        axes.set(xlabel=f"Column{order}", ylabel=f"Row{order}")
-        for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+    if not has_known_places(profile):
+        for axes in figure.axes:
+            if axes.images:  # the others are colour bars
+                axes.set(xlabel="Column, as addressed", ylabel="Row, as addressed")
     return figure
 
 
