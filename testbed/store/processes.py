@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
@@ -15,6 +16,10 @@ from firmware_interface.errors import DeviceError
 from testbed.store.garbage import collect_fully_less_often
 
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+_SWITCH_INTERVAL_S = 0.0005
+"""A result and the next task pass through several threads, and each waits this long for a thread that runs Python.
+At Python's own 5 ms, a worker is idle for tens of milliseconds between tasks."""
 
 T = TypeVar("T")
 
@@ -47,7 +52,7 @@ def shared_map(processes: Sequence[Executor], module: str) -> Callable[[Callable
             futures.append(executor.submit(function, item))
             return futures[-1]
 
-        with ThreadPoolExecutor(1) as here:
+        with _switching_threads_often(), ThreadPoolExecutor(1) as here:
             for future in share(iter(items), submit, here, loading):
                 future.result()
         return [future.result() for future in futures]
@@ -70,6 +75,16 @@ def share(
         for future in done & loading.keys():
             future.result()
         free, finished = [busy.pop(future) for future in done], [future for future in done if future not in loading]
+
+
+@contextmanager
+def _switching_threads_often() -> Iterator[None]:
+    usual_s = sys.getswitchinterval()
+    sys.setswitchinterval(_SWITCH_INTERVAL_S)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(usual_s)
 
 
 def _start_worker(lifeline: Connection) -> None:

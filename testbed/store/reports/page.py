@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Literal
 
 import jinja2
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from testbed.store.folders import write_atomically
-from testbed.store.reports.style import DOTS_PER_IN, paper_style
+from testbed.store.reports.saving import save_figure
+from testbed.store.reports.style import paper_style
 
 _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("testbed.store.reports", "."), autoescape=True)
 
@@ -82,7 +82,7 @@ def write_report(
     `spread` is a `map` that may draw the figures in parallel.
     """
     plots = [block for section in sections for block in section.blocks if isinstance(block, Plot)]
-    images = {image.name: image for image in spread(partial(_save_figure, folder=folder / "figures"), plots)}
+    images = {image.name: image for image in spread(partial(_draw, folder=folder / "figures"), plots)}
     html = _TEMPLATES.get_template("page.html").render(
         title=title, summary=summary, next_steps=next_steps, sections=sections, images=images, files=_data_files(folder)
     )
@@ -99,16 +99,9 @@ def _data_files(folder: Path) -> list[str]:
 
 
 @paper_style()
-def _save_figure(plot: Plot, folder: Path) -> _Image:
+def _draw(plot: Plot, folder: Path) -> _Image:
     figure = plot.figure if isinstance(plot.figure, Figure) else plot.figure()
-    # Laid out on the PNG's own canvas, which then knows the size of every label.
-    figure.set_dpi(DOTS_PER_IN)
-    FigureCanvasAgg(figure)
-    if engine := figure.get_layout_engine():  # once, where each `savefig` would lay out and draw twice
-        engine.execute(figure)
-        figure.set_layout_engine(None)
     folder.mkdir(exist_ok=True)
     png = folder / f"{plot.name}.png"
-    figure.savefig(png)
-    figure.savefig(folder / f"{plot.name}.pdf")
+    save_figure(figure, png, folder / f"{plot.name}.pdf")
     return _Image(plot.name, base64.b64encode(png.read_bytes()).decode(), figure.get_figwidth())

@@ -1,0 +1,65 @@
+"""Saves a figure as PNG and PDF, without the work that two calls of `savefig` would repeat."""
+
+from pathlib import Path
+
+from matplotlib.axis import Axis
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.mathtext import MathTextParser
+from matplotlib.ticker import Locator, NullLocator
+from PIL import Image
+
+from testbed.store.reports.style import DOTS_PER_IN, paper_style
+
+_PNG_COMPRESSION = 3
+"""Of zlib's 9 levels. Without an alpha channel, this gives the size of matplotlib's files in half the time."""
+_MATHEMATICS = MathTextParser("path")
+"""It remembers what it has typeset, and most figures have the same powers of ten."""
+
+
+@paper_style()
+def save_figure(figure: Figure, png: Path, pdf: Path) -> None:
+    """The figure keeps the layout that it gets here, so change nothing in it afterwards."""
+    figure.set_dpi(DOTS_PER_IN)
+    canvas = FigureCanvasAgg(figure)
+    canvas.get_renderer().mathtext_parser = _MATHEMATICS
+    _lay_out(figure)
+    canvas.draw()
+    pixels = Image.frombuffer("RGBA", canvas.get_width_height(), canvas.buffer_rgba()).convert("RGB")
+    pixels.save(png, compress_level=_PNG_COMPRESSION, dpi=(DOTS_PER_IN, DOTS_PER_IN))
+    figure.savefig(pdf)
+
+
+def _lay_out(figure: Figure) -> None:
+    """Once for both files. Minor ticks are put back last, since their number depends on the size of the axes."""
+    plain = [axes for axes in figure.axes if axes.name == "rectilinear" and axes.axison]
+    rulers = [axis for axes in plain for axis in (axes.xaxis, axes.yaxis) if _has_bare_minor_ticks(axis)]
+    locators = [axis.get_minor_locator() for axis in rulers]
+    for axis in rulers:
+        axis.set_minor_locator(NullLocator())
+    if engine := figure.get_layout_engine():
+        engine.execute(figure)
+        figure.set_layout_engine(None)
+    for axis, locator in zip(rulers, locators, strict=True):
+        _draw_minor_ticks(axis, locator)
+
+
+def _has_bare_minor_ticks(axis: Axis) -> bool:
+    """Whether they are those of a logarithmic axis: on its usual side, with no labels and no grid."""
+    if axis.get_scale() != "log":
+        return False
+    tick = axis.get_minor_ticks(1)[0]
+    if tick.gridline.get_visible() or tick.tick2line.get_visible() or not tick.tick1line.get_visible():
+        return False
+    return not any(axis.get_minor_formatter().format_ticks(list(axis.get_minorticklocs())))
+
+
+def _draw_minor_ticks(axis: Axis, locator: Locator) -> None:
+    """As the markers of one line. Matplotlib makes five artists of each tick, and an error rate's axis has eighty."""
+    low, high = sorted(axis.get_view_interval())
+    places = [place for place in locator() if low <= place <= high]
+    edge = [0] * len(places)
+    ticks = Line2D(places, edge) if axis is axis.axes.xaxis else Line2D(edge, places)
+    ticks.update_from(axis.get_minor_ticks(1)[0].tick1line)
+    axis.axes.add_artist(ticks).set(clip_on=False, zorder=axis.get_zorder())
