@@ -14,22 +14,25 @@ from numpy.typing import ArrayLike, NDArray
 from firmware_interface.errors import InputError
 from firmware_interface.json_format import JsonFormat
 from firmware_interface.tiles import Position
+from testbed.measure.sounding.features import is_path_loss
 from testbed.store.folders import write_atomically
 
 MODEL_FILE = "scenario-model.json"
 NO_PANEL = "no-panel"
-"""Stands for the pattern of scenes that were recorded on a rig without a panel."""
+"""This stands for the pattern of scenes that were recorded on a rig without a panel."""
 UNKNOWN = "unknown"
 
 _LOG_FLOOR = np.log(1e-6)  # no one expert can rule a class out more firmly than this
 _FEED_TOLERANCE_M = 0.03  # an error of this much in the feed's place costs no accuracy
-_BLOCK_VALUES = 100_000  # stays in the processor's cache
+_CARRIER_TOLERANCE = 1.15  # a carrier that is off by this factor moves the path loss by 1.2 dB
+_BLOCK_VALUES = 100_000  # so many stay in the processor's cache
+_FEWEST_BLOCK_ROWS = 64
 
 Array = np.ndarray
 
 
 def log_softmax(scores: Array) -> Array:
-    """Over the last axis. For one row, SciPy's takes ten times as long."""
+    """Normalise log scores over their last axis. For one row, SciPy's function takes ten times as long."""
     return scores - np.logaddexp.reduce(scores, axis=-1, keepdims=True)
 
 
@@ -49,14 +52,14 @@ class Mixtures(msgspec.Struct, frozen=True):
     """A Gaussian mixture for each class."""
 
     whitening: Array
-    """(features, classes * components * features)"""
+    """This maps a row to unit covariance for every component, (features, classes * components * features)."""
     centres: Array
-    """(classes * components * features,), after whitening."""
+    """The components' means after whitening, (classes * components * features,)."""
     log_heights: Array
-    """(classes, components)"""
+    """The logarithm of each component's weighted density at its mean, up to a constant, (classes, components)."""
 
     def log_densities(self, scaled: Array) -> Array:
-        """(rows, features) to (rows, classes)."""
+        """Return each class's log density (rows, classes) at the scaled rows (rows, features)."""
         offsets = (scaled @ self.whitening - self.centres).reshape(len(scaled), *self.log_heights.shape, -1)
         return np.logaddexp.reduce(self.log_heights - 0.5 * np.vecdot(offsets, offsets), axis=-1)
 
@@ -81,7 +84,7 @@ class Experts(msgspec.Struct, frozen=True):
     networks: list[Network]
 
     def assess(self, values: Array) -> tuple[Array, Array]:
-        """Log probabilities (experts, rows, classes), and each row's novelty: minus its best class's log density."""
+        """Return log probabilities (experts, rows, classes), and each row's novelty: minus its best log density."""
         scaled = self.scaling(values)
         log_densities = self.mixtures.log_densities(scaled)
         scores = np.array([log_densities, *(network.scores(scaled) for network in self.networks)])
@@ -89,18 +92,23 @@ class Experts(msgspec.Struct, frozen=True):
 
 
 class Prediction(msgspec.Struct, frozen=True):
+    """A classifier's answer for one channel."""
+
     label: str
     """The likeliest class, or "unknown" for a channel unlike the training data."""
     probabilities: dict[str, float]
-    """By class, given that the channel is one of them."""
+    """The probability of each class, given that the channel is one of them."""
 
 
 @dataclass(frozen=True)
 class Predictions:
+    """A classifier's answers for many rows. An index gives one row's `Prediction`."""
+
     classes: list[str]
     log_probabilities: NDArray[np.float64]
-    """(rows, classes)"""
+    """The natural logarithm of each class's probability, (rows, classes)."""
     known: NDArray[np.bool_]
+    """Whether each row is like the training data. The others are answered "unknown"."""
 
     @property
     def probabilities(self) -> NDArray[np.float64]:
@@ -108,7 +116,7 @@ class Predictions:
 
     @property
     def choices(self) -> NDArray[np.int64]:
-        """Indices of `classes`, and one past the last for "unknown"."""
+        """Each row's answer as an index of `classes`, or one past the last for "unknown"."""
         return np.where(self.known, self.log_probabilities.argmax(axis=1), len(self.classes))
 
     @property
@@ -122,7 +130,10 @@ class Predictions:
 
 
 class Classifier(msgspec.Struct, frozen=True, omit_defaults=True):
-    """Made by `train_classifier`. The experts' log probabilities are weighted, added to the prior and normalised."""
+    """Tells the class of a channel from its features. `train_classifier` makes one.
+
+    Its experts' log probabilities are weighted, added to those of the prior, and normalised.
+    """
 
     features: list[str]
     classes: list[str]
@@ -155,19 +166,34 @@ class Classifier(msgspec.Struct, frozen=True, omit_defaults=True):
     def predict_rows(self, values: ArrayLike) -> Predictions:
         """Classify (rows, features), with columns in the order of `self.features`."""
         rows = check_rows(values, self.features)
-        blocks = np.array_split(rows, len(rows) // max(64, _BLOCK_VALUES // self.experts.mixtures.centres.size) + 1)
-        log_probabilities, known = map(np.concatenate, zip(*map(self._assess, blocks), strict=True))
-        return Predictions(self.classes, log_probabilities, known)
+        block_rows = max(_BLOCK_VALUES // self.experts.mixtures.centres.size, _FEWEST_BLOCK_ROWS)
+        assessed = [self._assess(block) for block in np.array_split(rows, len(rows) // block_rows + 1)]
+        log_probabilities, known = zip(*assessed, strict=True)
+        return Predictions(self.classes, np.concatenate(log_probabilities), np.concatenate(known))
 
     def _assess(self, rows: Array) -> tuple[Array, Array]:
         opinions, novelty = self.experts.assess(rows)
         return blend(opinions, self.expert_weights, self.log_prior), self.recognises(rows, novelty)
 
     def recognises(self, rows: Array, novelty: Array) -> Array:
+        """Whether each row, which has this `novelty`, is like the training data."""
         known = novelty <= (np.inf if self.novelty_limit is None else self.novelty_limit)
         for name, floor in self.floors.items():
             known &= rows[:, self.features.index(name)] >= floor
         return known
+
+    def check_carrier(self, frequency_hz: float, owner: str) -> None:
+        """Refuse path losses or angles that `owner` measures at another carrier than the training rows'."""
+        if self.carriers_hz is None:
+            return
+        nearest_hz = float(np.clip(frequency_hz, *self.carriers_hz))
+        if not nearest_hz / _CARRIER_TOLERANCE <= frequency_hz <= nearest_hz * _CARRIER_TOLERANCE:
+            learnt = "path loss" if any(map(is_path_loss, self.features)) else "angles"
+            raise InputError(
+                f"the model learnt {learnt} at {nearest_hz / 1e9:.3g} GHz, and {owner} is at {frequency_hz / 1e9:.3g} "
+                "GHz: train on a table that was recorded at this carrier, or generated with "
+                f"--frequency-hz {frequency_hz / 1e9:.3g}e9"
+            )
 
     def check_feed(self, feed_m: Position, owner: str) -> None:
         """Refuse angles that `owner` measures through a feed in another place than the training rows'."""
@@ -199,12 +225,12 @@ class Classifier(msgspec.Struct, frozen=True, omit_defaults=True):
         return Predictions(self.classes, log_softmax(evidence + self.log_prior)[group], mostly_known[group])
 
     def to_bytes(self) -> bytes:
-        """A model without a pattern or a feed stays at version 1, so it keeps the digest by which runs know it."""
+        """Return the stored form. Without a pattern or a feed it is version 1, which keeps a saved model's digest."""
         return (_FORMAT if self.sent_pattern_hex or self.feed_range_m else _FORMAT_WITHOUT_PATTERN).encode(self)
 
     @property
     def digest(self) -> str:
-        """SHA-256 of the stored form, for a run's record."""
+        """The SHA-256 of the stored form, by which a run's record names the model."""
         return sha256(self.to_bytes()).hexdigest()
 
     def save(self, folder: str | Path) -> None:
@@ -221,8 +247,8 @@ _FORMAT = JsonFormat("scenario model", 2, Classifier, migrations={1: lambda tabl
 
 
 def decode_classifier(content: bytes, source: str = "the model") -> Classifier:
-    """The inverse of `Classifier.to_bytes`."""
-    return _tried(_FORMAT.decode(content, source), source)
+    """Read what `Classifier.to_bytes` gave. `source` names it in errors."""
+    return _checked_by_use(_FORMAT.decode(content, source), source)
 
 
 def load_classifier(folder: str | Path) -> Classifier:
@@ -230,11 +256,11 @@ def load_classifier(folder: str | Path) -> Classifier:
     path = Path(folder) if Path(folder).suffix == ".json" and Path(folder).is_file() else Path(folder, MODEL_FILE)
     if not path.is_file():
         raise InputError(f"{folder} is not a scenario model: give a folder made by `ris-testbed scenario train`")
-    return _tried(_FORMAT.read(path), str(path))
+    return _checked_by_use(_FORMAT.read(path), str(path))
 
 
-def _tried(classifier: Classifier, source: str) -> Classifier:
-    """Arrays that do not fit together fail here, and not in use."""
+def _checked_by_use(classifier: Classifier, source: str) -> Classifier:
+    """Predict once, so that arrays which do not fit together fail on loading, and not in a measurement."""
     try:
         with np.errstate(all="raise", under="ignore"):
             classifier.predict(dict.fromkeys(classifier.features, 1.0))
@@ -244,17 +270,17 @@ def _tried(classifier: Classifier, source: str) -> Classifier:
 
 
 def blend(opinions: Array, weights: Array, log_prior: Array) -> Array:
-    """Log probabilities (rows, classes) from the experts' (experts, rows, classes)."""
+    """Return the joint log probabilities (rows, classes) of the experts' (experts, rows, classes)."""
     return log_softmax((opinions.T @ weights).T + log_prior)
 
 
 def confusion_counts(truth: Array, choices: Array, classes: int) -> NDArray[np.int64]:
-    """(classes, classes + 1): how often each true class got each answer, with "unknown" last."""
+    """Count how often each true class got each answer, as (classes, classes + 1) with "unknown" last."""
     return np.bincount(truth * (classes + 1) + choices, minlength=classes * (classes + 1)).reshape(classes, -1)
 
 
 def check_pattern_hex(text: str, name: str) -> str:
-    """Returns `text` as `PanelLayout.pattern_to_hex` spells it."""
+    """Return `text` as `PanelLayout.pattern_to_hex` spells it."""
     if text == NO_PANEL:
         return text
     if not (isinstance(text, str) and re.fullmatch("0x[0-9a-f]+", text, re.IGNORECASE)):

@@ -34,16 +34,21 @@ def first_present(table: TextTable, names: Sequence[str]) -> str | None:
 
 
 def label_key(label: str) -> str:
-    """The same for "RMa LoS", "rma-los." and "rma_los", and for "1" and "1.0"."""
+    """Return a key that is the same for "RMa LoS", "rma-los." and "rma_los", and for "1" and "1.0"."""
     if _WHOLE_NUMBER_AS_FLOAT.fullmatch(label):
         return f"{float(label.replace(',', '.')):.17g}"
     return re.sub(r"(?<=\w)[\s_-]+(?=\w)", "_", unicodedata.normalize("NFKC", label).casefold()).rstrip(".")
 
 
+def stands_for_missing(label: str) -> bool:
+    """Whether a cell is one that a program or a spreadsheet writes for a missing value, such as "N/A"."""
+    return bool(_MISSING.fullmatch(label))
+
+
 def read_labels(table: TextTable, name: str) -> list[str]:
-    """A column of class or group names. Spellings with one `label_key` become the commonest of them."""
+    """Read a column of class or group names. Spellings with one `label_key` become the commonest of them."""
     labels = table.texts(name)
-    if missing := set(filter(_MISSING.fullmatch, set(labels))):
+    if missing := set(filter(stands_for_missing, set(labels))):
         table.refuse_any(np.array([label in missing for label in labels]), name, "stands for a missing value")
     commonest: dict[str, str] = {}
     spelling = {label: commonest.setdefault(label_key(label), label) for label, _ in Counter(labels).most_common()}
@@ -51,7 +56,7 @@ def read_labels(table: TextTable, name: str) -> list[str]:
 
 
 def read_pattern_hex(table: TextTable) -> str | None:
-    """The one pattern that the table was recorded with, if it says. Empty cells are taken to agree with the others."""
+    """Return the one pattern that the table was recorded with, if it says. Empty cells agree with the others."""
     if PATTERN_COLUMN not in table.names:
         return None
     cells = table.texts(PATTERN_COLUMN, allow_empty=True)
@@ -101,7 +106,7 @@ def choose_features(table: TextTable, labels: Sequence[str], taken: Sequence[str
 
 
 def read_features(table: TextTable, features: Sequence[str]) -> Floats:
-    """(rows, features). Any `RESPONSE_FEATURES` that the table lacks are computed from its responses."""
+    """Read (rows, features). Any `RESPONSE_FEATURES` that the table lacks are computed from its responses."""
     derived = set(features) & set(RESPONSE_FEATURES) - set(table.names)
     if not derived:
         return table.numbers(features)
@@ -110,12 +115,12 @@ def read_features(table: TextTable, features: Sequence[str]) -> Floats:
 
 
 def parse_names(text: str) -> list[str]:
-    """A comma-separated list of columns, without repeats."""
+    """Split a comma-separated list of columns, and drop its repeats."""
     return list(dict.fromkeys(filter(None, map(column_name, text.split(",")))))
 
 
 def _standard_features(table: TextTable) -> list[str]:
-    """A complete set that this package knows, if the table has one."""
+    """Return a complete set of features that this package knows, if the table has one."""
     if set(PATH_FEATURES) <= set(table.names):
         return list(PATH_FEATURES)
     sounded = sorted(name for name in table.names if sounded_bandwidth_hz(name))
@@ -130,6 +135,7 @@ def _standard_features(table: TextTable) -> list[str]:
 
 
 def _objection(table: TextTable, name: str, labels: Sequence[str]) -> str | None:
+    """Say why a column should not be learnt from, or return None if it may be."""
     if _DISTANCE.search(name):
         return "a distance, which a receiver does not know"
     if _BOOKKEEPING.search(name):

@@ -14,7 +14,8 @@ from testbed.store.progress import Progress, no_progress
 
 MAX_LINKS = 5_000_000
 BANDWIDTH_HZ = Range(0.1e6, 40e6)
-"""Below it, every echo falls in one tap. Above it, urban echoes would outlast the sounding's period."""
+"""The bandwidths that can be sounded. Below them, every echo falls in one tap. Above them, urban echoes would
+outlast the sounding's period."""
 
 _BATCH_LINKS = 250  # small enough for the rays to stay in the processor's cache
 
@@ -35,6 +36,7 @@ def generate_scenarios(
     `frequency_hz`; then `distance_m` (uniform over the given range) and `label`. Names carry the units.
     """
     check_whole_number("links", links, 1, MAX_LINKS)
+    check_whole_number("seed", seed, 0, 2**128)
     if not DISTANCE_M.low <= distance_m[0] <= distance_m[1] <= DISTANCE_M.high:
         raise InputError(
             f"distances from {distance_m[0]:g} to {distance_m[1]:g} m are not a rising range within the "

@@ -24,7 +24,10 @@ _BATCH_LINKS = 250
 
 
 def generate_fields(aperture: FedAperture, links: int, seed: int) -> Iterator[tuple[str, Field]]:
-    """Each link's scenario and field, with the links shared equally. Beyond the generator's carriers, its nearest."""
+    """Yield each link's scenario and field, with the links shared equally among the scenarios.
+
+    At a carrier that the generator lacks, the rays are those of its nearest.
+    """
     rng = np.random.default_rng(seed)
     drawn_hz = FREQUENCY_HZ.nearest(aperture.frequency_hz)
     for scenario in SCENARIOS:
@@ -34,7 +37,7 @@ def generate_fields(aperture: FedAperture, links: int, seed: int) -> Iterator[tu
 
 
 def as_measured(aperture: FedAperture, arrivals: Arrivals, rng: np.random.Generator) -> Field:
-    """One link's field, on a bench drawn at random."""
+    """Return one link's field, as a bench that is drawn at random would measure it."""
     frequency_hz, positions_m = aperture.frequency_hz, aperture.positions_m
     feed_m = aperture.feed_m + _FEED_ERROR_M * rng.standard_normal(3)
     feed = Antenna(None, rng.uniform(*_FEED_GAINS_DBI))

@@ -39,7 +39,10 @@ MAX_WINDOW = 1_000_000
 
 _PEAK_WINDOW = PeakWindow(aim_dbfs=-15.0, low_dbfs=-30.0, high_dbfs=-3.0)  # clear of the converter's noise and ceiling
 _LEVEL_SAMPLES = 4096
-_CARRIER_TOLERANCE = 1.15  # 1.2 dB of path loss
+_LISTENING_ATTEMPTS = 2
+"""If fitting the gain to the sounding has changed it, the band is heard once more at the new gain."""
+_BANDWIDTH_STEP_HZ = 0.1e6
+"""A bandwidth that is chosen or advised is a whole number of these."""
 
 
 class Sounder(RigMeasurement):
@@ -78,9 +81,8 @@ class Sounder(RigMeasurement):
             bandwidth_hz = stated_hz or min(usual_hz, _widest_bandwidth_hz(rig))
         self.bandwidth_hz = BANDWIDTH_HZ.check(bandwidth_hz, "bandwidth_hz")
         aperture = aperture_of(rig, self.bandwidth_hz) if self.angles else None
-        names = [*sounded_names(self.bandwidth_hz), *(angle_names(self.bandwidth_hz).values() if self.angles else ())]
         has_reference = rig.settings.level_reference_db is not None
-        self.features = [name for name in names if has_reference or not is_path_loss(name)]
+        self.features = [name for name in self._all_features() if has_reference or not is_path_loss(name)]
         self.notes: list[str] = []
         """What limits the answers on this rig, for the user."""
 
@@ -95,7 +97,7 @@ class Sounder(RigMeasurement):
                 self.notes.append(_why_only_line_of_sight(outdoors, has_reference or self.angles))
         self.classifier = classifier
         self._check_measurable()
-        self._check_carrier(frequency_hz)
+        classifier.check_carrier(frequency_hz, "the rig")
         self.feed_m = aperture.feed_m if aperture else None
         """Where the rig file puts the receiver's antenna, if angles are measured."""
         if self.feed_m:
@@ -105,7 +107,7 @@ class Sounder(RigMeasurement):
             self.notes.append(NOT_OUTDOORS.format(answer="unknown, since the model has only outdoor classes"))
         self._digest = self.classifier.digest
         self.pattern: Pattern | None = None
-        """Shown for each snapshot. With None, the panel is left as it is."""
+        """The pattern that is shown for each snapshot. With None, the panel is left as it is."""
         if classifier.sent_pattern_hex is not None:
             self.pattern = drawn_pattern(rig, classifier.sent_pattern_hex, "the model")
             if self.pattern is not None and not np.array_equal(self.pattern, rig.panel.read_pattern()):
@@ -117,7 +119,7 @@ class Sounder(RigMeasurement):
             )
 
     def snapshot(self) -> ClassifiedSounding:
-        """Sound once. Raises MeasurementError if the signal is too weak for an answer, or lost among others."""
+        """Sound once. This raises MeasurementError if the signal is too weak for an answer, or lost among others."""
         self.hold.claim()
         field, field_features = None, {}
         if self.angles:
@@ -148,7 +150,7 @@ class Sounder(RigMeasurement):
         return snapshot
 
     def fused(self, independent: bool = False) -> Prediction:
-        """The joint answer of the last `window` snapshots: steadier than one, and about half a window behind.
+        """Return the joint answer of the last `window` snapshots, which is steadier but half a window behind.
 
         Their evidence is averaged, as suits one site. If each was taken at an `independent` site, it is added.
         """
@@ -160,11 +162,11 @@ class Sounder(RigMeasurement):
         return self.classifier.fuse(predictions, independent=independent)[0]
 
     def sounded_pattern(self) -> Pattern | None:
-        """What the panel would show during a snapshot taken now. None without a panel."""
+        """Return what the panel would show during a snapshot taken now, or None without a panel."""
         return self.rig.panel.read_pattern() if self.pattern is None and self.rig.has("panel") else self.pattern
 
     def sent_pattern_hex(self) -> str:
-        """`sounded_pattern` as tables and models store it, for `train_classifier`."""
+        """Return `sounded_pattern` as tables and models store it, for `train_classifier`."""
         return sent_pattern_hex(self.rig, self.sounded_pattern())
 
     def _begin(self) -> None:
@@ -173,12 +175,17 @@ class Sounder(RigMeasurement):
             self._retune()
         self.hold.transmit(sounding_waveform())
 
+    def _all_features(self) -> list[str]:
+        """Name what a snapshot measures on a rig that states its level reference."""
+        of_angles = angle_names(self.bandwidth_hz).values() if self.angles else ()
+        return [*sounded_names(self.bandwidth_hz), *of_angles]
+
     def _has_rate(self) -> bool:
         return sounded_names(current_bandwidth_hz(self.rig)) == sounded_names(self.bandwidth_hz)
 
     def _listen_and_level(self) -> Scan:
-        """What else is on the air, heard at the gain at which the sounding then goes on."""
-        for _ in range(2):
+        """Fit the receiver's gain to the sounding, and return what else is on the air at that gain."""
+        for _ in range(_LISTENING_ATTEMPTS):
             self.hold.fall_silent()
             quiet = self._receiver.scan()
             self.hold.transmit(sounding_waveform())
@@ -194,7 +201,7 @@ class Sounder(RigMeasurement):
             rig.set_sample_rate(rate_hz)
         except InputError as error:
             room_hz = 2 * min(abs(edge - rig.tx.settings().frequency_hz) for edge in rig.tx.limits.allowed_band_hz)
-            most_hz = min(round(room_hz, -3) / SAMPLES_PER_TAP // 1e5 * 1e5, _widest_bandwidth_hz(rig))
+            most_hz = min(_bandwidth_within_hz(round(room_hz, -3)), _widest_bandwidth_hz(rig))
             error.add_note(
                 f"Sounding {self.bandwidth_hz / 1e6:g} MHz needs {rate_hz / 1e6:g} MS/s. "
                 f"The radios and the allowed band have room for --bandwidth-hz {most_hz / 1e6:g}e6."
@@ -203,8 +210,7 @@ class Sounder(RigMeasurement):
 
     def _check_measurable(self) -> None:
         lacking = [name for name in self.classifier.features if name not in self.features]
-        path_losses = {sounded_names(self.bandwidth_hz)[1], angle_names(self.bandwidth_hz)["panel_pl"]}
-        if lacking and set(lacking) <= path_losses:
+        if lacking and all(is_path_loss(name) and name in self._all_features() for name in lacking):
             raise InputError(
                 f"the model uses path loss ({', '.join(lacking)}), but the rig file has no level_reference_db: "
                 f"add it, or train with --features {','.join(self.features)}"
@@ -214,16 +220,6 @@ class Sounder(RigMeasurement):
                 f"the model uses {', '.join(lacking)}, but one antenna sounding {self.bandwidth_hz / 1e6:g} MHz "
                 f"measures {', '.join(self.features)}: train on a table from `scenario sound --record`, or from "
                 "`scenario generate --bandwidth-hz`"
-            )
-
-    def _check_carrier(self, frequency_hz: float) -> None:
-        low_hz, high_hz = self.classifier.carriers_hz or (frequency_hz, frequency_hz)
-        if not low_hz / _CARRIER_TOLERANCE <= frequency_hz <= high_hz * _CARRIER_TOLERANCE:
-            learnt = "path loss" if any(map(is_path_loss, self.classifier.features)) else "angles"
-            raise InputError(
-                f"the model learnt {learnt} at {min(max(frequency_hz, low_hz), high_hz) / 1e9:.3g} GHz, and the rig "
-                f"is at {frequency_hz / 1e9:.3g} GHz: record the table at this carrier, or generate it with "
-                f"--frequency-hz {frequency_hz / 1e9:.3g}e9"
             )
 
 
@@ -236,11 +232,15 @@ def _why_only_line_of_sight(outdoors: bool, has_enough_features: bool) -> str:
 
 
 def _widest_bandwidth_hz(rig: Rig) -> float:
-    """To 0.1 MHz. Every radio of a rig runs at one sample rate, so the slowest decides."""
+    """Every radio of a rig runs at one sample rate, so the slowest decides."""
     radios = (*rig.transmitters.values(), *rig.receivers.values())
-    return min(radio.ranges().sample_rate_hz.high for radio in radios) / SAMPLES_PER_TAP // 1e5 * 1e5
+    return _bandwidth_within_hz(min(radio.ranges().sample_rate_hz.high for radio in radios))
+
+
+def _bandwidth_within_hz(sample_rate_hz: float) -> float:
+    return sample_rate_hz / SAMPLES_PER_TAP // _BANDWIDTH_STEP_HZ * _BANDWIDTH_STEP_HZ
 
 
 def current_bandwidth_hz(rig: Rig) -> float:
-    """The band that can be sounded at the rig's present sample rate."""
+    """Return the band that can be sounded at the rig's present sample rate."""
     return rig.rx.settings().sample_rate_hz / SAMPLES_PER_TAP

@@ -1,5 +1,6 @@
 """The receiver's side of a sounding: capture, estimate and classify next to the radio."""
 
+import math
 from functools import lru_cache
 
 import msgspec
@@ -18,10 +19,15 @@ from testbed.measure.sounding.tones import delay_profile, sounded_features
 from testbed.rig.nodes.deploying import ModelService
 
 FEWEST_PERIODS, MOST_PERIODS = 64, 4096
+"""The range of the number of the sounding's periods that are averaged."""
 WANTED_SNR_DB = 34.0
 """At this SNR after averaging, the features hardly depend on the noise."""
 LOWEST_SNR_DB = 27.0
 """Below this SNR after averaging, noise would pass for taps and move the K-factor."""
+
+_DOUBLING_DB = 3
+_SPARE_DOUBLINGS = 0.1
+"""A longer capture aims this far above the wanted SNR, so that it seldom falls just short."""
 
 _thread_pools = lru_cache(maxsize=1)(ThreadpoolController)
 
@@ -35,11 +41,11 @@ class ClassifiedSounding(msgspec.Struct, frozen=True):
     features: dict[str, float]
     """Delay spread, K-factor and, where the rig states `level_reference_db`, path loss. With angles, theirs too."""
     impulse_response: np.ndarray
-    """(256,) complex, unit energy, one tap per 1 / bandwidth, the strongest at index 128."""
+    """256 complex taps of unit energy, 1 / bandwidth apart, with the strongest at index 128."""
     delay_profile_db: np.ndarray
-    """(256,) the same taps under a Hann window, relative to the strongest."""
+    """The powers of the same taps under a Hann window, relative to the strongest."""
     snr_db: float
-    """Within the sounded band, before averaging."""
+    """The SNR within the sounded band, before averaging."""
     cfo_hz: float
     clock_offset_ppm: float
     rx_gain_db: float
@@ -60,12 +66,15 @@ class SoundingReceiver(ModelService[Classifier], ToneListener):
         foreign_lines: list[float],
         field_features: dict[str, float],
     ) -> ClassifiedSounding:
-        """`tx_level_db` is the level reference plus the tx gain. `field_features` are those of angles, if any."""
+        """Capture the sounding, and classify it with the model of `digest`.
+
+        `tx_level_db` is the level reference plus the tx gain. `field_features` are those of angles, if any.
+        """
         with _thread_pools().limit(limits=1):  # on matrices this small, threads cost up to six times the work
             capture, estimate = self._estimate(foreign_lines)
         measured = sounded_features(estimate.tones, bandwidth_hz, estimate.noise_power)
         features = {name: float(value) for name, value in measured.items()} | field_features
-        path_loss = sounded_names(bandwidth_hz)[1]
+        _, path_loss, _ = sounded_names(bandwidth_hz)
         if tx_level_db is None:
             del features[path_loss]
         else:
@@ -89,7 +98,7 @@ class SoundingReceiver(ModelService[Classifier], ToneListener):
         return decode_classifier(content)
 
     def _estimate(self, foreign_lines: list[float]) -> tuple[Capture, ChannelEstimate]:
-        """From the shortest capture that averages the noise down far enough."""
+        """Estimate the channel from the shortest capture that averages the noise down far enough."""
         periods = FEWEST_PERIODS
         while True:
             capture = unclipped_capture(self.rx, periods * PERIOD_SAMPLES)
@@ -103,4 +112,5 @@ class SoundingReceiver(ModelService[Classifier], ToneListener):
                     f"{LOWEST_SNR_DB - 10 * np.log10(periods):.0f} dB. Check the antennas, raise tx_gain_db, or tune "
                     "away from other transmitters."
                 )
-            periods = min(periods << int((WANTED_SNR_DB - snr_db) / 3 + 1.1), MOST_PERIODS)  # 3 dB for each doubling
+            doublings = math.ceil((WANTED_SNR_DB - snr_db) / _DOUBLING_DB + _SPARE_DOUBLINGS)
+            periods = min(periods * 2**doublings, MOST_PERIODS)

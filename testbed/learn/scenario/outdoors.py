@@ -19,7 +19,7 @@ LINE_OF_SIGHT_ONLY = (
 
 
 def is_outdoors(rig: RigSettings) -> bool:
-    """The rig file says so, or else its `[bench]` is as long as the shortest macro cell link."""
+    """Whether the rig file says so, or else whether its `[bench]` is as long as the shortest macro cell link."""
     if rig.outdoors is not None:
         return rig.outdoors
     return rig.bench is not None and math.dist(rig.bench.tx_m, rig.bench.rx_m) >= DISTANCE_M.low

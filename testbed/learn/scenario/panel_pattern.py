@@ -12,14 +12,14 @@ from testbed.rig import Rig
 
 
 def sent_pattern_hex(rig: Rig, pattern: Pattern | None) -> str:
-    """What the controller is sent when `rig` shows `pattern`, which is None without a panel."""
+    """Return what the controller is sent when `rig` shows `pattern`, which is None without a panel."""
     if pattern is None:
         return NO_PANEL
     return rig.panel.layout.pattern_to_hex(rewired(pattern, rig.panel.layout, rig.wiring, "straight"))
 
 
 def drawn_pattern(rig: Rig, sent_hex: str, owner: str) -> Pattern | None:
-    """The inverse of `sent_pattern_hex`. `owner` names the table or model in errors."""
+    """Return the pattern that makes `rig` send `sent_hex`. `owner` names the table or model in errors."""
     if sent_hex == NO_PANEL:
         if rig.has("panel"):
             raise InputError(

@@ -16,12 +16,13 @@ from testbed.store.tables import csv_text, read_table
 
 ADVISED_SITES = 5
 _SAME_SITE_DB, _SAME_SITE_SHARE = 0.15, 0.01
+"""Two snapshots are of one site if their levels agree to so many dB, and their delay spreads to this share."""
 
 
 def prepare_table(path: Path, columns: Sequence[str]) -> str | None:
-    """Rows are added only under the very header that they would have started, and to a table that still reads.
+    """Make a table ready for more rows, and return the pattern of those that it has, if they state one.
 
-    Returns the pattern of the table's rows, if they state one. A table that lacks only that column gains it.
+    A table that is damaged or has other columns is refused. One that lacks only the pattern's column gains it.
     """
     lines = path.read_bytes().decode("utf-8-sig", "replace").splitlines(keepends=True) if path.exists() else []
     header, header_without_pattern = ",".join(columns), ",".join(name for name in columns if name != PATTERN_COLUMN)
@@ -32,7 +33,7 @@ def prepare_table(path: Path, columns: Sequence[str]) -> str | None:
         )
     pattern_hex = None
     if _has_rows(path):
-        count_classes(path)
+        count_classes(path)  # this refuses a table whose labels or sites cannot be read
         pattern_hex = read_pattern_hex(read_table(path))
     path.parent.mkdir(parents=True, exist_ok=True)
     if lines and lines[0].rstrip() == header_without_pattern:
@@ -50,7 +51,7 @@ def _add_last_column(path: Path, columns: Sequence[str]) -> None:
 
 
 def site_name(path: Path | None, label: str, features: Mapping[str, float]) -> str:
-    """A new name, or that of the class's site that reads the same: its near copies must not be split in training."""
+    """Name a new site, unless the class has one that reads the same: near copies must not be split in training."""
     if path is not None and _has_rows(path):
         # Angles repeat less closely than these tolerances, and the other features are enough to know a place by.
         features = {name: value for name, value in features.items() if not is_angle_feature(name)}
@@ -68,7 +69,7 @@ def _has_rows(path: Path) -> bool:
 
 
 def count_classes(path: Path) -> dict[str, dict[str, int]]:
-    """The snapshots and sites of each class."""
+    """Count the snapshots and sites of each class."""
     table = read_table(path)
     labels = read_labels(table, "label")
     snapshots = Counter(labels)
@@ -77,7 +78,7 @@ def count_classes(path: Path) -> dict[str, dict[str, int]]:
 
 
 def describe_table(path: Path, classes: Mapping[str, Mapping[str, int]], features: Sequence[str]) -> list[str]:
-    """What `count_classes` found, and what to do next."""
+    """Say what `count_classes` found, and what to do next."""
     held = ", ".join(
         f"{name} (snapshots {count['snapshots']}, sites {count['sites']})" for name, count in classes.items()
     )

@@ -17,12 +17,12 @@ _BLOCK_ROWS = 4096
 
 
 def tap_columns(table: TextTable) -> list[str]:
-    """Every column that belongs to the responses."""
+    """Name every column that belongs to the responses."""
     return [name for part in _parts(table).values() for name in part.values()]
 
 
 def read_response_features(table: TextTable) -> Floats:
-    """The `RESPONSE_FEATURES`, (3, rows)."""
+    """Compute the `RESPONSE_FEATURES` of each row's response, as (3, rows)."""
     parts = _parts(table)
     if not parts:
         raise InputError(
@@ -51,7 +51,7 @@ def read_response_features(table: TextTable) -> Floats:
 
 
 def _parts(table: TextTable) -> dict[str, dict[int, str]]:
-    """The columns by tap number, for "i" and "q" or else for the magnitudes. Empty without responses."""
+    """Find the responses' columns by tap number: those of "i" and "q", or else the magnitudes', or else none."""
     numbered: dict[str, dict[int, str]] = {}
     for match in filter(None, map(_TAP.fullmatch, table.names)):
         numbered.setdefault(match[1], {})[int(match[2])] = match[0]

@@ -7,7 +7,7 @@ from testbed.phy.statistics import rate_interval
 
 
 def independent_shares(scaled: Array, classes: Array, group: Array) -> Array:
-    """What each row counts for: 1 if it is independent, and 1 / n if its site holds n copies of it.
+    """Return what each row counts for: 1 if it is independent, and 1 / n if its site holds n copies of it.
 
     This is one over Kish's design effect. The correlation within a site is that of the feature that has the most.
     """
@@ -21,14 +21,14 @@ def independent_shares(scaled: Array, classes: Array, group: Array) -> Array:
 
 
 def _variance_within(values: Array, parts: Array) -> Array:
-    """Each column's variance about the mean of the row's own part."""
+    """Return each column's variance about the mean of the row's own part."""
     sizes = np.bincount(parts)
     means = np.column_stack([np.bincount(parts, column) / sizes for column in values.T])
     return np.sum((values - means[parts]) ** 2, axis=0) / (len(values) - len(sizes))
 
 
 def accuracy_interval(right: Array, group: Array, row_weights: Array | None = None) -> tuple[float, float]:
-    """The 95% interval of the share of rows that is `right`, at new sites.
+    """Return the 95% interval of the share of rows that is `right`, at new sites.
 
     A site may be right or wrong as a whole, so it is one trial, and sites of unequal weight are fewer trials.
     """

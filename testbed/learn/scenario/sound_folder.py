@@ -19,7 +19,7 @@ ARRIVING_FILE = "arriving-power.csv"
 
 class SoundingRecord(msgspec.Struct, frozen=True):
     snapshots: int
-    """As asked for. An interrupted run has fewer rows."""
+    """The number that was asked for. An interrupted run has fewer rows."""
     interval_s: float
     window: int
     bandwidth_hz: float
@@ -29,19 +29,16 @@ class SoundingRecord(msgspec.Struct, frozen=True):
     model_sha256: str
     notes: list[str]
     pattern_hex: str
-    """On the panel during the snapshots, as drawn on this rig. The panel is part of the channel.
-
-    Empty without a panel.
-    """
+    """The pattern on the panel during the snapshots, as drawn on this rig. It is empty without a panel."""
     rig: dict[str, Any]
-    """`Rig.describe`."""
+    """The rig, as `Rig.describe` gives it."""
 
 
 @dataclass(frozen=True)
 class Sounding:
     record: SoundingRecord
     lost: int
-    """Snapshots too weak or unsteady to measure. The other fields have a value for each of the rest."""
+    """How many snapshots were too weak or unsteady to measure. The other fields have a value for each of the rest."""
     time_s: Floats
     predicted: list[str]
     fused: list[str]
@@ -50,7 +47,7 @@ class Sounding:
     """The features, and `snr_db`."""
 
     def summary(self) -> dict[str, Any]:
-        """For JSON. The answer is the last fused one."""
+        """Return the result as plain data. The answer is the last fused one."""
         changed = [index for index, name in enumerate(self.fused) if not index or name != self.fused[index - 1]]
         return {
             "backend": self.record.rig["backend"],
@@ -66,7 +63,7 @@ class Sounding:
         }
 
     def sentences(self) -> list[str]:
-        """The answer first, then what was measured, then the notes."""
+        """Say the answer first, then what was measured, then the notes."""
         answer = self.fused[-1]
         probability = "" if answer == UNKNOWN else f" (probability {self.fused_probability[-1]:.2f})"
         counts = ", ".join(f"{name} {count}" for name, count in Counter(self.predicted).items())
@@ -78,7 +75,7 @@ class Sounding:
         ]
 
     def describe_medians(self) -> str:
-        """What was measured, in a sentence. Of the angles' many features, it has the two spreads."""
+        """Say what was measured. Of the angles' many features, only the two spreads are given."""
         details = [name for stem, name in angle_names(self.record.bandwidth_hz).items() if stem not in ("asa", "esa")]
         medians = ", ".join(
             f"{name} {np.median(values):.1f}" for name, values in self.measured.items() if name not in details

@@ -17,6 +17,7 @@ from testbed.store.run_folder import RunFolder
 _MARGIN_TAPS = 5
 _SHOWN_TAPS_DB = 10 + TAP_WINDOW_DB
 _MOST_VECTOR_MARKERS = 2000
+_MOST_LISTED_CLASSES = 8
 _BLUR_DEG, _BLUR_TAPS = 2.0, 0.25  # about half of the steps of the fit, so that its grid does not show
 
 
@@ -43,10 +44,10 @@ def write_sound_report(folder: Path) -> Path:
 
 
 def _answers(sounding: Sounding) -> Figure:
-    """Classes that were never answered are left out, since a model may have a hundred."""
+    """Draw the answers over time. Of a model with many classes, those that were never answered are left out."""
     given = {*sounding.predicted, *sounding.fused}
     classes = sounding.record.classes
-    names = [name for name in [*classes, UNKNOWN] if name in given or len(classes) <= 8]
+    names = [name for name in [*classes, UNKNOWN] if name in given or len(classes) <= _MOST_LISTED_CLASSES]
     figure = new_figure()
     axes = figure.subplots()
     single, fused = (list(map(names.index, answers)) for answers in (sounding.predicted, sounding.fused))
@@ -73,7 +74,7 @@ def _profile(folder: Path) -> Figure:
 
 
 def _arriving(folder: Path, bandwidth_hz: float) -> Figure:
-    """Each side sums the waves over the coordinate that it does not show."""
+    """Draw power by azimuth and delay, and by azimuth and elevation. Each sums over the third coordinate."""
     columns = ["azimuth_deg", "delay_ns", "elevation_deg", "power_db"]
     table = RunFolder.read(folder).table(ARRIVING_FILE, numbers=columns)
     azimuths_deg, delays_ns, elevations_deg, powers_db = table[columns].to_numpy(float).T
@@ -95,5 +96,5 @@ def _arriving(folder: Path, bandwidth_hz: float) -> Figure:
 
 
 def _blurred(places: Floats, centres: Floats, width: float) -> Floats:
-    """(places, centres)"""
+    """Return the height of a Gaussian about each centre at each place, as (places, centres)."""
     return np.exp(-0.5 * ((places[:, None] - centres) / width) ** 2)

@@ -62,7 +62,8 @@ def _train(
     features = [column_name(name) for name in features]
     if label in features:
         raise InputError(f"column {label} is the label, so it cannot be a feature too: take it out of --features")
-    values, blank_rows, carriers_hz = columns.read_features(table, features), table.blank_rows, None
+    values, blank_rows = columns.read_features(table, features), table.blank_rows
+    carriers_hz = None
     uses_angles = any(map(is_angle_feature, features))
     if uses_angles or any(map(is_path_loss, features)):
         carriers_hz = columns.stated_range(table, columns.CARRIER_COLUMN)
@@ -72,9 +73,7 @@ def _train(
     pattern_hex = columns.read_pattern_hex(table)
     del table  # its text is most of the memory
 
-    from testbed.learn.scenario.training import (
-        train_classifier,  # scikit-learn takes a second to load: refuse bad files first
-    )
+    from testbed.learn.scenario.training import train_classifier  # predicting needs no optimiser
 
     training = train_classifier(values, labels, features, groups, seed, progress, sent_pattern_hex=pattern_hex)
     classifier = replace(training.classifier, carriers_hz=carriers_hz, feed_range_m=feed_range_m)
@@ -110,6 +109,8 @@ def predict_table(
             f"{table.path} was recorded with another pattern on the panel than the model was, so the answers would be "
             "wrong: record a new table with `scenario sound --model`, which shows the model's pattern"
         )
+    for carrier_hz in columns.stated_range(table, columns.CARRIER_COLUMN) or ():
+        classifier.check_carrier(carrier_hz, str(table.path))
     for feed_m in columns.read_feed_range_m(table) or ():
         classifier.check_feed(feed_m, str(table.path))
     predictions = classifier.predict_rows(columns.read_features(table, classifier.features))
@@ -133,7 +134,7 @@ def predict_table(
 
 
 def _score(predictions: Predictions, truth: list[str], groups: list[str] | None) -> dict[str, Any]:
-    """Over the rows that are labelled with one of the model's classes."""
+    """Score the predictions on the rows that are labelled with one of the model's classes."""
     index = {columns.label_key(name): number for number, name in enumerate(predictions.classes)}
     index_of_label = {label: index.get(columns.label_key(label), -1) for label in set(truth)}
     classes = np.array([index_of_label[label] for label in truth])
@@ -168,7 +169,7 @@ def _copy_column(table: TextTable, name: str) -> list[str]:
 
 
 def _read_groups(table: TextTable, group: str | None, labels: list[str]) -> tuple[str | None, list[str] | None, str]:
-    """The group column, its cells, and how the rows will be split, in words."""
+    """Return the group column, its cells, and how the rows will be split, in words."""
     name = column_name(group) if group else columns.first_present(table, columns.GROUP_COLUMNS)
     if name is None or name == "none":
         return None, None, "by row"

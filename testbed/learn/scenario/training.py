@@ -1,17 +1,13 @@
 """Trains a classifier. Cross-validation chooses its shape, calibrates it and sets its limit for "unknown"."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.optimize import minimize
-from scipy.special import expit
-from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
-from firmware_interface.errors import InputError
+from firmware_interface.errors import InputError, check_whole_number
 from testbed.learn.scenario.classifier import (
     UNKNOWN,
     Array,
@@ -23,9 +19,13 @@ from testbed.learn.scenario.classifier import (
     check_pattern_hex,
     check_rows,
 )
-from testbed.learn.scenario.experts import fit_mixtures, fit_networks, fit_scaling, supports_perceptron
+from testbed.learn.scenario.expert_weights import fit_expert_weights
+from testbed.learn.scenario.fit_mixtures import MixtureShape, fit_mixtures
+from testbed.learn.scenario.fit_networks import fit_networks, supports_perceptron
+from testbed.learn.scenario.fit_scaling import fit_scaling
+from testbed.learn.scenario.novelty import novelty_limit, path_loss_floors
 from testbed.learn.scenario.sites import accuracy_interval, independent_shares
-from testbed.measure.sounding.features import is_path_loss, sounded_bandwidth_hz
+from testbed.measure.sounding.features import sounded_bandwidth_hz
 from testbed.store.progress import Progress, no_progress
 
 MAX_CLASSES = 100
@@ -35,40 +35,42 @@ MIN_CLASS_ROWS = 5
 FITTED_ROWS = 20_000
 """About this many rows are drawn from a larger table. The experts are small, and gain nothing from more."""
 MIXTURE_SHAPES = ((1, 0.3), (1, 0.03), (1, 1e-3), (2, 1e-3), (4, 1e-3))
-"""The (components, blur) to choose from, simplest first."""
+"""The numbers of components and the added variances that cross-validation chooses from, simplest first."""
 
-_UNKNOWN_RATE = 0.001
-_AMPLE_GROUPS = 1500  # in each class: half of them train nearly as good a model as all, so two folds are enough
-_ROWS_PER_COMPONENT = 5  # for each feature
-_MIXTURES_WEIGHT = 0.25  # expected before any evidence. The networks, which are harder to overfit, share the rest
-_WEIGHT_SCALE = 0.15  # of Student's t about each expected weight
-_WEIGHT_FREEDOM = 3  # its long tails give way to clear evidence, as for classes that no straight line parts
-_USEFUL_ODDS = 3.0  # that the features tell the classes apart at all, before any evidence
-_LARGEST_WEIGHT = 1.5  # classes that never overlap in the table would raise the weights without end
-_DRIFT_DB = 0.5
-_DRIFT_OF_SPREAD = 0.005
+_FOLDS = 5
+_AMPLE_GROUPS = 1500
+"""With so many groups in each class, half of them train nearly as good a model as all, so two folds are enough."""
+_ROWS_PER_COMPONENT = 5
+"""A mixture's component needs so many independent rows for each feature."""
+_LOWEST_LOG_DENSITY = -50
+"""A held-out row scores at least this for each feature, so that one mistyped cell cannot choose the mixtures."""
+_DRIFT_DB, _DRIFT_OF_SPREAD = 0.5, 0.005
+"""The standard deviations by which sounded levels, and sounded spreads as a share of themselves, drift between runs."""
+_ROWS_PER_RELIABILITY_BIN, _MOST_RELIABILITY_BINS = 50, 20
 
 
 @dataclass(frozen=True)
 class Training:
+    """A trained classifier, with the evidence of its cross-validation."""
+
     classifier: Classifier
     held_out: Predictions
     """Each fitted row, as predicted by experts that saw neither it nor its group."""
     truth: Array
-    """Those rows' class indices."""
+    """The true class of each fitted row, as an index of the classifier's classes."""
     row_weights: Array
-    """How many of the table's rows each stands for."""
+    """How many of the table's rows each fitted row stands for."""
     groups: Array
     """Each row's group index. Without groups, each row has its own."""
 
     @property
     def accuracy(self) -> float:
-        """Cross-validated. "unknown" counts as wrong."""
+        """The share of the held-out rows that were answered rightly. "unknown" counts as wrong."""
         return float(np.average(self.held_out.choices == self.truth, weights=self.row_weights))
 
     @property
     def accuracy_interval(self) -> tuple[float, float]:
-        """Holds the accuracy at new sites 95% of the time. Each group is one observation, however many rows it has."""
+        """The 95% interval of the accuracy at new sites. Each group is one observation, whatever its size."""
         return accuracy_interval(self.held_out.choices == self.truth, self.groups, self.row_weights)
 
     @property
@@ -79,8 +81,11 @@ class Training:
         """For bins of held-out rows, the likeliest class's mean probability and the share that was right."""
         probabilities = self.held_out.probabilities
         stated, right = probabilities.max(axis=1), probabilities.argmax(axis=1) == self.truth
-        bins = np.array_split(np.argsort(stated), min(20, len(stated) // 50 + 1))
-        return [tuple(np.average([stated[rows], right[rows]], 1, self.row_weights[rows]).tolist()) for rows in bins]
+        bins = min(len(stated) // _ROWS_PER_RELIABILITY_BIN + 1, _MOST_RELIABILITY_BINS)
+        return [
+            tuple(np.average([stated[rows], right[rows]], axis=1, weights=self.row_weights[rows]).tolist())
+            for rows in np.array_split(np.argsort(stated), bins)
+        ]
 
 
 def train_classifier(
@@ -101,6 +106,7 @@ def train_classifier(
     """
     if sent_pattern_hex is not None:
         sent_pattern_hex = check_pattern_hex(sent_pattern_hex, "sent_pattern_hex")
+    check_whole_number("seed", seed, 0, 2**32 - 1)
     rows = check_rows(values, features)
     if len(labels) != len(rows) or (groups is not None and len(groups) != len(rows)):
         raise InputError(f"there are {len(rows)} rows of features: give one label, and any group, for each")
@@ -120,15 +126,15 @@ def train_classifier(
     row_weights = (class_rows / np.bincount(classes))[classes]
     held_out = _split(names, classes, group, rng)
 
-    with threadpool_limits(1), warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # stopping early is part of the regularisation
+    with threadpool_limits(1):
         scaling = fit_scaling(rows, classes)
         scaled = scaling(rows)
         shares = independent_shares(scaled, classes, group)
         with_perceptron = supports_perceptron(classes, shares, len(features))
-        shape, fold_mixtures = _choose_mixtures(scaled, classes, shares, held_out, mixture_shapes, seed, progress)
+        shapes = [MixtureShape(*shape) for shape in mixture_shapes]
+        shape, fold_mixtures = _choose_mixtures(scaled, classes, shares, held_out, shapes, seed, progress)
         networks = fit_networks(scaled, classes, shares, with_perceptron, seed)
-        experts = Experts(scaling, fit_mixtures(scaled, classes, shares, *shape, seed), networks)
+        experts = Experts(scaling, fit_mixtures(scaled, classes, shares, shape, seed), networks)
         opinions, novelty = np.empty((1 + len(networks), len(rows), len(names))), np.empty(len(rows))
         measured_opinions, measured_novelty = np.empty_like(opinions), np.empty_like(novelty)
         for done, (test, mixtures) in enumerate(zip(held_out, fold_mixtures, strict=True), 1):
@@ -137,17 +143,16 @@ def train_classifier(
             opinions[:, test], novelty[test] = fold_experts.assess(rows[test])
             measured_opinions[:, test], measured_novelty[test] = fold_experts.assess(measured[test])
             progress("Cross-validating", done, len(held_out))
-        weights = _calibrate(opinions, classes, prior, shares)
+        weights = fit_expert_weights(opinions, classes, prior, shares)
 
-    limit, floors = _novelty_limit(novelty, group), _path_loss_floors(rows, features, group.max() + 1)
     classifier = Classifier(
         features=list(features),
         classes=names,
         experts=experts,
         expert_weights=weights,
         log_prior=np.log(prior),
-        novelty_limit=limit,
-        floors=floors,
+        novelty_limit=novelty_limit(novelty, group),
+        floors=path_loss_floors(rows, features, group.max() + 1),
         carriers_hz=None,
         sent_pattern_hex=sent_pattern_hex,
     )
@@ -157,10 +162,11 @@ def train_classifier(
 
 
 def _index(items: Sequence[object] | Array) -> tuple[list[str], Array]:
-    """The distinct items as sorted text, and each item's place among them."""
-    names = sorted(map(str, set(items)))
+    """Return the distinct items as sorted text, and each item's place among them."""
+    texts = list(map(str, items))
+    names = sorted(set(texts))
     place = {name: index for index, name in enumerate(names)}
-    return names, np.fromiter((place[str(item)] for item in items), int, len(items))
+    return names, np.array([place[text] for text in texts])
 
 
 def _check_size(names: list[str], classes: Array, features: Sequence[str]) -> None:
@@ -182,7 +188,7 @@ def _check_size(names: list[str], classes: Array, features: Sequence[str]) -> No
 
 
 def _draw_rows(classes: Array, rng: np.random.Generator) -> Array:
-    """Every row of a small table. Of a large one an equal number per class, so that rare classes keep all theirs."""
+    """Take all of a small table. Of a large one, take as many of each class, so that rare ones keep all theirs."""
     if len(classes) <= FITTED_ROWS:
         return np.arange(len(classes))
     count = classes.max() + 1
@@ -198,13 +204,15 @@ def _add_drift(rows: Array, features: Sequence[str], rng: np.random.Generator) -
 
 
 def _split(names: list[str], classes: Array, group: Array, rng: np.random.Generator) -> list[Array]:
-    """Masks of held-out rows. Groups are dealt out class by class, rarest first, so that no fold takes a whole class.
+    """Return a mask of the held-out rows for each fold.
 
+    Groups are dealt out class by class, rarest first, so that no fold takes a whole class.
     scikit-learn's grouped splitters do not promise that, and take quadratic time over many groups.
     """
     fold_of_group = np.full(group.max() + 1, -1)
     groups_by_class = [np.unique(group[classes == index]) for index in range(len(names))]
-    folds, dealt = 2 if min(map(len, groups_by_class)) >= _AMPLE_GROUPS else 5, 0
+    folds = 2 if min(map(len, groups_by_class)) >= _AMPLE_GROUPS else _FOLDS
+    dealt = 0
     for members in sorted(groups_by_class, key=len):
         waiting = rng.permutation(members[fold_of_group[members] < 0])
         fold_of_group[waiting] = (dealt + np.arange(len(waiting))) % folds
@@ -224,69 +232,23 @@ def _choose_mixtures(
     classes: Array,
     shares: Array,
     held_out: list[Array],
-    shapes: Sequence[tuple[int, float]],
+    shapes: list[MixtureShape],
     seed: int,
     progress: Progress,
-) -> tuple[tuple[int, float], list[Mixtures]]:
-    """The shape that best explains held-out rows, and its mixtures for each fold."""
+) -> tuple[MixtureShape, list[Mixtures]]:
+    """Return the shape that best explains held-out rows, and its mixtures for each fold."""
     fewest_rows = min(np.bincount(classes[~test], shares[~test]).min() for test in held_out)
-    supported = [count for count, _ in shapes if fewest_rows >= _ROWS_PER_COMPONENT * count * scaled.shape[1]]
+    features = scaled.shape[1]
+    supported = [count for count, _ in shapes if fewest_rows >= _ROWS_PER_COMPONENT * count * features]
     # Where the rows support more components, fewer classify no better.
-    shapes = [shape for shape in shapes if shape[0] in (1, max(supported, default=1))] or shapes[:1]
-    mixtures: dict[tuple[int, float], list[Mixtures]] = {shape: [] for shape in shapes}
+    shapes = [shape for shape in shapes if shape.components in (1, max(supported, default=1))] or shapes[:1]
+    mixtures: dict[MixtureShape, list[Mixtures]] = {shape: [] for shape in shapes}
     scores = dict.fromkeys(shapes, 0.0)
     for done, test in enumerate(held_out, 1):
         for shape in shapes:
-            mixtures[shape].append(fit_mixtures(scaled[~test], classes[~test], shares[~test], *shape, seed))
+            mixtures[shape].append(fit_mixtures(scaled[~test], classes[~test], shares[~test], shape, seed))
             own = mixtures[shape][-1].log_densities(scaled[test])[np.arange(test.sum()), classes[test]]
-            scores[shape] += np.maximum(own, -50 * scaled.shape[1]) @ shares[test]  # one mistyped cell must not decide
+            scores[shape] += np.maximum(own, _LOWEST_LOG_DENSITY * features) @ shares[test]
         progress("Choosing the model", done, len(held_out))
     best = max(shapes, key=scores.__getitem__)
     return best, mixtures[best]
-
-
-def _calibrate(opinions: Array, classes: Array, prior: Array, shares: Array) -> Array:
-    """The experts' most probable weights, given the held-out rows: a temperature and a choice of model in one.
-
-    Each row is evidence only for its share, so a few sites cannot move the weights far from their expected values.
-    They are then lowered by the chance that the features tell nothing, and did better than guessing by luck.
-    """
-    networks = len(opinions) - 1
-    expected = np.array([_MIXTURES_WEIGHT, *[(1 - _MIXTURES_WEIGHT) / networks] * networks])
-    evidence = shares * (prior * shares.sum() / np.bincount(classes, shares))[classes]
-    truth, squared_width = np.eye(len(prior))[classes], _WEIGHT_FREEDOM * _WEIGHT_SCALE**2
-
-    def cost_and_gradient(weights: Array) -> tuple[float, Array]:
-        log_probabilities = blend(opinions, weights, np.log(prior))
-        offsets = weights - expected
-        spreads = 1 + offsets**2 / squared_width
-        cost = (_WEIGHT_FREEDOM + 1) / 2 * np.log(spreads).sum() - np.vecdot(log_probabilities, truth) @ evidence
-        errors = (np.exp(log_probabilities) - truth) * evidence[:, None]
-        return cost, (_WEIGHT_FREEDOM + 1) * offsets / (squared_width * spreads) + np.tensordot(opinions, errors)
-
-    best = minimize(cost_and_gradient, expected, jac=True, bounds=[(0, _LARGEST_WEIGHT)] * len(expected))
-    cost_of_guessing = -np.log(prior)[classes] @ evidence
-    return best.x * expit(cost_of_guessing - best.fun + np.log(_USEFUL_ODDS))
-
-
-def _novelty_limit(novelty: Array, group: Array) -> float:
-    """A held-out novelty that about `_UNKNOWN_RATE` of new rows pass, even where there are too few rows to count that.
-
-    Novelty has a nearly exponential tail, which is fitted by its median so that a few wild rows do not stretch it.
-    A group counts once, by its most novel row.
-    """
-    worst = np.full(group.max() + 1, -np.inf)
-    np.maximum.at(worst, group, novelty)
-    worst = np.sort(worst)[::-1]
-    tail = min(max(40, len(worst) // 100), len(worst) - 1)
-    scale = np.median(worst[:tail] - worst[tail]) / np.log(2) * (1 + 1.5 / np.sqrt(tail))
-    extrapolated = worst[tail] + scale * np.log(tail / len(worst) / _UNKNOWN_RATE)
-    return float(max(extrapolated, worst[int(np.ceil(_UNKNOWN_RATE * len(worst)))]))
-
-
-def _path_loss_floors(rows: Array, features: Sequence[str], groups: int) -> dict[str, float]:
-    """Shadowing gives outdoor path loss a long Gaussian tail, in which an indoor link would pass as merely rare."""
-    if groups * _UNKNOWN_RATE < 1:
-        return {}
-    lowest = np.quantile(rows, _UNKNOWN_RATE / 2, axis=0, method="lower").tolist()
-    return {name: floor for name, floor in zip(features, lowest, strict=True) if is_path_loss(name)}

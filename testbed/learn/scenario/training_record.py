@@ -2,7 +2,8 @@
 
 import msgspec
 
-_USEFUL_GAIN = 0.2  # of the way from always giving the commonest class to always being right
+_USEFUL_GAIN = 0.2
+"""A useful model gets this share of the way from always giving the commonest class to always being right."""
 
 
 class TrainingRecord(msgspec.Struct, frozen=True):
@@ -11,10 +12,10 @@ class TrainingRecord(msgspec.Struct, frozen=True):
     blank_rows: int
     fitted_rows: int
     classes: dict[str, int]
-    """Rows of each, in the model's order."""
+    """The number of rows of each class, in the model's order."""
     features: list[str]
     ignored_columns: dict[str, str]
-    """With the reason for each."""
+    """The columns that were not learnt from, with the reason for each."""
     group: str | None
     split: str
     seed: int
@@ -26,7 +27,7 @@ class TrainingRecord(msgspec.Struct, frozen=True):
     """For bins of held-out rows, the mean stated probability and the share that was right."""
     model_sha256: str
     accuracy_interval: tuple[float, float] | None = None
-    """95%, over the groups, or over the rows without them. The first release stated none."""
+    """The 95% interval over the groups, or over the rows if there are no groups. Release 0.1.0 stated none."""
 
     def sentences(self) -> list[str]:
         guessed = max(self.classes.values()) / self.rows

@@ -15,6 +15,7 @@ from testbed.store.reports.style import COLUMN_IN, literal, new_figure, paper_st
 from testbed.store.run_folder import RunFolder
 
 _MOST_NUMBERED_CLASSES = 12
+_LONGEST_LABEL = 24
 _NEXT_STEPS = (
     "To classify a live channel, give this folder's path to ris-testbed scenario sound as --model.",
     "To test it on a table that it has not seen, give the path and the table to ris-testbed scenario predict.",
@@ -34,7 +35,7 @@ def write_classifier_report(folder: Path) -> Path:
 
 
 def draw_confusion(axes: Axes, counts: ArrayLike, classes: Sequence[str]) -> None:
-    """`counts` as `confusion_counts` gives them, in percent of each class. "unknown" shows only if it was answered."""
+    """Draw the `counts` of `confusion_counts` in percent of each class. "unknown" shows only if it was answered."""
     counts = np.asarray(counts)
     names = [*classes, UNKNOWN] if counts[:, -1].any() else classes
     percent = 100 * counts[:, : len(names)] / np.maximum(counts.sum(axis=1, keepdims=True), 1)
@@ -49,8 +50,9 @@ def draw_confusion(axes: Axes, counts: ArrayLike, classes: Sequence[str]) -> Non
 
 
 def short_label(name: str) -> str:
-    """The end is kept too, since long names tend to differ there."""
-    return literal(name if len(name) <= 24 else f"{name[:11]}…{name[-12:]}")
+    """Shorten a long name in its middle, since names tend to differ at their ends."""
+    half = _LONGEST_LABEL // 2
+    return literal(name if len(name) <= _LONGEST_LABEL else f"{name[: half - 1]}…{name[-half:]}")
 
 
 def _confusion(record: TrainingRecord) -> Figure:

@@ -156,22 +156,21 @@ def sound(
             print(f"{time_s:8.2f} s  {answer}", file=sys.stderr, flush=True)
 
     with open_rig(as_begun(load_rig(rig), out)) as opened, show_progress() as progress:
-        pair = opened.using(tx, rx)
         folder = sound_rig(
-            pair,
+            opened.using(tx, rx),
             model,
-            snapshots,
-            interval_s,
-            window,
-            bandwidth_hz,
-            label,
-            record,
-            out,
-            seed,
-            progress,
-            announce,
-            angles,
-            independent,
+            snapshots=snapshots,
+            interval_s=interval_s,
+            window=window,
+            bandwidth_hz=bandwidth_hz,
+            angles=angles,
+            independent=independent,
+            label=label,
+            record=record,
+            out=out,
+            seed=seed,
+            progress=progress,
+            on_change=announce,
         )
     sounding = load_sounding(folder)
     result = {"folder": folder, **sounding.summary()}

@@ -157,3 +157,9 @@ def test_the_stated_accuracy_is_what_fresh_rows_get_however_close_the_scenes():
     assert training.accuracy == pytest.approx(
         np.mean(training.classifier.predict_rows(values).labels == labels), abs=0.04
     )
+
+
+def test_labels_and_groups_are_told_apart_by_their_text():
+    values = np.random.default_rng(0).normal(size=(40, 1)) + np.tile([[0], [9]], (20, 1))
+    training = train_classifier(values, [1, 2, "1", "2"] * 10, ["x"], groups=[1, 1, 1.0, 1.0, 2, 2, "2", "2"] * 5)
+    assert training.classifier.classes == ["1", "2"] and training.groups.max() == 2

@@ -229,3 +229,25 @@ def test_the_real_drivers_see_the_same_channel():
     with open_rig("sim") as simulated, open_rig("emulated") as emulated:
         assert sound_once(emulated).features == pytest.approx(sound_once(simulated).features, abs=0.5)
         assert emulated.rx.settings().sample_rate_hz == pytest.approx(4e6, abs=5)
+
+
+@pytest.mark.parametrize("label", ["N/A", "nan"])
+def test_a_label_that_would_spoil_the_table_is_refused_before_recording(label, tmp_path):
+    with open_rig("sim") as rig, pytest.raises(InputError, match="missing value"):
+        sound_rig(rig, snapshots=1, label=label, record=tmp_path / "scenes.csv", out=tmp_path / "out")
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_resumed_sounding_is_still_one_site(tmp_path, monkeypatch):
+    monkeypatch.setattr("testbed.learn.scenario.sound_report.write_sound_report", lambda folder: None)
+
+    def interrupt(task, done, total):
+        if (task, done) == ("Sounding", 1):
+            raise KeyboardInterrupt
+
+    with open_rig("sim") as rig, pytest.raises(KeyboardInterrupt):
+        sound_rig(rig, snapshots=2, label="hall", out=tmp_path, progress=interrupt)
+    with open_rig("sim") as rig:
+        sound_rig(rig, snapshots=2, label="hall", out=tmp_path)
+    first, second = RunFolder.read(tmp_path).table()["site"]
+    assert first == second

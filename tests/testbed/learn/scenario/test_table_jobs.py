@@ -190,3 +190,14 @@ def test_a_numbered_class_is_one_however_it_is_written_and_a_missing_one_is_name
     (tmp_path / "t.csv").write_text("nlos,level\n1,2\nNaN,3\n")
     with pytest.raises(InputError, match="row 3, column nlos: 'NaN' stands for a missing value"):
         read_labels(read_table(tmp_path / "t.csv"), "nlos")
+
+
+def test_path_losses_of_another_carrier_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("testbed.learn.scenario.training_report.write_classifier_report", lambda folder: None)
+    for gigahertz in ("3.5", "3.7", "1"):
+        options = "--links", 80, "--bandwidth-hz", 20e6, "--frequency-hz", f"{gigahertz}e9"
+        run("generate", "--out", tmp_path / f"{gigahertz}.csv", *options)
+    run("train", tmp_path / "3.5.csv", "--out", tmp_path / "model")
+    assert run("predict", tmp_path / "model", tmp_path / "3.7.csv", "--out", tmp_path / "near.csv")["rows"] == 80
+    with pytest.raises(InputError, match=r"learnt path loss at 3.5 GHz, and .*1.csv is at 1 GHz"):
+        run("predict", tmp_path / "model", tmp_path / "1.csv", "--out", tmp_path / "far.csv")
