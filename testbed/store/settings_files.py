@@ -63,7 +63,7 @@ def _without_none(value: Any) -> Any:
     return [_without_none(item) for item in value] if isinstance(value, list | tuple) else value
 
 
-class _Table(NamedTuple):
+class _KeyTable(NamedTuple):
     key: str
     value: dict[str, Any]
     struct: types.StructType
@@ -119,7 +119,7 @@ class _Walk:
     def __init__(self, source: str) -> None:
         self._source = source
         self._top_keys: set[str] = set()
-        self.parts: list[_Table | _Entry] = []
+        self.parts: list[_KeyTable | _Entry] = []
         """Each comes after the parts that it holds, so the first one with a fault is the cause."""
 
     def tidy(self, value: Any, kind: types.Type, key: str) -> Any:
@@ -174,7 +174,7 @@ class _Walk:
                 )
             tidied[name] = self.tidy(value, fields[name].type, prefix + name)
             self.parts.append(_Entry(prefix + name, tidied[name], struct, fields[name]))
-        self.parts.append(_Table(key, tidied, struct))
+        self.parts.append(_KeyTable(key, tidied, struct))
         return tidied
 
 
