@@ -19,6 +19,11 @@ PAPER_GAINS_DB = {1e-1: (2, 4, 10), 1e-2: (6, 8, 13), 1e-3: (8, 10, 16), 1e-4: (
 """The paper's Table IV, by SER and then by obstruction loss. It is only ever printed beside ours."""
 
 
+def power_of_ten(rate: float) -> str:
+    """Such as 1e-5."""
+    return f"{rate:.0e}".replace("e-0", "e-")
+
+
 @dataclass(frozen=True)
 class Widths:
     """Hidden layers. The defaults are the paper's Tables I to III."""
@@ -71,6 +76,11 @@ class AutoencoderRecord(msgspec.Struct, frozen=True):
         return float(np.max([row.learned_snr_db - row.qpsk_snr_db for row in self.gains]))
 
     @property
+    def distance_from_paper_db(self) -> float:
+        """The largest difference between one of our gains and Table IV's."""
+        return float(np.max([np.abs(np.subtract(row.gain_db, row.paper_gain_db)) for row in self.gains]))
+
+    @property
     def top_k_snr_db(self) -> dict[int, float]:
         """By K, the SNR that SER 1e-2 needs."""
         return {k: curve.needed_db(1e-2) for k, curve in zip(TOP_K, self.curves.top, strict=True)}
@@ -78,9 +88,10 @@ class AutoencoderRecord(msgspec.Struct, frozen=True):
     @property
     def headline(self) -> str:
         return (
-            f"The selector learned codeword {self.codeword}; the best is {self.best_codeword}. "
-            f"Down to SER {self.settings.lowest_ser:g}, the learned link needs at most "
-            f"{self.loss_against_qpsk_db:z.2f} dB more than QPSK on the best beam."
+            f"The selector learned codeword {self.codeword}, and the best is {self.best_codeword}. Down to a symbol "
+            f"error rate of {power_of_ten(self.settings.lowest_ser)}, the learned link needs at most "
+            f"{self.loss_against_qpsk_db:z.2f} dB more than QPSK on the best beam. Its gains over the obstructed "
+            f"direct link differ from the paper's by up to {self.distance_from_paper_db:.0f} dB."
         )
 
     def summary(self) -> dict[str, Any]:

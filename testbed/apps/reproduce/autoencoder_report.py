@@ -15,6 +15,7 @@ from testbed.apps.reproduce.autoencoder_record import (
     TRAINING_SNR_DB,
     AutoencoderRecord,
     GainRow,
+    power_of_ten,
 )
 from testbed.learn.links.plots import draw_constellation, draw_curve
 from testbed.phy.models import LinkModel
@@ -71,7 +72,7 @@ def write_autoencoder_report(folder: Path) -> Path:
         Plot(
             "learned",
             _learned_figure(model, np.array(record.beam_levels_db), history, record.codeword),
-            "What the networks learned.",
+            "The learned constellation, the power of each codeword's beam, and the selector's choice as it trains.",
         ),
         "The folders link/ and selector/ hold the networks as the nodes run them. Errors were counted with that "
         f"compiled decoder, which loses {model.record['compile_loss_db']:.3f} dB against the network. As in the "
@@ -82,7 +83,7 @@ def write_autoencoder_report(folder: Path) -> Path:
         "To try the selector on the paper's rig, give selector/ in this folder to ris-testbed beam with --rig paper.",
         "For your own bench, train a link with ris-testbed train, and a selector with ris-testbed selector.",
     ]
-    title = "Autoencoder with a RIS: the paper, reproduced"
+    title = "Autoencoder with a RIS: the paper beside our results"
     return write_report(folder, title, record.headline, sections, next_steps=steps)
 
 
@@ -90,14 +91,18 @@ def _gain_table(rows: Rows) -> Table:
     header = ["SER", "Learned (dB)", "QPSK, best beam (dB)", *(f"Gain at {loss} dB" for loss in OBSTRUCTIONS_DB)]
     cells = [
         [
-            f"{row.ser:.0e}".replace("e-0", "e-"),
+            power_of_ten(row.ser),
             f"{row.learned_snr_db:.2f}",
             f"{row.qpsk_snr_db:.2f}",
             *(f"{ours:.2f} ({paper})" for ours, paper in zip(row.gain_db, row.paper_gain_db, strict=True)),
         ]
         for row in rows
     ]
-    return Table(header, cells, "SNR needed, and dB gained over obstructed QPSK. The paper's Table IV is in brackets.")
+    caption = (
+        "The SNR that each link needs, and the learned link's gain in dB over direct QPSK at each obstruction loss. "
+        "The paper's Table IV is in brackets."
+    )
+    return Table(header, cells, caption)
 
 
 def _why_tables_differ(rows: Rows) -> str:

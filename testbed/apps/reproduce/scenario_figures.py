@@ -50,13 +50,13 @@ def roc_figure(outcomes: Mapping[str, ClassifierScore], classes: Sequence[str]) 
             false_rate, true_rate, _ = roc_curve(outcome.truth == index, outcome.scores[:, index])
             axes.plot(false_rate, true_rate, label=f"{method}, AUC {outcome.class_aucs[index]:.3f}")
         axes.set(title=f"{name} against the rest", xlabel="False positive rate", ylabel="True positive rate")
-        axes.legend(loc="lower right")
+        axes.legend(loc="lower right", framealpha=0.6)  # a curve that is worse than chance passes behind it
     return figure
 
 
 @paper_style()
 def confusion_figure(outcomes: Mapping[str, ClassifierScore], classes: Sequence[str]) -> Figure:
-    figure = new_figure(PAGE_IN, 4.4)
+    figure = new_figure(PAGE_IN, 5.0)
     for place, (method, outcome) in enumerate(outcomes.items(), 1):
         axes = figure.add_subplot(2, 3, place)
         draw_confusion(axes, confusion_counts(outcome.truth, outcome.answers, len(classes)), classes)

@@ -52,8 +52,7 @@ class PaperRecord(msgspec.Struct, frozen=True):
     def summary(self) -> str:
         accuracies = [result.accuracy for result in self.results if result.features == AS_DESCRIBED]
         return (
-            f"The paper's pipeline scores {min(accuracies):.1%} to {max(accuracies):.1%} here, where the paper reports "
-            "97% to 99%; expect about 80% from its best classifier on TR 38.901 links. Our default scores "
-            f"{self.results[-1].accuracy:.1%}. Renumbering the classes leads LASSO to {len(self.lasso_feature_sets)} "
-            "sets of features."
+            f"The paper's four classifiers score {min(accuracies):.1%} to {max(accuracies):.1%} here, where the paper "
+            "reports 97% to 99% on data of its own. On TR 38.901 links, expect about 80% from the best of them. Our "
+            f"default classifier scores {self.results[-1].accuracy:.1%} on the same test rows."
         )

@@ -1,6 +1,6 @@
 """The report of `reproduce scenario`: the paper's tables and figures beside ours."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import groupby
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from testbed.apps.reproduce.scenario_record import (
     PAPER_RESULTS,
     PAPER_SELECTION_S,
     PaperRecord,
+    Result,
 )
 from testbed.learn.scenario.classifier import Array
 from testbed.measure.sounding.features import PATH_FEATURES
@@ -42,12 +43,19 @@ def write_scenario_paper_report(folder: Path) -> Path:
 def _data_section(record: PaperRecord, arrays: Mapping[str, Array]) -> Section:
     train = LabelledRows(arrays["train_values"], arrays["train_classes"])
     text = (
-        f"Trained on {len(train.classes)} rows ({record.train}) and scored on {len(arrays['test_classes'])} others "
-        f"({record.test}). Generated rows are simulated TR 38.901 links at 3.5 GHz, 35 to 500 m from the mast. The "
-        "paper's own rows are not available to us, so this tests its method and not its data."
+        f"Each classifier was trained on {len(train.classes):,} rows ({record.train}) and scored on "
+        f"{len(arrays['test_classes']):,} others ({record.test}). Generated rows are simulated TR 38.901 links at 3.5 "
+        "GHz, 35 to 500 m from the mast. The paper's own rows are not available to us, so this tests its method and "
+        "not its data."
+    )
+    names = (
+        "The classes are rural (rma) and urban (uma) macro cells, with and without line of sight. The features have "
+        "the paper's names: delay spread (DS), path loss (PL), K-factor (KF), and the spreads in elevation (es) and "
+        "azimuth (as) of arrival (A) and departure (D)."
     )
     caption = "Correlations within each class (the paper's Figure 5). A z-score cannot change them."
-    return Section("Data", [text, Plot("correlations", figures.correlation_figure(train, CLASSES), caption)])
+    correlations = Plot("correlations", figures.correlation_figure(train, CLASSES), caption)
+    return Section("Links and features", [text, names, correlations])
 
 
 def _selection_section(record: PaperRecord) -> Section:
@@ -59,9 +67,11 @@ def _selection_section(record: PaperRecord) -> Section:
     for name, coefficients in record.coefficients.items():
         rows.append([f"{name}, paper", *paper, f"{1e3 * PAPER_SELECTION_S[name]:.0f}"])
         rows.append([f"{name}, ours", *map(cell, coefficients), f"{1e3 * record.selection_s[name]:.2f}"])
+    short_name = dict(zip(PATH_FEATURES, figures.SHORT_NAMES, strict=True))
     by_numbering = [
         [
-            ", ".join(found.kept) + (" (the paper's)" if found.kept == PAPER_FEATURES else ""),
+            ", ".join(short_name[feature] for feature in found.kept)
+            + (" (the paper's)" if found.kept == PAPER_FEATURES else ""),
             len(found.numberings),
             " ".join(map(str, found.numberings[0])),
         ]
@@ -74,22 +84,23 @@ def _selection_section(record: PaperRecord) -> Section:
     return Section(
         "Feature selection",
         [
-            Table(["Method", *figures.SHORT_NAMES, "Fit, ms"], rows, caption),
+            Table(["Method", *figures.SHORT_NAMES, "Fit (ms)"], rows, caption),
             "Both methods regress on the class number, as if scenarios were quantities. The numbering is arbitrary, "
-            f"and the choice of features follows it. Above, {', '.join(CLASSES)} are 0, 1, 2, 3.",
+            f"and the choice of features follows it. In the table above, {', '.join(CLASSES)} are 0, 1, 2, 3.",
             Table(["LASSO keeps", "Numberings", "For example"], by_numbering, "All 24 numberings of the classes."),
         ],
     )
 
 
-def _classifier_section(record: PaperRecord, arrays: Mapping[str, Array]) -> Section:
-    def cell(accuracy: float, auc: float, seconds: float) -> str:
-        return f"{accuracy:.1%}, AUC {auc:.3f}, {1e3 * seconds:.0f} ms"
+def _score_table(record: PaperRecord, caption: str, cell: Callable[[Result], str]) -> Table:
+    reported = [Result("The paper reports", name, *scores) for name, scores in PAPER_RESULTS.items()]
+    by_features = groupby([*reported, *record.results[:-1]], lambda result: result.features)
+    rows = [[features, *map(cell, results)] for features, results in by_features]
+    return Table(["Features", *PAPER_RESULTS], rows, caption)
 
-    *pipeline, default = record.results
-    rows = [["The paper reports", *(cell(*result) for result in PAPER_RESULTS.values())]]
-    for features, results in groupby(pipeline, lambda result: result.features):
-        rows.append([features, *(cell(one.accuracy, one.auc, one.seconds) for one in results)])
+
+def _classifier_section(record: PaperRecord, arrays: Mapping[str, Array]) -> Section:
+    default = record.results[-1]
     truth = arrays["test_classes"]
     outcomes = {
         name: ClassifierScore(truth, arrays[f"{name} answers"], arrays[f"{name} scores"], result.seconds)
@@ -100,12 +111,15 @@ def _classifier_section(record: PaperRecord, arrays: Mapping[str, Array]) -> Sec
     return Section(
         "Classification",
         [
-            Table(["Features", *PAPER_RESULTS], rows, "Accuracy, mean AUC, and time to fit and predict (its Table 3)."),
-            f"Our default, on all seven features: {cell(default.accuracy, default.auc, default.seconds)}, "
-            "cross-validation included.",
+            _score_table(record, "Accuracy (the paper's Table 3).", lambda one: f"{one.accuracy:.1%}"),
+            _score_table(record, "The mean area under the ROC curve (AUC).", lambda one: f"{one.auc:.3f}"),
+            _score_table(record, "The time to fit and predict (ms).", lambda one: f"{1e3 * one.seconds:.0f}"),
+            f"Our default classifier uses all seven features. Its accuracy is {default.accuracy:.1%} and its AUC "
+            f"{default.auc:.3f}, and it takes {1e3 * default.seconds:.0f} ms with its cross-validation.",
             f"Kernel PCA (two components, gamma 1 / features) took {1e3 * record.projection_s:.0f} ms more. "
             "KNN uses five neighbours, and the SVM is linear with C = 1. The paper clusters training and test rows "
-            "together; here clusters are fitted and named on training rows only. The figures use LASSO's choice.",
+            "together; here clusters are fitted and named on training rows only. Each class names one cluster, so a "
+            "class that forms none of its own can have an AUC below 0.5. The figures use LASSO's choice.",
             Plot("components", densities, "Density of the test rows' components (the paper's Figure 6)."),
             Plot("roc", figures.roc_figure(outcomes, CLASSES), "ROC of each class (the paper's Figure 7)."),
             Plot("confusion", figures.confusion_figure(outcomes, CLASSES), "Percent of each true class."),

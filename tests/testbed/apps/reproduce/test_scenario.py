@@ -1,10 +1,12 @@
+import re
+
 import numpy as np
 import pytest
 
 from firmware_interface.errors import InputError
 from testbed.apps.reproduce.scenario import reproduce_scenario
 from testbed.apps.reproduce.scenario_pipeline import LabelledRows, run_pipeline
-from testbed.apps.reproduce.scenario_record import CLASSES, PAPER_FEATURES
+from testbed.apps.reproduce.scenario_record import AS_DESCRIBED, CLASSES, PAPER_FEATURES
 from testbed.learn.scenario.generate import generate_scenarios
 from testbed.measure.sounding.features import PATH_FEATURES
 from testbed.store.tables import write_table
@@ -17,7 +19,9 @@ def test_the_report_puts_the_papers_figures_beside_ours(tmp_path):
     assert 0.74 < accuracy["LASSO's choice", "SVM"] < 0.86
     assert accuracy["All seven", "Our default"] > 0.92
     assert len(result["lasso_feature_sets"]) > 2
-    assert "99.0%, AUC 0.998, 181 ms" in (tmp_path / "run/report.html").read_text(encoding="utf-8")
+    text = " ".join(re.sub("<[^>]*>", " ", (tmp_path / "run/report.html").read_text(encoding="utf-8")).split())
+    assert all(f"The paper reports {row}" in text for row in ("99.0% 99.0% 97.0%", "0.998 0.994", "181 155 260 87"))
+    assert f"choice {accuracy[AS_DESCRIBED, 'KNN']:.1%} {accuracy[AS_DESCRIBED, 'SVM']:.1%}" in text
     figures = {path.stem for path in (tmp_path / "run/figures").glob("*.pdf")}
     assert figures == {"correlations", "components", "roc", "confusion"}
 
