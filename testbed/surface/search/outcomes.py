@@ -73,7 +73,11 @@ def outcomes_of(readings: Sequence[SearchReading], scores: dict[Stage, Score]) -
 def described(aim: Aim, outcomes: dict[Stage, ScoredPattern], how: str) -> str:
     """For a summary. `how` names the method and the readings."""
     found = outcomes["found"]
-    text = f"{aim.name}: {found.score} (95% interval), {how}. A plain reflector gives {outcomes['plain'].score}"
+    name = aim.name
+    if name == "secrecy-rate" and len(found.gains) <= MOST_RECEIVERS_NAMED:  # it matters who comes first
+        served, *others = aim.labels(len(found.gains))
+        name += f" of {served} against {' and '.join(others)}"
+    text = f"{name}: {found.score} (95% interval), {how}. A plain reflector gives {outcomes['plain'].score}"
     text += f", and the narrowband choice {outcomes['narrowband'].score}." if "narrowband" in outcomes else "."
     if aim.is_band or len(found.gains) > MOST_RECEIVERS_NAMED:
         return text

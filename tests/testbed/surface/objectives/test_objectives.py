@@ -112,6 +112,7 @@ def test_a_secrecy_rate_may_start_negative_and_its_search_is_saved_and_reported(
     bob, eve = abs(room.fields(found.pattern)) ** 2
     assert found.scores["plain"].value < 0 and eve < 0.05 and bob > 20
     assert found.score == pytest.approx(np.log2((0.1 + bob) / (0.1 + eve)), abs=0.1)
+    assert found.summary().startswith("secrecy-rate of receiver 1 against receiver 2: ")
     loaded = testbed.load_search(tmp_path)
     assert loaded.summary() == found.summary() and loaded.record() == found.record()
     assert [each.score for each in loaded.readings] == [each.score for each in found.readings]
