@@ -121,7 +121,11 @@ class SendRun:
         )
         if plain is None:
             return finding
-        return f"{finding} Without the beam the link carried {plain.rates() if plain.delivered_bytes else 'nothing'}."
+        finding += f" Without the beam the link carried {plain.rates() if plain.delivered_bytes else 'nothing'}."
+        if math.isnan(plain.snr_db):
+            return finding
+        # Goodput alone hides the beam's worth once the fastest mode works without it.
+        return f"{finding} The SNR was {goodput.snr_db:.1f} dB with the beam, and {plain.snr_db:.1f} dB without."
 
 
 def load_send(folder: str | Path) -> SendRun:

@@ -105,7 +105,7 @@ def _next_steps(run: SendRun) -> list[str]:
 def rounds_figure(run: SendRun) -> Figure:
     figure = new_figure(PAGE_IN, 4.4)
     goodputs, snrs, losses = figure.subplots(3, 1, sharex=True, height_ratios=[3, 2, 2])
-    for (name, rows), colour in zip(_stages(run).items(), COLOURS, strict=False):
+    for (name, rows), colour, dashes in zip(_stages(run).items(), COLOURS, ("-", "--"), strict=False):
         edges_s = np.r_[0, rows["time_s"]]
         curves = {
             goodputs: 8e-6 * rows["delivered_bytes"] / rows["air_time_s"],
@@ -113,13 +113,16 @@ def rounds_figure(run: SendRun) -> Figure:
             losses: 100 * rows["packets_lost"] / rows["packets_sent"],
         }
         for axes, values in curves.items():
-            axes.stairs(values, edges_s, color=colour, baseline=None, linewidth=1.2, label=name)
+            axes.stairs(values, edges_s, color=colour, baseline=None, linewidth=1.2, linestyle=dashes, label=name)
             if len(rows) <= MOST_MARKED_ROUNDS:
                 axes.plot(edges_s[1:], values, ".", color=colour)
-    goodputs.set(ylabel="Goodput (Mbit/s)")
-    goodputs.set_ylim(0, 1.08 * max(goodputs.dataLim.y1, 0.1))
+    highest_mbps = max(goodputs.dataLim.y1, 0.1)
+    goodputs.set(ylabel="Goodput (Mbit/s)", ylim=(-0.05 * highest_mbps, 1.08 * highest_mbps))
     snrs.set(ylabel="SNR (dB)")
     snrs.margins(y=0.15)
+    if run.results["snr_db"].isna().all():
+        snrs.set_yticks([])
+        snrs.text(0.5, 0.5, "No frame was found", transform=snrs.transAxes, ha="center", va="center")
     losses.set(xlabel="Wall time (s)", ylabel="Packets lost (%)", ylim=(-5, 105))
     losses.set_xlim(left=0)
     figure.legend(*goodputs.get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)

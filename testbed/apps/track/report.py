@@ -94,10 +94,11 @@ def _time_figure(run: TrackRun) -> Figure:
         len(rows) // (HELD_READINGS_A_STRETCH * max(run.record.settings.held_every, 2)), 1, MOST_STRETCHES
     )
     edges_s = np.linspace(0, rows["time_s"].max() + 1e-3, stretches + 1)
-    for name, own, colour in (("Tracked", rows[~is_held], COLOURS[0]), ("Held pattern", rows[is_held], COLOURS[1])):
+    curves = (("Tracked", rows[~is_held], COLOURS[0], "-"), ("Held pattern", rows[is_held], COLOURS[1], "--"))
+    for name, own, colour, dashes in curves:  # dashed, since both curves of lost frames often lie on zero
         if len(own):
-            levels.plot(own["time_s"], own["power_dbfs"], color=colour, linewidth=0.8, label=name)
-            frames.stairs(_failed_percent(own, edges_s), edges_s, color=colour, baseline=None, linewidth=1.2)
+            levels.plot(own["time_s"], own["power_dbfs"], color=colour, linestyle=dashes, linewidth=0.8, label=name)
+            frames.stairs(_failed_percent(own, edges_s), edges_s, color=colour, linestyle=dashes, baseline=None)
     stages = rows["stage"].mask(is_held).ffill()
     for stage, (name, colour) in _SHADES.items():
         if (stages == stage).any():

@@ -62,6 +62,7 @@ def test_the_beam_raises_goodput_and_the_report_says_so(file, capsys, monkeypatc
     assert last_round.values == {"delivered (%)": 100} and last_round.reading.symbols.size
     report = rebuild_report(sent.folder)
     assert sent.summary() in report.read_text() and "Without the beam" in sent.summary()
+    assert f"{sent.goodput.snr_db:.1f} dB with the beam, and {sent.without_beam.snr_db:.1f} dB" in sent.summary()
     check_layout(report)
 
 
