@@ -1,4 +1,4 @@
-"""Fine-tuning on the example rig with a compressing amplifier, against 64-QAM at its own best drive.
+"""Fine-tuning on the example rig with a compressing amplifier, against 64-QAM at its own best transmit gain.
 
 python -m tests.benchmarks.bench_finetune [--emulated] [--start 64qam] [--seed N] [--rounds N] [--cable-loss-db DB]
                                           [--code ldpc-1/2] [--waveform ofdm]

@@ -101,7 +101,10 @@ def trained_model(folder):
 
 
 def finetuned_model(folder):
-    return link_model(folder) | {"finetuning": load_finetuning(folder)}
+    finetuning = plain(load_finetuning(folder))
+    for link in finetuning["contenders"].values():
+        link["drive_search"] = link.pop("shortfall_by_gain")  # its name in release 0.1.0
+    return link_model(folder) | {"finetuning": finetuning}
 
 
 def probe_selector(folder):

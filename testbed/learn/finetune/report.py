@@ -26,8 +26,7 @@ def _next_step(result: Finetuning) -> str:
     if result.improved and result.settings.code:
         return (
             "To use the new model, give this folder's path as scheme in an experiment's [grid], with code = "
-            f'"{result.settings.code}". The transmit gain in the table may be one at which the code only just works, '
-            "so sweep tx_gain_db upwards from it."
+            f'"{result.settings.code}".'
         )
     if result.improved:
         return (
@@ -109,7 +108,7 @@ def _training(result: Finetuning) -> Figure:
     figure = new_figure(PAGE_IN, 3.3)
     by_gain, training = figure.subplots(1, 2)
     for entry, marker in zip(_judged(result), MARKERS, strict=False):
-        tried = {gain_db: rate or np.nan for gain_db, rate in sorted(entry.drive_search.items())}
+        tried = {gain_db: rate or np.nan for gain_db, rate in sorted(entry.shortfall_by_gain.items())}
         (line,) = by_gain.plot(list(tried), list(tried.values()), marker=marker, mfc="none", label=literal(entry.label))
         by_gain.plot(entry.tx_gain_db, entry.shortfall or np.nan, marker=marker, markersize=6, color=line.get_color())
     scale, quantity = ("linear", "Share of information lost") if result.settings.code else ("log", "Symbol error rate")

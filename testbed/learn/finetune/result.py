@@ -60,7 +60,7 @@ class Contender:
     tx_gain_db: float
     rx_gain_db: float
     """The receive gain that the user set, or the highest below it that does not clip."""
-    drive_search: dict[float, float] = field(default_factory=dict)
+    shortfall_by_gain: dict[float, float] = field(default_factory=dict)
     """SER by transmit gain, as seen while choosing the gain. Under a code, the share of the bits not carried."""
     tally: Tally = field(default_factory=Tally)
     """From fresh captures, which neither training nor the choice of gain saw. Empty until judged."""
@@ -131,7 +131,7 @@ class Finetuning:
 
     @property
     def model(self) -> LinkModel:
-        """The model to use from now on, at `winner.tx_gain_db`."""
+        """The model to use from now on: at `winner.tx_gain_db`, or under a code at a higher gain."""
         return self.winner.model
 
     @property
@@ -146,7 +146,8 @@ class Finetuning:
             return (
                 f"{cut_short}Under {self.settings.code}, the new model has {winner.standing} at tx gain "
                 f"{winner.tx_gain_db:g} dB, where {start.label} has {start.standing} at {start.tx_gain_db:g} dB. "
-                f"It was trained with rx_gain_db = {winner.rx_gain_db:g}."
+                f"It was trained with rx_gain_db = {winner.rx_gain_db:g}, at a transmit gain at which the code "
+                "may only just work, so sweep tx_gain_db upwards from there."
             )
         if self.improved:
             return (
@@ -174,14 +175,18 @@ class Finetuning:
         return {role: entry.row() for role, entry in self.contenders.items() if entry.tally.symbols}
 
     def summary(self) -> dict[str, Any]:
-        """Plain data, for JSON."""
+        """Return the result as plain data.
+
+        Under a code the link was turned down until it lost packets, so its gains are not named as ones to use.
+        """
+        prefix = "training_" if self.settings.code else ""
+        gains = {f"{prefix}tx_gain_db": self.winner.tx_gain_db, f"{prefix}rx_gain_db": self.winner.rx_gain_db}
         return {
             "improved": self.improved,
             "interrupted": self.interrupted,
             "verdict": self.verdict,
             "backend": self.rig["backend"],
             "digest": self.model.digest,
-            "tx_gain_db": self.winner.tx_gain_db,
-            "rx_gain_db": self.winner.rx_gain_db,
+            **gains,
             "links": self.rows(),
         }

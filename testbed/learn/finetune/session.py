@@ -6,9 +6,9 @@ from contextlib import ExitStack, contextmanager
 
 from calibration.measure.hold import users_gains_restored
 from firmware_interface.errors import MeasurementError
-from testbed.learn.finetune.drive import Drive, users_gains_db
 from testbed.learn.finetune.information import receptions_with_information, shares_lost
 from testbed.learn.finetune.learner import Learner
+from testbed.learn.finetune.link_gains import LinkGains, users_gains_db
 from testbed.learn.finetune.result import Contender, FinetuneSettings, Finetuning, Role
 from testbed.learn.links.bitwise import bearable_loss
 from testbed.learn.links.coded_assessment import COMPARED_PER
@@ -67,7 +67,7 @@ class FinetuneSession:
     def run(self) -> Finetuning:
         self._rig.begin_point(self._settings.seed, 0.0)
         with self._left_as_found(), self._until_interrupted():
-            self._drive = Drive(self._rig, self._link(self._start), self._settings.tx_gain_db)
+            self._gains = LinkGains(self._rig, self._link(self._start), self._settings.tx_gain_db)
             self._enter("start", self._start)
             if self._start_has_errors() if self._code is None else self._start_strains(self._code):
                 with self._until_interrupted():
@@ -98,13 +98,13 @@ class FinetuneSession:
         """Add `model` as it is, at its best transmit gain."""
         task, link = f"Finding the best transmit gain for {model.name}", self._link(model)
         self._progress(task, 0, 1)
-        rates = self._drive.tune(lambda: self._error_rate(link), _FULL_SEARCH_DB)
+        rates = self._gains.tune(lambda: self._error_rate(link), _FULL_SEARCH_DB)
         if min(rates.values()) == 1:
             raise MeasurementError(
                 f"no frame came through at tx gains up to {max(rates):g} dB: check the antennas and the pattern. "
                 "`ris-testbed doctor` tests each part."
             )
-        self._contenders[role] = Contender(model.name, model, *self._drive.gains_db, rates)
+        self._contenders[role] = Contender(model.name, model, self._gains.tx_db, self._gains.rx_db, rates)
         self._progress(task, 1, 1)
 
     def _error_rate(self, link: FrameLink) -> float:
@@ -122,14 +122,14 @@ class FinetuneSession:
         link = self._link(start.model)
 
         def loses_packets() -> bool:
-            start.drive_search[self._drive.gain_db], packet_error_rate = shares_lost(link, _CODED_SEARCH_SYMBOLS)
+            start.shortfall_by_gain[self._gains.tx_db], packet_error_rate = shares_lost(link, _CODED_SEARCH_SYMBOLS)
             return packet_error_rate > COMPARED_PER
 
         if not loses_packets():
-            self._drive.lower_until(loses_packets)
-            start.drive_search = dict(sorted(start.drive_search.items()))
-            start.tx_gain_db, start.rx_gain_db = self._drive.gains_db
-        if start.drive_search[start.tx_gain_db] > _LEAST_STRAIN * threshold:
+            self._gains.lower_until(loses_packets)
+            start.shortfall_by_gain = dict(sorted(start.shortfall_by_gain.items()))
+            start.tx_gain_db, start.rx_gain_db = self._gains.tx_db, self._gains.rx_db
+        if start.shortfall_by_gain[start.tx_gain_db] > _LEAST_STRAIN * threshold:
             return True
         self._take_turn(start, link)
         return False
@@ -153,10 +153,10 @@ class FinetuneSession:
             self._settle(learner, self._settling_rounds // 4)
             for number in range(rounds):
                 if number in (0, rounds // 4, rounds // 2):
-                    rates = self._drive.tune(learner.error_rate, _LOCAL_SEARCH_DB)
+                    rates = self._gains.tune(learner.error_rate, _LOCAL_SEARCH_DB)
                 learner.round(min(1, 2 * (1 - number / rounds)), with_encoder=True)
                 self._progress("Training over the air", number + 1, rounds)
-            rates = self._drive.tune(learner.error_rate, _LOCAL_SEARCH_DB[-1:])
+            rates = self._gains.tune(learner.error_rate, _LOCAL_SEARCH_DB[-1:])
         except KeyboardInterrupt:
             self._enter_trained("learned", "fine-tuned", learner, start, rates, self._settling_rounds // 4)
             raise
@@ -175,7 +175,7 @@ class FinetuneSession:
         links = [(entry, self._link(entry.model)) for entry in self._contenders.values()]
         for turn in range(_TURNS):
             for entry, link in links:
-                self._drive.set(entry.tx_gain_db)
+                self._gains.set(entry.tx_gain_db)
                 self._take_turn(entry, link)
             self._progress("Judging on fresh captures", turn + 1, _TURNS)
 
@@ -190,7 +190,7 @@ class FinetuneSession:
                 self._show(entry, reception)
 
     def _show(self, entry: Contender, reception: Reception) -> None:
-        gains = {"rx_gain_db": self._drive.gains_db[1], "level_gain_db": self._rig.settings.rx_gain_db}
+        gains = {"rx_gain_db": self._gains.rx_db, "level_gain_db": self._rig.settings.rx_gain_db}
         point = {"link": entry.label, "tx_gain_db": f"{entry.tx_gain_db:g}"}
         show(**reception_fields(reception, entry.tally, entry.model), **gains, point=point)
 
@@ -198,10 +198,10 @@ class FinetuneSession:
         entry = self._contenders[fixed]
         task = f"Retraining only the decoder of {entry.label}"
         self._progress(task, 0, 1)
-        self._drive.set(entry.tx_gain_db)
+        self._gains.set(entry.tx_gain_db)
         learner = self._learner(entry.model)
         self._settle(learner, self._settling_rounds // 2)
-        rates = self._drive.tune(learner.error_rate, _LOCAL_SEARCH_DB)
+        rates = self._gains.tune(learner.error_rate, _LOCAL_SEARCH_DB)
         self._enter_trained(
             role, f"{entry.label}, retrained decoder", learner, entry.model, rates, self._settling_rounds
         )
@@ -213,7 +213,7 @@ class FinetuneSession:
         record = {
             "fine_tuned_from": {"name": origin.name, "digest": origin.digest},
             "backend": self.result.rig["backend"],
-            "tx_gain_db": self._drive.gain_db,
+            "tx_gain_db": self._gains.tx_db,
             "seed": self._settings.seed,
             "encoder_rounds": sum(one.nudged for one in learner.history),
         }
@@ -224,7 +224,7 @@ class FinetuneSession:
         with uninterrupted():  # a few seconds, in which Ctrl-C would lose all that was learned
             self._settle(learner, settling)
             model = learner.compile(f"{origin.name.removesuffix('-tuned')}-tuned", record)
-            self._contenders[role] = Contender(label, model, *self._drive.gains_db, rates)
+            self._contenders[role] = Contender(label, model, self._gains.tx_db, self._gains.rx_db, rates)
 
     @staticmethod
     def _settle(learner: Learner, rounds: int) -> None:

@@ -23,7 +23,8 @@ class _Link(msgspec.Struct):
     label: str
     tx_gain_db: float
     rx_gain_db: float
-    drive_search: list[tuple[float, float]]
+    shortfall_by_gain: list[tuple[float, float]] = msgspec.field(name="drive_search")
+    """Its stored name is that of release 0.1.0."""
     tally: Tally
     frame_information: list[float] = []
 
@@ -61,7 +62,7 @@ def finish_finetuning(result: Finetuning, folder: RunFolder) -> None:
             entry.label,
             entry.tx_gain_db,
             entry.rx_gain_db,
-            [*entry.drive_search.items()],
+            [*entry.shortfall_by_gain.items()],
             entry.tally,
             entry.frame_information,
         )
@@ -86,7 +87,7 @@ def load_finetuning(folder: str | Path) -> Finetuning:
             model,
             link.tx_gain_db,
             link.rx_gain_db,
-            dict(link.drive_search),
+            dict(link.shortfall_by_gain),
             link.tally,
             symbols,
             link.frame_information,

@@ -30,9 +30,22 @@ from testbed.phy.models.link_model import BITWISE_NOISE, LinkModel, check_size
 from testbed.phy.models.storage import with_prefix
 
 MAX_LOSS_DB = 0.02
+_SAFE_LOSS_DB = 0.7 * MAX_LOSS_DB
+"""A form within this is taken at once. The rest of the limit is room for the measurement's own scatter."""
+_SPACING_IN_SIGMAS = 6
+"""The points' spacing is taken to be this many standard deviations of the noise, as at an SER of a few in 1,000."""
 _TABLE_SIZES = (512, 1024, 2048, 4096)
+_MOST_POINTS_IN_SMALLEST_TABLE = 4
+_COARSE_TABLE_SIZE = 128
+_TABLE_MARGIN_SPACINGS, _LEAST_TABLE_SPACING = 1.5, 0.2
+"""A table reaches this many spacings beyond the outermost point. A dense constellation counts as spaced by 0.2."""
 _STUDENT_WIDTHS = (0, 64, 256)
 """The hidden units of the compact decoders that are trained to imitate a large network."""
+_STUDENT_EXAMPLES, _STUDENT_BATCH = 200_000, 512
+_STUDENT_STEPS, _LINEAR_STUDENT_STEPS, _STUDENT_WARM_UP_STEPS = 3000, 1000, 100
+_STUDENT_RATE = 0.02
+_LOWEST_LOG_PROBABILITY = -30
+"""Lower probabilities would lead to denormal numbers, which are very slow."""
 
 
 def compile_model(
@@ -73,7 +86,9 @@ def compile_model(
         if bitwise_noise is not None:
             labels, compiled, loss_db = np.arange(len(coordinates)), _exact_copy(trial), 0.0
         else:
-            labels = choose_labels(coordinates.cpu().numpy(), trial.spacing / 6, np.random.default_rng(seed))
+            labels = choose_labels(
+                coordinates.cpu().numpy(), trial.spacing / _SPACING_IN_SIGMAS, np.random.default_rng(seed)
+            )
             compiled, loss_db = _first_faithful(trial)
     by_label = np.argsort(labels)
     weights = with_prefix("encoder", state_arrays(encoder)) | with_prefix("decoder", state_arrays(decoder))
@@ -87,12 +102,11 @@ def compile_model(
 
 
 def _first_faithful(trial: RaySet) -> tuple[CompiledDecoder, float]:
-    """The fastest form that behaves as the network does; failing that, the closest that is no worse than it."""
+    """Return the fastest form that behaves as the network does, or else the closest that is no worse, and its loss."""
     tried = []
     for compiled in _candidates(trial):
         losses_db = trial.losses_db(compiled)
-        # Short of the limit, to leave room for the measurement's own scatter.
-        if abs(losses_db).max() < 0.7 * MAX_LOSS_DB:
+        if abs(losses_db).max() < _SAFE_LOSS_DB:
             return compiled, float(max(losses_db, key=abs))
         tried.append((compiled, losses_db))
     compiled, losses_db = min(tried, key=lambda entry: (entry[1].max() >= MAX_LOSS_DB, abs(entry[1]).max()))
@@ -105,11 +119,11 @@ def _first_faithful(trial: RaySet) -> tuple[CompiledDecoder, float]:
 
 
 def _candidates(trial: RaySet) -> Iterator[CompiledDecoder]:
-    """The forms that the decoder could be compiled to, from the fastest to the slowest."""
+    """Yield the forms that the decoder could be compiled to, from the fastest to the slowest."""
     order, width = trial.coordinates.shape
     if width == 2:
-        span = trial.coordinates.abs().max().item() + 1.5 * max(trial.spacing, 0.2)
-        sizes = _TABLE_SIZES if order <= 4 else _TABLE_SIZES[1:]  # the coarsest table suits only a few points
+        span = trial.coordinates.abs().max().item() + _TABLE_MARGIN_SPACINGS * max(trial.spacing, _LEAST_TABLE_SPACING)
+        sizes = _TABLE_SIZES if order <= _MOST_POINTS_IN_SMALLEST_TABLE else _TABLE_SIZES[1:]
         yield from (_tabulate(trial.decisions, size, span) for size in sizes)
     try:
         exact = _exact_copy(trial)
@@ -123,7 +137,7 @@ def _candidates(trial: RaySet) -> Iterator[CompiledDecoder]:
 
 def _tabulate(decisions: Callable[[Tensor], NDArray[np.int64]], size: int, span: float) -> DecisionTable:
     """Decide a coarse grid, then halve its step again and again, asking the network only next to borders."""
-    side = 128
+    side = _COARSE_TABLE_SIZE
     cells = np.zeros((side, side), np.uint8)
     doubtful = np.ones(cells.shape, bool)
     while True:
@@ -139,7 +153,7 @@ def _tabulate(decisions: Callable[[Tensor], NDArray[np.int64]], size: int, span:
 
 
 def _exact_copy(trial: RaySet) -> CompiledDecoder:
-    """Raises InputError if the network uses an operation that numpy does not have here."""
+    """Copy the network to numpy, or raise InputError if it uses an operation that cannot be traced."""
     if isinstance(trial.network, PointDecoder):
         return _dense(trial.network.dense_layers())
     examples = trial.draw(2 * TRACED_ROWS).reshape(2, -1).cpu()
@@ -164,16 +178,18 @@ def _dense(layers: list[Tensor]) -> DenseDecoder:
 
 
 def _distilled(trial: RaySet) -> Iterator[DenseDecoder]:
-    """Ever wider compact decoders, trained to give the network's probabilities."""
-    received = trial.draw(200_000)
-    teacher = torch.cat([logits.log_softmax(1).clamp_min(-30).exp() for logits in trial.logits(received)])
+    """Yield ever wider compact decoders, each trained to give the network's probabilities."""
+    received = trial.draw(_STUDENT_EXAMPLES)
+    teacher = torch.cat(
+        [logits.log_softmax(1).clamp_min(_LOWEST_LOG_PROBABILITY).exp() for logits in trial.logits(received)]
+    )
     for hidden in _STUDENT_WIDTHS:
-        student = PointDecoder(trial.coordinates, trial.spacing / 6, hidden).to(received.device)
+        student = PointDecoder(trial.coordinates, trial.spacing / _SPACING_IN_SIGMAS, hidden).to(received.device)
         optimiser = Adam(student.parameters())
-        steps = 3000 if hidden else 1000
+        steps = _STUDENT_STEPS if hidden else _LINEAR_STUDENT_STEPS
         for step in range(steps):
-            batch = torch.randint(len(received), (512,), device=received.device)
+            batch = torch.randint(len(received), (_STUDENT_BATCH,), device=received.device)
             with torch.enable_grad():
                 loss = nn.functional.cross_entropy(student(received[batch]), teacher[batch])
-                optimiser.descend(loss, 0.02 * min(step / 100, 1 - step / steps))
+                optimiser.descend(loss, _STUDENT_RATE * min(step / _STUDENT_WARM_UP_STEPS, 1 - step / steps))
         yield _dense(student.dense_layers())

@@ -19,8 +19,18 @@ from testbed.learn.links.rare_errors import longest_noise, spread_noise
 from testbed.phy.models.decoders import CompiledDecoder
 
 _COMPARED_ERROR_RATES = np.array([1e-1, 1e-2, 1e-3, 1e-4])
+_FLOOR_CLEARANCE = 10
+"""This many times any error floor is added to each rate. Near a floor the curve is flat, and dB mean nothing."""
+_HIGHEST_COMPARED_RATE, _LEAST_FLOOR_CLEARANCE = 0.3, 1.2
+"""The sum is kept under this rate, unless that would be less than this many times the floor."""
 _SMALL_NETWORK_WEIGHTS = 100_000
+_RAYS, _LARGE_NETWORK_RAYS = 16384, 8192
 _BISECTIONS = 12
+_SIGMAS_IN_SPACINGS = np.geomspace(0.05, 0.5, 48)
+"""The error rate is found at these standard deviations of the noise, relative to the points' spacing."""
+_REACH_SIGMA_IN_SPACINGS = 0.3
+"""The rays are as long as noise of this size gets."""
+_NETWORK_BATCH = 2048
 
 
 class RaySet:
@@ -31,25 +41,25 @@ class RaySet:
         self.spacing = typical_spacing(coordinates)
         self.is_small = sum(parameter.numel() for parameter in network.parameters()) < _SMALL_NETWORK_WEIGHTS
         order, width = coordinates.shape
-        self._longest = longest_noise(0.3 * self.spacing, width)
-        sent = torch.randperm(16384 if self.is_small else 8192, device=coordinates.device) % order
+        self._longest = longest_noise(_REACH_SIGMA_IN_SPACINGS * self.spacing, width)
+        sent = torch.randperm(_RAYS if self.is_small else _LARGE_NETWORK_RAYS, device=coordinates.device) % order
         directions = nn.functional.normalize(torch.randn(len(sent), width), dim=1)
         self._sent, self._origins = sent.cpu().numpy(), self._heard(sent).cpu()
         self._strides = directions * (self._longest / 2**_BISECTIONS)
-        self._sigmas = self.spacing * np.geomspace(0.05, 0.5, 48)
+        self._sigmas = self.spacing * _SIGMAS_IN_SPACINGS
         lengths = (np.arange(2**_BISECTIONS) + 0.5) * (self._longest / 2**_BISECTIONS)
         self._chance_beyond = gammaincc(width / 2, (lengths / self._sigmas[:, None]) ** 2 / 2)
         self._chance_beyond[:, -1] = 0  # these rays never went wrong
         self._network_curve = self._error_curve(self.decisions)
 
     def draw(self, count: int) -> Tensor:
-        """Received coordinates that cover the borders well."""
+        """Draw received coordinates that cover the borders well."""
         order, width = self.coordinates.shape
         noise, _ = spread_noise(count, width, self._longest, self.coordinates.device)
         return self._heard(torch.randint(order, (count,), device=self.coordinates.device)) + noise
 
     def logits(self, received: Tensor) -> Iterator[Tensor]:
-        for batch in received.to(self.coordinates.device).split(2048):
+        for batch in received.to(self.coordinates.device).split(_NETWORK_BATCH):
             logits = self.network(batch)
             if logits.isnan().any():
                 raise InputError("the decoder's outputs include NaN: train it again, at a lower learning rate")
@@ -59,16 +69,16 @@ class RaySet:
         return np.concatenate([logits.cpu().numpy().argmax(1) for logits in self.logits(received)])
 
     def losses_db(self, compiled: CompiledDecoder) -> NDArray[np.float64]:
-        """The extra SNR that `compiled` needs to match the network, at SER 1e-1, 1e-2, 1e-3 and 1e-4."""
+        """Return the extra SNR that `compiled` needs to match the network, at SER 1e-1, 1e-2, 1e-3 and 1e-4."""
 
         def decisions(received: Tensor) -> NDArray[np.int32]:
             decided = np.empty(len(received), np.int32)
             compiled.decide(received.numpy(), decided)
             return decided
 
-        # Well above any error floor: close to one the curve is flat, and a loss in dB means nothing.
         floor = self._network_curve[0]
-        targets = np.log(np.minimum(_COMPARED_ERROR_RATES + 10 * floor, max(0.3, 1.2 * floor)))
+        highest = max(_HIGHEST_COMPARED_RATE, _LEAST_FLOOR_CLEARANCE * floor)
+        targets = np.log(np.minimum(_COMPARED_ERROR_RATES + _FLOOR_CLEARANCE * floor, highest))
         curves = self._network_curve, self._error_curve(decisions)
         noise_db = [np.interp(targets, np.log(curve), 20 * np.log10(self._sigmas)) for curve in curves]
         return noise_db[0] - noise_db[1]

@@ -90,8 +90,8 @@ class Impairments:
         pulse = _pulse_spectrum(len(symbols)).to(symbols.device)
         waveform = torch.fft.ifft(torch.fft.fft(symbols).repeat(_OVERSAMPLING) * pulse)
         power = waveform.real.square() + waveform.imag.square() + 1e-12
-        log_drive = power.log() - self.backoff_db * math.log(10) / 10
-        excess = (self.smoothness * log_drive).clamp_min(-30)
+        log_input_level = power.log() - self.backoff_db * math.log(10) / 10
+        excess = (self.smoothness * log_input_level).clamp_min(-30)
         waveform = waveform * (torch.nn.functional.softplus(excess) / (-2 * self.smoothness)).exp()
         folded = (torch.fft.fft(waveform) * pulse).reshape(_OVERSAMPLING, -1).mean(0)
         return torch.fft.ifft(folded) / _OVERSAMPLING
@@ -103,7 +103,7 @@ def stated_impairments(rig: str | Path | None, tx_gain_db: float | None, **figur
     if rig is not None:
         return replace(Impairments.of_rig(rig, tx_gain_db), **stated)
     if tx_gain_db is not None:
-        raise InputError("--tx-gain-db sets the drive of the rig's amplifier, so it needs --rig")
+        raise InputError("--tx-gain-db sets the back-off of the rig's amplifier, so it needs --rig")
     return Impairments(**stated) if stated else None
 
 

@@ -3,6 +3,7 @@
 import math
 from contextlib import nullcontext
 from dataclasses import dataclass
+from statistics import fmean
 
 import torch
 from torch import Tensor, nn
@@ -33,8 +34,22 @@ from testbed.phy.modem.coding import code_name, load_optional_code
 from testbed.store.progress import Progress, no_progress
 
 _BATCH = 1024
+_WARM_UP_STEPS = 20
+_FINAL_STEPS = 20
+"""The final loss is the mean over so many steps."""
+_GUESSING_SHARE = 0.99
+"""Training has failed if its final loss is above this share of the loss of guessing."""
+_OWN_NETWORK_STEPS, _OWN_NETWORK_RATE = 1500, 3e-3
+_CHANNEL_STEPS = 1500
+"""The compact networks take so many steps through a channel. A message of several uses takes fewer."""
+_RETUNING_STEPS, _POLISHING_STEPS = 500, 200
+"""In white noise the shaped start is moved to a stated SNR, or else is all but optimal and only polished."""
+_RATE_PER_SIGMA, _HIGHEST_RATE, _RATE_TIMES_POINTS = 0.1, 0.02, 0.5
+"""The compact networks' learning rate keeps to all three limits. Many points share a batch, so theirs is noisy."""
 _ANNEALING_DB = 6.0
 """A user's networks start this far below the final SNR, where the noise moves points out of poor arrangements."""
+_ANNEALING_SHARE = 0.7
+"""The final SNR is reached after this share of the steps."""
 
 
 class TrainingDiverged(RisTestbedError, RuntimeError):
@@ -93,18 +108,17 @@ def train_model(
             (PointDecoder(coordinates, sigma, hidden) if decoder is None else decoder).to(target),
         )
         check_networks(*networks, bits, uses, target)
-        # Many points share a batch thinly, so their gradients are noisy and their steps must be small.
-        compact_rate = min(0.1 * sigma, 0.02, 0.5 / 2**bits)
+        compact_rate = min(_RATE_PER_SIGMA * sigma, _HIGHEST_RATE, _RATE_TIMES_POINTS / 2**bits)
         if own_networks:
-            default_steps, default_rate = 1500, 3e-3
+            default_steps, default_rate = _OWN_NETWORK_STEPS, _OWN_NETWORK_RATE
         elif channel is not None:
-            default_steps, default_rate = round(1500 / math.sqrt(uses)), compact_rate
+            default_steps, default_rate = round(_CHANNEL_STEPS / math.sqrt(uses)), compact_rate
         elif code is not None:  # shaping was on the very loss, and the decoder starts as the best there is
             default_steps, default_rate = 0, compact_rate / 10
         elif esn0_db is not None:
-            default_steps, default_rate = 500, compact_rate / 10
-        else:  # the shaped start is all but optimal, and only needs a polish
-            default_steps, default_rate = 200, compact_rate / 100
+            default_steps, default_rate = _RETUNING_STEPS, compact_rate / 10
+        else:
+            default_steps, default_rate = _POLISHING_STEPS, compact_rate / 100
         steps, rate = steps or default_steps, learning_rate or default_rate
         objective: _MessageLoss | BitwiseLoss
         if code is None:
@@ -143,7 +157,7 @@ class _MessageLoss:
     annealing_db: float
 
     def __call__(self, decoder: nn.Module, arriving: Tensor, messages: Tensor, done: float) -> Tensor:
-        sigma = self.sigma * 10 ** (self.annealing_db * max(1 - done / 0.7, 0) / 20)
+        sigma = self.sigma * 10 ** (self.annealing_db * max(1 - done / _ANNEALING_SHARE, 0) / 20)
         count, width = arriving.shape
         noise, lengths = spread_noise(count, width, longest_noise(sigma, width), arriving.device)
         return noise_weights(lengths, width, sigma) @ cross_entropies(decoder(arriving + noise), messages)
@@ -160,7 +174,7 @@ def _descend(
     device: torch.device,
     progress: Progress,
 ) -> float:
-    """Adam on the `objective`. Returns the loss over the last steps."""
+    """Minimise the `objective` with Adam, and return the loss over the last steps."""
     optimiser = Adam(nn.ModuleList([encoder, decoder]).train().parameters())
     losses = []
     for step in range(steps):
@@ -174,10 +188,10 @@ def _descend(
                 f"training diverged at step {step + 1} of {steps}: the loss is {losses[-1]}. "
                 f"Try a learning rate below {learning_rate:.2g}"
             )
-        optimiser.descend(loss, learning_rate * min((step + 1) / 20, 1) * (1 - done))
+        optimiser.descend(loss, learning_rate * min((step + 1) / _WARM_UP_STEPS, 1) * (1 - done))
         progress("Training encoder and decoder", step + 1, steps)
-    final = sum(losses[-20:]) / len(losses[-20:])
-    if final > 0.99 * bits * math.log(2):
+    final = fmean(losses[-_FINAL_STEPS:])
+    if final > _GUESSING_SHARE * bits * math.log(2):
         raise TrainingDiverged(
             f"training diverged: after {steps} steps the loss is {final:.3g}, and guessing scores "
             f"{bits * math.log(2):.3g}. Try a learning rate below {learning_rate:.2g}, more steps or a higher SNR"

@@ -36,6 +36,22 @@ PROBE_LEARNING_RATE = 0.05
 PROBE_SHARE = 0.6
 """Probes learn for this share of the steps. The network then settles on their final form."""
 
+_DEFAULT_PROBES, _DEFAULT_PROBES_WITHOUT_BENCH = 16, 48
+_HIDDEN_WIDTHS = (128, 128, 128)
+_ADAM_BETA2 = 0.98
+_FIRST_RATE_SHARE, _WARM_UP_SHARE, _DECAY_SHARE = 0.02, 0.05, 0.6
+"""The learning rate starts at the first share of its value, then rises and falls over these shares of the steps."""
+_TARGET_SHARPNESS = 10
+"""At first, a beam's target probability grows as the exponential of this many times its power relative to the best."""
+_GOOD_POWER, _GOOD_SHARPNESS = 0.8, 20
+"""Later, a beam counts as good by a sigmoid of this slope about this relative power, which is 1 dB below the best."""
+_LEAST_CHANCE = 0.02
+"""This is added to the chance of a good beam, so that hopeless scenes do not dominate the loss."""
+_POOL_VALUES, _FEWEST_SCENES, _MOST_SCENES = 2**23, 512, 8192
+"""The pool of training scenes holds this many element gains, within these numbers of scenes."""
+_SCENES_PER_HELD_OUT = 8
+_TRIAL_TRACE_ROWS, _TRACE_ROWS = 4, 64
+
 MakeNetwork = Callable[[int, int], nn.Module]
 """Called with (inputs, beams). The module maps floats (n, inputs) to a logit for each beam, (n, beams)."""
 
@@ -43,8 +59,8 @@ Trained = TypeVar("Trained", ProbeSelector, ChannelSelector)
 
 
 def default_network(inputs: int, beams: int) -> nn.Module:
-    hidden = [layer for sizes in pairwise((inputs, 128, 128, 128)) for layer in (nn.Linear(*sizes), nn.SiLU())]
-    return nn.Sequential(*hidden, nn.Linear(128, beams))
+    hidden = [layer for sizes in pairwise((inputs, *_HIDDEN_WIDTHS)) for layer in (nn.Linear(*sizes), nn.SiLU())]
+    return nn.Sequential(*hidden, nn.Linear(_HIDDEN_WIDTHS[-1], beams))
 
 
 def train_selector(
@@ -66,7 +82,7 @@ def train_selector(
     (n, inputs) to logits (n, beams). The result's `.record` has its score on scenes held out of training.
     """
     if probes is None:
-        probes = 48 if bench is None else 16
+        probes = _DEFAULT_PROBES_WITHOUT_BENCH if bench is None else _DEFAULT_PROBES
     scenes = rig_scenes(layout, frequency_hz, bench, codebook)
     return fit_probe_selector(scenes, probes, network=network, steps=steps, seed=seed, progress=progress)
 
@@ -139,9 +155,9 @@ def _fit(
     features, powers = draw_batch(0)
     if (shape := tuple(network(features).shape)) != powers.shape:
         raise InputError(f"the selector's network must give a logit for each beam, {tuple(powers.shape)}, not {shape}")
-    trace(network, features[:4].detach())  # so that a network that cannot be deployed is refused now
+    trace(network, features[:_TRIAL_TRACE_ROWS].detach())  # so that a network that cannot be deployed is refused now
     network.train()
-    optimiser = Adam(network.parameters(), probe_parameters, beta2=0.98)
+    optimiser = Adam(network.parameters(), probe_parameters, beta2=_ADAM_BETA2)
     for step in range(steps):
         done = step / steps
         features, powers = draw_batch(done)
@@ -150,21 +166,22 @@ def _fit(
             raise TrainingDiverged(
                 f"training the selector diverged at step {step + 1}: check its network and its scenes"
             )
-        optimiser.descend(loss, LEARNING_RATE * min(1, 0.02 + done / 0.05, (1 - done) / 0.6), PROBE_LEARNING_RATE)
+        rate_share = min(1, _FIRST_RATE_SHARE + done / _WARM_UP_SHARE, (1 - done) / _DECAY_SHARE)
+        optimiser.descend(loss, LEARNING_RATE * rate_share, PROBE_LEARNING_RATE)
         progress("Training the selector", step + 1, steps)
-    return trace(network, features[:64].detach())
+    return trace(network, features[:_TRACE_ROWS].detach())
 
 
 def _loss(logits: Tensor, powers: Tensor, share_done: float) -> Tensor:
     """First learn which beams are strong. Then raise the chance of picking any one within 1 dB of the best."""
     if share_done < PROBE_SHARE:
-        return nn.functional.cross_entropy(logits, (10 * powers).softmax(1))
-    good = (20 * (powers - 0.8)).sigmoid()
-    return -((logits.softmax(1) * good).sum(1) + 0.02).log().mean()
+        return nn.functional.cross_entropy(logits, (_TARGET_SHARPNESS * powers).softmax(1))
+    good = (_GOOD_SHARPNESS * (powers - _GOOD_POWER)).sigmoid()
+    return -((logits.softmax(1) * good).sum(1) + _LEAST_CHANCE).log().mean()
 
 
 def _scored(selector: Trained, scenes: Scenes, rng: np.random.Generator, steps: int, seed: int) -> Trained:
-    losses_db = sweep_losses_db(selector, scenes, _pool_size(scenes) // 8, rng)
+    losses_db = sweep_losses_db(selector, scenes, _pool_size(scenes) // _SCENES_PER_HELD_OUT, rng)
     record = {
         "seed": int(seed),
         "steps": int(steps),
@@ -177,7 +194,7 @@ def _scored(selector: Trained, scenes: Scenes, rng: np.random.Generator, steps: 
 
 
 def _pool_size(scenes: Scenes) -> int:
-    return int(np.clip(2**23 // scenes.codebook.layout.size, 512, 8192))
+    return int(np.clip(_POOL_VALUES // scenes.codebook.layout.size, _FEWEST_SCENES, _MOST_SCENES))
 
 
 def _draw_pool(scenes: Scenes, rng: np.random.Generator) -> tuple[NDArray[np.complex64], NDArray[np.complex64]]:

@@ -17,8 +17,8 @@ from testbed.learn.finetune import (
     session,
     write_finetune_report,
 )
-from testbed.learn.finetune.drive import Drive
 from testbed.learn.finetune.learner import Learner
+from testbed.learn.finetune.link_gains import LinkGains
 from testbed.learn.finetune.result import Contender, FinetuneSettings
 from testbed.learn.finetune.run import finetune_into_folder
 from testbed.measure import FrameLink
@@ -68,6 +68,7 @@ def test_under_a_code_the_link_is_turned_down_to_the_threshold_and_gains_informa
     assert "bits of information" in page
     assert "sweep tx_gain_db upwards" in page and "with tx_gain_db =" not in page  # that gain loses packets
     assert load_finetuning(tmp_path).summary() == result.summary()
+    assert "tx_gain_db" not in result.summary() and result.summary()["training_tx_gain_db"] == learned.tx_gain_db
 
 
 def test_a_fixed_gain_far_above_the_threshold_of_the_code_keeps_the_start():
@@ -144,12 +145,12 @@ def test_only_a_clearly_better_model_replaces_the_start(errors, kept):
 
 
 @pytest.mark.parametrize(("best_db", "found_db"), [(-13.25, -13.25), (-22.5, -22.5), (-3, -10)])
-def test_the_best_drive_is_found_within_the_rigs_limit(best_db, found_db):
+def test_the_best_gain_is_found_within_the_rigs_limit(best_db, found_db):
     def error_rate():
         return min(1, 1e-3 * 10 ** ((rig.tx.settings().gain_db - best_db) ** 2 / 20))
 
     with open_rig(SETTINGS) as rig:
-        rates = Drive(rig, FrameLink(rig, "qpsk"), None).tune(error_rate, (2, 1, 0.5, 0.25))
+        rates = LinkGains(rig, FrameLink(rig, "qpsk"), None).tune(error_rate, (2, 1, 0.5, 0.25))
         assert rig.tx.settings().gain_db == found_db and max(rates) <= -10
 
 

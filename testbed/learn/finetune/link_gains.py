@@ -18,7 +18,7 @@ def users_gains_db(rig: Rig) -> tuple[float, float]:
     return rig.settings.tx_gain_db if tx_gain_db is None else tx_gain_db, rig.rx.settings().gain_db
 
 
-class Drive:
+class LinkGains:
     """Sets the transmit gain, and with it the highest receive gain, up to the user's, that does not clip."""
 
     def __init__(self, rig: Rig, probe: FrameLink, fixed_db: float | None) -> None:
@@ -27,26 +27,26 @@ class Drive:
         self._allowed_db = replace(rig.tx.ranges().gain_db, high=rig.tx.highest_gain_db())
         self._rx_gains_db: dict[float, float] = {}
         start_db, self._highest_rx_gain_db = users_gains_db(rig)
-        self.gain_db = self.set(start_db if fixed_db is None else fixed_db)
+        self.tx_db = self.set(start_db if fixed_db is None else fixed_db)
 
     def set(self, gain_db: float) -> float:
         with uninterrupted():  # so that the two gains always belong together
-            self.gain_db = self._rig.tx.set_gain(gain_db)
-            self._rig.rx.set_gain(self._rx_gains_db.get(self.gain_db, self._highest_rx_gain_db))
-            if self.gain_db not in self._rx_gains_db:
-                self._rx_gains_db[self.gain_db] = self._rig.rx.set_gain(self._probe.avoid_clipping())
-        return self.gain_db
+            self.tx_db = self._rig.tx.set_gain(gain_db)
+            self._rig.rx.set_gain(self._rx_gains_db.get(self.tx_db, self._highest_rx_gain_db))
+            if self.tx_db not in self._rx_gains_db:
+                self._rx_gains_db[self.tx_db] = self._rig.rx.set_gain(self._probe.avoid_clipping())
+        return self.tx_db
 
     @property
-    def gains_db(self) -> tuple[float, float]:
-        """The present transmit and receive gains."""
-        return self.gain_db, self._rx_gains_db[self.gain_db]
+    def rx_db(self) -> float:
+        """The receive gain that goes with the present transmit gain."""
+        return self._rx_gains_db[self.tx_db]
 
     def lower_until(self, fails: Callable[[], bool]) -> None:
         """Go down to the highest gain at which the link `fails`, and keep it from then on. A fixed gain stays."""
         if self._is_fixed:
             return
-        passing_db = self.gain_db
+        passing_db = self.tx_db
         for step_db in _DESCENT_STEPS_DB:
             while (next_db := self._allowed_db.nearest(passing_db - step_db)) != passing_db:
                 self.set(next_db)
@@ -60,7 +60,7 @@ class Drive:
 
         Returns the error rate at every gain tried.
         """
-        best_db, rates = self.gain_db, {self.gain_db: error_rate()}
+        best_db, rates = self.tx_db, {self.tx_db: error_rate()}
         signed_steps_db = [] if self._is_fixed else [sign * size for size in steps_db for sign in (1, -1)]
         for step_db in signed_steps_db:
             while rates[best_db] > 0 and (next_db := self._allowed_db.nearest(best_db + step_db)) != best_db:
