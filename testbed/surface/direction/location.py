@@ -12,19 +12,23 @@ from firmware_interface.errors import MeasurementError
 from testbed.surface.direction.readings import ChannelSet
 from testbed.surface.direction.strongest_path import FITTED_READINGS, Peak, chance_of, find_peaks
 from testbed.surface.direction.uncertainty import PlacePosterior, cramer_rao_deg, posterior_of
-from testbed.surface.direction.wavefronts import Wavefronts, angles_deg, separation_deg, unit_vectors
+from testbed.surface.direction.wavefronts import Wavefronts, angles_deg, direction_at, separation_deg, unit_vectors
 
 CONFIDENCE = 0.95
 LEAST_SHARE = 1 / 3
 """A path with less of the power may be one echo among several."""
 STRONGEST_ECHO = 0.8
 """An echo with more of the path's power might itself be the straight path."""
-FALSE_ALARM = 1e-4
+CLEAR_SHARE = 0.6
+"""With less of the power, a path may have an equal that the estimate of the strongest echo has missed."""
+FALSE_PATH_CHANCE = 1e-4
+"""A path is refused if elements without a common wavefront would fit one as well more often than this."""
 LEAST_ODDS = 1000.0
-"""Against the next best direction."""
+"""The best direction must be this many times as likely as the next."""
 SAME_WAVEFRONT = 0.97
 """Wavefronts that correlate this well differ by less than an antenna's own pattern may, whatever their misfits."""
 IMPOSSIBLE_SIGMAS = 5.0
+"""A place is refused if it lies this many standard deviations past infinity, or outside the directions searched."""
 
 Interval = tuple[float, float]
 
@@ -45,7 +49,7 @@ class Location(msgspec.Struct, frozen=True, kw_only=True):
     readings_cone_deg: float
     """What `cone_deg` would be if the transmitter's position were exact."""
     range_m: float | None
-    """None where the panel is too small to tell the range from infinity."""
+    """The distance from the panel's centre, or None where the panel is too small to tell it from infinity."""
     range_interval_m: tuple[float, float | None]
     """The upper end is None where only "beyond" can be said."""
     cramer_rao_deg: float
@@ -73,7 +77,7 @@ class Location(msgspec.Struct, frozen=True, kw_only=True):
         return None if self.folder is None else Path(self.folder) / "report.html"
 
     def place(self) -> Real:
-        """As `Wavefronts` takes it. An unresolved range counts as twice its lower bound."""
+        """The two direction cosines and 1 / range. An unresolved range counts as twice its lower bound."""
         return np.array([*self.direction[:2], 1 / (self.range_m or 2 * self.range_interval_m[0])])
 
     def record(self) -> dict[str, Any]:
@@ -106,17 +110,17 @@ class Location(msgspec.Struct, frozen=True, kw_only=True):
             "This is the strongest path, which leads to the receiver only if both antennas have a clear line of sight "
             "to the panel."
         )
+        if self.path_share < CLEAR_SHARE:
+            text += (
+                f" It has only {self.path_share:.0%} of the power that the panel passes on, so another path may be "
+                "about as strong."
+            )
         if not self.wiring_checked:
             text += (
                 " No profile confirms the panel's wiring, and a panel that is wired mirrored gives a wrong direction "
                 "that fits as well: `ris-testbed calibrate` checks it."
             )
         return text
-
-
-def direction_at(azimuth_deg: float, elevation_deg: float) -> Real:
-    azimuth, elevation = np.radians([azimuth_deg, elevation_deg])
-    return np.array([np.sin(azimuth) * np.cos(elevation), np.sin(elevation), np.cos(azimuth) * np.cos(elevation)])
 
 
 def location_from(readings: ChannelSet, waves: Wavefronts, tx_error_m: float) -> Location:
@@ -153,7 +157,7 @@ def location_from(readings: ChannelSet, waves: Wavefronts, tx_error_m: float) ->
 
 
 def _check_stands_out(best: Peak, posterior: PlacePosterior, readings: ChannelSet, waves: Wavefronts) -> None:
-    is_chance = chance_of(best, readings, waves) > FALSE_ALARM
+    is_chance = chance_of(best, readings, waves) > FALSE_PATH_CHANCE
     if is_chance or posterior.share < LEAST_SHARE:
         weakness = f"has only {posterior.share:.0%} of the power that the panel passes on"
         if is_chance:

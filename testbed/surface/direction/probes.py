@@ -11,7 +11,7 @@ from testbed.surface.direction.readings import ChannelSet
 from testbed.surface.direction.strongest_path import find_peaks
 from testbed.surface.direction.wavefronts import Wavefronts
 
-Measure = Callable[[Pattern], tuple[Complex, Real]]
+MeasureBatch = Callable[[Pattern], tuple[Complex, Real]]
 """Gives the channels of a batch of patterns, and the power of each one's error."""
 
 ROUND_ENDS = (0.5, 0.75, 1.0)
@@ -22,7 +22,7 @@ SHAPE_WEIGHTS = np.array([0.5, 1.0, 1.0, 0.8, 0.8, 0.5])
 """The weights of the constant, two tilts, two curvatures and the twist. The meter's error grows with the first."""
 
 
-def take_readings(measure: Measure, readings: ChannelSet, waves: Wavefronts, budget: int, seed: int) -> ChannelSet:
+def take_readings(measure: MeasureBatch, readings: ChannelSet, waves: Wavefronts, budget: int, seed: int) -> ChannelSet:
     """Adds to `readings` until there are `budget` of them."""
     begun = 0
     for number, share in enumerate(ROUND_ENDS):

@@ -1,6 +1,6 @@
 """Patterns with their channels, and the linear algebra that every fit to them shares."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -22,6 +22,7 @@ TILE_ERROR_M = 0.001
 UNMODELLED_SHARE = 0.1
 """The share of the echoes' power that is not linear in the elements, since they are coupled too."""
 DELAY_OVERSAMPLING = 32
+"""The main path's delay is found to this fraction of what the band resolves."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,12 +44,16 @@ class ChannelSet:
         return len(self.patterns)
 
     def extended(self, patterns: Pattern, channels: Complex, errors: Real) -> "ChannelSet":
-        pairs = (self.patterns, patterns), (self.channels, channels), (self.errors, errors)
-        return ChannelSet(self.layout, self.offsets_hz, *map(np.concatenate, pairs))
+        return replace(
+            self,
+            patterns=np.concatenate([self.patterns, patterns]),
+            channels=np.concatenate([self.channels, channels]),
+            errors=np.concatenate([self.errors, errors]),
+        )
 
     @cached_property
     def factors(self) -> Complex:
-        """(patterns, elements), scaled so that a wavefront gives a random pattern a power of 1."""
+        """Each state's factor, (patterns, elements), scaled so that a wavefront gives a random pattern a power of 1."""
         return pattern_factors(self.patterns, state_factors(self.layout)) / np.sqrt(self.layout.size) + 0j
 
     @cached_property
@@ -61,7 +66,7 @@ class ChannelSet:
 
     @cached_property
     def gains(self) -> Complex:
-        """(patterns,): the channels at `delay_s`, without the echoes that the band can tell from it."""
+        """Each pattern's channel at `delay_s`, without the echoes that the band can tell from it."""
         return (self.channels * np.exp(2j * np.pi * self.offsets_hz * self.delay_s)).mean(axis=1)
 
     @cached_property
@@ -76,7 +81,7 @@ class ChannelSet:
         return np.hstack([factors @ waves.roughly_at(places[part]).T for part in parts])
 
     def panel_faults(self, waves: Wavefronts, wavefront: Complex) -> Complex:
-        """(patterns, faults): what coupling, wrong states and misplaced tiles add to a path, each at its usual size."""
+        """What coupling, wrong states and misplaced tiles add to a path, (patterns, faults), at their usual sizes."""
         layout = self.layout
         factors, lit = self.factors.reshape(-1, *layout.shape), wavefront.reshape(layout.shape)
         in_columns, in_rows, by_tile = np.zeros(len(self), complex), np.zeros(len(self), complex), []
@@ -90,7 +95,7 @@ class ChannelSet:
             by_state = [np.tensordot(self.patterns == state, lit) for state in range(layout.states)]
             faults += [STATE_ERROR_RMS / np.sqrt(layout.size) * part for part in by_state]
         if len(by_tile) > 1:
-            # There and back, and all of it in the phase, which is half of what a complex error has.
+            # A path meets the error twice. It is all in the phase, which gets only half of a complex error's power.
             faults += [2 * np.sqrt(2) * waves.wavenumber * TILE_ERROR_M * part for part in by_tile]
         return np.column_stack(faults)
 

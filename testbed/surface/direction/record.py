@@ -34,7 +34,7 @@ class LocateSettings(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class LocateRecord(msgspec.Struct, frozen=True, kw_only=True):
-    """A finished one has a `location` or a `refusal`."""
+    """The record in the folder's `run.json`. Once finished, it has either a `location` or a `refusal`."""
 
     settings: LocateSettings
     rig: dict[str, Any]

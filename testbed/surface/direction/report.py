@@ -8,19 +8,18 @@ from matplotlib.axes import Axes
 from matplotlib.collections import QuadMesh
 from matplotlib.figure import Figure
 
-from calibration.estimates import Real
+from calibration.estimates import Real, decibels
 from firmware_interface.errors import InputError
 from firmware_interface.layout import SPEED_OF_LIGHT_M_S
 from testbed.store.reports.page import Plot, Section, Table, write_report
 from testbed.store.reports.style import COLOURS, PAGE_IN, new_figure, paper_style
 from testbed.store.run_folder import RunFolder
 from testbed.surface.direction import record
-from testbed.surface.direction.echoes import AZIMUTHS_DEG, ELEVATIONS_DEG, PathMap, map_paths
-from testbed.surface.direction.location import Location, direction_at
+from testbed.surface.direction.echoes import AZIMUTHS_DEG, ELEVATIONS_DEG, WEAKEST_DB, PathMap, map_paths
+from testbed.surface.direction.location import Location
 from testbed.surface.direction.strongest_path import find_peaks
-from testbed.surface.direction.wavefronts import Wavefronts, separation_deg
+from testbed.surface.direction.wavefronts import Wavefronts, direction_at, separation_deg
 
-FLOOR_DB = -40.0
 _AZIMUTH, _ELEVATION = "Azimuth (°)", "Elevation (°)"
 
 
@@ -144,8 +143,7 @@ def _paths_figure(paths: PathMap, is_trusted: bool) -> Figure:
 def _draw_map(axes: Axes, heights: Real, powers: Real, label: str) -> QuadMesh:
     axes.set(xlabel=_AZIMUTH, ylabel=label)
     axes.grid(False)
-    levels_db = 10 * np.log10(powers + 1e-30)
-    return axes.pcolormesh(AZIMUTHS_DEG, heights, levels_db, vmin=FLOOR_DB, vmax=0, rasterized=True)
+    return axes.pcolormesh(AZIMUTHS_DEG, heights, decibels(powers), vmin=WEAKEST_DB, vmax=0, rasterized=True)
 
 
 @paper_style()
@@ -155,8 +153,8 @@ def _sweep_figure(sweep: pd.DataFrame, found: Location) -> Figure:
     levels_db = 10 * np.log10(sweep["power"] / sweep["power"].max())
     dots = axes.scatter(sweep["azimuth_deg"], sweep["elevation_deg"], c=levels_db, s=30, vmin=-25, vmax=0)
     strongest = sweep.loc[sweep["power"].idxmax()]
-    ring = {"marker": "o", "markersize": 9, "fillstyle": "none", "linestyle": "none", "color": "black"}
-    axes.plot(strongest["azimuth_deg"], strongest["elevation_deg"], label="Strongest beam", **ring)  # type: ignore[arg-type]
+    azimuth_deg, elevation_deg = strongest[["azimuth_deg", "elevation_deg"]].to_numpy(float)
+    axes.plot(azimuth_deg, elevation_deg, "ko", markersize=9, fillstyle="none", label="Strongest beam")
     axes.plot(found.azimuth_deg, found.elevation_deg, "+", markersize=16, color=COLOURS[0], label="Fit")
     axes.set(xlabel=_AZIMUTH, ylabel=_ELEVATION)
     figure.legend(loc="outside upper center", ncols=2, frameon=False)

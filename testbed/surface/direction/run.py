@@ -34,7 +34,8 @@ from testbed.surface.direction.wavefronts import Wavefronts, angles_deg
 LEAST_BUDGET, MOST_BUDGET = 16, 256
 TX_ERROR_M = Range(0, 0.25)
 WITHIN_DEG = Range(1, 90)
-USUAL_BANDWIDTH_HZ = 20e6
+USUAL_BANDWIDTH_HZ, BANDWIDTH_STEP_HZ = 20e6, 1e5
+"""Where the rig does not allow the usual bandwidth, the widest multiple of the step is taken."""
 
 
 def locate_receiver(
@@ -166,7 +167,7 @@ def _is_wiring_checked(rig: Rig) -> bool:
 
 
 def _transmitter_m(rig: Rig, name: str) -> Position:
-    """An analyser sends from the antenna of `tx`."""
+    """The stated position of the transmitter `name`. An analyser sends from the antenna of `tx`."""
     if name == "tx":
         # Not `rig.settings`, which has no bench when it is that of a named receiver whose place is unknown.
         bench = rig.describe()["settings"].get("bench")
@@ -188,7 +189,7 @@ def _usual_bandwidth_hz(rig: Rig, receiver: str) -> float:
     carrier_hz = rig.settings.frequency_hz
     rates_hz = [radio.ranges().sample_rate_hz.high for radio in (rig.tx, rig.receivers[receiver])]
     widest_hz = min(*rates_hz, 2 * (carrier_hz - low_hz), 2 * (high_hz - carrier_hz)) / RATE_PER_BANDWIDTH
-    return BANDWIDTH_HZ.nearest(min(USUAL_BANDWIDTH_HZ, widest_hz // 1e5 * 1e5))
+    return BANDWIDTH_HZ.nearest(min(USUAL_BANDWIDTH_HZ, widest_hz // BANDWIDTH_STEP_HZ * BANDWIDTH_STEP_HZ))
 
 
 def _write_report(folder: RunFolder) -> Path:

@@ -9,13 +9,20 @@ from testbed.surface.direction.readings import ChannelSet, as_real, whitener, wi
 from testbed.surface.direction.wavefronts import Wavefronts
 
 PEAKS = 8
+"""This many of the grid's highest peaks are refined."""
 SAME_PEAK_STEPS = 2.0
+"""Directions that lie fewer steps of the grid apart belong to one peak."""
 USUAL_ECHO_POWER = 0.1
-"""Relative to the path's own. It only weighs the echoes against the panel's faults while peaks are compared."""
+"""The echoes' power over the path's. It only weighs them against the panel's faults while peaks are compared."""
 FITTED_READINGS = 4
 """The complex readings that a path's seven real unknowns use up."""
-MOST_ITERATIONS = 12
-SETTLED_STEPS = 1e-3
+MOST_ITERATIONS, SETTLED_STEPS = 12, 1e-3
+"""A refinement ends after so many iterations, or once it moves by less than this share of the grid's step."""
+OUTSIDE_STEPS = 0.25
+"""A peak that lies further beyond the directions searched, in steps of the grid, is outside them."""
+
+BY_RIGHT, BY_UP, BY_NEARNESS, BY_GAIN, BY_PHASE, BY_STATIC = range(6)
+"""The order of `path_columns`. The static path's phase is the last of them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,8 +34,8 @@ class Peak:
 
 
 def find_peaks(readings: ChannelSet, waves: Wavefronts) -> list[Peak]:
-    """Distinct ones, the best first."""
-    whiten = without(np.ones((len(readings), 1), complex), whitener(readings.scattered))
+    """The places that fit the readings better than their surroundings do, with the best first."""
+    whiten = _whitener_without_static(readings.scattered)
     signatures = whiten @ readings.signatures(waves, waves.grid)
     scores = np.abs((whiten @ readings.gains).conj() @ signatures) ** 2 / (np.abs(signatures) ** 2).sum(axis=0)
     refined = []
@@ -46,7 +53,7 @@ def find_peaks(readings: ChannelSet, waves: Wavefronts) -> list[Peak]:
 
 def chance_of(peak: Peak, readings: ChannelSet, waves: Wavefronts) -> float:
     """About how often elements with no common wavefront would fit some place of the grid as well."""
-    whiten = without(np.ones((len(readings), 1), complex), whitener(readings.scattered))
+    whiten = _whitener_without_static(readings.scattered)
     gains, path = whiten @ readings.gains, whiten @ readings.factors @ waves.at(peak.place)[0]
     explained = abs(np.vdot(path, gains)) ** 2 / (np.vdot(path, path) * np.vdot(gains, gains)).real
     return len(waves.grid) * (1 - explained) ** (min(len(readings), waves.layout.size) - FITTED_READINGS)
@@ -61,14 +68,13 @@ def path_columns(readings: ChannelSet, waves: Wavefronts, place: Real) -> Comple
 
 
 def _refine(readings: ChannelSet, waves: Wavefronts, place: Real) -> Peak:
-    """By Gauss-Newton, with the panel's faults as random errors of a known shape."""
+    """The peak near `place`, by Gauss-Newton steps in which the panel's faults are random errors of a known shape."""
     faults = readings.panel_faults(waves, waves.at(place)[0])
-    whiten = whitener(readings.scattered + faults @ faults.conj().T / USUAL_ECHO_POWER)
-    whiten = without(np.ones((len(readings), 1), complex), whiten)
+    whiten = _whitener_without_static(readings.scattered + faults @ faults.conj().T / USUAL_ECHO_POWER)
     gains, best = whiten @ readings.gains, None
     for _ in range(MOST_ITERATIONS):
-        columns = whiten @ path_columns(readings, waves, place)[:, :5]
-        path = columns[:, 3]
+        columns = whiten @ path_columns(readings, waves, place)[:, :BY_STATIC]
+        path = columns[:, BY_GAIN]
         amplitude = np.vdot(path, gains) / np.vdot(path, path)
         left = gains - amplitude * path
         peak = Peak(place, complex(amplitude), float(np.vdot(left, left).real))
@@ -84,9 +90,14 @@ def _refine(readings: ChannelSet, waves: Wavefronts, place: Real) -> Peak:
     return best
 
 
+def _whitener_without_static(covariance: Complex) -> Complex:
+    """A whitener that also takes out the static path, which adds the same to every pattern's gain."""
+    return without(np.ones((len(covariance), 1), complex), whitener(covariance))
+
+
 def _is_near(places: Real, place: Real, waves: Wavefronts) -> Real:
     return np.linalg.norm((places - place)[..., :2] / waves.steps[:2], axis=-1) < SAME_PEAK_STEPS
 
 
 def _is_outside(place: Real, waves: Wavefronts) -> bool:
-    return bool(np.hypot(*place[:2]) > waves.reach + waves.steps[:2].min() / 4)
+    return bool(np.hypot(*place[:2]) > waves.reach + OUTSIDE_STEPS * waves.steps[:2].min())

@@ -3,16 +3,17 @@
 import numpy as np
 
 from calibration.estimates import Real
-from testbed.surface.direction.probes import Measure, beams
+from testbed.surface.direction.probes import MeasureBatch, beams
 from testbed.surface.direction.wavefronts import Wavefronts, place_of
 
-COARSE_SHARE = 0.75
-WIDEST_DEG = 60.0
+COARSE_SHARE, WIDEST_DEG = 0.75, 60.0
+"""This share of the beams covers the directions up to this angle from the panel's normal."""
 FINE_BEAMWIDTHS = 0.7
+"""The other beams lie within this many beamwidths of the strongest of those."""
 _GOLDEN_ANGLE = np.pi * (3 - np.sqrt(5))
 
 
-def sweep_beams(measure: Measure, waves: Wavefronts, budget: int) -> tuple[Real, Real]:
+def sweep_beams(measure: MeasureBatch, waves: Wavefronts, budget: int) -> tuple[Real, Real]:
     """Each beam's place and power: most cover the field evenly, and the rest the best one's surroundings.
 
     All are focused at the transmitter's range, since the receiver's is unknown.
@@ -25,7 +26,7 @@ def sweep_beams(measure: Measure, waves: Wavefronts, budget: int) -> tuple[Real,
     return np.vstack([places, fine]), np.concatenate([powers, _powers(measure, waves, fine)])
 
 
-def _powers(measure: Measure, waves: Wavefronts, places: Real) -> Real:
+def _powers(measure: MeasureBatch, waves: Wavefronts, places: Real) -> Real:
     channels, _ = measure(beams(waves, waves.at(places)))
     return (np.abs(channels) ** 2).mean(axis=1)
 

@@ -12,17 +12,18 @@ import numpy as np
 from calibration.estimates import Complex, Real
 from testbed.surface.direction.echo_prior import likely_echoes
 from testbed.surface.direction.readings import ChannelSet, as_real, whitener
-from testbed.surface.direction.strongest_path import Peak, path_columns
+from testbed.surface.direction.strongest_path import BY_GAIN, BY_PHASE, USUAL_ECHO_POWER, Peak, path_columns
 from testbed.surface.direction.wavefronts import Wavefronts, unit_vectors
 
 ECHOES = 6
-# Powers are relative to the path's own, and each is as likely as the others beforehand.
 ECHO_POWERS = np.geomspace(1e-4, 0.5, 5)
-SCATTERED_POWERS = (1e-3, 100.0)
-SCATTERED_STEP = 0.6
-"""The standard deviation of a Metropolis move in the logarithm of the scattered power."""
+"""The mean powers that an echo may have, over the path's own. Each is as likely as the others beforehand."""
+LEAST_SCATTERED, MOST_SCATTERED = 1e-3, 100.0
+"""The limits of the scattered power over the path's own. Between them, each decade is as likely beforehand."""
+SCATTERED_MOVES, SCATTERED_STEP = 3, 0.6
+"""Each round tries so many Metropolis moves of this standard deviation in the logarithm of the scattered power."""
 CHAINS, SETTLING_ROUNDS, KEPT_ROUNDS = 4, 6, 12
-"""Several short chains, since one seldom leaves an arrangement of echoes that fits."""
+"""There are several short chains, since one seldom leaves an arrangement of echoes that fits."""
 DRAWS_A_ROUND = 200
 
 
@@ -30,11 +31,11 @@ DRAWS_A_ROUND = 200
 class PlacePosterior:
     place: Real
     draws: Real
-    """(count, 3): places as likely as the readings make them, if the transmitter is where it is said to be."""
+    """Places, (count, 3), as likely as the readings make them if the transmitter is where it is said to be."""
     share: float
     """The path's share of the power that the panel passes on at its delay."""
     strongest_echo: float
-    """Its power over the path's."""
+    """The power of the strongest echo over the path's."""
 
 
 class _LinearFit:
@@ -63,24 +64,24 @@ class _MarkovChain:
         faults = readings.panel_faults(waves, waves.at(peak.place)[0])
         self._known = faults @ faults.conj().T + np.diag(readings.errors) / abs(peak.amplitude) ** 2
         self._echoes = np.zeros((len(readings), ECHOES), complex)
-        self.echo_powers, self.scattered_power = np.zeros(ECHOES), 0.1
+        self.echo_powers, self.scattered_power = np.zeros(ECHOES), USUAL_ECHO_POWER
         self._linearise(peak.place, peak.amplitude)
 
     def advance(self) -> Real:
-        """One round. Returns places drawn under its echoes."""
+        """Draw each echo and the scattered power anew, and return places that are drawn under those."""
         for echo in range(ECHOES):
             self._draw_echo(echo)
         amounts = self._draw_scattered_power().amounts(self._rng, DRAWS_A_ROUND)
         draws, mean = self._place + amounts[:, :3], amounts.mean(axis=0)
         # The next round is linear about this one's fit, unless that is too far for this one's line to be trusted.
-        mean /= max(np.abs(mean[:3] / self._waves.steps).max(), 2 * np.hypot(*mean[3:5]), 1)
-        self._linearise(self._place + mean[:3], self._amplitude * (1 + complex(*mean[3:5])))
+        mean /= max(np.abs(mean[:3] / self._waves.steps).max(), 2 * np.hypot(mean[BY_GAIN], mean[BY_PHASE]), 1)
+        self._linearise(self._place + mean[:3], self._amplitude * (1 + complex(mean[BY_GAIN], mean[BY_PHASE])))
         return draws
 
     def _linearise(self, place: Real, amplitude: complex) -> None:
         self._place, self._amplitude = place, amplitude
         self._columns = path_columns(self._readings, self._waves, place)
-        self._left = self._readings.gains / amplitude - self._columns[:, 3]
+        self._left = self._readings.gains / amplitude - self._columns[:, BY_GAIN]
 
     def _fit(self, scattered_power: float) -> _LinearFit:
         covariance = self._known + scattered_power * self._readings.scattered + self._echoes @ self._echoes.conj().T
@@ -88,8 +89,8 @@ class _MarkovChain:
 
     def _draw_scattered_power(self) -> _LinearFit:
         fit = self._fit(self.scattered_power)
-        for factor in np.exp(self._rng.normal(0, SCATTERED_STEP, 3)):
-            if SCATTERED_POWERS[0] <= factor * self.scattered_power <= SCATTERED_POWERS[1]:
+        for factor in np.exp(self._rng.normal(0, SCATTERED_STEP, SCATTERED_MOVES)):
+            if LEAST_SCATTERED <= factor * self.scattered_power <= MOST_SCATTERED:
                 other = self._fit(factor * self.scattered_power)
                 if fit.log_evidence - other.log_evidence < self._rng.exponential():
                     fit, self.scattered_power = other, factor * self.scattered_power

@@ -21,21 +21,30 @@ NEAREST_DIAGONALS = 1.0
 GRID_STEP_RAD = 0.7
 """The rms phase across the panel between neighbours of the search's grid. A path between them loses at most 1.6 dB."""
 MOST_GRID_TERMS = 400_000_000
+"""The grid's places times the panel's elements may not exceed this, since a search would take too long."""
 LEAST_SLANT = 0.01
+"""An element that faces away from a place is taken to see it at this cosine, so that no wavefront is all zeros."""
 _DIFFERENCE = 1e-5
+"""The step by which the wavefront's derivatives are taken."""
 
 
 def unit_vectors(places: ArrayLike) -> Real:
-    """(..., 3) of (right, up, out). Cosines that no direction has become the nearest one along the panel."""
+    """Each place's direction as (right, up, out). Cosines that no direction has give the nearest along the panel."""
     sideways = np.asarray(places, float)[..., :2]
     sideways = sideways / np.maximum(np.linalg.norm(sideways, axis=-1, keepdims=True), 1)
     return np.concatenate([sideways, np.sqrt(np.maximum(1 - (sideways**2).sum(axis=-1, keepdims=True), 0))], axis=-1)
 
 
 def angles_deg(places: ArrayLike) -> Real:
-    """(..., 2): azimuth to the right of the panel's normal, and elevation above it."""
+    """Each place's azimuth to the right of the panel's normal, and its elevation above it, as (..., 2)."""
     right, up, out = np.moveaxis(unit_vectors(places), -1, 0)
     return np.degrees(np.stack([np.arctan2(right, out), np.arcsin(up)], axis=-1))
+
+
+def direction_at(azimuth_deg: ArrayLike, elevation_deg: ArrayLike) -> Real:
+    """The unit vector at these angles, with (right, up, out) along the first axis."""
+    azimuth, elevation = np.radians(azimuth_deg), np.radians(elevation_deg)
+    return np.array([np.sin(azimuth) * np.cos(elevation), np.sin(elevation), np.cos(azimuth) * np.cos(elevation)])
 
 
 def separation_deg(places: ArrayLike, other: ArrayLike) -> Real:
@@ -63,7 +72,7 @@ class Wavefronts:
         self.elements_m, self._normals = layout.element_positions_m(), layout.element_normals()
         self.wavenumber = 2 * np.pi / wavelength_m(frequency_hz)
         self.beamwidths: Real = wavelength_m(frequency_hz) / np.array(layout.aperture_m())
-        """In direction cosines, (right, up), from a beam's peak to its first null."""
+        """How far a beam's first null is from its peak, in the direction cosines (right, up)."""
         self.reach = float(np.sin(np.radians(within_deg)))
         self.nearest_m = NEAREST_DIAGONALS * float(np.hypot(*layout.aperture_m()))
         self._incident_m, self._incident = self._legs(place_of(tx_m)[None])
@@ -83,7 +92,7 @@ class Wavefronts:
         return self._levelled(amplitudes) * np.exp(-1j * self.wavenumber * (lengths_m + self._incident_m))
 
     def roughly_at(self, places: Real) -> NDArray[np.complex64]:
-        """The same in single precision, which is several times faster."""
+        """The gains of `at` in single precision, which is several times faster."""
         lengths_m, amplitudes = self._legs(places, np.float32)
         phases = -self.wavenumber * (lengths_m + self._incident_m.astype(np.float32))
         return self._levelled(amplitudes).astype(np.float32) * phasors(phases)
@@ -94,7 +103,7 @@ class Wavefronts:
         return -self.wavenumber * (self._legs(place + moves)[0] - self._legs(place - moves)[0]) / (2 * _DIFFERENCE)
 
     def shift_by_tx_error(self, place: Real) -> Real:
-        """(3, 3): how far the fitted place is off for each metre that the transmitter is off along each axis."""
+        """How far the fitted place is off for each metre that the transmitter is off, as (axes, parts of a place)."""
         rays_m = self.tx_m - self.elements_m
         by_tx = -self.wavenumber * rays_m / np.linalg.norm(rays_m, axis=1, keepdims=True)
         by_place = np.column_stack([self.phase_slopes(place).T, np.ones(len(rays_m))])

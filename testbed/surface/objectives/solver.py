@@ -10,7 +10,7 @@ from calibration.channel_fit.coupling import CoupledGrid, States
 from calibration.channel_fit.states import Factors, aligned_states
 from calibration.estimates import Complex, Real
 
-Score = Callable[[Complex], Real]
+FieldScore = Callable[[Complex], Real]
 """(..., channels) -> (...)"""
 
 BLENDS, BLEND_ROUNDS, BLENDS_KEPT = 48, 6, 6
@@ -25,7 +25,7 @@ DOUBT_POINTS = 4
 GOLDEN_TURN = (5**0.5 - 1) / 2
 
 
-def best_blends(grids: Sequence[CoupledGrid], score: Score, rng: np.random.Generator) -> States:
+def best_blends(grids: Sequence[CoupledGrid], score: FieldScore, rng: np.random.Generator) -> States:
     """Good starts for `climb`, the best first: (BLENDS_KEPT, elements).
 
     At the optimum of a smooth score, nearly every element points along one complex blend of its weights in the
@@ -78,7 +78,7 @@ class Climber:
     With `doubt`, the score is its mean over the fit's error, which keeps a null near the patterns that were read.
     """
 
-    def __init__(self, grids: Sequence[CoupledGrid], score: Score, doubt: Doubt | None = None) -> None:
+    def __init__(self, grids: Sequence[CoupledGrid], score: FieldScore, doubt: Doubt | None = None) -> None:
         self._grids, self._score, self._factors = grids, score, grids[0].factors
         self._has_doubt, size = doubt is not None, grids[0].weights.size
         self._doubt = doubt or Doubt(

@@ -12,7 +12,7 @@ DIRECTIONS = 720
 
 
 def strongest_coupled_states(static: complex, weights: Complex, factors: Factors, edges: Complex) -> NDArray[np.intp]:
-    """(rows, columns), like `weights`. `edges` is what each element and the one below it add when unlike.
+    """The best states, (rows, columns). `edges` is what each element and the one below it add when unlike.
 
     Along one direction the field is a sum over columns, and each column is a chain, which Viterbi's method solves.
     """
@@ -24,7 +24,8 @@ def strongest_coupled_states(static: complex, weights: Complex, factors: Factors
     states = [scores[-1][0].argmax(axis=-1)]
     for row in reversed(range(len(edges))):
         is_unlike = np.arange(len(factors)) != states[-1][:, None]
-        states.append(np.argmax(scores[row][0] + (best_turn * edges[row]).real[:, None] * is_unlike, axis=-1))
+        by_edge = np.where(is_unlike, (best_turn * edges[row]).real[:, None], 0)
+        states.append(np.argmax(scores[row][0] + by_edge, axis=-1))
     return np.array(states[::-1])
 
 

@@ -51,10 +51,11 @@ class RoomFamily:
     distance_m: tuple[float, float] = (1.0, 5.0)
     """The distance of each antenna from the panel."""
     echo_db: float = -10.0
-    """Everything else over the direct ray, on each hop."""
+    """The power of all echoes over that of the direct ray, on each hop."""
     static_db: tuple[float, float] = (-10.0, 15.0)
-    """The path that bypasses the panel."""
+    """The level of the path that bypasses the panel."""
     snr_db: float = 25.0
+    """The power that a random pattern reflects, over the noise."""
     jitter_db: float = 0.05
     """The scatter of the gain from reading to reading."""
     readings: RoomReadings = "power"
@@ -80,6 +81,7 @@ class RoomFamily:
     floor_db: float | None = None
     """What the meter adds to every reading."""
     wiring: RoomWiring = "right"
+    """How the places of a pattern reach the elements: "right", "transposed", "serpentine" or "shuffled"."""
     bench_error_m: float | None = None
     """If given, methods are told the antennas' positions, with this rms error on each axis."""
     channel: Callable[[PanelLayout, float, np.random.Generator], ArrayLike] | None = None
@@ -104,10 +106,11 @@ class RoomFamily:
 
 
 def _checked(name: str, value: Any, low: float, high: float) -> float | tuple[float, ...]:
+    """`value` as a float, or as (lowest, highest) for a field that is a range."""
     is_pair = name in _PAIRS
-    numbers = value if is_pair and isinstance(value, list) else [value] * (2 if is_pair else 1)
+    numbers = value if is_pair and isinstance(value, list) else [value, value]
     is_valid = all(isinstance(number, Real) and low <= float(number) <= high for number in numbers)
-    if not is_valid or (is_pair and (len(numbers) != 2 or numbers[0] > numbers[1])):
+    if not is_valid or len(numbers) != 2 or numbers[0] > numbers[1]:
         needed = "a number, or the lowest and the highest," if is_pair else "a number"
         raise InputError(f"{name} = {value!r} is not valid: give {needed} from {low:g} to {high:g}")
     return tuple(map(float, numbers)) if is_pair else float(value)

@@ -17,6 +17,9 @@ from testbed.surface.rooms.families import RoomFamily, room_family
 from testbed.surface.rooms.propagation import draw_hop
 
 CELL_SPREAD, CELL_SPREAD_RAD = 0.1, 0.15
+"""The standard deviations of the logarithm of a cell's amplitude, and of its phase."""
+AMPLITUDE_DECADES = (-7.5, 3)
+"""Each room draws its scale from these powers of ten, so that no method can rely on one."""
 MEAN_REFLECTION = 0.15
 """What the states have in common, over half their difference."""
 GLITCH_POWER = 100
@@ -56,7 +59,7 @@ class Room:
         cells = rng.lognormal(0, CELL_SPREAD, size) * np.exp(1j * CELL_SPREAD_RAD * rng.standard_normal(size))
         dead = rng.random(size) < family.dead_share
         through = self._draw_gains(rng, errors, turn_deg) * cells
-        through *= 10 ** rng.uniform(-7.5, 3) / np.linalg.norm(through)
+        through *= 10 ** rng.uniform(*AMPLITUDE_DECADES) / np.linalg.norm(through)
         self._typical = float(np.linalg.norm(through))
         self.factors = self._draw_factors(errors)
         turns = rng.random() + STATIC_CYCLES_PER_DEG * turn_deg
@@ -77,9 +80,11 @@ class Room:
         family, rng = self.family, self._rng
         gain_db = family.jitter_db * rng.standard_normal() + family.drift_db * self.calls / DRIFT_READINGS
         noise = np.sqrt(self.noise_power / 2) * complex(*rng.standard_normal(2))
-        burst = GLITCH_POWER * self._typical**2 * rng.exponential() * (rng.random() < family.glitch_chance)
+        burst = GLITCH_POWER * self._typical**2 * rng.exponential()
         field = self.field(pattern) + noise
-        power = abs(field) ** 2 * 10 ** (gain_db / 10) + burst
+        power = abs(field) ** 2 * 10 ** (gain_db / 10)
+        if rng.random() < family.glitch_chance:
+            power += burst
         if family.floor_db is not None:
             power += self._typical**2 * 10 ** (family.floor_db / 10)
         if family.compression_db:
@@ -90,7 +95,7 @@ class Room:
         return complex(np.sqrt(power) * np.exp(1j * phase_rad))
 
     def field(self, pattern: ArrayLike) -> complex:
-        """Without noise."""
+        """The true complex field at the receiver, without noise."""
         states = np.asarray(pattern, np.intp).reshape(self.layout.shape)
         field = self.static + self.weights @ self.factors[states.ravel()]
         return field + self._edges[states[1:] != states[:-1]].sum() if self.family.coupling else field
@@ -118,7 +123,7 @@ class Room:
         return max(0.0, -float(decibels(abs(self.field(pattern)) ** 2 / self.best_power)))
 
     def _draw_gains(self, rng: np.random.Generator, errors: np.random.Generator, turn_deg: float) -> Complex:
-        """Through each element."""
+        """The complex gain of the path through each element, (elements,)."""
         family = self.family
         if family.channel:
             return self._checked_gains(family.channel(self.layout, self.frequency_hz, rng))

@@ -1,5 +1,7 @@
 """The adaptive search: find the main path, then probe where the fitted channel leaves the best pattern in doubt."""
 
+from typing import NamedTuple
+
 import numpy as np
 from threadpoolctl import threadpool_limits
 
@@ -18,10 +20,18 @@ from testbed.surface.search.blocks import Blocks
 from testbed.surface.search.readings import SearchReading
 from testbed.surface.search.search_meter import SearchMeter
 
+
+class FirstProbes(NamedTuple):
+    """How many probes are read before any path is ranked, and how many plausible paths each one blends."""
+
+    readings: int
+    paths: int
+
+
 # Finding the main path
-FIRST_PROBES = (6, 6)
-"""How many probes are read before any path is ranked, and how many plausible paths each one blends."""
-FIRST_PROBES_AFTER_A_MOVE = (8, 1)
+FIRST_PROBES = FirstProbes(readings=6, paths=6)
+FIRST_PROBES_AFTER_A_MOVE = FirstProbes(readings=8, paths=1)
+"""An earlier channel leaves few paths plausible, so each probe is a whole beam."""
 PATH_READINGS_PER_DOUBLING = 6
 """The search for the main path gets this many readings for each doubling of the number of elements.
 
@@ -51,6 +61,8 @@ MANY_READINGS, READINGS_PER_PROBE_OF_MANY = 256, 5
 """From here on a fit is slow, and a reading changes it little, so batches are larger."""
 DOMINANT_SHARE, OPPOSING_UNTIL_LEFT = 0.5, 0.45
 """If the main path has less of the power, each batch has an opposed probe, until this share of the budget is left."""
+LEAST_INVERTED_SHARE = 0.5
+"""An opposed probe is a beam of which between this share and all is inverted."""
 
 # Leaving a fit that is stuck
 REVIEW_GROWTH = 1.4
@@ -72,6 +84,7 @@ PREDICTED_MISFIT = 0.1
 NULL_SHARE, NULL_FINALS_SHARE = 2 / 3, 1 / 8
 """The share of the budget that descends to a null, and the share of that which reads the lowest patterns again."""
 NULL_STEPS_PER_BATCH = 2
+"""The steps that the fit takes after each batch on the way down to a null."""
 
 
 def blend(waves: Complex, shares: Real, blocks: Blocks, factors: Factors, rng: np.random.Generator) -> Pattern:
@@ -81,7 +94,7 @@ def blend(waves: Complex, shares: Real, blocks: Blocks, factors: Factors, rng: n
 
 
 class AdaptiveSearch:
-    """`first_probes` is `FIRST_PROBES`, or the like for a `finder` that knows an earlier channel."""
+    """The search of one surface from powers. `finder` ranks its paths, and may know an earlier channel."""
 
     def __init__(
         self,
@@ -89,7 +102,7 @@ class AdaptiveSearch:
         aperture: Aperture,
         rng: np.random.Generator,
         finder: PathFinder,
-        first_probes: tuple[int, int],
+        first_probes: FirstProbes,
     ) -> None:
         self._meter, self._aperture, self._rng = meter, aperture, rng
         self._layout, self._blocks, self._factors = aperture.layout, meter.blocks, aperture.factors
@@ -97,14 +110,16 @@ class AdaptiveSearch:
         self._taken_before = 0
         """Readings of the meter that this search does not use."""
         self._fitted_probes = 0
+        """How many probes the fit has chosen."""
         self._screened = 0
         """How many of the readings have been checked for a lone peak."""
-        # Of each usable reading:
+        # These three hold the pattern, its factors and the power of each usable reading.
         self._patterns: list[Pattern] = []
         self._shown = np.empty((0, self._layout.size), self._factors.dtype)
         self._powers = np.empty(0)
         self._unit_power = 0.0
         self._most_noise = np.inf
+        """The most that the variance of an amplitude can be."""
 
     def run(self, opening: list[SearchReading]) -> tuple[Pattern, ChannelFit | None]:
         """The pattern and the channel, given the first few probes. There is no channel if the readings never differ."""
@@ -157,7 +172,7 @@ class AdaptiveSearch:
 
     def find_main_path(self, most_readings: int) -> Candidates | None:
         """Each probe serves all paths that are still plausible: at first it is random, and in the end one beam."""
-        count = min(self._first_probes[0], max(most_readings, MIN_READINGS))
+        count = min(self._first_probes.readings, max(most_readings, MIN_READINGS))
         self._probe(self._blind_probes(count - self._taken))
         while len(self._powers) < 2 or np.ptp(self._powers) == 0:
             if not self._meter.left:
@@ -175,7 +190,7 @@ class AdaptiveSearch:
             self._probe([self._blend(waves, shares) for _ in range(probes)])
 
     def _blind_probes(self, count: int) -> list[Pattern]:
-        paths = self._first_probes[1]
+        paths = self._first_probes.paths
         return [self._blend(self._finder.draw_waves(paths, self._rng), np.ones(paths)) for _ in range(count)]
 
     def _probe(self, patterns: list[Pattern]) -> None:
@@ -223,7 +238,7 @@ class AdaptiveSearch:
         return posterior
 
     def _probes_wanted(self, posterior: Posterior, batch: int, leave: int) -> int:
-        """How many of a `batch` to read next. None, once only `leave` readings are left, or little is left to gain."""
+        """How many of a `batch` to read next: none once only `leave` readings are left, or little is left to gain."""
         count = min(batch, self._meter.left - leave)
         if self._meter.least is not None and count > 0:
             if (short := self._meter.least - leave - len(self._meter.powers)) > 0:
@@ -259,7 +274,7 @@ class AdaptiveSearch:
     def _opposed(self, beam: Pattern) -> Pattern:
         """Invert most of a beam. Set against the static path, it shows the phase between them, which beams hide."""
         states, opposite = self._blocks.states(beam), aligned_states(-self._factors.conj(), self._factors)
-        is_inverted = self._rng.random(self._blocks.count) < self._rng.uniform(0.5, 1)
+        is_inverted = self._rng.random(self._blocks.count) < self._rng.uniform(LEAST_INVERTED_SHARE, 1)
         return self._blocks.pattern(np.where(is_inverted, opposite[states], states))
 
     def _review(self, posterior: Posterior) -> Posterior:

@@ -31,11 +31,11 @@ class Aim(msgspec.Struct, frozen=True):
     unit: str
     is_band: bool
     receivers: tuple[str, ...] = ()
-    """Their names, if a rig's meter reads them."""
+    """The receivers' names, if a rig's meter reads them."""
     offsets_hz: tuple[float, ...] = ()
     """The tones' offsets from the carrier, if a `ChannelMeter` reads a band."""
     noise_power: tuple[float, ...] | None = None
-    """Linear, if it was stated."""
+    """The linear noise power, if it was stated."""
     code: CodeRecord | None = None
     """The record of the source, if the objective is the user's."""
 
@@ -63,6 +63,7 @@ class Aim(msgspec.Struct, frozen=True):
 def take_aim(
     measure: object, given: GivenObjective | None, noise_power: ArrayLike | None, unit: Unit, minimise: bool
 ) -> tuple[Aim, Scoring] | tuple[None, None]:
+    """The objective's record and its scoring function, once it is known to suit `measure`. Or None for both."""
     objective = None if given is None else objective_named(given)
     stated, meters = stated_noise(noise_power, unit, objective), _meters_of(measure)
     if objective is None:

@@ -1,6 +1,6 @@
 """The methods that papers compare against. Each spends its budget and returns its choice."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, cycle, islice
 
 import numpy as np
@@ -8,17 +8,25 @@ import numpy as np
 from calibration.estimates import Real
 from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern
 from testbed.surface import codebooks
+from testbed.surface.search.readings import Measure
 from testbed.surface.search.search_meter import SearchMeter
 
-Measure = Callable[[Pattern], float]
-
 SWEEP_SHARE = 0.6
-# (reach, step) of a first sweep, from the finest to the coarsest: the first that the budget covers is used.
+"""The share of the budget that the first, coarse sweep of beams may take."""
 SWEEPS = (((2, 2), 0.5), ((2, 0.7), 0.5), ((2, 0.7), 0.7), ((2, 0.5), 1.0), ((2, 0.3), 1.0))
-FOCUS_DISTANCES_IN_WIDTHS = (12.0, 6.0, 3.5, 2.2)
+"""The `reach` and `step` of `codebooks.slope_grid`, from the finest sweep down. The first that fits is used."""
+VERTICAL_SLOPE_COST = 3
+"""A sweep that is cut short keeps the smallest slopes. Benches are mostly level, so a vertical slope counts more."""
+REFINING_STEPS = (0.5, 0.25, 0.125)
+"""The distances, in beamwidths, at which the best beam's neighbours are tried in turn."""
 PHASES = 4
+"""Each neighbour is tried at this many phases against the static path."""
+FOCUS_DISTANCES_IN_WIDTHS = (12.0, 6.0, 3.5, 2.2)
+"""Without a bench, the near-field sweep focuses at these multiples of the panel's width."""
 FAR_M, MOST_SINE = 1e4, 0.99
-STEPS = (0.5, 0.25, 0.125)  # in beamwidths
+"""A beam over tiles needs antennas. A plane wave's stand this far away, and none is further off the normal."""
+LAST_RANDOM_READINGS, LEAST_POWER_RATIO = 2, 1.5
+"""A greedy search ends with so many random patterns if its highest power is within this ratio of its lowest."""
 
 
 class _Best:
@@ -32,7 +40,7 @@ class _Best:
             self.offer([np.array(meter.start.pattern)])
 
     def offer(self, patterns: Iterable[Pattern]) -> float:
-        """Returns the best score among `patterns`."""
+        """Read those of `patterns` that are new, and return the best score among them all."""
         top = -np.inf
         for pattern in map(self._meter.blocks.allowed, patterns):
             if (key := pattern.tobytes()) not in self._scores:
@@ -97,9 +105,9 @@ def _greedy(meter: SearchMeter, parts: Iterable[tuple], rng: np.random.Generator
     kept = trial = blocks.states(start).reshape(blocks.grid)
     best = _signed_power(meter, blocks.pattern(kept))
     for part, step in islice(cycle((part, step) for part in parts for step in range(1, count)), meter.left):
-        if meter.left == 2 and _hardly_changed(meter):
-            # Small steps can all drown in noise. Two large ones tell that from a panel with no effect.
-            for _ in range(2):
+        if meter.left == LAST_RANDOM_READINGS and _hardly_changed(meter):
+            # Small steps can all drown in noise. Large ones tell that from a panel with no effect.
+            for _ in range(LAST_RANDOM_READINGS):
                 meter.power(blocks.random_pattern(rng))
             break
         trial = (kept if step == 1 else trial).copy()
@@ -111,7 +119,7 @@ def _greedy(meter: SearchMeter, parts: Iterable[tuple], rng: np.random.Generator
 
 def _hardly_changed(meter: SearchMeter) -> bool:
     powers = [power for power in meter.powers if np.isfinite(power)]
-    return max(powers, default=0) <= 1.5 * min(powers, default=0)
+    return max(powers, default=0) <= LEAST_POWER_RATIO * min(powers, default=0)
 
 
 def far_field_sweep(
@@ -119,7 +127,7 @@ def far_field_sweep(
 ) -> Pattern:
     """Sweep plane-wave beams, then the winner's phases and its finer neighbours."""
     sweep = _BeamSweep(SearchMeter.within(measure, layout, budget), frequency_hz)
-    sweep.refine(sweep.coarse(), None, STEPS)
+    sweep.refine(sweep.coarse(), None, REFINING_STEPS)
     return sweep.pattern
 
 
@@ -137,7 +145,7 @@ def near_field_sweep(
     focuses = [BenchGeometry((0, 0, n * width_m), (0, 0, n * width_m)) for n in FOCUS_DISTANCES_IN_WIDTHS]
     # A plane-wave beam of two states also serves the opposite slope, but a focused one does not.
     trials = [(side * slope, focus) for focus in focuses for side in ((1, -1) if layout.states == 2 else (1,))]
-    for steps in (STEPS[:1], STEPS):
+    for steps in (REFINING_STEPS[:1], REFINING_STEPS):
         slope, focus = max(trials, key=lambda trial: sweep.offer(sweep.beams(trial[0], trial[1], phases=2)))
         slope = sweep.refine(slope, focus, steps)
         trials = [(slope, focus) for focus in focuses]
@@ -158,7 +166,7 @@ class _BeamSweep(_Best):
                 slopes = slopes[len(slopes) // 2 :]
             if len(slopes) <= share:
                 break
-        nearest_first = sorted(slopes, key=lambda slope: np.hypot(slope[0], 3 * slope[1]))
+        nearest_first = sorted(slopes, key=lambda slope: np.hypot(slope[0], VERTICAL_SLOPE_COST * slope[1]))
         return max(nearest_first[:share], key=lambda slope: self.offer(self.beams(slope, None, phases=1)))
 
     def refine(self, slope: Real, focus: BenchGeometry | None, steps: tuple[float, ...]) -> Real:

@@ -43,7 +43,7 @@ class Blocks:
 
     @cached_property
     def grid(self) -> tuple[int, int]:
-        """Blocks down and across."""
+        """How many blocks there are down the panel, and how many across it."""
         return len(self._starts[0]), len(self._starts[1])
 
     @property
@@ -65,7 +65,7 @@ class Blocks:
         """The commonest state of each block in `pattern`: (blocks,)."""
         if self.shape == (1, 1):
             return pattern.ravel().astype(np.intp)
-        return np.argmax([self.pool(1 * (pattern == state)) for state in range(self.layout.states)], axis=0)
+        return np.argmax([self.pool((pattern == state).astype(int)) for state in range(self.layout.states)], axis=0)
 
     def allowed(self, pattern: Pattern) -> Pattern:
         """The nearest pattern in which each block has one state."""

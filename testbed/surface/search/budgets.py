@@ -3,7 +3,7 @@
 import math
 from pathlib import Path
 
-from calibration.channel_fit.fit import MAX_STATES
+from calibration.channel_fit.fit import MAX_STATES as MAX_FITTED_STATES
 from calibration.channel_fit.sheet import sheet_of
 from firmware_interface.layout import PanelLayout, wavelength_m
 from testbed.store.run_folder import RunFolder
@@ -23,16 +23,16 @@ def count_parts(layout: PanelLayout, frequency_hz: float) -> int:
 
 
 def usual_budget(layout: PanelLayout, frequency_hz: float, has_objective: bool = False) -> int:
-    """What a method gets that cannot tell when it is done, and the least that the default one takes."""
+    """The budget of a method that cannot tell when it is done. The default method takes at least as many readings."""
     for_one_power = max(USUAL_BUDGET, THOROUGH_BUDGET * count_parts(layout, frequency_hz))
     return FACTOR_FOR_AN_OBJECTIVE * for_one_power if has_objective else for_one_power
 
 
 def budget_cap(layout: PanelLayout, frequency_hz: float, has_objective: bool = False) -> int:
-    """The most that the default method takes."""
+    """The most readings that the default method takes without a budget."""
     parts = count_parts(layout, frequency_hz)
     each = USUAL_BUDGET + CAP_PER_DOUBLING * round(math.log2(layout.size / parts))
-    return max(min(parts * each, MAX_STATES // layout.size), usual_budget(layout, frequency_hz, has_objective))
+    return max(min(parts * each, MAX_FITTED_STATES // layout.size), usual_budget(layout, frequency_hz, has_objective))
 
 
 def was_begun_with(budget: int, out: str | Path | None) -> bool:

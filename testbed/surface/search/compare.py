@@ -14,8 +14,6 @@ from calibration.estimates import decibels
 from calibration.reading_units import unit_named
 from firmware_interface.errors import InputError, MeasurementError
 from firmware_interface.layout import PanelLayout
-from testbed.measure import PowerMeter
-from testbed.measure.channel.meter import ChannelMeter
 from testbed.rig.live.publishing import publishing
 from testbed.store.progress import Progress, no_progress
 from testbed.store.run_folder import RunFolder
@@ -24,17 +22,20 @@ from testbed.surface.search.aim import take_aim
 from testbed.surface.search.files import READINGS_FILE, SUMMARY_FILE
 from testbed.surface.search.methods import METHODS, GivenMethods, Method, named_methods
 from testbed.surface.search.opening import begin_with_code, codes_of, refuse_changed_code, search_folder
-from testbed.surface.search.readings import Measure, Meter
-from testbed.surface.search.request import MAX_BUDGET, check_request
+from testbed.surface.search.readings import Measure
+from testbed.surface.search.recording_meter import RecordingMeter
+from testbed.surface.search.request import check_request
 from testbed.surface.search.result import SearchResult, load_search
-from testbed.surface.search.run import search_pattern
+from testbed.surface.search.run import rig_record_of, search_pattern
 from testbed.surface.search.same_link import CHECK_READINGS, scale_since
 from testbed.surface.search.verdict import NoEffectError
 
 SMALLEST_BUDGET = 16
+LEAST_BUDGET_RATIO = 1.4
+"""A power of two is left out of the ladder unless the largest budget is at least this many times as large."""
 COMMAND, SEARCHES_FOLDER = "search --compare", "searches"
 MOST_LEVEL_CHANGE_DB = 1.0
-"""On resuming. Gains are ratios, but with more or less signal the later methods would face other noise."""
+"""A comparison resumes only if the level has changed by less, since later methods would otherwise face other noise."""
 _SHARED_OPTIONS = {"unit": "power", "seed": 0, "minimise": False, "group": "element", "bench": None}
 
 
@@ -46,7 +47,7 @@ class _ComparisonRecord(msgspec.Struct):
 @dataclass(frozen=True)
 class Comparison:
     results: tuple[SearchResult, ...]
-    """A search in which no pattern stood out of the noise has no gain, and says so in `stopped`."""
+    """The searches in the order run. One in which no pattern stood out of the noise has no gain."""
 
     @property
     def methods(self) -> list[str]:
@@ -87,7 +88,8 @@ class Comparison:
 
 def budget_ladder(budget: int) -> list[int]:
     """`budget`, and the powers of two well below it."""
-    return [*(2**n for n in range(MAX_BUDGET.bit_length()) if SMALLEST_BUDGET <= 2**n <= budget / 1.4), budget]
+    powers_of_two = (2**n for n in range(budget.bit_length()))
+    return [*(each for each in powers_of_two if SMALLEST_BUDGET <= each <= budget / LEAST_BUDGET_RATIO), budget]
 
 
 def compare_methods(
@@ -121,8 +123,7 @@ def compare_methods(
     aim, scoring = take_aim(measure, options.get("objective"), noise_power, unit, settings["minimise"])
     if aim:
         settings["objective"] = aim
-    meters_rig = measure.rig.describe() if isinstance(measure, PowerMeter | ChannelMeter) else None
-    rig_record = options.get("rig_record") or meters_rig
+    rig_record = options.get("rig_record") or rig_record_of(measure)
     # The largest search comes first, so that a bad request, a wrong unit or a dead panel is diagnosed at once.
     points = list(product(reversed(budget_ladder(budget)), chosen))
     names = [f"{stem}-{readings}" for readings, stem in product(reversed(budget_ladder(budget)), _stems(chosen))]
@@ -164,7 +165,7 @@ def compare_methods(
 
 
 def _stems(methods: list[Method]) -> list[str]:
-    """For folders. A name that a file system might refuse, or take for another, becomes the method's number."""
+    """What each method's folders begin with: its name, or its number if a file system might refuse or confuse that."""
     return [
         method.name if re.fullmatch(r"[a-z][a-z0-9_-]{0,60}", method.name) else f"{number}-method"
         for number, method in enumerate(methods, 1)
@@ -182,7 +183,9 @@ def _finished_before(
         return []
     first, have_results = results[0], {result.settings.method for result in results}
     refuse_changed_code(folder, [method for method in methods if method.name in have_results])
-    meter = Meter(measure, CHECK_READINGS, 0, math.inf, lambda reading: None, unit_named(first.settings.unit), scoring)
+    meter = RecordingMeter(
+        measure, CHECK_READINGS, 0, math.inf, lambda reading: None, unit_named(first.settings.unit), scoring
+    )
     scale = scale_since(first.readings, meter)
     if scale is None or abs(decibels(scale)) > MOST_LEVEL_CHANGE_DB:
         how = "the patterns' powers have changed" if scale is None else f"it has changed by {decibels(scale):+.1f} dB"

@@ -9,35 +9,40 @@ from calibration.channel_fit.main_path import Candidates
 from calibration.channel_fit.posterior import Posterior
 from calibration.estimates import Complex
 from firmware_interface.layout import Pattern
-from testbed.surface.search.adaptive import AdaptiveSearch
+from testbed.surface.search.adaptive import NULL_SHARE, READINGS_PER_PROBE, AdaptiveSearch
 from testbed.surface.search.readings import SearchReading
 
 OPENING_PROBES = 4
-PATH_READINGS_PER_DOUBLING = 3
+"""This many probes are read at a time until the readings differ."""
+LEAST_READINGS = 3
+"""No path is ranked on fewer usable readings."""
+COMPLEX_PATH_READINGS_PER_DOUBLING = 3
 """The search for the main path gets this many readings for each doubling of the number of elements."""
-SURE = 0.8
+LIKELY = 0.8
 """The probability of the main path at which probes turn from finding it to refining it."""
 TRIAL_PROBES, TRIAL_CHANNELS = 6, 24
 """A probe is chosen among this many patterns, by how much their fields differ over this many plausible channels."""
 MOST_READINGS_REFITTED = 32
 """Up to this many, each fit starts afresh from the likeliest path."""
+STEPS_AFRESH, STEPS_OF_LAST_FIT, STEPS_ONWARD = 4, 8, 3
+"""The steps of a fit that starts afresh, of such a fit if no reading follows it, and of one that goes on."""
 
 
 class ComplexSearch(AdaptiveSearch):
-    """Maximises the mean power over the tones."""
+    """The adaptive search for the most, or the least, mean power over the tones of a complex channel."""
 
     def run(self, opening: list[SearchReading]) -> tuple[Pattern, ChannelFit | None]:
         self._channels: list[Complex] = []
         self._tone_shape: Complex | None = None
         self._keep(opening)
         with threadpool_limits(1):
-            while len(self._channels) < 3 or not np.any(np.array(self._channels) != self._channels[0]):
+            while len(self._channels) < LEAST_READINGS or not np.any(np.array(self._channels) != self._channels[0]):
                 if not self._meter.left:
                     return self._layout.plain_reflector(), None
                 self._read(self._blind_probes(OPENING_PROBES))
             self._unit_power = float(self._powers.mean())
             if self._meter.minimise:
-                posterior = self._explore(leave=2 * self._meter.budget // 3)
+                posterior = self._explore(leave=int(NULL_SHARE * self._meter.budget))
                 pattern = self._descend(posterior)
             else:
                 posterior = self._explore(leave=0)
@@ -63,19 +68,21 @@ class ComplexSearch(AdaptiveSearch):
         return channels @ self._tone_shape.conj()
 
     def _explore(self, leave: int) -> Posterior:
-        most_for_path = PATH_READINGS_PER_DOUBLING * np.log2(2 + self._layout.size)
+        """Probe for the main path, and then where the fit is most in doubt, until only `leave` readings are left."""
+        most_for_path = COMPLEX_PATH_READINGS_PER_DOUBLING * np.log2(2 + self._layout.size)
         posterior = None
         while True:
-            taken, count = len(self._channels), min(1 + len(self._channels) // 12, self._meter.left - leave)
+            taken = len(self._channels)
+            count = min(1 + taken // READINGS_PER_PROBE, self._meter.left - leave)
             if posterior is None or taken <= MOST_READINGS_REFITTED:
                 candidates = self._finder.rank_by_fields(self._shown, self._amplitudes)
-                if count > 0 and taken < most_for_path and candidates.agreement() < SURE:
-                    waves, shares = candidates.waves(), candidates.probability**0.5
+                if count > 0 and taken < most_for_path and candidates.agreement() < LIKELY:
+                    waves, shares = candidates.waves(), np.sqrt(candidates.probability)
                     self._read([self._blend(waves, shares) for _ in range(count)])
                     continue
-                posterior = self._fit(candidates, steps=4 if count > 0 else 8)
+                posterior = self._fit(candidates, STEPS_AFRESH if count > 0 else STEPS_OF_LAST_FIT)
             else:
-                posterior.refine(self._shown, self._amplitudes, steps=3)
+                posterior.refine(self._shown, self._amplitudes, STEPS_ONWARD)
             if (count := self._probes_wanted(posterior, count, leave)) <= 0:
                 return posterior
             self._read(self._telling_probes(posterior, count), or_earlier=True)
@@ -88,7 +95,7 @@ class ComplexSearch(AdaptiveSearch):
         )
         return [trials[index] for index in np.argsort(-fields.var(axis=0))[:count]]
 
-    def _fit(self, candidates: Candidates, steps: int = 4) -> Posterior:
+    def _fit(self, candidates: Candidates, steps: int = STEPS_AFRESH) -> Posterior:
         fields = self._amplitudes
         posterior = FieldPosterior(self._aperture, candidates, self._shown, fields)
         posterior.refine(self._shown, fields, steps)

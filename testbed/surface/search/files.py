@@ -33,7 +33,7 @@ class StoredChannel(msgspec.Struct):
     main_phase: list[list[float]]
     coupling: _StoredCoupling | None = None
     factors: list[tuple[float, float]] | None = None
-    """As they were fitted, with more than two states."""
+    """The fitted factor of each state, as (real, imaginary). A panel with two states has none to fit."""
 
 
 def reading_row(number: int, reading: SearchReading, layout: PanelLayout) -> dict[str, Any]:
@@ -62,8 +62,13 @@ def read_sources(folder: Path, code: CodeRecord | None) -> dict[str, str]:
 
 
 def store_channel(fit: ChannelFit) -> StoredChannel:
-    arrays = (fit.weights.real, fit.weights.imag, fit.weight_errors, fit.main_phase)
-    channel = StoredChannel(fit.static, *(array.tolist() for array in arrays))
+    channel = StoredChannel(
+        static=fit.static,
+        weights_real=fit.weights.real.tolist(),
+        weights_imag=fit.weights.imag.tolist(),
+        weight_errors=fit.weight_errors.tolist(),
+        main_phase=fit.main_phase.tolist(),
+    )
     if len(fit.factors) > 2:
         channel.factors = [(factor.real, factor.imag) for factor in fit.factors.tolist()]
     if coupling := fit.coupling:
@@ -73,7 +78,8 @@ def store_channel(fit: ChannelFit) -> StoredChannel:
 
 
 def restore_channel(stored: StoredChannel, layout: PanelLayout) -> ChannelFit:
-    real, imag, errors, phase = (np.reshape(rows, layout.shape) for rows in msgspec.structs.astuple(stored)[1:5])
+    grids = stored.weights_real, stored.weights_imag, stored.weight_errors, stored.main_phase
+    real, imag, errors, phase = (np.reshape(rows, layout.shape) for rows in grids)
     coupling = None
     if kept := stored.coupling:
         if sorted(kept.places) != list(range(layout.size)):
@@ -87,7 +93,7 @@ def restore_channel(stored: StoredChannel, layout: PanelLayout) -> ChannelFit:
 
 
 def read_readings(folder: RunFolder, layout: PanelLayout) -> tuple[SearchReading, ...]:
-    """In the order taken, however a spreadsheet has sorted them."""
+    """The folder's readings in the order taken, however a spreadsheet has sorted them."""
     texts = ["stage", "fault", "pattern", "channel", "powers", "score"]
     table = folder.table(READINGS_FILE, text=texts, numbers=["reading", "power"]).sort_values("reading")
     cells = table.reindex(columns=texts, fill_value="").fillna("").to_numpy()
@@ -95,7 +101,7 @@ def read_readings(folder: RunFolder, layout: PanelLayout) -> tuple[SearchReading
     for number, power, row in zip(table["reading"], table["power"], cells, strict=True):
         stage, fault, pattern, tones, levels, score = row
         try:
-            labels = msgspec.convert((stage, fault), tuple[Stage, Fault])
+            stage, fault = msgspec.convert((stage, fault), tuple[Stage, Fault])
             if not (fault or 0 <= power < np.inf):
                 raise ValueError(f"its power is {power}")
             channel = np.array([complex(value) for value in tones.split()]) if tones else None
@@ -105,7 +111,7 @@ def read_readings(folder: RunFolder, layout: PanelLayout) -> tuple[SearchReading
             if not (fault or powers is None or np.all((powers >= 0) & (powers < np.inf))):
                 raise ValueError(f"its powers are {levels:.60}")
             states = layout.pattern_from_hex(pattern)
-            readings.append(SearchReading(states, float(power), *labels, channel, powers, float(score or "nan")))
+            readings.append(SearchReading(states, float(power), stage, fault, channel, powers, float(score or "nan")))
         except ValueError as error:
             raise InputError(
                 f"{folder.path} cannot be read as a search: reading {number:g} of {READINGS_FILE} is damaged ({error})"

@@ -1,7 +1,5 @@
 """The default method: one adaptive search of the whole surface, or one of each tile if they stand apart."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from calibration.channel_fit import ChannelFit, fit_channel
@@ -12,7 +10,7 @@ from firmware_interface.layout import PanelLayout, Pattern
 from testbed.surface.search.budgets import THOROUGH_BUDGET, count_parts
 from testbed.surface.search.objective_search import ObjectiveSearch
 from testbed.surface.search.one_surface import search_adaptively
-from testbed.surface.search.readings import usable_readings
+from testbed.surface.search.readings import Measure, usable_readings
 from testbed.surface.search.search_meter import SearchMeter
 from testbed.surface.search.tile_by_tile import can_go_tile_by_tile, search_tile_by_tile
 
@@ -21,8 +19,9 @@ START_READINGS = 512
 
 
 def channel_fit(
-    measure: Callable[[Pattern], float], layout: PanelLayout, frequency_hz: float, budget: int, rng: np.random.Generator
+    measure: Measure, layout: PanelLayout, frequency_hz: float, budget: int, rng: np.random.Generator
 ) -> Pattern:
+    """The method "channel-fit", which fits the channel through every element while it reads."""
     meter = SearchMeter.within(measure, layout, budget)
     check_size(meter.budget + meter.reserved, layout)
     if meter.objective:

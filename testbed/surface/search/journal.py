@@ -12,7 +12,8 @@ import numpy as np
 from firmware_interface.layout import PanelLayout, Pattern
 from testbed.store.run_folder import RunFolder
 from testbed.surface.search.files import READINGS_FILE, read_readings, reading_row
-from testbed.surface.search.readings import Meter, SearchReading
+from testbed.surface.search.readings import SearchReading
+from testbed.surface.search.recording_meter import RecordingMeter
 from testbed.surface.search.result import SearchResult, write_sources, write_summary
 from testbed.surface.search.same_link import CHECK_READINGS, scale_since, turns_since
 
@@ -34,7 +35,7 @@ class Journal:
         self.resumption = ""
         """What became of the earlier readings, in words."""
 
-    def take_up(self, meter: Meter) -> None:
+    def take_up(self, meter: RecordingMeter) -> None:
         """Let `meter` recall the stored readings, if the link still reads as it did."""
         if not self._most_recalled:
             return

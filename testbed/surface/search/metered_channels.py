@@ -13,6 +13,8 @@ from testbed.measure.channel.meter import ChannelMeter
 
 
 class MeteredPowers:
+    """A `PowerMeter` whose signal starts with its first reading."""
+
     def __init__(self, meter: PowerMeter, started: Callable[[], object]) -> None:
         self.meters, self._started = (meter,), started
 
@@ -22,7 +24,7 @@ class MeteredPowers:
 
 
 class MeteredChannels:
-    """It takes batches, and counts all that the panel shows meanwhile.
+    """One or more `ChannelMeter`s that read patterns in batches. It counts all that the panel shows meanwhile.
 
     One meter gives its tones. Several take turns, and each gives its receiver's channel at the carrier.
     """
@@ -45,6 +47,7 @@ class MeteredChannels:
 
     @contextmanager
     def _counting(self) -> Iterator[None]:
+        """A meter also shows references and repeats of its own, which only the panel sees."""
         panel = self.meters[0].rig.panel
         show = panel.set_pattern
 

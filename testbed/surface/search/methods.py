@@ -15,6 +15,7 @@ from firmware_interface.layout import PanelLayout, Pattern
 from testbed.store.own_code import OwnCode, is_reference, own_code
 from testbed.surface.search import baselines
 from testbed.surface.search.fitting import channel_fit
+from testbed.surface.search.readings import Measure
 
 DEFAULT_METHOD = "channel-fit"
 _BUILT_IN: dict[str, Callable[..., Pattern]] = {
@@ -40,13 +41,13 @@ class Method:
 
     def __call__(
         self,
-        measure: Callable[[Pattern], float],
+        measure: Measure,
         layout: PanelLayout,
         frequency_hz: float,
         budget: int,
         rng: np.random.Generator,
     ) -> Pattern:
-        """The function's pattern, checked."""
+        """Run the function, and return its pattern once that is checked."""
         try:
             returned = self.function(measure, layout, frequency_hz, budget, rng)
         except (InputError, OSError) as error:
@@ -65,7 +66,7 @@ class Method:
 GivenMethod = str | Callable[..., Any]
 """One of `METHODS`, a function, or "file.py:name"."""
 GivenMethods = Mapping[str, GivenMethod] | Iterable[GivenMethod]
-"""By the names to show, or under their own."""
+"""Several methods, either by the names to show or under their own names."""
 
 
 def search_method(method: GivenMethod, folder: str | Path = ".") -> Method:
@@ -92,7 +93,7 @@ def search_method(method: GivenMethod, folder: str | Path = ".") -> Method:
 
 
 def named_methods(methods: GivenMethods) -> list[Method]:
-    """In the order given, each under a name of its own."""
+    """The methods in the order given, each under a name of its own."""
     if isinstance(methods, Mapping):
         if not all(isinstance(name, str) and name.strip() for name in methods):
             raise InputError(f"methods has the keys {list(methods)!r:.80}: give each method's name as text")

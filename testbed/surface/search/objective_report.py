@@ -5,14 +5,12 @@ from matplotlib.figure import Figure
 
 from calibration.estimates import Real
 from testbed.store.reports.page import Plot, Section, Table
-from testbed.store.reports.style import COLOURS, literal, new_figure, paper_style
+from testbed.store.reports.style import literal, new_figure, paper_style
 from testbed.surface.objectives.named import LEAST_POWER
 from testbed.surface.search.aim import Aim
 from testbed.surface.search.outcomes import MOST_RECEIVERS_NAMED, STAGE_NAMES
+from testbed.surface.search.plots import POWER_LABEL, STAGE_COLOURS, STAGE_MARKERS, draw_readings
 from testbed.surface.search.result import SearchResult
-
-_STAGE_COLOURS = {"found": COLOURS[1], "narrowband": COLOURS[2], "plain": COLOURS[6]}
-_STAGE_MARKERS = {"found": "o", "narrowband": "D", "plain": "s"}
 
 
 def objective_section(result: SearchResult, aim: Aim) -> Section:
@@ -40,8 +38,8 @@ def plot_levels(result: SearchResult, aim: Aim) -> Figure:
     axes, places = figure.subplots(), np.array(aim.offsets_hz) / 1e6 if aim.offsets_hz else np.arange(1, count + 1)
     are_named = not aim.is_band and count <= MOST_RECEIVERS_NAMED
     for stage, outcome in result.outcomes.items():
-        levels_db, style = _levels_db(result, outcome.powers), "-" if aim.is_band else _STAGE_MARKERS[stage]
-        axes.plot(places, levels_db, style, color=_STAGE_COLOURS[stage], label=STAGE_NAMES[stage], markersize=6)
+        levels_db, style = _levels_db(result, outcome.powers), "-" if aim.is_band else STAGE_MARKERS[stage]
+        axes.plot(places, levels_db, style, color=STAGE_COLOURS[stage], label=STAGE_NAMES[stage], markersize=6)
     if are_named:
         axes.set_xticks(places, map(literal, aim.labels(count)))
         axes.set_xlim(0.5, count + 0.5)
@@ -55,15 +53,9 @@ def plot_levels(result: SearchResult, aim: Aim) -> Figure:
 @paper_style()
 def plot_scores(result: SearchResult, aim: Aim) -> Figure:
     scores = np.array([reading.score for reading in result.readings])
-    stages = np.array([reading.stage for reading in result.readings])
-    numbers, searched = np.arange(1, len(scores) + 1), stages == "search"
     figure = new_figure()
     axes = figure.subplots()
-    axes.plot(numbers[searched], scores[searched], ".", color=COLOURS[5], label="Probe", rasterized=len(numbers) > 2000)
-    axes.step(numbers[searched], np.fmax.accumulate(scores[searched]), where="post", label="Best so far")
-    for stage, name in STAGE_NAMES.items():
-        if (chosen := stages == stage).any():
-            axes.plot(numbers[chosen], scores[chosen], _STAGE_MARKERS[stage], color=_STAGE_COLOURS[stage], label=name)
+    draw_readings(axes, result, scores)
     axes.set(xlabel="Reading", ylabel=literal(aim.axis_label()))
     figure.legend(loc="outside upper center", ncols=2, frameon=False)
     return figure
@@ -78,7 +70,7 @@ def _levels_db(result: SearchResult, powers: Real) -> Real:
 
 
 def _level_label(result: SearchResult) -> str:
-    return "SNR (dB)" if result.noise_power else "Power (dB, in the meter's unit)"
+    return "SNR (dB)" if result.noise_power else POWER_LABEL
 
 
 def _noise_remark(result: SearchResult, aim: Aim) -> list[str]:

@@ -18,15 +18,22 @@ from firmware_interface.layout import BenchGeometry, Pattern
 from testbed.surface.objectives.components import MOST_COMPLEX_APART
 from testbed.surface.objectives.fits import ChannelFits
 from testbed.surface.objectives.scoring import Scoring
-from testbed.surface.objectives.solver import Climber, Doubt, Score, best_blends
+from testbed.surface.objectives.solver import Climber, Doubt, FieldScore, best_blends
 from testbed.surface.search import shortfall
-from testbed.surface.search.adaptive import FIRST_PROBES, FIRST_PROBES_AFTER_A_MOVE, SURE, SURE_ROUNDS, blend
+from testbed.surface.search.adaptive import (
+    FIRST_PROBES,
+    FIRST_PROBES_AFTER_A_MOVE,
+    REVIEW_GROWTH,
+    SURE,
+    SURE_ROUNDS,
+    blend,
+)
 from testbed.surface.search.outcomes import NARROWBAND_READINGS
 from testbed.surface.search.readings import SearchReading, each_power
 from testbed.surface.search.result import SearchResult
 from testbed.surface.search.search_meter import SearchMeter
 
-PATH_SHARE = 0.5
+MAIN_PATHS_SHARE = 0.5
 """The most of the budget that goes on finding the main paths."""
 PATH_BATCH = 3
 """Probes between two rankings of the paths."""
@@ -34,18 +41,17 @@ CAREFUL_SHARE = 0.25
 """In this last share of the budget, probes are the best under the fit's doubt. Earlier ones are Thompson samples."""
 LEAST_BATCH, READINGS_PER_PROBE = 2, 20
 """A batch has a probe for every so many readings so far, which keeps the total time in step with the last fit's."""
-REVIEW_GROWTH = 1.4
-"""Fresh fits are tried against the present ones whenever the readings have grown by this factor."""
 DOUBT_DRAWS = 32
 """The fit's doubt about a pattern is estimated from this many draws of each channel."""
 READINGS_CLIMBED_FROM = 3
+"""The climbs to the best pattern also start from this many of the best readings."""
 START_READINGS = 256
 """This many of an earlier search's last readings are fitted."""
 LAST_ROUNDS = 4
 """The last climbs start from the best blends of this many independent searches."""
 LEAST_BUDGET_FOR_NARROWBAND = 24
 """A smaller budget cannot spare readings for the narrowband choice."""
-GROWTH = 1.3
+GOAL_GROWTH = 1.3
 """Without a budget, the readings grow by this factor for as long as more than a little is left to gain."""
 
 
@@ -76,7 +82,7 @@ class ObjectiveSearch:
                 left_db = self._estimate_left_db(fits, states)
                 if self._goal == meter.budget or left_db <= shortfall.little_db(len(self._readings)):
                     break
-                self._goal = min(round(GROWTH * self._goal), meter.budget)
+                self._goal = min(round(GOAL_GROWTH * self._goal), meter.budget)
             meter.findings.shortfall = self._blocks.pattern(states), left_db
             if leave:
                 meter.keep(narrowband=self._best_at_carrier(fits))
@@ -117,7 +123,7 @@ class ObjectiveSearch:
         return PathFinder(aperture, expected=expected)
 
     def _go_on_from(self, start: SearchResult) -> None:
-        """Its pattern is the first probe. If it read the same few receivers, each is looked for near its old path."""
+        """Read the earlier search's pattern first. If it had the same few receivers, look near their old paths."""
         self._read([np.array(start.pattern)])
         earlier = [reading for reading in start.readings if not reading.fault][-START_READINGS:]
         if not self._readings or len(earlier) < MIN_READINGS:
@@ -148,7 +154,7 @@ class ObjectiveSearch:
             ranked = fits.main_paths()[: 1 if fits.has_mixed_components else None]
             unsure = [candidates for candidates in ranked if candidates.agreement() < SURE]
             rounds_sure = 0 if unsure else rounds_sure + 1
-            if rounds_sure == SURE_ROUNDS or self._left <= (1 - PATH_SHARE) * self._goal:
+            if rounds_sure == SURE_ROUNDS or self._left <= (1 - MAIN_PATHS_SHARE) * self._goal:
                 return fits
             waves = np.vstack([candidates.waves() for candidates in unsure or ranked])
             roots = [np.sqrt(candidates.probability) for candidates in unsure or ranked]
@@ -160,7 +166,7 @@ class ObjectiveSearch:
         while (left := self._left - leave) > 0:
             count = min(max(LEAST_BATCH, len(self._readings) // READINGS_PER_PROBE), left)
             is_careful = left <= CAREFUL_SHARE * self._goal
-            probes = self._careful_probes(fits, count) if is_careful else self._gambles(fits, count)
+            probes = self._careful_probes(fits, count) if is_careful else self._sampled_probes(fits, count)
             self._read([self._blocks.pattern(states) for states in probes], or_earlier=True)
             fits.refine(self._shown, self._values)
             if review_at <= len(self._readings) <= self._finders[0].capacity:
@@ -170,13 +176,13 @@ class ObjectiveSearch:
                 fits.fit_afresh()
         return fits
 
-    def _gambles(self, fits: ChannelFits, count: int) -> list[States]:
+    def _sampled_probes(self, fits: ChannelFits, count: int) -> list[States]:
         """Thompson sampling: each probe is the optimum of one set of channels that the readings allow."""
         sets = zip(*fits.draws(count, self._blocks.shape, self._rng), strict=True)
         return [Climber(grids, self._score(fits)).climb(self._blends(fits, grids)[0])[0] for grids in sets]
 
     def _careful_probes(self, fits: ChannelFits, count: int) -> list[States]:
-        """The best under the fit's doubt, and gambles near it."""
+        """The best under the fit's doubt, and Thompson samples near it."""
         best = self._careful_choice(fits, self._blends(fits, fits.means(self._blocks.shape))[:1])
         sets = zip(*fits.draws(count - 1, self._blocks.shape, self._rng), strict=True) if count > 1 else ()
         return [best, *(Climber(grids, self._score(fits)).climb(best)[0] for grids in sets)]
@@ -213,5 +219,5 @@ class ObjectiveSearch:
     def _blends(self, fits: ChannelFits, grids: Sequence[CoupledGrid]) -> States:
         return best_blends(grids, self._score(fits), self._rng)
 
-    def _score(self, fits: ChannelFits) -> Score:
+    def _score(self, fits: ChannelFits) -> FieldScore:
         return lambda fields: self._scoring(fits.powers(fields))

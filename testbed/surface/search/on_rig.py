@@ -18,9 +18,9 @@ from testbed.surface.search.metered_channels import MeteredChannels, MeteredPowe
 from testbed.surface.search.result import SearchResult
 from testbed.surface.search.run import search_pattern
 
-CHANNEL_BANDWIDTH_HZ = 2e6
+NARROW_BAND_HZ = 2e6
 """A narrow band stands for the carrier as a tone does, and is the quickest to measure."""
-BANDWIDTH_HZ = 20e6
+USUAL_BAND_HZ = 20e6
 """The bandwidth of an objective over tones, unless another is given."""
 
 Receivers = str | Sequence[str] | None
@@ -73,6 +73,7 @@ def compare_on_rig(
 def _metered(
     rig: Rig, receiver: Receivers, readings: str | None, bandwidth_hz: float | None, options: dict[str, Any]
 ) -> Iterator[dict[str, Any]]:
+    """Gives the arguments of `search_pattern` or `compare_methods` that read this rig, and silences it afterwards."""
     rig.require("a search", "panel")
     check_meter_unit(options.get("unit", "power"))
     if readings not in (None, "power", "complex"):
@@ -94,7 +95,8 @@ def _metered(
         started: Callable[[], Any] = cache(lambda: [stack.enter_context(meter) for meter in measure.meters])
         measure: MeteredChannels | MeteredPowers
         if is_band or readings == "complex":
-            width_hz = CHANNEL_BANDWIDTH_HZ if not is_band else BANDWIDTH_HZ if bandwidth_hz is None else bandwidth_hz
+            usual_hz = USUAL_BAND_HZ if is_band else NARROW_BAND_HZ
+            width_hz = usual_hz if bandwidth_hz is None else bandwidth_hz
             measure = MeteredChannels(*(ChannelMeter(rig, width_hz, receiver=each) for each in names), started=started)
         else:
             measure = MeteredPowers(PowerMeter(rig, receivers=names if objective else name), started)

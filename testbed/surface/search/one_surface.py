@@ -24,7 +24,10 @@ def search_adaptively(
     earlier: ChannelFit | None,
     expected: ChannelFit | None = None,
 ) -> tuple[Pattern, ChannelFit | None]:
-    """The first readings show whether they are powers or complex. `earlier` and `expected` are as for `PathFinder`."""
+    """Run the search for powers or the one for complex channels, whichever the first readings turn out to be.
+
+    `earlier` is the channel of a search to start from, and `expected` the one that stated positions give.
+    """
     opening: list[SearchReading] = []
     if earlier is None and needs_widening(meter, aperture):
         with threadpool_limits(1):
@@ -32,7 +35,7 @@ def search_adaptively(
                 opening, earlier = widened.readings, _unmirrored(widened.path, widened.readings)
     finder = PathFinder(aperture, earlier, expected)
     first_probes = FIRST_PROBES if earlier is None else FIRST_PROBES_AFTER_A_MOVE
-    paths = first_probes[1]
+    paths = first_probes.paths
     while meter.left and all(reading.fault for reading in opening):
         waves = (finder.draw_waves(paths, rng) for _ in range(min(OPENING_PROBES, meter.left)))
         probes = [blend(each, np.ones(paths), meter.blocks, aperture.factors, rng) for each in waves]

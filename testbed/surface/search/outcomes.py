@@ -11,7 +11,8 @@ from firmware_interface.layout import Pattern
 from testbed.measure.pattern_gain import Gain, estimate_gain
 from testbed.surface.objectives.scoring import Scoring
 from testbed.surface.search.aim import Aim
-from testbed.surface.search.readings import Meter, SearchReading, Stage, each_power
+from testbed.surface.search.readings import SearchReading, Stage, each_power
+from testbed.surface.search.recording_meter import RecordingMeter
 
 STAGE_NAMES: dict[Stage, str] = {
     "found": "Pattern found",
@@ -21,6 +22,7 @@ STAGE_NAMES: dict[Stage, str] = {
 MOST_RECEIVERS_NAMED = 12
 """A summary names at most this many receivers. The report has them all."""
 NARROWBAND_READINGS = 3
+"""A search across a band reads the pattern that is best at the carrier this often, for comparison."""
 
 
 class Score(msgspec.Struct, frozen=True):
@@ -43,13 +45,13 @@ class ScoredPattern:
     pattern: Pattern
     score: Score
     powers: Real
-    """Linear, of each receiver or tone: the mean of the readings."""
+    """The mean linear power of each receiver or tone."""
     gains: list[Gain]
     """The gain of each receiver or tone over the plain reflector."""
 
 
-def read_narrowband(meter: Meter, pattern: Pattern) -> None:
-    """With readings that the method has left over. One alone would give no interval."""
+def read_narrowband(meter: RecordingMeter, pattern: Pattern) -> None:
+    """Read the narrowband choice with what the method has left over, unless that is too little for an interval."""
     if (count := min(meter.left, NARROWBAND_READINGS)) > 1:
         meter.read_all([pattern] * count, stages=["narrowband"] * count)
 
@@ -71,7 +73,7 @@ def outcomes_of(readings: Sequence[SearchReading], scores: dict[Stage, Score]) -
 
 
 def described(aim: Aim, outcomes: dict[Stage, ScoredPattern], how: str) -> str:
-    """For a summary. `how` names the method and the readings."""
+    """The scores and the gains as sentences of a summary. `how` names the method and the readings."""
     found = outcomes["found"]
     name = aim.name
     if name == "secrecy-rate" and len(found.gains) <= MOST_RECEIVERS_NAMED:  # it matters who comes first

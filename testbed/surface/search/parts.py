@@ -18,10 +18,10 @@ Part = tuple[slice, slice]
 def meter_of_part(
     meter: SearchMeter, held: Pattern, part: Part, budget: int, taken: list[SearchReading] | None = None
 ) -> SearchMeter:
-    """`taken` receives each reading with its whole pattern."""
+    """A meter for the elements in `part`, with the others as in `held`. `taken` gets each reading's whole pattern."""
 
     def read(part_patterns: Sequence[Pattern], or_earlier: bool) -> list[SearchReading]:
-        """Never with earlier readings of other patterns, in which the held elements may differ too."""
+        """`or_earlier` is ignored, since the held elements may differ in earlier readings of other patterns."""
         wholes = np.repeat(held[None], len(part_patterns), axis=0)
         wholes[:, part[0], part[1]] = part_patterns
         readings = meter.read(wholes)
@@ -37,5 +37,5 @@ def meter_of_part(
 def channel_of_part(channel: ChannelFit | None, part: Part) -> ChannelFit | None:
     if channel is None:
         return None
-    arrays = channel.weights[part], channel.weight_errors[part], channel.main_phase[part]
-    return ChannelFit(channel.static, *arrays, channel.factors)
+    weights, errors, phase = channel.weights[part], channel.weight_errors[part], channel.main_phase[part]
+    return ChannelFit(channel.static, weights, errors, phase, channel.factors)

@@ -3,17 +3,26 @@
 from itertools import cycle
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator, ScalarFormatter
 
 from calibration.channel_fit import ChannelFit
 from calibration.channel_fit.directions import Direction, tilt_spectrum
+from calibration.estimates import Real
 from testbed.store.reports.panel_plot import draw_pattern
 from testbed.store.reports.style import COLOURS, MARKERS, literal, new_figure, paper_style
 from testbed.surface.search.compare import Comparison
-from testbed.surface.search.result import SearchResult, SearchSettings
+from testbed.surface.search.outcomes import STAGE_NAMES
+from testbed.surface.search.result import SearchResult
+from testbed.surface.search.settings import SearchSettings
 
 GAIN_LABEL = "Gain over a plain reflector (dB)"
+POWER_LABEL = "Power (dB, in the meter's unit)"
+STAGE_COLOURS = {"found": COLOURS[1], "narrowband": COLOURS[2], "plain": COLOURS[6]}
+STAGE_MARKERS = {"found": "o", "narrowband": "D", "plain": "s"}
+MOST_VECTOR_MARKERS = 2000
+"""More probes are drawn as an image, which keeps the figure's file small."""
 
 
 @paper_style()
@@ -23,30 +32,34 @@ def plot_pattern(result: SearchResult) -> Figure:
     return figure
 
 
+def draw_readings(axes: Axes, result: SearchResult, values: Real) -> None:
+    """Draw one of `values` for each reading: the probes, the best of them so far, and the readings that verify."""
+    stages = np.array([reading.stage for reading in result.readings])
+    numbers, searched = np.arange(1, len(values) + 1), stages == "search"
+    best = (np.fmin if result.settings.minimise else np.fmax).accumulate(values[searched])
+    is_crowded = len(numbers) > MOST_VECTOR_MARKERS
+    axes.plot(numbers[searched], values[searched], ".", color=COLOURS[5], label="Probe", rasterized=is_crowded)
+    axes.step(numbers[searched], best, where="post", color=COLOURS[0], label="Best so far")
+    for stage, name in STAGE_NAMES.items():
+        if (chosen := stages == stage).any():
+            axes.plot(numbers[chosen], values[chosen], STAGE_MARKERS[stage], color=STAGE_COLOURS[stage], label=name)
+
+
 @paper_style()
 def plot_convergence(result: SearchResult) -> Figure:
-    powers = np.array([np.nan if reading.fault else reading.power for reading in result.readings])
-    stages = np.array([reading.stage for reading in result.readings])
-    reference = np.nanmean(powers[stages == "plain"]) if result.gain else 0.0
+    powers = np.array([reading.usable_power for reading in result.readings])
+    is_plain = [reading.stage == "plain" for reading in result.readings]
+    reference = np.nanmean(powers[is_plain]) if result.gain else 0.0
     with np.errstate(divide="ignore"):
         levels_db = 10 * np.log10(powers / (reference or 1.0))
-    numbers, searched = np.arange(1, len(powers) + 1), stages == "search"
-    best_db = (np.fmin if result.settings.minimise else np.fmax).accumulate(levels_db[searched])
-
     figure = new_figure()
     axes = figure.subplots()
-    axes.plot(
-        numbers[searched], levels_db[searched], ".", color=COLOURS[5], label="Probe", rasterized=len(numbers) > 2000
-    )
-    axes.step(numbers[searched], best_db, where="post", color=COLOURS[0], label="Best so far")
-    for stage, label, marker, colour in (("found", "Pattern found", "o", 1), ("plain", "Plain reflector", "s", 6)):
-        if (chosen := stages == stage).any():
-            axes.plot(numbers[chosen], levels_db[chosen], marker, color=COLOURS[colour], label=label)
-    if (rejected := numbers[np.isnan(powers)]).size:
+    draw_readings(axes, result, levels_db)
+    if (rejected := 1 + np.flatnonzero(np.isnan(powers))).size:
         at_foot = np.full(rejected.size, 0.03)
         axes.plot(rejected, at_foot, "kx", transform=axes.get_xaxis_transform(), label="Rejected")
-    axes.set(xlabel="Reading", ylabel=GAIN_LABEL if reference else "Power (dB, in the meter's unit)")
-    figure.legend(loc="outside upper center", ncols=2 + bool(rejected.size), frameon=False)
+    axes.set(xlabel="Reading", ylabel=GAIN_LABEL if reference else POWER_LABEL)
+    figure.legend(loc="outside upper center", ncols=3 if rejected.size else 2, frameon=False)
     return figure
 
 
@@ -79,9 +92,8 @@ def plot_comparison(comparison: Comparison) -> Figure:
     for (method, results), marker, colour in zip(comparison.curves(), cycle(MARKERS), cycle(COLOURS)):
         readings = [len(result.readings) for result in results]
         merits = [merit(result)[0] for result in results]
-        axes.plot(
-            readings, merits, marker=marker, color=colour, label=literal(method), zorder=3 + (colour == COLOURS[0])
-        )
+        layer = 4 if colour == COLOURS[0] else 3  # the first method's curve lies on top
+        axes.plot(readings, merits, marker=marker, color=colour, label=literal(method), zorder=layer)
     axes.set_xscale("log", base=2)
     # The curves alone set the scale: an interval from two readings at the noise floor can span the page.
     axes.set_ylim(axes.get_ylim())

@@ -14,8 +14,11 @@ from testbed.store.run_folder import RunFolder
 from testbed.surface.search import objective_report, plots
 from testbed.surface.search.compare import COMMAND, SEARCHES_FOLDER, Comparison, load_comparison
 from testbed.surface.search.files import READINGS_FILE, read_sources
-from testbed.surface.search.result import SearchResult, SearchSettings, load_search
+from testbed.surface.search.result import SearchResult, load_search
+from testbed.surface.search.settings import SearchSettings
 
+LEAST_PATH_SHARE = 0.25
+"""A path with less of the power does not stand out, and the page gives it no angles."""
 _EACH_POINT = "Each point is a separate search, judged on fresh readings within its budget. Bars are 95% intervals."
 _RESUME = "Run the same command with this folder as --out, which goes on where it stopped."
 
@@ -46,7 +49,7 @@ def write_search_report(folder: str | Path) -> Path:
 
 
 def _search_finding(result: SearchResult) -> str:
-    """Without an objective, the summary starts with a bare gain."""
+    """The search's summary as whole sentences. Without an objective, that summary starts with a bare gain."""
     is_bare = result.gain is not None and not (result.settings.objective and result.outcomes)
     return f"The pattern found gives {result.summary()}" if is_bare else result.summary()
 
@@ -61,7 +64,7 @@ def _next_steps(result: SearchResult) -> list[str]:
 
 
 def _comparison_finding(comparison: Comparison) -> str:
-    """At the largest budget at which a search stated a result."""
+    """Which method did best, at the largest budget at which a search stated a result."""
     stated = [result for result in comparison.results if result.gain]
     if not stated:
         return "No search has stated a result."
@@ -82,9 +85,10 @@ def _comparison_finding(comparison: Comparison) -> str:
 
 def _pattern_in_hex(result: SearchResult) -> list[str | Source]:
     layout = result.settings.layout
+    bits = "1 bit" if layout.bits == 1 else f"{layout.bits} bits"
     caption = (
-        f"The pattern in hex, row after row from the top left, with {layout.bits} bit{'s' * (layout.bits > 1)} to an "
-        "element. It can be given as --pattern, or as an experiment's pattern."
+        f"The pattern in hex, row after row from the top left, with {bits} to an element. "
+        "It can be given as --pattern, or as an experiment's pattern."
     )
     program = "found = testbed.load_search(folder)\nrig.panel.set_pattern(found.pattern)"
     return [
@@ -96,7 +100,7 @@ def _pattern_in_hex(result: SearchResult) -> list[str | Source]:
 
 
 def code_sections(folder: Path, codes: dict[str, CodeRecord]) -> list[Section]:
-    """Of the user's functions, by the names shown."""
+    """A section with the kept source of the user's functions, if there are any. `codes` has them by the names shown."""
     blocks: list[str | Source] = []
     for name, code in codes.items():
         blocks += [Source(text, f"{name}: {file}") for file, text in read_sources(folder, code).items()]
@@ -157,7 +161,7 @@ def _directions_section(channel: ChannelFit, settings: SearchSettings) -> Sectio
     ]
     if settings.block != (1, 1):
         blocks.append("Elements switched in blocks, so the readings say little about tilts finer than a block allows.")
-    elif directions[0].share < 0.25:
+    elif directions[0].share < LEAST_PATH_SHARE:
         blocks.append("No path stands out: the room scatters strongly, or the panel is not wired as its layout says.")
     elif settings.bench and (
         angles := receiver_angles_deg(directions[0], settings.bench, settings.layout, settings.frequency_hz)
@@ -170,28 +174,31 @@ def _directions_section(channel: ChannelFit, settings: SearchSettings) -> Sectio
 
 
 def _settings_section(result: SearchResult, alone: bool) -> Section:
-    settings, layout = result.settings, result.settings.layout
-    rows = [
-        ("Devices", (result.rig or {}).get("backend", "the caller's own measure function")),
-        (
-            "Readings",
-            f"complex channels, at {result.tones} tone(s)" if result.tones else unit_named(settings.unit).readings,
-        ),
-        ("Aim", "least power" if settings.minimise else "most power"),
+    """`alone` adds the method and the budget, in which the searches of a comparison differ."""
+    settings, rig, aim = result.settings, result.rig or {}, result.settings.objective
+    rows: list[tuple[str, object]] = [("Devices", rig.get("backend", "the caller's own measure function"))]
+    if aim and aim.receivers:
+        rows.append(("Read at", ", ".join(aim.receivers)))
+    elif receiver := rig.get("analyser") or rig.get("using", {}).get("rx"):
+        rows.append(("Read at", receiver))
+    power_aim = "least power" if settings.minimise else "most power"
+    rows += [
+        ("Readings", _kind_of_readings(result)),
+        ("Aim", f"the objective {aim.name}" if aim else power_aim),
         ("Carrier", f"{settings.frequency_hz / 1e9:g} GHz"),
-        ("Panel", str(layout)),
+        ("Panel", str(settings.layout)),
         ("Switched as one", f"{settings.block[0]} × {settings.block[1]} elements"),
         ("Started from", "an earlier result" if settings.warm_start else "nothing"),
         ("Seed", settings.seed),
     ]
-    if aim := settings.objective:
-        rows[2] = ("Aim", f"the objective {aim.name}")
-        if not aim.is_band and result.tones:
-            rows[1] = ("Readings", "a complex channel for each receiver")
-    if aim and aim.receivers:
-        rows.insert(1, ("Read at", ", ".join(aim.receivers)))
-    elif receiver := (result.rig or {}).get("analyser") or (result.rig or {}).get("using", {}).get("rx"):
-        rows.insert(1, ("Read at", receiver))
     if alone:
         rows += [("Method", settings.method), ("Budget", f"{settings.budget} readings")]
     return Section("Settings", [Table(("Setting", "Value"), rows)])
+
+
+def _kind_of_readings(result: SearchResult) -> str:
+    if not result.tones:
+        return unit_named(result.settings.unit).readings
+    if (aim := result.settings.objective) and not aim.is_band:
+        return "a complex channel for each receiver"
+    return f"complex channels, at {result.tones} tone(s)"

@@ -9,18 +9,19 @@ from calibration.reading_units import Unit, linear_powers
 from firmware_interface.errors import InputError, check_whole_number
 from firmware_interface.layout import BenchGeometry, PanelLayout, check_same_panel, wavelength_m
 from testbed.surface.search.budgets import usual_budget
-from testbed.surface.search.result import SearchResult, SearchSettings, load_search
+from testbed.surface.search.result import SearchResult, load_search
+from testbed.surface.search.settings import SearchSettings
 
 MIN_BUDGET = 10
 START_CARRIER_REACH = 0.15
 """How far an earlier search's carrier may lie from this one, as a share of it. Beams turn in proportion."""
 MAX_BUDGET = 100_000
-MAX_STATES = 1 << 27
-"""Readings times elements."""
+MAX_KEPT_STATES = 1 << 27
+"""Every reading keeps its pattern in memory, so the budget times the number of elements may not exceed this."""
 
 
 def clip_ceiling(clip_power: float | None, unit: Unit) -> float:
-    """As a linear power."""
+    """The linear power from which readings count as clipped, given `clip_power` in the readings' unit."""
     if clip_power is None or clip_power == math.inf:
         return math.inf
     ceiling = float(linear_powers(np.array(clip_power, float), unit))
@@ -47,14 +48,14 @@ def check_bench(bench: object) -> None:
 def check_request(
     layout: PanelLayout, frequency_hz: float, budget: int | None, seed: int, has_objective: bool = False
 ) -> int:
-    """Returns the budget."""
+    """Refuse a bad layout, carrier, seed or budget. Returns the budget, which is the usual one if None is given."""
     if not isinstance(layout, PanelLayout):
         raise InputError(f"layout must be a PanelLayout, such as rig.panel.layout, not {layout!r:.60}")
     wavelength_m(frequency_hz)
     check_whole_number("seed", seed, 0, 2**64 - 1)
     if budget is None:
         budget = usual_budget(layout, frequency_hz, has_objective)
-    return check_whole_number("budget", budget, MIN_BUDGET, min(MAX_BUDGET, MAX_STATES // layout.size))
+    return check_whole_number("budget", budget, MIN_BUDGET, min(MAX_BUDGET, MAX_KEPT_STATES // layout.size))
 
 
 def load_start(start: SearchResult | str | Path, settings: SearchSettings) -> SearchResult:

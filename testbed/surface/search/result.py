@@ -1,4 +1,4 @@
-"""A search's settings and its outcome, and the `search.json` that keeps them."""
+"""A search's outcome, and how it is saved and loaded."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -12,18 +12,16 @@ import numpy as np
 from calibration.channel_fit import ChannelFit
 from calibration.wiring_faults import Wiring, rewired
 from firmware_interface.errors import InputError, MeasurementError
-from firmware_interface.json_format import JsonFormat
-from firmware_interface.layout import BenchGeometry, PanelLayout, Pattern, check_same_panel
-from testbed.rig.found_pattern import FoundPattern, Origin, recorded_wiring
+from firmware_interface.layout import Pattern, check_same_panel
+from testbed.measure.pattern_gain import Gain
+from testbed.rig.found_pattern import FoundPattern
 from testbed.store.folders import check_unused
-from testbed.store.own_code import CODE_FOLDER, CodeRecord
+from testbed.store.own_code import CODE_FOLDER
 from testbed.store.run_folder import RunFolder
 from testbed.store.versions import versions
-from testbed.surface.search.aim import Aim
 from testbed.surface.search.files import (
     READINGS_FILE,
     SUMMARY_FILE,
-    StoredChannel,
     read_readings,
     read_sources,
     reading_row,
@@ -32,7 +30,8 @@ from testbed.surface.search.files import (
 )
 from testbed.surface.search.outcomes import Score, ScoredPattern, described, outcomes_of
 from testbed.surface.search.readings import SearchReading, Stage
-from testbed.surface.search.verdict import Gain
+from testbed.surface.search.settings import SearchSettings
+from testbed.surface.search.summary_file import SUMMARY_FORMAT, Note, StoredSummary
 
 if TYPE_CHECKING:
     from testbed.rig import Rig
@@ -40,47 +39,19 @@ if TYPE_CHECKING:
 CONVERGED_DB = 0.75
 """With more than this left to gain by the fit's estimate, the pattern may well be 1 dB short."""
 
-Note = bool | int | float | str
-
-
-class SearchSettings(msgspec.Struct, frozen=True):
-    layout: PanelLayout
-    frequency_hz: float
-    method: str
-    budget: int
-    seed: int
-    minimise: bool
-    block: tuple[int, int]
-    """The (rows, columns) that switch as one."""
-    warm_start: bool
-    bench: BenchGeometry | None
-    wiring: Wiring | None
-    """The correction of the panel's wiring under which the patterns hold, or None if the rig is not known."""
-    unit: str
-    """What `measure` returned. The readings are kept as linear powers."""
-    code: CodeRecord | None = None
-    """The record of the source, if the method is the user's."""
-    objective: Aim | None = None
-    least_readings: int | None = None
-    """If no budget was given: the search may stop from here on, and `budget` is its cap."""
-
-    @property
-    def origin(self) -> Origin:
-        return Origin(self.layout, self.frequency_hz, self.wiring)
-
 
 @dataclass(frozen=True, eq=False)
 class SearchResult:
     settings: SearchSettings
     pattern: Pattern = field(repr=False)
-    """(rows, columns): the pattern found or, if the search stopped early, the best one read.
+    """The pattern found, (rows, columns), or, if the search stopped early, the best one read.
 
     A rig's panel converts it if the wiring correction has changed since the search.
     """
     readings: tuple[SearchReading, ...] = field(repr=False)
     """Every call of `measure`, in order."""
     gain: Gain | None = None
-    """Over the plain reflector. None if the search stopped early."""
+    """The gain over the plain reflector, or None if the search stopped early."""
     channel: ChannelFit | None = field(default=None, repr=False)
     """What the method fitted, if it kept that."""
     stopped: str = ""
@@ -101,9 +72,9 @@ class SearchResult:
     With an objective, it is the change of every receiver's or tone's level that would be worth as much score.
     """
     scores: dict[Stage, Score] = field(default_factory=dict, kw_only=True, repr=False)
-    """With an objective: of the pattern "found", the "plain" reflector, and in a band the "narrowband" choice."""
+    """The objective's scores of the pattern "found", the "plain" reflector, and in a band the "narrowband" choice."""
     noise_power: tuple[float, ...] | None = field(default=None, kw_only=True, repr=False)
-    """With an objective: linear, as stated or measured. One for all receivers or tones, or one for each."""
+    """The objective's linear noise power, as stated or measured: one for all receivers or tones, or one for each."""
     objective_sources: dict[str, str] = field(default_factory=dict, kw_only=True, repr=False)
     """The text of an objective of the user's, by file name."""
 
@@ -113,7 +84,7 @@ class SearchResult:
 
     @property
     def gain_db(self) -> float:
-        """Over the plain reflector. Raises MeasurementError if the search stopped early."""
+        """The gain over the plain reflector. Raises MeasurementError if the search stopped early."""
         return self._finished_gain().db
 
     @property
@@ -195,7 +166,9 @@ class SearchResult:
             "left_db": self.left_db,
             "converged": self.converged,
             "pattern": self.settings.layout.pattern_to_hex(self.pattern),
-        } | ({} if self.patterns_shown is None else {"patterns_shown": self.patterns_shown})
+        }
+        if self.patterns_shown is not None:
+            row["patterns_shown"] = self.patterns_shown
         if aim := self.settings.objective:
             row["objective"] = aim.name
             for stage, score in self.scores.items():
@@ -261,7 +234,7 @@ class SearchResult:
 
 
 def best_pattern_read(readings: Sequence[SearchReading], settings: SearchSettings) -> Pattern:
-    """For a search that stopped: its choice if it had made one, else the best reading's pattern."""
+    """The choice of a search that stopped, if it had made one, and otherwise the pattern of its best reading."""
     if chosen := [reading for reading in readings if reading.stage == "found"]:
         return chosen[0].pattern
     usable = [reading for reading in readings if not reading.fault]
@@ -270,31 +243,6 @@ def best_pattern_read(readings: Sequence[SearchReading], settings: SearchSetting
     if settings.objective:
         return max(usable, key=lambda reading: reading.score).pattern
     return (min if settings.minimise else max)(usable, key=lambda reading: reading.power).pattern
-
-
-class _Summary(msgspec.Struct):
-    settings: SearchSettings
-    stopped: str
-    gain: Gain | None
-    pattern: list[str] | None
-    """A digit for each state, in a string for each row, from the top. None while the search runs."""
-    channel: StoredChannel | None
-    rig: dict[str, Any] | None
-    versions: dict[str, str]
-    notes: dict[str, Note] = {}
-    resumption: str = ""
-    patterns_shown: int | None = None
-    left_db: float | None = None
-    scores: dict[Stage, Score] = {}
-    noise_power: tuple[float, ...] | None = None
-
-
-def _from_version_1(table: dict[str, Any]) -> dict[str, Any]:
-    """It took only linear powers, and held the wiring correction only inside its rig's profile."""
-    return table | {"settings": {**table["settings"], "wiring": recorded_wiring(table["rig"]), "unit": "power"}}
-
-
-_FORMAT = JsonFormat("search", 2, _Summary, migrations={1: _from_version_1})
 
 
 def write_sources(folder: RunFolder, result: SearchResult) -> None:
@@ -308,29 +256,29 @@ def write_sources(folder: RunFolder, result: SearchResult) -> None:
 def write_summary(folder: RunFolder, result: SearchResult) -> None:
     channel = store_channel(result.channel) if result.channel else None
     rows = ["".join(map(str, row)) for row in result.pattern.astype(int).tolist()] if result.readings else None
-    summary = _Summary(
-        result.settings,
-        result.stopped,
-        result.gain,
-        rows,
-        channel,
-        result.rig,
-        versions(),
-        result.notes,
-        result.resumption,
-        result.patterns_shown,
-        result.left_db,
+    summary = StoredSummary(
+        settings=result.settings,
+        stopped=result.stopped,
+        gain=result.gain,
+        pattern=rows,
+        channel=channel,
+        rig=result.rig,
+        versions=versions(),
+        notes=result.notes,
+        resumption=result.resumption,
+        patterns_shown=result.patterns_shown,
+        left_db=result.left_db,
         scores=result.scores,
         noise_power=result.noise_power,
     )
-    folder.write(SUMMARY_FILE, _FORMAT.encode(summary))
+    folder.write(SUMMARY_FILE, SUMMARY_FORMAT.encode(summary))
 
 
 def load_search(path: str | Path) -> SearchResult:
     """Read a search's folder, or its `search.json`. That of a killed search gives the best pattern it had read."""
     path = Path(path).expanduser()
     path = path / SUMMARY_FILE if path.is_dir() else path
-    stored = _FORMAT.read(path)
+    stored = SUMMARY_FORMAT.read(path)
     layout = stored.settings.layout
     readings = read_readings(RunFolder.read(path.parent, "search"), layout) if RunFolder.is_one(path.parent) else ()
     try:
@@ -342,19 +290,19 @@ def load_search(path: str | Path) -> SearchResult:
     except ValueError as error:
         raise InputError(f"{path.parent} cannot be read as a search: {error}") from None
     return SearchResult(
-        stored.settings,
-        # Also if the wiring is unknown: a saved search may be older than the rig's profile.
-        FoundPattern.of(pattern, stored.settings.origin),
-        readings,
-        stored.gain,
-        channel,
-        stored.stopped,
-        stored.rig,
-        stored.notes,
-        read_sources(path.parent, stored.settings.code),
-        stored.resumption,
-        stored.patterns_shown,
-        stored.left_db,
+        settings=stored.settings,
+        # It has an origin even if the wiring is unknown, since a saved search may be older than the rig's profile.
+        pattern=FoundPattern.of(pattern, stored.settings.origin),
+        readings=readings,
+        gain=stored.gain,
+        channel=channel,
+        stopped=stored.stopped,
+        rig=stored.rig,
+        notes=stored.notes,
+        sources=read_sources(path.parent, stored.settings.code),
+        resumption=stored.resumption,
+        patterns_shown=stored.patterns_shown,
+        left_db=stored.left_db,
         scores=stored.scores,
         noise_power=stored.noise_power,
         objective_sources=read_sources(path.parent, aim.code if (aim := stored.settings.objective) else None),

@@ -36,16 +36,17 @@ from testbed.surface.search.opening import search_folder
 from testbed.surface.search.outcomes import measure_scores, read_narrowband
 from testbed.surface.search.readings import (
     Measure,
-    Meter,
     SearchReading,
-    liveliest,
+    most_varying,
     remedies,
     strongest,
     usable_readings,
 )
+from testbed.surface.search.recording_meter import RecordingMeter
 from testbed.surface.search.request import check_bench, check_measure, check_request, clip_ceiling, load_start
-from testbed.surface.search.result import SearchResult, SearchSettings, best_pattern_read
+from testbed.surface.search.result import SearchResult, best_pattern_read
 from testbed.surface.search.search_meter import Findings, SearchMeter
+from testbed.surface.search.settings import SearchSettings
 from testbed.surface.search.shortfall import verified_left_db
 
 _KILLED = "it was killed, or is still running"
@@ -113,14 +114,14 @@ def search_pattern(
     """
     check_measure(measure)
     check_bench(bench)
-    named = unit_of(measure, unit)
-    ceiling = clip_ceiling(clip_power, named)
-    aim, scoring = take_aim(measure, objective, noise_power, named, minimise)
+    reading_unit = unit_of(measure, unit)
+    ceiling = clip_ceiling(clip_power, reading_unit)
+    aim, scoring = take_aim(measure, objective, noise_power, reading_unit, minimise)
     is_open_ended, budget = budget is None, check_request(layout, frequency_hz, budget, seed, bool(aim))
     chosen, least_readings = search_method(method), None
     if is_open_ended and chosen.function is channel_fit and not (minimise or was_begun_with(budget, out)):
         least_readings, budget = budget, budget_cap(layout, frequency_hz, bool(aim))
-    meters_rig = measure.rig.describe() if isinstance(measure, PowerMeter | ChannelMeter) else None
+    meters_rig = rig_record_of(measure)
     measure = MeteredChannels(measure) if isinstance(measure, ChannelMeter) else measure
     rig_record = rig_record or meters_rig
     settings = SearchSettings(
@@ -134,7 +135,7 @@ def search_pattern(
         warm_start=start is not None,
         bench=bench,
         wiring=recorded_wiring(meters_rig or rig_record),
-        unit=named.name,
+        unit=reading_unit.name,
         code=chosen.code.record if chosen.code else None,
         objective=aim,
         least_readings=least_readings,
@@ -161,8 +162,16 @@ def search_pattern(
     return result
 
 
+def rig_record_of(measure: Measure) -> dict[str, Any] | None:
+    """The description of the rig that `measure` reads, if it is one of a rig's own meters."""
+    return measure.rig.describe() if isinstance(measure, PowerMeter | ChannelMeter) else None
+
+
 class _Search:
-    """`wirings` collects the correction of each rig on whose panel `measure` shows a pattern."""
+    """One run of a method, with its verification and its records.
+
+    `wirings` collects the correction of each rig on whose panel `measure` shows a pattern.
+    """
 
     def __init__(
         self,
@@ -178,7 +187,7 @@ class _Search:
         self._settings = settings = unfinished.settings
         reserved = 2 * verdict.verification_pairs(settings.least_readings or settings.budget)
         unit = unit_named(settings.unit)
-        self._meter = Meter(measure, settings.budget, reserved, ceiling, self._record, unit, scoring)
+        self._meter = RecordingMeter(measure, settings.budget, reserved, ceiling, self._record, unit, scoring)
         self._journal = folder and Journal(folder, settings.layout)
         self._findings = Findings()
         self._other_benches = benches_of(measure)[1:] if settings.bench else ()
@@ -210,11 +219,11 @@ class _Search:
             meter.read_all,
             meter.left,
             blocks,
-            settings.minimise,
-            settings.bench,
-            earlier,
-            meter.reserved,
-            self._findings,
+            minimise=settings.minimise,
+            bench=settings.bench,
+            start=earlier,
+            reserved=meter.reserved,
+            findings=self._findings,
             objective=meter.scoring,
             other_benches=self._other_benches,
             least=settings.least_readings and settings.least_readings - meter.reserved,
@@ -222,6 +231,7 @@ class _Search:
         return blocks.allowed(method(measure, settings.layout, settings.frequency_hz, measure.budget, rng))
 
     def _judge(self, pattern: Pattern, check_unit: bool) -> None:
+        """Verify `pattern` with the reserved readings, and refuse the search if its readings cannot be trusted."""
         settings, meter, channel = self._settings, self._meter, self._findings.channel
         if meter.scoring and self._findings.narrowband is not None:
             read_narrowband(meter, self._findings.narrowband)
@@ -240,7 +250,7 @@ class _Search:
             if is_fitted and looks_like_a_score(patterns, values, settings.layout, settings.frequency_hz, main_phase):
                 self._findings.warn(_NOT_A_POWER)
                 self._findings.shortfall = None  # it comes from a fit that does not hold
-        verdict.check_panel_has_effect(liveliest(meter.readings), self._findings.thorough)
+        verdict.check_panel_has_effect(most_varying(meter.readings), self._findings.thorough)
 
     def _record(self, reading: SearchReading) -> None:
         if self._unfinished.settings.wiring is None and len(self._wirings) == 1:

@@ -6,7 +6,8 @@ from itertools import compress
 import numpy as np
 
 from calibration.estimates import Complex, Real
-from testbed.surface.search.readings import Meter, SearchReading, Stage, count_tones, each_power, rejection_error
+from testbed.surface.search.readings import SearchReading, Stage, count_tones, each_power, rejection_error
+from testbed.surface.search.recording_meter import RecordingMeter
 
 CHECKED_PATTERNS = 6
 CHECK_READINGS = 2 * CHECKED_PATTERNS
@@ -21,9 +22,11 @@ HARMLESS_CHANGE_DB = 0.5
 """In a search with an objective, each receiver's level may have changed by this much."""
 MOST_PARTS_CHECKED = 6
 """More receivers or tones are checked in groups, since each check may raise a false alarm."""
+NOISE_PER_DIFFERENCE = 0.75
+"""The variance of an earlier reading less the mean of two new ones, over that of the difference of those two."""
 
 
-def scale_since(earlier: Sequence[SearchReading], meter: Meter) -> float | None:
+def scale_since(earlier: Sequence[SearchReading], meter: RecordingMeter) -> float | None:
     """Read some of the `earlier` patterns again. Returns the factor by which all powers have changed since.
 
     That is exactly 1 if no change shows, and None if one factor does not explain the new readings.
@@ -59,7 +62,8 @@ def turns_since(earlier: Sequence[SearchReading], checks: Sequence[SearchReading
     turns = np.exp(1j * np.angle(np.sum(before * now.conj(), axis=0)))
     factor = np.linalg.norm(now) / np.linalg.norm(before)
     unexplained = np.mean(np.abs(now * turns - factor * before) ** 2)
-    noise, spread = 0.75 * np.mean(np.abs(second - first) ** 2), factor**2 * before.var(axis=0).mean()
+    noise = NOISE_PER_DIFFERENCE * np.mean(np.abs(second - first) ** 2)
+    spread = factor**2 * before.var(axis=0).mean()
     return turns if unexplained <= max(NOISE_SIGMAS**2 * noise, HARMLESS_SHARE**2 * spread) else None
 
 
@@ -96,9 +100,9 @@ def _common_factor(before: Real, again: Real) -> float | None:
     if not (length and now.any()):
         return None
     factor = float(before @ now) / length**2
-    # The noise of one earlier reading less the mean of two new ones.
-    noise = np.sqrt(1.5 * np.mean(differences[is_calm] ** 2) / 2)
-    doubt, spread = NOISE_SIGMAS * noise + 1e-9 * now.max(), factor * before.std()
+    noise = np.sqrt(NOISE_PER_DIFFERENCE * np.mean(differences[is_calm] ** 2))
+    rounding = 1e-9 * now.max()  # all that differs if the readings have no noise
+    doubt, spread = NOISE_SIGMAS * noise + rounding, factor * before.std()
     unexplained = np.linalg.norm(now - factor * before) / np.sqrt(max(len(before) - 1, 1))
     if unexplained > max(doubt, HARMLESS_SHARE * spread):
         return None

@@ -13,8 +13,10 @@ from firmware_interface.plain_numbers import plain_number
 from testbed.surface.objectives.named import LEAST_POWER
 from testbed.surface.objectives.scoring import Scoring
 from testbed.surface.search.blocks import Blocks
-from testbed.surface.search.readings import Measure, SearchReading, level_and_channel
-from testbed.surface.search.result import Note, SearchResult
+from testbed.surface.search.readings import Measure, SearchReading
+from testbed.surface.search.result import SearchResult
+from testbed.surface.search.returned_values import level_and_channel
+from testbed.surface.search.summary_file import Note
 
 
 class BudgetError(InputError):
@@ -88,7 +90,7 @@ class SearchMeter:
 
     @property
     def left(self) -> int:
-        """Readings. One more raises InputError."""
+        """How many readings are left. Asking for one more raises InputError."""
         return self.budget - len(self.powers)
 
     def __call__(self, pattern: ArrayLike) -> float:

@@ -26,6 +26,7 @@ BROKEN_PROMISE_DB = 1.0
 
 
 def estimate_left_db(posterior: Posterior, pattern: Pattern, blocks: Blocks, rng: np.random.Generator) -> float:
+    """How far `pattern` lies below the best pattern, on average over channels that the readings allow."""
     best = reached = 0.0
     for draw in posterior.draw(DRAWS, rng):
         channel = posterior.grid(draw)

@@ -16,6 +16,7 @@ from testbed.surface.search.search_meter import SearchMeter
 LEAST_READINGS_A_TILE = 20
 """Fewer seldom find a tile's main path, so a smaller budget is spent on some of the tiles."""
 LEAST_READINGS_AFTER_A_MOVE = 10
+"""A tile needs fewer if an earlier search says roughly where its path is."""
 
 
 def can_go_tile_by_tile(meter: SearchMeter) -> bool:
@@ -50,11 +51,13 @@ def search_tile_by_tile(
     for done, tile in enumerate(searched):
         tile_meter = meter_of_part(meter, pattern, tile, meter.left // (len(searched) - done))
         tile_meter = replace(tile_meter, least=meter.least and meter.least // len(searched))
-        guides = channel_of_part(earlier, tile), channel_of_part(expected, tile)
-        pattern[tile], fit = search_adaptively(tile_meter, aperture, rng, *guides)
+        pattern[tile], fit = search_adaptively(
+            tile_meter, aperture, rng, earlier=channel_of_part(earlier, tile), expected=channel_of_part(expected, tile)
+        )
         if fit and (shortfall := tile_meter.findings.shortfall):
             fits.append(fit)
-            missing_fields.append(float(fit.power(pattern[tile])) ** 0.5 * (10 ** (shortfall[1] / 20) - 1))
+            _, left_db = shortfall
+            missing_fields.append(float(fit.power(pattern[tile])) ** 0.5 * (10 ** (left_db / 20) - 1))
     if len(fits) == len(searched):
         meter.findings.shortfall = pattern.copy(), _left_db(fits, missing_fields, pattern, searched, len(tiles))
     return pattern, _joined(fits, meter, held, pattern) if len(fits) == len(tiles) else None
@@ -63,7 +66,7 @@ def search_tile_by_tile(
 def _left_db(
     fits: list[ChannelFit], missing_fields: list[float], pattern: Pattern, searched: list[Part], tiles: int
 ) -> float:
-    """Each searched tile lacks some field, and each other one a whole beam as strong as theirs."""
+    """What is left to gain, if each searched tile lacks its missing field, and each other tile a whole beam."""
     beams = [
         abs(np.sum(fit.weights * fit.factors[pattern[tile].astype(np.intp)]))
         for fit, tile in zip(fits, searched, strict=True)
@@ -73,7 +76,7 @@ def _left_db(
 
 
 def _joined(fits: list[ChannelFit], meter: SearchMeter, held: Pattern, found: Pattern) -> ChannelFit:
-    """Each fit counts phase from the field of all but its own tile, which the fits before it give."""
+    """One channel from the tiles' fits. Each counts phase from the other tiles' field, which earlier fits give."""
     layout = meter.blocks.layout
     factors = state_factors(layout)
     before, after = factors[held.astype(np.intp)], factors[found.astype(np.intp)]

@@ -11,7 +11,8 @@ from calibration.measure.panel_effect import FALSE_EFFECT_CHANCE, PanelEffect, V
 from firmware_interface.errors import MeasurementError
 from firmware_interface.layout import Pattern
 from testbed.measure.pattern_gain import DB_PER_LOG_POWER, Gain, estimate_gain, reading_order
-from testbed.surface.search.readings import Meter, SearchReading, Stage, rejection_error
+from testbed.surface.search.readings import SearchReading, Stage, rejection_error
+from testbed.surface.search.recording_meter import RecordingMeter
 
 # Verifying the gain
 FEWEST_PAIRS, USUAL_PAIRS, MOST_PAIRS = 2, 3, 8
@@ -59,7 +60,7 @@ def verification_pairs(budget: int) -> int:
     return int(np.clip(budget // READINGS_PER_PAIR, USUAL_PAIRS, MOST_PAIRS))
 
 
-def verify(meter: Meter, found: Pattern) -> None:
+def verify(meter: RecordingMeter, found: Pattern) -> None:
     """Spend the reserved readings on the pattern found and the plain reflector."""
     patterns: dict[Stage, Pattern] = {"found": found, "plain": np.zeros_like(found)}
     count, meter.reserved = meter.reserved, 0

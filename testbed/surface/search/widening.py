@@ -23,7 +23,8 @@ PART_ELEMENTS = (256, 640)
 """The sizes tried for the first part, which lies on one tile. The larger one stands further above the noise."""
 LEAST_PART_ELEMENTS = 64
 """A smaller tile changes the power too little to begin with."""
-LEAST_BUDGET = 32
+LEAST_READINGS_LEFT = 32
+"""With fewer readings left, no part is begun."""
 PART_READINGS, PART_SHARE = 96, 0.7
 """The most readings that the first part takes, and the most of those that the main path may have."""
 WIDENING_READINGS, BATCH = 72, 3
@@ -51,10 +52,13 @@ def needs_widening(meter: SearchMeter, aperture: Aperture) -> bool:
 def widen(
     meter: SearchMeter, aperture: Aperture, rng: np.random.Generator, expected: ChannelFit | None
 ) -> Widened | None:
-    """`expected` is the path that stated positions give. None if no path stood out, or it was lost on the way."""
+    """The main path over the whole panel, or None if no path stood out or it was lost on the way.
+
+    `expected` is the path that stated positions give.
+    """
     for elements in PART_ELEMENTS:
         part = _central_part(aperture.layout, elements)
-        if meter.left >= LEAST_BUDGET and (widened := _widen_from(part, meter, aperture, rng, expected)):
+        if meter.left >= LEAST_READINGS_LEFT and (widened := _widen_from(part, meter, aperture, rng, expected)):
             return widened
     return None
 
@@ -62,7 +66,8 @@ def widen(
 def _widen_from(
     part: Part, meter: SearchMeter, aperture: Aperture, rng: np.random.Generator, expected: ChannelFit | None
 ) -> Widened | None:
-    held, readings = aperture.layout.random_pattern(rng), list[SearchReading]()
+    held = aperture.layout.random_pattern(rng)
+    readings: list[SearchReading] = []
     allowed = int((PATH_SHARE_FOR_A_NULL if meter.minimise else PATH_SHARE) * meter.left)
     part_meter = meter_of_part(meter, held, part, min(PART_READINGS, int(PART_SHARE * allowed)), readings)
     part_aperture = Aperture(part_meter.blocks.layout, aperture.frequency_hz)
@@ -70,7 +75,7 @@ def _widen_from(
     search = AdaptiveSearch(part_meter, part_aperture, rng, finder, FIRST_PROBES)
     found = search.find_main_path(part_meter.budget)
     # With no readings left for another try, a doubtful path is the best there is.
-    if found is None or (found.agreement() < SURE and meter.left >= LEAST_BUDGET):
+    if found is None or (found.agreement() < SURE and meter.left >= LEAST_READINGS_LEFT):
         return None
     outward = _Outward(aperture, held, part, found, search.unit_power)
     most_readings = min(len(readings) + WIDENING_READINGS, allowed)

@@ -19,6 +19,9 @@ STOPPING_S = 0.025
 """A particle that stands loses its speed in this time."""
 
 PACE_EVENTS_PER_S, SPIN_EVENTS_PER_S, GAIN_EVENTS_PER_S = 3.0, 3.0, 0.01
+"""How often the receiver changes its pace, the other paths their spin, and a passer-by the gain."""
+MOST_EVENT_CHANCE = 0.5
+"""However long a pause between two readings, some particles go on without an event."""
 TRIED_SHARE = 0.06
 """This share of the particles tries each kind of event at each reading. Their weights make up for the excess."""
 SPIN_PER_MOVE = 0.8
@@ -26,18 +29,21 @@ SPIN_PER_MOVE = 0.8
 NEW_SPIN_SPREAD = 0.15
 """How well a spin is taken as known after an event, as a share of the usual one."""
 GAIN_JUMP = 0.4
+"""The standard deviation of a sudden change of the gain, as a share of it."""
 
 # These fields are shares of the beam's own.
 GAIN_DRIFT, STEADY_DRIFT, SPINNING_DRIFT = 0.04, 0.04, 0.12
-"""How far each wanders in a second, while the receiver moves."""
+"""How far the gain, the steady field and the spinning one wander in a second, while the receiver moves."""
 SHIFT_DRIFT_RAD = 0.15
-"""Likewise of every shape, beyond what its rate explains: echoes come and go, and the opening's fit has errors."""
+"""How far each shift wanders beyond its rate in a second, as echoes come and go and the first fit has errors."""
 STANDING_DRIFT_SHARE = 0.1
+"""While the receiver stands, all of these wander by this share as much."""
 USUAL_OTHERS = 0.1
 """The size of a spinning or steady field of which nothing is known."""
 LEAST_NOISE = 0.025
 """The echoes and the panel's faults leave this much of a reading unexplained. More is learned."""
 NOISE_READINGS = 30
+"""The noise is learned over about this many readings."""
 NOISE_FREEDOM = 5
 """The degrees of freedom of the noise's Student's t, whose tails forgive a burst of interference."""
 
@@ -48,19 +54,23 @@ STANDING_GAIN, FOUND_GAIN = 0.05, 0.25
 PROBE_SPREADS = 1.3
 """A pattern aims beside the estimate by this many of its standard deviations."""
 LEAST_PROBE_RAD, MOST_PROBE_RAD = 0.22, 0.45
-"""The cost in dB is 4.3 times the square."""
+"""The limits of that offset. An offset of x radians costs 4.3 x² dB."""
 PROBE_PREFERENCE = 0.5
 """Probes favour a shape by this power of how fast it changes."""
 PHASE_PROBE_COST = 0.015
 """The share of the field that is given up to learn the phase of the other paths."""
 MOST_PHASE_PROBE_RAD = 1.0
+"""The beam is never turned further against the other paths, however weak they are."""
 
 # The places in a particle's state. A field is (real, imaginary), and the shifts and their rates follow.
 _GAIN, _SPIN, _STEADY, _SPINNING = 0, 1, slice(2, 4), slice(4, 6)
 
 
 class BeamFilter:
-    """Shifts are those of `Moves`, and the state's fields are in `unit`. Make one with `standing` or `found`."""
+    """The estimate of where the beam must aim. Make one with `standing` or `found`.
+
+    Shifts are those of `Moves`, and the fields in the state are multiples of the amplitude `unit`.
+    """
 
     def __init__(self, beam: Beam, rng: np.random.Generator, unit: float) -> None:
         self._beam, self._rng, self._unit = beam, rng, unit
@@ -130,7 +140,7 @@ class BeamFilter:
         return own + (self._weights * apart.T) @ apart
 
     def next_pattern(self, ahead_s: float) -> Pattern:
-        """For a reading `ahead_s` after the last. Its phase and its aim are a little off, so that it shows errors."""
+        """The pattern for a reading `ahead_s` after the last. Its phase and aim are a little off, to show errors."""
         spun = _complex(self._means[:, _SPINNING]) * np.exp(1j * self._means[:, _SPIN] * ahead_s)
         others = self._weights @ (_complex(self._means[:, _STEADY]) + spun) / (self.gain + 1e-9)
         # Turning the beam by t against the other paths costs t**2 / 2 of the weaker of the two.
@@ -139,7 +149,7 @@ class BeamFilter:
         return self._beam.pattern(self.shift + self.rate * ahead_s + self._next_probe(), turned)
 
     def _next_probe(self) -> Real:
-        """To one side and then as far to the other, mostly along the shapes that are uncertain and change fast."""
+        """The next offset of the aim. They come in opposite pairs, mostly along uncertain shapes that change fast."""
         if (probe := self._mirrored_probe) is not None:
             self._mirrored_probe = None
             return probe
@@ -152,6 +162,7 @@ class BeamFilter:
         return probe
 
     def advance(self, elapsed_s: float) -> None:
+        """Predict the state `elapsed_s` later."""
         self._resample()
         self._draw_events(elapsed_s)
         means, is_moving = self._means, self._paces > 0
@@ -183,18 +194,18 @@ class BeamFilter:
     def update(self, pattern: Pattern, amplitude: float) -> None:
         """Weigh the particles by a reading, and correct each one's Kalman filter."""
         expected, slopes, blur_variances = self._expect(pattern)
-        links = (self._covariances @ slopes[:, :, None])[:, :, 0]
+        cross_covariances = (self._covariances @ slopes[:, :, None])[:, :, 0]
         noises = self._noises + blur_variances
-        variances = (slopes * links).sum(axis=1) + noises
+        variances = (slopes * cross_covariances).sum(axis=1) + noises
         errors = amplitude / self._unit - expected
         surprises = errors**2 / variances
         log_likelihoods = -(NOISE_FREEDOM + 1) / 2 * np.log1p(surprises / NOISE_FREEDOM) - np.log(variances) / 2
         self._reweigh(np.exp(log_likelihoods - log_likelihoods.max()))
         # Under Student's t, a surprising reading is one with more noise.
         trust = (NOISE_FREEDOM + 1) / (NOISE_FREEDOM + surprises)
-        steps = links / (variances + noises * np.maximum(1 / trust - 1, 0))[:, None]
-        self._means += steps * errors[:, None]
-        self._covariances -= steps[:, :, None] * links[:, None, :]
+        kalman_gains = cross_covariances / (variances + noises * np.maximum(1 / trust - 1, 0))[:, None]
+        self._means += kalman_gains * errors[:, None]
+        self._covariances -= kalman_gains[:, :, None] * cross_covariances[:, None, :]
         self._noises *= 1 + (trust * surprises - 1) / NOISE_READINGS
         self._noises = np.maximum(self._noises, (LEAST_NOISE * self.gain) ** 2)
 
@@ -225,10 +236,12 @@ class BeamFilter:
             self._weights = np.full(PARTICLES, 1 / PARTICLES)
 
     def _draw_events(self, elapsed_s: float) -> None:
+        """Give some particles a new pace, a new spin, or a doubt about their gain."""
         rng, rates = self._rng, np.array([[PACE_EVENTS_PER_S], [SPIN_EVENTS_PER_S], [GAIN_EVENTS_PER_S]])
-        chances = np.minimum(rates * elapsed_s, 0.5)
+        chances = np.minimum(rates * elapsed_s, MOST_EVENT_CHANCE)
         tried = np.maximum(chances, TRIED_SHARE)
-        paced, spun, shaded = happens = rng.random((3, PARTICLES)) < tried
+        happens = rng.random((len(rates), PARTICLES)) < tried
+        paced, spun, shaded = happens
         self._reweigh(np.where(happens, chances / tried, (1 - chances) / (1 - tried)).prod(axis=0))
         self._paces[paced] = rng.choice(PACES, paced.sum())
         spun &= self._paces > 0

@@ -5,11 +5,11 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 import testbed
-from testbed.surface.direction.location import direction_at, location_from
+from testbed.surface.direction.location import location_from
 from testbed.surface.direction.probes import take_readings
 from testbed.surface.direction.readings import ChannelSet
 from testbed.surface.direction.sweep import sweep_beams
-from testbed.surface.direction.wavefronts import Wavefronts, separation_deg
+from testbed.surface.direction.wavefronts import Wavefronts, direction_at, separation_deg
 
 OFFSETS_HZ = (np.arange(16) - 7.5) * 1.25e6
 PHASE_ERROR_RAD, NOISE_DB = np.radians(1.3), -35

@@ -13,7 +13,7 @@ from firmware_interface.layout import PanelLayout
 from testbed.rig.released_panel import as_begun
 from testbed.surface.rooms import Room
 from testbed.surface.search import compare_methods, load_search, search_pattern
-from testbed.surface.search.readings import Meter
+from testbed.surface.search.recording_meter import RecordingMeter
 from testbed.surface.search.same_link import CHECK_READINGS, scale_since
 
 LAYOUT = PanelLayout(8, 8, 0.025, 0.025)
@@ -96,7 +96,7 @@ def test_readings_of_another_room_are_set_aside(tmp_path):
 
 def test_the_check_passes_an_unchanged_link_and_no_moved_or_silent_one():
     def scale(readings, measure):
-        return scale_since(readings, Meter(measure, CHECK_READINGS, 0, np.inf, lambda reading: None))
+        return scale_since(readings, RecordingMeter(measure, CHECK_READINGS, 0, np.inf, lambda reading: None))
 
     passed = 0
     for seed in range(40):
@@ -115,7 +115,7 @@ def test_a_burst_of_interference_during_the_check_hides_no_change():
         def measure(pattern):
             return room(pattern) + room.best_power * (room.calls == 2)
 
-        return scale_since(readings, Meter(measure, CHECK_READINGS, 0, np.inf, lambda reading: None))
+        return scale_since(readings, RecordingMeter(measure, CHECK_READINGS, 0, np.inf, lambda reading: None))
 
     assert scale(Room(layout=LAYOUT)) == 1
     assert scale(Room(layout=LAYOUT, turn_deg=20)) is None

@@ -9,7 +9,7 @@ from firmware_interface.errors import InputError, MeasurementError
 from firmware_interface.layout import PanelLayout
 from testbed.surface.rooms import Room
 from testbed.surface.search import METHODS, NoEffectError, search_pattern
-from testbed.surface.search.readings import Meter
+from testbed.surface.search.recording_meter import RecordingMeter
 from testbed.surface.search.verdict import measure_gain, verify
 
 SMALL = PanelLayout(8, 8, 0.025, 0.025)
@@ -33,7 +33,7 @@ def test_the_interval_covers_the_true_gain(pairs, found, plain, jitter_db, drift
 
     covered = 0
     for _ in range(400):
-        meter = Meter(measure, 2 * pairs, 2 * pairs, np.inf, lambda reading: None)
+        meter = RecordingMeter(measure, 2 * pairs, 2 * pairs, np.inf, lambda reading: None)
         verify(meter, np.ones((1, 1), bool))
         gain = measure_gain(meter.readings)
         covered += abs(gain.db - 10 * np.log10((found**2 + 1) / (plain**2 + 1))) <= gain.uncertainty_db
