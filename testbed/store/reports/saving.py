@@ -40,9 +40,18 @@ def _lay_out(figure: Figure) -> None:
         axis.set_minor_locator(NullLocator())
     if engine := figure.get_layout_engine():
         engine.execute(figure)
+        if any(_has_longer_labels(axes.yaxis) for axes in plain):  # they would push the axis's name off the figure
+            engine.execute(figure)
         figure.set_layout_engine(None)
     for axis, locator in zip(rulers, locators, strict=True):
         _draw_minor_ticks(axis, locator)
+
+
+def _has_longer_labels(axis: Axis) -> bool:
+    """Whether its final size gives it longer tick labels than those for which the layout made room."""
+    labels = axis.get_major_formatter().format_ticks(list(axis.get_majorticklocs()))
+    measured = [tick.label1.get_text() for tick in axis.get_major_ticks()]
+    return max(map(len, labels), default=0) > max(map(len, measured), default=0)
 
 
 def _has_bare_minor_ticks(axis: Axis) -> bool:

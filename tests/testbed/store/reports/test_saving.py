@@ -26,3 +26,14 @@ def test_the_png_is_the_one_that_matplotlib_would_save(limits, ticks, tmp_path):
         assert ours.info["dpi"] == pytest.approx((DOTS_PER_IN, DOTS_PER_IN), abs=0.01)
         assert np.array_equal(ours, theirs.convert("RGB"))
     assert (tmp_path / "ours.pdf").read_bytes().startswith(b"%PDF")
+
+
+@paper_style()
+def test_an_axis_keeps_its_name_when_the_layout_gives_it_longer_ticks(tmp_path):
+    figure = new_figure()
+    axes = figure.add_subplot(xlabel="Reading", ylabel="Rate (bit/s/Hz)", ylim=(-3.9, 12))
+    axes.plot(np.eye(4), label=["Probe", "Best so far", "Pattern found", "Plain reflector"])
+    figure.legend(loc="outside upper center", ncols=2, frameon=False)
+    save_figure(figure, tmp_path / "ours.png", tmp_path / "ours.pdf")
+    with Image.open(tmp_path / "ours.png") as ours:
+        assert (np.array(ours)[:, 0] == 255).all()
