@@ -8,6 +8,7 @@ from firmware_interface.errors import MeasurementError
 from testbed.learn.scenario.classifier import UNKNOWN
 from testbed.learn.scenario.live import Sounder
 from testbed.learn.scenario.node import ClassifiedSounding
+from testbed.learn.scenario.sound_folder import DIRECTION_COLUMNS
 from testbed.rig.live.publishing import show
 from testbed.store.progress import Progress
 from testbed.store.rows import Row
@@ -18,7 +19,6 @@ MAX_SNAPSHOTS = 100_000
 _OPENING_ATTEMPTS = 5
 """If so many snapshots are lost before any is heard, the link is taken to be absent."""
 _LINK_COLUMNS = ("snr_db", "cfo_hz", "clock_offset_ppm", "rx_gain_db")
-_DIRECTION_COLUMNS = ("azimuth_deg", "elevation_deg")
 
 Taken = tuple[Row, ClassifiedSounding | None]
 """A row of the results, and its snapshot. A lost snapshot is None, and its row has only its number and time."""
@@ -77,7 +77,7 @@ class SoundingSeries:
 
     def _empty_row(self) -> Row:
         answers = ["predicted", "fused", "fused_probability"]
-        direction = _DIRECTION_COLUMNS if self.sounder.angles else ()
+        direction = DIRECTION_COLUMNS if self.sounder.angles else ()
         probabilities = [f"p_{name}" for name in self.sounder.classifier.classes]
         return dict.fromkeys(
             ["snapshot", "time_s", *answers, *self.sounder.features, *direction, *_LINK_COLUMNS, *probabilities]
@@ -88,7 +88,7 @@ class SoundingSeries:
         numbers = snapshot.features | {name: getattr(snapshot, name) for name in _LINK_COLUMNS}
         numbers |= {f"p_{name}": value for name, value in snapshot.probabilities.items()}
         if snapshot.arriving:
-            numbers |= {name: float(getattr(snapshot.arriving, name)[0]) for name in _DIRECTION_COLUMNS}
+            numbers |= {name: float(getattr(snapshot.arriving, name)[0]) for name in DIRECTION_COLUMNS}
         if fused.label != UNKNOWN:
             numbers["fused_probability"] = fused.probabilities[fused.label]
         rounded = {name: round(value, 6) for name, value in numbers.items()}

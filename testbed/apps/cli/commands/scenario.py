@@ -173,8 +173,9 @@ def sound(
             on_change=announce,
         )
     sounding = load_sounding(folder)
-    result = {"folder": folder, **sounding.summary()}
-    lines = [*([sounding.describe_medians()] if only_recording else sounding.sentences()), f"Results: {folder}"]
+    report = folder / "report.html"
+    result = {"folder": folder, "report": report, **sounding.summary()}
+    lines = [*([sounding.describe_medians()] if only_recording else sounding.sentences()), f"Report: {report}"]
     if record is not None:
         result["recorded"] = count_classes(record)
         lines += describe_table(record, result["recorded"], sounding.record.features)

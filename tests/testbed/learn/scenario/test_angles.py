@@ -49,6 +49,8 @@ def test_a_series_answers_and_draws_where_the_power_comes_from(tmp_path):
     rows = pd.read_csv(tmp_path / "out" / "results.csv")
     assert rows["azimuth_deg"].tolist() == pytest.approx([-25] * 3, abs=2)
     assert rows["elevation_deg"].tolist() == pytest.approx([np.degrees(np.arctan(23.5 / 100))] * 3, abs=2)
+    assert result["azimuth_deg"] == rows["azimuth_deg"].iloc[-1]
+    assert f"from azimuth {result['azimuth_deg']:.1f}°" in (tmp_path / "out" / "report.html").read_text("utf-8")
     evidence = rows.filter(regex="^p_").prod()
     assert result["probability"] == pytest.approx(evidence.max() / evidence.sum(), abs=1e-3)
     assert pd.read_csv(tmp_path / "out" / "arriving-power.csv")["azimuth_deg"][0] == pytest.approx(-25, abs=2)

@@ -159,7 +159,8 @@ def test_an_interrupted_run_keeps_its_snapshots_and_gets_its_report_later(tmp_pa
 
     with open_rig("sim") as rig, pytest.raises(KeyboardInterrupt, match="ris-testbed report"):
         sound_rig(rig, out=tmp_path, progress=interrupt)
-    assert "Snapshots: los 3." in write_sound_report(tmp_path).read_text(encoding="utf-8")
+    page = write_sound_report(tmp_path).read_text(encoding="utf-8")
+    assert "3 read los." in page and "delay spread 28.9 ns (a single path reads 28.9 ns)" in page
     assert (tmp_path / "figures/delay-profile.png").exists()
 
 
