@@ -14,9 +14,10 @@ from calibration.measure.band import others_remark, survey
 from calibration.measure.gain import fit_gain, headroom
 from firmware_interface.errors import InputError, MeasurementError, check_whole_number
 from firmware_interface.samples import MAX_WAVEFORM_SAMPLES
-from testbed.measure.frame_services import Delivery, FrameReceiver, FrameSender, Reception
+from testbed.measure.frame_services import FrameReceiver, FrameSender, Reception
 from testbed.measure.holding import RigMeasurement
 from testbed.measure.modem_parts import ModemParts
+from testbed.measure.packet_services import Delivery, PacketReceiver, PacketSender
 from testbed.measure.tally import Tally
 from testbed.measure.tone_meter import ToneReceiver
 from testbed.measure.trains import TRAIN_SAMPLES, Train, longest_on_air
@@ -131,19 +132,23 @@ class FrameLink(RigMeasurement):
             raise InputError("carry takes a list of payloads, each of them bytes: use .encode() or .tobytes()")
         longest = longest_on_air(self.modem, payloads)
         frames = Train.longest(self.modem, 0, longest, train_samples).frames
-        parts = []
+        sender, receiver = self.rig.service(PacketSender), self.rig.service(PacketReceiver)
+        trains = []
         for first in range(0, len(payloads), frames):
             batch = [bytes(payload) for payload in payloads[first : first + frames]]
             train = Train(next(self._carried_seeds), len(batch), longest)
             with self.hold:
-                self._deploy()
-                self.hold.send(partial(self._sender.send_payloads, self._digest, self._tx_parts, train, batch))
-                parts.append(self._receiver.receive_payloads(self._digest, self._rx_parts, train, [*map(len, batch)]))
+                for node in (sender, receiver):
+                    deploy(node, self._digest, self.modem.model.to_bytes)
+                sender.prepare(self._digest, self._tx_parts, train, batch)
+                self.hold.send(sender.play)
+                receiver.listen(self._digest, self._rx_parts, train, [len(payload) for payload in batch])
+            trains.append(receiver.collect())
         return Delivery(
-            [payload for part in parts for payload in part.payloads],
-            [snr_db for part in parts for snr_db in part.snr_db],
-            sum(part.air_time_s for part in parts),
-            any(part.clipped for part in parts),
+            [payload for received in trains for payload in received.payloads],
+            [snr_db for received in trains for snr_db in received.frame_snr_db],
+            sum(self.modem.burst_samples(len(payload)) for payload in payloads) / self.modem.sample_rate_hz,
+            any(received.clipped for received in trains),
         )
 
     def repeat_frames(self, most_frames: int) -> Train:

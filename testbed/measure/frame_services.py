@@ -12,7 +12,7 @@ from testbed.measure.modem_parts import ModemParts
 from testbed.measure.tally import Tally
 from testbed.measure.trains import Train
 from testbed.phy.models import LinkModel
-from testbed.phy.modem import Frame, Modem
+from testbed.phy.modem import Modem
 from testbed.rig.nodes.deploying import ModelService
 from testbed.rig.nodes.messages import encode
 from testbed.rig.nodes.service import WholeNodeService
@@ -47,19 +47,6 @@ class Reception:
     """Of the first frame found, for showing."""
 
 
-@dataclass(frozen=True)
-class Delivery:
-    """What became of payloads of the caller's own."""
-
-    payloads: list[bytes | None]
-    """In the order sent: each as received with a good CRC, or None."""
-    snr_db: list[float]
-    """Each frame's Es/N0, or NaN if it was not found."""
-    air_time_s: float
-    """Of the bursts, each counted once."""
-    clipped: bool
-
-
 class ModemService(WholeNodeService, ModelService[LinkModel]):
     _last_modem: tuple[object, Modem] | None = None
 
@@ -81,9 +68,6 @@ class FrameSender(ModemService):
     def send(self, digest: str, parts: ModemParts, train: Train) -> None:
         self.tx.transmit(train.waveform(self._modem(digest, parts, self.tx)))
 
-    def send_payloads(self, digest: str, parts: ModemParts, train: Train, payloads: list[bytes]) -> None:
-        self.tx.transmit(train.waveform(self._modem(digest, parts, self.tx), payloads=payloads))
-
 
 class FrameReceiver(ModemService):
     role = "rx"
@@ -95,7 +79,8 @@ class FrameReceiver(ModemService):
 
     def receive(self, digest: str, parts: ModemParts, train: Train, with_capture: bool) -> Reception:
         modem = self._modem(digest, parts, self.rx)
-        capture, frames = self._hear(modem, train)
+        capture = gapless_capture(self.rx, train.capture_samples(modem))
+        frames = train.collect(modem, modem.demodulate(capture.iq))
         found = [frame for frame in frames if frame is not None]
         return Reception(
             train.tally(modem, frames, capture.clipped),
@@ -106,17 +91,3 @@ class FrameReceiver(ModemService):
             found[0].subcarrier_offsets_hz if found else None,
             found[0].subcarrier_snr_db if found else None,
         )
-
-    def receive_payloads(self, digest: str, parts: ModemParts, train: Train, lengths: list[int]) -> Delivery:
-        modem = self._modem(digest, parts, self.rx)
-        capture, frames = self._hear(modem, train, lengths)
-        return Delivery(
-            [frame.payload if frame and frame.crc_ok else None for frame in frames],
-            [frame.snr_db if frame else np.nan for frame in frames],
-            sum(map(modem.burst_samples, lengths)) / modem.sample_rate_hz,
-            bool(capture.clipped),
-        )
-
-    def _hear(self, modem: Modem, train: Train, lengths: list[int] | None = None) -> tuple[Capture, list[Frame | None]]:
-        capture = gapless_capture(self.rx, train.capture_samples(modem))
-        return capture, train.collect(modem, modem.demodulate(capture.iq), lengths)

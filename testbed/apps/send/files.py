@@ -53,7 +53,7 @@ def changed_error(file: BinaryIO) -> MeasurementError:
 
 
 class PartialCopy:
-    """Use `partial_copy`."""
+    """A copy that is being written under a hidden name. `partial_copy` makes one."""
 
     def __init__(self, file: BinaryIO, copy: Path) -> None:
         self._file, self._copy = file, copy
@@ -85,7 +85,7 @@ class PartialCopy:
 
 
 def _name_anew(partial: Path, name: Path) -> None:
-    """A plain rename would replace a file that has the name."""
+    """Give `partial` a name that must be new. A plain rename would replace a file that has it."""
     try:
         os.link(partial, name)
     except OSError:  # FAT has no links
@@ -99,7 +99,7 @@ def _name_anew(partial: Path, name: Path) -> None:
 
 @contextmanager
 def partial_copy(copy: Path) -> Iterator[PartialCopy]:
-    """A hidden file beside `copy`, which is gone when the block ends."""
+    """Open a hidden file beside `copy`, which is gone when the block ends."""
     partial = copy.with_name(f".send-{secrets.token_hex(4)}.partial")
     try:
         file = partial.open("x+b")

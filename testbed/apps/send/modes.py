@@ -19,8 +19,13 @@ from testbed.phy.modem.waveforms import load_waveform
 
 CURVE_SNR_DB = np.arange(-14.0, 42.0, 2.0)
 CURVE_MESSAGES = 8192
-CODE_RATES, NEEDED_INFORMATION = (0.0, 1 / 2, 5 / 6, 1.0), (0.05, 0.59, 0.885, 0.9995)
-"""What each coded bit must carry for nine packets in ten to arrive. The middle two are measured on the LDPC codes."""
+"""A scheme's information is simulated at each of these SNRs, with so many messages."""
+CODE_RATES = (0.0, 1 / 2, 5 / 6, 1.0)
+NEEDED_INFORMATION = (0.05, 0.59, 0.885, 0.9995)
+"""At each code rate, a coded bit must carry this much for nine packets in ten to arrive.
+
+The middle two are measured on the LDPC codes.
+"""
 
 
 class Scheme:
@@ -30,7 +35,7 @@ class Scheme:
         self.model = model
 
     def information(self, snr_db: ArrayLike) -> float:
-        """The mean over subcarriers with these SNRs, from 0 to 1."""
+        """Return what a bit carries, from 0 to 1, as the mean over subcarriers with these SNRs."""
         return float(np.mean(np.interp(np.asarray(snr_db), CURVE_SNR_DB, self._curve)))
 
     def snr_db_for(self, information: float) -> float:
@@ -49,7 +54,10 @@ class Scheme:
 
 
 class Mode:
-    """Schemes are sent at different levels, so SNRs are compared as they would be at a level of full scale."""
+    """A scheme with a code.
+
+    Schemes are sent at different levels, so SNRs are compared as they would be at a level of full scale.
+    """
 
     def __init__(self, scheme: Scheme, modem: Modem) -> None:
         self.modem, self._scheme = modem, scheme
@@ -64,15 +72,15 @@ class Mode:
 
     @property
     def needed_snr_db(self) -> float:
-        """On a flat channel."""
+        """The SNR at which nine packets in ten arrive on a flat channel."""
         return self._scheme.snr_db_for(self._needed_information)
 
     def works_at(self, full_scale_snr_db: np.ndarray) -> bool:
-        """Takes one SNR, or one for each subcarrier."""
+        """Whether nine packets in ten would arrive, given one SNR or one for each subcarrier."""
         return self._scheme.information(full_scale_snr_db + self.level_db) >= self._needed_information
 
     def packet_bytes(self, symbols: int) -> int:
-        """A payload of about so many symbols that fills whole blocks of the code, and at least one."""
+        """Return the size of a payload of about so many symbols that fills one or more whole blocks of the code."""
         model, block_bits = self.modem.model, max(BLOCK_BITS)
         blocks = max(symbols * model.bits // model.uses // block_bits, 1)
         filling = int(blocks * block_bits * self.code_rate / 8) - CRC_BYTES
@@ -82,7 +90,7 @@ class Mode:
 def list_modes(
     sample_rate_hz: float, waveform: str | Waveform, scheme: str | Path | LinkModel | None, code: str | Code | None
 ) -> list[Mode]:
-    """Slowest first. None stands for every standard scheme, or every built-in code."""
+    """List the modes, slowest first. None stands for every standard scheme, or every built-in code."""
     schemes = [Scheme(load_model(each)) for each in (STANDARD_BITS if scheme is None else [scheme])]
     codes = [load_optional_code(each) for each in (CODE_NAMES if code is None else [code])]
     waveform = load_waveform(waveform)

@@ -8,15 +8,16 @@ import numpy as np
 
 from calibration.measure.gain import MOST_STEPS, PeakWindow, clipping_error, step_gain
 from testbed.apps.send.modes import Mode
-from testbed.apps.send.services import PacketReceiver, PacketSender, ReceivedRound
 from testbed.measure.holding import RigMeasurement
 from testbed.measure.modem_parts import ModemParts
+from testbed.measure.packet_services import PacketReceiver, PacketSender, ReceivedPackets
 from testbed.measure.trains import Train
 from testbed.rig import Rig
 from testbed.rig.nodes.deploying import deploy
 
 LEVEL_WINDOW = PeakWindow(aim_dbfs=-10, low_dbfs=-20, high_dbfs=-4)
 SOUNDING_PACKETS, SOUNDING_SYMBOLS = 4, 1024
+"""So many packets, of about so many symbols each, give the first gain and SNR of a transfer."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +32,8 @@ class PacketRound:
         modem = self.mode.modem
         return len(self.payloads) * modem.burst_samples(len(self.payloads[0])) / modem.sample_rate_hz
 
-    def full_scale_snr_db(self, arrival: ReceivedRound) -> np.ndarray | None:
-        return None if arrival.snr_db is None else arrival.snr_db - self.mode.level_db
+    def full_scale_snr_db(self, received: ReceivedPackets) -> np.ndarray | None:
+        return None if received.snr_db is None else received.snr_db - self.mode.level_db
 
 
 class PacketLink(RigMeasurement):
@@ -42,7 +43,7 @@ class PacketLink(RigMeasurement):
         super().__init__(rig, tx_gain_db, "file transfer")
         self._sender, self._receiver = rig.service(PacketSender), rig.service(PacketReceiver)
         self._rng = np.random.default_rng(seed)
-        # In turn, so that no train has the sequence numbers of the one before.
+        # The seeds are taken in turn, so that no train has the sequence numbers of the one before.
         self._train_seeds = itertools.count(seed + sum(rig.tx_name.encode()))
         self._parts: dict[tuple[Mode, str], ModemParts] = {}
 
@@ -50,7 +51,7 @@ class PacketLink(RigMeasurement):
         self._highest_rx_db = self.hold.rx_gain_db
 
     def sound(self, mode: Mode) -> np.ndarray | None:
-        """Fit the receiver's gain on a few packets of random bytes. Returns their SNR at a level of full scale."""
+        """Fit the receiver's gain on a few packets of random bytes. Return their SNR at a level of full scale."""
         size = mode.packet_bytes(SOUNDING_SYMBOLS)
         sounding = PacketRound(mode, [self._rng.bytes(size) for _ in range(SOUNDING_PACKETS)])
         train = self._prepare(sounding)
@@ -60,8 +61,10 @@ class PacketLink(RigMeasurement):
                 break
         return sounding.full_scale_snr_db(self._receiver.collect())
 
-    def carry(self, next_round: Callable[[], PacketRound | None]) -> Iterator[tuple[PacketRound, ReceivedRound]]:
-        """Until `next_round` gives None with no round under way.
+    def send_rounds(
+        self, next_round: Callable[[], PacketRound | None]
+    ) -> Iterator[tuple[PacketRound, ReceivedPackets]]:
+        """Yield each round with what was received of it, until `next_round` gives None with no round under way.
 
         While one round is on the air the next is modulated, and while that is loaded the first is decoded. So a
         round is asked for before the fate of the one before it is known.
@@ -91,8 +94,9 @@ class PacketLink(RigMeasurement):
         return train
 
     def _listen(self, round_: PacketRound, train: Train) -> bool:
-        """Returns whether the receiver's gain has moved since."""
-        level = self._receiver.listen(round_.mode.modem.model.digest, self._parts_of(round_.mode, "rx"), train)
+        """Capture a round and adjust the receiver's gain to its level. Return whether the gain was changed."""
+        lengths = [len(payload) for payload in round_.payloads]
+        level = self._receiver.listen(round_.mode.modem.model.digest, self._parts_of(round_.mode, "rx"), train, lengths)
         has_moved = step_gain(self.hold, level, LEVEL_WINDOW, self._highest_rx_db)
         if level.clipped and not has_moved:
             raise clipping_error(self.hold)

@@ -7,18 +7,22 @@ import numpy as np
 from testbed.apps.send.modes import Mode
 
 MARGIN_DB = 0.3
-"""On a steady link, over the SNR at which a mode loses a tenth of its packets."""
+"""On a steady link, a mode is used this far above the SNR at which it loses a tenth of its packets."""
 FALL_MEMORY, MOST_FALL_DB = 0.7, 3.0
 """The SNR's latest fall between two rounds is added to the margin, up to a limit, and fades by this factor a round."""
 LOSS_MEMORY = 0.9
 """What is left of a remembered loss after a round, so that a mode which failed is tried again."""
-HEAVY_LOSS, LIGHT_LOSS = 0.5, 0.15
+HEAVY_LOSS = 0.5
+"""A mode that loses this share of a round has failed."""
+SHORTENING_LOSS, LENGTHENING_LOSS = 0.15, 0.05
+"""Packets are halved after a round that loses more than the first share, and doubled below the second."""
 FEWEST_PACKET_SYMBOLS, MOST_PACKET_SYMBOLS = 512, 8192
 """Short packets fit between another's bursts, and long ones spend less on their headers."""
 SHORTEST_ROUND_SAMPLES, LONGEST_ROUND_SAMPLES = 1 << 17, 1 << 21
 LONGEST_ROUND_S = 0.55
 """Long rounds hide the radios' set-up times, and short ones follow a changing link."""
 ROUND_GROWTH = 4
+"""Rounds grow by this factor on a steady link, and shrink by it on a changing one."""
 STEADY_DB = 1.0
 """A link whose SNR moves by more from one round to the next is changing."""
 
@@ -50,12 +54,15 @@ class RateControl:
 
     def plan(self) -> RoundPlan:
         snr_db, margin_db = self._snr_db, MARGIN_DB + self._fall_db
-        allowed = np.array([snr_db is not None and mode.works_at(snr_db - margin_db) for mode in self._modes])
-        place = int(np.argmax(allowed * self._rates * (1 - self._losses)))  # the slowest, if all are 0
-        mode, samples = self._modes[place], SHORTEST_ROUND_SAMPLES if self._has_failed[place] else self._samples
+        allowed = [snr_db is not None and mode.works_at(snr_db - margin_db) for mode in self._modes]
+        goodputs = np.where(allowed, self._rates * (1 - self._losses), 0)
+        place = int(goodputs.argmax())  # if all are 0, this is the slowest
+        mode = self._modes[place]
+        samples = SHORTEST_ROUND_SAMPLES if self._has_failed[place] else self._samples
         return RoundPlan(mode, mode.packet_bytes(self._packet_symbols), samples)
 
     def note(self, mode: Mode, lost_share: float, full_scale_snr_db: np.ndarray | None) -> None:
+        """Learn from a round in `mode` that lost this share of its packets."""
         before_db, snr_db, place = self._snr_db, full_scale_snr_db, self._modes.index(mode)
         was_retry = self._has_failed[place]
         self._snr_db = snr_db
@@ -78,7 +85,7 @@ class RateControl:
         self._losses[:place] = np.minimum(self._losses[:place], lost_share)
         self._losses[place] = lost_share
         self._losses[place:] = np.maximum(self._losses[place:], lost_share)
-        if lost_share > LIGHT_LOSS:
+        if lost_share > SHORTENING_LOSS:
             self._packet_symbols = max(self._packet_symbols // 2, FEWEST_PACKET_SYMBOLS)
-        elif lost_share < LIGHT_LOSS / 3:
+        elif lost_share < LENGTHENING_LOSS:
             self._packet_symbols = min(self._packet_symbols * 2, MOST_PACKET_SYMBOLS)

@@ -35,7 +35,7 @@ class SendRecord(msgspec.Struct, frozen=True, kw_only=True):
     rig: dict[str, Any]
     tx_gain_db: float | None = None
     pattern: str | None = None
-    """In hex. None on a rig without a panel."""
+    """The beam's pattern in hex, or None on a rig without a panel."""
     intact: bool = False
     """Whether the copy was made."""
     failure: str = ""
@@ -43,21 +43,21 @@ class SendRecord(msgspec.Struct, frozen=True, kw_only=True):
 
 @dataclass(frozen=True)
 class Goodput:
-    """Of the rounds of one stage. A rate is NaN if nothing was sent."""
+    """What the rounds of one stage delivered, and how fast. A rate is NaN if nothing was sent."""
 
     delivered_bytes: int
     packets_sent: int
     packets_lost: int
-    """Not found, or found with a bad CRC. A packet counts each time that it is sent."""
+    """The packets that were not found, or had a bad CRC. A packet counts each time that it is sent."""
     air_time_s: float
     wall_time_s: float
-    """On the rig's clock, from modulating the first round to decoding the last."""
+    """The time on the rig's clock, from modulating the first round to decoding the last."""
     air_bps: float
     wall_bps: float
     snr_db: float
-    """The median of the rounds."""
+    """The median of the rounds' SNRs."""
     mode: str
-    """The one that had the most air time."""
+    """The mode that had the most air time."""
 
     @classmethod
     def of(cls, rows: pd.DataFrame) -> "Goodput":
@@ -99,7 +99,7 @@ class SendRun:
 
     @property
     def without_beam(self) -> Goodput | None:
-        """None where it was not tried."""
+        """The trial with the panel as a plain reflector, or None if there was none."""
         return Goodput.of(rows) if len(rows := self.rounds(NO_BEAM)) else None
 
     def rounds(self, stage: str) -> pd.DataFrame:
@@ -129,7 +129,7 @@ class SendRun:
 
 
 def load_send(folder: str | Path) -> SendRun:
-    """An earlier `send` from its folder, whether or not it made its copy."""
+    """Load an earlier `send` from its folder, whether or not it made its copy."""
     stored = RunFolder.read(folder, COMMAND)
     rows = stored.table(text=["stage", "mode"], numbers=_NUMBERS, needed=["stage", "mode"])
     return SendRun(stored.path, stored.record(SendRecord), rows)

@@ -11,7 +11,7 @@ from firmware_interface.settings import Range
 from testbed.apps.send import files, record
 from testbed.apps.send.modes import list_modes
 from testbed.apps.send.packet_link import PacketLink
-from testbed.apps.send.session import Session
+from testbed.apps.send.session import SendSession
 from testbed.phy.codes import Code
 from testbed.phy.models import LinkModel
 from testbed.phy.modem import Waveform
@@ -82,7 +82,7 @@ def send_file(
             try:
                 with LiveFeed(stored.path) as feed:
                     with link:
-                        Session(link, modes, source, settings, stored, feed, progress).send(copy, beam, compare)
+                        SendSession(link, modes, source, settings, stored, feed, progress).send(copy, beam, compare)
                     copy.complete(source, settings.sha256)
                 stored.finish({"intact": True})
                 _write_report(stored.path)

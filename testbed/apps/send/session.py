@@ -16,9 +16,9 @@ from testbed.apps.send.modes import Mode
 from testbed.apps.send.packet_link import PacketLink, PacketRound
 from testbed.apps.send.rate_control import MARGIN_DB
 from testbed.apps.send.record import FILE, NO_BEAM, SendSettings
-from testbed.apps.send.services import ReceivedRound
 from testbed.apps.send.transfer import FEWEST_FUTILE_ROUNDS, Transfer
 from testbed.measure import PowerMeter
+from testbed.measure.packet_services import ReceivedPackets
 from testbed.measure.tone_meter import ToneReceiver
 from testbed.rig.live.feed import LiveFeed
 from testbed.store.progress import Progress
@@ -33,7 +33,7 @@ _STAGE_TITLES = {FILE: "Sending (kB)", NO_BEAM: "Trying without the beam (kB)"}
 _log = logging.getLogger(__name__)
 
 
-class Session:
+class SendSession:
     def __init__(
         self,
         link: PacketLink,
@@ -49,7 +49,7 @@ class Session:
         self._last_rounds: deque[tuple[PacketRound, np.ndarray | None]] = deque(maxlen=FEWEST_FUTILE_ROUNDS)
 
     def send(self, copy: PartialCopy, beam: PatternSource | None, compare: bool) -> None:
-        """`beam` is None on a rig without a panel."""
+        """Aim the panel, try the link without the beam if asked, and send the file. With no panel, `beam` is None."""
         rig, settings, description = self._link.rig, self._settings, self._link.rig.describe()
         facts = {"rig": description, "tx_gain_db": self._link.hold.tx_gain_db}
         self._feed.show(
@@ -58,7 +58,8 @@ class Session:
         if beam is None or not settings.size_bytes:
             self._folder.save(facts)
         else:
-            self._show(plain := rig.panel.layout.plain_reflector())  # before a search, so that the user's is put back
+            plain = rig.panel.layout.plain_reflector()
+            self._show(plain)  # this comes before a search, so that it is the user's pattern that is put back
             pattern = self._pattern_of(beam)
             self._folder.save(facts | {"pattern": rig.panel.layout.pattern_to_hex(pattern)})
             if compare and not np.array_equal(pattern, plain):
@@ -92,19 +93,19 @@ class Session:
     def _transfer(
         self, stage: str, write: Callable[[int, bytes], None], patience_s: float, most_s: float = math.inf
     ) -> bool:
-        """Returns whether every byte arrived."""
+        """Send the file through `write`, and return whether every byte arrived."""
         size, sent, lost, air_time_s = self._settings.size_bytes, 0, 0, 0.0
         self._progress(_STAGE_TITLES[stage], 0, math.ceil(size / 1000))
         transfer = Transfer(self._link, self._modes, self._source, size, write)
-        for round_, arrival, row in transfer.rounds(patience_s, most_s):
+        for round_, received, row in transfer.rounds(patience_s, most_s):
             self._folder.rows(sync=False).append({"stage": stage, **row})
-            self._last_rounds.append((round_, arrival.snr_db))
+            self._last_rounds.append((round_, received.snr_db))
             sent, lost = sent + row["packets_sent"], lost + row["packets_lost"]
             air_time_s += row["air_time_s"]
             delivered = size - transfer.bytes_left
             done_kb, size_kb = math.ceil(delivered / 1000), math.ceil(size / 1000)
             self._feed.show(
-                **_shown(round_, arrival),
+                **_shown(round_, received),
                 esn0_db=row["snr_db"],
                 frames_sent=sent,
                 frames_lost=lost,
@@ -136,13 +137,13 @@ class Session:
         )
 
 
-def _shown(round_: PacketRound, arrival: ReceivedRound) -> dict[str, Any]:
+def _shown(round_: PacketRound, received: ReceivedPackets) -> dict[str, Any]:
     return {
-        "iq": arrival.snippet,
-        "symbols": arrival.symbols,
+        "iq": received.snippet,
+        "symbols": received.symbols,
         "ideal_symbols": round_.mode.modem.model.points,
         "coded": round_.mode.modem.code is not None,
-        "clipped": arrival.clipped,
-        "subcarrier_offsets_hz": arrival.subcarrier_offsets_hz,
-        "subcarrier_snr_db": None if arrival.subcarrier_offsets_hz is None else arrival.snr_db,
+        "clipped": received.clipped,
+        "subcarrier_offsets_hz": received.subcarrier_offsets_hz,
+        "subcarrier_snr_db": None if received.subcarrier_offsets_hz is None else received.snr_db,
     }

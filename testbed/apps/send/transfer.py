@@ -9,15 +9,15 @@ from testbed.apps.send.files import read_span
 from testbed.apps.send.modes import Mode
 from testbed.apps.send.packet_link import PacketLink, PacketRound
 from testbed.apps.send.rate_control import RateControl
-from testbed.apps.send.services import ReceivedRound
+from testbed.measure.packet_services import ReceivedPackets
 from testbed.measure.trains import Train
 
 LEAST_USEFUL_SHARE = 0.1
-"""Of a round's packets. A link that delivers less counts as down, or a transfer could crawl on for days."""
+"""A link that delivers less than this share of a round's packets counts as down, or it could crawl on for days."""
 FEWEST_FUTILE_ROUNDS = 8
-"""Before giving up, however slow the host is, so that slower modes have had their turn."""
+"""So many rounds must fail before a link is given up, however slow the host, so that slower modes have a turn."""
 SILENT_WAIT_S = 0.25
-"""Between rounds of which no frame was found."""
+"""The pause after a round of which no frame was found."""
 
 
 class Backlog:
@@ -30,7 +30,7 @@ class Backlog:
         return bool(self._spans)
 
     def take(self, size: int) -> list[range]:
-        """A packet's content: `size` bytes, or all that are left."""
+        """Take a packet's content: `size` bytes, or all that are left."""
         taken = []
         while size and self._spans:
             span = self._spans.popleft()
@@ -59,8 +59,8 @@ class Transfer:
 
     def rounds(
         self, patience_s: float, most_s: float = math.inf
-    ) -> Iterator[tuple[PacketRound, ReceivedRound, dict[str, Any]]]:
-        """Each round with its row. None is begun after `most_s`, or once the link has been down for `patience_s`."""
+    ) -> Iterator[tuple[PacketRound, ReceivedPackets, dict[str, Any]]]:
+        """Yield each round with its row. No round begins after `most_s`, or after `patience_s` with the link down."""
         began_s = useful_s = self._clock.now_s()
 
         def next_round() -> PacketRound | None:
@@ -68,14 +68,14 @@ class Transfer:
             is_down = self._futile_rounds >= FEWEST_FUTILE_ROUNDS and now_s - useful_s > patience_s
             return None if is_down or now_s - began_s > most_s or not self._backlog else self._fill_round()
 
-        for round_, arrival in self._link.carry(next_round):
-            row = self._settle(round_, arrival)
+        for round_, received in self._link.send_rounds(next_round):
+            row = self._settle(round_, received)
             if row["packets_lost"] <= (1 - LEAST_USEFUL_SHARE) * row["packets_sent"]:
                 useful_s, self._futile_rounds = self._clock.now_s(), 0
             else:
                 self._futile_rounds += 1
-            yield round_, arrival, {"time_s": round(self._clock.now_s() - began_s, 6), **row}
-            if not arrival.frames_found:
+            yield round_, received, {"time_s": round(self._clock.now_s() - began_s, 6), **row}
+            if not received.frames_found:
                 self._clock.sleep(SILENT_WAIT_S)
 
     def _fill_round(self) -> PacketRound:
@@ -90,9 +90,9 @@ class Transfer:
         self._contents[round_] = contents
         return round_
 
-    def _settle(self, round_: PacketRound, arrival: ReceivedRound) -> dict[str, Any]:
+    def _settle(self, round_: PacketRound, received: ReceivedPackets) -> dict[str, Any]:
         delivered_bytes = 0
-        for spans, payload in zip(self._contents.pop(round_), arrival.payloads, strict=True):
+        for spans, payload in zip(self._contents.pop(round_), received.payloads, strict=True):
             if payload is None:
                 self._backlog.put_back(spans)
                 continue
@@ -101,16 +101,16 @@ class Transfer:
                 self._write(span.start, payload[: len(span)])
                 payload = payload[len(span) :]
         self.bytes_left -= delivered_bytes
-        sent, lost = len(arrival.payloads), arrival.payloads.count(None)
-        self._control.note(round_.mode, lost / sent, round_.full_scale_snr_db(arrival))
+        sent, lost = len(received.payloads), received.payloads.count(None)
+        self._control.note(round_.mode, lost / sent, round_.full_scale_snr_db(received))
         return {
             "mode": round_.mode.name,
             "packet_bytes": len(round_.payloads[0]),
             "packets_sent": sent,
-            "packets_found": arrival.frames_found,
+            "packets_found": received.frames_found,
             "packets_lost": lost,
             "delivered_bytes": delivered_bytes,
             "air_time_s": round_.air_time_s,
-            "snr_db": round(arrival.median_snr_db, 2),
-            "clipped": arrival.clipped,
+            "snr_db": round(received.median_snr_db, 2),
+            "clipped": received.clipped,
         }

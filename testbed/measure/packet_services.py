@@ -1,4 +1,7 @@
-"""The two nodes' part in a transfer. Each computes in the background, so that the radios need not wait for it."""
+"""Carries payloads of the caller's own from the tx node to the rx node.
+
+Each node modulates or decodes in the background, so that a caller can keep the radios busy with another train.
+"""
 
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -17,26 +20,45 @@ from testbed.measure.trains import Train
 from testbed.phy.modem import Frame, Modem
 
 PLANNED_QUANTILE = 0.25
-"""Of the frames' SNRs. A link that changes within a round is judged by its worse part."""
+"""A train's SNR is this quantile of its frames' SNRs, so a link that changes within it is judged by its worse part."""
 STRUCK_DB = 10.0
 """Frames so far below the best were struck by bursts, against which short packets help and a slower mode does not."""
 
 
 @dataclass(frozen=True)
-class ReceivedRound:
-    """What the receiver made of one round."""
+class ReceivedPackets:
+    """What the receiver made of one train of packets."""
 
     payloads: list[bytes | None]
-    """In the order sent. None stands for a frame that was not found, or had a bad CRC."""
-    frames_found: int
+    """The payloads in the order sent. None stands for a frame that was not found, or had a bad CRC."""
+    frame_snr_db: list[float]
+    """Each frame's Es/N0, or NaN if it was not found."""
     snr_db: np.ndarray | None
-    """To choose a mode by: one number, or one for each subcarrier. None if no frame was found."""
+    """The SNR to choose a scheme by, as one number or one for each subcarrier. It is None if no frame was found."""
     median_snr_db: float
-    """Of all the frames found, or NaN."""
+    """The median over the frames found of their subcarriers' mean SNR in dB, or NaN."""
     subcarrier_offsets_hz: np.ndarray | None
     symbols: IQ
+    """Some equalised symbols, (n, uses), for showing."""
     snippet: IQ
-    """This and the symbols are for showing."""
+    """The start of the capture, for showing."""
+    clipped: bool
+
+    @property
+    def frames_found(self) -> int:
+        return int(np.count_nonzero(~np.isnan(self.frame_snr_db)))
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """What became of payloads of the caller's own."""
+
+    payloads: list[bytes | None]
+    """The payloads in the order sent. None stands for one that was not found, or had a bad CRC."""
+    snr_db: list[float]
+    """Each frame's Es/N0, or NaN if it was not found."""
+    air_time_s: float
+    """The duration of the bursts, each counted once."""
     clipped: bool
 
 
@@ -51,40 +73,41 @@ class PacketSender(_BackgroundService):
     _waveform: Future[IQ] | None = None
 
     def prepare(self, digest: str, parts: ModemParts, train: Train, payloads: list[bytes]) -> None:
+        """Begin to modulate the train that `play` will put on the air."""
         self._waveform = self._worker.submit(train.waveform, self._modem(digest, parts, self.tx), payloads=payloads)
 
     def play(self) -> None:
         if self._waveform is None:
-            raise DeviceError("it holds no packets to play: send the file again", "tx")
+            raise DeviceError("it holds no packets to play: send them again", "tx")
         self.tx.transmit(self._waveform.result())
 
 
 class PacketReceiver(_BackgroundService):
     role = "rx"
     repeatable = True
-    _arrival: Future[ReceivedRound] | None = None
+    _received: Future[ReceivedPackets] | None = None
 
-    def listen(self, digest: str, parts: ModemParts, train: Train) -> PeakLevel:
-        """Capture one pass of the train. Of its packets, the receiver is told only their number and length."""
+    def listen(self, digest: str, parts: ModemParts, train: Train, lengths: list[int]) -> PeakLevel:
+        """Capture one pass of the train, and begin to decode it for `collect`. Only the payloads' lengths are known."""
         modem = self._modem(digest, parts, self.rx)
         capture = gapless_capture(self.rx, max(train.capture_samples(modem), SHOWN_SAMPLES))
-        self._arrival = self._worker.submit(_decode, modem, train, capture.iq, bool(capture.clipped))
+        self._received = self._worker.submit(_decode, modem, train, lengths, capture.iq, bool(capture.clipped))
         start = capture.iq[: SHOWN_SAMPLES // BLOCK * BLOCK]
         return PeakLevel.between_bursts(CaptureBlocks.of(start), bool(capture.clipped) and is_near_full_scale(start))
 
-    def collect(self) -> ReceivedRound:
-        if self._arrival is None:
-            raise DeviceError("it holds no capture to decode: send the file again", "rx")
-        return self._arrival.result()
+    def collect(self) -> ReceivedPackets:
+        if self._received is None:
+            raise DeviceError("it holds no capture to decode: send the packets again", "rx")
+        return self._received.result()
 
 
-def _decode(modem: Modem, train: Train, iq: IQ, clipped: bool) -> ReceivedRound:
-    frames = train.collect(modem, modem.demodulate(iq))
+def _decode(modem: Modem, train: Train, lengths: list[int], iq: IQ, clipped: bool) -> ReceivedPackets:
+    frames = train.collect(modem, modem.demodulate(iq), lengths)
     found = [frame for frame in frames if frame is not None]
-    return ReceivedRound(
+    return ReceivedPackets(
         payloads=[frame.payload if frame and frame.crc_ok else None for frame in frames],
-        frames_found=len(found),
-        snr_db=_round_snr_db(found) if found else None,
+        frame_snr_db=[frame.snr_db if frame else np.nan for frame in frames],
+        snr_db=_planning_snr_db(found) if found else None,
         median_snr_db=float(np.median([_snr_db(frame).mean() for frame in found])) if found else np.nan,
         subcarrier_offsets_hz=found[0].subcarrier_offsets_hz if found else None,
         symbols=found[0].symbols[:SHOWN_SYMBOLS] if found else np.empty((0, modem.model.uses), np.complex64),
@@ -93,7 +116,7 @@ def _decode(modem: Modem, train: Train, iq: IQ, clipped: bool) -> ReceivedRound:
     )
 
 
-def _round_snr_db(found: list[Frame]) -> np.ndarray:
+def _planning_snr_db(found: list[Frame]) -> np.ndarray:
     snr_db = np.array([_snr_db(frame) for frame in found])
     means_db = snr_db.mean(axis=1)
     return np.quantile(snr_db[means_db >= means_db.max() - STRUCK_DB], PLANNED_QUANTILE, axis=0)
