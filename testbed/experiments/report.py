@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -43,7 +43,7 @@ from testbed.experiments.tallies import (
 )
 from testbed.store.arrays import ARRAYS_FOLDER
 from testbed.store.folders import write_atomically
-from testbed.store.reports.page import Plot, Section, Table, write_report
+from testbed.store.reports.page import Plot, Section, Spread, Table, write_report
 from testbed.store.reports.style import paper_style
 from testbed.store.run_record import PatternChoice, StoredGain
 from testbed.store.tables import csv_text
@@ -67,9 +67,6 @@ _COUNTS_LEFT_OUT = (
     "goodput_low_mbps",
     "goodput_high_mbps",
 )
-
-Spread = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
-"""Like `map`, perhaps in other processes."""
 
 
 def write_run_report(folder: Path, spread: Spread = map) -> Path:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import jinja2
 from matplotlib.figure import Figure
@@ -18,6 +18,8 @@ _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("testbed.store.repor
 
 MOST_LINKED_FILES = 40
 Grade = Literal["good", "doubtful", "bad"]
+Spread = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
+"""Like `map`, perhaps in other processes."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Mark:
 
 @dataclass(frozen=True)
 class Table:
-    """Cells are shown as given, so format numbers first."""
+    """A table on the page. Its cells are shown as given, so format numbers first."""
 
     header: Sequence[str]
     rows: Sequence[Sequence[object]]
@@ -39,10 +41,12 @@ class Table:
 
 @dataclass(frozen=True)
 class Plot:
+    """A figure on the page, which is also saved in `figures/`."""
+
     name: str
     """File name, without a suffix."""
     figure: Figure | Callable[[], Figure]
-    """A function lets another process draw it."""
+    """The figure, or a function that makes it. Only a function can be drawn in another process."""
     caption: str
 
 
@@ -56,6 +60,8 @@ class Source:
 
 @dataclass(frozen=True)
 class Section:
+    """A heading of the page, and what stands under it."""
+
     title: str
     blocks: Sequence[str | Table | Plot | Source]
     """In order. A string is a paragraph of plain text."""
@@ -63,6 +69,8 @@ class Section:
 
 @dataclass(frozen=True)
 class _Image:
+    """A drawn `Plot`, as the page embeds it."""
+
     name: str
     png_base64: str
     width_in: float
@@ -73,7 +81,7 @@ def write_report(
     title: str,
     summary: str,
     sections: Sequence[Section],
-    spread: Callable[..., Iterable[_Image]] = map,
+    spread: Spread = map,
     next_steps: Sequence[str] = (),
 ) -> Path:
     """Write the page and `figures/`, and return the page's path. The page shows whole without the folder.
@@ -82,8 +90,10 @@ def write_report(
     `spread` is a `map` that may draw the figures in parallel.
     """
     plots = [block for section in sections for block in section.blocks if isinstance(block, Plot)]
+    plots.reverse()  # the slowest figures tend to close a page, and no core should be left alone with one at the end
+    template = _TEMPLATES.get_template("page.html")
     images = {image.name: image for image in spread(partial(_draw, folder=folder / "figures"), plots)}
-    html = _TEMPLATES.get_template("page.html").render(
+    html = template.render(
         title=title, summary=summary, next_steps=next_steps, sections=sections, images=images, files=_data_files(folder)
     )
     write_atomically(folder / "report.html", html.encode())
@@ -91,7 +101,7 @@ def write_report(
 
 
 def _data_files(folder: Path) -> list[str]:
-    """Tables come first, and folders last."""
+    """The names of the folder's files that the page links, with tables first and folders last."""
     paths = [path for path in folder.iterdir() if path.name not in ("report.html", "figures")]
     paths = [path for path in paths if not path.name.startswith((".", "__"))]
     paths.sort(key=lambda path: (path.is_dir(), path.suffix != ".csv", path.name))

@@ -1,5 +1,6 @@
 """Saves a figure as PNG and PDF, without the work that two calls of `savefig` would repeat."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from matplotlib.axis import Axis
@@ -27,8 +28,10 @@ def save_figure(figure: Figure, png: Path, pdf: Path) -> None:
     _lay_out(figure)
     canvas.draw()
     pixels = Image.frombuffer("RGBA", canvas.get_width_height(), canvas.buffer_rgba()).convert("RGB")
-    pixels.save(png, compress_level=_PNG_COMPRESSION, dpi=(DOTS_PER_IN, DOTS_PER_IN))
-    figure.savefig(pdf)
+    with ThreadPoolExecutor(1) as thread:  # Pillow compresses on another core while Python draws the PDF
+        saving = thread.submit(pixels.save, png, compress_level=_PNG_COMPRESSION, dpi=(DOTS_PER_IN, DOTS_PER_IN))
+        figure.savefig(pdf)
+        saving.result()
 
 
 def _lay_out(figure: Figure) -> None:

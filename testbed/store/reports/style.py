@@ -10,15 +10,14 @@ from matplotlib.font_manager import fontManager
 
 COLUMN_IN = 3.5
 PAGE_IN = 7.16
+"""The widths of one column and of both, in an IEEE journal."""
 DOTS_PER_IN = 300
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7f7f7f", "#000000")
 MARKERS = "osD^vP<>"
 
-# The first two come with matplotlib. The others are where Linux, Windows and macOS keep Chinese, Japanese and Korean.
-_FONTS = (
-    *("STIXGeneral", "DejaVu Sans"),
-    *("Noto Sans CJK JP", "WenQuanYi Micro Hei", "Microsoft YaHei", "Malgun Gothic", "Arial Unicode MS"),
-)
+_MATPLOTLIB_FONTS = ("STIXGeneral", "DejaVu Sans")
+_EAST_ASIAN_FONTS = ("Noto Sans CJK JP", "WenQuanYi Micro Hei", "Microsoft YaHei", "Malgun Gothic", "Arial Unicode MS")
+"""Where Linux, Windows and macOS keep Chinese, Japanese and Korean, which matplotlib's own fonts lack."""
 _STYLE = {
     "axes.grid": True,
     "axes.axisbelow": True,
@@ -39,14 +38,16 @@ _STYLE = {
 def paper_style() -> Iterator[None]:
     """Draw inside this, or decorate a plotting function with `@paper_style()`."""
     installed = set(fontManager.get_font_names())
-    with matplotlib.style.context([_STYLE, {"font.family": [name for name in _FONTS if name in installed]}]):
+    fonts = [name for name in _MATPLOTLIB_FONTS + _EAST_ASIAN_FONTS if name in installed]
+    with matplotlib.style.context(_STYLE | {"font.family": fonts}):
         yield
 
 
 class _PaperFigure(Figure):
+    """Saves itself in the paper style, since matplotlib chooses the fonts and the resolution only when it saves."""
+
     @paper_style()
     def savefig(self, *arguments: Any, **options: Any) -> None:
-        """In the style too, since fonts and resolution are chosen only now."""
         super().savefig(*arguments, **options)
 
 
