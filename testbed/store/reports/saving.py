@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from matplotlib.axis import Axis
+from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -32,6 +33,7 @@ def save_figure(figure: Figure, png: Path, pdf: Path) -> None:
         saving = thread.submit(pixels.save, png, compress_level=_PNG_COMPRESSION, dpi=(DOTS_PER_IN, DOTS_PER_IN))
         figure.savefig(pdf)
         saving.result()
+    FigureCanvasBase(figure)  # lets the next figure have the memory of the pixels, without a garbage collection
 
 
 def _lay_out(figure: Figure) -> None:
