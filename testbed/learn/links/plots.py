@@ -20,6 +20,8 @@ _PIXELS = 700
 _MOST_SLICER_LEVELS = 16
 """Those of 256-QAM. A trained decoder has a far finer table, which is drawn as an image."""
 _MOST_RECEIVED = 6000
+_MOST_VECTOR_DOTS = 2000
+"""More are drawn as an image in the PDF, which is then the smaller and the quicker."""
 _REGION_COLOURS = ("#dcebf5", "#fbe6d6", "#daf0e6", "#f5e3ee", "#fcf3d4", "#e6e3f6", "#ececec")
 _BORDER_COLOUR = "#8a929c"
 
@@ -45,7 +47,8 @@ def draw_constellation(axes: Axes, model: LinkModel, received: ArrayLike | None 
         _draw_regions(axes, model, reach)
     if received is not None:
         cloud = np.asarray(received).reshape(-1, model.uses)[:_MOST_RECEIVED, use]
-        axes.scatter(cloud.real, cloud.imag, s=1.5, color=COLOURS[0], alpha=0.35, linewidths=0, rasterized=True)
+        dots = axes.scatter(cloud.real, cloud.imag, s=1.5, color=COLOURS[0], alpha=0.35, linewidths=0)
+        dots.set_rasterized(len(cloud) > _MOST_VECTOR_DOTS)
     axes.scatter(points.real, points.imag, s=16 if model.bits <= 4 else 6, color="black", linewidths=0, zorder=3)
     if model.uses == 1 and model.bits <= 4:
         for message, point in enumerate(points):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import matplotlib.style
+import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
 
@@ -39,7 +39,7 @@ def paper_style() -> Iterator[None]:
     """Draw inside this, or decorate a plotting function with `@paper_style()`."""
     installed = set(fontManager.get_font_names())
     fonts = [name for name in _MATPLOTLIB_FONTS + _EAST_ASIAN_FONTS if name in installed]
-    with matplotlib.style.context(_STYLE | {"font.family": fonts}):
+    with matplotlib.rc_context(_STYLE | {"font.family": fonts}):
         yield
 
 
