@@ -24,6 +24,7 @@ from testbed.experiments.point_view import PointView
 from testbed.experiments.settings import Experiment
 from testbed.rig import Rig, RigSettings, load_rig
 from testbed.rig.found_pattern import for_panel, origin_of
+from testbed.rig.released_panel import as_begun
 from testbed.store.own_code import OwnCode, kept_together, pickle_for_workers
 from testbed.store.run_folder import flattened
 from testbed.store.settings_files import convert, read_toml, to_table
@@ -144,6 +145,8 @@ def load_job(
         table = loader.take_objects(table) | ({} if seed is None else {"seed": seed}) | dict(keys or {})
     settings = Experiment.from_table(table, source)
     rig_settings = load_rig(settings.rig, folder) if rig is None else load_rig(rig)
+    if rig is None and settings.rig == "rig.toml":  # a run that is repeated from its folder keeps its simulated panel
+        rig_settings = as_begun(rig_settings, folder)
     with naming(source):
         job = _job(loader.take_files(settings), rig_settings, loader.inputs)
         plan = Plan(job.experiment, job.axes)

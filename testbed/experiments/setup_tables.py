@@ -3,8 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import msgspec
+
 from testbed.experiments.figures.labels import run_label
 from testbed.experiments.results import RunResults
+from testbed.experiments.settings import Experiment
+from testbed.rig.released_panel import recorded_rig
+from testbed.store.marker import MARKER_FILE
 from testbed.store.own_code import CODE_FOLDER
 from testbed.store.reports.page import Source, Table
 from testbed.store.run_folder import flattened
@@ -73,12 +78,17 @@ def _setup(run: RunResults) -> dict[str, Any]:
         label: ", then ".join(dict.fromkeys(s.code[label].digest for s in record.starts if label in s.code))
         for label in labels
     }
-    settings = rig.pop("settings")
+    settings, experiment = rig.pop("settings"), record.experiment
+    if record.starts and record.starts[-1].is_of_first_release:
+        # Otherwise every key that is newer than the run would count as a difference from a run of today.
+        settings = recorded_rig(settings).to_table()
+        experiment = Experiment.from_table(experiment, MARKER_FILE).to_table()
+        settings, experiment = msgspec.json.decode(msgspec.json.encode([settings, experiment]))
     return {
         **rig,
         "rig": settings,
         # --rig may have replaced the rig that the experiment names.
-        "experiment": {key: value for key, value in record.experiment.items() if key != "rig"},
+        "experiment": {key: value for key, value in experiment.items() if key != "rig"},
         "versions": versions,
         **starts,
         "digests": record.input_digests,

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import testbed
+from testbed.experiments.setup_tables import differences_table
 from testbed.rig.released_panel import as_begun
 from tests.released.write_captures import RUNS, captures
 
@@ -45,3 +46,12 @@ def test_a_panel_that_is_stated_otherwise_is_refused_as_a_change(stored):
     rig = testbed.load_rig("small-panel.toml").with_keys({"sim.panel.coupling_in_row": [0.1, 0]})
     with pytest.raises(testbed.InputError, match="coupling_in_row"):
         testbed.run_experiment("power.toml", "killed-power-run", rig=rig, workers=1, report=False)
+
+
+def test_a_repeat_from_its_folder_reads_what_the_release_read_and_has_its_set_up(stored):
+    again = testbed.run_experiment("killed-power-run/experiment.toml", "again", workers=1, report=False)
+    released = pd.read_csv(RESUMED / "power.csv")
+    assert again.results["power_dbfs"].to_numpy() == pytest.approx(released["power_dbfs"].to_numpy(), abs=0.03)
+    keys = [str(row[0]) for row in differences_table([testbed.load_run("killed-power-run"), again]).rows]
+    assert not [key for key in keys if key.startswith("rig.")]
+    assert "experiment.transmitter" not in keys
