@@ -25,9 +25,10 @@ def plot_losses(table: pd.DataFrame) -> Figure:
     axes = figure.subplots()
     lines = []
     for index, ((_, curve), marker, colour) in enumerate(zip(curves, cycle(MARKERS), cycle(COLOURS))):
-        dashes = "-" if index < len(COLOURS) else "--"
+        # The user's methods come after ours, where the colours begin again.
+        style = {} if index < len(COLOURS) else {"linestyle": "--", "markerfacecolor": "white", "markersize": 6}
         readings = curve["budget"] * 2 ** (BAR_SPACING_OCTAVES * (index - (curves.ngroups - 1) / 2))
-        lines += axes.plot(readings, curve["median_db"], dashes, marker=marker, color=colour, clip_on=False)
+        lines += axes.plot(readings, curve["median_db"], marker=marker, color=colour, clip_on=False, **style)
         axes.vlines(readings, curve["low_db"], curve["high_db"], colour, linewidth=0.7, alpha=0.7)
     axes.set_xscale("log", base=2)
     axes.set_yscale("symlog", linthresh=LINEAR_BELOW_DB, linscale=0.5)

@@ -1,5 +1,6 @@
 """A benchmark's report, built from its folder alone."""
 
+from collections.abc import Container
 from pathlib import Path
 
 import msgspec
@@ -24,7 +25,7 @@ def write_benchmark_report(path: Path) -> Path:
     sections = [_family_section(benchmark, name, number) for number, name in enumerate(families, 1)]
     codes = {name: code for start in folder.starts for name, code in start.code.items()}
     sections += [_settings_section(benchmark), *code_sections(folder.path, codes)]
-    summary = " ".join([*(_finding(benchmark, name) for name in families), _extent(benchmark)])
+    summary = " ".join([*(_finding(benchmark, name, codes) for name in families), _extent(benchmark)])
     steps = [
         "These rooms are simulated. To compare the methods on your bench, run ris-testbed search --compare.",
         "For narrower intervals, run it again with more --rooms. To add a method, give --method file.py:name.",
@@ -34,7 +35,7 @@ def write_benchmark_report(path: Path) -> Path:
     return write_report(folder.path, "RIS search methods in simulated rooms", summary, sections, next_steps=steps)
 
 
-def _finding(benchmark: Benchmark, family: str) -> str:
+def _finding(benchmark: Benchmark, family: str, own: Container[str] = ()) -> str:
     """At the largest budget. A lead is judged room by room, since all methods meet the same rooms."""
     rows = benchmark.results[benchmark.results["family"] == family]
     budget = rows["budget"].max()
@@ -49,7 +50,12 @@ def _finding(benchmark: Benchmark, family: str) -> str:
         return finding
     least_lead_db = median_with_interval((losses[others[0]] - losses[best]).dropna().to_numpy())[1]
     doubt = "" if least_lead_db > 0 else ", but these rooms do not show that it is worse"
-    return f"{finding} Next is {others[0]}, with {medians[others[0]]:z.2f} dB{doubt}."
+    places = (
+        f" Your {name} is number {place} of {len(medians)}, with {medians[name]:z.2f} dB."
+        for place, name in enumerate(others[1:], 3)
+        if name in own
+    )
+    return f"{finding} Next is {others[0]}, with {medians[others[0]]:z.2f} dB{doubt}.{''.join(places)}"
 
 
 def _extent(benchmark: Benchmark) -> str:

@@ -80,6 +80,9 @@ def _comparison_finding(comparison: Comparison) -> str:
         is_close = abs(value - next_value) <= math.hypot(margin, next_margin)
         finding += f" Next is {others[0].settings.method}, at {others[0].merit}"
         finding += ", which these readings cannot tell from it." if is_close else "."
+    for place, result in enumerate(others[1:], 3):
+        if result.settings.code:
+            finding += f" Your {result.settings.method} is number {place} of {len(others) + 1}, at {result.merit}."
     return finding
 
 

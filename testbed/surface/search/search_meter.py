@@ -114,8 +114,8 @@ class SearchMeter:
         """
         if len(patterns := list(patterns)) > self.left:
             raise BudgetError(
-                f"the method asked for more than its budget of {self.budget} readings: call `measure` at most "
-                "`budget` times, or while `measure.left` is above 0"
+                f"the method asked for more than its budget of {self.budget} readings, which leaves out those that "
+                "verify the gain: call `measure` at most `budget` times, or while `measure.left` is above 0"
             )
         readings = self._read(
             [self.blocks.allowed(self.blocks.layout.check_pattern(each)) for each in patterns], or_earlier

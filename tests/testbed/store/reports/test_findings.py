@@ -58,3 +58,16 @@ def test_the_strongest_tap_is_drawn_at_no_delay(tmp_path):
         folder.write_table(PROFILE_FILE, [{"delay_ns": 50 * tap, "power_db": -abs(tap - 4)} for tap in range(-9, 9)])
     delays_ns, powers_db = sound_report._profile(tmp_path).axes[0].lines[0].get_data()
     assert delays_ns[powers_db.argmax()] == 0
+
+
+def test_a_users_method_has_its_place_stated_when_it_is_not_among_the_first_two():
+    def mine(measure, layout, frequency_hz, budget, rng):
+        return np.eye(4, dtype=bool)
+
+    compared = compare_methods(count_on, LAYOUT, 5e9, methods=[mine, "greedy", "row-column"], budget=16)
+    assert "Your mine is number 3 of 3, at +6.99" in search_report._comparison_finding(compared)
+    losses_db = {"mine": 3, "best": 1, "worst": 4, "next": 2}
+    rows = [("hall", name, 16, 0, loss_db) for name, loss_db in losses_db.items()]
+    results = pd.DataFrame(rows, columns=["family", "method", "budget", "room", "loss_db"])
+    benchmark = Benchmark(BenchmarkSettings(list(losses_db), [16], 1, 0, {"hall": {}}), results)
+    assert benchmark_report._finding(benchmark, "hall", ["mine"]).endswith("Your mine is number 3 of 4, with 3.00 dB.")
