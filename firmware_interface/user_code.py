@@ -1,5 +1,6 @@
 """Loads a function or class of the user's that a settings file names."""
 
+import difflib
 import hashlib
 import importlib
 import importlib.util
@@ -22,10 +23,15 @@ _folders: list[str] = []
 def load_reference(reference: str, key: str) -> Any:
     """What "file.py:name" or "package.module:name" names. This runs the user's code. `key` is where it was named."""
     source, _, name = reference.rpartition(":")
+    module = None
     try:
         module = _load_file(Path(source).expanduser()) if source.endswith(".py") else importlib.import_module(source)
         return attrgetter(name)(module)
     except Exception as error:
+        if isinstance(error, AttributeError) and module and error.obj is module and not _own_frames(error):
+            close = difflib.get_close_matches(name, vars(module), 1)
+            remedy = f"Did you mean {close[0]}?" if close else "Define it at the top level there."
+            raise InputError(f'{key} = "{reference}" cannot be loaded: {source} has no {name}. {remedy}') from error
         problem = f'{key} = "{reference}" cannot be loaded: {type(error).__name__}: {error}'
         if frames := _own_frames(error):
             raise InputError(f"{problem}. It was raised here:\n{frames}") from error

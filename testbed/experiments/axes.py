@@ -181,7 +181,7 @@ def _flat(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, lis
     for name, values in table.items():
         key = prefix + name
         key = key.lower() if _is_setting(key.lower()) else key
-        if isinstance(values, dict) and "step" in values:
+        if isinstance(values, dict) and ("start" in values or "step" in values):
             steps = convert(values, Span, f"grid.{key}").values()
             yield key, [int(step) if step.is_integer() else step for step in steps]
         elif isinstance(values, dict):

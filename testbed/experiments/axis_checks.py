@@ -1,5 +1,6 @@
 """Refuses, before any point is measured, an axis that would give a flat curve, or that the rig would get wrong."""
 
+import logging
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from firmware_interface.errors import InputError
 from sim.equipment import Equipment
 from sim.idle_keys import why_idle, why_nothing_to_switch_off, why_panel_is_idle
 from testbed.experiments.axes import check_is_no_slip, own_axes
+from testbed.experiments.columns import split_unit
 from testbed.experiments.job import Job, is_stated_position
 from testbed.experiments.plan import Plan
 from testbed.rig import RigSettings
@@ -18,6 +20,8 @@ from testbed.store.run_folder import flattened
 
 SAMPLED_POINTS = 256
 """Whether a key acts may depend on other axes. A larger grid is judged by this many of its points."""
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,20 @@ def _check_own_axes(job: Job) -> None:
     for axis in job.axes:
         if axis.name in own_axes(job.experiment) and not axis.is_slow:
             check_is_no_slip(axis.name, can_be_read)
+            if len(axis.values) > 1 and _seems_forgotten(job, axis.name):
+                _log.warning(
+                    'Nothing sets %s, and your code has no point["%s"], so every value may give the same result. '
+                    "To move the bench, give this axis a function in `set` or a request in `ask`.",
+                    axis.name,
+                    axis.name,
+                )
+
+
+def _seems_forgotten(job: Job, name: str) -> bool:
+    """It has a unit, unlike a count of trials. It is not refused, since a function can read a point in other ways."""
+    texts = [text for code in job.inputs.code.values() for text in code.files.values()]
+    is_named = any(re.search(f"[\"']{name}[\"']", text) for text in texts)
+    return bool(split_unit(name)[1]) and not (is_named or name in job.experiment.set)
 
 
 def _check_stated_positions(job: Job) -> None:

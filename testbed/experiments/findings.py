@@ -20,6 +20,8 @@ USABLE_RATES = {"ser": 1e-3, "per": 0.1}
 """The rates at which links are commonly compared."""
 _MOST_CURVES = 6
 _MOST_NAMES = 4
+_MOST_TIMES_THE_MEDIAN = 2
+"""Beyond this, the largest change is stated too. A beam that has moved leaves the median change near zero."""
 _LEAST_SHARE_LED = 0.75
 """A name is called the best only if it leads at this share of the settings. Among beams, for example, none does."""
 
@@ -69,10 +71,17 @@ def _change(readings: PlottedReadings, run: int) -> str:
         return ""
     points = f"{len(pairs)} shared points" if len(pairs) > 1 else "1 shared point"
     if is_rate:
-        return f"the {name} is {(pairs[run] / pairs[0]).median():.3g} times as high (median of {points} with errors)"
-    change = (pairs[run] - pairs[0]).median()
+        ratio = f"{(pairs[run] / pairs[0]).median():.3g}"
+        size = "the same" if ratio == "1" else f"{ratio} times as high"
+        return f"the {name} is {size} (median of {points} with errors)"
+    changes = pairs[run] - pairs[0]
+    change, largest = changes.median(), changes.abs().max()
+    if not largest:
+        return f"the {name} is the same at every shared point"
     size = f"{_difference(readings, abs(change))} {'higher' if change > 0 else 'lower'}" if change else "the same"
-    return f"the {name} is {size} (median of {points})"
+    is_typical = largest <= _MOST_TIMES_THE_MEDIAN * abs(change)
+    scatter = "" if is_typical else f", which differ by up to {_difference(readings, largest)}"
+    return f"the {name} is {size} (median of {points}{scatter})"
 
 
 def _measured(readings: PlottedReadings) -> PlottedReadings:

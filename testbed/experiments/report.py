@@ -198,7 +198,7 @@ def _drawable_patterns(run: RunResults, used: dict[str, str]) -> dict[str, Patte
 
 def _choices_table(run: RunResults, label: str) -> Table:
     def cells(choice: PatternChoice) -> list[object]:
-        conditions = ", ".join(f"{key} = {_text(value)}" for key, value in choice.conditions.items())
+        conditions = ", ".join(f"{key} = {_text(value)}" for key, value in run.chosen_at(choice).items())
         gains = choice.over_plain, choice.over_random, gain_over_no_panel(run, choice)
         return [choice.label, conditions, choice.readings, *map(_gain_text, gains)]
 

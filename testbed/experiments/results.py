@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
@@ -93,6 +93,10 @@ class RunResults:
             return [*(axes[key].index(value) for key, value in choice.conditions.items()), labels.index(choice.label)]
 
         return sorted(choices, key=grid_order)
+
+    def chosen_at(self, choice: PatternChoice) -> dict[str, Any]:
+        """The values of the axes when this pattern was chosen and its gains were measured, held ones included."""
+        return {**choice.conditions, **self.record.experiment.get("hold", {})}
 
     def model(self, scheme: str) -> "LinkModel":
         from testbed.phy.models import load_model  # numba takes longer to import than a data set to open

@@ -4,8 +4,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from firmware_interface.errors import InputError
 from testbed.experiments.results import RunResults
 from testbed.store.progress import Progress, no_progress
+from testbed.store.run_folder import RunFolder
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -64,4 +66,9 @@ def load_run(folder: str | Path) -> Run:
 
     `.results` is `results.csv` as a DataFrame, `.dataset` holds the arrays too, and `.figures()` draws them.
     """
+    if (command := RunFolder.read(folder).command) != "run":
+        raise InputError(
+            f"{folder} was made by `{command}`, and only a sweep's folder, from `run`, can be loaded as a run, "
+            "exported or overlaid. Its own tables are CSV files, which pandas and MATLAB read as they are"
+        )
     return Run.read(Path(folder))

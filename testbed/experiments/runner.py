@@ -1,5 +1,6 @@
 """Runs or resumes an experiment."""
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager, closing, nullcontext
@@ -32,6 +33,8 @@ from testbed.store.progress import Progress, no_progress
 from testbed.store.run_record import PatternChoice
 
 MAX_FAILED_POINTS_IN_A_ROW = 3
+
+_log = logging.getLogger(__name__)
 
 
 def run_experiment(
@@ -118,6 +121,8 @@ def _measure_rest(
         done += 1
         progress("Measuring points", done, len(plan))
         _show_outcome(feed, outcome, plan[outcome.number], store)
+        if outcome.row is None and store.failed_points == 1:
+            _log.warning("point %d failed (faults.csv lists all that do): %s", outcome.number, outcome.faults[-1])
         failed_in_a_row = failed_in_a_row + 1 if outcome.device_failed else 0
         if failed_in_a_row == MAX_FAILED_POINTS_IN_A_ROW:
             raise DeviceError(f"{failed_in_a_row} points in a row failed: {outcome.faults[-1]}", outcome.failed_device)

@@ -6,11 +6,13 @@ from itertools import pairwise
 import numpy as np
 
 from testbed.experiments.drift import describe_drift
+from testbed.experiments.figures.axes import describe_axis
 from testbed.experiments.findings import describe_findings
 from testbed.experiments.no_panel import NO_PANEL, changes_from_no_panel, gain_over_no_panel
 from testbed.experiments.results import RunResults
 from testbed.experiments.settings import MODEM_PARTS
 from testbed.experiments.tallies import counts_errors, loss_against_theory_db, main_rate
+from testbed.store.run_record import PatternChoice
 
 _MOST_PATTERNS = 3
 _TARGET_TOLERANCE_DB = 1.5
@@ -103,6 +105,16 @@ def _describe_errors(run: RunResults) -> Iterator[str]:
         yield f"The median loss in Es/N0 against ideal QAM is {stated}."
 
 
+def _how_chosen(run: RunResults, choice: PatternChoice) -> str:
+    """Its gains hold only for the values at which it was chosen, so those of swept axes are named."""
+    details = [f"{choice.readings} readings"] if choice.readings else []
+    for key, value in run.chosen_at(choice).items():
+        if run.record.axes[key] != [value]:
+            axis = describe_axis(key, [*run.record.axes[key], value])
+            details.append(f"at {axis.subject} {axis.setting(len(axis.values) - 1)}")
+    return f" ({', '.join(details)})" if details else ""
+
+
 def _describe_patterns(run: RunResults) -> Iterator[str]:
     with_panel = [choice for choice in run.choices if choice.label != NO_PANEL]
     are_few = len(with_panel) <= _MOST_PATTERNS and len(run.choices) <= 2 * _MOST_PATTERNS
@@ -112,7 +124,7 @@ def _describe_patterns(run: RunResults) -> Iterator[str]:
             continue
         over_absent = gain_over_no_panel(run, choice)
         yield (
-            f"Pattern '{choice.label[:24]}'{f' ({choice.readings} readings)' if choice.readings else ''} gains "
+            f"Pattern '{choice.label[:24]}'{_how_chosen(run, choice)} gains "
             + (f"{over_absent.db:.1f} dB over no panel, " if over_absent else "")
             + f"{choice.over_plain.db:.1f} dB over a plain reflector and {choice.over_random.db:.1f} dB over a "
             "random pattern."

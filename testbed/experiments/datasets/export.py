@@ -22,7 +22,10 @@ def export_run(run: RunResults, out: str | Path, progress: Progress = no_progres
     """`out` appears only when it is whole."""
     path = Path(out).expanduser()
     if path.suffix.lower() not in _WRITERS:
-        raise InputError(f"{path} has no ending that tells its format: use .nc for netCDF, or .mat for MATLAB")
+        raise InputError(
+            f"{path} has no ending that can be exported: use .nc for netCDF, or .mat for MATLAB. The run's folder "
+            "already has its numbers and text as results.csv"
+        )
     _refuse_existing(path)
     dataset = grid_dataset(run).assign_attrs(run_record=msgspec.json.encode(run.record).decode())
     if "channel_set" in dataset and "pattern_hex" in dataset:

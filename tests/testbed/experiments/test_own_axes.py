@@ -10,8 +10,18 @@ import numpy as np
 import pexpect
 import pytest
 
-from testbed import DeviceError, InputError, estimate_experiment, load_rig, load_run, open_rig, run_experiment
+from testbed import (
+    DeviceError,
+    InputError,
+    MeasurementError,
+    estimate_experiment,
+    load_rig,
+    load_run,
+    open_rig,
+    run_experiment,
+)
 from testbed.experiments.job import load_job
+from testbed.experiments.summary import summarise
 
 SIM = load_rig("sim")
 WITH_TABLE = SIM.with_keys({"instruments.turntable.device": "sim", "instruments.positioner.device": "sim"})
@@ -356,3 +366,35 @@ def test_a_mistake_is_named_before_a_folder_is_made(run, tmp_path, experiment, m
     with pytest.raises(InputError, match=message):
         run(experiment)
     assert not (tmp_path / "run").exists()
+
+
+def test_the_summary_says_where_each_pattern_was_chosen(run):
+    grid = {"angle_deg": [-5, 5], "pattern": "search:random"}
+    experiment = {"grid": grid, "set": {"angle_deg": "turntable.turn"}, "search_budget": 16}
+    each = " ".join(summarise(run(experiment, rig=WITH_TABLE)))
+    assert "(16 readings, at angle −5°) gains" in each and "(16 readings, at angle 5°) gains" in each
+    held = " ".join(summarise(run(experiment | {"hold": {"angle_deg": 0}}, "held", rig=WITH_TABLE)))
+    assert "(16 readings, at angle 0°) gains" in held
+
+
+def test_an_axis_whose_setter_was_forgotten_is_named(run, caplog):
+    def measure(rig, point):
+        return {"twice_m": 2 * point["read_m"]}
+
+    run({"grid": {"angle_deg": [0, 10], "read_m": [1, 2], "trial": [1, 2]}, "measure": measure})
+    (message,) = caplog.messages
+    assert message.startswith("Nothing sets angle_deg")
+
+
+def test_the_first_point_that_fails_is_told_at_once(run, caplog):
+    def measure(rig, point):
+        raise MeasurementError("the cable is out")
+
+    assert run({"grid": {"repeats": 3}, "measure": measure}).missing_points == 3
+    (message,) = caplog.messages
+    assert message.startswith("point 0 failed") and "the cable is out" in message
+
+
+def test_a_range_without_a_step_is_refused_as_a_range(run):
+    with pytest.raises(InputError, match=r"num.*step"):
+        run({"grid": {"angle_deg": {"start": 0, "stop": 9, "num": 3}}, "set": {"angle_deg": "turntable.turn"}})

@@ -135,3 +135,14 @@ def test_what_has_no_figure_is_named(run, tmp_path):
     experiment = {"measure": "power", "grid": {"pattern": [f"random:{number}" for number in range(14)]}}
     many = run_experiment(experiment, tmp_path / "many", rig="sim", workers=1, report=False)
     assert "These are the first 12 of 14" in texts_of(many)
+
+
+def test_an_overlay_does_not_call_a_mirrored_beam_the_same(run):
+    grid = {"angle_deg": [-20, 0, 20]}
+    left, right, again = (
+        run(grid, lambda point, slope=slope: {"level_db": slope * point["angle_deg"]}, name)
+        for name, slope in (("left", -0.5), ("right", 0.5), ("again", -0.5))
+    )
+    mirrored, repeated = describe_differences([left, right, again])
+    assert mirrored.endswith("(median of 3 shared points, which differ by up to 20.00 dB).")
+    assert repeated.endswith("is the same at every shared point.")

@@ -168,7 +168,7 @@ def test_an_io_error_is_a_fault_of_the_named_device_and_a_bug_keeps_its_type(own
         ("FileReceiver", {"full_scale": 2048}, "gave a sample of 1024.*full scale is 1.0"),
         ("FileTransmitter", {}, "must be a subclass of testbed.Receiver"),
         ("Unfinished", {}, "Unfinished lacks _capture, _set_frequency"),
-        ("Missing", {}, "cannot be loaded: AttributeError"),
+        ("Missing", {}, "cannot be loaded: .* has no Missing. Define it"),
     ],
 )
 def test_a_mistake_in_a_class_or_its_table_is_named(own, class_name, keys, message):
