@@ -202,7 +202,8 @@ class Bench:
     def _take(self, name: str, measurement: Measurement, point: Point, pattern: Pattern | None, into: Measured) -> None:
         rig = self._rig_for(point.values)
         rig.begin_point(point.seed, point.number * self.job.experiment.simulated_point_s)
-        self._show(pattern=pattern, point=point.values, reading=None, fault="")
+        rate_hz = rig.settings.sample_rate_hz
+        self._show(pattern=pattern, point=point.values, reading=None, fault="", sample_rate_hz=rate_hz)
         with counting_patterns(rig) as shown:
             returned = measurement(rig, self.job.view(point, self._show, self.folder))
             into.add(name, returned, point.values, is_alone=len(self.job.measurements) == 1)

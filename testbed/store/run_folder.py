@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 LOCK_FILE = ".lock"
+STOPS_WORTH_RESUMING = (OSError, DeviceError, KeyboardInterrupt)
+"""An open folder adds to these exceptions a note on how to resume."""
 
 Record = TypeVar("Record", bound=msgspec.Struct)
 
@@ -108,7 +110,7 @@ class RunFolder:
             folder._is_writer = True
             try:
                 yield folder
-            except (OSError, DeviceError, KeyboardInterrupt) as error:
+            except STOPS_WORTH_RESUMING as error:
                 if find_marker(path) and not folder.finished:
                     error.add_note(f"What was finished is safe, and the same command with `--out {path}` resumes it.")
                 raise

@@ -28,7 +28,7 @@ class _Commands(typer.core.TyperGroup):
         return sorted(self.commands)
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
-        """Each command's whole first sentence, which by default is cut at the end of the line."""
+        """List each command with its whole first sentence, which by default is cut at the end of the line."""
         rows = [(name, self.commands[name].get_short_help_str(limit=sys.maxsize)) for name in self.list_commands(ctx)]
         with formatter.section("Commands"):
             formatter.write_dl(rows)
@@ -65,7 +65,7 @@ for module in pkgutil.iter_modules(commands.__path__):
 
 
 def main() -> None:
-    """Exit status: 0 on success, 1 when a device, a measurement or the disk fails, 2 for bad input."""
+    """The exit status is 0 on success, 1 when a device, a measurement or the disk fails, and 2 for bad input."""
     collect_fully_less_often()
     # Windows gives a pipe or a file a legacy code page, in which JSON is invalid and a user's text may not fit.
     if isinstance(sys.stdout, TextIOWrapper):  # a service may have none

@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,7 +15,7 @@ from testbed.store.progress import Progress
 
 @contextmanager
 def faults_told_to_monitor(out: Path) -> Iterator[None]:
-    """A command's rig may open before its folder does, and close after, when there is no feed to tell of a fault."""
+    """Leave a note of any fault for a monitor of `out`, since a rig may open before the feed does and close after."""
     began_s = time.time()
     try:
         yield
@@ -45,9 +45,24 @@ RxOption = Annotated[str | None, typer.Option("--rx", help="Listen with this one
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
 
 
+def results_folder(out: Path | None, kind: str) -> AbstractContextManager[Path]:
+    """Give `out`, or else a new dated folder, for a library call that would write nothing without a folder."""
+    from testbed.store.folders import output_folder
+
+    return nullcontext(out.expanduser()) if out else output_folder(None, kind)
+
+
+def note_how_to_resume(error: BaseException, folder: Path) -> None:
+    """Name a folder that the user did not choose, unless the folder has added that note itself."""
+    from testbed.store.run_folder import STOPS_WORTH_RESUMING, RunFolder
+
+    if RunFolder.is_one(folder) and not isinstance(error, STOPS_WORTH_RESUMING):
+        error.add_note(f"To resume, add `--out {folder}` to the command.")
+
+
 @contextmanager
 def show_progress() -> Iterator[Progress]:
-    """Bars on a terminal, and one line per task in a log. Both go to standard error."""
+    """Show progress on standard error: as bars on a terminal, and as one line per task in a log."""
     from rich import console, progress
 
     terminal = console.Console(stderr=True)

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from testbed.learn.scenario.live import Sounder
 
 CHECK_INTERVAL_S = 1.0
+"""The idle devices are checked, and any scenario is sounded, this often."""
 RETRY_WAIT_S = 1.0
 
 _log = logging.getLogger(__name__)
@@ -68,12 +69,18 @@ class Aimer:
         self._tx, self._rx = tx or "tx", rx
         receiver = rx or next(iter(settings.receiver_keys), "rx")
         self.transmits = self._tx in settings.transmitter_keys and receiver in settings.receiver_keys
-        for_frames = {"--tx": tx, "--scheme": scheme, "--tx-gain-db": tx_gain_db, "--scenario": scenario or None}
-        for_frames |= {"--waveform": waveform, "--code": code}
+        for_frames = {
+            "--tx": tx,
+            "--scheme": scheme,
+            "--waveform": waveform,
+            "--code": code,
+            "--tx-gain-db": tx_gain_db,
+            "--scenario": scenario or None,
+        }
         _refuse_unless(self.transmits, "a transmitter and a receiver", for_frames, settings)
         _refuse_unless(receiver in settings.receiver_keys, "a receiver", {"--rx-gain-db": rx_gain_db}, settings)
         _refuse_unless(settings.has("panel"), "a panel", {"--pattern": pattern}, settings)
-        # As keys of the rig, so that searches and soundings keep to them too.
+        # The gains become keys of the rig, so that searches and soundings keep to them too.
         gains = {
             "tx_gain_db" if self._tx == "tx" else f"transmitters.{self._tx}.gain_db": tx_gain_db,
             "rx_gain_db" if receiver == "rx" else f"receivers.{receiver}.gain_db": rx_gain_db,
@@ -104,7 +111,7 @@ class Aimer:
             confirm_silent(self._settings)
 
     def run(self, view: View, stop: threading.Event) -> None:
-        """Until `stop`. After a device fault the rig is closed, and opened again for as long as that takes."""
+        """Show readings until `stop`. After a device fault the rig is closed, and opened again until that succeeds."""
         view.update(self._snapshot, Status("waiting", "Starting the link"))
         while not stop.is_set():
             try:
@@ -183,7 +190,8 @@ class Aimer:
                 rig.clock.sleep(max(0.0, time.monotonic() + clock_lead_s - rig.clock.now_s()))
                 check_s = time.monotonic() + CHECK_INTERVAL_S
             fields = next(readings)
-            self._show(view, **fields | scenario | {"point": self._conditions | fields["point"], "fault": ""})
+            point = self._conditions | fields.pop("point")
+            self._show(view, **fields, **scenario, point=point, fault="")
             stop.wait(started_s + INTERVAL_S - time.monotonic())
 
     def _check_devices(self, rig: Rig) -> None:

@@ -18,15 +18,16 @@ from testbed.rig import Rig
 FRAME_SYMBOLS = 1024
 FRAMES_PER_READING = 4
 COUNTED_READINGS = 20
+"""The error counts on show are those of so many of the latest readings."""
 CAPTURE_SAMPLES = 16384
 PEAK_WINDOW = PeakWindow(aim_dbfs=-10.0, low_dbfs=-24.0)
 
 Readings = Generator[dict[str, Any], None, None]
-"""Without end. Each has fields of the live feed, and its `point` holds the conditions that this source adds."""
+"""An endless series of fields for the live feed. Each `point` holds the conditions that its source adds."""
 
 
 def choose_reader(rig: Rig, name: str | None) -> str:
-    """The receiver or analyser `name`, or else the first: receivers come before analysers."""
+    """Return the receiver or analyser `name`, or else the first: receivers come before analysers."""
     readers = list(dict.fromkeys([*rig.receivers, *power_readers(rig)]))
     if not readers:
         raise InputError(
@@ -39,7 +40,7 @@ def choose_reader(rig: Rig, name: str | None) -> str:
 
 
 def frame_readings(rig: Rig, modem: Modem, seed: int, holds_gain: bool) -> Readings:
-    """Frames are on the air until it is closed. Levels are referred back to the receiver's first gain."""
+    """Read frames of our own, which are on the air until it is closed. Levels are referred to the first rx gain."""
     level_gain_db = rig.rx.set_gain(rig.settings.rx_gain_db)
     tx_gain_db = rig.tx.set_gain(rig.settings.tx_gain_db)
     recent: deque[Tally] = deque(maxlen=COUNTED_READINGS)
@@ -51,7 +52,6 @@ def frame_readings(rig: Rig, modem: Modem, seed: int, holds_gain: bool) -> Readi
             gain_db = link.hold.rx_gain_db
             yield {
                 **reception_fields(reception, sum(recent, Tally()), link.modem.model),
-                "power_dbfs": power_dbfs(reception.snippet) + level_gain_db - gain_db,
                 "point": {"tx_gain_db": f"{tx_gain_db:g}", "rx_gain_db": f"{gain_db:g}"},
                 "level_gain_db": level_gain_db,
                 "rx_gain_db": gain_db,
@@ -63,7 +63,7 @@ def frame_readings(rig: Rig, modem: Modem, seed: int, holds_gain: bool) -> Readi
 
 
 def listening_readings(rig: Rig) -> Readings:
-    """Of whatever else is on the air, at a fixed gain."""
+    """Read the level of whatever else is on the air, at a fixed gain."""
     gain_db = rig.rx.set_gain(rig.settings.rx_gain_db)
     while True:
         capture = rig.rx.capture(CAPTURE_SAMPLES)
@@ -76,7 +76,7 @@ def listening_readings(rig: Rig) -> Readings:
 
 
 def analyser_readings(rig: Rig, name: str) -> Readings:
-    """|S21|² at the carrier."""
+    """Read |S21|² at the carrier from the analyser `name`."""
     meter = AnalyserMeter(rig, name)
     while True:
         try:
@@ -87,7 +87,7 @@ def analyser_readings(rig: Rig, name: str) -> Readings:
 
 
 def _other_levels(rig: Rig) -> dict[str, float]:
-    """Each other receiver stays at the rig file's gain."""
+    """Read the level at each other receiver, which stays at the rig file's gain."""
     captures = {name: rx.capture(CAPTURE_SAMPLES) for name, rx in rig.receivers.items() if name != rig.rx_name}
     return {
         f"{name}_level_dbfs{' (clips)' if capture.clipped else ''}": power_dbfs(capture.iq)

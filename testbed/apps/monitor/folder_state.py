@@ -22,7 +22,10 @@ _MAY_TRANSMIT = "If it was killed, it may still be transmitting: run `ris-testbe
 
 
 def folder_state(path: Path, heard: Snapshot, has_feed: bool) -> tuple[Snapshot, Status]:
-    """`heard` is the last that the feed sent. `has_feed` says that the folder names a feed, which has fallen silent."""
+    """Tell what to show of a folder whose run sends nothing.
+
+    `heard` is the last that the feed sent. `has_feed` says that the folder still names a feed, which has fallen silent.
+    """
     folder = RunFolder.read(path) if RunFolder.is_one(path) else None
     ending = None if has_feed else _ending_of(path, folder)
     snapshot = (ending.snapshot if ending else heard).updated(fault="", prompt="")
@@ -62,7 +65,7 @@ def folder_state(path: Path, heard: Snapshot, has_feed: bool) -> tuple[Snapshot,
 
 
 def _ending_of(path: Path, folder: RunFolder | None) -> Ending | None:
-    """None also where the note is of a run that has since been deleted, replaced or resumed."""
+    """Read the note of the last command's ending, unless that run has since been deleted, replaced or resumed."""
     ending = read_ending(ending_file(path))
     if ending is None or ending.had_record != (folder is not None):
         return None
@@ -89,7 +92,7 @@ def _with_record(snapshot: Snapshot, folder: RunFolder) -> Snapshot:
 
 
 def _failed_points(folder: RunFolder) -> tuple[int, str]:
-    """How many points were given up and still have no row, and why the last was."""
+    """Count the points that were given up and still have no row, and say why the last was."""
     faults = folder.table(FAULTS_FILE, numbers=["point", "recovered"], text=["fault"])
     if faults.empty:
         return 0, ""
@@ -98,7 +101,7 @@ def _failed_points(folder: RunFolder) -> tuple[int, str]:
 
 
 def _finding(folder: RunFolder) -> str:
-    """The sentences that the report leads with, unless it is of an earlier start."""
+    """Return the sentences that the report leads with, unless it is of an earlier start."""
     path = folder.path / REPORT_FILE
     if not path.exists() or path.stat().st_mtime < _started_s(folder):
         return ""

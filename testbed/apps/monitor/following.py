@@ -32,7 +32,7 @@ _decode = decoder(Snapshot).decode
 
 
 class Follower:
-    """Only reads: the folder, and the feed that the folder names. The folder need not exist yet."""
+    """Reads a run's folder and the feed that it names, and changes neither. The folder need not exist yet."""
 
     def __init__(self, folder: str | Path) -> None:
         self._folder = Path(folder).expanduser().absolute()
@@ -61,7 +61,7 @@ class Follower:
                 stop.wait(RETRY_WAIT_S)
 
     def _listen(self, address: Address, view: View, stop: threading.Event) -> None:
-        """Until the folder names another feed, or none."""
+        """Show what the feed sends, until the folder names another feed, or none."""
         topic, heard_s = address.topic.encode(), time.monotonic()
         self._forget_run(view)
         view.update(self._snapshot, Status("waiting", "Starting"))
@@ -116,7 +116,8 @@ class Follower:
 
 
 def _stamp(path: Path) -> tuple[int, int] | None:
-    """A large file is read again only when this changes."""
+    """Return a file's size and time, or None if it is absent. A file is read again only when these change."""
     with suppress(FileNotFoundError, NotADirectoryError):
-        return (stat := path.stat()).st_size, stat.st_mtime_ns
+        stat = path.stat()
+        return stat.st_size, stat.st_mtime_ns
     return None

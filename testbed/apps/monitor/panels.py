@@ -57,7 +57,7 @@ def panel_html(moment: Moment) -> dict[str, str]:
 
 
 def shown_places(moment: Moment) -> dict[str, bool]:
-    """Whether the section that holds each of these places is on the page. It is once it has had something to show."""
+    """Say for each place whether its section is on the page, which it is once it has had something to show."""
     snapshot, measured = moment.snapshot, moment.measured
     if snapshot.reading is None and not moment.is_running:
         measured = frozenset()  # no more is to come, so there would be only dashes
@@ -81,7 +81,7 @@ def shown_places(moment: Moment) -> dict[str, bool]:
 
 
 def device_health(moment: Moment) -> list[DeviceHealth]:
-    """A device is known to be well only while requests succeed."""
+    """List each device's state. A device is known to be well only while requests succeed."""
     snapshot, devices = moment.snapshot, []
     for name, identity in snapshot.rig.get("devices", {}).items():
         if not moment.is_running:
@@ -104,7 +104,7 @@ def _place(snapshot: Snapshot, name: str) -> str:
 
 
 def _level_title(snapshot: Snapshot) -> tuple[str, str]:
-    """With its unit, which for an analyser is no fraction of a full scale."""
+    """Return the level's title and its unit, which for an analyser is no fraction of a full scale."""
     if snapshot.level_name:
         return snapshot.level_name, "dB"
     source, devices = snapshot.level_source, snapshot.rig.get("devices", {})
@@ -133,7 +133,7 @@ def _figure(value: float | None, style: str = ".1f") -> str:
 
 
 def _value(value: object) -> str:
-    """Four figures at least, and a count in full."""
+    """Write a number to at least four figures, and a count in full."""
     if not isinstance(value, int | float):
         return str(value)[:40]
     return _figure(value, ",.0f" if 1e4 <= abs(value) < 1e12 else ".4g")

@@ -18,7 +18,7 @@ _SHADES = np.array([[0x26, 0x31, 0x43], [0x56, 0xB4, 0xE9], [0xEE, 0xF2, 0xF8]])
 class TilePicture:
     number: int
     matrix: list[float]
-    """SVG's, from (column, row) to millimetres right and down."""
+    """The SVG transform from (column, row) to millimetres right and down."""
     outlines: list[str]
     """A path over the elements of each state from 1 up."""
 
@@ -29,7 +29,7 @@ class PatternPicture:
     tile_shape: tuple[int, int]
     tiles: list[TilePicture]
     colours: list[str]
-    """Of each state."""
+    """The colour of each state."""
     is_laid_flat: bool
 
 
@@ -51,7 +51,7 @@ def pattern_picture(pattern: Pattern, layout: PanelLayout) -> PatternPicture:
 
 
 def _matrix(layout: PanelLayout, index: int, is_laid_flat: bool) -> NDArray[np.float64]:
-    """(2, 3), which takes (column, row, 1) of a tile."""
+    """Return the matrix (2, 3) that takes (column, row, 1) of a tile to millimetres right and down."""
     steps_mm = 1e3 * np.diag([layout.pitch_x_m, layout.pitch_y_m])
     if is_laid_flat or not layout.tiles:
         rows, columns = layout.tile_blocks()[index]
@@ -63,14 +63,14 @@ def _matrix(layout: PanelLayout, index: int, is_laid_flat: bool) -> NDArray[np.f
 
 
 def _outline(chosen: NDArray[np.bool_]) -> str:
-    """A rectangle for each run of chosen elements in a row."""
+    """Return an SVG path with a rectangle for each run of chosen elements in a row."""
     rows, edges = np.nonzero(np.diff(chosen, prepend=False, append=False))
     runs = zip(rows[::2].tolist(), edges[::2].tolist(), edges[1::2].tolist(), strict=True)
     return "".join(f"M{start} {row}H{end}v1H{start}z" for row, start, end in runs)
 
 
 def _colours(states: int) -> list[str]:
-    """Dark to blue with two states, and on to white with more."""
+    """Return a colour for each state: from dark to blue for two states, and on to white for more."""
     places = np.linspace(0, 1 if states == 2 else 2, states)
     channels = np.column_stack([np.interp(places, [0, 1, 2], shade) for shade in _SHADES.T])
     return [f"#{bytes(colour.round().astype(np.uint8)).hex()}" for colour in channels]

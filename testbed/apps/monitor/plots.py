@@ -23,6 +23,11 @@ MAX_SYMBOLS = 1000
 MAX_IDEAL_SYMBOLS = 256
 NO_ERRORS = -8
 """Where a rate of zero is drawn on the axis of log10 rates."""
+CONSTELLATION_MARGIN, CONSTELLATION_STEP = 0.5, 0.25
+"""The constellation's axes reach this far beyond the outermost point, and move only in these steps."""
+AXIS_STEP_DB = 5
+EMPTY_LEVEL_DBFS, EMPTY_ESN0_DB = -40, 15
+"""The axes of plots that have no readings yet lie about these values."""
 
 BLUE, GREEN, AMBER, PINK, GREY, GRID = "#56b4e9", "#3ddc97", "#f5b942", "#e58fc0", "#93a1b5", "#263143"
 _LOOK: dict[str, dict[str, Any]] = {
@@ -54,7 +59,7 @@ Trace = dict[str, Any]
 
 
 def plot_items() -> dict[str, Any]:
-    """For `Bokeh.embed.embed_item`."""
+    """Build each plot, in the form that `Bokeh.embed.embed_item` takes."""
     plots = {
         "spectrum": _line("spectrum", BLUE, "MHz from the carrier"),
         "constellation": _constellation(),
@@ -69,12 +74,15 @@ def plot_items() -> dict[str, Any]:
 
 
 def plot_data(moment: Moment) -> dict[str, dict[str, Trace]]:
-    """Columns for each named data source, and limits for each named range."""
+    """Return the columns for each named data source, and the limits for each named range."""
     reading, rate_mhz = moment.snapshot.reading or Reading(0.0), moment.snapshot.sample_rate_hz / 1e6 or 1.0
     spectrum_db = spectrum_dbfs(reading.iq) if reading.iq is not None else np.empty(0)
     symbols, ideal = (np.ravel([] if values is None else values) for values in (reading.symbols, reading.ideal_symbols))
-    symbols, ideal = symbols[:MAX_SYMBOLS], ideal[: MAX_IDEAL_SYMBOLS * (len(ideal) <= MAX_IDEAL_SYMBOLS)]
-    reach = 0.5 + math.ceil(4 * np.abs([*ideal.real, *ideal.imag, 1]).max()) / 4
+    symbols = symbols[:MAX_SYMBOLS]
+    if len(ideal) > MAX_IDEAL_SYMBOLS:  # so many crosses would hide the symbols
+        ideal = np.empty(0)
+    outermost = np.abs([*ideal.real, *ideal.imag, 1]).max()
+    reach = CONSTELLATION_MARGIN + CONSTELLATION_STEP * math.ceil(outermost / CONSTELLATION_STEP)
     times_s, level_db, esn0_db, ser = moment.history.T
     with np.errstate(divide="ignore"):
         log_ser = np.where(ser == 0, NO_ERRORS, np.maximum(np.log10(ser), NO_ERRORS + 1))
@@ -94,9 +102,9 @@ def plot_data(moment: Moment) -> dict[str, dict[str, Trace]]:
             "constellation x": {"start": -reach, "end": reach},
             "constellation y": {"start": -reach, "end": reach},
             "level x": last_minute,
-            "level y": _span(level_db, -40),
+            "level y": _span(level_db, EMPTY_LEVEL_DBFS),
             "snr x": last_minute,
-            "snr y": _span(esn0_db, 15),
+            "snr y": _span(esn0_db, EMPTY_ESN0_DB),
             "errors x": last_minute,
             "errors y": {"start": NO_ERRORS - 0.5, "end": 0.5},
         },
@@ -110,7 +118,7 @@ def plot_data(moment: Moment) -> dict[str, dict[str, Trace]]:
 
 
 def spectrum_dbfs(iq: IQ) -> NDArray[np.float64]:
-    """Mean power per bin, from the lowest frequency up. Empty if the capture is shorter than one segment."""
+    """Return the mean power per bin, from the lowest frequency up. A capture shorter than one segment has none."""
     segments = iq[: len(iq) // SPECTRUM_BINS * SPECTRUM_BINS].reshape(-1, SPECTRUM_BINS)[:MAX_SEGMENTS]
     if not len(segments):
         return np.empty(0)
@@ -123,14 +131,15 @@ def _columns(x: ArrayLike, y: ArrayLike, decimals: int = 2) -> Trace:
 
 
 def _span(values_db: NDArray[np.float64], default_db: float) -> Trace:
-    """In steps of 5 dB, so that the axis stands still."""
+    """Return limits for an axis in dB. They move in whole steps, so that the axis mostly stands still."""
     known_db = values_db[np.isfinite(values_db)]
     low_db, high_db = (known_db.min(), known_db.max()) if known_db.size else (default_db, default_db)
-    return {"start": 5 * math.floor((low_db - 1) / 5), "end": 5 * math.ceil((high_db + 1) / 5)}
+    low_steps, high_steps = math.floor((low_db - 1) / AXIS_STEP_DB), math.ceil((high_db + 1) / AXIS_STEP_DB)
+    return {"start": AXIS_STEP_DB * low_steps, "end": AXIS_STEP_DB * high_steps}
 
 
 def _around(values: NDArray[np.float64]) -> Trace:
-    """For values of any unit and size."""
+    """Return limits for an axis of values of any unit and size."""
     known = values[np.isfinite(values)]
     low, high = (float(known.min()), float(known.max())) if known.size else (0.0, 0.0)
     margin = 0.05 * ((high - low) or abs(high) or 1.0)

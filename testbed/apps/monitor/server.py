@@ -44,8 +44,8 @@ _HEADERS = {
 
 
 @dataclass(frozen=True)
-class _Door:
-    """What a request must name."""
+class _Access:
+    """The host and the token that a request must name."""
 
     host: re.Pattern[str]
     token: str
@@ -53,7 +53,7 @@ class _Door:
 
 
 def page_state(view: View) -> bytes:
-    """All that changes on the page, as JSON with null for NaN."""
+    """Return all that changes on the page, as JSON with null for NaN."""
     moment = view.now()
     classes = [moment.status.kind, "fresh" if moment.is_fresh else "old", "sweep" if moment.snapshot.points else "aim"]
     if moment.is_running:
@@ -72,11 +72,11 @@ class _Guarded(RequestHandler):
             self.set_header(name, value)
 
     def prepare(self) -> None:
-        door: _Door = self.settings["door"]
+        access: _Access = self.settings["access"]
         host = self.request.headers.get("Host", "")
-        if not door.host.fullmatch(host) or self.request.headers.get("Origin", f"http://{host}") != f"http://{host}":
+        if not access.host.fullmatch(host) or self.request.headers.get("Origin", f"http://{host}") != f"http://{host}":
             raise HTTPError(403)
-        if door.token and not secrets.compare_digest(self.request.path.split("/")[1].encode(), door.token.encode()):
+        if access.token and not secrets.compare_digest(self.request.path.split("/")[1].encode(), access.token.encode()):
             raise HTTPError(404)
 
 
@@ -91,7 +91,7 @@ class _PagePart(_Guarded):
 
 
 class _RunFile(_Guarded, StaticFileHandler):
-    """No script runs in these, whoever wrote the folder."""
+    """Serves the report and the files that it links. No script runs in them, whoever wrote the folder."""
 
     def initialize(self, view: View) -> None:  # type: ignore[override]
         self._folder = view.report_folder
@@ -115,13 +115,13 @@ def serve_page(view: View, port: int | None = None, listen: str | None = None) -
     With `listen`, it serves on that address of this computer in place of loopback, and the URL holds a random token.
     """
     if listen is None:
-        # Any port, since an SSH tunnel may change it. Another name that resolves to loopback is another site's.
+        # An SSH tunnel may change the port, so any will do. Any other name that resolves to loopback is another site's.
         address, host, hosts, token = LOOPBACK, LOOPBACK, r"127\.0\.0\.1|localhost|\[::1\]", ""
     else:
         address = _one_address(listen)
         host = f"[{address}]" if ":" in address else address
         hosts, token = re.escape(host), secrets.token_urlsafe(TOKEN_BYTES)
-    application = _application(view, _Door(re.compile(rf"({hosts})(:\d+)?", re.IGNORECASE), token))
+    application = _application(view, _Access(re.compile(rf"({hosts})(:\d+)?", re.IGNORECASE), token))
     sockets = _listen(port, address)
     loop, stopping = asyncio.new_event_loop(), asyncio.Event()
 
@@ -168,7 +168,7 @@ def _listen(port: int | None, address: str) -> list[socket.socket]:
     raise InputError(f"cannot listen on {address}: give --listen an address that this computer has")
 
 
-def _application(view: View, door: _Door) -> Application:
+def _application(view: View, access: _Access) -> Application:
     folder = files(__package__) / "page"
     # The page holds its own style and script, so that one request brings all that it needs to retry the others.
     page, style, script = ((folder / name).read_text("utf-8") for name in ("index.html", "page.css", "page.js"))
@@ -183,10 +183,10 @@ def _application(view: View, door: _Door) -> Application:
         "plots": ("application/json", lambda: plots),
         "state": ("application/json", lambda: page_state(view)),
     }
-    root = "/[^/]+/" if door.token else "/"
+    root = "/[^/]+/" if access.token else "/"
     routes: list[Any] = [
         (root + re.escape(path), _PagePart, {"media_type": media_type, "content": content, "policy": policy})
         for path, (media_type, content) in parts.items()
     ]
     routes.append((f"{root}run/(.+)", _RunFile, {"view": view}))
-    return Application(routes, door=door, log_function=lambda handler: None)
+    return Application(routes, access=access, log_function=lambda handler: None)

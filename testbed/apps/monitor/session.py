@@ -20,7 +20,7 @@ def run_monitor(
     tap_port: int | None,
     announce: Callable[[str, str, str | None], None],
 ) -> None:
-    """Follow the run in `folder` or, with none, drive `Aimer(**aiming)`, until a signal ends the program.
+    """Follow the run in `folder` or, with none, run `Aimer(**aiming)`, until a signal ends the program.
 
     `announce` gets what the monitor is doing, the page's URL and the tap's address once all is open.
     The rig is opened last and closed first.

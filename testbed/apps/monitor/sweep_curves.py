@@ -33,7 +33,7 @@ class LiveCurve:
     axis: str
     note: str
     latest: NDArray[np.float64]
-    """(points, 2), along the axis: the rows that share the last row's other conditions."""
+    """The rows that share the last row's other conditions, as (points, 2) in order along the axis."""
     others: NDArray[np.float64]
 
 
@@ -47,7 +47,7 @@ class LastRows:
 
 
 def read_results(path: Path) -> tuple[list[LiveCurve], LastRows | None]:
-    """Curves of the first measured numbers. A folder that is no sweep's has none."""
+    """Return curves of the first measured numbers, and the last rows. A folder that is no sweep's has neither."""
     if not RunFolder.is_one(path) or (folder := RunFolder.read(path)).command != "run":
         return [], None
     axes, rows = folder.record(RunRecord).axes, folder.table()
@@ -75,7 +75,7 @@ def read_results(path: Path) -> tuple[list[LiveCurve], LastRows | None]:
 
 
 def main_results(names: Collection[str]) -> list[str]:
-    """Of a row's names, without its bookkeeping and the ends of intervals. Those that have an interval come first."""
+    """Choose a row's names that are neither bookkeeping nor ends of intervals. Those with an interval come first."""
     centres = {name: parts[1] + (parts[2] or "") for name in names if (parts := _INTERVAL_END.fullmatch(name))}
     results = [name for name in names if name not in _NOT_MEASURED and centres.get(name) not in names]
     return sorted(results, key=lambda name: name not in centres.values())
@@ -91,7 +91,7 @@ def _holds_numbers(column: "pd.Series") -> bool:
 
 
 def _along(column: "pd.Series", name: str) -> tuple[NDArray[np.float64], str, str]:
-    """Each row's place, the axis's label, and a key to the places of values that are no numbers."""
+    """Return each row's place, the axis's label, and a key to the places of values that are no numbers."""
     if not _holds_numbers(column):
         places, values = column.astype(str).factorize()
         key = ", ".join(f"{place}: {value[:30]}" for place, value in enumerate(values, 1))

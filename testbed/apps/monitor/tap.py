@@ -17,7 +17,7 @@ Tap = Callable[[IQ], None]
 
 @contextmanager
 def open_tap(port: int) -> Iterator[tuple[str, Tap]]:
-    """Gives the address, and a function that publishes one capture as one frame of complex64 and never waits."""
+    """Give the address, and a function that publishes one capture as one frame of complex64 and never waits."""
     with dropping_socket(zmq.PUB, QUEUED_CAPTURES) as socket:
         try:
             port = bind_loopback(socket, port)

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,18 +23,12 @@ HISTORY_STEP_S = 1 / 3
 """The history moves in steps of about two pixels, which spares the browser most of its drawing."""
 MAX_HISTORY = 2400
 STALE_S = 2.0
+"""A reading that is older than this no longer counts as live."""
 FLOOR_DBFS = -200.0
 WARNING_S = 3.0
 """A warning stays for so long after its last cause, so that a link on the edge does not make the status flicker."""
 MOST_LOST, MOST_DAMAGED = 0.02, 0.1
 """The shares of the frames that a green link may lose, and may fail to deliver intact."""
-
-CLIPS = "The receiver clips: the level reads low"
-LOSSY = "Frames are being lost"
-NO_FRAMES = "No frames found: the level may be noise or interference"
-DAMAGED = "Frames arrive with errors"
-_WARNINGS = (CLIPS, LOSSY, NO_FRAMES, DAMAGED)
-"""The first that applies is shown."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +36,25 @@ class Status:
     kind: Literal["live", "warning", "fault", "stale", "waiting", "asking", "ended"]
     text: str
     detail: str = ""
+
+
+CLIPS = Status("warning", "The receiver clips", "The level reads low")
+LOSSY = Status("warning", "Frames are being lost")
+NO_FRAMES = Status("warning", "No frames found", "The level may be noise or interference")
+DAMAGED = Status("warning", "Frames arrive with errors")
+_WARNINGS = (CLIPS, LOSSY, NO_FRAMES, DAMAGED)
+"""The first that applies is shown."""
+
+
+class _HistoryRow(NamedTuple):
+    """With only a time, it is a gap in the plotted lines."""
+
+    time_s: float
+    level_dbfs: float = math.nan
+    esn0_db: float = math.nan
+    ser: float = math.nan
+    trusted_dbfs: float = math.nan
+    """The level again, unless it is doubtful."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +67,7 @@ class Moment:
     is_fresh: bool
     """False while the reading on show is old."""
     history: NDArray[np.float64]
-    """(readings, 4): seconds from the last step, level in dBFS, Es/N0 in dB and error rate; NaN if not measured."""
+    """A row for each reading: seconds from the last step, level in dBFS, Es/N0 in dB, and SER. NaN is unmeasured."""
     peak_dbfs: float
     """The highest trusted level of the history, or NaN."""
     curves: Sequence[LiveCurve]
@@ -65,7 +78,7 @@ class Moment:
 
 
 class View:
-    """One thread updates it, and any may read it."""
+    """Gathers snapshots into what the page shows. One thread updates it, and any may read it."""
 
     def __init__(self, tap: Tap | None = None) -> None:
         self._tap = tap
@@ -74,23 +87,23 @@ class View:
         self.forget_run()
 
     def forget_run(self) -> None:
-        """Nothing of one run may show as another's."""
+        """Drop all that is known, so that nothing of one run shows as another's."""
         with self._lock:
             self._snapshot = Snapshot()
             self._read_s = -math.inf
-            self._history: deque[tuple[float, float, float, float, bool]] = deque(maxlen=MAX_HISTORY)
+            self._history: deque[_HistoryRow] = deque(maxlen=MAX_HISTORY)
             self._measured: frozenset[str] = frozenset()
-            self._warned_s: dict[str, float] = {}
+            self._warned_s: dict[Status, float] = {}
             self.curves: Sequence[LiveCurve] = ()
             self.last_rows: LastRows | None = None
             self.report_folder: Path | None = None
 
     def update(self, snapshot: Snapshot, pause: Status | None = None) -> None:
-        """`pause` says why nothing is being measured, if that is so."""
+        """Take in a snapshot. `pause` says why nothing is being measured, if that is so."""
         reading = snapshot.reading
         with self._lock:
             if self._history and (pause or snapshot.fault) and not (self._pause or self._snapshot.fault):
-                self._history.append((time.monotonic(), math.nan, math.nan, math.nan, False))  # breaks the lines
+                self._history.append(_HistoryRow(time.monotonic()))
             if snapshot.points and snapshot.point != self._snapshot.point and not snapshot.task:
                 self._warned_s = {}  # they were of another point of the sweep
             self._snapshot, self._pause = snapshot, pause
@@ -100,28 +113,32 @@ class View:
             self._measured |= _fields_of(reading)
             self._warned_s = self._warned_s | dict.fromkeys(_warnings(reading), reading.time_s)
             esn0_db, ser = (math.nan if value is None else value for value in (reading.esn0_db, reading.ser))
-            self._history.append((reading.time_s, level_dbfs(reading), esn0_db, ser, not is_doubtful(reading)))
+            level = level_dbfs(reading)
+            trusted = math.nan if is_doubtful(reading) else level
+            self._history.append(_HistoryRow(reading.time_s, level, esn0_db, ser, trusted))
         if self._tap is not None and reading.iq is not None:
             self._tap(reading.iq)
 
     def now(self) -> Moment:
         with self._lock:
-            snapshot, pause, rows = self._snapshot, self._pause, np.array(self._history, float).reshape(-1, 5)
+            snapshot, pause = self._snapshot, self._pause
+            rows = np.array(self._history, float).reshape(-1, len(_HistoryRow._fields))
             warned_s, measured = self._warned_s, self._measured
         now_s = time.monotonic()
         latest_s = max(snapshot.values_time_s if snapshot.values else -math.inf, snapshot.task_time_s)
         if snapshot.reading and latest_s - snapshot.reading.time_s > STALE_S:
             snapshot = snapshot.updated(reading=None)  # or an old level would pass for one as fresh as the rest
-        rows[:, 0] -= now_s // HISTORY_STEP_S * HISTORY_STEP_S
-        rows = rows[rows[:, 0] > -HISTORY_S]
+        times_s, levels_dbfs, esn0s_db, sers, trusted_dbfs = rows.T
+        times_s = times_s - now_s // HISTORY_STEP_S * HISTORY_STEP_S
+        is_recent = times_s > -HISTORY_S
         status = pause or _status(snapshot, warned_s, now_s)
         return Moment(
             snapshot,
             status,
             is_running=pause is None,
             is_fresh=status.kind in ("live", "warning"),
-            history=rows[rows[:, 0] <= 0, :4],
-            peak_dbfs=float(np.fmax.reduce(rows[rows[:, 4] == 1, 1], initial=np.nan)),
+            history=np.column_stack([times_s, levels_dbfs, esn0s_db, sers])[is_recent & (times_s <= 0)],
+            peak_dbfs=float(np.fmax.reduce(trusted_dbfs[is_recent], initial=np.nan)),
             curves=self.curves,
             measured=measured,
             last_rows=self.last_rows,
@@ -129,7 +146,7 @@ class View:
         )
 
 
-def _status(snapshot: Snapshot, warned_s: dict[str, float], now_s: float) -> Status:
+def _status(snapshot: Snapshot, warned_s: dict[Status, float], now_s: float) -> Status:
     if snapshot.fault:
         return Status("fault", "Trying again after a fault", snapshot.fault)
     if snapshot.prompt:
@@ -140,15 +157,15 @@ def _status(snapshot: Snapshot, warned_s: dict[str, float], now_s: float) -> Sta
         if reading is None:
             return Status("waiting", "Running, with no reading yet")
         return Status("stale", "Stale", f"The last reading is {age_s:.0f} s old.")
-    if reading and (held := [text for text in _WARNINGS if reading.time_s - warned_s.get(text, -math.inf) < WARNING_S]):
-        text, _, detail = held[0].partition(": ")
-        return Status("warning", text, detail.capitalize())
+    for warning in _WARNINGS:
+        if reading and reading.time_s - warned_s.get(warning, -math.inf) < WARNING_S:
+            return warning
     if snapshot.points_failed:
         return Status("warning", "Points have failed")
     return Status("live", "Live")
 
 
-def _warnings(reading: Reading) -> list[str]:
+def _warnings(reading: Reading) -> list[Status]:
     sent, lost = reading.frames_sent, reading.frames_lost
     applies = {
         CLIPS: reading.clipped,
@@ -156,7 +173,7 @@ def _warnings(reading: Reading) -> list[str]:
         NO_FRAMES: lost == sent if sent else _found_no_frame(reading),
         DAMAGED: (reading.per or 0.0) > MOST_DAMAGED,
     }
-    return [text for text in _WARNINGS if applies[text]]
+    return [warning for warning in _WARNINGS if applies[warning]]
 
 
 def _fields_of(reading: Reading) -> set[str]:
@@ -177,6 +194,7 @@ def _found_no_frame(reading: Reading) -> bool:
 
 
 def level_dbfs(reading: Reading) -> float:
+    """Return a reading's level, referred to its `level_gain_db` if it states one, or NaN if it has no level."""
     if reading.power_dbfs is not None:
         return reading.power_dbfs
     if reading.iq is None:
@@ -187,5 +205,5 @@ def level_dbfs(reading: Reading) -> float:
 
 
 def power_dbfs(iq: IQ) -> float:
-    """Signal and noise, without the receiver's DC offset."""
+    """Return the power of signal and noise, without the receiver's DC offset."""
     return max(float(decibels(np.var(iq))), FLOOR_DBFS)

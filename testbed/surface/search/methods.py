@@ -2,7 +2,7 @@
 
 import inspect
 import traceback
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
@@ -111,10 +111,10 @@ def named_methods(methods: GivenMethods) -> list[Method]:
     return found
 
 
-def beside_ours(methods: Iterable[str]) -> list[str]:
-    """What a command's `--method` options stand for: all our methods run too, unless one of them is named."""
-    methods = list(methods)
-    return methods if set(methods) & set(METHODS) else [*METHODS, *methods]
+def beside_ours(named: Iterable[str], ours: Collection[str] = METHODS) -> list[str]:
+    """Return what a command's `--method` options stand for: all of `ours` run too, unless one of them is named."""
+    named = list(named)
+    return named if set(named) & set(ours) else [*ours, *named]
 
 
 def _users_frames(error: BaseException) -> str:

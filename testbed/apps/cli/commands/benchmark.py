@@ -1,12 +1,18 @@
 """`ris-testbed benchmark`"""
 
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from testbed.apps.cli.common import JsonOption, SeedOption, print_result, show_progress
+from testbed.apps.cli.common import (
+    JsonOption,
+    SeedOption,
+    note_how_to_resume,
+    print_result,
+    results_folder,
+    show_progress,
+)
 
 app = typer.Typer()
 
@@ -32,10 +38,8 @@ def benchmark(
     """Run search methods over simulated rooms, and state their loss to the true optimum."""
     from firmware_interface.errors import InputError
     from testbed.apps.benchmark.run import benchmark_methods, named_families, our_methods
-    from testbed.learn.selectors.as_method import SELECTOR
     from testbed.rig import load_rig
-    from testbed.store.folders import output_folder
-    from testbed.store.run_folder import RunFolder
+    from testbed.surface.search.methods import beside_ours
 
     options: dict[str, Any] = {"budgets": budget} if budget else {}
     panel: dict[str, Any] = {}
@@ -48,13 +52,13 @@ def benchmark(
                 "pass layout=rig.panel.layout to testbed.benchmark_methods"
             )
         panel = {"layout": settings.layout, "frequency_hz": settings.frequency_hz}
-    families, methods = named_families(family or "ordinary", panel), method or []
-    ours = our_methods(families.values())
-    with nullcontext(out.expanduser()) if out else output_folder(None, "benchmark") as folder:
+    families = named_families(family or "ordinary", panel)
+    methods = beside_ours(method or [], our_methods(families.values()))
+    with results_folder(out, "benchmark") as folder:
         try:
             with show_progress() as progress:
                 found = benchmark_methods(
-                    methods if set(methods) & {*ours, SELECTOR} else [*ours, *methods],
+                    methods,
                     families=families,
                     rooms=rooms,
                     seed=seed,
@@ -64,8 +68,8 @@ def benchmark(
                     **options,
                 )
         except BaseException as error:
-            if out is None and RunFolder.is_one(folder):
-                error.add_note(f"To resume, add `--out {folder}` to the command.")
+            if out is None:
+                note_how_to_resume(error, folder)
             raise
     report = folder / "report.html"
     record = {"table": found.table().to_dict("records"), "folder": folder, "report": report}

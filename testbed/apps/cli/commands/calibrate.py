@@ -43,8 +43,7 @@ def calibrate(
     from testbed.apps.calibrate.verdicts import actions, headline
 
     only, skip = (" ".join(names or ()).replace(",", " ").split() for names in (only, skip))
-    drift_s = drift_minutes and 60 * drift_minutes
-    level = {"cable_loss_db": cable_loss_db, "antenna_gains_dbi": antenna_gains_dbi}
+    drift_s = None if drift_minutes is None else 60 * drift_minutes
     with show_progress() as progress:
         done = calibrate_rig(
             rig,
@@ -58,7 +57,8 @@ def calibrate(
             tx=tx,
             rx=rx,
             bandwidth_hz=bandwidth_hz,
-            **level,
+            cable_loss_db=cable_loss_db,
+            antenna_gains_dbi=antenna_gains_dbi,
         )
     measured = done.profile.of_radio(done.radio)
     rows = [(row.quantity, row.text) for row in findings(measured)]

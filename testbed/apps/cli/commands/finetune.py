@@ -1,5 +1,6 @@
 """`ris-testbed finetune`."""
 
+import signal
 from typing import Annotated
 
 import typer
@@ -51,17 +52,20 @@ def finetune(
     from testbed.learn.finetune.result import FinetuneSettings
     from testbed.learn.finetune.run import finetune_into_folder
 
-    settings = FinetuneSettings(seed, rounds, tx_gain_db, baselines, waveform, code)
+    settings = FinetuneSettings(
+        seed=seed, rounds=rounds, tx_gain_db=tx_gain_db, baselines=baselines, waveform=waveform, code=code
+    )
     with show_progress() as progress:
         result, report = finetune_into_folder(
             out, rig, settings, model=model, bits=bits, pattern=pattern, tx=tx, rx=rx, progress=progress
         )
-    first, second = ("PER", "information") if result.settings.code else ("SER", "BER")
+    table = results_table(result)
+    first, second = ("PER", "Information (bits)") if result.settings.code else ("SER", "BER")
     rows = [
-        f"{row[0]:<40} tx gain {row[1]:>6} dB   {first} {row[2]}   {second} {row[4]}"
-        for row in results_table(result).rows
+        f"{row['Link']:<40} tx gain {row['Tx gain (dB)']:>6} dB   {first} {row[first]}   {second} {row[second]}"
+        for row in (dict(zip(table.header, cells, strict=True)) for cells in table.rows)
     ]
     text = "\n".join([*rows, result.verdict, f"Model: {report.parent}", f"Report: {report}"])
     print_result({"folder": report.parent, "report": report, **result.summary()}, text, as_json)
     if result.interrupted:
-        raise typer.Exit(130)
+        raise typer.Exit(128 + signal.SIGINT)

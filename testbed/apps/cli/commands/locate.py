@@ -1,11 +1,19 @@
 """`ris-testbed locate`"""
 
-from contextlib import nullcontext
 from typing import Annotated
 
 import typer
 
-from testbed.apps.cli.common import JsonOption, OutOption, RigOption, SeedOption, TxOption, print_result, show_progress
+from testbed.apps.cli.common import (
+    JsonOption,
+    OutOption,
+    RigOption,
+    SeedOption,
+    TxOption,
+    print_result,
+    results_folder,
+    show_progress,
+)
 
 app = typer.Typer()
 
@@ -31,11 +39,10 @@ def locate(
 ) -> None:
     """Find the receiver's direction and range from the panel, given the transmitter's [bench] position."""
     from testbed.rig import open_rig
-    from testbed.store.folders import output_folder
     from testbed.surface.direction.run import locate_receiver
 
     with (
-        nullcontext(out) if out else output_folder(None, "locate") as folder,
+        results_folder(out, "locate") as folder,
         open_rig(rig) as devices,
         show_progress() as progress,
     ):

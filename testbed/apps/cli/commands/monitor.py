@@ -13,7 +13,7 @@ app = typer.Typer()
 @app.command()
 def monitor(
     run: Annotated[Path | None, typer.Argument(help="A run folder to follow. It need not exist yet.")] = None,
-    rig: Annotated[str | None, typer.Option(help="An idle rig to drive, for aiming; by default sim.")] = None,
+    rig: Annotated[str | None, typer.Option(help="An idle rig whose antennas to aim; by default sim.")] = None,
     tx: Annotated[str | None, typer.Option(help="The transmitter to send from; by default tx.")] = None,
     rx: Annotated[str | None, typer.Option(help="The receiver or analyser to read; by default the first.")] = None,
     scheme: Annotated[str | None, typer.Option(help="A standard scheme or a model folder; by default qpsk.")] = None,
@@ -35,19 +35,31 @@ def monitor(
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Show a run live in a browser, or drive an idle rig for aiming antennas. Serves until stopped."""
+    """Show a run live in a browser, or an idle rig's level for aiming antennas. Serves until stopped."""
     from contextlib import suppress
 
     from firmware_interface.errors import InputError
     from testbed.apps.monitor.session import run_monitor
 
-    options = {"rig": rig, "scheme": scheme, "pattern": pattern, "tx_gain_db": tx_gain_db, "rx_gain_db": rx_gain_db}
-    options |= {"waveform": waveform, "code": code}
-    aiming = {**options, "tx": tx, "rx": rx, "scenario": scenario_model or scenario or None, "seed": seed}
+    aiming = {
+        "rig": rig,
+        "tx": tx,
+        "rx": rx,
+        "scheme": scheme,
+        "waveform": waveform,
+        "code": code,
+        "pattern": pattern,
+        "tx_gain_db": tx_gain_db,
+        "rx_gain_db": rx_gain_db,
+        "scenario": scenario_model or scenario or None,
+        "seed": seed,
+    }
     aiming = {name: value for name, value in aiming.items() if value is not None}
     if run is not None and aiming:
         option = next(iter(aiming)).replace("_", "-")
-        raise InputError(f"a run is only watched, and --{option} is for driving a rig: leave out one of the two")
+        raise InputError(
+            f"a run is only watched, and --{option} is for aiming on an idle rig: leave out one of the two"
+        )
 
     def announce(doing: str, url: str, tap: str | None) -> None:
         text = f"{doing}. Open {url} and stop with Ctrl-C." + (f"\nIQ tap: {tap}" if tap else "")
@@ -60,12 +72,13 @@ def monitor(
 
 
 def _qr_code(url: str) -> str:
-    """In white on black, whatever the terminal's own colours."""
+    """Draw a QR code in white on black, whatever the terminal's own colours."""
     import io
     import sys
 
     import segno
 
-    segno.make_qr(url).terminal(text := io.StringIO(), compact=True)
+    text = io.StringIO()
+    segno.make_qr(url).terminal(text, compact=True)
     lines = text.getvalue().splitlines()
     return "\n".join(f"\x1b[97;40m{line}\x1b[0m" if sys.stdout.isatty() else line for line in lines)

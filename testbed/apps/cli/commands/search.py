@@ -1,12 +1,21 @@
 """`ris-testbed search`"""
 
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from testbed.apps.cli.common import JsonOption, OutOption, RigOption, SeedOption, TxOption, print_result, show_progress
+from testbed.apps.cli.common import (
+    JsonOption,
+    OutOption,
+    RigOption,
+    SeedOption,
+    TxOption,
+    note_how_to_resume,
+    print_result,
+    results_folder,
+    show_progress,
+)
 
 app = typer.Typer()
 
@@ -56,7 +65,6 @@ def search(
     from firmware_interface.settings import Range
     from testbed.rig import load_rig, open_rig
     from testbed.rig.released_panel import as_begun
-    from testbed.store.folders import output_folder
     from testbed.store.run_folder import RunFolder
     from testbed.surface.objectives.named import objective_named
     from testbed.surface.search import on_rig
@@ -76,7 +84,7 @@ def search(
         options["method"] = search_method(method[0])
     settings = load_rig(rig)
     settings.require("a search", "panel")
-    with nullcontext(out.expanduser()) if out else output_folder(None, "search") as folder:
+    with results_folder(out, "search") as folder:
         try:
             with open_rig(as_begun(settings, folder)) as devices, show_progress() as progress:
                 backend, run = devices.backend, on_rig.compare_on_rig if compare else on_rig.search_rig
@@ -85,7 +93,7 @@ def search(
             if hasattr(error, "search_result") and RunFolder.is_one(folder):  # one that stopped gets its report too
                 _write_report(folder)
                 if out is None:
-                    error.add_note(f"To resume, add `--out {folder}` to the command.")
+                    note_how_to_resume(error, folder)
             raise
     if not as_json:
         print(found.summary(), flush=True)  # the report takes longer than the search

@@ -36,10 +36,20 @@ def train(
     from testbed.learn.links.run import train_into_folder
 
     channel = stated_impairments(rig, tx_gain_db, backoff_db=backoff_db, phase_noise_deg=phase_noise_deg)
-    options = {"esn0_db": esn0_db, "steps": steps, "learning_rate": learning_rate, "device": device, "name": name}
     with show_progress() as progress:
         model, assessment, report = train_into_folder(
-            out, bits, uses, seed, channel=channel, code=code, progress=progress, **options
+            out,
+            bits,
+            uses,
+            seed,
+            channel=channel,
+            code=code,
+            esn0_db=esn0_db,
+            steps=steps,
+            learning_rate=learning_rate,
+            device=device,
+            name=name,
+            progress=progress,
         )
     result = {
         "folder": report.parent,

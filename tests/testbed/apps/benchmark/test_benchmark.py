@@ -144,3 +144,14 @@ def test_the_learned_selector_is_a_method_on_tiles_of_two_bits():
     results = testbed.benchmark_methods(["selector", "random"], **options).results.set_index("method")
     assert results["readings"]["selector"] == 20
     assert results["loss_db"]["selector"] < min(1.5, results["loss_db"]["random"])
+
+
+@pytest.mark.parametrize("error", ["KeyboardInterrupt", "ValueError"])
+def test_a_stopped_command_says_once_how_to_resume(error, tmp_path, monkeypatch):
+    from testbed.apps.cli.commands.benchmark import benchmark as command
+
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine.py").write_text(f"def stop(measure, layout, frequency_hz, budget, rng):\n    raise {error}\n")
+    with pytest.raises((KeyboardInterrupt, ValueError, InputError)) as stopped:
+        command(method=["random", "mine.py:stop"], budget=[16], rooms=1, workers=1)
+    assert sum("--out runs" in note for note in stopped.value.__notes__) == 1

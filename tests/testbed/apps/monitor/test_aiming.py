@@ -132,6 +132,6 @@ def test_bad_options_are_refused(options, message):
         pass
 
 
-def test_a_run_cannot_be_driven():
-    with pytest.raises(InputError, match="--tx-gain-db is for driving"):
+def test_a_run_takes_no_option_for_aiming():
+    with pytest.raises(InputError, match="--tx-gain-db is for aiming"):
         CliRunner().invoke(app, ["runs/sweep", "--tx-gain-db", "0"], catch_exceptions=False)

@@ -11,6 +11,7 @@ from testbed import InputError, load_rig, open_rig
 from testbed.apps.monitor.aiming import Aimer
 from testbed.apps.monitor.panels import device_health, panel_html, shown_places
 from testbed.apps.monitor.pattern_picture import pattern_picture
+from testbed.apps.monitor.view import level_dbfs
 from testbed.rig.live.snapshot import Snapshot
 
 NONE = {"device": "none"}
@@ -63,9 +64,9 @@ def test_an_analyser_gives_the_level_in_db(aim):
 def test_every_other_receiver_shows_the_level_that_it_has_as_the_chosen_one(aim):
     at_rx, at_eve = aim(EVE).snapshot, aim(EVE, rx="eve")
     assert "Level at eve" in panel_html(at_eve)["reading"]
-    assert at_rx.values == {"eve_level_dbfs": pytest.approx(at_eve.snapshot.reading.power_dbfs, abs=0.7)}
-    assert at_eve.snapshot.values == {"rx_level_dbfs": pytest.approx(at_rx.reading.power_dbfs, abs=0.7)}
-    assert abs(at_rx.values["eve_level_dbfs"] - at_rx.reading.power_dbfs) > 2
+    assert at_rx.values == {"eve_level_dbfs": pytest.approx(level_dbfs(at_eve.snapshot.reading), abs=0.7)}
+    assert at_eve.snapshot.values == {"rx_level_dbfs": pytest.approx(level_dbfs(at_rx.reading), abs=0.7)}
+    assert abs(at_rx.values["eve_level_dbfs"] - level_dbfs(at_rx.reading)) > 2
 
 
 def test_gains_go_to_the_chosen_radios(aim):

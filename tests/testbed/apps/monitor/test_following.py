@@ -141,3 +141,17 @@ def test_a_rig_that_cannot_open_is_named_though_no_folder_is_left(tmp_path, watc
     with watching(Follower(folder)) as until:
         assert "not plugged in" in until(lambda now: now.status.text == "Could not start").status.detail
     assert not folder.exists()
+
+
+def test_a_spectrum_has_the_sample_rate_of_its_own_point(tmp_path, monkeypatch):
+    rates_hz, show = {}, LiveFeed.show
+
+    def note_rate(feed, **fields):
+        show(feed, **fields)
+        if "iq" in fields:
+            rates_hz[float(feed._on_show().point["sample_rate_hz"])] = feed._on_show().sample_rate_hz
+
+    monkeypatch.setattr(LiveFeed, "show", note_rate)
+    experiment = {"grid": {"scheme": "qpsk", "sample_rate_hz": [2e6, 8e6]}, "stop": {"symbols": 1000}}
+    testbed.run_experiment(experiment, tmp_path, workers=1, report=False)
+    assert rates_hz == {2e6: 2e6, 8e6: 8e6}

@@ -71,7 +71,7 @@ def test_the_page_in_chromium(page, view, monkeypatch):
         view.curves = [LiveCurve(MARKUP, "angle_deg", "", np.array([[0.0, 1], [1, 3]]), np.empty((0, 2)))]
         show(-25.0)
         expect(page.locator(".level b")).to_have_text("−25.0")
-        page.wait_for_timeout(500)
+        page.wait_for_timeout(500)  # the plots need two readings that lie some pixels apart to draw a line
         show(-31.5)
         expect(page.locator(".level b")).to_have_text("−31.5")
         assert page.locator(".held b").all_inner_texts() == ["−25.0", "6.5"]

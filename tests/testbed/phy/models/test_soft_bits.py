@@ -38,6 +38,12 @@ def assert_close(soft_bits, exact, tolerance=2e-3):
     np.testing.assert_allclose(np.clip(soft_bits, -40, 40), np.clip(exact, -40, 40), atol=tolerance, rtol=tolerance)
 
 
+def test_the_digest_covers_the_scale_of_the_soft_bits():
+    records = {}, {"seed": 1}, {"bitwise_noise": 2.0}, {"bitwise_noise": 1.0}
+    plain, noted, *scaled = (random_model(4, 2, record).digest for record in records)
+    assert plain == noted and len({plain, *scaled}) == 3
+
+
 MODELS = [*map(load_model, STANDARD_BITS), random_model(5, 1), random_model(8, 4), random_model(1, 3)]
 MODELS.append(random_model(4, 2, {"bitwise_noise": 2.0}))  # the nearest-point layer scores at this noise
 
