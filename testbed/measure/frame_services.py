@@ -12,7 +12,7 @@ from testbed.measure.modem_parts import ModemParts
 from testbed.measure.tally import Tally
 from testbed.measure.trains import Train
 from testbed.phy.models import LinkModel
-from testbed.phy.modem import Modem
+from testbed.phy.modem import Frame, Modem
 from testbed.rig.nodes.deploying import ModelService
 from testbed.rig.nodes.messages import encode
 from testbed.rig.nodes.service import WholeNodeService
@@ -79,8 +79,7 @@ class FrameReceiver(ModemService):
 
     def receive(self, digest: str, parts: ModemParts, train: Train, with_capture: bool) -> Reception:
         modem = self._modem(digest, parts, self.rx)
-        capture = gapless_capture(self.rx, train.capture_samples(modem))
-        frames = train.collect(modem, modem.demodulate(capture.iq))
+        capture, frames = self._hear(modem, train)
         found = [frame for frame in frames if frame is not None]
         return Reception(
             train.tally(modem, frames, capture.clipped),
@@ -91,3 +90,7 @@ class FrameReceiver(ModemService):
             found[0].subcarrier_offsets_hz if found else None,
             found[0].subcarrier_snr_db if found else None,
         )
+
+    def _hear(self, modem: Modem, train: Train) -> tuple[Capture, list[Frame | None]]:
+        capture = gapless_capture(self.rx, train.capture_samples(modem))
+        return capture, train.collect(modem, modem.demodulate(capture.iq))
