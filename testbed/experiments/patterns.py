@@ -28,6 +28,7 @@ from testbed.surface.objectives.named import OBJECTIVES, Objective, objective_na
 from testbed.surface.selector import ProbeSelector
 
 _AIMED_BY_BENCH = ("bench", "search:near-field")
+"""Other searches take the stated positions only as a hint, and find the same pattern wherever those are."""
 _KEYS_OF_OBJECTIVES = {"receivers": ("receivers",), "tones": ("bandwidth_hz",), None: ("receivers", "bandwidth_hz")}
 
 

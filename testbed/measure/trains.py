@@ -1,6 +1,6 @@
 """A train of numbered frames that repeats on the air, and the count of what came through."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Self
 
 import msgspec
@@ -66,7 +66,7 @@ class Train(msgspec.Struct, frozen=True):
         """
         slots = np.zeros((self.frames, self.slot_samples(modem)), np.complex64)
         if payloads:
-            bursts = map(modem.modulate, payloads, self.sequences)
+            bursts: Iterator[IQ] = map(modem.modulate, payloads, self.sequences)
         else:
             bursts = modem.modulate_each(self.payloads(), self.sequences.start, perturbations)
         for slot, burst in zip(slots, bursts, strict=True):
