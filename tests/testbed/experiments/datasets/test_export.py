@@ -10,6 +10,7 @@ from scipy.io import loadmat
 
 from testbed import InputError, load_run
 from testbed.experiments.datasets import matlab, portable
+from testbed.store.run_folder import RunFolder
 from tests.testbed.experiments.stored_runs import store_run
 
 ODD_NAMES = ["a/b", "a b", "a_b", "2nd", "end", "info", "references", "größe_db", "功率", "x" * 300, "_hidden"]
@@ -95,3 +96,10 @@ def test_netcdf_needs_memory_for_one_block_only(tmp_path, monkeypatch):
     peak_bytes = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak_bytes < run.dataset.h.nbytes / 3
+
+
+def test_another_commands_folder_is_refused_with_where_its_numbers_are(tmp_path):
+    with RunFolder.open(tmp_path, "benchmark", {}) as folder:
+        folder.finish()
+    with pytest.raises(InputError, match=r"made by `benchmark`.*CSV files"):
+        load_run(tmp_path)
