@@ -77,4 +77,5 @@ class TrackingSession:
         if self._followed:
             self._total += tally
         shown = reception_fields(look.reception, self._total if self._followed else tally, self._link.modem.model)
-        show(**shown, power_dbfs=level_dbfs, pattern=reading.pattern, point={"tracker": reading.stage})
+        # The opening search knows no unit of its readings, and has named the level so.
+        show(**shown, power_dbfs=level_dbfs, level_name="", pattern=reading.pattern, point={"tracker": reading.stage})

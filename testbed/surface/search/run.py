@@ -151,7 +151,9 @@ def search_pattern(
         watching_wirings() as wirings,
     ):
         search = _Search(unfinished, measure, ceiling, folder, wirings, progress, scoring)
-        show(level_name="Reading", rig=rig_record if is_rig_description(rig_record) else {})
+        show(level_name="Reading")
+        if is_rig_description(rig_record):  # otherwise a command of which this search is a step keeps its own on show
+            show(rig=rig_record)
         result = search.run(chosen, earlier, check_unit and meters_rig is None)
         show(pattern=np.array(result.pattern), reading=None)
     if result.rejected:

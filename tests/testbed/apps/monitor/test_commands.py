@@ -39,6 +39,13 @@ def test_a_search_shows_each_reading_and_ends_on_the_pattern_that_it_found(tmp_p
     assert np.array_equal(ended.pattern, found.pattern) and ended.rig["backend"] == "simulated"
 
 
+def test_a_track_still_shows_its_rig_and_its_level_after_the_opening_search(tmp_path, shown):
+    with testbed.open_rig("sim") as rig:
+        testbed.track_receiver(rig, duration_s=0.6, opening_readings=32, out=tmp_path)
+    following = next(snapshot for snapshot in shown if snapshot.point.get("tracker") == "following")
+    assert (following.rig["backend"], following.level_name) == ("simulated", "")
+
+
 @pytest.mark.parametrize(
     ("arguments", "title", "field"),
     [
