@@ -8,15 +8,15 @@ from io import TextIOWrapper
 from typing import Annotated, Any
 
 import typer
-import typer.core
 
 from firmware_interface.errors import InputError, RisTestbedError
 from testbed.apps.cli import commands
+from testbed.apps.cli.common import CommandGroup
 from testbed.rig import unconfirmed
 from testbed.store.garbage import collect_fully_less_often
 
 
-class _Commands(typer.core.TyperGroup):
+class _Commands(CommandGroup):
     def invoke(self, ctx: Any) -> Any:
         try:
             return super().invoke(ctx)
@@ -26,12 +26,6 @@ class _Commands(typer.core.TyperGroup):
 
     def list_commands(self, ctx: object) -> list[str]:
         return sorted(self.commands)
-
-    def format_commands(self, ctx: Any, formatter: Any) -> None:
-        """List each command with its whole first sentence, which by default is cut at the end of the line."""
-        rows = [(name, self.commands[name].get_short_help_str(limit=sys.maxsize)) for name in self.list_commands(ctx)]
-        with formatter.section("Commands"):
-            formatter.write_dl(rows)
 
 
 app = typer.Typer(

@@ -8,9 +8,18 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+import typer.core
 
 from firmware_interface.errors import RisTestbedError
 from testbed.store.progress import Progress
+
+
+class CommandGroup(typer.core.TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        """List each command with its whole first sentence, which by default is cut at the end of the line."""
+        rows = [(name, self.commands[name].get_short_help_str(limit=sys.maxsize)) for name in self.list_commands(ctx)]
+        with formatter.section("Commands"):
+            formatter.write_dl(rows)
 
 
 @contextmanager

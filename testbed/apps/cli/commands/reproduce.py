@@ -5,9 +5,11 @@ from typing import Annotated
 
 import typer
 
-from testbed.apps.cli.common import JsonOption, OutOption, SeedOption, print_result, show_progress
+from testbed.apps.cli.common import CommandGroup, JsonOption, OutOption, SeedOption, print_result, show_progress
 
-app = typer.Typer(name="reproduce", help="A paper's tables and figures beside ours.", no_args_is_help=True)
+app = typer.Typer(
+    name="reproduce", cls=CommandGroup, help="A paper's tables and figures beside ours.", no_args_is_help=True
+)
 
 
 @app.command()

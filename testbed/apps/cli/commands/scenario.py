@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from testbed.apps.cli.common import (
+    CommandGroup,
     JsonOption,
     OutOption,
     RigOption,
@@ -17,7 +18,12 @@ from testbed.apps.cli.common import (
     show_progress,
 )
 
-app = typer.Typer(name="scenario", help="Tell propagation scenarios apart, from tables or live.", no_args_is_help=True)
+app = typer.Typer(
+    name="scenario",
+    cls=CommandGroup,
+    help="Tell propagation scenarios apart, from tables or live.",
+    no_args_is_help=True,
+)
 
 TableArgument = Annotated[Path, typer.Argument(metavar="TABLE", help="A CSV table with a header row.")]
 OutFileOption = Annotated[Path, typer.Option("--out", help="A new CSV file.")]
