@@ -6,6 +6,7 @@ from pkgutil import resolve_name
 import loky
 
 from firmware_interface.errors import InputError
+from testbed.store.garbage import import_uncollected
 from testbed.store.processes import shared_map, worker_processes
 from testbed.store.run_folder import RunFolder
 
@@ -40,6 +41,8 @@ def rebuild_report(path: Path) -> Path:
     writer = REPORT_WRITERS[folder.command]
     if folder.command != "run":
         return resolve_name(writer)(folder.path)
+    module, _, _ = writer.partition(":")
     with worker_processes(min(loky.cpu_count(), MOST_DRAWING_CORES) - 1) as processes:
-        spread = shared_map(processes, writer.partition(":")[0])  # first, so that all import at the same time
+        spread = shared_map(processes, module)  # first, so that all import at the same time
+        import_uncollected(module)
         return resolve_name(writer)(folder.path, spread)

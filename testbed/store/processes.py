@@ -1,6 +1,5 @@
 """Worker processes that share tasks with this one. This module is light, so they can start before the slow imports."""
 
-import importlib
 import os
 import sys
 import threading
@@ -13,7 +12,7 @@ from typing import TypeVar
 import loky
 
 from firmware_interface.errors import DeviceError
-from testbed.store.garbage import collect_fully_less_often
+from testbed.store.garbage import collect_fully_less_often, import_uncollected
 
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
@@ -43,7 +42,7 @@ def worker_processes(count: int) -> Iterator[list[Executor]]:
 
 def shared_map(processes: Sequence[Executor], module: str) -> Callable[[Callable, Sequence], Iterable]:
     """A `map` over this process and the others, for work that needs `module`. They start importing it now."""
-    loading = {process.submit(_import, module): process for process in processes}
+    loading = {process.submit(import_uncollected, module): process for process in processes}
 
     def spread(function: Callable, items: Sequence) -> list:
         futures = []
@@ -101,7 +100,3 @@ def _exit_with_parent(lifeline: Connection) -> None:
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
-
-
-def _import(module: str) -> None:
-    importlib.import_module(module)

@@ -1,8 +1,8 @@
 """Saves a figure as PNG and PDF, without the work that two calls of `savefig` would repeat."""
 
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 from matplotlib.axis import Axis
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -10,12 +10,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.mathtext import MathTextParser
 from matplotlib.ticker import Locator, NullLocator
-from PIL import Image
 
+from testbed.store.reports.png import write_png
 from testbed.store.reports.style import DOTS_PER_IN, paper_style
 
-_PNG_COMPRESSION = 3
-"""Of zlib's 9 levels. Without an alpha channel, this gives the size of matplotlib's files in half the time."""
 _MATHEMATICS = MathTextParser("path")
 """It remembers what it has typeset, and most figures have the same powers of ten."""
 
@@ -28,24 +26,22 @@ def save_figure(figure: Figure, png: Path, pdf: Path) -> None:
     canvas.get_renderer().mathtext_parser = _MATHEMATICS
     _lay_out(figure)
     canvas.draw()
-    pixels = Image.frombuffer("RGBA", canvas.get_width_height(), canvas.buffer_rgba()).convert("RGB")
-    with ThreadPoolExecutor(1) as thread:  # Pillow compresses on another core while Python draws the PDF
-        saving = thread.submit(pixels.save, png, compress_level=_PNG_COMPRESSION, dpi=(DOTS_PER_IN, DOTS_PER_IN))
-        figure.savefig(pdf)
-        saving.result()
+    write_png(png, np.asarray(canvas.buffer_rgba()), DOTS_PER_IN)
+    _pin_axis_labels(figure)
+    figure.savefig(pdf)
     FigureCanvasBase(figure)  # lets the next figure have the memory of the pixels, without a garbage collection
 
 
 def _lay_out(figure: Figure) -> None:
     """Once for both files. Minor ticks are put back last, since their number depends on the size of the axes."""
-    plain = [axes for axes in figure.axes if axes.name == "rectilinear" and axes.axison]
-    rulers = [axis for axes in plain for axis in (axes.xaxis, axes.yaxis) if _has_bare_minor_ticks(axis)]
+    rulers = [axis for axis in _straight_rulers(figure) if _has_bare_minor_ticks(axis)]
     locators = [axis.get_minor_locator() for axis in rulers]
     for axis in rulers:
         axis.set_minor_locator(NullLocator())
     if engine := figure.get_layout_engine():
         engine.execute(figure)
-        if any(_has_longer_labels(axes.yaxis) for axes in plain):  # they would push the axis's name off the figure
+        upright = [axis for axis in _straight_rulers(figure) if axis is axis.axes.yaxis]
+        if any(map(_has_longer_labels, upright)):  # they would push the axis's name off the figure
             engine.execute(figure)
         figure.set_layout_engine(None)
     for axis, locator in zip(rulers, locators, strict=True):
@@ -57,6 +53,20 @@ def _has_longer_labels(axis: Axis) -> bool:
     labels = axis.get_major_formatter().format_ticks(list(axis.get_majorticklocs()))
     measured = [tick.label1.get_text() for tick in axis.get_major_ticks()]
     return max(map(len, labels), default=0) > max(map(len, measured), default=0)
+
+
+def _straight_rulers(figure: Figure) -> list[Axis]:
+    """The x and the y axis of every plot that shows them and is not polar."""
+    plots = [axes for axes in figure.axes if axes.name == "rectilinear" and axes.axison]
+    return [axis for axes in plots for axis in (axes.xaxis, axes.yaxis)]
+
+
+def _pin_axis_labels(figure: Figure) -> None:
+    """Keep each label where it was just drawn. Otherwise the next drawing measures all the ticks to place it."""
+    for axis in _straight_rulers(figure):
+        pixel = axis.label.get_transform().transform(axis.label.get_position())
+        x, y = axis.axes.transAxes.inverted().transform(pixel)
+        axis.set_label_coords(x, y)
 
 
 def _has_bare_minor_ticks(axis: Axis) -> bool:

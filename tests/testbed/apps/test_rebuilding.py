@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from pkgutil import resolve_name
 
 import pytest
@@ -35,3 +37,19 @@ def test_a_damaged_marker_is_named(marker, tmp_path):
     (tmp_path / marker).write_text("{")
     with pytest.raises(InputError, match=f"{marker} is damaged"):
         rebuild_report(tmp_path)
+
+
+def test_qam_is_drawn_without_the_libraries_that_are_slowest_to_load():
+    program = """
+import sys
+import testbed.experiments.report
+from testbed.learn.links.plots import draw_constellation
+from testbed.phy.models import load_model
+from testbed.phy.statistics import qam_symbol_error_rate
+from testbed.store.reports.style import new_figure
+
+draw_constellation(new_figure().subplots(), load_model("64qam"))
+qam_symbol_error_rate([10, 20], 6)
+print(*{"numba", "scipy.special", "xarray", "matplotlib.pyplot"} & set(sys.modules))
+"""
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stdout.split() == []
