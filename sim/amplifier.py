@@ -7,7 +7,7 @@ sample rate alone, the spectrum's regrowth would fold back onto the signal.
 import numpy as np
 
 from firmware_interface.samples import IQ
-from sim.kernels import Floats, exp, f32, inlined, kernel, log
+from sim.kernels import Floats, called_once, exp, f32, kernel, log
 from sim.resampling import halfway_taps
 
 NEGLIGIBLE_COMPRESSION = 1e-5  # of the amplitude: distortion 100 dB down
@@ -48,7 +48,7 @@ def _interpolate(iq: Floats, taps: Floats, out: Floats) -> None:
             out[n] += tap * (early[n] + late[n])
 
 
-@inlined
+@called_once
 def _gain_change(power: np.float32, smoothness: np.float32) -> np.float32:
     """Rapp's amplitude gain less one, in logarithms because a sharp knee overflows the plain form."""
     excess = smoothness * log(power + f32(1e-30))

@@ -35,12 +35,13 @@ class TrueCoupling:
     def applied(self, reflections: Gains) -> Gains:
         """What the elements reflect among their neighbours, from what each would alone: (frequencies, elements)."""
         on_grid = np.ascontiguousarray(reflections).reshape(-1, *self.below.shape)
-        return _coupled(on_grid, self.below, self.right).reshape(reflections.shape)
+        coupled = on_grid.copy()
+        _add_coupling(on_grid, self.below, self.right, coupled)
+        return coupled.reshape(reflections.shape)
 
 
 @kernel
-def _coupled(alone: Gains, below: Gains, right: Gains) -> Gains:
-    coupled = alone.copy()
+def _add_coupling(alone: Gains, below: Gains, right: Gains, coupled: Gains) -> None:
     frequencies, rows, columns = alone.shape
     for k in range(frequencies):
         for row in range(rows - 1):
@@ -55,4 +56,3 @@ def _coupled(alone: Gains, below: Gains, right: Gains) -> Gains:
                 added = 0.25 * right[row, column] * step * step
                 coupled[k, row, column] += added
                 coupled[k, row, column + 1] += added
-    return coupled

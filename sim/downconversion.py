@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firmware_interface.samples import IQ
-from sim.kernels import Floats, f32, inlined, kernel, unit_phasor
+from sim.kernels import Floats, called_once, f32, kernel, unit_phasor
 from sim.noise import fill_noise, noise_key
 from sim.radios import TOP, ReceiveFrontend, on_code, within_full_scale
 
@@ -118,7 +118,7 @@ class Downconverter(PhaseNoiseSource):
         return bool(clipped)
 
 
-@inlined
+@called_once
 def _draw_phases(
     turns: Floats,
     steps: Floats,
@@ -141,7 +141,7 @@ def _draw_phases(
     phases[0], phases[1] = jitter, walk - np.rint(walk)
 
 
-@inlined
+@called_once
 def _carrier(start_turns: float, turns_per_sample: float, done: int) -> tuple[np.float32, np.float32]:
     """A block's first phase and its slope, less the whole turns that single precision could not hold."""
     block_turns = start_turns + turns_per_sample * done
@@ -210,6 +210,6 @@ def _convert(
             noise[2 * n + 1] = qi_cross * real + qq * imag + dc_q
         for n in range(block.size):
             value = on_code(noise[n]) if quantize else noise[n]
-            clipped |= int((value >= TOP) | (value <= f32(-1)))
+            clipped |= (value >= TOP) | (value <= f32(-1))
             block[n] = within_full_scale(value)
     return clipped

@@ -1,20 +1,19 @@
 """How the simulator's loops are compiled, and elementary functions in forms that vectorise, good to 1e-6."""
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
+
+from firmware_interface.compiling import LoopCompiler
 
 Floats = NDArray[np.float32]
 f32, i32, u64 = np.float32, np.int32, np.uint64
 
 # No reassociation: results must not depend on where a vectorised loop ends and its scalar tail begins.
-_FAST_MATH = {"contract", "nsz", "arcp", "nnan", "ninf"}
-
-kernel = numba.njit(cache=True, nogil=True, fastmath=_FAST_MATH, error_model="numpy")
-inlined = numba.njit(fastmath=_FAST_MATH, error_model="numpy", forceinline=True)
+_COMPILER = LoopCompiler(fastmath={"contract", "nsz", "arcp", "nnan", "ninf"})
+kernel, inner, called_once = _COMPILER.kernel, _COMPILER.inner, _COMPILER.called_once
 
 
-@inlined
+@inner
 def unit_phasor(turns: np.float32) -> tuple[np.float32, np.float32]:
     """Cosine and sine of `turns` whole turns."""
     half = f32(np.pi) * (turns - np.rint(turns))
@@ -27,7 +26,7 @@ def unit_phasor(turns: np.float32) -> tuple[np.float32, np.float32]:
     return (cosine - sine) * (cosine + sine), f32(2) * sine * cosine
 
 
-@inlined
+@inner
 def log(value: np.float32) -> np.float32:
     """Split off the exponent, then sum the series of 2 artanh over [sqrt(1/2), sqrt(2))."""
     bits = f32(value).view(i32)
@@ -38,7 +37,7 @@ def log(value: np.float32) -> np.float32:
     return f32(exponent) * f32(np.log(2.0)) + ratio * (f32(2) + x * (f32(2 / 3) + x * (f32(2 / 5) + x * f32(2 / 7))))
 
 
-@inlined
+@inner
 def exp(value: np.float32) -> np.float32:
     """For `value` up to 0. It stops falling at -60, well clear of the slow subnormal numbers."""
     value = value if value > f32(-60) else f32(-60)

@@ -8,10 +8,10 @@ vectorises, which numpy's ziggurat cannot. The radius takes 40 of the bits, so t
 import numpy as np
 
 from firmware_interface.samples import IQ
-from sim.kernels import Floats, f32, i32, inlined, kernel, log, u64, unit_phasor
+from sim.kernels import Floats, called_once, f32, i32, kernel, log, u64, unit_phasor
 
 
-@inlined
+@called_once
 def box_muller(bits: np.uint64) -> tuple[np.float32, np.float32]:
     """64 uniform bits to the I and Q of a complex Gaussian sample of unit power."""
     coarse, fine = f32(i32(bits >> u64(40))), f32(i32((bits >> u64(24)) & u64(0xFFFF)))

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from firmware_interface.samples import IQ
 from sim.amplifier import compress
-from sim.kernels import Floats, f32, inlined, kernel
+from sim.kernels import Floats, f32, inner, kernel
 from sim.settings import SimRadio, SimReceiver, SimTransmitter
 from sim.streams import random_stream
 
@@ -90,12 +90,12 @@ class Frontend:
         return complex(ii + qq, qi - iq) / 2, complex(ii - qq, qi + iq) / 2
 
 
-@inlined
+@inner
 def on_code(value: np.float32) -> np.float32:
     return np.rint(value * f32(CODES)) * f32(1 / CODES)
 
 
-@inlined
+@inner
 def within_full_scale(value: np.float32) -> np.float32:
     return f32(-1) if value < f32(-1) else value if value < TOP else TOP
 

@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 from functools import lru_cache
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from firmware_interface.compiling import LoopCompiler
 from firmware_interface.samples import IQ
 from sim.kernels import Floats, f32, kernel, u64
 
@@ -48,8 +48,10 @@ def design_filter(
     pulse = _pulse(*band, half_width)
     earliest = math.floor(delays.min())
     cells = (delays - earliest) * PHASES
-    taps = VECTOR * math.ceil((pulse.size + int(cells.max()) + 2) / (PHASES * VECTOR))
-    response = _response(cells, gains, pulse.real.copy(), pulse.imag.copy(), (taps + 1) * PHASES)
+    weights = np.zeros(int(cells.max()) + 2, np.complex128)
+    taps = VECTOR * math.ceil((pulse.size + weights.size) / (PHASES * VECTOR))
+    response = np.zeros((2, (taps + 1) * PHASES), f32)
+    _add_pulses(cells, gains, pulse.real.copy(), pulse.imag.copy(), weights, response)
     return PathFilter(response.take(_table_order(taps)), half_width - earliest)
 
 
@@ -73,24 +75,28 @@ def _pulse(low: float, high: float, half_width: int) -> NDArray[np.complex64]:
 
 
 @kernel
-def _response(
-    cells: NDArray[np.float64], gains: NDArray[np.complex128], pulse_real: Floats, pulse_imag: Floats, size: int
-) -> Floats:
-    """The real and the imaginary part, (2, size), of a pulse at each of `cells` on the table's grid."""
+def _add_pulses(
+    cells: NDArray[np.float64],
+    gains: NDArray[np.complex128],
+    pulse_real: Floats,
+    pulse_imag: Floats,
+    weights: NDArray[np.complex128],
+    response: Floats,
+) -> None:
+    """Add a pulse at each of `cells` to the real and the imaginary row of `response`. `weights` start as zeros."""
     # Each path is shared between its two neighbours on the grid, so the cost follows the spread of delays.
-    weights = np.zeros(int(cells.max()) + 2, np.complex128)
     for path in range(cells.size):
-        cell = int(cells[path])
+        cell = np.int64(cells[path])
         weights[cell] += gains[path] * (cell + 1 - cells[path])
         weights[cell + 1] += gains[path] * (cells[path] - cell)
-    response = np.zeros((2, size), f32)
-    for start in np.flatnonzero(weights):
+    for start in range(weights.size):
         a, b = f32(weights[start].real), f32(weights[start].imag)
+        if a == 0 and b == 0:
+            continue
         real, imag = response[0, start:], response[1, start:]
         for n in range(pulse_real.size):
             real[n] += a * pulse_real[n] - b * pulse_imag[n]
             imag[n] += a * pulse_imag[n] + b * pulse_real[n]
-    return response
 
 
 @kernel
@@ -105,7 +111,7 @@ def _unroll(waveform: Floats, start: int, real: Floats, imag: Floats) -> None:
         done, start = done + count, 0
 
 
-@numba.njit(fastmath=True, error_model="numpy", forceinline=True)
+@LoopCompiler(fastmath=True).inner
 def _dot(row: Floats, real: Floats, imag: Floats, first: np.uint64) -> tuple[np.float32, np.float32]:
     """One output. Apart from `_filter` because only this sum may be reordered: it runs the same way every time."""
     taps = u64(row.size // 2)

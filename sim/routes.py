@@ -78,7 +78,9 @@ class PanelWays:
         reflections = elements.pick(band.reflections)
         if self.coupling:
             reflections = self.coupling.applied(reflections)
-        return band.tap_delays_s, _taps(band.ways, reflections, self.tile_of, self.delays_s.shape[1], band.to_taps)
+        taps = np.zeros((len(band.to_taps), *self.delays_s.shape), np.complex128)
+        _add_taps(band.ways, reflections, self.tile_of, band.to_taps, taps)
+        return band.tap_delays_s, taps
 
     def _band(self, bandwidth_hz: float) -> _Band:
         """A path's elements lag its centre by little, so its response is smooth and Chebyshev's points fix it."""
@@ -89,8 +91,10 @@ class PanelWays:
         count = _taps_needed(np.pi * bandwidth_hz * reach_s)
         points = np.cos(np.pi * (np.arange(count) + 0.5) / count)
         offsets_hz, tap_lags_s = points * bandwidth_hz / 2, points * reach_s
+        ways = np.empty((count, *self.gains.shape), np.complex128)
+        _turn_to_offsets(self.gains, lags_s, offsets_hz, ways)
         return _Band(
-            _at_offsets(self.gains, lags_s, offsets_hz),
+            ways,
             np.array([self.reflections(offset_hz) for offset_hz in offsets_hz]),
             (tap_lags_s[:, None, None] + self.delays_s).ravel(),
             np.linalg.pinv(_turned(tap_lags_s, offsets_hz[:, None]), rcond=1e-6).astype(np.complex128),
@@ -142,26 +146,25 @@ def _taps_needed(largest_phase: float) -> int:
 
 
 @kernel
-def _at_offsets(gains: Gains, lags_s: Seconds, offsets_hz: NDArray[np.float64]) -> Gains:
-    """(offsets, ways, elements). Every turn of the panel needs it, and numpy's exponential takes ten times as long."""
-    turned = np.empty((offsets_hz.size, *gains.shape), np.complex128)
-    for k, offset_hz in enumerate(offsets_hz):
+def _turn_to_offsets(gains: Gains, lags_s: Seconds, offsets_hz: NDArray[np.float64], turned: Gains) -> None:
+    """Fill `turned`, (offsets, ways, elements). numpy's exponential takes ten times as long."""
+    for k in range(len(offsets_hz)):
         for way in range(gains.shape[0]):
             for element in range(gains.shape[1]):
-                cosine, sine = unit_phasor(f32(offset_hz * lags_s[way, element]))
+                cosine, sine = unit_phasor(f32(offsets_hz[k] * lags_s[way, element]))
                 turned[k, way, element] = gains[way, element] * complex(cosine, -sine)
-    return turned
 
 
 @kernel
-def _taps(ways: Gains, reflections: Gains, tile_of: NDArray[np.int64], tiles: int, to_taps: Gains) -> Gains:
-    """Not a BLAS product, whose rounding depends on the number of threads."""
+def _add_taps(ways: Gains, reflections: Gains, tile_of: NDArray[np.int64], to_taps: Gains, taps: Gains) -> None:
+    """Add to `taps`, (taps, ways, tiles). A BLAS product would round differently with each number of threads."""
     frequencies, way_count, elements = ways.shape
-    taps = np.zeros((len(to_taps), way_count, tiles), np.complex128)
+    tiles = taps.shape[2]
     by_tile = np.empty(tiles, np.complex128)
     for k in range(frequencies):
         for way in range(way_count):
-            by_tile[:] = 0
+            for each in range(tiles):
+                by_tile[each] = 0
             total, tile = 0j, tile_of[0]
             for element in range(elements):
                 if tile_of[element] != tile:
@@ -172,4 +175,3 @@ def _taps(ways: Gains, reflections: Gains, tile_of: NDArray[np.int64], tiles: in
             for tap in range(len(to_taps)):
                 for each in range(tiles):
                     taps[tap, way, each] += to_taps[tap, k] * by_tile[each]
-    return taps

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import gammainccinv, gammaincinv
 
+from firmware_interface.compiling import LoopCompiler
 from firmware_interface.samples import IQ
 from testbed.phy.models import LinkModel
 from testbed.phy.models.error_rate import count_errors
@@ -87,7 +87,7 @@ def _in_even_noise(model: LinkModel, sent: NDArray[np.int32], frame: Frame) -> I
     return (ideal + (frame.symbols - ideal) * scales).astype(np.complex64)
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
+@LoopCompiler(fastmath=True).kernel
 def _measure_stretches(
     points: IQ,
     sent: NDArray[np.int32],

@@ -1,9 +1,10 @@
 """Bit labels for learned points: the points that are most often confused should differ in the fewest bits."""
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import erfc
+
+from firmware_interface.compiling import LoopCompiler
 
 _SWAPS_PER_PAIR = 60
 _STARTING_TEMPERATURES = (1.0, 0.3, 0.1)
@@ -38,7 +39,7 @@ def _gray_by_position(coordinates: NDArray[np.float32]) -> NDArray[np.int64]:
     return labels
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
+@LoopCompiler(fastmath=True).kernel
 def _anneal(
     labels: NDArray[np.int64],
     confusion: NDArray[np.float32],

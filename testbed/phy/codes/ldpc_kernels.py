@@ -9,10 +9,10 @@ of the row that last wrote them.
 
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from firmware_interface.compiling import LoopCompiler
 from testbed.phy.codes.code import Bits, SoftBits
 from testbed.phy.codes.lanes import LANES, any_negative, load, store
 
@@ -34,8 +34,7 @@ _CACHE_LINE_BYTES = 64
 Indices = NDArray[np.int64]
 Steps = NDArray[np.int16]
 
-_kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
-_inlined = numba.njit(error_model="numpy", forceinline=True)
+_COMPILER = LoopCompiler(fastmath=False)
 
 
 class Edges(NamedTuple):
@@ -53,20 +52,24 @@ def edges_of(base: Indices, lifting: int) -> Edges:
     return Edges(lifting, np.searchsorted(rows, np.arange(len(base) + 1)), columns.copy(), base[rows, columns])
 
 
-@_inlined
+@_COMPILER.inner
 def _share(data_bits: int, blocks: int, block: int) -> tuple[int, int]:
     """Where a block's data starts in the frame, and its length. The first blocks take the odd bits."""
     each, odd = divmod(data_bits, blocks)
     return block * each + min(block, odd), each + (block < odd)
 
 
-@_inlined
+@_COMPILER.inner
 def _add_rotated(total: Bits, bits: Bits, shift: int) -> None:
-    for k in range(len(total)):
-        total[k] ^= bits[k + shift - len(bits)]  # a negative index wraps round
+    """Add bits[(k + shift) % len(bits)] to total[k], in two runs that need no wrapping index."""
+    late, wrapped = bits[shift:], total[len(bits) - shift :]
+    for k in range(len(late)):
+        total[k] ^= late[k]
+    for k in range(len(wrapped)):
+        wrapped[k] ^= bits[k]
 
 
-@_kernel
+@_COMPILER.kernel
 def encode_frames(
     bits: Bits, blocks: int, lifting: int, row_starts: Indices, columns: Indices, shifts: Indices, coded: Bits
 ) -> None:
@@ -94,38 +97,40 @@ def encode_frames(
                 sent[k] = word[k if k < length else k - length + first_parity * lifting]
 
 
-@_inlined
-def _aligned_zeros(count: int | np.int64) -> Steps:
-    spare = np.zeros(count + _CACHE_LINE_BYTES, np.int16)
+@_COMPILER.called_once
+def _aligned_zeros(count: int) -> Steps:
+    spare = np.empty(count + _CACHE_LINE_BYTES, np.int16)
+    for k in range(len(spare)):
+        spare[k] = 0
     return spare[(_CACHE_LINE_BYTES - np.int64(spare.ctypes.data) % _CACHE_LINE_BYTES) // 2 :]
 
 
-@_inlined
+@_COMPILER.inner
 def _quantise(soft_bits: SoftBits, steps: Steps) -> None:
     most = np.float32(_MOST_SOFT_BIT)
     for k in range(len(soft_bits)):
         steps[k] = np.int32(np.rint(min(max(soft_bits[k] * np.float32(_STEPS_PER_NAT), -most), most)))
 
 
-@_inlined
+@_COMPILER.inner
 def _store_twice(beliefs: Steps, column: int, lifting: int, lanes: Any) -> None:
     store(beliefs, column * _COLUMN_SPAN, lanes)
     store(beliefs, column * _COLUMN_SPAN + lifting, lanes)
 
 
-@_inlined
+@_COMPILER.inner
 def _size(lanes: Any) -> Any:
     return min(max(lanes, 0 - lanes), _MOST_MESSAGE)
 
 
-@_inlined
+@_COMPILER.inner
 def _box_plus(a: Any, b: Any) -> Any:
     """How sure the sum of two bits is, from how sure each is: min(a, b) - ln(1 + exp(-|a-b|)) + ln(1 + exp(-a-b))."""
     weaker = min(a, b)
     return weaker - ((min(a + b, _CORRECTION_ENDS) - min(max(a, b) - weaker, _CORRECTION_ENDS)) >> 2)
 
 
-@_inlined
+@_COMPILER.called_once
 def _checks_hold(beliefs: Steps, row_starts: Indices, reads: Indices, in_use: Any) -> bool:
     for row in range(len(row_starts) - 1):
         parity = load(beliefs, reads[row_starts[row]])
@@ -136,7 +141,7 @@ def _checks_hold(beliefs: Steps, row_starts: Indices, reads: Indices, in_use: An
     return True
 
 
-@_kernel
+@_COMPILER.kernel
 def decode_frames(
     soft_bits: SoftBits,
     blocks: int,
@@ -162,9 +167,10 @@ def decode_frames(
         reads[edge] = columns[edge] * _COLUMN_SPAN + (shifts[edge] - resting[columns[edge]]) % lifting
         resting[columns[edge]] = shifts[edge]
 
-    size = np.int64(COLUMNS * _COLUMN_SPAN)  # a plain constant would compile the callee once more
-    word, beliefs, messages = _aligned_zeros(size), _aligned_zeros(size), _aligned_zeros(len(columns) * LANES)
-    inputs, before = _aligned_zeros(size), _aligned_zeros(size)
+    size = COLUMNS * _COLUMN_SPAN
+    space = _aligned_zeros(4 * size + len(columns) * LANES)
+    word, beliefs = space[:size], space[size : 2 * size]
+    inputs, before, messages = space[2 * size : 3 * size], space[3 * size : 4 * size], space[4 * size :]
     for k in range(lifting):
         word[k] = -1
     in_use = load(word, 0)

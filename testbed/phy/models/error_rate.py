@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from firmware_interface.compiling import LoopCompiler
 from firmware_interface.errors import InputError, check_whole_number
 from sim.noise import fill_noise, noise_key
 from testbed.phy.models.link_model import LinkModel
@@ -87,7 +87,7 @@ def symbol_error_rate(
     return SymbolErrors(errors, trials, bit_errors, model.bits)
 
 
-@numba.njit(cache=True, nogil=True)
+@LoopCompiler(fastmath=False).kernel
 def count_errors(sent: NDArray[np.int32], decided: NDArray[np.int32]) -> tuple[int, int]:
     """The wrong messages and the wrong bits in `decided`, which is as long as `sent`."""
     symbols = bits = 0

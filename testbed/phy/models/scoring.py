@@ -6,9 +6,10 @@ across a block of symbols, two messages and four inputs at a time, which keeps t
 
 from typing import Any
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
+
+from firmware_interface.compiling import LoopCompiler
 
 Singles = NDArray[np.float32]
 f32, i32 = np.float32, np.int32
@@ -16,11 +17,10 @@ f32, i32 = np.float32, np.int32
 _BLOCK = 256
 _LOWEST = -3e38
 
-_kernel = numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
-_inlined = numba.njit(fastmath=True, error_model="numpy", inline="always")
+_COMPILER = LoopCompiler(fastmath=True)
 
 
-@_kernel
+@_COMPILER.kernel
 def look_up(coordinates: Singles, cells: NDArray[Any], span: float, found: NDArray[Any]) -> None:
     """Fill `found` (n,) from `cells` (size, size), a grid from -span to span, at `coordinates` (2 * n,), I then Q."""
     size, flat = len(cells), cells.reshape(cells.size)
@@ -36,7 +36,7 @@ def look_up(coordinates: Singles, cells: NDArray[Any], span: float, found: NDArr
             target[k] = flat[np.uint32(indices[2 * k] * size + indices[2 * k + 1])]
 
 
-@_inlined
+@_COMPILER.called_once
 def _score_pair(columns: Singles, count: int, layer: Singles, message: int, scores: Singles) -> None:
     """scores[:2, :count] for `message` and the next. `columns` is (width + 3, _BLOCK), and ends in zeros."""
     width = layer.shape[1] - 1
@@ -52,7 +52,7 @@ def _score_pair(columns: Singles, count: int, layer: Singles, message: int, scor
             scores[1, k] = second + e * w + f * x + g * y + h * z
 
 
-@_kernel
+@_COMPILER.kernel
 def rank_outputs(inputs: Singles, layer: Singles, winners: NDArray[np.int32], tops: Singles) -> None:
     """For each row of `inputs` (n, width), fill in the largest output's index, and the two largest in `tops` (2, n)."""
     width = inputs.shape[1]
@@ -77,7 +77,7 @@ def rank_outputs(inputs: Singles, layer: Singles, winners: NDArray[np.int32], to
             winners[row], tops[0, row], tops[1, row] = leaders[k], best[k], second[k]
 
 
-@_kernel
+@_COMPILER.kernel
 def weigh_outputs(inputs: Singles, layer: Singles, best: Singles, nats: float) -> None:
     """Replace each row of `inputs` by the mean of the layer's weights under the softmax of `nats` times its outputs.
 

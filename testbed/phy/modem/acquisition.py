@@ -13,9 +13,9 @@ from testbed.phy.modem.kernels import (
     Singles,
     angle_turns,
     average,
+    called_once,
     clear,
     correlate,
-    inner,
     kernel,
     power,
     rotate,
@@ -53,7 +53,7 @@ def level_and_offset(iq: IQ, start: int, offset: float, scale: float, sps: int, 
     return scale / level, offset + np.rint(centroid - offset)
 
 
-@inner
+@called_once
 def _residual_offset(values: IQ, repeats: int, phasors: Singles) -> float:
     """The frequency, in turns a symbol, of the strongest line in the descrambled preamble."""
     cosines, sines, steps = phasors[0], phasors[1], _SEARCH_STEPS * repeats
@@ -79,7 +79,7 @@ def _residual_offset(values: IQ, repeats: int, phasors: Singles) -> float:
     return (best - steps - 1 + 0.5 * between) * _SEARCH_STEP / repeats
 
 
-@inner
+@called_once
 def _add_repeats(values: IQ, repeats: int) -> None:
     """Add up each word's repeats, which leaves the descrambled prefix at its plain length at the start of `values`."""
     for index in range(PREFIX_SYMBOLS):

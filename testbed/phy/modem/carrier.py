@@ -111,18 +111,19 @@ def follow_decisions(values: IQ, expected: IQ, noise: float, wander: float, phas
     """
     track = np.empty((TRACK_ROWS, len(values) // PHASE_BLOCK), np.float64)
     before, residual = np.empty(track.shape[1], np.float64), np.float32(0)
+    errors, weights = np.empty(len(values), np.float32), np.empty(len(values), np.float32)
     for index in range(len(values)):
         residual += power(values[index] - expected[index])
+        errors[index], weights[index] = (values[index] * expected[index].conjugate()).imag, power(expected[index])
     # Distortion or a perturbation makes the payload noisier than the pilots.
     variance = max(noise, float(residual) / len(values)) / (2 * TURN * TURN)
     for knot in range(track.shape[1]):
         error = weight = np.float32(0)
         for member in range(PHASE_BLOCK):
-            index = knot * PHASE_BLOCK + member
-            error += (values[index] * expected[index].conjugate()).imag
-            weight += power(expected[index])
+            index = np.uint64(knot * PHASE_BLOCK + member)
+            error, weight = error + errors[index], weight + weights[index]
         middle, inverse = knot * PHASE_BLOCK + PHASE_BLOCK // 2, 1 / (weight + 1e-6)
-        before[knot] = (phases[middle - 1] + phases[middle]) / 2
+        before[knot] = (phases[np.uint64(middle - 1)] + phases[np.uint64(middle)]) / 2
         track[TIME, knot], track[MEASURED, knot] = middle - 0.5, before[knot] + error * inverse / TURN
         track[VARIANCE, knot] = variance * inverse
     filter_angle(track, wander, RATE_VARIANCE, RATE_WANDER)

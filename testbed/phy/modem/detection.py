@@ -17,6 +17,7 @@ from testbed.phy.modem.kernels import (
     add_scaled,
     angle_turns,
     average,
+    called_once,
     clear,
     inner,
     kernel,
@@ -31,7 +32,7 @@ _CHUNK_SYMBOLS = 2048  # the working arrays stay in cache
 _DC_SYMBOLS = 32  # short, so that a strong burst does not leave its mean on a weak neighbour
 
 
-@inner
+@called_once
 def _load_without_dc(iq: IQ, first: int, scale: float, block: int, samples: IQ) -> None:
     """samples[n] = iq[first + n] less its local mean, and zero outside the capture."""
     clear(samples)
@@ -43,7 +44,7 @@ def _load_without_dc(iq: IQ, first: int, scale: float, block: int, samples: IQ) 
             target[index] = (source[index] - mean) * np.float32(scale)
 
 
-@inner
+@inner  # as a part of its caller it would not vectorise
 def _unit_steps(samples: IQ, sps: int, products: IQ, steps: ShortIQ) -> None:
     """The phase step into the symbol centred on each of samples[sps + sps // 2 :], averaged over a symbol.
 
@@ -62,7 +63,7 @@ def _unit_steps(samples: IQ, sps: int, products: IQ, steps: ShortIQ) -> None:
         steps[2 * index], steps[2 * index + 1] = np.int32(sums[index].real * scale), np.int32(sums[index].imag * scale)
 
 
-@inner
+@called_once
 def _correlate_golay(steps: ShortIQ, stride: int, scratch: ShortIQ) -> None:
     """In place. The last 255 * stride values are left unfinished."""
     count, partner = len(steps), scratch[1]
@@ -77,7 +78,7 @@ def _correlate_golay(steps: ShortIQ, stride: int, scratch: ShortIQ) -> None:
             steps[index], partner[index] = value + delayed, value - delayed
 
 
-@inner
+@called_once
 def _combine_repeats(sums: ShortIQ, stride: int, signs: Singles, total: ShortIQ) -> None:
     """In place, the signed mean of the correlations that lie `stride` apart. `total` is scratch."""
     count = len(sums) - (len(signs) - 1) * stride

@@ -13,6 +13,7 @@ from testbed.phy.modem.kernels import (
     Reals,
     Singles,
     add_scaled,
+    called_once,
     clear,
     correlate,
     dot,
@@ -34,7 +35,7 @@ _CONVERGED = 0.3  # a sweep that gains less than this many mean square errors is
 _OVERLAP_REMOVED = 0.999  # not all, so that rounding errors are never all that is left to fit
 
 
-@inner
+@called_once
 def _mixer_phases(symbols: int, offset: float, delays: Reals) -> Singles:
     phases = np.empty(symbols, np.float32)
     for block in range(len(delays)):
@@ -64,7 +65,7 @@ def _turn_back(interleaved: Singles, turned: Singles) -> None:
         turned[2 * index], turned[2 * index + 1] = interleaved[2 * index + 1], -interleaved[2 * index]
 
 
-@inner
+@called_once
 def _fit(terms: IQ, rows: Singles, residual: IQ, interleaved: Singles, weights: IQ) -> tuple[int, float]:
     """Weight the rows of `terms` to add up to `residual`, by coordinate descent with a threshold.
 

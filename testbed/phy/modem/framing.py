@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firmware_interface.samples import IQ
-from testbed.phy.modem.kernels import inner, kernel
+from testbed.phy.modem.kernels import called_once, inner, kernel
 from testbed.phy.modem.packets import pseudo_random_bytes
 
 # The steps from each preamble symbol to the next are a Golay sequence, which correlates in eight additions a sample.
@@ -82,9 +82,10 @@ def _write_scrambling(blank: IQ, code: IQ, header_bits: int, repeats: int, scram
         scrambling[index] = blank[index]
     for word in range(HEADER_WORDS):
         row = header_bits >> WORD_BITS * (HEADER_WORDS - 1 - word) & (1 << WORD_BITS) - 1
-        target = scrambling[(PREAMBLE_SYMBOLS + word * WORD_SYMBOLS) * repeats :]
-        for index in range(WORD_SYMBOLS * repeats):
-            target[index] *= code[row, index % WORD_SYMBOLS]
+        for repeat in range(repeats):
+            target = scrambling[(PREAMBLE_SYMBOLS + word * WORD_SYMBOLS) * repeats + repeat * WORD_SYMBOLS :]
+            for index in range(WORD_SYMBOLS):
+                target[index] *= code[row, index]
 
 
 def frame_symbols(payload_symbols: int, prefix: int) -> int:
@@ -107,7 +108,7 @@ def gather_known(frame: NDArray[Any], prefix: int, known: NDArray[Any]) -> None:
         target[pilot] = source[pilot * GROUP_SYMBOLS]
 
 
-@inner
+@called_once
 def gather_payload(frame: IQ, prefix: int, payload: IQ) -> None:
     """Copy the payload's symbols out of `frame`."""
     for group, first in enumerate(range(0, len(payload), GROUP_PAYLOAD)):

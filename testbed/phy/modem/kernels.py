@@ -1,8 +1,8 @@
 """What the receiver's compiled loops share.
 
 The loops index only with loop counters, into slices taken beforehand, since numba's test for a negative index
-stops vectorisation. They avoid array expressions, which take seconds to compile. A constant argument is
-wrapped in np.int64, or numba would compile the callee once for each value. Phases are in turns.
+stops vectorisation. A constant argument is wrapped in np.int64, or numba would compile the callee once for each value.
+Phases are in turns.
 """
 
 import math
@@ -11,20 +11,20 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from firmware_interface.compiling import LoopCompiler
+
 Reals = NDArray[np.float64]
 Singles = NDArray[np.float32]
+Words = NDArray[np.uint64]  # a view of complex samples, which copies twice as fast
 
 TURN = 2 * math.pi
 TINY = 1e-30
 
-# A callee that is not inlined exists twice, rounded differently: the run that compiles would call one, and later runs
-# the other.
-_OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "no_cfunc_wrapper": True, "forceinline": True}
-_INNER_OPTIONS: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
+_COMPILER = LoopCompiler(fastmath=True)
+inner, called_once = _COMPILER.inner, _COMPILER.called_once
 
 
 @cache
@@ -34,18 +34,13 @@ def _changed_ns(folder: Path) -> int:
     return max(path.stat().st_mtime_ns for path in files if b"modem.kernels" in path.read_bytes())
 
 
-def inner(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile a loop that only compiled code may call. Without an entry point for Python it compiles faster."""
-    return numba.njit(function, **_INNER_OPTIONS)
-
-
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a loop that Python calls, and cache it on disk until compiled code in its package changes.
 
     numba itself watches only the function's own file, and would keep stale copies of helpers and constants.
     """
     function.__qualname__ += f"_{_changed_ns(Path(function.__code__.co_filename).parent):x}"
-    return numba.njit(function, cache=True, nogil=True, **_OPTIONS)
+    return _COMPILER.kernel(function)
 
 
 def peak(iq: NDArray[np.complex64]) -> float:

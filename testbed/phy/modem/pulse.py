@@ -3,12 +3,9 @@
 from functools import cache
 
 import numpy as np
-from numpy.typing import NDArray
 
 from firmware_interface.samples import IQ
-from testbed.phy.modem.kernels import Reals, Singles, add_filtered, kernel
-
-Words = NDArray[np.uint64]
+from testbed.phy.modem.kernels import Reals, Singles, Words, add_filtered, kernel
 
 ROLLOFF = 0.35
 TAIL_SYMBOLS = 8

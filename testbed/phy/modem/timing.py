@@ -13,9 +13,11 @@ from testbed.phy.modem.kernels import (
     TINY,
     Reals,
     Singles,
+    Words,
     add_filtered,
     angle_turns,
     average,
+    called_once,
     clear,
     dot,
     inner,
@@ -43,6 +45,7 @@ class Sampler:
         self._block = _RIPPLE_BLOCK * repeats
         self._margin = PAD_SYMBOLS + TAIL_SYMBOLS + 2 + int(symbols * MAX_CLOCK_ERROR)
         self._planes = np.empty((sps, symbols + 2 * self._margin), np.complex64)
+        self._plane_words = self._planes.view(np.uint64)
         self._taps = matched_taps(sps), band_edge_taps(sps)
         self.filtered = np.empty(symbols + 2 * PAD_SYMBOLS, np.complex64)
         """The matched filter's output at each symbol, and PAD_SYMBOLS beyond both ends."""
@@ -56,12 +59,14 @@ class Sampler:
         `delay` is a first guess in symbols from `start`, good to a third of one. `noise` is the rough
         noise-to-signal ratio.
         """
-        _mix_down(iq, start, self._margin, offset, scale, self._planes)
+        _mix_down(iq, iq.view(np.uint64), start, self._margin, offset, scale, self._planes, self._plane_words)
         _follow_clock(*self._interleaved, *self._taps, self._block, delay, noise, self.delays)
 
 
 @kernel
-def _mix_down(iq: IQ, start: int, margin: int, offset: float, scale: float, planes: IQ) -> None:
+def _mix_down(
+    iq: IQ, iq_words: Words, start: int, margin: int, offset: float, scale: float, planes: IQ, plane_words: Words
+) -> None:
     """Fill a row of `planes` with each sample phase of a frame, less its mean, and `margin` symbols on each side."""
     sps, symbols = len(planes), planes.shape[1] - 2 * margin
     frame, mean = iq[start : start + symbols * sps], 0j
@@ -74,9 +79,15 @@ def _mix_down(iq: IQ, start: int, margin: int, offset: float, scale: float, plan
     for block in range(0, planes.shape[1], _MIX_BLOCK):
         for phase in range(sps):
             part, first = planes[phase, block : block + _MIX_BLOCK], start + (block - margin) * sps + phase
-            for index in range(len(part)):
-                source = np.uint64(first + index * sps)  # an index before the capture wraps to a huge one
-                part[index] = iq[source] if source < np.uint64(len(iq)) else dc
+            # Samples outside the capture count as silence.
+            inside = min(max(-((first - len(iq)) // sps), 0), len(part))
+            skipped = min(max(-(first // sps), 0), inside)
+            if inside - skipped < len(part):
+                for index in range(len(part)):
+                    part[index] = dc
+            words, source = plane_words[phase, block + skipped : block + inside], iq_words[first + skipped * sps :]
+            for index in range(len(words)):
+                words[index] = source[np.uint64(index * sps)]
             turns = -offset * (block - margin + phase / sps)
             turned = phasor(np.float32(turns - np.rint(turns)))
             for index in range(len(part)):
@@ -92,7 +103,7 @@ def _filter(planes: Singles, taps: Singles, first: int, filtered: Singles) -> No
             add_filtered(filtered, planes[phase, 2 * first :], taps[phase])
 
 
-@inner
+@called_once
 def _measure_delay(
     planes: Singles, taps: Singles, margin: int, symbols: int, block_symbols: int, delay: float, noise: float
 ) -> Reals:

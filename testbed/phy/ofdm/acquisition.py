@@ -15,8 +15,8 @@ from testbed.phy.modem.kernels import (
     add_scaled,
     angle_turns,
     average,
+    called_once,
     correlate,
-    inner,
     kernel,
     phasor,
     power,
@@ -115,7 +115,7 @@ def _add_whole_turns(spectra: IQ, steps: IQ, length: int, most: int, turns: Real
         rotate(folded[candidate], 0.0, -whole_turns / length)
 
 
-@inner
+@called_once
 def _whole_turns(spectrum: IQ, steps: IQ, length: int, most: int) -> tuple[int, float]:
     """The carrier's whole turns in a symbol of `length` samples, and their score.
 

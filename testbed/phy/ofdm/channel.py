@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import fft
 
 from firmware_interface.samples import IQ
-from testbed.phy.modem.kernels import Singles, dot, inner, kernel, power
+from testbed.phy.modem.kernels import Singles, called_once, clear, dot, inner, kernel, power
 from testbed.phy.ofdm.layout import Cells
 
 MIN_NOISE = 1e-7
@@ -44,7 +44,8 @@ def fit_channel(grid: IQ, known: IQ, centre: int) -> SubcarrierFit:
 @kernel
 def _fit_channel(grid: IQ, known: IQ, centre: int, basis: Singles, channel: IQ, noise: Singles) -> float:
     size = len(channel)
-    counts = np.zeros(size, np.float32)
+    counts = np.empty(size, np.float32)
+    clear(counts)
     for symbol in range(len(grid)):
         row, sent = grid[symbol], known[symbol]
         for column in range(size):
@@ -68,7 +69,7 @@ def _fit_channel(grid: IQ, known: IQ, centre: int, basis: Singles, channel: IQ, 
     return max(signal / total_noise, MIN_NOISE)
 
 
-@inner
+@called_once
 def _pool_noise(noise: Singles, freedom: float, typical: float) -> float:
     """Average each column's noise with its neighbours', unless it stands out, as under a tone. Returns the usual one.
 
@@ -95,13 +96,14 @@ def _pool_noise(noise: Singles, freedom: float, typical: float) -> float:
     return typical
 
 
-@inner
+@called_once
 def _smooth(channel: IQ, variance: float, centre: int, basis: Singles) -> None:
     """A Wiener filter across subcarriers, for the delay profile that the channel itself shows."""
     size = len(basis)
     per_side = -(-centre // size)
     firsts = np.empty(2 * per_side, np.int64)
-    coefficients, profile = np.zeros((len(firsts), size), np.complex64), np.zeros(size, np.float32)
+    coefficients, profile = np.empty((len(firsts), size), np.complex64), np.empty(size, np.float32)
+    clear(profile)
     for piece in range(len(firsts)):  # none spans the empty subcarrier
         firsts[piece] = min(piece % per_side * size, centre - size) + piece // per_side * (centre + 1)
         values = channel[firsts[piece] :]
@@ -113,7 +115,7 @@ def _smooth(channel: IQ, variance: float, centre: int, basis: Singles) -> None:
             profile[order] += power(total) / np.float32(len(firsts))
     for piece in range(len(firsts)):
         values = channel[firsts[piece] : firsts[piece] + size]
-        values[:] = 0
+        clear(values)
         for order in range(size):
             level = (profile[max(order - 1, 0)] + profile[order] + profile[min(order + 1, size - 1)]) / 3
             if level > _SHRINKAGE * variance:

@@ -11,22 +11,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firmware_interface.samples import IQ
-from testbed.phy.modem.kernels import TINY, Reals, angle_turns, average, inner, kernel, power
+from testbed.phy.modem.kernels import TINY, Reals, angle_turns, average, called_once, clear, kernel, power
 
 THRESHOLD = 12.0  # the shortest training scores about 50 at an Es/N0 of 0 dB
 _BLOCKS = 10  # to a symbol
 
 
-@inner
+@called_once
 def _block_sums(iq: IQ, scale: float, length: int) -> IQ:
     """The products' sums, from those of the second symbol of `length` samples with the first."""
     symbols = len(iq) // length
     sums = np.empty(max(symbols - 1, 0) * _BLOCKS, np.complex64)
-    before, after, products = (
-        np.zeros(length, np.complex64),
-        np.zeros(length, np.complex64),
-        np.zeros(length, np.complex64),
-    )
+    before, after = np.empty(length, np.complex64), np.empty(length, np.complex64)
+    products = np.empty(length, np.complex64)
+    clear(before)
     for symbol in range(symbols):
         source = iq[symbol * length : (symbol + 1) * length]
         mean = average(source)
@@ -52,7 +50,8 @@ def find_training(iq: IQ, scale: float, length: int, steps: int) -> tuple[NDArra
     """
     blocks = _block_sums(iq, scale, length)
     count = len(blocks) - _BLOCKS + 1
-    sums = np.zeros(max(count, 0), np.complex64)
+    sums = np.empty(max(count, 0), np.complex64)
+    clear(sums)
     for block in range(_BLOCKS):
         later = blocks[block:]
         for index in range(count):

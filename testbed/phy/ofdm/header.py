@@ -4,7 +4,7 @@ import numpy as np
 
 from firmware_interface.samples import IQ
 from testbed.phy.modem.framing import HEADER_WORDS, WORD_BITS, WORD_SYMBOLS
-from testbed.phy.modem.kernels import TINY, Singles, dot, kernel, power
+from testbed.phy.modem.kernels import TINY, Singles, clear, dot, kernel, power
 from testbed.phy.ofdm.layout import Cells
 
 
@@ -23,7 +23,10 @@ def read_header(
     grid: IQ, scrambling: IQ, cells: Cells, channel: IQ, noise: Singles, code: IQ
 ) -> tuple[int, float, float]:
     """The likeliest header; how well it matches, about 1 if it was sent; and the weakest word's energy over noise."""
-    sums, energies = np.zeros((HEADER_WORDS, WORD_SYMBOLS), np.complex64), np.zeros(HEADER_WORDS, np.float32)
+    sums, energies = np.empty((HEADER_WORDS, WORD_SYMBOLS), np.complex64), np.empty(HEADER_WORDS, np.float32)
+    for word in range(HEADER_WORDS):
+        clear(sums[word])
+        energies[word] = 0
     for index in range(len(cells)):
         word, place = index % HEADER_WORDS, index // HEADER_WORDS % WORD_SYMBOLS
         symbol, column = divmod(np.int64(cells[index]), len(channel))

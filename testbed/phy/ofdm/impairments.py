@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firmware_interface.samples import IQ
-from testbed.phy.modem.kernels import Singles, add_scaled, correlate, inner, kernel, power
+from testbed.phy.modem.kernels import Singles, add_scaled, called_once, clear, correlate, inner, kernel, power
 from testbed.phy.ofdm.channel import SubcarrierFit, inverse
 
 Products = NDArray[np.complex128]
@@ -81,7 +81,7 @@ def _eliminate(products: Products, term: int) -> None:
             products[row, column] -= share * products[term, column]
 
 
-@inner
+@called_once
 def _products(grids: IQ, known: IQ, channel: IQ, noise: Singles, centre: int) -> Products:
     """(4, 4): between the three grids and the transmitter's image, each less what the channel could explain."""
     symbols, width = grids.shape[1], 2 * centre + 1
@@ -96,7 +96,7 @@ def _products(grids: IQ, known: IQ, channel: IQ, noise: Singles, centre: int) ->
         for column in range(width):
             terms[_TX_IMAGE, symbol, column] = channel[column] * known[symbol, width - 1 - column].conjugate()
     for term in range(4):
-        means[:] = 0
+        clear(means)
         for symbol in range(symbols):
             row, sent = terms[term, symbol], known[symbol]
             source = grids[term, symbol] if term != _TX_IMAGE else row

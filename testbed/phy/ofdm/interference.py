@@ -12,7 +12,8 @@ _MOST_STRUCK = 0.5  # a larger share is no burst: the channel has changed, or th
 @kernel
 def find_struck(grid: IQ, known: IQ, channel: IQ, noise: Singles, first: int, factors: Singles) -> bool:
     """Whether any symbol from `first` on was struck. If so, `factors` get how many times noisier each one is."""
-    errors, counts = np.zeros(len(grid) + 1, np.float32), np.zeros(len(grid) + 1, np.float32)
+    errors, counts = np.empty(len(grid) + 1, np.float32), np.empty(len(grid) + 1, np.float32)
+    errors[first - 1] = counts[first - 1] = errors[len(grid)] = counts[len(grid)] = 0
     for symbol in range(first, len(grid)):
         row, sent = grid[symbol], known[symbol]
         error = count = np.float32(0)
@@ -27,6 +28,7 @@ def find_struck(grid: IQ, known: IQ, channel: IQ, noise: Singles, first: int, fa
         if factor > _STRUCK:
             factors[symbol], struck = factor, struck + 1
     if struck > _MOST_STRUCK * len(grid):
-        factors[:] = 1
+        for symbol in range(len(factors)):
+            factors[symbol] = 1
         return False
     return struck > 0

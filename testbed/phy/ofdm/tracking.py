@@ -6,7 +6,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firmware_interface.samples import IQ
-from testbed.phy.modem.kernels import TINY, TURN, Reals, Singles, angle_turns, clear, inner, kernel, phasor, power
+from testbed.phy.modem.kernels import (
+    TINY,
+    TURN,
+    Reals,
+    Singles,
+    angle_turns,
+    called_once,
+    clear,
+    kernel,
+    phasor,
+    power,
+)
 from testbed.phy.modem.smoothing import MEASURED, SMOOTHED, TIME, TRACK_ROWS, VARIANCE, filter_angle, smooth_angle
 from testbed.phy.ofdm.channel import SubcarrierFit
 from testbed.phy.ofdm.layout import Cells, Layout
@@ -98,7 +109,7 @@ _MATCH, _WEIGHT, _LEVERED_MATCH, _INERTIA = range(4)
 Sums = NDArray[np.complex128]
 
 
-@inner
+@called_once
 def _measure(grid: IQ, expected: IQ, channel: IQ, noise: Singles, centre: int) -> Sums:
     size = len(channel)
     matched, snrs, precisions = np.empty(size, np.complex64), np.empty(size, np.float32), np.empty(size, np.float32)
@@ -130,7 +141,7 @@ def _measure(grid: IQ, expected: IQ, channel: IQ, noise: Singles, centre: int) -
     return sums
 
 
-@inner
+@called_once
 def _smooth_phases(sums: Sums, taken: Reals, wander: float, length: int, phases: Reals) -> tuple[float, float]:
     """Fill `phases` with what is left after those `taken`. Returns the wander a symbol and the phases' variance.
 
@@ -162,7 +173,7 @@ def _smooth_phases(sums: Sums, taken: Reals, wander: float, length: int, phases:
     return wander, TURN * TURN * variance / math.sqrt(1 + 4 * variance / (wander + TINY))
 
 
-@inner
+@called_once
 def _fit_delays(
     sums: Sums, phases: Reals, size: int, length: int, clock_error: float, late: Reals
 ) -> tuple[float, float]:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import fft
 
 from firmware_interface.samples import IQ
-from testbed.phy.modem.kernels import TURN, Reals, kernel, phasor, rotate
+from testbed.phy.modem.kernels import TURN, Reals, clear, kernel, phasor, rotate
 from testbed.phy.ofdm.layout import Layout
 
 _LEAST_STRETCH = 0.002  # of a spacing, at the outermost subcarrier, where it leaks -49 dB into its neighbours
@@ -69,7 +69,7 @@ def _cut(
         for plane in range(len(mixes)):
             window = windows[plane, symbol]
             if len(source) < size:
-                window[:] = 0
+                clear(window)
             direct, image, constant = mixes[plane, 0] * turn, mixes[plane, 1] * turn, mixes[plane, 2] * turn
             target = window[skipped:]
             for index in range(len(source)):
