@@ -1,4 +1,4 @@
-"""Where the transmitter stops being linear. Its drive is the waveform's level in dBFS plus the tx gain."""
+"""Where the transmitter stops being linear. Its input level is the waveform's level in dBFS plus the tx gain."""
 
 import math
 from typing import NamedTuple
@@ -19,7 +19,7 @@ LINEAR_DB = 0.05
 MOST_MARGIN_DB = 0.3
 MIN_POINTS = 8
 OTHER_LINES_DB = 0.2
-"""The image and the leakage drive the amplifier too, and can move the point this far."""
+"""The image and the leakage reach the amplifier too, and can move the point this far."""
 BACK_OFF_DB = 15
 """The tx gain is lowered by this much, and the sweep repeated, if even the softest tone was compressed."""
 
@@ -27,19 +27,19 @@ BACK_OFF_DB = 15
 class Amplifier(NamedTuple):
     """Rapp's model of an amplifier's compression."""
 
-    one_db_drive_db: float
+    one_db_input_db: float
     smoothness: float
 
     @property
     def saturation_db(self) -> float:
-        """The drive at which a linear amplifier would give the saturated output."""
-        return self.one_db_drive_db - _knee_db(1.0, self.smoothness)
+        """The input level at which a linear amplifier would give the saturated output."""
+        return self.one_db_input_db - _knee_db(1.0, self.smoothness)
 
-    def loss_db(self, drive_db: ArrayLike) -> Real:
+    def loss_db(self, input_db: ArrayLike) -> Real:
         scale = self.smoothness * math.log(10) / 10
-        return np.logaddexp(0, scale * (np.asarray(drive_db) - self.saturation_db)) / scale
+        return np.logaddexp(0, scale * (np.asarray(input_db) - self.saturation_db)) / scale
 
-    def drive_db(self, loss_db: float) -> float:
+    def input_db(self, loss_db: float) -> float:
         return self.saturation_db + _knee_db(loss_db, self.smoothness)
 
 
@@ -49,10 +49,11 @@ def _knee_db(loss_db: float, smoothness: float) -> float:
 
 class Compression(Record, frozen=True):
     one_db_drive_db: Estimate | None
-    """The drive that loses 1 dB. None if `highest_drive_db` loses less: the point then lies somewhere above it."""
+    """The input level that loses 1 dB. It is None if the highest input level loses less."""
     highest_drive_db: float
+    """The highest input level that was tried."""
     gain_change_db: Curve
-    """The change from the linear gain, against the drive."""
+    """The change from the linear gain, against the input level."""
 
     def amplifier(self) -> Amplifier | None:
         """A curve through the readings, to be trusted up to `highest_drive_db`. None if they show no compression."""
@@ -83,24 +84,24 @@ def measure_compression(devices: Devices, progress: Steps = no_steps) -> Compres
                 break  # so gentle a curve has no point that a lower gain would still reach
             probe.hold.set_tx_gain(lowered(probe.tx.ranges().gain_db, gain_db, BACK_OFF_DB))
     progress(len(LEVELS_DBFS), len(LEVELS_DBFS))
-    curve = Curve.through({drive: Estimate(point.value - linear_db, point.margin) for drive, point in points.items()})
-    reached = amplifier.one_db_drive_db <= gain_db
-    point = Estimate(amplifier.one_db_drive_db, math.hypot(margin_db, OTHER_LINES_DB))
+    curve = Curve.through({level: Estimate(point.value - linear_db, point.margin) for level, point in points.items()})
+    reached = amplifier.one_db_input_db <= gain_db
+    point = Estimate(amplifier.one_db_input_db, math.hypot(margin_db, OTHER_LINES_DB))
     return Compression(point if reached else None, gain_db, curve)
 
 
 def _fit(curve: Curve) -> tuple[Amplifier, float, float]:
     """The amplifier, its linear gain, and the margin of its 1 dB point, which a poor fit widens."""
-    drives_db, gains_db = np.array(curve.x), np.array(curve.y)
+    inputs_db, gains_db = np.array(curve.x), np.array(curve.y)
     errors_db = np.hypot(np.array(curve.margins) / NORMAL_95, 0.01)
 
     def misfit(values: Real) -> Real:
-        return (values[2] - Amplifier(*values[:2]).loss_db(drives_db) - gains_db) / errors_db
+        return (values[2] - Amplifier(*values[:2]).loss_db(inputs_db) - gains_db) / errors_db
 
     linear_db = np.median(gains_db[: len(gains_db) // 3])
-    start_db = np.max(drives_db[gains_db > linear_db - 1])
-    bounds = [drives_db[0] - 30, 0.5, -np.inf], [drives_db[-1] + 30, 20, np.inf]
+    start_db = np.max(inputs_db[gains_db > linear_db - 1])
+    bounds = [inputs_db[0] - 30, 0.5, -np.inf], [inputs_db[-1] + 30, 20, np.inf]
     fit = scipy.optimize.least_squares(misfit, [start_db, 2, linear_db], bounds=bounds)
-    freedom = len(drives_db) - 3
+    freedom = len(inputs_db) - 3
     variance = np.linalg.pinv(fit.jac.T @ fit.jac)[0, 0] * max(2 * fit.cost / freedom, 1)
     return Amplifier(*fit.x[:2].tolist()), float(fit.x[2]), student_95(freedom) * math.sqrt(variance)

@@ -67,7 +67,7 @@ def measure_gain_errors(
 ) -> GainErrors:
     """Step each radio's gain by about a decibel, as far as the tone can be read, with the amplifier kept linear."""
     amplifier, tx, rx = compression.amplifier(), devices.tx, devices.rx
-    linear_db = amplifier.drive_db(LINEAR_DB / 2) if amplifier else compression.highest_drive_db
+    linear_db = amplifier.input_db(LINEAR_DB / 2) if amplifier else compression.highest_drive_db
     sent_dbfs = float(np.clip(linear_db - tx.highest_gain_db(), -30, TONE_DBFS))
     tx_high_db = tx.highest_gain_db() + min(round(linear_db - sent_dbfs - tx.highest_gain_db()), 0)
     quiet_db = [gain for gain, noise in zip(noise_dbfs.x, noise_dbfs.y, strict=True) if noise < LOUDEST_NOISE_DBFS]
@@ -159,7 +159,7 @@ def advise_gains(noise_dbfs: Curve, compression: Compression, errors: GainErrors
     They suit the modem's bursts through the pattern with which `errors` was measured, so show the strongest.
     """
     amplifier, rx_gains_db = compression.amplifier(), np.array(noise_dbfs.x)
-    clean_db = amplifier.drive_db(PEAK_LOSS_DB) - WAVEFORM_DBFS - PEAK_DB if amplifier else math.inf
+    clean_db = amplifier.input_db(PEAK_LOSS_DB) - WAVEFORM_DBFS - PEAK_DB if amplifier else math.inf
     settings_db = gain_settings(tx_gains_db, compression.highest_drive_db, tx_gains_db.low)
     clean_settings_db = [gain_db for gain_db in settings_db if gain_db <= clean_db] or settings_db[-1:]
     for tx_gain_db in clean_settings_db:

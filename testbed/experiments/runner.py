@@ -103,13 +103,13 @@ def _write_report(folder: Path, processes: Sequence[Executor], progress: Progres
 def _measure_rest(
     bench: Bench, plan: Plan, store: RunStore, feed: LiveFeed, measure: Measure, progress: Progress
 ) -> None:
-    job, done, failed_in_a_row = bench.job, store.finished_points, 0
-    feed.show(title=job.experiment.title, points_done=done, points=len(plan))
+    job, failed_in_a_row = bench.job, 0
+    feed.show(title=job.experiment.title, points_done=store.finished_points, points=len(plan))
     description = bench.check(plan)
     store.begin(description, bench.other_signals(plan[0]))
     feed.show(rig=description, sample_rate_hz=job.rig.sample_rate_hz)
     _choose_first(bench, plan, store, progress)
-    progress("Measuring points", done, len(plan))
+    progress("Measuring points", store.finished_points, len(plan))
     failures: list[Failure] = []
     # After an exception no point begins, and those that other workers have begun still get their rows.
     for outcome in measure(takewhile(lambda _: not failures, _tasks(job, plan, store))):
@@ -118,8 +118,7 @@ def _measure_rest(
             outcome.failure.error.add_note(_where(plan[outcome.number], store.folder, bool(job.inputs.code)))
             failures.append(outcome.failure)
             continue
-        done += 1
-        progress("Measuring points", done, len(plan))
+        progress("Measuring points", store.finished_points, len(plan))
         _show_outcome(feed, outcome, plan[outcome.number], store)
         if outcome.row is None and store.failed_points == 1:
             _log.warning("point %d failed (faults.csv lists all that do): %s", outcome.number, outcome.faults[-1])

@@ -78,7 +78,8 @@ class RunStore:
 
     @property
     def finished_points(self) -> int:
-        return len(self._rows)
+        """How many points have a row. The rows' own count includes those that were skipped."""
+        return len(self._rows) - self.failed_points
 
     def unfinished(self) -> Iterator[int]:
         return (number for number in range(self._record.points) if number not in self._rows)
@@ -140,7 +141,7 @@ class RunStore:
 
     def finish(self) -> None:
         """Write what still waits, or raise PermissionError. The folder is finished once every point has its row."""
-        if self.failed_points or self.finished_points < self._record.points:
+        if self.finished_points < self._record.points:
             self._folder.flush()
         elif not self._folder.finished:
             self._folder.finish()

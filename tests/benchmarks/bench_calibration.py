@@ -105,7 +105,7 @@ def score_gains(scores, rig, profile):
         ("Rx", truth.air.rx_frontend, gains.errors.rx_db),
     ):
         scores.add(f"{radio} gain errors, dB", gain_curve_errors_db(frontend, curve), curve.margins)
-    true_db = true_amplifier(rig, top_db).one_db_drive_db
+    true_db = true_amplifier(rig, top_db).one_db_input_db
     if point := gains.compression.one_db_drive_db:
         scores.add("Compression point, dB", point.value - true_db, point.margin)
     else:

@@ -70,7 +70,7 @@ def gain_curve_errors_db(frontend, curve):
 
 
 def true_amplifier(rig, gain_db):
-    """Against the drive, for a waveform scaled at `gain_db`."""
+    """Against the input level, for a waveform scaled at `gain_db`."""
     frontend = hidden_truth(rig).air.tx_frontend
     tx = frontend.settings
     saturation_db = tx.saturation_dbm - tx.full_scale_dbm - (frontend.true_gain_db(gain_db) - gain_db)

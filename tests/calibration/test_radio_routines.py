@@ -111,7 +111,7 @@ def test_noise_gain_steps_compression_and_advice(seed, saturation_dbm):
     for errors_db, curve in misses:
         assert len(curve.x) >= 20 and np.abs(errors_db).max() < 0.4
     assert np.concatenate([np.abs(errors_db) <= curve.margins for errors_db, curve in misses]).mean() > 0.88
-    assert compression.one_db_drive_db.value == pytest.approx(amplifier.one_db_drive_db, abs=0.3)
+    assert compression.one_db_drive_db.value == pytest.approx(amplifier.one_db_input_db, abs=0.3)
     assert advice.level_dbfs == pytest.approx(level_dbfs, abs=0.2) and level_dbfs < -14
     assert amplifier.loss_db(advice.tx_gain_db - 6) < 0.6
     assert advice.tx_gain_db == -10 or amplifier.loss_db(advice.tx_gain_db - 5) > 0.45
@@ -136,9 +136,9 @@ def test_a_compression_point_above_the_ceiling_is_only_bounded(saturation_dbm):
 
 
 def test_rapp_curve():
-    amplifier = Amplifier(one_db_drive_db=-20, smoothness=2)
+    amplifier = Amplifier(one_db_input_db=-20, smoothness=2)
     assert amplifier.loss_db([-20, amplifier.saturation_db]) == pytest.approx([1, 5 * np.log10(2)])
-    assert amplifier.loss_db(amplifier.drive_db(0.3)) == pytest.approx(0.3)
+    assert amplifier.loss_db(amplifier.input_db(0.3)) == pytest.approx(0.3)
 
 
 def test_packets_of_others_do_not_raise_the_noise_floor():

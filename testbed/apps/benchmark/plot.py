@@ -1,6 +1,7 @@
 """The benchmark's figure."""
 
 from itertools import cycle
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from testbed.store.reports.style import COLOURS, MARKERS, literal, new_figure, p
 LINEAR_BELOW_DB = 0.1
 """Losses span decades, and some are zero."""
 TICKS_DB = (0, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50)
+REPEATED_COLOUR_STYLE: dict[str, Any] = {"linestyle": "--", "markerfacecolor": "white", "markersize": 6}
 LEGEND_COLUMNS = 3
 BAR_SPACING_OCTAVES = 0.02
 """The methods stand a little apart at each budget, so that their intervals do not hide each other."""
@@ -26,7 +28,7 @@ def plot_losses(table: pd.DataFrame) -> Figure:
     lines = []
     for index, ((_, curve), marker, colour) in enumerate(zip(curves, cycle(MARKERS), cycle(COLOURS))):
         # The user's methods come after ours, where the colours begin again.
-        style = {} if index < len(COLOURS) else {"linestyle": "--", "markerfacecolor": "white", "markersize": 6}
+        style = {} if index < len(COLOURS) else REPEATED_COLOUR_STYLE
         readings = curve["budget"] * 2 ** (BAR_SPACING_OCTAVES * (index - (curves.ngroups - 1) / 2))
         lines += axes.plot(readings, curve["median_db"], marker=marker, color=colour, clip_on=False, **style)
         axes.vlines(readings, curve["low_db"], curve["high_db"], colour, linewidth=0.7, alpha=0.7)

@@ -59,7 +59,7 @@ def gains_figure(gains: Gains) -> Figure:
         axes.set(xlabel=f"{radio} gain setting (dB)", ylabel="Gain error (dB)", ylim=(-reach_db, reach_db))
     _draw_curve(compression, gains.compression.gain_change_db, marker=".")
     compression.axhline(-1, color=COLOURS[6], linestyle="--", linewidth=0.8)
-    compression.set(xlabel="Drive: waveform (dBFS) + tx gain (dB)", ylabel="Gain change (dB)")
+    compression.set(xlabel="Input level: waveform (dBFS) + tx gain (dB)", ylabel="Gain change (dB)")
     compression.set_ylim(min(*gains.compression.gain_change_db.y, -1) - 0.3, 0.4)
     if point := gains.compression.one_db_drive_db:
         compression.plot(point.value, -1, "o", color=COLOURS[1], label="1 dB point")

@@ -98,8 +98,8 @@ def _gains(gains: Gains, setup: Setup) -> Iterator[Finding]:
         verdict = within(least_db, MOST_GAIN_ERROR_DB, "within ±1 dB", "uneven gain steps", action)
         yield Finding("gains", f"{radio} gain, largest error", estimate_at(curve, worst), "dB", note, verdict)
     point = gains.compression.one_db_drive_db
-    bound = f"not reached: it lies above a drive of {gains.compression.highest_drive_db:g} dB"
-    yield Finding("gains", "1 dB compression", point, "dB", "of drive, which is dBFS + tx gain" if point else bound)
+    bound = f"not reached: it lies above an input level of {gains.compression.highest_drive_db:g} dB"
+    yield Finding("gains", "1 dB compression", point, "dB", "of input level: dBFS + tx gain" if point else bound)
     yield from _working_gains(gains, setup, noise, is_too_low)
 
 

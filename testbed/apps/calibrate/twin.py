@@ -264,7 +264,7 @@ def _receiver(profile: Profile, radio: RadioSetup) -> Keys:
 
 def _channel_scale(elements: ElementResponses, gains: Gains) -> float:
     """From the weights to gains between the transmitter's full scale at gain 0 and the receiver's."""
-    drive_db, amplifier = elements.sent_dbfs + elements.tx_gain_db, gains.compression.amplifier()
-    tx_db = drive_db + gains.errors.tx_db.at(elements.tx_gain_db) - (amplifier.loss_db(drive_db) if amplifier else 0)
+    input_db, amplifier = elements.sent_dbfs + elements.tx_gain_db, gains.compression.amplifier()
+    tx_db = input_db + gains.errors.tx_db.at(elements.tx_gain_db) - (amplifier.loss_db(input_db) if amplifier else 0)
     rx_db = elements.rx_gain_db + gains.errors.rx_db.at(elements.rx_gain_db)
     return float(10 ** (-(tx_db + rx_db) / 20))

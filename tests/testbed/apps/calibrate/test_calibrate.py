@@ -66,7 +66,7 @@ def test_a_bound_is_no_number_and_gains_that_clip_are_named():
         profile = measure_profile(rig, CalibrationPlan(only=["gains"]))
     assert (summary(profile)["compression_drive_db"], summary(profile)["compression_above_db"]) == (None, -10)
     texts = {row.quantity: row.text for row in findings(profile)}
-    assert texts["1 dB compression"] == "not reached: it lies above a drive of -10 dB"
+    assert texts["1 dB compression"] == "not reached: it lies above an input level of -10 dB"
     assert texts["Gains in the rig file"].endswith("they clip the receiver")
 
 

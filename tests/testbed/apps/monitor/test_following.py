@@ -123,14 +123,17 @@ def fails_at_two(rig, point):
 
 def test_a_failed_point_is_no_progress(tmp_path, watching):
     experiment, seen = {"measure": fails_at_two, "grid": {"x": [1, 2, 3]}}, []
+    counts = []
 
     def look(task, done, total):
-        if done == 3:
+        counts.append(done)
+        if done == 2:
             seen.append(until(lambda now: now.snapshot.points_failed))
 
     with watching(Follower(tmp_path)) as until:
         testbed.run_experiment(experiment, tmp_path, workers=1, report=False, progress=look)
         ended = until(lambda now: now.status.text == "Ended with 1 of 3 points failed")
+    assert counts == [0, 1, 1, 2]
     assert (seen[0].snapshot.points_done, seen[0].status.kind) == (1, "warning")
     assert all(text in panel_html(ended)["sweep"] for text in ("2 of 3 points", "1 failed", "no signal at two"))
 
