@@ -15,7 +15,7 @@ from testbed.apps.calibrate.record import MOST_COST_DB, Costs, LinkTrial
 from testbed.store.reports.element_plot import element_figure
 from testbed.store.reports.style import COLOURS, PAGE_IN, new_figure, paper_style
 
-_SOUND_QUANTILE = 0.7
+_WORKING_QUANTILE = 0.7
 """The element at this quantile is 0 dB on the map. It is a working one even if half of the panel is dead."""
 
 
@@ -104,7 +104,7 @@ def panel_figure(profile: Profile) -> Figure:
     weights, dead, undecided = map(profile.from_front, (elements.weights, elements.dead(), elements.undecided()))
     figure = element_figure(
         profile.layout,
-        decibels(np.abs(weights) ** 2 / np.quantile(np.abs(weights), _SOUND_QUANTILE) ** 2),
+        decibels(np.abs(weights) ** 2 / np.quantile(np.abs(weights), _WORKING_QUANTILE) ** 2),
         np.angle(weights, deg=True),
         level_label="Response (dB)",
         highest_db=3,

@@ -81,7 +81,8 @@ OPERATIONS: dict[str, Callable[..., Array]] = {
     "rdiv": lambda x, other: other / x,
     "pow": np.power,
     "neg": np.negative,
-} | {name: getattr(np, name) for name in ("abs", "cos", "exp", "log", "matmul", "sin", "sqrt", "square", "tanh")}
+    **{name: getattr(np, name) for name in ("abs", "cos", "exp", "log", "matmul", "sin", "sqrt", "square", "tanh")},
+}
 
 
 class Step(msgspec.Struct, frozen=True):

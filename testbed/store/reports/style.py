@@ -18,7 +18,7 @@ MARKERS = "osD^vP<>"
 _MATPLOTLIB_FONTS = ("STIXGeneral", "DejaVu Sans")
 _EAST_ASIAN_FONTS = ("Noto Sans CJK JP", "WenQuanYi Micro Hei", "Microsoft YaHei", "Malgun Gothic", "Arial Unicode MS")
 """Where Linux, Windows and macOS keep Chinese, Japanese and Korean, which matplotlib's own fonts lack."""
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "axes.grid": True,
     "axes.axisbelow": True,
     "axes.prop_cycle": f"cycler(color={list(COLOURS)})",
