@@ -13,6 +13,10 @@ from testbed.rig import unconfirmed
 for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
     os.environ.setdefault(variable, "1")
 
+# Container images often forbid bytecode files, and each of the suite's many processes would then compile the package.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+
 COMMAND = [sys.executable, "-m", "testbed"]
 
 

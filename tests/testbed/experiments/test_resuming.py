@@ -7,7 +7,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 
 import pandas as pd
 import pytest
@@ -30,6 +29,22 @@ EXPERIMENT = {
     "grid": {"sim": {"seed": [1, 2]}, "pattern": ["search", "plain"], "esn0_db": [5, 7, 9], "repeats": 4},
     "stop": {"symbols": 100_000},
 }
+# The command stops itself after so many points, since on a busy machine it could finish before a test stopped it.
+STOPPING_COMMAND = """
+import itertools, os, signal, sys
+from testbed.apps.cli.app import main
+from testbed.experiments.store import RunStore
+
+add, added, points = RunStore.add, itertools.count(1), int(sys.argv.pop(1))
+
+def add_and_stop(store, outcome):
+    add(store, outcome)
+    if next(added) == points:
+        os.kill(os.getpid(), signal.SIGSTOP)
+
+RunStore.add = add_and_stop
+main()
+"""
 
 
 def counts(folder):
@@ -52,20 +67,20 @@ def folder(tmp_path):
     return tmp_path / "runs" / "sweep"
 
 
-def test_the_same_command_resumes_after_kills_and_refuses_a_second_writer(unbroken, folder, start, cli):
+def test_the_same_command_resumes_after_kills_and_refuses_a_second_writer(unbroken, folder, tmp_path, cli):
     kept = b""
-    for stop_after, how in [(3, signal.SIGKILL), (20, signal.SIGINT), (40, signal.SIGKILL)]:
-        process = start("run", "sweep.toml", "--workers", 2, ready=False)
-        # A slow worker lets many rows through at once, and only a new one shows that this process has the folder.
-        while rows_written(folder) < max(stop_after, kept.count(b"\n")):
-            assert process.poll() is None
-            time.sleep(0.005)
-        process.send_signal(signal.SIGSTOP)
-        with pytest.raises(InputError, match="another process is writing"):
-            run_experiment(EXPERIMENT, folder)
-        process.send_signal(how)
-        process.send_signal(signal.SIGCONT)
+    for points, how in [(3, signal.SIGKILL), (17, signal.SIGINT), (20, signal.SIGKILL)]:
+        command = [sys.executable, "-c", STOPPING_COMMAND, str(points), "run", "sweep.toml", "--workers", "2"]
+        process = subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE)
+        assert os.WIFSTOPPED(os.waitpid(process.pid, os.WUNTRACED)[1])
+        try:
+            with pytest.raises(InputError, match="another process is writing"):
+                run_experiment(EXPERIMENT, folder)
+        finally:
+            process.send_signal(how)
+            process.send_signal(signal.SIGCONT)
         process.communicate()  # ends only when the workers, which share the pipe, are gone too
+        assert 0 < rows_written(folder) < rows_written(unbroken)
         assert (folder / "results.csv").read_bytes().startswith(kept)
         kept = (folder / "results.csv").read_bytes()
     with (folder / "results.csv").open("ab") as file:

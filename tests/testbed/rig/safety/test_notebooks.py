@@ -1,7 +1,5 @@
 """A rig left open in a real Jupyter kernel, or at Python's prompt."""
 
-import time
-
 import pytest
 from jupyter_client.manager import start_new_kernel
 
@@ -71,7 +69,7 @@ rig.service(Late).send()
 """
     assert kernel(OPEN.format(str(rig_file())))[0] == "ok"
     assert kernel(late)[0] == "error"
-    time.sleep(0.7)
+    assert kernel("rig.check_nodes()")[0] == "ok"  # waits for the request that was abandoned
     assert bench.tx.pluto.is_silent
 
 
