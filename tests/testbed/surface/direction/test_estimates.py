@@ -137,10 +137,15 @@ def test_elements_without_a_common_wavefront_give_no_direction(side, budget):
         location_from(readings, waves, 0.01)
 
 
-def test_two_equal_paths_give_no_direction():
+@pytest.mark.parametrize("seed", [0, 7])
+def test_two_equal_paths_are_refused_or_else_named_in_the_summary(seed):
     weights = WAVES.at([[0.3, 0.0, 0.4], [-0.4, 0.2, 0.3]]).sum(axis=0)
-    with pytest.raises(testbed.MeasurementError, match="about as strong"):
-        location_from(take_readings(linear_panel(weights), NOTHING, WAVES, 32, 0), WAVES, 0.01)
+    readings = take_readings(linear_panel(weights, seed=seed), NOTHING, WAVES, 32, seed)
+    try:
+        said = location_from(readings, WAVES, 0.01).summary()
+    except testbed.MeasurementError as refusal:
+        said = str(refusal)
+    assert "about as strong" in said
 
 
 def test_a_transmitter_stated_much_too_near_is_named():

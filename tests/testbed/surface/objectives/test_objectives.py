@@ -121,13 +121,14 @@ def test_a_secrecy_rate_may_start_negative_and_its_search_is_saved_and_reported(
 
 
 def test_the_interval_of_a_score_holds_the_truth():
+    """Receivers that tie are the hardest case, with a coverage of 93%. The limit is three standard errors below."""
     held = 0
-    for seed in range(40):
+    for seed in range(160):
         room = Receivers(tilts=(0.4, 0.4, 0.4), noise=0.05)
         room.rng = np.random.default_rng(seed)
         score = search(room, method="random", budget=10, check_unit=False).scores["plain"]
         held += abs(score.value - 20 * np.log10(abs(room.fields(PANEL.plain_reflector())[0]))) <= score.uncertainty
-    assert held >= 36
+    assert held >= 0.865 * 160
 
 
 def test_a_users_method_gets_the_score_and_each_power():

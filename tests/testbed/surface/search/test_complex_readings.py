@@ -11,6 +11,7 @@ from testbed.rig import open_rig
 from testbed.surface.rooms import Room
 from testbed.surface.search import NoEffectError, load_search, search_pattern
 from testbed.surface.search.on_rig import search_rig
+from tests.most_rooms import assert_holds_in_most_rooms
 
 TONES = np.linspace(-0.5, 0.5, 8)
 
@@ -31,10 +32,13 @@ def wideband(room, delay=3.0, phase_rad=0.0, stop_after=None):
 
 
 def test_sixteen_patterns_come_within_half_a_decibel_under_coupling():
-    rooms = [Room("complex", seed, coupling=0.3, echo_db=-15) for seed in range(9)]
-    found = [search(room) for room in rooms]
-    assert all(room.calls == 16 for room in rooms)
-    assert np.median([room.loss_db(each.pattern) for room, each in zip(rooms, found, strict=True)]) < 0.5
+    def is_close(seed):
+        room = Room("complex", seed, coupling=0.3, echo_db=-15)
+        found = search(room)
+        assert room.calls == 16
+        return room.loss_db(found.pattern) < 0.5
+
+    assert_holds_in_most_rooms(is_close)
 
 
 def test_the_fit_has_the_true_phases_and_not_their_mirror_image():
@@ -59,16 +63,28 @@ def test_tones_give_the_most_mean_power_when_the_static_path_has_another_delay()
 
 @pytest.mark.parametrize("states", [3, 4, 8])
 def test_more_states(states):
-    rooms = [Room("complex", seed, layout=PanelLayout(8, 8, states=states), echo_db=-15) for seed in range(3)]
-    assert np.median([room.loss_db(search(room, budget=20).pattern) for room in rooms]) < 0.5
+    def is_close(seed):
+        room = Room("complex", seed, layout=PanelLayout(8, 8, states=states), echo_db=-15)
+        return room.loss_db(search(room, budget=20).pattern) < 0.5
+
+    assert_holds_in_most_rooms(is_close)
 
 
-def test_a_null_in_blocks_and_a_start_from_an_earlier_search():
-    room = Room("complex", 2, layout=PanelLayout(8, 8), coupling=0.3, static_db=5)
-    null = search(room, budget=64, minimise=True, group="2x1")
-    assert abs(room.field(null.pattern)) ** 2 < 10 * room.noise_power
-    moved = Room("complex", 2, turn_deg=8)
-    assert moved.loss_db(search(moved, budget=12, start=search(Room("complex", 2), budget=24)).pattern) < 0.7
+def test_a_null_in_blocks():
+    def nulls(seed):
+        room = Room("complex", seed, layout=PanelLayout(8, 8), coupling=0.3, static_db=5)
+        null = search(room, budget=64, minimise=True, group="2x1")
+        return abs(room.field(null.pattern)) ** 2 < 10 * room.noise_power
+
+    assert_holds_in_most_rooms(nulls)
+
+
+def test_a_start_from_an_earlier_search():
+    def follows(seed):
+        earlier, moved = search(Room("complex", seed), budget=24), Room("complex", seed, turn_deg=8)
+        return moved.loss_db(search(moved, budget=12, start=earlier).pattern) < 0.7
+
+    assert_holds_in_most_rooms(follows)
 
 
 def test_a_method_of_the_users_gets_powers_or_batches_of_channels():
@@ -109,17 +125,21 @@ def test_powers_do_not_continue_complex_readings(tmp_path):
 
 
 def test_failed_readings_are_left_out_and_kept(tmp_path):
-    room = Room("complex", 4, echo_db=-15)
     failures = {1: np.nan, 3: complex(np.nan, 0), 7: complex(9.91e37, 0)}
 
-    def measure(pattern):
-        channel = room(pattern)
-        return failures.get(room.calls, channel)
+    def is_close(seed):
+        room, out = Room("complex", seed, echo_db=-15), tmp_path / str(seed)
 
-    with pytest.warns(RuntimeWarning, match="3 rejected"):
-        found = search(room, measure, budget=24, out=tmp_path)
-    assert room.loss_db(found.pattern) < 0.5
-    assert [each.fault for each in load_search(tmp_path).readings] == [each.fault for each in found.readings]
+        def measure(pattern):
+            channel = room(pattern)
+            return failures.get(room.calls, channel)
+
+        with pytest.warns(RuntimeWarning, match="3 rejected"):
+            found = search(room, measure, budget=24, out=out)
+        assert [each.fault for each in load_search(out).readings] == [each.fault for each in found.readings]
+        return room.loss_db(found.pattern) < 0.5
+
+    assert_holds_in_most_rooms(is_close)
 
 
 def test_bad_instruments_are_named():

@@ -1,5 +1,7 @@
 """Wide panels, stated positions, and what the search says is left to gain."""
 
+import warnings
+
 import numpy as np
 import pytest
 
@@ -95,9 +97,14 @@ def test_fitted_reflections_are_stored(tmp_path):
 
 def test_a_named_pattern_warns_if_its_search_has_not_converged():
     settings = testbed.load_rig("sim").with_keys({"sim.rx.position_m": [1.5, 0.9, 1.2], "sim.room.obstruction_db": 60})
-    warns = pytest.warns(RuntimeWarning, match="has not converged")
-    with testbed.open_rig(settings) as rig, testbed.PowerMeter(rig) as meter, warns:
-        assert measured_pattern("search", meter, 0, 10)[1] == 10
+
+    def warns(seed):
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            assert measured_pattern("search", meter, seed, 10)[1] == 10
+        return any("has not converged" in str(warning.message) for warning in caught)
+
+    with testbed.open_rig(settings) as rig, testbed.PowerMeter(rig) as meter:
+        assert_holds_in_most_rooms(warns)
 
 
 def test_a_search_that_stopped_early_does_not_blame_its_cap():

@@ -13,6 +13,7 @@ from firmware_interface.layout import PanelLayout
 from testbed.rig.released_panel import as_begun
 from testbed.surface.rooms import Room
 from testbed.surface.search import compare_methods, load_search, search_pattern
+from testbed.surface.search.readings import SearchReading
 from testbed.surface.search.recording_meter import RecordingMeter
 from testbed.surface.search.same_link import CHECK_READINGS, scale_since
 
@@ -62,15 +63,16 @@ def test_a_killed_search_ends_as_if_it_had_not_been(tmp_path):
 
 @pytest.mark.parametrize("method", ["channel-fit", "greedy", "far-field"])
 def test_stops_within_the_check_and_the_verification_lose_nothing(method, tmp_path):
-    first = stop_after(20, tmp_path, method=method)
-    stop_after(5, tmp_path, method=method)
+    searched = len(search(Room(**CLEAN), None, method=method).readings) - 6  # a sweep may not need its whole budget
+    first = stop_after(20, tmp_path, Room(**CLEAN), method=method)
+    stop_after(5, tmp_path, Room(**CLEAN), method=method)
     assert patterns(load_search(tmp_path).readings) == patterns(first.readings)
-    second = stop_after(CHECK_READINGS + 41, tmp_path, method=method)
-    assert [reading.stage for reading in second.readings[58:]] == ["found", "plain", "plain"]
-    room = Room(layout=LAYOUT)
+    second = stop_after(CHECK_READINGS + searched - 20 + 3, tmp_path, Room(**CLEAN), method=method)
+    assert [reading.stage for reading in second.readings[searched:]] == ["found", "plain", "plain"]
+    room = Room(**CLEAN)
     found = search(room, tmp_path, method=method)
     assert room.calls == CHECK_READINGS + 6
-    assert [reading.power for reading in found.readings[:58]] == [reading.power for reading in second.readings[:58]]
+    assert [each.power for each in found.readings[:searched]] == [each.power for each in second.readings[:searched]]
     assert (pd.read_csv(tmp_path / "set-aside.csv")["stage"] != "check").sum() == 3
 
 
@@ -85,10 +87,11 @@ def test_new_readings_are_brought_to_the_old_scale(change_db, tmp_path):
 
 
 def test_readings_of_another_room_are_set_aside(tmp_path):
-    earlier, moved = stop_after(30, tmp_path), Room(layout=LAYOUT, turn_deg=15)
+    earlier, moved = stop_after(30, tmp_path, budget=64), Room(**CLEAN, turn_deg=15)
     with pytest.warns(RuntimeWarning, match="0 of its 30 readings, since the link"):
-        found = search(moved, tmp_path)
-    assert moved.calls == 64 + CHECK_READINGS and moved.loss_db(found.pattern) < 0.5
+        found = search(moved, tmp_path, budget=64)
+    assert moved.calls == 64 + CHECK_READINGS
+    assert patterns(found.readings) == patterns(search(Room(**CLEAN, turn_deg=15), None, budget=64).readings)
     assert len(load_search(tmp_path).readings) == 64
     aside = pd.read_csv(tmp_path / "set-aside.csv")
     assert list(aside["power"][:30]) == pytest.approx([reading.power for reading in earlier.readings], abs=0, rel=1e-9)
@@ -99,13 +102,13 @@ def test_the_check_passes_an_unchanged_link_and_no_moved_or_silent_one():
         return scale_since(readings, RecordingMeter(measure, CHECK_READINGS, 0, np.inf, lambda reading: None))
 
     passed = 0
-    for seed in range(40):
+    for seed in range(100):
         room, rng = Room(seed=seed, layout=LAYOUT, static_db=(-10, 25)), np.random.default_rng(seed)
-        readings = search(room, None, method="random", budget=30, check_unit=False).readings[:24]
+        readings = [SearchReading(pattern, room(pattern)) for pattern in LAYOUT.random_patterns(rng, 24)]
         passed += scale(readings, room) == pytest.approx(1, abs=0.05)
         assert scale(readings, Room(room.family, seed, turn_deg=10)) is None
         assert scale(readings, lambda pattern, room=room, rng=rng: room.noise_power * rng.exponential()) is None
-    assert passed >= 38
+    assert passed >= 95
 
 
 def test_a_burst_of_interference_during_the_check_hides_no_change():

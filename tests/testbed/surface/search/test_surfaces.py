@@ -14,6 +14,7 @@ from testbed.surface.rooms import Room
 from testbed.surface.search import METHODS, NoEffectError, load_search, search_pattern
 from testbed.surface.search.report import write_search_report
 from tests.instrument_units import in_unit
+from tests.most_rooms import assert_holds_in_most_rooms
 
 TILE = PanelLayout(8, 8, 0.025, 0.02)
 WITH_GAPS = [TilePlace((right, up, 0)) for right in (-0.117, 0.117) for up in (-0.09, 0.09)]
@@ -30,18 +31,21 @@ def search(room, **options):
     return search_pattern(room, room.layout, room.frequency_hz, **options)
 
 
-def median_loss_db(layout, **options):
-    rooms = [Room(seed=seed, layout=layout) for seed in range(3)]
-    return np.median([room.loss_db(search(room, **options).pattern) for room in rooms])
+def assert_ends_near_the_optimum(layout, most_db):
+    def is_close(seed):
+        room = Room(seed=seed, layout=layout)
+        return room.loss_db(search(room).pattern) < most_db
+
+    assert_holds_in_most_rooms(is_close)
 
 
 @pytest.mark.parametrize("states", [3, 4, 8])
 def test_more_states_end_near_their_optimum_although_their_reflections_are_off(states):
-    assert median_loss_db(with_states(states)) < 0.5
+    assert_ends_near_the_optimum(with_states(states), 0.5)
 
 
 def test_measured_reflections_are_used():
-    assert median_loss_db(with_states(4, reflections=((-1, 0), (-6, -50), (-3, -130), (0, -200)))) < 0.5
+    assert_ends_near_the_optimum(with_states(4, reflections=((-1, 0), (-6, -50), (-3, -130), (0, -200))), 0.5)
 
 
 def test_states_that_advance_the_other_way_round_do_no_harm():
@@ -86,7 +90,7 @@ def test_the_verdicts_hold_with_four_states():
 )
 def test_tiles_anywhere_end_near_their_optimum(places, is_one_sheet):
     assert Aperture(TILE.tiled(places), 5.53e9).has_directions == is_one_sheet
-    assert median_loss_db(TILE.tiled(places)) < 0.6
+    assert_ends_near_the_optimum(TILE.tiled(places), 0.6)
 
 
 def test_a_sheets_waves_are_those_of_its_true_positions():

@@ -21,10 +21,10 @@ def search(measure, **options):
 
 @pytest.mark.parametrize("unit", UNITS)
 def test_a_named_unit_gives_the_true_gain_and_is_saved(unit, tmp_path):
-    room = Room(layout=LAYOUT)
+    room = Room(layout=LAYOUT, snr_db=60, jitter_db=0, echo_db=-20)
     found = search(in_unit(room, unit), unit=unit, out=tmp_path)
     assert room.loss_db(found.pattern) < 0.5
-    assert found.gain_db == pytest.approx(room.gain_db(found.pattern), abs=0.3)
+    assert found.gain_db == pytest.approx(room.gain_db(found.pattern), abs=0.1)
     saved = load_search(tmp_path)
     powers = {reading.stage: reading.power for reading in saved.readings}
     assert saved.settings.unit == unit
