@@ -30,7 +30,7 @@ from testbed.surface.search.adaptive import (
 )
 from testbed.surface.search.outcomes import NARROWBAND_READINGS
 from testbed.surface.search.readings import SearchReading, each_power
-from testbed.surface.search.result import SearchResult
+from testbed.surface.search.result import CONVERGED_DB, SearchResult
 from testbed.surface.search.search_meter import SearchMeter
 
 MAIN_PATHS_SHARE = 0.5
@@ -51,6 +51,8 @@ LAST_ROUNDS = 4
 """The last climbs start from the best blends of this many independent searches."""
 LEAST_BUDGET_FOR_NARROWBAND = 24
 """A smaller budget cannot spare readings for the narrowband choice."""
+LEAST_READINGS_TO_CONVERGE = 12
+"""A fit to fewer readings often says that little is left to gain when its pattern is 10 dB short or more."""
 GOAL_GROWTH = 1.3
 """Without a budget, the readings grow by this factor for as long as more than a little is left to gain."""
 
@@ -83,7 +85,7 @@ class ObjectiveSearch:
                 if self._goal == meter.budget or left_db <= shortfall.little_db(len(self._readings)):
                     break
                 self._goal = min(round(GOAL_GROWTH * self._goal), meter.budget)
-            meter.findings.shortfall = self._blocks.pattern(states), left_db
+            self._state_what_is_left(self._blocks.pattern(states), left_db)
             if leave:
                 meter.keep(narrowband=self._best_at_carrier(fits))
             return self._blocks.pattern(states)
@@ -206,6 +208,15 @@ class ObjectiveSearch:
             powers.append(fits.powers(fields))
         left_db = np.mean(list(map(self._scoring.worth_db, gains, powers)))
         return float(shortfall.optimism(len(self._readings)) * left_db)
+
+    def _state_what_is_left(self, pattern: Pattern, left_db: float) -> None:
+        if left_db > CONVERGED_DB or len(self._readings) >= LEAST_READINGS_TO_CONVERGE:
+            self._meter.findings.shortfall = pattern, left_db
+        else:
+            self._meter.findings.warn(
+                f"the fit had only {len(self._readings)} readings, which cannot tell how much is left to gain, "
+                "and that may be a lot: raise the budget"
+            )
 
     def _best_at_carrier(self, fits: ChannelFits) -> Pattern:
         def power_at_carrier(fields: Complex) -> Real:

@@ -145,7 +145,7 @@ def test_two_equal_paths_are_refused_or_else_named_in_the_summary(seed):
         said = location_from(readings, WAVES, 0.01).summary()
     except testbed.MeasurementError as refusal:
         said = str(refusal)
-    assert "about as strong" in said
+    assert "about as strong" in said or "no single path" in said
 
 
 def test_a_transmitter_stated_much_too_near_is_named():

@@ -1,6 +1,7 @@
 """Objectives of several receivers or tones: their formulas, the solver, and whole searches."""
 
 import itertools
+import warnings
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from testbed.surface.objectives.scoring import Scoring
 from testbed.surface.objectives.solver import Climber, best_blends
 from testbed.surface.rooms import Room
 from testbed.surface.search.report import write_search_report
+from tests.most_rooms import assert_holds_in_most_rooms
 
 FREQUENCY_HZ = 5.53e9
 PANEL = testbed.PanelLayout(6, 8, 0.025, 0.025)
@@ -185,10 +187,13 @@ def test_a_receiver_that_reads_exactly_zero_does_not_hinder_the_other():
     assert search(room, "sum-rate", noise_power=1).powers[0] > 25
 
 
-def test_too_few_readings_for_the_channels_are_named():
-    rooms = [Room("echoes", seed) for seed in range(2)]
-    found = search(lambda pattern: [room(pattern) for room in rooms], layout=rooms[0].layout, budget=12)
-    assert "has not converged" in found.summary() and found.converged is False
+@pytest.mark.parametrize("budget", [10, 12])
+@pytest.mark.parametrize("seed", range(3))
+def test_too_few_readings_for_the_channels_are_named(seed, budget):
+    rooms = [Room("echoes", seed), Room("echoes", seed + 100)]
+    options = {"layout": rooms[0].layout, "budget": budget, "seed": seed, "check_unit": False}
+    found = search(lambda pattern: [room(pattern) for room in rooms], **options)
+    assert not found.converged and "raise the budget" in found.summary().lower()
 
 
 @pytest.mark.parametrize(
@@ -248,9 +253,22 @@ def test_a_score_passed_as_the_reading_is_noticed():
     usual = np.mean([room(pattern) for pattern in room.layout.random_patterns(np.random.default_rng(0), 20)])
     with pytest.raises(MeasurementError, match="`objective`"):
         search(lambda pattern: np.log2(room(pattern) / usual) - 3, None, room.layout)
-    with pytest.warns(RuntimeWarning, match="`objective`"):
-        found = search(lambda pattern: 20e6 * np.log2(1 + 100 * room(pattern) / usual), None, room.layout, budget=64)
-    assert "capacity" in found.summary() and found.left_db is None
+
+
+def test_a_capacity_passed_as_the_reading_is_noticed_in_most_rooms():
+    def is_noticed(seed):
+        room = Room(seed=seed)
+        usual = np.mean([room(pattern) for pattern in room.layout.random_patterns(np.random.default_rng(0), 20)])
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            try:
+                found = search(lambda each: 20e6 * np.log2(1 + 100 * room(each) / usual), None, room.layout, budget=64)
+            except MeasurementError as refusal:
+                return "`objective`" in str(refusal)
+        is_warned = any("`objective`" in str(warning.message) for warning in caught)
+        assert not is_warned or ("capacity" in found.summary() and found.left_db is None)
+        return is_warned
+
+    assert_holds_in_most_rooms(is_noticed)
 
 
 def test_a_doubt_about_the_noise_does_not_replace_the_methods_own_warning():

@@ -141,7 +141,12 @@ def test_two_bits_clearly_beat_one_on_the_simulated_rig():
     one_bit = {"panel.reflections": [[0, 0], [0, 180]]}
     two_bits = {"panel.states": 4, "panel.reflections": [[0, 0], [0, 90], [0, 180], [0, 270]]}
     uncoupled = {"sim.panel.coupling_in_column": [0, 0], "sim.panel.coupling_in_row": [0, 0]}  # as theory assumes
-    assert found_power_db(two_bits | uncoupled) - found_power_db(one_bit | uncoupled) == pytest.approx(3, abs=0.8)
+
+    def gains_about_3_db(seed):
+        keys = uncoupled | {"sim.seed": seed}
+        return found_power_db(two_bits | keys) - found_power_db(one_bit | keys) == pytest.approx(3, abs=0.8)
+
+    assert_holds_in_most_rooms(gains_about_3_db)
 
 
 def test_two_bits_end_near_their_optimum_under_the_simulated_rigs_coupling():

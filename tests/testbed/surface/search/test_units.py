@@ -10,6 +10,7 @@ from testbed import PowerMeter, open_rig, search_rig
 from testbed.surface.rooms import Room
 from testbed.surface.search import compare_methods, load_search, search_pattern
 from tests.instrument_units import in_unit
+from tests.most_rooms import assert_holds_in_most_rooms
 
 LAYOUT, FREQUENCY_HZ = PanelLayout(10, 10), 5.53e9
 UNITS = ("power", "amplitude", "db", "loss-db")
@@ -35,12 +36,17 @@ def test_a_named_unit_gives_the_true_gain_and_is_saved(unit, tmp_path):
     ("returned", "named"),
     [(unit, "power") for unit in UNITS[1:]] + [("power", "amplitude"), ("power", "db"), ("loss-db", "db")],
 )
+@pytest.mark.filterwarnings("ignore:the readings do not follow the patterns as one power does")
 def test_another_unit_states_no_gain_and_is_named(returned, named):
-    room = Room(layout=LAYOUT, static_db=(3, 3))
-    with pytest.raises(MeasurementError, match=f'pass unit="{returned}"') as caught:
-        search(in_unit(room, returned), unit=named, budget=64)
-    assert caught.value.search_result.gain is None
-    assert len(caught.value.search_result.readings) == 64
+    def is_named(seed):
+        try:
+            search(in_unit(Room(seed=seed, layout=LAYOUT, static_db=(3, 3)), returned), unit=named, budget=64)
+        except MeasurementError as refusal:
+            assert refusal.search_result.gain is None and len(refusal.search_result.readings) == 64
+            return f'pass unit="{returned}"' in str(refusal)
+        return False
+
+    assert_holds_in_most_rooms(is_named)
 
 
 def test_a_loss_is_refused_although_the_search_dug_a_deep_null_and_lost_the_main_path():

@@ -42,11 +42,11 @@ def test_the_interval_covers_the_true_gain(pairs, found, plain, jitter_db, drift
 
 def test_the_gain_is_free_of_the_winners_luck():
     errors_db = []
-    for seed in range(40):
+    for seed in range(100):
         room = Room(seed=seed, layout=SMALL, jitter_db=2, static_db=(10, 10))
-        result = search_pattern(room, SMALL, 5.53e9, method="random")
+        result = search_pattern(room, SMALL, 5.53e9, method="random", check_unit=False)
         errors_db.append(result.gain_db - room.gain_db(result.pattern))
-    assert abs(np.mean(errors_db)) < 0.7  # the highest reading is about 3 dB lucky
+    assert abs(np.mean(errors_db)) < 0.7  # four standard errors, where the highest reading is about 3 dB lucky
 
 
 def test_an_instrument_that_rounds_does_not_claim_exactness():
