@@ -22,7 +22,7 @@ class LoopCompiler:
     """Three decorators. `fastmath` is numba's option: the liberties that it may take with rounding."""
 
     def __init__(self, fastmath: bool | set[str]) -> None:
-        self._options = _OPTIONS | {"fastmath": fastmath}
+        self._options: dict[str, Any] = _OPTIONS | {"fastmath": fastmath}
 
     def kernel(self, function: Function) -> Function:
         """For a function that Python calls. It is cached on disk, and runs without the GIL."""
@@ -35,7 +35,7 @@ class LoopCompiler:
         One that was not inlined would exist twice, rounded differently: the run that compiles would call one copy, and
         later runs the other.
         """
-        return numba.njit(function, no_cpython_wrapper=True, **self._options)
+        return numba.njit(function, **self._options | {"no_cpython_wrapper": True})
 
     def called_once(self, function: Function) -> Function:
         """For a long function that a kernel calls in one place. It is compiled only as a part of that kernel."""

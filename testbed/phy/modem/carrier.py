@@ -120,8 +120,8 @@ def follow_decisions(values: IQ, expected: IQ, noise: float, wander: float, phas
     for knot in range(track.shape[1]):
         error = weight = np.float32(0)
         for member in range(PHASE_BLOCK):
-            index = np.uint64(knot * PHASE_BLOCK + member)
-            error, weight = error + errors[index], weight + weights[index]
+            position = np.uint64(knot * PHASE_BLOCK + member)
+            error, weight = error + errors[position], weight + weights[position]
         middle, inverse = knot * PHASE_BLOCK + PHASE_BLOCK // 2, 1 / (weight + 1e-6)
         before[knot] = (phases[np.uint64(middle - 1)] + phases[np.uint64(middle)]) / 2
         track[TIME, knot], track[MEASURED, knot] = middle - 0.5, before[knot] + error * inverse / TURN
