@@ -35,7 +35,8 @@ class LoopCompiler:
         One that was not inlined would exist twice, rounded differently: the run that compiles would call one copy, and
         later runs the other.
         """
-        return numba.njit(function, **self._options | {"no_cpython_wrapper": True})
+        options: dict[str, Any] = self._options | {"no_cpython_wrapper": True}
+        return numba.njit(function, **options)
 
     def called_once(self, function: Function) -> Function:
         """For a long function that a kernel calls in one place. It is compiled only as a part of that kernel."""
