@@ -20,7 +20,7 @@ from testbed.experiments.plan import Plan
 from testbed.experiments.point_view import PointView
 from testbed.experiments.settings import MODEM_PARTS, Experiment
 from testbed.experiments.symbols import ReceivedSymbols
-from testbed.measure import FrameLink, PowerMeter, Tally, Train
+from testbed.measure import FrameCycle, FrameLink, PowerMeter, Tally
 from testbed.measure.live_fields import reception_fields
 from testbed.phy.modem import Modem
 from testbed.phy.modem.head_start import start_compiling_ahead
@@ -40,15 +40,15 @@ POINT_S = 0.1
 
 
 @dataclass(frozen=True)
-class _TrainBudget:
-    """The trains of frames that an error-rate point sends if it never has its errors."""
+class _CycleBudget:
+    """The cycles of frames that an error-rate point sends if it never has its errors."""
 
     samples: int
     """Captured for each."""
     frames: int
     symbols: int
     """In each."""
-    trains: float
+    cycles: float
 
 
 @dataclass
@@ -76,10 +76,10 @@ class Errors(Measurement):
                 pattern_hex = rig.panel.layout.pattern_to_hex(rig.panel.read_pattern()) if has_panel else ""
                 recorder = stack.enter_context(record_point(path, rig, link.modem, point["scheme"], pattern_hex))
             total, symbols = Tally(), np.empty(0, np.complex64)
-            for train, reception in link.receptions(experiment.stop.errors, experiment.stop.symbols, bool(recorder)):
+            for cycle, reception in link.receptions(experiment.stop.errors, experiment.stop.symbols, bool(recorder)):
                 total, symbols = total + reception.tally, reception.symbols
                 if recorder:
-                    recorder.add(train, reception)
+                    recorder.add(cycle, reception)
                 shown = reception_fields(reception, total, model) | {"esn0_db": total.esn0_db}  # as in the row
                 point.show(
                     **shown, rx_gain_db=link.hold.rx_gain_db, level_gain_db=level_gain_db, level_source=rig.rx_name
@@ -102,35 +102,35 @@ class Errors(Measurement):
 
     def calculated_cost(self, rig: RigSettings, point: PointView) -> PointCost:
         budget = self._budget(rig, point)
-        samples = budget.samples * np.array([1, budget.trains])
+        samples = budget.samples * np.array([1, budget.cycles])
         seconds = POINT_S + samples * (2 / USB_SAMPLES_PER_S + 1 / _sample_rate_hz(rig, point))
         return PointCost(tuple(seconds), tuple(SAMPLE_BYTES * samples) if point.experiment.record else (0, 0))
 
     def timed_cost(self, rig: RigSettings, point: PointView, trial: Trial) -> PointCost:
-        """One train and then three tell a point's fixed cost, a train's, and how many it needs."""
+        """One cycle and then three tell a point's fixed cost, a cycle's, and how many it needs."""
         stop, budget = point.experiment.stop, self._budget(rig, point)
         _, (one_s, _), (three_s, measured) = (
-            trial(msgspec.structs.replace(stop, symbols=trains * budget.symbols, errors=10**12))
-            for trains in (1, 1, 3)  # the first chooses the pattern and loads the kernels, which a run does once
+            trial(msgspec.structs.replace(stop, symbols=cycles * budget.symbols, errors=10**12))
+            for cycles in (1, 1, 3)  # the first chooses the pattern and loads the kernels, which a run does once
         )
         row = measured.cells
         trials, rate = (budget.symbols, "ser") if point.get("code", NO_CODE) == NO_CODE else (budget.frames, "per")
         errors = trials * np.array([row.get(f"{rate}_high", 1.0), row.get(f"{rate}_low", 1.0)])
-        needed = np.minimum(np.ceil(stop.errors / np.maximum(errors, 1e-9)), budget.trains)
+        needed = np.minimum(np.ceil(stop.errors / np.maximum(errors, 1e-9)), budget.cycles)
         if row.get("frames_lost"):
-            needed[1] = budget.trains
-        train_s = np.clip((three_s - one_s) / 2, one_s / 10, one_s)
+            needed[1] = budget.cycles
+        cycle_s = np.clip((three_s - one_s) / 2, one_s / 10, one_s)
         recorded_bytes = tuple(SAMPLE_BYTES * needed * budget.samples) if point.experiment.record else (0, 0)
-        return PointCost(tuple(one_s + (needed - 1) * train_s), recorded_bytes)
+        return PointCost(tuple(one_s + (needed - 1) * cycle_s), recorded_bytes)
 
-    def _budget(self, rig: RigSettings, point: PointView) -> _TrainBudget:
+    def _budget(self, rig: RigSettings, point: PointView) -> _CycleBudget:
         experiment, parts = point.experiment, self.inputs.modem_parts(point)
         modem = Modem(self.inputs.model(point["scheme"]), _sample_rate_hz(rig, point), **parts)
         frame_symbols = len(modem.messages(bytes(experiment.payload_bytes)))
         budget_frames = math.ceil(experiment.stop.symbols / frame_symbols)
-        frames = min(Train.longest(modem, 0, experiment.payload_bytes).frames, budget_frames)
-        samples = Train(0, frames, experiment.payload_bytes).capture_samples(modem)
-        return _TrainBudget(samples, frames, frames * frame_symbols, budget_frames / frames)
+        frames = min(FrameCycle.longest(modem, 0, experiment.payload_bytes).frames, budget_frames)
+        samples = FrameCycle(0, frames, experiment.payload_bytes).capture_samples(modem)
+        return _CycleBudget(samples, frames, frames * frame_symbols, budget_frames / frames)
 
 
 @dataclass

@@ -14,13 +14,13 @@ from calibration.measure.band import others_remark, survey
 from calibration.measure.gain import fit_gain, headroom
 from firmware_interface.errors import InputError, MeasurementError, check_whole_number
 from firmware_interface.samples import MAX_WAVEFORM_SAMPLES
+from testbed.measure.frame_cycle import CYCLE_SAMPLES, FrameCycle, longest_on_air
 from testbed.measure.frame_services import FrameReceiver, FrameSender, Reception
 from testbed.measure.holding import RigMeasurement
 from testbed.measure.modem_parts import ModemParts
 from testbed.measure.packet_services import Delivery, PacketReceiver, PacketSender
 from testbed.measure.tally import Tally
 from testbed.measure.tone_meter import ToneReceiver
-from testbed.measure.trains import TRAIN_SAMPLES, Train, longest_on_air
 from testbed.phy.codes import Code
 from testbed.phy.models import LinkModel
 from testbed.phy.modem import Modem, Waveform
@@ -38,7 +38,7 @@ LEVELLING_STEPS = 8
 BLIND_STEP_DB = 15.0
 MOST_PASSES = 16
 MOST_REPEATED_SER, MOST_RECURRING_NOISE = 0.01, 0.1
-"""Within both, errors recur so seldom in a repeated train that an interval is at most about 5% too narrow."""
+"""Within both, errors recur so seldom in a repeated cycle that an interval is at most about 5% too narrow."""
 FEWEST_COMPARED_SYMBOLS = 500
 """They tell the share of the noise that recurs to 0.03."""
 
@@ -80,7 +80,7 @@ class FrameLink(RigMeasurement):
         seed = check_whole_number("seed", seed, 0, 2**128)
         # Each transmitter has frames of its own, so that a receiver never counts another's.
         self._rng = np.random.default_rng(seed if rig.tx_name == "tx" else [seed, *rig.tx_name.encode()])
-        # In turn, so that no train has the sequence numbers of the one before.
+        # In turn, so that no cycle has the sequence numbers of the one before.
         self._carried_seeds = itertools.count(seed % 2**53 + sum(rig.tx_name.encode()))
         self.modem = Modem(scheme, rig.rx.settings().sample_rate_hz, waveform=waveform, code=code)
         self._payload_bytes = check_whole_number("payload_bytes", payload_bytes, 1, self.modem.max_payload_bytes)
@@ -98,8 +98,8 @@ class FrameLink(RigMeasurement):
 
     def receptions(
         self, min_errors: int, max_symbols: int, with_captures: bool = False
-    ) -> Iterator[tuple[Train, Reception]]:
-        """`count`, a train at a time."""
+    ) -> Iterator[tuple[FrameCycle, Reception]]:
+        """`count`, a cycle at a time."""
         if not (min_errors >= 1 and 1 <= max_symbols < math.inf):
             raise InputError(f"min_errors = {min_errors} and max_symbols = {max_symbols} must each be 1 or more")
         frames_left = math.ceil(max_symbols / len(self.modem.messages(bytes(self._payload_bytes), 0)))
@@ -108,60 +108,60 @@ class FrameLink(RigMeasurement):
         while frames_left and total.independent_errors < min_errors:
             may_repeat = not with_captures and total.symbols > 0 and total.ser <= MOST_REPEATED_SER
             passes = most_passes() if may_repeat else 1
-            train = self._next_train(frames_left)
-            signal = self._signal(train)
+            cycle = self._next_cycle(frames_left)
+            signal = self._signal(cycle)
             for _ in range(passes):
                 with self.hold:
                     if self.hold.is_sending(signal):
                         self.hold.claim()
                     else:
                         self.hold.send(signal)
-                    reception = self._receive(train, with_captures)
-                total, frames_left = total + reception.tally, frames_left - train.frames
-                yield train, reception
-                if frames_left < train.frames or total.independent_errors >= min_errors:
+                    reception = self._receive(cycle, with_captures)
+                total, frames_left = total + reception.tally, frames_left - cycle.frames
+                yield cycle, reception
+                if frames_left < cycle.frames or total.independent_errors >= min_errors:
                     break
 
-    def carry(self, payloads: Sequence[bytes], train_samples: int = TRAIN_SAMPLES) -> Delivery:
+    def carry(self, payloads: Sequence[bytes], cycle_samples: int = CYCLE_SAMPLES) -> Delivery:
         """Send payloads of your own across, each with one chance. They may have any length that the modem takes.
 
-        The transmitter is loaded with up to `train_samples` at a time. The receiver is told only their lengths.
+        The transmitter is loaded with up to `cycle_samples` at a time. The receiver is told only their lengths.
         """
-        check_whole_number("train_samples", train_samples, 1, MAX_WAVEFORM_SAMPLES)
+        check_whole_number("cycle_samples", cycle_samples, 1, MAX_WAVEFORM_SAMPLES)
         if not all(isinstance(payload, bytes | bytearray) for payload in payloads):
             raise InputError("carry takes a list of payloads, each of them bytes: use .encode() or .tobytes()")
         longest = longest_on_air(self.modem, payloads)
-        frames = Train.longest(self.modem, 0, longest, train_samples).frames
+        frames = FrameCycle.longest(self.modem, 0, longest, cycle_samples).frames
         sender, receiver = self.rig.service(PacketSender), self.rig.service(PacketReceiver)
-        trains = []
+        cycles = []
         for first in range(0, len(payloads), frames):
             batch = [bytes(payload) for payload in payloads[first : first + frames]]
-            train = Train(next(self._carried_seeds), len(batch), longest)
+            cycle = FrameCycle(next(self._carried_seeds), len(batch), longest)
             with self.hold:
                 for node in (sender, receiver):
                     deploy(node, self._digest, self.modem.model.to_bytes)
-                sender.prepare(self._digest, self._tx_parts, train, batch)
+                sender.prepare(self._digest, self._tx_parts, cycle, batch)
                 self.hold.send(sender.play)
-                receiver.listen(self._digest, self._rx_parts, train, [len(payload) for payload in batch])
-            trains.append(receiver.collect())
+                receiver.listen(self._digest, self._rx_parts, cycle, [len(payload) for payload in batch])
+            cycles.append(receiver.collect())
         return Delivery(
-            [payload for received in trains for payload in received.payloads],
-            [snr_db for received in trains for snr_db in received.frame_snr_db],
+            [payload for received in cycles for payload in received.payloads],
+            [snr_db for received in cycles for snr_db in received.frame_snr_db],
             sum(self.modem.burst_samples(len(payload)) for payload in payloads) / self.modem.sample_rate_hz,
-            any(received.clipped for received in trains),
+            any(received.clipped for received in cycles),
         )
 
-    def repeat_frames(self, most_frames: int) -> Train:
+    def repeat_frames(self, most_frames: int) -> FrameCycle:
         """Inside the `with` block: keep up to so many frames on the air, over and over, for `receive_repeated`."""
         self._deploy()
-        train = self._next_train(check_whole_number("most_frames", most_frames, 1, MAX_WAVEFORM_SAMPLES))
-        self.hold.send(self._signal(train))
-        return train
+        cycle = self._next_cycle(check_whole_number("most_frames", most_frames, 1, MAX_WAVEFORM_SAMPLES))
+        self.hold.send(self._signal(cycle))
+        return cycle
 
-    def receive_repeated(self, train: Train) -> Reception:
+    def receive_repeated(self, cycle: FrameCycle) -> Reception:
         """Receive each frame once of those that `repeat_frames` put on the air, and leave them there."""
         self.hold.claim()
-        return self._receive(train)
+        return self._receive(cycle)
 
     def avoid_clipping(self) -> float:
         """Lower the receiver's gain for this link if the signal needs it. Returns the gain in dB."""
@@ -199,24 +199,24 @@ class FrameLink(RigMeasurement):
             )
 
     def _most_passes(self) -> int:
-        """How often one train may be counted, since an upload over USB takes nearly as long as a capture.
+        """How often one cycle may be counted, since an upload over USB takes nearly as long as a capture.
 
         Its payloads are new trials only while noise causes their errors, for distortion comes back with them. One
         frame that is heard twice, and not counted, tells which it is. It cannot tell of OFDM's rare peaks.
         """
         if self.rig.backend == "simulated" or not (self.hold.is_held and type(self.modem.waveform) is SingleCarrier):
             return 1
-        train = self.repeat_frames(1)
-        first, second = (self._receive(train).symbols for _ in range(2))
+        cycle = self.repeat_frames(1)
+        first, second = (self._receive(cycle).symbols for _ in range(2))
         if min(first.size, second.size) < FEWEST_COMPARED_SYMBOLS:
             return 1
-        sent = self.modem.model.points[train.messages(self.modem)[0, : len(first)]]
+        sent = self.modem.model.points[cycle.messages(self.modem)[0, : len(first)]]
         recurring = np.vdot(first - sent, second - sent).real
         noise = min(np.linalg.norm(first - sent), np.linalg.norm(second - sent)) ** 2
         return MOST_PASSES if recurring < MOST_RECURRING_NOISE * noise else 1
 
-    def _receive(self, train: Train, with_capture: bool = False) -> Reception:
-        reception = self._receiver.receive(self._digest, self._rx_parts, train, with_capture)
+    def _receive(self, cycle: FrameCycle, with_capture: bool = False) -> Reception:
+        reception = self._receiver.receive(self._digest, self._rx_parts, cycle, with_capture)
         rate_hz, spare_share = self.modem.sample_rate_hz, 1 - self.modem.waveform.occupied_band()
         if 0 < spare_share < 1 and (needed_hz := 2 * abs(reception.tally.cfo_hz) / spare_share) > rate_hz:
             _warn_of_offset(rate_hz, math.ceil(needed_hz / 1e5) / 10)
@@ -226,9 +226,9 @@ class FrameLink(RigMeasurement):
         for node in (self._sender, self._receiver):
             deploy(node, self._digest, self.modem.model.to_bytes)
 
-    def _next_train(self, most_frames: int) -> Train:
-        train = Train.longest(self.modem, int(self._rng.integers(2**53)), self._payload_bytes)
-        return replace(train, frames=min(train.frames, most_frames))
+    def _next_cycle(self, most_frames: int) -> FrameCycle:
+        cycle = FrameCycle.longest(self.modem, int(self._rng.integers(2**53)), self._payload_bytes)
+        return replace(cycle, frames=min(cycle.frames, most_frames))
 
-    def _signal(self, train: Train) -> Callable[[], None]:
-        return partial(self._sender.send, self._digest, self._tx_parts, train)
+    def _signal(self, cycle: FrameCycle) -> Callable[[], None]:
+        return partial(self._sender.send, self._digest, self._tx_parts, cycle)

@@ -8,9 +8,9 @@ from calibration.measure.gain import PeakLevel
 from calibration.measure.listener import gapless_capture
 from firmware_interface.contract import Radio
 from firmware_interface.samples import IQ, Capture
+from testbed.measure.frame_cycle import FrameCycle
 from testbed.measure.modem_parts import ModemParts
 from testbed.measure.tally import Tally
-from testbed.measure.trains import Train
 from testbed.phy.models import LinkModel
 from testbed.phy.modem import Frame, Modem
 from testbed.rig.nodes.deploying import ModelService
@@ -65,8 +65,8 @@ class ModemService(WholeNodeService, ModelService[LinkModel]):
 class FrameSender(ModemService):
     role = "tx"
 
-    def send(self, digest: str, parts: ModemParts, train: Train) -> None:
-        self.tx.transmit(train.waveform(self._modem(digest, parts, self.tx)))
+    def send(self, digest: str, parts: ModemParts, cycle: FrameCycle) -> None:
+        self.tx.transmit(cycle.waveform(self._modem(digest, parts, self.tx)))
 
 
 class FrameReceiver(ModemService):
@@ -77,12 +77,12 @@ class FrameReceiver(ModemService):
         capture = self.rx.capture(LEVEL_SAMPLES)
         return PeakLevel.of(capture.iq, capture.clipped)
 
-    def receive(self, digest: str, parts: ModemParts, train: Train, with_capture: bool) -> Reception:
+    def receive(self, digest: str, parts: ModemParts, cycle: FrameCycle, with_capture: bool) -> Reception:
         modem = self._modem(digest, parts, self.rx)
-        capture, frames = self._hear(modem, train)
+        capture, frames = self._hear(modem, cycle)
         found = [frame for frame in frames if frame is not None]
         return Reception(
-            train.tally(modem, frames, capture.clipped),
+            cycle.tally(modem, frames, capture.clipped),
             found[0].symbols[:SHOWN_SYMBOLS] if found else np.empty((0, modem.model.uses), np.complex64),
             capture.iq[:SHOWN_SAMPLES],
             [FrameMark(frame.sequence, frame.start_sample, frame.snr_db, frame.crc_ok) for frame in found],
@@ -91,6 +91,6 @@ class FrameReceiver(ModemService):
             found[0].subcarrier_snr_db if found else None,
         )
 
-    def _hear(self, modem: Modem, train: Train) -> tuple[Capture, list[Frame | None]]:
-        capture = gapless_capture(self.rx, train.capture_samples(modem))
-        return capture, train.collect(modem, modem.demodulate(capture.iq))
+    def _hear(self, modem: Modem, cycle: FrameCycle) -> tuple[Capture, list[Frame | None]]:
+        capture = gapless_capture(self.rx, cycle.capture_samples(modem))
+        return capture, cycle.collect(modem, modem.demodulate(capture.iq))

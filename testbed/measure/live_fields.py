@@ -1,4 +1,4 @@
-"""What to show in the live view of a train of frames."""
+"""What to show in the live view of a cycle of frames."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 
 def reception_fields(reception: "Reception", total: "Tally", model: "LinkModel") -> dict[str, Any]:
-    """What to `show` of a train of frames. The error counts are those of `total`."""
+    """What to `show` of a cycle of frames. The error counts are those of `total`."""
     return {
         "iq": reception.snippet,
         "symbols": reception.symbols,

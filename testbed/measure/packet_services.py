@@ -1,6 +1,6 @@
 """Carries payloads of the caller's own from the tx node to the rx node.
 
-Each node modulates or decodes in the background, so that a caller can keep the radios busy with another train.
+Each node modulates or decodes in the background, so that a caller can keep the radios busy with another cycle.
 """
 
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -14,20 +14,20 @@ from calibration.measure.listener import gapless_capture
 from calibration.measure.spectra import BLOCK, CaptureBlocks
 from firmware_interface.errors import DeviceError
 from firmware_interface.samples import IQ
+from testbed.measure.frame_cycle import FrameCycle
 from testbed.measure.frame_services import SHOWN_SAMPLES, SHOWN_SYMBOLS, ModemService
 from testbed.measure.modem_parts import ModemParts
-from testbed.measure.trains import Train
 from testbed.phy.modem import Frame, Modem
 
 PLANNED_QUANTILE = 0.25
-"""A train's SNR is this quantile of its frames' SNRs, so a link that changes within it is judged by its worse part."""
+"""A cycle's SNR is this quantile of its frames' SNRs, so a link that changes within it is judged by its worse part."""
 STRUCK_DB = 10.0
 """Frames so far below the best were struck by bursts, against which short packets help and a slower mode does not."""
 
 
 @dataclass(frozen=True)
 class ReceivedPackets:
-    """What the receiver made of one train of packets."""
+    """What the receiver made of one cycle of packets."""
 
     payloads: list[bytes | None]
     """The payloads in the order sent. None stands for a frame that was not found, or had a bad CRC."""
@@ -72,9 +72,9 @@ class PacketSender(_BackgroundService):
     role = "tx"
     _waveform: Future[IQ] | None = None
 
-    def prepare(self, digest: str, parts: ModemParts, train: Train, payloads: list[bytes]) -> None:
-        """Begin to modulate the train that `play` will put on the air."""
-        self._waveform = self._worker.submit(train.waveform, self._modem(digest, parts, self.tx), payloads=payloads)
+    def prepare(self, digest: str, parts: ModemParts, cycle: FrameCycle, payloads: list[bytes]) -> None:
+        """Begin to modulate the cycle that `play` will put on the air."""
+        self._waveform = self._worker.submit(cycle.waveform, self._modem(digest, parts, self.tx), payloads=payloads)
 
     def play(self) -> None:
         if self._waveform is None:
@@ -87,11 +87,11 @@ class PacketReceiver(_BackgroundService):
     repeatable = True
     _received: Future[ReceivedPackets] | None = None
 
-    def listen(self, digest: str, parts: ModemParts, train: Train, lengths: list[int]) -> PeakLevel:
-        """Capture one pass of the train, and begin to decode it for `collect`. Only the payloads' lengths are known."""
+    def listen(self, digest: str, parts: ModemParts, cycle: FrameCycle, lengths: list[int]) -> PeakLevel:
+        """Capture one pass of the cycle, and begin to decode it for `collect`. Only the payloads' lengths are known."""
         modem = self._modem(digest, parts, self.rx)
-        capture = gapless_capture(self.rx, max(train.capture_samples(modem), SHOWN_SAMPLES))
-        self._received = self._worker.submit(_decode, modem, train, lengths, capture.iq, bool(capture.clipped))
+        capture = gapless_capture(self.rx, max(cycle.capture_samples(modem), SHOWN_SAMPLES))
+        self._received = self._worker.submit(_decode, modem, cycle, lengths, capture.iq, bool(capture.clipped))
         start = capture.iq[: SHOWN_SAMPLES // BLOCK * BLOCK]
         return PeakLevel.between_bursts(CaptureBlocks.of(start), bool(capture.clipped) and is_near_full_scale(start))
 
@@ -101,8 +101,8 @@ class PacketReceiver(_BackgroundService):
         return self._received.result()
 
 
-def _decode(modem: Modem, train: Train, lengths: list[int], iq: IQ, clipped: bool) -> ReceivedPackets:
-    frames = train.collect(modem, modem.demodulate(iq), lengths)
+def _decode(modem: Modem, cycle: FrameCycle, lengths: list[int], iq: IQ, clipped: bool) -> ReceivedPackets:
+    frames = cycle.collect(modem, modem.demodulate(iq), lengths)
     found = [frame for frame in frames if frame is not None]
     return ReceivedPackets(
         payloads=[frame.payload if frame and frame.crc_ok else None for frame in frames],

@@ -6,26 +6,26 @@ import time
 import numpy as np
 
 import testbed
-from testbed.measure import Tally, Train
+from testbed.measure import FrameCycle, Tally
 from tests.testbed.phy.modem.air import noise, through_air
 
 PAYLOAD_BYTES = 960
 LINKS = (("bpsk", "ldpc-1/2", -1.7), ("qpsk", "ldpc-1/2", 1.3), ("16qam", "ldpc-1/2", 6.6), ("64qam", "ldpc-3/4", 15.4))
 STEPS_DB = np.array([-0.2, 0, 0.2, 0.4])
-TRAIN_FRAMES = 5  # that share a clock error and a carrier offset
+CYCLE_FRAMES = 5  # that share a clock error and a carrier offset
 POINT_FRAMES = 60
 
 
 def heard(modem, frames, levels_db, rng):
     """For each level, the outcomes of so many frames. The levels share the slow part of the channel."""
     outcomes = [[] for _ in levels_db]
-    for _ in range(frames // TRAIN_FRAMES):
-        train = Train(int(rng.integers(2**32)), TRAIN_FRAMES, PAYLOAD_BYTES)
-        clean = through_air(modem, train.waveform(modem), rng)
+    for _ in range(frames // CYCLE_FRAMES):
+        cycle = FrameCycle(int(rng.integers(2**32)), CYCLE_FRAMES, PAYLOAD_BYTES)
+        clean = through_air(modem, cycle.waveform(modem), rng)
         for kept, esn0_db in zip(outcomes, levels_db, strict=True):
             iq = clean + noise(rng, len(clean)) * np.float32(np.sqrt(2 / 10 ** (esn0_db / 10)))
             found = {frame.sequence: frame for frame in modem.demodulate(iq)}
-            kept.append(train.outcomes(modem, [found.get(sequence) for sequence in train.sequences]))
+            kept.append(cycle.outcomes(modem, [found.get(sequence) for sequence in cycle.sequences]))
     return [np.concatenate(kept) for kept in outcomes]
 
 
@@ -42,7 +42,7 @@ def coverage(pool, rng):
 
 
 def megabits_a_second(modem, esn0_db, rng):
-    iq, seconds = through_air(modem, Train(0, 20, PAYLOAD_BYTES).waveform(modem), rng, esn0_db), []
+    iq, seconds = through_air(modem, FrameCycle(0, 20, PAYLOAD_BYTES).waveform(modem), rng, esn0_db), []
     for _ in range(9):
         started = time.process_time()
         modem.demodulate(iq)

@@ -1,7 +1,7 @@
 """How often the 95% intervals hold the true SER and BER: python -m tests.benchmarks.bench_intervals
 
 For each condition a simulated rig sends a long pool of frames, whose rates stand for the truth. Points are then
-drawn from the pool, a train at a time, until the default stopping rule ends them.
+drawn from the pool, a cycle at a time, until the default stopping rule ends them.
 """
 
 import argparse
@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from sim.truth import hidden_truth
+from testbed.measure.frame_cycle import FrameCycle
 from testbed.measure.outcomes import frame_outcomes
 from testbed.measure.tally import Tally
-from testbed.measure.trains import Train
 from testbed.phy.modem import Modem
 from testbed.rig import load_rig, open_rig
 
@@ -79,15 +79,15 @@ def open_at(condition, modem):
     return rig
 
 
-def draw_pool(condition, model, trains, rng):
-    """(trains, frames) outcomes."""
+def draw_pool(condition, model, cycles, rng):
+    """(cycles, frames) outcomes."""
     modem, pool = Modem(model), []
     with open_at(condition, modem) as rig:
-        for _ in range(trains):
-            train = Train.longest(modem, int(rng.integers(2**53)), condition.payload_bytes)
-            rig.tx.transmit(train.waveform(modem))
-            frames = train.collect(modem, modem.demodulate(rig.rx.capture(train.capture_samples(modem)).iq))
-            pool.append(frame_outcomes(modem.model, train.messages(modem), frames))
+        for _ in range(cycles):
+            cycle = FrameCycle.longest(modem, int(rng.integers(2**53)), condition.payload_bytes)
+            rig.tx.transmit(cycle.waveform(modem))
+            frames = cycle.collect(modem, modem.demodulate(rig.rx.capture(cycle.capture_samples(modem)).iq))
+            pool.append(frame_outcomes(modem.model, cycle.messages(modem), frames))
     return np.array(pool)
 
 
@@ -131,7 +131,7 @@ def main():
     from testbed.learn.links.training import train_model
 
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trains", type=int, default=200, help="in each pool")
+    parser.add_argument("--cycles", type=int, default=200, help="in each pool")
     parser.add_argument("--repeats", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
@@ -139,7 +139,7 @@ def main():
     print("Condition | Lost | BER | Its median interval | SER held | BER held | Mean frames")
     for index, condition in enumerate(CONDITIONS):
         rng = np.random.default_rng([options.seed, index])
-        pool = draw_pool(condition, learned if condition.scheme == "learned" else condition.scheme, options.trains, rng)
+        pool = draw_pool(condition, learned if condition.scheme == "learned" else condition.scheme, options.cycles, rng)
         print(f"{condition} | {study(pool, options.repeats, rng, bool(condition.bursts))}", flush=True)
 
 

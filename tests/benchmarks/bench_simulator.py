@@ -38,15 +38,15 @@ def noise_tails(blocks=1000, samples=1 << 21):
 def error_floor():
     """What the modem measures on 64-QAM against the truth, with the clocks apart and then with every fault."""
     modem = testbed.Modem("64qam")
-    train = np.concatenate([modem.modulate(RNG.bytes(1500), sequence) for sequence in range(50)])
+    cycle = np.concatenate([modem.modulate(RNG.bytes(1500), sequence) for sequence in range(50)])
     others = [name for name in IMPAIRMENTS if name not in ("clock_offset", "noise", "random_phase")]
     for name, switched_off in (("clock offset and noise", others), ("every impairment", [])):
         devices = bench(switched_off=switched_off, channel={"cable_loss_db": 50})
-        devices.tx.transmit(train)
+        devices.tx.transmit(cycle)
         for esn0_db in (10, 20, 30):
             truth = hidden_truth(devices)
             devices.tx.set_gain(devices.tx.settings().gain_db + esn0_db - truth.esn0_db(modem.rms_level**2))
-            frames = modem.demodulate(devices.rx.capture(4 * train.size).iq)
+            frames = modem.demodulate(devices.rx.capture(4 * cycle.size).iq)
             measured_db = np.mean([frame.snr_db for frame in frames])
             print(f"{name}: true Es/N0 {truth.esn0_db(modem.rms_level**2):.2f} dB, measured {measured_db:.2f} dB")
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from calibration.measure.gain import MOST_STEPS, PeakWindow, clipping_error, step_gain
 from testbed.apps.send.modes import Mode
+from testbed.measure.frame_cycle import FrameCycle
 from testbed.measure.holding import RigMeasurement
 from testbed.measure.modem_parts import ModemParts
 from testbed.measure.packet_services import PacketReceiver, PacketSender, ReceivedPackets
-from testbed.measure.trains import Train
 from testbed.rig import Rig
 from testbed.rig.nodes.deploying import deploy
 
@@ -43,8 +43,8 @@ class PacketLink(RigMeasurement):
         super().__init__(rig, tx_gain_db, "file transfer")
         self._sender, self._receiver = rig.service(PacketSender), rig.service(PacketReceiver)
         self._rng = np.random.default_rng(seed)
-        # The seeds are taken in turn, so that no train has the sequence numbers of the one before.
-        self._train_seeds = itertools.count(seed + sum(rig.tx_name.encode()))
+        # The seeds are taken in turn, so that no cycle has the sequence numbers of the one before.
+        self._cycle_seeds = itertools.count(seed + sum(rig.tx_name.encode()))
         self._parts: dict[tuple[Mode, str], ModemParts] = {}
 
     def _begin(self) -> None:
@@ -54,10 +54,10 @@ class PacketLink(RigMeasurement):
         """Fit the receiver's gain on a few packets of random bytes. Return their SNR at a level of full scale."""
         size = mode.packet_bytes(SOUNDING_SYMBOLS)
         sounding = PacketRound(mode, [self._rng.bytes(size) for _ in range(SOUNDING_PACKETS)])
-        train = self._prepare(sounding)
+        cycle = self._prepare(sounding)
         self.hold.send(self._sender.play)
         for _ in range(MOST_STEPS):
-            if not self._listen(sounding, train):
+            if not self._listen(sounding, cycle):
                 break
         return sounding.full_scale_snr_db(self._receiver.collect())
 
@@ -70,7 +70,7 @@ class PacketLink(RigMeasurement):
         round is asked for before the fate of the one before it is known.
         """
 
-        def prepare_next() -> tuple[PacketRound, Train] | None:
+        def prepare_next() -> tuple[PacketRound, FrameCycle] | None:
             return (round_, self._prepare(round_)) if (round_ := next_round()) else None
 
         captured: PacketRound | None = None
@@ -85,18 +85,18 @@ class PacketLink(RigMeasurement):
                 self._listen(*on_air)
             captured = on_air[0] if on_air else None
 
-    def _prepare(self, round_: PacketRound) -> Train:
+    def _prepare(self, round_: PacketRound) -> FrameCycle:
         model = round_.mode.modem.model
-        train = Train(next(self._train_seeds), len(round_.payloads), len(round_.payloads[0]))
+        cycle = FrameCycle(next(self._cycle_seeds), len(round_.payloads), len(round_.payloads[0]))
         for node in (self._sender, self._receiver):
             deploy(node, model.digest, model.to_bytes)
-        self._sender.prepare(model.digest, self._parts_of(round_.mode, "tx"), train, round_.payloads)
-        return train
+        self._sender.prepare(model.digest, self._parts_of(round_.mode, "tx"), cycle, round_.payloads)
+        return cycle
 
-    def _listen(self, round_: PacketRound, train: Train) -> bool:
+    def _listen(self, round_: PacketRound, cycle: FrameCycle) -> bool:
         """Capture a round and adjust the receiver's gain to its level. Return whether the gain was changed."""
         lengths = [len(payload) for payload in round_.payloads]
-        level = self._receiver.listen(round_.mode.modem.model.digest, self._parts_of(round_.mode, "rx"), train, lengths)
+        level = self._receiver.listen(round_.mode.modem.model.digest, self._parts_of(round_.mode, "rx"), cycle, lengths)
         has_moved = step_gain(self.hold, level, LEVEL_WINDOW, self._highest_rx_db)
         if level.clipped and not has_moved:
             raise clipping_error(self.hold)

@@ -9,8 +9,8 @@ from testbed.apps.send.files import read_span
 from testbed.apps.send.modes import Mode
 from testbed.apps.send.packet_link import PacketLink, PacketRound
 from testbed.apps.send.rate_control import RateControl
+from testbed.measure.frame_cycle import FrameCycle
 from testbed.measure.packet_services import ReceivedPackets
-from testbed.measure.trains import Train
 
 LEAST_USEFUL_SHARE = 0.1
 """A link that delivers less than this share of a round's packets counts as down, or it could crawl on for days."""
@@ -80,7 +80,7 @@ class Transfer:
 
     def _fill_round(self) -> PacketRound:
         plan = self._control.plan()
-        most_packets = Train.longest(plan.mode.modem, 0, plan.packet_bytes, plan.samples).frames
+        most_packets = FrameCycle.longest(plan.mode.modem, 0, plan.packet_bytes, plan.samples).frames
         contents: list[list[range]] = []
         while self._backlog and len(contents) < most_packets:
             contents.append(self._backlog.take(plan.packet_bytes))

@@ -11,7 +11,7 @@ from testbed.measure.frame_link import FrameLink
 from testbed.measure.frame_services import Reception
 
 FRAMES = 2
-"""In the train that repeats, and so in each look. More would slow the tracker."""
+"""In the cycle that repeats, and so in each look. More would slow the tracker."""
 BLOCK_SAMPLES = 256
 NOISE_SAMPLES = 16384
 LEAST_SHARE_OF_NOISE = 0.01
@@ -40,11 +40,11 @@ class RunningLink(FrameLink):
     def _start(self) -> None:
         self.hold.fall_silent()
         self._noise_power = _steady_power(gapless_capture(self.rig.rx, NOISE_SAMPLES).iq)
-        self._train = self.repeat_frames(FRAMES)
+        self._cycle = self.repeat_frames(FRAMES)
 
     def look(self) -> Look:
-        """Receive each frame of the train once. If that clips, later looks have less gain."""
-        reception = self.receive_repeated(self._train)
+        """Receive each frame of the cycle once. If that clips, later looks have less gain."""
+        reception = self.receive_repeated(self._cycle)
         power = max(_steady_power(reception.snippet) - self._noise_power, LEAST_SHARE_OF_NOISE * self._noise_power)
         look = Look(reception, power * 10 ** ((self._first_rx_gain_db - self.hold.rx_gain_db) / 10))
         if look.clipped:

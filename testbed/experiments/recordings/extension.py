@@ -3,7 +3,7 @@
 import msgspec
 from msgspec import UNSET, UnsetType
 
-from testbed.measure.trains import Train
+from testbed.measure.frame_cycle import FrameCycle
 
 NAME = "ris"
 VERSION = "1.0.0"
@@ -33,7 +33,7 @@ class CaptureFields(_Fields):
     pattern_hex: str | None = None
     time_s: float = 0.0
     clipped: bool = False
-    train: Train | None = None
+    cycle: FrameCycle | None = msgspec.field(default=None, name=f"{NAME}:train")
 
 
 class FrameFields(_Fields):

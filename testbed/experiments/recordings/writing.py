@@ -11,8 +11,8 @@ import msgspec
 import sigmf
 
 from testbed.experiments.recordings import extension
+from testbed.measure.frame_cycle import FrameCycle
 from testbed.measure.frame_services import Reception
-from testbed.measure.trains import Train
 from testbed.phy.modem import Modem
 from testbed.phy.modem.coding import code_name
 from testbed.phy.modem.waveforms import waveform_name
@@ -58,12 +58,12 @@ class Recorder:
         self._samples = 0
         self._hash = hashlib.sha512()
 
-    def add(self, train: Train, reception: Reception) -> None:
+    def add(self, cycle: FrameCycle, reception: Reception) -> None:
         """Each capture is a segment of its own, since time passes between them."""
         capture = reception.capture
         assert capture is not None
         fields = extension.CaptureFields(
-            self._tx_gain_db, capture.settings.gain_db, self._pattern_hex, capture.time_s, capture.clipped, train
+            self._tx_gain_db, capture.settings.gain_db, self._pattern_hex, capture.time_s, capture.clipped, cycle
         )
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         place = {"core:sample_start": self._samples, "core:frequency": capture.settings.frequency_hz}
@@ -77,7 +77,7 @@ class Recorder:
         )
         for mark in sorted(reception.frames, key=lambda mark: mark.start_sample):
             frame = msgspec.to_builtins(extension.FrameFields(mark.sequence, round(mark.snr_db, 2), mark.crc_ok))
-            samples = self._modem.burst_samples(train.payload_bytes)
+            samples = self._modem.burst_samples(cycle.payload_bytes)
             self._annotate(mark.start_sample, samples, f"frame {mark.sequence}", frame)
         data = capture.iq.astype("<c8", copy=False).data
         self._file.write(data)

@@ -18,8 +18,8 @@ from testbed.learn.links.networks import (
 )
 from testbed.learn.links.rare_errors import sigma_at
 from testbed.learn.links.training import TrainingDiverged
+from testbed.measure.frame_cycle import FrameCycle
 from testbed.measure.modem_parts import ModemParts
-from testbed.measure.trains import Train
 from testbed.phy.codes import Code
 from testbed.phy.models import LinkModel
 from testbed.phy.modem import Modem, Waveform
@@ -54,7 +54,7 @@ class Learner:
         self._rig, self._seed, self._rng = rig, seed, np.random.default_rng(seed)
         self._model, self._points = model, model.points
         self._sender, self._receiver = rig.service(EncoderTrainer), rig.service(DecoderTrainer)
-        self._frames = min(Train.longest(modem, 0).frames, _FRAMES_PER_ROUND)
+        self._frames = min(FrameCycle.longest(modem, 0).frames, _FRAMES_PER_ROUND)
         if code is None:
             self._widest_sigma = typical_spacing(as_coordinates(model.points)) / 4
             self._sigma = self._widest_sigma * 0.8
@@ -73,10 +73,10 @@ class Learner:
 
         Ctrl-C waits for the round to end, so that encoder and decoder always belong together.
         """
-        train = Train(int(self._rng.integers(2**53)), self._frames)
+        cycle = FrameCycle(int(self._rng.integers(2**53)), self._frames)
         with uninterrupted():
-            self._sender.send(train, _NUDGE * self._sigma if with_encoder else 0.0)
-            feedback = self._receiver.learn(self._points, train, self._decoder_rate * self._sigma * pace)
+            self._sender.send(cycle, _NUDGE * self._sigma if with_encoder else 0.0)
+            feedback = self._receiver.learn(self._points, cycle, self._decoder_rate * self._sigma * pace)
             if not np.isfinite(feedback.sigma):
                 raise TrainingDiverged("fine-tuning diverged: the decoder's weights are no longer finite")
             self._sigma = min(feedback.sigma, self._widest_sigma)

@@ -1,6 +1,6 @@
 """The two ends of training over the air, after Ait Aoudia and Hoydis (arXiv 1812.05929).
 
-The receiver knows the training messages, so it can train its decoder directly. The air has no gradient, so the
+The receiver knows the training messages, so it can cycle its decoder directly. The air has no gradient, so the
 transmitter nudges every symbol at random, hears each symbol's loss, and moves its points the way that lowered it.
 A node imports this module, and with it torch, only when a coordinator starts to fine-tune.
 """
@@ -29,9 +29,9 @@ from testbed.learn.links.networks import (
     unit_power,
 )
 from testbed.learn.links.optimiser import Adam
+from testbed.measure.frame_cycle import FrameCycle
 from testbed.measure.frame_services import FrameReceiver
 from testbed.measure.modem_parts import ModemParts
-from testbed.measure.trains import Train
 from testbed.phy.codes import Code
 from testbed.phy.models.decoders import nearest_point_decoder
 from testbed.phy.models.link_model import LinkModel
@@ -70,14 +70,14 @@ class EncoderTrainer(WholeNodeService):
         self._optimiser = Adam(self._encoder.parameters(), beta2=0.99)
         self._points = points
 
-    def send(self, train: Train, nudge_sigma: float) -> None:
-        """Transmit `train`, with Gaussian nudges of `nudge_sigma` in each of I and Q."""
+    def send(self, cycle: FrameCycle, nudge_sigma: float) -> None:
+        """Transmit `cycle`, with Gaussian nudges of `nudge_sigma` in each of I and Q."""
         modem = _modem_for(self._points, self.tx, self._waveform, self._code)
-        self._messages = train.messages(modem)
+        self._messages = cycle.messages(modem)
         shape = (*self._messages.shape, modem.model.uses)
-        rng = np.random.default_rng([train.seed, 1])
+        rng = np.random.default_rng([cycle.seed, 1])
         self._nudges = complex_noise(rng, int(np.prod(shape)), 2 * nudge_sigma**2).reshape(shape)
-        self.tx.transmit(train.waveform(modem, self._nudges))
+        self.tx.transmit(cycle.waveform(modem, self._nudges))
 
     def learn(self, losses: NDArray[np.float32], learning_rate: float) -> IQ:
         """Take one step on the losses of the frames last sent, and return the new points."""
@@ -108,21 +108,21 @@ class DecoderTrainer(FrameReceiver):
         self._optimiser = Adam(self._decoder.parameters())
         self._points = points
 
-    def learn(self, points: IQ, train: Train, learning_rate: float) -> Feedback:
-        """Capture `train`, which is on the air with `points`, score each symbol, and then learn from them."""
+    def learn(self, points: IQ, cycle: FrameCycle, learning_rate: float) -> Feedback:
+        """Capture `cycle`, which is on the air with `points`, score each symbol, and then learn from them."""
         with torch.no_grad():
             # Following the encoder at once keeps the decoder from holding the points where they were.
             self._decoder.centres.add_(as_coordinates(points - self._points))
         self._points = points
         modem = _modem_for(points, self.rx, self._waveform, self._code)
-        _, frames = self._hear(modem, train)
-        sent = train.messages(modem)
+        _, frames = self._hear(modem, cycle)
+        sent = cycle.messages(modem)
         heard = np.array([frame is not None for frame in frames])
         losses, errors = np.full(sent.shape, np.nan, np.float32), sent[~heard].size
         if found := [frame for frame in frames if frame is not None]:
             received = as_coordinates(np.concatenate([frame.symbols for frame in found]))
             messages = torch.from_numpy(sent[heard].ravel()).long()
-            rng = np.random.default_rng([train.seed, 2])
+            rng = np.random.default_rng([cycle.seed, 2])
             with one_thread():
                 if self._code is None:
                     scored, wrong = self._score(received, messages)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from testbed import FrameLink, InputError, Modem, load_rig, open_rig
-from testbed.measure import Tally, Train
+from testbed.measure import FrameCycle, Tally
 from testbed.rig.hosting import host_roles
 from tests.testbed.phy.modem.own_parts import write_own_parts
 
@@ -27,7 +27,7 @@ def test_own_payloads_arrive_in_order_or_not_at_all():
     payloads = [np.random.default_rng(size).bytes(size) for size in (0, 300, 7, 300, 120, 1)]
     with open_rig("sim") as rig, FrameLink(rig, "16qam", code="ldpc-3/4") as link:
         link.aim_at(18)
-        delivery = link.carry(payloads, train_samples=10_000)
+        delivery = link.carry(payloads, cycle_samples=10_000)
         assert delivery.payloads == payloads and np.mean(delivery.snr_db) == pytest.approx(18, abs=1.5)
         assert delivery.air_time_s == pytest.approx(sum(len(link.modem.modulate(each)) for each in payloads) / 4e6)
         link.aim_at(3)
@@ -64,7 +64,7 @@ def test_a_node_uses_only_the_classes_that_it_was_started_with(tmp_path):
 @pytest.mark.parametrize(("per", "run_length"), [(0.02, 1), (0.3, 1), (0.3, 4)])
 def test_the_packet_error_rates_interval_holds_also_when_errors_come_in_runs(per, run_length):
     rng, held = np.random.default_rng(0), 0
-    outcomes = Train(0, 200, 1).outcomes(Modem("qpsk"), [None] * 200)
+    outcomes = FrameCycle(0, 200, 1).outcomes(Modem("qpsk"), [None] * 200)
     for _ in range(300):
         # Each frame repeats the fate of the one before, or draws its own.
         draws = np.cumsum(rng.random(200) < 1 / run_length)

@@ -20,7 +20,7 @@ from testbed import (
     open_rig,
     search_rig,
 )
-from testbed.measure.trains import Train
+from testbed.measure.frame_cycle import FrameCycle
 
 MEASUREMENTS = {
     "power": (PowerMeter, PowerMeter.read),
@@ -165,15 +165,15 @@ def test_a_users_stop_is_noticed_though_another_measurement_has_come_since():
             meter.read()
 
 
-def test_an_interrupt_while_the_node_prepares_a_train_leaves_the_transmitter_off(monkeypatch):
-    waveform = Train.waveform
+def test_an_interrupt_while_the_node_prepares_a_cycle_leaves_the_transmitter_off(monkeypatch):
+    waveform = FrameCycle.waveform
 
     def interrupted(*arguments):
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         time.sleep(0.3)
         return waveform(*arguments)
 
-    monkeypatch.setattr(Train, "waveform", interrupted)
+    monkeypatch.setattr(FrameCycle, "waveform", interrupted)
     with open_rig() as rig:
         with pytest.raises(KeyboardInterrupt), FrameLink(rig, "qpsk") as link:
             link.count()

@@ -4,7 +4,7 @@ import msgspec
 import numpy as np
 import pytest
 
-from testbed.measure import Tally, Train
+from testbed.measure import FrameCycle, Tally
 from testbed.measure.outcomes import frame_outcomes
 from testbed.phy.modem import Modem
 from testbed.phy.statistics import rate_interval, serial_clustering
@@ -14,14 +14,14 @@ from tests.testbed.phy.modem.air import noise, random_model
 REPEATS = 200
 
 
-def hear(modem, train, rng, esn0_db, bursts=()):
-    """The outcomes of a train in white noise. `bursts` are (first sample, samples, level over the signal in dB)."""
-    iq = np.pad(train.waveform(modem), 500) / modem.rms_level
+def hear(modem, cycle, rng, esn0_db, bursts=()):
+    """The outcomes of a cycle in white noise. `bursts` are (first sample, samples, level over the signal in dB)."""
+    iq = np.pad(cycle.waveform(modem), 500) / modem.rms_level
     iq += noise(rng, len(iq)) * np.sqrt(modem.samples_per_symbol / 10 ** (esn0_db / 10))
     for first, samples, level_db in bursts:
         struck = iq[first : first + samples]
         struck += noise(rng, len(struck)) * 10 ** (level_db / 20)
-    return frame_outcomes(modem.model, train.messages(modem), train.collect(modem, modem.demodulate(iq)))
+    return frame_outcomes(modem.model, cycle.messages(modem), cycle.collect(modem, modem.demodulate(iq)))
 
 
 def assert_holds(found):
@@ -45,23 +45,23 @@ def test_intervals_allow_for_losses_that_a_point_did_not_see(scheme, esn0_db):
 def test_intervals_hold_under_bursts(payload_bytes, burst_samples, level_db):
     rng, modem, pool = np.random.default_rng(1), Modem("qpsk"), []
     for seed in range(20):
-        train = Train.longest(modem, seed, payload_bytes)
-        starts = rng.integers(train.capture_samples(modem), size=rng.poisson(3))
-        pool.append(hear(modem, train, rng, 11, [(start, burst_samples, level_db) for start in starts]))
+        cycle = FrameCycle.longest(modem, seed, payload_bytes)
+        starts = rng.integers(cycle.capture_samples(modem), size=rng.poisson(3))
+        pool.append(hear(modem, cycle, rng, 11, [(start, burst_samples, level_db) for start in starts]))
     assert_holds(study(np.array(pool), REPEATS // 2, rng, keep_order=True))
 
 
 @pytest.mark.parametrize(("scheme", "esn0_db"), [("bpsk", 6), ("qpsk", 20), ("64qam", 24)])
-def test_a_clean_link_gets_the_interval_of_its_symbols_from_one_train(scheme, esn0_db):
+def test_a_clean_link_gets_the_interval_of_its_symbols_from_one_cycle(scheme, esn0_db):
     modem = Modem(scheme)
-    tally = Tally.of(hear(modem, Train.longest(modem, 0), np.random.default_rng(2), esn0_db))
+    tally = Tally.of(hear(modem, FrameCycle.longest(modem, 0), np.random.default_rng(2), esn0_db))
     low, high = rate_interval(tally.symbol_errors, tally.symbols)
     assert tally.frames_struck == 0 and np.ptp(tally.ser_interval) < 1.5 * (high - low)
 
 
 def test_one_burst_in_a_payload_allows_for_one_on_a_header_and_keeps_the_point_going():
     modem = Modem("qpsk")
-    tally = Tally.of(hear(modem, Train.longest(modem, 0), np.random.default_rng(3), 8, [(5000, 200, 10)]))
+    tally = Tally.of(hear(modem, FrameCycle.longest(modem, 0), np.random.default_rng(3), 8, [(5000, 200, 10)]))
     assert (tally.frames_lost, tally.frames_struck) == (0, 1) and tally.symbol_errors > 1000
     assert tally.ser_interval[1] > 1 / tally.frames_sent and tally.independent_errors < 100
 
@@ -69,7 +69,7 @@ def test_one_burst_in_a_payload_allows_for_one_on_a_header_and_keeps_the_point_g
 @pytest.mark.parametrize("esn0_db", [-1, 0, 0.7])
 def test_the_loss_risk_bounds_the_losses_and_is_not_far_above_them(esn0_db):
     rng, modem = np.random.default_rng(4), Modem("qpsk")
-    tally = Tally.of(np.concatenate([hear(modem, Train(seed, 256, 1), rng, esn0_db) for seed in range(10)]))
+    tally = Tally.of(np.concatenate([hear(modem, FrameCycle(seed, 256, 1), rng, esn0_db) for seed in range(10)]))
     lost_share = tally.frames_lost / tally.frames_sent
     assert lost_share < tally.summed_loss_risk / tally.frames_found < 6 * lost_share
 
@@ -93,9 +93,9 @@ def test_runs_of_events_inflate_the_variance_as_in_a_markov_chain():
 def test_any_tally_gives_ordered_intervals_around_its_rates():
     rng, modem = np.random.default_rng(6), Modem("16qam")
     for seed in range(40):
-        train = Train(seed, int(rng.integers(1, 6)), int(rng.choice([1, 30, 500])))
-        burst = rng.integers(train.capture_samples(modem)), rng.integers(1, 2000), rng.uniform(-10, 20)
-        tally = Tally.of(hear(modem, train, rng, rng.uniform(-5, 30), [burst]))
+        cycle = FrameCycle(seed, int(rng.integers(1, 6)), int(rng.choice([1, 30, 500])))
+        burst = rng.integers(cycle.capture_samples(modem)), rng.integers(1, 2000), rng.uniform(-10, 20)
+        tally = Tally.of(hear(modem, cycle, rng, rng.uniform(-5, 30), [burst]))
         assert 0 <= tally.ser_interval[0] <= tally.ser <= tally.ser_interval[1] <= 1
         assert 0 <= tally.ber_interval[0] <= tally.ber <= tally.ber_interval[1] <= 1
         assert 0 <= tally.independent_errors <= tally.symbol_errors
@@ -104,7 +104,7 @@ def test_any_tally_gives_ordered_intervals_around_its_rates():
 @pytest.mark.parametrize("level_db", [0, 30])
 def test_esn0_is_that_between_the_bursts(level_db):
     rng, modem = np.random.default_rng(7), Modem("qpsk")
-    train = Train.longest(modem, 0)
-    bursts = [(start, 1200, level_db) for start in rng.integers(train.capture_samples(modem), size=15)]
-    tally = Tally.of(hear(modem, train, rng, 13, bursts))
+    cycle = FrameCycle.longest(modem, 0)
+    bursts = [(start, 1200, level_db) for start in rng.integers(cycle.capture_samples(modem), size=15)]
+    tally = Tally.of(hear(modem, cycle, rng, 13, bursts))
     assert tally.frames_struck > 5 and tally.esn0_db == pytest.approx(13, abs=0.4)

@@ -6,7 +6,7 @@ from calibration.measure.tone import TONE_AMPLITUDE
 from firmware_interface.samples import MAX_WAVEFORM_SAMPLES
 from sim.truth import hidden_truth
 from testbed import FrameLink, InputError, MeasurementError, Modem, PowerMeter, open_rig
-from testbed.measure import Tally, Train
+from testbed.measure import FrameCycle, Tally
 from testbed.phy.statistics import ErrorCount, clustering, qam_symbol_error_rate, rate_interval
 from testbed.rig import load_rig
 from testbed.rig.nodes.deploying import MAX_MODELS
@@ -39,27 +39,27 @@ def test_counted_errors_match_theory_and_esn0_matches_the_truth(scheme, bits, es
 
 
 def test_every_frame_is_counted_once_wherever_the_capture_starts():
-    modem, train = Modem("qpsk"), Train(seed=5, frames=3, payload_bytes=40)
-    waveform, slot = train.waveform(modem), train.slot_samples(modem)
+    modem, cycle = Modem("qpsk"), FrameCycle(seed=5, frames=3, payload_bytes=40)
+    waveform, slot = cycle.waveform(modem), cycle.slot_samples(modem)
     for start in [*range(-80, 81, 8), *range(0, len(waveform), slot // 7)]:
-        frames = train.collect(modem, modem.demodulate(repeated(waveform, start, train.capture_samples(modem))))
-        assert [frame.payload for frame in frames] == train.payloads()
+        frames = cycle.collect(modem, modem.demodulate(repeated(waveform, start, cycle.capture_samples(modem))))
+        assert [frame.payload for frame in frames] == cycle.payloads()
 
 
 def test_a_frame_lost_in_its_pass_is_lost_even_if_its_repeat_is_heard():
-    modem, train = Modem("qpsk"), Train(seed=5, frames=3, payload_bytes=40)
-    slot = train.slot_samples(modem)
-    iq = repeated(train.waveform(modem), -100, train.capture_samples(modem))
+    modem, cycle = Modem("qpsk"), FrameCycle(seed=5, frames=3, payload_bytes=40)
+    slot = cycle.slot_samples(modem)
+    iq = repeated(cycle.waveform(modem), -100, cycle.capture_samples(modem))
     iq[:slot] = 0
     found = modem.demodulate(iq)
     assert len(found) == 3
-    tally = train.tally(modem, train.collect(modem, found))
+    tally = cycle.tally(modem, cycle.collect(modem, found))
     assert (tally.frames_lost, tally.symbol_errors * 3, tally.bit_errors * 3) == (1, tally.symbols, tally.bits)
 
 
-def test_another_trains_frames_do_not_count():
-    modem, stale, train = Modem("qpsk"), Train(1, 2, 40), Train(2, 2, 40)
-    assert train.collect(modem, modem.demodulate(stale.waveform(modem))) == [None, None]
+def test_another_cycles_frames_do_not_count():
+    modem, stale, cycle = Modem("qpsk"), FrameCycle(1, 2, 40), FrameCycle(2, 2, 40)
+    assert cycle.collect(modem, modem.demodulate(stale.waveform(modem))) == [None, None]
 
 
 def test_a_dead_link_loses_every_frame_and_says_so():
@@ -140,9 +140,9 @@ def test_a_link_outlives_its_model_on_the_nodes():
         assert link.count(max_symbols=1).frames_found == 1
 
 
-def test_the_longest_payload_fits_a_train():
+def test_the_longest_payload_fits_a_cycle():
     modem = Modem(random_model(1, 8, np.random.default_rng(0)))
-    assert Train(0, 1, modem.max_payload_bytes).slot_samples(modem) == MAX_WAVEFORM_SAMPLES
+    assert FrameCycle(0, 1, modem.max_payload_bytes).slot_samples(modem) == MAX_WAVEFORM_SAMPLES
 
 
 @pytest.mark.parametrize("bad", [{"payload_bytes": 0}, {"payload_bytes": 1 << 16}, {"seed": -1}])
@@ -151,19 +151,19 @@ def test_bad_arguments_are_named(bad):
         FrameLink(rig, "qpsk", **bad)
 
 
-@pytest.mark.parametrize(("loss_db", "trains"), [(66.0, 2), (30.0, 4)])
-def test_radios_repeat_a_train_only_while_its_errors_come_from_noise(loss_db, trains):
+@pytest.mark.parametrize(("loss_db", "cycles"), [(66.0, 2), (30.0, 4)])
+def test_radios_repeat_a_cycle_only_while_its_errors_come_from_noise(loss_db, cycles):
     """The amplifier compresses, and the shorter cable lets that outweigh the noise."""
     keys = {f"{device}.device": "emulated" for device in ("tx", "rx", "panel")}
     keys |= {"sim.tx.saturation_dbm": -19.0, "sim.tx.smoothness": 2.0, "sim.channel.cable_loss_db": loss_db}
     with open_rig(load_rig("sim").with_keys(keys)) as rig, FrameLink(rig, "qpsk", tx_gain_db=-14) as link:
         link.avoid_clipping()
-        symbols = Train.longest(link.modem, 0).messages(link.modem).size
+        symbols = FrameCycle.longest(link.modem, 0).messages(link.modem).size
         counted = []
-        for train, reception in link.receptions(1000, 4 * symbols):
-            counted.append((train.seed, reception.tally.frames_lost))
+        for cycle, reception in link.receptions(1000, 4 * symbols):
+            counted.append((cycle.seed, reception.tally.frames_lost))
             if len(counted) == 3:
-                link.carry([b"this takes the train off the air"])
+                link.carry([b"this takes the cycle off the air"])
     assert len(counted) == 4
-    assert len({seed for seed, _ in counted}) == trains
+    assert len({seed for seed, _ in counted}) == cycles
     assert not any(lost for _, lost in counted)

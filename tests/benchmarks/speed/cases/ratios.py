@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 import testbed
-from testbed.measure import Train
+from testbed.measure import FrameCycle
 from tests.benchmarks.speed.harness import COMMAND, Job, as_file, case, command, new_folders, peer_rate, seconds_of
 
 RELEASE_TREE = os.environ.get("RELEASE_TREE")
@@ -60,20 +60,20 @@ def beside_release(seconds_in, repeats):
 @case("Error-rate sweep of 4 points", "Python", [4_000_000], "symbols each", "symbol")
 def sweep_overhead(symbols):
     def simulating_and_receiving_s(points):
-        """As many samples as the sweep captures, of a train that is already on the air."""
+        """As many samples as the sweep captures, of a cycle that is already on the air."""
         seconds = 0
         for point in points.itertuples():
             modem = testbed.Modem(point.scheme)
-            train = Train.longest(modem, seed=0)
+            cycle = FrameCycle.longest(modem, seed=0)
             with testbed.open_rig("sim") as rig:
                 rig.panel.set_pattern(rig.panel.layout.pattern_from_hex(point.pattern_hex))
                 rig.tx.set_gain(point.tx_gain_db)
                 rig.rx.set_gain(point.rx_gain_db)
-                rig.tx.transmit(train.waveform(modem))
-                captures, started = round(point.frames_sent / train.frames), time.process_time()
+                rig.tx.transmit(cycle.waveform(modem))
+                captures, started = round(point.frames_sent / cycle.frames), time.process_time()
                 for _ in range(captures):
-                    assert len(modem.demodulate(rig.rx.capture(train.capture_samples(modem)).iq)) >= train.frames
-                seconds += (time.process_time() - started) * point.frames_sent / (captures * train.frames)
+                    assert len(modem.demodulate(rig.rx.capture(cycle.capture_samples(modem)).iq)) >= cycle.frames
+                seconds += (time.process_time() - started) * point.frames_sent / (captures * cycle.frames)
         return seconds
 
     def against(_):

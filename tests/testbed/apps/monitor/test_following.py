@@ -97,7 +97,7 @@ def test_a_deleted_run_is_forgotten(tmp_path, watching):
 
 
 def test_every_reading_on_show_is_that_of_its_point_in_the_results(tmp_path, monkeypatch):
-    """What a viewer would get is taken after every change. Each point has one train, so its counts are whole."""
+    """What a viewer would get is taken after every change. Each point has one cycle, so its counts are whole."""
     on_show, show = [], LiveFeed.show
     monkeypatch.setattr(LiveFeed, "show", lambda feed, **new: (show(feed, **new), on_show.append(feed._on_show())))
     experiment = {"grid": {"scheme": "64qam", "tx_gain_db": [-10, -34, -20, -28]}, "stop": {"symbols": 3000}}

@@ -10,7 +10,7 @@ import sigmf
 
 from testbed import InputError, Modem, ReplayReceiver, load_model, replay, run_experiment
 from testbed.experiments.recordings.replay import STEP_SAMPLES
-from testbed.measure.trains import Train
+from testbed.measure.frame_cycle import FrameCycle
 from testbed.phy.models.decoders import DecisionTable
 
 pytestmark = pytest.mark.xdist_group("recordings")
@@ -113,6 +113,6 @@ def test_a_cut_or_foreign_file_is_refused_by_name(recording, tmp_path):
         replay(tmp_path / "notes.txt")
 
 
-def test_a_recorded_train_still_means_the_messages_that_version_1_sent():
-    messages = Train(seed=123456789, frames=3, payload_bytes=101).messages(Modem("16qam"))
+def test_a_recorded_cycle_still_means_the_messages_that_version_1_sent():
+    messages = FrameCycle(seed=123456789, frames=3, payload_bytes=101).messages(Modem("16qam"))
     assert hashlib.sha256(messages.astype("<i4").tobytes()).hexdigest().startswith("21de5279ca46a18a")

@@ -1,4 +1,4 @@
-"""A train of numbered frames that repeats on the air, and the count of what came through."""
+"""A cycle of numbered frames that repeats on the air, and the count of what came through."""
 
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Self
@@ -14,17 +14,17 @@ from testbed.phy.modem import MAX_PAYLOAD_BYTES, Frame, Modem
 
 GAP_SAMPLES = 64
 MAX_FRAMES = 256
-TRAIN_SAMPLES = 1 << 18
+CYCLE_SAMPLES = 1 << 18
 """Long enough to hide the cost of a request, and short enough for one radio buffer."""
 MAX_CLOCK_ERROR = 500e-6
 
 
 def longest_on_air(modem: Modem, payloads: Sequence[bytes]) -> int:
-    """The `payload_bytes` of a train whose slots hold each of these. The shortest may have the longest header."""
+    """The `payload_bytes` of a cycle whose slots hold each of these. The shortest may have the longest header."""
     return max({max(len(payload), 1) for payload in payloads}, key=modem.burst_samples, default=1)
 
 
-class Train(msgspec.Struct, frozen=True):
+class FrameCycle(msgspec.Struct, frozen=True):
     """Both ends derive the payloads from `seed`, so only this description crosses the network.
 
     A recording stores no more, so a change to `sequences` or `payloads` needs a new version of its extension.
@@ -35,13 +35,13 @@ class Train(msgspec.Struct, frozen=True):
     payload_bytes: Annotated[int, msgspec.Meta(ge=1, le=MAX_PAYLOAD_BYTES)] = 1024
 
     @classmethod
-    def longest(cls, modem: Modem, seed: int, payload_bytes: int = 1024, samples: int = TRAIN_SAMPLES) -> Self:
+    def longest(cls, modem: Modem, seed: int, payload_bytes: int = 1024, samples: int = CYCLE_SAMPLES) -> Self:
         frames = samples // cls(seed, 1, payload_bytes).slot_samples(modem)
         return cls(seed, min(max(frames, 1), MAX_FRAMES), payload_bytes)
 
     @property
     def sequences(self) -> range:
-        """They differ from train to train, so that a stale frame is not taken for a new one."""
+        """They differ from cycle to cycle, so that a stale frame is not taken for a new one."""
         first = self.seed % 251 * MAX_FRAMES
         return range(first, first + self.frames)
 
@@ -62,7 +62,7 @@ class Train(msgspec.Struct, frozen=True):
     ) -> IQ:
         """`perturbations`, (frames, messages per frame, uses), are added to the symbols.
 
-        `payloads`, whose bursts fit the slots, replace the train's own.
+        `payloads`, whose bursts fit the slots, replace the cycle's own.
         """
         slots = np.zeros((self.frames, self.slot_samples(modem)), np.complex64)
         if payloads:
@@ -74,14 +74,14 @@ class Train(msgspec.Struct, frozen=True):
         return slots.ravel()
 
     def capture_samples(self, modem: Modem) -> int:
-        """Enough to hold every frame whole, wherever in the train the capture starts."""
+        """Enough to hold every frame whole, wherever in the cycle the capture starts."""
         return (self.frames + 1) * self.slot_samples(modem) + 3 * self._margin_samples(modem)
 
     def collect(self, modem: Modem, found: Sequence[Frame], lengths: Sequence[int] | None = None) -> list[Frame | None]:
-        """Each frame of the train, or None if lost, from all those `found` in one capture.
+        """Each frame of the cycle, or None if lost, from all those `found` in one capture.
 
-        Only one pass of the train counts: a frame that the capture holds twice must not get two chances.
-        `lengths` are those of any payloads that replaced the train's own.
+        Only one pass of the cycle counts: a frame that the capture holds twice must not get two chances.
+        `lengths` are those of any payloads that replaced the cycle's own.
         """
         sequences = self.sequences
         length_of = dict(zip(sequences, lengths or [self.payload_bytes] * self.frames, strict=True))
