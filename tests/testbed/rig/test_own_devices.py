@@ -93,7 +93,7 @@ def test_every_transmitter_is_paused_and_after_a_kill_is_silenced_from_the_recor
         "rig = testbed.open_rig('rig.toml')\n"
         "[tx.transmit(numpy.ones(64)) for tx in rig.transmitters.values()]\n"
         "print(flush=True)\n"
-        "time.sleep(100)"
+        "while True: time.sleep(0.05)"  # Python handles a signal that comes just before a sleep only after it
     )
 
     def start():
@@ -104,7 +104,7 @@ def test_every_transmitter_is_paused_and_after_a_kill_is_silenced_from_the_recor
 
     with start() as process:
         process.send_signal(signal.SIGTSTP)
-        os.waitpid(process.pid, os.WUNTRACED)
+        assert os.WIFSTOPPED(os.waitpid(process.pid, os.WUNTRACED)[1])
         process.kill()
     assert not own.state("tx")["on"] and not own.state("jam")["on"]
     for silence in (silence_left_on, lambda: silence_rig(tmp_path / "rig.toml")):

@@ -25,6 +25,8 @@ with testbed.open_rig(sys.argv[1]) as rig:
     print("on air", flush=True)
     exec(sys.argv[2])
 """
+# Python handles a signal that comes just before a call such as `input` only when that call returns.
+AWAIT_LINE = "import select\nwhile not select.select([sys.stdin], [], [], 0.05)[0]: pass\n"
 FRAMES = """
 import select, sys, testbed
 with testbed.open_rig(sys.argv[1]) as rig, testbed.FrameLink(rig, "qpsk") as link:
@@ -100,7 +102,7 @@ def test_a_stopped_node_is_silent(bench, rig_file, python):
 
 def test_a_node_taken_during_the_pause_gives_an_error_and_no_reading(rig_file, python, cli):
     path = rig_file("tx,rx")
-    process = python("-c", TONE, path, "input(); print('read', rig.rx.capture(4096))")
+    process = python("-c", TONE, path, AWAIT_LINE + "print('read', rig.rx.capture(4096))")
     assert process.stdout.readline() == "on air\n"
     stop(process)
     cli("silence", "--rig", path)
