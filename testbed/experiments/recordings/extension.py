@@ -33,7 +33,8 @@ class CaptureFields(_Fields):
     pattern_hex: str | None = None
     time_s: float = 0.0
     clipped: bool = False
-    cycle: FrameCycle | None = msgspec.field(default=None, name=f"{NAME}:train")
+    train: FrameCycle | None = None
+    """The frames that were on the air. The name is part of the stored format."""
 
 
 class FrameFields(_Fields):

@@ -61,7 +61,7 @@ def replay(
         tally: Tally | None = None
         for segment in _stretches(receiver):
             frames = _frames(receiver, segment, modem, progress)
-            if cycle := segment.fields.cycle:
+            if cycle := segment.fields.train:
                 counted = cycle.collect(modem, list(frames))
                 tally = (tally or Tally()) + cycle.tally(modem, counted, segment.fields.clipped)
                 frames = iter(sorted(filter(None, counted), key=lambda frame: frame.start_sample))
@@ -136,7 +136,7 @@ def _model(receiver: ReplayReceiver, path: Path, scheme: str | Path | LinkModel 
 
 def _stretches(receiver: ReplayReceiver) -> list[Segment]:
     """Other tools also start a segment in mid-stream, to note a time or a gain, and a frame may lie across it."""
-    if any(segment.fields.cycle for segment in receiver.segments):
+    if any(segment.fields.train for segment in receiver.segments):
         return receiver.segments
     return [replace(receiver.segments[0], stop=receiver.samples)]
 
