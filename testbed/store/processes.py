@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
 from typing import TypeVar
 
 import loky
@@ -22,22 +23,59 @@ At Python's own 5 ms, a worker is idle for tens of milliseconds between tasks.""
 
 T = TypeVar("T")
 
+_started_early: list[loky.ProcessPoolExecutor] = []
+
 
 @contextmanager
 def worker_processes(count: int) -> Iterator[list[Executor]]:
     """They share work with this process, which takes tasks at once: a short job never waits for them to load."""
     with ExitStack() as stack:
-        lifeline, _ = map(stack.enter_context, Pipe(duplex=False))
-        processes = [
-            loky.ProcessPoolExecutor(1, initializer=_start_worker, initargs=[lifeline], env=ONE_THREAD)
-            for _ in range(count)
-        ]
+        processes = [_take_early_process() if _started_early else _new_process(stack) for _ in range(count)]
         for process in processes:
             stack.callback(process.shutdown, kill_workers=True)
+        _stop_unused()
         try:
-            yield processes
+            yield list(processes)
         except loky.BrokenProcessPool:
             raise DeviceError("a worker process died, perhaps for lack of memory") from None
+
+
+@contextmanager
+def worker_started_early(module: str) -> Iterator[None]:
+    """For a command that will probably want a worker: one imports `module` while the command does the same.
+
+    The next `worker_processes` inside the block takes it over, or stops it.
+    """
+    with ExitStack() as stack:
+        if loky.cpu_count() > 1:
+            _started_early.append(_new_process(stack))
+            stack.callback(_stop_unused)
+            _started_early[-1].submit(import_uncollected, module)
+        yield
+
+
+def _new_process(stack: ExitStack) -> loky.ProcessPoolExecutor:
+    """It starts with its first task, and cannot outlive `stack`."""
+    lifeline, _ = map(stack.enter_context, Pipe(duplex=False))
+    return loky.ProcessPoolExecutor(1, initializer=_start_worker, initargs=[lifeline], env=ONE_THREAD)
+
+
+def _take_early_process() -> loky.ProcessPoolExecutor:
+    """A user's file, loaded since the process started, may have changed what a new process would inherit."""
+    process = _started_early.pop()
+    process.submit(_inherit, list(sys.path), os.environ | ONE_THREAD, Path.cwd())
+    return process
+
+
+def _inherit(import_path: list[str], environment: dict[str, str], working_folder: Path) -> None:
+    sys.path[:] = import_path
+    os.environ.update(environment)
+    os.chdir(working_folder)
+
+
+def _stop_unused() -> None:
+    while _started_early:
+        _started_early.pop().shutdown(kill_workers=True)
 
 
 def shared_map(processes: Sequence[Executor], module: str) -> Callable[[Callable, Sequence], Iterable]:

@@ -1,5 +1,6 @@
 """`ris-testbed demo`, `run` and `report`."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -59,19 +60,22 @@ def run(
             text += f" That leaves out {', '.join(estimate.left_out)}, which only the run can time."
         print_result(asdict(estimate), text, as_json)
         return
-    from testbed.experiments.runner import run_experiment
+    from testbed.store.processes import worker_started_early
 
-    with faults_told_to_monitor(out or Path("runs", experiment.stem)), show_progress() as progress:
-        finished = run_experiment(
-            experiment,
-            out,
-            rig=rig,
-            seed=seed,
-            workers=workers,
-            cluster=cluster,
-            accept_changed_code=accept_changed_code,
-            progress=progress,
-        )
+    with nullcontext() if workers == 1 or cluster else worker_started_early("testbed.experiments.workers"):
+        from testbed.experiments.runner import run_experiment
+
+        with faults_told_to_monitor(out or Path("runs", experiment.stem)), show_progress() as progress:
+            finished = run_experiment(
+                experiment,
+                out,
+                rig=rig,
+                seed=seed,
+                workers=workers,
+                cluster=cluster,
+                accept_changed_code=accept_changed_code,
+                progress=progress,
+            )
     _print_run(finished, as_json)
 
 

@@ -225,3 +225,22 @@ def test_any_scale_layout_or_precision_is_taken(scale):
 def test_bad_input_is_refused(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize("parts", [{}, {"code": "ldpc-2/3"}, {"waveform": "ofdm"}], ids=str)
+@pytest.mark.parametrize("payload_bytes", [0, 1, 100])
+def test_several_payloads_at_once_give_what_each_gives_alone(parts, payload_bytes, rng):
+    modem, payloads = Modem("64qam", **parts), [rng.bytes(payload_bytes) for _ in range(3)]
+    at_once = zip(payloads, modem.messages_of_each(payloads, 7), modem.modulate_each(payloads, 7), strict=True)
+    for sequence, (payload, messages, burst) in enumerate(at_once, 7):
+        assert np.array_equal(messages, modem.messages(payload, sequence))
+        assert np.array_equal(burst, modem.modulate(payload, sequence))
+
+
+@pytest.mark.parametrize(
+    ("payloads", "first_sequence", "cause"),
+    [([], 0, "one or more"), ([b"a", b"bc"], 0, "same length"), ([b"a", b"b"], MAX_SEQUENCE, "sequence")],
+)
+def test_payloads_that_cannot_go_together_are_refused(payloads, first_sequence, cause):
+    with pytest.raises(InputError, match=cause):
+        list(QPSK.modulate_each(payloads, first_sequence))
