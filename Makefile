@@ -15,7 +15,7 @@ demo: setup
 	$(BIN)/ris-testbed demo --rig $(RIG)
 
 test: setup libiio
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: setup
 	$(BIN)/ruff check .

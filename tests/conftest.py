@@ -1,10 +1,12 @@
 import ctypes.util
+import gc
 import json
 import os
 import subprocess
 import sys
 import uuid
 
+import loky
 import pytest
 
 from testbed.rig import unconfirmed
@@ -19,9 +21,30 @@ sys.dont_write_bytecode = False
 
 COMMAND = [sys.executable, "-m", "testbed"]
 
+# Python's own are 700, 10 and 10, at which the collector takes a sixth of the suite's time.
+COLLECTOR_THRESHOLDS = (50_000, 10, 100)
+
 
 def pytest_addoption(parser):
     parser.addoption("--rig", metavar="FILE", help="run the contract suite, and nothing else, on this rig")
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """Many tests wait on emulators and deadlines, so one more worker than cores keeps every core busy."""
+    return loky.cpu_count() + 1
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What the tests import lasts until the end, so the garbage collector need never look at it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(*COLLECTOR_THRESHOLDS)
+        gc.enable()
 
 
 def pytest_collection_modifyitems(config, items):

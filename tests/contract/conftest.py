@@ -27,13 +27,13 @@ def pytest_generate_tests(metafunc):
     own_rig = metafunc.config.getoption("--rig")
     if "check" in metafunc.fixturenames:
         cases = [
-            pytest.param(name, check, id=f"{name}: {check.subject} {check.title}", marks=pytest.mark.xdist_group(name))
+            pytest.param(name, check, id=f"{name}: {check.subject} {check.title}")
             for name in ([own_rig] if own_rig else [*ONE_PAIR, *SHAPES])
             for check in plan_checks(stated(name), NOT_CHECKED_ELSEWHERE.get(name, ()))
         ]
         metafunc.parametrize("rig_name, check", cases)
     elif "rig_name" in metafunc.fixturenames:
-        metafunc.parametrize("rig_name", [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in ONE_PAIR])
+        metafunc.parametrize("rig_name", ONE_PAIR)
 
 
 @pytest.fixture(scope="session")

@@ -184,6 +184,7 @@ def test_an_analysers_carriers_are_stitched_and_drawn(tmp_path):
     assert {"channel", "channel-delay", "channel-plane", "channel-stitched", "level"} <= run.figures().keys()
 
 
+@pytest.mark.filterwarnings("ignore:The search has not converged")  # its budget is small, to be quick
 def test_a_function_of_the_users_takes_batches(tmp_path):
     def ones(rig, points, patterns):
         return [{"ones": pattern.sum(), "batch": len(points)} for pattern in patterns]

@@ -19,8 +19,6 @@ from testbed.experiments.workers import _join, _measure
 from testbed.store.processes import worker_processes
 from testbed.store.versions import versions
 
-pytestmark = pytest.mark.xdist_group("resuming")
-
 SOURCE = Path(testbed.__file__).parents[1]
 EXPERIMENT = {"grid": {"scheme": "16qam", "repeats": 6}, "stop": {"symbols": 4000}}
 

@@ -47,6 +47,7 @@ def test_the_demo_meets_theory_and_is_an_experiment_that_its_folder_repeats(cli,
     assert again.drop(columns="finished_at").equals(demo.results.drop(columns="finished_at"))
 
 
+@pytest.mark.filterwarnings("ignore:The search has not converged")  # its budget is small, to be quick
 def test_a_point_gives_the_same_counts_in_any_order_and_another_seed_does_not(run):
     grid = {"frequency_hz": [5.5e9, 5.53e9], "scheme": ["qpsk", "16qam"], "pattern": ["search", "plain"], "esn0_db": 7}
     experiment = {"grid": grid, "stop": BRIEF, "simulated_point_s": 0, "search_budget": 24}

@@ -128,6 +128,7 @@ def test_an_open_rig_lends_its_settings_and_gets_them_back_silent_after_an_excep
         run(experiment, rig=rig)
 
 
+@pytest.mark.filterwarnings("ignore:The search has not converged")  # its budget is small, to be quick
 def test_mended_code_is_noticed_and_goes_on_only_when_accepted_which_the_record_shows(run, tmp_path):
     with pytest.raises(Exception, match="not at thirteen"):
         run("x.toml")
@@ -158,6 +159,7 @@ def test_a_copy_that_cannot_stand_alone_refuses_to_run(run):
         run(done.folder / "experiment.toml", "again")
 
 
+@pytest.mark.filterwarnings("ignore:The search has not converged")  # its budget is small, to be quick
 def test_workers_and_a_cluster_without_the_file_give_the_same_rows_and_the_users_traceback(run, tmp_path):
     scheduler = {"dashboard_address": "127.0.0.1:0"}
     options = {"n_workers": 1, "threads_per_worker": 2, "host": "127.0.0.1", "dashboard_address": None}

@@ -20,8 +20,6 @@ from testbed.rig import load_rig
 from testbed.rig.hosting import host_roles
 from testbed.store.versions import versions
 
-pytestmark = pytest.mark.xdist_group("resuming")
-
 EXPERIMENT = {
     "order": "random",
     "reference_every": 9,

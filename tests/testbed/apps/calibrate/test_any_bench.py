@@ -12,8 +12,6 @@ from testbed.apps.calibrate.routines import measure_profile
 from testbed.apps.calibrate.twin import twin_settings
 from tests.benchmarks.calibration_rigs import r_squared
 
-pytestmark = pytest.mark.xdist_group("calibrate")
-
 NONE = {"device": "none"}
 NEAR = {"panel.rows": 8, "panel.columns": 8, "bench": {"tx_m": [-0.3, 0.15, 0.4], "rx_m": [0.0, 0.05, 0.5]}}
 ANALYSER = NEAR | {"tx": NONE, "rx": NONE, "instruments.vna.model": "analyser"}

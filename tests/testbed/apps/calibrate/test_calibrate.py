@@ -17,8 +17,6 @@ from testbed.apps.calibrate.routines import measure_profile
 from testbed.apps.calibrate.run import calibrate_rig
 from testbed.rig import load_rig
 
-pytestmark = pytest.mark.xdist_group("calibrate")
-
 
 def test_the_command_replaces_the_named_profile_and_reports(cli, rig_file, profile, tmp_path):
     done = cli("calibrate", "--rig", rig_file, "--only", "Clock,iq", "--drift-minutes", 10, "--out", "new", "--json")

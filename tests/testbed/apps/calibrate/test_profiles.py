@@ -22,8 +22,6 @@ from testbed.rig.nodes.server import Node
 from testbed.rig.nodes.service import Service
 from tests.tones import tone
 
-pytestmark = pytest.mark.xdist_group("calibrate")
-
 PATTERN = np.tri(8, k=4, dtype=bool)
 """Strong enough on this bench that the noise lies below the faults that are looked for."""
 RELEASED_RIG = Path(__file__).parents[3] / "released" / "0.1.0" / "poor-radios-corrected.toml"

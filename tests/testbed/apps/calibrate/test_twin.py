@@ -19,8 +19,6 @@ from testbed.apps.cli.commands.twin import twin as twin_command
 from testbed.phy.statistics import qam_symbol_error_rate
 from tests.benchmarks.calibration_rigs import r_squared, true_iq
 
-pytestmark = pytest.mark.xdist_group("calibrate")
-
 
 def behaviour(rig_file, pattern):
     """Powers of unseen patterns, and 64-QAM's Es/N0 where noise and where the amplifier limits it."""

@@ -14,8 +14,6 @@ from testbed.store.run_folder import RunFolder
 from testbed.surface.beam_choice import deploy_selector
 from testbed.surface.selector import Selector
 
-pytestmark = pytest.mark.xdist_group("autoencoder")
-
 # The paper's own sizes take a minute, so tests/benchmarks/bench_selector.py runs those.
 NARROW = Widths(selector=(64,) * 4, decoder=(48,) * 3)
 

@@ -13,8 +13,6 @@ from testbed.experiments.recordings.replay import STEP_SAMPLES
 from testbed.measure.frame_cycle import FrameCycle
 from testbed.phy.models.decoders import DecisionTable
 
-pytestmark = pytest.mark.xdist_group("recordings")
-
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):

@@ -19,8 +19,6 @@ from testbed.surface.beam_choice import choose_beam, choose_beam_from_channel, d
 from testbed.surface.named_patterns import pattern_on_rig
 from testbed.surface.selector import Selector
 
-pytestmark = pytest.mark.xdist_group("selector on other rigs")
-
 SURFACE = {
     "device": "sim",
     "rows": 8,

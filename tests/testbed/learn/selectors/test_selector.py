@@ -23,8 +23,6 @@ from testbed.surface import codebooks
 from testbed.surface.beam_choice import choose_beam, choose_beam_from_channel
 from testbed.surface.selector import ChannelSelector, ProbeSelector, Selector
 
-pytestmark = pytest.mark.xdist_group("selector")
-
 SIM = load_rig("sim")
 LAYOUT, FREQUENCY_HZ, BENCH = SIM.panel.layout, SIM.frequency_hz, SIM.bench
 
