@@ -30,6 +30,7 @@ _STYLE: dict[Any, Any] = {
     "lines.markersize": 4,
     "mathtext.fontset": "stix",
     "pdf.fonttype": 42,  # journals refuse Type 3 fonts
+    "ps.fonttype": 42,  # matplotlib 3.11 reads this for a PDF too, and otherwise embeds a font twice for a minus sign
     "savefig.dpi": DOTS_PER_IN,
 }
 
