@@ -10,7 +10,7 @@ from firmware_interface.panel.settings import SerialPanelSettings
 from firmware_interface.pluto.settings import PlutoSettings
 from firmware_interface.radio_keys import RadioKeys
 from firmware_interface.tiles import TilePlace
-from testbed.rig.nodes.keys import is_loopback
+from testbed.rig.nodes.addresses import is_loopback
 
 OWN_CLASS = "file.py:class"
 """The tag of a user's class, as errors list it among the valid devices."""

@@ -1,6 +1,5 @@
 """CURVE keys: a node proves who it is, and admits only the coordinators whose public keys it holds."""
 
-import ipaddress
 import re
 import shutil
 from pathlib import Path
@@ -12,19 +11,8 @@ from zmq.utils import z85
 from firmware_interface.errors import InputError
 from testbed.store.folders import check_unused
 
-ADDRESS_PATTERN = r"^tcp://([A-Za-z0-9_.*-]+):([0-9]{1,5})$"
 ADMITTED_FOLDER = "coordinators"
 KEY_CHARACTERS = 40
-
-
-def is_loopback(address: str) -> bool:
-    parts = re.match(ADDRESS_PATTERN, address)
-    if not parts or int(parts[2]) > 65535:
-        raise InputError(f"{address!r} is not an address: write tcp://HOST:PORT, for example tcp://127.0.0.1:5560")
-    try:
-        return ipaddress.ip_address(parts[1]).is_loopback
-    except ValueError:
-        return False
 
 
 def make_keys(folder: Path, coordinator: str = "coordinator") -> tuple[Path, Path]:

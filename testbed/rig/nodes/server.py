@@ -20,12 +20,13 @@ from firmware_interface.devices import Devices
 from firmware_interface.errors import DeviceError, InputError, RisTestbedError
 from firmware_interface.stage import Stage
 from testbed.rig.nodes import messages
+from testbed.rig.nodes.addresses import is_loopback
 from testbed.rig.nodes.compiling import after_each_compilation
 from testbed.rig.nodes.failures import own_traceback
 from testbed.rig.nodes.hosted_code import HostedCode
 from testbed.rig.nodes.inbox import Inbox
 from testbed.rig.nodes.joining import Joined, Joining, other_code_refusal
-from testbed.rig.nodes.keys import check_node_keys, is_loopback, secure_node
+from testbed.rig.nodes.keys import check_node_keys, secure_node
 from testbed.rig.nodes.lease import Lease
 from testbed.rig.nodes.lent_devices import lent
 from testbed.rig.nodes.messages import Buffer, Reply, Request
