@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from testbed.phy.models.decoders import DecisionTable
 from testbed.phy.models.link_model import LinkModel
 from testbed.store.reports.bounds import BOUND
-from testbed.store.reports.style import COLOURS, MARKERS
+from testbed.store.reports.style import COLOURS, MARKERS, MOST_VECTOR_MARKERS
 
 if TYPE_CHECKING:
     from testbed.learn.links.coded_assessment import PacketCurve
@@ -20,8 +20,6 @@ _PIXELS = 700
 _MOST_SLICER_LEVELS = 16
 """Those of 256-QAM. A trained decoder has a far finer table, which is drawn as an image."""
 _MOST_RECEIVED = 6000
-_MOST_VECTOR_DOTS = 2000
-"""More are drawn as an image in the PDF, which is then the smaller and the quicker."""
 _REGION_COLOURS = ("#dcebf5", "#fbe6d6", "#daf0e6", "#f5e3ee", "#fcf3d4", "#e6e3f6", "#ececec")
 _BORDER_COLOUR = "#8a929c"
 
@@ -48,7 +46,7 @@ def draw_constellation(axes: Axes, model: LinkModel, received: ArrayLike | None 
     if received is not None:
         cloud = np.asarray(received).reshape(-1, model.uses)[:_MOST_RECEIVED, use]
         dots = axes.scatter(cloud.real, cloud.imag, s=1.5, color=COLOURS[0], alpha=0.35, linewidths=0)
-        dots.set_rasterized(len(cloud) > _MOST_VECTOR_DOTS)
+        dots.set_rasterized(len(cloud) > MOST_VECTOR_MARKERS)
     axes.scatter(points.real, points.imag, s=16 if model.bits <= 4 else 6, color="black", linewidths=0, zorder=3)
     if model.uses == 1 and model.bits <= 4:
         for message, point in enumerate(points):

@@ -11,12 +11,11 @@ from testbed.learn.scenario.training_report import short_label
 from testbed.measure.sounding.features import TAP_WINDOW_DB, Floats
 from testbed.measure.sounding.field import MAP_RANGE_DB
 from testbed.store.reports.page import Plot, Section, write_report
-from testbed.store.reports.style import PAGE_IN, new_figure, paper_style
+from testbed.store.reports.style import MOST_VECTOR_MARKERS, PAGE_IN, new_figure, paper_style
 from testbed.store.run_folder import RunFolder
 
 _MARGIN_TAPS = 5
 _SHOWN_TAPS_DB = 10 + TAP_WINDOW_DB
-_MOST_VECTOR_MARKERS = 2000
 _MOST_LISTED_CLASSES = 8
 _BLUR_DEG, _BLUR_TAPS = 2.0, 0.25  # about half of the steps of the fit, so that its grid does not show
 
@@ -51,11 +50,11 @@ def _answers(sounding: Sounding) -> Figure:
     figure = new_figure()
     axes = figure.subplots()
     single, fused = (list(map(names.index, answers)) for answers in (sounding.predicted, sounding.fused))
-    axes.plot(sounding.time_s, single, "o", label="One snapshot", rasterized=len(single) > _MOST_VECTOR_MARKERS)
+    axes.plot(sounding.time_s, single, "o", label="One snapshot", rasterized=len(single) > MOST_VECTOR_MARKERS)
     axes.step(sounding.time_s, fused, where="post", label="Together")
     axes.set_yticks(range(len(names)), map(short_label, names))
     axes.set(xlabel="Time (s)", ylim=(-0.5, len(names) - 0.5))
-    figure.legend(loc="outside upper right", ncols=2)
+    figure.legend(loc="outside upper center", ncols=2, frameon=False)
     return figure
 
 

@@ -14,6 +14,8 @@ PAGE_IN = 7.16
 DOTS_PER_IN = 300
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7f7f7f", "#000000")
 MARKERS = "osD^vP<>"
+MOST_VECTOR_MARKERS = 2000
+"""More are drawn as an image in the PDF, which is then the smaller and the quicker."""
 
 _MATPLOTLIB_FONTS = ("STIXGeneral", "DejaVu Sans")
 _EAST_ASIAN_FONTS = ("Noto Sans CJK JP", "WenQuanYi Micro Hei", "Microsoft YaHei", "Malgun Gothic", "Arial Unicode MS")

@@ -11,7 +11,7 @@ from calibration.channel_fit import ChannelFit
 from calibration.channel_fit.directions import Direction, tilt_spectrum
 from calibration.estimates import Real
 from testbed.store.reports.panel_plot import draw_pattern
-from testbed.store.reports.style import COLOURS, MARKERS, literal, new_figure, paper_style
+from testbed.store.reports.style import COLOURS, MARKERS, MOST_VECTOR_MARKERS, literal, new_figure, paper_style
 from testbed.surface.search.compare import Comparison
 from testbed.surface.search.outcomes import STAGE_NAMES
 from testbed.surface.search.result import SearchResult
@@ -21,8 +21,6 @@ GAIN_LABEL = "Gain over a plain reflector (dB)"
 POWER_LABEL = "Power (dB, in the meter's unit)"
 STAGE_COLOURS = {"found": COLOURS[1], "narrowband": COLOURS[2], "plain": COLOURS[6]}
 STAGE_MARKERS = {"found": "o", "narrowband": "D", "plain": "s"}
-MOST_VECTOR_MARKERS = 2000
-"""More probes are drawn as an image, which keeps the figure's file small."""
 
 
 @paper_style()
