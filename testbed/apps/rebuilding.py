@@ -39,9 +39,10 @@ def rebuild_report(path: Path) -> Path:
     if folder.command not in REPORT_WRITERS:
         raise InputError(f"{path} has no report to rebuild: `{folder.command}`, which made it, draws none")
     writer = REPORT_WRITERS[folder.command]
-    if folder.command != "run":
-        return resolve_name(writer)(folder.path)
     module, _, _ = writer.partition(":")
+    if folder.command != "run":  # the others have too few figures to repay a worker's start
+        import_uncollected(module)
+        return resolve_name(writer)(folder.path)
     with worker_processes(min(loky.cpu_count(), MOST_DRAWING_CORES) - 1) as processes:
         spread = shared_map(processes, module)  # first, so that all import at the same time
         import_uncollected(module)
