@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -37,3 +39,11 @@ def test_an_axis_keeps_its_name_when_the_layout_gives_it_longer_ticks(tmp_path):
     save_figure(figure, tmp_path / "ours.png", tmp_path / "ours.pdf")
     with Image.open(tmp_path / "ours.png") as ours:
         assert (np.array(ours)[:, 0] == 255).all()
+
+
+@paper_style()
+def test_a_pdf_embeds_its_font_once_and_as_truetype_even_with_a_minus_sign(tmp_path):
+    figure = new_figure()
+    figure.add_subplot(xlim=(-3, 3), xlabel="Gain (dB)")
+    save_figure(figure, tmp_path / "ours.png", tmp_path / "ours.pdf")
+    assert re.findall(rb"/FontFile\d?|/Type3", (tmp_path / "ours.pdf").read_bytes()) == [b"/FontFile2"]
