@@ -45,9 +45,9 @@ class ElementMaps(MapFit):
             highest_db=levels_db.max(),
             dead=~self.is_coupled,
         )
-        offset_mhz = self.offsets_hz[tone] / 1e6
+        title = f"{self.offsets_hz[tone] / 1e6:+.2f} MHz from the carrier, with errors of {error_db:z.0f} dB"
         with paper_style():
-            figure.suptitle(f"{offset_mhz:+.2f} MHz from the carrier, with errors of {error_db:z.0f} dB")
+            figure.suptitle(title.replace("-", "−"))
         return figure
 
 
