@@ -30,7 +30,7 @@ def write_classifier_report(folder: Path) -> Path:
         Plot("reliability", _reliability(record), "On the diagonal, an answer is right as often as it claims."),
     ]
     result, *data = record.sentences()
-    sections = [Section("Data", data), Section("Cross-validation", plots)]
+    sections = [Section("Training table", data), Section("Cross-validation", plots)]
     return write_report(folder, "Scenario classifier", result, sections, next_steps=_NEXT_STEPS)
 
 
