@@ -1,6 +1,7 @@
 """Writes `report.html`, and each of its figures as PNG and PDF."""
 
 import base64
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -15,6 +16,9 @@ from testbed.store.reports.saving import save_figure
 from testbed.store.reports.style import paper_style
 
 _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("testbed.store.reports", "."), autoescape=True)
+_QUOTED_CODE = re.compile(r"`([^`]+)`")
+_WORD_WITH_HYPHENS = re.compile(r"(?<![\w-])(--[a-z][a-z0-9-]{0,24}|[\d.]{1,12}e-\d{1,3})(?![\w-])")
+"""An option such as --out, or a number such as 3.3e-04. A browser would break either at a hyphen."""
 
 MOST_LINKED_FILES = 40
 Grade = Literal["good", "doubtful", "bad"]
@@ -64,7 +68,7 @@ class Section:
 
     title: str
     blocks: Sequence[str | Table | Plot | Source]
-    """In order. A string is a paragraph of plain text."""
+    """In order. A string is a paragraph of plain text, in which backticks mark code."""
 
 
 @dataclass(frozen=True)
@@ -94,10 +98,22 @@ def write_report(
     template = _TEMPLATES.get_template("page.html")
     images = {image.name: image for image in spread(partial(_draw, folder=folder / "figures"), plots)}
     html = template.render(
-        title=title, summary=summary, next_steps=next_steps, sections=sections, images=images, files=_data_files(folder)
+        title=title,
+        summary=summary,
+        next_steps=next_steps,
+        sections=sections,
+        images=images,
+        files=_data_files(folder),
+        marked_up=_marked_up,
     )
     write_atomically(folder / "report.html", html.encode())
     return folder / "report.html"
+
+
+def _marked_up(escaped: str) -> str:
+    """HTML from a sentence that was written for the terminal too."""
+    whole_words = _WORD_WITH_HYPHENS.sub(r'<span class="whole">\1</span>', escaped)
+    return _QUOTED_CODE.sub(r"<code>\1</code>", whole_words)
 
 
 def _data_files(folder: Path) -> list[str]:

@@ -26,6 +26,16 @@ def test_users_text_stays_text_in_the_page_and_its_figures(tmp_path):
     assert b"/Type3" not in (tmp_path / "figures" / "a.pdf").read_bytes()
 
 
+def test_prose_shows_code_as_code_and_keeps_options_and_numbers_whole(tmp_path):
+    text = "Run `locate --out <a>` for 3.3e-04, on my--rig. One ` stays."
+    page = write_report(tmp_path, "Title", text, [Section("Results", [text])], next_steps=[text]).read_text()
+    expected = (
+        'Run <code>locate <span class="whole">--out</span> &lt;a&gt;</code> for <span class="whole">3.3e-04</span>, '
+        "on my--rig. One ` stays."
+    )
+    assert page.startswith("<!doctype html>") and page.count(expected) == 3
+
+
 @pytest.mark.skipif("WenQuanYi Micro Hei" not in fontManager.get_font_names(), reason="needs fonts-wqy-microhei")
 def test_chinese_japanese_and_korean_names_are_drawn(tmp_path):
     assert report_of(tmp_path, "走廊 ろうか 복도").exists()
