@@ -8,6 +8,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
+from firmware_interface.pluto_ranges import FULL_SCALE_CODES
 from firmware_interface.samples import IQ
 from sim.amplifier import compress
 from sim.kernels import Floats, f32, inner, kernel
@@ -16,8 +17,10 @@ from sim.streams import random_stream
 
 CRYSTAL_HZ = 40e6
 DAY_S = 86_400
-CODES = 2048  # of a 12-bit converter, on each side of zero
-TOP = f32(1 - 1 / CODES)
+TOP = f32(1 - 1 / FULL_SCALE_CODES)
+"""The largest I or Q that a converter gives."""
+ROUNDING_NOISE = 1 / (6 * FULL_SCALE_CODES**2)
+"""The power that rounding I and Q to whole codes adds to a sample."""
 THERMAL_NOISE_MW_PER_HZ = 1.380649e-23 * 290 * 1e3
 GAIN_STEPS_DB = np.arange(-90, 130, 0.25)
 
@@ -92,7 +95,7 @@ class Frontend:
 
 @inner
 def on_code(value: np.float32) -> np.float32:
-    return np.rint(value * f32(CODES)) * f32(1 / CODES)
+    return np.rint(value * f32(FULL_SCALE_CODES)) * f32(1 / FULL_SCALE_CODES)
 
 
 @inner

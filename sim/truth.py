@@ -16,7 +16,7 @@ from sim.equipment import MAIN_PAIR
 from sim.listener import Listener
 from sim.optimum import strongest_states
 from sim.pattern_model import PatternModel
-from sim.radios import CODES
+from sim.radios import ROUNDING_NOISE
 from sim.routes import Routes
 from sim.scene import Pair
 from sim.settling import Elements
@@ -138,7 +138,7 @@ class Truth:
     def noise_power(self) -> float:
         """Mean |noise|**2 of a captured sample, rounding included and DC not."""
         frontend = self.listener.frontend
-        rounding = 1 / (6 * CODES**2) if frontend.settings.quantize else 0.0
+        rounding = ROUNDING_NOISE if frontend.settings.quantize else 0.0
         return frontend.noise_power(self.listener.state, self._clock.now_s()) + rounding
 
     def esn0_db(self, waveform_power: float, samples_per_symbol: float = 2, pattern: ArrayLike | None = None) -> float:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firmware_interface.pluto.firmware import FIRST_THAT_AWAITS_FREEING, FIRST_WITH_MANAGED_LO
+from firmware_interface.pluto_ranges import FULL_SCALE_CODES
 from firmware_interface.samples import IQ, MAX_CAPTURE_SAMPLES
 from sim.emulators.emissions import Emission, EmissionLog, Source
 from sim.emulators.iio_tree import Attribute, IioDevice, describe, refusal
@@ -18,7 +19,7 @@ from sim.emulators.pluto_buffers import ReceiveQueue, TransmitQueue
 from sim.emulators.process import DEFAULT_FIRMWARE, check_firmware
 from sim.emulators.shared_air import SharedAir
 from sim.emulators.transceiver import Transceiver
-from sim.radios import CODES, RadioState
+from sim.radios import RadioState
 
 KERNEL_BLOCKS = 4
 _MAX_KERNEL_BLOCKS = 64
@@ -199,8 +200,8 @@ class EmulatedPluto:
         else:
             iq = self.air.hear(self.name, start_s, samples)
         codes = iq.view(np.float32)
-        codes *= CODES
-        return np.rint(codes, out=codes).clip(-CODES, CODES - 1, out=codes).astype("<i2")
+        codes *= FULL_SCALE_CODES
+        return np.rint(codes, out=codes).clip(-FULL_SCALE_CODES, FULL_SCALE_CODES - 1, out=codes).astype("<i2")
 
     def status_register(self, direction: str) -> Attribute:
         return self.status[direction].attribute()

@@ -7,7 +7,7 @@ import numpy as np
 from calibration.compression import Amplifier
 from calibration.measure.channel.alignment import Alignment
 from calibration.wiring_faults import WIRINGS
-from sim.radios import CODES
+from sim.radios import ROUNDING_NOISE
 from sim.truth import hidden_truth
 from testbed.rig import load_rig
 
@@ -60,7 +60,7 @@ def random_rig(seed, side=16, **keys):
 def true_noise_dbfs(rig, gains_db):
     air = hidden_truth(rig).air
     noise = np.array([air.rx_frontend.noise_power(replace(air.rx, gain_db=gain), 0) for gain in gains_db])
-    return 10 * np.log10(noise * np.sum(np.abs(air.rx_frontend.iq_terms()) ** 2) + 1 / (6 * CODES**2))
+    return 10 * np.log10(noise * np.sum(np.abs(air.rx_frontend.iq_terms()) ** 2) + ROUNDING_NOISE)
 
 
 def gain_curve_errors_db(frontend, curve):

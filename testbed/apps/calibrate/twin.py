@@ -17,7 +17,7 @@ from calibration.profile import Gains, Identity, Profile, RadioSetup
 from firmware_interface.errors import InputError
 from firmware_interface.layout import PanelLayout
 from firmware_interface.radio_keys import Converter, RadioKeys
-from sim.radios import CODES, Frontend, RadioState, ReceiveFrontend
+from sim.radios import ROUNDING_NOISE, Frontend, RadioState, ReceiveFrontend
 from sim.settings import SimRadio, SimReceiver, SimTransmitter
 from testbed.apps.calibrate.record import CORRECTED_RIG_FILE, TWIN_RIG_FILE
 from testbed.apps.calibrate.twin_channel import TwinChannel, panel_faults
@@ -29,7 +29,6 @@ STATED_KEYS = ("frequency_hz", "sample_rate_hz", "tx_gain_db", "rx_gain_db", "ma
 NEEDED = ("clock", "gains", "iq", "phase_noise")
 STAND_IN_RADIO_HZ = 3e9
 """Where a twin's radio is tuned behind a converter that the profile does not name."""
-ROUNDING_NOISE = 1 / (6 * CODES**2)
 
 Keys = dict[str, Any]
 

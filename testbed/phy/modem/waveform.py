@@ -15,7 +15,6 @@ from testbed.phy.models import LinkModel
 from testbed.phy.modem.decisions import SoftDecider
 
 RMS_LEVEL = 0.25
-HEADER_BITS = 60
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +71,7 @@ class Waveform(ABC):
 
     @abstractmethod
     def modulate(self, header: int, symbols: IQ, link: LinkFormat) -> ArrayLike:
-        """One burst at `link.rms_level`, which carries a header of HEADER_BITS bits and `symbols` of unit power."""
+        """One burst at `link.rms_level`, which carries a header of 60 bits and `symbols` of unit power."""
 
     @abstractmethod
     def demodulate(self, iq: IQ, link: LinkFormat) -> Iterable[Burst]:
