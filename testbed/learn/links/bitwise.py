@@ -17,7 +17,7 @@ from testbed.learn.links.coded_assessment import HIGHEST_ESN0_DB, rough_threshol
 from testbed.learn.links.networks import Channel, as_coordinates, as_symbols, constellation, cross_entropies, unit_power
 from testbed.learn.links.optimiser import Adam
 from testbed.phy.codes import Code
-from testbed.phy.models.soft_bits import bit_members, scatter
+from testbed.phy.models.soft_bits import bit_members, scatter_power
 from testbed.store.progress import Progress
 
 _BATCH = 2048
@@ -61,7 +61,7 @@ def scatter_of(channel: Channel | None, points: Tensor) -> float:
     if channel is None:
         return 0.0
     messages = torch.randperm(8 * _BATCH, device=points.device) % len(points)
-    return scatter(as_symbols(channel(points[messages])), messages.cpu().numpy())
+    return scatter_power(as_symbols(channel(points[messages])), messages.cpu().numpy())
 
 
 def _nearer_to_loss(sigma: float, loss: float, wanted: float) -> float:

@@ -11,7 +11,7 @@ from testbed.phy.codes.code import Bits, Code, SoftBits
 from testbed.phy.codes.loading import load_code
 from testbed.phy.models.error_rate import Distortion, check_esn0_db, check_seed
 from testbed.phy.models.link_model import LinkModel
-from testbed.phy.models.soft_bits import scatter
+from testbed.phy.models.soft_bits import scatter_power
 from testbed.phy.models.standard import load_model
 from testbed.phy.statistics import ErrorCount
 
@@ -68,6 +68,6 @@ def _through_the_air(
     symbols, white_noise, distortion = model.encode(messages), 10 ** (-esn0_db / 10), 0.0
     if distort is not None:
         symbols = np.ascontiguousarray(distort(symbols, rng), np.complex64)
-        distortion = scatter(symbols, messages)
+        distortion = scatter_power(symbols, messages)
     received = symbols + complex_noise(rng, symbols.size, white_noise).reshape(symbols.shape)
     return model.soft_bits(received, white_noise + distortion)

@@ -54,7 +54,7 @@ def _fitted_centres(coordinates: Singles, probes: Singles, decided: NDArray[np.i
     """Where the messages arrive: the centres whose nearest-point regions lie where the decoder's regions do."""
 
     def middles(regions: NDArray[np.int32]) -> NDArray[np.float64]:
-        """Each counts its own point as one probe, so that an empty region has a middle too."""
+        """The mean of each region's probes. Its own point counts as one, so that an empty region has a middle too."""
         sums = np.column_stack([np.bincount(regions, axis, len(coordinates)) for axis in probes.T])
         return (sums + coordinates) / (np.bincount(regions, minlength=len(coordinates))[:, None] + 1)
 

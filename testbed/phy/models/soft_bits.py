@@ -18,7 +18,7 @@ _SCORES_AT_ONCE = 2**16  # which stay in the cache
 
 @dataclass(frozen=True, eq=False)
 class Demapper:
-    """Takes message m to arrive at `centres[m]` in Gaussian noise, unless a `network` knows better."""
+    """Gives soft bits. Message m is taken to arrive at `centres[m]` in Gaussian noise, unless a `network` scores it."""
 
     centres: Singles
     """(messages, 2 * uses)."""
@@ -77,7 +77,7 @@ def bit_members(bits: int) -> NDArray[np.float32]:
     return np.concatenate([1 - ones, ones]).astype(np.float32)
 
 
-def scatter(arriving: NDArray[np.complex64], messages: NDArray[np.integer]) -> float:
+def scatter_power(arriving: NDArray[np.complex64], messages: NDArray[np.integer]) -> float:
     """The power per use by which symbols (n, uses) stray from where their message arrives on average.
 
     A receiver cannot tell this part of a distortion from noise, and so measures their sum.

@@ -26,10 +26,10 @@ MIN_COHERENCE = 0.12  # the preamble's share of the power: 0.5 at 0 dB, and abou
 # The share of a header's power in its chosen words. Anything but a header gives 0.17 ± 0.02, and words that are all
 # right give 0.3 or more. Like the coherence, it falls as the prefix repeats.
 MIN_HEADER_SHARE = 0.23
-_LONGEST_MEMORY = 0.7
+_LONGEST_MEMORY = 0.7  # the largest share of the header's phase reference that is kept from word to word
 _SUMMED = 4  # preamble symbols added up before the frequency search
 _SEARCH_STEP = 0.5 / PREAMBLE_SYMBOLS
-_SEARCH_STEPS = 40  # each way: five times the detector's error at 3 dB
+_SEARCH_STEPS = 40  # on each side of the detector's offset, which covers five times its error at 3 dB
 
 
 @cache

@@ -12,18 +12,36 @@ from testbed.phy.modem.framing import (
     gather_payload,
     known_count,
 )
-from testbed.phy.modem.kernels import TINY, TURN, Reals, Singles, angle_turns, average, inner, kernel, phasor, power
-from testbed.phy.modem.smoothing import MEASURED, SMOOTHED, TIME, TRACK_ROWS, VARIANCE, filter_angle, smooth_angle
+from testbed.phy.modem.kernels import (
+    MIN_NOISE,
+    TINY,
+    TURN,
+    Reals,
+    Singles,
+    angle_turns,
+    average,
+    inner,
+    kernel,
+    phasor,
+    power,
+)
+from testbed.phy.modem.smoothing import (
+    MEASURED,
+    SMOOTHED,
+    TIME,
+    TRACK_ROWS,
+    VARIANCE,
+    filter_angle,
+    likeliest_wander,
+    smooth_angle,
+)
 
 PHASE_BLOCK = 8  # symbols that share one phase measurement
 RATE_VARIANCE = 2e-4**2  # of the offset that the preamble leaves, in turns a symbol
-RATE_WANDER = 1e-17
-MIN_NOISE = 1e-7
-# Turns² a symbol. At 2 Msymbol/s these are linewidths from 0.1 Hz to 2 kHz.
+RATE_WANDER = 1e-17  # the variance that this offset gains in a symbol
+# The phase wanders that are tried, in turns² a symbol. At 2 Msymbol/s they are linewidths from 0.1 Hz to 2 kHz.
 _LEAST_WANDER = 1e-8
-_WANDER_FACTOR = 4.0
 _WANDER_STEPS = 8
-_HOPELESS_COST = 4  # above the best so far, which more wander will not beat
 
 
 @kernel
@@ -49,14 +67,7 @@ def follow_pilots(filtered: IQ, scrambling: IQ, prefix: int, phases: Singles) ->
     signal, noise = signal / blocks, noise / (prefix - blocks)
     for knot in range(track.shape[1]):  # a sum that noise has made small says little about the phase
         track[VARIANCE, knot] *= max(noise, MIN_NOISE) / (2 * TURN**2 * math.sqrt(signal + TINY))
-    wander, least_cost = _LEAST_WANDER, 1e300
-    for step in range(_WANDER_STEPS):
-        tried = _LEAST_WANDER * math.exp(step * math.log(_WANDER_FACTOR))
-        cost = filter_angle(track, tried, RATE_VARIANCE, RATE_WANDER)
-        if cost < least_cost:
-            wander, least_cost = tried, cost
-        elif cost > least_cost + _HOPELESS_COST:
-            break
+    wander = likeliest_wander(track, _LEAST_WANDER, _WANDER_STEPS, RATE_VARIANCE, RATE_WANDER)
     filter_angle(track, wander, RATE_VARIANCE, RATE_WANDER)
     smooth_angle(track)
     interpolate(track, phases)

@@ -28,7 +28,7 @@ def code_name(code: Code | None) -> str:
 
 
 def fingerprint(code: Code) -> bytes:
-    """What it makes of some fixed bits. Two decoders of one code share it, and so hear the same bursts."""
+    """The code's encoding of some fixed bits. Two decoders of one code share it, and so hear the same bursts."""
     bits = np.unpackbits(pseudo_random_bytes("fingerprint", _FINGERPRINT_BYTES))
     return np.asarray(code.encode(bits[None]), np.uint8).tobytes()
 

@@ -27,7 +27,7 @@ from testbed.phy.modem.kernels import (
 ShortIQ = NDArray[np.int16]  # I and Q interleaved; short integers correlate three times as fast as floats
 
 THRESHOLD = 11.0  # a clean preamble scores 256; noise passes once in 60,000 samples and then fails the header
-_UNIT = 127  # a whole preamble of these just fits
+_UNIT = 127  # the size of each product as an integer, at which a whole preamble's sum just fits in int16
 _CHUNK_SYMBOLS = 2048  # the working arrays stay in cache
 _DC_SYMBOLS = 32  # short, so that a strong burst does not leave its mean on a weak neighbour
 
@@ -65,7 +65,7 @@ def _unit_steps(samples: IQ, sps: int, products: IQ, steps: ShortIQ) -> None:
 
 @called_once
 def _correlate_golay(steps: ShortIQ, stride: int, scratch: ShortIQ) -> None:
-    """In place. The last 255 * stride values are left unfinished."""
+    """Correlate `steps` with the preamble's Golay sequence, in place. The last 255 * stride are left unfinished."""
     count, partner = len(steps), scratch[1]
     for index in range(count):
         partner[index] = steps[index]

@@ -37,6 +37,7 @@ _OVERLAP_REMOVED = 0.999  # not all, so that rounding errors are never all that 
 
 @called_once
 def _mixer_phases(symbols: int, offset: float, delays: Reals) -> Singles:
+    """The phase by which mixing down turned each symbol, and with it the receiver's DC."""
     phases = np.empty(symbols, np.float32)
     for block in range(len(delays)):
         first = max(block * CLOCK_BLOCK - PAD_SYMBOLS, 0)
@@ -48,7 +49,7 @@ def _mixer_phases(symbols: int, offset: float, delays: Reals) -> Singles:
 
 
 @inner
-def _faults(received: IQ, phases: Singles) -> tuple[IQ, IQ]:
+def _tone_and_image(received: IQ, phases: Singles) -> tuple[IQ, IQ]:
     """What a radio adds, each up to a factor: a tone at its own carrier, and an image of the signal about it."""
     tone, image = np.empty(len(phases), np.complex64), np.empty(len(phases), np.complex64)
     for index in range(len(phases)):
@@ -59,8 +60,8 @@ def _faults(received: IQ, phases: Singles) -> tuple[IQ, IQ]:
 
 
 @inner
-def _turn_back(interleaved: Singles, turned: Singles) -> None:
-    """By a quarter turn. A correlation is then two real dot products, which is twice as fast."""
+def _quarter_turn_back(interleaved: Singles, turned: Singles) -> None:
+    """Fill `turned` with the values times -j. A correlation is then two real dot products, which is twice as fast."""
     for index in range(len(interleaved) // 2):
         turned[2 * index], turned[2 * index + 1] = interleaved[2 * index + 1], -interleaved[2 * index]
 
@@ -76,7 +77,7 @@ def _fit(terms: IQ, rows: Singles, residual: IQ, interleaved: Singles, weights: 
     turned = np.empty(2 * known, np.float32)
     for term in range(_TERMS):
         weights[term], energies[term] = 0, dot(rows[term], rows[term]) + TINY
-    _turn_back(interleaved, turned)
+    _quarter_turn_back(interleaved, turned)
     error = first_error = 1.0
     kept, entry = 0, _ENTRY
     for sweep in range(_MAX_SWEEPS):
@@ -93,7 +94,7 @@ def _fit(terms: IQ, rows: Singles, residual: IQ, interleaved: Singles, weights: 
             change, weights[term] = weights[term] - weight, weight
             if power(change) > 0:
                 add_scaled(residual, change, terms[term])
-                _turn_back(interleaved, turned)
+                _quarter_turn_back(interleaved, turned)
                 error = dot(interleaved, interleaved) / known + TINY
                 if sweep == turn == 0:
                     first_error = error
@@ -122,7 +123,7 @@ def equalise(
     known_phases = np.empty(known, np.float32)
     for radio in range(2):
         gather_known(radios[radio], prefix, known_phases)
-        tone, image = _faults(terms[REACH], known_phases)
+        tone, image = _tone_and_image(terms[REACH], known_phases)
         for index in range(known):
             terms[_TAPS + 2 * radio, index], terms[_TAPS + 2 * radio + 1, index] = tone[index], image[index]
     gather_known(scrambling, prefix, wanted)
@@ -142,7 +143,7 @@ def equalise(
     for radio in range(2):
         tone_weight, image_weight = weights[_TAPS + 2 * radio], weights[_TAPS + 2 * radio + 1]
         if power(tone_weight) + power(image_weight) > 0:
-            tone, image = _faults(filtered[PAD_SYMBOLS:], radios[radio])
+            tone, image = _tone_and_image(filtered[PAD_SYMBOLS:], radios[radio])
             add_scaled(equalised, tone_weight, tone)
             add_scaled(equalised, image_weight, image)
     return (kept - 1) / known, removed

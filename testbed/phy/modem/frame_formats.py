@@ -35,6 +35,7 @@ class FrameFormats:
     ) -> None:
         self._waveform, self._model, self._code, self._identity = waveform, model, code, identity
         self._lengths: dict[int, int] = {}  # a user's waveform counts a burst by making one
+        self._symbol_counts: dict[int, int] = {}  # a receiver asks twice for each burst
         self.usual = self.short = LinkFormat(
             model,
             coded=code is not None,
@@ -57,7 +58,9 @@ class FrameFormats:
         return -(-int(self._code.coded_bits(bits) if self._code else bits) // self._model.bits)
 
     def payload_symbols(self, payload_bytes: int) -> int:
-        return self.message_count(payload_bytes) * self._model.uses
+        if payload_bytes not in self._symbol_counts:
+            self._symbol_counts[payload_bytes] = self.message_count(payload_bytes) * self._model.uses
+        return self._symbol_counts[payload_bytes]
 
     def burst_samples(self, payload_bytes: int) -> int:
         if payload_bytes not in self._lengths:

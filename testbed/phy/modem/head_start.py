@@ -26,7 +26,7 @@ _SYMBOLS, _SAMPLES = 64, 4096  # any burst will do, in a capture that holds it
 
 @cache
 def start_compiling_ahead() -> None:
-    """Does nothing if they are compiled, if there is no second core, or in a worker, whose parent sees to it."""
+    """Start the second process, unless the steps are compiled, there is one core, or this is a parent's worker."""
     if _is_compiled() or (os.cpu_count() or 1) == 1 or multiprocessing.parent_process():
         return
     script = f"import gc; gc.disable(); from {__name__} import compile_payload_steps; compile_payload_steps()"
@@ -43,10 +43,10 @@ def compile_payload_steps() -> None:
     lock = Lock(start=0, delay=0.0, offset=0.0, scale=1.0, noise=1.0, header_bits=0, header_margin=0.0)
     model, symbols = load_model("qpsk"), np.empty(_SYMBOLS, np.complex64)
     BurstReceiver(_SYMBOLS, SoftDecider(model.points), sps=2, repeats=1).receive(noise, lock, symbols)
-    from_messages(model.decode(symbols), 1, model.bits)
+    from_messages(model.decode(symbols)[None], 1, model.bits)
 
 
 def _is_compiled() -> bool:
-    """Judged by the kernel that takes longest. With NUMBA_DISABLE_JIT it is a plain function."""
+    """Whether the slowest kernel to compile is in the cache. With NUMBA_DISABLE_JIT it is a plain function."""
     stats = getattr(equalise, "stats", None)
     return stats is None or any(Path(stats.cache_path).glob(f"*.{equalise.__qualname__}-*.nbi"))

@@ -2,7 +2,7 @@
 
 The loops index only with loop counters, into slices taken beforehand, since numba's test for a negative index
 stops vectorisation. A constant argument is wrapped in np.int64, or numba would compile the callee once for each value.
-Phases are in turns.
+Phases are in turns, `sps` stands for samples per symbol, and `framing.py` explains a single carrier's `repeats`.
 """
 
 import math
@@ -22,6 +22,7 @@ Words = NDArray[np.uint64]  # a view of complex samples, which copies twice as f
 
 TURN = 2 * math.pi
 TINY = 1e-30
+MIN_NOISE = 1e-7  # the least noise-to-signal ratio that a receiver estimates
 
 _COMPILER = LoopCompiler(fastmath=True)
 inner, called_once = _COMPILER.inner, _COMPILER.called_once

@@ -141,13 +141,10 @@ class Modem:
             if self.code:
                 payloads = self._decoded(self.code, headers, bursts)
             else:
-                payloads = [self._unpacked(*each) for each in zip(headers, messages, strict=True)]
+                contents = packets.from_messages(messages, headers[0].payload_bytes + CRC_BYTES, self.model.bits)
+                payloads = packets.from_contents(contents, [header.sequence for header in headers])
             frames += map(self._frame, headers, bursts, messages, payloads)
         return frames
-
-    def _unpacked(self, header: Header, messages: NDArray[np.int32]) -> tuple[bytes, bool]:
-        content = packets.from_messages(messages, header.payload_bytes + CRC_BYTES, self.model.bits)
-        return packets.from_content(content, header.sequence)
 
     def _decoded(self, code: Code, headers: Sequence[Header], bursts: Sequence[Burst]) -> list[tuple[bytes, bool]]:
         """Each payload, and whether its CRC holds. One that fails is decoded again if interference has struck it."""
@@ -155,8 +152,8 @@ class Modem:
         def decode(noises: dict[int, ArrayLike]) -> dict[int, tuple[bytes, bool]]:
             soft_bits = [self.model.soft_bits(bursts[place].symbols, noise).ravel() for place, noise in noises.items()]
             contents = decoded_contents(code, np.array(soft_bits), headers[0].payload_bytes + CRC_BYTES)
-            pairs = zip(noises, contents, strict=True)
-            return {place: packets.from_content(content, headers[place].sequence) for place, content in pairs}
+            checked = packets.from_contents(contents, [headers[place].sequence for place in noises])
+            return dict(zip(noises, checked, strict=True))
 
         payloads = decode({place: burst.noise for place, burst in enumerate(bursts)})
         struck: dict[int, ArrayLike] = {}

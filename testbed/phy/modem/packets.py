@@ -49,7 +49,7 @@ def pack_header(header: Header, identity: bytes) -> int:
 
 @lru_cache(8)  # the waveform asks first, and then the modem
 def parse_header(header_bits: int, identity: bytes) -> Header | None:
-    """None if the CRC fails."""
+    """The fields that `pack_header` packed, or None if the CRC fails."""
     fields, crc = divmod(header_bits, 1 << 16)
     return Header(*divmod(fields, 1 << 16)) if crc == _header_crc(fields, identity) else None
 
@@ -71,26 +71,37 @@ def to_contents(payloads: Sequence[bytes], first_sequence: int) -> Bytes:
     return (np.frombuffer(plain, np.uint8) ^ scramblers).reshape(-1, count)
 
 
-def from_content(content: Bytes, sequence: int) -> tuple[bytes, bool]:
-    """The payload, and whether its CRC holds. `content` ends with the CRC."""
-    plain = (content ^ _scrambler(sequence, len(content) + 1)[:-1]).tobytes()
-    payload = plain[:-CRC_BYTES]
-    return payload, plain[-CRC_BYTES:] == _payload_crc(payload, sequence)
+def from_contents(contents: Bytes, sequences: Sequence[int]) -> list[tuple[bytes, bool]]:
+    """Each row's payload, and whether its CRC holds. The rows end with the CRC."""
+    count = contents.shape[1]
+    scramblers = np.concatenate([_scrambler(sequence, count + 1) for sequence in sequences]).reshape(-1, count + 1)
+    plain, checked = (contents ^ scramblers[:, :-1]).tobytes(), []
+    for start, sequence in zip(range(0, len(plain), count), sequences, strict=True):
+        end = start + count - CRC_BYTES
+        payload = plain[start:end]
+        checked.append((payload, plain[end : end + CRC_BYTES] == _payload_crc(payload, sequence)))
+    return checked
+
+
+def from_messages(messages: NDArray[np.int32], count: int, bits: int) -> Bytes:
+    """(frames, count): the first bytes that each row of messages of `bits` bits holds."""
+    contents = np.empty((len(messages), count), np.uint8)
+    _join(messages, bits, contents)
+    return contents
 
 
 @kernel
-def from_messages(messages: NDArray[np.int32], count: int, bits: int) -> Bytes:
-    """The first `count` bytes that messages of `bits` bits hold."""
-    packed = np.empty(count, np.uint8)
-    register = held = taken = 0
-    for index in range(count):
-        while held < 8:
-            register = register << bits | messages[np.uint64(taken)]
-            held += bits
-            taken += 1
-        held -= 8
-        packed[index] = register >> held & 0xFF
-    return packed
+def _join(messages: NDArray[np.int32], bits: int, contents: Bytes) -> None:
+    for frame in range(len(contents)):
+        packed, row = contents[frame], messages[frame]
+        register = held = taken = 0
+        for index in range(len(packed)):
+            while held < 8:
+                register = register << bits | row[np.uint64(taken)]
+                held += bits
+                taken += 1
+            held -= 8
+            packed[index] = register >> held & 0xFF
 
 
 def to_messages(contents: Bytes, count: int, bits: int) -> NDArray[np.int32]:

@@ -80,7 +80,7 @@ class SingleCarrier(Waveform):
 
 
 def _repeats(link: LinkFormat) -> int:
-    """The fewest with which a coded frame is found wherever any code of its rate could work."""
+    """The fewest repeats of the prefix with which a coded frame is found wherever any code of its rate could work."""
     if not link.coded:
         return 1
     enough = (repeats for repeats, esn0_db in _FOUND_FROM_DB.items() if esn0_db <= link.least_esn0_db)

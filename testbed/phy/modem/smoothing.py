@@ -1,15 +1,22 @@
-"""A Kalman smoother for an angle that drifts and wanders. It follows both the carrier and the symbol clock."""
+"""A Kalman smoother for an angle that drifts and wanders. It follows both the carrier and the symbol clock.
+
+A *track* is an array with a column for each measurement of the angle. *Wander* is the variance that a random walk gains
+in each symbol.
+"""
 
 import math
 
 import numpy as np
 
-from testbed.phy.modem.kernels import Reals, kernel
+from testbed.phy.modem.kernels import Reals, called_once, kernel
 
 # Rows of a track. The caller fills the first three; angles are in turns and times in symbols.
 TIME, MEASURED, VARIANCE, SMOOTHED = range(4)
 _P00, _P01, _INVERSE, _INNOVATION = range(4, 8)
 TRACK_ROWS = 8
+
+_WANDER_FACTOR = 4.0
+_HOPELESS_COST = 4.0  # once the cost is this far above the best so far, more wander will not lower it
 
 
 @kernel
@@ -44,6 +51,20 @@ def filter_angle(track: Reals, wander: float, rate_variance: float, rate_wander:
         if product < 1e-200:  # a logarithm at each step would double the time
             cost, product = cost - math.log(product), 1.0
     return cost - math.log(product)
+
+
+@called_once
+def likeliest_wander(track: Reals, least: float, steps: int, rate_variance: float, rate_wander: float) -> float:
+    """The `wander` with which `filter_angle` explains the track best, of `steps` values that rise from `least`."""
+    best, tried, least_cost = least, least, 1e300
+    for _ in range(steps):
+        cost = filter_angle(track, tried, rate_variance, rate_wander)
+        if cost < least_cost:
+            best, least_cost = tried, cost
+        elif cost > least_cost + _HOPELESS_COST:
+            break
+        tried *= _WANDER_FACTOR
+    return best
 
 
 @kernel

@@ -38,7 +38,7 @@ _MEAN_BLOCK = 4096  # longer sums lose precision
 
 
 class Sampler:
-    """Samples stretches of `symbols` symbols. Each overwrites the arrays of the last."""
+    """Turns a stretch of a capture into `symbols` filtered symbols. Each call overwrites the arrays of the last."""
 
     def __init__(self, symbols: int, sps: int, repeats: int) -> None:
         """A longer prefix stands for more noise, under which each measurement of the clock needs more symbols."""
@@ -54,7 +54,7 @@ class Sampler:
         self._interleaved = self._planes.view(np.float32), self.filtered.view(np.float32)
 
     def sample(self, iq: IQ, start: int, offset: float, scale: float, delay: float, noise: float) -> None:
-        """The samples are multiplied by `scale` and turned back by `offset` a symbol.
+        """Fill `filtered` and `delays` from the samples, times `scale` and turned back by `offset` turns a symbol.
 
         `delay` is a first guess in symbols from `start`, good to a third of one. `noise` is the rough
         noise-to-signal ratio.

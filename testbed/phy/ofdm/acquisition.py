@@ -82,7 +82,10 @@ def _fold(
     folded: IQ,
     mixes: IQ,
 ) -> None:
-    """Add each candidate's training symbols up in phase, with half a prefix of lead. Refine its turn; set its mix."""
+    """Add each candidate's training symbols up in phase into `folded`, in windows that start half a prefix early.
+
+    This also refines `turns`, the carrier's turn in one symbol, and fills `mixes` with each one's `OfdmLock.mix`.
+    """
     size = folded.shape[1]
     length, windows = size + prefix, np.empty((len(signs), size), np.complex64)
     for candidate in range(len(starts)):
@@ -108,7 +111,7 @@ def _fold(
 
 @kernel
 def _add_whole_turns(spectra: IQ, steps: IQ, length: int, most: int, turns: Reals, scores: Reals, folded: IQ) -> None:
-    """Complete each candidate's turn, take it off `folded`, and score it."""
+    """Add the carrier's whole turns in a symbol to `turns`, take them off `folded`, and fill in their `scores`."""
     for candidate in range(len(turns)):
         whole_turns, scores[candidate] = _whole_turns(spectra[candidate], steps, length, most)
         turns[candidate] += whole_turns

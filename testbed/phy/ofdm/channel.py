@@ -9,13 +9,12 @@ from numpy.typing import NDArray
 from scipy import fft
 
 from firmware_interface.samples import IQ
-from testbed.phy.modem.kernels import Singles, called_once, clear, dot, inner, kernel, power
+from testbed.phy.modem.kernels import MIN_NOISE, Singles, called_once, clear, dot, inner, kernel, power
 from testbed.phy.ofdm.layout import Cells
 
-MIN_NOISE = 1e-7
 _PIECE = 32  # the most subcarriers that are smoothed together
 _SHRINKAGE = 1.3  # a little more than Wiener's 1, since a coefficient's power is itself measured in noise
-_POOLED_CELLS = 300  # behind each subcarrier's noise, which is then known to 0.25 dB
+_POOLED_CELLS = 300  # a subcarrier's noise is averaged over this many cells, which gives it to 0.25 dB
 _OUTLIER_SIGMAS = 5.0
 _DEEPEST_FADE = 0.01  # the SNR below which a subcarrier is amplified no further
 
@@ -36,7 +35,7 @@ def _smoothing_basis(centre: int) -> Singles:
 
 
 def fit_channel(grid: IQ, known: IQ, centre: int) -> SubcarrierFit:
-    """`known` has unit size where it is not zero."""
+    """Fit each subcarrier's gain and noise. `known` is what each cell sent, of unit size, or zero if unknown."""
     channel, noise = np.zeros(grid.shape[1], np.complex64), np.zeros(grid.shape[1], np.float32)
     return SubcarrierFit(channel, noise, _fit_channel(grid, known, centre, _smoothing_basis(centre), channel, noise))
 
@@ -130,7 +129,8 @@ def _scaled(value: np.complex64, factor: np.float32) -> np.complex64:
 
 
 @inner
-def inverse(gain: np.complex64, noise: np.float32) -> np.complex64:
+def inverse_gain(gain: np.complex64, noise: np.float32) -> np.complex64:
+    """The inverse of a subcarrier's gain, limited in a deep fade."""
     return gain.conjugate() * (np.float32(1) / max(power(gain), np.float32(_DEEPEST_FADE) * noise))
 
 
@@ -149,7 +149,7 @@ def equalise(
     size = len(channel)
     inverses, column_variances = np.empty(size, np.complex64), np.empty(size, np.float32)
     for column in range(size):
-        inverses[column] = inverse(channel[column], noise[column])
+        inverses[column] = inverse_gain(channel[column], noise[column])
         column_variances[column] = 1 / max(power(channel[column]) / noise[column], _DEEPEST_FADE)
     flat_grid, flat_scrambling, symbol = grid.reshape(-1), scrambling.reshape(-1), 0
     for index in range(len(cells)):
@@ -162,7 +162,7 @@ def equalise(
 
 
 @kernel
-def by_subcarrier(
+def gains_and_snrs(
     channel: IQ, noise: Singles, columns: NDArray[np.int64], gain: float, scaled: IQ, snr_db: Singles
 ) -> None:
     """Fill in the channel times `gain`, and the SNR, of these columns."""

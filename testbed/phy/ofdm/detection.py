@@ -19,7 +19,7 @@ _BLOCKS = 10  # to a symbol
 
 @called_once
 def _block_sums(iq: IQ, scale: float, length: int) -> IQ:
-    """The products' sums, from those of the second symbol of `length` samples with the first."""
+    """Block by block, the scaled sum of each sample times the conjugate of the one `length` samples before it."""
     symbols = len(iq) // length
     sums = np.empty(max(symbols - 1, 0) * _BLOCKS, np.complex64)
     before, after = np.empty(length, np.complex64), np.empty(length, np.complex64)

@@ -10,7 +10,7 @@ from testbed.phy.ofdm.layout import Cells
 
 @kernel
 def write_header(header: int, code: IQ, cells: Cells, scrambling: IQ, grid: IQ) -> None:
-    """`code` is `word_code()`."""
+    """Write the header's scrambled words into `cells` of `grid`. `code` is `word_code()`."""
     flat_scrambling, flat_grid = scrambling.reshape(-1), grid.reshape(-1)
     for index in range(len(cells)):
         word, place = index % HEADER_WORDS, index // HEADER_WORDS % WORD_SYMBOLS

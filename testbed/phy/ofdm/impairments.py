@@ -1,6 +1,7 @@
 """The receiver's DC and the IQ images of both radios, fitted on the training and the header.
 
-The transmitter's leakage needs no fit: it falls on the empty subcarrier.
+The transmitter's leakage needs no fit: it falls on the empty subcarrier. A *mix* is the three weights of a sample, its
+conjugate and a constant, as in `OfdmLock.mix`.
 """
 
 import math
@@ -10,29 +11,29 @@ from numpy.typing import NDArray
 
 from firmware_interface.samples import IQ
 from testbed.phy.modem.kernels import Singles, add_scaled, called_once, clear, correlate, inner, kernel, power
-from testbed.phy.ofdm.channel import SubcarrierFit, inverse
+from testbed.phy.ofdm.channel import SubcarrierFit, inverse_gain
 
 Products = NDArray[np.complex128]
 
 _RECEIVED, _RX_IMAGE, _DC, _TX_IMAGE = range(4)
-_IMAGE_SPREAD = 0.1  # of an image's amplitude before it is measured; DC may be as strong as the burst
+_IMAGE_SPREAD = 0.1  # the prior standard deviation of an image's amplitude. That of DC is 1, the burst's own level
 _EVIDENCE = 4.0  # the energy that an image must explain to be believed, in units of the noise
 # Without a carrier offset or echoes the two images look alike, and a fit to the noise between them would make both
 # large. So the second counts only if it differs from the first by this many times the noise.
 _DISTINCT = 10.0
-_DC_SHARE = 0.01  # of its power, that counts as falling on a subcarrier
+_DC_SHARE = 0.01  # DC counts as falling on a subcarrier that gets this share of its power
 
 
 def with_receiver_terms(mix: IQ) -> IQ:
-    """(3, 3): `mix`, then those that give the conjugate of its samples, and a constant."""
+    """Three mixes, (3, 3): `mix` itself, the one that gives its conjugate, and the one that gives a constant."""
     scale, _, constant = mix.tolist()
     return np.array([mix, [0, scale, constant.conjugate()], [0, 0, 1]], np.complex64)
 
 
 def fit_impairments(grids: IQ, mixes: IQ, known: IQ, fit: SubcarrierFit, centre: int) -> tuple[IQ, complex]:
-    """The mix without the receiver's image and DC, and the transmitter's image. The first grid is rid of all three.
+    """Take the receiver's image and DC and the transmitter's image off the first of `grids`, which `mixes` made.
 
-    `mixes` made `grids`.
+    Returns the mix that cancels the receiver's two faults, and the complex gain of the transmitter's image.
     """
     mix = mixes[0].copy()
     tx_image = _fit_terms(grids, mixes, known, fit.channel, fit.noise, centre, mix)
@@ -83,7 +84,7 @@ def _eliminate(products: Products, term: int) -> None:
 
 @called_once
 def _products(grids: IQ, known: IQ, channel: IQ, noise: Singles, centre: int) -> Products:
-    """(4, 4): between the three grids and the transmitter's image, each less what the channel could explain."""
+    """The inner products, (4, 4), of the three grids and the transmitter's image, less what the channel explains."""
     symbols, width = grids.shape[1], 2 * centre + 1
     terms, means = np.empty((4, symbols, width), np.complex64), np.empty(width, np.complex64)
     weights, quietest = np.empty(width, np.float32), np.float32(1)
@@ -122,7 +123,7 @@ def remove_tx_image(grid: IQ, image: complex, channel: IQ, noise: Singles, centr
     leaks, mirrored = np.empty(width, np.complex64), np.empty(width, np.complex64)
     for column in range(width):
         mirror = width - 1 - column
-        leaks[column] = image * channel[column] * inverse(channel[mirror], noise[mirror]).conjugate()
+        leaks[column] = image * channel[column] * inverse_gain(channel[mirror], noise[mirror]).conjugate()
     for row in grid:
         for column in range(width):
             mirrored[column] = row[np.uint64(width - 1 - column)].conjugate()

@@ -1,11 +1,13 @@
-"""Symbols that a burst of interference struck. A code can do without them, if it is told."""
+"""Finds the OFDM symbols that a burst of interference struck, so that a decoder trusts them less."""
 
 import numpy as np
 
 from firmware_interface.samples import IQ
 from testbed.phy.modem.kernels import TINY, Singles, kernel, power
 
-_STRUCK = 4.0  # times the usual noise. The 12 pilots of three symbols pass it by chance less than once in a million
+# A symbol is struck if its noise is this many times the usual. The 12 pilots of three symbols pass that by chance less
+# than once in a million.
+_STRUCK = 4.0
 _MOST_STRUCK = 0.5  # a larger share is no burst: the channel has changed, or the noise
 
 

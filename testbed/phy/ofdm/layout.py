@@ -40,8 +40,8 @@ def _next_power_of_two(value: float) -> int:
     return 1 << (math.ceil(value) - 1).bit_length()
 
 
-class BurstOpening(msgspec.Struct, frozen=True):
-    """The first symbols of every burst. Its arrays are shared: do not change them."""
+class BurstPlan(msgspec.Struct, frozen=True):
+    """What each cell is for, in every burst up to some length. Its arrays are shared: do not change them."""
 
     scrambling: IQ
     known: IQ
@@ -52,7 +52,7 @@ class BurstOpening(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Layout:
-    """All that the two ends agree on beforehand."""
+    """The sizes that both ends of an OFDM link agree on beforehand. `prefix` is the cyclic prefix, in samples."""
 
     subcarriers: int
     used: int
@@ -92,7 +92,7 @@ class Layout:
     def burst_symbols(self, payload_cells: int) -> int:
         return self.opening_symbols + self._symbols_holding(payload_cells, self.opening_symbols - self.training_symbols)
 
-    def plan(self, symbols: int) -> BurstOpening:
+    def plan(self, symbols: int) -> BurstPlan:
         """The plan of at least this many symbols."""
         return _plan(self, _next_power_of_two(symbols))
 
@@ -116,7 +116,7 @@ def _pilots(used: int, symbols: int) -> NDArray[np.bool_]:
 
 
 @lru_cache(maxsize=16)
-def _plan(layout: Layout, symbols: int) -> BurstOpening:
+def _plan(layout: Layout, symbols: int) -> BurstPlan:
     training = layout.training_symbols
     turns = pseudo_random_bytes(f"ofdm {FORMAT_VERSION}", symbols * layout.used) % 4
     scrambling = np.zeros((symbols, layout.subcarriers), np.complex64)
@@ -127,4 +127,4 @@ def _plan(layout: Layout, symbols: int) -> BurstOpening:
     header_cells, payload_cells = np.split(
         np.flatnonzero(free).astype(np.uint32), [np.count_nonzero(free[: layout.opening_symbols])]
     )
-    return BurstOpening(scrambling, np.where(free, np.complex64(0), scrambling), header_cells, payload_cells)
+    return BurstPlan(scrambling, np.where(free, np.complex64(0), scrambling), header_cells, payload_cells)

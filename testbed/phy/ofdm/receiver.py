@@ -12,13 +12,13 @@ from testbed.phy.modem.kernels import Reals, peak
 from testbed.phy.modem.loss_risk import risk_in_white_noise
 from testbed.phy.modem.waveform import Burst, LinkFormat
 from testbed.phy.ofdm.acquisition import Acquirer
-from testbed.phy.ofdm.channel import SubcarrierFit, by_subcarrier, equalise, fit_channel
+from testbed.phy.ofdm.channel import SubcarrierFit, equalise, fit_channel, gains_and_snrs
 from testbed.phy.ofdm.header import read_header, write_header
 from testbed.phy.ofdm.impairments import fit_impairments, remove_tx_image, with_receiver_terms
 from testbed.phy.ofdm.interference import find_struck
 from testbed.phy.ofdm.layout import Layout
 from testbed.phy.ofdm.tracking import MAX_CLOCK_ERROR, PhaseTracker, with_decisions
-from testbed.phy.ofdm.windows import OfdmLock, grids, turn_back
+from testbed.phy.ofdm.windows import OfdmLock, cut_grids, turn_back
 
 _MIN_HEADER_MATCH = 0.6  # the best words match random cells by about 0.4
 _MIN_WORD_ENERGY = 2.0  # over the noise: no header is read below it, and noise that passed for training stays there
@@ -60,7 +60,7 @@ class OfdmReceiver:
         if lock.window_start(0, layout) < -_SPARE_SAMPLES:
             return None
         mixes = with_receiver_terms(lock.mix)
-        terms, late = grids(iq, lock, layout, layout.opening_symbols, mixes)
+        terms, late = cut_grids(iq, lock, layout, layout.opening_symbols, mixes)
         grid, known = terms[0], plan.known[: layout.opening_symbols].copy()
         tracker = PhaseTracker(grid, late, lock, layout)
         fit = fit_channel(grid[: layout.training_symbols], known, centre)
@@ -93,7 +93,7 @@ class OfdmReceiver:
         known, cells = plan.known[:count].copy(), plan.payload_cells[: opening.payload_cells]
         known[: layout.opening_symbols] = opening.known
         for span in self._spans(count):
-            terms, late = grids(iq, lock, layout, span, lock.mix[None])
+            terms, late = cut_grids(iq, lock, layout, span, lock.mix[None])
             grid, offset = terms[0], lock.offset
             tracker = PhaseTracker(grid, late, lock, layout)
             tracker.follow(known, fit)
@@ -119,7 +119,9 @@ class OfdmReceiver:
 
         channel, snr_db = np.empty(layout.used, np.complex64), np.empty(layout.used, np.float32)
         sent_level = link.rms_level * math.sqrt(layout.subcarriers / layout.used)
-        by_subcarrier(fit.channel, fit.noise, layout.columns, 1 / (lock.mix.item(0).real * sent_level), channel, snr_db)
+        gains_and_snrs(
+            fit.channel, fit.noise, layout.columns, 1 / (lock.mix.item(0).real * sent_level), channel, snr_db
+        )
         return Burst(
             opening.header,
             symbols,

@@ -1,4 +1,4 @@
-"""Each symbol's carrier phase, which wanders, and its delay, which the sample clock moves along a straight line."""
+"""Tracks each OFDM symbol's carrier phase, which wanders, and its delay, which the sample clock moves steadily."""
 
 import math
 
@@ -18,7 +18,16 @@ from testbed.phy.modem.kernels import (
     phasor,
     power,
 )
-from testbed.phy.modem.smoothing import MEASURED, SMOOTHED, TIME, TRACK_ROWS, VARIANCE, filter_angle, smooth_angle
+from testbed.phy.modem.smoothing import (
+    MEASURED,
+    SMOOTHED,
+    TIME,
+    TRACK_ROWS,
+    VARIANCE,
+    filter_angle,
+    likeliest_wander,
+    smooth_angle,
+)
 from testbed.phy.ofdm.channel import SubcarrierFit
 from testbed.phy.ofdm.layout import Cells, Layout
 from testbed.phy.ofdm.windows import OfdmLock, turn_back
@@ -27,19 +36,18 @@ MAX_CLOCK_ERROR = 250e-6
 _CLOCK_SPREAD = 50e-6  # the clock error's standard deviation before any is measured
 _RATE_VARIANCE = 0.02**2  # of the offset that the training leaves, in turns a symbol
 _RATE_WANDER = 1e-18  # of that offset, in turns a sample, in each sample
-# Turns² a sample. At 4 MS/s these are linewidths from 0.003 Hz to 3 kHz.
+# The phase wanders that are tried, in turns² a sample. At 4 MS/s they are linewidths from 0.003 Hz to 3 kHz.
 _LEAST_WANDER = 1e-10
-_WANDER_FACTOR = 4.0
 _WANDER_STEPS = 11
-_HOPELESS_COST = 4.0  # above the best so far, which more wander will not beat
 _USUAL_MISFIT = 2.5  # times the noise, which four pilots pass by chance once in 200 symbols
 _MAX_PASSES = 6
-_SETTLED = 0.01  # the error, as a share of the noise, that a move of the delays may leave for want of another pass
-_LEAST_SETTLING_SNR = 10.0  # a large move falls short in any noise, since the fit takes its angles for small
+_SETTLED = 0.01  # the passes end once the error that is left is this share of the noise
+# That test assumes at least this SNR. The fit treats angles as small, so a large move falls short in any noise.
+_LEAST_SETTLING_SNR = 10.0
 
 
 class PhaseTracker:
-    """Straightens one grid in place. Its windows began `late` by so many samples."""
+    """Takes each symbol's phase and delay off one grid, in place. `late` is each FFT window's delay, in samples."""
 
     def __init__(self, grid: IQ, late: Reals, lock: OfdmLock, layout: Layout) -> None:
         self._grid, self._lock, self._layout, self._wander = grid, lock, layout, 0.0
@@ -68,7 +76,7 @@ class PhaseTracker:
 
 @kernel
 def with_decisions(known: IQ, scrambling: IQ, cells: Cells, decided: IQ, factors: Singles) -> IQ:
-    """A copy of `known` that also has what was `decided` in `cells`, but for symbols whose noise has a factor."""
+    """A copy of `known` that also has what was `decided` in `cells`. A symbol whose factor is above 1 stays empty."""
     expected = known.copy()
     flat, flat_scrambling = expected.reshape(-1), scrambling.reshape(-1)
     for index in range(len(cells)):
@@ -84,7 +92,10 @@ def _follow(
     grid: IQ, expected: IQ, channel: IQ, noise: Singles, snr: float, centre: int, length: int, clock_error: float,
     given_wander: float, all_phases: Reals, all_late: Reals,
 ) -> tuple[float, float, float, float]:  # fmt: skip
-    """Returns how much sooner the burst began, the clock error, and what `_smooth_phases` does."""
+    """Measure each symbol's phase and delay, take them off `grid`, and add them to `all_phases` and `all_late`.
+
+    Returns how many samples sooner the burst began, the clock error, the phase wander and the phases' variance.
+    """
     phases, late = np.empty(len(grid), np.float64), np.empty(len(grid), np.float64)
     sooner = wander = phase_variance = 0.0
     for _ in range(_MAX_PASSES):
@@ -143,9 +154,9 @@ def _measure(grid: IQ, expected: IQ, channel: IQ, noise: Singles, centre: int) -
 
 @called_once
 def _smooth_phases(sums: Sums, taken: Reals, wander: float, length: int, phases: Reals) -> tuple[float, float]:
-    """Fill `phases` with what is left after those `taken`. Returns the wander a symbol and the phases' variance.
+    """Fill `phases` with the smoothed phases, less those that have been `taken` off already.
 
-    A `wander` of zero asks for the likeliest.
+    Returns the wander in each symbol and the phases' variance. A `wander` of zero asks for the likeliest.
     """
     track, rate_wander = np.empty((TRACK_ROWS, len(phases)), np.float64), _RATE_WANDER * length * length * length
     for symbol in range(len(phases)):
@@ -154,14 +165,7 @@ def _smooth_phases(sums: Sums, taken: Reals, wander: float, length: int, phases:
         track[TIME, symbol], track[MEASURED, symbol] = symbol, taken[symbol] + angle_turns(match)
         track[VARIANCE, symbol] = 1 / (2 * TURN * TURN * weight + 1e-9)
     if not wander:
-        tried, least_cost = _LEAST_WANDER * length, 1e300
-        for _ in range(_WANDER_STEPS):
-            cost = filter_angle(track, tried, _RATE_VARIANCE, rate_wander)
-            if cost < least_cost:
-                wander, least_cost = tried, cost
-            elif cost > least_cost + _HOPELESS_COST:
-                break
-            tried *= _WANDER_FACTOR
+        wander = likeliest_wander(track, _LEAST_WANDER * length, _WANDER_STEPS, _RATE_VARIANCE, rate_wander)
     filter_angle(track, wander, _RATE_VARIANCE, rate_wander)
     smooth_angle(track)
     for symbol in range(len(phases)):

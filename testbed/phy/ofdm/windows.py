@@ -10,7 +10,8 @@ from firmware_interface.samples import IQ
 from testbed.phy.modem.kernels import TURN, Reals, clear, kernel, phasor, rotate
 from testbed.phy.ofdm.layout import Layout
 
-_LEAST_STRETCH = 0.002  # of a spacing, at the outermost subcarrier, where it leaks -49 dB into its neighbours
+# A clock error is corrected once it moves the outermost subcarrier by this share of a spacing, which leaks -49 dB.
+_LEAST_STRETCH = 0.002
 
 
 @dataclass
@@ -32,7 +33,7 @@ class OfdmLock:
         return self.start + layout.prefix - self.lead + symbol * layout.symbol_samples * (1 + self.clock_error)
 
 
-def grids(iq: IQ, lock: OfdmLock, layout: Layout, symbols: int, mixes: IQ) -> tuple[IQ, Reals]:
+def cut_grids(iq: IQ, lock: OfdmLock, layout: Layout, symbols: int, mixes: IQ) -> tuple[IQ, Reals]:
     """A grid for each mix, (mixes, symbols, subcarriers), and how many samples after its prefix each window began."""
     windows, late = np.empty((len(mixes), symbols, layout.subcarriers), np.complex64), np.empty(symbols)
     first, period = lock.window_start(0, layout), layout.symbol_samples * (1 + lock.clock_error)
@@ -53,7 +54,7 @@ def grids(iq: IQ, lock: OfdmLock, layout: Layout, symbols: int, mixes: IQ) -> tu
 def _cut(
     iq: IQ, mixes: IQ, first: float, period: float, offset: float, centre: int, lead: float, windows: IQ, late: Reals
 ) -> None:
-    """Samples outside the capture count as zero."""
+    """Fill `windows` with each symbol's samples under each mix, less the carrier offset, and zero off the capture."""
     size = windows.shape[2]
     ramp, step = np.empty(size, np.complex64), centre / size - offset
     for index in range(size):

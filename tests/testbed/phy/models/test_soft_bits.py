@@ -8,7 +8,7 @@ from firmware_interface.errors import InputError
 from sim.noise import complex_noise
 from testbed.phy.models import LinkModel, load_model
 from testbed.phy.models.decoders import DecisionTable, nearest_point_decoder
-from testbed.phy.models.soft_bits import bitwise_losses, scatter
+from testbed.phy.models.soft_bits import bitwise_losses, scatter_power
 from testbed.phy.models.standard import STANDARD_BITS
 
 RELEASED = Path(__file__).parents[3] / "released" / "0.1.0"
@@ -99,7 +99,7 @@ def test_released_models_give_soft_bits_that_agree_with_their_decisions(folder):
 
 def test_scatter_leaves_out_what_a_decoder_can_learn():
     messages, symbols = received(0.7 * random_model(4, 2).points + 0.2, 0.05, 10_000)
-    assert scatter(symbols.astype(np.complex64), messages) == pytest.approx(0.05, rel=0.03)
+    assert scatter_power(symbols.astype(np.complex64), messages) == pytest.approx(0.05, rel=0.03)
 
 
 @pytest.mark.parametrize(
