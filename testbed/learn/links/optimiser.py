@@ -1,7 +1,7 @@
 """The optimiser of every training loop.
 
 The update is torch's own. Only the class around it is ours, because making any `torch.optim` optimiser imports torch's
-compiler. With torch 2.13 that costs 0.9 s and 70 MB, as much as training a small model, in every command and node.
+compiler. docs/architecture.md gives what that costs.
 """
 
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Records what a torch network computes, as a graph that runs without torch. `graph.py` says why it is not ONNX."""
+"""Records what a torch network computes, as a graph that runs without torch."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,10 +1,7 @@
 """A trained network as a list of array operations, which numpy runs without torch.
 
 A stored graph is data: it can name only the operations below, which take the arguments of their torch namesakes.
-
-ONNX would cover more operations, but would not replace this. Models and selectors of 0.1.0 are stored as these graphs,
-so both would have to stay. Every node would also need onnxruntime, and training would need torch's exporter, which
-imports its compiler, onnx and onnxscript.
+docs/architecture.md says why it is not ONNX.
 """
 
 from collections.abc import Callable
