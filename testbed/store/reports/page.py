@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from html import escape
 from pathlib import Path
 from typing import Any, Literal
 
@@ -98,22 +99,19 @@ def write_report(
     template = _TEMPLATES.get_template("page.html")
     images = {image.name: image for image in spread(partial(_draw, folder=folder / "figures"), plots)}
     html = template.render(
-        title=title,
-        summary=summary,
-        next_steps=next_steps,
-        sections=sections,
-        images=images,
-        files=_data_files(folder),
-        marked_up=_marked_up,
+        title=title, summary=summary, next_steps=next_steps, sections=sections, images=images, files=_data_files(folder)
     )
     write_atomically(folder / "report.html", html.encode())
     return folder / "report.html"
 
 
-def _marked_up(escaped: str) -> str:
+def _prose(text: str) -> str:
     """HTML from a sentence that was written for the terminal too."""
-    whole_words = _WORD_WITH_HYPHENS.sub(r'<span class="whole">\1</span>', escaped)
+    whole_words = _WORD_WITH_HYPHENS.sub(r'<span class="whole">\1</span>', escape(text, quote=False))
     return _QUOTED_CODE.sub(r"<code>\1</code>", whole_words)
+
+
+_TEMPLATES.filters["prose"] = _prose
 
 
 def _data_files(folder: Path) -> list[str]:
