@@ -49,6 +49,8 @@ class Lease:
         with self._lock:
             if coordinator != self._holder:
                 raise NotJoinedError("this coordinator does not hold it: join first")
+            if self._is_paused and self._lost_at_s is not None:
+                self._lost_at_s = time.monotonic()  # the time to reconnect starts when the pause ends
             self._is_paused = False
             if connection != self._holder_connection or self._lost_at_s is not None:
                 self._read_events()
