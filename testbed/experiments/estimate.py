@@ -65,7 +65,7 @@ def estimate_experiment(
             seconds += np.mean([cost.seconds for cost in costs], axis=0) * len(plan)
             disk_bytes += np.mean([cost.disk_bytes for cost in costs], axis=0) * len(plan)
         else:
-            left_out.append(label)
+            left_out.append(f"measuring with {label}")
     spread = TIMING_SPREAD if job.rig.runs_in_copies else 1
     least_s, most_s = START_AND_REPORT_S + (seconds * spread + _choosing_s(job, plan)) / workers
     least_bytes, most_bytes = FOLDER_BYTES + ROW_BYTES * len(plan) + disk_bytes

@@ -47,17 +47,17 @@ def next_steps(runs: Sequence[RunResults]) -> list[str]:
     if any(run.missing_points for run in runs):
         steps.append("Run the same experiment into the same folder, which measures only the points that are missing.")
     if any((rows.clipped_captures > 0).any() for rows in counted):
-        steps.append("Lower rx_gain_db, or leave it out, so that the receiver does not clip.")
+        steps.append("Lower `rx_gain_db`, or leave it out, so that the receiver does not clip.")
     if any((rows.frames_lost == rows.frames_sent).all() for rows in counted):
-        steps.append("No frame arrived: raise tx_gain_db, and check the rig with ris-testbed doctor.")
+        steps.append("No frame arrived: raise `tx_gain_db`, and check the rig with `ris-testbed doctor`.")
     elif any((rows[main_rate(rows)] == 0).any() for rows in counted):
-        steps.append("Points without errors give only a bound. To measure their rate, raise symbols under [stop].")
+        steps.append("Points without errors give only a bound. To measure their rate, raise `symbols` under `[stop]`.")
     if len(runs) > 1:
         return [*steps, "Each run's own folder has its report and its results.csv."]
     record = runs[0].record
     if record.rig["backend"] != "hardware" and not any(key.startswith("sim.") for key in record.axes):
-        steps.append("Run it with --rig and your bench's file, and give both folders to ris-testbed report to compare.")
-    return [*steps, "For your own analysis, give this folder to testbed.load_run, or to ris-testbed export for MATLAB."]
+        steps.append("To compare, run it with --rig and your bench's file. Give both folders to `ris-testbed report`.")
+    return [*steps, "To analyse it, give this folder to `testbed.load_run`, or to `ris-testbed export` for MATLAB."]
 
 
 def describe_code_changes(run: RunResults) -> Iterator[str]:

@@ -27,8 +27,8 @@ def write_benchmark_report(path: Path) -> Path:
     sections += [_settings_section(benchmark), *code_sections(folder.path, codes)]
     summary = " ".join([*(_finding(benchmark, name, codes) for name in families), _extent(benchmark)])
     steps = [
-        "These rooms are simulated. To compare the methods on your bench, run ris-testbed search --compare.",
-        "For narrower intervals, run it again with more --rooms. To add a method, give --method file.py:name.",
+        "These rooms are simulated. To compare the methods on your bench, run `ris-testbed search --compare`.",
+        "For narrower intervals, run it again with more --rooms. To add a method, give `--method file.py:name`.",
     ]
     if len(benchmark.results) < benchmark.settings.trials:
         steps.insert(0, "Run the same command with this folder as --out, which does the searches that are missing.")

@@ -80,8 +80,8 @@ def write_autoencoder_report(folder: Path) -> Path:
     ]
     sections = [Section("Against the direct link", links), Section("Beam choice", beams), Section("Training", training)]
     steps = [
-        "To try the selector on the paper's rig, give selector/ in this folder to ris-testbed beam with --rig paper.",
-        "For your own bench, train a link with ris-testbed train, and a selector with ris-testbed selector.",
+        "To try the selector, give selector/ in this folder to `ris-testbed beam` with `--rig paper`.",
+        "For your own bench, train a link with `ris-testbed train`, and a selector with `ris-testbed selector`.",
     ]
     title = "Autoencoder with a RIS: the paper beside our results"
     return write_report(folder, title, record.headline, sections, next_steps=steps)

@@ -35,7 +35,7 @@ def write_scenario_paper_report(folder: Path) -> Path:
     except (FileNotFoundError, SafetensorError):
         raise InputError(f"{folder / ARRAYS_FILE} is missing or damaged: restore it from a copy") from None
     sections = [_data_section(record, arrays), _selection_section(record), _classifier_section(record, arrays)]
-    step = "To classify your own places, record them with ris-testbed scenario sound, then run scenario train."
+    step = "To classify your own places, record them with `ris-testbed scenario sound`, then run `scenario train`."
     title = "Scenario identification: the paper beside our results"
     return write_report(folder, title, record.summary, sections, next_steps=[step])
 

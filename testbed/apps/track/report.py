@@ -53,7 +53,7 @@ def _next_steps(run: TrackRun) -> list[str]:
     elif run.tracked.frames_failed:
         steps.append("To lose fewer frames, raise --tx-gain-db, or add a --code.")
     if run.held.readings:
-        steps.append("With --held-every 0, the tracker gets every reading, and no held pattern is compared.")
+        steps.append("With `--held-every 0`, the tracker gets every reading, and no held pattern is compared.")
     return [*steps, "For your own analysis, results.csv has the level, the frames and the pattern of each reading."]
 
 

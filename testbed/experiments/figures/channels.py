@@ -71,7 +71,7 @@ def channel_plots(dataset: xr.Dataset, name: str) -> Iterator[Plot]:
     offsets_hz, values = channels["offset_hz"].values, channels.values
     carrier = f"Offset from {float(channels['frequency_hz']) / 1e6:.10g} MHz (MHz)"
     magnitude = partial(_magnitude_figure, offsets_hz, abs(values), patterns, carrier)
-    yield Plot(name, magnitude, f"The magnitude of {name}{where}.{spread}")
+    yield Plot(name, magnitude, f"The magnitude of `{name}`{where}.{spread}")
     yield Plot(
         f"{name}-delay",
         partial(_delay_figure, offsets_hz, values, patterns),
@@ -96,7 +96,7 @@ def channel_plots(dataset: xr.Dataset, name: str) -> Iterator[Plot]:
             yield Plot(
                 f"{name}-stitched",
                 partial(_magnitude_figure, frequencies_hz, stitched.values, patterns, "Frequency (MHz)"),
-                f"The magnitude of {name}{_where(dataset, others)}, stitched from {dataset.sizes['frequency_hz']} "
+                f"The magnitude of `{name}`{_where(dataset, others)}, stitched from {dataset.sizes['frequency_hz']} "
                 f"carriers.{spread if patterns.crowd else ''}",
             )
 

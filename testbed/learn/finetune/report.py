@@ -25,13 +25,13 @@ def write_finetune_report(folder: Path) -> Path:
 def _next_step(result: Finetuning) -> str:
     if result.improved and result.settings.code:
         return (
-            "To use the new model, give this folder's path as scheme in an experiment's [grid], with code = "
-            f'"{result.settings.code}".'
+            "To use the new model, give this folder's path as `scheme` in an experiment's `[grid]`, with "
+            f'`code = "{result.settings.code}"`.'
         )
     if result.improved:
         return (
-            "To use the new model, give this folder's path as scheme in an experiment's [grid], with tx_gain_db = "
-            f"{result.winner.tx_gain_db:g} and rx_gain_db = {result.winner.rx_gain_db:g}."
+            "To use the new model, give this folder's path as `scheme` in an experiment's `[grid]`, with "
+            f"`tx_gain_db = {result.winner.tx_gain_db:g}` and `rx_gain_db = {result.winner.rx_gain_db:g}`."
         )
     if result.interrupted:
         return "Fine-tune again, and let it finish."

@@ -15,8 +15,8 @@ from testbed.store.reports.style import COLOURS, PAGE_IN, new_figure, paper_styl
 from testbed.store.run_folder import RunFolder
 
 _NEXT_STEPS = (
-    "To measure the model on a rig, give this folder's path as scheme in an experiment's [grid].",
-    "To adapt it to your radios, give the path to ris-testbed finetune as --model.",
+    "To measure the model on a rig, give this folder's path as `scheme` in an experiment's `[grid]`.",
+    "To adapt it to your radios, give the path to `ris-testbed finetune` as --model.",
 )
 
 

@@ -35,7 +35,7 @@ def write_sound_report(folder: Path) -> Path:
         )
         plots.insert(0, Plot("arriving-power", _arriving(folder, sounding.record.bandwidth_hz), caption))
     answer, *details = sounding.sentences()
-    step = "To train a classifier on your own places, sound each with --label and --record, then run scenario train."
+    step = "To train a classifier on your own places, sound each with --label and --record, then run `scenario train`."
     if sounding.fused[-1] == UNKNOWN:
         step = f"The model is not sure that this channel is any of its classes. {step}"
     sections = [Section("Snapshots", [*details, *plots])]

@@ -17,8 +17,8 @@ from testbed.store.run_folder import RunFolder
 _MOST_NUMBERED_CLASSES = 12
 _LONGEST_LABEL = 24
 _NEXT_STEPS = (
-    "To classify a live channel, give this folder's path to ris-testbed scenario sound as --model.",
-    "To test it on a table that it has not seen, give the path and the table to ris-testbed scenario predict.",
+    "To classify a live channel, give this folder's path to `ris-testbed scenario sound` as --model.",
+    "To test it on a table that it has not seen, give the path and the table to `ris-testbed scenario predict`.",
 )
 
 

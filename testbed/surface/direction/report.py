@@ -52,11 +52,11 @@ def write_location_report(path: Path) -> Path:
 def _next_steps(found: Location | None) -> list[str]:
     if found is None:
         return [
-            "Check with ris-testbed search that the panel is in the path, then locate again with a larger --budget."
+            "Check with `ris-testbed search` that the panel is in the path, then locate again with a larger --budget."
         ]
     if found.position_m is None:
         direction = "[{:z.3f}, {:z.3f}, {:z.3f}]".format(*found.direction)
-        place = f"set rx_m in the rig file's [bench] to {direction} times the receiver's distance in metres"
+        place = f"set `rx_m` in the rig file's `[bench]` to {direction} times the receiver's distance in metres"
     else:
         place = "put rx_m = [{:z.2f}, {:z.2f}, {:z.2f}] in the rig file's [bench]".format(*found.position_m)
     return [

@@ -35,7 +35,7 @@ def write_search_report(folder: str | Path) -> Path:
         steps = [] if stored.finished else [_RESUME]
         steps += [
             f"To use a pattern, give its search's folder under {SEARCHES_FOLDER}/ as --pattern.",
-            "This is one channel. ris-testbed benchmark compares the methods over many simulated rooms.",
+            "This is one channel. `ris-testbed benchmark` compares the methods over many simulated rooms.",
         ]
         return write_report(folder, "RIS search methods compared", summary, sections, next_steps=steps)
     result = load_search(folder)
@@ -57,7 +57,7 @@ def _search_finding(result: SearchResult) -> str:
 def _next_steps(result: SearchResult) -> list[str]:
     if result.gain is None:
         return [f"Remove the cause that is named above. {_RESUME}"]
-    use = "To use the pattern, give this folder's path as --pattern, or as pattern in an experiment's [grid]."
+    use = "To use the pattern, give this folder's path as --pattern, or as `pattern` in an experiment's `[grid]`."
     if result.converged is False:
         return ["For more gain, search again with a larger --budget, and with this folder as --start.", use]
     return [use, "If an antenna moves, search again with this folder as --start, which needs fewer readings."]
@@ -91,7 +91,7 @@ def _pattern_in_hex(result: SearchResult) -> list[str | Source]:
     bits = "1 bit" if layout.bits == 1 else f"{layout.bits} bits"
     caption = (
         f"The pattern in hex, row after row from the top left, with {bits} to an element. "
-        "It can be given as --pattern, or as an experiment's pattern."
+        "It can be given as --pattern, or as an experiment's `pattern`."
     )
     program = "found = testbed.load_search(folder)\nrig.panel.set_pattern(found.pattern)"
     return [
@@ -170,7 +170,7 @@ def _directions_section(channel: ChannelFit, settings: SearchSettings) -> Sectio
         angles := receiver_angles_deg(directions[0], settings.bench, settings.layout, settings.frequency_hz)
     ):
         blocks.append(
-            f"With the transmitter where [bench] puts it, path 1 leaves the panel at {angles[0]:+.0f}° azimuth "
+            f"With the transmitter where `[bench]` puts it, path 1 leaves the panel at {angles[0]:+.0f}° azimuth "
             f"(positive to the right) and {angles[1]:+.0f}° elevation."
         )
     return Section("Inferred directions", blocks)

@@ -329,7 +329,7 @@ def test_a_dry_run_calls_no_setter_and_says_what_it_left_out():
     experiment = {"measure": lambda rig, point: {"h": np.zeros(10**5)}, "grid": {"n": [1, 2]}}
     estimate = estimate_experiment(experiment | {"set": {"n": lambda rig, value: 1 / 0}})
     assert estimate.left_out == ("setting n",) and 3e6 < estimate.disk_bytes[0] < 3.2e6
-    assert estimate_experiment(experiment, rig="emulated").left_out == ("function",)
+    assert estimate_experiment(experiment, rig="emulated").left_out == ("measuring with function",)
 
 
 def own(rig, point):

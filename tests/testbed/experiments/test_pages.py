@@ -56,7 +56,7 @@ def test_no_line_crosses_a_point_without_errors(clipping):
 
 def test_an_error_run_leads_with_where_the_link_works(clipping):
     assert summarise(clipping)[0] == "The symbol error rate is below 0.001 at receive gain 10 dB to 30 dB."
-    assert "raise symbols" in next_steps([clipping])[0]
+    assert "raise `symbols`" in next_steps([clipping])[0]
 
 
 def test_other_runs_lead_with_their_first_quantity(run):

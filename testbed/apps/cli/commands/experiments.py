@@ -57,7 +57,7 @@ def run(
         disk = " to ".join(dict.fromkeys(f"{size / 1e6:,.1f}" for size in estimate.disk_bytes))
         text = f"{estimate.points} points: about {time}, and {disk} MB on disk."
         if estimate.left_out:
-            text += f" That leaves out {', '.join(estimate.left_out)}, which only the run can time."
+            text += f" That leaves out what only the run can time: {', '.join(estimate.left_out)}."
         print_result(asdict(estimate), text, as_json)
         return
     from testbed.store.processes import worker_started_early
