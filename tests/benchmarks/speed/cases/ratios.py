@@ -147,16 +147,12 @@ def first_run(points):
         words = [*COMMAND, "run", path, "--workers", "1", "--out", next(folders)]
         return seconds_to_first_line(words, **environment)
 
-    def against(first_s):
-        ours = first_s - run(NUMBA_CACHE_DIR="ours")
-        if RELEASE_TREE is None:
-            return f"{ours:.1f} s"
-        release = partial(run, PYTHONPATH=RELEASE_TREE, NUMBA_CACHE_DIR="release")
-        theirs = release() - release()
-        return f"{ours:.1f} s, {ours / theirs:.2f} of the earlier version's {theirs:.1f} s"
+    def compiling_s(**environment):
+        with_new_cache = partial(run, NUMBA_CACHE_DIR=tempfile.mkdtemp(dir="."), **environment)
+        return with_new_cache() - with_new_cache()
 
     path, folders = as_file(sweep(1)), new_folders()
-    yield Job(partial(run, NUMBA_CACHE_DIR="ours"), against=against)
+    yield Job(partial(run, NUMBA_CACHE_DIR="cache"), against=lambda _: beside_release(compiling_s, 2))
 
 
 @case("Sweep on two workers, with its report", "CLI", [24], "points")
@@ -164,9 +160,11 @@ def two_workers(points):
     def run(workers):
         command("run", path, "--workers", workers, "--out", next(folders))
 
-    def against(seconds):
-        alone_s = seconds_of(partial(run, 1))
-        return f"{alone_s / seconds:.2f}× as fast as one worker's {alone_s:.1f} s"
+    def against(_):
+        turns = [[seconds_of(partial(run, workers)) for workers in (1, 2)] for _ in range(3)]
+        least, middle, most = sorted(alone_s / shared_s for alone_s, shared_s in turns)
+        alone_s = statistics.median(alone_s for alone_s, _ in turns)
+        return f"{middle:.2f}× as fast as one worker's {alone_s:.1f} s; three turns gave {least:.2f} to {most:.2f}"
 
     run_alone(sweep(1))
     path, folders = as_file(sweep(4_000_000, points // 4)), new_folders()
