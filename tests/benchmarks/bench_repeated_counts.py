@@ -1,10 +1,12 @@
 """Whether intervals hold when frames are counted repeatedly: python -m tests.benchmarks.bench_repeated_counts
 
 A simulated rig passes for an emulated one, so that `FrameLink.count` repeats its frames as it does on radios. The
-pooled rate of all of a condition's points stands for the truth.
+pooled rate of all of a condition's points stands for the truth, so the radios' gains must not drift. Their usual
+0.05 dB would move the true rate by a tenth between points.
 """
 
 import argparse
+from dataclasses import replace
 from unittest.mock import patch
 
 from testbed.measure import FrameLink
@@ -13,6 +15,7 @@ from testbed.phy.modem import Modem
 from testbed.rig import Rig
 from tests.benchmarks.bench_intervals import ECHO, MAX_SYMBOLS, MIN_ERRORS, Condition, Study, open_at
 
+STEADY_GAINS = {"sim.tx.gain_drift_db": 0, "sim.rx.gain_drift_db": 0}
 CONDITIONS = [
     Condition("qpsk", 11.3),
     Condition("qpsk", 15, name="an echo at -6 dB", keys=ECHO),
@@ -29,7 +32,8 @@ CONDITIONS = [
 def count_points(condition, points, seed):
     """Each point's tally, and how often a set of frames was counted on average."""
     tallies, captures, uploads = [], 0, set()
-    with open_at(condition, Modem(condition.scheme)) as rig, FrameLink(rig, condition.scheme, seed=seed) as link:
+    steady = replace(condition, keys=condition.keys | STEADY_GAINS)
+    with open_at(steady, Modem(condition.scheme)) as rig, FrameLink(rig, condition.scheme, seed=seed) as link:
         for _ in range(points):
             sent, receptions = zip(*link.receptions(MIN_ERRORS, 2 * MAX_SYMBOLS), strict=True)
             tallies.append(sum((reception.tally for reception in receptions), Tally()))
@@ -39,7 +43,7 @@ def count_points(condition, points, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--points", type=int, default=400)
+    parser.add_argument("--points", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     print("Condition | Lost | BER | Its median interval | SER held | BER held | Mean frames | Counts of each frame")
