@@ -33,7 +33,7 @@ class Capture:
     """Only from `finish_capture`: the first sample was taken at least this long after `start_capture` was called, and
     at most this long after it returned. Unlike `time_s`, that holds on any host's clock."""
     time_error_s: float = 0.0
-    """How far `time_s` may be off, for a receiver that cannot know it to 2 ms."""
+    """How far `time_s` may be off. A receiver that always knows it to 2 ms may leave this at 0."""
 
     def __post_init__(self) -> None:
         # A user's receiver is likely to give numpy's, which no record can hold.

@@ -181,7 +181,8 @@ class PlutoReceiver(Receiver):
         settings = self._tuning.settings()
         skipped = min(_SETTLING_SAMPLES, MAX_CAPTURE_SAMPLES - samples)
         block_samples, blocks = self._plan(samples + skipped, is_started=on_new_queue is not None)
-        if on_new_queue or blocks > 1 or session.block_samples != block_samples:
+        needs_queue = on_new_queue is not None or blocks > 1 or session.block_samples != block_samples
+        if needs_queue:
             asked_s = time.perf_counter()
             requested_s = session.start_receiving(block_samples, blocks, block_samples / settings.sample_rate_hz)
             self._opening_s = min(self._opening_s, time.perf_counter() - asked_s)
@@ -189,15 +190,21 @@ class PlutoReceiver(Receiver):
                 on_new_queue(requested_s)
         started_s = time.perf_counter()
         parts = np.empty((blocks, 2 * block_samples), np.float32)
-        overflowed = self._fill(session, parts, started_s + blocks * block_samples / settings.sample_rate_hz)
+        filled_s = started_s + blocks * block_samples / settings.sample_rate_hz
+        overflowed = self._fill(session, parts, filled_s)
+        if needs_queue:  # it began to fill between the request and the reply
+            error_s = (started_s - requested_s) / 2
+            began_s = requested_s + error_s
+        else:  # an open block fills once it is asked for, and is late by no more than its arrival is
+            began_s, error_s = started_s, max(time.perf_counter() - filled_s, 0.0)
         if overflowed:
             log.warning("%s: its queue ran out and samples may be lost; captures now use one block", self.name)
             self._usb_keeps_up = False
 
         kept = parts.ravel()[2 * skipped : 2 * (skipped + samples)]
         clipped = bool(kept.max() >= 1 - 1 / FULL_SCALE_CODES or kept.min() <= -1)
-        time_s = started_s + skipped / settings.sample_rate_hz
-        return Capture(kept.view(np.complex64), clipped, overflowed, settings, time_s)
+        time_s = began_s + skipped / settings.sample_rate_hz
+        return Capture(kept.view(np.complex64), clipped, overflowed, settings, time_s, time_error_s=error_s)
 
     def _fill(self, session: PlutoSession, parts: NDArray[np.float32], filled_s: float) -> bool:
         """Read a block into each row. Returns whether the queue ran out before `filled_s`, when a whole one is full."""
