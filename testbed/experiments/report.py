@@ -213,7 +213,7 @@ def _choices_table(run: RunResults, label: str) -> Table:
 
 
 def _gain_text(gain: StoredGain | None) -> str:
-    return f"{gain.db:.2f} ± {gain.margin_db:.2f}" if gain else ""
+    return f"{gain.db:z.2f} ± {gain.margin_db:.2f}" if gain else ""
 
 
 def _constellation_blocks(run: RunResults, runs: Sequence[RunResults]) -> Iterator[Plot]:
@@ -265,5 +265,5 @@ def _text(value: Any) -> str:
             return f"{value / 1e6:.10g}e6"
         if math.isnan(value):
             return ""
-        return f"{value:.3e}" if 0 < abs(value) < 0.01 else f"{value:.6g}"
-    return f"{value:.6g}" if isinstance(value, complex) else str(value)
+        return f"{value:.3e}" if 0 < abs(value) < 0.01 else f"{value:z.6g}"
+    return f"{value:z.6g}" if isinstance(value, complex) else str(value)

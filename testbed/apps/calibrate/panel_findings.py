@@ -36,7 +36,7 @@ def panel_findings(profile: Profile) -> Iterator[Finding]:
         dead = profile.from_front(elements.dead())
         yield Finding("elements", f"Dead elements{order}", note=_cells(dead), verdict=_dead_verdict(dead))
         if (undecided := profile.from_front(elements.undecided())).any():
-            action = "Bring the antennas nearer to the panel, and calibrate again with --only elements."
+            action = "Bring the antennas nearer to the panel, and calibrate again with `--only elements`."
             verdict = Verdict("doubtful", "none", f"whether {undecided.sum()} faint elements work", action)
             yield Finding("elements", "Too faint to tell", note=_cells(undecided), verdict=verdict)
         yield from _tiles(profile, elements, order)
@@ -69,7 +69,7 @@ def _dead_verdict(dead: Pattern) -> Verdict:
 
 
 def _wiring_verdict(profile: Profile) -> Verdict:
-    wiring, again = profile.wiring, "calibrate again with --only elements,wiring."
+    wiring, again = profile.wiring, "calibrate again with `--only elements,wiring`."
     if wiring is None:
         return Verdict(
             "doubtful", "straight", "the wiring", f"Give tx_m and rx_m in the rig file's [bench], and {again}"
@@ -80,7 +80,7 @@ def _wiring_verdict(profile: Profile) -> Verdict:
         return Verdict("bad", "straight", f"a miswired panel ({wiring.decided})", is_corrected=True)
     if not wiring.possible:
         return Verdict("doubtful", "straight", "the wiring", f"Measure the [bench] positions afresh, and {again}")
-    action = f"To settle the wiring, put one antenna nearer and higher than the other, update [bench], and {again}"
+    action = f"To settle the wiring, put one antenna nearer and higher than the other, update `[bench]`, and {again}"
     if "straight" in wiring.possible:
         return Verdict("doubtful", "straight", "the wiring", action)
     return Verdict("bad", "straight", "a miswired panel, which cannot be corrected yet", action)
@@ -93,7 +93,7 @@ def _model(profile: Profile, elements: ElementResponses) -> Iterator[Finding]:
     if echoes := elements.echoes:
         note += f"; {len(echoes.elements)} + {len(echoes.static)} delays, by the panel and past it,"
         note += f" over {echoes.bandwidth_hz / 1e6:g} MHz"
-    action = "Keep people and things still, and calibrate again with --only elements."
+    action = "Keep people and things still, and calibrate again with `--only elements`."
     verdict = within(
         1 - elements.r_squared, MOST_UNEXPLAINED, "R² over 0.9", "a channel that its model fits poorly", action
     )

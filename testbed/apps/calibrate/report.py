@@ -71,7 +71,7 @@ def write_calibration_report(folder: str | Path) -> Path:
     if corrected := list(corrected_faults(profile)):
         line = f'profile = "{folder.resolve().name}/{PROFILE_FILE}"'
         steps.insert(
-            0, f"Put {line}, with this folder's path, at the top of the rig file. It corrects {listed(corrected)}."
+            0, f"Put `{line}`, with this folder's path, at the top of the rig file. It corrects {listed(corrected)}."
         )
     steps = steps or [f"`ris-testbed twin {folder.resolve().name}` makes a simulated rig that behaves like this one."]
     shown = [section for section in sections if section.blocks]

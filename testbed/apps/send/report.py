@@ -36,7 +36,7 @@ def _stages(run: SendRun) -> dict[str, pd.DataFrame]:
 
 
 def _snr(goodput: Goodput) -> str:
-    return "no frame found" if math.isnan(goodput.snr_db) else f"{goodput.snr_db:.1f}"
+    return "no frame found" if math.isnan(goodput.snr_db) else f"{goodput.snr_db:z.1f}"
 
 
 def _lost(goodput: Goodput) -> str:

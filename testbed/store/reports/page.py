@@ -17,8 +17,10 @@ from testbed.store.reports.saving import save_figure
 from testbed.store.reports.style import paper_style
 
 _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("testbed.store.reports", "."), autoescape=True)
-_QUOTED_CODE = re.compile(r"`([^`]+)`")
-_WORD_WITH_HYPHENS = re.compile(r"(?<![\w-])(--[a-z][a-z0-9-]{0,24}|[\d.]{1,12}e-\d{1,3})(?![\w-])")
+_OPTION = r"--[a-z][a-z0-9-]{0,24}"
+_CODE = re.compile(rf"`([^`]+)`|(?<![\w-])({_OPTION})(?![\w-])")
+"""Text between backticks, or an option that stands outside them."""
+_WORD_WITH_HYPHENS = re.compile(rf"(?<![\w-])({_OPTION}|[\d.]{{1,12}}e-\d{{1,3}})(?![\w-])")
 """An option such as --out, or a number such as 3.3e-04. A browser would break either at a hyphen."""
 
 MOST_LINKED_FILES = 40
@@ -107,8 +109,8 @@ def write_report(
 
 def _prose(text: str) -> str:
     """HTML from a sentence that was written for the terminal too."""
-    whole_words = _WORD_WITH_HYPHENS.sub(r'<span class="whole">\1</span>', escape(text, quote=False))
-    return _QUOTED_CODE.sub(r"<code>\1</code>", whole_words)
+    with_code = _CODE.sub(r"<code>\1\2</code>", escape(text, quote=False))
+    return _WORD_WITH_HYPHENS.sub(r'<span class="whole">\1</span>', with_code)
 
 
 _TEMPLATES.filters["prose"] = _prose

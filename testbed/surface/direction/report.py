@@ -58,24 +58,28 @@ def _next_steps(found: Location | None) -> list[str]:
         direction = "[{:z.3f}, {:z.3f}, {:z.3f}]".format(*found.direction)
         place = f"set `rx_m` in the rig file's `[bench]` to {direction} times the receiver's distance in metres"
     else:
-        place = "put rx_m = [{:z.2f}, {:z.2f}, {:z.2f}] in the rig file's [bench]".format(*found.position_m)
+        place = "put `rx_m = [{:z.2f}, {:z.2f}, {:z.2f}]` in the rig file's `[bench]`".format(*found.position_m)
     return [
         "Look along this direction from the panel. If the receiver is not there, the path is an echo, or the panel's "
         "wiring or the transmitter's position is not as stated.",
-        f"To focus the panel on the receiver, {place}, and use the pattern bench.",
+        f"To focus the panel on the receiver, {place}, and use the pattern `bench`.",
     ]
 
 
 def _location_section(found: Location, settings: record.LocateSettings, sweep: pd.DataFrame) -> Section:
-    angles = "{:.2f}° to {:.2f}°".format
+    angles = "{:z.2f}° to {:z.2f}°".format
     low_m, high_m = found.range_interval_m
     ranges = "not resolved", f"beyond {low_m:.1f} m"
     if found.range_m is not None:
         ranges = f"{found.range_m:.2f} m", f"{low_m:.2f} to {high_m:.2f} m"
     estimates = [
-        ("Azimuth, to the right", f"{found.azimuth_deg:.2f}°", angles(*found.azimuth_interval_deg)),
-        ("Elevation, upward", f"{found.elevation_deg:.2f}°", angles(*found.elevation_interval_deg)),
-        ("Direction (right, up, out)", "({:.4f}, {:.4f}, {:.4f})".format(*found.direction), f"{found.cone_deg:.2f}°"),
+        ("Azimuth, to the right", f"{found.azimuth_deg:z.2f}°", angles(*found.azimuth_interval_deg)),
+        ("Elevation, upward", f"{found.elevation_deg:z.2f}°", angles(*found.elevation_interval_deg)),
+        (
+            "Direction (right, up, out)",
+            "({:z.4f}, {:z.4f}, {:z.4f})".format(*found.direction),
+            f"{found.cone_deg:.2f}°",
+        ),
         ("Range", *ranges),
     ]
     accuracy = [

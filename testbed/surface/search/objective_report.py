@@ -25,7 +25,7 @@ def objective_section(result: SearchResult, aim: Aim) -> Section:
 def levels_section(result: SearchResult, aim: Aim) -> Section:
     found = result.outcomes["found"]
     names = [f"{offset_hz / 1e6:+.2f} MHz" for offset_hz in aim.offsets_hz] or aim.labels(len(found.powers))
-    columns = [[f"{level:.1f}" for level in _levels_db(result, each.powers)] for each in result.outcomes.values()]
+    columns = [[f"{level:z.1f}" for level in _levels_db(result, each.powers)] for each in result.outcomes.values()]
     header = (_kind(aim).capitalize(), *(STAGE_NAMES[stage] for stage in result.outcomes), "Gain of the pattern found")
     rows = list(zip(names, *columns, map(str, found.gains), strict=True))
     caption = f"{_level_label(result)}. The gain is over the plain reflector, with its 95% interval."

@@ -150,7 +150,7 @@ def _directions_section(channel: ChannelFit, settings: SearchSettings) -> Sectio
         why = "None are stated: these tiles do not form one flat sheet, so each sees the antennas in other directions."
         return Section("Inferred directions", [why])
     directions = strongest_directions(channel, settings.layout, settings.frequency_hz)
-    rows = [(n, f"{d.tilt_right:+.2f}", f"{d.tilt_up:+.2f}", f"{d.share:.0%}") for n, d in enumerate(directions, 1)]
+    rows = [(n, f"{d.tilt_right:+z.2f}", f"{d.tilt_up:+z.2f}", f"{d.share:.0%}") for n, d in enumerate(directions, 1)]
     blocks: list[str | Table | Plot] = [
         "A path's tilt says how far the panel must turn it from the mirror direction, which is zero. It is the sum of "
         "the direction cosines towards the two antennas. Weak paths are uncertain after few readings. On a panel with "
@@ -170,8 +170,8 @@ def _directions_section(channel: ChannelFit, settings: SearchSettings) -> Sectio
         angles := receiver_angles_deg(directions[0], settings.bench, settings.layout, settings.frequency_hz)
     ):
         blocks.append(
-            f"With the transmitter where `[bench]` puts it, path 1 leaves the panel at {angles[0]:+.0f}° azimuth "
-            f"(positive to the right) and {angles[1]:+.0f}° elevation."
+            f"With the transmitter where `[bench]` puts it, path 1 leaves the panel at {angles[0]:+z.0f}° azimuth "
+            f"(positive to the right) and {angles[1]:+z.0f}° elevation."
         )
     return Section("Inferred directions", blocks)
 
@@ -195,7 +195,10 @@ def _settings_section(result: SearchResult, alone: bool) -> Section:
         ("Seed", settings.seed),
     ]
     if alone:
-        rows += [("Method", settings.method), ("Budget", f"{settings.budget} readings")]
+        budget = f"{settings.budget} readings"
+        if settings.least_readings:
+            budget = f"none given, so it took {len(result.readings)} of at most {budget}"
+        rows += [("Method", settings.method), ("Budget", budget)]
     return Section("Settings", [Table(("Setting", "Value"), rows)])
 
 

@@ -8,6 +8,7 @@ from testbed import load_rig, load_run, run_experiment
 from testbed.experiments import report
 from testbed.experiments.summary import summarise
 from testbed.store.reports.page import Table
+from tests.testbed.experiments.stored_runs import store_run
 
 MINE = """
 import pathlib
@@ -68,3 +69,8 @@ def test_a_report_lists_every_device_and_the_gain_over_no_panel(tmp_path):
     assert float(found["Pattern"].rows[1][-1].split()[0]) == pytest.approx(swept_db, abs=1)
     assert f"{swept_db:+.1f} dB with 'bench'" in " ".join(summarise(run))
     assert list(run.figures()) == ["level", "gains", "patterns"]
+
+
+def test_a_table_shows_no_negative_zero(tmp_path):
+    table = tables(store_run(tmp_path / "run", {"step": [1, 2]}, lambda point: {"loss_db": -0.0}))["point"]
+    assert [row[table.header.index("loss_db")] for row in table.rows] == ["0", "0"]

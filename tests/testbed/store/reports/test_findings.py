@@ -30,6 +30,12 @@ def test_a_searchs_page_hands_over_its_pattern(tmp_path):
     assert f"The pattern found gives {found.gain}" in page and "--pattern" in page
 
 
+def test_a_search_without_a_budget_shows_the_readings_that_it_took(tmp_path):
+    found = search_pattern(lambda pattern: count_on(pattern) ** 2, LAYOUT, 5e9, out=tmp_path)
+    page = search_report.write_search_report(tmp_path).read_text("utf-8")
+    assert f"it took {len(found.readings)} of at most {found.settings.budget} readings" in page
+
+
 @pytest.mark.parametrize("minimise", [False, True])
 def test_a_comparison_names_the_method_that_did_best(minimise):
     def measure(pattern):

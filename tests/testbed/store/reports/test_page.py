@@ -27,11 +27,11 @@ def test_users_text_stays_text_in_the_page_and_its_figures(tmp_path):
 
 
 def test_prose_shows_code_as_code_and_keeps_options_and_numbers_whole(tmp_path):
-    text = "Run `locate --out <a>` for 3.3e-04, on my--rig. One ` stays."
+    text = "Run `locate --out <a>` for 3.3e-04, on my--rig, with --rig. One ` stays."
     page = write_report(tmp_path, "Title", text, [Section("Results", [text])], next_steps=[text]).read_text()
     expected = (
         'Run <code>locate <span class="whole">--out</span> &lt;a&gt;</code> for <span class="whole">3.3e-04</span>, '
-        "on my--rig. One ` stays."
+        'on my--rig, with <code><span class="whole">--rig</span></code>. One ` stays.'
     )
     assert page.startswith("<!doctype html>") and page.count(expected) == 3
 
