@@ -194,16 +194,16 @@ class PlutoReceiver(Receiver):
         overflowed = self._fill(session, parts, filled_s)
         if needs_queue:  # it began to fill between the request and the reply
             error_s = (started_s - requested_s) / 2
-            began_s = requested_s + error_s
+            filling_from_s = requested_s + error_s
         else:  # an open block fills once it is asked for, and is late by no more than its arrival is
-            began_s, error_s = started_s, max(time.perf_counter() - filled_s, 0.0)
+            filling_from_s, error_s = started_s, max(time.perf_counter() - filled_s, 0.0)
         if overflowed:
             log.warning("%s: its queue ran out and samples may be lost; captures now use one block", self.name)
             self._usb_keeps_up = False
 
         kept = parts.ravel()[2 * skipped : 2 * (skipped + samples)]
         clipped = bool(kept.max() >= 1 - 1 / FULL_SCALE_CODES or kept.min() <= -1)
-        time_s = began_s + skipped / settings.sample_rate_hz
+        time_s = filling_from_s + skipped / settings.sample_rate_hz
         return Capture(kept.view(np.complex64), clipped, overflowed, settings, time_s, time_error_s=error_s)
 
     def _fill(self, session: PlutoSession, parts: NDArray[np.float32], filled_s: float) -> bool:
